@@ -1,0 +1,58 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from wsikit_cli.app import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    os.environ["WSIKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Converting each test's model would cost seconds. OpenVINO's own tests ask for it.
+    os.environ["WSIKIT_BACKEND"] = "torch"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public slides and labelled images that WSIKIT_TEST_DATA names."""
+    if "WSIKIT_TEST_DATA" not in os.environ:
+        pytest.skip("WSIKIT_TEST_DATA is not set")
+    return Path(os.environ["WSIKIT_TEST_DATA"]).resolve(strict=True)
+
+
+@dataclass
+class Call:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `wsikit ARGUMENTS...` in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Call(stop.value.code or 0, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Sees 128 px at 0.5 µm/px. `tests.tiny_models.write_tiny_model` makes other kinds."""
+    from tests.tiny_models import write_tiny_model
+
+    return write_tiny_model(tmp_path_factory.mktemp("tiny-model"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")

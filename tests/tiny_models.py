@@ -1,0 +1,55 @@
+"""Small models that need no download."""
+
+from dataclasses import replace
+
+import torch
+
+from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.loading import save_model
+from wsikit.models.network import Network, build_encoder, feature_width
+from wsikit.models.preprocess import Preprocessor
+from wsikit.slides.synthetic import KINDS, tissue_pixels
+from wsikit.stain.macenko import REFERENCE
+
+SCALES = {
+    "physical": {"window_px": (128, 128), "mpp": 0.5},
+    "pixel": {"window_px": (128, 128)},
+    "whole_image": {},
+}
+
+
+def write_tiny_model(folder, *, scale="physical", architecture="test_resnet", seed=0, **card):
+    """A random backbone under a head fitted to tell the generator's KINDS of tissue apart."""
+    preprocessing = Preprocessing(
+        scale=scale,
+        input_px=64,
+        mean=(0.5, 0.5, 0.5),
+        std=(0.25, 0.25, 0.25),
+        stain_target=replace(REFERENCE, strengths=(1.9705, 1.0308)),
+        **SCALES[scale],
+    )
+    backbone = Backbone(name=architecture, architecture=architecture)
+    torch.manual_seed(seed)
+    encoder = build_encoder(backbone, 64).eval()
+    head = torch.nn.Linear(feature_width(encoder, 64), len(KINDS))
+    windows = torch.stack(
+        [
+            torch.from_numpy(tissue_pixels((128, 128), kind, seed=n, strength=0.7 + n / 10).copy())
+            for kind in KINDS
+            for n in range(8)
+        ]
+    )
+    with torch.no_grad():
+        features = encoder(
+            Preprocessor(preprocessing)(windows, torch.eye(3).repeat(len(windows), 1, 1))
+        )
+        centres = features.view(len(KINDS), 8, -1).mean(1)
+        spread = torch.pdist(centres).min() ** 2 / 6
+        head.weight.copy_(centres / spread)
+        head.bias.copy_(-centres.square().sum(1) / 2 / spread)
+    card = {"name": "tiny", "classes": tuple(KINDS), "organ": "synthetic tissue"} | card
+    return save_model(
+        folder,
+        ModelCard(backbone=backbone, preprocessing=preprocessing, **card),
+        Network(encoder, head, 1.0).state_dict(),
+    )

@@ -1,0 +1,28 @@
+"""Classify whole-slide and microscopy images, and train and validate the models."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, because torch and Dask take seconds to import.
+_HOMES = {
+    "WsikitError": "wsikit.errors",
+    "classify": "wsikit.pipeline.classify",
+    "evaluate": "wsikit.evaluation.evaluate",
+    "load_model": "wsikit.models.loading",
+    "open_result": "wsikit.results.store",
+    "open_slide": "wsikit.slides.opening",
+    "train": "wsikit.training.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wsikit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,28 @@
+"""Write CSV files in which users' text stays text when a spreadsheet opens them."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from wsikit.atomic import replacing
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def escape(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unescape(cell: str) -> str:
+    """Undo `escape`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a whole table as UTF-8. Pass numbers as numbers; `None` is an empty cell."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(escape, header))
+        writer.writerows(map(escape, row) for row in rows)
