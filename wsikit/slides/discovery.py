@@ -1,0 +1,134 @@
+"""Find the slides and images in a folder, and nothing else."""
+
+import json
+import os
+from pathlib import Path
+
+from wsikit.errors import WsikitError
+
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
+SLIDE_SUFFIXES = frozenset(
+    {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".avs", ".czi", ".jp2"}
+    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".dcm", ".dicom"}
+)
+UNREADABLE_SUFFIXES = frozenset(
+    {".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
+    | {".nd2", ".lif", ".oib", ".oir", ".zvi", ".ims", ".heic"}
+)
+RUN_MARKER = "wsikit-run.json"
+TILES_MARKER = "wsikit-tiles.json"
+
+_SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES | UNREADABLE_SUFFIXES
+_JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def find_slides(folder: Path) -> list[Path]:
+    """Every slide or image under `folder`, sorted, with one path for a slide of many files.
+
+    Slide types that cannot be read are included, so that opening them tells the user why.
+    Hidden files and wsikit's own results are not. Links to folders are followed once.
+    """
+    found: list[Path] = []
+    seen = set()
+    pending = [folder]
+    while pending:
+        current = pending.pop()
+        if (real := current.resolve()) in seen:
+            continue
+        seen.add(real)
+        if is_zarr(current):
+            found += [] if is_result(current) else [current]
+        elif current == folder or not os.path.exists(current / TILES_MARKER):  # noqa: PTH110
+            files, folders = _list(current)
+            found += files
+            pending += reversed(folders)
+    return sorted(found)
+
+
+def is_zarr(path: Path) -> bool:
+    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zgroup", ".zarray"))  # noqa: PTH113
+
+
+def is_result(path: Path) -> bool:
+    """Whether this is a store that wsikit wrote."""
+    try:
+        return "wsikit" in json.loads((path / "zarr.json").read_bytes())["attributes"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def dicom_series(file: Path) -> list[Path]:
+    """The files beside a DICOM file that belong to its series, itself included."""
+    series = _series_id(file)
+    siblings = sorted(filter(is_dicom, file.parent.iterdir()))
+    return [other for other in siblings if other == file or _series_id(other) == series]
+
+
+def _list(folder: Path) -> tuple[list[Path], list[Path]]:
+    try:
+        with os.scandir(folder) as entries:
+            is_folder = {it.name: it.is_dir() for it in entries if not it.name.startswith(".")}
+    except OSError as error:
+        raise WsikitError(f"{folder} cannot be listed: {error.strerror}.") from error
+    names = sorted(is_folder)
+    parts = _parts_of_others(folder, names)
+    files, folders, series = [], [], set()
+    for name in names:
+        path = folder / name
+        if name.lower() in parts or name in _JUNK_FOLDERS:
+            continue
+        if is_folder[name]:
+            folders.append(path)
+        elif is_dicom(path):
+            if (identifier := _series_id(path)) not in series:
+                series.add(identifier)
+                files.append(path)
+        elif path.suffix.lower() in _SUFFIXES:
+            files.append(path)
+    return files, folders
+
+
+def _parts_of_others(folder: Path, names: list[str]) -> set[str]:
+    """Lower-case names that belong to another slide in this folder, or to wsikit's results."""
+    parts = set()
+    is_results = RUN_MARKER in names
+    for name in names:
+        stem, _, suffix = name.lower().rpartition(".")
+        if suffix == "mrxs":
+            parts.add(stem)
+        elif suffix == "vsi":
+            parts.add(f"_{stem}_")
+        elif suffix in ("vms", "vmu"):
+            index = (folder / name).read_text("latin-1").lower()
+            parts |= {line.partition("=")[2].strip() for line in index.splitlines()} - {
+                name.lower()
+            }
+        elif suffix == "zarr" and is_results and is_result(folder / name):
+            parts.add(f"{stem}.png")
+    return parts
+
+
+def is_dicom(path: Path) -> bool:
+    """By its suffix, or by its magic where it is named by a number, as archives do."""
+    if path.name.startswith(".") or path.name == "DICOMDIR":
+        return False
+    if path.suffix.lower() in (".dcm", ".dicom"):
+        return True
+    if (path.suffix and not path.suffix[1:].isdigit()) or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
+
+
+def _series_id(file: Path) -> str:
+    """A damaged file is a series of its own, so that it is reported."""
+    import pydicom
+
+    try:
+        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+        return str(header.SeriesInstanceUID)
+    except Exception:
+        return str(file)

@@ -1,0 +1,1 @@
+"""One `Source` for each family of files."""

@@ -1,0 +1,60 @@
+"""JPEG 2000 slides, through TIAToolbox."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsikit.errors import missing_extra
+from wsikit.slides import resolution, source
+from wsikit.slides.source import Level, Source
+
+_CHUNK_PX = 1024
+
+
+class Jp2Source(Source):
+    format = "jp2"
+
+    def __init__(self, path: Path) -> None:
+        self._reader = _open_reader(path)
+        self._lock = threading.Lock()
+        info, image = self._reader.info, self._reader.glymur_jp2
+        size, chunk = tuple(info.slide_dimensions), (_CHUNK_PX, _CHUNK_PX)
+        source.check_size(path, size, chunk)
+        source.check_samples(path, np.dtype(image.dtype))
+        self.colour = source.colour_of(image.shape[2] if image.ndim == 3 else 1)
+        if info.mpp is not None:
+            self.mpp = resolution.from_length(*info.mpp)
+        self.from_scanner = info.vendor is not None
+        # Every JP2 has wavelet levels, so they are smaller decodes and not a stored pyramid.
+        self.levels = [
+            Level(0, (-(-size[0] // by), -(-size[1] // by)), chunk, (by, by), by)
+            for by in map(int, info.level_downsamples)
+        ]
+
+    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
+        span, (width, height) = _CHUNK_PX * level.shrink, self.levels[0].size
+        rows = slice(row * span, min((row + 1) * span, height), level.shrink)
+        cols = slice(col * span, min((col + 1) * span, width), level.shrink)
+        with self._lock:
+            samples = self._reader.glymur_jp2[rows, cols]
+        return source.to_rgb(np.atleast_3d(samples), samples.itemsize * 8)
+
+    def close(self) -> None:
+        pass
+
+
+def _open_reader(path: Path) -> Any:
+    try:
+        from tiatoolbox.wsicore.wsireader import JP2WSIReader
+    except ImportError as error:
+        raise missing_extra("tiatoolbox", f"Reading {path}") from error
+
+    class Reader(JP2WSIReader):
+        @staticmethod
+        def _estimate_mpp_objective_power(objective_power: Any, mpp: Any) -> tuple[Any, Any]:
+            """TIAToolbox would guess µm/px from the objective, which may be wrong twofold."""
+            return objective_power, mpp
+
+    return Reader(path)

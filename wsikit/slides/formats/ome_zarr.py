@@ -1,0 +1,101 @@
+"""OME-Zarr 0.1 to 0.5 in Zarr format 2 or 3, on its own or as bioformats2raw lays it out."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from wsikit.errors import WsikitError
+from wsikit.slides import resolution, source
+from wsikit.slides.source import Level, Mpp, Source
+
+_MIN_CHUNK_PX = 256
+
+
+class OmeZarrSource(Source):
+    format = "ome-zarr"
+
+    def __init__(self, path: Path) -> None:
+        images = _images(zarr.open(path, mode="r"))
+        if not images:
+            raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
+        mpps = [_mpp(_metadata(image)["multiscales"][0]) for image in images]
+        source.check_one_picture(path, source.count_scenes(mpps), "scanned regions")
+        # bioformats2raw puts the slide first, and its label and macro images after it.
+        metadata, self.mpp = _metadata(images[0]), mpps[0]
+        multiscale = metadata["multiscales"][0]
+        self._axes = [axis["name"] for axis in _axes(multiscale)]
+        self._arrays = [images[0][dataset["path"]] for dataset in multiscale["datasets"]]
+
+        shape = dict(zip(self._axes, self._arrays[0].shape, strict=True))
+        planes = math.prod(length for axis, length in shape.items() if axis not in ("c", "y", "x"))
+        source.check_one_picture(path, planes, "focal planes or time points")
+        source.check_samples(path, self._arrays[0].dtype)
+        channels = metadata.get("omero", {}).get("channels", [])
+        self.colour = source.colour_of(shape.get("c", 1), [it.get("label") for it in channels])
+
+        x, y = self._axes.index("x"), self._axes.index("y")
+        sizes = [(array.shape[x], array.shape[y]) for array in self._arrays]
+        chunks = [(_handy(array.chunks[x]), _handy(array.chunks[y])) for array in self._arrays]
+        for size, chunk in zip(sizes, chunks, strict=True):
+            source.check_size(path, size, chunk)
+        self.levels = source.pyramid(sizes, chunks)
+
+    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
+        width, height = level.chunk
+        cuts = {
+            "y": slice(row * height, (row + 1) * height),
+            "x": slice(col * width, (col + 1) * width),
+            "c": slice(3),
+        }
+        samples = self._arrays[level.index][tuple(cuts.get(axis, 0) for axis in self._axes)]
+        kept = [axis for axis in self._axes if axis in cuts]
+        samples = samples.transpose([kept.index(axis) for axis in cuts if axis in kept])
+        return source.to_rgb(np.atleast_3d(samples), samples.itemsize * 8)
+
+    def close(self) -> None:
+        pass
+
+
+def _metadata(node: Any) -> Any:
+    return node.attrs.get("ome", node.attrs)
+
+
+def _images(root: Any) -> list[Any]:
+    if "bioformats2raw.layout" not in _metadata(root):
+        return [root] if "multiscales" in _metadata(root) else []
+    names = itertools.takewhile(root.__contains__, map(str, itertools.count()))
+    return [root[name] for name in names]
+
+
+def _axes(multiscale: Any) -> list[dict[str, Any]]:
+    """Before version 0.4 an axis is only a name, and before 0.3 there are always five."""
+    axes = [{"name": it} if isinstance(it, str) else it for it in multiscale.get("axes", "tczyx")]
+    return [
+        it | {"name": "c" if it.get("type") == "channel" else it["name"].lower()} for it in axes
+    ]
+
+
+def _mpp(multiscale: Any) -> Mpp | None:
+    scales = [
+        step["scale"]
+        for owner in (multiscale["datasets"][0], multiscale)
+        for step in owner.get("coordinateTransformations", [])
+        if "scale" in step
+    ]
+    if not scales:
+        return None
+    sides = {
+        axis["name"]: (length, axis.get("unit"))
+        for axis, length in zip(_axes(multiscale), np.prod(scales, axis=0), strict=True)
+    }
+    (x, x_unit), (y, y_unit) = sides["x"], sides["y"]
+    return resolution.from_length(x, y, (x_unit, y_unit))
+
+
+def _handy(chunk_px: int) -> int:
+    """Each read through zarr has a fixed cost, so tiny chunks are read several at a time."""
+    return chunk_px * max(_MIN_CHUNK_PX // chunk_px, 1)

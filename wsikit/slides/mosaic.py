@@ -1,0 +1,84 @@
+"""Assemble rectangles of one level from its chunks, decoding each chunk once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from wsikit.slides.source import WHITE, Level, Source
+
+Rect = tuple[int, int, int, int]
+"""Left, top, right and bottom, in a level's whole pixels."""
+
+
+def assemble(
+    source: Source, level: Level, rects: Sequence[Rect]
+) -> Iterator[tuple[int, np.ndarray, list[Rect]]]:
+    """Yield each rectangle's index, its pixels and the parts of it that could not be decoded.
+
+    Chunks are swept row by row and pasted into every rectangle that wants them, so memory holds
+    one chunk and the unfinished rectangles, even when a chunk is a strip as wide as the slide.
+    """
+    width, height = level.size
+    chunk_width, chunk_height = level.chunk
+    wanted_in_row: defaultdict[int, list[tuple[int, range]]] = defaultdict(list)
+    chunks_left = []
+    for index, (left, top, right, bottom) in enumerate(rects):
+        cols = _chunks_over(left, right, width, chunk_width)
+        rows = _chunks_over(top, bottom, height, chunk_height)
+        chunks_left.append(len(cols) * len(rows))
+        if not chunks_left[index]:
+            yield index, _blank(rects[index]), []
+        for row in rows:
+            wanted_in_row[row].append((index, cols))
+
+    unfinished: dict[int, tuple[np.ndarray, list[Rect]]] = {}
+    for row in sorted(wanted_in_row):
+        wanted_in_col = defaultdict(list)
+        for index, cols in wanted_in_row.pop(row):
+            for col in cols:
+                wanted_in_col[col].append(index)
+        y = row * chunk_height
+        y_end = min(y + chunk_height, height)
+        for col in sorted(wanted_in_col):
+            x = col * chunk_width
+            x_end = min(x + chunk_width, width)
+            chunk, readable = _decode(source, level, col, row, (y_end - y, x_end - x))
+            for index in wanted_in_col[col]:
+                if index not in unfinished:
+                    unfinished[index] = _blank(rects[index]), []
+                pixels, damage = unfinished[index]
+                left, top, right, bottom = rects[index]
+                x0, y0, x1, y1 = max(left, x), max(top, y), min(right, x_end), min(bottom, y_end)
+                if chunk is not None:
+                    part = chunk[y0 - y : y1 - y, x0 - x : x1 - x]
+                    pixels[y0 - top : y1 - top, x0 - left : x1 - left] = part
+                elif not readable:
+                    damage.append((x0, y0, x1, y1))
+                chunks_left[index] -= 1
+                if not chunks_left[index]:
+                    yield index, *unfinished.pop(index)
+
+
+def _decode(
+    source: Source, level: Level, col: int, row: int, shape: tuple[int, int]
+) -> tuple[np.ndarray | None, bool]:
+    try:
+        chunk = source.read_chunk(level, col, row)
+    except MemoryError:
+        raise
+    except Exception:  # Every codec has errors of its own.
+        return None, False
+    if chunk is not None and (chunk.shape[0] < shape[0] or chunk.shape[1] < shape[1]):
+        return None, False
+    return chunk, True
+
+
+def _chunks_over(start: int, stop: int, size: int, chunk: int) -> range:
+    start, stop = max(start, 0), min(stop, size)
+    return range(start // chunk, (stop - 1) // chunk + 1) if start < stop else range(0)
+
+
+def _blank(rect: Rect) -> np.ndarray:
+    left, top, right, bottom = rect
+    return np.full((bottom - top, right - left, 3), WHITE, np.uint8)

@@ -1,0 +1,91 @@
+"""Choose the reader for a file."""
+
+import os
+import re
+from pathlib import Path
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.slides import resolution
+from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_dicom, is_result, is_zarr
+from wsikit.slides.formats.image import IMAGE_MAGIC, ImageSource
+from wsikit.slides.slide import Slide
+from wsikit.slides.source import Source
+
+_TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_JP2_MAGIC = b"\0\0\0\x0cjP  "
+# As plain TIFF these would open on a preview, or with their tiles out of place.
+_VENDOR_TIFF_SUFFIXES = ".ndpi", ".scn", ".bif"
+_CONVERT = "Convert it to OME-TIFF or OME-Zarr."
+
+
+def open_slide(
+    path: str | os.PathLike[str], *, mpp: float | None = None, override_mpp: float | None = None
+) -> Slide:
+    """Open a slide or an image. `mpp` serves a file that states none; `override_mpp` overrules."""
+    refuse_url(path)
+    file = Path(path)
+    assumed, forced = (
+        None if it is None else resolution.from_user(it) for it in (mpp, override_mpp)
+    )
+    try:
+        source = _open_source(file)
+    except (WsikitError, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise WsikitError(f"{file} cannot be opened: {error.strerror or error}.") from error
+    except Exception as error:  # Every parser has errors of its own.
+        cause = str(error).partition("\n")[0][:200]
+        raise WsikitError(f"{file} is damaged or incomplete ({cause}). Copy it again.") from error
+    return Slide(file, source, forced or source.mpp or assumed)
+
+
+def refuse_url(path: str | os.PathLike[str]) -> None:
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+]+:/", os.fspath(path)):
+        raise UsageError(f"{path} is a URL. Download or mount it, and give the local path.")
+
+
+def _open_source(path: Path) -> Source:
+    """Go by the content, not the name. Each reader is imported only when it is needed."""
+    if path.is_dir():
+        return _open_folder(path)
+    with path.open("rb") as file:
+        magic = file.read(12)
+    if not magic:
+        raise WsikitError(f"{path} is empty. Copy it again.")
+    suffix = path.suffix.lower()
+    # A .vsi file is a TIFF of a preview, and a .mrxs file a JPEG of one: neither is the slide.
+    if suffix in UNREADABLE_SUFFIXES:
+        raise WsikitError(f"{path} is a {suffix} file, which wsikit cannot read. {_CONVERT}")
+    if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
+        return ImageSource(path, magic)
+    if magic.startswith(_JP2_MAGIC):
+        from wsikit.slides.formats.jp2 import Jp2Source
+
+        return Jp2Source(path)
+
+    from wsikit.slides.formats.scanner import OpenSlideSource, vendor_of
+
+    vendor = vendor_of(path)
+    if magic.startswith(_TIFF_MAGIC) and vendor in (None, "aperio", "generic-tiff"):
+        from wsikit.slides.formats.tiff import open_tiff
+
+        if vendor or suffix not in _VENDOR_TIFF_SUFFIXES:
+            return open_tiff(path)
+    if vendor:
+        return OpenSlideSource(path)
+    if suffix == ".mrxs":
+        raise WsikitError(f"{path} needs its data folder, {path.stem}, beside it. Copy both.")
+    raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
+
+
+def _open_folder(path: Path) -> Source:
+    if is_result(path):
+        raise WsikitError(f"{path} is a wsikit result. Give the slide that it came from.")
+    if is_zarr(path):
+        from wsikit.slides.formats.ome_zarr import OmeZarrSource
+
+        return OmeZarrSource(path)
+    slides = find_slides(path)
+    if len(slides) == 1 and is_dicom(slides[0]):
+        return _open_source(slides[0])
+    raise WsikitError(f"{path} is a folder, not a slide. Give one of the slides in it.")

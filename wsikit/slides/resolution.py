@@ -1,0 +1,60 @@
+"""Turn the resolution that a header states into µm/px, or into None if it cannot be one."""
+
+import math
+
+from wsikit.errors import UsageError
+from wsikit.slides.source import Mpp
+
+_FINEST_MPP = 0.01
+_FINEST_GIVEN_MPP = 0.001
+# Converters copy print defaults into every kind of header; the finest of them, 300 dpi, is 84.7.
+_COARSEST_MPP = 80.0
+# Density tags are nearly always about printing. 1200 dpi is 21.2 µm/px.
+_COARSEST_DENSITY_MPP = 20.0
+
+_UM_PER_UNIT = {
+    name: microns
+    for microns, names in {
+        1e-3: "nm nanometer nanometre",
+        1.0: "um \u00b5m \u03bcm \\u00b5m micron microns micrometer micrometre",
+        1e3: "mm millimeter millimetre",
+        1e4: "cm centimeter centimetre",
+        25400.0: "in inch",
+        1e6: "m meter metre",
+    }.items()
+    for name in names.split()
+}
+
+
+def from_length(x: object, y: object, units: tuple[object, object] = ("um", "um")) -> Mpp | None:
+    """From a pixel's width and height, as numbers or as text with a decimal point or comma."""
+    return _within(_number(x) * _microns(units[0]), _number(y) * _microns(units[1]), _COARSEST_MPP)
+
+
+def from_density(x: object, y: object, unit: object) -> Mpp | None:
+    """From pixels per unit, such as dpi."""
+    across, down = _number(x) or math.nan, _number(y) or math.nan
+    return _within(_microns(unit) / across, _microns(unit) / down, _COARSEST_DENSITY_MPP)
+
+
+def from_user(mpp: float) -> Mpp:
+    if not 0 < mpp < math.inf:
+        raise UsageError(f"A resolution must be a positive number of µm/px, not {mpp}.")
+    if mpp < _FINEST_GIVEN_MPP:
+        raise UsageError(f"{mpp:g} is too fine for a resolution. Give µm per pixel, such as 0.25.")
+    return float(mpp), float(mpp)
+
+
+def _within(x: float, y: float, coarsest: float) -> Mpp | None:
+    return (x, y) if _FINEST_MPP <= x <= coarsest and _FINEST_MPP <= y <= coarsest else None
+
+
+def _microns(unit: object) -> float:
+    return _UM_PER_UNIT.get(str(unit).lower(), math.nan)
+
+
+def _number(value: object) -> float:
+    try:
+        return float(str(value).replace(",", "."))
+    except ValueError:
+        return math.nan

@@ -1,0 +1,133 @@
+"""An open slide or image, whatever its format."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from wsikit.errors import WsikitError
+from wsikit.slides import resampling, resolution
+from wsikit.slides.colour import judge_colour, sample_pixels
+from wsikit.slides.geometry import Box
+from wsikit.slides.source import Colour, Mpp, Source
+
+MAX_UPSAMPLING = 2.0
+_LARGEST_FIELD_PX = 10_000
+_LARGEST_FIELD_UM = 5_000
+_LARGEST_TILED_FIELD_PX = 2_048
+_COLOUR_NAMES = {
+    "grey": "a grey image",
+    "multichannel": "a many-channel image",
+    "fluorescence": "a fluorescence or dark-field image",
+}
+
+
+class Slide:
+    """Made by `open_slide`. Reads are thread-safe, and give uint8 RGB (H, W, 3).
+
+    What lies outside the slide or was never scanned is white. Nothing of the file's label image or
+    free-text properties can be reached from here.
+    """
+
+    def __init__(self, path: Path, source: Source, mpp: Mpp | None) -> None:
+        self.path = path
+        self.source = source
+        self.mpp = mpp
+        self.format = source.format
+        self.size_level0 = source.levels[0].size
+        self.bounds = source.bounds or Box(0, 0, *self.size_level0)
+        stored = [level for level in source.levels if level.shrink == 1]
+        self.level_sizes = tuple(level.size for level in stored)
+        self.downsamples = tuple(sum(level.downsample) / 2 for level in stored)
+
+    @property
+    def is_whole_slide(self) -> bool:
+        """False for a tile or a microscope photograph."""
+        side_px = max(self.size_level0)
+        tiled = self.source.levels[0].chunk[0] < self.size_level0[0]
+        return (
+            self.source.from_scanner
+            or len(self.downsamples) > 1
+            or side_px > (_LARGEST_TILED_FIELD_PX if tiled else _LARGEST_FIELD_PX)
+            or (self.mpp is not None and side_px * max(self.mpp) > _LARGEST_FIELD_UM)
+        )
+
+    @cached_property
+    def colour(self) -> Colour:
+        """From the header, and from the pixels where the header says RGB."""
+        if self.source.colour != "rgb":
+            return self.source.colour
+        return judge_colour(sample_pixels(self.source))
+
+    @property
+    def is_brightfield_rgb(self) -> bool:
+        return self.colour == "rgb"
+
+    def require_brightfield(self) -> None:
+        if not self.is_brightfield_rgb:
+            raise WsikitError(
+                f"{self.path} is {_COLOUR_NAMES[self.colour]}. "
+                "Give a brightfield colour image, such as an H&E slide."
+            )
+
+    def require_resolution(self, working_mpp: float) -> Mpp:
+        """The slide's µm/px, if it is known and fine enough to work at `working_mpp`."""
+        mpp = self._known_mpp()
+        if max(mpp) > working_mpp * MAX_UPSAMPLING * 1.0001:
+            raise WsikitError(
+                f"{self.path} has {max(mpp):.4g} µm/px, too coarse to work at {working_mpp:.4g} "
+                f"µm/px. Give a scan of {working_mpp * MAX_UPSAMPLING:.4g} µm/px or finer."
+            )
+        return mpp
+
+    def require_overlap(self, box: Box) -> None:
+        """A region may overhang the edge, as the last tile of a grid does, but not miss it."""
+        width, height = self.size_level0
+        if box.x >= width or box.y >= height or box.x + box.width <= 0 or box.y + box.height <= 0:
+            raise WsikitError(
+                f"The region at ({box.x:.0f}, {box.y:.0f}) lies outside {self.path} of "
+                f"{width:,} × {height:,} px. Give regions in level-0 pixels."
+            )
+
+    def read_box(self, box: Box, size_px: tuple[int, int]) -> np.ndarray:
+        """A level-0 box, resampled to `size_px` with antialiasing."""
+        pixels, readable = resampling.read_boxes(self.source, [Box(*box)], size_px)
+        if not readable[0]:
+            raise WsikitError(
+                f"{self.path} is damaged near x={box[0]:.0f}, y={box[1]:.0f}. Copy it again."
+            )
+        return pixels[0]
+
+    def read_region(
+        self, corner_level0: tuple[float, float], size_px: tuple[int, int], mpp: float
+    ) -> np.ndarray:
+        """`size_px` pixels of `mpp` µm each, from a corner in level-0 pixels."""
+        (wanted, _), (across, down) = resolution.from_user(mpp), self._known_mpp()
+        size_level0 = size_px[0] * wanted / across, size_px[1] * wanted / down
+        return self.read_box(Box(*corner_level0, *size_level0), size_px)
+
+    def overview(
+        self, box: Box, size_px: tuple[int, int], *, from_level0: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Like `read_box`, but damage is left white and marked in a bool (H, W)."""
+        levels = self.source.levels[:1] if from_level0 else self.source.levels
+        return resampling.read_overview(self.source, Box(*box), size_px, levels)
+
+    def thumbnail(self, max_px: int = 1024) -> np.ndarray:
+        """The scanned bounds, at most `max_px` a side."""
+        return self.overview(self.bounds, self.bounds.fitted(max_px))[0]
+
+    def close(self) -> None:
+        self.source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _known_mpp(self) -> Mpp:
+        if self.mpp is None:
+            raise WsikitError(f"{self.path} states no resolution. Give its µm/px with --mpp.")
+        return self.mpp
