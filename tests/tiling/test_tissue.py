@@ -1,0 +1,145 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import simplejpeg
+import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import builders
+from wsikit.slides.geometry import Box
+from wsikit.slides.opening import open_slide
+from wsikit.slides.synthetic import tissue_pixels
+from wsikit.tiling.detection import detect_tissue
+from wsikit.tiling.grid import TileSpec, lay_grid
+from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
+from wsikit.tiling.windows import read_boxes
+
+SIZE, PIECE = (400, 300), (40, 50, 160, 200)
+INSIDE, AROUND = np.s_[60:240, 50:190], np.s_[40:260, 30:210]
+
+
+def section(**look):
+    return builders.tissue_on_glass(SIZE, PIECE, mpp=2, **look)
+
+
+def assert_only_the_piece(pixels):
+    tissue, pen = detect_tissue(pixels, 2)
+    assert tissue[INSIDE].mean() > 0.97
+    assert tissue.sum() == tissue[AROUND].sum()
+    return pen
+
+
+@pytest.mark.parametrize(
+    "look", [{"kind": "fat"}, {"kind": "stroma", "strength": 0.15}, {"strength": 2.5}]
+)
+def test_fat_pale_and_dark_tissue_are_kept(look):
+    assert not assert_only_the_piece(section(**look)).any()
+
+
+@pytest.mark.parametrize("look", [{}, {"kind": "fat"}, {"kind": "stroma", "strength": 0.2}])
+def test_a_field_with_no_glass_is_kept_whole(look):
+    assert detect_tissue(tissue_pixels(SIZE, mpp=2, **look), 2)[0].mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    "ink", [(30, 70, 170), (40, 40, 160), (120, 160, 230), (30, 130, 80), (25, 25, 30)]
+)
+def test_pen_is_not_tissue_on_glass_or_over_tissue(ink):
+    pixels = section()
+    pixels[20:280, 300:330] = ink
+    assert assert_only_the_piece(pixels)[30:270, 305:325].all()
+    pixels[130:160, 20:330] = pixels[130:160, 20:330] * 0.1 + np.multiply(ink, 0.9)
+    tissue, _ = detect_tissue(pixels, 2)
+    assert not tissue[130:160].any()
+    assert tissue[60:100, 50:190].all()
+
+
+def test_black_borders_scan_blocks_and_coverslip_edges_are_background():
+    pixels = section()
+    pixels[:, 370:] = pixels[:20] = 0
+    pixels[100:200, 230:300] = 222, 220, 223
+    pixels[20:, 320:326] = 110, 112, 108
+    pixels[20:, 340:343] = 170, 150, 180
+    assert not assert_only_the_piece(pixels).any()
+
+
+@pytest.mark.parametrize("noise", [0, 3, 8])
+@pytest.mark.parametrize(
+    "tint", [(255, 255, 255), (242, 226, 238), (240, 232, 205), (205, 225, 240), (190, 190, 190)]
+)
+@pytest.mark.parametrize("mpp", [0.5, 8])
+def test_blank_glass_has_no_tissue(tint, noise, mpp):
+    shading = np.linspace(0.92, 1, 200)[:, None, None]
+    pixels = np.random.default_rng(0).normal(shading * tint, noise, (200, 240, 3))
+    assert not detect_tissue(pixels.clip(0, 255).astype(np.uint8), mpp)[0].any()
+
+
+def test_tinted_glass_beside_white_padding_is_background():
+    pixels = (section() * np.array([0.99, 0.95, 0.99])).astype(np.uint8)
+    pixels[:, 300:] = 255
+    assert_only_the_piece(pixels)
+
+
+def test_the_mask_lines_up_with_scanned_bounds(tmp_path):
+    with open_slide(builders.write_scn(tmp_path / "a.scn", section(), mpp=2)) as slide:
+        mask = pickle.loads(pickle.dumps(find_tissue(slide)))
+    assert mask.box == (512, 256, *SIZE)
+    shares = mask.fractions([(552, 306, 160, 200), (632, 306, 160, 200), (0, 0, 500, 500)])
+    assert shares == pytest.approx([1, 0.5, 0], abs=0.03)
+
+
+def test_an_unreadable_area_is_tried_not_taken_for_background(tmp_path):
+    path = builders.write_svs(tmp_path / "a.svs", builders.glass((768, 512)), downsamples=(1,))
+    with open_slide(builders.corrupt_tile(path, (300, 300))) as slide:
+        grid = keep_tissue(lay_grid(slide.bounds, None, TileSpec((256, 256))), find_tissue(slide))
+        assert grid.cells.tolist() == [[1, 1]]
+        assert not read_boxes(slide, grid.boxes_level0, (256, 256))[1].any()
+
+
+def test_an_image_far_smaller_than_a_tile_keeps_its_tile(tmp_path):
+    slide = open_slide(builders.write_image(tmp_path / "a.png", size=(40, 40)))
+    grid = lay_grid(slide.bounds, None, TileSpec((224, 224)))
+    assert len(keep_tissue(grid, find_tissue(slide))) == 1
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(*[st.integers(0, 60)] * 2, st.integers(40, 300), st.floats(0, 0.6))
+def test_tiles_cover_the_tissue_up_to_a_fringe(left, top, tile_px, overlap):
+    pixels = np.zeros((100, 100), bool)
+    pixels[top:, left:] = True
+    mask = TissueMask(pixels, Box(300, 700, 1000, 1000), np.empty(0), 0)
+    spec = TileSpec((tile_px, tile_px), int(tile_px * overlap))
+    grid = keep_tissue(lay_grid(mask.box, None, spec), mask)
+    covered = np.zeros((1400, 1400), bool)
+    for x, y, _, _ in (grid.boxes_level0 - (300, 700, 0, 0)).astype(int):
+        covered[y : y + tile_px, x : x + tile_px] = True
+    fringe = tile_px // 3
+    assert covered[top * 10 + fringe : 1000 - fringe, left * 10 + fringe : 1000 - fringe].all()
+    assert (mask.fractions(grid.boxes_level0) > 0).all()
+
+
+def test_a_200000_by_100000_slide_with_no_pyramid_fits_in_memory(tmp_path):
+    tile = simplejpeg.encode_jpeg(tissue_pixels((512, 512)), colorsubsampling="420")
+    # Tiles of no bytes are background. The tissue is in the far corner.
+    tiles = (tile if col > 380 and row > 185 else b"" for row in range(196) for col in range(391))
+    options = {"tile": (512, 512), "compression": "jpeg", "description": "Aperio\n|MPP = 0.25"}
+    tifffile.imwrite(tmp_path / "a.svs", tiles, shape=(100_000, 200_000, 3), dtype="u1", **options)
+    script = """if True:
+        import re, sys, pathlib
+        from wsikit.slides.opening import open_slide
+        from wsikit.tiling import grid, tissue
+        slide = open_slide(sys.argv[1])
+        tiles = grid.lay_grid(slide.bounds, slide.mpp, grid.TileSpec((256, 256), 0, 0.5))
+        kept = tissue.keep_tissue(tiles, tissue.find_tissue(slide))
+        status = pathlib.Path("/proc/self/status")
+        peak = re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1] if status.exists() else 0
+        print(*kept.cells.min(0), *kept.cells.max(0), peak)
+    """
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.svs"])
+    *cells, peak_kib = map(int, output.split())
+    assert cells == pytest.approx([186, 381, 195, 390], abs=1)
+    assert peak_kib < 2**20

@@ -1,0 +1,1 @@
+"""Find the tissue and cut it into tiles."""

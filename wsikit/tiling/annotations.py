@@ -1,0 +1,182 @@
+"""Outlines placed on their slide, and the tiles that they label."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from shapely.affinity import translate
+
+from wsikit.errors import WsikitError
+from wsikit.slides.slide import Slide
+from wsikit.tiling.annotation_files import AnnotationFile, Outline, parse_annotations
+from wsikit.tiling.grid import TileGrid
+
+MIN_COVERAGE = 0.5
+_NEGLIGIBLE_COVERAGE = 0.001
+_NESTED_SHARE = 0.9
+_OVERSHOOT_SHARE = 0.02
+_BOXES_AT_ONCE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations:
+    """Areas in level-0 pixels, by class. Outlines that have no class are under `None`."""
+
+    path: Path
+    areas: Mapping[str | None, shapely.Geometry]
+    ignored: shapely.Geometry
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(label for label in self.areas if label is not None)
+
+    @property
+    def outlined(self) -> shapely.Geometry:
+        return shapely.union_all(list(self.areas.values()))
+
+
+def read_annotations(path: Path, slide: Slide) -> Annotations:
+    """Read QuPath GeoJSON, ASAP XML or ImageScope XML that was drawn on `slide`."""
+    file = parse_annotations(path)
+    corner = slide.bounds[:2] if file.from_bounds else (0, 0)
+    outlines = [Outline(label, translate(it, *corner)) for label, it in file.outlines if it.area]
+    if not outlines:
+        raise WsikitError(f"{path} holds no outlines. Points and lines enclose no tissue.")
+    _require_on_slide(path, file, outlines, slide)
+    ignored = translate(shapely.union_all(file.ignored), *corner)
+    areas = _merge(outlines)
+    if not ignored.is_empty:
+        areas = {label: area - ignored for label, area in areas.items()}
+    return Annotations(path, areas, ignored)
+
+
+def label_tiles(
+    grid: TileGrid,
+    annotations: Annotations,
+    *,
+    outside: str | None = None,
+    unnamed: str | None = None,
+) -> list[str | None]:
+    """Each tile's class: the only one that covers half of it or more. Otherwise `None`.
+
+    `outside` is the class of tiles that no outline touches. `unnamed` is the class of the outlines
+    in a file that names none.
+    """
+    areas = {label: area for label, area in annotations.areas.items() if label is not None}
+    if not areas:
+        if unnamed is None:
+            raise WsikitError(
+                f"No outline in {annotations.path} has a class. Give them classes, or give the "
+                "slide's row a label."
+            )
+        areas = {unnamed: annotations.areas[None]}
+    boxes = grid.boxes_level0
+    labels = np.full(len(grid), None, object)
+    claims = np.zeros(len(grid), int)
+    for label, area in areas.items():
+        covered = coverage(area, boxes) >= MIN_COVERAGE - 1e-9
+        labels[covered] = label
+        claims += covered
+    labels[claims > 1] = None
+    if outside is not None:
+        marked = annotations.outlined | annotations.ignored
+        same = (label for label in areas if label.casefold() == outside.casefold())
+        labels[coverage(marked, boxes) < _NEGLIGIBLE_COVERAGE] = next(same, outside)
+    return labels.tolist()
+
+
+def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
+    """The tiles that are half or more inside outlines of any class.
+
+    An outline too small or thin for that keeps the tile that holds most of it.
+    """
+    boxes, outlined = grid.boxes_level0, annotations.outlined
+    shares = coverage(outlined, boxes)
+    keep = shares >= MIN_COVERAGE - 1e-9
+    touched = np.flatnonzero(shares > 0)
+    tiles = shapely.box(*boxes[touched, :2].T, *(boxes[touched, :2] + boxes[touched, 2:]).T)
+    tree = shapely.STRtree(tiles)
+    for part in shapely.get_parts(outlined):
+        near = touched[tree.query(part, "intersects")]
+        if len(near) and not keep[near].any():
+            keep[near[coverage(part, boxes[near]).argmax()]] = True
+    return grid.select(keep)
+
+
+def coverage(area: shapely.Geometry, boxes: np.ndarray) -> np.ndarray:
+    """The exact share of each of (N, 4) boxes that lies in `area`.
+
+    The boxes are halved again and again, and the area clipped to each half, so that no box is
+    measured against more than its own piece of a long outline.
+    """
+    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    shares = np.zeros(len(boxes))
+    pending = [(area, np.arange(len(boxes)))] if len(boxes) else []
+    while pending:
+        piece, members = pending.pop()
+        low, high = corners[members, :2].min(0), corners[members, 2:].max(0)
+        frame = shapely.box(*low, *high)
+        piece = _areal(piece & frame)
+        if piece.area >= frame.area * (1 - 1e-12):
+            shares[members] = 1
+        elif piece.area and len(members) <= _BOXES_AT_ONCE:
+            inside = shapely.intersection(shapely.box(*corners[members].T), piece)
+            shares[members] = shapely.area(inside) / boxes[members, 2:].prod(1)
+        elif piece.area:
+            order = members[np.argsort(corners[members, np.argmax(high - low)])]
+            pending += [(piece, half) for half in np.array_split(order, 2)]
+    return shares
+
+
+def _areal(shape: shapely.Geometry) -> shapely.Geometry:
+    """Drop the lines and points that a clip leaves where edges only touch."""
+    if shape.geom_type != "GeometryCollection":
+        return shape
+    parts = shapely.get_parts(shapely.get_parts(shape))
+    return shapely.multipolygons(parts[shapely.area(parts) > 0])
+
+
+def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
+    """Join each class's outlines. One drawn inside an outline of another class is cut out of it."""
+    spellings: dict[str, str] = {}
+    labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
+    shapes = [shape for _, shape in outlines]
+    tree = shapely.STRtree(shapes)
+    pieces = defaultdict(list)
+    for label, shape in zip(labels, shapes, strict=True):
+        shapely.prepare(shape)
+        others = (shapes[it] for it in tree.query(shape) if labels[it] not in (label, None))
+        nested = [other for other in others if _is_nested(other, shape)]
+        pieces[label].append(shape - shapely.union_all(nested) if nested else shape)
+    return {label: shapely.union_all(parts) for label, parts in pieces.items()}
+
+
+def _is_nested(inner: shapely.Geometry, outer: shapely.Geometry) -> bool:
+    if inner.area > _NESTED_SHARE * outer.area or not outer.intersects(inner):
+        return False
+    return outer.covers(inner) or (inner & outer).area >= _NESTED_SHARE * inner.area
+
+
+def _require_on_slide(
+    path: Path, file: AnnotationFile, outlines: list[Outline], slide: Slide
+) -> None:
+    """A hand may overshoot the edge a little. More means another slide, or another scale."""
+    stated = slide.source.mpp
+    if file.mpp and stated and not 0.9 < file.mpp / stated[0] < 1.1:
+        raise WsikitError(
+            f"{path} was drawn at {file.mpp:.4g} µm/px, and {slide.path} has {stated[0]:.4g}. "
+            "Check that they belong together."
+        )
+    size = np.array(slide.size_level0)
+    extents = shapely.bounds([shape for _, shape in outlines])
+    low, high, slack = extents[:, :2], extents[:, 2:], size * _OVERSHOOT_SHARE
+    off = ((low < -slack) | (high > size + slack) | (low >= size) | (high <= 0)).any(axis=1)
+    if off.any():
+        left, top, right, bottom = extents[off.argmax()]
+        raise WsikitError(
+            f"An outline in {path} spans ({left:.0f}, {top:.0f}) to ({right:.0f}, {bottom:.0f}), "
+            f"off {slide.path} of {size[0]:,} × {size[1]:,} px. Check that they belong together."
+        )

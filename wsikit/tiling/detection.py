@@ -1,0 +1,153 @@
+"""Tell tissue from glass, ink and scanning marks in a low-power picture.
+
+Tissue is what absorbs light as a stain does, measured against the glass. No threshold is fitted
+to the picture's histogram, as Otsu's is, so a field with no glass is not cut in half.
+Pictures here are float32 (3, H, W), scaled so that glass is 255 in every channel.
+"""
+
+import numpy as np
+from scipy import ndimage
+from skimage import morphology
+
+_DENOISE_UM = 3
+_TEXTURE_UM = 40
+_INK_WIDTH_UM = 24
+_INK_HALO_UM = 40
+_INK_FRINGE_WIDTHS = 25
+_FAT_CELL_UM = 100
+_THINNEST_TISSUE_UM = 16
+_LARGEST_HOLE_UM2 = 20_000
+_LARGEST_DUST_UM2 = 300
+_LARGEST_SPECK_UM2 = 2_500
+_LARGEST_INK_SHARE = 0.3
+_FAINT_CONTRAST = 8
+_CELL_CONTRAST = 25
+
+
+def detect_tissue(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
+    """Bool (H, W) masks of tissue and of pen, from uint8 (H, W, 3) with pixels of `mpp` µm."""
+
+    def px(microns: float) -> int:
+        return 2 * int(microns / mpp / 2) + 1
+
+    def area(um2: float, largest_share: float) -> int:
+        return int(min(um2 / mpp**2, picture[..., 0].size * largest_share))
+
+    rgb = np.moveaxis(picture, 2, 0).astype(np.float32, order="C")
+    ndimage.uniform_filter(rgb, px(_DENOISE_UM), output=rgb, axes=(1, 2))
+    rgb *= (255 / _glass(rgb))[:, None, None]
+    contrast = _contrast(rgb, max(px(_TEXTURE_UM), 3))
+    stained = _stained(rgb, contrast > _FAINT_CONTRAST)
+
+    ink, black = _coloured_ink(rgb, px(_INK_WIDTH_UM)), _opened(_black(rgb), px(_INK_WIDTH_UM))
+    if ink.mean() > _LARGEST_INK_SHARE:
+        # So much is no pen stroke. Where it shows cells, it is a blue or green stain.
+        stained |= ink
+        ink = _opened(ink & (contrast < _CELL_CONTRAST), px(_INK_WIDTH_UM))
+    covered = ndimage.maximum_filter(ink | black, px(_INK_HALO_UM))
+    del rgb, contrast
+
+    dust = area(_LARGEST_DUST_UM2, 0.015)
+    tissue = morphology.remove_small_objects(stained & ~covered, max_size=dust, connectivity=2)
+    # Fat is a net of thin membranes round cells as clear as glass.
+    tissue = _closed(tissue, px(_FAT_CELL_UM))
+    tissue = morphology.remove_small_holes(tissue, max_size=area(_LARGEST_HOLE_UM2, 0.25))
+    tissue = _opened(tissue & ~covered, px(_THINNEST_TISSUE_UM))
+    tissue = morphology.remove_small_objects(tissue, max_size=area(_LARGEST_SPECK_UM2, 0.01))
+    return tissue, ink | _away_from_edges(black)
+
+
+def _glass(rgb: np.ndarray) -> np.ndarray:
+    """The colour of the brightest part, unless that is the pink or purple of a stain."""
+    step = max(int((rgb[0].size / 100_000) ** 0.5), 1)
+    pixels = rgb[:, ::step, ::step].reshape(3, -1)
+    # Pure white may be padding, beside glass with a slight tint.
+    glass = _brightest(pixels[:, pixels.min(0) < 254])
+    if glass.min() > 150 and np.ptp(glass) <= 14:
+        return glass
+    red, green, blue = glass = _brightest(pixels)
+    is_stain = (red + blue) / 2 - green > 25 and red > green
+    return np.full(3, 255, np.float32) if is_stain or glass.min() < 70 else glass
+
+
+def _brightest(pixels: np.ndarray) -> np.ndarray:
+    if not pixels.size:
+        return np.zeros(3, np.float32)
+    light = pixels.mean(0)
+    return np.median(pixels[:, light >= np.percentile(light, 99) - 10], axis=1)
+
+
+def _contrast(rgb: np.ndarray, side_px: int) -> np.ndarray:
+    """The range of brightness around each pixel."""
+    light = ndimage.uniform_filter(rgb.mean(0), 3)
+    return ndimage.maximum_filter(light, side_px) - ndimage.minimum_filter(light, side_px)
+
+
+def _stained(rgb: np.ndarray, textured: np.ndarray) -> np.ndarray:
+    """Purple, pink or brown. Grey has no hue, and a faint one counts only where it has texture."""
+    red, green, blue = rgb
+    darkness = 255 - rgb.mean(0)
+    purple = (red + blue) / 2 - green
+    noise = _noise(purple[::2, ::2][darkness[::2, ::2] < 25])
+
+    def exceeds(hue: np.ndarray, share_of_darkness: float, least: float) -> np.ndarray:
+        return hue > np.maximum(share_of_darkness * darkness, max(least, noise))
+
+    brown = exceeds(red - blue, 0.2, 20) & (red > green + 8) & (darkness > 35)
+    clear = exceeds(purple, 0.15, 14) | brown
+    faint = exceeds(purple, 0.1, 4) | (exceeds(blue - red, 0.2, 8) & (blue > green + 4))
+    return clear | (faint & textured & (darkness > 4))
+
+
+def _noise(purple: np.ndarray) -> float:
+    """Four standard deviations of the noise in bright pixels, by the lower of two measures.
+
+    Noise turns glass green as often as purple, unlike a stain; and it changes from one pixel to the
+    next, unlike uneven light.
+    """
+    if len(purple) < 1000:
+        return 0
+    return float(min(-2.5 * np.percentile(purple, 5), 4.2 * np.median(np.abs(np.diff(purple)))))
+
+
+def _coloured_ink(rgb: np.ndarray, width_px: int) -> np.ndarray:
+    """Green or blue, in patches wider than any nucleus.
+
+    Haematoxylin and eosin both absorb green more than red; these inks do the opposite.
+    """
+    red, green, blue = rgb
+    lead = green - red
+    ink = (lead > 32) | ((lead > 12) & (green > blue - 15)) | ((lead > -6) & (blue - red > 90))
+    ink = _opened(ink & (rgb.mean(0) < 205), width_px)
+    if not ink.any():
+        return ink
+    # Over eosin, green ink turns dark grey and blue ink violet.
+    murky = (lead > -25) & (red < 150) & ((blue - green < 35) | (blue - red > 80))
+    murky = ndimage.uniform_filter(murky.astype(np.float32), width_px) > 0.5
+    near = ndimage.maximum_filter(ink, _INK_FRINGE_WIDTHS * width_px)
+    return ndimage.binary_propagation(ink, mask=ink | (murky & near))
+
+
+def _black(rgb: np.ndarray) -> np.ndarray:
+    high = rgb.max(0)
+    return (high < 90) & (high - rgb.min(0) < 8 + high / 5)
+
+
+def _opened(mask: np.ndarray, side_px: int) -> np.ndarray:
+    return ndimage.maximum_filter(ndimage.minimum_filter(mask, side_px), side_px)
+
+
+def _closed(mask: np.ndarray, side_px: int) -> np.ndarray:
+    """Glass lies beyond the picture, unless it is so small as to show only part of a fat cell."""
+    margin = side_px if max(mask.shape) > 2 * side_px else 0
+    closed = ndimage.minimum_filter(ndimage.maximum_filter(np.pad(mask, margin), side_px), side_px)
+    return closed[margin : margin + mask.shape[0], margin : margin + mask.shape[1]]
+
+
+def _away_from_edges(mask: np.ndarray) -> np.ndarray:
+    """Black that touches the picture's edge is a scanner's border, not pen."""
+    if not mask.any():
+        return mask
+    labels, _ = ndimage.label(mask)
+    rim = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    return mask & ~np.isin(labels, np.unique(rim))

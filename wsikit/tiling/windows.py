@@ -1,0 +1,40 @@
+"""The windows that a network sees of each tile, and their pixels."""
+
+import numpy as np
+
+from wsikit.slides import resampling
+from wsikit.slides.geometry import Box
+from wsikit.slides.slide import Slide
+from wsikit.tiling.grid import tiles_to_cover
+
+
+def window_boxes(tile_boxes: np.ndarray, window_level0: tuple[float, float]) -> np.ndarray:
+    """float64 (N, K, 4): the K windows of each of N tiles of one size.
+
+    Along an axis where the tile is larger, the fewest windows that cover it are spread evenly from
+    edge to edge. Where it is not, one window is centred on it.
+    """
+    tiles = np.asarray(tile_boxes, float).reshape(-1, 4)
+    window = np.array(window_level0, float)
+    tile = tiles[0, 2:] if len(tiles) else window
+    across, down = (
+        np.linspace(0, spare, int(count)) if count > 1 else np.array([spare / 2])
+        for spare, count in zip(tile - window, tiles_to_cover(tile, window, window), strict=True)
+    )
+    offsets = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
+    windows = np.empty((len(tiles), len(offsets), 4))
+    windows[..., :2] = tiles[:, None, :2] + offsets
+    windows[..., 2:] = window
+    return windows
+
+
+def read_boxes(
+    slide: Slide, boxes: np.ndarray, size_px: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Read (M, 4) level-0 boxes as uint8 (M, H, W, 3), with a bool (M,) of which were readable.
+
+    Each stored tile is decoded once a call, so pass neighbours together. A box's pixels never
+    depend on the other boxes. Decoding and resizing release the GIL.
+    """
+    rows = np.asarray(boxes, float).reshape(-1, 4).tolist()
+    return resampling.read_boxes(slide.source, list(map(Box._make, rows)), size_px)
