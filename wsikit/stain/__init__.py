@@ -1,0 +1,1 @@
+"""Macenko stain normalisation: fit once per group, apply to batches."""

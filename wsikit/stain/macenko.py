@@ -1,0 +1,116 @@
+"""Estimate a slide's two stains, and the matrix that turns them into a target's.
+
+Macenko et al., "A method for normalizing histology slides for quantitative analysis", ISBI 2009.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsikit.errors import WsikitError
+
+Vector = tuple[float, float, float]
+
+MIN_STAINED_PIXELS = 1000
+_MIN_DENSITY = 0.15
+_PERCENTILE = 99
+_MIN_SEPARATION_DEGREES = 6
+# Haematoxylin absorbs red light and eosin hardly does: typical shares are 0.6 and 0.2.
+_MIN_HAEMATOXYLIN_RED = 0.4
+_MAX_EOSIN_RED = 0.55
+_MAX_GAIN = 4
+_MIN_DAB_BLUE_TO_GREEN = 1.1
+_MIN_DAB_RED = 0.25
+
+
+class UnfittableError(WsikitError):
+    """The pixels do not show two stains."""
+
+
+@dataclass(frozen=True)
+class StainFit:
+    """Unit vectors in optical density (R, G, B), and each stain's 99th-percentile amount."""
+
+    haematoxylin: Vector
+    eosin: Vector
+    strengths: tuple[float, float]
+
+    @property
+    def basis(self) -> NDArray[np.float64]:
+        """(3, 3): the stains as rows, then the direction that neither of them explains."""
+        residual = np.cross(self.haematoxylin, self.eosin)
+        return np.array([self.haematoxylin, self.eosin, residual / np.linalg.norm(residual)])
+
+    @property
+    def is_immunostain(self) -> bool:
+        """Whether the second stain is the brown of DAB, which absorbs blue most, and red too."""
+        red, green, blue = self.eosin
+        return blue > _MIN_DAB_BLUE_TO_GREEN * green and red > _MIN_DAB_RED
+
+
+# The target for work that has no model to take one from. The vectors are the customary ones. Their
+# customary strengths are half those of real sections, which would come out pale and greenish.
+REFERENCE = StainFit((0.5626, 0.7201, 0.4062), (0.2159, 0.8012, 0.5581), (3.2, 1.7))
+
+
+def optical_density(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    return -np.log((rgb.astype(np.float32) + 1) / 256)
+
+
+def is_stained(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Which of the (..., 3) pixels are dark enough for their hue to mean something."""
+    return optical_density(rgb).mean(axis=-1) > _MIN_DENSITY
+
+
+def fit_macenko(rgb: NDArray[np.uint8]) -> StainFit:
+    """Fit (..., 3) pixels of tissue. Glass among them is ignored."""
+    density = optical_density(rgb[is_stained(rgb)]).astype(np.float64)
+    if len(density) < MIN_STAINED_PIXELS:
+        raise UnfittableError("too little stained tissue")
+    plane = np.linalg.eigh(np.cov(density.T))[1][:, [2, 1]]
+    # Angles are measured from the mean colour, so that they never wrap around.
+    projected = density @ plane @ (1, 1j)
+    centre = projected.mean() / abs(projected.mean())
+    angles = np.percentile(np.angle(projected / centre), [100 - _PERCENTILE, _PERCENTILE])
+    if np.degrees(angles[1] - angles[0]) < _MIN_SEPARATION_DEGREES:
+        raise UnfittableError("the tissue has only one colour")
+    extremes = centre * np.exp(1j * angles)
+    vectors = np.column_stack([extremes.real, extremes.imag]) @ plane.T
+    return fit_strengths(density, vectors[np.argsort(-vectors[:, 0])])
+
+
+def fit_strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) -> StainFit:
+    """Complete a fit from (N, 3) densities and the (2, 3) haematoxylin and eosin vectors."""
+    strengths = np.percentile(density @ np.linalg.pinv(vectors), _PERCENTILE, axis=0)
+    haematoxylin_red, eosin_red = vectors[:, 0]
+    if (
+        haematoxylin_red < _MIN_HAEMATOXYLIN_RED
+        or eosin_red > _MAX_EOSIN_RED
+        or min(strengths) <= 0
+    ):
+        raise UnfittableError("its colours are not those of both haematoxylin and eosin")
+    return _as_fit(vectors, strengths)
+
+
+def typical_fit(fits: Sequence[StainFit]) -> StainFit:
+    """The median of several fits: a target that no single odd slide sets."""
+    vectors = np.median([fit.basis[:2] for fit in fits], axis=0)
+    return _as_fit(vectors, np.median([fit.strengths for fit in fits], axis=0))
+
+
+def stain_matrix(fit: StainFit | None, target: StainFit | None) -> NDArray[np.float32]:
+    """(3, 3) such that `density @ matrix` has the target's stains. No fit changes nothing.
+
+    What the two stains do not explain, such as the red of blood, is kept and not discarded.
+    """
+    if fit is None or target is None:
+        return np.eye(3, dtype=np.float32)
+    gains = np.clip(np.divide(target.strengths, fit.strengths), 1 / _MAX_GAIN, _MAX_GAIN)
+    return (np.linalg.inv(fit.basis) @ np.diag([*gains, 1]) @ target.basis).astype(np.float32)
+
+
+def _as_fit(vectors: NDArray[np.float64], strengths: NDArray[np.float64]) -> StainFit:
+    haematoxylin, eosin = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).tolist()
+    return StainFit(tuple(haematoxylin), tuple(eosin), tuple(strengths.tolist()))
