@@ -1,0 +1,132 @@
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from wsikit import load_model
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.loading import bundled_names
+
+
+@pytest.fixture
+def folder(tiny_model, tmp_path):
+    return Path(shutil.copytree(tiny_model.folder, tmp_path / "model"))
+
+
+def edit_card(folder, **changes):
+    card = json.loads((folder / "model.json").read_text())
+    for key, value in changes.items():
+        card[key] = card[key] | value if isinstance(value, dict) else value
+    (folder / "model.json").write_text(json.dumps(card))
+
+
+def test_a_model_pickles_without_its_weights(tiny_model):
+    assert len(pickle.dumps(tiny_model)) < 5000
+
+
+def test_the_digest_follows_the_answer_and_not_the_description(tiny_model, folder):
+    edit_card(folder, organ="another word for it", figures={"accuracy": 1})
+    assert load_model(folder).digest == tiny_model.digest
+    edit_card(folder, calibration={"temperature": 2})
+    assert load_model(folder).digest != tiny_model.digest
+
+
+def test_a_card_saved_by_a_windows_editor_is_the_same_model(tiny_model, folder):
+    text = (folder / "model.json").read_text("utf-8")
+    (folder / "model.json").write_text(text, "utf-8-sig", newline="\r\n")
+    assert load_model(folder).digest == tiny_model.digest
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"orgn": "colon"}, "unknown key 'orgn'. Did you mean 'organ'"),
+        ({"preprocessing": {"mmp": 0.5}}, "preprocessing: unknown key 'mmp'. Did you mean 'mpp'"),
+        ({"format_version": 2, "new_key": 1}, "format 2.*Upgrade wsikit"),
+        ({"positive_class": "tumour"}, "Did you mean 'tumor'"),
+        ({"preprocessing": {"mpp": None}}, "'mpp' goes with the physical scale"),
+        ({"backbone": {"arguments": {"checkpoint_path": "/x.pth"}}}, "checkpoint_path"),
+        ({"backbone": {"architecture": "hf-hub:some/where"}}, "architecture"),
+        ({"backbone": {"repository": "a/b", "filename": "../../x"}}, "filename"),
+    ],
+)
+def test_a_faulty_card_is_refused_with_the_cause(folder, changes, message):
+    edit_card(folder, **changes)
+    with pytest.raises(WsikitError, match=message):
+        load_model(folder)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"classes": ["one", "two"]}, {"backbone": {"architecture": "test_vit"}}]
+)
+def test_weights_that_do_not_fit_the_card_are_refused(folder, changes):
+    edit_card(folder, **changes)
+    with pytest.raises(WsikitError, match="not those of the network"):
+        load_model(folder).network()
+
+
+def test_truncated_weights_are_refused(folder):
+    os.truncate(folder / "weights.safetensors", 1000)
+    with pytest.raises(WsikitError, match="damaged"):
+        load_model(folder).network()
+
+
+def test_a_backbone_gives_no_labels():
+    with pytest.raises(UsageError, match="no trained head"):
+        load_model("resnet50")
+
+
+def test_three_models_are_bundled_with_pinned_backbones_and_credit():
+    assert bundled_names() == ["resnet18", "vit_b16", "vit_b16_oral"]
+    for card in (load_model(name).card for name in bundled_names()):
+        assert len(card.backbone.revision) == 40
+        assert "doi:10." in card.training_data
+        assert card.calibration.temperature != 1
+
+
+def test_the_list_names_organs_licences_and_what_was_run(cli):
+    lines = cli("models").out.splitlines()
+    assert any("vit_b16: trained on colorectal" in line for line in lines)
+    assert any(line.startswith("* dinov2_small") for line in lines)
+    assert any(line.startswith("  uni ") and "non-commercial; gated" in line for line in lines)
+
+
+OFFLINE_SCRIPT = """
+import sys, torch, wsikit
+torch.save(wsikit.load_model(sys.argv[1]).network().state_dict(), sys.argv[2])
+try:
+    wsikit.load_model("resnet18").network()
+except wsikit.WsikitError as error:
+    print(error)
+"""
+
+
+@pytest.mark.hub
+def test_a_fetched_model_needs_no_hub_and_a_missing_one_says_how_to_bring_it(cli, tmp_path):
+    assert cli("models", "fetch", "resnet18", "--to", tmp_path / "fetched").status == 0
+    assert cli("models", "fetch", "resnet18", "--to", tmp_path / "fetched").status == 2
+    offline = subprocess.run(
+        [sys.executable, "-c", OFFLINE_SCRIPT, tmp_path / "fetched", tmp_path / "state.pt"],
+        env=os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "wsikit models fetch" in offline.stdout
+    bundled = load_model("resnet18")
+    assert load_model(tmp_path / "fetched").digest == bundled.digest
+    torch.testing.assert_close(torch.load(tmp_path / "state.pt"), bundled.network().state_dict())
+
+
+def test_a_model_stored_in_format_1_keeps_its_digest_and_its_answer():
+    model = load_model(Path(__file__).with_name("format-1"))
+    assert model.digest == "4caf243e85b545264e5aa8ddfbc7c5fc0fbab7079ce69ea27253552e7ad75e8a"
+    network = model.network()
+    tumour = network.answer(network.encoder(torch.ones(1, 3, 4, 4)))[0, 1].item()
+    assert tumour == pytest.approx(0.1893, abs=1e-3)

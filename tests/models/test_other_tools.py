@@ -1,0 +1,155 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+import wsikit
+from wsikit.errors import WsikitError
+from wsikit.inference.compute import Compute
+from wsikit.inference.engine import Engine
+from wsikit.models.tiatoolbox_zoo import ZOO
+from wsikit.slides.synthetic import KINDS, array_painter, tissue_pixels, write_slide
+
+NORMALIZE = {"mean": [0.7, 0.5, 0.6], "std": [0.2, 0.3, 0.1]}
+
+
+def write_wsinfer(folder, **changes):
+    folder.mkdir()
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 2, 8, 8), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1)
+    network = torch.nn.Sequential(*layers, torch.nn.Flatten())
+    torch.jit.trace(network, torch.zeros(1, 3, 64, 64)).save(folder / "torchscript_model.pt")
+    config = {
+        "num_classes": 2,
+        "class_names": ["Other", "Tumor"],
+        "patch_size_pixels": 100,
+        "spacing_um_px": 0.25,
+        "transform": [
+            {"name": "Resize", "arguments": {"size": 64}},
+            {"name": "ToTensor"},
+            {"name": "Normalize", "arguments": NORMALIZE},
+        ],
+    }
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return network
+
+
+def test_a_wsinfer_model_sees_what_its_transform_says(tmp_path):
+    network = write_wsinfer(tmp_path / "model")
+    model = wsikit.load_model(tmp_path / "model")
+    assert model.preprocessing.describe() == "100 × 100 px at 0.25 µm/px"
+    windows = np.stack([tissue_pixels((100, 100), kind) for kind in KINDS])
+    transform = transforms.Compose(
+        [transforms.Resize(64), transforms.ToTensor(), transforms.Normalize(**NORMALIZE)]
+    )
+    expected = network(torch.stack([transform(Image.fromarray(each)) for each in windows]))
+    found = Engine(model, Compute("cpu", "fp32")).run(windows, np.eye(3, dtype=np.float32))
+    np.testing.assert_allclose(found, expected.softmax(1).detach(), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"class_names": ["a", "b", "c"]}, "2 outputs"),
+        ({"transform": [{"name": "CenterCrop"}]}, "CenterCrop"),
+        ({"spacing_um_px": 0}, "mpp"),
+    ],
+)
+def test_a_wsinfer_config_that_cannot_be_followed_is_refused(tmp_path, changes, message):
+    write_wsinfer(tmp_path / "model", **changes)
+    with pytest.raises(WsikitError, match=message):
+        wsikit.load_model(tmp_path / "model").network()
+
+
+def test_a_bundled_name_never_runs_a_folder_of_torchscript(tmp_path, monkeypatch):
+    write_wsinfer(tmp_path / "resnet18")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(WsikitError, match="both a bundled model and a folder"):
+        wsikit.load_model("resnet18")
+    assert wsikit.load_model("./resnet18").card.classes == ("Other", "Tumor")
+
+
+@pytest.mark.tiatoolbox
+def test_the_zoo_is_tiatoolboxs_own_list_of_patch_classifiers():
+    tiatoolbox = pytest.importorskip("tiatoolbox")
+    theirs = {
+        name: (each["patch_input_shape"][0], each["input_resolutions"][0]["resolution"], classes)
+        for name, entry in tiatoolbox.rcParam["pretrained_model_info"].items()
+        if entry["architecture"]["class"] in ("vanilla.CNNModel", "idars.IDaRS")
+        for each, classes in [
+            (entry["ioconfig"]["kwargs"], entry["architecture"]["kwargs"]["num_classes"])
+        ]
+    }
+    assert {
+        name: (task.window_px, task.mpp, len(task.classes)) for name, task in ZOO.items()
+    } == theirs
+
+
+def tiatoolbox_network(architecture, classes, images, path):
+    """Random weights, with batch statistics from `images` so that tiles get different answers."""
+    vanilla = pytest.importorskip("tiatoolbox.models.architecture.vanilla")
+    torch.manual_seed(0)
+    network = vanilla.CNNModel(architecture, classes)
+    for module in network.modules():
+        module.momentum = 1.0
+    with torch.no_grad():
+        network.train()(images)
+        network.classifier.weight *= 4
+    torch.save(network.state_dict(), path)
+    return network.eval()
+
+
+@pytest.mark.tiatoolbox
+@pytest.mark.parametrize(
+    "architecture", ["alexnet", "googlenet", "mobilenet_v3_small", "densenet121", "resnext50_32x4d"]
+)
+def test_each_kind_of_tiatoolbox_network_gives_its_own_answer(architecture, tmp_path):
+    images = torch.rand(3, 3, 96, 96)
+    theirs = tiatoolbox_network(architecture, 2, images, tmp_path / "w.pth")
+    ours = wsikit.load_model(f"tiatoolbox:{architecture}-pcam:{tmp_path / 'w.pth'}").network()
+    torch.testing.assert_close(ours(images).softmax(1), theirs(images))
+
+
+@pytest.mark.tiatoolbox
+def test_probabilities_match_tiatoolboxs_engine_on_a_slide(tmp_path, monkeypatch):
+    engine = pytest.importorskip("tiatoolbox.models.engine.patch_predictor")
+    zarr = pytest.importorskip("zarr")
+    tiles = [tissue_pixels((224, 224), kind, seed=n) for n in range(4) for kind in list(KINDS)[2:]]
+    pixels = np.vstack([np.hstack(tiles[row::3]) for row in range(3)])
+    slide = tmp_path / "slide.svs"
+    write_slide(slide, pixels.shape[1::-1], array_painter(pixels), mpp=0.5)
+    weights = tmp_path / ".tiatoolbox/models/resnet18-kather100k.pth"
+    weights.parent.mkdir(parents=True)
+    tiatoolbox_network(
+        "resnet18", 9, torch.tensor(np.stack(tiles)).permute(0, 3, 1, 2) / 255, weights
+    )
+
+    (path,) = (
+        engine.PatchPredictor("resnet18-kather100k", weights=weights, verbose=False)
+        .run(
+            [slide],
+            masks=[np.ones((3, 4), np.uint8)],
+            patch_mode=False,
+            save_dir=tmp_path / "theirs",
+            output_type="zarr",
+            return_probabilities=True,
+        )
+        .values()
+    )
+    theirs = zarr.open(path, mode="r")
+    by_corner = dict(
+        zip(map(tuple, theirs["coordinates"][:, :2]), theirs["probabilities"][:], strict=True)
+    )
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (row,) = wsikit.classify(
+        slide, "tiatoolbox:resnet18-kather100k", tmp_path / "ours", precision="fp32"
+    )
+    result = row.open()
+    expected = np.array([by_corner[tuple(box[:2])] for box in result.grid.boxes_level0])
+    assert len(expected) == 12
+    assert np.ptp(expected, axis=0).max() > 0.1
+    np.testing.assert_allclose(result.probabilities, expected, atol=1e-4)

@@ -1,0 +1,153 @@
+"""Build the torch modules that a card describes."""
+
+import inspect
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from timm.layers import SwiGLUPacked
+from timm.models import get_pretrained_cfg
+from torch import nn
+from torch.nn import functional
+
+from wsikit.errors import WsikitError
+from wsikit.models import checkpoints
+from wsikit.models.card import Backbone
+from wsikit.models.plain_cnns import LAYOUTS, plain_cnn
+
+_NOT_FEATURES = ("head", "fc.", "classif", "last_linear", "AuxLogits", "mask_token")
+
+
+class Encoder(nn.Module):
+    """Images (N, 3, H, W) to features (N, D). The stages' features stand side by side."""
+
+    def __init__(self, body: Any, backbone: Backbone) -> None:
+        super().__init__()
+        self.body: Any = body
+        self.pooling = backbone.pooling
+        self.indices = [stage - 1 for stage in backbone.stages]
+        if self.indices:
+            self.body.prune_intermediate_layers(self.indices, prune_norm=False, prune_head=False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return torch.cat(self.by_stage(images), dim=1)
+
+    def by_stage(self, images: torch.Tensor) -> list[torch.Tensor]:
+        if self.pooling == "own":
+            return [self.body(images)]
+        if self.pooling == "class_and_mean":
+            tokens = self.body.forward_features(images)
+            return [torch.cat([tokens[:, 0], tokens[:, self.body.num_prefix_tokens :].mean(1)], 1)]
+        options = {"stop_early": True, "intermediates_only": True}
+        if hasattr(self.body, "num_prefix_tokens"):
+            stages = self.body.forward_intermediates(
+                images, self.indices, output_fmt="NLC", **options
+            )
+            # A few tokens have huge values, and would otherwise be all that the mean shows.
+            stages = [functional.layer_norm(each.float(), each.shape[-1:]) for each in stages]
+        else:
+            maps = self.body.forward_intermediates(images, self.indices, **options)
+            stages = [each.flatten(2).transpose(1, 2).float() for each in maps]
+        return [self._pool(tokens) for tokens in stages]
+
+    def _pool(self, tokens: torch.Tensor) -> torch.Tensor:
+        mean = tokens.mean(1)
+        if self.pooling == "mean":
+            return mean
+        variance = (tokens - mean[:, None]).square().mean(1)
+        return torch.cat([mean, (variance + 1e-6).sqrt()], dim=1)
+
+
+class Network(nn.Module):
+    """An encoder, which may run in half precision, and a head, which never does."""
+
+    def __init__(self, encoder: nn.Module, head: nn.Module, temperature: float | None) -> None:
+        """With no `temperature`, the head's output is features and not logits."""
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+        self.temperature = temperature
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """Logits before calibration."""
+        return self.head(self.encoder(images).float())
+
+    def answer(self, features: torch.Tensor) -> torch.Tensor:
+        """Calibrated probabilities from the encoder's output, or else features; float32."""
+        output = self.head(features.float())
+        return output if self.temperature is None else (output / self.temperature).softmax(1)
+
+
+def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True) -> Encoder:
+    """With the weights of the backbone's repository or checkpoint, or else with random ones."""
+    weights = checkpoints.pretrained_weights(backbone) if pretrained else None
+    try:
+        return Encoder(_build_body(backbone, input_px, weights), backbone)
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise WsikitError(f"Cannot build {backbone.name} at {input_px} px: {cause}") from error
+
+
+def feature_width(encoder: nn.Module, input_px: int) -> int:
+    was_training = encoder.training
+    with torch.no_grad():
+        width = encoder.eval()(torch.zeros(1, 3, input_px, input_px)).shape[1]
+    encoder.train(was_training)
+    return width
+
+
+def _build_body(
+    backbone: Backbone, input_px: int, weights: checkpoints.Weights | None
+) -> nn.Module:
+    arguments: dict[str, Any] = dict(backbone.arguments)
+    if backbone.architecture in LAYOUTS:
+        return plain_cnn(LAYOUTS[backbone.architecture], input_px, **arguments)
+    if backbone.family == "tiatoolbox":
+        return _torchvision_body(backbone.architecture)
+    if arguments.pop("average_pool", False):
+        arguments["global_pool"] = "avg"
+    if backbone.swiglu:
+        arguments |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
+    if backbone.family == "transformers":
+        arguments["norm_layer"] = partial(nn.LayerNorm, eps=1e-12)
+    config = get_pretrained_cfg(backbone.architecture)
+    if config and config.fixed_input_size:
+        arguments["img_size"] = input_px
+    if weights and backbone.architecture.startswith("vit_"):
+        arguments["weight_init"] = "skip"
+    body = timm.create_model(backbone.architecture, num_classes=0, **arguments)
+    if weights:
+        _load_strictly(body, weights)
+    return body
+
+
+def _load_strictly(body: Any, weights: checkpoints.Weights) -> None:
+    """timm's own loading stops checking names once the classifier is dropped."""
+    # This resamples a ViT's position embeddings to the input size.
+    if adapt := getattr(inspect.getmodule(body), "checkpoint_filter_fn", None):
+        weights = adapt(weights, body)
+    missing, unexpected = body.load_state_dict(weights, strict=False)
+    if misfits := missing + [key for key in unexpected if not key.startswith(_NOT_FEATURES)]:
+        raise RuntimeError(f"the weights are another network's: they differ at '{misfits[0]}'.")
+
+
+def _torchvision_body(architecture: str) -> nn.Module:
+    """The convolutional layers, numbered as in TIAToolbox's files, and a global average."""
+    options = {"aux_logits": False, "init_weights": False} if architecture == "googlenet" else {}
+    whole = torchvision.models.get_model(architecture, **options)
+    layers = getattr(whole, "features", None)
+    if layers is None:
+        before_pooling = takewhile(lambda child: child[0] != "avgpool", whole.named_children())
+        layers = nn.Sequential(*(layer for _, layer in before_pooling))
+    return nn.Sequential(layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -1,0 +1,34 @@
+"""The one path from windows to a network's input, for training and inference alike."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from wsikit.models.card import Preprocessing
+from wsikit.stain.batches import restain
+
+
+class Preprocessor(nn.Module):
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.size = (preprocessing.input_px, preprocessing.input_px)
+        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1))
+
+    def forward(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+        """uint8 (N, H, W, 3) and (N, 3, 3) stain matrices give float32 (N, 3, input, input)."""
+        return self.to_input(self.to_colours(windows, stains))
+
+    def to_colours(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+        """The first half: float32 (N, 3, H, W) in 0 to 1. Augmentation comes after it."""
+        return restain(windows, stains).permute(0, 3, 1, 2)
+
+    def to_input(self, colours: torch.Tensor) -> torch.Tensor:
+        """The second half. The whole window goes in: nothing is cropped."""
+        if colours.shape[2:] != self.size:
+            shrinks = max(colours.shape[2:]) > self.size[0]
+            colours = functional.interpolate(colours, self.size, mode="bilinear", antialias=shrinks)
+        return (colours - self.mean).div_(self.std)

@@ -1,0 +1,166 @@
+"""Backbones by name. Adding one is adding an entry."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from wsikit.models.card import Family, Pooling
+
+
+@dataclass(frozen=True)
+class Entry:
+    architecture: str
+    """With timm's tag for the weights, where there are any."""
+    about: str
+    licence: str = "Apache-2.0"
+    revision: str | None = None
+    """With none, the hub's current revision is taken, and pinned in the trained model's card."""
+    pretrained: bool = True
+    arguments: dict[str, bool | int | float] = field(default_factory=dict)
+    pooling: Pooling = "own"
+    input_px: int | None = None
+    repository: str | None = None
+    """By default, the one that timm names."""
+    filename: str = "model.safetensors"
+    family: Family = "timm"
+    swiglu: bool = False
+    mean: tuple[float, float, float] | None = None
+    std: tuple[float, float, float] | None = None
+    download_page: str | None = None
+    """Where a user gets weights that are not on the hub."""
+    verified: bool = False
+    """Whether it has been run with its real weights."""
+
+
+BACKBONES = {
+    "vit_b16": Entry(
+        "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+        "ViT-B/16, ImageNet-21k then 1k",
+        revision="063c6c38a5d8510b2e57df480445e94b231dad2c",
+        verified=True,
+    ),
+    "vit_b16_in21k": Entry("vit_base_patch16_224.augreg_in21k", "ViT-B/16, ImageNet-21k alone"),
+    "vit_b32": Entry("vit_base_patch32_224.augreg_in21k_ft_in1k", "ViT-B/32"),
+    "vit_p14_h4": Entry(
+        "vit_base_patch16_224",
+        "ViT with 14 px patches and 4 heads",
+        pretrained=False,
+        arguments={"patch_size": 14, "num_heads": 4, "embed_dim": 64, "depth": 8, "mlp_ratio": 2},
+    ),
+    "swin_b": Entry("swin_base_patch4_window7_224.ms_in22k_ft_in1k", "Swin-B", "MIT"),
+    "resnet18": Entry(
+        "resnet18.a1_in1k",
+        "ResNet18",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        verified=True,
+    ),
+    "resnet50": Entry(
+        "resnet50.a1_in1k",
+        "ResNet50",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        verified=True,
+    ),
+    "vgg19": Entry("vgg19.tv_in1k", "VGG19", "BSD-3-Clause"),
+    "xception": Entry("legacy_xception.tf_in1k", "Xception"),
+    "inception_v3": Entry("inception_v3.tf_in1k", "InceptionV3"),
+    "inception_resnet_v2": Entry("inception_resnet_v2.tf_in1k", "InceptionResNetV2"),
+    "densenet121": Entry("densenet121.tv_in1k", "DenseNet121", "BSD-3-Clause"),
+    "densenet169": Entry("densenet169.tv_in1k", "DenseNet169", "BSD-3-Clause"),
+    "densenet201": Entry("densenet201.tv_in1k", "DenseNet201", "BSD-3-Clause"),
+    "efficientnet_b7": Entry("tf_efficientnet_b7.ra_in1k", "EfficientNetB7"),
+    "mobilenet": Entry("mobilenetv2_100.ra_in1k", "MobileNetV2"),
+    "cnn_small": Entry("cnn_small", "Plain CNN, 16M parameters", pretrained=False, input_px=256),
+    "cnn_large": Entry("cnn_large", "Plain CNN, 67M parameters", pretrained=False, input_px=256),
+    "cnn_plain": Entry("cnn_plain", "Plain CNN, four stages", pretrained=False, input_px=224),
+}
+
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_GATED_NC = "CC-BY-NC-ND-4.0: non-commercial; gated"
+
+
+def _encoder(architecture: str, about: str, licence: str, **rest: Any) -> Entry:
+    usual = Entry(architecture, about, licence, input_px=224, mean=_MEAN, std=_STD)
+    return replace(usual, **rest)
+
+
+BACKBONES |= {
+    "dinov2_small": _encoder(
+        "vit_small_patch14_dinov2.lvd142m",
+        "DINOv2 ViT-S/14, natural images",
+        "Apache-2.0",
+        revision="4610ca143709d58a633b6397a74412c2c3842454",
+        verified=True,
+    ),
+    "dinov2_base": _encoder(
+        "vit_base_patch14_dinov2.lvd142m", "DINOv2 ViT-B/14, natural images", "Apache-2.0"
+    ),
+    "uni": _encoder(
+        "vit_large_patch16_224",
+        "UNI, pathology",
+        _GATED_NC,
+        repository="MahmoodLab/UNI",
+        filename="pytorch_model.bin",
+        arguments={"init_values": 1e-5},
+    ),
+    "uni2_h": _encoder(
+        "vit_giant_patch14_224",
+        "UNI2-h, pathology",
+        _GATED_NC,
+        repository="MahmoodLab/UNI2-h",
+        filename="pytorch_model.bin",
+        swiglu=True,
+        arguments={
+            "depth": 24,
+            "num_heads": 24,
+            "embed_dim": 1536,
+            "mlp_ratio": 5.33334,
+            "init_values": 1e-5,
+            "reg_tokens": 8,
+            "no_embed_class": True,
+        },
+    ),
+    "virchow2": _encoder(
+        "vit_huge_patch14_224",
+        "Virchow2, pathology",
+        _GATED_NC,
+        repository="paige-ai/Virchow2",
+        swiglu=True,
+        pooling="class_and_mean",
+        arguments={"init_values": 1e-5, "reg_tokens": 4, "mlp_ratio": 5.3375},
+    ),
+    "h_optimus_0": _encoder(
+        "vit_giant_patch14_reg4_dinov2",
+        "H-optimus-0, pathology",
+        "Apache-2.0; gated",
+        repository="bioptimus/H-optimus-0",
+        filename="pytorch_model.bin",
+        mean=(0.707223, 0.578729, 0.703617),
+        std=(0.211883, 0.230117, 0.177517),
+    ),
+    "prov_gigapath": _encoder(
+        "vit_giant_patch14_dinov2",
+        "Prov-GigaPath's tile encoder, pathology",
+        "Apache-2.0, for research; gated",
+        repository="prov-gigapath/prov-gigapath",
+        filename="pytorch_model.bin",
+        arguments={"patch_size": 16},
+    ),
+    "phikon": _encoder(
+        "vit_base_patch16_224",
+        "Phikon, pathology",
+        "Owkin's licence: non-commercial",
+        repository="owkin/phikon",
+        family="transformers",
+    ),
+} | {
+    # Its authors standardise by each data set's own figures, which a card cannot know ahead.
+    f"histoencoder_{size}": _encoder(
+        architecture,
+        f"HistoEncoder {size}, prostate",
+        "Apache-2.0",
+        download_page="https://github.com/jopo666/HistoEncoder",
+    )
+    for size, architecture in (
+        ("small", "xcit_small_12_p16_224"),
+        ("medium", "xcit_medium_24_p16_224"),
+    )
+}

@@ -1,0 +1,93 @@
+"""The backbone that training starts from: the hub's, another model's, or a random one."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import nn
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
+from wsikit.models.card import Backbone, Preprocessing
+from wsikit.models.loading import (
+    BACKBONE_FILE,
+    CARD_FILE,
+    WEIGHTS_FILE,
+    Featurizer,
+    Model,
+    bundled_names,
+    load_model,
+)
+from wsikit.models.network import Encoder, Network, build_encoder
+from wsikit.models.registry import BACKBONES
+
+
+@dataclass(frozen=True)
+class Start:
+    resolved: ResolvedBackbone
+    donor: Model | None = None
+    """The model whose folder holds the backbone's weights, if the hub does not."""
+
+    def encoder(self, backbone: Backbone, input_px: int) -> Encoder:
+        """`backbone` is this one, perhaps with other pooling or dropout."""
+        encoder = build_encoder(backbone, input_px)
+        if self.donor is not None:
+            weights, needed = self.donor.network().encoder.state_dict(), encoder.state_dict()
+            if any(key not in weights or weights[key].shape != needed[key].shape for key in needed):
+                raise UsageError(
+                    f"{self.donor.folder} has no weights for these stages at {input_px} px. "
+                    "Leave out --stages and --input-size."
+                )
+            encoder.load_state_dict(weights, strict=False)
+        return encoder
+
+    def featurizer(self, backbone: Backbone, preprocessing: Preprocessing) -> Featurizer:
+        if self.donor is None:
+            return Featurizer(backbone, preprocessing)
+        return _Borrowed(backbone, preprocessing, self)
+
+
+@dataclass(frozen=True)
+class _Borrowed(Featurizer):
+    start: Start
+
+    @property
+    def digest(self) -> str:
+        assert self.start.donor
+        return hashlib.sha256((super().digest + self.start.donor.digest).encode()).hexdigest()
+
+    def network(self) -> Network:
+        encoder = self.start.encoder(self.backbone, self.preprocessing.input_px)
+        return Network(encoder, nn.Identity(), temperature=None).eval()
+
+
+def stage_modules(encoder: Encoder) -> list[nn.Module]:
+    """The last module of each of a ViT's blocks or a CNN's stages, as `Backbone.stages` counts."""
+    modules = dict(encoder.body.named_modules())
+    described = getattr(encoder.body, "feature_info", [])
+    names = [each["module"] for each in getattr(described, "info", described)]
+    return [modules[name] for name in names if name in modules]
+
+
+def without_source(backbone: Backbone) -> Backbone:
+    """For a model whose own file holds every weight."""
+    return backbone.model_copy(update={"repository": None, "revision": None, "checkpoint": None})
+
+
+def find_start(name: str, *, pretrained: bool) -> Start:
+    """A backbone's name, or a model's name or folder, which stands for its backbone."""
+    if name in BACKBONES or not (name in bundled_names() or Path(name, CARD_FILE).is_file()):
+        return Start(resolve_backbone(name, pretrained=pretrained))
+    model = load_model(name)
+    backbone, seen = model.card.backbone, model.preprocessing
+    try:
+        with safe_open(model.folder / WEIGHTS_FILE, "np") as file:
+            tuned = any(key.startswith("encoder.") for key in file.keys())  # noqa: SIM118
+    except SafetensorError as error:
+        raise WsikitError(f"{model.folder}: the weights are damaged. Copy it again.") from error
+    own_weights = tuned or (model.folder / BACKBONE_FILE).exists()
+    if own_weights or not pretrained:
+        backbone = without_source(backbone)
+    resolved = ResolvedBackbone(backbone, seen.input_px, seen.mean, seen.std, model.card.licence)
+    return Start(resolved, model if pretrained and own_weights else None)
