@@ -1,0 +1,1 @@
+"""Batches of windows in, probabilities or features out."""

@@ -1,0 +1,111 @@
+"""Maps of where in a window a network looked. They are not probabilities."""
+
+import threading
+
+import numpy as np
+import torch
+from timm.layers import Attention
+from torch import nn
+
+from wsikit.errors import WsikitError
+from wsikit.inference.compute import Compute
+from wsikit.models.loading import Runnable
+from wsikit.models.network import Encoder, Network
+from wsikit.models.preprocess import Preprocessor
+from wsikit.models.slide_head import GatedAttention
+
+_BATCH = 4
+
+_one_at_a_time = threading.Lock()
+_last_network: dict[str, Network] = {}
+
+
+def explain_windows(
+    model: Runnable,
+    windows: np.ndarray,
+    stain_matrix: np.ndarray,
+    compute: Compute | None = None,
+    class_index: int | None = None,
+) -> tuple[str, np.ndarray]:
+    """The method's name, and float32 (N, h, w) maps from 0 to 1 of uint8 (N, H, W, 3) windows.
+
+    Grad-CAM explains `class_index`, by default each window's top class. Rollout knows no classes.
+    """
+    device = (compute or Compute()).resolved().device
+    with _one_at_a_time:
+        if model.digest not in _last_network:
+            _last_network.clear()
+            _last_network[model.digest] = model.network().requires_grad_(False)
+        network = _last_network[model.digest].to(device)
+        if not isinstance(network.encoder, Encoder):
+            raise WsikitError(f"{model.name} is TorchScript, whose layers cannot be inspected.")
+        preprocess = Preprocessor(model.preprocessing).to(device)
+        attentions = [each for each in network.modules() if type(each) is Attention]
+        is_vit = bool(attentions) and hasattr(network.encoder.body, "num_prefix_tokens")
+        maps = []
+        for batch in torch.tensor(windows, device=device).split(_BATCH):
+            stains = torch.tensor(stain_matrix, device=device).expand(len(batch), 3, 3)
+            images = preprocess(batch, stains)
+            maps.append(
+                _rollout(network.encoder, attentions, images)
+                if is_vit
+                else _grad_cam(network, images, class_index)
+            )
+    joined = torch.cat(maps).detach()
+    joined = joined - joined.amin((1, 2), keepdim=True) * is_vit
+    scaled = joined / joined.amax((1, 2), keepdim=True).clamp(min=1e-12)
+    return "attention rollout" if is_vit else "Grad-CAM", scaled.cpu().numpy()
+
+
+@torch.no_grad()
+def _rollout(encoder: Encoder, attentions: list[Attention], images: torch.Tensor) -> torch.Tensor:
+    """Abnar and Zuidema, "Quantifying attention flow in transformers", ACL 2020."""
+    layers: list[torch.Tensor] = []
+    hooks = []
+    for attention in attentions:
+        attention.fused_attn = False  # type: ignore[misc]
+        hooks.append(
+            attention.attn_drop.register_forward_hook(lambda _, __, out: layers.append(out.mean(1)))
+        )
+    try:
+        encoder(images)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    prefix = encoder.body.num_prefix_tokens
+    # The flow starts from the tokens that the features are pooled from.
+    flow = torch.zeros_like(layers[0][:, :1])
+    from_class = encoder.pooling in ("own", "class_and_mean") and encoder.body.global_pool != "avg"
+    flow[..., 0] = float(from_class)
+    if encoder.pooling != "own" or not from_class:
+        flow[..., prefix:] += 1 / (flow.shape[-1] - prefix)
+    for layer in reversed(layers):
+        flow = (flow @ layer + flow) / 2
+    return flow[:, 0, prefix:].unflatten(1, encoder.body.patch_embed.grid_size)
+
+
+def _grad_cam(network: Network, images: torch.Tensor, class_index: int | None) -> torch.Tensor:
+    """Selvaraju et al., "Grad-CAM", ICCV 2017, on the last spatial map that the answer uses."""
+    maps: list[torch.Tensor] = []
+
+    def keep(_: nn.Module, __: object, output: object) -> None:
+        if isinstance(output, torch.Tensor) and output.ndim == 4 and min(output.shape[1:]) > 1:
+            maps.append(output)
+
+    hooks = [each.register_forward_hook(keep) for each in network.encoder.modules()]
+    try:
+        with torch.enable_grad():
+            logits = network(images.requires_grad_())
+            if isinstance(network.head, GatedAttention):
+                logits = logits[:, 1:]
+            # Logits are defined up to a constant: what counts is a class against the rest.
+            logits = logits - logits.mean(1, keepdim=True)
+            chosen = logits.amax(1) if class_index is None else logits[:, class_index]
+            gradients = torch.autograd.grad(chosen.sum(), maps, allow_unused=True)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    last, gradient = [pair for pair in zip(maps, gradients, strict=True) if pair[1] is not None][-1]
+    if getattr(network.encoder.body, "output_fmt", "NCHW") == "NHWC":
+        last, gradient = last.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
+    return (gradient.mean((2, 3), keepdim=True) * last).sum(1).relu()
