@@ -1,0 +1,130 @@
+import json
+import sys
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+import tifffile
+from shapely.geometry import shape
+
+from tests.builders import tissue_on_glass, write_scn
+from tests.results.making import MIL, write_result
+from wsikit.results.annotation_store import open_annotation_store
+from wsikit.results.header import Source
+from wsikit.slides.opening import open_slide
+from wsikit.tiling.annotations import label_tiles, read_annotations
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """Tile 12 is unreadable, and has stroma on every side."""
+    return write_result(tmp_path_factory.mktemp("stored") / "a.zarr", unreadable=[12])
+
+
+def test_the_table_has_level0_boxes_and_blanks_for_an_unreadable_tile(cli, stored, tmp_path):
+    assert cli("export", stored.path, "--format", "csv", "--out", tmp_path / "t").status == 0
+    table = pd.read_csv(tmp_path / "t")
+    assert " ".join(table) == "minx miny width height prob_background prob_stroma prob_tumor"
+    np.testing.assert_array_equal(table.iloc[:, :4], stored.grid.boxes_level0)
+    np.testing.assert_allclose(table.iloc[:, 4:], stored.probabilities, atol=1e-6)
+
+
+def test_attention_is_exported_under_its_own_name(cli, tmp_path):
+    result = write_result(tmp_path / "a.zarr", card=MIL, kind="attention")
+    cli("export", result.path, "--out", tmp_path / "t.csv")
+    assert list(pd.read_csv(tmp_path / "t.csv"))[4:] == ["attention"]
+
+
+def test_qupath_tiles_start_at_the_scanned_bounds_and_carry_measurements(cli, stored, tmp_path):
+    cli("export", stored.path, "--out", tmp_path / "t.geojson")
+    text = (tmp_path / "t.geojson").read_text()
+    tiles, first = shapely.from_geojson(text).geoms, json.loads(text)["features"][0]["properties"]
+    assert (len(tiles), tiles[0].bounds) == (len(stored.grid) - 1, (0, 0, 100, 100))
+    assert first["classification"] == {"name": "tumor", "color": [213, 94, 0]}
+    assert first["measurements"]["prob_tumor"] == pytest.approx(0.9)
+
+
+def test_merged_regions_keep_their_holes_and_the_stored_areas(cli, stored, tmp_path):
+    cli("export", stored.path, "--format", "geojson-regions", "--out", tmp_path / "r.geojson")
+    features = json.loads((tmp_path / "r.geojson").read_text())["features"]
+    regions = {f["properties"]["classification"]["name"]: shape(f["geometry"]) for f in features}
+    assert regions["tumor"].equals(shapely.box(0, 0, 300, 200))
+    assert len(regions["stroma"].interiors) == 1
+    assert {name: r.area * 0.25e-6 for name, r in regions.items()} == pytest.approx(stored.areas)
+
+
+@pytest.mark.parametrize("format", ["geojson", "geojson-regions"])
+def test_outlines_exported_and_imported_again_land_on_the_same_pixels(cli, tmp_path, format):
+    with open_slide(write_scn(tmp_path / "a.scn", tissue_on_glass((770, 600)))) as slide:
+        result = write_result(tmp_path / "a.zarr", source=Source.of(slide, "a.scn", "0"))
+        cli("export", result.path, "--format", format, "--out", tmp_path / "a.geojson")
+        annotations = read_annotations(tmp_path / "a.geojson", slide)
+    assert annotations.areas["tumor"].equals(shapely.box(512, 256, 812, 456))
+    assert annotations.outlined.bounds == (512, 256, 512 + 770, 256 + 600)
+    predicted = [result.classes[index] for index in result.probabilities.argmax(axis=1)]
+    assert label_tiles(result.grid, annotations) == predicted
+
+
+def test_the_ome_tiff_is_a_pyramid_of_named_channels_at_the_slides_scale(cli, stored, tmp_path):
+    cli("export", stored.path, "--out", tmp_path / "h.ome.tif")
+    with tifffile.TiffFile(tmp_path / "h.ome.tif") as file:
+        levels = [level.asarray() for level in file.series[0].levels]
+        pixels = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]
+    assert [channel["Name"] for channel in pixels["Channel"]] == stored.classes
+    assert pixels["PhysicalSizeX"] * pixels["SizeX"] == pytest.approx(400)
+    assert (pixels["Plane"][0]["PositionX"], pixels["Plane"][0]["PositionY"]) == (60, 20)
+    assert len(levels) > 1
+    for level in levels:
+        step = level.shape[2] // 8
+        np.testing.assert_allclose(level[2, ::step, ::step], stored.heatmap("tumor").values, 1e-6)
+
+
+def test_hdf5_pairs_features_with_corners_and_leaves_out_unreadable_tiles(cli, tmp_path):
+    result = write_result(tmp_path / "a.zarr", kind="features", unreadable=[1])
+    assert cli("export", result.path, "--out", tmp_path / "f.h5").status == 0
+    with h5py.File(tmp_path / "f.h5") as file:
+        np.testing.assert_array_equal(file["features"], np.delete(result.features[:], 1, 0))
+        assert file["coords"][:2].tolist() == [[120, 40], [320, 40]]
+        assert file["coords"].attrs["patch_size_level0"] == 100
+    assert "holds features" in cli("export", result.path, "--out", tmp_path / "t.csv").err
+
+
+@pytest.mark.tiatoolbox
+def test_tiatoolbox_finds_a_tile_by_its_place(cli, stored, tmp_path):
+    pytest.importorskip("tiatoolbox")
+    assert cli("export", stored.path, "--out", tmp_path / "a.db").status == 0
+    store = open_annotation_store(tmp_path / "a.db")
+    (tile,) = store.query((130, 50, 140, 60)).values()
+    assert (len(store), tile.geometry.bounds) == (len(stored.grid) - 1, (120, 40, 220, 140))
+    assert tile.properties["type"] == "tumor"
+    assert tile.properties["prob_tumor"] == pytest.approx(0.9)
+
+
+def test_a_missing_extra_is_named(cli, stored, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tiatoolbox.annotation.storage", None)
+    call = cli("export", stored.path, "--out", tmp_path / "a.db")
+    assert (call.status, list(tmp_path.iterdir())) == (2, [])
+    assert ".[tiatoolbox]" in call.err
+
+
+@pytest.mark.parametrize("format", ["csv", "geojson", "geojson-regions", "ome-tiff"])
+def test_blank_glass_exports(cli, tmp_path, format):
+    result = write_result(tmp_path / "a.zarr", keep=[])
+    assert cli("export", result.path, "--format", format, "--out", tmp_path / "x").status == 0
+
+
+def test_a_users_file_is_replaced_only_on_request(cli, stored, tmp_path):
+    out = tmp_path / "outlines.geojson"
+    out.write_text("a week of drawing")
+    assert cli("export", stored.path, "--out", out).status == 2
+    assert out.read_text() == "a week of drawing"
+    assert cli("export", stored.path, "--out", out, "--overwrite").status == 0
+    assert cli("export", stored.path, "--out", out).status == 0
+
+
+def test_a_wrong_call_says_what_to_do(cli, stored, tmp_path):
+    assert "Did you mean 'csv'" in cli("export", stored.path, "--format", "cvs", "--out", "x").err
+    assert "needs a --format" in cli("export", stored.path, "--out", tmp_path / "x").err
+    assert "not a wsikit result" in cli("export", tmp_path, "--out", tmp_path / "x.csv").err

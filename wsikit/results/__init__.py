@@ -1,0 +1,1 @@
+"""Aggregation, the Zarr store, pictures and exports."""

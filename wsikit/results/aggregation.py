@@ -1,0 +1,124 @@
+"""Apply a rule: from the probabilities of tiles to a slide's label and its area per class."""
+
+import numpy as np
+
+from wsikit.errors import WsikitError
+from wsikit.models.card import ModelCard
+from wsikit.results.cells import CellMap, inside_px
+from wsikit.results.header import UNCERTAIN, Verdict
+from wsikit.results.rules import Rule, choose_rule
+from wsikit.slides.geometry import Box
+from wsikit.tiling.grid import TileGrid
+
+Mpp = tuple[float, float] | None
+
+
+def class_areas(probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp) -> np.ndarray:
+    """Area per class in mm², or in level-0 pixels where `mpp` is None."""
+    return CellMap(grid, region).class_areas_px(probabilities) * _per_pixel(mpp)
+
+
+def aggregate(
+    rule: Rule, card: ModelCard, probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp
+) -> Verdict:
+    """Label an image from its tiles' probabilities (N, classes), for N of at least 1.
+
+    A tile counts by its part inside `region`. An image of one tile scores that tile's own
+    probabilities under every rule that names no class.
+    """
+    if rule.unit == "mm2" and mpp is None:
+        raise WsikitError(
+            f"The rule '{rule}' needs a resolution, and the image has none. "
+            "Give --mpp, or a threshold in % or px."
+        )
+    weights = inside_px(grid.boxes_level0, region)
+    mean = np.array([weights @ column for column in probabilities.T]) / weights.sum()
+    if rule.name in ("area", "largest-area"):
+        areas = CellMap(grid, region).class_areas_px(probabilities)
+        return _by_area(rule, card, mean, areas, mpp, single=len(grid) == 1)
+    if rule.name == "vote" and (len(grid) > 1 or rule.target is not None):
+        pooled = np.bincount(probabilities.argmax(axis=1), weights, len(mean)) / weights.sum()
+    elif rule.name in ("max", "top-k"):
+        k = 1 if rule.name == "max" else rule.k
+        pooled = np.array([_top_mean(column, weights, k) for column in probabilities.T])
+    else:
+        pooled = mean
+    # The card's bar for abstaining was chosen on single tiles or under the card's own rule.
+    return _decide(rule, card, pooled, mean, len(grid) == 1 or rule == choose_rule(card))
+
+
+def judge_slide(rule: Rule, card: ModelCard, slide_probabilities: np.ndarray) -> Verdict:
+    """Label a slide from the probabilities (classes,) that a slide-level head gave it."""
+    probabilities = slide_probabilities.astype(np.float64)
+    return _decide(rule, card, probabilities, probabilities, may_abstain=True)
+
+
+def _decide(
+    rule: Rule, card: ModelCard, pooled: np.ndarray, mean: np.ndarray, may_abstain: bool
+) -> Verdict:
+    if rule.target is not None:
+        measure = float(pooled[card.classes.index(rule.target)])
+        return _over_threshold(rule, card, mean, measure, score=measure, bar=rule.threshold)
+    scores = pooled / pooled.sum()
+    best = int(np.lexsort((mean, scores.round(9)))[-1])  # The mean breaks a tied vote.
+    unsure = may_abstain and scores[best] < (card.calibration.uncertain_below or 0)
+    return Verdict(
+        label=UNCERTAIN if unsure else card.classes[best],
+        top=card.classes[best],
+        scores=scores.tolist(),
+        confidence=scores[best],
+    )
+
+
+def _by_area(
+    rule: Rule, card: ModelCard, mean: np.ndarray, areas_px: np.ndarray, mpp: Mpp, single: bool
+) -> Verdict:
+    counted = [name not in card.non_tissue_classes or name == rule.target for name in card.classes]
+    tissue_px = areas_px * counted
+    if rule.target is None:
+        verdict = _decide(
+            rule, card, mean if single or not tissue_px.any() else tissue_px, mean, single
+        )
+        return verdict if tissue_px.any() else verdict.model_copy(update={"label": None})
+    area = float(areas_px[card.classes.index(rule.target)])
+    if rule.unit == "%":
+        share = area / tissue_px.sum() if area else 0.0
+        return _over_threshold(rule, card, mean, 100 * share, share, rule.threshold / 100)
+    area *= _per_pixel(mpp) if rule.unit == "mm2" else 1
+    # An area has no upper end, so it scores a half at the threshold and approaches 1.
+    half = rule.threshold or 1.0
+    bar = 0.5 if rule.threshold else 0.0
+    return _over_threshold(rule, card, mean, area, area / (area + half), bar)
+
+
+def _over_threshold(
+    rule: Rule, card: ModelCard, mean: np.ndarray, measure: float, score: float, bar: float
+) -> Verdict:
+    """`score` and `bar` are the measure and the threshold on a scale from 0 to 1."""
+    assert rule.target is not None
+    target = card.classes.index(rule.target)
+    others = np.where(np.arange(len(mean)) == target, 0, mean + 1e-12)
+    scores = others / others.sum() * max(0.0, 1 - score)
+    scores[target] = score
+    if measure > rule.threshold:
+        top = label = rule.target
+        margin = (score - bar) / (1 - bar) if bar < 1 else 1.0
+    else:
+        top = card.classes[others.argmax()]
+        label = top if len(card.classes) == 2 else f"not {rule.target}"
+        margin = (bar - score) / bar if bar else 1.0
+    confidence = 0.5 + 0.5 * margin
+    return Verdict(
+        label=label, top=top, scores=scores.tolist(), confidence=confidence, measure=measure
+    )
+
+
+def _top_mean(values: np.ndarray, weights: np.ndarray, k: int) -> float:
+    """The mean over the highest k whole tiles' worth of area: a sliver at the edge is no tile."""
+    order = np.argsort(-values, kind="stable")
+    taken = np.diff(np.minimum(weights[order].cumsum(), k * weights.max()), prepend=0)
+    return float(np.average(values[order], weights=taken))
+
+
+def _per_pixel(mpp: Mpp) -> float:
+    return mpp[0] * mpp[1] / 1e6 if mpp else 1.0

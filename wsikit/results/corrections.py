@@ -1,0 +1,179 @@
+"""A reviewer's corrections. They live in a file beside the store, which no run touches."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import shapely
+from filelock import FileLock
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from wsikit.atomic import replacing
+from wsikit.errors import UsageError, WsikitError
+from wsikit.results.header import Source
+from wsikit.results.store import Result
+from wsikit.slides.geometry import Box
+from wsikit.tiling.annotations import MIN_COVERAGE, coverage
+
+FORMAT_VERSION = 1
+SUFFIX = ".corrections.json"
+
+
+class Correction(BaseModel):
+    """One decision: these tiles are of this class."""
+
+    label: str = Field(min_length=1)
+    tiles: list[Box] = Field(min_length=1)
+    time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    predicted: str | None = None  # what the model said of a single tile
+    outline: list[tuple[float, float]] | None = None  # as drawn, in level-0 pixels
+
+
+class Review(BaseModel):
+    """The corrections of one slide, oldest first."""
+
+    source: Source
+    corrections: list[Correction] = []
+
+
+class _File(BaseModel):
+    format_version: int = FORMAT_VERSION
+    # More than one if the slide was scanned again: the old scan's corrections are kept apart.
+    reviews: list[Review]
+
+
+def corrections_path(store: Path) -> Path:
+    return store.with_suffix(SUFFIX)
+
+
+def read_reviews(path: Path) -> list[Review]:
+    if not path.exists():
+        return []
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        if stored["format_version"] > FORMAT_VERSION:
+            raise WsikitError(
+                f"{path} has corrections format {stored['format_version']}, and this wsikit reads "
+                f"up to {FORMAT_VERSION}. Upgrade wsikit to open it."
+            )
+        return _File.model_validate(stored).reviews
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise WsikitError(
+            f"{path} is damaged, and is left as it is. Restore it, or move it away to start again."
+        ) from error
+
+
+def read_corrections(result: Result) -> list[Correction]:
+    reviews = read_reviews(corrections_path(result.path))
+    return _review_of(result, reviews).corrections
+
+
+def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
+    """Give a tile a class, or with none accept the predicted one. It is on disk on return."""
+    if not result.readable[tile]:
+        raise UsageError("This tile is unreadable, so no model can learn from it.")
+    predicted = None
+    if result.header.kind == "probabilities":
+        predicted = result.classes[result.probabilities[tile].argmax()]
+    elif label is None:
+        raise UsageError("A slide-level model predicts no class for a tile. Choose a class.")
+    boxes = result.grid.select([tile]).boxes_level0.tolist()
+    name = _class_name(result, predicted or "" if label is None else label)
+    with _editing(result) as corrections:
+        corrections.append(Correction(label=name, tiles=boxes, predicted=predicted))
+
+
+def correct_regions(result: Result, outlines_level0: Sequence[np.ndarray], label: str) -> int:
+    """Give a class to the tissue tiles inside each outline (vertices, 2), and count them."""
+    added = [
+        Correction(
+            label=_class_name(result, label),
+            tiles=_tiles_inside(result, outline).tolist(),
+            outline=outline.round(1).tolist(),
+        )
+        for outline in outlines_level0
+    ]
+    with _editing(result) as corrections:
+        corrections += added
+    return len({box for each in added for box in each.tiles})
+
+
+def undo_correction(result: Result) -> Correction | None:
+    """Take back the slide's last correction."""
+    with _editing(result) as corrections:
+        return corrections.pop() if corrections else None
+
+
+def settled_tiles(corrections: Sequence[Correction]) -> dict[Box, Correction]:
+    """Each corrected tile with its last word.
+
+    A tile also gives way to a later one of another class that covers most of it, since a rerun
+    or an overlap can lay different tiles over the same tissue.
+    """
+    last = {box: each for each in sorted(corrections, key=lambda c: c.time) for box in each.tiles}
+    boxes = list(last)
+    polygons = _polygons(np.reshape(boxes, (-1, 4)))
+    labels = np.array([each.label.casefold() for each in last.values()])
+    times = np.array([each.time.timestamp() for each in last.values()])
+    old, new = shapely.STRtree(polygons).query(polygons)
+    clash = (labels[old] != labels[new]) & (times[old] < times[new])
+    old, new = old[clash], new[clash]
+    shared = shapely.area(shapely.intersection(polygons[old], polygons[new]))
+    for index in set(old[shared > shapely.area(polygons[old]) / 2]):
+        del last[boxes[index]]
+    return last
+
+
+@contextmanager
+def _editing(result: Result) -> Iterator[list[Correction]]:
+    """Read, change and replace the file under a lock, so that two reviewers lose nothing."""
+    path = corrections_path(result.path)
+    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10):
+        reviews = read_reviews(path)
+        yield _review_of(result, reviews).corrections
+        with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+            file.write(_File(reviews=reviews).model_dump_json())
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _review_of(result: Result, reviews: list[Review]) -> Review:
+    source = result.header.source
+    for review in reviews:
+        if review.source.fingerprint == source.fingerprint:
+            # A rerun from a folder knows no patient, and folds must still keep this one together.
+            patient = source.patient or review.source.patient
+            review.source = source.model_copy(update={"patient": patient})
+            return review
+    reviews.append(Review(source=source))
+    return reviews[-1]
+
+
+def _tiles_inside(result: Result, outline_level0: np.ndarray) -> np.ndarray:
+    boxes = result.grid.boxes_level0[result.readable]
+    inside = (
+        coverage(shapely.make_valid(shapely.Polygon(outline_level0), method="structure"), boxes)
+        >= MIN_COVERAGE
+    )
+    if not inside.any():
+        raise UsageError(
+            "A region covers no tile of tissue, so nothing was saved. "
+            "Draw a larger one, or click a single tile."
+        )
+    return boxes[inside]
+
+
+def _class_name(result: Result, label: str) -> str:
+    """The model's own spelling, or a new class."""
+    if not label.strip():
+        raise UsageError("Name the class first.")
+    known = {name.casefold(): name for name in result.classes}
+    return known.get(label.strip().casefold(), label.strip())
+
+
+def _polygons(boxes: np.ndarray) -> np.ndarray:
+    return shapely.box(*boxes[:, :2].T, *(boxes[:, :2] + boxes[:, 2:]).T)

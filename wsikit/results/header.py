@@ -1,0 +1,145 @@
+"""What a result says about itself. Reading it is one small JSON file, with no array library."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wsikit.atomic import replacing
+from wsikit.errors import WsikitError
+from wsikit.slides.geometry import Box
+
+if TYPE_CHECKING:
+    from wsikit.slides.slide import Slide
+
+FORMAT_VERSION = 1
+UNCERTAIN = "uncertain"
+
+Kind = Literal["probabilities", "attention", "features"]
+Status = Literal["ok", "no_tissue", "partial"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Source(_Record):
+    """The image that a result describes. No property of the file itself is copied."""
+
+    name: str
+    path: str
+    fingerprint: str
+    size_level0: tuple[int, int]
+    bounds: Box  # the scanned rectangle, whose corner QuPath takes as its origin
+    region: Box  # what was tiled: the bounds, or a part of them
+    mpp: tuple[float, float] | None
+    patient: str | None = None  # from the user's table, so that corrections keep their patient
+
+    @classmethod
+    def of(
+        cls,
+        slide: "Slide",
+        name: str,
+        fingerprint: str,
+        region: Box | None = None,
+        patient: str | None = None,
+    ) -> Self:
+        return cls(
+            name=name,
+            path=str(slide.path.absolute()),
+            fingerprint=fingerprint,
+            size_level0=slide.size_level0,
+            bounds=slide.bounds,
+            region=region or slide.bounds,
+            mpp=slide.mpp,
+            patient=patient,
+        )
+
+
+class Provenance(_Record):
+    """What made a result. Values are plain JSON, so use lists and not tuples."""
+
+    model: str  # the name to show
+    settings: dict[str, Any] = {}  # what changes the probabilities: resume compares these
+    recorded: dict[str, Any] = {}  # device, precision, versions: never compared
+
+
+class Verdict(_Record):
+    """What a rule makes of a slide."""
+
+    label: str | None  # a class, `not CLASS`, `uncertain`, or None if no class is tissue
+    top: str  # the class to score in an evaluation: the label, as a class and never abstaining
+    scores: list[float]  # per class, summing to 1
+    confidence: float
+    measure: float | None = None  # what a rule that names a class compared with its threshold
+
+
+class Header(_Record):
+    """Everything in a result but its arrays and its model's card."""
+
+    format_version: int = FORMAT_VERSION
+    kind: Kind
+    status: Status
+    source: Source
+    provenance: Provenance
+    tiles: int  # unreadable ones included
+    unreadable_tiles: int
+    classes: list[str] = []
+    rule: str | None = None
+    verdict: Verdict | None = None
+    areas: dict[str, float] = {}  # per class, in `area_unit`
+    stain: dict[str, Any] | None = None
+    quality: dict[str, float | None] = {}
+    flags: list[str] = []
+
+    @property
+    def label(self) -> str | None:
+        return self.verdict.label if self.verdict else None
+
+    @property
+    def confidence(self) -> float | None:
+        return self.verdict.confidence if self.verdict and self.verdict.label else None
+
+    @property
+    def area_unit(self) -> Literal["mm2", "px"]:
+        return "mm2" if self.source.mpp else "px"
+
+
+def read_header(path: Path) -> Header:
+    stored = _stored(path)
+    if stored is None:
+        problem = "is not a wsikit result" if path.exists() else "does not exist"
+        raise WsikitError(f"{path} {problem}. Name a .zarr folder that wsikit classify wrote.")
+    version = stored.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise WsikitError(
+            f"{path} has result format {version}, and this wsikit reads up to {FORMAT_VERSION}. "
+            "Upgrade wsikit to open it."
+        )
+    try:
+        return Header.model_validate(stored)
+    except ValidationError as error:
+        raise damaged(path) from error
+
+
+def write_header(path: Path, header: Header) -> None:
+    """Write the store's root group, which holds nothing but the header."""
+    root = {
+        "zarr_format": 3,
+        "node_type": "group",
+        "attributes": {"wsikit": json.loads(header.model_dump_json())},
+    }
+    with replacing(path / "zarr.json") as draft:
+        draft.write_text(json.dumps(root, indent=1), encoding="utf-8")
+
+
+def damaged(path: Path) -> WsikitError:
+    return WsikitError(f"{path} is damaged. Copy it again, or make it again with --overwrite.")
+
+
+def _stored(path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"]["wsikit"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,50 @@
+"""Find the slide that a result came from, by its content, after it has moved."""
+
+import hashlib
+from pathlib import Path, PureWindowsPath
+
+from wsikit.atomic import replacing
+from wsikit.cache import cache_dir
+from wsikit.errors import WsikitError
+from wsikit.results.header import Source
+from wsikit.slides.fingerprint import fingerprint
+
+_LAST_FOLDER = "last-folder"
+
+
+def find_slide(source: Source) -> Path | None:
+    """Look where it was, where the user showed it to be, and beside the last slide shown."""
+    name = PureWindowsPath(source.path).name  # It splits at either kind of slash.
+    folder = _recall(_LAST_FOLDER)
+    for path in (Path(source.path), _recall(_key(source)), folder and folder / name):
+        if path and _is_slide_of(path, source):
+            return path
+    return None
+
+
+def remember_slide(source: Source, path: Path) -> None:
+    """Note the slide's new place in the cache, since the results may be read-only."""
+    if fingerprint(path) != source.fingerprint:
+        raise WsikitError(
+            f"{path} is not the file that was classified as {source.name}. "
+            "Choose that file, or classify this one."
+        )
+    for key, place in ((_key(source), path), (_LAST_FOLDER, path.parent)):
+        with replacing(cache_dir("located") / key) as draft:
+            draft.write_text(str(place.absolute()), encoding="utf-8")
+
+
+def _is_slide_of(path: Path, source: Source) -> bool:
+    try:
+        return fingerprint(path) == source.fingerprint
+    except WsikitError:
+        return False
+
+
+def _key(source: Source) -> str:
+    return hashlib.sha256(source.fingerprint.encode()).hexdigest()
+
+
+def _recall(key: str) -> Path | None:
+    file = cache_dir("located") / key
+    return Path(file.read_text(encoding="utf-8")) if file.exists() else None

@@ -1,0 +1,109 @@
+"""Rules that turn a slide's tiles into one label, and the text that they are written in."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from wsikit.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from wsikit.models.card import ModelCard
+
+NAMES = ("mean", "vote", "max", "top-k", "area", "largest-area", "attention")
+_DEFAULT_K = 10
+_AREA_UNITS = ("mm2", "px", "%")
+# Colons, because an unquoted `>` would make a shell write a file. A class may hold colons too.
+_CLASS_AND_THRESHOLD = re.compile(
+    r"(?P<target>.*?)(?::\s*(?P<number>-?(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?P<unit>\S*))?",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`NAME`, or `NAME:CLASS:THRESHOLD` to ask whether one class is over a threshold."""
+
+    name: str
+    target: str | None = None
+    threshold: float = 0.5
+    unit: str = ""
+    k: int = _DEFAULT_K
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise UsageError(f"There is no rule '{self.name}'. {suggest(self.name, NAMES)}")
+        if self.k < 1:
+            raise UsageError(f"The rule '{self}' takes no tiles. Write it like top-10.")
+        if self.name == "largest-area" and self.target is not None:
+            raise UsageError("The rule largest-area takes no class. Try area:CLASS:10%.")
+        if self.name == "area" and (self.target is None or self.unit not in _AREA_UNITS):
+            raise UsageError(
+                "The rule area needs a class and a threshold with its unit, as in "
+                "area:tumor:0.5mm2, area:tumor:10% or area:tumor:50000px."
+            )
+        if self.name != "area" and self.unit:
+            raise UsageError(f"The threshold in '{self}' must be a plain number from 0 to 1.")
+        most = {"": 1, "%": 100}.get(self.unit, 1e15)
+        if not 0 <= self.threshold <= most:
+            raise UsageError(f"The threshold in '{self}' must be from 0 to {most:g}.")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, rest = text.partition(":")
+        name, k = name.strip().lower(), _DEFAULT_K
+        if count := re.fullmatch(r"top-(\d{1,9})", name):
+            name, k = "top-k", int(count[1])
+        parts = _CLASS_AND_THRESHOLD.fullmatch(rest.strip())
+        assert parts is not None
+        if "," in (parts["number"] or ""):
+            raise UsageError(f"Write the threshold in '{text}' with a decimal point and no comma.")
+        if parts["number"] and not parts["target"].strip():
+            raise UsageError(f"The threshold in '{text}' needs a class, as in mean:tumor:0.3.")
+        unit = (parts["unit"] or "").lower().replace("²", "2")
+        return cls(name, parts["target"].strip() or None, float(parts["number"] or 0.5), unit, k)
+
+    def __str__(self) -> str:
+        name = f"top-{self.k}" if self.name == "top-k" else self.name
+        if self.target is None:
+            return name
+        return f"{name}:{self.target}:{repr(float(self.threshold)).removesuffix('.0')}{self.unit}"
+
+    def describe(self) -> str:
+        """The rule in words, to stand beside a label."""
+        if self.name == "largest-area":
+            return "the tissue class with most area, not a diagnosis"
+        if self.name == "area":
+            unit = {"mm2": " mm²", "px": " pixels", "%": "% of the tissue"}[self.unit]
+            return f"whether the area of {self.target} is over {self.threshold:g}{unit}"
+        measure = {
+            "mean": "mean probability",
+            "vote": "share of the tiles' votes",
+            "max": "probability in any tile",
+            "top-k": f"mean probability over its top {self.k} tiles",
+            "attention": "probability from the slide-level head",
+        }[self.name]
+        if self.target is None:
+            return f"the class with the highest {measure}"
+        return f"whether {self.target} has a {measure} over {self.threshold:.3g}"
+
+
+def choose_rule(card: "ModelCard", text: str | None = None) -> Rule:
+    """The rule that `text` names, or else the card's own, checked against the card's classes."""
+    rule = Rule.parse(card.rule if text is None else text)
+    if (rule.name == "attention") != (Rule.parse(card.rule).name == "attention"):
+        raise UsageError(
+            f"The rule '{rule}' does not suit this model. A slide-level model takes "
+            "attention or attention:CLASS:THRESHOLD, and a tile model takes any other rule."
+        )
+    if rule.target is None:
+        # Nearly every slide has a sure tile of the negative class, so two maxima decide nothing.
+        if rule.name in ("max", "top-k") and len(card.classes) == 2 and card.positive_class:
+            return replace(rule, target=card.positive_class)
+        return rule
+    known = {name.casefold(): name for name in card.classes}
+    if rule.target.casefold() not in known:
+        raise UsageError(
+            f"The rule names '{rule.target}', which is not a class of the model. "
+            + suggest(rule.target, card.classes)
+        )
+    return replace(rule, target=known[rule.target.casefold()])
