@@ -1,0 +1,1 @@
+"""Folders and tables of inputs: labels, duplicates and splits."""

@@ -1,0 +1,200 @@
+"""Audit labelled data before any compute: missing files, copies, and leaks across a split."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.columns import Columns
+from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.grouping import Keys, connect, copy_sets, patient_keys, slide_keys
+from wsikit.cohorts.inspection import FileFacts, inspect_files
+from wsikit.cohorts.labelled import read_labelled
+from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError
+from wsikit.progress import SILENT, Progress
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """How to read labelled data."""
+
+    columns: Columns = field(default_factory=Columns)
+    class_map: ClassMap = field(default_factory=ClassMap)
+    group_by: str = "patient"
+    """`patient`, or `site` to hold whole sites out."""
+    skip_unreadable: bool = False
+    """Leave out and list the files that are missing or cannot be read, rather than refuse."""
+
+    def __post_init__(self) -> None:
+        if self.group_by not in ("patient", "site"):
+            raise UsageError(f"--group-by takes patient or site, not '{self.group_by}'.")
+
+
+def load_cohort(
+    data: Iterable[str | Path], options: DataOptions | None = None, progress: Progress = SILENT
+) -> Cohort:
+    """Read and audit the data, refuse it if it has errors, and tell `progress` the rest."""
+    cohort = audit(data, options, progress)
+    refuse_errors(cohort.findings)
+    for finding in cohort.findings:
+        progress.note(str(finding))
+    return cohort
+
+
+def audit(
+    data: Iterable[str | Path], options: DataOptions | None = None, progress: Progress = SILENT
+) -> Cohort:
+    """The usable samples, with every fault of the data among the findings."""
+    options = options or DataOptions()
+    samples, findings = read_labelled(data, options.columns, options.class_map)
+    samples, facts = _readable(samples, options.skip_unreadable, findings, progress)
+    copies = copy_sets(samples, facts)
+    links: dict[str, Keys] = {
+        "are of one patient": patient_keys(samples),
+        "are of one slide": slide_keys(samples),
+        "are of one image, or copies of it": copies.tolist(),
+    }
+    conflicting = _report_copies(samples, copies, findings)
+    kept = np.flatnonzero(~conflicting)
+    samples, facts = [samples[i] for i in kept], [facts[i] for i in kept]
+    links = {reason: [keys[i] for i in kept.tolist()] for reason, keys in links.items()}
+    units = groups = connect(*links.values())
+    if by_site := options.group_by == "site":
+        links["are of one site"] = [sample.site for sample in samples]
+        groups = connect(*links.values())
+        findings += _site_findings(samples, groups)
+    findings += _leaks(samples, links)
+    findings += _patient_findings(samples, facts, units)
+    if not samples:
+        findings.append(Finding("error", "No labelled file is left to work with."))
+    return Cohort(samples, facts, units, groups, findings, by_site)
+
+
+def _readable(
+    samples: list[Sample], skip: bool, findings: list[Finding], progress: Progress
+) -> tuple[list[Sample], list[FileFacts]]:
+    paths = [path for path in dict.fromkeys(sample.path for sample in samples) if path.exists()]
+    found = inspect_files(paths, progress)
+    kept, facts = [], []
+    faults: dict[str, dict[str, None]] = defaultdict(dict)
+    for sample in samples:
+        fact = found.get(sample.path)
+        if fact is None:
+            faults["missing file"][sample.name] = None
+        elif isinstance(fact, str):
+            faults["unreadable file"][fact] = None
+        elif sample.annotation is not None and not sample.annotation.is_file():
+            faults["missing annotation"][str(sample.annotation)] = None
+        elif (box := sample.region) and not (
+            -box.width < box.x < fact.size_px[0] and -box.height < box.y < fact.size_px[1]
+        ):
+            faults["off-slide region"][sample.title] = None
+        else:
+            kept.append(sample)
+            facts.append(fact)
+    for fault, names in faults.items():
+        what = count(len(names), fault)
+        if skip:
+            findings.append(Finding("warning", f"Left out {what}.", tuple(names)))
+            continue
+        mend = "Mend them"
+        if fault == "missing file":
+            mend = "Paths are relative to the table; --slides names a folder to search. Mend them"
+        message = f"Found {what}. {mend}, or pass --skip-unreadable."
+        findings.append(Finding("error", message, tuple(names)))
+    return kept, facts
+
+
+def _report_copies(
+    samples: list[Sample], copies: np.ndarray, findings: list[Finding]
+) -> np.ndarray:
+    """Marks the copies whose labels disagree."""
+    same: dict[object, list[int]] = defaultdict(list)
+    for index, sample in enumerate(samples):
+        same[copies[index], sample.region, sample.annotation].append(index)
+    conflicting = np.zeros(len(samples), bool)
+    conflicts, repeats = [], []
+    for members in (members for members in same.values() if len(members) > 1):
+        if len({samples[i].label for i in members}) > 1:
+            conflicting[members] = True
+            conflicts.append(
+                " = ".join(f"{samples[i].title} ({samples[i].label})" for i in members)
+            )
+        else:
+            repeats.append(" = ".join(samples[i].title for i in members))
+    if conflicts:
+        message = (
+            f"Left out {count(conflicting.sum(), 'image')}: "
+            f"{count(len(conflicts), 'set')} of copies with different labels."
+        )
+        findings.append(Finding("warning", message, tuple(conflicts)))
+    if repeats:
+        message = f"Found {count(len(repeats), 'set')} of copies. No split will separate a set."
+        findings.append(Finding("note", message, tuple(repeats)))
+    return conflicting
+
+
+def _leaks(samples: list[Sample], links: dict[str, Keys]) -> Iterator[Finding]:
+    leaks = []
+    for reason, keys in links.items():
+        sides: dict[object, dict[str, Sample]] = defaultdict(dict)
+        for key, sample in zip(keys, samples, strict=True):
+            if key is not None and sample.split is not None:
+                sides[key].setdefault(sample.split, sample)
+        leaks += [
+            f"{' and '.join(f'{one.title} ({split})' for split, one in side.items())} {reason}"
+            for side in sides.values()
+            if len(side) > 1
+        ]
+    if leaks:
+        message = "The given split leaks. Move these to one side, or remove the split."
+        yield Finding("error", message, tuple(leaks))
+
+
+def _patient_findings(
+    samples: list[Sample], facts: Sequence[FileFacts], units: np.ndarray
+) -> Iterator[Finding]:
+    blank = tuple(dict.fromkeys(sample.name for sample in samples if sample.patient is None))
+    if samples and not any(sample.patient for sample in samples):
+        slides = any(s.slide for s in samples) or any(fact.is_whole_slide for fact in facts)
+        yield Finding(
+            "warning",
+            f"There is no patient column, so each {'slide' if slides else 'image'} counts as a "
+            "patient. If patients gave several, the figures may be too high and the intervals "
+            "too narrow.",
+        )
+    elif blank:
+        yield Finding(
+            "warning",
+            f"The patient is blank for {count(len(blank), 'file')}. Each is its own group, or "
+            "its slide's, so the figures may be too high.",
+            blank,
+        )
+    if joined := _sharing(units, patient_keys(samples), [sample.patient for sample in samples]):
+        message = "Some patients share a file, a slide or copies of an image, and count as one."
+        yield Finding("warning", message, joined)
+
+
+def _site_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Finding]:
+    sites = [sample.site for sample in samples]
+    if blank := tuple(sample.title for sample in samples if sample.site is None):
+        message = "Grouping by site needs a site in every row. Fill it in, or pass --site-column."
+        yield Finding("error", message, blank)
+    if joined := _sharing(groups, sites, sites):
+        yield Finding(
+            "warning", "Some sites share a patient or an image, and count as one.", joined
+        )
+
+
+def _sharing(groups: np.ndarray, keys: Keys, names: Sequence[str | None]) -> tuple[str, ...]:
+    """For each group that holds several keys, their names."""
+    held: dict[int, dict[object, str]] = defaultdict(dict)
+    for group, key, name in zip(groups.tolist(), keys, names, strict=True):
+        if name is not None:
+            held[group].setdefault(key, name)
+    return tuple(" + ".join(some.values()) for some in held.values() if len(some) > 1)

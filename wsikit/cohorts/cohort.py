@@ -1,0 +1,105 @@
+"""Labelled samples that have been audited."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from wsikit.cohorts.columns import Columns
+from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.inspection import FileFacts
+from wsikit.cohorts.labels import spellings
+from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.splits import Indices
+from wsikit.cohorts.tables import heading_key
+from wsikit.errors import UsageError, suggest
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """`samples`, `facts`, `units` and `groups` run in parallel."""
+
+    samples: list[Sample]
+    facts: list[FileFacts]
+    units: Indices
+    """The independent cases, which intervals resample: a patient with all copies of their files."""
+    groups: Indices
+    """What a split keeps together: the units, or whole sites."""
+    findings: list[Finding]
+    by_site: bool = False
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        names = {sample.label for sample in self.samples if sample.label is not None}
+        return tuple(sorted(names, key=str.casefold))
+
+    @cached_property
+    def labels(self) -> Indices:
+        """Indices into `classes`; -1 for a slide that has only an annotation."""
+        index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
+        return np.array([index.get(sample.label, -1) for sample in self.samples], np.intp)
+
+    @cached_property
+    def unit(self) -> str:
+        """What a unit is, as a noun: `patient`, `slide` or `image`."""
+        if any(sample.patient for sample in self.samples):
+            return "patient"
+        slides = any(sample.slide for sample in self.samples)
+        return "slide" if slides or any(fact.is_whole_slide for fact in self.facts) else "image"
+
+    @property
+    def group_unit(self) -> str:
+        return "site" if self.by_site else self.unit
+
+    @property
+    def has_split(self) -> bool:
+        return any(sample.split in ("val", "test") for sample in self.samples)
+
+    @cached_property
+    def has_sections(self) -> bool:
+        """Whether any sample is a whole slide, and not a region of one."""
+        pairs = zip(self.samples, self.facts, strict=True)
+        return any(fact.is_whole_slide and sample.region is None for sample, fact in pairs)
+
+    def lonely_classes(self) -> list[str]:
+        """The classes that come from a single group."""
+        pairs = np.unique(np.column_stack([self.labels, self.groups]), axis=0)
+        return [name for i, name in enumerate(self.classes) if np.sum(pairs[:, 0] == i) == 1]
+
+    def select(self, indices: Indices, samples: Sequence[Sample] | None = None) -> "Cohort":
+        """Some of the samples. `samples` puts others in their places, such as tiles of them."""
+        return replace(
+            self,
+            samples=[self.samples[i] for i in indices] if samples is None else list(samples),
+            facts=[self.facts[i] for i in indices],
+            units=self.units[indices],
+            groups=self.groups[indices],
+        )
+
+    def column(self, heading: str, columns: Columns | None = None) -> list[str]:
+        """Each sample's text in the named column, with `40x` and `40X` in one spelling."""
+        texts = self._cells(heading, columns or Columns())
+        spelled = spellings(texts)
+        return [spelled[text] for text in texts]
+
+    def _cells(self, heading: str, columns: Columns) -> list[str]:
+        key = heading_key(heading)
+        others = list(dict.fromkeys(name for sample in self.samples for name in sample.extra))
+        for name in others:
+            if heading_key(name) == key:
+                return [sample.extra.get(name, "") for sample in self.samples]
+        roles = [
+            role
+            for role in ("patient", "slide", "site", "split", "mpp", "source")
+            if any(getattr(sample, role) for sample in self.samples)
+        ]
+        for role in roles:
+            if key == role or (
+                role != "source" and key in map(heading_key, columns.headings(role))
+            ):
+                return [str(getattr(sample, role) or "") for sample in self.samples]
+        raise UsageError(f"The data has no column '{heading}'. {suggest(key, roles + others)}")

@@ -1,0 +1,57 @@
+"""Which samples belong together, and so must stay on one side of a split."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from wsikit.cohorts.copies import find_copies
+from wsikit.cohorts.inspection import FileFacts
+from wsikit.cohorts.labels import label_key
+from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.splits import Indices
+
+Keys = Sequence[Hashable | None]
+
+
+def connect(*keyings: Keys, pairs: np.ndarray | None = None) -> Indices:
+    """Number the groups that form when items with an equal key, in any keying, are joined.
+
+    `None` joins nothing. Groups are numbered in the order of their first items.
+    """
+    links = [] if pairs is None else pairs.tolist()
+    for keys in keyings:
+        first: dict[Hashable, int] = {}
+        links += [(first.setdefault(key, i), i) for i, key in enumerate(keys) if key is not None]
+    size = len(keyings[0])
+    rows, columns = np.array(links, np.intp).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(rows), bool), (rows, columns)), shape=(size, size))
+    return connected_components(graph, directed=False)[1].astype(np.intp)
+
+
+def copy_sets(samples: Sequence[Sample], facts: Sequence[FileFacts]) -> Indices:
+    """One number for the samples that lie in one file, or in copies of it."""
+    pictured: dict[str, int] = {}
+    for index, fact in enumerate(facts):
+        if fact.picture is not None and fact.digest is not None:
+            pictured.setdefault(fact.digest, index)
+    chosen = np.array(list(pictured.values()), np.intp)
+    pairs = None
+    if len(chosen) > 1:
+        pairs = chosen[find_copies(np.array([facts[index].picture for index in chosen]))]
+    return connect([s.path for s in samples], [fact.digest for fact in facts], pairs=pairs)
+
+
+def patient_keys(samples: Sequence[Sample]) -> list[str | None]:
+    return [sample.patient and label_key(sample.patient) for sample in samples]
+
+
+def slide_keys(samples: Sequence[Sample]) -> list[str | None]:
+    """Slide ids, where they add to the patients: `A1` may name a slide of every patient."""
+    slides = [sample.slide and label_key(sample.slide) for sample in samples]
+    owners = defaultdict(set)
+    for slide, patient in zip(slides, patient_keys(samples), strict=True):
+        owners[slide].add(patient)
+    return [slide if None in owners[slide] else None for slide in slides]

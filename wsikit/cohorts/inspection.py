@@ -1,0 +1,62 @@
+"""Open each labelled file once, to learn what the audit and the choice of scale need."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from wsikit.cohorts.copies import SIDE_PX
+from wsikit.errors import WsikitError
+from wsikit.progress import Progress
+from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.opening import open_slide
+from wsikit.slides.source import Colour
+
+_READ_PX = 512
+_THREADS = 4
+_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    size_px: tuple[int, int]
+    mpp: tuple[float, float] | None
+    """What the file states. A sample's own `mpp` overrules it."""
+    is_whole_slide: bool
+    digest: str | None
+    """Equal for exact copies. `None` for a blank image, which is no copy of anything."""
+    picture: np.ndarray | None = field(repr=False, compare=False)
+    """Small and grey. Slides have none: serial sections would pass for copies."""
+    colour: Colour = "rgb"
+
+
+def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileFacts | str]:
+    """Each file's facts, or the reason why it cannot be read."""
+    found: dict[Path, FileFacts | str] = {}
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(0, len(paths), _CHUNK):
+            chunk = paths[start : start + _CHUNK]
+            for path, facts in zip(chunk, pool.map(_inspect, chunk), strict=True):
+                found[path] = facts
+                progress.advance("Checking files", len(found), len(paths))
+    return found
+
+
+def _inspect(path: Path) -> FileFacts | str:
+    try:
+        with open_slide(path) as slide:
+            size = slide.size_level0
+            if slide.is_whole_slide:
+                return FileFacts(size, slide.mpp, True, fingerprint(path), None, slide.colour)
+            pixels = slide.read_box(slide.bounds, (min(size[0], _READ_PX), min(size[1], _READ_PX)))
+            grey = Image.fromarray(pixels).convert("L")
+            low, high = np.asarray(grey).min(), np.asarray(grey).max()
+            digest = hashlib.sha256(pixels.tobytes()).hexdigest() if high - low > 8 else None
+            picture = np.asarray(grey.resize((SIDE_PX, SIDE_PX), Image.Resampling.BILINEAR))
+            return FileFacts(size, slide.mpp, False, digest, picture, slide.colour)
+    except (WsikitError, OSError) as error:
+        return str(error)

@@ -1,0 +1,69 @@
+"""Find the file that a table's cell names."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.slides.opening import refuse_url
+
+
+def existing(name: str | Path) -> Path:
+    """A path that the user gave, which must be there."""
+    refuse_url(str(name))
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise UsageError(f"{name}: no such file or folder.")
+    return path
+
+
+def locate(name: str, folder: Path) -> Path:
+    """`name` relative to `folder`, also if written on Windows. It may not exist."""
+    refuse_url(name)
+    folder = folder.absolute()
+    for spelling in dict.fromkeys([name, name.replace("\\", "/")]):
+        for form in ("", "NFC", "NFD"):
+            text = unicodedata.normalize(form, spelling) if form else spelling  # type: ignore[arg-type]
+            if os.path.exists(folder / text):  # noqa: PTH110 - never raises, whatever the name
+                return folder / text
+    return folder / name
+
+
+class FileIndex:
+    """The files of a folder, by name with or without their folders and extension."""
+
+    def __init__(self, folder: Path, files: Iterable[Path]) -> None:
+        self.folder = folder.absolute()
+        self.files = [file.absolute() for file in files]
+        self._by_name: dict[str, list[Path]] = defaultdict(list)
+        for file in self.files:
+            parts = file.relative_to(self.folder).parts or (file.name,)
+            stem = re.sub(r"(\.ome)?\.[^.]+$", "", parts[-1], flags=re.IGNORECASE)
+            # Archives such as TCGA's add a dot and a UUID to the slide's id.
+            short = re.sub(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", stem, flags=re.I)
+            for name in {parts[-1], stem, short}:
+                for depth in range(len(parts)):
+                    self._by_name[_key("/".join([*parts[depth:-1], name]))].append(file)
+
+    def find(self, name: str) -> Path | None:
+        refuse_url(name)
+        matches = self._by_name.get(_key(name), [])
+        if len(matches) == 1:
+            return matches[0]
+        path = locate(name, self.folder)
+        if path in matches or (not matches and os.path.isfile(path)):  # noqa: PTH113
+            return path
+        if matches:
+            first, second = (match.relative_to(self.folder) for match in matches[:2])
+            raise WsikitError(
+                f"'{name}' could be {first} or {second} in {self.folder}. "
+                "Write its folder and extension in the table."
+            )
+        return None
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", str(PurePosixPath(name.replace("\\", "/")))).casefold()

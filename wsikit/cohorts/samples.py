@@ -1,0 +1,62 @@
+"""One input: a slide, an image or a region of a slide, with what its table says about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wsikit.slides.geometry import Box
+
+SPLITS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev", "tune", "tuning"),
+    "test": ("test", "testing", "holdout"),
+}
+
+
+def split_name(text: str) -> str | None:
+    """`train`, `val` or `test` for any usual spelling, such as `Training set`."""
+    word = "".join(filter(str.isalpha, text.casefold())).removesuffix("set").removesuffix("data")
+    return next((name for name, words in SPLITS.items() if word in words), None)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A blank cell is `None`. All ids are text, as typed."""
+
+    path: Path
+    name: str
+    """The path or id as the user wrote it."""
+    label: str | None = None
+    patient: str | None = None
+    slide: str | None = None
+    site: str | None = None
+    split: str | None = None
+    """`train`, `val` or `test`, in labelled data."""
+    annotation: Path | None = None
+    mpp: float | None = None
+    """Overrules the resolution that the file states."""
+    region: Box | None = None
+    extra: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The table's other columns, under their own headings."""
+    source: str = ""
+    """The table or folder that listed it."""
+
+    @property
+    def stain_group(self) -> str | None:
+        """The key under which loose tiles share one stain fit. `None` stands alone.
+
+        A region or an outline takes the fit of the slide that it lies on. A whole slide is always
+        its own group, which only the caller that opens it can know.
+        """
+        if self.region is not None or self.annotation is not None:
+            return None
+        if self.slide is not None:
+            return f"slide {self.slide}"
+        return None if self.patient is None else f"patient {self.patient}"
+
+    @property
+    def title(self) -> str:
+        """The name for a message, which tells regions of one slide apart."""
+        if self.region is None:
+            return self.name
+        return f"{self.name} at ({self.region.x:.0f}, {self.region.y:.0f})"
