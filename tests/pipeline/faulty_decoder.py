@@ -1,0 +1,39 @@
+"""A Dask worker preload under which a slide misbehaves as its name says."""
+
+import ctypes
+import os
+import resource
+import signal
+import time
+
+from wsikit.pipeline.blocks import Block
+from wsikit.slides import opening
+
+_open, _read = opening._open_source, Block.read
+
+
+def open_source(path):
+    if path.stem == "hang":
+        ctypes.PyDLL(None).sleep(3600)  # Keeps the GIL.
+    while path.with_suffix(".shut").exists():
+        path.with_suffix(".reached").touch()
+        time.sleep(0.05)
+    return _open(path)
+
+
+def read(block):
+    path = block.path
+    path.with_suffix(f".read-by-{os.getpid()}").touch()
+    if path.stem == "crash":
+        ctypes.string_at(0)
+    if path.stem == "unlucky" and len(list(path.parent.glob("unlucky.read-by-*"))) == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    while path.with_suffix(".stalled").exists():
+        path.with_suffix(".reached").touch()
+        time.sleep(0.05)
+    return _read(block)
+
+
+def dask_setup(_worker):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    opening._open_source, Block.read = open_source, read

@@ -1,0 +1,232 @@
+"""Real workers, schedulers and signals. Everything listens on 127.0.0.1."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.builders import tissue_on_glass, write_svs
+from tests.pipeline.running import drafts, run, small_slide, stamps, statuses, summary
+from wsikit.errors import WsikitError
+from wsikit.pipeline import cluster, launching
+from wsikit.pipeline.summary import read_rows
+from wsikit.pipeline.workers import Task
+
+PATIENCE_S = 400
+PRELOAD = Path(__file__).with_name("faulty_decoder.py")
+
+
+def until(condition, process=None):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        assert process is None or process.poll() is None, log_of(process)
+        time.sleep(0.1)
+    return answer
+
+
+def spawn(*arguments, **options):
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(PRELOAD)])},
+        start_new_session=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options,
+    )
+
+
+def end(process):
+    with suppress(ProcessLookupError), process:
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def log_of(process):
+    return process.communicate(timeout=PATIENCE_S)[0]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def start(tiny_model, tmp_path):
+    """Start `wsikit classify` into `tmp_path / "out"`."""
+    started = []
+
+    def start(*arguments, **options):
+        shared = "--model", tiny_model.folder, "--out", tmp_path / "out", "--precision", "fp32"
+        started.append(spawn("-m", "wsikit_cli", "classify", *arguments, *shared, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        end(process)
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
+    shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    shared += "--scheduler-file", file
+    quiet = {"stdout": subprocess.DEVNULL}
+    processes = [spawn("-m", "dask", "scheduler", "--port", 0, *shared, **quiet)]
+    processes += [
+        spawn("-m", "dask", "worker", "--nthreads", 1, "--no-nanny", *shared, **quiet)
+        for _ in range(2)
+    ]
+    try:
+        until(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        with launching.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, PATIENCE_S)
+        yield address
+    finally:
+        for process in processes:
+            end(process)
+
+
+def test_a_crash_or_a_hang_fails_only_its_slide_and_a_killed_worker_none(tiny_model, tmp_path):
+    slides, out = tmp_path / "in", tmp_path / "out"
+    for seed, name in enumerate(("a", "crash", "hang", "unlucky", "z")):
+        small_slide(slides / f"{name}.svs", seed)
+    # It has no `if __name__ == "__main__"`, as a researcher's script would not.
+    (script := tmp_path / "script.py").write_text(
+        "import dask, sys, wsikit\n"
+        "dask.config.set({'distributed.deploy.lost-worker-timeout': 0})\n"  # Slow restarts.
+        "wsikit.classify(*sys.argv[1:], workers=1, device='cpu', timeout_s=6)\n"
+        "print('torch' in sys.modules)"
+    )
+    driver = spawn(script, slides, tiny_model.folder, out)
+    try:
+        log = log_of(driver)
+    finally:
+        end(driver)
+    assert (driver.returncode, log.strip()) == (0, "False"), log
+    errors = {Path(row["path"]).stem: row["error"] for row in summary(out)}
+    assert "crashed" in errors.pop("crash")
+    assert "hung" in errors.pop("hang")
+    assert errors == {"a": "", "unlucky": "", "z": ""}
+    assert len(list(slides.glob("unlucky.read-by-*"))) > 1
+    assert not drafts(out)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_local_cluster_listens_on_loopback_and_ends_with_its_run(number, start, tmp_path):
+    small_slide(tmp_path / "in/a.svs").with_suffix(".shut").touch()
+    driver = start(tmp_path / "in", "--workers", 1)
+    until((tmp_path / "in/a.reached").exists, driver)
+    children = psutil.Process(driver.pid).children(recursive=True)
+    sockets = [
+        it for each in (psutil.Process(driver.pid), *children) for it in each.net_connections()
+    ]
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
+    log = log_of(driver)
+    until(lambda: all(map(is_gone, children)))
+    if number == signal.SIGINT:
+        assert (driver.returncode, "Traceback" in log, "Stopped" in log) == (130, False, True)
+
+
+def test_two_workers_share_a_slide_and_match_this_process(scheduler, tiny_model, tmp_path):
+    slide = write_svs(tmp_path / "large.svs", tissue_on_glass((1536, 1024), (0, 0, 1280, 1024)))
+    [here] = run(slide, tiny_model, tmp_path / "here", overlap_px=80)
+    options = {"workers": None, "scheduler": scheduler, "batch_size": 5}
+    [there] = run(slide, tiny_model, tmp_path / "there", overlap_px=80, **options)
+    np.testing.assert_allclose(there.open().probabilities, here.open().probabilities, atol=1e-4)
+    assert len(list(tmp_path.glob("large.read-by-*"))) == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_kill_loses_only_the_slide_in_flight(number, scheduler, start, tiny_model, tmp_path):
+    slides, out = tmp_path / "in", tmp_path / "out"
+    run(small_slide(slides / "a.svs"), tiny_model, out)
+    before = stamps(out)
+    (stall := small_slide(slides / "b.svs", seed=1).with_suffix(".stalled")).touch()
+    driver = start(slides, "--scheduler", scheduler)
+    until((slides / "b.reached").exists, driver)
+    assert drafts(out)
+    driver.send_signal(number)
+    log = log_of(driver)
+    stall.unlink()
+    assert (stamps(out), statuses(out)) == (before, {"a.svs": "ok"})
+    if number == signal.SIGTERM:
+        assert (driver.returncode, drafts(out), "Traceback" in log) == (143, [], False)
+    run(slides, tiny_model, out)
+    assert (statuses(out), drafts(out)) == ({"a.svs": "ok", "b.svs": "ok"}, [])
+    assert before.items() < stamps(out).items()
+
+
+def test_a_full_disk_ends_the_run_and_keeps_the_old_result(scheduler, start, tiny_model, tmp_path):
+    slides, out = tmp_path / "in", tmp_path / "out"
+    run(small_slide(slides / "a.svs"), tiny_model, out)
+    before = stamps(out)
+    small_slide(slides / "b.svs", seed=1)
+
+    def limit_writes():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+
+    driver = start(slides, "--scheduler", scheduler, "--overwrite", preexec_fn=limit_writes)
+    log = log_of(driver)
+    assert (driver.returncode, "cannot be written" in log, "Traceback" in log) == (1, True, False)
+    assert (stamps(out), statuses(out), drafts(out)) == (before, {"a.svs": "ok"}, [])
+    assert [row.status for row in run(slides, tiny_model, out)] == ["ok", "ok"]
+
+
+def test_two_runs_share_a_folder_and_lose_no_row(scheduler, start, tiny_model, tmp_path, cli):
+    out, both = tmp_path / "out", small_slide(tmp_path / "both.svs")
+    first, second = (small_slide(tmp_path / name / "1.svs", seed) for seed, name in enumerate("ab"))
+    (stall := both.with_suffix(".stalled")).touch()
+    first.with_suffix(".stalled").symlink_to(stall)
+    driver = start(both, first, "--scheduler", scheduler)
+    until(lambda: list(tmp_path.rglob("*.reached")), driver)
+    other = cli("classify", second, "--model", tiny_model.folder, "--out", out, "--overlap", 8)
+    assert (other.status, stamps(out)) == (2, {})
+    run([both, second], tiny_model, out)
+    stall.unlink()
+    log = log_of(driver)
+    assert driver.returncode == 0, log
+    assert {row["path"] for row in summary(out)} == set(map(str, (both, first, second)))
+    assert [row.open().probabilities.shape for row in read_rows(out)] == [(9, 5)] * 3
+
+
+def test_workers_follow_the_gpus_or_else_the_cores_and_memory(monkeypatch):
+    monkeypatch.setattr(launching, "cpu_count", lambda: 32)
+    monkeypatch.setattr(launching, "MEMORY_LIMIT", 128 * 2**30)
+    assert [launching.default_workers("cpu", gpus) for gpus in (0, 1, 3)] == [8, 1, 3]
+    monkeypatch.setattr(launching, "MEMORY_LIMIT", 5 * 2**30)
+    assert launching.default_workers("cpu", 0) == 2
+
+
+def test_a_local_cluster_takes_no_client_that_lacks_its_key():
+    with launching._start(1, 1, []) as client:
+        assert client.submit(abs, -1).result() == 1
+        [worker] = client.nthreads()
+        assert worker.startswith("tls://127.0.0.1:")
+        with pytest.raises(OSError, match=r"(?i)connect|closed"):
+            launching.Client(
+                client.scheduler.address.replace("tls:", "tcp:"), timeout=1, set_as_default=False
+            )
+
+
+def test_a_cuda_fault_ends_its_worker_and_any_other_fails_only_the_task(monkeypatch):
+    def fail(_work, _watch, message):
+        raise RuntimeError(message)
+
+    monkeypatch.setattr(cluster, "load_models", lambda _: None)
+    monkeypatch.setattr(cluster.os, "_exit", sys.exit)
+    work = SimpleNamespace(compute=SimpleNamespace(threads=1))
+    for message, outcome in (("CUDA error: launch failure", SystemExit), ("odd", WsikitError)):
+        with pytest.raises(outcome):
+            cluster._run_on_worker(Task(fail, (message,), infers=True), work, None)

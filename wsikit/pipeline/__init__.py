@@ -1,0 +1,1 @@
+"""Dask tasks, clusters, resume and the summary."""

@@ -1,0 +1,72 @@
+"""Give stored results another rule. No slide is read and no network is run."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.pipeline.folder import Folder
+from wsikit.pipeline.report import summarise
+from wsikit.pipeline.running import disk_faults
+from wsikit.pipeline.selection import PathLike
+from wsikit.pipeline.summary import Row, read_rows, require_marker
+from wsikit.progress import SILENT, Progress
+from wsikit.results.rules import choose_rule
+from wsikit.results.store import open_result
+from wsikit.results.writer import relabel
+from wsikit.slides.discovery import is_result
+
+
+def aggregate(
+    results: PathLike | Iterable[PathLike], rule: str, progress: Progress = SILENT
+) -> list[Row]:
+    """Relabel stores, or all in a results folder. Their overlays and their summary follow.
+
+    A rule that does not suit every one of them changes nothing.
+    """
+    paths = [results] if isinstance(results, str | os.PathLike) else results
+    stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))
+    for number, store in enumerate(stores, 1):
+        result = open_result(store)
+        if result.header.kind == "features":
+            raise UsageError(f"{store} holds features, and a rule needs a classified slide.")
+        result.judge(rule)
+        progress.advance("Checking", number, len(stores))
+    folders = [Folder(path) for path in sorted({store.parent for store in stores})]
+    folders = [folder for folder in folders if folder.marker()]
+    rows = []
+    with ExitStack() as stack:
+        for folder in folders:
+            stack.enter_context(disk_faults(folder))
+            stack.enter_context(folder.lock)
+            if folder.is_in_use():
+                raise WsikitError(f"A run is writing to {folder.path}. Wait until it ends.")
+            stack.callback(_follow, folder, rule)
+        for store in stores:
+            header = relabel(store, rule)
+            source = header.source
+            region = None if source.region == source.bounds else source.region
+            rows.append(Row(source.name, Path(source.path), region, source.patient, store, header))
+            progress.advance("Results", len(rows), len(stores))
+    return rows
+
+
+def _stores(path: Path) -> list[Path]:
+    if is_result(path):
+        return [path.resolve()]
+    if Folder(path).marker() is None:
+        raise UsageError(f"{path} is neither a result nor a results folder. Name a run's --out.")
+    stores = [store.resolve() for store in sorted(path.glob("[!.]*.zarr")) if is_result(store)]
+    if not stores:
+        raise UsageError(f"{path} holds no results.")
+    return stores
+
+
+def _follow(folder: Folder, rule: str) -> None:
+    """Once all of its results have the rule, it is the folder's."""
+    rows = [row for row in read_rows(folder.path) if row.header]
+    rules = {row.header.rule for row in rows if row.header}
+    if rows and rules == {text := str(choose_rule(rows[0].open().card, rule))}:
+        folder.mark(require_marker(folder) | {"rule": text})
+    summarise(folder)

@@ -1,0 +1,107 @@
+"""The options that say how an input is cut, and the inputs that a model refuses."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.models.card import Preprocessing, StainMethod
+from wsikit.models.loading import Model, Runnable, bundled_names, load_model
+from wsikit.slides import resolution
+from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
+from wsikit.stain import reinhard
+from wsikit.stain.macenko import REFERENCE, StainFit
+from wsikit.tiling.grid import TileSpec
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """What the user may change about a model's preprocessing. `None` keeps the card's."""
+
+    tile_px: int | None = None
+    overlap_px: int = 0
+    mpp: float | None = None
+    """The resolution of the files that state none."""
+    stain: str | None = None
+
+    def __post_init__(self) -> None:
+        methods = get_args(StainMethod)
+        if self.stain is not None and self.stain not in methods:
+            raise UsageError(f"--stain cannot be '{self.stain}'. {suggest(self.stain, methods)}")
+        if self.mpp is not None:
+            resolution.from_user(self.mpp)
+
+    def spec(self, preprocessing: Preprocessing) -> TileSpec | None:
+        """The tiles for this model, or `None` if it takes whole images."""
+        if preprocessing.window_px is None:
+            if self.tile_px is not None or self.overlap_px:
+                raise UsageError("A whole-image model takes no --tile-size or --overlap.")
+            return None
+        tile_px = preprocessing.window_px if self.tile_px is None else (self.tile_px, self.tile_px)
+        return TileSpec(tile_px, self.overlap_px, preprocessing.mpp)
+
+    def staining(self, preprocessing: Preprocessing) -> Preprocessing:
+        """`preprocessing` with the stain method and target that will be used."""
+        method = self.stain or preprocessing.stain
+        if method == "reinhard":
+            reinhard.require_extra()
+        target = None if method == "none" else preprocessing.stain_target or REFERENCE
+        return preprocessing.model_copy(update={"stain": method, "stain_target": target})
+
+    def open(self, sample: Sample) -> Slide:
+        return open_slide(sample.path, mpp=self.mpp, override_mpp=sample.mpp)
+
+
+def require_suitable(slide: Slide, sample: Sample, model: Runnable) -> None:
+    """Refuse an input for which the model's answer would mean nothing."""
+    preprocessing = model.preprocessing
+    if preprocessing.brightfield:
+        slide.require_brightfield()
+    if preprocessing.mpp is None:
+        if slide.is_whole_slide and sample.region is None:
+            raise WsikitError(
+                f"{slide.path} is a whole slide, and {model.name} takes single microscope images. "
+                "Use a model that has a resolution: see `wsikit models`."
+            )
+    elif slide.mpp is None:
+        organ = f", trained on {model.card.organ}," if isinstance(model, Model) else ""
+        others = [
+            f"{other.name} ({other.card.organ})"
+            for other in map(load_model, bundled_names())
+            if other.preprocessing.mpp is None
+        ]
+        raise WsikitError(
+            f"{slide.path} states no resolution, and {model.name}{organ} needs one. Give its µm/px "
+            f"with --mpp, or use a model that needs none: {', '.join(others)}."
+        )
+    else:
+        slide.require_resolution(preprocessing.mpp)
+
+
+def require_same_stains(slide: Slide, fit: StainFit | None, model: Runnable) -> None:
+    """Normalised, an immunostain would look like H&E, and get a confident H&E label.
+
+    Models of photographs are exempt, because a yellow lamp gives H&E the same vectors.
+    """
+    of_scans = isinstance(model, Model) and model.preprocessing.scale == "physical"
+    target = model.preprocessing.stain_target if of_scans else None
+    if fit and target and fit.is_immunostain and not target.is_immunostain:
+        raise WsikitError(
+            f"{slide.path} has the brown of an immunostain, and {model.name} was trained on H&E. "
+            "If it is H&E all the same, classify it with --stain none."
+        )
+
+
+def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, float]:
+    """The size on this slide of a tile model's window."""
+    width, height = preprocessing.read_px
+    if preprocessing.mpp is None:
+        return width, height
+    across, down = slide.require_resolution(preprocessing.mpp)
+    return width * preprocessing.mpp / across, height * preprocessing.mpp / down
+
+
+def is_loose_tile(size_level0: tuple[float, float], window: tuple[float, float]) -> bool:
+    """Under two windows each way, an image is one tile: a grid would cut slivers from it."""
+    return all(side < 2 * each - 0.5 for side, each in zip(size_level0, window, strict=True))

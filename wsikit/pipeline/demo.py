@@ -1,0 +1,17 @@
+"""Classify a generated slide, so that a new install can be tried with no data."""
+
+from pathlib import Path
+
+from wsikit.pipeline.classify import classify
+from wsikit.pipeline.summary import Row
+from wsikit.progress import SILENT, Progress
+from wsikit.slides.synthetic import write_slide
+
+
+def demo(out: Path, progress: Progress = SILENT) -> Row:
+    slide = out / "synthetic-slide.svs"
+    progress.note(f"{slide} is synthetic, not real tissue: its result only shows how one looks.")
+    if not slide.exists():
+        write_slide(slide, (3072, 2304))
+    (row,) = classify(slide, "resnet18", out / "results", progress=progress)
+    return row

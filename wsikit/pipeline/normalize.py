@@ -1,0 +1,39 @@
+"""One image or slide, before and after stain normalisation."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from wsikit.errors import WsikitError
+from wsikit.models.card import Preprocessing
+from wsikit.models.loading import Model
+from wsikit.pipeline.pictures import check_new_picture, save_sheet
+from wsikit.pipeline.staining import fit_slide
+from wsikit.slides.opening import open_slide
+from wsikit.stain.batches import restain
+from wsikit.stain.macenko import REFERENCE, StainFit, stain_matrix
+
+_SIDE_PX = 1024
+_ANY_IMAGE = Preprocessing(scale="whole_image", input_px=_SIDE_PX, mean=(0, 0, 0), std=(1, 1, 1))
+
+
+def normalize(
+    path: Path, out: Path, model: Model | None = None, overwrite: bool = False
+) -> StainFit:
+    """Draw the picture `out`, and return the fit. The target is the model's, or the usual one."""
+    check_new_picture(out, overwrite)
+    with open_slide(path) as slide:
+        slide.require_brightfield()
+        fitted_as = model.preprocessing if model and slide.mpp else _ANY_IMAGE
+        stain = fit_slide(slide, None, fitted_as)
+        before = slide.thumbnail(_SIDE_PX)
+    if stain.fit is None:
+        raise WsikitError(f"{path}: no stain could be fitted: {stain.unfitted_because}.")
+    target = model.preprocessing.stain_target if model else None
+    matrix = torch.from_numpy(stain_matrix(stain.fit, target or REFERENCE))
+    after = restain(torch.tensor(before)[None], matrix[None])[0].numpy()
+    towards = f"the target of {model.name}" if model and target else "the reference target"
+    panels = [("Before", before), ("After", np.round(after * 255).astype(np.uint8))]
+    save_sheet(out, f"{path.name}: Macenko, to {towards}", panels, columns=2)
+    return stain.fit

@@ -1,0 +1,36 @@
+"""Sheets of pictures that show what a network is given, and where it looks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from wsikit.atomic import replacing
+from wsikit.errors import UsageError
+
+_PANEL_INCHES = 3.2
+
+Panel = tuple[str, np.ndarray | Image.Image]
+
+
+def check_new_picture(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() != ".png":
+        raise UsageError(f"--out {path} must end in .png.")
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+def save_sheet(path: Path, title: str, panels: Sequence[Panel], columns: int) -> None:
+    rows = -(-len(panels) // columns)
+    size = max(columns, 2) * _PANEL_INCHES, rows * _PANEL_INCHES + 0.8
+    figure = Figure(figsize=size, layout="constrained")
+    figure.suptitle(title, fontsize=10, parse_math=False)
+    for index, (caption, pixels) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, index)
+        axes.imshow(pixels)
+        axes.set_title(caption, fontsize=9, parse_math=False)
+        axes.set_axis_off()
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=180 if columns == 2 else 100)

@@ -1,0 +1,100 @@
+"""Write what describes a whole results folder: its tables and report.html."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import wsikit
+from wsikit.atomic import replacing
+from wsikit.errors import WsikitError
+from wsikit.pipeline.folder import PATIENTS, REPORT, Folder
+from wsikit.pipeline.patients import label_patients, write_patients
+from wsikit.pipeline.summary import (
+    STATUSES,
+    Row,
+    require_marker,
+    row_of,
+    rows_by_name,
+    write_summary,
+)
+from wsikit.results.rules import Rule
+from wsikit.results.wording import format_area, headline
+
+_PICTURE_PX = 160
+
+
+def summarise(folder: Folder, *, report: bool = True) -> dict[str, Row]:
+    """From the stores as they are now, so that no other run's row is lost."""
+    with folder.lock:
+        marker = require_marker(folder)
+        rows = rows_by_name(folder, marker)
+        write_summary(folder, marker, list(rows.values()))
+        if report and marker["kind"] != "features":
+            entries = folder.entries()
+            waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - rows]
+            _write_report(folder, marker, list(rows.values()), waiting)
+    return rows
+
+
+def picture(folder: Folder, store: Path) -> Path:
+    """A small WebP of the result's heatmap. It is kept, and drawn again if the store is newer."""
+    file = folder.private / "pictures" / f"{store.stem}.webp"
+    with suppress(FileNotFoundError):
+        if file.stat().st_mtime_ns >= (store / "thumbnail" / "zarr.json").stat().st_mtime_ns:
+            return file
+    from wsikit.results.blending import blended_thumbnail
+    from wsikit.results.store import open_result
+
+    with replacing(file) as draft:
+        blended_thumbnail(open_result(store), _PICTURE_PX).save(draft, quality=60, method=2)
+    return file
+
+
+def _write_report(
+    folder: Folder, marker: dict[str, Any], rows: Sequence[Row], waiting: Sequence[Row]
+) -> None:
+    patients, pooling = label_patients([*rows, *waiting], marker)
+    if patients:
+        write_patients(folder.path / PATIENTS, patients)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    headers = [row.header for row in rows if row.header]
+    rules = sorted({header.rule for header in headers if header.rule} or [marker["rule"]])
+    page = environment.get_template("report.html.jinja").stream(
+        marker=marker,
+        rows=sorted(rows, key=_urgency),
+        statuses=Counter(row.status for row in rows),
+        labels=Counter(row.label for row in rows if row.label).most_common(),
+        flags=Counter(flag for header in headers for flag in header.flags).most_common(),
+        rules={rule: Rule.parse(rule).describe() for rule in rules},
+        patients=patients,
+        pooling=pooling,
+        picture=partial(_embedded, folder),
+        headline=headline,
+        format_area=format_area,
+        version=wsikit.__version__,
+    )
+    with replacing(folder.path / REPORT) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(page)
+
+
+def _urgency(row: Row) -> tuple[int, bool]:
+    return STATUSES.index(row.status), not (row.header and row.header.flags)
+
+
+def _embedded(folder: Folder, store: Path) -> str:
+    try:
+        return base64.b64encode(picture(folder, store).read_bytes()).decode()
+    except WsikitError:
+        return ""

@@ -1,0 +1,90 @@
+"""What a call asks to have run: its inputs, and the part of each."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from shapely import Geometry
+
+from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError
+from wsikit.slides.geometry import Box
+
+PathLike = str | os.PathLike[str]
+Inputs = PathLike | Sample | Iterable[PathLike | Sample]
+Region: TypeAlias = PathLike | tuple[float, float, float, float] | Geometry
+
+FROM_TABLE = "annotation"
+_OUTLINE_SUFFIXES = (".geojson", ".json", ".xml")
+
+
+@dataclass(frozen=True)
+class Selection:
+    samples: list[Sample]
+    single: bool
+    """One slide that was named itself, and not by a folder or a table."""
+    outlined: bool = False
+    """Only tiles inside `shape`, or else inside each sample's `annotation`, are wanted."""
+    shape: Geometry | None = None
+
+
+def select(inputs: Inputs, region: Region | None = None) -> Selection:
+    given = [inputs] if isinstance(inputs, str | os.PathLike | Sample) else list(inputs)
+    paths = [os.fspath(each) for each in given if not isinstance(each, Sample)]
+    samples = [each for each in given if isinstance(each, Sample)] + collect_inputs(paths)
+    if not samples:
+        raise UsageError("There is no input. Give a slide, a folder or a table of paths.")
+    named = all(Path(path).resolve() == samples[0].path.resolve() for path in paths)
+    single = len(samples) == 1 and named
+    if region is None:
+        return Selection(samples, single)
+    if isinstance(region, str | os.PathLike):
+        return Selection(_with_outlines(samples, region), single, outlined=True)
+    if isinstance(region, Geometry):
+        return Selection(samples, single, outlined=True, shape=region)
+    box = Box(*map(float, region))
+    if not (box.width > 0 and box.height > 0) or any(sample.region for sample in samples):
+        raise UsageError("A region needs a size above 0, and inputs that have none of their own.")
+    return Selection([replace(sample, region=box) for sample in samples], single)
+
+
+def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
+    """A slide that is left with no outlines fails alone, later."""
+    if region == FROM_TABLE and any(sample.annotation for sample in samples):
+        return samples
+    path, slides = Path(region).absolute(), {sample.path for sample in samples}
+    if path.is_file():
+        if len(slides) > 1:
+            raise UsageError(
+                f"--region {region} outlines one slide, and there are {len(slides):,}. Name a "
+                f"folder of outlines, or write --region {FROM_TABLE} for that column of a table."
+            )
+        return [replace(sample, annotation=path) for sample in samples]
+    if not path.is_dir():
+        raise UsageError(
+            f"--region {region}: there is no such file or folder, nor a table with such a column."
+        )
+    files = defaultdict(list)
+    for file in sorted(path.iterdir()):
+        if file.suffix.lower() in _OUTLINE_SUFFIXES:
+            files[file.stem.casefold()].append(file)
+    found = {
+        slide: [file for name in _names(slide) for file in files.get(name, ())] for slide in slides
+    }
+    uses = Counter(file for own in found.values() for file in own)
+    for slide, own in found.items():
+        if len(own) > 1 or (own and uses[own[0]] > 1):
+            raise UsageError(
+                f"It is unclear whether {own[0]} is the one outline file of {slide}. Pair them "
+                f"in a table with the columns path and {FROM_TABLE}, and use --region {FROM_TABLE}."
+            )
+    return [replace(each, annotation=next(iter(found[each.path]), None)) for each in samples]
+
+
+def _names(slide: Path) -> set[str]:
+    stem = slide.stem.casefold()
+    return {slide.name.casefold(), stem, stem.removesuffix(".ome")}

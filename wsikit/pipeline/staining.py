@@ -1,0 +1,128 @@
+"""Fit the stain once for a slide, or for a group of loose tiles, on a seeded sample of tissue."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
+from wsikit.models.card import Preprocessing
+from wsikit.models.loading import Runnable
+from wsikit.pipeline.cutting import Cutting, is_loose_tile, require_suitable, window_level0
+from wsikit.slides.slide import Slide
+from wsikit.stain.macenko import StainFit, UnfittableError, fit_macenko, is_stained, optical_density
+from wsikit.stain.reinhard import LabMoments, fit_reinhard
+from wsikit.stain.vahadane import fit_vahadane
+from wsikit.tiling.grid import TileSpec, lay_grid
+from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
+from wsikit.tiling.windows import read_boxes
+
+_PATCHES = 128
+_PATCH_PX = 150
+_PIXEL_STEP = 3
+# A fit from less tissue than both of these follows its cells and not its stain.
+_ENOUGH_WINDOWS = 6
+_ENOUGH_UM2 = 250_000
+_INK_RED_TO_GREEN = 1.25
+_INK_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class GroupStain:
+    """A fit, or why there is none and the group goes through unnormalised."""
+
+    fit: StainFit | None = None
+    unfitted_because: str | None = None
+    lab: LabMoments | None = None
+    """Reinhard's method has this in place of `fit`."""
+
+
+def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
+    """The samples that the table joins by slide or patient. All others are fitted alone."""
+    groups = defaultdict(list)
+    if preprocessing.scale == "physical" and preprocessing.stain != "none":
+        for sample in samples:
+            if key := replace(sample, region=None, annotation=None).stain_group:
+                groups[key].append(sample)
+    return list(groups.values())
+
+
+def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> GroupStain:
+    """Fit one of `stain_groups`, whatever its order. Whole slides in it take no part."""
+    files = sorted({sample.path: sample for sample in samples}.values(), key=lambda s: s.path)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(files))[:_PATCHES])
+    pixels = [np.empty((0, 3), np.uint8)]
+    for index in chosen:
+        try:
+            with cutting.open(files[index]) as slide:
+                require_suitable(slide, files[index], model)
+                if not slide.is_whole_slide:
+                    patches = _PATCHES // len(chosen)
+                    pixels.append(_sample_tissue(slide, None, model.preprocessing, patches))
+        except WsikitError:
+            continue  # It fails on its own when it is planned.
+    return _fit(np.concatenate(pixels), cutting.staining(model.preprocessing))
+
+
+def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
+    """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
+    return _fit(_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
+
+
+def _fit(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
+    if preprocessing.mpp is not None:
+        enough_px = min(
+            _ENOUGH_WINDOWS * math.prod(preprocessing.read_px), _ENOUGH_UM2 / preprocessing.mpp**2
+        )
+        if np.count_nonzero(is_stained(pixels)) * _PIXEL_STEP**2 < enough_px:
+            return GroupStain(unfitted_because="too little stained tissue")
+    try:
+        if preprocessing.stain == "reinhard":
+            return GroupStain(lab=fit_reinhard(pixels))
+        fit = fit_vahadane if preprocessing.stain == "vahadane" else fit_macenko
+        return GroupStain(fit(pixels))
+    except UnfittableError as error:
+        return GroupStain(unfitted_because=str(error))
+
+
+def _sample_tissue(
+    slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int
+) -> np.ndarray:
+    """uint8 (N, 3), at the model's resolution and whatever the tile size and overlap."""
+    size_px = (_PATCH_PX, _PATCH_PX)
+    grid = lay_grid(slide.bounds, slide.mpp, TileSpec(size_px, mpp=preprocessing.mpp))
+    if preprocessing.mpp and is_loose_tile(slide.bounds[2:], window_level0(slide, preprocessing)):
+        tissue = None
+    else:
+        tissue = tissue or find_tissue(slide)
+        grid = keep_tissue(grid, tissue)
+    grid = grid.select(np.sort(np.random.default_rng(0).permutation(len(grid))[:patches]))
+    boxes = grid.boxes_level0
+    pixels, readable = read_boxes(slide, boxes, size_px)
+    pixels = pixels[readable, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    if tissue is None:
+        return pixels.reshape(-1, 3)
+    return pixels[_on_tissue(tissue, boxes[readable], pixels.shape[1]) & _free_of_ink(pixels)]
+
+
+def _free_of_ink(patches: np.ndarray) -> np.ndarray:
+    """bool (N, 1, 1). Inked margins are too thin for the mask, and would pass for haematoxylin.
+
+    Blue and green ink absorb far more red light than green, and neither stain does. If most
+    patches look so, it is the stain itself.
+    """
+    red, green, _ = np.moveaxis(optical_density(patches), -1, 0)
+    inked = ((red > _INK_RED_TO_GREEN * green) & is_stained(patches)).mean((1, 2)) > _INK_SHARE
+    return (~inked | (2 * inked.sum() > len(inked)))[:, None, None]
+
+
+def _on_tissue(tissue: TissueMask, boxes: np.ndarray, side: int) -> np.ndarray:
+    """bool (N, side, side): the mask under each box, so that pen beside tissue is left out."""
+    steps = (np.arange(side) + 0.5)[:, None, None] / side
+    points = (boxes[:, :2] + steps * boxes[:, 2:] - tissue.box[:2]) / tissue.pixel_level0
+    last = np.array(tissue.mask.shape[::-1]) - 1
+    columns, rows = points.astype(int).clip(0, last).T
+    return tissue.mask[rows[:, :, None], columns[:, None, :]]

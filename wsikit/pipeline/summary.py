@@ -1,0 +1,163 @@
+"""A row for everything that was ever classified into a folder, and summary.csv."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.pipeline.folder import SUMMARY, Folder
+from wsikit.pipeline.ledger import Entry
+from wsikit.pipeline.work import differences
+from wsikit.results.header import Header, read_header
+from wsikit.results.wording import headline
+from wsikit.slides.geometry import Box
+from wsikit.spreadsheet import write_csv
+
+if TYPE_CHECKING:
+    from wsikit.results.store import Result
+
+STATUSES = ("failed", "partial", "no_tissue", "ok")
+
+
+@dataclass(frozen=True, repr=False)
+class Row:
+    """What became of one input. A failed one has an `error`, and no `result` or `header`."""
+
+    slide: str
+    path: Path
+    region: Box | None = None
+    patient: str | None = None
+    result: Path | None = None
+    header: Header | None = None
+    error: str | None = None
+    waiting_tiles: int | None = None
+    """In a dry run, the tiles that would be inferred."""
+
+    def __repr__(self) -> str:
+        return f"<Row {self.slide!r}: {self.status}, {self.error or self.label!r}>"
+
+    @property
+    def status(self) -> str:
+        """`ok`, `no_tissue`, `partial` or `failed`; in a dry run, also `waiting`."""
+        if self.waiting_tiles is not None:
+            return "waiting"
+        return self.header.status if self.header else "failed"
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.status in ("failed", "partial")
+
+    @property
+    def label(self) -> str | None:
+        return self.header.label if self.header else None
+
+    @property
+    def tiles(self) -> int | None:
+        return self.header.tiles if self.header else self.waiting_tiles
+
+    @property
+    def title(self) -> str:
+        """The name for a message, which tells regions of one slide apart."""
+        if self.region is None:
+            return self.slide
+        return f"{self.slide} at ({self.region.x:.0f}, {self.region.y:.0f})"
+
+    def describe(self, positive_class: str | None = None) -> str:
+        if self.status == "waiting":
+            return f"{self.title}: would run, {self.tiles:,} tiles"
+        if self.header is None:
+            return f"{self.title}: failed: {self.error}"
+        flags = f" [{', '.join(self.header.flags)}]" if self.header.flags else ""
+        return f"{self.title}: {headline(self.header, positive_class)}{flags}"
+
+    def open(self) -> "Result":
+        """The stored result. For a failed input, raises its error."""
+        from wsikit.results.store import open_result
+
+        if self.result is None:
+            raise WsikitError(self.error or f"{self.title} has not been run.")
+        return open_result(self.result)
+
+
+def read_rows(out: str | os.PathLike[str]) -> list[Row]:
+    """The rows of a results folder, by path, from its stores as they are now."""
+    folder = Folder(Path(out))
+    return list(rows_by_name(folder, require_marker(folder)).values())
+
+
+def require_marker(folder: Folder) -> dict[str, Any]:
+    if (marker := folder.marker()) is None:
+        raise UsageError(f"{folder.path} is not a results folder. Name the --out of a run.")
+    return marker
+
+
+def rows_by_name(folder: Folder, marker: dict[str, Any]) -> dict[str, Row]:
+    """An input that has neither a store nor an error is still waiting, and has no row."""
+    entries = sorted(folder.entries().values(), key=lambda each: (each.path, each.region or ()))
+    settings = {key: value for key, value in marker.items() if key not in ("rule", "kind")}
+    return {
+        entry.name: _stored_row(entry, folder.path, settings)
+        for entry in entries
+        if entry.error or entry.store(folder.path).exists()
+    }
+
+
+def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
+    """`outcome` is the result's header, the reason that there is none, or the tiles to come."""
+    known = entry.slide, Path(entry.path), entry.region, entry.patient
+    if isinstance(outcome, int):
+        return Row(*known, waiting_tiles=outcome)
+    if isinstance(outcome, str):
+        return Row(*known, error=outcome)
+    unreadable = f"{outcome.unreadable_tiles:,} of {outcome.tiles:,} tiles are unreadable."
+    unreadable += " Copy the file again, and run it with --overwrite."
+    return Row(*known, entry.store(out), outcome, unreadable if outcome.unreadable_tiles else None)
+
+
+def write_summary(folder: Folder, marker: dict[str, Any], rows: Sequence[Row]) -> None:
+    """Areas in mm² and in pixels never share a column."""
+    units = sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
+    classes = marker["classes"] if marker["kind"] == "probabilities" else []
+    areas = [(unit, name) for unit in units for name in classes]
+    columns = ["slide", "status", "label", "tiles", "result", "error", "model"]
+    columns += [f"area_{unit}_{name}" for unit, name in areas]
+    columns += ["confidence", "rule", "flags", "patient", "path"]
+    has_regions = any(row.region for row in rows)
+
+    def cells(row: Row) -> list[object]:
+        header = row.header
+        line: list[object] = [row.slide, row.status, row.label, row.tiles]
+        line += [row.result and row.result.name, row.error, marker["model"]]
+        for unit, name in areas:
+            measured = header and header.area_unit == unit
+            line.append(_rounded(header.areas.get(name)) if header and measured else None)
+        if header:
+            line += [_rounded(header.confidence), header.rule, "; ".join(header.flags)]
+        else:
+            line += [None] * 3
+        region = (row.region or [None] * 4) if has_regions else []
+        return [*line, row.patient, str(row.path), *region]
+
+    region_columns = ["minx", "miny", "width", "height"] if has_regions else []
+    write_csv(folder.path / SUMMARY, columns + region_columns, map(cells, rows))
+
+
+def _stored_row(entry: Entry, out: Path, settings: dict[str, Any]) -> Row:
+    if entry.error:
+        return row_of(entry, out, entry.error)
+    store = entry.store(out)
+    try:
+        header = read_header(store)
+    except WsikitError as error:
+        return row_of(entry, out, str(error))
+    changed = header.source.fingerprint != entry.fingerprint
+    if changed or differences(header.provenance.settings, settings):
+        stale = f"{store.name} is of an earlier file or settings. Replace it with --overwrite."
+        return row_of(entry, out, stale)
+    return row_of(entry, out, header)
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 6)

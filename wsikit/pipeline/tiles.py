@@ -1,0 +1,199 @@
+"""Write tiles as image files, with a table of them that `train` takes."""
+
+import json
+import math
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.system import cpu_count
+from PIL import Image
+
+from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.pipeline.outlines import outlined_tiles
+from wsikit.progress import SILENT, Progress
+from wsikit.slides import resolution
+from wsikit.slides.discovery import TILES_MARKER
+from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
+from wsikit.spreadsheet import write_csv
+from wsikit.tiling.grid import TileGrid, TileSpec, blocks, lay_grid
+from wsikit.tiling.tissue import find_tissue, keep_tissue
+from wsikit.tiling.windows import read_boxes
+
+TABLE = "tiles.csv"
+DEFAULT_MPP = 0.5
+
+_FOLDER = "tiles"
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    "png": {"compress_level": 1},
+    "jpg": {"quality": 95, "subsampling": 0},
+}
+_BLOCK_PIXELS = 2**22
+_MAX_THREADS = 8
+_COARSEST_MPP = 100
+_COLUMNS = ("path", "label", "patient", "slide", "site", "split", "mpp")
+# Not minx, miny, width and height: in a table, those mean a region of `path`.
+_SOURCE_COLUMNS = ("source", "source_x", "source_y", "source_width", "source_height")
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """What became of one input. `status` is `ok`, `no_tissue`, `partial` or `failed`."""
+
+    name: str
+    status: str
+    tiles: int = 0
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class _Settings:
+    spec: TileSpec
+    mpp: float | None
+    outside: str | None
+    image_format: str
+
+
+def write_tiles(
+    inputs: Iterable[str | Path],
+    out: Path,
+    *,
+    tile_px: int = 224,
+    overlap_px: int = 0,
+    target_mpp: float | None = None,
+    mpp: float | None = None,
+    outside: str | None = None,
+    image_format: str = "png",
+    progress: Progress = SILENT,
+) -> list[Tiled]:
+    """Write `out/tiles/` and `out/tiles.csv`, both whole or neither. Nothing is overwritten.
+
+    With no `target_mpp`, tiles are at 0.5 µm/px, and a photograph with no resolution is cut in its
+    own pixels. `outside` is the class of the tissue that no outline touches.
+    """
+    if image_format not in _SAVE_OPTIONS:
+        raise UsageError(
+            f"--format cannot be '{image_format}'. {suggest(image_format, _SAVE_OPTIONS)}"
+        )
+    if mpp is not None:
+        resolution.from_user(mpp)
+    if target_mpp is not None and target_mpp > _COARSEST_MPP:
+        raise UsageError(f"--target-mpp must be at most {_COARSEST_MPP} µm/px, such as 0.5.")
+    settings = _Settings(
+        TileSpec((tile_px, tile_px), overlap_px, target_mpp), mpp, outside, image_format
+    )
+    samples = collect_inputs(inputs)
+    if outside is not None and not any(sample.annotation for sample in samples):
+        raise UsageError("--outside needs a table with an annotation column.")
+    for name in _FOLDER, TABLE:
+        if os.path.lexists(out / name):
+            raise UsageError(f"{out / name} already exists. Use a new --out.")
+
+    own = {*_COLUMNS, *_SOURCE_COLUMNS}
+    extras = list({name: None for sample in samples for name in sample.extra if name not in own})
+    outcomes: list[Tiled] = []
+
+    def rows(folder: Path) -> Iterator[list[object]]:
+        for sample, name in zip(samples, _folder_names(samples), strict=True):
+            try:
+                outcome, written = _write_sample(sample, folder / name, settings, progress)
+            except WsikitError as error:
+                outcome, written = Tiled(sample.title, "failed", error=str(error)), []
+            yield from ([*row, *map(sample.extra.get, extras)] for row in written)
+            outcomes.append(outcome)
+            progress.advance("Inputs", len(outcomes), len(samples))
+
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tiles-", dir=out) as temporary:
+        draft = Path(temporary)
+        (draft / _FOLDER).mkdir()
+        marker = {"tile_px": tile_px, "overlap_px": overlap_px}
+        (draft / _FOLDER / TILES_MARKER).write_text(json.dumps(marker))
+        write_csv(draft / TABLE, [*_COLUMNS, *_SOURCE_COLUMNS, *extras], rows(draft / _FOLDER))
+        if any(outcome.tiles for outcome in outcomes):
+            (draft / _FOLDER).rename(out / _FOLDER)
+            (draft / TABLE).rename(out / TABLE)
+    return outcomes
+
+
+def _write_sample(
+    sample: Sample, folder: Path, settings: _Settings, progress: Progress
+) -> tuple[Tiled, list[list[object]]]:
+    with open_slide(sample.path, mpp=settings.mpp, override_mpp=sample.mpp) as slide:
+        slide.require_brightfield()
+        spec = settings.spec
+        if spec.mpp is None and (slide.mpp or slide.is_whole_slide):
+            spec = TileSpec(spec.tile_px, spec.overlap_px, DEFAULT_MPP)
+        grid, labels = _choose(slide, sample, spec, settings.outside)
+        names = [f"r{row}_c{col}.{settings.image_format}" for row, col in grid.cells.tolist()]
+        saved = _save(slide, grid, spec, [folder / name for name in names], progress)
+
+    facts = sample.patient, sample.slide or sample.name, sample.site, sample.split, spec.mpp
+    boxes = grid.boxes_level0.round(2).tolist()
+    rows = [
+        [f"{_FOLDER}/{folder.name}/{names[it]}", labels[it], *facts, sample.name, *boxes[it]]
+        for it in np.flatnonzero(saved).tolist()
+    ]
+    if len(rows) < len(grid):
+        error = f"{len(grid) - len(rows):,} tiles of {slide.path} are unreadable. Copy it again."
+        return Tiled(sample.title, "partial", len(rows), error), rows
+    return Tiled(sample.title, "ok" if rows else "no_tissue", len(rows)), rows
+
+
+def _choose(
+    slide: Slide, sample: Sample, spec: TileSpec, outside: str | None
+) -> tuple[TileGrid, Sequence[str | None]]:
+    if sample.annotation is not None:
+        return outlined_tiles(slide, sample, spec, outside)
+    if spec.mpp is not None:
+        slide.require_resolution(spec.mpp)
+    box = sample.region or slide.bounds
+    slide.require_overlap(box)
+    grid = lay_grid(box, slide.mpp, spec)
+    if sample.label is None or (slide.is_whole_slide and sample.region is None):
+        grid = keep_tissue(grid, find_tissue(slide, box))
+    else:
+        # A labelled image gets no mask, but a tile that is mostly padding is not of its class.
+        inside = np.minimum(np.add(box[:2], box[2:]) - grid.boxes_level0[:, :2], grid.tile_level0)
+        grid = grid.select(inside.prod(1) >= inside[0].prod() / 2)
+    return grid, [sample.label] * len(grid)
+
+
+def _save(
+    slide: Slide, grid: TileGrid, spec: TileSpec, paths: list[Path], progress: Progress
+) -> np.ndarray:
+    """Write the readable tiles, and say which they were."""
+
+    def save_block(indices: np.ndarray) -> np.ndarray:
+        pixels, readable = read_boxes(slide, grid.select(indices).boxes_level0, spec.tile_px)
+        paths[0].parent.mkdir(exist_ok=True)
+        for index, tile in zip(indices[readable], pixels[readable], strict=True):
+            Image.fromarray(tile).save(paths[index], **_SAVE_OPTIONS[paths[index].suffix[1:]])
+        return readable
+
+    saved, done = np.zeros(len(grid), bool), 0
+    parts = blocks(grid, max(_BLOCK_PIXELS // math.prod(spec.tile_px), 1))
+    pool = ThreadPoolExecutor(min(cpu_count(), _MAX_THREADS))
+    try:
+        for indices, readable in zip(parts, pool.map(save_block, parts), strict=True):
+            saved[indices], done = readable, done + len(indices)
+            progress.advance("Tiles", done, len(grid))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return saved
+
+
+def _folder_names(samples: list[Sample]) -> list[str]:
+    """Numbered, so that no two clash on any file system."""
+    digits = len(str(len(samples)))
+    stems = (re.sub(r"[^\w-]+", "_", sample.path.stem)[:60] for sample in samples)
+    return [f"{number:0{digits}}-{stem}" for number, stem in enumerate(stems, start=1)]
