@@ -1,0 +1,126 @@
+"""Everything that metrics.json holds, as plain data. `None` means undefined."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wsikit.evaluation.calibration import accuracy_by_coverage
+from wsikit.evaluation.metrics import RESAMPLES, Estimate, confusion_matrix, resamplable, score
+from wsikit.evaluation.predictions import Predictions
+
+_MIN_UNITS_IN_PART = 5
+_COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
+
+Metrics = dict[str, Any]
+
+
+def assess(
+    predictions: Predictions,
+    positive: str | None = None,
+    subgroups: Mapping[str, Sequence[str]] | None = None,
+) -> Metrics:
+    """`subgroups` gives, under each heading, every sample's value."""
+    predictions = resamplable(predictions)[0]
+    supports = np.bincount(predictions.labels, minlength=len(predictions.classes))
+    guess = replace(
+        predictions,
+        probabilities=np.tile(supports / supports.sum(), (len(predictions), 1)),
+        predicted=np.full(len(predictions), supports.argmax()),
+    )
+    metrics = {
+        **_summary(predictions, positive, RESAMPLES),
+        "sample": predictions.noun,
+        "unit": predictions.unit,
+        "classes": list(predictions.classes),
+        "positive_class": positive,
+        "confusion_matrix": confusion_matrix(predictions).tolist(),
+        "baseline": {
+            "class": predictions.classes[supports.argmax()],
+            **_values(score(guess, positive, 0).overall),
+        },
+        "coverage": _coverage(predictions),
+    }
+    if predictions.uncertain is not None:
+        answered = predictions.correct[~predictions.uncertain]
+        metrics["abstention"] = {
+            "coverage": len(answered) / len(predictions),
+            "accuracy": float(answered.mean()) if len(answered) else None,
+        }
+    if predictions.folds is not None:
+        folds = list(_parts(predictions, positive, predictions.folds).values())
+        metrics["folds"] = folds
+        metrics["across_folds"] = _spread(folds) | {
+            "per_class": {
+                name: _spread([fold["per_class"][name] for fold in folds])
+                for name in predictions.classes
+            }
+        }
+    if subgroups:
+        metrics["subgroups"] = {
+            heading: _parts(predictions, positive, np.array([each or "(blank)" for each in values]))
+            for heading, values in subgroups.items()
+        }
+    return metrics
+
+
+def _summary(predictions: Predictions, positive: str | None, resamples: int) -> Metrics:
+    scores = score(predictions, positive, resamples)
+    supports = np.bincount(predictions.labels, minlength=len(predictions.classes)).tolist()
+    return {
+        **_with_intervals(scores.overall),
+        "samples": len(predictions),
+        "units": len(np.unique(predictions.units)),
+        "per_class": {
+            name: {"samples": support, **_with_intervals(figures)}
+            for (name, figures), support in zip(scores.per_class.items(), supports, strict=True)
+        },
+    }
+
+
+def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> dict[str, Metrics]:
+    parts = {}
+    for key in np.unique(keys):
+        part = predictions.select(np.flatnonzero(keys == key))
+        enough = len(np.unique(part.units)) >= _MIN_UNITS_IN_PART
+        parts[str(key)] = _summary(part, positive, RESAMPLES if enough else 0)
+    return parts
+
+
+def _values(figures: dict[str, Estimate]) -> Metrics:
+    return {name: None if math.isnan(each.value) else each.value for name, each in figures.items()}
+
+
+def _with_intervals(figures: dict[str, Estimate]) -> Metrics:
+    intervals = {
+        name: None if math.isnan(each.low) else [each.low, each.high]
+        for name, each in figures.items()
+    }
+    return {**_values(figures), "intervals": intervals}
+
+
+def _spread(folds: list[Metrics]) -> Metrics:
+    """Mean and sample deviation, over the folds in which a figure is defined."""
+    spread = {}
+    for name in folds[0]["intervals"]:
+        values = [fold[name] for fold in folds if fold[name] is not None]
+        spread[name] = {
+            "mean": float(np.mean(values)) if values else None,
+            "deviation": float(np.std(values, ddof=1)) if len(values) > 1 else None,
+            "folds": len(values),
+        }
+    return spread
+
+
+def _coverage(predictions: Predictions) -> list[Metrics]:
+    bars, coverage, accuracy = accuracy_by_coverage(predictions.confidence, predictions.correct)
+    return [
+        {
+            "coverage": float(coverage[i]),
+            "accuracy": float(accuracy[i]),
+            "confidence": float(bars[i]),
+        }
+        for i in np.unique(np.searchsorted(coverage, _COVERAGES))[::-1]
+    ]

@@ -1,0 +1,190 @@
+"""Score a model on labelled images, outlined slides, or slides with slide labels."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding
+from wsikit.errors import UsageError
+from wsikit.evaluation import threshold
+from wsikit.evaluation.assessment import Metrics
+from wsikit.evaluation.judging import judge_images, judge_results
+from wsikit.evaluation.overlap import training_overlap
+from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.question import Question, choose_split, pose
+from wsikit.evaluation.report import REPORT_FILES, write_report
+from wsikit.evaluation.tiles import label_tiles
+from wsikit.inference.compute import Compute
+from wsikit.models.loading import CARD_FILE, Model
+from wsikit.pipeline.classify import classify
+from wsikit.pipeline.cutting import Cutting
+from wsikit.pipeline.ensemble import joint_card, load_models
+from wsikit.pipeline.folder import Folder
+from wsikit.pipeline.selection import PathLike
+from wsikit.progress import SILENT, Progress
+from wsikit.results.rules import Rule
+from wsikit.slides.discovery import RUN_MARKER
+
+_POOLED_SCORES = Finding(
+    "note",
+    "Scores that pool many tiles are not calibrated probabilities. The Brier score, log loss and "
+    "reliability diagram show how far off they are.",
+)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: Metrics
+    """What metrics.json holds."""
+    predictions: Predictions
+
+
+def evaluate(
+    data: PathLike | Iterable[PathLike],
+    model: PathLike | Model | Sequence[PathLike | Model],
+    out: PathLike,
+    *,
+    data_options: DataOptions | None = None,
+    ensemble: bool = False,
+    positive: str | None = None,
+    by: Sequence[str] = (),
+    split: str | None = None,
+    outside: str | None = None,
+    tile_px: int | None = None,
+    overlap_px: int = 0,
+    mpp: float | None = None,
+    stain: str | None = None,
+    rule: str | None = None,
+    fit_threshold: PathLike | None = None,
+    results: PathLike | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    batch_size: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Evaluation:
+    """Write metrics.json, predictions.csv and report.html into `out`.
+
+    Whole slides are classified into `results`, by default `out/slides`, or reused from there.
+    `fit_threshold` names a new folder, for a copy of the model with a fitted slide threshold.
+    """
+    out, options, fitting = Path(out), data_options or DataOptions(), fit_threshold is not None
+    sources = [
+        os.fspath(each) for each in ([data] if isinstance(data, str | os.PathLike) else data)
+    ]
+    models = load_models(model, ensemble)
+    card = joint_card(models)
+    cutting = Cutting(tile_px, overlap_px, mpp, stain)
+    compute = Compute(device, precision, batch_size)
+    spec = cutting.spec(card.preprocessing)
+    _require_free(out, overwrite)
+
+    cohort = choose_split(load_cohort(sources, options, progress), split, fitting, progress)
+    for heading in by:
+        cohort.column(heading, options.columns)
+    if any(sample.annotation for sample in cohort.samples) and card.slide_head is None:
+        if spec is None:
+            raise UsageError(f"{card.name} takes whole images, and cannot score outlined slides.")
+        cohort = label_tiles(
+            cohort, spec, mpp=mpp, outside=outside, class_map=options.class_map, progress=progress
+        )
+    elif outside is not None:
+        raise UsageError("--outside is for a tile model and a table with an annotation column.")
+    positive = positive and (options.class_map.apply(positive) or positive)
+    question = pose(card, cohort, cutting, rule, positive, needs_threshold=fitting)
+    if fit_threshold is not None:
+        threshold.require_fittable(question, models, Path(fit_threshold))
+
+    if cohort.has_sections or card.slide_head is not None:
+        folder = Folder(out / "slides" if results is None else Path(results))
+        if results is None:
+            _require_no_input(folder.path, cohort)
+        anew = overwrite and results is None
+        earlier = {} if anew else folder.marker() or {}
+        rows = classify(
+            cohort.samples,
+            models,
+            folder.path,
+            tile_px=tile_px,
+            overlap_px=overlap_px,
+            mpp=mpp,
+            stain=stain,
+            rule=earlier.get("rule") or str(question.rule),
+            ensemble=ensemble,
+            device=device,
+            precision=precision,
+            batch_size=batch_size,
+            workers=workers,
+            scheduler=scheduler,
+            overwrite=anew,
+            progress=progress,
+        )
+        scorable, judges = judge_results(question.cohort, rows, options.skip_unreadable)
+        question = replace(question, cohort=scorable)
+    else:
+        progress.note(card.describe())
+        judges = judge_images(cohort, models, card, cutting, compute, progress)
+
+    asked = question
+    if fitting:
+        question, predictions, method = threshold.fit(question, judges)
+    else:
+        predictions, method = question.predictions([judge(question.rule) for judge in judges]), ""
+    findings = [*question.cohort.findings, *[_POOLED_SCORES] * question.pools_tiles]
+    findings += [each for member in models for each in training_overlap(member, question.cohort)]
+    for finding in findings[len(cohort.findings) :]:
+        progress.note(str(finding))
+    metrics = write_report(
+        out,
+        predictions,
+        title=f"{card.name} on {', '.join(Path(each).resolve().name for each in sources)}",
+        about=_about(question, cutting, sources, options, method),
+        findings=findings,
+        positive=question.positive,
+        subgroups={heading: question.cohort.column(heading, options.columns) for heading in by},
+    )
+    if fit_threshold is not None:
+        threshold.save_with_rule(models[0], Path(fit_threshold), asked, question.rule, metrics)
+        progress.note(f"{fit_threshold} is a copy of the model with the rule {question.rule}.")
+    return Evaluation(metrics, predictions)
+
+
+def _require_free(out: Path, overwrite: bool) -> None:
+    if out.is_file() or (out / CARD_FILE).exists() or (out / RUN_MARKER).exists():
+        raise UsageError(f"--out {out} is a file, a model or a results folder. Name a new folder.")
+    if not overwrite and (found := [name for name in REPORT_FILES if (out / name).exists()]):
+        raise UsageError(f"{out} holds a {found[0]}. Choose a new --out, or pass --overwrite.")
+
+
+def _require_no_input(folder: Path, cohort: Cohort) -> None:
+    real = folder.resolve()
+    if any(
+        real in (each.path.parent.resolve() / each.path.name).parents for each in cohort.samples
+    ):
+        raise UsageError(f"Results would go among the slides in {folder}. Choose another --out.")
+
+
+def _about(
+    question: Question, cutting: Cutting, sources: list[str], options: DataOptions, fitted: str
+) -> dict[str, str]:
+    card, rule = question.card, question.rule
+    spec = cutting.spec(card.preprocessing)
+    lines = {
+        "Model": card.describe(),
+        "Training data": card.training_data,
+        "Data": ", ".join(sources),
+        "Labels": "; ".join(f"{old} as {new}" for old, new in options.class_map.renames.items()),
+        "Stain": cutting.staining(card.preprocessing).stain,
+    }
+    if cutting.mpp is not None:
+        lines["Resolution"] = f"{cutting.mpp:g} µm/px for files that state none"
+    if spec is not None and question.pools_tiles:
+        lines["Tiles"] = "{} × {} px, with an overlap of {}".format(*spec.tile_px, spec.overlap_px)
+    if question.pools_tiles or rule != Rule("mean"):
+        lines["Rule"] = f"{rule}: {rule.describe()}"
+    return {name: text for name, text in (lines | {"Threshold": fitted}).items() if text}

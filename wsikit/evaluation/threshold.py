@@ -1,0 +1,88 @@
+"""Fit the threshold of a slide rule on validation slides, and keep it in a copy of the model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from wsikit.cohorts.findings import count
+from wsikit.cohorts.splits import assign_folds
+from wsikit.errors import UsageError
+from wsikit.evaluation.assessment import Metrics
+from wsikit.evaluation.calibration import choose_threshold
+from wsikit.evaluation.judging import Judge
+from wsikit.evaluation.overlap import record_training_files
+from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.question import Question
+from wsikit.models.loading import CARD_FILE, WEIGHTS_FILE, Model, copy_model
+from wsikit.results.rules import Rule
+
+_FOLDS = 5
+
+
+def require_fittable(question: Question, models: Sequence[Model], folder: Path) -> None:
+    if len(models) > 1:
+        raise UsageError("A threshold is kept in one model's card, so an ensemble cannot have one.")
+    if folder.is_file() or any((folder / name).exists() for name in (CARD_FILE, WEIGHTS_FILE)):
+        raise UsageError(f"--fit-threshold {folder} is a file or a model. Name a new folder.")
+    _validation_slides(question)
+
+
+def fit(question: Question, judges: Sequence[Judge]) -> tuple[Question, Predictions, str]:
+    """The question with its fitted rule, the predictions, and the method in words.
+
+    No slide is scored with a threshold that its own patient helped to fit.
+    """
+    cohort, positive, fitting = question.cohort, question.is_target, _validation_slides(question)
+    measures = np.array([judge(question.rule).measure for judge in judges])
+    rule = replace(question.rule, threshold=_rounded(measures[fitting], positive[fitting]))
+    scored = np.flatnonzero(fitting if fitting.all() else ~fitting)
+    question = replace(question, rule=rule, cohort=cohort.select(scored))
+    predictions = question.predictions([judges[index](rule) for index in scored.tolist()])
+    method = (
+        "The highest sensitivity plus specificity on "
+        f"{count(fitting.sum(), f'validation {predictions.noun}')}."
+    )
+    if not fitting.all():
+        return question, predictions, f"{method} None of them is in the figures."
+
+    folds = assign_folds(positive, cohort.units, min(_FOLDS, len(set(cohort.units))))
+    over = np.empty(len(cohort), bool)
+    for inside in (folds == fold for fold in np.unique(folds)):
+        over[inside] = measures[inside] > _rounded(measures[~inside], positive[~inside])
+    target = predictions.classes.index(question.matching.find(str(rule.target)))
+    predictions = replace(predictions, predicted=np.where(over, target, 1 - target), folds=folds)
+    return question, predictions, f"{method} For the figures, each fold's was fitted on the others."
+
+
+def save_with_rule(
+    model: Model, folder: Path, asked: Question, rule: Rule, metrics: Metrics
+) -> None:
+    """`asked` is what `fit` was given. Its validation slides count as trained on from now on."""
+    record = {name: metrics[name] for name in ("sensitivity", "specificity", "auroc", "samples")}
+    record["method"] = metrics["about"]["Threshold"]
+    changes = {"rule": str(rule), "figures": {**model.card.figures, "slide_threshold": record}}
+    copy_model(model, folder, card=model.card.model_copy(update=changes))
+    fitted_on = asked.cohort.select(np.flatnonzero(_validation_slides(asked)))
+    record_training_files(folder, fitted_on, earlier=model)
+
+
+def _validation_slides(question: Question) -> np.ndarray:
+    """Marks the slides to fit on: those of the `val` split, or all if there is no split."""
+    cohort, positive = question.cohort, question.is_target
+    fitting = np.array([each.split in (None, "val") for each in cohort.samples])
+    needed = 2 if fitting.all() else 1
+    if min(len(set(cohort.units[fitting & (positive == side)])) for side in (0, 1)) < needed:
+        raise UsageError(
+            f"A threshold needs validation data from {count(needed, cohort.unit)} or more with "
+            f"{question.rule.target}, and as many without. In a split, only 'val' rows count."
+        )
+    return fitting
+
+
+def _rounded(measures: np.ndarray, positive: np.ndarray) -> float:
+    """The threshold with three digits, or as many more as it takes to part the same slides."""
+    exact = choose_threshold(measures, positive)
+    candidates = (float(f"{exact:.{digits}g}") for digits in range(3, 18))
+    return next(each for each in candidates if np.array_equal(measures > each, measures > exact))

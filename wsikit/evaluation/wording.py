@@ -1,0 +1,61 @@
+"""Figures in words, the same in the report and on the command line."""
+
+from collections.abc import Sequence
+
+from wsikit.cohorts.findings import count
+from wsikit.evaluation.assessment import Metrics
+from wsikit.evaluation.metrics import PER_CLASS
+
+NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auroc": "AUROC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "f1": "F1",
+    "average_precision": "Average precision",
+    "macro_f1": "Macro F1",
+    "kappa": "Cohen's kappa",
+    "mcc": "MCC",
+    "brier": "Brier score",
+    "log_loss": "Log loss",
+    "calibration_error": "Calibration error",
+}
+
+
+def figure_name(name: str, metrics: Metrics) -> str:
+    """An overall figure's name, with the class that it is about."""
+    if name not in PER_CLASS or (name == "auroc" and len(metrics["classes"]) == 2):
+        return NAMES[name]
+    positive = None if name == "auroc" else metrics["positive_class"]
+    return f"{NAMES[name]} ({positive or 'mean of classes'})"
+
+
+def format_figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:z.3f}"
+
+
+def format_interval(interval: Sequence[float] | None) -> str:
+    return "" if interval is None else f"{interval[0]:z.3f} to {interval[1]:z.3f}"
+
+
+def summarise(metrics: Metrics) -> str:
+    """The main figures, as lines for a terminal."""
+    names = ["accuracy", "balanced_accuracy", "auroc"]
+    names += ["sensitivity", "specificity"] if metrics["positive_class"] else []
+    width = max(len(figure_name(name, metrics)) for name in names)
+    heading = count(metrics["samples"], metrics["sample"])
+    if metrics["unit"] != metrics["sample"]:
+        heading += f" of {count(metrics['units'], metrics['unit'])}"
+    lines = [f"{heading}, with 95% intervals:"]
+    for name in names:
+        interval = format_interval(metrics["intervals"][name])
+        line = f"  {figure_name(name, metrics):<{width}}  {format_figure(metrics[name])}"
+        lines.append(f"{line}  ({interval})" if interval else line)
+    guess = metrics["baseline"]
+    lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
+    if "by_patient" in metrics:
+        lines.append(summarise(metrics["by_patient"]))
+    return "\n".join(lines)
