@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+
+from wsikit.models.card import Preprocessing
+from wsikit.slides.synthetic import tissue_pixels
+from wsikit.training.augmentation import draw_changes
+from wsikit.training.balance import loss_weights, resample
+from wsikit.training.settings import Settings
+
+COPIES = 64
+
+
+def augmented(text, pixels):
+    preprocessing = Preprocessing(
+        scale="pixel", window_px=pixels.shape[1::-1], input_px=32, mean=(0, 0, 0), std=(1, 1, 1)
+    )
+    amounts = Settings(model="any", augment=text).augmentation
+    stains = np.tile(np.eye(3), (COPIES, 1, 1))
+    changes = draw_changes(amounts, stains, preprocessing, np.random.default_rng(0))
+    images = changes.apply(torch.tensor(pixels).repeat(COPIES, 1, 1, 1))
+    return images.mul(255).round().byte().permute(0, 2, 3, 1).numpy()
+
+
+@pytest.mark.parametrize(
+    ("text", "size_px", "turns", "mirrors"),
+    [
+        ("none", (32, 32), [0], [1]),
+        ("mirror", (32, 32), [0], [1, -1]),
+        ("flip", (32, 32), [0, 2], [1, -1]),
+        ("flip,turn", (32, 32), [0, 1, 2, 3], [1, -1]),
+        ("turn", (48, 32), [0, 2], [1]),
+    ],
+)
+def test_flips_and_turns_move_pixels_and_change_none(text, size_px, turns, mirrors):
+    pixels = tissue_pixels(size_px)
+    expected = {np.rot90(pixels, k)[:, ::step].tobytes() for k in turns for step in mirrors}
+    assert {each.tobytes() for each in augmented(text, pixels)} == expected
+
+
+def test_a_disc_stays_a_disc_when_an_oblong_window_rotates():
+    rows, columns = np.indices((48, 96))
+    disc = np.hypot(rows - 23.5, columns - 47.5) < 12
+    pixels = np.repeat(np.where(disc, 0, 255)[..., None], 3, axis=2).astype(np.uint8)
+    assert ((augmented("rotate=180", pixels)[..., 0] < 128) != disc)[..., 24:72].mean() < 0.01
+
+
+def test_warping_brings_in_no_blank_corners():
+    pixels = np.full((32, 32, 3), 120, np.uint8)
+    assert (augmented("rotate=45,shift=0.3,zoom=0.4,shear=20", pixels) == 120).all()
+
+
+@pytest.mark.parametrize("text", ["stain", "colour"])
+def test_colours_vary_about_the_original(text):
+    pixels = tissue_pixels((32, 32))
+    means = augmented(text, pixels).mean(axis=(1, 2))
+    assert means.std(axis=0).min() > 5
+    assert means.mean(axis=0) == pytest.approx(pixels.mean(axis=(0, 1)), abs=12)
+
+
+def test_stain_augmentation_leaves_glass_white():
+    assert (augmented("stain=2", np.full((32, 32, 3), 255, np.uint8)) == 255).all()
+
+
+def test_the_remedies_for_imbalance_make_the_classes_equal():
+    labels, rng = np.array([0] * 7 + [1] * 2), np.random.default_rng(0)
+    over, under = (resample(labels, remedy, rng) for remedy in ("oversample", "undersample"))
+    assert (np.bincount(labels[over]).tolist(), set(over)) == ([7, 7], set(range(9)))
+    assert (np.bincount(labels[under]).tolist(), len(set(under))) == ([2, 2], 4)
+    assert np.bincount(labels, loss_weights(labels, "weights")) == pytest.approx([4.5, 4.5])

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+from tests.training.cohorts import rewrite, write_cohort
+from wsikit.errors import WsikitError
+from wsikit.slides.synthetic import write_slide
+
+
+@pytest.mark.parametrize(
+    ("settings", "scale", "window_px", "mpp"),
+    [
+        ({}, "whole_image", None, None),
+        ({"tile_size": 32}, "pixel", (32, 32), None),
+        ({"mpp": 0.25}, "physical", (64, 64), 0.25),
+        ({"mpp": 0.25, "target_mpp": 0.5}, "physical", (32, 32), 0.5),
+        ({"mpp": 0.25, "tile_size": 48}, "physical", (48, 48), 0.25),
+        ({"mpp": 0.25, "scale": "Whole-Image"}, "whole_image", None, None),
+    ],
+)
+def test_the_scale_follows_what_is_known(job_for, settings, scale, window_px, mpp):
+    chosen = job_for(**settings).card.preprocessing
+    assert (chosen.scale, chosen.window_px, chosen.mpp) == (scale, window_px, mpp)
+
+
+def test_a_resolution_for_only_some_images_is_refused(job_for, table):
+    some = rewrite(table, "some.csv", lambda row: row | {"mpp": "0.5" * (row["patient"] != "p1")})
+    with pytest.raises(WsikitError, match=r"1-0.png states no resolution.*--mpp"):
+        job_for(some)
+
+
+def test_photographs_are_neither_stained_nor_refused_for_their_colours(job_for):
+    job = job_for(photographs=True)
+    assert (job.card.preprocessing.stain, job.card.preprocessing.brightfield) == ("none", False)
+    assert not job.settings.augmentation.stain
+
+
+def test_outlined_slides_regions_and_loose_images_mix(job_for, tmp_path):
+    table = write_cohort(tmp_path, patients=2, each=1)
+    write_slide(tmp_path / "s.svs", (512, 512), mpp=0.25, downsamples=(1, 4))
+    ring = [[128, 128], [384, 128], [384, 384], [128, 384], [128, 128]]
+    (tmp_path / "s.geojson").write_text(
+        '{"type": "Feature", "properties": {"classification": {"name": "Tumor"}}, '
+        f'"geometry": {{"type": "Polygon", "coordinates": [{ring}]}}}}'
+    )
+    lines = [f"{line},,,,," for line in table.read_text().splitlines()[1:]]
+    lines += ["s.svs,,p9,s.geojson,,,,", "s.svs,stroma,p9,,0,256,128,128"]
+    table.write_text("\n".join(["path,label,patient,annotation,minx,miny,width,height", *lines]))
+    job = job_for(table, mpp=0.5)
+    tiles = [each for each in job.cohort.samples if each.region]
+    assert (job.card.preprocessing.window_px, job.card.preprocessing.mpp) == ((64, 64), 0.5)
+    assert len(job.card.classes) == 2
+    assert [each.region[2:] for each in tiles] == [(128, 128)] * 5
+    assert sorted(len(fold.test) for fold in job.folds) == [2, 2, 5]
+
+
+def test_no_patient_is_in_two_parts_of_any_round(job_for):
+    job = job_for(mode="finetune")
+    for fold in job.rounds:
+        parts = [set(job.cohort.groups[part]) for part in (fold.train, fold.val, fold.test)]
+        assert parts[1]
+        assert sum(map(len, parts)) == len(set.union(*parts)) == 4
+    assert sorted(np.concatenate([fold.test for fold in job.rounds])) == list(range(48))
+
+
+def test_the_papers_split_by_image_has_its_shares_and_a_warning(job_for):
+    job = job_for(mode="scratch", ignore_patients=True, test_share=0.25, val_share=0.25)
+    (fold,) = job.rounds
+    assert (len(fold.train), len(fold.val), len(fold.test)) == (24, 12, 12)
+    assert set(job.cohort.groups[fold.train]).isdisjoint(job.cohort.groups[fold.test])
+    assert set(job.cohort.units[fold.train]) & set(job.cohort.units[fold.test])
+    assert "Patients were ignored" in job.cohort.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--positive tumour", "Did you mean 'tumor'"),
+        ("--mode tune", "finetune"),
+        ("--augment flip,rotat", "Did you mean 'rotate'"),
+        ("--stages x", "like 8 or 4,8"),
+        ("--stages 9", "has 5 stages"),
+        ("--pooling mean", "--stages"),
+        ("--folds 3 --test-share 0.2", "not both"),
+        ("--folds 9", "--folds 4"),
+        ("--rule attention", "does not suit"),
+        ("--rule area:tumor:1mm2", "resolution"),
+        ("--overlap 8", "--overlap"),
+        ("--tile-size 32 --overlap 32", "overlap"),
+        ("--photographs --stain macenko", "photographs"),
+        ("--outside stroma", "annotation column"),
+        ("--mode mil", "needs tiles"),
+        ("--mode finetune --unfreeze 40", "--unfreeze"),
+        ("--model test_vit --mode scratch --input-size 24", "--input-size"),
+        ("--map tumor=uncertain --target-accuracy 0.9", "--map uncertain=NAME"),
+        ("--model cnn_plain", "--mode scratch"),
+    ],
+)
+def test_a_wrong_call_is_refused_and_writes_nothing(
+    cli, table, tiny_model, tmp_path, arguments, message
+):
+    out = tmp_path / "out"
+    call = cli("train", table, "--model", tiny_model.folder, "--out", out, *arguments.split())
+    assert call.status == 2
+    assert message in call.err.splitlines()[-1]
+    assert not list(tmp_path.rglob("*.*"))

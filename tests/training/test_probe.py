@@ -1,0 +1,175 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import wsikit
+from tests.training.cohorts import probabilities, read_rows, rewrite, write_cohort
+from wsikit.errors import UsageError
+from wsikit.inference.compute import Compute
+from wsikit.inference.engine import Engine
+from wsikit.pipeline.predicting import predict_plans
+from wsikit.progress import SILENT
+from wsikit.training.features import Features
+from wsikit.training.probe import fit_probes
+from wsikit.training.rows import Rows
+from wsikit.training.scoring import Scorer
+from wsikit.training.windows import read_windows
+
+FP32 = Compute("cpu", "fp32").resolved()
+SETTINGS = {"mpp": 0.5, "stages": ["2", "3,4"], "views": 1, "positive": "TUMOR"}
+
+
+@pytest.fixture(scope="module")
+def trained(table, tiny_model, tmp_path_factory):
+    return wsikit.train(table, tiny_model.folder, tmp_path_factory.mktemp("probe"), **SETTINGS)
+
+
+def test_a_probe_is_scored_on_patients_that_it_never_saw(trained):
+    rows = read_rows(trained.model.folder / "predictions.csv")
+    assert len(rows) == 48
+    assert len({(row["patient"], row["fold"]) for row in rows}) == 4
+    assert len({row["fold"] for row in rows}) == 4
+    assert trained.metrics["accuracy"] > 0.9
+
+
+def test_the_card_keeps_the_window_the_choice_and_the_figures(trained):
+    card = trained.model.card
+    assert (card.preprocessing.window_px, card.preprocessing.mpp) == ((64, 64), 0.5)
+    assert card.backbone.stages in ((2,), (3, 4))
+    assert card.positive_class == "tumor"
+    assert card.figures["accuracy"] == trained.metrics["accuracy"]
+    assert card.figures["method"] == "each of 4 patients held out in turn"
+    assert card.calibration.temperature != 1
+
+
+def test_the_same_call_again_trains_nothing_and_another_destroys_nothing(
+    trained, table, tiny_model
+):
+    folder = trained.model.folder
+    before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+    assert wsikit.train(table, tiny_model.folder, folder, **SETTINGS).metrics == trained.metrics
+    with pytest.raises(UsageError, match="--overwrite"):
+        wsikit.train(table, tiny_model.folder, folder, mpp=0.5)
+    assert {path.name: path.stat().st_mtime_ns for path in folder.iterdir()} == before
+
+
+def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, table, tmp_path):
+    out = shutil.copytree(trained.model.folder, tmp_path / "model")
+    (out / "notes.txt").write_text("mine")
+    folders = shutil.copytree(
+        table.parent, tmp_path / "data", ignore=shutil.ignore_patterns("*.csv")
+    )
+    call = cli("train", folders, "--model", trained.model.folder, "--out", out, "--overwrite")
+    assert call.status == 0
+    assert "Scale: whole-image" in call.err
+    assert "no patient column" in (out / "report.html").read_text(encoding="utf-8")
+    assert json.loads((out / "model.json").read_text())["preprocessing"]["scale"] == "whole_image"
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("size_px", "settings", "cutting"),
+    [
+        (
+            (80, 64),
+            {"mpp": 0.5, "tile_size": 64, "stages": "2,4", "pooling": "mean_std"},
+            {"mpp": 0.5},
+        ),
+        ((112, 80), {"tile_size": 48, "overlap": 16, "rule": "top-2"}, {"overlap_px": 16}),
+        ((96, 64), {"fit": "crop", "crop_to_tissue": True, "stages": 3}, {}),
+    ],
+    ids=["physical", "pixel", "whole-image"],
+)
+def test_the_report_shows_what_the_saved_model_answers(
+    tiny_model, tmp_path, size_px, settings, cutting
+):
+    # Two classes of one tissue keep the probabilities away from 0 and 1.
+    classes = {"stroma": "tumor", "tumor": "tumor"}
+    table = write_cohort(tmp_path / "data", each=4, size_px=size_px, classes=classes)
+    split = rewrite(
+        table,
+        "split.csv",
+        lambda row: row | {"split": "test" if row["patient"] == "p3" else "train"},
+    )
+    out = tmp_path / "model"
+    model = wsikit.train(split, tiny_model.folder, out, compute=FP32, **settings).model
+    wsikit.evaluate(split, model, tmp_path / "again", precision="fp32", **cutting)
+    assert np.ptp(probabilities(out)) > 1e-3
+    assert probabilities(out) == pytest.approx(probabilities(tmp_path / "again"), abs=1e-4)
+
+
+def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypatch):
+    job = job_for(mpp=0.5, stages=["1", "2,3"], pooling=["own", "mean", "mean_std"], views=1)
+    windows = read_windows(job, SILENT)
+    features = Features(job, windows, FP32, SILENT)
+    for candidate in job.candidates:
+        featurizer = job.start.featurizer(candidate, windows.preprocessing)
+        expected = np.concatenate(list(predict_plans(windows.plans, featurizer, FP32)))
+        normalised, raw, augmented = features.of(candidate)
+        assert normalised == pytest.approx(expected, abs=1e-4)
+        assert not np.allclose(normalised, raw)
+        assert not np.allclose(normalised, augmented)
+
+    monkeypatch.delattr(Engine, "run")
+    again = Features(job, windows, FP32, SILENT)
+    assert np.array_equal(again.of(job.candidates[-1]), features.of(job.candidates[-1]))
+    windows.pixels[0, 0, 0] ^= 1
+    with pytest.raises(AttributeError, match="run"):
+        Features(job, windows, FP32, SILENT)
+
+
+def held_out(job, features_of):
+    rows = Rows(np.ones(len(job.cohort), int))
+    fits, head = fit_probes(job, rows, features_of, FP32, SILENT)
+    return fits, head, Scorer(job, rows).score(fits)[0]
+
+
+def test_the_candidate_that_carries_over_between_patients_is_chosen(job_for):
+    job = job_for(stages=[1, 2])
+    labels, groups = job.cohort.labels, job.cohort.groups
+    rng = np.random.default_rng(0)
+    # The first is perfect within each patient, and says nothing about the next.
+    tables = {
+        (1,): np.eye(8)[2 * groups + labels],
+        (2,): labels[:, None] + rng.normal(0, 0.8, (48, 4)),
+    }
+    _, head, predictions = held_out(job, lambda candidate: tables[candidate.stages][None])
+    assert head.backbone.stages == (2,)
+    assert predictions.correct.mean() > 0.75
+
+
+def test_a_folds_own_labels_have_no_bearing_on_its_answers(job_for):
+    job = job_for(stages=[1, 2, 3], target_accuracy=0.8)
+    rng = np.random.default_rng(0)
+    tables = job.cohort.labels[:, None] + rng.normal(0, 2, (4, 1, 48, 6))
+    test = job.rounds[0].test
+    samples = [
+        replace(each, label={"tumor": "stroma", "stroma": "tumor"}[each.label])
+        if i in test
+        else each
+        for i, each in enumerate(job.cohort.samples)
+    ]
+    swapped = replace(job, cohort=replace(job.cohort, samples=samples))
+    first, second = (
+        held_out(each, lambda candidate: tables[candidate.stages[0]])[2] for each in (job, swapped)
+    )
+    assert first.probabilities[test] == pytest.approx(second.probabilities[test], abs=5e-3)
+    assert np.array_equal(first.uncertain[test], second.uncertain[test])
+    assert not np.allclose(first.probabilities, second.probabilities, atol=0.05)
+
+
+@pytest.mark.parametrize("balance", ["weights", "oversample", "undersample"])
+def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, table, balance):
+    rare = rewrite(
+        table,
+        "rare.csv",
+        lambda row: row if row["label"] == "stroma" or "-0" in row["path"] else None,
+    )
+    blank = np.zeros((1, 28, 2))
+    for remedy, expected in (("none", 1 / 7), (balance, 0.5)):
+        _, head, _ = held_out(job_for(rare, balance=remedy), lambda _: blank)
+        odds = np.exp(head.weights[:, -1])
+        assert odds[1] / odds.sum() == pytest.approx(expected, abs=0.01)

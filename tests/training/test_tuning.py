@@ -1,0 +1,210 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+
+import wsikit
+from tests.training.cohorts import probabilities, rewrite
+from wsikit.errors import WsikitError
+from wsikit.inference.compute import Compute
+from wsikit.models.backbones import resolve_backbone
+from wsikit.models.network import build_encoder
+from wsikit.progress import SILENT
+from wsikit.training import holding
+from wsikit.training.loop import Run
+from wsikit.training.tuning import WindowLessons, starting_network
+from wsikit.training.windows import read_windows
+
+FP32 = Compute("cpu", "fp32").resolved()
+SETTINGS = {"mode": "scratch", "folds": 2, "epochs": 3, "batch_size": 4, "input_size": 32}
+SETTINGS |= {"name": "same", "dropout": 0.2, "balance": "oversample"}
+KILLED_IN_SECOND_FOLD = f"""
+import os, signal, sys, wsikit.training.loop
+
+wsikit.training.loop.SECONDS_PER_BYTE = 0
+
+class Killer:
+    def note(self, message):
+        pass
+
+    def advance(self, task, done, total):
+        if task == "Fold 2 of 2" and done > 0.8 * total:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+wsikit.train(*sys.argv[1:], progress=Killer(), **{SETTINGS})
+"""
+
+
+class Log(list):
+    note = list.append
+
+    def advance(self, task, done, total):
+        self.append(task)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(table, tmp_path):
+    broken, whole, cpu = tmp_path / "broken", tmp_path / "whole", Compute("cpu")
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-c", KILLED_IN_SECOND_FOLD, table, "test_resnet", broken]
+    assert subprocess.run(command, env=environment).returncode == -signal.SIGKILL
+    assert not (broken / "model.json").exists()
+
+    log = Log()
+    resumed = wsikit.train(table, "test_resnet", broken, compute=cpu, progress=log, **SETTINGS)
+    unbroken = wsikit.train(table, "test_resnet", whole, compute=cpu, **SETTINGS)
+    assert "Fold 1 of 2" not in log
+    assert any(line.startswith("Fold 2 of 2: resuming after epoch") for line in log)
+    assert resumed.model.digest == unbroken.model.digest
+    assert np.array_equal(probabilities(broken), probabilities(whole))
+    assert sorted(os.listdir(broken)) == sorted(os.listdir(whole))  # noqa: PTH208
+
+
+def test_a_tuned_model_learns_and_answers_as_its_report_says(table, tmp_path):
+    parts = {"p0": "train", "p1": "train", "p2": "val", "p3": "test"}
+    split = rewrite(table, "parts.csv", lambda row: row | {"split": parts[row["patient"]]})
+    torch.manual_seed(0)
+    start = timm.create_model("test_vit", num_classes=0).state_dict()
+    save_file(start, tmp_path / "start.safetensors")
+    trained = wsikit.train(
+        split,
+        f"test_vit:{tmp_path / 'start.safetensors'}",
+        tmp_path / "model",
+        compute=FP32,
+        mode="finetune",
+        unfreeze=2,
+        input_size=48,
+        epochs=5,
+        batch_size=6,
+        learning_rate=2e-3,
+    )
+    assert trained.metrics["accuracy"] > 0.9
+    weights = load_file(tmp_path / "model" / "weights.safetensors")
+    blocks = {key: key.split(".")[1] for key in start if key.startswith("blocks.")}
+    moved = {n for key, n in blocks.items() if not weights[f"encoder.body.{key}"].equal(start[key])}
+    assert moved == {"4", "5"}
+    wsikit.evaluate(split, trained.model, tmp_path / "again", precision="fp32")
+    assert probabilities(tmp_path / "model") == pytest.approx(
+        probabilities(tmp_path / "again"), abs=1e-4
+    )
+
+
+@pytest.fixture
+def run_for(job_for, tmp_path):
+    def run(compute=FP32, **settings):
+        basics = {"mode": "finetune", "input_size": 32, "batch_size": 8, "stain": "none"}
+        job = job_for(**basics | {"epochs": 2} | settings)
+        lessons = WindowLessons(job, starting_network(job), read_windows(job, SILENT), compute)
+        fold, labels = job.rounds[0], job.cohort.labels.copy()
+        labels[fold.val] = 1 - labels[fold.val]  # So that learning makes validation worse.
+        run = Run(lessons, labels, fold.train, job.settings, compute)
+        checkpoint = tmp_path / f"{job.key}-{compute.precision}.pt"
+        run.train(fold.val, checkpoint, "test", SILENT)
+        return run, job
+
+    return run
+
+
+def test_a_frozen_backbone_keeps_its_weights_and_statistics(run_for, tiny_model):
+    run, _ = run_for(unfreeze=0, augment="flip,rotate,colour")
+    before, after = tiny_model.network().encoder.state_dict(), run.network.encoder.state_dict()
+    assert all(torch.equal(before[key], after[key]) for key in before)
+
+
+def test_training_stops_early_and_goes_back_to_the_best_epoch(run_for):
+    run, job = run_for(epochs=30, patience=2, unfreeze=0, learning_rate=0.05, schedule="constant")
+    losses, val = run.curves["val_loss"], job.rounds[0].val
+    assert len(losses) == run.kept + 2 < 30
+    labels = torch.tensor(1 - job.cohort.labels[val])
+    assert torch.nn.functional.cross_entropy(run.predict(val), labels) == pytest.approx(min(losses))
+
+
+def test_validation_windows_are_not_augmented(run_for):
+    run, job = run_for(augment="rotate,colour,stain", optimiser="sgd", schedule="step", dropout=0.5)
+    assert torch.equal(run.predict(job.rounds[0].val), run.predict(job.rounds[0].val))
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cpu", "bf16"),
+        pytest.param("cuda", "bf16", marks=pytest.mark.gpu),
+        pytest.param("cuda", "fp16", marks=pytest.mark.gpu),
+    ],
+)
+def test_mixed_precision_follows_full_precision(run_for, device, precision):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    full, half = (
+        run_for(compute, epochs=1, optimiser="sgd")[0].curves["train_loss"]
+        for compute in (FP32, Compute(device, precision).resolved())
+    )
+    assert half != full
+    assert half == pytest.approx(full, abs=0.02)
+
+
+def test_divergence_is_an_error_and_not_a_model(run_for):
+    with pytest.raises(WsikitError, match="diverged"):
+        run_for(optimiser="sgd", learning_rate=1e20)
+
+
+def test_windows_too_many_for_memory_go_to_disk_unchanged(job_for, monkeypatch):
+    job = job_for(tile_size=32, stain="none")
+    in_memory = read_windows(job, SILENT).pixels
+    monkeypatch.setattr(holding, "MAX_IN_MEMORY", 1000)
+    on_disk = read_windows(job, SILENT).pixels
+    assert isinstance(on_disk, np.memmap)
+    assert np.array_equal(on_disk, in_memory)
+
+
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    {
+        "vit_b16": 85,
+        "vit_b16_in21k": 85,
+        "vit_b32": 87,
+        "vit_p14_h4": 0,
+        "swin_b": 86,
+        "vgg19": 139,
+        "resnet50": 23,
+        "xception": 20,
+        "inception_v3": 21,
+        "inception_resnet_v2": 54,
+        "densenet121": 6,
+        "densenet169": 12,
+        "densenet201": 18,
+        "efficientnet_b7": 63,
+        "mobilenet": 2,
+        "cnn_small": 16,
+        "cnn_large": 67,
+        "cnn_plain": 3,
+    }.items(),
+)
+def test_every_architecture_of_the_studies_runs_and_has_its_size(name, millions):
+    resolved = resolve_backbone(name, pretrained=False)
+    side = 256 if name in ("cnn_small", "cnn_large") else 224
+    backbone = resolved.backbone.model_copy(
+        update={"arguments": resolved.backbone.arguments | {"drop_rate": 0.2}}
+    )
+    with torch.device("meta"):
+        encoder = build_encoder(backbone, side).eval()
+        assert encoder(torch.empty(2, 3, side, side)).ndim == 2
+    assert sum(each.numel() for each in encoder.parameters()) // 10**6 == millions
+
+
+def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_model, tmp_path):
+    quick = {"test_share": 0.25, "stain": "none"}
+    tuned = wsikit.train(
+        table, tiny_model.folder, tmp_path / "tuned", mode="finetune", epochs=1, **quick
+    )
+    # The same split tests the same patient, whom the backbone has not seen.
+    probed = wsikit.train(table, tuned.model.folder, tmp_path / "probed", **quick)
+    for start in (tuned, probed):
+        with pytest.raises(WsikitError, match="trained on 36 files that this run would test on"):
+            wsikit.train(table, start.model.folder, tmp_path / "leaky", folds=2)

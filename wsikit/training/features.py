@@ -1,0 +1,136 @@
+"""A frozen backbone's features of windows, from the engine that `classify` uses, with a cache."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from wsikit.atomic import replacing
+from wsikit.cache import cache_dir
+from wsikit.inference.compute import Compute
+from wsikit.inference.engine import Engine
+from wsikit.models.card import Backbone
+from wsikit.models.loading import Runnable
+from wsikit.models.network import Network
+from wsikit.pipeline.blocks import MAX_BLOCK_PIXELS
+from wsikit.progress import Progress
+from wsikit.training.augmentation import Changes, draw_changes
+from wsikit.training.job import Job
+from wsikit.training.scale import trying_input
+from wsikit.training.windows import Windows
+
+_CACHE_VERSION = 1
+_CHUNK_WINDOWS = {"cpu": 128, "mps": 256, "cuda": 1024}
+
+
+class Features:
+    """For each view of each window: the normalised one, the raw one, then augmented ones.
+
+    One pass serves every candidate that pools stages. A chunk of windows is cached under a hash
+    of its pixels and of all that is done to them, so a killed run loses one chunk.
+    """
+
+    def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
+        passes = [
+            _Pass(job.start.featurizer(backbone, windows.preprocessing), backbone.stages, compute)
+            for backbone in _passes(job.candidates)
+        ]
+        views = _views(job, windows)
+        size = len(windows.pixels)
+        step = MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px)
+        step = min(max(step, 1), _CHUNK_WINDOWS[compute.device])
+        self._by_stage: dict[int, np.ndarray] = {}
+        for start in range(0, size, step):
+            rows = slice(start, start + step)
+            pixels = windows.pixels[rows]
+            digest = hashlib.sha256(pixels.data).digest()
+            for index, view in enumerate(views):
+                for each in passes:
+                    for stage, values in each.features(pixels, digest, view.part(rows)).items():
+                        if stage not in self._by_stage:
+                            shape = len(views), size, values.shape[1]
+                            self._by_stage[stage] = np.empty(shape, np.float32)
+                        self._by_stage[stage][index, rows] = values
+                done = start * len(views) + (index + 1) * len(pixels)
+                progress.advance("Features", done, size * len(views))
+
+    def of(self, candidate: Backbone) -> np.ndarray:
+        """float32 (views, windows, width)."""
+        parts = [self._by_stage[stage] for stage in candidate.stages or [0]]
+        if candidate.pooling == "mean":
+            parts = [part[..., : part.shape[2] // 2] for part in parts]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+def _passes(candidates: Sequence[Backbone]) -> list[Backbone]:
+    passes = [each for each in candidates if not each.stages]
+    if stages := tuple(sorted({stage for each in candidates for stage in each.stages})):
+        passes.append(candidates[0].model_copy(update={"stages": stages, "pooling": "mean_std"}))
+    return passes
+
+
+def _views(job: Job, windows: Windows) -> list[Changes]:
+    settings, stains = job.settings, torch.from_numpy(windows.stains)
+    views = [Changes(stains, None, None)]
+    if not torch.equal(stains, raw := torch.eye(3).repeat(len(stains), 1, 1)):
+        views.append(Changes(raw, None, None))
+    for view in range(settings.views):
+        rng = np.random.default_rng([settings.seed, view])
+        views.append(
+            draw_changes(settings.augmentation, windows.stains, windows.preprocessing, rng)
+        )
+    return views
+
+
+class _Pass:
+    """One run of a backbone, whose output is split by stage. Stage 0 is its own pooling."""
+
+    def __init__(self, featurizer: Runnable, stages: Sequence[int], compute: Compute) -> None:
+        self._featurizer = featurizer
+        self._stages = stages or [0]
+        self._compute = compute
+        self._widths: list[int] = []
+        self.name = featurizer.name
+        self.preprocessing = featurizer.preprocessing
+        self.digest = featurizer.digest
+
+    def network(self) -> Network:
+        """The engine calls this, and only if the cache lacks something."""
+        network, side = self._featurizer.network(), self.preprocessing.input_px
+        with torch.no_grad(), trying_input(self.name, side):
+            stages = network.encoder.by_stage(torch.zeros(1, 3, side, side))  # type: ignore[operator]
+        self._widths = [each.shape[1] for each in stages]
+        return network
+
+    def features(self, pixels: np.ndarray, digest: bytes, view: Changes) -> dict[int, np.ndarray]:
+        key = hashlib.sha256(f"{_CACHE_VERSION} {self.digest} {self._compute.precision}".encode())
+        for part in (digest, *(b"-" if each is None else each.numpy().tobytes() for each in view)):
+            key.update(part)
+        path = cache_dir("features") / f"{key.hexdigest()}.npz"
+        if not path.exists():
+            parts = self._run(pixels, view)
+            with replacing(path) as draft:
+                np.savez(draft, *parts)
+        else:
+            with np.load(path) as stored:
+                parts = list(stored.values())
+        return dict(zip(self._stages, parts, strict=True))
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(self, self._compute)
+
+    def _run(self, pixels: np.ndarray, view: Changes) -> list[np.ndarray]:
+        stains = view.stains.numpy()
+        if view.warps is not None or view.colours is not None:
+            device = torch.device(self._compute.device)
+            colours = view.to(device).apply(torch.from_numpy(pixels).to(device))
+            pixels = (
+                colours.mul_(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+            )
+            stains = np.eye(3, dtype=np.float32)
+        output = self._engine.run(pixels, stains)
+        return np.split(output, np.cumsum(self._widths)[:-1], axis=1)

@@ -1,0 +1,258 @@
+"""Settle everything about a run that needs no network, so that a wrong call fails at once."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.folds import Fold, plan_folds
+from wsikit.cohorts.grouping import copy_sets
+from wsikit.cohorts.labels import ClassMap, label_key
+from wsikit.cohorts.splits import Indices, hold_out
+from wsikit.errors import UsageError, suggest
+from wsikit.evaluation.overlap import seen_by
+from wsikit.evaluation.tiles import label_tiles
+from wsikit.models.backbones import ResolvedBackbone
+from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.loading import Model
+from wsikit.models.network import build_encoder
+from wsikit.models.start import Start, find_start, stage_modules
+from wsikit.pipeline.cutting import Cutting
+from wsikit.progress import Progress
+from wsikit.results.header import UNCERTAIN
+from wsikit.results.rules import choose_rule
+from wsikit.slides.fingerprint import fingerprint
+from wsikit.tiling.grid import TileSpec
+from wsikit.training.scale import choose_preprocessing
+from wsikit.training.settings import Settings
+
+_FOLDS = 5
+_VAL_SHARE = 0.15
+TUNED_BACKBONE = "tuned_backbone"
+"""In a card's `training`: whether the backbone's own weights have learnt from its files."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    settings: Settings
+    start: Start
+    candidates: list[Backbone]
+    """The ways to pool the backbone, of which a probe chooses one."""
+    card: ModelCard
+    """As far as it is known before training."""
+    cutting: Cutting
+    cohort: Cohort
+    """With outlines turned into tiles."""
+    train_only: NDArray[np.bool_]
+    rounds: list[Fold]
+    """The last one makes the model. In cross-validation it is an extra, with no test part."""
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [fold for fold in self.rounds if len(fold.test)]
+
+    @property
+    def trained_on(self) -> Indices:
+        return np.union1d(self.rounds[-1].train, self.rounds[-1].val)
+
+    @property
+    def tuned_donor(self) -> Model | None:
+        """The starting model, if its backbone has learnt from its training files."""
+        donor = self.start.donor
+        return donor if donor and donor.card.training.get(TUNED_BACKBONE) else None
+
+    @property
+    def has_tuned_backbone(self) -> bool:
+        mode, frozen = self.settings.mode, self.settings.unfreeze == 0
+        return mode == "scratch" or (mode == "finetune" and not frozen) or bool(self.tuned_donor)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two runs that would make the same model and report."""
+        donor = self.start.donor and self.start.donor.digest
+        key = hashlib.sha256(f"{self.settings.recorded()} {self.card.backbone!r} {donor}".encode())
+        key.update(describe_rows(self.cohort).encode())
+        for fold in self.rounds:
+            key.update(b"|".join(part.tobytes() for part in (fold.train, fold.val, fold.test)))
+        return key.hexdigest()[:16]
+
+    def describe_split(self) -> str:
+        cohort, fold = self.cohort, self.rounds[0]
+        unit = "image" if self.settings.ignore_patients else cohort.group_unit
+        if len(self.folds) > 1:
+            if len(self.folds) == len(np.unique(cohort.groups[~self.train_only])):
+                return f"each of {count(len(self.folds), unit)} held out in turn"
+            return f"{len(self.folds)}-fold cross-validation by {unit}"
+        sizes = f"{len(fold.train):,} to train, {len(fold.val):,} to validate, {len(fold.test):,}"
+        kind = "the data's own split" if cohort.has_split else f"one random split by {unit}"
+        return f"{kind}: {sizes} to test"
+
+
+def describe_rows(cohort: Cohort) -> str:
+    """All of a cohort that bears on a result, wherever its files lie."""
+    files = {each.annotation for each in cohort.samples if each.annotation}
+    outlines: dict[object, str] = {path: fingerprint(path) for path in files}
+    rows = [
+        (each.label, each.patient, each.slide, each.mpp, each.region, outlines.get(each.annotation))
+        for each in cohort.samples
+    ]
+    return ascii([rows, [(facts.digest, facts.mpp, facts.size_px) for facts in cohort.facts]])
+
+
+def plan_job(
+    cohort: Cohort,
+    settings: Settings,
+    name: str,
+    class_map: ClassMap,
+    progress: Progress,
+    train_only_sources: Collection[str] = (),
+) -> Job:
+    """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
+    start = find_start(settings.model, pretrained=settings.mode != "scratch")
+    candidates = _candidates(start.resolved, settings)
+    preprocessing = choose_preprocessing(cohort, settings, start.resolved)
+    if preprocessing.window_px is None and settings.tile_size:
+        raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
+    cutting = Cutting(overlap_px=settings.overlap, mpp=settings.mpp)
+    if settings.ignore_patients:
+        cohort = _ungrouped(cohort)
+        progress.note(str(cohort.findings[0]))
+    cohort = _labelled(cohort, settings, cutting.spec(preprocessing), class_map, progress)
+    train_only = np.array([sample.source in train_only_sources for sample in cohort.samples])
+    rounds = _rounds(cohort, settings, train_only)
+    card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
+    job = Job(settings, start, candidates, card, cutting, cohort, train_only, rounds)
+    tested = cohort.select(np.concatenate([fold.test for fold in rounds]))
+    if (donor := job.tuned_donor) and (names := seen_by(donor, tested)):
+        message = (
+            f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
+            "run would test on. Start from a pretrained backbone, or test on other patients."
+        )
+        refuse_errors([Finding("error", message, names)])
+    return job
+
+
+def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone]:
+    backbone = resolved.backbone
+    if settings.mode in ("finetune", "scratch"):
+        if settings.dropout is None:
+            return [backbone]
+        arguments = backbone.arguments | {"drop_rate": settings.dropout}
+        return [backbone.model_copy(update={"arguments": arguments})]
+    if settings.stages:
+        with torch.device("meta"):
+            stages = stage_modules(build_encoder(backbone, resolved.input_px, pretrained=False))
+        if max(map(max, settings.stages)) > len(stages):
+            raise UsageError(f"{backbone.name} has {count(len(stages), 'stage')}. Lower --stages.")
+    poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
+    candidates = [backbone] * ("own" in poolings) + [
+        backbone.model_copy(update={"pooling": pooling, "stages": stages})
+        for stages in settings.stages
+        for pooling in poolings
+        if pooling != "own"
+    ]
+    if settings.mode == "mil" and len(candidates) > 1:
+        raise UsageError("--mode mil takes one --stages and one --pooling. Compare with a recipe.")
+    return candidates
+
+
+def _labelled(
+    cohort: Cohort, settings: Settings, spec: TileSpec | None, names: ClassMap, progress: Progress
+) -> Cohort:
+    if settings.mode == "mil":
+        if bare := next((each for each in cohort.samples if each.label is None), None):
+            raise UsageError(f"--mode mil learns from slide labels, and {bare.name} has none.")
+        if spec is None:
+            raise UsageError("--mode mil needs tiles. Give --mpp, or --tile-size.")
+        return replace(cohort, samples=[replace(each, annotation=None) for each in cohort.samples])
+    if not any(sample.annotation for sample in cohort.samples):
+        if settings.outside:
+            raise UsageError("--outside is for a table with an annotation column.")
+        return cohort
+    if spec is None:
+        raise UsageError("Outlines label tiles, not whole images. Leave out --scale whole-image.")
+    return label_tiles(
+        cohort, spec, mpp=settings.mpp, outside=settings.outside, class_map=names, progress=progress
+    )
+
+
+def _ungrouped(cohort: Cohort) -> Cohort:
+    if cohort.by_site or cohort.has_split:
+        raise UsageError("--ignore-patients goes with neither --group-by site nor a given split.")
+    message = (
+        "Patients were ignored in splitting, so one patient's images are both trained and tested "
+        "on. The figures are likely to be too high for new patients."
+    )
+    groups = copy_sets(cohort.samples, cohort.facts)
+    return replace(cohort, groups=groups, findings=[Finding("warning", message), *cohort.findings])
+
+
+def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
+    folds, test_share = settings.folds, settings.test_share or 0
+    if cohort.has_split and test_share:
+        raise UsageError("The data has its own split. Leave out --test-share, or remove the split.")
+    if not (folds or test_share or cohort.has_split):
+        folds = max(min(_FOLDS, len(np.unique(cohort.groups[~train_only]))), 2)
+    val_share = settings.val_share
+    if val_share is None:
+        # A probe has inner folds, and a slide head can be calibrated on the other folds.
+        spared = settings.mode == "probe" or (settings.mode == "mil" and folds)
+        val_share = 0 if spared and not settings.patience else _VAL_SHARE * (1 - test_share)
+    rounds = plan_folds(
+        cohort,
+        folds,
+        test_fraction=test_share,
+        val_fraction=val_share / (1 - test_share),
+        seed=settings.seed,
+        train_only=train_only,
+    )
+    if len(rounds) == 1:
+        return rounds
+    scored = np.flatnonzero(~train_only)
+    val = scored[:0]
+    if val_share:
+        val = scored[
+            hold_out(cohort.labels[scored], cohort.groups[scored], val_share, settings.seed)
+        ]
+    train = np.flatnonzero(~np.isin(cohort.groups, cohort.groups[val]))
+    return [*rounds, Fold(train, val, val[:0])]
+
+
+def _card(
+    cohort: Cohort, settings: Settings, name: str, backbone: Backbone, preprocessing: Preprocessing
+) -> ModelCard:
+    classes = {label_key(each): each for each in cohort.classes}
+
+    def known(label: str) -> str:
+        if label_key(label) not in classes:
+            raise UsageError(f"No class is called '{label}'. {suggest(label, cohort.classes)}")
+        return classes[label_key(label)]
+
+    if settings.target_accuracy and UNCERTAIN in classes:
+        raise UsageError(
+            f"With --target-accuracy the model abstains as '{UNCERTAIN}', which is a class here. "
+            f"Pass --map {UNCERTAIN}=NAME."
+        )
+    mil = settings.mode == "mil"
+    card = ModelCard(
+        name=name,
+        backbone=backbone,
+        preprocessing=preprocessing,
+        classes=cohort.classes,
+        positive_class=known(settings.positive) if settings.positive else None,
+        non_tissue_classes=tuple(map(known, settings.non_tissue)),
+        rule="attention" if mil else "mean",
+        organ=settings.organ,
+        training_data=settings.credit,
+        licence=settings.licence,
+    )
+    rule = choose_rule(card, settings.rule)
+    if rule.unit == "mm2" and preprocessing.mpp is None:
+        raise UsageError(f"The rule '{rule}' needs a resolution. Give --mpp, or use % or px.")
+    return card.model_copy(update={"rule": str(rule)})

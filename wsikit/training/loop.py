@@ -1,0 +1,252 @@
+"""Train a network by gradient descent for each round of a job, and resume after a kill.
+
+An epoch's randomness comes from the seed, the round and the epoch alone, and the learning rate
+from the step alone. So a checkpoint needs only the weights and the optimiser.
+"""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wsikit.atomic import replacing
+from wsikit.cohorts.splits import Indices
+from wsikit.errors import WsikitError
+from wsikit.inference.compute import Compute
+from wsikit.progress import Progress
+from wsikit.training.balance import loss_weights, resample
+from wsikit.training.job import Job
+from wsikit.training.rows import Rows
+from wsikit.training.scoring import Answers, Fit
+from wsikit.training.settings import Settings
+
+_WARM_UP = 0.05
+_STEP_FACTOR = 0.1
+_MOMENTUM = 0.9
+# Training done per byte of checkpoint, which keeps saving to about a twentieth of the time.
+SECONDS_PER_BYTE = 20 / 400e6
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Usual:
+    """What a kind of network is trained with, where the settings do not say."""
+
+    epochs: int
+    learning_rate: float
+    weight_decay: float = 0.01
+
+
+class Lessons(Protocol):
+    """What is learnt from: a row is a window, or a whole slide's features."""
+
+    rows: Rows
+    batch_size: int
+    usual: Usual
+
+    def network(self, train: Indices) -> nn.Module:
+        """A new one on the device, to be trained on these rows."""
+
+    def logits(
+        self, network: nn.Module, rows: Indices, rng: np.random.Generator | None = None
+    ) -> Iterator[Tensor]:
+        """float32, a batch at a time. With `rng`, the rows are augmented."""
+
+
+def train_rounds(
+    job: Job, lessons: Lessons, compute: Compute, work: Path, progress: Progress
+) -> tuple[list[Fit], Weights]:
+    """A fit for each round, and the last one's weights. Checkpoints go in `work`."""
+    fits, weights = [], {}
+    for index, fold in enumerate(job.rounds):
+        title = f"Fold {index + 1} of {len(job.folds)}" if index < len(job.rounds) - 1 else "Model"
+        finished, checkpoint = work / f"round-{index}.pt", work / f"epoch-{index}.pt"
+        if not finished.exists():
+            train, val, test = map(lessons.rows.of, (fold.train, fold.val, fold.test))
+            labels = lessons.rows.spread(job.cohort.labels)
+            try:
+                run = Run(lessons, labels, train, job.settings, compute, index)
+                run.train(val, checkpoint, title, progress)
+                outcome = {"val": run.predict(val), "test": run.predict(test)}
+            except torch.OutOfMemoryError:
+                raise WsikitError("The GPU ran out of memory. Lower --batch-size.") from None
+            kept = run.network.state_dict() if fold is job.rounds[-1] else {}
+            _save(finished, outcome | {"curves": run.curves, "kept": run.kept, "weights": kept})
+            checkpoint.unlink(missing_ok=True)
+            del run, kept
+        stored = _load(finished)
+        validation = Answers(fold.val, stored["val"].numpy()) if len(fold.val) else None
+        chosen = f"epoch {stored['kept']} of {len(stored['curves']['train_loss'])}"
+        fits.append(
+            Fit(Answers(fold.test, stored["test"].numpy()), validation, stored["curves"], chosen)
+        )
+        weights = stored["weights"]
+    return fits, weights
+
+
+class Run:
+    """One network's training on the rows `train`."""
+
+    def __init__(
+        self,
+        lessons: Lessons,
+        labels: Indices,
+        train: Indices,
+        settings: Settings,
+        compute: Compute,
+        index: int = 0,
+    ) -> None:
+        self._lessons, self._labels, self._train, self._settings = lessons, labels, train, settings
+        self._seed, self._device = [settings.seed, index], torch.device(compute.device)
+        self._epochs = settings.epochs or lessons.usual.epochs
+        self._rate = settings.learning_rate or lessons.usual.learning_rate
+        torch.manual_seed(settings.seed)
+        self.network = lessons.network(train)
+        self._optimiser = _optimiser(self.network, settings, lessons.usual, self._device)
+        self._scaler = torch.amp.GradScaler(compute.device, enabled=compute.precision == "fp16")
+        self._best: Weights = {}
+        self.curves: dict[str, list[float]] = {"train_loss": []}
+        self.kept = 0
+        """The epoch, from 1, whose weights are kept."""
+
+    def train(self, val: Indices, checkpoint: Path, title: str, progress: Progress) -> None:
+        """Go on from `checkpoint` if it exists, and end with the best epoch's weights."""
+        if checkpoint.exists():
+            self._restore(_load(checkpoint))
+            progress.note(f"{title}: resuming after epoch {len(self.curves['train_loss'])}.")
+        size = 4 * sum(each.nbytes for each in self.network.parameters())
+        saved_at, first = time.monotonic(), len(self.curves["train_loss"])
+        for epoch in range(first, self._epochs):
+            if epoch - self.kept >= (self._settings.patience or math.inf):
+                break
+            for done, total in self.epoch(epoch):
+                progress.advance(title, epoch * total + done, self._epochs * total)
+            self._validate(val)
+            if time.monotonic() - saved_at > size * SECONDS_PER_BYTE:
+                _save(checkpoint, self._state())
+                saved_at = time.monotonic()
+        progress.advance(title, 1, 1)
+        if self._best:
+            self.network.load_state_dict(self._best)
+
+    def epoch(self, epoch: int) -> Iterator[tuple[int, int]]:
+        """Yields the rows done and due. Nothing in it waits for a GPU before the last step."""
+        rng = np.random.default_rng([*self._seed, epoch])
+        torch.manual_seed(rng.integers(2**32))
+        labels, remedy, size = (
+            self._labels[self._train],
+            self._settings.balance,
+            self._lessons.batch_size,
+        )
+        drawn = resample(labels, remedy, rng)
+        if len(drawn) % size == 1:
+            drawn = drawn[:-1]  # Batch normalisation cannot train on one row.
+        targets = torch.tensor(labels[drawn], device=self._device).split(size)
+        weights = torch.tensor(loss_weights(labels, remedy)[drawn].astype(np.float32))
+        batches = zip(targets, weights.to(self._device).split(size), strict=True)
+        losses, hits = [], []
+        self.network.train()
+        for step, logits in enumerate(self._lessons.logits(self.network, self._train[drawn], rng)):
+            target, weight = next(batches)
+            loss = (functional.cross_entropy(logits, target, reduction="none") * weight).sum()
+            for group in self._optimiser.param_groups:
+                group["lr"] = self._learning_rate(epoch + (step + 0.5) / len(targets))
+            self._scaler.scale(loss / size).backward()
+            self._scaler.step(self._optimiser)
+            self._scaler.update()
+            self._optimiser.zero_grad()
+            losses.append(loss.detach())
+            hits.append(logits.argmax(1) == target)
+            yield min((step + 1) * size, len(drawn)), len(drawn)
+        self._record("train", torch.stack(losses).sum() / len(drawn), torch.cat(hits))
+
+    @torch.no_grad()
+    def predict(self, rows: Indices) -> Tensor:
+        if not len(rows):
+            return torch.empty(0, 0)
+        return torch.cat(list(self._lessons.logits(self.network.eval(), rows))).cpu()
+
+    def _learning_rate(self, epochs_done: float) -> float:
+        share = epochs_done / self._epochs
+        if self._settings.schedule == "cosine":
+            return self._rate * min(share / _WARM_UP, 1) * (1 + math.cos(math.pi * share)) / 2
+        if self._settings.schedule == "step":
+            return self._rate * _STEP_FACTOR ** (epochs_done // self._settings.step_epochs)
+        return self._rate
+
+    def _validate(self, val: Indices) -> None:
+        if len(val):
+            logits, labels = self.predict(val), torch.from_numpy(self._labels[val])
+            # With a remedy the network learns equal classes, and is judged on them.
+            remedy = "none" if self._settings.balance == "none" else "weights"
+            weights = torch.from_numpy(loss_weights(self._labels[val], remedy))
+            losses = functional.cross_entropy(logits, labels, reduction="none")
+            self._record("val", (losses * weights).mean(), logits.argmax(1) == labels)
+        done = len(self.curves["train_loss"])
+        if not len(val) or self._settings.keep == "last":
+            self.kept = done
+            return
+        keys = [np.array(self.curves["val_loss"]), -np.array(self.curves["val_accuracy"])]
+        if np.lexsort(keys[:1] if self._settings.keep == "loss" else keys)[0] == done - 1:
+            self.kept, self._best = done, copy.deepcopy(self.network.state_dict())
+
+    def _record(self, part: str, loss: Tensor, hits: Tensor) -> None:
+        if not loss.isfinite():
+            raise WsikitError(
+                "Training diverged: the loss is not finite. Lower --learning-rate, or use "
+                "--precision fp32."
+            )
+        self.curves.setdefault(f"{part}_loss", []).append(loss.item())
+        self.curves.setdefault(f"{part}_accuracy", []).append(hits.float().mean().item())
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimiser": self._optimiser.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "progress": (self._best, self.curves, self.kept),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        # Only the moments: whether a step is fused depends on the device that resumes.
+        moments = {"state": state["optimiser"]["state"]}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | moments)
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])
+        self._best, self.curves, self.kept = state["progress"]
+
+
+def _optimiser(
+    network: nn.Module, settings: Settings, usual: Usual, device: torch.device
+) -> torch.optim.Optimizer:
+    decay = settings.weight_decay
+    if decay is None:
+        decay = usual.weight_decay if settings.optimiser == "adamw" else 0
+    trained = [each for each in network.parameters() if each.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [each for each in trained if each.ndim > 1], "weight_decay": decay},
+        {"params": [each for each in trained if each.ndim <= 1], "weight_decay": 0},
+    ]
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(groups, momentum=_MOMENTUM)
+    kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+    return kind(groups, fused=device.type == "cuda")
+
+
+def _save(path: Path, state: dict[str, Any]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        torch.save(state, file)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    return torch.load(path, map_location="cpu", weights_only=True)

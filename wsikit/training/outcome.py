@@ -1,0 +1,103 @@
+"""Turn what training learnt into a report and a model card."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import wsikit
+from wsikit.cohorts.findings import Finding
+from wsikit.evaluation.assessment import Metrics, assess
+from wsikit.evaluation.metrics import paired_difference
+from wsikit.evaluation.overlap import record_training_files
+from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.report import write_report
+from wsikit.evaluation.wording import NAMES, format_figure
+from wsikit.models.card import ModelCard
+from wsikit.models.loading import save_model
+from wsikit.progress import Progress
+from wsikit.training.job import TUNED_BACKBONE, Job
+from wsikit.training.loop import Weights
+from wsikit.training.scoring import Fit, Scorer
+from wsikit.training.standings import MAIN_FIGURES, format_estimate
+
+MEAN_POOLING = "Mean-pooling baseline"
+_CARD_FIGURES = (*MAIN_FIGURES, "calibration_error")
+
+
+@dataclass(frozen=True)
+class Learnt:
+    card: ModelCard
+    weights: Weights
+    fits: list[Fit]
+    scorer: Scorer
+    findings: list[Finding]
+    about: dict[str, str]
+    mean_pooling: Predictions | None = None
+
+
+def write_outcome(
+    job: Job, learnt: Learnt, folder: Path, progress: Progress
+) -> tuple[Metrics, Predictions]:
+    """Write the report and the model."""
+    predictions, calibration = learnt.scorer.score(learnt.fits)
+    settings, chosen = job.settings, learnt.fits[-1].chosen
+    findings = list(learnt.findings)
+    if len(learnt.fits) == 1 and learnt.fits[0].validation is None:
+        findings.append(Finding("warning", "With no validation part, the model is not calibrated."))
+    if calibration.uncertain_below == 1:
+        message = (
+            f"No confidence reaches an accuracy of {settings.target_accuracy:g}, so the model "
+            "always answers uncertain. Lower --target-accuracy."
+        )
+        findings.append(Finding("warning", message))
+    for finding in findings:
+        progress.note(str(finding))
+    recorded = settings.recorded() | {"model": job.card.backbone.name}
+    about = {
+        "Model": learnt.card.describe(),
+        "Scoring": job.describe_split(),
+        "Settings": ", ".join(f"{key} = {value}" for key, value in recorded.items()),
+        **learnt.about,
+        "Chosen for the model": chosen,
+    }
+    if len(job.folds) > 1:
+        choices = Counter(fit.chosen for fit in learnt.fits[:-1]).most_common()
+        about["Chosen inside the folds"] = "; ".join(f"{each} ({n}×)" for each, n in choices)
+    baseline = {}
+    if learnt.mean_pooling is not None:
+        baseline["mean_pooling"], about[MEAN_POOLING] = _against(predictions, learnt.mean_pooling)
+    metrics = write_report(
+        folder,
+        predictions,
+        title=job.card.name,
+        about=about,
+        findings=[*job.cohort.findings, *findings],
+        positive=job.card.positive_class,
+        curves=[fit.curves for fit in learnt.fits[: len(job.folds)]],
+    )
+    figures = {
+        "method": job.describe_split(),
+        **{name: metrics[name] for name in (*_CARD_FIGURES, "samples", "units", "unit")},
+        "intervals": {name: metrics["intervals"][name] for name in _CARD_FIGURES},
+        **{name: metrics[name] for name in ("abstention",) if name in metrics},
+        **baseline,
+        "warnings": [each["message"] for each in metrics["findings"] if each["level"] == "warning"],
+    }
+    training = recorded | {"chosen": chosen, "run": job.key, "wsikit": wsikit.__version__}
+    training[TUNED_BACKBONE] = job.has_tuned_backbone
+    update = {"calibration": calibration, "training": training, "figures": figures}
+    record_training_files(folder, job.cohort.select(job.trained_on), earlier=job.tuned_donor)
+    save_model(folder, learnt.card.model_copy(update=update), learnt.weights)
+    return metrics, predictions
+
+
+def _against(ours: Predictions, baseline: Predictions) -> tuple[dict[str, Any], str]:
+    """The baseline's figures, and a line that sets them beside the model's."""
+    theirs, gains = assess(baseline), paired_difference(ours, baseline)
+    lines = [
+        f"{NAMES[name]} {format_figure(theirs[name])}, to which attention adds "
+        + format_estimate(gains[name])
+        for name in MAIN_FIGURES
+    ]
+    return {name: theirs[name] for name in MAIN_FIGURES}, "; ".join(lines)

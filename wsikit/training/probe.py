@@ -1,0 +1,149 @@
+"""A linear head on frozen features. Its features and penalty are chosen inside each fold."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from wsikit.cohorts.folds import Fold
+from wsikit.cohorts.splits import Indices, assign_folds
+from wsikit.evaluation.calibration import fit_temperature, with_temperature
+from wsikit.inference.compute import Compute
+from wsikit.models.card import Backbone
+from wsikit.progress import Progress
+from wsikit.training.balance import loss_weights, resample
+from wsikit.training.job import Job
+from wsikit.training.logistic import Regressions
+from wsikit.training.rows import Rows
+from wsikit.training.scoring import Answers, Fit
+
+_INNER_FOLDS = 5
+# Up to this many groups are each held out in turn, and outer folds then share their inner fits.
+_FEW_GROUPS = 10
+
+
+@dataclass(frozen=True)
+class Head:
+    backbone: Backbone
+    penalty: float
+    weights: np.ndarray
+    """(classes, width + 1), with the bias last."""
+
+    def __str__(self) -> str:
+        return f"{describe_features(self.backbone)}, penalty {self.penalty:g}"
+
+    def state(self) -> dict[str, torch.Tensor]:
+        weights = torch.from_numpy(self.weights)
+        return {"head.weight": weights[:, :-1].clone(), "head.bias": weights[:, -1].clone()}
+
+
+def describe_features(backbone: Backbone) -> str:
+    if not backbone.stages:
+        return "the backbone's own pooling"
+    return f"{backbone.pooling} of stages {','.join(map(str, backbone.stages))}"
+
+
+def fit_probes(
+    job: Job,
+    rows: Rows,
+    features_of: Callable[[Backbone], np.ndarray],
+    compute: Compute,
+    progress: Progress,
+) -> tuple[list[Fit], Head]:
+    """A fit for each of the job's rounds, and the last one's head.
+
+    `features_of` gives (views, rows, width). All views are trained on, and the first is scored.
+    """
+    trains = [np.union1d(fold.train, fold.val) for fold in job.rounds]
+    inner = [_inner_splits(job, fold) for fold in job.rounds]
+    outer = {train.tobytes(): train for train in trains}
+    others = {t.tobytes(): t for splits in inner for t, _ in splits if t.tobytes() not in outer}
+    penalties = sorted(job.settings.penalties, reverse=True)
+    best: dict[int, tuple[float, Fit, Head]] = {}
+    for done, candidate in enumerate(job.candidates):
+        features, heads = features_of(candidate), {}
+        for train, each in _solve(
+            job, rows, features, [*outer.values()], [*others.values()], penalties, compute
+        ):
+            heads[train.tobytes()], size = each, len(outer) + len(others)
+            progress.advance("Heads", done * size + len(heads), size * len(job.candidates))
+
+        def logits(train: Indices, held: Indices) -> np.ndarray:
+            """(penalties, rows, classes)."""
+            head, table = heads[train.tobytes()], features[0, rows.of(held)]  # noqa: B023
+            return table @ head[..., :-1].swapaxes(1, 2) + head[:, None, :, -1]
+
+        for index, (fold, train, splits) in enumerate(zip(job.rounds, trains, inner, strict=True)):
+            loss, choice, validation = np.inf, len(penalties) // 2, None
+            if splits:
+                held = np.concatenate([held for _, held in splits])
+                options = np.concatenate([logits(*split) for split in splits], axis=1)
+                losses = [_loss(rows.select(held).means(each), job, held) for each in options]
+                choice = int(np.argmin(losses))
+                loss, validation = losses[choice], Answers(held, options[choice].copy())
+            if index not in best or loss < best[index][0]:
+                head = Head(candidate, penalties[choice], heads[train.tobytes()][choice].copy())
+                test = Answers(fold.test, logits(train, fold.test)[choice])
+                best[index] = loss, Fit(test, validation, chosen=str(head)), head
+    return [fit for _, fit, _ in best.values()], best[len(best) - 1][2]
+
+
+def _inner_splits(job: Job, fold: Fold) -> list[tuple[Indices, Indices]]:
+    """Training and held-out samples that lie wholly outside the fold's test part."""
+    labels, groups = job.cohort.labels, job.cohort.groups
+    scored = fold.train[~job.train_only[fold.train]]
+    parts = [fold.val]
+    if not len(fold.val) and (count := len(np.unique(groups[scored]))) > 1:
+        count = count if count <= _FEW_GROUPS else _INNER_FOLDS
+        fold_of = assign_folds(labels[scored], groups[scored], count, job.settings.seed)
+        parts = [scored[fold_of == part] for part in range(count)]
+    splits = []
+    for held in parts:
+        train = fold.train[~np.isin(groups[fold.train], groups[held])]
+        # No setting can get right a class that it was never shown.
+        if len(held := held[np.isin(labels[held], labels[train])]):
+            splits.append((train, held))
+    return splits if len({label for _, held in splits for label in labels[held]}) > 1 else []
+
+
+def _loss(logits: np.ndarray, job: Job, samples: Indices) -> float:
+    """The Brier score after calibration: smoother than accuracy, and steadier than log loss."""
+    labels = job.cohort.labels[samples]
+    errors = with_temperature(logits, fit_temperature(logits, labels))
+    errors[np.arange(len(labels)), labels] -= 1
+    weights = loss_weights(labels, "none" if job.settings.balance == "none" else "weights")
+    return float(weights @ np.square(errors).sum(axis=1) / len(labels))
+
+
+def _solve(
+    job: Job,
+    rows: Rows,
+    features: np.ndarray,
+    outer: Sequence[Indices],
+    inner: Sequence[Indices],
+    penalties: Sequence[float],
+    compute: Compute,
+) -> Iterator[tuple[Indices, np.ndarray]]:
+    """Each set of samples with its heads (penalties, classes, width + 1)."""
+    device, views = compute.device, len(features)
+    regressions = Regressions(
+        torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1),
+        torch.tensor(rows.spread(job.cohort.labels), device=device).repeat(views),
+        len(job.card.classes),
+    )
+    for trains in (outer, inner):
+        for start in range(0, len(trains), regressions.fits_at_once):
+            chunk = trains[start : start + regressions.fits_at_once]
+            shares = np.array([rows.spread(_shares(job, train) / rows.counts) for train in chunk])
+            repeated = torch.tensor(shares / views, dtype=torch.float32).repeat(1, views).to(device)
+            heads = regressions.fit(repeated, penalties, rough=trains is inner)
+            yield from zip(chunk, heads.cpu().numpy(), strict=True)
+
+
+def _shares(job: Job, train: Indices) -> np.ndarray:
+    """Every sample's share of the loss, however many windows it has."""
+    labels, remedy = job.cohort.labels[train], job.settings.balance
+    drawn = resample(labels, remedy, np.random.default_rng(job.settings.seed))
+    shares = np.bincount(train[drawn], loss_weights(labels, remedy)[drawn], len(job.cohort))
+    return shares / shares.sum()

@@ -1,0 +1,119 @@
+"""Choose a model's scale and window from its training data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import median_high
+from typing import Literal
+
+import numpy as np
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.backbones import ResolvedBackbone
+from wsikit.models.card import MAX_SIDE_PX, Preprocessing
+from wsikit.stain.macenko import REFERENCE
+from wsikit.training.settings import Settings
+
+_SLIDE_MPP = 0.5
+_TILE_PX = 224
+_SAME_SIZE = 1.1
+
+
+def choose_preprocessing(
+    cohort: Cohort, settings: Settings, backbone: ResolvedBackbone
+) -> Preprocessing:
+    """Physical if resolutions are known, else pixel with a tile size, else whole-image.
+
+    The stain target is the customary one, as in `embed`, until the groups' fits are known.
+    """
+    mpps = [
+        (sample.mpp, sample.mpp)
+        if sample.mpp
+        else fact.mpp or (settings.mpp and (settings.mpp,) * 2)
+        for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
+    ]
+    scale = settings.scale or _infer_scale(cohort, settings, mpps)
+    window_px = mpp = None
+    if scale == "physical":
+        if None in mpps:
+            raise WsikitError(
+                f"{cohort.samples[mpps.index(None)].name} states no resolution. Give its µm/px "
+                "with --mpp or an 'mpp' column, or use none with --scale whole-image or pixel."
+            )
+        window_px, mpp = _physical(cohort, settings, np.array(mpps))
+    elif settings.target_mpp:
+        raise UsageError(f"--target-mpp goes with the physical scale, not with {scale}.")
+    elif scale == "pixel":
+        if settings.tile_size is None:
+            raise UsageError("--scale pixel needs --tile-size.")
+        window_px = settings.tile_size, settings.tile_size
+    if settings.fit == "crop" and window_px:
+        raise UsageError("--fit crop goes with --scale whole-image.")
+    stain = settings.stain or ("none" if settings.photographs else "macenko")
+    return Preprocessing(
+        scale="whole_image" if scale == "whole-image" else scale,
+        window_px=window_px,
+        mpp=mpp,
+        fit=settings.fit,
+        crop_to_tissue=settings.crop_to_tissue,
+        input_px=settings.input_size or backbone.input_px,
+        mean=backbone.mean,
+        std=backbone.std,
+        stain=stain,
+        stain_target=None if stain == "none" else REFERENCE,
+        brightfield=not settings.photographs,
+    )
+
+
+@contextmanager
+def trying_input(name: str, input_px: int) -> Iterator[None]:
+    """For a backbone's first pass: some can be built at a size at which they cannot run."""
+    try:
+        yield
+    except (AssertionError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UsageError(
+            f"{name} cannot take {input_px} px. Change --input-size: {cause}"
+        ) from None
+
+
+def _infer_scale(
+    cohort: Cohort, settings: Settings, mpps: list
+) -> Literal["physical", "pixel", "whole-image"]:
+    if settings.photographs:
+        mpps = []  # What a camera writes there is no scale of the subject.
+    if any(mpps) or settings.target_mpp or _sections(cohort).any():
+        return "physical"
+    return "pixel" if settings.tile_size else "whole-image"
+
+
+def _sections(cohort: Cohort) -> np.ndarray:
+    """Marks the slides, which have no size that a window could take after."""
+    return np.array(
+        [
+            sample.region is None and (fact.is_whole_slide or sample.annotation is not None)
+            for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
+        ]
+    )
+
+
+def _physical(
+    cohort: Cohort, settings: Settings, mpps: np.ndarray
+) -> tuple[tuple[int, int], float]:
+    fields = np.flatnonzero(~_sections(cohort))
+    usual = median_high((mpps[fields] if len(fields) else mpps).max(axis=1).tolist())
+    # Slides near 0.5 µm/px are all worked at that, so that their models and features agree.
+    finest = _SLIDE_MPP if not len(fields) and usual < _SLIDE_MPP * _SAME_SIZE else usual
+    mpp = settings.target_mpp or float(f"{finest:.5g}")
+    side = settings.tile_size or _TILE_PX
+    if settings.tile_size or settings.mode == "mil" or not len(fields):
+        return (side, side), mpp
+    sizes_level0 = [
+        region[2:] if (region := cohort.samples[i].region) else cohort.facts[i].size_px
+        for i in fields
+    ]
+    sizes = np.maximum(np.round(np.array(sizes_level0) * mpps[fields] / mpp).astype(int), 1)
+    if np.all(sizes.max(0) <= sizes.min(0) * _SAME_SIZE) and sizes.max() <= MAX_SIDE_PX:
+        return (median_high(sizes[:, 0].tolist()), median_high(sizes[:, 1].tolist())), mpp
+    side = min(side, median_high(sizes.min(axis=1).tolist()))
+    return (side, side), mpp

@@ -1,0 +1,105 @@
+"""From each fold's logits to calibrated answers, with nothing fitted on the rows that it scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from wsikit.cohorts.splits import Indices
+from wsikit.evaluation.calibration import choose_uncertain_below, fit_temperature, with_temperature
+from wsikit.evaluation.predictions import Predictions
+from wsikit.models.card import Calibration
+from wsikit.pipeline.planning import Plan
+from wsikit.results.aggregation import aggregate, judge_slide
+from wsikit.results.rules import Rule, choose_rule
+from wsikit.training.job import Job
+from wsikit.training.rows import Rows
+
+
+class Answers(NamedTuple):
+    samples: Indices
+    logits: np.ndarray
+    """(rows of those samples, classes), from a network that was not trained on them."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What one of a job's rounds yields."""
+
+    test: Answers
+    validation: Answers | None
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    chosen: str = ""
+    """What the validation answers decided, in words."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Labels a sample as `classify` would, by the card's rule."""
+
+    job: Job
+    rows: Rows
+    plans: Sequence[Plan] | None = None
+    """`None` if each sample has one row, as with a slide-level head."""
+
+    def score(self, fits: Sequence[Fit]) -> tuple[Predictions, Calibration]:
+        """The held-out predictions, in the cohort's order, and the last round's calibration."""
+        calibrations = [self._calibrate(fit, fits) for fit in fits]
+        parts = []
+        for fold, (fit, fitted) in enumerate(zip(fits, calibrations, strict=True)):
+            if len(samples := fit.test.samples):
+                scores, top, sureness = self._judge(fit.test, fitted.temperature)
+                unsure = sureness < (fitted.uncertain_below or 0)
+                parts.append((samples, scores, top, unsure, np.full(len(samples), fold)))
+        joined = list(map(np.concatenate, zip(*parts, strict=True)))
+        samples, scores, top, unsure, folds = (each[np.argsort(joined[0])] for each in joined)
+        abstains = any(each.uncertain_below is not None for each in calibrations)
+        predictions = Predictions.of(
+            self.job.cohort.select(samples),
+            scores,
+            classes=self.job.card.classes,
+            predicted=top,
+            folds=folds if len(parts) > 1 else None,
+            uncertain=unsure if abstains else None,
+        )
+        return predictions, calibrations[-1]
+
+    def _calibrate(self, fit: Fit, fits: Sequence[Fit]) -> Calibration:
+        """On the round's own validation answers, or else on the other folds' test answers."""
+        others = [each.test for each in fits if each is not fit and len(each.test.samples)]
+        if not (sources := [fit.validation] if fit.validation else others):
+            return Calibration()
+        answers = Answers(*map(np.concatenate, zip(*sources, strict=True)))
+        labels = self.job.cohort.labels[answers.samples]
+        logits = self.rows.select(answers.samples).means(answers.logits)
+        temperature, wanted = fit_temperature(logits, labels), self.job.settings.target_accuracy
+        if wanted is None:
+            return Calibration(temperature=temperature)
+        _, top, sureness = self._judge(answers, temperature)
+        bar = choose_uncertain_below(sureness, top == labels, wanted)
+        return Calibration(temperature=temperature, uncertain_below=bar)
+
+    def _judge(
+        self, answers: Answers, temperature: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each sample's scores, its top class, and the score of that class."""
+        card, rule = self.job.card, choose_rule(self.job.card)
+        if self.plans and all(len(plan.grid) == 1 for plan in self.plans):
+            rule = Rule("mean")  # As in `evaluate`: a threshold for slides is not one for a tile.
+        rows = self.rows.select(answers.samples)
+        probabilities = with_temperature(answers.logits, temperature)
+        scores = rows.means(probabilities)
+        top = scores.argmax(axis=1)
+        for index, sample in enumerate(answers.samples):
+            plan = self.plans[sample] if self.plans else None
+            if rule.target is None and (plan is None or len(plan.grid) == 1):
+                continue
+            if plan is None:
+                verdict = judge_slide(rule, card, scores[index])
+            else:
+                windows = probabilities[rows.starts[index] :][: rows.counts[index]]
+                tiles = windows.reshape(len(plan.grid), -1, len(card.classes)).mean(axis=1)
+                verdict = aggregate(rule, card, tiles, plan.grid, plan.box, plan.slide_mpp)
+            scores[index], top[index] = verdict.scores, card.classes.index(verdict.top)
+        return scores, top, scores[np.arange(len(top)), top]

@@ -1,0 +1,173 @@
+"""What a training run may vary. The command line, recipes and Python all fill in these."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from wsikit.models.card import Side, StainMethod, Strict
+
+Mode = Literal["probe", "finetune", "scratch", "mil"]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+_USUAL_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
+_CHOICES = ("mode", "scale", "fit", "stain", "balance", "optimiser", "schedule", "keep")
+_LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
+_LOOP |= {"dropout", "patience", "keep"}
+_USED_BY = {
+    "probe": {"stages", "pooling", "penalties", "views", "augment", "outside"},
+    "finetune": _LOOP | {"unfreeze", "augment", "outside"},
+    "scratch": _LOOP | {"augment", "outside"},
+    "mil": _LOOP | {"stages", "pooling"},
+}
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _stage_set(value: Any) -> Any:
+    numbers = value.split(",") if isinstance(value, str) else listed(value)
+    if not numbers or not all(str(number).strip().isdecimal() for number in numbers):
+        raise ValueError(f"write it like 8 or 4,8, not '{value}'")
+    return sorted(set(map(int, numbers)))
+
+
+def _augmentation(value: Any) -> Any:
+    """`flip,rotate=30` as a table. A bare name takes its usual amount."""
+    if not isinstance(value, str):
+        return value
+    items = [item.partition("=") for item in value.lower().replace(" ", "").split(",")]
+    return {
+        name: amount or _USUAL_AMOUNTS.get(name, True)
+        for name, _, amount in items
+        if name not in ("", "none")
+    }
+
+
+class Augmentation(Strict):
+    """Random changes to training windows. Each amount is the largest, either way."""
+
+    flip: bool = False
+    """Left to right, and top to bottom."""
+    mirror: bool = False
+    """Left to right only."""
+    turn: bool = False
+    """By quarter turns. A window that is not square takes half turns."""
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0
+    shift: Share = 0
+    zoom: Share = 0
+    shear: Annotated[float, Field(ge=0, le=60)] = 0
+    colour: Share = 0
+    stain: Annotated[float, Field(ge=0, le=3)] = 0
+
+    def __str__(self) -> str:
+        named = (n if v is True else f"{n}={v:g}" for n, v in self.model_dump().items() if v)
+        return ",".join(named) or "none"
+
+
+class Settings(Strict):
+    """`None` leaves the choice to the data or the mode. docs/training.md describes each."""
+
+    model: str
+    mode: Mode = "probe"
+
+    scale: Literal["physical", "pixel", "whole-image"] | None = None
+    fit: Literal["squash", "crop"] = "squash"
+    mpp: PositiveFloat | None = None
+    target_mpp: PositiveFloat | None = None
+    tile_size: Side | None = None
+    overlap: Annotated[int, Field(ge=0)] = 0
+    input_size: Side | None = None
+    stain: StainMethod | None = None
+    photographs: bool = False
+    crop_to_tissue: bool = False
+    outside: str | None = None
+
+    folds: Annotated[int, Field(ge=2)] | None = None
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    val_share: Share | None = None
+    ignore_patients: bool = False
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    augment: Annotated[Augmentation | None, BeforeValidator(_augmentation)] = None
+    balance: Literal["none", "weights", "oversample", "undersample"] = "none"
+
+    stages: Annotated[
+        tuple[Annotated[tuple[PositiveInt, ...], BeforeValidator(_stage_set)], ...],
+        BeforeValidator(listed),
+    ] = ()
+    pooling: Annotated[tuple[Literal["own", "mean", "mean_std"], ...], BeforeValidator(listed)] = ()
+    penalties: Annotated[
+        tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)
+    ] = (0.001, 0.01, 0.05, 0.2, 1.0)
+    views: Annotated[int, Field(ge=0, le=64)] = 0
+
+    unfreeze: Annotated[int, Field(ge=0)] | None = None
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
+    schedule: Literal["cosine", "constant", "step"] = "cosine"
+    step_epochs: PositiveInt = 50
+    dropout: Share | None = None
+    patience: PositiveInt | None = None
+    keep: Literal["loss", "accuracy", "last"] = "loss"
+
+    name: str | None = None
+    organ: str = "unstated tissue"
+    credit: str = ""
+    licence: str = "unstated"
+    positive: str | None = None
+    non_tissue: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    rule: str | None = None
+    target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
+
+    @field_validator(*_CHOICES, mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        pools_stages = not self.pooling or set(self.pooling) != {"own"}
+        if self.pooling and pools_stages != bool(self.stages):
+            raise ValueError("--stages goes with --pooling mean or mean_std, and they need it")
+        if self.folds and self.test_share:
+            raise ValueError("give --folds or --test-share, not both")
+        if (self.test_share or 0) + (self.val_share or 0) >= 1:
+            raise ValueError("--test-share and --val-share leave nothing to train on")
+        if self.photographs and (self.stain not in (None, "none") or self.augmentation.stain):
+            raise ValueError("photographs have no stain to normalise or augment")
+        if self.patience and self.val_share == 0:
+            raise ValueError("--patience needs a validation part: leave out --val-share 0")
+        return self
+
+    @property
+    def augmentation(self) -> Augmentation:
+        if self.augment is not None:
+            return self.augment
+        if self.photographs:
+            return Augmentation(mirror=True, rotate=20, colour=0.2)
+        return Augmentation(flip=True, turn=True, stain=0.5)
+
+    @property
+    def unused(self) -> list[str]:
+        """The settings that were given and that this mode has no use for."""
+        idle = set.union(*_USED_BY.values()) - _USED_BY[self.mode]
+        if self.mode == "probe" and not self.views:
+            idle.add("augment")
+        return sorted(idle & set(self.model_dump(exclude_defaults=True)))
+
+    def recorded(self) -> dict[str, Any]:
+        """What differs from the defaults, as a recipe would write it."""
+        given = self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.unused))
+        augment = {"augment": str(self.augment)} if "augment" in given else {}
+        return {"mode": self.mode} | given | augment

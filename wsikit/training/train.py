@@ -1,0 +1,148 @@
+"""From labelled data to a model folder, with a report on held-out predictions."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.findings import count
+from wsikit.errors import UsageError
+from wsikit.evaluation.assessment import Metrics
+from wsikit.evaluation.predictions import Predictions
+from wsikit.inference.compute import Compute
+from wsikit.models.card import ModelCard
+from wsikit.models.loading import Model, load_model
+from wsikit.progress import SILENT, Progress
+from wsikit.training import output
+from wsikit.training.features import Features
+from wsikit.training.job import Job, plan_job
+from wsikit.training.loop import Weights, train_rounds
+from wsikit.training.mil import Embedding, SlideLessons, embed_slides
+from wsikit.training.outcome import Learnt, write_outcome
+from wsikit.training.probe import describe_features, fit_probes
+from wsikit.training.scoring import Scorer
+from wsikit.training.settings import Settings
+from wsikit.training.tuning import WindowLessons, for_gradients, starting_network
+from wsikit.training.windows import read_windows
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    metrics: Metrics
+    """What metrics.json holds."""
+
+
+def train(
+    data: Location | Iterable[Location],
+    model: Location,
+    out: Location,
+    *,
+    data_options: DataOptions | None = None,
+    compute: Compute | None = None,
+    embedding: Embedding | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> Trained:
+    """Train the backbone `model` on folders of class folders or tables, into the folder `out`.
+
+    `settings` are the fields of `Settings`, such as `mode="finetune"` and `folds=5`. The same call
+    again resumes a run that was killed, and returns at once from one that finished.
+    """
+    chosen = Settings.checked({"model": os.fspath(model), **settings}, "", UsageError)
+    sources = [data] if isinstance(data, str | os.PathLike) else data
+    options = data_options or DataOptions()
+    cohort = load_cohort([os.fspath(each) for each in sources], options, progress)
+    job = plan_job(cohort, chosen, Path(out).resolve().name, options.class_map, progress)
+    if output.is_finished(Path(out), job.key) and not overwrite:
+        progress.note(f"{out} already holds this model. Pass --overwrite to train it again.")
+        metrics = json.loads(Path(out, "metrics.json").read_text(encoding="utf-8"))
+    else:
+        compute, embedding = compute or Compute(), embedding or Embedding()
+        metrics, _ = run_job(job, Path(out), compute, embedding, overwrite, progress)
+    return Trained(load_model(Path(out)), metrics)
+
+
+def run_job(
+    job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
+) -> tuple[Metrics, Predictions]:
+    with output.claim(out, job.key, overwrite) as work:
+        _announce(job, progress)
+        if job.settings.mode == "probe":
+            learnt = _probe(job, compute, progress)
+        elif job.settings.mode == "mil":
+            learnt = _attend(job, compute, embedding, work, progress)
+        else:
+            learnt = _tune(job, compute, work, progress)
+        return write_outcome(job, learnt, work, progress)
+
+
+def _announce(job: Job, progress: Progress) -> None:
+    preprocessing = job.card.preprocessing
+    progress.note(
+        f"Scale: {preprocessing.scale.replace('_', '-')}; window: {preprocessing.describe()}; "
+        f"input: {preprocessing.input_px} px; stain: {preprocessing.stain}."
+    )
+    progress.note(f"Scoring: {job.describe_split()}.")
+    if unused := [f"--{name.replace('_', '-')}" for name in job.settings.unused]:
+        views = " with no --views" if job.settings.mode == "probe" and "--augment" in unused else ""
+        progress.note(f"--mode {job.settings.mode}{views} makes no use of {', '.join(unused)}.")
+
+
+def _probe(job: Job, compute: Compute, progress: Progress) -> Learnt:
+    compute = replace(compute, batch_size=job.settings.batch_size or compute.batch_size).resolved()
+    windows = read_windows(job, progress)
+    features = Features(job, windows, compute, progress)
+    fits, head = fit_probes(job, windows.rows, features.of, compute, progress)
+    update = {"backbone": head.backbone, "preprocessing": windows.preprocessing}
+    card = job.card.model_copy(update=update)
+    about = {"Candidates": "; ".join(map(describe_features, job.candidates))}
+    if job.settings.views:
+        about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
+    scorer = Scorer(job, windows.rows, windows.plans)
+    return Learnt(card, head.state() | _borrowed(job, card), fits, scorer, windows.findings, about)
+
+
+def _tune(job: Job, compute: Compute, work: Path, progress: Progress) -> Learnt:
+    compute, start = for_gradients(compute), starting_network(job)
+    windows = read_windows(job, progress)
+    lessons = WindowLessons(job, start, windows, compute)
+    fits, weights = train_rounds(job, lessons, compute, work, progress)
+    backbone, weights = lessons.for_card(weights)
+    card = job.card.model_copy(
+        update={"backbone": backbone, "preprocessing": windows.preprocessing}
+    )
+    about = {
+        "Augmentation": str(job.settings.augmentation),
+        "Learning rate": f"{job.settings.learning_rate or lessons.usual.learning_rate:g}",
+    }
+    scorer = Scorer(job, windows.rows, windows.plans)
+    return Learnt(card, weights, fits, scorer, windows.findings, about)
+
+
+def _attend(
+    job: Job, compute: Compute, embedding: Embedding, work: Path, progress: Progress
+) -> Learnt:
+    features, tiles = embed_slides(job, embedding, compute, progress)
+    compute = replace(compute, precision="fp32").resolved()
+    lessons = SlideLessons(job, features, tiles, compute)
+    fits, weights = train_rounds(job, lessons, compute, work, progress)
+    card = job.card.model_copy(update={"slide_head": lessons.shape})
+    weights = {f"head.{key}": value for key, value in weights.items()} | _borrowed(job, card)
+    about = {"Features": f"{count(len(tiles), 'tile')}; {describe_features(card.backbone)}"}
+    scorer = Scorer(job, lessons.rows)
+    return Learnt(card, weights, fits, scorer, [], about, lessons.mean_pooling(progress))
+
+
+def _borrowed(job: Job, card: ModelCard) -> Weights:
+    """The frozen backbone's weights, if they are not on the hub."""
+    if job.start.donor is None:
+        return {}
+    encoder = job.start.encoder(card.backbone, card.preprocessing.input_px)
+    return encoder.state_dict(prefix="encoder.")
