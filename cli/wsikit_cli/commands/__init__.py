@@ -1,0 +1,1 @@
+"""One module per command. Each imports the library late, so that `--help` stays quick."""

@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wsikit_cli.options import Overwrite
+
+_FORMATS = "csv, geojson, geojson-regions, ome-tiff, tiatoolbox, hdf5 or corrections"
+
+
+def export(
+    result: Annotated[
+        Path,
+        typer.Argument(help="A result (.zarr). For corrections, also a folder of results."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{_FORMATS}. By default, FILE's suffix.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a result for a spreadsheet, QuPath, TIAToolbox, CLAM, TRIDENT or training."""
+    from wsikit.results import exports
+
+    exports.export(result, out, format, overwrite=overwrite)
+    typer.echo(f"Wrote {out}")

@@ -1,0 +1,29 @@
+from typing import Annotated
+
+import typer
+
+from wsikit.errors import WsikitError
+from wsikit_cli.options import Mpp
+
+
+def info(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Slides, folders of them, results or models."),
+    ],
+    mpp: Mpp = None,
+) -> None:
+    """Show a slide's size, resolution and levels, or what a result or a model is."""
+    from wsikit.pipeline.describing import describe, things_in
+
+    errors = []
+    for path in [thing for given in paths for thing in things_in(given)]:
+        try:
+            facts = describe(path, mpp)
+        except WsikitError as error:
+            errors.append(error)
+            continue
+        typer.echo("\n".join([str(path), *(f"  {key:<11} {facts[key]}" for key in facts)]))
+    if errors:
+        # The first error's class sets the exit status.
+        raise type(errors[0])("\nError: ".join(map(str, errors)))

@@ -1,0 +1,57 @@
+"""Progress on standard error: bars in a terminal, and plain dated lines in a log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+from wsikit.progress import Progress
+
+_LOG_EVERY_S = 30
+
+
+class _Display:
+    def __init__(self, console: Console, live: bars.Progress) -> None:
+        self._console = console
+        self._live = live
+        self._tasks: dict[str, tuple[bars.TaskID, float, int]] = {}
+        self._logged_at = time.monotonic()
+
+    def advance(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if task not in self._tasks:
+            self._tasks[task] = self._live.add_task(task, pace=""), now, done
+        bar, started_at, done_at_start = self._tasks[task]
+        pace = ""
+        if done > done_at_start and now > started_at:
+            rate = (done - done_at_start) / (now - started_at)
+            pace = f"{rate:,.1f}/s, {timedelta(seconds=round((total - done) / rate))} left"
+        self._live.update(bar, completed=done, total=total, pace=pace)
+        if done >= total:
+            self._live.remove_task(self._tasks.pop(task)[0])
+        elif not self._console.is_terminal and now - self._logged_at > _LOG_EVERY_S:
+            self._logged_at = now
+            self.note(f"{task}: {done:,} of {total:,} {pace}")
+
+    def note(self, message: str) -> None:
+        stamp = "" if self._console.is_terminal else f"{datetime.now():%Y-%m-%d %H:%M:%S} "
+        self._console.print(stamp + message, markup=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def progress_display() -> Iterator[Progress]:
+    console = Console(stderr=True, highlight=False)
+    live = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.fields[pace]}"),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    with live:
+        yield _Display(console, live)
