@@ -1,0 +1,149 @@
+"""The layers of a scene. Each carries the scene and its own role in its metadata."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+
+from wsikit.results.blending import UNREADABLE
+from wsikit.results.colours import RAMP, Colour, as_hex, class_colours
+from wsikit.results.ranking import leading_channel
+from wsikit.results.store import Placed, Result
+from wsikit_napari.reader import LayerData
+from wsikit_napari.scene import Scene
+
+SCENE, ROLE, CHANNEL = "wsikit_scene", "wsikit_role", "wsikit_channel"
+_THRESHOLD = 0.5
+_UNDER_ZERO = -1e-3  # What equals the lower limit is not drawn.
+_OPACITY = 0.7
+
+
+class Planned(NamedTuple):
+    """A layer whose values are not read until it is made."""
+
+    name: str
+    visible: bool
+    maker: Callable[[], LayerData]
+
+    def make(self) -> LayerData:
+        data, look, kind = self.maker()
+        return data, look | {"name": self.name, "visible": self.visible}, kind
+
+
+def scene_layers(scene: Scene) -> list[LayerData]:
+    return [layer.make() for layer in plan_layers(scene)]
+
+
+def plan_layers(scene: Scene) -> list[Planned]:
+    """From the bottom up. Over the slide, only the map that matters most starts visible."""
+    name = scene.slide.path.name if scene.slide else f"{scene.name} (thumbnail)"
+    layers = [Planned(name, True, partial(_slide, scene))]
+    result = scene.result
+    if result is None:
+        return layers
+    if result.tissue is not None:
+        tissue = partial(_mask, scene, "tissue mask", result.tissue, (0, 158, 115))
+        layers.append(Planned("tissue mask", False, tissue))
+    if result.header.kind == "attention":
+        layers.append(Planned("attention", True, partial(_attention, scene, result)))
+    else:
+        first = None if result.explanation else leading_channel(result)
+        for name in sorted(result.classes, key=lambda name: name == first):
+            heatmap = partial(_probability, scene, result, name)
+            layers.append(Planned(f"{name} probability", name == first, heatmap))
+        layers.append(Planned("predicted classes", False, partial(_classes, scene, result)))
+    if result.explanation is not None:
+        method, values, box = result.explanation
+        look = {"interpolation2d": "linear"} | _ramp(1.0)
+        explanation = partial(_layer, scene, "explanation", Placed(values, box), "image", look)
+        layers.append(Planned(method, True, explanation))
+    if result.header.unreadable_tiles:
+        unreadable = partial(_mask, scene, "unreadable", result.unreadable_cells(), UNREADABLE)
+        layers.append(Planned("unreadable", True, unreadable))
+    return layers
+
+
+def metadata(scene: Scene, role: str) -> dict[str, Any]:
+    return {SCENE: scene, ROLE: role}
+
+
+def layers_with(viewer: ViewerModel, role: str) -> list[Any]:
+    return [layer for layer in viewer.layers if layer.metadata.get(ROLE) == role]
+
+
+def threshold_of(heatmap: Image) -> float:
+    """The share of the map's upper limit under which nothing is drawn."""
+    low, high = heatmap.contrast_limits
+    return max(0.0, low / high)
+
+
+def set_threshold(heatmap: Image, share: float) -> None:
+    high = heatmap.contrast_limits[1]
+    heatmap.contrast_limits = (share or _UNDER_ZERO) * high, high
+
+
+def _slide(scene: Scene) -> LayerData:
+    look: dict[str, Any] = {"rgb": True, "interpolation2d": "linear", "contrast_limits": (0, 255)}
+    if scene.pyramid is None:
+        assert scene.result is not None
+        return _layer(scene, "slide", scene.result.thumbnail, "image", look)
+    slide, levels = scene.pyramid.slide, scene.pyramid.levels
+    look |= {"metadata": metadata(scene, "slide")}
+    look |= scene.placement(slide.bounds, levels[0].shape)
+    if len(levels) == 1:
+        return levels[0][:], look, "image"
+    return levels, look | {"multiscale": True}, "image"
+
+
+def _probability(scene: Scene, result: Result, name: str) -> LayerData:
+    colour = class_colours(result.card)[name]
+    rgb = np.divide(colour, 255)
+    fading = Colormap(
+        [[*rgb, 0.45], [*rgb, 1]], name=f"wsikit {as_hex(colour)}", low_color="transparent"
+    )
+    look = {"colormap": fading, "contrast_limits": (_THRESHOLD, 1), "opacity": _OPACITY}
+    return _layer(scene, "heatmap", result.heatmap(name), "image", look, channel=name)
+
+
+def _classes(scene: Scene, result: Result) -> LayerData:
+    colours, (top, box) = class_colours(result.card), result.top_classes()
+    look = {
+        "colormap": _palette(list(colours.values())),
+        "features": {"class": ["", *colours]},
+        "opacity": 0.6,
+    }
+    return _layer(scene, "classes", Placed(top + 1, box), "labels", look)
+
+
+def _attention(scene: Scene, result: Result) -> LayerData:
+    heatmap = result.heatmap("attention")
+    look = _ramp(float(np.nanmax(heatmap.values, initial=1e-30)))
+    return _layer(scene, "heatmap", heatmap, "image", look, channel="attention")
+
+
+def _ramp(most: float) -> dict[str, Any]:
+    colormap = Colormap(np.divide(RAMP, 255), name="wsikit attention", low_color="transparent")
+    return {"colormap": colormap, "contrast_limits": (_UNDER_ZERO * most, most), "opacity": 0.6}
+
+
+def _mask(scene: Scene, role: str, mask: Placed, colour: Colour) -> LayerData:
+    look = {"colormap": _palette([colour]), "opacity": _OPACITY}
+    return _layer(scene, role, Placed(mask.values.astype(np.uint8), mask.box), "labels", look)
+
+
+def _palette(colours: list[Colour]) -> DirectLabelColormap:
+    by_value = {value: f"#{as_hex(colour)}" for value, colour in enumerate(colours, 1)}
+    return DirectLabelColormap(color_dict={None: "transparent", 0: "transparent"} | by_value)
+
+
+def _layer(
+    scene: Scene, role: str, placed: Placed, kind: str, look: dict[str, Any], channel: str = ""
+) -> LayerData:
+    look = look | scene.placement(placed.box, placed.values.shape)
+    if kind == "image":
+        look.setdefault("rgb", False)
+    return placed.values, look | {"metadata": metadata(scene, role) | {CHANNEL: channel}}, kind

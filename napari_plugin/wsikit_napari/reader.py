@@ -1,0 +1,49 @@
+"""What napari calls for a dropped path. It asks about every folder, so declining loads nothing."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from wsikit.errors import WsikitError
+from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, is_zarr
+
+LayerData = tuple[Any, ...]  # the data, the layer's arguments, and its kind
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
+    if not isinstance(path, str):
+        return None
+    file = Path(path)
+    if file.is_dir():
+        ours = (file / RUN_MARKER).exists() or is_zarr(file) or any(file.glob("*.dcm"))
+    else:
+        ours = file.suffix.lower() in SLIDE_SUFFIXES | IMAGE_SUFFIXES
+    return read if ours else None
+
+
+def read(path: str | Path) -> list[LayerData]:
+    """The layers of a slide, of a result, or of the first result in a folder of them."""
+    import napari
+    from napari.utils.notifications import show_error
+
+    from wsikit_napari.layers import scene_layers
+    from wsikit_napari.scene import open_scene
+    from wsikit_napari.window import dock_soon
+
+    try:
+        layers = scene_layers(open_scene(Path(path)))
+    except (WsikitError, OSError) as error:
+        if napari.current_viewer() is None:
+            raise
+        show_error(str(error))
+        return [(None,)]  # napari's way to say that there is nothing to add
+    dock_soon()
+    return layers
+
+
+def sample_slide() -> list[LayerData]:
+    from wsikit.cache import cache_dir
+    from wsikit.slides.synthetic import write_slide
+
+    path = cache_dir("samples") / "synthetic-slide.svs"
+    return read(path if path.exists() else write_slide(path))

@@ -1,0 +1,104 @@
+"""What is on show: a slide, a result, or both. This is where pixels become napari's world."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from wsikit.errors import WsikitError
+from wsikit.results.locating import find_slide
+from wsikit.results.store import Result, open_result
+from wsikit.slides.discovery import RUN_MARKER, is_result
+from wsikit.slides.geometry import Box
+from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
+from wsikit_napari.pyramid import Pyramid
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The world is in µm, or pixels with no resolution. Its origin is the first pixel's centre."""
+
+    pyramid: Pyramid | None  # None when a result's slide has moved
+    result: Result | None = None
+    folder: Path | None = None  # set when a folder of results was opened
+
+    @property
+    def slide(self) -> Slide | None:
+        return self.pyramid.slide if self.pyramid else None
+
+    @property
+    def name(self) -> str:
+        if self.result is not None:
+            return self.result.header.source.name
+        return self.slide.path.name if self.slide else ""
+
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        if self.result is not None:
+            return self.result.header.source.mpp
+        return self.slide.mpp if self.slide else None
+
+    def to_world(self, points_level0: Any) -> np.ndarray:
+        """(..., 2) of (x, y) become napari's (y, x)."""
+        return ((np.asarray(points_level0) - 0.5) * (self.mpp or 1))[..., ::-1]
+
+    def to_level0(self, points_world: Any) -> np.ndarray:
+        return np.asarray(points_world)[..., :-3:-1] / (self.mpp or 1) + 0.5
+
+    @property
+    def units(self) -> tuple[str, str]:
+        return ("µm", "µm") if self.mpp else ("pixel", "pixel")
+
+    def placement(self, box: Box, shape: tuple[int, ...]) -> dict[str, Any]:
+        """The arguments that stretch a layer of this shape over a box."""
+        cell = np.divide(box[2:], shape[1::-1])
+        return {
+            "scale": (cell * (self.mpp or 1))[::-1].tolist(),
+            "translate": self.to_world(box[:2] + cell / 2).tolist(),
+            "units": self.units,
+        }
+
+    def picture(self, box: Box, max_px: int) -> np.ndarray:
+        """uint8 RGB of a box, from the slide or else from the stored thumbnail."""
+        extent = np.multiply(box[2:], self.mpp or 1)
+        width, height = (extent / extent.max() * max_px).round().astype(int).clip(1).tolist()
+        if self.slide is not None:
+            return self.slide.overview(box, (width, height))[0]
+        assert self.result is not None
+        pixels, frame = self.result.thumbnail
+        scale = np.divide(pixels.shape[1::-1], frame[2:])
+        corner = np.subtract(box[:2], frame[:2]) * scale
+        edges = [*corner, *(corner + box[2:] * scale)]
+        picture = Image.fromarray(pixels).transform(
+            (width, height),
+            Image.Transform.EXTENT,
+            edges,
+            Image.Resampling.BILINEAR,
+            fillcolor="white",
+        )
+        return np.asarray(picture)
+
+
+def open_scene(path: Path) -> Scene:
+    """Open a slide, a result, or the first result in a folder of them."""
+    path = path.absolute()
+    if is_result(path):
+        return _with_slide(open_result(path), folder=None)
+    if (path / RUN_MARKER).exists():
+        first = next(filter(is_result, sorted(path.glob("*.zarr"))), None)
+        if first is None:
+            raise WsikitError(f"{path} holds no finished result. See its summary.csv.")
+        return _with_slide(open_result(first), path)
+    return Scene(Pyramid(open_slide(path)))
+
+
+def _with_slide(result: Result, folder: Path | None) -> Scene:
+    if result.header.kind == "features":
+        raise WsikitError(
+            f"{result.path} holds features, which have no picture. Classify the slide."
+        )
+    path = find_slide(result.header.source)
+    return Scene(Pyramid(open_slide(path), result.thumbnail) if path else None, result, folder)

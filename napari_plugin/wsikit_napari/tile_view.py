@@ -1,0 +1,103 @@
+"""The chosen tile: as scanned, in the colours that the model saw, and where the model looked."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel, QWidget
+
+from wsikit.results.blending import painted_maps
+from wsikit.results.store import Placed
+from wsikit.slides.geometry import Box
+from wsikit_napari import running
+from wsikit_napari.jobs import Job
+from wsikit_napari.parts import pixmap, text
+from wsikit_napari.session import Session
+
+_SIDE_PX = 116
+Picture = tuple[np.ndarray | None, str]  # or, with no pixels, the reason
+
+
+class TileView(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._jobs: dict[QLabel, Job] = {}
+        self.caption = text(style="font-weight: bold")
+        self.scanned, self.normalised, self.attention = pictures = text(), text(), text()
+        self.show_normalised, self.show_attention = QCheckBox("Normalised"), QCheckBox("Attention")
+        grid = QGridLayout(self)
+        grid.setContentsMargins(4, 2, 4, 2)
+        grid.setSpacing(3)
+        grid.addWidget(self.caption, 0, 0, 1, 3)
+        titles = text("As scanned"), self.show_normalised, self.show_attention
+        for column, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
+            picture.setFixedSize(_SIDE_PX, _SIDE_PX)
+            picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
+            picture.setStyleSheet("background: rgba(128, 128, 128, 40); font-size: 8pt")
+            grid.addWidget(picture, 1, column)
+            grid.addWidget(title, 2, column)
+        self.show_normalised.toggled.connect(self._show)
+        self.show_attention.toggled.connect(self._show)
+        session.tile_changed.connect(self._show)
+
+    def _show(self) -> None:
+        scene, result, tile = self._session.scene, self._session.result, self._session.tile
+        for job in self._jobs.values():
+            job.cancel()
+        for picture in (self.scanned, self.normalised, self.attention):
+            picture.clear()
+        if scene is None or result is None or tile is None:
+            return
+        if not result.readable[tile]:
+            self.caption.setText("This tile is unreadable")
+            return
+        box, values = (
+            Box(*result.grid.select([tile]).boxes_level0[0]),
+            result.measurements()[1][tile],
+        )
+        form = ".2g" if result.header.kind == "attention" else ".2f"
+        best = (f"{result.channels[i]} {values[i]:{form}}" for i in np.argsort(-values)[:2])
+        self.caption.setText(f"This tile: {', '.join(best)}")
+        pixels = scene.picture(box, _SIDE_PX)
+        self.scanned.setPixmap(pixmap(pixels))
+
+        def normalise() -> Picture:
+            stain = result.header.stain or {}
+            if stain.get("fit") is None:
+                return (
+                    None,
+                    f"Not normalised: {stain.get('unfitted_because') or 'it was turned off'}",
+                )
+            return running.normalised(result, pixels), "Normalised"
+
+        def explain() -> Picture:
+            if scene.slide is None:
+                return None, "Locate the slide first"
+            method, maps = running.explain_tile(result, scene.slide, box)
+            placed = [Placed(values, window) for window, values in maps]
+            return np.asarray(painted_maps(Image.fromarray(pixels), box, placed)), method
+
+        self._make(self.normalised, self.show_normalised, normalise)
+        self._make(self.attention, self.show_attention, explain)
+
+    def _make(self, picture: QLabel, switch: QCheckBox, work: Callable[[], Picture]) -> None:
+        if not switch.isChecked():
+            return
+        picture.setText("Working…")
+        job = self._jobs[picture] = Job(lambda _: work())
+        job.returned.connect(partial(self._place, picture, switch))
+        job.failed.connect(partial(switch.setChecked, False))
+        self.destroyed.connect(job.cancel)
+        job.start()
+
+    def _place(self, picture: QLabel, switch: QCheckBox, made: Picture) -> None:
+        pixels, words = made
+        if pixels is None:
+            picture.setText(words)
+        else:
+            picture.setPixmap(pixmap(pixels))
+            switch.setText(words if words == "Grad-CAM" else words.split()[0].capitalize())
+            picture.setToolTip(words)

@@ -1,0 +1,82 @@
+"""Put the panels into a napari window, or start one."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wsikit.errors import UsageError, missing_extra
+
+if TYPE_CHECKING:
+    import napari
+
+    from wsikit_napari.workbench import Workbench
+
+
+def view(path: Path | None) -> None:
+    """Open napari on a result, a folder of results or a slide, until its window is closed."""
+    if path is not None and not path.exists():
+        raise UsageError(f"{path} does not exist. Give a result, a folder of results or a slide.")
+    if find_spec("napari") is None:
+        raise missing_extra("napari", "wsikit view")
+    # With no display, Qt would abort the process.
+    screens = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
+    if sys.platform == "linux" and not any(map(os.environ.get, screens)):
+        raise UsageError(
+            "There is no display to open napari on. Connect with `ssh -X`, or copy the results to "
+            "a desktop (they open without their slides), or look at the .png beside each result."
+        )
+    import napari
+
+    from wsikit_napari.scene import open_scene
+
+    scene = None if path is None else open_scene(path)
+    workbench = dock(napari.Viewer(title="wsikit"))
+    if scene is not None:
+        workbench.session.show(scene)
+    napari.run()
+
+
+def dock(viewer: "napari.Viewer") -> "Workbench":
+    """The window's panels, which are added if they are not there yet."""
+    with no_collecting():
+        holder, workbench = viewer.window.add_plugin_dock_widget("wsikit", "Slides")
+    holder.show()
+    return workbench
+
+
+@contextmanager
+def no_collecting() -> Iterator[None]:
+    """A first layer imports hundreds of modules, and each collection meanwhile walks all napari."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def keep_triton_out() -> None:
+    """Importing Triton kills a process in which Mesa's OpenGL has loaded its own LLVM.
+
+    timm imports it through torch wherever it is installed, and nothing in wsikit uses it.
+    """
+    libraries = Path("/proc/self/maps")
+    if "triton" not in sys.modules and libraries.exists() and b"libLLVM" in libraries.read_bytes():
+        sys.modules["triton"] = None  # type: ignore[assignment]
+
+
+def dock_soon() -> None:
+    """Add the panels once a reader has returned. A viewer with no window gets none."""
+    import napari
+
+    viewer = napari.current_viewer()
+    if viewer is not None:
+        from qtpy.QtCore import QTimer
+
+        QTimer.singleShot(0, lambda: dock(viewer) if viewer.layers else None)

@@ -1,0 +1,175 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.builders import position_pixels, write_tiff
+from tests.napari_plugin.marked import MARK, write_marked
+from tests.results.making import BINARY, MIL, write_result
+from wsikit.results.store import Explanation
+from wsikit.slides.geometry import Box
+from wsikit.slides.opening import open_slide
+from wsikit_napari import pyramid, reader, window
+
+
+def extent(mask):
+    """Left, top, right and bottom of what is marked, leaving out the scale bar's corner."""
+    rows, columns = np.nonzero(mask[:-60])
+    return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+
+
+def assert_on_the_mark(desk):
+    """Each overlay, alone over the slide, changes just the screen pixels of the dark square."""
+    layers = desk.viewer.layers
+    layers["tumor probability"].visible = False
+    bare = desk.screenshot()
+    mark = extent((bare[..., 0] > 30) & (bare[..., 0] < 148))
+    expected = *desk.on_screen(*MARK[:2]), *desk.on_screen(*np.add(MARK[:2], MARK[2:]))
+    np.testing.assert_allclose(mark, expected, atol=2)
+    for name in ("tumor probability", "predicted classes", "tissue mask"):
+        layers[name].visible = True
+        change = desk.screenshot() - bare
+        layers[name].visible = False
+        tinted = (
+            change[..., 1] - change[..., 0]
+            if name == "tissue mask"
+            else change[..., 0] - change[..., 2]
+        )
+        np.testing.assert_allclose(extent(tinted > 40), mark, atol=2, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"scanned_from": (300, 150)},
+        {"mpp": (0.25, 0.4), "overlap": 100, "region": Box(300, 150, 1650, 1200)},
+    ],
+)
+def test_the_maps_are_drawn_exactly_on_the_tissue(desk, tmp_path, settings):
+    desk.drop(write_marked(tmp_path, **settings))
+    shown = [layer.name for layer in desk.viewer.layers if layer.visible]
+    assert shown[1:] == ["tumor probability"]
+    assert desk.viewer.canvas.overlays.scale_bar.visible
+    assert str(desk.viewer.layers.units[0]) == "micrometer"
+    assert_on_the_mark(desk)
+
+
+def test_a_moved_slide_leaves_its_thumbnail_until_it_is_located(desk, tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path / "cache"))
+    store = write_marked(tmp_path, mpp=None, overlap=75)
+    moved = (tmp_path / "marked.tif").rename(tmp_path / "moved.tif")
+    desk.drop(store)
+    assert desk.viewer.layers[0].name == "marked.tif (thumbnail)"
+    assert str(desk.viewer.layers.units[0]) == "pixel"
+    assert_on_the_mark(desk)
+    monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getOpenFileName", lambda *_: (str(moved), ""))
+    desk.click(desk.panels.result, "Locate the slide…")
+    assert (desk.viewer.layers[0].name, desk.viewer.layers[0].multiscale) == ("moved.tif", True)
+    assert not desk.panels.result.locate_button.isVisible()
+
+
+def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):
+    desk.drop(write_result(tmp_path / "a.zarr", card=MIL, kind="attention", unreadable=[3]).path)
+    assert [it.name for it in desk.viewer.layers][1:] == ["tissue mask", "attention", "unreadable"]
+    assert desk.panels.result.label.text().startswith("No label")
+    explanation = Explanation("Grad-CAM", np.eye(3), Box(120, 40, 800, 600))
+    desk.drop(write_result(tmp_path / "b.zarr", card=BINARY, explanation=explanation).path)
+    assert [it.name for it in desk.viewer.layers if it.visible][1:] == ["Grad-CAM"]
+
+
+def test_a_file_that_cannot_be_read_is_a_plain_notice(desk, tmp_path):
+    (tmp_path / "a.svs").touch()
+    desk.drop(tmp_path / "a.svs")
+    assert desk.notices.pop().message.endswith("a.svs is empty. Copy it again.")
+
+
+def test_blank_glass_opens(desk, tmp_path):
+    desk.drop(write_result(tmp_path / "a.zarr", keep=[]).path)
+    assert desk.panels.result.label.text() == "No tissue found"
+
+
+def test_dropping_a_result_brings_the_panels(desk, tmp_path):
+    from wsikit_napari.window import dock
+
+    desk.viewer.window.remove_dock_widget(desk.panels)
+    desk.panels.deleteLater()
+    desk.drop(write_marked(tmp_path))
+    assert "Slides (wsikit)" in desk.viewer.window.dock_widgets
+    desk.panels = dock(desk.viewer)
+    assert desk.panels.result.label.text().startswith("Most area: stroma")
+
+
+def test_the_sample_opens_ready_to_classify(desk):
+    (layer,) = desk.viewer.open_sample("wsikit", "synthetic_slide")
+    desk.settle()
+    assert layer.multiscale
+    assert desk.panels.classify.isVisible()
+
+
+@pytest.mark.usefixtures("_napari")
+def test_the_manifest_is_valid_and_claims_every_kind_of_slide():
+    from npe2 import PluginManifest
+
+    manifest = PluginManifest.from_distribution("wsikit")
+    manifest.validate_imports()
+    claimed = {pattern[1:] for pattern in manifest.contributions.readers[0].filename_patterns}
+    assert claimed == reader.SLIDE_SUFFIXES | reader.IMAGE_SUFFIXES | {".zarr"}
+
+
+def test_the_reader_declines_other_folders_without_loading_anything(tmp_path):
+    script = f"""
+import sys
+from wsikit_napari.reader import get_reader
+assert get_reader({str(tmp_path)!r}) is None and "numpy" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.fixture
+def flat_slide(tmp_path):
+    with open_slide(write_tiff(tmp_path / "a.tif", position_pixels((2501, 1203)))) as slide:
+        yield slide
+
+
+def test_a_slide_of_one_level_gets_levels_that_slice_like_arrays(flat_slide):
+    levels = pyramid.Pyramid(flat_slide).levels
+    assert [level.shape[1] for level in levels] == [2501, 1250, 625, 313]
+    whole = position_pixels((2501, 1203))
+    for key in (np.s_[500:1100, 511:1030], np.s_[7, -1], np.s_[..., 1], np.s_[::-3, 9:9]):
+        np.testing.assert_array_equal(levels[0][key], whole[key])
+    np.testing.assert_allclose(levels[2], position_pixels(levels[2].shape[1::-1]), atol=2)
+
+
+def test_a_huge_flat_slide_shows_at_once_and_sharpens_later(flat_slide, monkeypatch):
+    monkeypatch.setattr(pyramid, "_COSTLY_PIXELS", 0)
+    monkeypatch.setattr(pyramid, "_COSTLY_REDUCTION", 3)
+    lazy = pyramid.Pyramid(flat_slide)
+    assert (lazy.levels[2][:] == 128).all()
+    list(lazy.sharpen())
+    expected = position_pixels(lazy.levels[2].shape[1::-1])
+    np.testing.assert_allclose(lazy.levels[2][50:, 90:], expected[50:, 90:], atol=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a display.")
+def test_view_says_what_to_do_with_no_display(cli, monkeypatch):
+    monkeypatch.setattr(window, "find_spec", lambda name: True)
+    monkeypatch.setattr(os, "environ", {})
+    call = cli("view")
+    assert (call.status, "ssh -X" in call.err) == (2, True)
+
+
+def test_view_names_the_missing_extra(cli, monkeypatch):
+    monkeypatch.setattr(window, "find_spec", lambda name: None)
+    assert "pip install '.[napari]'" in cli("view").err
+
+
+def test_view_opens_a_window_on_the_result(desk, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("napari.Viewer", lambda **_: desk.viewer)
+    monkeypatch.setattr("napari.run", desk.settle)
+    assert cli("view", write_marked(tmp_path)).status == 0
+    assert desk.panels.title.text() == "marked.tif"
+    desk.panels.session.finish_placing()
+    names = [it.name.split()[0] for it in desk.viewer.layers]
+    assert names == ["marked.tif", "tissue", "background", "stroma", "tumor", "predicted"]
