@@ -1,0 +1,27 @@
+"""The bare forward pass: the engine's encoder on its own lanes, with its input already there."""
+
+import time
+
+import torch
+
+from wsikit.inference.engine import Engine
+
+
+def bare_rate(engine: Engine, input_px: int, windows: int) -> float:
+    shape = engine.batch_size, 3, input_px, input_px
+    images = torch.randn(shape, device=engine.compute.device, dtype=engine.input_dtype)
+    images = images.contiguous(memory_format=torch.channels_last)
+
+    @torch.inference_mode()
+    def forward(_):
+        return engine.encode(images)
+
+    def seconds(batches):
+        start = time.perf_counter()
+        list(engine.lanes.map(forward, range(batches)))[-1].cpu()
+        return time.perf_counter() - start
+
+    lanes = engine.compute.threads
+    seconds(lanes)
+    batches = max(round(windows / engine.batch_size / lanes), 1) * lanes
+    return batches * engine.batch_size / seconds(batches)
