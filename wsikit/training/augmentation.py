@@ -13,6 +13,9 @@ from wsikit.training.settings import Augmentation
 
 _STAIN_LOG_GAIN = 0.35
 _STAIN_HUE = 0.12
+_MOST_GLASS = 0.85
+_GLASS_SHADES = 225, 252
+_BORDER_WIDTH = 0.05
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -21,10 +24,12 @@ class Changes(NamedTuple):
 
     stains: torch.Tensor
     """(N, 3, 3), in optical density: the normalisation, and then the change of stain."""
-    warps: torch.Tensor | None
+    warps: torch.Tensor | None = None
     """(N, 2, 3), as `affine_grid` takes them."""
-    colours: torch.Tensor | None
+    colours: torch.Tensor | None = None
     """(N, 3, 6), on a pixel's colour and the window's mean colour."""
+    borders: torch.Tensor | None = None
+    """(N, 6): where glass replaces the tissue. See `_borders`."""
 
     def to(self, device: torch.device) -> "Changes":
         return Changes._make(each if each is None else each.to(device) for each in self)
@@ -34,6 +39,8 @@ class Changes(NamedTuple):
 
     def apply(self, windows: torch.Tensor) -> torch.Tensor:
         """uint8 (N, H, W, 3) to float32 (N, 3, H, W) in 0 to 1, as `Preprocessor.to_colours`."""
+        if self.borders is not None:
+            windows = _with_glass(windows, self.borders)
         images = restain(windows, self.stains)
         if self.colours is not None:
             pixels, mixing = images.flatten(1, 2), self.colours.mT
@@ -58,12 +65,13 @@ def draw_changes(
     if amounts.stain:
         basis = (preprocessing.stain_target or REFERENCE).basis
         stains = stains @ _stains(amounts.stain, basis, count, rng)
-    warped = any(amounts.model_dump(exclude={"colour", "stain"}).values())
+    warped = any(amounts.model_dump(exclude={"colour", "stain", "glass"}).values())
     warps = _warps(amounts, preprocessing.read_px, count, rng) if warped else None
     colours = _colours(amounts.colour, count, rng) if amounts.colour else None
+    borders = _borders(amounts.glass, count, rng) if amounts.glass else None
     return Changes._make(
         each if each is None else torch.tensor(each, dtype=torch.float32)
-        for each in (stains, warps, colours)
+        for each in (stains, warps, colours, borders)
     )
 
 
@@ -103,3 +111,25 @@ def _colours(amount: float, count: int, rng: np.random.Generator) -> np.ndarray:
     grey = np.tile(_LUMA, (3, 1))
     mixed = turned @ (saturation * np.eye(3) + (1 - saturation) * grey)
     return brightness * np.concatenate([contrast * mixed, (1 - contrast) * grey], axis=2)
+
+
+def _borders(share: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A wavy line across `share` of the windows, which run from -1 to 1.
+
+    Labelled tiles come from inside the tissue. A model that never saw its edge takes that for fat.
+    """
+    distance = np.where(rng.random(count) < share, rng.uniform(-_MOST_GLASS, 0.8, count), 9)
+    direction, phase = rng.uniform(0, 2 * np.pi, (2, count))
+    height, frequency = rng.uniform(0, 0.2, count), rng.uniform(1, 6, count)
+    shade = rng.uniform(*_GLASS_SHADES, count)
+    return np.column_stack([distance, direction, phase, height, frequency, shade])
+
+
+def _with_glass(windows: torch.Tensor, borders: torch.Tensor) -> torch.Tensor:
+    distance, direction, phase, height, frequency, shade = borders.T[..., None, None]
+    y, x = (torch.linspace(-1, 1, side, device=windows.device) for side in windows.shape[1:3])
+    across = x * direction.cos() + y[:, None] * direction.sin()
+    along = x * direction.sin() - y[:, None] * direction.cos()
+    beyond = across - distance - height * (frequency * along + phase).sin()
+    glass = (beyond / _BORDER_WIDTH).clamp_(0, 1)
+    return torch.lerp(windows.float(), shade[..., None], glass[..., None]).round_().byte()

@@ -74,9 +74,9 @@ def _passes(candidates: Sequence[Backbone]) -> list[Backbone]:
 
 def _views(job: Job, windows: Windows) -> list[Changes]:
     settings, stains = job.settings, torch.from_numpy(windows.stains)
-    views = [Changes(stains, None, None)]
+    views = [Changes(stains)]
     if not torch.equal(stains, raw := torch.eye(3).repeat(len(stains), 1, 1)):
-        views.append(Changes(raw, None, None))
+        views.append(Changes(raw))
     for view in range(settings.views):
         rng = np.random.default_rng([settings.seed, view])
         views.append(
@@ -125,7 +125,7 @@ class _Pass:
 
     def _run(self, pixels: np.ndarray, view: Changes) -> list[np.ndarray]:
         stains = view.stains.numpy()
-        if view.warps is not None or view.colours is not None:
+        if any(step is not None for step in view[1:]):
             device = torch.device(self._compute.device)
             colours = view.to(device).apply(torch.from_numpy(pixels).to(device))
             pixels = (

@@ -17,6 +17,7 @@ Mode = Literal["probe", "finetune", "scratch", "mil"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _USUAL_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
+_USUAL_AMOUNTS |= {"glass": 0.4}
 _CHOICES = ("mode", "scale", "fit", "stain", "balance", "optimiser", "schedule", "keep")
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
@@ -66,6 +67,8 @@ class Augmentation(Strict):
     shear: Annotated[float, Field(ge=0, le=60)] = 0
     colour: Share = 0
     stain: Annotated[float, Field(ge=0, le=3)] = 0
+    glass: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of windows that get a tissue border, with glass beyond it."""
 
     def __str__(self) -> str:
         named = (n if v is True else f"{n}={v:g}" for n, v in self.model_dump().items() if v)
