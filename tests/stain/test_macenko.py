@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -85,3 +87,8 @@ def test_the_fit_agrees_with_tiatoolbox(real_data, name):
         pixels = slide.thumbnail(1500)
     theirs = stainextract.MacenkoExtractor().get_stain_matrix(pixels)
     assert degrees_between(fit_macenko(pixels).basis[:2], theirs).max() < 3
+
+
+def test_a_section_that_is_only_darker_keeps_its_hues():
+    darker = replace(REFERENCE, strengths=tuple(2 * each for each in REFERENCE.strengths))
+    np.testing.assert_allclose(stain_matrix(darker, REFERENCE), np.eye(3) / 2, atol=1e-6)

@@ -85,12 +85,10 @@ def fit_strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) ->
     """Complete a fit from (N, 3) densities and the (2, 3) haematoxylin and eosin vectors."""
     strengths = np.percentile(density @ np.linalg.pinv(vectors), _PERCENTILE, axis=0)
     haematoxylin_red, eosin_red = vectors[:, 0]
-    if (
-        haematoxylin_red < _MIN_HAEMATOXYLIN_RED
-        or eosin_red > _MAX_EOSIN_RED
-        or min(strengths) <= 0
-    ):
-        raise UnfittableError("its colours are not those of both haematoxylin and eosin")
+    if haematoxylin_red < _MIN_HAEMATOXYLIN_RED or strengths[0] <= 0:
+        raise UnfittableError("no haematoxylin stands out, as happens at low power")
+    if eosin_red > _MAX_EOSIN_RED or strengths[1] <= 0:
+        raise UnfittableError("no eosin stands out")
     return _as_fit(vectors, strengths)
 
 
@@ -103,12 +101,14 @@ def typical_fit(fits: Sequence[StainFit]) -> StainFit:
 def stain_matrix(fit: StainFit | None, target: StainFit | None) -> NDArray[np.float32]:
     """(3, 3) such that `density @ matrix` has the target's stains. No fit changes nothing.
 
-    What the two stains do not explain, such as the red of blood, is kept and not discarded.
+    What the two stains do not explain, such as the red of blood, is kept. It is scaled by their
+    mean gain, so that a section that is only darker or paler keeps its hues.
     """
     if fit is None or target is None:
         return np.eye(3, dtype=np.float32)
     gains = np.clip(np.divide(target.strengths, fit.strengths), 1 / _MAX_GAIN, _MAX_GAIN)
-    return (np.linalg.inv(fit.basis) @ np.diag([*gains, 1]) @ target.basis).astype(np.float32)
+    scaling = np.diag([*gains, np.sqrt(gains.prod())])
+    return (np.linalg.inv(fit.basis) @ scaling @ target.basis).astype(np.float32)
 
 
 def _as_fit(vectors: NDArray[np.float64], strengths: NDArray[np.float64]) -> StainFit:
