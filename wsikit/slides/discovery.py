@@ -25,8 +25,8 @@ _JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informatio
 def find_slides(folder: Path) -> list[Path]:
     """Every slide or image under `folder`, sorted, with one path for a slide of many files.
 
-    Slide types that cannot be read are included, so that opening them tells the user why.
-    Hidden files and wsikit's own results are not. Links to folders are followed once.
+    Slide types, subfolders and links that cannot be read are included, so that opening them tells
+    the user why. Hidden files and wsikit's own results are not. Links to folders are followed once.
     """
     found: list[Path] = []
     seen = set()
@@ -39,7 +39,14 @@ def find_slides(folder: Path) -> list[Path]:
         if is_zarr(current):
             found += [] if is_result(current) else [current]
         elif current == folder or not os.path.exists(current / TILES_MARKER):  # noqa: PTH110
-            files, folders = _list(current)
+            try:
+                files, folders = _list(current)
+            except OSError as error:
+                if current == folder:
+                    raise WsikitError(
+                        f"{folder} cannot be listed: {error.strerror}. Check its permissions."
+                    ) from error
+                files, folders = [current], []
             found += files
             pending += reversed(folders)
     return sorted(found)
@@ -65,11 +72,11 @@ def dicom_series(file: Path) -> list[Path]:
 
 
 def _list(folder: Path) -> tuple[list[Path], list[Path]]:
-    try:
-        with os.scandir(folder) as entries:
-            is_folder = {it.name: it.is_dir() for it in entries if not it.name.startswith(".")}
-    except OSError as error:
-        raise WsikitError(f"{folder} cannot be listed: {error.strerror}.") from error
+    with os.scandir(folder) as entries:
+        shown = [entry for entry in entries if not entry.name.startswith(".")]
+    # `os.path` answers False where `DirEntry` would raise, as for a link that leads in a circle.
+    is_folder = {it.name: os.path.isdir(it) if it.is_symlink() else it.is_dir() for it in shown}  # noqa: PTH112
+    dangling = {it.name for it in shown if it.is_symlink() and not os.path.exists(it)}  # noqa: PTH110
     names = sorted(is_folder)
     parts = _parts_of_others(folder, names)
     files, folders, series = [], [], set()
@@ -79,6 +86,8 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
             continue
         if is_folder[name]:
             folders.append(path)
+        elif name in dangling and not path.suffix:  # Probably to a folder that is not mounted.
+            files.append(path)
         elif is_dicom(path):
             if (identifier := _series_id(path)) not in series:
                 series.add(identifier)
@@ -99,13 +108,19 @@ def _parts_of_others(folder: Path, names: list[str]) -> set[str]:
         elif suffix == "vsi":
             parts.add(f"_{stem}_")
         elif suffix in ("vms", "vmu"):
-            index = (folder / name).read_text("latin-1").lower()
-            parts |= {line.partition("=")[2].strip() for line in index.splitlines()} - {
-                name.lower()
-            }
+            parts |= _named_in(folder / name) - {name.lower()}
         elif suffix == "zarr" and is_results and is_result(folder / name):
             parts.add(f"{stem}.png")
     return parts
+
+
+def _named_in(index: Path) -> set[str]:
+    """The lower-case values of a Hamamatsu index. One that cannot be read fails when opened."""
+    try:
+        lines = index.read_text("latin-1").lower().splitlines()
+    except OSError:
+        return set()
+    return {line.partition("=")[2].strip() for line in lines}
 
 
 def is_dicom(path: Path) -> bool:
@@ -114,9 +129,11 @@ def is_dicom(path: Path) -> bool:
         return False
     if path.suffix.lower() in (".dcm", ".dicom"):
         return True
-    if (path.suffix and not path.suffix[1:].isdigit()) or not path.is_file():
+    if path.suffix and not path.suffix[1:].isdigit():
         return False
     try:
+        if not path.is_file():
+            return False
         with path.open("rb") as file:
             return file.read(132)[128:] == b"DICM"
     except OSError:
@@ -128,7 +145,11 @@ def _series_id(file: Path) -> str:
     import pydicom
 
     try:
+        # pydicom inflates such a file whole, and OpenSlide cannot read it.
+        if pydicom.filereader.read_file_meta_info(file).TransferSyntaxUID.is_deflated:
+            return str(file)
         header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
-        return str(header.SeriesInstanceUID)
+        # The raw bytes: pydicom would print a value that is not a valid UID.
+        return repr(header.get_item("SeriesInstanceUID").value)
     except Exception:
         return str(file)

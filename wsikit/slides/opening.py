@@ -1,5 +1,6 @@
 """Choose the reader for a file."""
 
+import errno
 import os
 import re
 from pathlib import Path
@@ -29,13 +30,17 @@ def open_slide(
     )
     try:
         source = _open_source(file)
-    except (WsikitError, MemoryError):
+    except WsikitError:
         raise
-    except (FileNotFoundError, PermissionError) as error:
-        raise WsikitError(f"{file} cannot be opened: {error.strerror or error}.") from error
-    except Exception as error:  # Every parser has errors of its own.
-        cause = str(error).partition("\n")[0][:200]
-        raise WsikitError(f"{file} is damaged or incomplete ({cause}). Copy it again.") from error
+    except MemoryError as error:
+        raise WsikitError(f"{file} needs more memory than is free. It may be damaged.") from error
+    except Exception as error:  # Every parser has errors of its own, and they may quote the file.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise WsikitError(f"{file} cannot be opened: {error.strerror}.") from error
+        raise WsikitError(
+            f"{file} is damaged or incomplete, or encoded in a way that wsikit cannot read "
+            f"({type(error).__name__}). Copy it again, or convert it to OME-TIFF."
+        ) from error
     return Slide(file, source, forced or source.mpp or assumed)
 
 
@@ -48,6 +53,8 @@ def _open_source(path: Path) -> Source:
     """Go by the content, not the name. Each reader is imported only when it is needed."""
     if path.is_dir():
         return _open_folder(path)
+    if path.exists() and not path.is_file():
+        raise WsikitError(f"{path} is a pipe or a device, not a file. Save the slide as a file.")
     with path.open("rb") as file:
         magic = file.read(12)
     if not magic:

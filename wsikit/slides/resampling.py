@@ -16,6 +16,8 @@ _LEVEL_TOLERANCE = 1.06
 _BICUBIC_REACH = 2
 _MAX_GATHERED_PIXELS = 2**25
 _PIECE_PX = 2048, 256
+# A row of pieces is held at once, and each is at least this factor high.
+_MAX_REDUCTION = 256
 _EPSILON = 1e-6
 
 Edges = tuple[float, float, float, float]
@@ -60,7 +62,7 @@ def read_overview(
     left, top = math.floor(x + _EPSILON), math.floor(y + _EPSILON)
     right = max(math.ceil(x + width - _EPSILON), left + 1)
     bottom = max(math.ceil(y + height - _EPSILON), top + 1)
-    factor = max(int(min(width / size_px[0], height / size_px[1])), 1)
+    factor = max(int(min(width / size_px[0], height / size_px[1], _MAX_REDUCTION)), 1)
     across, down = (factor * max(side // factor, 1) for side in _PIECE_PX)
     pieces = [
         (x0, y0, min(x0 + across, right), min(y0 + down, bottom))

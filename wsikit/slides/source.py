@@ -12,9 +12,6 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.slides.geometry import Box
 
-MAX_SIDE_PX = 1_000_000
-MAX_PIXELS = 250_000_000_000
-MAX_CHUNK_PIXELS = 150_000_000
 WHITE = 255
 _FLUOROPHORE = re.compile(r"dapi|hoechst|fitc|tritc|[gry]fp|cy\d|alexa|af ?\d{3}|opal|texas", re.I)
 
@@ -54,35 +51,27 @@ class Source(ABC):
     def close(self) -> None: ...
 
 
-def pyramid(sizes: Sequence[tuple[int, int]], chunks: Sequence[tuple[int, int]]) -> list[Level]:
-    """Writers shrink by a whole factor and round the size, so a ratio of 4.0003 means 4."""
+def pyramid(
+    sizes: Sequence[tuple[int, int]],
+    chunks: Sequence[tuple[int, int]],
+    stated: Sequence[float] | None = None,
+) -> list[Level]:
+    """Writers shrink by a whole factor and round the size, so a ratio of 4.0003 means 4.
 
-    def downsample(size: tuple[int, int]) -> tuple[float, float]:
-        ratios = np.divide(sizes[0], size)
-        whole = max(round(ratios[np.argmax(size)]), 1)
-        if (np.abs(np.divide(sizes[0], whole) - size) < 1).all():
+    A level that fits no whole factor has its `stated` downsample, or else the ratio of the sizes.
+    """
+
+    def downsample(index: int) -> tuple[float, float]:
+        ratios = np.divide(sizes[0], sizes[index])
+        whole = max(round(ratios[np.argmax(sizes[index])]), 1)
+        if (np.abs(np.divide(sizes[0], whole) - sizes[index]) < 1).all():
             return float(whole), float(whole)
-        return float(ratios[0]), float(ratios[1])
+        return (stated[index], stated[index]) if stated else (float(ratios[0]), float(ratios[1]))
 
     return [
-        Level(index, size, chunk, downsample(size))
+        Level(index, size, chunk, downsample(index))
         for index, (size, chunk) in enumerate(zip(sizes, chunks, strict=True))
     ]
-
-
-def check_size(path: Path, size: tuple[int, int], chunk: tuple[int, int]) -> None:
-    """Refuse, from the header alone, what no scanner writes or no memory holds."""
-    width, height = size
-    if min(size) < 1 or max(size) > MAX_SIDE_PX or width * height > MAX_PIXELS:
-        raise WsikitError(
-            f"{path} claims {width:,} × {height:,} pixels. The limit is {MAX_SIDE_PX:,} a side and "
-            f"{MAX_PIXELS:,} in all; its header is probably damaged."
-        )
-    if chunk[0] * chunk[1] > MAX_CHUNK_PIXELS:
-        raise WsikitError(
-            f"{path} keeps {chunk[0]:,} × {chunk[1]:,} pixels in one piece, and the limit is "
-            f"{MAX_CHUNK_PIXELS:,} pixels. Save it as a tiled TIFF."
-        )
 
 
 def check_samples(path: Path, dtype: np.dtype | None) -> None:

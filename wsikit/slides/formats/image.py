@@ -16,8 +16,8 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from wsikit.slides import resolution
-from wsikit.slides.source import Level, Source, check_samples, check_size, to_rgb
+from wsikit.slides import limits, resolution
+from wsikit.slides.source import Level, Source, check_samples, to_rgb
 
 # Not `Image.open`, which would apply a size limit of its own before ours.
 _PARSERS: dict[bytes, Callable[[Path], Image.Image]] = {
@@ -33,7 +33,7 @@ class ImageSource(Source):
     def __init__(self, path: Path, magic: bytes = b"") -> None:
         parsers = (parser for start, parser in _PARSERS.items() if magic.startswith(start))
         with next(parsers, TiffImagePlugin.TiffImageFile)(path) as image:
-            check_size(path, image.size, image.size)
+            limits.check_level(path, image.size, image.size)
             self.format = str(image.format).lower()
             if Image.getmodebase(image.mode) == "L" and image.mode != "P":
                 self.colour = "grey"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.errors import missing_extra
-from wsikit.slides import resolution, source
+from wsikit.slides import limits, resolution, source
 from wsikit.slides.source import Level, Source
 
 _CHUNK_PX = 1024
@@ -21,7 +21,7 @@ class Jp2Source(Source):
         self._lock = threading.Lock()
         info, image = self._reader.info, self._reader.glymur_jp2
         size, chunk = tuple(info.slide_dimensions), (_CHUNK_PX, _CHUNK_PX)
-        source.check_size(path, size, chunk)
+        limits.check_size(path, size)
         source.check_samples(path, np.dtype(image.dtype))
         self.colour = source.colour_of(image.shape[2] if image.ndim == 3 else 1)
         if info.mpp is not None:

@@ -9,10 +9,23 @@ import numpy as np
 import zarr
 
 from wsikit.errors import WsikitError
-from wsikit.slides import resolution, source
+from wsikit.slides import limits, resolution, source
 from wsikit.slides.source import Level, Mpp, Source
 
 _MIN_CHUNK_PX = 256
+# Zarr 2 runs any codec that an array names, and `pickle` runs code.
+_PLAIN_CODECS = {
+    "blosc",
+    "bz2",
+    "crc32c",
+    "delta",
+    "gzip",
+    "lz4",
+    "lzma",
+    "shuffle",
+    "zlib",
+    "zstd",
+}
 
 
 class OmeZarrSource(Source):
@@ -28,20 +41,20 @@ class OmeZarrSource(Source):
         metadata, self.mpp = _metadata(images[0]), mpps[0]
         multiscale = metadata["multiscales"][0]
         self._axes = [axis["name"] for axis in _axes(multiscale)]
+        limits.check_pages(path, len(multiscale["datasets"]))
         self._arrays = [images[0][dataset["path"]] for dataset in multiscale["datasets"]]
+        x, y = self._axes.index("x"), self._axes.index("y")
+        for array in self._arrays:
+            _check_array(path, array, x, y)
 
         shape = dict(zip(self._axes, self._arrays[0].shape, strict=True))
         planes = math.prod(length for axis, length in shape.items() if axis not in ("c", "y", "x"))
         source.check_one_picture(path, planes, "focal planes or time points")
-        source.check_samples(path, self._arrays[0].dtype)
         channels = metadata.get("omero", {}).get("channels", [])
         self.colour = source.colour_of(shape.get("c", 1), [it.get("label") for it in channels])
 
-        x, y = self._axes.index("x"), self._axes.index("y")
         sizes = [(array.shape[x], array.shape[y]) for array in self._arrays]
         chunks = [(_handy(array.chunks[x]), _handy(array.chunks[y])) for array in self._arrays]
-        for size, chunk in zip(sizes, chunks, strict=True):
-            source.check_size(path, size, chunk)
         self.levels = source.pyramid(sizes, chunks)
 
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
@@ -58,6 +71,18 @@ class OmeZarrSource(Source):
 
     def close(self) -> None:
         pass
+
+
+def _check_array(path: Path, array: Any, x: int, y: int) -> None:
+    codecs = (*array.filters, *array.compressors) if array.metadata.zarr_format == 2 else ()
+    if any(codec.codec_id not in _PLAIN_CODECS for codec in codecs):
+        raise WsikitError(
+            f"{path} uses a codec that is not safe to run. Save it with Blosc or Zstd."
+        )
+    source.check_samples(path, array.dtype)
+    chunk = array.chunks[x], array.chunks[y]
+    samples = math.prod(array.chunks) // math.prod(chunk)
+    limits.check_level(path, (array.shape[x], array.shape[y]), chunk, samples)
 
 
 def _metadata(node: Any) -> Any:

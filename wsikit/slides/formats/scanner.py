@@ -6,11 +6,13 @@ import numpy as np
 import openslide
 from PIL import Image
 
-from wsikit.slides import resolution
+from wsikit.errors import WsikitError
+from wsikit.slides import limits, resolution
 from wsikit.slides.geometry import Box
-from wsikit.slides.source import Level, Source, check_size
+from wsikit.slides.source import Level, Source, pyramid
 
 _CHUNK_PX = 512
+_LEAST_FRAME_BYTES = 8
 
 
 def vendor_of(path: Path) -> str | None:
@@ -31,13 +33,14 @@ class OpenSlideSource(Source):
             facts.get("openslide.mpp-x"), facts.get("openslide.mpp-y")
         )
         self._background = "#" + facts.get("openslide.background-color", "ffffff")
-        self.levels = [
-            Level(index, size, _chunk(facts, index), (downsample, downsample))
-            for index, (size, downsample) in enumerate(
-                zip(handle.level_dimensions, handle.level_downsamples, strict=True)
-            )
-        ]
-        check_size(path, handle.dimensions, self.levels[0].chunk)
+        sizes = handle.level_dimensions
+        tiles = [_stored_tile(facts, index) for index in range(len(sizes))]
+        for size, tile in zip(sizes, tiles, strict=True):
+            limits.check_level(path, size, tile)
+        if self.format == "dicom":
+            _require_room(path, limits.count_chunks(sizes[0], tiles[0]))
+        self._own_downsamples = handle.level_downsamples
+        self.levels = pyramid(sizes, list(map(_handy, tiles)), self._own_downsamples)
         if "openslide.bounds-width" in facts:
             self.bounds = Box(*(int(facts[f"openslide.bounds-{side}"]) for side in Box._fields))
 
@@ -46,7 +49,8 @@ class OpenSlideSource(Source):
             handle = self._idle.pop()
         except IndexError:
             handle = openslide.OpenSlide(self._path)
-        (width, height), downsample = level.chunk, level.downsample[0]
+        # OpenSlide divides the corner by its own 4.0003, to find the place in the level.
+        (width, height), downsample = level.chunk, self._own_downsamples[level.index]
         corner = round(col * width * downsample), round(row * height * downsample)
         try:
             region = handle.read_region(corner, level.index, level.chunk)
@@ -63,10 +67,21 @@ class OpenSlideSource(Source):
             self._idle.pop().close()
 
 
-def _chunk(facts: dict[str, str], index: int) -> tuple[int, int]:
-    """The stored tile where it is a handy size, so that damage is confined to it."""
+def _stored_tile(facts: dict[str, str], index: int) -> tuple[int, int]:
     width, height = (
-        int(facts.get(f"openslide.level[{index}].tile-{side}", 0)) for side in ("width", "height")
+        int(facts.get(f"openslide.level[{index}].tile-{side}", _CHUNK_PX))
+        for side in ("width", "height")
     )
-    handy = 128 <= width <= 2048 and 128 <= height <= 2048
-    return (width, height) if handy else (_CHUNK_PX, _CHUNK_PX)
+    return width, height
+
+
+def _handy(tile: tuple[int, int]) -> tuple[int, int]:
+    """The stored tile where it is a handy size, so that damage is confined to it."""
+    return tile if min(tile) >= 128 and max(tile) <= 2048 else (_CHUNK_PX, _CHUNK_PX)
+
+
+def _require_room(path: Path, frames: int) -> None:
+    """OpenSlide takes a DICOM header's word, and would fail on millions of frames one by one."""
+    stored = sum(file.stat().st_size for file in path.parent.iterdir() if file.is_file())
+    if frames * _LEAST_FRAME_BYTES > stored:
+        raise WsikitError(f"{path} is cut short: pixels are missing. Copy it again.")

@@ -1,30 +1,44 @@
 """Plain TIFF, OME-TIFF and Aperio's JPEG slides, read without OpenSlide."""
 
+import logging
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from defusedxml import ElementTree
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
 
 from wsikit.errors import WsikitError
-from wsikit.slides import resolution, source
+from wsikit.slides import limits, resolution, source
 from wsikit.slides.formats.image import ImageSource
+from wsikit.slides.formats.ome_xml import OmeScan, names_an_extra, read_scans
 from wsikit.slides.formats.scanner import OpenSlideSource
 from wsikit.slides.formats.tiff_planes import Plane, SharedFile, planes_of
 from wsikit.slides.source import Level, Mpp, Source
 
-_NOT_THE_SLIDE = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
+_EXTRA_WORD = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
 _LARGEST_LEVEL_SHARE = 0.6
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+# For these microscopes' layouts tifffile would open other files, or follow pages without a limit.
+_AS_PLAIN_TIFF: dict[str, Any] = {"_multifile": False} | {
+    f"is_{layout}": False for layout in ("lsm", "mmstack", "ndpi", "ndtiff", "scanimage")
+}
+
+# With no handler, Python would print tifffile's complaints, which quote a file's free text.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def open_tiff(path: Path) -> Source:
     """Read it directly if we can; Pillow and OpenSlide take the rarer layouts."""
-    with TiffFile(path) as tiff:
+    with TiffFile(path, **_AS_PLAIN_TIFF) as tiff:
         page = tiff.pages.first
-        source.check_size(path, (page.imagewidth, page.imagelength), (1, 1))
+        limits.check_size(path, (page.imagewidth, page.imagelength))
+        # Counting the pages would never end if they form a loop.
+        with suppress(IndexError):
+            limits.check_pages(path, tiff.pages[limits.MAX_PAGES].treeindex[0] + 1)
+        scans = read_scans(path, tiff.ome_metadata) if tiff.ome_metadata else []
         if _is_aperio(page):
             if page.compression != COMPRESSION.JPEG or page.imagedepth > 1:
                 return OpenSlideSource(path)
@@ -33,22 +47,28 @@ def open_tiff(path: Path) -> Source:
         elif not _is_plain_colour(page) or page.tags.valueof("Orientation", 1) != 1:
             source.check_one_picture(path, len(tiff.series[0].pages), "pages")
             return ImageSource(path)
-        return TiffSource(path, tiff)
+        return TiffSource(path, tiff, scans)
 
 
 class TiffSource(Source):
-    def __init__(self, path: Path, tiff: TiffFile) -> None:
+    def __init__(self, path: Path, tiff: TiffFile, scans: list[OmeScan]) -> None:
         self.from_scanner = _is_aperio(tiff.pages.first)
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
-        main = max(tiff.series, key=lambda series: math.prod(_size(series)))
+        main = max(tiff.series, key=lambda it: (not _is_extra(it), math.prod(_size(it))))
         key = main.keyframe
         source.check_samples(path, key.dtype)
         self._bits = key.bitspersample
         self._alpha = key.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
         self.colour = self._colour(path, main)
         self.mpp = _tagged_mpp(tiff, key)
-        if tiff.is_ome:
-            self._read_ome(path, tiff, main)
+        source.check_one_picture(
+            path, source.count_scenes([it.mpp for it in scans]), "scanned regions"
+        )
+        if scan := next((it for it in scans if it.size == _size(main)), None):
+            self.mpp = scan.mpp or self.mpp
+            self._bits = max(scan.significant_bits or self._bits, 8)
+            if self.colour == "rgb":
+                self.colour = source.colour_of(3, scan.channels)
         if not self.from_scanner and not (tiff.is_ome and self.mpp):
             source.check_one_picture(path, _count_pictures(tiff, main), "images")
 
@@ -57,7 +77,7 @@ class TiffSource(Source):
             self._planes = [self._planes_of(series) for series in _pyramid(tiff, main)]
             firsts = [planes[0] for planes in self._planes]
             for plane in firsts:
-                source.check_size(path, plane.size, plane.chunk)
+                limits.check_level(path, plane.size, plane.chunk, plane.samples)
         except Exception:
             self.close()
             raise
@@ -86,36 +106,11 @@ class TiffSource(Source):
         is_rgb = main.axes == "CYX" and len(main.pages) == 3 and key.bitspersample == 8
         return "rgb" if is_rgb else "multichannel"
 
-    def _read_ome(self, path: Path, tiff: TiffFile, main: TiffPageSeries) -> None:
-        scans = [
-            pixels
-            for image in ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image")
-            if not _NOT_THE_SLIDE.match(image.get("Name", ""))
-            for pixels in image.iterfind("{*}Pixels")
-        ]
-        mpps = [
-            resolution.from_length(
-                pixels.get("PhysicalSizeX"),
-                pixels.get("PhysicalSizeY", pixels.get("PhysicalSizeX")),
-                (pixels.get("PhysicalSizeXUnit", "um"), pixels.get("PhysicalSizeYUnit", "um")),
-            )
-            for pixels in scans
-        ]
-        source.check_one_picture(path, source.count_scenes(mpps), "scanned regions")
-        for pixels, mpp in zip(scans, mpps, strict=True):
-            if (int(pixels.get("SizeX")), int(pixels.get("SizeY"))) == _size(main):
-                self.mpp = mpp or self.mpp
-                self._bits = max(int(pixels.get("SignificantBits", self._bits)), 8)
-                names = [it.get("Fluor") or it.get("Name") for it in pixels.iterfind("{*}Channel")]
-                if self.colour == "rgb":
-                    self.colour = source.colour_of(3, names)
-                break
-
     def _planes_of(self, series: TiffPageSeries) -> list[Plane]:
         planes = []
         for page in series.pages[:3]:
-            if page is None or not self._file.path.samefile(page.parent.filehandle.path):
-                raise WsikitError(f"{self._file.path} is one of several files. Export it as one.")
+            if page is None:
+                raise WsikitError(f"{self._file.path} lacks one of its channels. Copy it again.")
             planes += planes_of(self._file, page)
         return planes if self._alpha else planes[:3]
 
@@ -134,14 +129,22 @@ def _size(series: TiffPageSeries) -> tuple[int, int]:
     return series.keyframe.imagewidth, series.keyframe.imagelength
 
 
+def _is_extra(series: TiffPageSeries) -> bool:
+    """A label or macro image, which can be larger than a small scan."""
+    return names_an_extra(series.name) or _described_as_extra(series.keyframe)
+
+
+def _described_as_extra(page: TiffPage) -> bool:
+    """The first page's description is about the whole file, and Aperio's fields are free text."""
+    return page.treeindex != (0,) and bool(_EXTRA_WORD.search(page.description.partition("|")[0]))
+
+
 def _count_pictures(tiff: TiffFile, main: TiffPageSeries) -> int:
     """Where no resolutions tell them apart, an image of nearly the main one's size is another."""
     return sum(
         math.prod(_size(series)) > _LARGEST_LEVEL_SHARE * math.prod(_size(main))
         and not series.keyframe.subfiletype
-        and not _NOT_THE_SLIDE.search(
-            series.name if tiff.is_ome else series.keyframe.description.partition("|")[0]
-        )
+        and not _is_extra(series)
         for series in tiff.series
     )
 
@@ -157,7 +160,7 @@ def _pyramid(tiff: TiffFile, main: TiffPageSeries) -> list[TiffPageSeries]:
                 abs(across * height / width - down) <= 1 + height / width
                 and (key.is_tiled or key.is_subifd)
                 and (key.dtype, level.axes) == (main.keyframe.dtype, main.axes)
-                and not _NOT_THE_SLIDE.search(key.description.partition("|")[0])
+                and not _described_as_extra(key)
             ):
                 found.setdefault((across, down), level)
     return [found[size] for size in sorted(found, reverse=True)]

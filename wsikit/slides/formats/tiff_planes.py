@@ -45,6 +45,7 @@ class Plane:
     def __init__(self, file: SharedFile, page: TiffPage | TiffFrame, sample: int) -> None:
         self._file = file
         self._key = key = cast(TiffPage, page.keyframe)
+        self.samples = key.shaped[-1]
         self._tables = page.jpegtables
         self._offsets, self._lengths = page.dataoffsets, page.databytecounts
         self.size = width, height = key.imagewidth, key.imagelength
@@ -82,8 +83,11 @@ class JpegPlane(Plane):
 
     def _decode(self, data: bytes, index: int, shrink: int) -> np.ndarray:
         # The width alone sets the scale, as a last strip is short.
-        width = self.chunk[0] // shrink
-        return simplejpeg.decode_jpeg(self._header + data[2:], min_width=width, strict=True)
+        width, height = self.chunk[0] // shrink, self.chunk[1] // shrink
+        # A JPEG that claims to be larger than its tile does not fit, and is never decoded.
+        room = np.empty((height, width, 3), np.uint8)
+        stream = self._header + data[2:]
+        return simplejpeg.decode_jpeg(stream, min_width=width, buffer=room, strict=True)
 
 
 class RawStripPlane(Plane):
@@ -93,18 +97,17 @@ class RawStripPlane(Plane):
         super().__init__(file, page, sample)
         self.chunk = min(self.size[0], _RAW_CHUNK_PX[0]), _RAW_CHUNK_PX[1]
         self._dtype = np.dtype(self._key.dtype).newbyteorder(page.parent.byteorder)
-        self._samples = self._key.shaped[-1]
 
     def read(self, col: int, row: int, shrink: int) -> np.ndarray:
         x, y = col * self.chunk[0], row * self.chunk[1]
         width, height = min(self.chunk[0], self.size[0] - x), min(self.chunk[1], self.size[1] - y)
-        pixel_bytes = self._samples * self._dtype.itemsize
+        pixel_bytes = self.samples * self._dtype.itemsize
         lines = []
         for line in range(y, y + height):
             strip, within = divmod(line, self._key.rowsperstrip)
             offset = self._offsets[self._first + strip] + (within * self.size[0] + x) * pixel_bytes
             lines.append(self._file.read(offset, width * pixel_bytes))
-        return np.frombuffer(b"".join(lines), self._dtype).reshape(height, width, self._samples)
+        return np.frombuffer(b"".join(lines), self._dtype).reshape(height, width, self.samples)
 
 
 def planes_of(file: SharedFile, page: TiffPage | TiffFrame) -> list[Plane]:

@@ -1,0 +1,51 @@
+"""Refuse, from the header alone, what no scanner writes or no memory holds."""
+
+from pathlib import Path
+
+from wsikit.errors import WsikitError
+
+MAX_SIDE_PX = 1_000_000
+MAX_PIXELS = 250_000_000_000
+MAX_CHUNK_PIXELS = 150_000_000
+MAX_CHUNKS = 20_000_000
+MAX_PAGES = 1_000
+_SAMPLES_A_PIXEL = 4
+
+
+def check_size(path: Path, size: tuple[int, int]) -> None:
+    width, height = size
+    if min(size) < 1 or max(size) > MAX_SIDE_PX or width * height > MAX_PIXELS:
+        raise WsikitError(
+            f"{path} claims {width:,} × {height:,} pixels. The limit is {MAX_SIDE_PX:,} a side and "
+            f"{MAX_PIXELS:,} in all; its header is probably damaged."
+        )
+
+
+def check_level(
+    path: Path, size: tuple[int, int], chunk: tuple[int, int], samples: int = 3
+) -> None:
+    """For a level of `size`, stored in pieces of `chunk` pixels with `samples` values in each."""
+    check_size(path, size)
+    pixels = chunk[0] * chunk[1] * -(-samples // _SAMPLES_A_PIXEL)
+    if pixels > MAX_CHUNK_PIXELS:
+        raise WsikitError(
+            f"{path} keeps {pixels:,} pixels in one piece, and the limit is {MAX_CHUNK_PIXELS:,}. "
+            "Save it as a tiled TIFF."
+        )
+    if (count := count_chunks(size, chunk)) > MAX_CHUNKS:
+        raise WsikitError(
+            f"{path} is stored in {count:,} pieces, and the limit is {MAX_CHUNKS:,}. "
+            "Save it with larger tiles."
+        )
+
+
+def check_pages(path: Path, count: float) -> None:
+    if count > MAX_PAGES:
+        raise WsikitError(
+            f"{path} claims more pages or levels than the limit of {MAX_PAGES:,}. If it is a "
+            "stack, export one image of it; if not, it is damaged."
+        )
+
+
+def count_chunks(size: tuple[int, int], chunk: tuple[int, int]) -> int:
+    return -(-size[0] // chunk[0]) * -(-size[1] // chunk[1])
