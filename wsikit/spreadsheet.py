@@ -7,12 +7,13 @@ from pathlib import Path
 
 from wsikit.atomic import replacing
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# A spreadsheet may trim a cell, and take a full-width sign for the plain one.
+_FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
 
 
 def escape(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return f"'{cell}" if isinstance(cell, str | Path) and _FORMULA.match(str(cell)) else cell
 
 
 def unescape(cell: str) -> str:

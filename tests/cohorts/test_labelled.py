@@ -116,6 +116,12 @@ def test_a_label_that_may_mean_missing_needs_a_decision(tmp_path):
     assert (told(samples, "label"), findings) == ([("NA",), ("x",)], [])
 
 
+def test_a_column_of_ids_is_not_taken_for_classes(tmp_path):
+    table = write_table(tmp_path / "t.csv", "path,label", *(f"{n},id{n}" for n in range(1001)))
+    with pytest.raises(WsikitError, match=r"1,001 different labels.*the right column"):
+        read_labelled([table])
+
+
 def test_a_file_with_two_labels_is_an_error_and_a_repeated_row_counts_once(tmp_path):
     table = write_table(tmp_path / "t.csv", "path,label", "a,x", "./a,y", "b,x", "b,X")
     samples, findings = read_labelled([table])

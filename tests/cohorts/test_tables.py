@@ -121,7 +121,10 @@ def test_an_images_width_and_height_are_no_region(tmp_path):
         (b"path,label\n", "no rows"),
         (b"name,grade\na.png,1\n", "no column names the files.*name, grade"),
         ("path\nç.png\n".encode("cp1252"), "not UTF-8"),
-        ("path\na.png\n".encode("utf-16-le"), "not UTF-8"),
+        ("path\na.png\n".encode("utf-16-le"), "control character.*CSV UTF-8"),
+        (b"path,label\na.png,tumor\x00\n", "row 2: the label .* control character"),
+        (b"path,patient\na.png,#N/A\n", "row 2: the patient is #N/A, a formula's error"),
+        (b"path,label,\na.png,tumor,invasive\n", "row 2: more cells"),
         (b"path,label\na.png,tumor, invasive\n", "row 2: more cells"),
         (b'path,label\na.png,"tumor\nb.png,normal\n', "quotes"),
         (b"path,label\n,tumor\n", "row 2 names no file"),
@@ -152,15 +155,36 @@ def test_a_bad_workbook_is_refused_with_the_cause(tmp_path):
         read(write_table(tmp_path / "old.xls", CLEAN))
 
 
-def test_tables_past_the_limits_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_ROWS", 2)
-    assert len(read(write_table(tmp_path / "t.csv", "path", "a", "b"))) == 2
-    with pytest.raises(WsikitError, match="more than 2 rows"):
-        read(write_table(tmp_path / "t.csv", "path", "a", "b", "c"))
-    write_workbook(tmp_path / "t.xlsx", a=[["path"], ["a" * 30_000]])
-    monkeypatch.setattr(tables, "MAX_BYTES", 2 * (tmp_path / "t.xlsx").stat().st_size)
-    with pytest.raises(WsikitError, match="the limit"):
+def test_a_table_at_the_limits_is_read_and_one_past_them_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_ROWS", 3)
+    monkeypatch.setattr(tables, "MAX_CELLS", 4)
+    assert len(read(write_table(tmp_path / "t.csv", "path,age", "a,1", ",", "b,2"))) == 2
+    with pytest.raises(WsikitError, match="more than 3 rows"):
+        read(write_table(tmp_path / "t.csv", "path", "a", "b", "c", "d"))
+    write_workbook(tmp_path / "t.xlsx", a=[["path", "age"], ["a"], ["b"], ["c"]])
+    with pytest.raises(WsikitError, match="more than 4 cells"):
         read(tmp_path / "t.xlsx")
+
+
+def test_a_workbook_formatted_to_its_far_corner_is_as_small_as_its_values(tmp_path):
+    book = write_workbook(tmp_path / "t.xlsx", cohort=[["path"], ["a"]])
+    for corner in ("XFD1", "XFD2", "A1048576"):
+        book["cohort"][corner].number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    table = tables.read_table(tmp_path / "t.xlsx", ["path"], "")
+    assert (table.header, table.rows) == (["path"], [["a"]])
+
+
+def test_long_ids_in_a_workbook_keep_every_digit(tmp_path):
+    ids = [1234567890123456, 1234567890123457]
+    write_workbook(tmp_path / "t.xlsx", a=[["path", "patient"], *zip("ab", ids, strict=True)])
+    assert [sample.patient for sample in read(tmp_path / "t.xlsx")] == list(map(str, ids))
+
+
+def test_spaced_thousands_and_full_width_digits_are_numbers(tmp_path):
+    row = "a.svs;1\u00a0200;12 000,5;\uff11\uff15\uff10;150"
+    (sample,) = read(write_table(tmp_path / "t.csv", "path;minx;miny;width;height", row))
+    assert sample.region == Box(1200, 12000.5, 150, 150)
 
 
 def test_paths_are_relative_to_the_table_however_they_were_typed(tmp_path):
@@ -195,8 +219,8 @@ def test_a_url_a_wrong_path_and_an_empty_folder_are_wrong_calls(tmp_path):
 
 
 def test_loose_tiles_share_a_stain_by_slide_or_else_patient_and_never_by_label(tmp_path):
-    rows = "a,x,P,S", "b,y,Q,S", "c,x,P,", "d,y,P,", "e,x,,"
+    rows = "a,x,P,A1", "b,y,p,a1", "c,x,P,", "d,y,P,", "e,x,,", "f,x,Q,A1", "g,x,P,A2"
     table = write_table(tmp_path / "t.csv", "path,label,patient,slide", *rows)
-    a, b, c, d, e = (sample.stain_group for sample in read(table))
-    assert a == b != c == d
-    assert e is None
+    a, b, c, d, alone, other_patient, other_slide = (sample.stain_group for sample in read(table))
+    assert (a, c, alone) == (b, d, None)
+    assert len({a, c, other_patient, other_slide}) == 4

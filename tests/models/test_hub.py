@@ -57,6 +57,11 @@ def test_a_wsikit_model_comes_from_the_hub(served, tiny_model):
     assert load_model("hf-hub:lab/ours").digest == tiny_model.digest
 
 
+def test_a_model_from_the_hub_brings_its_list_of_training_files(served, tiny_model):
+    (shutil.copytree(tiny_model.folder, served / "ours") / "trained-on.txt").write_text("0a1b\n")
+    assert (load_model("hf-hub:lab/ours").folder / "trained-on.txt").read_text() == "0a1b\n"
+
+
 def test_a_wsinfer_model_comes_from_the_hub_only_under_its_own_prefix(served):
     write_wsinfer(served / "theirs")
     assert load_model("wsinfer:lab/theirs").digest == load_model(served / "theirs").digest

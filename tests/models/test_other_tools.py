@@ -53,15 +53,26 @@ def test_a_wsinfer_model_sees_what_its_transform_says(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"class_names": ["a", "b", "c"]}, "2 outputs"),
+        ({"class_names": ["a", "b", "c"], "num_classes": 3}, "2 outputs"),
+        ({"num_classes": 3}, "must list the 3 of 'num_classes'"),
+        ({"transform": [{"name": "Resize", "arguments": {"size": [64, 32]}}]}, "square"),
+        ({"transform": [{"name": "Resize", "arguments": {"size": 9, "max_size": 9}}]}, "max_size"),
         ({"transform": [{"name": "CenterCrop"}]}, "CenterCrop"),
-        ({"spacing_um_px": 0}, "mpp"),
+        ({"spacing_um_px": 0}, "spacing_um_px: should be greater than 0"),
     ],
 )
 def test_a_wsinfer_config_that_cannot_be_followed_is_refused(tmp_path, changes, message):
     write_wsinfer(tmp_path / "model", **changes)
     with pytest.raises(WsikitError, match=message):
         wsikit.load_model(tmp_path / "model").network()
+
+
+def test_a_wsinfer_config_is_the_same_model_however_its_numbers_are_typed(tmp_path):
+    write_wsinfer(tmp_path / "model")
+    digest = wsikit.load_model(tmp_path / "model").digest
+    config = tmp_path / "model/config.json"
+    config.write_text(config.read_text().replace(": 100", ": 100.0").replace(": 64", ": [64, 64]"))
+    assert wsikit.load_model(tmp_path / "model").digest == digest
 
 
 def test_a_bundled_name_never_runs_a_folder_of_torchscript(tmp_path, monkeypatch):

@@ -110,7 +110,15 @@ def test_two_reviewers_at_once_lose_nothing(result):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [('{"format_version": 2}', "Upgrade"), ('{"format_vers', "damaged")]
+    ("content", "message"),
+    [
+        ('{"format_version": 2}', "Upgrade"),
+        ('{"format_vers', "damaged"),
+        ('{"reviews": [], "review": []}', "unknown key 'review'"),
+        (SAMPLE.read_text().replace("[[120.0,", "[[NaN,"), r"corrections\.0\.tiles.*finite"),
+        (SAMPLE.read_text().replace("100.0,100.0", "0,100"), "a width and a height"),
+    ],
+    ids=lambda text: text[:20],
 )
 def test_a_file_that_cannot_be_read_is_never_written_over(result, content, message):
     corrections_path(result.path).write_text(content)

@@ -79,6 +79,7 @@ RING, HOLE = square(0, 0, 300), square(100, 100, 100)
         feature("Tumor", RING, HOLE),
         [feature("Tumor", RING, HOLE), feature("Cell", square(400, 0, 99), objectType="cell")],
         {"type": "FeatureCollection", "features": [feature(None, RING, HOLE, name="Tumor")]},
+        feature(None, RING, HOLE) | {"properties": {"name": "ROI 1", "label": "Tumor"}},
         asap(("Tumor", RING), ("Exclusion", HOLE)),
         asap(("_0", RING), ("_2", HOLE)),
         imagescope(('Type="0"', RING), ('NegativeROA="1"', HOLE), ('Type="4"', [(0, 0), (9, 9)])),
@@ -96,6 +97,12 @@ def test_a_tile_needs_half_and_a_touched_tile_is_not_outside(read):
     )
     assert annotations.classes == ["Tumor"]
     assert picture(annotations, outside="n") == "TTnnn nnnnn T.nnn"
+
+
+def test_an_accent_typed_in_two_ways_is_one_class(read):
+    assert read([feature("N\u00e9crose", HOLE), feature("Ne\u0301crose", RING)]).classes == [
+        "N\u00e9crose"
+    ]
 
 
 def test_an_inner_outline_wins_and_a_disputed_tile_is_unlabelled(read):
@@ -148,10 +155,13 @@ def test_a_region_keeps_its_tiles_and_a_tiny_outline_keeps_one(read):
         ({"type": "Point", "coordinates": [1, 1]}, "no outlines"),
         (feature("T", [[0, 0], [9, float("nan")], [9, 9]]), "not a number"),
         ('{"type": "Feat', "damaged"),
-        ("", "damaged"),
+        ("", "is empty"),
+        ("// exported\n[]", "JSONDecodeError"),
+        ("[" * 100_000, "damaged"),
         ("<html/>", "not QuPath"),
         ('<!DOCTYPE a [<!ENTITY b "c">]><Annotations>&b;</Annotations>', "entities"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_wrong_file_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(WsikitError, match=cause):
@@ -167,7 +177,7 @@ def test_too_many_vertices_are_refused(read, monkeypatch):
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 25), st.integers(0, 15)), min_size=3, max_size=12))
 def test_coverage_equals_each_tile_measured_alone(points):
-    area = annotation_files.AnnotationFile().polygon(np.array(points) * 20)
+    area = annotation_files.polygon(np.array(points) * 20)
     boxes = lay_grid(Box(0, 0, 500, 300), None, TileSpec((60, 60), 20)).boxes_level0
     alone = [(shapely.box(x, y, x + 60, y + 60) & area).area / 3600 for x, y, _, _ in boxes]
     assert np.allclose(coverage(area, boxes), alone)

@@ -38,11 +38,12 @@ class DataOptions:
 def load_cohort(
     data: Iterable[str | Path], options: DataOptions | None = None, progress: Progress = SILENT
 ) -> Cohort:
-    """Read and audit the data, refuse it if it has errors, and tell `progress` the rest."""
+    """Read and audit the data, tell `progress` the notes and warnings, and refuse any error."""
     cohort = audit(data, options, progress)
-    refuse_errors(cohort.findings)
     for finding in cohort.findings:
-        progress.note(str(finding))
+        if finding.level != "error":
+            progress.note(str(finding))
+    refuse_errors(cohort.findings)
     return cohort
 
 

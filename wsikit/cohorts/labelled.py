@@ -14,8 +14,10 @@ from wsikit.cohorts.patients import join_patients, open_patient_table, patients_
 from wsikit.cohorts.rows import open_listing, to_samples
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.cohorts.tables import is_table
-from wsikit.errors import UsageError, suggest
+from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.slides.discovery import find_slides
+
+MAX_CLASSES = 1000
 
 Read = tuple[list[Sample], list[Finding]]
 
@@ -118,6 +120,11 @@ def _settle_labels(samples: list[Sample], class_map: ClassMap) -> Read:
     names = {
         name for sample in samples for name in (sample.label, sample.extra.get(FOLDER)) if name
     }
+    if len(names) > MAX_CLASSES:
+        raise WsikitError(
+            f"{samples[0].source} has {len(names):,} different labels, such as '{min(names)}', and "
+            f"the limit is {MAX_CLASSES:,}. Is that the right column, or the right folder?"
+        )
     mapped = {name: class_map.apply(name) for name in names if class_map.names(name)}
     for sample in samples:
         name = sample.extra.get(FOLDER) if sample.extra.get(FOLDER) in mapped else sample.label

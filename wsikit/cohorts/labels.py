@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from wsikit.errors import UsageError, suggest
 
+SPREADSHEET_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _MAYBE_MISSING = {
-    *("na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", "-", "--", "'--", "?", "#value!"),
-    *("#ref!", "[not available]", "[not applicable]", "[not evaluated]", "[unknown]"),
+    *("na", "n/a", "n.a.", "nan", "null", "<na>", "-", "--", "'--", "?"),
+    *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]"),
+    *map(str.casefold, SPREADSHEET_ERRORS),
 }
 
 

@@ -2,10 +2,11 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 from wsikit.cohorts.columns import HEADINGS, REGION, Columns
-from wsikit.cohorts.labels import may_mean_missing
+from wsikit.cohorts.labels import SPREADSHEET_ERRORS, may_mean_missing
 from wsikit.cohorts.locating import FileIndex, locate
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.tables import Table, read_table
@@ -14,6 +15,7 @@ from wsikit.slides.geometry import Box
 
 _NO_PATHS = "no column names the files. Call it 'path' or 'slide_id'."
 _NEVER_IDS = ("annotation", "mpp", *REGION)
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
 def open_listing(path: Path, columns: Columns) -> Table:
@@ -33,12 +35,8 @@ def to_samples(table: Table, columns: Columns, index: FileIndex | None = None) -
     decimal_comma = table.separator == ";" or any("," in r[i] for r in table.rows for i in numeric)
     samples = []
     for line, row in zip(table.lines, table.rows, strict=True):
-        cells = {
-            role: row[column]
-            for role, column in roles.items()
-            if row[column] and not (role in _NEVER_IDS and may_mean_missing(row[column]))
-        }
         where = f"{table.path}, row {line}"
+        cells = _filled_cells(row, roles, where)
         if "path" not in cells:
             raise WsikitError(f"{where} names no file. Fill in its path, or delete the row.")
         name = cells["path"]
@@ -61,10 +59,30 @@ def to_samples(table: Table, columns: Columns, index: FileIndex | None = None) -
     return samples
 
 
+def _filled_cells(row: list[str], roles: dict[str, int], where: str) -> dict[str, str]:
+    cells = {}
+    for role, column in roles.items():
+        text = row[column]
+        if _CONTROL.search(text):
+            raise WsikitError(
+                f"{where}: the {role} {text!r:.60} holds a control character. "
+                "Remove it, or save the table as 'CSV UTF-8' or xlsx."
+            )
+        # Rows whose lookup failed would all pass for one patient, with one stain and one label.
+        if text in SPREADSHEET_ERRORS and role in ("patient", "slide", "site"):
+            raise WsikitError(
+                f"{where}: the {role} is {text}, a formula's error. Mend it, or leave it empty."
+            )
+        if text and not (role in _NEVER_IDS and may_mean_missing(text)):
+            cells[role] = text
+    return cells
+
+
 def _number(text: str) -> float:
-    """Takes a decimal comma. NaN if it is no number."""
+    """Takes a decimal comma, spaces between thousands and full-width digits. NaN if no number."""
+    plain = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", text))
     try:
-        return float(text.replace(",", "."))
+        return float(plain.replace(",", "."))
     except ValueError:
         return math.nan
 
@@ -84,14 +102,14 @@ def _region(cells: dict[str, str], where: str, decimal_comma: bool) -> Box | Non
     thousands = "[.,]" if decimal_comma else ","
     for edge in REGION:
         text = cells.get(edge, "")
-        if re.fullmatch(rf"[1-9]\d?\d?{thousands}\d\d\d", text):
+        if re.fullmatch(rf"-?[1-9]\d?\d?{thousands}\d\d\d", unicodedata.normalize("NFKC", text)):
             raise WsikitError(
                 f"{where}: {edge} is '{text}', which may hold a decimal or a thousands separator. "
                 "Write it with no thousands separator, or with another number of decimals."
             )
         if not math.isfinite(_number(text)) or (edge in REGION[2:] and _number(text) <= 0):
             raise WsikitError(
-                f"{where}: {edge} is '{text}'. A region needs {', '.join(REGION)} in level-0 "
-                "pixels, with a size above 0."
+                f"{where}: {edge} is {repr(text) if text else 'missing'}. A region needs "
+                f"{', '.join(REGION)} in level-0 pixels, with a size above 0."
             )
     return Box(*(_number(cells[edge]) for edge in REGION))

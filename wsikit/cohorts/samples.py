@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wsikit.cohorts.labels import label_key
 from wsikit.slides.geometry import Box
 
 SPLITS = {
@@ -42,17 +43,17 @@ class Sample:
     """The table or folder that listed it."""
 
     @property
-    def stain_group(self) -> str | None:
+    def stain_group(self) -> tuple[str, str] | None:
         """The key under which loose tiles share one stain fit. `None` stands alone.
 
         A region or an outline takes the fit of the slide that it lies on. A whole slide is always
-        its own group, which only the caller that opens it can know.
+        its own group, which only the caller that opens it can know. The patient is part of the
+        key, because a name such as `A1` may be that of a slide of every patient.
         """
         if self.region is not None or self.annotation is not None:
             return None
-        if self.slide is not None:
-            return f"slide {self.slide}"
-        return None if self.patient is None else f"patient {self.patient}"
+        key = label_key(self.patient or ""), label_key(self.slide or "")
+        return key if any(key) else None
 
     @property
     def title(self) -> str:

@@ -3,22 +3,22 @@
 import csv
 import re
 import unicodedata
-import zipfile
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from wsikit.cohorts.workbooks import visible_sheets
 from wsikit.errors import WsikitError
 from wsikit.spreadsheet import unescape
 
-MAX_ROWS = 1_000_000
-MAX_BYTES = 512 * 2**20
+MAX_ROWS = 5_000_000
+MAX_CELLS = 100_000_000
+MAX_BYTES = 2**30
+MAX_LINE_CHARACTERS = 2**20
 _HEADER_WITHIN_ROWS = 30
+_SEPARATORS = ",;\t|"
 _READABLE = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm"}
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers"}
 _BLANKS = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
@@ -35,6 +35,13 @@ class Table:
     separator: str | None = None
 
 
+class _Header(NamedTuple):
+    line: int
+    cells: list[str]
+    score: tuple[int, int]
+    """How many of its headings are known, and how many it has."""
+
+
 def is_table(path: Path) -> bool:
     return path.suffix.lower() in _READABLE | _UNREADABLE and not path.is_dir()
 
@@ -49,9 +56,9 @@ def read_table(path: Path, headings: Iterable[str], advice: str) -> Table:
     keys = set(map(heading_key, headings))
     if path.suffix.lower() in _UNREADABLE:
         raise WsikitError(f"{path}: {path.suffix} tables cannot be read. Save it as xlsx or CSV.")
+    if path.suffix.lower().startswith(".xls"):
+        return _read_workbook(path, keys, advice)
     try:
-        if path.suffix.lower().startswith(".xls"):
-            return _read_workbook(path, keys, advice)
         return _read_text(path, keys, advice)
     except UnicodeError:
         raise WsikitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or xlsx.") from None
@@ -60,141 +67,99 @@ def read_table(path: Path, headings: Iterable[str], advice: str) -> Table:
 
 
 def _read_text(path: Path, keys: set[str], advice: str) -> Table:
-    _check_size(path, path.stat().st_size)
-    readings = {separator: partial(_text_rows, path, separator) for separator in ",;\t|"}
-    found = {
-        mark: header for mark, rows in readings.items() if (header := _find_header(rows, keys))
-    }
-    if not found:
-        raise _no_header(path, list(readings.values()), advice)
-    separator = max(found, key=lambda mark: found[mark][1])
-    return _gather(path, readings[separator](strict=True), found[separator][0], separator)
+    if path.stat().st_size > MAX_BYTES:
+        raise _too_large(path, f"{MAX_BYTES >> 20:,} MiB")
+    # Counting first keeps the refusal of a huge table quick and small.
+    filled = sum(bool(line.strip(_SEPARATORS + _BLANKS)) for line in _lines(path))
+    found = _headers(path, {mark: _text_rows(path, mark) for mark in _SEPARATORS}, keys, advice)
+    separator, header = max(found.items(), key=lambda item: item[1].score)
+    _require_few_cells(path, filled - 1, header)
+    return _gather(path, _text_rows(path, separator, strict=True), header, separator)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), "")):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise _too_large(path, f"{MAX_LINE_CHARACTERS:,} characters in a line")
+            if number > MAX_ROWS:
+                raise _too_large(path, f"{MAX_ROWS:,} rows")
+            yield line
 
 
 def _text_rows(path: Path, separator: str, strict: bool = False) -> Iterator[list[str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        for row in csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict):
-            if any("\0" in cell for cell in row):
-                raise UnicodeError
-            yield [unescape(cell.strip(_BLANKS)) for cell in row]
+    return csv.reader(_lines(path), delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _read_workbook(path: Path, keys: set[str], advice: str) -> Table:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
-        try:
-            sheets = {
-                sheet.title: partial(_sheet_rows, sheet)
-                for sheet in book.worksheets
-                if sheet.sheet_state == "visible"
-            }
-            found = {
-                title: header[0]
-                for title, rows in sheets.items()
-                if (header := _find_header(rows, keys))
-            }
-            if not found:
-                raise _no_header(path, list(sheets.values()), advice)
-            if len(found) > 1:
-                raise WsikitError(
-                    f"{path}: the sheets {', '.join(map(repr, found))} could each be the table. "
-                    "Hide all but one, or save each as a file of its own."
-                )
-            ((title, start),) = found.items()
-            return _gather(path, sheets[title](), start)
-        finally:
-            book.close()
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise WsikitError(
-            f"{path} is not a readable workbook ({error}). Save it again, with no password."
-        ) from None
+    with visible_sheets(path) as sheets:
+        found = _headers(path, {title: rows(None) for title, rows in sheets.items()}, keys, advice)
+        if len(found) > 1:
+            raise WsikitError(
+                f"{path}: the sheets {', '.join(map(repr, found))} could each be the table. "
+                "Hide all but one, or save each as a file of its own."
+            )
+        ((title, header),) = found.items()
+        return _gather(path, sheets[title](len(header.cells)), header)
 
 
-def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
-    """A cell that is merged downwards, such as a patient's over their slides, fills its rows."""
-    from openpyxl.utils import range_boundaries
-
-    with sheet._get_source() as xml:  # Only a workbook that is loaded whole lists its merges.
-        ranges = re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml.read())
-    merges = defaultdict(list)
-    for column, first, _, last in (range_boundaries(each.decode()) for each in ranges):
-        merges[first].append((column - 1, last))
-    filling: dict[int, tuple[str, int]] = {}
-    sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be lost.
-    for line, cells in enumerate(sheet.iter_rows(), 1):
-        row = [_as_shown(cell.value, cell.number_format) for cell in cells]
-        filling |= {at: (row[at], last) for at, last in merges.get(line, ()) if at < len(row)}
-        for at, (text, last) in filling.items():
-            if line <= last and any(row):
-                row += [""] * (at + 1 - len(row))
-                row[at] = text
-        yield row
+def _headers(
+    path: Path, readings: Mapping[str, Iterator[list[str]]], keys: set[str], advice: str
+) -> dict[str, _Header]:
+    """For each sheet or separator that shows a known heading, the first row with the most."""
+    best = {}
+    for name, rows in readings.items():
+        top = enumerate(map(_cleaned, islice(rows, _HEADER_WITHIN_ROWS)), 1)
+        headers = [_as_header(line, row, keys) for line, row in top if any(row)]
+        if headers:
+            best[name] = max(headers, key=lambda header: header.score)
+    if found := {name: header for name, header in best.items() if header.score[0]}:
+        return found
+    if not best:
+        raise WsikitError(f"{path} is empty.")
+    widest = max(best.values(), key=lambda header: header.score)
+    seen = ", ".join(cell[:30] for cell in widest.cells[:12] if cell)
+    raise WsikitError(f"{path}: {advice} It has: {seen}.")
 
 
-def _as_shown(value: object, number_format: str | None) -> str:
-    """A cell's text. The id `007` may be stored as the number 7 with the format `000`."""
-    if value is None:
-        return ""
-    if isinstance(value, datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        if digits := re.fullmatch(r"0+(?:\.(0+))?", number_format or ""):
-            shown = f"{value:0{len(digits[0])}.{len(digits[1] or '')}f}"
-            if float(shown) == value:
-                return shown
-        return f"{value:.15g}"
-    return str(value).strip(_BLANKS)
-
-
-def _find_header(
-    rows: Callable[[], Iterator[list[str]]], keys: set[str]
-) -> tuple[int, tuple[int, int]] | None:
-    """The index of the first row with the most known headings, and a score to compare it by."""
-    best = None
-    for index, row in enumerate(islice(rows(), _HEADER_WITHIN_ROWS)):
-        known = len(keys.intersection(map(heading_key, row)))
-        filled = sum(map(bool, row))
-        if known and (best is None or (known, filled) > best[1]):
-            best = index, (known, filled)
-    return best
+def _as_header(line: int, row: list[str], keys: set[str]) -> _Header:
+    filled = [index for index, cell in enumerate(row) if cell]
+    known = keys.intersection(heading_key(row[index]) for index in filled)
+    return _Header(line, row[: filled[-1] + 1], (len(known), len(filled)))
 
 
 def _gather(
-    path: Path, all_rows: Iterator[list[str]], start: int, separator: str | None = None
+    path: Path, all_rows: Iterator[list[str]], header: _Header, separator: str | None = None
 ) -> Table:
-    numbered = islice(enumerate(all_rows, 1), start, None)
-    _, header = next(numbered)
+    width = len(header.cells)
     rows, lines = [], []
-    for line, row in numbered:
-        if line > MAX_ROWS + start + 1:
-            raise WsikitError(f"{path} has more than {MAX_ROWS:,} rows, the limit. Split it up.")
-        if separator and any(row[len(header) :]):
+    for line, cells in islice(enumerate(all_rows, 1), header.line, None):
+        if not any(cells):
+            continue
+        row = _cleaned(cells)
+        if any(row[width:]):
             raise WsikitError(
                 f"{path}, row {line}: more cells than the header has. "
                 "Give every column a heading, and quote cells that hold the separator."
             )
-        row = row[: len(header)] + [""] * (len(header) - len(row))
-        if any(row) and row != header:
+        row = row[:width] + [""] * (width - len(row))
+        if any(row) and row != header.cells:
             rows.append(row)
             lines.append(line)
+            _require_few_cells(path, len(rows), header)
     if not rows:
         raise WsikitError(f"{path} has a header and no rows.")
-    return Table(path, header, rows, lines, separator)
+    return Table(path, header.cells, rows, lines, separator)
 
 
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise WsikitError(f"{path} holds over {MAX_BYTES >> 20} MiB, the limit. Split it up.")
+def _cleaned(row: list[str]) -> list[str]:
+    return [unescape(cell.strip(_BLANKS)) for cell in row]
 
 
-def _no_header(
-    path: Path, readings: Sequence[Callable[[], Iterator[list[str]]]], advice: str
-) -> WsikitError:
-    top = [row for rows in readings for row in islice(rows(), _HEADER_WITHIN_ROWS)]
-    widest = max(top, key=lambda row: sum(map(bool, row)), default=[])
-    seen = ", ".join(cell[:30] for cell in widest[:12] if cell)
-    return WsikitError(f"{path}: {advice} It has: {seen}." if seen else f"{path} is empty.")
+def _require_few_cells(path: Path, rows: int, header: _Header) -> None:
+    if rows * len(header.cells) > MAX_CELLS:
+        raise _too_large(path, f"{MAX_CELLS:,} cells")
+
+
+def _too_large(path: Path, limit: str) -> WsikitError:
+    return WsikitError(f"{path} has more than {limit}, the limit. Split it up.")

@@ -2,19 +2,38 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import timm
+from pydantic import Field, PositiveFloat
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import PretrainedCfg, get_pretrained_cfg
 
+from wsikit.documents import Record, read_json
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models import hub
-from wsikit.models.card import Backbone, read_json
+from wsikit.models.card import Backbone, Side
 from wsikit.models.checkpoints import keep_checkpoint
 from wsikit.models.plain_cnns import LAYOUTS
 from wsikit.models.registry import BACKBONES, Entry
 
 _TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+class _TimmInput(Record):
+    input_size: tuple[int, Side, Side] | None = None
+    mean: tuple[float, float, float] | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    license: str | None = None
+
+
+class _TimmConfig(_TimmInput):
+    """Older versions of timm keep the input's facts at the top level."""
+
+    architecture: str = ""
+    global_pool: str | None = None
+    arguments: dict[str, Any] = Field({}, alias="model_args")
+    pretrained_cfg: _TimmInput | None = None
 
 
 @dataclass(frozen=True)
@@ -89,24 +108,24 @@ def _look_up(name: str) -> tuple[str, Entry, Path | None]:
 
 
 def _saved_by_timm(path: Path) -> Entry:
-    saved = read_json(path)
-    if not timm.is_model(str(saved.get("architecture"))):
+    saved = _TimmConfig.checked(read_json(path), path)
+    if not timm.is_model(saved.architecture):
         raise WsikitError(f"{path} does not describe a model that this timm knows.")
-    config = saved.get("pretrained_cfg", saved)
-    arguments = dict(saved.get("model_args", {}))
+    expected = saved.pretrained_cfg or saved
+    arguments = dict(saved.arguments)
     for ours in ("img_size", "num_classes", "dynamic_img_size"):
         arguments.pop(ours, None)
     # The pooling decides which layers a ViT has, and is the only text that it needs.
-    if arguments.pop("global_pool", saved.get("global_pool")) == "avg":
+    if arguments.pop("global_pool", saved.global_pool) == "avg":
         arguments["average_pool"] = True
     return Entry(
-        saved["architecture"],
+        saved.architecture,
         path.parent.name,
-        config.get("license") or "unstated",
+        expected.license or "unstated",
         arguments=arguments,
-        input_px=config.get("input_size", [None])[-1],
-        mean=tuple(config.get("mean", ())) or None,
-        std=tuple(config.get("std", ())) or None,
+        input_px=expected.input_size[-1] if expected.input_size else None,
+        mean=expected.mean,
+        std=expected.std,
     )
 
 

@@ -1,20 +1,23 @@
 """The model card: all that is needed to feed a network and to read its answer."""
 
-import json
+import dataclasses
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
-    BaseModel,
-    ConfigDict,
+    AfterValidator,
+    BeforeValidator,
     Field,
     JsonValue,
     PositiveFloat,
-    ValidationError,
+    field_validator,
     model_validator,
 )
 
-from wsikit.errors import WsikitError, suggest
+from wsikit.documents import Strict, read_json, refuse_newer, require_known_keys
+from wsikit.errors import suggest
 from wsikit.stain.macenko import StainFit
 
 FORMAT_VERSION = 1
@@ -27,29 +30,43 @@ Family = Literal["timm", "transformers", "tiatoolbox"]
 Pooling = Literal["own", "mean", "mean_std", "class_and_mean"]
 
 
-class Strict(BaseModel):
-    """Frozen settings read from a user's file, in which an unknown key is an error."""
+# What a card may pass to a network's constructor, with the largest value of each. timm's other
+# arguments include some that open files or download weights.
+ARGUMENTS = {
+    "depth": 128,
+    "embed_dim": 8192,
+    "mlp_ratio": 16,
+    "num_heads": 128,
+    "patch_size": 64,
+    "reg_tokens": 64,
+    "window_size": 64,
+    "in_chans": 3,
+    **dict.fromkeys(("init_values", "ls_init_value"), 1),
+    **dict.fromkeys(("drop_rate", "drop_path_rate", "attn_drop_rate", "proj_drop_rate"), 1),
+    **dict.fromkeys(("average_pool", "class_token", "no_embed_class", "dynamic_img_pad"), True),
+    **dict.fromkeys(("qkv_bias", "qk_norm", "pre_norm", "fc_norm"), True),
+}
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
-        return data
+def _class_name(text: str) -> str:
+    name = " ".join(unicodedata.normalize("NFC", text).split())
+    if not name or any(unicodedata.category(each) == "Cc" for each in name):
+        raise ValueError(f"{text!r} is blank or holds a control character, so it names no class")
+    return name
 
-    @classmethod
-    def checked(cls, data: Any, source: object, error: type[WsikitError] = WsikitError) -> Self:
-        """Validate `data`, and word the first fault as a message about `source`."""
-        try:
-            return cls.model_validate(data)
-        except ValidationError as faults:
-            fault = faults.errors()[0]
-            where = ".".join(map(str, fault["loc"]))
-            cause = fault["msg"].removeprefix("Value error, ")
-            raise error(": ".join(filter(None, [str(source), where, cause]))) from None
+
+def _stain_keys(data: Any) -> Any:
+    return require_known_keys(data, [field.name for field in dataclasses.fields(StainFit)])
+
+
+def _two_stains(fit: StainFit) -> StainFit:
+    if min(fit.strengths) <= 0 or not np.cross(fit.haematoxylin, fit.eosin).any():
+        raise ValueError("it needs two different stain vectors, and strengths above 0")
+    return fit
+
+
+ClassName = Annotated[str, AfterValidator(_class_name)]
+StainTarget = Annotated[StainFit, BeforeValidator(_stain_keys), AfterValidator(_two_stains)]
 
 
 class Backbone(Strict):
@@ -60,12 +77,13 @@ class Backbone(Strict):
     """A timm name or one of wsikit's plain CNNs; for TIAToolbox's models, a torchvision name."""
     family: Family = "timm"
     """The library whose names the pretrained weights have."""
-    arguments: dict[str, bool | int | float] = {}
-    """For the architecture's constructor. No text is allowed, so none can name a file."""
+    arguments: dict[str, bool | int | float] = Field(default_factory=dict)
+    """For the architecture's constructor: some of `ARGUMENTS`."""
     swiglu: bool = False
-    repository: str | None = None
+    repository: Annotated[str, Field(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")] | None = None
     """On the Hugging Face hub. With none, the model's own file holds every weight."""
-    revision: str | None = None
+    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
+    """A commit, since a branch could come to hold other weights."""
     filename: Annotated[str, Field(pattern=r"^[^/\\]+$")] = "model.safetensors"
     checkpoint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
     """The SHA-256 of the user's own file of weights, in place of a repository."""
@@ -73,6 +91,20 @@ class Backbone(Strict):
     """`own` is the architecture's pooled output. The others summarise the maps of `stages`."""
     stages: tuple[Annotated[int, Field(ge=1)], ...] = ()
     """Blocks of a ViT or stages of a CNN, counted from 1. Later ones are not run."""
+
+    @field_validator("arguments")
+    @classmethod
+    def _arguments_are_harmless(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        for key, value in require_known_keys(arguments, ARGUMENTS).items():
+            if not 0 <= value <= ARGUMENTS[key]:
+                raise ValueError(f"'{key}' must lie from 0 to {ARGUMENTS[key]:d}, not {value}")
+        return arguments
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if self.repository and not self.revision:
+            raise ValueError("a 'repository' needs the 'revision' that the head was trained on")
+        return self
 
     @model_validator(mode="after")
     def _stages_suit_pooling(self) -> Self:
@@ -96,7 +128,7 @@ class Preprocessing(Strict):
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     stain: StainMethod = "macenko"
-    stain_target: StainFit | None = None
+    stain_target: StainTarget | None = None
     brightfield: bool = True
     """Whether grey and fluorescence images are refused. False for photographs."""
 
@@ -135,14 +167,14 @@ class SlideHead(Strict):
 
 
 class ModelCard(Strict):
-    format_version: int = FORMAT_VERSION
+    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     name: str
     backbone: Backbone
     preprocessing: Preprocessing
-    classes: Annotated[tuple[str, ...], Field(min_length=2)]
-    positive_class: str | None = None
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=2)]
+    positive_class: ClassName | None = None
     """The disease class."""
-    non_tissue_classes: tuple[str, ...] = ()
+    non_tissue_classes: tuple[ClassName, ...] = ()
     rule: str = "mean"
     """How tiles become a slide's label."""
     slide_head: SlideHead | None = None
@@ -151,15 +183,15 @@ class ModelCard(Strict):
     organ: str = "unstated tissue"
     training_data: str = ""
     licence: str = "unstated"
-    training: dict[str, JsonValue] = {}
+    training: dict[str, JsonValue] = Field(default_factory=dict)
     """The settings that made it. Only recorded."""
-    figures: dict[str, JsonValue] = {}
+    figures: dict[str, JsonValue] = Field(default_factory=dict)
     """What was measured, and how. Only recorded."""
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:
-        if len(set(self.classes)) < len(self.classes):
-            raise ValueError("a class is listed twice")
+        if len(set(map(str.casefold, self.classes))) < len(self.classes):
+            raise ValueError("a class is listed twice, perhaps in another letter case")
         if self.slide_head and not self.rule.startswith("attention"):
             raise ValueError("a model with a 'slide_head' takes the rule 'attention'")
         for name in (self.positive_class, *self.non_tissue_classes):
@@ -171,22 +203,7 @@ class ModelCard(Strict):
         return f"{self.name}: trained on {self.organ}; sees {self.preprocessing.describe()}"
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        data = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise WsikitError(f"{path}: not JSON in UTF-8 ({error}).") from None
-    if not isinstance(data, dict):
-        raise WsikitError(f"{path}: expected a JSON object with named keys.")
-    return data
-
-
 def read_card(path: Path) -> ModelCard:
     data = read_json(path)
-    version = data.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise WsikitError(
-            f"{path}: the model has format {version}, and this wsikit reads up to "
-            f"{FORMAT_VERSION}. Upgrade wsikit."
-        )
+    refuse_newer(path, data, FORMAT_VERSION)
     return ModelCard.checked(data, path)

@@ -1,6 +1,5 @@
 """Read files of pretrained weights, with no way for one to run code."""
 
-import hashlib
 import shutil
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from wsikit.cache import cache_dir
 from wsikit.errors import WsikitError
 from wsikit.models import hub
 from wsikit.models.card import Backbone
+from wsikit.models.digests import sha256_of
 
 Weights = dict[str, torch.Tensor]
 
@@ -48,11 +48,6 @@ def read_weights(path: Path) -> Weights:
             "Save the network's state_dict alone, best as safetensors."
         )
     return {key.removeprefix("module."): tensor for key, tensor in found.items()}
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def keep_checkpoint(path: Path) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -14,6 +15,7 @@ from wsikit.atomic import replacing
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models import hub
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, read_card
+from wsikit.models.digests import model_digest
 from wsikit.models.registry import BACKBONES
 
 if TYPE_CHECKING:
@@ -69,10 +71,11 @@ class Model:
         from wsikit.models.slide_head import GatedAttention
 
         card, fetched = self.card, self.folder / BACKBONE_FILE
-        from_hub = card.backbone.repository is not None and not fetched.exists()
+        is_fetched = card.backbone.repository is not None and fetched.exists()
+        from_hub = card.backbone.repository is not None and not is_fetched
         encoder = build_encoder(card.backbone, card.preprocessing.input_px, pretrained=from_hub)
         try:
-            weights = load_file(fetched) if fetched.exists() else {}
+            weights = load_file(fetched) if is_fetched else {}
             weights |= load_file(self.folder / WEIGHTS_FILE)
             if card.slide_head:
                 network = Network(encoder, GatedAttention(card.slide_head, len(card.classes)), None)
@@ -140,12 +143,7 @@ def load_model(model: str | os.PathLike[str] | Model) -> Model:
     card = read_card(folder / CARD_FILE)
     if not (folder / WEIGHTS_FILE).is_file():
         raise WsikitError(f"{folder}: {WEIGHTS_FILE} is missing. Copy the whole model folder.")
-    with (folder / WEIGHTS_FILE).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    # Defaults are left out, so that a field added in a later release keeps old digests.
-    decisive = {"backbone", "preprocessing", "classes", "slide_head", "calibration"}
-    digest.update(card.model_dump_json(include=decisive, exclude_defaults=True).encode())
-    return Model(card, folder, digest.hexdigest())
+    return Model(card, folder, model_digest(folder / WEIGHTS_FILE, card))
 
 
 def save_model(folder: Path, card: ModelCard, weights: Mapping[str, "torch.Tensor"]) -> Model:
@@ -191,7 +189,10 @@ def _from_hub(name: str) -> Path:
             f"{repository} has no {CARD_FILE}. For a WSInfer model, write wsinfer:{repository}. "
             "A backbone needs a head: see `wsikit train`."
         )
-    return hub.download(repository, WEIGHTS_FILE, hub.revision_of(first)).parent
+    revision = hub.revision_of(first)
+    with suppress(WsikitError):  # A model need not have one.
+        hub.download(repository, TRAINED_ON, revision)
+    return hub.download(repository, WEIGHTS_FILE, revision).parent
 
 
 def _locate(model: str | os.PathLike[str], scripted: bool) -> Path:

@@ -18,6 +18,8 @@ from wsikit.models import checkpoints
 from wsikit.models.card import Backbone
 from wsikit.models.plain_cnns import LAYOUTS, plain_cnn
 
+MAX_PARAMETERS = 3_000_000_000
+_SIZES = {"depth", "embed_dim", "mlp_ratio", "patch_size"}
 _NOT_FEATURES = ("head", "fc.", "classif", "last_linear", "AuxLogits", "mask_token")
 
 
@@ -85,6 +87,7 @@ def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True)
     """With the weights of the backbone's repository or checkpoint, or else with random ones."""
     weights = checkpoints.pretrained_weights(backbone) if pretrained else None
     try:
+        _require_modest(backbone, input_px)
         return Encoder(_build_body(backbone, input_px, weights), backbone)
     except (
         ArithmeticError,
@@ -105,6 +108,15 @@ def feature_width(encoder: nn.Module, input_px: int) -> int:
         width = encoder.eval()(torch.zeros(1, 3, input_px, input_px)).shape[1]
     encoder.train(was_training)
     return width
+
+
+def _require_modest(backbone: Backbone, input_px: int) -> None:
+    """Where a card sets the network's size, count its parameters before allocating any."""
+    if backbone.architecture in LAYOUTS or backbone.arguments.keys() & _SIZES:
+        with torch.device("meta"):
+            size = sum(each.numel() for each in _build_body(backbone, input_px, None).parameters())
+        if size > MAX_PARAMETERS:
+            raise ValueError(f"it has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}.")
 
 
 def _build_body(
@@ -144,6 +156,8 @@ def _load_strictly(body: Any, weights: checkpoints.Weights) -> None:
 
 def _torchvision_body(architecture: str) -> nn.Module:
     """The convolutional layers, numbered as in TIAToolbox's files, and a global average."""
+    if architecture not in torchvision.models.list_models(torchvision.models):
+        raise ValueError("it is no classifier of torchvision's.")  # Its others download weights.
     options = {"aux_logits": False, "init_weights": False} if architecture == "googlenet" else {}
     whole = torchvision.models.get_model(architecture, **options)
     layers = getattr(whole, "features", None)

@@ -9,6 +9,7 @@ from wsikit.cache import cache_dir
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models import hub
 from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.digests import sha256_of
 from wsikit.models.loading import CARD_FILE, Model, load_model, save_model
 
 PREFIX = "tiatoolbox:"
@@ -53,13 +54,15 @@ ZOO = {
 
 def load(name: str) -> Model:
     """`tiatoolbox:NAME`, or `tiatoolbox:NAME:FILE` with weights of the same form."""
-    from wsikit.models.checkpoints import read_weights, sha256_of
+    from wsikit.models.checkpoints import read_weights
 
     name, _, file = name.removeprefix(PREFIX).partition(":")
     if name not in ZOO:
         raise UsageError(f"TIAToolbox has no patch classifier '{name}'. {suggest(name, ZOO)}")
     path = Path(file or Path.home() / ".tiatoolbox" / "models" / f"{name}.pth")
-    if not (file or path.exists()):
+    if file and not path.is_file():
+        raise UsageError(f"{file}: no such file of weights.")
+    if not path.exists():
         path = hub.download(_REPOSITORY, f"{name}.pth")
     folder = cache_dir("tiatoolbox") / f"{name}-{sha256_of(path)[:16]}"
     with FileLock(f"{folder}.lock"):

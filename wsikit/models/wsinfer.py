@@ -1,14 +1,17 @@
 """WSInfer's models: a `config.json` beside TorchScript. TorchScript is code, and it is run."""
 
-import hashlib
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+from pydantic import Field, PositiveFloat, model_validator
+
+from wsikit.documents import Record, Strict, read_json
 from wsikit.errors import WsikitError
 from wsikit.models import hub
-from wsikit.models.card import ModelCard, read_json
+from wsikit.models.card import ClassName, ModelCard, Side
+from wsikit.models.digests import model_digest
 from wsikit.models.loading import Model
 
 if TYPE_CHECKING:
@@ -17,6 +20,46 @@ if TYPE_CHECKING:
 PREFIX = "wsinfer:"
 _CONFIG = "config.json"
 _SCRIPT = "torchscript_model.pt"
+
+
+class _Step(Strict):
+    name: Literal["Resize", "ToTensor", "Normalize"]
+    arguments: dict[str, Any] | None = None
+
+
+class _Resize(Strict):
+    size: Side | tuple[Side, Side]
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        if self.size not in (self.side, (self.side, self.side)):
+            raise ValueError("'size' must be a square")
+        return self
+
+    @property
+    def side(self) -> int:
+        return self.size if isinstance(self.size, int) else self.size[0]
+
+
+class _Normalize(Strict):
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1)
+
+
+class _Config(Record):
+    num_classes: int
+    class_names: Annotated[tuple[ClassName, ...], Field(min_length=2)]
+    patch_size_pixels: Side
+    spacing_um_px: PositiveFloat
+    transform: list[_Step]
+
+    @model_validator(mode="after")
+    def _agrees(self) -> Self:
+        if self.num_classes != len(self.class_names):
+            raise ValueError(f"'class_names' must list the {self.num_classes} of 'num_classes'")
+        if len({step.name for step in self.transform}) < len(self.transform):
+            raise ValueError("'transform' has a step twice")
+        return self
 
 
 @dataclass(frozen=True)
@@ -57,39 +100,29 @@ def load(folder: Path, name: str | None = None) -> Model:
     scripts = list(folder.glob(_SCRIPT)) or sorted(folder.glob("*.pt"))
     if len(scripts) > 1:
         raise WsikitError(f"{folder} holds several .pt files. Name the one to run {_SCRIPT}.")
-    try:
-        fields = _card_fields(read_json(folder / _CONFIG))
-    except KeyError as error:
-        raise WsikitError(f"{folder / _CONFIG}: the key {error} is missing.") from None
-    except (TypeError, ValueError) as error:
-        raise WsikitError(f"{folder / _CONFIG}: {error}") from None
-    card = ModelCard.checked({"name": name or folder.resolve().name} | fields, folder / _CONFIG)
-    with scripts[0].open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    digest.update(repr(fields).encode())
-    return ScriptedModel(card, folder, digest.hexdigest(), scripts[0])
+    card = _read_card(folder / _CONFIG, name or folder.resolve().name)
+    return ScriptedModel(card, folder, model_digest(scripts[0], card), scripts[0])
 
 
-def _card_fields(config: dict[str, Any]) -> dict[str, Any]:
-    steps = {step["name"]: dict(step.get("arguments") or {}) for step in config["transform"]}
-    if unknown := sorted(set(steps) - {"Resize", "ToTensor", "Normalize"}):
-        raise ValueError(f"the transform '{unknown[0]}' is not one of WSInfer's.")
-    window = config["patch_size_pixels"]
-    size = steps.get("Resize", {}).get("size", window)
-    if len(sides := set(size) if isinstance(size, list) else {size}) != 1:
-        raise ValueError("'Resize' must give a square.")
-    normalize = steps.get("Normalize", {"mean": [0] * 3, "std": [1] * 3})
-    return {
+def _read_card(path: Path, name: str) -> ModelCard:
+    config = _Config.checked(read_json(path), path)
+    steps = {step.name: step.arguments or {} for step in config.transform}
+    window = config.patch_size_pixels
+    resize = _Resize.checked(steps.get("Resize", {"size": window}), f"{path}: Resize")
+    normalize = _Normalize.checked(steps.get("Normalize", {}), f"{path}: Normalize")
+    fields = {
+        "name": name,
         "backbone": {"name": "TorchScript", "architecture": "torchscript"},
         "preprocessing": {
             "scale": "physical",
             "window_px": (window, window),
-            "mpp": config["spacing_um_px"],
-            "input_px": sides.pop(),
-            "mean": normalize["mean"],
-            "std": normalize["std"],
+            "mpp": config.spacing_um_px,
+            "input_px": resize.side,
+            "mean": normalize.mean,
+            "std": normalize.std,
             "stain": "none",
         },
-        "classes": config["class_names"],
+        "classes": config.class_names,
         "rule": "largest-area",
     }
+    return ModelCard.checked(fields, path)

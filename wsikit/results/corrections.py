@@ -1,47 +1,59 @@
 """A reviewer's corrections. They live in a file beside the store, which no run touches."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import shapely
 from filelock import FileLock
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field
 
 from wsikit.atomic import replacing
+from wsikit.documents import Strict, read_json, refuse_newer
 from wsikit.errors import UsageError, WsikitError
+from wsikit.models.card import ClassName
 from wsikit.results.header import Source
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
+from wsikit.tiling.annotation_files import polygon
 from wsikit.tiling.annotations import MIN_COVERAGE, coverage
 
 FORMAT_VERSION = 1
 SUFFIX = ".corrections.json"
+MAX_BYTES = 128 * 2**20
 
 
-class Correction(BaseModel):
+def _has_area(box: Box) -> Box:
+    if min(box.width, box.height) <= 0:
+        raise ValueError("a tile needs a width and a height above 0")
+    return box
+
+
+class Correction(Strict):
     """One decision: these tiles are of this class."""
 
-    label: str = Field(min_length=1)
-    tiles: list[Box] = Field(min_length=1)
+    label: ClassName
+    tiles: list[Annotated[Box, AfterValidator(_has_area)]] = Field(min_length=1)
     time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     predicted: str | None = None  # what the model said of a single tile
     outline: list[tuple[float, float]] | None = None  # as drawn, in level-0 pixels
 
 
-class Review(BaseModel):
+class Review(Strict):
     """The corrections of one slide, oldest first."""
 
+    model_config = ConfigDict(frozen=False)
+
     source: Source
-    corrections: list[Correction] = []
+    corrections: list[Correction] = Field(default_factory=list)
 
 
-class _File(BaseModel):
-    format_version: int = FORMAT_VERSION
+class _File(Strict):
+    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     # More than one if the slide was scanned again: the old scan's corrections are kept apart.
     reviews: list[Review]
 
@@ -54,17 +66,13 @@ def read_reviews(path: Path) -> list[Review]:
     if not path.exists():
         return []
     try:
-        stored = json.loads(path.read_text(encoding="utf-8-sig"))
-        if stored["format_version"] > FORMAT_VERSION:
-            raise WsikitError(
-                f"{path} has corrections format {stored['format_version']}, and this wsikit reads "
-                f"up to {FORMAT_VERSION}. Upgrade wsikit to open it."
-            )
-        return _File.model_validate(stored).reviews
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        stored = read_json(path, MAX_BYTES)
+        refuse_newer(path, stored, FORMAT_VERSION)
+        return _File.checked(stored, path).reviews
+    except WsikitError as error:
         raise WsikitError(
-            f"{path} is damaged, and is left as it is. Restore it, or move it away to start again."
-        ) from error
+            f"{error}\nThe file is left as it is. Move it away only to start the review again."
+        ) from None
 
 
 def read_corrections(result: Result) -> list[Correction]:
@@ -82,7 +90,7 @@ def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
     elif label is None:
         raise UsageError("A slide-level model predicts no class for a tile. Choose a class.")
     boxes = result.grid.select([tile]).boxes_level0.tolist()
-    name = _class_name(result, predicted or "" if label is None else label)
+    name = _class_name(result, label) if label is not None else str(predicted)
     with _editing(result) as corrections:
         corrections.append(Correction(label=name, tiles=boxes, predicted=predicted))
 
@@ -135,8 +143,11 @@ def _editing(result: Result) -> Iterator[list[Correction]]:
     with FileLock(path.with_name(f".{path.name}.lock"), timeout=10):
         reviews = read_reviews(path)
         yield _review_of(result, reviews).corrections
-        with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-            file.write(_File(reviews=reviews).model_dump_json())
+        content = _File(reviews=reviews).model_dump_json().encode()
+        if len(content) > MAX_BYTES:
+            raise UsageError(f"{path} would pass {MAX_BYTES >> 20} MiB, so nothing was saved.")
+        with replacing(path) as draft, draft.open("wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
 
@@ -155,10 +166,7 @@ def _review_of(result: Result, reviews: list[Review]) -> Review:
 
 def _tiles_inside(result: Result, outline_level0: np.ndarray) -> np.ndarray:
     boxes = result.grid.boxes_level0[result.readable]
-    inside = (
-        coverage(shapely.make_valid(shapely.Polygon(outline_level0), method="structure"), boxes)
-        >= MIN_COVERAGE
-    )
+    inside = coverage(polygon(outline_level0), boxes) >= MIN_COVERAGE
     if not inside.any():
         raise UsageError(
             "A region covers no tile of tissue, so nothing was saved. "
@@ -169,10 +177,10 @@ def _tiles_inside(result: Result, outline_level0: np.ndarray) -> np.ndarray:
 
 def _class_name(result: Result, label: str) -> str:
     """The model's own spelling, or a new class."""
-    if not label.strip():
+    name = " ".join(label.split())
+    if not name:
         raise UsageError("Name the class first.")
-    known = {name.casefold(): name for name in result.classes}
-    return known.get(label.strip().casefold(), label.strip())
+    return next((own for own in result.classes if own.casefold() == name.casefold()), name)
 
 
 def _polygons(boxes: np.ndarray) -> np.ndarray:

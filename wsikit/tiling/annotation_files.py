@@ -1,6 +1,8 @@
 """Parse the outlines in QuPath GeoJSON, ASAP XML and ImageScope XML."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,11 @@ from wsikit.errors import WsikitError
 MAX_VERTICES = 2_000_000
 MAX_BYTES = 128 * 2**20
 
+_MALFORMED = (
+    *(ValueError, LookupError, TypeError, AttributeError),
+    *(SyntaxError, OverflowError, RecursionError),
+)
+_GEOJSON_NAMES = ("class", "label", "name")
 _CAMELYON16_GROUPS = {"_0": "Tumor", "_1": "Tumor", "_2": "Exclusion"}
 _QUPATH_DETECTIONS = ("PathCellObject", "PathDetectionObject", "PathTileObject", "TMACoreObject")
 _ASAP_MARKS = ("dot", "pointset", "measurement")
@@ -38,54 +45,56 @@ class AnnotationFile:
     from_bounds: bool = False
     """Coordinates count from the scanned bounds' corner, not from level 0's."""
     mpp: float | None = None
-    vertices: int = 0
 
-    def polygon(self, shell: Any, holes: Any = ()) -> shapely.Geometry:
-        """A valid area. Where a line crosses itself, all that it encloses counts."""
-        rings = [np.array(ring, float) for ring in (shell, *holes)]
-        self.vertices += sum(map(len, rings))
-        if self.vertices > MAX_VERTICES:
-            raise OverflowError
-        if not all(np.isfinite(ring).all() for ring in rings):
-            raise ValueError("a coordinate is not a number")
-        if len(rings[0]) < 3:
-            return shapely.Polygon()
-        shape = shapely.Polygon(rings[0][:, :2], [it[:, :2] for it in rings[1:] if len(it) > 2])
-        if shape.is_valid:
-            return shape
-        return shapely.make_valid(shape, method="structure", keep_collapsed=False)
+
+def polygon(shell: Any, holes: Any = ()) -> shapely.Geometry:
+    """A valid area. Where a line crosses itself, all that it encloses counts."""
+    rings = [np.array(ring, float) for ring in (shell, *holes)]
+    if not all(np.isfinite(ring).all() for ring in rings):
+        raise ValueError("a coordinate is not a number")
+    if len(rings[0]) < 3:
+        return shapely.Polygon()
+    shape = shapely.Polygon(rings[0][:, :2], [it[:, :2] for it in rings[1:] if len(it) > 2])
+    if shape.is_valid:
+        return shape
+    return shapely.make_valid(shape, method="structure", keep_collapsed=False)
 
 
 def parse_annotations(path: Path) -> AnnotationFile:
+    data = _read_modest(path)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise OverflowError
-        data = path.read_bytes()
-        if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
+        if _is_json(data):
             return _qupath(json.loads(data))
         root = ElementTree.fromstring(data)
         return {"ASAP_Annotations": _asap, "Annotations": _imagescope}[root.tag](root)
+    except DefusedXmlException as error:
+        raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
+    except _MALFORMED as error:
+        raise WsikitError(
+            f"{path} is not QuPath GeoJSON, ASAP XML or ImageScope XML, or it is damaged "
+            f"({type(error).__name__}: {error!s:.100}). Export it again."
+        ) from error
+
+
+def _read_modest(path: Path) -> bytes:
+    """Each vertex opens a bracket or a tag, so they are counted before any is parsed."""
+    try:
+        data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else None
     except OSError as error:
         raise WsikitError(f"{path} cannot be opened: {error.strerror}.") from error
-    except OverflowError as error:
+    if data is None or sum(map(data.count, b"[{<")) - data.count(b"</") > MAX_VERTICES:
         raise WsikitError(
             f"{path} is over the limit of {MAX_VERTICES:,} vertices or {MAX_BYTES >> 20} MiB. "
             "Export only the annotations, without cells."
-        ) from error
-    except DefusedXmlException as error:
-        raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        SyntaxError,
-        RecursionError,
-    ) as error:
-        raise WsikitError(
-            f"{path} is not QuPath GeoJSON, ASAP XML or ImageScope XML, or it is damaged "
-            f"({type(error).__name__}: {error}). Export it again."
-        ) from error
+        )
+    if not re.search(rb"[!-~]", data):
+        raise WsikitError(f"{path} is empty. Export it again.")
+    return data
+
+
+def _is_json(data: bytes) -> bool:
+    opening = re.search(rb"[\[{<]", data)
+    return opening is not None and opening[0] != b"<"
 
 
 def _qupath(document: Any) -> AnnotationFile:
@@ -96,12 +105,12 @@ def _qupath(document: Any) -> AnnotationFile:
     ]
     labels = [_qupath_class(properties.get("classification")) for _, properties in features]
     if not any(labels):
-        labels = [_text(properties.get("name")) for _, properties in features]
+        labels = [_geojson_name(properties) for _, properties in features]
 
     file = AnnotationFile(from_bounds=True)
     for (geometry, _), label in zip(features, labels, strict=True):
         for rings in _geojson_polygons(geometry):
-            shape = file.polygon(rings[0], rings[1:])
+            shape = polygon(rings[0], rings[1:])
             if label == "Ignore*":
                 file.ignored.append(shape)
             else:
@@ -124,6 +133,12 @@ def _qupath_class(classification: Any) -> str | None:
     return _text(classification)
 
 
+def _geojson_name(properties: Any) -> str | None:
+    """Scripts and other viewers put the class in a property of their own."""
+    names = (_qupath_class(properties.get(key)) for key in _GEOJSON_NAMES)
+    return next(filter(None, names), None)
+
+
 def _geojson_polygons(geometry: Any) -> Iterator[Any]:
     kind = "Point" if geometry is None else geometry["type"]
     if kind == "GeometryCollection":
@@ -137,8 +152,7 @@ def _geojson_polygons(geometry: Any) -> Iterator[Any]:
 
 
 def _asap(root: Element) -> AnnotationFile:
-    file = AnnotationFile()
-    annotations = list(root.iter("Annotation"))
+    annotations = root.findall("Annotations/Annotation")
     groups = [_text(annotation.get("PartOfGroup")) for annotation in annotations]
     renamed = _CAMELYON16_GROUPS if set(groups) <= {*_CAMELYON16_GROUPS, "None"} else {}
     outlines, holes = [], []
@@ -146,28 +160,27 @@ def _asap(root: Element) -> AnnotationFile:
         if annotation.get("Type", "").lower() in _ASAP_MARKS:
             continue
         corners = sorted(annotation.iter("Coordinate"), key=lambda it: float(it.get("Order", 0)))
-        shape = file.polygon(_points(corners))
+        shape = polygon(_points(corners))
         label = None if group in (None, "None") else renamed.get(str(group), group)
         if str(label).lower() == "exclusion":
             holes.append(shape)
         else:
             outlines.append(Outline(label, shape))
-    file.outlines = _cut(outlines, holes)
-    return file
+    return AnnotationFile(_cut(outlines, holes))
 
 
 def _imagescope(root: Element) -> AnnotationFile:
     file = AnnotationFile(mpp=_number(root.get("MicronsPerPixel") or "0") or None)
-    layers = [layer for layer in root.iter("Annotation") if layer.find(".//Region") is not None]
+    layers = [layer for layer in root.findall("Annotation") if layer.findall("Regions/Region")]
     for number, layer in enumerate(layers, start=1):
         # Layers are how ImageScope keeps classes apart, named or not.
         numbered = f"Layer {layer.get('Id', number)}" if len(layers) > 1 else None
         name = _text(layer.get("Name")) or _imagescope_attribute(layer)
         outlines, holes = [], []
-        for region in layer.iter("Region"):
+        for region in layer.findall("Regions/Region"):
             if region.get("Type") in _IMAGESCOPE_MARKS:
                 continue
-            shape = file.polygon(_imagescope_points(region))
+            shape = polygon(_imagescope_points(region))
             if region.get("NegativeROA") == "1":
                 holes.append(shape)
             else:
@@ -216,4 +229,5 @@ def _number(text: str) -> float:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else " ".join(str(value).split()) or None
+    text = "" if value is None else str(value).replace("\0", "")
+    return " ".join(unicodedata.normalize("NFC", text).split()) or None

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ class Annotations:
     def classes(self) -> list[str]:
         return sorted(label for label in self.areas if label is not None)
 
-    @property
+    @cached_property
     def outlined(self) -> shapely.Geometry:
         return shapely.union_all(list(self.areas.values()))
 
@@ -144,18 +145,20 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     spellings: dict[str, str] = {}
     labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
     shapes = [shape for _, shape in outlines]
-    tree = shapely.STRtree(shapes)
+    sizes, tree = shapely.area(shapes), shapely.STRtree(shapes)
     pieces = defaultdict(list)
-    for label, shape in zip(labels, shapes, strict=True):
+    for label, shape, size in zip(labels, shapes, sizes, strict=True):
         shapely.prepare(shape)
-        others = (shapes[it] for it in tree.query(shape) if labels[it] not in (label, None))
-        nested = [other for other in others if _is_nested(other, shape)]
+        near = tree.query(shape)
+        smaller = near[sizes[near] <= _NESTED_SHARE * size]
+        others = (shapes[it] for it in smaller if labels[it] not in (label, None))
+        nested = [other for other in others if _lies_in(other, shape)]
         pieces[label].append(shape - shapely.union_all(nested) if nested else shape)
     return {label: shapely.union_all(parts) for label, parts in pieces.items()}
 
 
-def _is_nested(inner: shapely.Geometry, outer: shapely.Geometry) -> bool:
-    if inner.area > _NESTED_SHARE * outer.area or not outer.intersects(inner):
+def _lies_in(inner: shapely.Geometry, outer: shapely.Geometry) -> bool:
+    if not outer.intersects(inner):
         return False
     return outer.covers(inner) or (inner & outer).area >= _NESTED_SHARE * inner.area
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +13,9 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.columns import Columns
 from wsikit.cohorts.labels import ClassMap
-from wsikit.cohorts.locating import existing
+from wsikit.cohorts.locating import existing, locate
+from wsikit.documents import Strict, read_toml
 from wsikit.errors import UsageError, suggest
-from wsikit.models.card import Strict
 from wsikit.models.registry import BACKBONES
 from wsikit.training.settings import Settings, listed
 
@@ -59,8 +58,8 @@ class Data(Source):
             slide=self.slide_column,
             site=self.site_column,
             split=self.split_column,
-            slide_folder=folder / self.slides if self.slides else None,
-            patient_table=folder / self.patients if self.patients else None,
+            slide_folder=_located(self.slides, folder) if self.slides else None,
+            patient_table=_located(self.patients, folder) if self.patients else None,
             patient_pattern=self.patient_pattern,
         )
         names = ClassMap(self.map, self.ignore)
@@ -134,20 +133,14 @@ def read_recipe(
     only: Sequence[str] = (),
 ) -> Recipe:
     """`data` and `sources` replace the recipe's paths, and `overrides` a setting in every run."""
-    try:
-        parsed = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not TOML in UTF-8 ({error}).") from None
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read the recipe ({error.strerror}).") from None
-    file, sources = _File.checked(parsed, path, UsageError), sources or {}
+    file, sources = _File.checked(read_toml(path), path, UsageError), sources or {}
     named = [*file.extra, *file.test]
     if len(set(map(slug, named))) < len(named):
         raise UsageError(f"{path}: two of {', '.join(named)} have one name. Rename one.")
     _require_known(sources, named, f"{path} has no [extra] or [test]")
 
     def located(source: Any, given: Sequence[str]) -> Any:
-        paths = given or [str(path.parent / Path(each).expanduser()) for each in source.path]
+        paths = given or [_located(each, path.parent) for each in source.path]
         return source.model_copy(update={"path": tuple(str(existing(each)) for each in paths)})
 
     def all_located(kind: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,6 +165,8 @@ def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
         for run in _expand(shared, table, overrides, path, f"{path}: run {number}"):
             if runs.setdefault(run.folder, run) != run:
                 raise UsageError(f"{path}: two runs are called '{run.name}'. Give each a name.")
+            if len(runs) > MAX_RUNS:
+                raise UsageError(f"{path} has over {MAX_RUNS:,} runs. Split it up.")
             _require_known(run.extra, file.extra, f"{path} has no [extra]")
             _require_known(run.tests or (), file.test, f"{path} has no [test]")
     if not runs:
@@ -207,10 +202,23 @@ def _expand(
         if {"folds", "test_share"} & set(overrides):
             given = {k: v for k, v in given.items() if k not in ("folds", "test_share")}
         given |= overrides
-        words = [given.get("name") or (None if "model" in point else given.get("model", "run"))]
-        words += [value if key == "model" else f"{key}={value}" for key, value in point.items()]
-        name = " ".join(Path(str(word)).name for word in words if word is not None)
+        name = _run_name(given, point)
         yield Run.checked(given | {"name": name}, where, UsageError)
+
+
+def _run_name(given: Mapping[str, Any], point: Mapping[str, Any]) -> str:
+    """Its own name or its model's, and then its place in the grid."""
+
+    def last_part(model: object) -> str:
+        return Path(str(model)).name
+
+    own = given.get("name") or ("" if "model" in point else last_part(given.get("model", "run")))
+    place = [last_part(it) if key == "model" else f"{key}={it}" for key, it in point.items()]
+    return " ".join([str(own), *place]).strip()
+
+
+def _located(name: str, folder: Path) -> Path:
+    return Path(name).expanduser() if name.startswith("~/") else locate(name, folder)
 
 
 def _beside(folder: Path, model: str) -> str:
