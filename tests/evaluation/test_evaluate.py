@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import wsikit
 from tests.cohorts.making import write_images, write_table
@@ -11,7 +12,7 @@ from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError
 from wsikit.evaluation.matching import Matching
-from wsikit.evaluation.overlap import record_training_files
+from wsikit.evaluation.overlap import record_training_data
 from wsikit.models.card import Calibration
 from wsikit.models.loading import copy_model
 
@@ -141,14 +142,49 @@ def test_a_slide_threshold_in_the_card_is_not_applied_to_tiles(data, tiny_model,
     )
 
 
-def test_scoring_a_model_on_its_training_files_says_so(data, tmp_path):
-    model = write_tiny_model(tmp_path / "model", scale="whole_image")
-    cohort = load_cohort([data / "tiles"])
-    record_training_files(model.folder, cohort.select(np.arange(2)))
-    model = copy_model(model, tmp_path / "copy")
-    metrics = wsikit.evaluate(data / "table.csv", model, tmp_path / "out").metrics
-    (warning,) = (each for each in metrics["findings"] if "trained on 2 files" in each["message"])
-    assert warning["items"] == ["tiles/Lymphocytes/0.png", "tiles/Lymphocytes/1.png"]
+def trained_on(data, folder, rows):
+    """A model that has learnt from these rows of the table."""
+    model = write_tiny_model(folder, scale="whole_image")
+    record_training_data(folder, load_cohort([data / "table.csv"]).select(np.array(rows)))
+    return model
+
+
+def test_training_files_are_left_out_with_the_rest_of_their_patient(data, tmp_path):
+    model = copy_model(trained_on(data, tmp_path / "model", [0]), tmp_path / "copy")
+    found = wsikit.evaluate(data / "table.csv", model, tmp_path / "out")
+    assert [sample.patient for sample in found.predictions.samples] == ["P1"] * 9
+    assert (found.metrics["held_out"], found.metrics["caveat"]) == (True, None)
+    (left_out,) = (each for each in found.metrics["findings"] if "Left out 9" in each["message"])
+    assert left_out["items"][:2] == ["tiles/Lymphocytes/0.png", "tiles/Lymphocytes/2.png"]
+
+
+@pytest.mark.parametrize(("rows", "options"), [([0, 1], []), ([0], ["--include-training"])])
+def test_training_figures_are_called_so_before_any_figure(cli, data, tmp_path, rows, options):
+    model = trained_on(data, tmp_path / "model", rows)
+    call = cli("evaluate", data / "table.csv", "--model", model.folder, "--out", tmp_path, *options)
+    metrics = json.loads((tmp_path / "metrics.json").read_text("utf-8"))
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert (call.status, metrics["samples"], metrics["held_out"]) == (0, 18, False)
+    assert call.out.startswith("These are training figures")
+    assert page.index("These are training figures") < page.index("Accuracy")
+
+
+def test_blank_tiles_do_not_pass_for_the_held_out_part_of_training_data(data, tmp_path):
+    Image.new("RGB", (128, 128), "white").save(tmp_path / "blank.png")
+    table = write_table(
+        tmp_path / "t.csv", "path,label", f"{data}/tiles/tumor/0.png,tumor", "blank.png,glass"
+    )
+    model = trained_on(data, tmp_path / "model", range(18))
+    metrics = wsikit.evaluate(table, model, tmp_path / "out").metrics
+    assert (metrics["samples"], metrics["held_out"]) == (2, False)
+
+
+def test_new_files_under_a_training_patients_id_are_not_called_held_out(data, tmp_path):
+    rows = [f"{data}/tiles/tumor/{n}.png,tumor,{name}" for n, name in enumerate(["p0", "P7"])]
+    table = write_table(tmp_path / "t.csv", "path,label,patient", *rows)
+    metrics = wsikit.evaluate(table, trained_on(data, tmp_path / "model", [0]), tmp_path).metrics
+    assert (metrics["samples"], metrics["held_out"]) == (2, None)
+    assert metrics["caveat"].endswith("take their rows out. [p0]")
 
 
 def test_an_earlier_report_is_replaced_only_on_request_and_a_models_never(

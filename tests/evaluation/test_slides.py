@@ -10,9 +10,9 @@ from tests.cohorts.making import write_images, write_table
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation.overlap import seen_by
+from wsikit.evaluation.overlap import record_training_data, seen_by
 from wsikit.models.card import SlideHead
-from wsikit.models.loading import load_model, save_model
+from wsikit.models.loading import copy_model, load_model, save_model
 from wsikit.models.network import Network
 from wsikit.models.slide_head import GatedAttention
 from wsikit.pipeline.summary import read_rows
@@ -104,6 +104,19 @@ def test_a_threshold_is_fitted_on_validation_slides_and_kept_in_a_new_model(
     assert (tiny_model.folder / "model.json").read_bytes() == card
     rows = wsikit.classify([slides / "0.svs", slides / "1.svs"], fitted, tmp_path / "new", **PLAIN)
     assert [row.label for row in rows] == ["not tumor", "tumor"]
+
+
+def test_a_threshold_may_be_fitted_on_slides_that_training_validated_on(
+    slides, results, tiny_model, tmp_path
+):
+    data = table(slides, tmp_path, split=["train"] * 2 + ["val"] * 2 + ["test"] * 2)
+    model = copy_model(tiny_model, tmp_path / "model")
+    record_training_data(model.folder, load_cohort([data]).select(np.arange(4)))
+    settings = {"data_options": HEALTHY, "positive": "tumor", "results": results, **PLAIN}
+    metrics = wsikit.evaluate(
+        data, model, tmp_path, fit_threshold=tmp_path / "m", **settings
+    ).metrics
+    assert (metrics["samples"], metrics["held_out"]) == (2, True)
 
 
 def test_with_no_split_the_fitted_threshold_is_cross_validated(

@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.metrics import RESAMPLES, Estimate, confusion_matrix, resamplable, score
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Predictions, members_by_key
 
 _MIN_UNITS_IN_PART = 5
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
@@ -82,10 +82,10 @@ def _summary(predictions: Predictions, positive: str | None, resamples: int) -> 
 
 def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> dict[str, Metrics]:
     parts = {}
-    for key in np.unique(keys):
-        part = predictions.select(np.flatnonzero(keys == key))
+    for members in members_by_key(keys):
+        part = predictions.select(members)
         enough = len(np.unique(part.units)) >= _MIN_UNITS_IN_PART
-        parts[str(key)] = _summary(part, positive, RESAMPLES if enough else 0)
+        parts[str(keys[members[0]])] = _summary(part, positive, RESAMPLES if enough else 0)
     return parts
 
 

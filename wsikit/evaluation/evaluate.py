@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
@@ -12,7 +14,7 @@ from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
 from wsikit.evaluation.assessment import Metrics
 from wsikit.evaluation.judging import judge_images, judge_results
-from wsikit.evaluation.overlap import training_overlap
+from wsikit.evaluation.overlap import keep_unseen
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.question import Question, choose_split, pose
 from wsikit.evaluation.report import REPORT_FILES, write_report
@@ -52,6 +54,7 @@ def evaluate(
     positive: str | None = None,
     by: Sequence[str] = (),
     split: str | None = None,
+    include_training: bool = False,
     outside: str | None = None,
     tile_px: int | None = None,
     overlap_px: int = 0,
@@ -70,6 +73,7 @@ def evaluate(
 ) -> Evaluation:
     """Write metrics.json, predictions.csv and report.html into `out`.
 
+    What the model was trained on is left out, unless `include_training` or there is nothing else.
     Whole slides are classified into `results`, by default `out/slides`, or reused from there.
     `fit_threshold` names a new folder, for a copy of the model with a fitted slide threshold.
     """
@@ -84,7 +88,12 @@ def evaluate(
     spec = cutting.spec(card.preprocessing)
     _require_free(out, overwrite)
 
-    cohort = choose_split(load_cohort(sources, options, progress), split, fitting, progress)
+    audited = load_cohort(sources, options, progress)
+    cohort = choose_split(audited, split, fitting)
+    scored = threshold.scored_slides(cohort) if fitting else np.ones(len(cohort), bool)
+    cohort, independence = keep_unseen(models, cohort, scored, include_training)
+    for finding in cohort.findings[len(audited.findings) :]:
+        progress.note(str(finding))
     for heading in by:
         cohort.column(heading, options.columns)
     if any(sample.annotation for sample in cohort.samples) and card.slide_head is None:
@@ -136,7 +145,6 @@ def evaluate(
     else:
         predictions, method = question.predictions([judge(question.rule) for judge in judges]), ""
     findings = [*question.cohort.findings, *[_POOLED_SCORES] * question.pools_tiles]
-    findings += [each for member in models for each in training_overlap(member, question.cohort)]
     for finding in findings[len(cohort.findings) :]:
         progress.note(str(finding))
     metrics = write_report(
@@ -145,6 +153,7 @@ def evaluate(
         title=f"{card.name} on {', '.join(Path(each).resolve().name for each in sources)}",
         about=_about(question, cutting, sources, options, method),
         findings=findings,
+        independence=independence,
         positive=question.positive,
         subgroups={heading: question.cohort.column(heading, options.columns) for heading in by},
     )

@@ -1,42 +1,121 @@
-"""Notice when a model is scored on the files that it was trained on."""
+"""Record what a model was trained on, and keep that out of its test."""
 
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.grouping import patient_keys
 from wsikit.models.loading import TRAINED_ON, Model
 
+TRAINED_PATIENTS = "trained-patients.txt"
+"""Apart from the files' hashes, and never copied with a model: short ids can be guessed."""
 _DIGITS = 12
 
 
-def record_training_files(folder: Path, cohort: Cohort, earlier: Model | None = None) -> None:
-    """Keep a short hash of each file's content in the model's folder. No name or id is kept.
+@dataclass(frozen=True)
+class Independence:
+    """Whether figures come from data that the model has not learnt from."""
 
-    `earlier` is a model that this one builds on, whose files then count too.
+    held_out: bool | None = True
+    """`None` if that cannot be told."""
+    caveat: str | None = None
+    """What must be read before the figures."""
+
+
+HELD_OUT = Independence()
+
+
+def record_training_data(folder: Path, cohort: Cohort, earlier: Model | None = None) -> None:
+    """Keep a short hash of each file's content, and of each patient's id, in the model's folder.
+
+    `earlier` is a model that this one builds on, whose data then counts too.
     """
-    hashes = {fact.digest[:_DIGITS] for fact in cohort.facts if fact.digest}
-    hashes |= _recorded(earlier) if earlier else set()
-    with replacing(folder / TRAINED_ON) as draft:
-        draft.write_text("".join(f"{each}\n" for each in sorted(hashes)), "ascii", "replace")
+    for name, hashes in ((TRAINED_ON, _files(cohort)), (TRAINED_PATIENTS, _patients(cohort))):
+        if known := set(filter(None, hashes)) | _recorded([earlier] if earlier else [], name):
+            with replacing(folder / name) as draft:
+                draft.write_text("".join(f"{each}\n" for each in sorted(known)), "ascii", "replace")
 
 
 def seen_by(model: Model, cohort: Cohort) -> tuple[str, ...]:
     """The names of the cohort's files that the model was trained on."""
-    seen = _recorded(model)
-    pairs = zip(cohort.samples, cohort.facts, strict=True)
-    return tuple({each.name: 0 for each, fact in pairs if (fact.digest or "")[:_DIGITS] in seen})
+    return _names(cohort, _among(_files(cohort), _recorded([model], TRAINED_ON)))
 
 
-def training_overlap(model: Model, cohort: Cohort) -> list[Finding]:
-    names = seen_by(model, cohort)
-    message = (
-        f"{model.name} was trained on {count(len(names), 'file')} of this data, so these figures "
-        "are too high. Score it on other patients."
-    )
-    return [Finding("warning", message, names)] if names else []
+def keep_unseen(
+    models: Sequence[Model], cohort: Cohort, scored: NDArray[np.bool_], include_training: bool
+) -> tuple[Cohort, Independence]:
+    """Leave out the `scored` samples that a model was trained on, with the rest of their patients.
+
+    If that leaves nothing, or with `include_training`, all stay and the caveat says what they are.
+    """
+    name, files = " or ".join(model.name for model in models), _files(cohort)
+    trained = _among(files, _recorded(models, TRAINED_ON))
+    seen = scored & np.isin(cohort.units, cohort.units[trained])
+    if seen.any():
+        names = _names(cohort, seen)
+        # A blank image has no hash, so it is no sign of new data.
+        is_all = not any(files[index] for index in np.flatnonzero(scored & ~seen))
+        if is_all or include_training:
+            share = "this data" if is_all else f"{count(len(names), 'file')} of this data"
+            caveat = (
+                f"These are training figures, not a test: {name} has learnt from {share}, or from "
+                f"the same {cohort.unit}s. {_held_out_figure(models)}"
+            )
+            return cohort, Independence(False, caveat)
+        message = (
+            f"Left out {count(len(names), 'file')}, because {name} has learnt from them or from "
+            f"the same {cohort.unit}s. --include-training scores them too."
+        )
+        findings = [*cohort.findings, Finding("warning", message, names)]
+        kept = np.flatnonzero(~seen)
+        cohort, scored = replace(cohort.select(kept), findings=findings), scored[kept]
+    return cohort, _by_patient_ids(models, name, cohort.select(np.flatnonzero(scored)))
 
 
-def _recorded(model: Model) -> set[str]:
-    record = model.folder / TRAINED_ON
-    return set(record.read_text("ascii", "replace").split()) if record.is_file() else set()
+def _by_patient_ids(models: Sequence[Model], name: str, cohort: Cohort) -> Independence:
+    """An id alone leaves nobody out, because two hospitals may both number patients from 1."""
+    shared = np.flatnonzero(_among(_patients(cohort), _recorded(models, TRAINED_PATIENTS)))
+    if ids := tuple(dict.fromkeys(str(cohort.samples[index].patient) for index in shared)):
+        message = (
+            f"These figures may not be held out: this data shares {count(len(ids), 'patient id')} "
+            f"with the training data of {name}. If they are the same people, take their rows out."
+        )
+        return Independence(None, str(Finding("warning", message, ids)))
+    is_recorded = all((model.folder / TRAINED_ON).is_file() for model in models)
+    return HELD_OUT if is_recorded else Independence(None)
+
+
+def _held_out_figure(models: Sequence[Model]) -> str:
+    accuracy = models[0].card.figures.get("accuracy")
+    if len(models) == 1 and isinstance(accuracy, float):
+        return f"On held-out data its accuracy was {accuracy:.3f}."
+    return "Expect less on new patients."
+
+
+def _files(cohort: Cohort) -> list[str | None]:
+    return [fact.digest and fact.digest[:_DIGITS] for fact in cohort.facts]
+
+
+def _patients(cohort: Cohort) -> list[str | None]:
+    keys = patient_keys(cohort.samples)
+    return [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:_DIGITS] for key in keys]
+
+
+def _recorded(models: Iterable[Model], name: str) -> set[str]:
+    files = filter(Path.is_file, (model.folder / name for model in models))
+    return {each for file in files for each in file.read_text("ascii", "replace").split()}
+
+
+def _among(hashes: list[str | None], known: set[str]) -> NDArray[np.bool_]:
+    return np.array([each in known for each in hashes], bool)
+
+
+def _names(cohort: Cohort, marked: NDArray[np.bool_]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(cohort.samples[index].name for index in np.flatnonzero(marked)))

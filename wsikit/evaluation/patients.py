@@ -7,7 +7,7 @@ import numpy as np
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.grouping import connect, patient_keys
 from wsikit.cohorts.samples import Sample
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Predictions, members_by_key
 
 
 def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions | None, Finding]:
@@ -16,9 +16,7 @@ def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions |
     Where a label belongs to the patient, the slides vote. Where a patient's slides have different
     labels, one positive slide makes a positive patient, in the truth and in the prediction.
     """
-    patients = connect(patient_keys(slides.samples))
-    order = np.argsort(patients, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(patients[order])) + 1)
+    members = members_by_key(connect(patient_keys(slides.samples)))
     target = -1 if positive is None else slides.classes.index(positive)
     mixed = [own for own in members if len(set(slides.labels[own])) > 1]
     if unclear := [own for own in mixed if target not in slides.labels[own]]:
@@ -33,11 +31,8 @@ def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions |
     for own in members:
         labels.append(target if target in slides.labels[own] else slides.labels[own[0]])
         if mixed:
-            own = own[
-                np.lexsort((slides.probabilities[own, target], slides.predicted[own] == target))[
-                    -1:
-                ]
-            ]
+            is_called, score = slides.predicted[own] == target, slides.probabilities[own, target]
+            own = own[np.lexsort((score, is_called))[-1:]]
         probabilities.append(slides.probabilities[own].mean(axis=0))
         votes = np.bincount(slides.predicted[own], minlength=len(slides.classes))
         predicted.append(np.lexsort((probabilities[-1], votes))[-1])

@@ -1,4 +1,4 @@
-"""A model's answers on held-out samples, beside the truth."""
+"""A model's answers on labelled samples, beside the truth."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +12,12 @@ from wsikit.cohorts.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.spreadsheet import write_csv
+
+
+def members_by_key(keys: np.ndarray) -> list[np.ndarray]:
+    """The indices of each distinct key, in the keys' sorted order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.unique(keys[order], return_index=True)[1][1:])
 
 
 @dataclass(frozen=True, eq=False)

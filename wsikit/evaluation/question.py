@@ -13,7 +13,6 @@ from wsikit.evaluation.matching import Matching
 from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import ModelCard
 from wsikit.pipeline.cutting import Cutting, is_loose_tile
-from wsikit.progress import Progress
 from wsikit.results.header import UNCERTAIN, Verdict
 from wsikit.results.rules import Rule, choose_rule
 
@@ -51,9 +50,7 @@ class Question:
         )
 
 
-def choose_split(
-    cohort: Cohort, split: str | None, with_validation: bool, progress: Progress
-) -> Cohort:
+def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:
     """Rows that a table sets aside for training are scored only on request."""
     if split not in (None, "all", *SPLITS):
         raise UsageError(f"--split takes train, val, test or all, not '{split}'.")
@@ -68,7 +65,6 @@ def choose_split(
         return cohort
     others = count(len(cohort) - len(kept), "input")
     note = Finding("note", f"Scored the '{split}' split, and not {others} in the other splits.")
-    progress.note(str(note))
     return replace(cohort.select(kept), findings=[*cohort.findings, note])
 
 

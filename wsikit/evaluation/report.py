@@ -1,14 +1,12 @@
 """Write metrics.json, predictions.csv and a self-contained report.html."""
 
-import base64
 import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -20,13 +18,23 @@ from wsikit.errors import WsikitError
 from wsikit.evaluation import charts
 from wsikit.evaluation.assessment import Metrics, assess
 from wsikit.evaluation.metrics import PER_CLASS, RESAMPLES, resamplable
+from wsikit.evaluation.overlap import HELD_OUT, Independence
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.wording import NAMES, figure_name, format_figure, format_interval
+from wsikit.evaluation.wording import (
+    MAIN_FIGURES,
+    NAMES,
+    figure_name,
+    format_figure,
+    format_interval,
+    overall_figures,
+)
+from wsikit.pages import image_url, load_template
 from wsikit.slides.opening import open_slide
 
 REPORT_FILES = ("metrics.json", "predictions.csv", "predictions-by-patient.csv", "report.html")
 FORMAT_VERSION = 1
+_TEMPLATE = Path(__file__).with_name("report.html.jinja")
 _MISTAKES = 12
 _PICTURE_PX = 300
 
@@ -38,16 +46,17 @@ def write_report(
     title: str,
     about: Mapping[str, str] | None = None,
     findings: Sequence[Finding] = (),
+    independence: Independence = HELD_OUT,
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
     curves: Sequence[charts.Curves] = (),
 ) -> Metrics:
-    """Score held-out predictions, write the files into `out`, and return what metrics.json holds.
+    """Score the predictions, write the files into `out`, and return what metrics.json holds.
 
     `about` gives lines on the model, data and method. `subgroups` gives every sample's value under
     each heading. `curves` has an entry per fold. Slides with patients are also scored by patient.
     """
-    metrics = assess(predictions, positive, subgroups)
+    metrics = asdict(independence) | assess(predictions, positive, subgroups)
     findings = [*findings, *resamplable(predictions)[1]]
     patients = None
     if predictions.noun == "slide" and predictions.unit == "patient":
@@ -63,11 +72,18 @@ def write_report(
         "findings": [asdict(finding) | {"items": list(finding.items)} for finding in findings],
         "format_version": FORMAT_VERSION,
     }
-    page = _template().render(
+    template = load_template(_TEMPLATE, figure=format_figure, interval=format_interval, of=count)
+    page = template.render(
         metrics=metrics,
         figures=_figures(predictions, positive, curves),
         mistakes=_mistakes(predictions),
         version=wsikit.__version__,
+        figure_name=figure_name,
+        overall_figures=overall_figures,
+        MAIN_FIGURES=MAIN_FIGURES,
+        NAMES=NAMES,
+        PER_CLASS=PER_CLASS,
+        RESAMPLES=RESAMPLES,
     )
 
     # metrics.json goes first and comes back last, so that it never lies beside another run's files.
@@ -83,26 +99,6 @@ def write_report(
     return metrics
 
 
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"figure": format_figure, "interval": format_interval, "of": count}
-    environment.globals |= {
-        "NAMES": NAMES,
-        "PER_CLASS": PER_CLASS,
-        "RESAMPLES": RESAMPLES,
-        "figure_name": figure_name,
-        "zip": zip,
-    }
-    return environment.get_template("report.html.jinja")
-
-
 def _figures(
     predictions: Predictions, positive: str | None, curves: Sequence[charts.Curves]
 ) -> dict[str, str]:
@@ -116,7 +112,7 @@ def _figures(
         drawings["ranking"] = partial(charts.ranking, predictions, present)
     if curves:
         drawings["training"] = partial(charts.training, curves)
-    return {name: _embed(charts.render(draw), "svg+xml") for name, draw in drawings.items()}
+    return {name: image_url(charts.render(draw), "svg+xml") for name, draw in drawings.items()}
 
 
 def _mistakes(predictions: Predictions) -> list[dict[str, object]]:
@@ -143,8 +139,4 @@ def _picture(sample: Sample) -> str | None:
         return None  # The file has gone since it was scored, which should not cost the report.
     jpeg = io.BytesIO()
     Image.fromarray(pixels).save(jpeg, "JPEG", quality=88)
-    return _embed(jpeg.getvalue(), "jpeg")
-
-
-def _embed(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return image_url(jpeg.getvalue(), "jpeg")

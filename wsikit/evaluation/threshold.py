@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import assign_folds
 from wsikit.errors import UsageError
 from wsikit.evaluation.assessment import Metrics
 from wsikit.evaluation.calibration import choose_threshold
 from wsikit.evaluation.judging import Judge
-from wsikit.evaluation.overlap import record_training_files
+from wsikit.evaluation.overlap import record_training_data
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.question import Question
 from wsikit.models.loading import CARD_FILE, WEIGHTS_FILE, Model, copy_model
@@ -37,7 +38,7 @@ def fit(question: Question, judges: Sequence[Judge]) -> tuple[Question, Predicti
     cohort, positive, fitting = question.cohort, question.is_target, _validation_slides(question)
     measures = np.array([judge(question.rule).measure for judge in judges])
     rule = replace(question.rule, threshold=_rounded(measures[fitting], positive[fitting]))
-    scored = np.flatnonzero(fitting if fitting.all() else ~fitting)
+    scored = np.flatnonzero(scored_slides(cohort))
     question = replace(question, rule=rule, cohort=cohort.select(scored))
     predictions = question.predictions([judges[index](rule) for index in scored.tolist()])
     method = (
@@ -60,18 +61,29 @@ def save_with_rule(
     model: Model, folder: Path, asked: Question, rule: Rule, metrics: Metrics
 ) -> None:
     """`asked` is what `fit` was given. Its validation slides count as trained on from now on."""
-    record = {name: metrics[name] for name in ("sensitivity", "specificity", "auroc", "samples")}
+    names = "sensitivity", "specificity", "auroc", "samples", "held_out"
+    record = {name: metrics[name] for name in names}
     record["method"] = metrics["about"]["Threshold"]
     changes = {"rule": str(rule), "figures": {**model.card.figures, "slide_threshold": record}}
     copy_model(model, folder, card=model.card.model_copy(update=changes))
     fitted_on = asked.cohort.select(np.flatnonzero(_validation_slides(asked)))
-    record_training_files(folder, fitted_on, earlier=model)
+    record_training_data(folder, fitted_on, earlier=model)
+
+
+def scored_slides(cohort: Cohort) -> np.ndarray:
+    """Marks those that are not fitted on, or all if they are cross-validated."""
+    fitting = _is_validation(cohort)
+    return fitting if fitting.all() else ~fitting
+
+
+def _is_validation(cohort: Cohort) -> np.ndarray:
+    return np.array([each.split in (None, "val") for each in cohort.samples])
 
 
 def _validation_slides(question: Question) -> np.ndarray:
     """Marks the slides to fit on: those of the `val` split, or all if there is no split."""
     cohort, positive = question.cohort, question.is_target
-    fitting = np.array([each.split in (None, "val") for each in cohort.samples])
+    fitting = _is_validation(cohort)
     needed = 2 if fitting.all() else 1
     if min(len(set(cohort.units[fitting & (positive == side)])) for side in (0, 1)) < needed:
         raise UsageError(

@@ -1,11 +1,13 @@
 """Figures in words, the same in the report and on the command line."""
 
+import math
 from collections.abc import Sequence
 
 from wsikit.cohorts.findings import count
 from wsikit.evaluation.assessment import Metrics
-from wsikit.evaluation.metrics import PER_CLASS
+from wsikit.evaluation.metrics import PER_CLASS, Estimate
 
+MAIN_FIGURES = ("accuracy", "balanced_accuracy", "auroc")
 NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -25,6 +27,15 @@ NAMES = {
 }
 
 
+def overall_figures(metrics: Metrics) -> list[str]:
+    """Those worth showing. Over two classes, a mean sensitivity or specificity is the balanced
+    accuracy again, and would pass for that of the disease."""
+    if metrics["positive_class"]:
+        return list(NAMES)
+    repeats = ("sensitivity", "specificity", "ppv", "npv") if len(metrics["classes"]) == 2 else ()
+    return [name for name in NAMES if name not in ("macro_f1", *repeats)]
+
+
 def figure_name(name: str, metrics: Metrics) -> str:
     """An overall figure's name, with the class that it is about."""
     if name not in PER_CLASS or (name == "auroc" and len(metrics["classes"]) == 2):
@@ -41,19 +52,30 @@ def format_interval(interval: Sequence[float] | None) -> str:
     return "" if interval is None else f"{interval[0]:z.3f} to {interval[1]:z.3f}"
 
 
+def format_estimate(estimate: Estimate) -> str:
+    figure = format_figure(None if math.isnan(estimate.value) else estimate.value)
+    return figure if math.isnan(estimate.low) else f"{figure} ({format_interval(estimate[1:])})"
+
+
 def summarise(metrics: Metrics) -> str:
     """The main figures, as lines for a terminal."""
-    names = ["accuracy", "balanced_accuracy", "auroc"]
-    names += ["sensitivity", "specificity"] if metrics["positive_class"] else []
+    names = MAIN_FIGURES + (("sensitivity", "specificity") if metrics["positive_class"] else ())
     width = max(len(figure_name(name, metrics)) for name in names)
     heading = count(metrics["samples"], metrics["sample"])
     if metrics["unit"] != metrics["sample"]:
         heading += f" of {count(metrics['units'], metrics['unit'])}"
-    lines = [f"{heading}, with 95% intervals:"]
+    lines = [metrics["caveat"]] if metrics.get("caveat") else []
+    lines.append(f"{heading}, with 95% intervals:")
     for name in names:
         interval = format_interval(metrics["intervals"][name])
         line = f"  {figure_name(name, metrics):<{width}}  {format_figure(metrics[name])}"
         lines.append(f"{line}  ({interval})" if interval else line)
+    found = {
+        name: part["sensitivity"] for name, part in metrics["per_class"].items() if part["samples"]
+    }
+    if not metrics["positive_class"] and min(found.values()) < max(found.values()):
+        worst = min(found, key=found.__getitem__)
+        lines.append(f"  The weakest class is '{worst}', with a sensitivity of {found[worst]:.3f}.")
     guess = metrics["baseline"]
     lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
     if "by_patient" in metrics:

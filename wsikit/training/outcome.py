@@ -1,6 +1,7 @@
 """Turn what training learnt into a report and a model card."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,21 +9,22 @@ from typing import Any
 import wsikit
 from wsikit.cohorts.findings import Finding
 from wsikit.evaluation.assessment import Metrics, assess
-from wsikit.evaluation.metrics import paired_difference
-from wsikit.evaluation.overlap import record_training_files
+from wsikit.evaluation.metrics import paired_difference, score
+from wsikit.evaluation.overlap import Independence, record_training_data
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report import write_report
-from wsikit.evaluation.wording import NAMES, format_figure
-from wsikit.models.card import ModelCard
+from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
+from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.loading import save_model
 from wsikit.progress import Progress
 from wsikit.training.job import TUNED_BACKBONE, Job
 from wsikit.training.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
-from wsikit.training.standings import MAIN_FIGURES, format_estimate
 
 MEAN_POOLING = "Mean-pooling baseline"
 _CARD_FIGURES = (*MAIN_FIGURES, "calibration_error")
+# Accuracy this far above balanced accuracy is owed to the large classes.
+_LOPSIDED = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,11 @@ def write_outcome(
     """Write the report and the model."""
     predictions, calibration = learnt.scorer.score(learnt.fits)
     settings, chosen = job.settings, learnt.fits[-1].chosen
-    findings = list(learnt.findings)
-    if len(learnt.fits) == 1 and learnt.fits[0].validation is None:
-        findings.append(Finding("warning", "With no validation part, the model is not calibrated."))
-    if calibration.uncertain_below == 1:
-        message = (
-            f"No confidence reaches an accuracy of {settings.target_accuracy:g}, so the model "
-            "always answers uncertain. Lower --target-accuracy."
-        )
-        findings.append(Finding("warning", message))
+    findings = [*learnt.findings, *_shortcomings(job, learnt, predictions, calibration)]
     for finding in findings:
         progress.note(str(finding))
     recorded = settings.recorded() | {"model": job.card.backbone.name}
-    about = {
-        "Model": learnt.card.describe(),
-        "Scoring": job.describe_split(),
-        "Settings": ", ".join(f"{key} = {value}" for key, value in recorded.items()),
-        **learnt.about,
-        "Chosen for the model": chosen,
-    }
-    if len(job.folds) > 1:
-        choices = Counter(fit.chosen for fit in learnt.fits[:-1]).most_common()
-        about["Chosen inside the folds"] = "; ".join(f"{each} ({n}×)" for each, n in choices)
+    about = _about(job, learnt, recorded)
     baseline = {}
     if learnt.mean_pooling is not None:
         baseline["mean_pooling"], about[MEAN_POOLING] = _against(predictions, learnt.mean_pooling)
@@ -73,6 +58,7 @@ def write_outcome(
         title=job.card.name,
         about=about,
         findings=[*job.cohort.findings, *findings],
+        independence=Independence(held_out=not settings.ignore_patients),
         positive=job.card.positive_class,
         curves=[fit.curves for fit in learnt.fits[: len(job.folds)]],
     )
@@ -87,17 +73,52 @@ def write_outcome(
     training = recorded | {"chosen": chosen, "run": job.key, "wsikit": wsikit.__version__}
     training[TUNED_BACKBONE] = job.has_tuned_backbone
     update = {"calibration": calibration, "training": training, "figures": figures}
-    record_training_files(folder, job.cohort.select(job.trained_on), earlier=job.tuned_donor)
+    record_training_data(folder, job.cohort.select(job.trained_on), earlier=job.tuned_donor)
     save_model(folder, learnt.card.model_copy(update=update), learnt.weights)
     return metrics, predictions
 
 
+def _shortcomings(
+    job: Job, learnt: Learnt, predictions: Predictions, calibration: Calibration
+) -> Iterator[Finding]:
+    if len(learnt.fits) == 1 and learnt.fits[0].validation is None:
+        yield Finding("warning", "With no validation part, the model is not calibrated.")
+    if calibration.uncertain_below == 1:
+        yield Finding(
+            "warning",
+            f"No confidence reaches an accuracy of {job.settings.target_accuracy:g}, so the model "
+            "always answers uncertain. Lower --target-accuracy.",
+        )
+    figures = score(predictions, resamples=0).overall
+    gap = figures["accuracy"].value - figures["balanced_accuracy"].value
+    if job.settings.balance == "none" and gap > _LOPSIDED:
+        yield Finding(
+            "warning",
+            "The model misses the small classes far more often than the large ones. To make them "
+            "count equally, pass --balance weights.",
+        )
+
+
+def _about(job: Job, learnt: Learnt, settings: dict[str, Any]) -> dict[str, str]:
+    about = {
+        "Model": learnt.card.describe(),
+        "Scoring": job.describe_split(),
+        "Settings": ", ".join(f"{key} = {value}" for key, value in settings.items()),
+        **learnt.about,
+        "Chosen for the model": learnt.fits[-1].chosen,
+    }
+    if len(job.folds) > 1:
+        choices = Counter(fit.chosen for fit in learnt.fits[:-1]).most_common()
+        about["Chosen inside the folds"] = "; ".join(f"{each} ({n}×)" for each, n in choices)
+    return about
+
+
 def _against(ours: Predictions, baseline: Predictions) -> tuple[dict[str, Any], str]:
-    """The baseline's figures, and a line that sets them beside the model's."""
+    """The baseline's figures, and a line for each that sets it beside the model's."""
     theirs, gains = assess(baseline), paired_difference(ours, baseline)
     lines = [
         f"{NAMES[name]} {format_figure(theirs[name])}, to which attention adds "
         + format_estimate(gains[name])
         for name in MAIN_FIGURES
     ]
-    return {name: theirs[name] for name in MAIN_FIGURES}, "; ".join(lines)
+    return {name: theirs[name] for name in MAIN_FIGURES}, "\n".join(lines)

@@ -10,13 +10,14 @@ from filelock import FileLock, Timeout
 
 from wsikit.cache import cache_dir
 from wsikit.errors import UsageError, WsikitError
+from wsikit.evaluation.overlap import TRAINED_PATIENTS
 from wsikit.evaluation.report import REPORT_FILES
 from wsikit.models.card import read_card
 from wsikit.models.loading import BACKBONE_FILE, CARD_FILE, TRAINED_ON, WEIGHTS_FILE
 
 UNFINISHED = ".wsikit-unfinished"
 # A folder is a model once it has a card, so the card is the first to go and the last to come.
-_FILES = (*REPORT_FILES, TRAINED_ON, BACKBONE_FILE, WEIGHTS_FILE, CARD_FILE)
+_FILES = (*REPORT_FILES, TRAINED_ON, TRAINED_PATIENTS, BACKBONE_FILE, WEIGHTS_FILE, CARD_FILE)
 
 
 def is_finished(out: Path, key: str) -> bool:

@@ -10,13 +10,11 @@ import numpy as np
 from wsikit.atomic import replacing
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.evaluation.assessment import resamplable
-from wsikit.evaluation.metrics import Estimate, paired_difference, score
+from wsikit.evaluation.metrics import Estimate, paired_difference, resamplable, score
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.wording import NAMES, format_figure, format_interval
+from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate
 from wsikit.spreadsheet import write_csv
 
-MAIN_FIGURES = ("accuracy", "balanced_accuracy", "auroc")
 _UNDEFINED = Estimate(math.nan)
 
 
@@ -113,8 +111,3 @@ def format_table(standings: Sequence[Standing]) -> str:
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     notes = [f"{each.run} ({each.data}): {each.note}" for each in standings if each.note]
     return "\n".join([*lines, "", *notes])
-
-
-def format_estimate(estimate: Estimate) -> str:
-    figure = format_figure(None if math.isnan(estimate.value) else estimate.value)
-    return figure if math.isnan(estimate.low) else f"{figure} ({format_interval(estimate[1:])})"

@@ -32,6 +32,10 @@ def evaluate(
         str | None,
         typer.Option(metavar="train|val|test|all", help="The rows to score; by default, test."),
     ] = None,
+    include_training: Annotated[
+        bool,
+        typer.Option("--include-training", help="Also score what the model was trained on."),
+    ] = False,
     outside: Annotated[
         str | None, typer.Option(metavar="CLASS", help="The class of tissue outside outlines.")
     ] = None,
@@ -73,6 +77,7 @@ def evaluate(
             positive=positive,
             by=by or (),
             split=split,
+            include_training=include_training,
             outside=outside,
             tile_px=tile_size,
             overlap_px=overlap,
