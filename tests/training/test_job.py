@@ -92,6 +92,7 @@ def test_the_papers_split_by_image_has_its_shares_and_a_warning(job_for):
         ("--mode finetune --unfreeze 40", "--unfreeze"),
         ("--model test_vit --mode scratch --input-size 24", "--input-size"),
         ("--map tumor=uncertain --target-accuracy 0.9", "--map uncertain=NAME"),
+        ("--model test_resnet --mode scratch --batch-size 1", "--batch-size 2"),
         ("--model cnn_plain", "--mode scratch"),
     ],
 )

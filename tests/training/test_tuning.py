@@ -117,6 +117,13 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(run_for, tiny_model)
     assert all(torch.equal(before[key], after[key]) for key in before)
 
 
+@pytest.mark.parametrize("leaves_one_over", [False, True])
+def test_a_batch_of_one_window_with_maps_of_one_pixel_trains(run_for, job_for, leaves_one_over):
+    windows = len(job_for(mode="finetune").rounds[0].train)
+    run, _ = run_for(batch_size=windows - 1 if leaves_one_over else 1, epochs=1)
+    assert np.isfinite(run.curves["train_loss"]).all()
+
+
 def test_training_stops_early_and_goes_back_to_the_best_epoch(run_for):
     run, job = run_for(epochs=30, patience=2, unfreeze=0, learning_rate=0.05, schedule="constant")
     losses, val = run.curves["val_loss"], job.rounds[0].val

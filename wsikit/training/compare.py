@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.findings import Finding, count, refuse_errors
-from wsikit.cohorts.grouping import copy_sets, patient_keys
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.evaluate import evaluate
 from wsikit.inference.compute import Compute
 from wsikit.models.loading import load_model
+from wsikit.pipeline.selection import PathLike
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.job import Job, describe_rows, plan_job
 from wsikit.training.mil import Embedding
 from wsikit.training.recipe import Recipe, Run, read_recipe, slug
+from wsikit.training.recipe_data import load_data, shared_patients
 from wsikit.training.standings import Scored, Standing, rank, write_table
-from wsikit.training.train import Location, run_job
+from wsikit.training.train import run_job
 
 TABLE = "comparison.csv"
 HELD_OUT = "held out"
@@ -31,10 +30,10 @@ _SCORES = ".wsikit-scores"
 
 
 def compare(
-    recipe: Location,
-    out: Location = "wsikit-comparison",
+    recipe: PathLike,
+    out: PathLike = "wsikit-comparison",
     *,
-    data: Sequence[Location] = (),
+    data: Sequence[PathLike] = (),
     sources: Mapping[str, str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     only: Sequence[str] = (),
@@ -51,7 +50,7 @@ def compare(
     out = Path(out)
     if (out / TABLE).exists() and not (out / _SCORES).is_dir() and not overwrite:
         raise UsageError(f"{out / TABLE} is not from wsikit. Choose a new --out, or --overwrite.")
-    cohort, tests = _load(read, progress)
+    cohort, tests = load_data(read, progress)
     jobs, standings = _plan(read, cohort, progress)
     contest = _Contest(read, tests, out, compute or Compute(), overwrite, progress)
     for _, job in jobs:
@@ -64,50 +63,6 @@ def compare(
         standings.sort(key=lambda each: (order.index(each.data), not each.figures))
         write_table(out / TABLE, standings)
     return standings
-
-
-def _load(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Cohort]]:
-    """Training-only sources are audited with the data, so that shared patients are known."""
-    extras = {path: source for source in recipe.extras.values() for path in source.path}
-    cohort = load_cohort([*recipe.data.path, *extras], recipe.data.options(recipe.folder), progress)
-    samples = []
-    for sample, facts in zip(cohort.samples, cohort.facts, strict=True):
-        if sample.source not in (*recipe.data.path, *extras):  # A folder's own table listed it.
-            sample = replace(sample, source=str(Path(sample.source).parent))
-        if extra := extras.get(sample.source):
-            mpp = sample.mpp or (None if facts.mpp else extra.mpp)
-            sample = replace(sample, split=None, mpp=mpp)
-        samples.append(sample)
-    cohort, tests = replace(cohort, samples=samples), {}
-    for name, test in recipe.tests.items():
-        if test.path:
-            tests[name] = load_cohort(test.path, test.options(recipe.folder), progress)
-            _require_unseen(cohort, tests[name], name)
-            if shared := _shared_patients(cohort, tests[name]):
-                progress.note(f"{name}: {shared}")
-        else:
-            progress.note(f"The test '{name}' is left out. Give it with --source {name}=PATH.")
-    return cohort, tests
-
-
-def _require_unseen(cohort: Cohort, test: Cohort, name: str) -> None:
-    sets = copy_sets([*cohort.samples, *test.samples], [*cohort.facts, *test.facts])
-    seen = np.flatnonzero(np.isin(sets[len(cohort) :], sets[: len(cohort)]))
-    if names := tuple(dict.fromkeys(test.samples[index].name for index in seen)):
-        message = f"The test '{name}' holds training images, or copies of them. Take them out."
-        refuse_errors([Finding("error", message, names)])
-
-
-def _shared_patients(cohort: Cohort, test: Cohort) -> str | None:
-    """Not refused, because two hospitals may both number their patients from 1."""
-    known = set(patient_keys(cohort.samples)) - {None}
-    pairs = zip(test.samples, patient_keys(test.samples), strict=True)
-    names = tuple({key: str(sample.patient) for sample, key in pairs if key in known}.values())
-    message = (
-        f"The test shares {count(len(names), 'patient id')} with the training data. If they are "
-        "the same people, its figures are too high."
-    )
-    return str(Finding("warning", message, names)) if names else None
 
 
 def _plan(
@@ -169,7 +124,7 @@ class _Contest:
             scored, report = Scored.load(kept), (folder / "report.html").relative_to(self.out)
             baseline = self.baselines.setdefault(data, (run.name, scored))
             standing = rank(data, run.name, report.as_posix(), scored, baseline)
-            if data != HELD_OUT and (shared := _shared_patients(job.cohort, self.tests[data])):
+            if data != HELD_OUT and (shared := shared_patients(job.cohort, self.tests[data])):
                 standing = replace(standing, note="; ".join(filter(None, [standing.note, shared])))
             yield standing
 

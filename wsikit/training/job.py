@@ -34,6 +34,11 @@ from wsikit.training.settings import Settings
 
 _FOLDS = 5
 _VAL_SHARE = 0.15
+_WEAK_LABELS = Finding(
+    "warning",
+    "Every tile of a labelled slide takes the slide's label. If the label rests on a small part "
+    "of the slide, use --mode mil or outlines.",
+)
 TUNED_BACKBONE = "tuned_backbone"
 """In a card's `training`: whether the backbone's own weights have learnt from its files."""
 
@@ -174,6 +179,9 @@ def _labelled(
     if not any(sample.annotation for sample in cohort.samples):
         if settings.outside:
             raise UsageError("--outside is for a table with an annotation column.")
+        if cohort.has_sections:
+            progress.note(str(_WEAK_LABELS))
+            return replace(cohort, findings=[*cohort.findings, _WEAK_LABELS])
         return cohort
     if spec is None:
         raise UsageError("Outlines label tiles, not whole images. Leave out --scale whole-image.")

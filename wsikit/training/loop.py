@@ -142,11 +142,8 @@ class Run:
         """Yields the rows done and due. Nothing in it waits for a GPU before the last step."""
         rng = np.random.default_rng([*self._seed, epoch])
         torch.manual_seed(rng.integers(2**32))
-        labels, remedy, size = (
-            self._labels[self._train],
-            self._settings.balance,
-            self._lessons.batch_size,
-        )
+        labels, size = self._labels[self._train], self._lessons.batch_size
+        remedy = self._settings.balance
         drawn = resample(labels, remedy, rng)
         if len(drawn) % size == 1:
             drawn = drawn[:-1]  # Batch normalisation cannot train on one row.
@@ -195,8 +192,10 @@ class Run:
         if not len(val) or self._settings.keep == "last":
             self.kept = done
             return
-        keys = [np.array(self.curves["val_loss"]), -np.array(self.curves["val_accuracy"])]
-        if np.lexsort(keys[:1] if self._settings.keep == "loss" else keys)[0] == done - 1:
+        keys = [np.array(self.curves["val_loss"])]
+        if self._settings.keep == "accuracy":
+            keys.append(-np.array(self.curves["val_accuracy"]))  # The loss then breaks ties.
+        if np.lexsort(keys)[0] == done - 1:
             self.kept, self._best = done, copy.deepcopy(self.network.state_dict())
 
     def _record(self, part: str, loss: Tensor, hits: Tensor) -> None:

@@ -15,6 +15,7 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model, load_model
+from wsikit.pipeline.selection import PathLike
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.features import Features
@@ -28,8 +29,6 @@ from wsikit.training.settings import Settings
 from wsikit.training.tuning import WindowLessons, for_gradients, starting_network
 from wsikit.training.windows import read_windows
 
-Location = str | os.PathLike[str]
-
 
 @dataclass(frozen=True)
 class Trained:
@@ -39,9 +38,9 @@ class Trained:
 
 
 def train(
-    data: Location | Iterable[Location],
-    model: Location,
-    out: Location,
+    data: PathLike | Iterable[PathLike],
+    model: PathLike,
+    out: PathLike,
     *,
     data_options: DataOptions | None = None,
     compute: Compute | None = None,
@@ -60,13 +59,26 @@ def train(
     options = data_options or DataOptions()
     cohort = load_cohort([os.fspath(each) for each in sources], options, progress)
     job = plan_job(cohort, chosen, Path(out).resolve().name, options.class_map, progress)
-    if output.is_finished(Path(out), job.key) and not overwrite:
+    return train_job(job, Path(out), compute, embedding, overwrite, progress)
+
+
+def train_job(
+    job: Job,
+    out: Path,
+    compute: Compute | None = None,
+    embedding: Embedding | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Trained:
+    """Run the job, unless `out` holds its model already."""
+    if output.is_finished(out, job.key) and not overwrite:
         progress.note(f"{out} already holds this model. Pass --overwrite to train it again.")
-        metrics = json.loads(Path(out, "metrics.json").read_text(encoding="utf-8"))
+        metrics = json.loads((out / "metrics.json").read_text(encoding="utf-8"))
     else:
+        _advise(job, progress)
         compute, embedding = compute or Compute(), embedding or Embedding()
-        metrics, _ = run_job(job, Path(out), compute, embedding, overwrite, progress)
-    return Trained(load_model(Path(out)), metrics)
+        metrics, _ = run_job(job, out, compute, embedding, overwrite, progress)
+    return Trained(load_model(out), metrics)
 
 
 def run_job(
@@ -81,6 +93,14 @@ def run_job(
         else:
             learnt = _tune(job, compute, work, progress)
         return write_outcome(job, learnt, work, progress)
+
+
+def _advise(job: Job, progress: Progress) -> None:
+    """Before the work, because adding either option afterwards means training again."""
+    if job.card.positive_class is None and len(job.card.classes) == 2:
+        progress.note("For sensitivity and specificity, name the disease class with --positive.")
+    if "organ" not in job.settings.model_fields_set:
+        progress.note("Results will say 'unstated tissue'. Name it with --organ.")
 
 
 def _announce(job: Job, progress: Progress) -> None:
@@ -102,7 +122,9 @@ def _probe(job: Job, compute: Compute, progress: Progress) -> Learnt:
     fits, head = fit_probes(job, windows.rows, features.of, compute, progress)
     update = {"backbone": head.backbone, "preprocessing": windows.preprocessing}
     card = job.card.model_copy(update=update)
-    about = {"Candidates": "; ".join(map(describe_features, job.candidates))}
+    about = {}
+    if len(job.candidates) > 1:
+        about["Candidates"] = "; ".join(map(describe_features, job.candidates))
     if job.settings.views:
         about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
     scorer = Scorer(job, windows.rows, windows.plans)

@@ -46,6 +46,11 @@ def starting_network(job: Job) -> Network:
     encoder = job.start.encoder(job.card.backbone, side)
     if job.settings.mode == "finetune" and job.settings.unfreeze is not None:
         _freeze(encoder, job.settings.unfreeze)
+    if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _norms(encoder):
+        raise UsageError(
+            f"{job.card.backbone.name} has batch normalisation, which cannot learn from one window "
+            "at a time. Pass --batch-size 2 or more."
+        )
     with trying_input(job.card.backbone.name, side):
         width = feature_width(encoder, side)
     return Network(encoder, nn.Linear(width, len(job.card.classes)), 1.0)
@@ -73,9 +78,10 @@ class WindowLessons:
         self, network: nn.Module, rows: Indices, rng: np.random.Generator | None = None
     ) -> Iterator[Tensor]:
         assert isinstance(network, Network)
-        for module in network.modules():
-            if isinstance(module, _BatchNorm) and _is_frozen(module):
-                module.eval()
+        for norm in _norms(network):
+            # One window is no batch to take statistics of, so the pretrained ones serve.
+            if self.batch_size == 1 or _is_frozen(norm):
+                norm.eval()
         changes = self._changes(rows, rng).to(self._device)
         places = torch.from_numpy(rows).to(self._pixels.device)
         half = self._compute.precision != "fp32"
@@ -118,12 +124,16 @@ class WindowLessons:
 
 def _usual(job: Job, network: Network) -> Usual:
     # Networks with no batch normalisation, such as ViTs and VGG, bear much lower rates.
-    steady = any(isinstance(module, _BatchNorm) for module in network.modules())
+    steady = bool(_norms(network)) and job.settings.batch_size != 1
     if job.settings.mode == "scratch":
         return Usual(epochs=40, learning_rate=1e-3 if steady else 3e-4)
     if job.settings.unfreeze == 0:
         return Usual(epochs=15, learning_rate=1e-3)
     return Usual(epochs=15, learning_rate=3e-4 if steady else 5e-5)
+
+
+def _norms(network: nn.Module) -> list[_BatchNorm]:
+    return [module for module in network.modules() if isinstance(module, _BatchNorm)]
 
 
 def _is_frozen(module: nn.Module) -> bool:

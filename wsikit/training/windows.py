@@ -50,7 +50,7 @@ def read_windows(job: Job, progress: Progress) -> Windows:
     pixels = allocate((len(rows), *preprocessing.read_px[::-1], 3), np.uint8)
     _fill(pixels, plans, rows, progress)
     stains = rows.spread(np.array([plan.stain_matrix for plan in plans]))
-    return Windows(preprocessing, plans, rows, pixels, stains, _findings(plans))
+    return Windows(preprocessing, plans, rows, pixels, stains, _unfitted(plans))
 
 
 def _per_tile(plan: Plan) -> int:
@@ -84,16 +84,8 @@ def _fill(pixels: np.ndarray, plans: list[Plan], rows: Rows, progress: Progress)
         release_slides()
 
 
-def _findings(plans: list[Plan]) -> list[Finding]:
-    findings = []
+def _unfitted(plans: list[Plan]) -> list[Finding]:
     raw = {plan.sample.name: why for plan in plans if (why := plan.stain.unfitted_because)}
-    if raw:
-        message = f"No stain could be fitted for {count(len(raw), 'file')}, left unnormalised."
-        findings.append(Finding("note", message, tuple(f"{n} ({why})" for n, why in raw.items())))
-    if any(plan.is_whole_slide and plan.sample.region is None for plan in plans):
-        message = (
-            "Every tile of a labelled slide takes the slide's label. If the label rests on a "
-            "small part of the slide, use --mode mil or outlines."
-        )
-        findings.append(Finding("warning", message))
-    return findings
+    message = f"No stain could be fitted for {count(len(raw), 'file')}, left unnormalised."
+    items = tuple(f"{name} ({why})" for name, why in raw.items())
+    return [Finding("note", message, items)] if raw else []

@@ -1,3 +1,4 @@
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,9 +22,12 @@ def _option(metavar: str, help_text: str) -> Any:
 @with_data_options
 def train(
     data: Data,
-    model: Annotated[str, typer.Option("--model", metavar="BACKBONE", help="A name or a model.")],
+    model: Annotated[str, typer.Option("--model", metavar="BACKBONE", help="See wsikit models.")],
     out: Annotated[Path, _option("DIR", "Where the model and its report go.")],
     mode: Annotated[str, _option("probe|finetune|scratch|mil", "What is trained.")] = "probe",
+    positive: Annotated[str | None, _option("CLASS", "The disease class.")] = None,
+    organ: Annotated[str | None, _option("TEXT", "The tissue, shown with every result.")] = None,
+    mpp: options.Mpp = None,
     folds: Annotated[int | None, _option("K", "Cross-validation folds; 5 by default.")] = None,
     test_share: Annotated[float | None, _option("X", "Hold out one test part instead.")] = None,
     val_share: Annotated[float | None, _option("X", "The validation part; 0 for none.")] = None,
@@ -35,7 +39,6 @@ def train(
         str | None, _option("physical|pixel|whole-image", "By default, the data decides.")
     ] = None,
     fit: Annotated[str, _option("squash|crop", "How a whole image becomes square.")] = "squash",
-    mpp: options.Mpp = None,
     target_mpp: options.TargetMpp = None,
     tile_size: options.TileSize = None,
     overlap: options.Overlap = 0,
@@ -53,7 +56,7 @@ def train(
         _option(
             "LIST",
             "none, or some of flip,mirror,turn,rotate=20,shift=0.1,zoom=0.2,shear=10,"
-            "colour=0.2,stain=1.",
+            "colour=0.2,stain=1,glass=0.4.",
         ),
     ] = None,
     balance: Annotated[
@@ -84,10 +87,8 @@ def train(
     patience: Annotated[int | None, _option("N", "Stop after N epochs with no gain.")] = None,
     keep: Annotated[str, _option("loss|accuracy|last", "Which epoch, by validation.")] = "loss",
     name: Annotated[str | None, _option("TEXT", "The model's; by default, the folder's.")] = None,
-    organ: Annotated[str | None, _option("TEXT", "The tissue, shown with every result.")] = None,
     credit: Annotated[str | None, _option("TEXT", "Whose training data it is.")] = None,
     licence: Annotated[str | None, _option("TEXT", "The model's licence.")] = None,
-    positive: Annotated[str | None, _option("CLASS", "The disease class.")] = None,
     non_tissue: Annotated[list[str] | None, _option("CLASS", "Such as glass. Repeatable.")] = None,
     rule: Annotated[
         str | None, typer.Option("--rule", "--aggregate", metavar="RULE", help="Tiles to a label.")
@@ -106,7 +107,8 @@ def train(
 ) -> None:
     """Train a model, and report how it does on held-out patients.
 
-    Run the same command again to resume after a kill.
+    Most runs need only the options down to --mpp. For slides with a label each and no outlines,
+    pass --mode mil. Run the same command again to resume after a kill.
     """
     given = dict(locals())
     from wsikit.evaluation.wording import summarise
@@ -131,5 +133,5 @@ def train(
     typer.echo(trained.model.card.describe())
     typer.echo(summarise(trained.metrics))
     if baseline := trained.metrics["about"].get(MEAN_POOLING):
-        typer.echo(f"{MEAN_POOLING}: {baseline}")
+        typer.echo(f"{MEAN_POOLING}:\n{textwrap.indent(baseline, '  ')}")
     typer.echo(f"Model: {out}\nReport: {out / 'report.html'}")
