@@ -1,6 +1,7 @@
 """`classify` on a GPU against the bare forward pass. Random weights, so nothing is downloaded.
 
-The rate is the extra tiles of a large slide over the extra time that it takes, after a warm-up.
+It classifies a folder of slides. The rate runs from the first stored result to the last, so it
+holds planning and storing, and no start-up.
 """
 
 import argparse
@@ -19,7 +20,26 @@ from wsikit.models.backbones import resolve_backbone
 from wsikit.models.loading import save_model
 from wsikit.models.network import Network, build_encoder, feature_width
 
-SMALL_ACROSS = 32
+
+class Stopwatch:
+    """Notes the time, and the tiles inferred so far, at each stored result."""
+
+    def __init__(self):
+        self.tiles, self.laps = 0, []
+
+    def advance(self, task, done, total):
+        if task == "Tiles":
+            self.tiles = done
+        elif task == "Slides":
+            self.laps.append((time.perf_counter(), self.tiles))
+
+    def note(self, message):
+        pass
+
+    @property
+    def rate(self):
+        (start, before), *_, (end, after) = self.laps
+        return (after - before) / (end - start)
 
 
 def random_twin(name, folder):
@@ -37,26 +57,22 @@ def random_twin(name, folder):
     return save_model(folder, card, Network(encoder, head, 1.0).state_dict())
 
 
-def measure(name, pixels, arguments, folder):
-    model = random_twin(name, folder / "model")
-    preprocessing = model.preprocessing
-    tile_um = preprocessing.window_px[0] * preprocessing.mpp
-    small, large = (
-        tissue_slide.build(folder, pixels, n, tile_um) for n in (SMALL_ACROSS, arguments.across)
-    )
-    tiles, seconds = [], []
-    for index, slide in enumerate((small, small, large)):
-        start = time.perf_counter()
-        (row,) = wsikit.classify(slide, model, folder / str(index), device=arguments.device)
-        seconds.append(time.perf_counter() - start)
-        tiles.append(len(row.open().grid))
-    rate = (tiles[2] - tiles[1]) / (seconds[2] - seconds[1])
-    engine = engine_for(model, Compute(arguments.device))
-    bare = bare_rate(engine, preprocessing.input_px, tiles[2] // 4)
-    print(
-        f"| {name} | {engine.compute.precision} | {bare:,.0f} | {rate:,.0f} | {rate / bare:.0%} |",
-        flush=True,
-    )
+def archive(folder, pixels, model, across, slides):
+    """One slide under several names."""
+    tile_um = model.preprocessing.window_px[0] * model.preprocessing.mpp
+    folder.mkdir()
+    first = tissue_slide.build(folder, pixels, across, tile_um)
+    for number in range(1, slides):
+        (folder / f"{number}.svs").hardlink_to(first)
+    return folder
+
+
+def classify_rate(slides, model, **options):
+    stopwatch = Stopwatch()
+    with tempfile.TemporaryDirectory() as out:
+        rows = wsikit.classify(slides, model, out, progress=stopwatch, **options)
+    assert not any(row.went_wrong for row in rows), rows
+    return stopwatch.rate
 
 
 def main():
@@ -65,14 +81,22 @@ def main():
         "models", nargs="*", default=["resnet18", "vit_b16", "vit_b16@224", "uni@224"]
     )
     parser.add_argument("--tissue", type=Path, help=tissue_slide.TISSUE_HELP)
-    parser.add_argument("--across", type=int, default=160, help="Tiles along the slide's side.")
+    parser.add_argument("--across", type=int, default=80, help="Tiles along a slide's side.")
+    parser.add_argument("--slides", type=int, default=16)
+    parser.add_argument("--workers", type=int)
     parser.add_argument("--device", default="cuda")
-    arguments = parser.parse_args()
-    pixels = tissue_slide.texture(arguments.tissue)
+    options = parser.parse_args()
+    pixels = tissue_slide.texture(options.tissue)
     print("| Model | Precision | Bare, tiles/s | classify, tiles/s | Of bare |\n|" + " --- |" * 5)
-    for name in arguments.models:
+    for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, pixels, arguments, Path(folder))
+            model = random_twin(name, Path(folder, "model"))
+            slides = archive(Path(folder, "slides"), pixels, model, options.across, options.slides)
+            rate = classify_rate(slides, model, device=options.device, workers=options.workers)
+            engine = engine_for(model, Compute(options.device))
+            bare = bare_rate(engine, model.preprocessing.input_px, options.across**2)
+        cells = name, engine.compute.precision, f"{bare:,.0f}", f"{rate:,.0f}", f"{rate / bare:.0%}"
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
