@@ -1,6 +1,7 @@
 """Where wsikit keeps what it can compute again."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -11,3 +12,17 @@ def cache_dir(kind: str) -> Path:
     folder = Path(os.environ.get("WSIKIT_CACHE") or user_cache_path("wsikit")) / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def prune(folder: Path, pattern: str, keep_bytes: int) -> None:
+    """Delete the files that were touched longest ago, until the rest fit. The newest stays."""
+    files = []
+    for file in folder.glob(pattern):
+        with suppress(FileNotFoundError):  # Another run prunes too.
+            status = file.stat()
+            files.append((status.st_mtime_ns, status.st_size, file))
+    excess = sum(size for _, size, _ in files) - keep_bytes
+    for _, size, file in sorted(files)[:-1]:
+        if excess > 0:
+            file.unlink(missing_ok=True)
+            excess -= size

@@ -10,14 +10,13 @@ import time
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock
 
 from wsikit.atomic import replacing
-from wsikit.cache import cache_dir
+from wsikit.cache import cache_dir, prune
 from wsikit.errors import WsikitError, missing_extra
 from wsikit.inference.compute import Compute, cpu_has_bf16
 from wsikit.models.loading import Runnable
@@ -27,7 +26,7 @@ Encode = Callable[[torch.Tensor], torch.Tensor]
 _PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
 _TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "fp16": 0.1}
 _TRIAL_WINDOWS = 4
-_KEPT_MODELS = 6
+_KEPT_BYTES = 4 * 2**30
 
 _log = logging.getLogger(__name__)
 
@@ -115,9 +114,9 @@ def _cached(
         if not _wins(twin, encoder, pixels.permute(0, 3, 1, 2), compute):
             slower.touch()
             return None
-        _evict(blob.parent)
         with replacing(blob) as draft:
             draft.write_bytes(compiled.export_model().getbuffer())
+        prune(blob.parent, "*.blob", _KEPT_BYTES)
         return twin
 
 
@@ -140,9 +139,3 @@ def _seconds(encode: Encode, images: torch.Tensor) -> float:
         encode(images)
         times.append(time.process_time() - start)
     return min(times)
-
-
-def _evict(folder: Path) -> None:
-    blobs = sorted(folder.glob("*.blob"), key=lambda blob: blob.stat().st_mtime, reverse=True)
-    for blob in blobs[_KEPT_MODELS - 1 :]:
-        blob.unlink()

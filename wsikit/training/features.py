@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from wsikit.atomic import replacing
-from wsikit.cache import cache_dir
+from wsikit.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.models.card import Backbone
@@ -23,6 +24,7 @@ from wsikit.training.scale import trying_input
 from wsikit.training.windows import Windows
 
 _CACHE_VERSION = 1
+_KEPT_BYTES = 20 * 2**30
 _CHUNK_WINDOWS = {"cpu": 128, "mps": 256, "cuda": 1024}
 
 
@@ -56,6 +58,7 @@ class Features:
                         self._by_stage[stage][index, rows] = values
                 done = start * len(views) + (index + 1) * len(pixels)
                 progress.advance("Features", done, size * len(views))
+        prune(cache_dir("features"), "[!.]*.npz", _KEPT_BYTES)
 
     def of(self, candidate: Backbone) -> np.ndarray:
         """float32 (views, windows, width)."""
@@ -110,13 +113,14 @@ class _Pass:
         for part in (digest, *(b"-" if each is None else each.numpy().tobytes() for each in view)):
             key.update(part)
         path = cache_dir("features") / f"{key.hexdigest()}.npz"
-        if not path.exists():
+        try:
+            os.utime(path)
+            with np.load(path) as stored:
+                parts = list(stored.values())
+        except FileNotFoundError:
             parts = self._run(pixels, view)
             with replacing(path) as draft:
                 np.savez(draft, *parts)
-        else:
-            with np.load(path) as stored:
-                parts = list(stored.values())
         return dict(zip(self._stages, parts, strict=True))
 
     @cached_property
