@@ -14,7 +14,7 @@ _MAX_ITERATIONS = 300
 _TOLERANCES = {"fine": 3e-7, "rough": 5e-5}
 _USUAL_CURVATURE = 0.05
 _VARIANCE_FLOOR = 1e-3
-_CELLS_AT_ONCE = {"cuda": 2**28, "cpu": 2**24, "mps": 2**25}
+_CELLS_AT_ONCE = {"cuda": 2**25, "cpu": 2**24, "mps": 2**25}
 _ROWS_AT_ONCE = 2**14
 
 

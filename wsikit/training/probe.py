@@ -21,6 +21,7 @@ from wsikit.training.scoring import Answers, Fit
 _INNER_FOLDS = 5
 # Up to this many groups are each held out in turn, and outer folds then share their inner fits.
 _FEW_GROUPS = 10
+_WORKING_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,9 @@ def fit_probes(
     best: dict[int, tuple[float, Fit, Head]] = {}
     for done, candidate in enumerate(job.candidates):
         features, heads = features_of(candidate), {}
+        device = _device_for(features, compute)
         for train, each in _solve(
-            job, rows, features, [*outer.values()], [*others.values()], penalties, compute
+            job, rows, features, [*outer.values()], [*others.values()], penalties, device
         ):
             heads[train.tobytes()], size = each, len(outer) + len(others)
             progress.advance("Heads", done * size + len(heads), size * len(job.candidates))
@@ -116,6 +118,14 @@ def _loss(logits: np.ndarray, job: Job, samples: Indices) -> float:
     return float(weights @ np.square(errors).sum(axis=1) / len(labels))
 
 
+def _device_for(features: np.ndarray, compute: Compute) -> str:
+    """The CPU takes over where a GPU lacks room for the table and the fits' working arrays."""
+    if compute.device != "cuda":
+        return compute.device
+    torch.cuda.empty_cache()
+    return "cuda" if 2 * features.nbytes + _WORKING_BYTES < torch.cuda.mem_get_info()[0] else "cpu"
+
+
 def _solve(
     job: Job,
     rows: Rows,
@@ -123,10 +133,10 @@ def _solve(
     outer: Sequence[Indices],
     inner: Sequence[Indices],
     penalties: Sequence[float],
-    compute: Compute,
+    device: str,
 ) -> Iterator[tuple[Indices, np.ndarray]]:
     """Each set of samples with its heads (penalties, classes, width + 1)."""
-    device, views = compute.device, len(features)
+    views = len(features)
     regressions = Regressions(
         torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1),
         torch.tensor(rows.spread(job.cohort.labels), device=device).repeat(views),
