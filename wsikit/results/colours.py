@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Colour = tuple[int, int, int]
 
 _POSITIVE = "D55E00"
-_TISSUE = ("0072B2", "F0E442", "009E73", "56B4E9", "CC79A7", "332288", "E69F00", "882255", "999933")
+_TISSUE = ("56B4E9", "F0E442", "009E73", "332288", "CC79A7", "0072B2", "E69F00", "882255", "999933")
 _NON_TISSUE = ("BBBBBB", "777777")
 
 # Attention and explanations are no class's probability, so they get a ramp of their own (viridis).
