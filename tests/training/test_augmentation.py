@@ -68,3 +68,10 @@ def test_the_remedies_for_imbalance_make_the_classes_equal():
     assert (np.bincount(labels[over]).tolist(), set(over)) == ([7, 7], set(range(9)))
     assert (np.bincount(labels[under]).tolist(), len(set(under))) == ([2, 2], 4)
     assert np.bincount(labels, loss_weights(labels, "weights")) == pytest.approx([4.5, 4.5])
+
+
+def test_glass_takes_from_a_little_to_most_of_a_share_of_the_windows():
+    covers = (augmented("glass=0.5", np.full((32, 48, 3), 100, np.uint8)) > 220).mean((1, 2, 3))
+    cut = covers[covers > 0]
+    assert len(cut) == pytest.approx(COPIES / 2, abs=10)
+    assert cut.min() < 0.2 < 0.7 < cut.max() < 1
