@@ -12,18 +12,9 @@ from wsikit.models.card import StainMethod
 from wsikit.models.loading import bundled_names, load_model
 from wsikit.tiling.grid import MAX_TILE_PX
 from wsikit_napari.drawing import drawn_outlines, start_drawing
+from wsikit_napari.job_bar import JobBar
 from wsikit_napari.jobs import plain_errors
-from wsikit_napari.parts import (
-    JobBar,
-    PathField,
-    button,
-    choice,
-    form,
-    resolution,
-    row,
-    stack,
-    text,
-)
+from wsikit_napari.parts import PathField, button, choice, form, resolution, row, stack, text
 from wsikit_napari.running import Request, classify_slide
 from wsikit_napari.session import Session
 

@@ -5,20 +5,21 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari.utils.notifications import show_error
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
+from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
 from wsikit.slides.discovery import RUN_MARKER
 from wsikit_napari.jobs import Job
-from wsikit_napari.parts import button, row, stack, text
+from wsikit_napari.parts import WARNING_STYLE, button, row, stack, text
 from wsikit_napari.session import Session
 
 if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row
 
 _COLUMNS = "Slide", "Label", "Confidence", "Flags"
+_MAX_COLUMN_PX = 100
 _ROW = Qt.ItemDataRole.UserRole
 
 
@@ -28,8 +29,11 @@ class CohortPanel(QWidget):
         self._session = session
         self._folder: Path | None = None
         self._rows: list[Row] = []
+        self._items: dict[Path | None, QTreeWidgetItem] = {}
         self._reading: Job | None = None
         self.summary = text("Open the folder that wsikit classify wrote.")
+        self.error = text(style=WARNING_STYLE)
+        self.error.hide()
         self.table = QTreeWidget()
         self.table.setHeaderLabels(_COLUMNS)
         self.table.setRootIsDecorated(False)
@@ -37,15 +41,15 @@ class CohortPanel(QWidget):
         self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.table.setSortingEnabled(True)
         self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
-        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.Interactive)
-        for column, width in enumerate((112, 84, 92, 50)):
-            self.table.setColumnWidth(column, width)
+        self.table.header().setStretchLastSection(False)
+        self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.table.currentItemChanged.connect(self._open_row)
         steps = row(
             button("Previous (PgUp)", lambda: self.step(-1)),
             button("Next (PgDown)", lambda: self.step(1)),
         )
-        stack(self, button("Open a results folder…", self._choose), self.summary, self.table, steps)
+        choose = button("Open a results folder…", self._choose)
+        stack(self, choose, self.summary, self.table, self.error, steps)
         session.scene_changed.connect(self._follow_scene)
 
     def open_folder(self, folder: Path) -> None:
@@ -63,7 +67,7 @@ class CohortPanel(QWidget):
         self.summary.setText(f"Reading {folder.name}…")
         self._reading = Job(read)
         self._reading.returned.connect(self._fill)
-        self._reading.failed.connect(self.summary.clear)
+        self._reading.failed.connect(self.summary.setText)
         self.destroyed.connect(self._reading.cancel)
         self._reading.start()
 
@@ -86,43 +90,47 @@ class CohortPanel(QWidget):
         self.table.clear()
         prefix = os.path.commonprefix([each.slide for each in rows])  # noqa: RUF071
         shared = prefix.rfind(os.sep) + 1
-        self.table.addTopLevelItems([_item(n, it.title[shared:], it) for n, it in enumerate(rows)])
+        items = [_item(index, each.title[shared:], each) for index, each in enumerate(rows)]
+        self._items = {each.result: item for each, item in zip(rows, items, strict=True)}
+        self.table.addTopLevelItems(items)
+        for column in range(1, len(_COLUMNS)):
+            self.table.resizeColumnToContents(column)
+            self.table.setColumnWidth(column, min(self.table.columnWidth(column), _MAX_COLUMN_PX))
         self.table.blockSignals(False)
         assert self._folder is not None
         wrong = sum(each.went_wrong for each in rows)
         self.summary.setText(
-            f"{self._folder.name}: {len(rows):,} slides, {wrong:,} failed or partial. "
+            f"{self._folder.name}: {count(len(rows), 'slide')}, {wrong:,} failed or partial. "
             "Click a heading to sort."
         )
         self._mark_open_slide()
 
     def _follow_scene(self) -> None:
+        self.error.hide()
         result = self._session.result
         if result is None or not (result.path.parent / RUN_MARKER).exists():
             return
-        if any(each.result == result.path for each in self._rows):
+        if result.path in self._items:
             self._mark_open_slide()
         else:
             self.open_folder(result.path.parent)
 
     def _mark_open_slide(self) -> None:
         result = self._session.result
-        for item in map(self.table.topLevelItem, range(len(self._rows))):
-            if result is not None and self._rows[item.data(0, _ROW)].result == result.path:
-                self.table.blockSignals(True)
-                self.table.setCurrentItem(item)
-                self.table.blockSignals(False)
+        if result is not None and result.path in self._items:
+            self.table.blockSignals(True)
+            self.table.setCurrentItem(self._items[result.path])
+            self.table.blockSignals(False)
 
     def _open_row(self, item: Any) -> None:
         if item is None:
             return
         chosen = self._rows[item.data(0, _ROW)]
         # The last slide must not stay on show under the name of one that cannot be opened.
-        if chosen.result is None:
+        if chosen.result is None or not self._session.open(chosen.result):
             self._session.show(None)
-            show_error(chosen.describe())
-        elif not self._session.open(chosen.result):
-            self._session.show(None)
+        self.error.setText(chosen.error or "")
+        self.error.setVisible(bool(chosen.error))
 
 
 def _item(index: int, name: str, slide: "Row") -> QTreeWidgetItem:
@@ -131,6 +139,7 @@ def _item(index: int, name: str, slide: "Row") -> QTreeWidgetItem:
     confidence = "" if header is None or header.confidence is None else f"{header.confidence:.3f}"
     item = QTreeWidgetItem([name, slide.label or "", confidence, ", ".join(flags)])
     item.setData(0, _ROW, index)
+    tip = f"<qt>{html.escape(slide.describe())}</qt>"
     for column in range(len(_COLUMNS)):
-        item.setToolTip(column, f"<qt>{html.escape(slide.describe())}</qt>")
+        item.setToolTip(column, tip)
     return item

@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
 from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles
 from wsikit.slides.geometry import Box
-from wsikit_napari.parts import choice, icon, pixmap, stack
+from wsikit_napari.parts import choice, format_measure, icon, pixmap, stack
 from wsikit_napari.session import Session
 
 _TILES = 20
@@ -56,7 +56,7 @@ class Gallery(QWidget):
             boxes, values = result.grid.select(shown).boxes_level0, result.measurements()[1][shown]
             for tile, box, row in zip(shown.tolist(), boxes, values, strict=True):
                 index = result.channels.index(channel) if channel else int(np.argmax(row))
-                figure = format(row[index], ".2g" if result.header.kind == "attention" else ".2f")
+                figure = format_measure(result, row[index])
                 item = QListWidgetItem(icon(pixmap(scene.picture(Box(*box), _SIDE_PX))), figure)
                 item.setToolTip(f"{result.channels[index]} {figure}")
                 item.setData(_TILE, tile)

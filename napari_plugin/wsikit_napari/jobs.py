@@ -31,7 +31,7 @@ class Job(QObject):
     advanced = Signal(str, int, int)
     noted = Signal(str)
     returned = Signal(object)
-    failed = Signal()
+    failed = Signal(str)
     ended = Signal()
     _finished = Signal(object, object)
 
@@ -82,7 +82,7 @@ class Job(QObject):
         if failure is None:
             self.returned.emit(answer)
             return
-        self.failed.emit()
+        self.failed.emit(str(failure))
         if isinstance(failure, WsikitError | OSError):
             show_error(str(failure))
         else:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QImage, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import (
     QComboBox,
@@ -15,16 +14,17 @@ from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLineEdit,
-    QProgressBar,
     QPushButton,
     QVBoxLayout,
     QWidget,
 )
 
 from wsikit.errors import UsageError
-from wsikit.progress import Progress
 from wsikit.results.colours import Colour
-from wsikit_napari.jobs import Job, plain_errors
+from wsikit.results.store import Result
+from wsikit_napari.jobs import plain_errors
+
+WARNING_STYLE = "color: #E69F00"
 
 
 def text(words: str = "", style: str = "") -> QLabel:
@@ -35,6 +35,11 @@ def text(words: str = "", style: str = "") -> QLabel:
     label.setMinimumWidth(1)
     label.setStyleSheet(style)
     return label
+
+
+def format_measure(result: Result, value: float) -> str:
+    """Attention is shared among all the tiles, so fixed decimals would show 0.00."""
+    return format(value, ".2g" if result.header.kind == "attention" else ".2f")
 
 
 def heading(words: str) -> QLabel:
@@ -156,50 +161,6 @@ class PathField(QWidget):
         if chosen:
             self.line.setText(chosen)
             self.line.setModified(True)
-
-
-class JobBar(QWidget):
-    """Runs one job at a time, with its progress, its last note and a way to cancel."""
-
-    busy = Signal(bool)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.job: Job | None = None
-        self.bar, self.note = QProgressBar(), text()
-        self.cancel_button = button("Cancel", self.cancel)
-        self._running = row(self.bar, self.cancel_button)
-        self._running.hide()
-        stack(self, self._running, self.note, margin=0)
-
-    def run(self, work: Callable[[Progress], Any], then: Callable[[Any], None]) -> None:
-        self.job = Job(work)
-        self.job.advanced.connect(self._advance)
-        self.job.noted.connect(self.note.setText)
-        self.job.ended.connect(self._end)
-        self.job.returned.connect(then)
-        self.destroyed.connect(self.job.cancel)
-        self.bar.setRange(0, 0)
-        self.note.setText("Starting…")
-        self._running.show()
-        self.busy.emit(True)
-        self.job.start()
-
-    def cancel(self) -> None:
-        if self.job is not None:
-            self.job.cancel()
-            self.note.setText("Cancelling…")
-
-    def _advance(self, task: str, done: int, total: int) -> None:
-        self.bar.setRange(0, total)
-        self.bar.setValue(done)
-        self.bar.setFormat(f"{task}: %v of %m")
-
-    def _end(self) -> None:
-        self.note.setText("Cancelled." if self.job and self.job.cancelled else "")
-        self.job = None
-        self._running.hide()
-        self.busy.emit(False)
 
 
 def _guarded(action: Callable[[], object]) -> None:

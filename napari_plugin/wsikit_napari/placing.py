@@ -70,7 +70,5 @@ def _suits(layer: Layer, scene: Scene | None) -> bool:
     old: Scene | None = layer.metadata.get(SCENE)
     if not (old and scene and old.result and scene.result):
         return False
-    return layer.metadata[ROLE] not in ("slide", "drawing") and (old.units, old.result.card) == (
-        scene.units,
-        scene.result.card,
-    )
+    is_refillable = layer.metadata[ROLE] not in ("slide", "drawing")
+    return is_refillable and old.units == scene.units and old.result.card == scene.result.card

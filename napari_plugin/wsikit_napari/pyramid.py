@@ -125,9 +125,9 @@ class Level:
         for axis in (0, 1):
             wanted = np.arange(self.shape[axis])[keys[axis]]
             span = range(wanted.min(), wanted.max() + 1) if wanted.size else range(0)
-            step = keys[axis].step if isinstance(keys[axis], slice) else None
-            keys[axis] = (
-                slice(None, None, step) if isinstance(keys[axis], slice) else wanted - span.start
-            )
+            if isinstance(keys[axis], slice):
+                keys[axis] = slice(None, None, keys[axis].step)
+            else:
+                keys[axis] = wanted - span.start
             spans.append(span)
         return self._pyramid.crop((self.shape[1], self.shape[0]), *spans)[tuple(keys)]

@@ -8,6 +8,7 @@ from wsikit.errors import WsikitError
 from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, is_zarr
 
 LayerData = tuple[Any, ...]  # the data, the layer's arguments, and its kind
+_NOTHING: list[LayerData] = [(None,)]  # napari's way to say that there is no layer to add
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
@@ -28,15 +29,20 @@ def read(path: str | Path) -> list[LayerData]:
 
     from wsikit_napari.layers import scene_layers
     from wsikit_napari.scene import open_scene
-    from wsikit_napari.window import dock_soon
+    from wsikit_napari.window import dock_soon, is_interactive
 
     try:
-        layers = scene_layers(open_scene(Path(path)))
+        scene = open_scene(Path(path))
+        # napari would add every hidden layer before it drew any. A script needs them all at once.
+        if scene.result is not None and is_interactive():
+            dock_soon(scene)
+            return _NOTHING
+        layers = scene_layers(scene)
     except (WsikitError, OSError) as error:
         if napari.current_viewer() is None:
             raise
         show_error(str(error))
-        return [(None,)]  # napari's way to say that there is nothing to add
+        return _NOTHING
     dock_soon()
     return layers
 

@@ -12,7 +12,7 @@ from wsikit.results.store import Result
 from wsikit.results.wording import format_area, headline, rule_line
 from wsikit_napari.gallery import Gallery
 from wsikit_napari.layers import set_threshold, threshold_of
-from wsikit_napari.parts import button, row, stack, swatch, text
+from wsikit_napari.parts import WARNING_STYLE, button, format_measure, row, stack, swatch, text
 from wsikit_napari.session import Session
 
 _CHANNEL = Qt.ItemDataRole.UserRole
@@ -26,7 +26,7 @@ class ResultPanel(QWidget):
         self._session = session
         self.label = text(style="font-size: 12pt; font-weight: bold")
         self.details = text()
-        self.warning = text(style="color: #E69F00")
+        self.warning = text(style=WARNING_STYLE)
         self.locate_button = button("Locate the slide…", self._locate)
 
         self.legend = QTreeWidget()
@@ -145,14 +145,15 @@ class ResultPanel(QWidget):
         self.threshold_text.setText(words)
 
     def _show_cursor(self) -> None:
+        if (result := self._session.result) is None:
+            return
         position, items = self._session.viewer.cursor.position, self._items()
         for channel, layer in self._session.heatmaps().items():
             cell = np.floor(layer.world_to_data(position) + 0.5).astype(int)
             inside = (cell >= 0).all() and (cell < layer.data.shape).all()
             value = layer.data[tuple(cell)] if inside else np.nan
-            form = ".2g" if channel == "attention" else ".2f"
             if channel in items:
-                items[channel].setText(2, "" if np.isnan(value) else format(value, form))
+                items[channel].setText(2, "" if np.isnan(value) else format_measure(result, value))
 
     def _locate(self) -> None:
         result = self._session.result

@@ -1,5 +1,6 @@
 """What is on show: a slide, a result, or both. This is where pixels become napari's world."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,11 +89,16 @@ def open_scene(path: Path) -> Scene:
     if is_result(path):
         return _with_slide(open_result(path), folder=None)
     if (path / RUN_MARKER).exists():
-        first = next(filter(is_result, sorted(path.glob("*.zarr"))), None)
-        if first is None:
-            raise WsikitError(f"{path} holds no finished result. See its summary.csv.")
-        return _with_slide(open_result(first), path)
+        return _with_slide(_first_result(path), path)
     return Scene(Pyramid(open_slide(path)))
+
+
+def _first_result(folder: Path) -> Result:
+    """A damaged one must not shut the whole folder. The cohort panel lists it as failed."""
+    for store in sorted(folder.glob("*.zarr")):
+        with suppress(WsikitError):
+            return open_result(store)
+    raise WsikitError(f"{folder} holds no finished result. See its summary.csv.")
 
 
 def _with_slide(result: Result, folder: Path | None) -> Scene:

@@ -142,9 +142,8 @@ class Session(QObject):
         )
         if jump and tile is not None:
             camera, corner, size = self.viewer.scene.camera, boxes[0, :2], boxes[0, 2:]
-            extent = (size * (self.scene.mpp or 1)).max() * min(
-                _TILES_IN_VIEW, len(self.result.grid)
-            )
+            across = min(_TILES_IN_VIEW, len(self.result.grid))
+            extent = across * (size * (self.scene.mpp or 1)).max()
             camera.center = tuple(self.scene.to_world(corner + size / 2))
             camera.zoom = min(self.viewer.canvas.size) / extent
         self.tile_changed.emit()
@@ -160,10 +159,9 @@ class Session(QObject):
 
     def _lock_labels(self) -> None:
         """Painting on them would look like a correction, and be lost."""
-        for layer in (
-            self.layers("classes") + self.layers("tissue mask") + self.layers("unreadable")
-        ):
-            layer.editable = False
+        for role in ("classes", "tissue mask", "unreadable"):
+            for layer in self.layers(role):
+                layer.editable = False
 
     def _sharpen(self, scene: Scene) -> None:
         pyramid = scene.pyramid
@@ -195,10 +193,6 @@ class Session(QObject):
             yield
         active = self.viewer.layers.selection.active
         is_click = np.abs(event.pos - pressed_at).max() < _CLICK_PX
-        if (
-            is_click
-            and self.scene
-            and self.result
-            and (active is None or active.mode == "pan_zoom")
-        ):
+        is_drawing = active is not None and active.mode != "pan_zoom"
+        if is_click and not is_drawing and self.scene and self.result:
             self.choose_tile(tile_at(self.result, *self.scene.to_level0(event.position)))

@@ -11,9 +11,9 @@ from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel, QWidget
 from wsikit.results.blending import painted_maps
 from wsikit.results.store import Placed
 from wsikit.slides.geometry import Box
-from wsikit_napari import running
+from wsikit_napari import replay
 from wsikit_napari.jobs import Job
-from wsikit_napari.parts import pixmap, text
+from wsikit_napari.parts import format_measure, pixmap, text
 from wsikit_napari.session import Session
 
 _SIDE_PX = 116
@@ -54,12 +54,10 @@ class TileView(QWidget):
         if not result.readable[tile]:
             self.caption.setText("This tile is unreadable")
             return
-        box, values = (
-            Box(*result.grid.select([tile]).boxes_level0[0]),
-            result.measurements()[1][tile],
-        )
-        form = ".2g" if result.header.kind == "attention" else ".2f"
-        best = (f"{result.channels[i]} {values[i]:{form}}" for i in np.argsort(-values)[:2])
+        box = Box(*result.grid.select([tile]).boxes_level0[0])
+        values = result.measurements()[1][tile]
+        highest = np.argsort(-values)[:2]
+        best = (f"{result.channels[i]} {format_measure(result, values[i])}" for i in highest)
         self.caption.setText(f"This tile: {', '.join(best)}")
         pixels = scene.picture(box, _SIDE_PX)
         self.scanned.setPixmap(pixmap(pixels))
@@ -67,16 +65,14 @@ class TileView(QWidget):
         def normalise() -> Picture:
             stain = result.header.stain or {}
             if stain.get("fit") is None:
-                return (
-                    None,
-                    f"Not normalised: {stain.get('unfitted_because') or 'it was turned off'}",
-                )
-            return running.normalised(result, pixels), "Normalised"
+                reason = stain.get("unfitted_because") or "it was turned off"
+                return None, f"Not normalised: {reason}"
+            return replay.normalised(result, pixels), "Normalised"
 
         def explain() -> Picture:
             if scene.slide is None:
                 return None, "Locate the slide first"
-            method, maps = running.explain_tile(result, scene.slide, box)
+            method, maps = replay.explain_tile(result, scene.slide, box)
             placed = [Placed(values, window) for window, values in maps]
             return np.asarray(painted_maps(Image.fromarray(pixels), box, placed)), method
 
@@ -89,7 +85,7 @@ class TileView(QWidget):
         picture.setText("Working…")
         job = self._jobs[picture] = Job(lambda _: work())
         job.returned.connect(partial(self._place, picture, switch))
-        job.failed.connect(partial(switch.setChecked, False))
+        job.failed.connect(lambda _: switch.setChecked(False))
         self.destroyed.connect(job.cancel)
         job.start()
 

@@ -1,15 +1,16 @@
 """Train the open result's model again, with the reviewer's corrections."""
 
 import itertools
-from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QLineEdit, QWidget
 
 from wsikit.errors import UsageError
-from wsikit_napari.parts import JobBar, PathField, button, form, resolution, stack, text
-from wsikit_napari.running import retrain
+from wsikit.progress import Progress
+from wsikit_napari.job_bar import JobBar
+from wsikit_napari.parts import PathField, button, form, resolution, stack, text
+from wsikit_napari.replay import model_of
 from wsikit_napari.session import Session
 
 _ABOUT = (
@@ -29,6 +30,8 @@ class TrainPanel(QWidget):
         self.mpp = resolution()
         self.mpp.setToolTip("For the original images that state no resolution.")
         self.corrected = PathField("Choose the results folder that holds the corrections")
+        self.ignored = QLineEdit()
+        self.ignored.setPlaceholderText("classes, with commas")
         self.out = PathField("Choose an empty folder for the new model")
         self.run_button = button("Train", self.run)
         self.job = JobBar()
@@ -36,6 +39,7 @@ class TrainPanel(QWidget):
             ("Original data", self.original),
             ("Its resolution", self.mpp),
             ("Corrections in", self.corrected),
+            ("Leave out", self.ignored),
             ("New model", self.out),
         )
         stack(self, text(_ABOUT), fields, self.run_button, self.job).addStretch(1)
@@ -46,8 +50,26 @@ class TrainPanel(QWidget):
         result = self._session.result
         if result is None:
             raise UsageError("Open a result that you have corrected first.")
-        paths = self.original.path, self.corrected.require(), self.out.require()
-        self.job.run(partial(retrain, result, *paths, self.mpp.value() or None), self._announce)
+        corrected, out = self.corrected.require(), self.out.require()
+        original, mpp = self.original.path, self.mpp.value() or None
+        ignored = [name for name in map(str.strip, self.ignored.text().split(",")) if name]
+
+        def work(progress: Progress) -> Path:
+            from wsikit.training.retraining import retrain
+
+            model = model_of(result)
+            retrain(
+                model,
+                corrected,
+                out,
+                original=original,
+                mpp=mpp,
+                ignored=ignored,
+                progress=progress,
+            )
+            return out
+
+        self.job.run(work, self._announce)
 
     def _announce(self, folder: Path) -> None:
         self.job.note.setText(f"Its figures are in {folder / 'report.html'}")

@@ -14,7 +14,10 @@ from wsikit.errors import UsageError, missing_extra
 if TYPE_CHECKING:
     import napari
 
+    from wsikit_napari.scene import Scene
     from wsikit_napari.workbench import Workbench
+
+_WINDOW_PX = 1440, 900
 
 
 def view(path: Path | None) -> None:
@@ -36,6 +39,7 @@ def view(path: Path | None) -> None:
 
     scene = None if path is None else open_scene(path)
     workbench = dock(napari.Viewer(title="wsikit"))
+    _make_room(workbench)
     if scene is not None:
         workbench.session.show(scene)
     napari.run()
@@ -71,12 +75,42 @@ def keep_triton_out() -> None:
         sys.modules["triton"] = None  # type: ignore[assignment]
 
 
-def dock_soon() -> None:
-    """Add the panels once a reader has returned. A viewer with no window gets none."""
+def is_interactive() -> bool:
+    """Whether a window's event loop is running, as when a file is dropped on it."""
+    import napari
+
+    if napari.current_viewer() is None:
+        return False
+    from qtpy.QtCore import QThread
+
+    return QThread.currentThread().loopLevel() > 0
+
+
+def dock_soon(scene: "Scene | None" = None) -> None:
+    """Once a reader has returned, add the panels and show `scene`. With no window, do nothing."""
     import napari
 
     viewer = napari.current_viewer()
-    if viewer is not None:
-        from qtpy.QtCore import QTimer
+    if viewer is None:
+        return
+    from qtpy.QtCore import QTimer
 
-        QTimer.singleShot(0, lambda: dock(viewer) if viewer.layers else None)
+    from wsikit_napari.jobs import plain_errors
+
+    def arrive() -> None:
+        if scene is not None:
+            with plain_errors():
+                dock(viewer).session.show(scene)
+        elif viewer.layers:
+            dock(viewer)
+
+    QTimer.singleShot(0, arrive)
+
+
+def _make_room(workbench: "Workbench") -> None:
+    """In napari's first window, the slide would get a strip between the panels."""
+    from qtpy.QtCore import QSize
+
+    window = workbench.window()
+    wanted = window.size().expandedTo(QSize(*_WINDOW_PX))
+    window.resize(wanted.boundedTo(window.screen().availableSize()))

@@ -54,7 +54,7 @@ class Workbench(QWidget):
         self._place_tile()
 
     def sizeHint(self) -> QSize:
-        return QSize(390, 900)
+        return QSize(430, 900)
 
     def show_panel(self, panel: QWidget) -> None:
         self.tabs.setCurrentIndex(list(self._pages).index(panel))

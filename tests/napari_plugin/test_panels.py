@@ -101,8 +101,19 @@ def test_the_cohort_is_sorted_and_stepped_through_by_key(desk, tmp_path, tiny_mo
 
     table.sortByColumn(3, table.header().sortIndicatorOrder().DescendingOrder)
     table.setCurrentItem(table.topLevelItem(column(table, 3).index("failed")))
-    assert "d.svs" in desk.notices.pop().message
+    assert desk.panels.cohort.error.isVisible()
+    assert "d.svs" in desk.panels.cohort.error.text()
     assert list(desk.viewer.layers) == []
+
+
+def test_a_damaged_first_result_does_not_shut_its_folder(desk, tmp_path, tiny_model):
+    for name in "ab":
+        write_svs(tmp_path / f"in/{name}.svs", tissue_on_glass((600, 600)))
+    wsikit.classify(tmp_path / "in", tiny_model, tmp_path / "out", workers=0, stain="none")
+    (tmp_path / "out/a.zarr/zarr.json").write_text("{")
+    desk.drop(tmp_path / "out")
+    assert desk.panels.session.result.path.name == "b.zarr"
+    assert column(desk.panels.cohort.table, 3)[0] == "failed"
 
 
 def test_classifying_keeps_to_a_drawn_shape_and_explains_a_tile(desk, tmp_path, tiny_model):
@@ -141,6 +152,7 @@ def test_an_error_is_a_plain_notice_and_a_cancelled_run_leaves_nothing(desk, tmp
     notice = desk.notices.pop()
     assert "states no resolution" in notice.message
     assert not isinstance(notice, ErrorNotification)
+    assert panel.job.note.text() == notice.message
 
     panel.mpp.setValue(0.5)
     panel.run_slide.click()

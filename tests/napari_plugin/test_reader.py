@@ -101,6 +101,19 @@ def test_dropping_a_result_brings_the_panels(desk, tmp_path):
     assert desk.panels.result.label.text().startswith("Most area: stroma")
 
 
+def test_a_result_dropped_on_a_running_window_shows_before_its_hidden_layers(desk, tmp_path):
+    from qtpy.QtCore import QEventLoop, QTimer
+
+    store, loop, layers = write_marked(tmp_path), QEventLoop(), desk.viewer.layers
+    desk.panels.session.scene_changed.connect(loop.quit)
+    QTimer.singleShot(0, lambda: desk.viewer.open(store, plugin="wsikit"))
+    QTimer.singleShot(60_000, loop.quit)
+    loop.exec()
+    assert [it.name for it in layers] == ["marked.tif", "tumor probability"]
+    desk.panels.session.finish_placing()
+    assert "stroma probability" in layers
+
+
 def test_the_sample_opens_ready_to_classify(desk):
     (layer,) = desk.viewer.open_sample("wsikit", "synthetic_slide")
     desk.settle()

@@ -1,4 +1,4 @@
-"""What the panels run as jobs. None of it needs a window."""
+"""Finding a result's model needs no window."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.models.test_other_tools import write_wsinfer
 from tests.results.making import write_result
 from wsikit.errors import WsikitError
 from wsikit.results.header import Provenance
-from wsikit_napari.running import _kept_to_classes, model_of
+from wsikit_napari.replay import model_of
 
 
 def made_by(path, model, name, folder):
@@ -30,14 +30,3 @@ def test_a_result_cannot_have_torchscript_loaded(tmp_path):
 def test_a_bundled_model_is_found_for_a_result_from_another_machine(tmp_path):
     model = wsikit.load_model("resnet18")
     assert model_of(made_by(tmp_path / "a.zarr", model, "resnet18", "/elsewhere")) == model
-
-
-def test_retraining_on_corrections_alone_forgets_the_classes_that_they_lack(tmp_path):
-    table = tmp_path / "corrections.csv"
-    table.write_text("path,label\na.svs,stroma\na.svs,fat\n")
-    settings = {"positive": "tumor", "non_tissue": ("glass", "fat"), "rule": "area:tumor:10%"}
-    assert _kept_to_classes(settings, table) == {
-        "positive": None,
-        "non_tissue": ["fat"],
-        "rule": None,
-    }

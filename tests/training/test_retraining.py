@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import wsikit
+from tests.builders import write_svs
+from wsikit.errors import UsageError
+from wsikit.models.loading import copy_model
+from wsikit.results.corrections import correct_regions
+from wsikit.slides.synthetic import tissue_pixels
+from wsikit.training.retraining import retrain
+
+KINDS = "stroma", "lymphocytes", "fat"
+
+
+def review(folder, model, seed, kinds):
+    """A slide with a strip of each of KINDS, of which `kinds` are corrected."""
+    pixels = np.hstack([tissue_pixels((128, 384), kind, seed=seed) for kind in KINDS])
+    slide = write_svs(folder / f"{seed}.svs", pixels)
+    (row,) = wsikit.classify(slide, model, folder / "results", stain="none")
+    for place, kind in enumerate(kinds):
+        strip = np.array([[0, 0], [128, 0], [128, 384], [0, 384]]) + np.array([128 * place, 0])
+        correct_regions(row.open(), [strip], kind)
+
+
+def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model, tmp_path):
+    changes = {"positive_class": "tumor", "rule": "area:tumor:10%"}
+    model = copy_model(
+        tiny_model, tmp_path / "old", card=tiny_model.card.model_copy(update=changes)
+    )
+    arguments = model, tmp_path / "results", tmp_path / "new"
+    review(tmp_path, model, 0, KINDS)
+    with pytest.raises(UsageError, match=r"Only one slide has .* add the original data\.$"):
+        retrain(*arguments)
+
+    review(tmp_path, model, 1, KINDS[:2])
+    with pytest.raises(UsageError, match=r"Only one slide has 'fat', .* leave those classes out"):
+        retrain(*arguments)
+    assert not list(tmp_path.glob("new*"))
+
+    card = retrain(*arguments, ignored=["fat"]).model.card
+    assert (card.classes, card.positive_class, card.rule) == (KINDS[1::-1], None, "mean")
+    assert len(list(tmp_path.glob("new-corrections-*.csv"))) == 1

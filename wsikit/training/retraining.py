@@ -1,0 +1,90 @@
+"""Train a model again as it was trained, with a reviewer's corrections."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.labels import ClassMap, label_key
+from wsikit.errors import UsageError
+from wsikit.models.card import ModelCard
+from wsikit.models.loading import Model
+from wsikit.progress import SILENT, Progress
+from wsikit.results.exports import export
+from wsikit.results.rules import Rule
+from wsikit.training.job import plan_job
+from wsikit.training.settings import Settings
+from wsikit.training.train import Trained, train_job
+
+# The new data has its own name and number of patients.
+_NOT_CARRIED_OVER = {"model", "name", "folds"}
+
+
+def retrain(
+    model: Model,
+    corrected: Path,
+    out: Path,
+    *,
+    original: Path | None = None,
+    mpp: float | None = None,
+    ignored: Sequence[str] = (),
+    progress: Progress = SILENT,
+) -> Trained:
+    """Learn from `original` and all corrections under `corrected`, whose table is kept by `out`.
+
+    `mpp` is the resolution of the original images that state none. `ignored` classes are left out.
+    """
+    if model.card.slide_head is not None:
+        raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
+    class_map = ClassMap(ignored=tuple(ignored))
+    table = out.with_name(f"{out.name}-corrections-{datetime.now():%Y%m%d-%H%M%S}.csv")
+    export(corrected, table, "corrections")
+    try:
+        sources = [table] if original is None else [original, table]
+        cohort = load_cohort(list(map(str, sources)), DataOptions(class_map=class_map), progress)
+        _require_scorable(cohort)
+        origins = model.card.training_data if original else "", "A reviewer's corrections"
+        given = {"model": str(model.folder), "mpp": mpp, "credit": ". ".join(filter(None, origins))}
+        settings = Settings.checked(_as_before(model.card, cohort.classes) | given, "", UsageError)
+        job = plan_job(cohort, settings, out.name, class_map, progress)
+        return train_job(job, out, progress=progress)
+    except BaseException:
+        table.unlink()
+        raise
+
+
+def _require_scorable(cohort: Cohort) -> None:
+    if cohort.has_split or not (lonely := cohort.lonely_classes()):
+        return
+    more = f"Correct tiles of another {cohort.unit}, or add the original data"
+    if len(cohort.classes) - len(lonely) >= 2:
+        more += ", or leave those classes out"
+    raise UsageError(
+        f"Only one {cohort.unit} has {', '.join(map(repr, lonely))}, and a class needs two: one "
+        f"to learn from and one to be tested on. {more}."
+    )
+
+
+def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
+    """The card's settings, less those that name a class that the new data lacks."""
+    keys = set(map(label_key, classes))
+
+    def is_held(name: str | None) -> bool:
+        return name is None or label_key(name) in keys
+
+    carried = (card.training.keys() & Settings.model_fields.keys()) - _NOT_CARRIED_OVER
+    settings = {name: card.training[name] for name in carried} | {
+        "organ": card.organ,
+        "scale": card.preprocessing.scale,
+        "stain": card.preprocessing.stain,
+        "target_mpp": card.preprocessing.mpp,
+        "positive": card.positive_class if is_held(card.positive_class) else None,
+        "non_tissue": list(filter(is_held, card.non_tissue_classes)),
+        "rule": card.rule if is_held(Rule.parse(card.rule).target) else None,
+    }
+    window = card.preprocessing.window_px
+    if window is not None and window[0] == window[1]:
+        settings["tile_size"] = window[0]
+    return settings
