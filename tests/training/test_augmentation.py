@@ -11,13 +11,13 @@ from wsikit.training.settings import Settings
 COPIES = 64
 
 
-def augmented(text, pixels):
+def augmented(text, pixels, relabels=False):
     preprocessing = Preprocessing(
         scale="pixel", window_px=pixels.shape[1::-1], input_px=32, mean=(0, 0, 0), std=(1, 1, 1)
     )
     amounts = Settings(model="any", augment=text).augmentation
     stains = np.tile(np.eye(3), (COPIES, 1, 1))
-    changes = draw_changes(amounts, stains, preprocessing, np.random.default_rng(0))
+    changes = draw_changes(amounts, stains, preprocessing, np.random.default_rng(0), relabels)
     images = changes.apply(torch.tensor(pixels).repeat(COPIES, 1, 1, 1))
     return images.mul(255).round().byte().permute(0, 2, 3, 1).numpy()
 
@@ -70,8 +70,9 @@ def test_the_remedies_for_imbalance_make_the_classes_equal():
     assert np.bincount(labels, loss_weights(labels, "weights")) == pytest.approx([4.5, 4.5])
 
 
-def test_glass_takes_from_a_little_to_most_of_a_share_of_the_windows():
-    covers = (augmented("glass=0.5", np.full((32, 48, 3), 100, np.uint8)) > 220).mean((1, 2, 3))
-    cut = covers[covers > 0]
-    assert len(cut) == pytest.approx(COPIES / 2, abs=10)
-    assert cut.min() < 0.2 < 0.7 < cut.max() < 1
+@pytest.mark.parametrize(("relabels", "most"), [(False, 0.5), (True, 0.9)])
+def test_glass_takes_most_of_a_window_only_where_it_can_be_relabelled(relabels, most):
+    images = augmented("glass=0.5", np.full((32, 48, 3), 100, np.uint8), relabels)
+    covers = (images > 220).mean((1, 2, 3))
+    assert np.count_nonzero(covers) == pytest.approx(COPIES / 2, abs=10)
+    assert covers.max() == pytest.approx(most, abs=0.1)

@@ -173,3 +173,12 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
         _, head, _ = held_out(job_for(rare, balance=remedy), lambda _: blank)
         odds = np.exp(head.weights[:, -1])
         assert odds[1] / odds.sum() == pytest.approx(expected, abs=0.01)
+
+
+def test_a_window_that_is_mostly_glass_is_taught_as_the_class_that_is_no_tissue(job_for):
+    job = job_for(mpp=0.5, views=2, augment="glass=1", non_tissue="stroma")
+    own = job.cohort.labels
+    targets = Features(job, read_windows(job, SILENT), FP32, SILENT).targets
+    assert (targets[:2] == own).all()
+    relabelled = targets[2:][:, own == job.card.classes.index("tumor")]
+    assert 0.25 < np.mean(relabelled == job.card.classes.index("stroma")) < 0.75

@@ -13,7 +13,7 @@ from wsikit.training.settings import Augmentation
 
 _STAIN_LOG_GAIN = 0.35
 _STAIN_HUE = 0.12
-_MOST_GLASS = 0.85
+_BORDER_REACH = 0.85
 _GLASS_SHADES = 225, 252
 _BORDER_WIDTH = 0.05
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -30,6 +30,13 @@ class Changes(NamedTuple):
     """(N, 3, 6), on a pixel's colour and the window's mean colour."""
     borders: torch.Tensor | None = None
     """(N, 6): where glass replaces the tissue. See `_borders`."""
+
+    @property
+    def mostly_glass(self) -> np.ndarray:
+        """bool (N,): where the border has passed the window's middle."""
+        if self.borders is None:
+            return np.zeros(len(self.stains), bool)
+        return self.borders[:, 0].numpy() < 0
 
     def to(self, device: torch.device) -> "Changes":
         return Changes._make(each if each is None else each.to(device) for each in self)
@@ -59,8 +66,12 @@ def draw_changes(
     stains: np.ndarray,
     preprocessing: Preprocessing,
     rng: np.random.Generator,
+    relabels: bool = False,
 ) -> Changes:
-    """Changes for windows whose normalising matrices are `stains` (N, 3, 3)."""
+    """Changes for windows whose normalising matrices are `stains` (N, 3, 3).
+
+    Glass takes over half of a window only if the caller `relabels` those that are `mostly_glass`.
+    """
     count = len(stains)
     if amounts.stain:
         basis = (preprocessing.stain_target or REFERENCE).basis
@@ -68,7 +79,7 @@ def draw_changes(
     warped = any(amounts.model_dump(exclude={"colour", "stain", "glass"}).values())
     warps = _warps(amounts, preprocessing.read_px, count, rng) if warped else None
     colours = _colours(amounts.colour, count, rng) if amounts.colour else None
-    borders = _borders(amounts.glass, count, rng) if amounts.glass else None
+    borders = _borders(amounts.glass, relabels, count, rng) if amounts.glass else None
     return Changes._make(
         each if each is None else torch.tensor(each, dtype=torch.float32)
         for each in (stains, warps, colours, borders)
@@ -113,12 +124,13 @@ def _colours(amount: float, count: int, rng: np.random.Generator) -> np.ndarray:
     return brightness * np.concatenate([contrast * mixed, (1 - contrast) * grey], axis=2)
 
 
-def _borders(share: float, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A wavy line across `share` of the windows, which run from -1 to 1.
+def _borders(share: float, past_middle: bool, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A wavy line across `share` of the windows, as `_with_glass` takes it. Sides run from -1 to 1.
 
     Labelled tiles come from inside the tissue. A model that never saw its edge takes that for fat.
     """
-    distance = np.where(rng.random(count) < share, rng.uniform(-_MOST_GLASS, 0.8, count), 9)
+    nearest = -_BORDER_REACH if past_middle else 0
+    distance = np.where(rng.random(count) < share, rng.uniform(nearest, 0.8, count), 9)
     direction, phase = rng.uniform(0, 2 * np.pi, (2, count))
     height, frequency = rng.uniform(0, 0.2, count), rng.uniform(1, 6, count)
     shade = rng.uniform(*_GLASS_SHADES, count)

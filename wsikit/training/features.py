@@ -41,6 +41,12 @@ class Features:
             for backbone in _passes(job.candidates)
         ]
         views = _views(job, windows)
+        self.targets = np.tile(windows.rows.spread(job.cohort.labels), (len(views), 1))
+        """(views, windows): the class that each is taught as."""
+        if blank := job.card.non_tissue_classes:
+            self.targets[np.array([it.mostly_glass for it in views])] = job.card.classes.index(
+                blank[0]
+            )
         size = len(windows.pixels)
         step = MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px)
         step = min(max(step, 1), _CHUNK_WINDOWS[compute.device])
@@ -80,11 +86,10 @@ def _views(job: Job, windows: Windows) -> list[Changes]:
     views = [Changes(stains)]
     if not torch.equal(stains, raw := torch.eye(3).repeat(len(stains), 1, 1)):
         views.append(Changes(raw))
+    amounts, relabels = settings.augmentation, bool(job.card.non_tissue_classes)
     for view in range(settings.views):
         rng = np.random.default_rng([settings.seed, view])
-        views.append(
-            draw_changes(settings.augmentation, windows.stains, windows.preprocessing, rng)
-        )
+        views.append(draw_changes(amounts, windows.stains, windows.preprocessing, rng, relabels))
     return views
 
 

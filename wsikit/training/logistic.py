@@ -32,6 +32,9 @@ class Regressions:
         self._curvatures = _USUAL_CURVATURE * values.to(features.device)
         self._vectors = vectors.to(features.device)
 
+    def __len__(self) -> int:
+        return len(self._table)
+
     @property
     def fits_at_once(self) -> int:
         """How many sets of rows to pass to `fit` together."""
@@ -45,6 +48,7 @@ class Regressions:
         take half the time, and are good enough to choose between.
         """
         table, scale = self._table, self._scale.square()
+        shares = shares.to(table.device)
         parts = zip(shares.split(_ROWS_AT_ONCE, 1), table.split(_ROWS_AT_ONCE), strict=True)
         variance = sum(part @ rows.square() for part, rows in parts) - (shares @ table).square()
         ridge = functional.pad(floored(variance.clamp(0) * scale) / scale, (0, 1))[:, None]

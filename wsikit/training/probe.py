@@ -51,11 +51,14 @@ def fit_probes(
     features_of: Callable[[Backbone], np.ndarray],
     compute: Compute,
     progress: Progress,
+    targets: np.ndarray | None = None,
 ) -> tuple[list[Fit], Head]:
     """A fit for each of the job's rounds, and the last one's head.
 
     `features_of` gives (views, rows, width). All views are trained on, and the first is scored.
+    `targets` (views, rows) are the classes to teach, by default each row's own.
     """
+    targets = rows.spread(job.cohort.labels) if targets is None else targets
     trains = [np.union1d(fold.train, fold.val) for fold in job.rounds]
     inner = [_inner_splits(job, fold) for fold in job.rounds]
     outer = {train.tobytes(): train for train in trains}
@@ -64,12 +67,13 @@ def fit_probes(
     best: dict[int, tuple[float, Fit, Head]] = {}
     for done, candidate in enumerate(job.candidates):
         features, heads = features_of(candidate), {}
-        device = _device_for(features, compute)
+        regressions = _regressions(features, targets, len(job.card.classes), compute)
         for train, each in _solve(
-            job, rows, features, [*outer.values()], [*others.values()], penalties, device
+            job, rows, regressions, [*outer.values()], [*others.values()], penalties
         ):
             heads[train.tobytes()], size = each, len(outer) + len(others)
             progress.advance("Heads", done * size + len(heads), size * len(job.candidates))
+        del regressions
 
         def logits(train: Indices, held: Indices) -> np.ndarray:
             """(penalties, rows, classes)."""
@@ -118,35 +122,37 @@ def _loss(logits: np.ndarray, job: Job, samples: Indices) -> float:
     return float(weights @ np.square(errors).sum(axis=1) / len(labels))
 
 
-def _device_for(features: np.ndarray, compute: Compute) -> str:
-    """The CPU takes over where a GPU lacks room for the table and the fits' working arrays."""
-    if compute.device != "cuda":
-        return compute.device
-    torch.cuda.empty_cache()
-    return "cuda" if 2 * features.nbytes + _WORKING_BYTES < torch.cuda.mem_get_info()[0] else "cpu"
+def _regressions(
+    features: np.ndarray, targets: np.ndarray, classes: int, compute: Compute
+) -> Regressions:
+    """On the CPU, if a GPU lacks room for the table and the fits' working arrays."""
+    device = compute.device
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        if 2 * features.nbytes + _WORKING_BYTES > torch.cuda.mem_get_info()[0]:
+            device = "cpu"
+    return Regressions(
+        torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1),
+        torch.tensor(targets, device=device).expand(features.shape[:2]).flatten(),
+        classes,
+    )
 
 
 def _solve(
     job: Job,
     rows: Rows,
-    features: np.ndarray,
+    regressions: Regressions,
     outer: Sequence[Indices],
     inner: Sequence[Indices],
     penalties: Sequence[float],
-    device: str,
 ) -> Iterator[tuple[Indices, np.ndarray]]:
     """Each set of samples with its heads (penalties, classes, width + 1)."""
-    views = len(features)
-    regressions = Regressions(
-        torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1),
-        torch.tensor(rows.spread(job.cohort.labels), device=device).repeat(views),
-        len(job.card.classes),
-    )
+    views = len(regressions) // len(rows)
     for trains in (outer, inner):
         for start in range(0, len(trains), regressions.fits_at_once):
             chunk = trains[start : start + regressions.fits_at_once]
             shares = np.array([rows.spread(_shares(job, train) / rows.counts) for train in chunk])
-            repeated = torch.tensor(shares / views, dtype=torch.float32).repeat(1, views).to(device)
+            repeated = torch.tensor(shares / views, dtype=torch.float32).repeat(1, views)
             heads = regressions.fit(repeated, penalties, rough=trains is inner)
             yield from zip(chunk, heads.cpu().numpy(), strict=True)
 

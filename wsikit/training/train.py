@@ -119,7 +119,7 @@ def _probe(job: Job, compute: Compute, progress: Progress) -> Learnt:
     compute = replace(compute, batch_size=job.settings.batch_size or compute.batch_size).resolved()
     windows = read_windows(job, progress)
     features = Features(job, windows, compute, progress)
-    fits, head = fit_probes(job, windows.rows, features.of, compute, progress)
+    fits, head = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
     update = {"backbone": head.backbone, "preprocessing": windows.preprocessing}
     card = job.card.model_copy(update=update)
     about = {}
