@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from wsikit.atomic import replacing
+from wsikit.documents import read_json, refuse_newer
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.ledger import Entry, append_entries, read_ledger
 from wsikit.pipeline.work import differences, other_settings
@@ -31,15 +32,12 @@ class Folder:
     def marker(self) -> dict[str, Any] | None:
         """The model and settings that the folder belongs to, if it has had a run."""
         file = self.path / RUN_MARKER
-        try:
-            marker = dict(json.loads(file.read_bytes()))
-            newer = marker["format_version"] > FORMAT_VERSION
-        except (FileNotFoundError, NotADirectoryError):
+        if not file.exists():
             return None
-        except (ValueError, KeyError, TypeError) as error:
-            raise WsikitError(f"{file} is damaged. Restore it, or use a new --out.") from error
-        if newer:
-            raise WsikitError(f"{file} was written by a newer wsikit. Upgrade wsikit.")
+        marker = read_json(file)
+        refuse_newer(file, marker, FORMAT_VERSION)
+        if not marker.keys() >= {"format_version", "model", "kind", "rule", "classes"}:
+            raise WsikitError(f"{file} is damaged. Restore it, or use a new --out.")
         return marker
 
     def mark(self, marker: dict[str, Any]) -> None:

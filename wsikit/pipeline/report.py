@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 import wsikit
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
+from wsikit.pages import load_template
 from wsikit.pipeline.folder import PATIENTS, REPORT, Folder
 from wsikit.pipeline.patients import label_patients, write_patients
 from wsikit.pipeline.summary import (
@@ -62,16 +61,9 @@ def _write_report(
     patients, pooling = label_patients([*rows, *waiting], marker)
     if patients:
         write_patients(folder.path / PATIENTS, patients)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     headers = [row.header for row in rows if row.header]
     rules = sorted({header.rule for header in headers if header.rule} or [marker["rule"]])
-    page = environment.get_template("report.html.jinja").stream(
+    page = load_template(Path(__file__).with_name("report.html.jinja")).stream(
         marker=marker,
         rows=sorted(rows, key=_urgency),
         statuses=Counter(row.status for row in rows),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wsikit.atomic import replacing
+from wsikit.documents import read_json, refuse_newer
 from wsikit.errors import WsikitError
 from wsikit.slides.geometry import Box
 
@@ -111,12 +112,7 @@ def read_header(path: Path) -> Header:
     if stored is None:
         problem = "is not a wsikit result" if path.exists() else "does not exist"
         raise WsikitError(f"{path} {problem}. Name a .zarr folder that wsikit classify wrote.")
-    version = stored.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise WsikitError(
-            f"{path} has result format {version}, and this wsikit reads up to {FORMAT_VERSION}. "
-            "Upgrade wsikit to open it."
-        )
+    refuse_newer(path, stored, FORMAT_VERSION)
     try:
         return Header.model_validate(stored)
     except ValidationError as error:
@@ -140,6 +136,6 @@ def damaged(path: Path) -> WsikitError:
 
 def _stored(path: Path) -> dict[str, Any] | None:
     try:
-        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"]["wsikit"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return dict(read_json(path / "zarr.json")["attributes"]["wsikit"])
+    except (WsikitError, ValueError, KeyError, TypeError):
         return None
