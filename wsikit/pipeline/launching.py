@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,6 +19,7 @@ import dask
 from dask.system import cpu_count
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
+from tqdm import tqdm
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
@@ -143,6 +145,8 @@ class _LocalWorker(Worker):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # Ctrl-C reaches every process of the terminal, and only the driver should answer it.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # A download's bar would make a semaphore, of which Python complains once this is killed.
+        tqdm.set_lock(threading.RLock())
         super().__init__(*arguments, **options)
 
 
