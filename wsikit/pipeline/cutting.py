@@ -11,7 +11,7 @@ from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit.stain import reinhard
-from wsikit.stain.macenko import REFERENCE, StainFit
+from wsikit.stain.macenko import REFERENCE
 from wsikit.tiling.grid import TileSpec
 
 
@@ -65,32 +65,24 @@ def require_suitable(slide: Slide, sample: Sample, model: Runnable) -> None:
                 "Use a model that has a resolution: see `wsikit models`."
             )
     elif slide.mpp is None:
-        organ = f", trained on {model.card.organ}," if isinstance(model, Model) else ""
-        others = [
-            f"{other.name} ({other.card.organ})"
-            for other in map(load_model, bundled_names())
-            if other.preprocessing.mpp is None
-        ]
-        raise WsikitError(
-            f"{slide.path} states no resolution, and {model.name}{organ} needs one. Give its µm/px "
-            f"with --mpp, or use a model that needs none: {', '.join(others)}."
-        )
+        raise _no_resolution(slide, model)
     else:
         slide.require_resolution(preprocessing.mpp)
 
 
-def require_same_stains(slide: Slide, fit: StainFit | None, model: Runnable) -> None:
-    """Normalised, an immunostain would look like H&E, and get a confident H&E label.
-
-    Models of photographs are exempt, because a yellow lamp gives H&E the same vectors.
-    """
-    of_scans = isinstance(model, Model) and model.preprocessing.scale == "physical"
-    target = model.preprocessing.stain_target if of_scans else None
-    if fit and target and fit.is_immunostain and not target.is_immunostain:
-        raise WsikitError(
-            f"{slide.path} has the brown of an immunostain, and {model.name} was trained on H&E. "
-            "If it is H&E all the same, classify it with --stain none."
-        )
+def _no_resolution(slide: Slide, model: Runnable) -> WsikitError:
+    if not isinstance(model, Model):
+        return WsikitError(f"{slide.path} states no resolution. Give its µm/px with --mpp.")
+    others = [
+        f"{other.name} ({other.card.organ})"
+        for other in map(load_model, bundled_names())
+        if other.preprocessing.mpp is None
+    ]
+    return WsikitError(
+        f"{slide.path} states no resolution, and {model.name}, trained on {model.card.organ}, "
+        "needs one. Give its µm/px with --mpp or, for a single microscope image, use a model that "
+        f"needs none: {', '.join(others)}."
+    )
 
 
 def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, float]:

@@ -240,9 +240,8 @@ def _batches(opened: Sequence[Writing], max_windows: int) -> Iterator[list[Part]
     windows = 0
     for slide in opened:
         plan = slide.plans[0]
-        blocks = plan.block_indices(max_windows) if len(plan.grid) else []
-        per_tile = plan.block(blocks[0][:1]).window_count if blocks else 0
-        for indices in blocks:
+        per_tile = plan.windows_per_tile
+        for indices in plan.block_indices(max_windows):
             if parts and (parts[-1][0] is slide or windows + len(indices) * per_tile > max_windows):
                 yield parts
                 parts, windows = [], 0

@@ -14,14 +14,14 @@ from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.models.loading import Model, Runnable
 from wsikit.pipeline.blocks import MAX_BLOCK_PIXELS, Block
-from wsikit.pipeline.cutting import (
-    Cutting,
-    is_loose_tile,
+from wsikit.pipeline.cutting import Cutting, is_loose_tile, require_suitable, window_level0
+from wsikit.pipeline.staining import (
+    GroupStain,
+    fit_group,
+    fit_slide,
     require_same_stains,
-    require_suitable,
-    window_level0,
+    stain_groups,
 )
-from wsikit.pipeline.staining import GroupStain, fit_group, fit_slide, stain_groups
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
@@ -55,6 +55,10 @@ class Plan:
     def stain_matrix(self) -> np.ndarray:
         return stain_matrix(self.stain.fit, self.stain_target)
 
+    @property
+    def windows_per_tile(self) -> int:
+        return window_boxes(np.array([0, 0, *self.grid.tile_level0]), self.window_level0).shape[1]
+
     def block(self, indices: np.ndarray) -> Block:
         windows = window_boxes(self.grid.select(indices).boxes_level0, self.window_level0)
         file = self.sample.path, self.given_mpp
@@ -62,11 +66,8 @@ class Plan:
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
         """The grid in groups of neighbours, each to be passed to `block`."""
-        per_tile = window_boxes(np.array([0, 0, *self.grid.tile_level0]), self.window_level0).shape[
-            1
-        ]
         max_windows = min(max_windows, MAX_BLOCK_PIXELS // math.prod(self.window_px))
-        return blocks(self.grid, max(max_windows // per_tile, 1))
+        return blocks(self.grid, max(max_windows // self.windows_per_tile, 1))
 
 
 def plan_sample(
@@ -144,7 +145,7 @@ def plan_open(
     if preprocessing.stain == "none":
         stain = GroupStain()
     stain = stain or fit_slide(slide, None if sample.region else tissue, preprocessing)
-    require_same_stains(slide, stain.fit, model)
+    require_same_stains(slide, stain, model)
     return Plan(
         sample=sample,
         box=box,
