@@ -1,7 +1,7 @@
 """Outlines placed on their slide, and the tiles that they label."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ MIN_COVERAGE = 0.5
 _NEGLIGIBLE_COVERAGE = 0.001
 _NESTED_SHARE = 0.9
 _OVERSHOOT_SHARE = 0.02
-_BOXES_AT_ONCE = 16
+_SHAPES_AT_ONCE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,26 +108,34 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
 
 
 def coverage(area: shapely.Geometry, boxes: np.ndarray) -> np.ndarray:
-    """The exact share of each of (N, 4) boxes that lies in `area`.
+    """The exact share of each of (N, 4) boxes that lies in `area`."""
+    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    return _shares_inside(area, corners, lambda chosen: shapely.box(*corners[chosen].T))
 
-    The boxes are halved again and again, and the area clipped to each half, so that no box is
+
+def _shares_inside(
+    area: shapely.Geometry, extents: np.ndarray, shapes_at: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """The share in `area` of each shape, given their (N, 4) left, top, right and bottom edges.
+
+    The shapes are halved again and again, and the area clipped to each half, so that no shape is
     measured against more than its own piece of a long outline.
     """
-    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-    shares = np.zeros(len(boxes))
-    pending = [(area, np.arange(len(boxes)))] if len(boxes) else []
+    shares = np.zeros(len(extents))
+    pending = [(area, np.arange(len(extents)))] if len(extents) else []
     while pending:
         piece, members = pending.pop()
-        low, high = corners[members, :2].min(0), corners[members, 2:].max(0)
+        low, high = extents[members, :2].min(0), extents[members, 2:].max(0)
         frame = shapely.box(*low, *high)
         piece = _areal(piece & frame)
         if piece.area >= frame.area * (1 - 1e-12):
             shares[members] = 1
-        elif piece.area and len(members) <= _BOXES_AT_ONCE:
-            inside = shapely.intersection(shapely.box(*corners[members].T), piece)
-            shares[members] = shapely.area(inside) / boxes[members, 2:].prod(1)
+        elif piece.area and len(members) <= _SHAPES_AT_ONCE:
+            shapes = shapes_at(members)
+            shares[members] = shapely.area(shapely.intersection(shapes, piece))
+            shares[members] /= shapely.area(shapes)
         elif piece.area:
-            order = members[np.argsort(corners[members, np.argmax(high - low)])]
+            order = members[np.argsort(extents[members, np.argmax(high - low)])]
             pending += [(piece, half) for half in np.array_split(order, 2)]
     return shares
 
@@ -144,23 +152,16 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     """Join each class's outlines. One drawn inside an outline of another class is cut out of it."""
     spellings: dict[str, str] = {}
     labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
-    shapes = [shape for _, shape in outlines]
+    shapes = np.array([shape for _, shape in outlines])
     sizes, tree = shapely.area(shapes), shapely.STRtree(shapes)
     pieces = defaultdict(list)
     for label, shape, size in zip(labels, shapes, sizes, strict=True):
-        shapely.prepare(shape)
         near = tree.query(shape)
         smaller = near[sizes[near] <= _NESTED_SHARE * size]
-        others = (shapes[it] for it in smaller if labels[it] not in (label, None))
-        nested = [other for other in others if _lies_in(other, shape)]
-        pieces[label].append(shape - shapely.union_all(nested) if nested else shape)
+        others = shapes[[it for it in smaller if labels[it] not in (label, None)]]
+        nested = others[_shares_inside(shape, shapely.bounds(others), others.take) >= _NESTED_SHARE]
+        pieces[label].append(shape - shapely.union_all(nested) if len(nested) else shape)
     return {label: shapely.union_all(parts) for label, parts in pieces.items()}
-
-
-def _lies_in(inner: shapely.Geometry, outer: shapely.Geometry) -> bool:
-    if not outer.intersects(inner):
-        return False
-    return outer.covers(inner) or (inner & outer).area >= _NESTED_SHARE * inner.area
 
 
 def _require_on_slide(
