@@ -7,14 +7,20 @@ import pandas as pd
 import pytest
 import shapely
 import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from shapely.geometry import shape
 
-from tests.builders import tissue_on_glass, write_scn
-from tests.results.making import MIL, write_result
+from tests.builders import glass, tissue_on_glass, write_scn
+from tests.results.making import MIL, PROVENANCE, TISSUES, make_tissue, write_result
 from wsikit.results.annotation_store import open_annotation_store
+from wsikit.results.exports import export
 from wsikit.results.header import Source
+from wsikit.results.writer import ResultWriter
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import label_tiles, read_annotations
+from wsikit.tiling.grid import TileSpec, lay_grid
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +71,35 @@ def test_outlines_exported_and_imported_again_land_on_the_same_pixels(cli, tmp_p
     assert annotations.outlined.bounds == (512, 256, 512 + 770, 256 + 600)
     predicted = [result.classes[index] for index in result.probabilities.argmax(axis=1)]
     assert label_tiles(result.grid, annotations) == predicted
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=8)
+@given(
+    classes=arrays(int, 100, elements=st.integers(-1, 2), fill=st.nothing()),
+    corner=st.sampled_from([(0, 0), (512, 256), (333, 77)]),
+    mpp=st.floats(0.5, 0.9),
+)
+def test_any_map_survives_export_and_import(tmp_path_factory, classes, corner, mpp):
+    """Strides are not whole pixels, and -1 is off tissue."""
+    folder = tmp_path_factory.mktemp("map")
+    with open_slide(write_scn(folder / "a.scn", glass((600, 500)), corner=corner)) as slide:
+        grid = lay_grid(slide.bounds, slide.mpp, TileSpec((64, 64), mpp=mpp))
+        edges = grid.boxes_level0[:, :2] + grid.boxes_level0[:, 2:]
+        whole = (edges <= np.add(slide.bounds[:2], slide.bounds[2:])).all(axis=1)
+        classes = np.r_[2, classes][: len(grid)]
+        grid, classes = grid.select(whole & (classes >= 0)), classes[whole & (classes >= 0)]
+        source = Source.of(slide, "a.scn", "0")
+        with ResultWriter(
+            folder / "a.zarr", source, grid, PROVENANCE, kind="probabilities", card=TISSUES
+        ) as writer:
+            writer.add(np.arange(len(grid)), np.eye(3)[classes], np.ones(len(grid), bool))
+            writer.finish(tissue=make_tissue(slide.bounds))
+        for format in ("geojson", "geojson-regions"):
+            export(folder / "a.zarr", folder / format, format)
+            annotations = read_annotations(folder / format, slide)
+            assert label_tiles(grid, annotations) == [TISSUES.classes[it] for it in classes]
+            tumour = np.sum(classes == 2) * np.prod(grid.tile_level0)
+            assert annotations.areas["tumor"].area == pytest.approx(tumour, rel=1e-4)
 
 
 def test_the_ome_tiff_is_a_pyramid_of_named_channels_at_the_slides_scale(cli, stored, tmp_path):
