@@ -53,6 +53,13 @@ def test_outlined_slides_regions_and_loose_images_mix(job_for, tmp_path):
     assert sorted(len(fold.test) for fold in job.folds) == [2, 2, 5]
 
 
+def test_slides_with_no_outlines_are_pointed_to_mil_before_any_tile_is_read(job_for, tmp_path):
+    for number in range(4):
+        write_slide(tmp_path / f"{number}.svs", (512, 512 + 16 * number), downsamples=(1, 4))
+    (tmp_path / "t.csv").write_text("path,label\n0.svs,a\n1.svs,b\n2.svs,a\n3.svs,b")
+    assert "--mode mil" in job_for(tmp_path / "t.csv").cohort.findings[-1].message
+
+
 def test_no_patient_is_in_two_parts_of_any_round(job_for):
     job = job_for(mode="finetune")
     for fold in job.rounds:

@@ -29,7 +29,7 @@ def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model
     )
     arguments = model, tmp_path / "results", tmp_path / "new"
     review(tmp_path, model, 0, KINDS)
-    with pytest.raises(UsageError, match=r"Only one slide has .* add the original data\.$"):
+    with pytest.raises(UsageError, match=r"Only one slide has .* data that has them\.$"):
         retrain(*arguments)
 
     review(tmp_path, model, 1, KINDS[:2])
@@ -40,3 +40,13 @@ def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model
     card = retrain(*arguments, ignored=["fat"]).model.card
     assert (card.classes, card.positive_class, card.rule) == (KINDS[1::-1], None, "mean")
     assert len(list(tmp_path.glob("new-corrections-*.csv"))) == 1
+
+
+@pytest.mark.hub
+def test_a_tuned_model_is_tuned_again_from_the_pretrained_weights(table, tmp_path):
+    quick = {"mode": "finetune", "unfreeze": 1, "epochs": 1, "input_size": 32, "test_share": 0.25}
+    model = wsikit.train(table, "resnet18", tmp_path / "old", mpp=0.5, stain="none", **quick).model
+    review(tmp_path, model, 0, ["stroma"])
+    trained = retrain(model, tmp_path / "results", tmp_path / "new", original=table, mpp=0.5)
+    assert trained.metrics["held_out"]
+    assert trained.model.card.training["from_hub"]

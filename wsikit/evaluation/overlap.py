@@ -60,18 +60,19 @@ def keep_unseen(
     seen = scored & np.isin(cohort.units, cohort.units[trained])
     if seen.any():
         names = _names(cohort, seen)
+        kin = "copies" if cohort.unit == "image" else f"the same {cohort.unit}s"
         # A blank image has no hash, so it is no sign of new data.
         is_all = not any(files[index] for index in np.flatnonzero(scored & ~seen))
         if is_all or include_training:
             share = "this data" if is_all else f"{count(len(names), 'file')} of this data"
             caveat = (
                 f"These are training figures, not a test: {name} has learnt from {share}, or from "
-                f"the same {cohort.unit}s. {_held_out_figure(models)}"
+                f"{kin}. {_held_out_figure(models)}"
             )
             return cohort, Independence(False, caveat)
         message = (
             f"Left out {count(len(names), 'file')}, because {name} has learnt from them or from "
-            f"the same {cohort.unit}s. --include-training scores them too."
+            f"{kin}. --include-training scores them too."
         )
         findings = [*cohort.findings, Finding("warning", message, names)]
         kept = np.flatnonzero(~seen)

@@ -41,6 +41,8 @@ _WEAK_LABELS = Finding(
 )
 TUNED_BACKBONE = "tuned_backbone"
 """In a card's `training`: whether the backbone's own weights have learnt from its files."""
+FROM_HUB = "from_hub"
+"""Also there: whether training began from the weights that the backbone's name fetches."""
 
 
 @dataclass(frozen=True, eq=False)

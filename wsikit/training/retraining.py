@@ -14,7 +14,7 @@ from wsikit.models.loading import Model
 from wsikit.progress import SILENT, Progress
 from wsikit.results.exports import export
 from wsikit.results.rules import Rule
-from wsikit.training.job import plan_job
+from wsikit.training.job import FROM_HUB, TUNED_BACKBONE, plan_job
 from wsikit.training.settings import Settings
 from wsikit.training.train import Trained, train_job
 
@@ -46,7 +46,7 @@ def retrain(
         cohort = load_cohort(list(map(str, sources)), DataOptions(class_map=class_map), progress)
         _require_scorable(cohort)
         origins = model.card.training_data if original else "", "A reviewer's corrections"
-        given = {"model": str(model.folder), "mpp": mpp, "credit": ". ".join(filter(None, origins))}
+        given = {"model": _start(model), "mpp": mpp, "credit": ". ".join(filter(None, origins))}
         settings = Settings.checked(_as_before(model.card, cohort.classes) | given, "", UsageError)
         job = plan_job(cohort, settings, out.name, class_map, progress)
         return train_job(job, out, progress=progress)
@@ -58,13 +58,20 @@ def retrain(
 def _require_scorable(cohort: Cohort) -> None:
     if cohort.has_split or not (lonely := cohort.lonely_classes()):
         return
-    more = f"Correct tiles of another {cohort.unit}, or add the original data"
+    more = f"Correct tiles of another {cohort.unit}, or add original data that has them"
     if len(cohort.classes) - len(lonely) >= 2:
         more += ", or leave those classes out"
     raise UsageError(
         f"Only one {cohort.unit} has {', '.join(map(repr, lonely))}, and a class needs two: one "
         f"to learn from and one to be tested on. {more}."
     )
+
+
+def _start(model: Model) -> str:
+    """A tuned backbone knows the original data by heart, and could not be tested on it."""
+    training = model.card.training
+    is_redone = training.get(TUNED_BACKBONE) and training.get(FROM_HUB)
+    return model.card.backbone.name if is_redone else str(model.folder)
 
 
 def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:

@@ -11,14 +11,14 @@ from pydantic import (
     model_validator,
 )
 
-from wsikit.models.card import Side, StainMethod, Strict
+from wsikit.documents import Strict
+from wsikit.models.card import Side, StainMethod
 
 Mode = Literal["probe", "finetune", "scratch", "mil"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _USUAL_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
 _USUAL_AMOUNTS |= {"glass": 0.4}
-_CHOICES = ("mode", "scale", "fit", "stain", "balance", "optimiser", "schedule", "keep")
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
 _USED_BY = {
@@ -133,7 +133,7 @@ class Settings(Strict):
     rule: str | None = None
     target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
 
-    @field_validator(*_CHOICES, mode="before")
+    @field_validator("scale", "stain", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
