@@ -9,7 +9,7 @@ from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.models.loading import Model
 from wsikit.pipeline.pictures import check_new_picture, save_sheet
-from wsikit.pipeline.staining import fit_slide
+from wsikit.pipeline.staining import fit_slide, other_stain
 from wsikit.slides.opening import open_slide
 from wsikit.stain.batches import restain
 from wsikit.stain.macenko import REFERENCE, StainFit, stain_matrix
@@ -27,6 +27,8 @@ def normalize(
         slide.require_brightfield()
         fitted_as = model.preprocessing if model and slide.mpp else _ANY_IMAGE
         stain = fit_slide(slide, None, fitted_as)
+        if reason := other_stain(slide, stain, photograph=not slide.is_whole_slide):
+            raise WsikitError(f"{path} {reason}. Normalising is for H&E: give an H&E image.")
         before = slide.thumbnail(_SIDE_PX)
     if stain.fit is None:
         raise WsikitError(f"{path}: no stain could be fitted: {stain.unfitted_because}.")

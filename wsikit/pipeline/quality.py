@@ -3,6 +3,7 @@
 import numpy as np
 
 from wsikit.pipeline.planning import Plan
+from wsikit.pipeline.staining import other_stain
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
 from wsikit.tiling.windows import read_boxes
@@ -40,6 +41,8 @@ def assess(slide: Slide, plan: Plan) -> tuple[Quality, list[str]]:
     ]
     if len(plan.grid) and plan.stain.unfitted_because:
         flags.append(UNFITTED)
+    if other_stain(slide, plan.stain, photograph=not slide.is_whole_slide):
+        flags.append("not H&E")
     return quality, flags
 
 

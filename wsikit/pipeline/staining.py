@@ -10,9 +10,10 @@ import numpy as np
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
-from wsikit.models.loading import Runnable
+from wsikit.models.loading import Model, Runnable
 from wsikit.pipeline.cutting import Cutting, is_loose_tile, require_suitable, window_level0
 from wsikit.slides.slide import Slide
+from wsikit.stain.hues import Hues, has_eosin, measure_hues
 from wsikit.stain.macenko import StainFit, UnfittableError, fit_macenko, is_stained, optical_density
 from wsikit.stain.reinhard import LabMoments, fit_reinhard
 from wsikit.stain.vahadane import fit_vahadane
@@ -38,6 +39,7 @@ class GroupStain:
     unfitted_because: str | None = None
     lab: LabMoments | None = None
     """Reinhard's method has this in place of `fit`."""
+    hues: Hues | None = None
 
 
 def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
@@ -72,7 +74,31 @@ def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocess
     return _fit(_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
 
 
+def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
+    """Why this is not H&E, as the end of a sentence about it, or `None` if it may be."""
+    if stain.hues and stain.hues.is_immunostain(photograph=photograph):
+        return "has the brown of an immunostain and no eosin"
+    if stain.hues and stain.hues.is_blue and slide.is_whole_slide:
+        return "is blue with no eosin, like a negative immunostain or a special stain"
+    return None
+
+
+def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> None:
+    """An immunostain would get a confident H&E label, the more so once it is normalised."""
+    target = model.preprocessing.stain_target
+    reason = other_stain(slide, stain, photograph=model.preprocessing.mpp is None)
+    if reason and isinstance(model, Model) and target and has_eosin(target):
+        raise WsikitError(
+            f"{slide.path} {reason}, and {model.name} expects H&E. "
+            "If it is H&E all the same, run it with --stain none."
+        )
+
+
 def _fit(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
+    return replace(_fit_stains(pixels, preprocessing), hues=measure_hues(pixels))
+
+
+def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
     if preprocessing.mpp is not None:
         enough_px = min(
             _ENOUGH_WINDOWS * math.prod(preprocessing.read_px), _ENOUGH_UM2 / preprocessing.mpp**2

@@ -21,8 +21,6 @@ _MIN_SEPARATION_DEGREES = 6
 _MIN_HAEMATOXYLIN_RED = 0.4
 _MAX_EOSIN_RED = 0.55
 _MAX_GAIN = 4
-_MIN_DAB_BLUE_TO_GREEN = 1.1
-_MIN_DAB_RED = 0.25
 
 
 class UnfittableError(WsikitError):
@@ -42,12 +40,6 @@ class StainFit:
         """(3, 3): the stains as rows, then the direction that neither of them explains."""
         residual = np.cross(self.haematoxylin, self.eosin)
         return np.array([self.haematoxylin, self.eosin, residual / np.linalg.norm(residual)])
-
-    @property
-    def is_immunostain(self) -> bool:
-        """Whether the second stain is the brown of DAB, which absorbs blue most, and red too."""
-        red, green, blue = self.eosin
-        return blue > _MIN_DAB_BLUE_TO_GREEN * green and red > _MIN_DAB_RED
 
 
 # The target for work that has no model to take one from. The vectors are the customary ones. Their
