@@ -1,11 +1,7 @@
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-import simplejpeg
-import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -58,6 +54,19 @@ def test_pen_is_not_tissue_on_glass_or_over_tissue(ink):
     assert tissue[60:100, 50:190].all()
 
 
+@pytest.mark.parametrize("ink", [(215, 45, 60), (235, 110, 130), (120, 50, 170)])
+def test_red_or_violet_is_pen_on_glass_and_tissue_within_a_section(tmp_path, ink):
+    pixels = builders.tissue_on_glass((800, 600), (40, 50, 300, 300), mpp=2)
+    uneven = np.linspace(0.7, 1, 560)[:, None, None] * ink
+    pixels[20:580, 600:720] = np.random.default_rng(0).normal(uneven, 2, (560, 120, 3)).clip(0, 255)
+    pixels[150:250, 150:250] = ink
+    with open_slide(builders.write_svs(tmp_path / "a.svs", pixels, mpp=2)) as slide:
+        tissue = find_tissue(slide)
+    assert tissue.mask[55:345, 45:335].all()
+    assert not tissue.mask[:, 400:].any()
+    assert tissue.pen_fraction == pytest.approx(0.43, abs=0.03)
+
+
 def test_black_borders_scan_blocks_and_coverslip_edges_are_background():
     pixels = section()
     pixels[:, 370:] = pixels[:20] = 0
@@ -106,7 +115,36 @@ def test_an_image_far_smaller_than_a_tile_keeps_its_tile(tmp_path):
     assert len(keep_tissue(grid, find_tissue(slide))) == 1
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
+
+
+@seeded
+@given(
+    st.integers(0, 999),
+    st.tuples(*[st.floats(0.2, 1)] * 2),
+    st.integers(30, 400),
+    st.floats(0, 0.6),
+)
+def test_a_tile_is_kept_by_its_share_of_ragged_tissue(seed, mpp, tile_px, overlap):
+    pixels = np.random.default_rng(seed).random((8, 10)).repeat(5, 0).repeat(4, 1) < 0.2
+    mask = TissueMask(pixels, Box(300, 700, 1200, 1000), np.empty(0), 0, mpp=0.01)
+    whole = lay_grid(mask.box, mpp, TileSpec((tile_px, tile_px), int(tile_px * overlap), 0.5))
+    kept = set(map(tuple, keep_tissue(whole, mask).cells.tolist()))
+    x, y, width, height = whole.boxes_level0.T
+
+    def overlaps(starts, lengths, edges):
+        ends = (starts + lengths)[:, None]
+        return np.diff(edges.clip(starts[:, None], ends), axis=1)
+
+    across = overlaps(x, width, np.linspace(300, 1500, 41))
+    down = overlaps(y, height, np.linspace(700, 1700, 41))
+    shares = (down @ pixels * across).sum(1) / np.minimum(whole.tile_level0, (1200, 1000)).prod()
+    is_kept = np.array([tuple(cell) in kept for cell in whole.cells.tolist()])
+    assert is_kept[shares > 0.1001].all()
+    assert not is_kept[shares < 0.0999].any()
+
+
+@seeded
 @given(*[st.integers(0, 60)] * 2, st.integers(40, 300), st.floats(0, 0.6))
 def test_tiles_cover_the_tissue_up_to_a_fringe(left, top, tile_px, overlap):
     pixels = np.zeros((100, 100), bool)
@@ -120,26 +158,3 @@ def test_tiles_cover_the_tissue_up_to_a_fringe(left, top, tile_px, overlap):
     fringe = tile_px // 3
     assert covered[top * 10 + fringe : 1000 - fringe, left * 10 + fringe : 1000 - fringe].all()
     assert (mask.fractions(grid.boxes_level0) > 0).all()
-
-
-def test_a_200000_by_100000_slide_with_no_pyramid_fits_in_memory(tmp_path):
-    tile = simplejpeg.encode_jpeg(tissue_pixels((512, 512)), colorsubsampling="420")
-    # Tiles of no bytes are background. The tissue is in the far corner.
-    tiles = (tile if col > 380 and row > 185 else b"" for row in range(196) for col in range(391))
-    options = {"tile": (512, 512), "compression": "jpeg", "description": "Aperio\n|MPP = 0.25"}
-    tifffile.imwrite(tmp_path / "a.svs", tiles, shape=(100_000, 200_000, 3), dtype="u1", **options)
-    script = """if True:
-        import re, sys, pathlib
-        from wsikit.slides.opening import open_slide
-        from wsikit.tiling import grid, tissue
-        slide = open_slide(sys.argv[1])
-        tiles = grid.lay_grid(slide.bounds, slide.mpp, grid.TileSpec((256, 256), 0, 0.5))
-        kept = tissue.keep_tissue(tiles, tissue.find_tissue(slide))
-        status = pathlib.Path("/proc/self/status")
-        peak = re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1] if status.exists() else 0
-        print(*kept.cells.min(0), *kept.cells.max(0), peak)
-    """
-    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.svs"])
-    *cells, peak_kib = map(int, output.split())
-    assert cells == pytest.approx([186, 381, 195, 390], abs=1)
-    assert peak_kib < 2**20

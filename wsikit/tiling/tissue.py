@@ -11,6 +11,7 @@ from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.tiling.detection import detect_tissue
 from wsikit.tiling.grid import TileGrid
+from wsikit.tiling.strokes import find_strokes
 
 MIN_TISSUE = 0.1
 _ENOUGH_TISSUE_UM2 = 50_000
@@ -73,6 +74,8 @@ def find_tissue(slide: Slide, bounds: Box | None = None) -> TissueMask:
     thumbnail, unreadable = slide.overview(box, size_px, from_level0=is_small)
     mask_mpp = max(mpp * side / max(size_px), 0 if slide.mpp else 1)
     tissue, pen = detect_tissue(thumbnail, mask_mpp)
+    strokes = find_strokes(slide, box, tissue)
+    tissue, pen = tissue & ~strokes, pen | strokes
     pen_fraction = int(pen.sum()) / max(int((pen | tissue).sum()), 1)
     return TissueMask(tissue | unreadable, box, thumbnail, pen_fraction, mask_mpp)
 
