@@ -1,10 +1,13 @@
+import os
 import shutil
+from pathlib import Path
 
-import pydicom
 import pytest
 import zarr
 
 from tests import builders
+from tests.pipeline.running import run
+from tests.slides.making import write_dicom
 from wsikit.errors import WsikitError
 from wsikit.slides.discovery import RUN_MARKER, find_slides
 from wsikit.slides.fingerprint import fingerprint
@@ -18,13 +21,6 @@ def touch(folder, *names):
 
 def found(folder):
     return {path.relative_to(folder).as_posix() for path in find_slides(folder)}
-
-
-def write_dicom(path, series):
-    header = pydicom.Dataset()
-    header.SOPClassUID = pydicom.uid.VLWholeSlideMicroscopyImageStorage
-    header.SOPInstanceUID, header.SeriesInstanceUID = pydicom.uid.generate_uid(), series
-    header.save_as(path, implicit_vr=True, enforce_file_format=True)
 
 
 def test_slides_are_found_and_junk_is_not(tmp_path):
@@ -44,7 +40,7 @@ def test_earlier_results_are_not_slides_but_their_neighbours_are(tmp_path):
 
 def test_a_dicom_series_counts_once_and_a_damaged_file_is_listed(tmp_path):
     for name, series in {"a.dcm": "1.1", "b.dcm": "1.1", "IM01": "1.2", "IM02": "1.2"}.items():
-        write_dicom(tmp_path / name, series)
+        write_dicom(tmp_path / name, builders.glass((8, 8)), series=series)
     touch(tmp_path, "broken.dcm")
     assert found(tmp_path) == {"a.dcm", "IM01", "broken.dcm"}
     assert fingerprint(tmp_path / "a.dcm") == fingerprint(tmp_path / "b.dcm")
@@ -56,6 +52,25 @@ def test_linked_folders_are_followed_once(tmp_path):
     (tmp_path / "in/loop").symlink_to(tmp_path / "in")
     (tmp_path / "in/more").symlink_to(tmp_path / "elsewhere")
     assert found(tmp_path / "in") == {"a.svs", "more/b.svs"}
+
+
+def test_a_folder_or_link_that_cannot_be_read_fails_alone(tiny_model, tmp_path, monkeypatch):
+    folder, scandir = tmp_path / "in", os.scandir
+    builders.write_svs(folder / "a.svs")
+    touch(folder, "locked/b.svs")
+    (folder / "circle.txt").symlink_to("circle.txt")
+    (folder / "unmounted").symlink_to(tmp_path / "gone")
+
+    def guarded(path):  # File modes would not stop a test that runs as root.
+        if not isinstance(path, int) and Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    good, locked, unmounted = run(folder, tiny_model, tmp_path / "out")
+    assert good.status == "ok"
+    assert "locked cannot be listed: Permission denied" in locked.error
+    assert "No such file" in unmounted.error
 
 
 @pytest.mark.parametrize("size", [1_000, 5_000_000])

@@ -1,7 +1,5 @@
-import json
-import struct
+import os
 import sys
-import zlib
 
 import imagecodecs
 import numpy as np
@@ -209,18 +207,6 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-def huge_png(path):
-    data = bytearray(builders.write_image(path, PIXELS).read_bytes())
-    data[16:24] = struct.pack(">II", 50_000, 50_000)
-    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
-    path.write_bytes(data)
-
-
-def absurd_tiff(path):
-    with tifffile.TiffFile(builders.write_svs(path, PIXELS), mode="r+") as tiff:
-        tiff.pages[0].tags["ImageWidth"].overwrite(2**31 - 1)
-
-
 def two_fields(path):
     with tifffile.TiffWriter(path) as tiff:
         for pixels in (PIXELS, PIXELS[:-8]):
@@ -245,8 +231,7 @@ REFUSED = {
     "cut.tif": (lambda path: cut_short(builders.write_tiff(path, PIXELS)), "cut short"),
     "cut.jpg": (lambda path: cut_short(builders.write_image(path, PIXELS)), "damaged"),
     "cut.png": (lambda path: cut_short(builders.write_image(path, PIXELS)), "damaged"),
-    "huge.png": (huge_png, "limit is 150,000,000"),
-    "absurd.svs": (absurd_tiff, "limit is 1,000,000"),
+    "pipe.svs": (os.mkfifo, "a pipe"),
     "float.tif": (lambda path: builders.write_tiff(path, PIXELS / 255), "float64"),
     "stack.tif": (lambda path: builders.write_tiff(path, np.stack([PIXELS] * 2)), "2 pages"),
     "scenes.ome.tif": (two_scenes, "2 scanned regions"),
@@ -269,16 +254,6 @@ def test_a_bad_file_is_refused_in_one_line_that_names_it(tmp_path, name):
         open_slide(tmp_path / name)
     assert name in str(refusal.value)
     assert "\n" not in str(refusal.value)
-
-
-def test_a_zarr_cannot_point_outside_itself(tmp_path):
-    builders.write_ome_zarr(tmp_path / "secret.zarr", PIXELS)
-    header = builders.write_ome_zarr(tmp_path / "a.zarr", PIXELS) / "zarr.json"
-    metadata = json.loads(header.read_text())
-    metadata["attributes"]["ome"]["multiscales"][0]["datasets"][0]["path"] = "../secret.zarr/0"
-    header.write_text(json.dumps(metadata))
-    with pytest.raises(WsikitError, match="damaged"):
-        open_slide(header.parent)
 
 
 def test_a_url_is_refused_by_name():

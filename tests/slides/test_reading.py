@@ -64,6 +64,38 @@ def test_a_level_of_4_0003_serves_a_read_at_4(tmp_path, monkeypatch, opener):
     assert [(level.index, level.shrink) for level in levels] == [(1, 1)]
 
 
+@pytest.mark.parametrize("opener", [open_slide, through_openslide])
+def test_a_long_narrow_slide_does_not_drift_at_its_far_end(tmp_path, opener):
+    pixels = np.full((203, 6003, 3), 255, np.uint8)
+    pixels[:, 5920:5952] = 0
+    with opener(builders.write_svs(tmp_path / "a.svs", pixels)) as slide:
+        ink = 255.0 - slide.read_box(Box(5872, 64, 128, 64), (32, 16))[..., 1].mean(0)
+    assert 5872 + 4 * np.average(np.arange(32) + 0.5, weights=ink) == pytest.approx(5936, abs=1)
+
+
+@pytest.fixture(scope="module")
+def positions(tmp_path_factory):
+    path = tmp_path_factory.mktemp("positions") / "a.ome.tif"
+    return builders.write_ome_tiff(
+        path, builders.position_pixels((511, 509)), downsamples=(1, 2, 4)
+    )
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(st.floats(0.1, 1), st.integers(16, 40), st.integers(0, 8), st.floats(0.3, 1))
+def test_a_tiles_pixels_come_from_the_place_that_its_box_names(
+    positions, slide_mpp, tile_px, overlap_px, mpp
+):
+    with open_slide(positions, override_mpp=slide_mpp) as slide:
+        grid = lay_grid(slide.bounds, slide.mpp, TileSpec((tile_px, tile_px), overlap_px, mpp))
+        boxes = grid.boxes_level0
+        boxes = boxes[(boxes[:, :2] + boxes[:, 2:] <= (511, 509)).all(1)][::-1][:400:20]
+        pixels, _ = read_boxes(slide, boxes, (tile_px, tile_px))
+    centres = pixels[..., :2].mean((1, 2)) / 255 * (511, 509)
+    # A grey level is two pixels wide, and a copied tile may lie half a pixel of its own off.
+    assert np.allclose(centres, boxes[:, :2] + boxes[:, 2:] / 2, atol=1.5 + mpp / slide_mpp / 2)
+
+
 def test_fine_stripes_are_averaged_not_aliased(tmp_path):
     pixels = np.zeros((300, 300, 3), np.uint8)
     pixels[:, ::2] = 254

@@ -1,5 +1,6 @@
 """The facts of a slide, a result or a model, for `wsikit info`."""
 
+import os
 from pathlib import Path
 
 from wsikit.cohorts.locating import existing
@@ -15,7 +16,7 @@ from wsikit.slides.slide import Slide
 def things_in(given: str) -> list[Path]:
     """The path itself, or the slides of a plain folder, or the results of a run's."""
     path = existing(given)
-    if not path.is_dir() or is_zarr(path) or (path / CARD_FILE).is_file():
+    if not path.is_dir() or is_zarr(path) or _is_model(path):
         return [path]
     results = filter(is_result, sorted(path.iterdir())) if (path / RUN_MARKER).exists() else ()
     if not (slides := [*results, *find_slides(path)]):
@@ -27,10 +28,14 @@ def describe(path: Path, mpp: float | None = None) -> dict[str, str]:
     """Headings and their values. None of a slide's free-text properties is among them."""
     if is_result(path):
         return _result_facts(path)
-    if (path / CARD_FILE).is_file():
+    if _is_model(path):
         return _model_facts(path)
     with open_slide(path, mpp=mpp) as slide:
         return _slide_facts(slide)
+
+
+def _is_model(path: Path) -> bool:
+    return os.path.isfile(path / CARD_FILE)  # noqa: PTH113 (`Path` raises in a locked folder)
 
 
 def _slide_facts(slide: Slide) -> dict[str, str]:

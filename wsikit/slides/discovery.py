@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from wsikit.errors import WsikitError
+from wsikit.slides.dicom import is_dicom, series_id
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
 SLIDE_SUFFIXES = frozenset(
@@ -64,13 +65,6 @@ def is_result(path: Path) -> bool:
         return False
 
 
-def dicom_series(file: Path) -> list[Path]:
-    """The files beside a DICOM file that belong to its series, itself included."""
-    series = _series_id(file)
-    siblings = sorted(filter(is_dicom, file.parent.iterdir()))
-    return [other for other in siblings if other == file or _series_id(other) == series]
-
-
 def _list(folder: Path) -> tuple[list[Path], list[Path]]:
     with os.scandir(folder) as entries:
         shown = [entry for entry in entries if not entry.name.startswith(".")]
@@ -89,7 +83,7 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
         elif name in dangling and not path.suffix:  # Probably to a folder that is not mounted.
             files.append(path)
         elif is_dicom(path):
-            if (identifier := _series_id(path)) not in series:
+            if (identifier := series_id(path)) not in series:
                 series.add(identifier)
                 files.append(path)
         elif path.suffix.lower() in _SUFFIXES:
@@ -121,35 +115,3 @@ def _named_in(index: Path) -> set[str]:
     except OSError:
         return set()
     return {line.partition("=")[2].strip() for line in lines}
-
-
-def is_dicom(path: Path) -> bool:
-    """By its suffix, or by its magic where it is named by a number, as archives do."""
-    if path.name.startswith(".") or path.name == "DICOMDIR":
-        return False
-    if path.suffix.lower() in (".dcm", ".dicom"):
-        return True
-    if path.suffix and not path.suffix[1:].isdigit():
-        return False
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(132)[128:] == b"DICM"
-    except OSError:
-        return False
-
-
-def _series_id(file: Path) -> str:
-    """A damaged file is a series of its own, so that it is reported."""
-    import pydicom
-
-    try:
-        # pydicom inflates such a file whole, and OpenSlide cannot read it.
-        if pydicom.filereader.read_file_meta_info(file).TransferSyntaxUID.is_deflated:
-            return str(file)
-        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
-        # The raw bytes: pydicom would print a value that is not a valid UID.
-        return repr(header.get_item("SeriesInstanceUID").value)
-    except Exception:
-        return str(file)

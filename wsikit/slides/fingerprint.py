@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from wsikit.errors import WsikitError
-from wsikit.slides.discovery import dicom_series, is_dicom
+from wsikit.slides.dicom import dicom_series, is_dicom
 
 _SAMPLES = 32
 _SAMPLE_BYTES = 16_384

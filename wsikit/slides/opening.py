@@ -7,7 +7,8 @@ from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides import resolution
-from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_dicom, is_result, is_zarr
+from wsikit.slides.dicom import is_dicom
+from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
 from wsikit.slides.formats.image import IMAGE_MAGIC, ImageSource
 from wsikit.slides.slide import Slide
 from wsikit.slides.source import Source

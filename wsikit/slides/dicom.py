@@ -1,0 +1,42 @@
+"""Recognise DICOM files, and group them into the series that make a slide each."""
+
+from pathlib import Path
+
+
+def is_dicom(path: Path) -> bool:
+    """By its suffix, or by its magic where it is named by a number, as archives do."""
+    if path.name.startswith(".") or path.name == "DICOMDIR":
+        return False
+    if path.suffix.lower() in (".dcm", ".dicom"):
+        return True
+    if path.suffix and not path.suffix[1:].isdigit():
+        return False
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
+
+
+def series_id(file: Path) -> str:
+    """A damaged file is a series of its own, so that it is reported."""
+    import pydicom
+
+    try:
+        # pydicom inflates such a file whole, and OpenSlide cannot read it.
+        if pydicom.filereader.read_file_meta_info(file).TransferSyntaxUID.is_deflated:
+            return str(file)
+        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+        # The raw bytes: pydicom would print a value that is not a valid UID.
+        return repr(header.get_item("SeriesInstanceUID").value)
+    except Exception:
+        return str(file)
+
+
+def dicom_series(file: Path) -> list[Path]:
+    """The files beside a DICOM file that belong to its series, itself included."""
+    series = series_id(file)
+    siblings = sorted(filter(is_dicom, file.parent.iterdir()))
+    return [other for other in siblings if other == file or series_id(other) == series]
