@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests import builders
 from tests.pipeline.running import run, small_slide, summary
+from tests.tiny_models import write_tiny_model
 from wsikit.models.loading import save_model
 from wsikit.slides.synthetic import tissue_pixels
 
@@ -93,6 +94,23 @@ def test_tiles_cover_the_same_tissue_at_any_resolution_and_in_any_unit(folder, c
         expected = [(x, y, 64, 64) for y in (0, 64) for x in (0, 64, 128)]
         np.testing.assert_allclose(boxes_um, expected, atol=0.01, err_msg=name)
         assert top_classes(row) == ["tumor", "stroma", "tumor"] * 2, name
+
+
+def test_a_pixel_model_takes_a_photograph_and_refuses_a_whole_slide(folder, tmp_path):
+    builders.write_image(folder / "a.png", PIXELS)
+    builders.write_svs(folder / "b.svs", PIXELS)
+    model = write_tiny_model(tmp_path / "model", scale="pixel")
+    photograph, slide = run(folder, model, tmp_path / "out")
+    assert (photograph.tiles, slide.status) == (6, "failed")
+    assert "is a whole slide" in slide.error
+
+
+def test_the_last_tile_of_a_long_slide_lies_on_its_tissue(folder, classified):
+    stride = 128 * 0.5 / 0.2527
+    pixels = builders.tissue_on_glass((10_131, 255), (round(39 * stride), 0, 253, 253), mpp=0.2527)
+    builders.write_svs(folder / "a.svs", pixels, mpp=0.2527)
+    [row] = classified().values()
+    np.testing.assert_allclose(row.open().grid.boxes_level0, [(39 * stride, 0, stride, stride)])
 
 
 def test_an_image_gives_the_same_result_however_it_was_saved(folder, classified):
