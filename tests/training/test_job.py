@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.training.cohorts import rewrite, write_cohort
+from tests.training.cohorts import read_rows, rewrite, write_cohort
 from wsikit.errors import WsikitError
 from wsikit.slides.synthetic import write_slide
 
@@ -76,6 +76,20 @@ def test_the_papers_split_by_image_has_its_shares_and_a_warning(job_for):
     assert set(job.cohort.groups[fold.train]).isdisjoint(job.cohort.groups[fold.test])
     assert set(job.cohort.units[fold.train]) & set(job.cohort.units[fold.test])
     assert "Patients were ignored" in job.cohort.findings[0].message
+
+
+def test_a_bare_call_is_told_what_its_model_will_lack(cli, table, tiny_model, tmp_path):
+    def keep(row):  # One image in six is rare, and nothing in it shows so.
+        return row | {"label": "rare" if row["path"].endswith("-0.png") else "common"}
+
+    rows = [f"{table.parent / row['path']},{row['label']}" for row in map(keep, read_rows(table))]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label", *rows]))
+    arguments = "--model", tiny_model.folder, "--stain", "none", "--folds", 2
+    call = cli("train", tmp_path / "t.csv", "--out", tmp_path / "out", *arguments)
+    advice, _, outcome = call.err.partition("Scoring:")
+    assert all(option in advice for option in ("--mpp", "--positive", "--organ"))
+    assert "--balance weights" in outcome
+    assert "The weakest class is 'rare'" in call.out
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,9 @@ def run_job(
 
 
 def _advise(job: Job, progress: Progress) -> None:
-    """Before the work, because adding either option afterwards means training again."""
+    """Before the work, because adding any of these options afterwards means training again."""
+    if job.card.preprocessing.mpp is None and not (job.settings.scale or job.settings.photographs):
+        progress.note("With no resolution, the model will refuse whole slides. --mpp gives one.")
     if job.card.positive_class is None and len(job.card.classes) == 2:
         progress.note("For sensitivity and specificity, name the disease class with --positive.")
     if "organ" not in job.settings.model_fields_set:
