@@ -25,6 +25,13 @@ def test_a_patient_is_one_group_and_each_blank_is_its_own(table):
     assert finding(cohort.findings, "patient is blank").items == ("c.png", "d.png")
 
 
+def test_ids_that_may_be_one_patient_typed_in_two_ways_are_named(table):
+    ids = "007", "7", "P-1", "p01", "1-11", "11-1"
+    rows = (f"{name}.png,x,{patient}" for name, patient in zip("abcdef", ids, strict=True))
+    cohort = load_cohort(table("path,label,patient", *rows))
+    assert finding(cohort.findings, "leading zeros").items == ("007 + 7", "P-1 + p01")
+
+
 def test_without_patients_tiles_group_by_slide_and_the_figures_may_be_too_high(table):
     cohort = load_cohort(table("path,label,slide", "a.png,x,S1", "b.png,y,S1", "c.png,x,S2"))
     assert (cohort.groups.tolist(), cohort.unit) == ([0, 0, 1], "slide")
@@ -111,7 +118,7 @@ def test_check_counts_by_class_site_and_patient(cli, table):
     for expected in (["x", "3", "2"], ["y", "1", "1"], ["Bern", "2", "0"], ["P1", "1", "1"]):
         assert expected in lines
     assert "No resolution is stated by 4 of 4 files" in call.out
-    assert "Only one patient gives 1 class" in call.out
+    assert "1 class from one patient only" in call.out
 
 
 def test_check_lists_every_fault_and_fails(cli, table):

@@ -1,4 +1,5 @@
 import csv
+import os
 from collections import Counter
 
 import pytest
@@ -31,6 +32,19 @@ def test_split_folders_are_a_given_split(tmp_path, layout):
     touch(tmp_path, *(layout.format(split=s, label=label) for s in splits for label in "xy"))
     samples, _ = read_labelled([tmp_path])
     assert set(told(samples, "split", "label")) == {(s, c) for s in splits.values() for c in "xy"}
+
+
+def test_a_class_folder_that_cannot_be_listed_is_not_left_out(tmp_path, monkeypatch):
+    touch(tmp_path, "x/a.png", "y/b.png")
+
+    def scandir(path, real=os.scandir):  # Permissions do not stop root, who may run the tests.
+        if path == tmp_path / "y":
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(WsikitError, match="y cannot be listed"):
+        read_labelled([tmp_path])
 
 
 def test_a_split_folder_is_never_taken_for_a_class(tmp_path):

@@ -208,6 +208,11 @@ def test_an_input_given_twice_is_taken_once_with_its_row(tmp_path):
         collect_inputs([table, write_table(tmp_path / "u.csv", "path,patient", "a.png,P2")])
 
 
+def test_a_link_to_itself_is_one_more_input(tmp_path):
+    (tmp_path / "a.svs").symlink_to("a.svs")
+    assert len(read(write_table(tmp_path / "t.csv", "path", "a.svs", "b.svs"))) == 2
+
+
 def test_a_url_a_wrong_path_and_an_empty_folder_are_wrong_calls(tmp_path):
     for given, message in [
         ("s3://b/a.svs", "URL"),

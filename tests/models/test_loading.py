@@ -12,6 +12,7 @@ import torch
 
 from wsikit import load_model
 from wsikit.errors import UsageError, WsikitError
+from wsikit.models.card import ARGUMENTS, Backbone, Calibration, ModelCard, Preprocessing, SlideHead
 from wsikit.models.loading import bundled_names
 
 ONE_STAIN = {"haematoxylin": [1, 0, 0], "eosin": [1, 0, 0], "strengths": [1, 1]}
@@ -152,6 +153,14 @@ def test_a_fetched_model_needs_no_hub_and_a_missing_one_says_how_to_bring_it(cli
     bundled = load_model("resnet18")
     assert load_model(tmp_path / "fetched").digest == bundled.digest
     torch.testing.assert_close(torch.load(tmp_path / "state.pt"), bundled.network().state_dict())
+
+
+def test_the_manual_shows_a_valid_card_and_names_every_key():
+    page = (Path(__file__).parents[2] / "docs/model-folder.md").read_text("utf-8")
+    assert ModelCard.checked(json.loads(page.split("```json")[1].split("```")[0]), "the manual")
+    parts = ModelCard, Backbone, Preprocessing, Calibration, SlideHead
+    keys = {*ARGUMENTS, *(key for part in parts for key in part.model_fields)}
+    assert {key for key in keys if f"{key}`" not in page} == set()
 
 
 def test_a_model_stored_in_format_1_keeps_its_digest_and_its_answer():

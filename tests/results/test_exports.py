@@ -159,6 +159,14 @@ def test_a_users_file_is_replaced_only_on_request(cli, stored, tmp_path):
     assert cli("export", stored.path, "--out", out).status == 0
 
 
+def test_a_folder_or_an_unsuited_format_gets_what_would_work(cli, tmp_path):
+    store, out = write_result(tmp_path / "a.zarr", card=MIL, kind="attention").path, tmp_path / "x"
+    call = cli("export", store, "--format", "geojson-regions", "--out", out)
+    assert (call.status, "Choose from: csv, geojson," in call.err) == (2, True)
+    call = cli("export", tmp_path, "--format", "geojson", "--out", out)
+    assert (call.status, f"such as {store}" in call.err) == (2, True)
+
+
 def test_a_wrong_call_says_what_to_do(cli, stored, tmp_path):
     assert "Did you mean 'csv'" in cli("export", stored.path, "--format", "cvs", "--out", "x").err
     assert "needs a --format" in cli("export", stored.path, "--out", tmp_path / "x").err

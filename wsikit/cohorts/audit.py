@@ -1,7 +1,8 @@
 """Audit labelled data before any compute: missing files, copies, and leaks across a split."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -176,9 +177,21 @@ def _patient_findings(
             "its slide's, so the figures may be too high.",
             blank,
         )
-    if joined := _sharing(units, patient_keys(samples), [sample.patient for sample in samples]):
+    keys, names = patient_keys(samples), [sample.patient for sample in samples]
+    if joined := _sharing(units.tolist(), keys, names):
         message = "Some patients share a file, a slide or copies of an image, and count as one."
         yield Finding("warning", message, joined)
+    if alike := _sharing([key and _bare_id(key) for key in keys], units.tolist(), names):
+        message = (
+            "Some patient ids differ only in leading zeros or punctuation, and count as different "
+            "people. If they are one, spell them alike, or the figures may be too high."
+        )
+        yield Finding("warning", message, alike)
+
+
+def _bare_id(key: str) -> tuple[str, ...]:
+    """The same for `p-007` and `p7`. A spreadsheet drops the zeros of a number."""
+    return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", key))
 
 
 def _site_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Finding]:
@@ -186,16 +199,16 @@ def _site_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Findin
     if blank := tuple(sample.title for sample in samples if sample.site is None):
         message = "Grouping by site needs a site in every row. Fill it in, or pass --site-column."
         yield Finding("error", message, blank)
-    if joined := _sharing(groups, sites, sites):
+    if joined := _sharing(groups.tolist(), sites, sites):
         yield Finding(
             "warning", "Some sites share a patient or an image, and count as one.", joined
         )
 
 
-def _sharing(groups: np.ndarray, keys: Keys, names: Sequence[str | None]) -> tuple[str, ...]:
+def _sharing(groups: Keys, keys: Keys, names: Sequence[str | None]) -> tuple[str, ...]:
     """For each group that holds several keys, their names."""
-    held: dict[int, dict[object, str]] = defaultdict(dict)
-    for group, key, name in zip(groups.tolist(), keys, names, strict=True):
+    held: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
+    for group, key, name in zip(groups, keys, names, strict=True):
         if name is not None:
             held[group].setdefault(key, name)
     return tuple(" + ".join(some.values()) for some in held.values() if len(some) > 1)

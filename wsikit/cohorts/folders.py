@@ -11,7 +11,7 @@ from wsikit.cohorts.rows import open_listing, to_samples
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.cohorts.tables import Table, is_table
 from wsikit.errors import UsageError, WsikitError
-from wsikit.slides.discovery import find_slides
+from wsikit.slides.discovery import find_slides, is_zarr
 
 FOLDER = "folder"
 """The key in `Sample.extra` of the class folder's name, where a table gave another label."""
@@ -20,6 +20,9 @@ FOLDER = "folder"
 def read_folder(folder: Path, columns: Columns) -> tuple[list[Sample], list[Finding]]:
     """`class/...` gives labels, and `train/class/...` a split as well."""
     index = FileIndex(folder, find_slides(folder))
+    # A subfolder that cannot be listed may be a whole class.
+    if shut := next((each for each in index.files if each.is_dir() and not is_zarr(each)), None):
+        raise WsikitError(f"{shut} cannot be listed. Check its permissions.")
     samples = _from_layout(folder, index)
     table, findings = _own_table(folder, columns)
     if table is None:

@@ -1,5 +1,6 @@
 """Gather what to classify: slides, images, folders of them, and tables of paths."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def collect_inputs(paths: Iterable[str | Path]) -> list[Sample]:
     unique: dict[object, Sample] = {}
     for given in paths:
         for sample in _expand(existing(given)):
-            key = sample.path.resolve(), sample.region
+            key = os.path.realpath(sample.path), sample.region
             first = unique.setdefault(key, sample)
             if first.source and sample.source and _facts(first) != _facts(sample):
                 raise UsageError(

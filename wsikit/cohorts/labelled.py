@@ -1,5 +1,6 @@
 """Read labelled data, from class folders or tables, without opening any image."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -190,7 +191,7 @@ def _settle_splits(samples: list[Sample]) -> Read:
 
 def _drop_repeated_rows(samples: list[Sample]) -> Read:
     rows: dict[object, list[Sample]] = defaultdict(list)
-    real = {path: path.resolve() for path in {sample.path for sample in samples}}
+    real = {path: os.path.realpath(path) for path in {sample.path for sample in samples}}
     for sample in samples:
         rows[real[sample.path], sample.region, sample.annotation].append(sample)
     repeated, clashes = [], []

@@ -43,8 +43,8 @@ def readiness(cohort: Cohort, mpp: float | None = None) -> Iterator[Finding]:
         yield Finding("warning", "There is one class: a model can be tested on it, not trained.")
     elif not cohort.has_split and (lonely := cohort.lonely_classes()):
         message = (
-            f"Only one {cohort.group_unit} gives {count(len(lonely), 'class')}: a model can be "
-            "tested on this data, not trained."
+            f"Found {count(len(lonely), 'class')} from one {cohort.group_unit} only: a model can "
+            "be tested on this data, not trained."
         )
         yield Finding("warning", message, tuple(lonely))
 
@@ -71,8 +71,9 @@ def describe(cohort: Cohort, mpp: float | None = None) -> str:
         sample.mpp or (fact.mpp and fact.mpp[0]) or mpp
         for sample, fact in zip(samples, cohort.facts, strict=True)
     ]
+    classes = f"{count(len(cohort.classes), 'class')}, " if cohort.classes else ""
     blocks = [
-        f"{count(len(cohort), 'input')}, {count(len(cohort.classes), 'class')}, "
+        f"{count(len(cohort), 'input')}, {classes}"
         f"{count(frame['unit'].nunique(), cohort.unit.replace('image', 'distinct image'))}\n"
         f"Size in px: {_commonest(['{} × {}'.format(*fact.size_px) for fact in cohort.facts])}\n"
         f"µm/px: {_commonest([f'{each:.4g}' if each else 'unknown' for each in resolutions])}",

@@ -210,7 +210,12 @@ def _locate(model: str | os.PathLike[str], scripted: bool) -> Path:
     if path.name == CARD_FILE and path.is_file():
         return path.parent
     if path.is_dir():
-        raise UsageError(f"{path} is not a model folder: it has no {CARD_FILE}.")
+        raise UsageError(
+            f"{path} is not a model folder: it has no {CARD_FILE}, nor WSInfer's config.json "
+            "beside a .pt file."
+        )
+    if path.is_file():
+        raise UsageError(f"{path} is a file, and a model is a folder. Name the folder.")
     if str(model) in BACKBONES:
         raise UsageError(
             f"'{model}' is a backbone with no trained head, so it gives no labels. "

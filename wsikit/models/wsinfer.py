@@ -42,8 +42,8 @@ class _Resize(Strict):
 
 
 class _Normalize(Strict):
-    mean: tuple[float, float, float] = (0, 0, 0)
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1)
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
 class _Config(Record):
@@ -109,7 +109,8 @@ def _read_card(path: Path, name: str) -> ModelCard:
     steps = {step.name: step.arguments or {} for step in config.transform}
     window = config.patch_size_pixels
     resize = _Resize.checked(steps.get("Resize", {"size": window}), f"{path}: Resize")
-    normalize = _Normalize.checked(steps.get("Normalize", {}), f"{path}: Normalize")
+    unchanged = {"mean": (0, 0, 0), "std": (1, 1, 1)}
+    normalize = _Normalize.checked(steps.get("Normalize", unchanged), f"{path}: Normalize")
     fields = {
         "name": name,
         "backbone": {"name": "TorchScript", "architecture": "torchscript"},

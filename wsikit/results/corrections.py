@@ -70,9 +70,8 @@ def read_reviews(path: Path) -> list[Review]:
         refuse_newer(path, stored, FORMAT_VERSION)
         return _File.checked(stored, path).reviews
     except WsikitError as error:
-        raise WsikitError(
-            f"{error}\nThe file is left as it is. Move it away only to start the review again."
-        ) from None
+        fault = str(error).removesuffix(".")
+        raise WsikitError(f"{fault}. It is left as it is; move it away to start again.") from None
 
 
 def read_corrections(result: Result) -> list[Correction]:

@@ -38,12 +38,24 @@ def export(
         if format == "corrections":
             write_correction_table(Path(result), draft)
         else:
-            _WRITERS[format](open_result(result), draft)
+            _WRITERS[format](_open_for(format, Path(result)), draft)
         taken = out.exists() and out.stat().st_size and not filecmp.cmp(draft, out, shallow=False)
         if taken and not overwrite:
             raise UsageError(
                 f"{out} exists and holds something else. Pass --overwrite to replace it."
             )
+
+
+def _open_for(format: str, path: Path) -> Result:
+    if path.suffix != ".zarr" and (store := min(path.glob("[!.]*.zarr"), default=None)):
+        raise UsageError(f"{path} is a folder of results. Name one of them, such as {store}.")
+    result = open_result(path)
+    if format not in (suited := _SUITED[result.header.kind]):
+        raise UsageError(
+            f"{path} holds {result.header.kind}, which the format {format} cannot show. "
+            f"Choose from: {', '.join(suited)}."
+        )
+    return result
 
 
 _WRITERS: dict[str, Callable[[Result, Path], None]] = {
@@ -55,6 +67,11 @@ _WRITERS: dict[str, Callable[[Result, Path], None]] = {
     "hdf5": write_features,
 }
 _FORMATS = (*_WRITERS, "corrections")
+_SUITED = {
+    "probabilities": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
+    "attention": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
+    "features": ("hdf5",),
+}
 _BY_SUFFIX = {
     ".csv": "csv",
     ".geojson": "geojson",

@@ -140,7 +140,7 @@ def read_recipe(
     _require_known(sources, named, f"{path} has no [extra] or [test]")
 
     def located(source: Any, given: Sequence[str]) -> Any:
-        paths = given or [_located(each, path.parent) for each in source.path]
+        paths = given or [str(_located(each, path.parent)) for each in source.path]
         return source.model_copy(update={"path": tuple(str(existing(each)) for each in paths)})
 
     def all_located(kind: Mapping[str, Any]) -> dict[str, Any]:
