@@ -14,7 +14,7 @@ def bare_rate(engine: Engine, input_px: int, windows: int) -> float:
 
     @torch.inference_mode()
     def forward(_):
-        return engine.encode(images)
+        return (engine.rough or engine.encode)(images)
 
     def seconds(batches):
         start = time.perf_counter()

@@ -90,9 +90,9 @@ def contend(tool, name, workers, small, large):
         from wsikit.inference.engine import Engine
 
         model = wsikit.load_model(name)
-        engine = Engine(model, Compute("cpu"))
+        engine = Engine(model, Compute("cpu", os.environ.get("BENCHMARK_PRECISION", "auto")))
         rate = bare_rate(engine, model.preprocessing.input_px, int(workers))
-        return {"rate": rate, "how": f"{engine.backend}, {engine.compute.precision}"}
+        return {"rate": rate, "how": f"{engine.backend}, {engine.precision}"}
     run = {"wsikit": wsikit_runner, "tiatoolbox": tiatoolbox_runner}[tool](name, int(workers))
     tiles, ends = [], []
     with tempfile.TemporaryDirectory() as out:
@@ -129,6 +129,7 @@ def compare(name, across, pixels, folder):
     peers = {n: measure("tiatoolbox", n) for n in sorted({0, 1, cores // 2, cores})}
     rows = {f"TIAToolbox, {n} workers": each for n, each in peers.items()} | {
         f"wsikit ({bare['how']})": measure("wsikit", 0),
+        "wsikit (fp32)": measure("wsikit", 0, BENCHMARK_PRECISION="fp32"),
         "wsikit (torch, fp32)": measure(
             "wsikit", 0, WSIKIT_BACKEND="torch", BENCHMARK_PRECISION="fp32"
         ),

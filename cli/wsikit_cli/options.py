@@ -21,7 +21,11 @@ Stain = Annotated[
 ]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where the network runs.")]
 Precision = Annotated[
-    str, typer.Option(metavar="auto|fp32|bf16|fp16", help="auto is the fastest that is safe here.")
+    str,
+    typer.Option(
+        metavar="auto|fp32|bf16|fp16",
+        help="auto is the fastest that is safe here. Also int8, to classify with OpenVINO.",
+    ),
 ]
 BatchSize = Annotated[int | None, typer.Option(metavar="N", min=1, help="Windows in a batch.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import torch
 
 _DEVICES = ("auto", "cpu", "cuda", "mps")
-_PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+_PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 _BACKENDS = ("auto", "torch", "openvino")
 # Small batches stay in a CPU's cache; a GPU needs large ones to be filled.
 _BATCH_SIZES = {"cpu": 16, "mps": 64, "cuda": 256}
@@ -39,14 +39,18 @@ class Compute:
             raise UsageError("--batch-size must be at least 1.")
 
     def resolved(self) -> "Compute":
-        """The same, with every choice made for the machine that this process runs on."""
+        """The same, with every choice made for the machine that this process runs on.
+
+        Its precision is that of all but an engine's first pass, which alone may be int8.
+        """
         from dask.system import cpu_count
 
         device = _pick_device(self.device)
+        chooses = self.precision in ("auto", "int8")
         return replace(
             self,
             device=device,
-            precision=_fastest_precision(device) if self.precision == "auto" else self.precision,
+            precision=_fastest_precision(device) if chooses else self.precision,
             batch_size=self.batch_size or _BATCH_SIZES[device],
             threads=self.threads or cpu_count(),
         )

@@ -11,14 +11,16 @@ import torch
 from numpy.typing import NDArray
 
 from wsikit.errors import WsikitError
+from wsikit.inference.backends import choose_twin
 from wsikit.inference.compute import Compute
 from wsikit.inference.cuda_transfer import CudaTransfer
-from wsikit.inference.openvino_encoder import openvino_encoder
 from wsikit.models.loading import Runnable
 from wsikit.models.preprocess import Preprocessor
 
 _MAX_CPU_LANES = 8
 _KEPT_ENGINES = 4
+# Where int8 leaves the two best classes nearer than this, the window is run again without it.
+_CLOSE_CALL = 0.15
 # MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
 _FULL = re.compile("out of memory|STATUS_ALLOC_FAILED")
 
@@ -59,10 +61,10 @@ class Engine:
             torch.backends.cudnn.allow_tf32 = False
         lanes = min(self.compute.threads, _MAX_CPU_LANES) if self._device.type == "cpu" else 1
         self.lanes = _start_lanes(lanes, self.compute.threads // lanes)
-        twin = self.lanes.submit(
-            openvino_encoder, model, self._network.encoder, self.compute, lanes
-        ).result()
+        choice = choose_twin, model, self._network, self.compute, compute.precision, lanes
+        twin, self.precision = self.lanes.submit(*choice).result()
         self.backend = "openvino" if twin else "torch"
+        self.rough, twin = (twin, None) if self.precision == "int8" else (None, twin)
         self.input_dtype = torch.float32 if twin else self.compute.dtype
         self.encode = twin or self._network.encoder.to(self._device, self.input_dtype)
         self._network.encoder = torch.nn.Identity()
@@ -96,8 +98,7 @@ class Engine:
     def _infer(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
         if len(windows) <= self.batch_size:
             try:
-                images = self._preprocess(windows.to(self._device), stains.to(self._device))
-                return self._network.answer(self.encode(images.to(self.input_dtype)))
+                return self._forward(windows.to(self._device), stains.to(self._device))
             except RuntimeError as error:
                 if not (isinstance(error, torch.OutOfMemoryError) or _FULL.search(str(error))):
                     raise
@@ -106,11 +107,20 @@ class Engine:
                         f"One window of {self._name} does not fit in the GPU's memory. "
                         "Free the GPU, or use --device cpu."
                     ) from None
-            images = None
             self.batch_size = len(windows) // 2
             _log.warning("The GPU ran out of memory; batches are now %d windows.", self.batch_size)
         parts = zip(windows.split(self.batch_size), stains.split(self.batch_size), strict=True)
         return torch.cat([self._infer(*part) for part in parts])
+
+    def _forward(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+        images, answer = self._preprocess(windows, stains), self._network.answer
+        if self.rough is None:
+            return answer(self.encode(images.to(self.input_dtype)))
+        probabilities = answer(self.rough(images))
+        first, second = probabilities.topk(2).values.T
+        if (close := first - second < _CLOSE_CALL).any():
+            probabilities[close] = answer(self.encode(images[close].to(self.input_dtype)))
+        return probabilities
 
 
 def _start_lanes(lanes: int, threads_each: int) -> ThreadPoolExecutor:

@@ -12,20 +12,26 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 
+import wsikit
 from wsikit.atomic import replacing
 from wsikit.cache import cache_dir, prune
 from wsikit.errors import WsikitError, missing_extra
 from wsikit.inference.compute import Compute, cpu_has_bf16
+from wsikit.inference.quantising import quantised, sample_images
 from wsikit.models.loading import Runnable
 
 Encode = Callable[[torch.Tensor], torch.Tensor]
 
-_PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
-_TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "fp16": 0.1}
-_TRIAL_WINDOWS = 4
+_PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+_TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "fp16": 0.1, "int8": 0.2}
+# The lead that pays for running the close calls again.
+_INT8_LEAD = 1.3
+# Only at a fixed batch size does OpenVINO drop the transposes around 8-bit layers.
+_INT8_WINDOWS = 4
 _KEPT_BYTES = 4 * 2**30
 
 _log = logging.getLogger(__name__)
@@ -35,14 +41,23 @@ class _Compiled:
     """Callable from several threads: each has a request of its own."""
 
     def __init__(self, compiled: Any) -> None:
-        self._compiled = compiled
+        self.compiled = compiled
         self._own = threading.local()
+        batch = compiled.input().partial_shape[0]
+        self._fixed = batch.get_length() if batch.is_static else None
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         if not hasattr(self._own, "request"):
-            self._own.request = self._compiled.create_infer_request()
-        pixels = images.float().permute(0, 2, 3, 1).contiguous().numpy()
-        return torch.from_numpy(self._own.request.infer(pixels, share_inputs=True)[0])
+            self._own.request = self.compiled.create_infer_request()
+        pixels, size = images.float().permute(0, 2, 3, 1).numpy(), self._fixed or len(images)
+        outputs = []
+        for start in range(0, len(pixels), size):
+            part = pixels[start : start + size]
+            part = part if len(part) == size else np.resize(part, (size, *part.shape[1:]))
+            outputs.append(
+                self._own.request.infer(np.ascontiguousarray(part), share_inputs=True)[0]
+            )
+        return torch.from_numpy(np.concatenate(outputs)[: len(pixels)])
 
 
 class _ChannelsLast(torch.nn.Module):
@@ -55,31 +70,30 @@ class _ChannelsLast(torch.nn.Module):
 
 
 def openvino_encoder(
-    model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int
+    model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
 ) -> Encode | None:
-    """The compiled twin of a float32 `encoder`, or `None` where torch should run it.
+    """The compiled twin of a float32 `encoder` in `compute`'s precision, if it outruns `rival`.
 
-    The first use converts it, checks its answer and races it against torch. The compiled model,
-    or the verdict against it, is cached. Call this on a lane, so that the race is fair.
+    With no rival it is demanded, and a failure is an error. The first use converts it, checks its
+    answer and runs the race. The compiled model, or the verdict against it, is cached. Call this on
+    a lane, so that the race is fair.
     """
-    demanded = compute.backend == "openvino"
-    if compute.device != "cpu" or compute.backend == "torch":
-        return None
     if find_spec("openvino") is None:
-        if demanded:
-            raise missing_extra("openvino", "The OpenVINO backend")
+        if rival is None:
+            raise missing_extra("openvino", "The OpenVINO backend, or int8,")
         return None
     try:
-        return _cached(model, encoder, compute, lanes)
+        return _cached(model, encoder, compute, lanes, rival)
     except Exception as error:  # Conversion fails in many ways, and torch can always run.
-        if demanded:
-            raise WsikitError(f"OpenVINO cannot run {model.name}: {error}") from error
-        _log.info("OpenVINO cannot run %s, so torch does: %s", model.name, error)
+        cause = f"OpenVINO cannot run {model.name} in {compute.precision}: {error}"
+        if rival is None:
+            raise WsikitError(cause) from error
+        _log.info(cause)
         return None
 
 
 def _cached(
-    model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int
+    model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
 ) -> Encode | None:
     # Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -93,7 +107,8 @@ def _cached(
         "ENABLE_CPU_PINNING": False,
     }
     processor = platform.machine(), core.get_property("CPU", "FULL_DEVICE_NAME"), cpu_has_bf16()
-    facts = model.digest, openvino.__version__, processor, config, compute.backend
+    versions = wsikit.__version__, openvino.__version__
+    facts = model.digest, versions, processor, config, compute.precision, rival is None
     blob = cache_dir("openvino") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()}.blob"
     slower = blob.with_suffix(".slower")
     with FileLock(blob.with_name("lock")):
@@ -102,33 +117,44 @@ def _cached(
         if blob.exists():
             blob.touch()
             return _Compiled(core.import_model(io.BytesIO(blob.read_bytes()), "CPU", config))
-        side = model.preprocessing.input_px
-        noise = torch.Generator().manual_seed(0)
-        pixels = torch.randn(_TRIAL_WINDOWS, side, side, 3, generator=noise)
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            graph = openvino.convert_model(
-                _ChannelsLast(encoder).eval(), example_input=pixels[:2], input=[-1, side, side, 3]
-            )
-        compiled = core.compile_model(graph, "CPU", config)
-        twin = _Compiled(compiled)
-        if not _wins(twin, encoder, pixels.permute(0, 3, 1, 2), compute):
+        images = sample_images(model.preprocessing, ("stroma", "tumor"), seed=1)
+        graph = _converted(model, encoder, images, compute.precision == "int8")
+        twin = _Compiled(core.compile_model(graph, "CPU", config))
+        del graph
+        if not _wins(twin, encoder, rival, images, compute.precision):
             slower.touch()
             return None
         with replacing(blob) as draft:
-            draft.write_bytes(compiled.export_model().getbuffer())
+            draft.write_bytes(twin.compiled.export_model().getbuffer())
         prune(blob.parent, "*.blob", _KEPT_BYTES)
         return twin
 
 
 @torch.no_grad()
-def _wins(twin: Encode, encoder: torch.nn.Module, images: torch.Tensor, compute: Compute) -> bool:
-    expected = encoder(images)
-    if not (twin(images) - expected).norm() <= _TOLERANCES[compute.precision] * expected.norm():
-        raise ValueError("its answer differs from torch's")
-    if compute.backend == "openvino":
-        return True
-    with torch.autocast("cpu", compute.dtype, enabled=compute.precision != "fp32"):
-        return _seconds(twin, images) < _seconds(encoder, images)
+def _converted(model: Runnable, encoder: torch.nn.Module, images: torch.Tensor, int8: bool) -> Any:
+    import openvino
+
+    pixels = images[:_INT8_WINDOWS].permute(0, 2, 3, 1).contiguous()
+    if int8:
+        encoder = quantised(encoder, sample_images(model.preprocessing))
+    shape = [len(pixels) if int8 else -1, *pixels.shape[1:]]
+    with warnings.catch_warnings(action="ignore"):
+        return openvino.convert_model(
+            _ChannelsLast(encoder).eval(), example_input=pixels, input=shape
+        )
+
+
+@torch.no_grad()
+def _wins(
+    twin: Encode, exact: Encode, rival: Encode | None, images: torch.Tensor, precision: str
+) -> bool:
+    expected = exact(images)
+    if not (twin(images) - expected).norm() <= _TOLERANCES[precision] * expected.norm():
+        if rival is None:
+            raise ValueError("its answer differs from torch's")
+        return False
+    lead = _INT8_LEAD if precision == "int8" else 1
+    return rival is None or lead * _seconds(twin, images) < _seconds(rival, images)
 
 
 def _seconds(encode: Encode, images: torch.Tensor) -> float:

@@ -1,12 +1,12 @@
 """What `wsikit models` shows."""
 
-from wsikit.models.loading import bundled_names, load_model
+from wsikit.models.loading import bundled_models
 from wsikit.models.registry import BACKBONES
 
 
 def describe_models() -> str:
     lines = ["Trained models, for classify and evaluate:"]
-    for card in (load_model(name).card for name in bundled_names()):
+    for card in (model.card for model in bundled_models()):
         lines += [f"  {card.describe()}", f"      classes: {', '.join(card.classes)}"]
     lines += [
         "",

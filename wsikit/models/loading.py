@@ -123,6 +123,10 @@ def bundled_names() -> list[str]:
     return sorted(card.parent.name for card in _BUNDLED.glob(f"*/{CARD_FILE}"))
 
 
+def bundled_models() -> list[Model]:
+    return [load_model(_BUNDLED / name) for name in bundled_names()]
+
+
 def load_model(model: str | os.PathLike[str] | Model) -> Model:
     """Open a bundled model, a folder, or a name with a prefix. The weights load on first use."""
     if isinstance(model, Model):

@@ -6,7 +6,7 @@ from typing import get_args
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models.card import Preprocessing, StainMethod
-from wsikit.models.loading import Model, Runnable, bundled_names, load_model
+from wsikit.models.loading import Model, Runnable, bundled_models
 from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
@@ -75,7 +75,7 @@ def _no_resolution(slide: Slide, model: Runnable) -> WsikitError:
         return WsikitError(f"{slide.path} states no resolution. Give its µm/px with --mpp.")
     others = [
         f"{other.name} ({other.card.organ})"
-        for other in map(load_model, bundled_names())
+        for other in bundled_models()
         if other.preprocessing.mpp is None
     ]
     return WsikitError(

@@ -122,7 +122,7 @@ def describe_worker(work: Work) -> tuple[Compute, dict[str, Any]]:
         "model_folder": str(model.folder) if alone and isinstance(model, Model) else None,
         "backend": engine.backend,
         "device": compute.device,
-        "precision": compute.precision,
+        "precision": engine.precision,
         "batch_size": compute.batch_size,
         "versions": {
             "wsikit": wsikit.__version__,

@@ -1,0 +1,78 @@
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import torch
+
+import wsikit
+from tests.tiny_models import write_tiny_model
+from wsikit.cohorts.inputs import collect_inputs
+from wsikit.errors import UsageError
+from wsikit.inference.compute import Compute
+from wsikit.inference.engine import Engine
+from wsikit.inference.quantising import quantised, sample_images
+from wsikit.models.loading import Featurizer
+from wsikit.pipeline.cutting import Cutting
+from wsikit.pipeline.planning import plan_samples
+from wsikit.pipeline.predicting import predict_plans
+from wsikit.slides.synthetic import KINDS, tissue_pixels
+
+needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
+UNCHANGED = np.eye(3, dtype=np.float32)
+FP32 = Compute("cpu", "fp32", backend="torch")
+
+
+def int8(**options):
+    return Compute("cpu", "int8", backend="auto", **options)
+
+
+@pytest.fixture(scope="module")
+def windows():
+    """Each is one kind of tissue above another, so that some calls are close."""
+    stroma, tumor = (tissue_pixels((128, 128), kind, seed=9) for kind in KINDS[2:4])
+    return np.stack([np.vstack([stroma[:rows], tumor[rows:]]) for rows in range(0, 128, 2)])
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
+def test_a_quantised_encoder_is_close_and_leaves_the_original_alone(architecture, tmp_path):
+    model = write_tiny_model(tmp_path, architecture=architecture)
+    encoder, images = model.network().encoder, sample_images(model.preprocessing, seed=1)
+    with torch.no_grad():
+        before = encoder(images)
+        rough = quantised(encoder, sample_images(model.preprocessing))(images)
+        assert torch.equal(encoder(images), before)
+    assert 1e-4 < (rough - before).norm() / before.norm() < 0.05
+
+
+@needs_openvino
+def test_close_calls_are_run_again_exactly_and_batches_never_show(tiny_model, windows):
+    exact = Engine(tiny_model, FP32).run(windows, UNCHANGED)
+    engine = Engine(tiny_model, int8(batch_size=7))
+    found = engine.run(windows, UNCHANGED)
+    assert (engine.backend, engine.precision) == ("openvino", "int8")
+    assert (found.argmax(1) == exact.argmax(1)).all()
+    errors, ranked = np.abs(found - exact).max(1), np.sort(exact)
+    assert errors[ranked[:, -1] - ranked[:, -2] < 0.1].max() < 1e-4 < errors.max() < 0.1
+    from_cache = Engine(tiny_model, int8(batch_size=16))
+    np.testing.assert_allclose(from_cache.run(windows, UNCHANGED), found, atol=1e-4)
+
+
+@needs_openvino
+def test_a_model_that_was_never_measured_in_int8_does_not_get_it_unasked(tiny_model):
+    assert Engine(tiny_model, Compute("cpu", backend="auto")).precision != "int8"
+
+
+def test_features_are_never_int8(tiny_model):
+    featurizer = Featurizer(tiny_model.card.backbone, tiny_model.preprocessing)
+    with pytest.raises(UsageError, match="Leave it out"):
+        Engine(featurizer, int8())
+
+
+@needs_openvino
+@pytest.mark.hub
+def test_the_bundled_resnet_keeps_its_top_classes_on_another_labs_tiles(real_data):
+    model = wsikit.load_model("resnet18")
+    samples = collect_inputs([real_data / "colorectal-second-lab/labels.csv"])[::2]
+    plans = plan_samples(samples, model, Cutting(mpp=0.5))
+    exact, rough = (np.vstack(list(predict_plans(plans, model, it))) for it in (FP32, int8()))
+    assert np.mean(exact.argmax(1) == rough.argmax(1)) >= 0.99
