@@ -1,5 +1,6 @@
 """Fetch files from the Hugging Face hub, and explain a failure."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,9 +18,14 @@ def parse(name: str) -> tuple[str, str | None]:
 
 def download(repository: str, filename: str, revision: str | None = None) -> Path:
     """A cached file at a pinned revision is returned with no use of the network."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
+        # Even for a cached file, the client would first ask the hub how to describe itself.
+        if revision and re.fullmatch("[0-9a-f]{40}", revision):
+            cached = try_to_load_from_cache(repository, filename, revision=revision)
+            if isinstance(cached, str):
+                return Path(cached)
         return Path(hf_hub_download(repository, filename, revision=revision))
     except (OSError, ValueError, errors.HfHubHTTPError) as error:
         responses = (getattr(each, "response", None) for each in (error, error.__cause__))
