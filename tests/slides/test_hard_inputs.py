@@ -215,3 +215,17 @@ def test_junk_and_earlier_outputs_in_the_folder_are_not_slides(folder, tiny_mode
     cli("tile", folder, "--out", folder / "cut")
     for out in "first", "second":
         assert [row.status for row in run(folder, tiny_model, folder / out)] == ["ok"]
+
+
+def test_a_zarr_chunk_that_was_lost_is_damage_and_one_left_out_as_blank_is_not(folder, classified):
+    pixels = np.tile(PIXELS, (2, 2, 1))
+    pixels[256:, 512:] = 0
+    for name in ("whole.zarr", "lost.zarr", "lost-coarse.zarr"):
+        builders.write_ome_zarr(folder / name, pixels)
+    assert not (folder / "whole.zarr/0/c/1/1/2").exists()
+    (folder / "lost.zarr/0/c/1/0/1").unlink()
+    (folder / "lost-coarse.zarr/1/c/1/0/0").unlink()
+    rows = classified()
+    assert rows["whole.zarr"].status == "ok"
+    assert (rows["lost.zarr"].status, rows["lost.zarr"].label) == ("partial", None)
+    assert rows["lost-coarse.zarr"].header.areas == rows["whole.zarr"].header.areas

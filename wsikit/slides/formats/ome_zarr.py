@@ -13,6 +13,8 @@ from wsikit.slides import limits, resolution, source
 from wsikit.slides.source import Level, Mpp, Source
 
 _MIN_CHUNK_PX = 256
+_FAR_FROM_BLANK = 1 / 8
+_THINNEST_JUDGED_PX = 32
 # Zarr 2 runs any codec that an array names, and `pickle` runs code.
 _PLAIN_CODECS = {
     "blosc",
@@ -58,19 +60,39 @@ class OmeZarrSource(Source):
         self.levels = source.pyramid(sizes, chunks)
 
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
-        width, height = level.chunk
-        cuts = {
-            "y": slice(row * height, (row + 1) * height),
-            "x": slice(col * width, (col + 1) * width),
-            "c": slice(3),
-        }
-        samples = self._arrays[level.index][tuple(cuts.get(axis, 0) for axis in self._axes)]
-        kept = [axis for axis in self._axes if axis in cuts]
-        samples = samples.transpose([kept.index(axis) for axis in cuts if axis in kept])
-        return source.to_rgb(np.atleast_3d(samples), samples.itemsize * 8)
+        (width, height), array = level.chunk, self._arrays[level.index]
+        left, top = col * width, row * height
+        samples = self._read(level, left, top, width, height)
+        across, down = (array.chunks[self._axes.index(axis)] for axis in "xy")
+        fill = array.fill_value or 0
+        for y, x, channel in np.argwhere(samples[::down, ::across] == fill) * (down, across, 1):
+            stored = samples[y : y + down, x : x + across, channel]
+            # A sliver at the edge shares its coarser pixels with its neighbour.
+            if min(stored.shape) >= _THINNEST_JUDGED_PX and (stored == fill).all():
+                middle = np.add((left + x, top + y), np.divide(stored.shape[::-1], 2))
+                self._require_blank(level, middle * level.downsample, channel, fill)
+        return source.to_rgb(samples, samples.itemsize * 8)
 
     def close(self) -> None:
         pass
+
+    def _read(self, level: Level, left: int, top: int, width: int, height: int) -> np.ndarray:
+        """(H, W, C) samples of at most three channels."""
+        cuts = {"y": slice(top, top + height), "x": slice(left, left + width), "c": slice(3)}
+        samples = self._arrays[level.index][tuple(cuts.get(axis, 0) for axis in self._axes)]
+        kept = [axis for axis in self._axes if axis in cuts]
+        return np.atleast_3d(samples.transpose([kept.index(axis) for axis in cuts if axis in kept]))
+
+    def _require_blank(
+        self, level: Level, point_level0: np.ndarray, channel: int, fill: int
+    ) -> None:
+        """Zarr reads a lost chunk as it does one that was left out as blank. Other levels tell."""
+        for other in self.levels[max(level.index - 1, 0) : level.index + 2]:
+            if other is not level:
+                x, y = np.minimum(point_level0 // other.downsample, np.subtract(other.size, 1))
+                sample = self._read(other, int(x), int(y), 1, 1)[0, 0, channel]
+                if abs(int(sample) - int(fill)) > np.iinfo(sample.dtype).max * _FAR_FROM_BLANK:
+                    raise ValueError("a chunk is missing")
 
 
 def _check_array(path: Path, array: Any, x: int, y: int) -> None:
