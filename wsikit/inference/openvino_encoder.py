@@ -88,7 +88,7 @@ def openvino_encoder(
         cause = f"OpenVINO cannot run {model.name} in {compute.precision}: {error}"
         if rival is None:
             raise WsikitError(cause) from error
-        _log.info(cause)
+        _log.info("%s", cause)
         return None
 
 

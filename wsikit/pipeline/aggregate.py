@@ -46,8 +46,9 @@ def aggregate(
         for store in stores:
             header = relabel(store, rule)
             source = header.source
-            region = None if source.region == source.bounds else source.region
-            rows.append(Row(source.name, Path(source.path), region, source.patient, store, header))
+            rows.append(
+                Row(source.name, Path(source.path), source.part, source.patient, store, header)
+            )
             progress.advance("Results", len(rows), len(stores))
     return rows
 

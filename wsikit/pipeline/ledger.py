@@ -140,7 +140,7 @@ def _entry_of(name: str, header: Header) -> Entry:
         name=name,
         slide=source.name,
         path=_place(Path(source.path)),
-        region=None if source.region == source.bounds else source.region,
+        region=source.part,
         fingerprint=source.fingerprint,
         patient=source.patient,
     )

@@ -37,6 +37,11 @@ class Source(_Record):
     mpp: tuple[float, float] | None
     patient: str | None = None  # from the user's table, so that corrections keep their patient
 
+    @property
+    def part(self) -> Box | None:
+        """The region, if it is not the whole slide."""
+        return None if self.region == self.bounds else self.region
+
     @classmethod
     def of(
         cls,

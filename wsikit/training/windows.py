@@ -13,7 +13,6 @@ from wsikit.pipeline.blocks import Block, release_slides
 from wsikit.pipeline.planning import Plan, plan_samples
 from wsikit.progress import Progress
 from wsikit.stain.macenko import typical_fit
-from wsikit.tiling.windows import window_boxes
 from wsikit.training.holding import allocate
 from wsikit.training.job import Job
 from wsikit.training.rows import Rows
@@ -46,15 +45,11 @@ def read_windows(job: Job, progress: Progress) -> Windows:
         target = typical_fit(list(fits))
         preprocessing = preprocessing.model_copy(update={"stain_target": target})
         plans = [replace(plan, stain_target=target) for plan in plans]
-    rows = Rows(np.array([len(plan.grid) * _per_tile(plan) for plan in plans]))
+    rows = Rows(np.array([len(plan.grid) * plan.windows_per_tile for plan in plans]))
     pixels = allocate((len(rows), *preprocessing.read_px[::-1], 3), np.uint8)
     _fill(pixels, plans, rows, progress)
     stains = rows.spread(np.array([plan.stain_matrix for plan in plans]))
     return Windows(preprocessing, plans, rows, pixels, stains, _unfitted(plans))
-
-
-def _per_tile(plan: Plan) -> int:
-    return window_boxes(plan.grid.select(slice(1)).boxes_level0, plan.window_level0).shape[1]
 
 
 def _fill(pixels: np.ndarray, plans: list[Plan], rows: Rows, progress: Progress) -> None:
