@@ -1,6 +1,6 @@
 """Measure how `wsikit classify` scales: a giant slide, a growing cohort, and a resume.
 
-    python benchmarks/scale.py [--slides 100 1000] [--giant 200000 100000] [--workers N...]
+    python benchmarks/scale.py [--slides 10 100 1000] [--giant 200000 100000] [--workers N...]
 
 The network is tiny, so that the pipeline's own time and memory show. Each run is the real
 command on a local cluster; memory is each process's highest resident size, as Linux reports it.
@@ -13,6 +13,7 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +93,7 @@ def giant(size_px: tuple[int, int], root: Path, model: Path, workers: list[int])
         )
 
 
-def cohort(count: int, root: Path, model: Path) -> None:
+def cohort(count: int, root: Path, model: Path) -> float:
     folder, out = root / f"cohort-{count}", root / f"cohort-{count}-results"
     folder.mkdir()
     for number in range(min(count, DISTINCT_SLIDES)):
@@ -102,15 +103,14 @@ def cohort(count: int, root: Path, model: Path) -> None:
         original = folder / f"{number % DISTINCT_SLIDES}.svs"
         (folder / f"{number}.svs").write_bytes(original.read_bytes())
     measured = classify(folder, model, out)
-    first_done = min(file.stat().st_mtime for file in out.glob("*.zarr/zarr.json"))
-    each_s = (time.time() - first_done) / count
-    print(f"{count:,} slides: {measured}; {each_s:.3f} s a slide after the first result")
+    print(f"{count:,} slides: {measured}")
     print(f"{count:,} slides, resumed: {classify(folder, model, out)}")
+    return measured.seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--slides", type=int, nargs="*", default=[100, 1000])
+    parser.add_argument("--slides", type=int, nargs="*", default=[10, 100, 1000])
     parser.add_argument("--giant", type=int, nargs="*", default=[200_000, 100_000])
     parser.add_argument("--workers", type=int, nargs="*", default=[], help="for the giant slide")
     arguments = parser.parse_args()
@@ -120,8 +120,10 @@ def main() -> None:
         model = write_tiny_model(root / "model").folder
         if arguments.giant:
             giant(tuple(arguments.giant), root, model, arguments.workers)
-        for count in arguments.slides:
-            cohort(count, root, model)
+        seconds = {count: cohort(count, root, model) for count in arguments.slides}
+    for fewer, more in pairwise(seconds):
+        each_s = (seconds[more] - seconds[fewer]) / (more - fewer)
+        print(f"From {fewer:,} to {more:,} slides, each one more takes {each_s:.3f} s")
 
 
 if __name__ == "__main__":
