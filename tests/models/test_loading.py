@@ -84,6 +84,7 @@ def test_a_card_saved_by_a_windows_editor_is_the_same_model(tiny_model, folder):
         ({"preprocessing": {"stain": "macenco"}}, "should be 'macenko'.*not 'macenco'"),
         ({"backbone": {"repository": "a/b"}}, "needs the 'revision'"),
         ({"classes": ["Tumor", "tumor"]}, "listed twice"),
+        ({"classes": ["tumor", "Uncertain"]}, "a model that abstains"),
         ({"classes": ["tumor", " "]}, "names no class"),
     ],
 )

@@ -112,7 +112,7 @@ def test_a_bare_call_is_told_what_its_model_will_lack(cli, table, tiny_model, tm
         ("--mode mil", "needs tiles"),
         ("--mode finetune --unfreeze 40", "--unfreeze"),
         ("--model test_vit --mode scratch --input-size 24", "--input-size"),
-        ("--map tumor=uncertain --target-accuracy 0.9", "--map uncertain=NAME"),
+        ("--map tumor=Uncertain", "--map uncertain=NAME"),
         ("--model test_resnet --mode scratch --batch-size 1", "--batch-size 2"),
         ("--model cnn_plain", "--mode scratch"),
     ],

@@ -9,7 +9,7 @@ from wsikit.errors import UsageError, suggest
 
 SPREADSHEET_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _MAYBE_MISSING = {
-    *("na", "n/a", "n.a.", "nan", "null", "<na>", "-", "--", "'--", "?"),
+    *("na", "n/a", "n.a.", "nan", "null", "<na>", "-", "--", "'--", "?", "uncertain"),
     *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]"),
     *map(str.casefold, SPREADSHEET_ERRORS),
 }

@@ -11,9 +11,9 @@ from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
 from wsikit.evaluation.matching import Matching
 from wsikit.evaluation.predictions import Predictions
-from wsikit.models.card import ModelCard
+from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.pipeline.cutting import Cutting, is_loose_tile
-from wsikit.results.header import UNCERTAIN, Verdict
+from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule, choose_rule
 
 

@@ -22,6 +22,8 @@ from wsikit.stain.macenko import StainFit
 
 FORMAT_VERSION = 1
 MAX_SIDE_PX = 8192
+UNCERTAIN = "uncertain"
+"""The label of an abstention or a tied vote."""
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 Scale = Literal["physical", "pixel", "whole_image"]
@@ -192,6 +194,8 @@ class ModelCard(Strict):
     def _classes_agree(self) -> Self:
         if len(set(map(str.casefold, self.classes))) < len(self.classes):
             raise ValueError("a class is listed twice, perhaps in another letter case")
+        if UNCERTAIN in map(str.casefold, self.classes):
+            raise ValueError(f"'{UNCERTAIN}' is the answer of a model that abstains: rename it")
         if self.slide_head and not self.rule.startswith("attention"):
             raise ValueError("a model with a 'slide_head' takes the rule 'attention'")
         for name in (self.positive_class, *self.non_tissue_classes):

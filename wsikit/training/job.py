@@ -19,13 +19,12 @@ from wsikit.errors import UsageError, suggest
 from wsikit.evaluation.overlap import seen_by
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.models.backbones import ResolvedBackbone
-from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Preprocessing
 from wsikit.models.loading import Model
 from wsikit.models.network import build_encoder
 from wsikit.models.start import Start, find_start, stage_modules
 from wsikit.pipeline.cutting import Cutting
 from wsikit.progress import Progress
-from wsikit.results.header import UNCERTAIN
 from wsikit.results.rules import choose_rule
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.tiling.grid import TileSpec
@@ -244,10 +243,10 @@ def _card(
             raise UsageError(f"No class is called '{label}'. {suggest(label, cohort.classes)}")
         return classes[label_key(label)]
 
-    if settings.target_accuracy and UNCERTAIN in classes:
+    if UNCERTAIN in classes:
         raise UsageError(
-            f"With --target-accuracy the model abstains as '{UNCERTAIN}', which is a class here. "
-            f"Pass --map {UNCERTAIN}=NAME."
+            f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. "
+            f"Pass --map {UNCERTAIN}=NAME, or --ignore {UNCERTAIN}."
         )
     mil = settings.mode == "mil"
     card = ModelCard(
