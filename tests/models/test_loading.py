@@ -13,7 +13,7 @@ import torch
 from wsikit import load_model
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import ARGUMENTS, Backbone, Calibration, ModelCard, Preprocessing, SlideHead
-from wsikit.models.loading import bundled_names
+from wsikit.models.loading import bundled_names, copy_model
 
 ONE_STAIN = {"haematoxylin": [1, 0, 0], "eosin": [1, 0, 0], "strengths": [1, 1]}
 
@@ -154,6 +154,16 @@ def test_a_fetched_model_needs_no_hub_and_a_missing_one_says_how_to_bring_it(cli
     bundled = load_model("resnet18")
     assert load_model(tmp_path / "fetched").digest == bundled.digest
     torch.testing.assert_close(torch.load(tmp_path / "state.pt"), bundled.network().state_dict())
+
+
+@pytest.mark.hub
+def test_a_fetched_backbone_with_one_bit_changed_is_refused(tmp_path):
+    copy_model(load_model("resnet18"), tmp_path, with_backbone=True)
+    content = bytearray((tmp_path / "backbone.safetensors").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "backbone.safetensors").write_bytes(content)
+    with pytest.raises(WsikitError, match=r"backbone\.safetensors is damaged"):
+        load_model(tmp_path)
 
 
 def test_the_manual_shows_a_valid_card_and_names_every_key():

@@ -25,6 +25,7 @@ MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
 
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 Scale = Literal["physical", "pixel", "whole_image"]
 StainMethod = Literal["macenko", "none", "vahadane", "reinhard"]
@@ -87,7 +88,7 @@ class Backbone(Strict):
     revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
     """A commit, since a branch could come to hold other weights."""
     filename: Annotated[str, Field(pattern=r"^[^/\\]+$")] = "model.safetensors"
-    checkpoint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
+    checkpoint: Sha256 | None = None
     """The SHA-256 of the user's own file of weights, in place of a repository."""
     pooling: Pooling = "own"
     """`own` is the architecture's pooled output. The others summarise the maps of `stages`."""
@@ -172,6 +173,8 @@ class ModelCard(Strict):
     format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     name: str
     backbone: Backbone
+    fetched_backbone: Sha256 | None = None
+    """The SHA-256 of the folder's copy of the hub's weights, if it has one."""
     preprocessing: Preprocessing
     classes: Annotated[tuple[ClassName, ...], Field(min_length=2)]
     positive_class: ClassName | None = None

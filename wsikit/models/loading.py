@@ -15,7 +15,7 @@ from wsikit.atomic import replacing
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models import hub
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, read_card
-from wsikit.models.digests import model_digest
+from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.registry import BACKBONES
 
 if TYPE_CHECKING:
@@ -147,6 +147,11 @@ def load_model(model: str | os.PathLike[str] | Model) -> Model:
     card = read_card(folder / CARD_FILE)
     if not (folder / WEIGHTS_FILE).is_file():
         raise WsikitError(f"{folder}: {WEIGHTS_FILE} is missing. Copy the whole model folder.")
+    if (fetched := folder / BACKBONE_FILE).exists() and sha256_of(fetched) != card.fetched_backbone:
+        raise WsikitError(
+            f"{fetched} is damaged, or was not fetched with this {CARD_FILE}. Copy the whole model "
+            "folder again, or delete that file to use the hub's."
+        )
     return Model(card, folder, model_digest(folder / WEIGHTS_FILE, card))
 
 
@@ -171,17 +176,15 @@ def copy_model(
         raise UsageError(f"{model.name} is TorchScript. Copy its folder, {model.folder}, as it is.")
     if any((folder / name).exists() for name in (CARD_FILE, WEIGHTS_FILE, BACKBONE_FILE)):
         raise UsageError(f"{folder} holds a model already. Choose a new folder.")
-    if model.card.backbone.repository and (
-        with_backbone or (model.folder / BACKBONE_FILE).exists()
-    ):
-        _write_weights(
-            folder / BACKBONE_FILE, model.network().encoder.state_dict(prefix="encoder.")
-        )
+    card, fetched = card or model.card, folder / BACKBONE_FILE
+    if card.backbone.repository and (with_backbone or (model.folder / BACKBONE_FILE).exists()):
+        _write_weights(fetched, model.network().encoder.state_dict(prefix="encoder."))
+        card = card.model_copy(update={"fetched_backbone": sha256_of(fetched)})
     for name in (WEIGHTS_FILE, TRAINED_ON):
         if (model.folder / name).is_file():
             with replacing(folder / name) as draft:
                 shutil.copyfile(model.folder / name, draft)
-    _write_card(folder, card or model.card)
+    _write_card(folder, card)
     return load_model(folder)
 
 
