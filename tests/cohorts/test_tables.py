@@ -44,6 +44,8 @@ def write_workbook(path, **sheets):
         CLEAN.replace("\n", "\n,,,,\n\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN + CLEAN.splitlines()[0],
+        CLEAN + "Total,2,2,,0.75",
+        CLEAN + "\n,,Grand total: 2",
         CLEAN.replace("path,label,patient,slide_id", "File Name,LABEL,Patient ID,Slide ID"),
         CLEAN.replace("tumor", '"tumor\u00a0"'),
     ],
@@ -51,6 +53,11 @@ def write_workbook(path, **sheets):
 def test_a_table_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
     (tmp_path / "saved.csv").write_bytes(text.encode())
     assert read(tmp_path / "saved.csv") == read(write_table(tmp_path / "clean.csv", CLEAN))
+
+
+@pytest.mark.parametrize("rows", [("total,1", "total,2"), ("partial,a.svs", "total,b.svs")])
+def test_a_class_called_total_is_no_row_of_totals(tmp_path, rows):
+    assert len(read(write_table(tmp_path / "t.csv", "label,slide", *rows))) == 2
 
 
 def test_a_workbook_reads_as_it_is_shown(tmp_path):

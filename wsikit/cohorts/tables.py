@@ -21,6 +21,7 @@ _HEADER_WITHIN_ROWS = 30
 _SEPARATORS = ",;\t|"
 _READABLE = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm"}
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers"}
+_TOTALS = re.compile(r"(grand )?totals?[\W\d]*", re.IGNORECASE)
 _BLANKS = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
 
 
@@ -52,7 +53,7 @@ def heading_key(heading: str) -> str:
 
 
 def read_table(path: Path, headings: Iterable[str], advice: str) -> Table:
-    """Read the table whose header holds one of `headings`, skipping titles and empty rows."""
+    """Read the table whose header holds one of `headings`, less titles, empty rows and totals."""
     keys = set(map(heading_key, headings))
     if path.suffix.lower() in _UNREADABLE:
         raise WsikitError(f"{path}: {path.suffix} tables cannot be read. Save it as xlsx or CSV.")
@@ -147,9 +148,20 @@ def _gather(
             rows.append(row)
             lines.append(line)
             _require_few_cells(path, len(rows), header)
+    if rows and _ends_in_totals(rows):
+        del rows[-1], lines[-1]
     if not rows:
         raise WsikitError(f"{path} has a header and no rows.")
     return Table(path, header.cells, rows, lines, separator)
+
+
+def _ends_in_totals(rows: list[list[str]]) -> bool:
+    """`Total` and then only numbers. If another row has that word too, it is a class."""
+    cells = list(filter(None, rows[-1]))
+    if not _TOTALS.fullmatch(" ".join(cells)):
+        return False
+    column = rows[-1].index(cells[0])
+    return not any(_TOTALS.fullmatch(row[column]) for row in rows[:-1])
 
 
 def _cleaned(row: list[str]) -> list[str]:
