@@ -187,6 +187,19 @@ def test_new_files_under_a_training_patients_id_are_not_called_held_out(data, tm
     assert metrics["caveat"].endswith("take their rows out. [p0]")
 
 
+def test_new_tiles_of_a_training_slide_are_not_called_held_out(data, tmp_path):
+    first, second = (
+        write_table(
+            tmp_path / f"{n}.csv", "path,label,slide", f"{data}/tiles/tumor/{n}.png,tumor,A"
+        )
+        for n in range(2)
+    )
+    model = write_tiny_model(tmp_path / "model", scale="whole_image")
+    record_training_data(model.folder, load_cohort([first]))
+    metrics = wsikit.evaluate(second, model, tmp_path / "out").metrics
+    assert (metrics["held_out"], "shares 1 slide id" in metrics["caveat"]) == (None, True)
+
+
 def test_an_earlier_report_is_replaced_only_on_request_and_a_models_never(
     data, tiny_model, tmp_path
 ):

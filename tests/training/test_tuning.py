@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import wsikit
-from tests.training.cohorts import probabilities, rewrite
+from tests.training.cohorts import probabilities, rewrite, write_cohort
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.models.backbones import resolve_backbone
@@ -215,3 +215,9 @@ def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_mode
     for start in (tuned, probed):
         with pytest.raises(WsikitError, match="trained on 36 files that this run would test on"):
             wsikit.train(table, start.model.folder, tmp_path / "leaky", folds=2)
+    assert probed.metrics["held_out"]
+    others = write_cohort(tmp_path / "same patients", seed=20)
+    again = wsikit.train(others, tuned.model.folder, tmp_path / "again", folds=2, stain="none")
+    assert again.metrics["held_out"] is None
+    assert "shares 3 patient ids" in again.metrics["caveat"]
+    assert "test patients" in again.model.card.figures["warnings"][0]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.grouping import patient_keys
+from wsikit.cohorts.labels import label_key
 from wsikit.models.loading import TRAINED_ON, Model
 
 TRAINED_PATIENTS = "trained-patients.txt"
@@ -55,7 +56,7 @@ def keep_unseen(
 
     If that leaves nothing, or with `include_training`, all stay and the caveat says what they are.
     """
-    name, files = " or ".join(model.name for model in models), _files(cohort)
+    name, files = _named(models), _files(cohort)
     trained = _among(files, _recorded(models, TRAINED_ON))
     seen = scored & np.isin(cohort.units, cohort.units[trained])
     if seen.any():
@@ -77,16 +78,17 @@ def keep_unseen(
         findings = [*cohort.findings, Finding("warning", message, names)]
         kept = np.flatnonzero(~seen)
         cohort, scored = replace(cohort.select(kept), findings=findings), scored[kept]
-    return cohort, _by_patient_ids(models, name, cohort.select(np.flatnonzero(scored)))
+    return cohort, independence_by_ids(models, cohort.select(np.flatnonzero(scored)))
 
 
-def _by_patient_ids(models: Sequence[Model], name: str, cohort: Cohort) -> Independence:
+def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence:
     """An id alone leaves nobody out, because two hospitals may both number patients from 1."""
-    shared = np.flatnonzero(_among(_patients(cohort), _recorded(models, TRAINED_PATIENTS)))
-    if ids := tuple(dict.fromkeys(str(cohort.samples[index].patient) for index in shared)):
+    shared = _among(_patients(cohort), _recorded(models, TRAINED_PATIENTS))
+    if ids := tuple(dict.fromkeys(map(str, compress(_ids(cohort), shared)))):
         message = (
-            f"These figures may not be held out: this data shares {count(len(ids), 'patient id')} "
-            f"with the training data of {name}. If they are the same people, take their rows out."
+            "These figures may not be held out: this data shares "
+            f"{count(len(ids), f'{cohort.unit} id')} with the training data of {_named(models)}. "
+            "If they are the same people, take their rows out."
         )
         return Independence(None, str(Finding("warning", message, ids)))
     is_recorded = all((model.folder / TRAINED_ON).is_file() for model in models)
@@ -100,12 +102,24 @@ def _held_out_figure(models: Sequence[Model]) -> str:
     return "Expect less on new patients."
 
 
+def _named(models: Sequence[Model]) -> str:
+    return " or ".join(model.name for model in models)
+
+
 def _files(cohort: Cohort) -> list[str | None]:
     return [fact.digest and fact.digest[:_DIGITS] for fact in cohort.facts]
 
 
+def _ids(cohort: Cohort) -> list[str | None]:
+    """A slide stands in for its unknown patient, under the name that `tile` gives its tiles."""
+    return [
+        sample.patient or sample.slide or (sample.name if fact.is_whole_slide else None)
+        for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
+    ]
+
+
 def _patients(cohort: Cohort) -> list[str | None]:
-    keys = patient_keys(cohort.samples)
+    keys = [each and label_key(each) for each in _ids(cohort)]
     return [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:_DIGITS] for key in keys]
 
 

@@ -68,6 +68,10 @@ class Job:
         return np.union1d(self.rounds[-1].train, self.rounds[-1].val)
 
     @property
+    def tested(self) -> Cohort:
+        return self.cohort.select(np.concatenate([fold.test for fold in self.rounds]))
+
+    @property
     def tuned_donor(self) -> Model | None:
         """The starting model, if its backbone has learnt from its training files."""
         donor = self.start.donor
@@ -134,8 +138,7 @@ def plan_job(
     rounds = _rounds(cohort, settings, train_only)
     card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
     job = Job(settings, start, candidates, card, cutting, cohort, train_only, rounds)
-    tested = cohort.select(np.concatenate([fold.test for fold in rounds]))
-    if (donor := job.tuned_donor) and (names := seen_by(donor, tested)):
+    if (donor := job.tuned_donor) and (names := seen_by(donor, job.tested)):
         message = (
             f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
             "run would test on. Start from a pretrained backbone, or test on other patients."

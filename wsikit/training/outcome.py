@@ -10,7 +10,7 @@ import wsikit
 from wsikit.cohorts.findings import Finding
 from wsikit.evaluation.assessment import Metrics, assess
 from wsikit.evaluation.metrics import paired_difference, score
-from wsikit.evaluation.overlap import Independence, record_training_data
+from wsikit.evaluation.overlap import Independence, independence_by_ids, record_training_data
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report import write_report
 from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
@@ -58,17 +58,20 @@ def write_outcome(
         title=job.card.name,
         about=about,
         findings=[*job.cohort.findings, *findings],
-        independence=Independence(held_out=not settings.ignore_patients),
+        independence=_independence(job),
         positive=job.card.positive_class,
         curves=[fit.curves for fit in learnt.fits[: len(job.folds)]],
     )
+    warnings = [each["message"] for each in metrics["findings"] if each["level"] == "warning"]
+    if metrics["held_out"] is None:
+        warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
     figures = {
         "method": job.describe_split(),
         **{name: metrics[name] for name in (*_CARD_FIGURES, "samples", "units", "unit")},
         "intervals": {name: metrics["intervals"][name] for name in _CARD_FIGURES},
         **{name: metrics[name] for name in ("abstention",) if name in metrics},
         **baseline,
-        "warnings": [each["message"] for each in metrics["findings"] if each["level"] == "warning"],
+        "warnings": warnings,
     }
     training = recorded | {"chosen": chosen, "run": job.key, "wsikit": wsikit.__version__}
     training[TUNED_BACKBONE] = job.has_tuned_backbone
@@ -77,6 +80,12 @@ def write_outcome(
     record_training_data(folder, job.cohort.select(job.trained_on), earlier=job.tuned_donor)
     save_model(folder, learnt.card.model_copy(update=update), learnt.weights)
     return metrics, predictions
+
+
+def _independence(job: Job) -> Independence:
+    if job.tuned_donor and not job.settings.ignore_patients:
+        return independence_by_ids([job.tuned_donor], job.tested)
+    return Independence(held_out=not job.settings.ignore_patients)
 
 
 def _shortcomings(
