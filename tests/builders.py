@@ -67,7 +67,9 @@ def write_ome_tiff(path, pixels, *, mpp=0.5, unit="µm", downsamples=(1, 4), **o
     return path
 
 
-def write_ome_zarr(path, pixels, *, mpp=0.5, unit="micrometer", downsamples=(1, 4), zarr_format=3):
+def write_ome_zarr(
+    path, pixels, *, mpp=0.5, unit="micrometer", downsamples=(1, 4), zarr_format=3, **options
+):
     """OME-Zarr 0.5 (Zarr 3) or 0.4 (Zarr 2) with axes c, y, x."""
     import zarr
 
@@ -75,7 +77,7 @@ def write_ome_zarr(path, pixels, *, mpp=0.5, unit="micrometer", downsamples=(1, 
     datasets = []
     for index, downsample in enumerate(downsamples):
         data = np.moveaxis(_reduced(pixels, downsample), 2, 0)
-        group.create_array(str(index), data=data, chunks=(1, 256, 256))
+        group.create_array(str(index), data=data, **{"chunks": (1, 256, 256)} | options)
         scale = {"type": "scale", "scale": [1, mpp * downsample, mpp * downsample]}
         datasets.append({"path": str(index), "coordinateTransformations": [scale]})
     space = {"type": "space"} | ({"unit": unit} if unit else {})

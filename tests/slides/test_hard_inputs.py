@@ -1,6 +1,7 @@
 """Awkward slides and images, as a user of `classify` meets them."""
 
 import json
+import shutil
 
 import imagecodecs
 import numpy as np
@@ -229,3 +230,32 @@ def test_a_zarr_chunk_that_was_lost_is_damage_and_one_left_out_as_blank_is_not(f
     assert rows["whole.zarr"].status == "ok"
     assert (rows["lost.zarr"].status, rows["lost.zarr"].label) == ("partial", None)
     assert rows["lost-coarse.zarr"].header.areas == rows["whole.zarr"].header.areas
+
+
+def test_a_zarr_whose_coarse_levels_were_never_written_is_not_blank_glass(folder, classified):
+    pixels = np.tile(PIXELS, (10, 10, 1))
+    pixels[512:] = pixels[:, 768:] = 240
+    builders.write_ome_zarr(
+        folder / "cut.zarr", pixels, downsamples=(1, 2, 3), chunks=(3, 512, 512)
+    )
+    for level in "12":
+        shutil.rmtree(folder / "cut.zarr" / level / "c")
+    assert classified()["cut.zarr"].status == "ok"
+
+
+def test_a_lost_zarr_chunk_is_seen_though_its_middle_is_as_white_as_the_fill(folder, classified):
+    pixels = np.tile(PIXELS, (2, 1, 1))
+    pixels[96:160, 96:160] = pixels[256:, 256:512] = 255
+    for name in ("whole.zarr", "lost.zarr"):
+        builders.write_ome_zarr(folder / name, pixels, chunks=(3, 256, 256), fill_value=255)
+    assert not (folder / "whole.zarr/0/c/0/1/1").exists()
+    (folder / "lost.zarr/0/c/0/0/0").unlink()
+    rows = classified()
+    assert (rows["whole.zarr"].status, rows["lost.zarr"].status) == ("ok", "partial")
+
+
+def test_tissue_that_a_coarse_level_smears_over_a_blank_zarr_chunk_is_no_damage(folder, classified):
+    pixels = np.tile(PIXELS, (2, 1, 1))
+    pixels[64:96, 64:96] = 0
+    builders.write_ome_zarr(folder / "sparse.zarr", pixels, downsamples=(1, 64), chunks=(1, 32, 32))
+    assert classified()["sparse.zarr"].status == "ok"

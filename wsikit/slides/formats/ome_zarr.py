@@ -14,7 +14,10 @@ from wsikit.slides.source import Level, Mpp, Source
 
 _MIN_CHUNK_PX = 256
 _FAR_FROM_BLANK = 1 / 8
-_THINNEST_JUDGED_PX = 32
+_LEAST_LOST_SHARE = 0.05
+_PROBES_A_SIDE = 8
+# A coarse pixel at a chunk's edge is mixed with the neighbouring chunk.
+_MARGIN_PX = 2
 # Zarr 2 runs any codec that an array names, and `pickle` runs code.
 _PLAIN_CODECS = {
     "blosc",
@@ -60,38 +63,42 @@ class OmeZarrSource(Source):
         self.levels = source.pyramid(sizes, chunks)
 
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
-        (width, height), array = level.chunk, self._arrays[level.index]
-        left, top = col * width, row * height
-        samples = self._read(level, left, top, width, height)
+        array, corner = self._arrays[level.index], np.multiply((col, row), level.chunk)
+        samples = self._read(level, *map(slice, corner, corner + level.chunk))
         across, down = (array.chunks[self._axes.index(axis)] for axis in "xy")
         fill = array.fill_value or 0
-        for y, x, channel in np.argwhere(samples[::down, ::across] == fill) * (down, across, 1):
-            stored = samples[y : y + down, x : x + across, channel]
-            # A sliver at the edge shares its coarser pixels with its neighbour.
-            if min(stored.shape) >= _THINNEST_JUDGED_PX and (stored == fill).all():
-                middle = np.add((left + x, top + y), np.divide(stored.shape[::-1], 2))
-                self._require_blank(level, middle * level.downsample, channel, fill)
+        for y, x in np.argwhere((samples[::down, ::across] == fill).any(-1)) * (down, across):
+            stored = samples[y : y + down, x : x + across]
+            if (blank := (stored == fill).all((0, 1))).any():
+                start = np.add(corner, (x, y))
+                self._require_blank(level, start, start + stored.shape[1::-1], blank, fill)
         return source.to_rgb(samples, samples.itemsize * 8)
 
     def close(self) -> None:
         pass
 
-    def _read(self, level: Level, left: int, top: int, width: int, height: int) -> np.ndarray:
+    def _read(self, level: Level, x: slice, y: slice) -> np.ndarray:
         """(H, W, C) samples of at most three channels."""
-        cuts = {"y": slice(top, top + height), "x": slice(left, left + width), "c": slice(3)}
+        cuts = {"y": y, "x": x, "c": slice(3)}
         samples = self._arrays[level.index][tuple(cuts.get(axis, 0) for axis in self._axes)]
         kept = [axis for axis in self._axes if axis in cuts]
         return np.atleast_3d(samples.transpose([kept.index(axis) for axis in cuts if axis in kept]))
 
     def _require_blank(
-        self, level: Level, point_level0: np.ndarray, channel: int, fill: int
+        self, level: Level, start: np.ndarray, stop: np.ndarray, channels: np.ndarray, fill: int
     ) -> None:
         """Zarr reads a lost chunk as it does one that was left out as blank. Other levels tell."""
-        for other in self.levels[max(level.index - 1, 0) : level.index + 2]:
-            if other is not level:
-                x, y = np.minimum(point_level0 // other.downsample, np.subtract(other.size, 1))
-                sample = self._read(other, int(x), int(y), 1, 1)[0, 0, channel]
-                if abs(int(sample) - int(fill)) > np.iinfo(sample.dtype).max * _FAR_FROM_BLANK:
+        # A converter that was stopped leaves every level after the first few empty.
+        for other in {self.levels[0], *self.levels[max(level.index - 1, 0) : level.index + 2]}:
+            scale = np.divide(level.downsample, other.downsample)
+            margin = _MARGIN_PX * scale.clip(1)
+            low = np.ceil(start * scale + margin).astype(int)
+            high = np.minimum(stop * scale - margin, other.size).astype(int)
+            if other is not level and (low < high).all():
+                step = ((high - low) // _PROBES_A_SIDE).clip(1)
+                probes = self._read(other, *map(slice, low + step // 2, high, step))[..., channels]
+                far = abs(probes - float(fill)) > np.iinfo(probes.dtype).max * _FAR_FROM_BLANK
+                if far.any(-1).mean() > _LEAST_LOST_SHARE:
                     raise ValueError("a chunk is missing")
 
 
