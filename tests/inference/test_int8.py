@@ -1,3 +1,4 @@
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -5,9 +6,11 @@ import pytest
 import torch
 
 import wsikit
+from tests.pipeline.running import small_slide
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import UsageError
+from wsikit.inference import backends, openvino_encoder
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.inference.quantising import quantised, sample_images
@@ -24,6 +27,12 @@ FP32 = Compute("cpu", "fp32", backend="torch")
 
 def int8(**options):
     return Compute("cpu", "int8", backend="auto", **options)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +85,43 @@ def test_the_bundled_resnet_keeps_its_top_classes_on_another_labs_tiles(real_dat
     plans = plan_samples(samples, model, Cutting(mpp=0.5))
     exact, rough = (np.vstack(list(predict_plans(plans, model, it))) for it in (FP32, int8()))
     assert np.mean(exact.argmax(1) == rough.argmax(1)) >= 0.99
+
+
+@needs_openvino
+@pytest.mark.parametrize("damage", [lambda it: it[:1000], lambda it: it[:-9000] + bytes(9000)])
+def test_a_damaged_compiled_model_is_made_again(tiny_model, windows, cache, damage):
+    before = Engine(tiny_model, int8()).run(windows, UNCHANGED)
+    [blob] = cache.glob("openvino/*.blob")
+    blob.write_bytes(damaged := damage(blob.read_bytes()))
+    np.testing.assert_allclose(
+        Engine(tiny_model, int8()).run(windows, UNCHANGED), before, atol=1e-4
+    )
+    assert blob.read_bytes() != damaged
+
+
+@needs_openvino
+def test_a_damaged_backbone_leaves_no_compiled_model_for_a_sound_one(
+    tiny_model, windows, cache, tmp_path
+):
+    other = write_tiny_model(tmp_path / "other", seed=1)
+    Engine(replace(other, digest=tiny_model.digest), int8())
+    exact, found = (Engine(tiny_model, it).run(windows, UNCHANGED) for it in (FP32, int8()))
+    np.testing.assert_allclose(found, exact, atol=0.1)
+
+
+@needs_openvino
+def test_a_cache_that_cannot_be_written_is_told_and_stops_nothing(tiny_model, cache, caplog):
+    cache.touch()
+    assert Engine(tiny_model, Compute("cpu", backend="auto")).backend == "torch"
+    assert "WSIKIT_CACHE" in caplog.text
+
+
+@needs_openvino
+def test_an_ensemble_records_the_precision_of_every_member(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIKIT_BACKEND", "openvino")
+    monkeypatch.setattr(backends, "_agrees_in_int8", lambda model: model == rough)
+    monkeypatch.setattr(openvino_encoder, "_INT8_LEAD", 0)
+    rough = write_tiny_model(tmp_path / "rough", seed=2, name="rough")
+    slide = small_slide(tmp_path / "a.svs")
+    [row] = wsikit.classify(slide, [rough, tiny_model], tmp_path / "out", ensemble=True)
+    assert "int8" in row.header.provenance.recorded["precision"].split("+")

@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 import warnings
+import zlib
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -88,7 +90,10 @@ def openvino_encoder(
         cause = f"OpenVINO cannot run {model.name} in {compute.precision}: {error}"
         if rival is None:
             raise WsikitError(cause) from error
-        _log.info("%s", cause)
+        if isinstance(error, OSError):
+            _log.warning("%s. It runs more slowly: set WSIKIT_CACHE to a writable folder.", cause)
+        else:
+            _log.info("%s", cause)
         return None
 
 
@@ -108,15 +113,16 @@ def _cached(
     }
     processor = platform.machine(), core.get_property("CPU", "FULL_DEVICE_NAME"), cpu_has_bf16()
     versions = wsikit.__version__, openvino.__version__
-    facts = model.digest, versions, processor, config, compute.precision, rival is None
+    # The digest names a backbone's revision, and does not show that this copy of it is sound.
+    weights = [zlib.crc32(each.contiguous().numpy()) for each in encoder.state_dict().values()]
+    facts = model.digest, weights, versions, processor, config, compute.precision, rival is None
     blob = cache_dir("openvino") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()}.blob"
     slower = blob.with_suffix(".slower")
     with FileLock(blob.with_name("lock")):
         if slower.exists():
             return None
-        if blob.exists():
-            blob.touch()
-            return _Compiled(core.import_model(io.BytesIO(blob.read_bytes()), "CPU", config))
+        if exported := _load(blob):
+            return _Compiled(core.import_model(io.BytesIO(exported), "CPU", config))
         images = sample_images(model.preprocessing, ("stroma", "tumor"), seed=1)
         graph = _converted(model, encoder, images, compute.precision == "int8")
         twin = _Compiled(core.compile_model(graph, "CPU", config))
@@ -124,10 +130,24 @@ def _cached(
         if not _wins(twin, encoder, rival, images, compute.precision):
             slower.touch()
             return None
-        with replacing(blob) as draft:
-            draft.write_bytes(twin.compiled.export_model().getbuffer())
-        prune(blob.parent, "*.blob", _KEPT_BYTES)
+        _save(blob, twin.compiled.export_model().getbuffer())
         return twin
+
+
+def _save(blob: Path, exported: memoryview) -> None:
+    with replacing(blob) as draft, draft.open("wb") as file:
+        file.writelines((zlib.crc32(exported).to_bytes(4), exported))
+    prune(blob.parent, "*.blob", _KEPT_BYTES)
+
+
+def _load(blob: Path) -> bytes | None:
+    """`None` if it is absent or damaged. OpenVINO itself would run damaged weights."""
+    if not blob.exists():
+        return None
+    blob.touch()
+    with blob.open("rb") as file:
+        checksum, exported = file.read(4), file.read()
+    return exported if checksum == zlib.crc32(exported).to_bytes(4) else None
 
 
 @torch.no_grad()

@@ -101,28 +101,29 @@ def fit_stains(work: Work, samples: Sequence[Sample]) -> Stains:
     return tuple(fit_group(samples, model, work.cutting) for model in work.models)
 
 
-def load_models(work: Work) -> "Engine":
-    """Build this process's engines, and give one."""
+def load_models(work: Work) -> list["Engine"]:
+    """This process's engine for each model."""
     from wsikit.inference.engine import engine_for
 
     for model in work.models:
         if type(model) is Model:
             _require_unchanged(model.folder, model.digest)
-    return [engine_for(model, work.compute) for model in work.models][-1]
+    return [engine_for(model, work.compute) for model in work.models]
 
 
 def describe_worker(work: Work) -> tuple[Compute, dict[str, Any]]:
     """The compute that was chosen, and what a result records but resume never compares."""
-    engine, model = load_models(work), work.models[0]
-    compute, alone = engine.compute, len(work.models) == 1
+    engines, model = load_models(work), work.models[0]
+    compute, alone = engines[0].compute, len(work.models) == 1
     # A device that cannot run the network ends the run here, and does not fail every slide.
-    width, height = work.models[-1].preprocessing.read_px
-    engine.run(np.full((1, height, width, 3), 128, np.uint8), np.eye(3, dtype=np.float32))
+    for engine, member in zip(engines, work.models, strict=True):
+        width, height = member.preprocessing.read_px
+        engine.run(np.full((1, height, width, 3), 128, np.uint8), np.eye(3, dtype=np.float32))
     return compute, {
         "model_folder": str(model.folder) if alone and isinstance(model, Model) else None,
-        "backend": engine.backend,
+        "backend": "+".join(sorted({engine.backend for engine in engines})),
         "device": compute.device,
-        "precision": engine.precision,
+        "precision": "+".join(sorted({engine.precision for engine in engines})),
         "batch_size": compute.batch_size,
         "versions": {
             "wsikit": wsikit.__version__,
@@ -167,7 +168,7 @@ def explain(work: Work, watch: Watch, block: Block) -> Explanation | None:
     with watch():
         [(windows, _)] = block.read()
     job = partial(explain_windows, work.models[0], windows, block.stain_matrix, work.compute)
-    engine = load_models(work)
+    [engine] = load_models(work)
     try:
         # Only the engine's lane may use a GPU: MPS is not thread-safe.
         on_cpu = engine.compute.device == "cpu"
