@@ -6,13 +6,14 @@ import pytest
 import torch
 
 import wsikit
+from tests.builders import write_svs
 from tests.pipeline.running import small_slide
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import UsageError
 from wsikit.inference import backends, openvino_encoder
 from wsikit.inference.compute import Compute
-from wsikit.inference.engine import Engine
+from wsikit.inference.engine import Engine, close_calls
 from wsikit.inference.quantising import quantised, sample_images
 from wsikit.models.loading import Featurizer
 from wsikit.pipeline.cutting import Cutting
@@ -117,11 +118,23 @@ def test_a_cache_that_cannot_be_written_is_told_and_stops_nothing(tiny_model, ca
 
 
 @needs_openvino
-def test_an_ensemble_records_the_precision_of_every_member(tiny_model, tmp_path, monkeypatch):
+def test_a_tile_whose_windows_average_to_a_close_call_is_run_again_exactly(tiny_model, tmp_path):
+    pixels = np.hstack([tissue_pixels((128, 512), kind) for kind in KINDS[2:4]] * 2)
+    samples = collect_inputs([write_svs(tmp_path / "a.svs", pixels)])
+    plans = plan_samples(samples, tiny_model, Cutting(tile_px=256, stain="none"))
+    [exact], [found] = (predict_plans(plans, tiny_model, it) for it in (FP32, int8()))
+    assert close_calls(exact).all()
+    np.testing.assert_allclose(found, exact, atol=1e-5)
+
+
+@needs_openvino
+def test_an_ensemble_does_not_get_int8_unasked(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("WSIKIT_BACKEND", "openvino")
-    monkeypatch.setattr(backends, "_agrees_in_int8", lambda model: model == rough)
+    monkeypatch.setattr(backends, "_agrees_in_int8", lambda _: True)
     monkeypatch.setattr(openvino_encoder, "_INT8_LEAD", 0)
-    rough = write_tiny_model(tmp_path / "rough", seed=2, name="rough")
+    models = tiny_model, write_tiny_model(tmp_path / "other", seed=2, name="other")
     slide = small_slide(tmp_path / "a.svs")
-    [row] = wsikit.classify(slide, [rough, tiny_model], tmp_path / "out", ensemble=True)
-    assert "int8" in row.header.provenance.recorded["precision"].split("+")
+    [alone] = wsikit.classify(slide, models[0], tmp_path / "alone", device="cpu")
+    [voted] = wsikit.classify(slide, models, tmp_path / "voted", device="cpu", ensemble=True)
+    assert alone.header.provenance.recorded["precision"] == "int8"
+    assert "int8" not in voted.header.provenance.recorded["precision"]

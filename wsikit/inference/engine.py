@@ -5,6 +5,7 @@ import re
 import threading
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from wsikit.models.preprocess import Preprocessor
 
 _MAX_CPU_LANES = 8
 _KEPT_ENGINES = 4
-# Where int8 leaves the two best classes nearer than this, the window is run again without it.
+# Where int8 leaves the two best classes nearer than this, the call is made again without it.
 _CLOSE_CALL = 0.15
 # MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
 _FULL = re.compile("out of memory|STATUS_ALLOC_FAILED")
@@ -39,6 +40,12 @@ def engine_for(model: Runnable, compute: Compute) -> "Engine":
                 _engines.popitem(last=False)
         _engines.move_to_end(key)
         return _engines[key]
+
+
+def close_calls(probabilities: np.ndarray) -> NDArray[np.bool_]:
+    """Which of (N, classes) int8 may have given another top class."""
+    ranked = np.sort(probabilities)
+    return ranked[:, -1] - ranked[:, -2] < _CLOSE_CALL
 
 
 class Engine:
@@ -70,19 +77,23 @@ class Engine:
         self._network.encoder = torch.nn.Identity()
         self._network.to(self._device)
 
-    def run(self, windows: NDArray[np.uint8], stains: NDArray[np.float32]) -> NDArray[np.float32]:
-        """(N, H, W, 3) windows, with one stain matrix or one each, give (N, outputs)."""
+    def run(
+        self, windows: NDArray[np.uint8], stains: NDArray[np.float32], *, int8: bool = True
+    ) -> NDArray[np.float32]:
+        """(N, H, W, 3) windows, with one stain matrix or one each, give (N, outputs).
+
+        Without `int8`, an engine that has such a first pass skips it.
+        """
+        infer = partial(self._infer, int8)
         pixels = torch.from_numpy(windows)
         matrices = torch.from_numpy(stains).expand(len(windows), 3, 3)
         batches = zip(pixels.split(self.batch_size), matrices.split(self.batch_size), strict=True)
         if self._transfer:
-            launched = [
-                self.lanes.submit(self._transfer.send(self._infer, *each)) for each in batches
-            ]
+            launched = [self.lanes.submit(self._transfer.send(infer, *each)) for each in batches]
             outputs = [each.result()() for each in launched]
         else:
             # The copy back is on the lane too, because MPS is not thread-safe.
-            queued = [self.lanes.submit(lambda it: self._infer(*it).cpu(), it) for it in batches]
+            queued = [self.lanes.submit(lambda it: infer(*it).cpu(), it) for it in batches]
             outputs = [each.result() for each in queued]
         output = np.concatenate([each.numpy() for each in outputs])
         if not np.isfinite(output).all():
@@ -95,10 +106,10 @@ class Engine:
         return output
 
     @torch.inference_mode()
-    def _infer(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+    def _infer(self, int8: bool, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
         if len(windows) <= self.batch_size:
             try:
-                return self._forward(windows.to(self._device), stains.to(self._device))
+                return self._forward(int8, windows.to(self._device), stains.to(self._device))
             except RuntimeError as error:
                 if not (isinstance(error, torch.OutOfMemoryError) or _FULL.search(str(error))):
                     raise
@@ -110,15 +121,14 @@ class Engine:
             self.batch_size = len(windows) // 2
             _log.warning("The GPU ran out of memory; batches are now %d windows.", self.batch_size)
         parts = zip(windows.split(self.batch_size), stains.split(self.batch_size), strict=True)
-        return torch.cat([self._infer(*part) for part in parts])
+        return torch.cat([self._infer(int8, *part) for part in parts])
 
-    def _forward(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+    def _forward(self, int8: bool, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
         images, answer = self._preprocess(windows, stains), self._network.answer
-        if self.rough is None:
+        if self.rough is None or not int8:
             return answer(self.encode(images.to(self.input_dtype)))
         probabilities = answer(self.rough(images))
-        first, second = probabilities.topk(2).values.T
-        if (close := first - second < _CLOSE_CALL).any():
+        if (close := torch.from_numpy(close_calls(probabilities.numpy()))).any():
             probabilities[close] = answer(self.encode(images[close].to(self.input_dtype)))
         return probabilities
 

@@ -48,7 +48,7 @@ def classify(
     models = load_models(model, ensemble)
     card = joint_card(models)
     cutting = Cutting(tile_px, overlap_px, mpp, stain)
-    compute = Compute(device, precision, batch_size)
+    compute = Compute(device, precision, batch_size, voting=len(models) > 1)
     placement = Placement(workers, scheduler, timeout_s)
     rule = str(choose_rule(card, rule))
     selection = select(inputs, region)
