@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import wsikit
 from tests.training.cohorts import read_rows, write_cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import resolve_backbone
@@ -220,3 +221,18 @@ def test_the_breast_study_runs_with_outlined_slides_and_both_tests(tiny_model, t
         ("bracs", 5),
         ("aidpath", 1),
     ]
+
+
+def test_a_test_that_the_starting_model_was_tuned_on_is_called_so_in_the_table(study, tmp_path):
+    seen = write_cohort(tmp_path / "seen", patients=2, seed=7000)
+    quick = {"mode": "finetune", "epochs": 1, "folds": 2, "val_share": 0, "mpp": 0.5}
+    wsikit.train(seen, study / "backbone", tmp_path / "tuned", **quick)
+    held_out, away = compare(
+        study / "recipe.toml",
+        tmp_path / "out",
+        sources={"away": str(seen)},
+        overrides={"model": str(tmp_path / "tuned")},
+        only=["deep"],
+    )
+    assert "may not be held out" in held_out.note
+    assert "training figures" in away.note

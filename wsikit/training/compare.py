@@ -1,6 +1,7 @@
 """Run a recipe: every run on the same folds, then on the external tests, into one table."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from wsikit.training import output
 from wsikit.training.job import Job, describe_rows, plan_job
 from wsikit.training.mil import Embedding
 from wsikit.training.recipe import Recipe, Run, read_recipe, slug
-from wsikit.training.recipe_data import load_data, shared_patients
+from wsikit.training.recipe_data import load_data
 from wsikit.training.standings import Scored, Standing, rank, write_table
 from wsikit.training.train import run_job
 
@@ -124,8 +125,8 @@ class _Contest:
             scored, report = Scored.load(kept), (folder / "report.html").relative_to(self.out)
             baseline = self.baselines.setdefault(data, (run.name, scored))
             standing = rank(data, run.name, report.as_posix(), scored, baseline)
-            if data != HELD_OUT and (shared := shared_patients(job.cohort, self.tests[data])):
-                standing = replace(standing, note="; ".join(filter(None, [standing.note, shared])))
+            if caveat := json.loads((folder / "metrics.json").read_bytes())["caveat"]:
+                standing = replace(standing, note="; ".join(filter(None, [standing.note, caveat])))
             yield standing
 
     def _train(self, job: Job) -> tuple[Path, Path]:

@@ -33,7 +33,7 @@ def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Coh
         if test.path:
             tests[name] = load_cohort(test.path, test.options(recipe.folder), progress)
             _require_unseen(cohort, tests[name], name)
-            if shared := shared_patients(cohort, tests[name]):
+            if shared := _shared_patients(cohort, tests[name]):
                 progress.note(f"{name}: {shared}")
         else:
             progress.note(f"The test '{name}' is left out. Give it with --source {name}=PATH.")
@@ -48,7 +48,7 @@ def _require_unseen(cohort: Cohort, test: Cohort, name: str) -> None:
         refuse_errors([Finding("error", message, names)])
 
 
-def shared_patients(cohort: Cohort, test: Cohort) -> str | None:
+def _shared_patients(cohort: Cohort, test: Cohort) -> str | None:
     """Not refused, because two hospitals may both number their patients from 1."""
     known = set(patient_keys(cohort.samples)) - {None}
     pairs = zip(test.samples, patient_keys(test.samples), strict=True)
