@@ -3,6 +3,8 @@ import pytest
 
 import wsikit
 from tests.builders import write_svs
+from wsikit.cohorts.audit import DataOptions
+from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError
 from wsikit.models.loading import copy_model
 from wsikit.results.corrections import correct_regions
@@ -40,6 +42,18 @@ def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model
     card = retrain(*arguments, ignored=["fat"]).model.card
     assert (card.classes, card.positive_class, card.rule) == (KINDS[1::-1], None, "mean")
     assert len(list(tmp_path.glob("new-corrections-*.csv"))) == 1
+
+
+def test_original_data_is_never_read_without_the_options_that_it_needed(
+    tiny_model, table, tmp_path
+):
+    options = DataOptions(class_map=ClassMap({"stroma": "benign"}))
+    model = wsikit.train(
+        table, tiny_model.folder, tmp_path / "old", data_options=options, mpp=0.5, stain="none"
+    ).model
+    review(tmp_path, model, 0, ["benign"])
+    with pytest.raises(UsageError, match="was read with --map"):
+        retrain(model, tmp_path / "results", tmp_path / "new", original=table, mpp=0.5)
 
 
 @pytest.mark.hub

@@ -35,6 +35,19 @@ class DataOptions:
         if self.group_by not in ("patient", "site"):
             raise UsageError(f"--group-by takes patient or site, not '{self.group_by}'.")
 
+    @property
+    def decisive(self) -> tuple[str, ...]:
+        """Those in use that change a label or a group, by their names on the command line."""
+        roles = "label", "patient", "slide", "site", "split"
+        values = {f"--{role}-column": getattr(self.columns, role) for role in roles} | {
+            "--patients": self.columns.patient_table,
+            "--patient-pattern": self.columns.patient_pattern,
+            "--map": self.class_map.renames,
+            "--ignore": self.class_map.ignored,
+            "--group-by": self.group_by == "site",
+        }
+        return tuple(name for name, value in values.items() if value)
+
 
 def load_cohort(
     data: Iterable[str | Path], options: DataOptions | None = None, progress: Progress = SILENT
@@ -74,7 +87,7 @@ def audit(
     findings += _patient_findings(samples, facts, units)
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
-    return Cohort(samples, facts, units, groups, findings, by_site)
+    return Cohort(samples, facts, units, groups, findings, by_site, options.decisive)
 
 
 def _readable(

@@ -28,6 +28,8 @@ class Cohort:
     """What a split keeps together: the units, or whole sites."""
     findings: list[Finding]
     by_site: bool = False
+    read_with: tuple[str, ...] = ()
+    """The options without which the same data would give other labels or groups."""
 
     def __len__(self) -> int:
         return len(self.samples)

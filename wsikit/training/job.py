@@ -42,6 +42,8 @@ TUNED_BACKBONE = "tuned_backbone"
 """In a card's `training`: whether the backbone's own weights have learnt from its files."""
 FROM_HUB = "from_hub"
 """Also there: whether training began from the weights that the backbone's name fetches."""
+READ_WITH = "read_with"
+"""Also there, if there were any: the names of the options that decided its labels or groups."""
 
 
 @dataclass(frozen=True, eq=False)

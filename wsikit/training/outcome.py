@@ -17,7 +17,7 @@ from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate, form
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.loading import save_model
 from wsikit.progress import Progress
-from wsikit.training.job import FROM_HUB, TUNED_BACKBONE, Job
+from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
 from wsikit.training.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
 
@@ -76,6 +76,8 @@ def write_outcome(
     training = recorded | {"chosen": chosen, "run": job.key, "wsikit": wsikit.__version__}
     training[TUNED_BACKBONE] = job.has_tuned_backbone
     training[FROM_HUB] = job.start.donor is None and job.card.backbone.repository is not None
+    if job.cohort.read_with:
+        training[READ_WITH] = list(job.cohort.read_with)
     update = {"calibration": calibration, "training": training, "figures": figures}
     record_training_data(folder, job.cohort.select(job.trained_on), earlier=job.tuned_donor)
     save_model(folder, learnt.card.model_copy(update=update), learnt.weights)

@@ -14,7 +14,7 @@ from wsikit.models.loading import Model
 from wsikit.progress import SILENT, Progress
 from wsikit.results.exports import export
 from wsikit.results.rules import Rule
-from wsikit.training.job import FROM_HUB, TUNED_BACKBONE, plan_job
+from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, plan_job
 from wsikit.training.settings import Settings
 from wsikit.training.train import Trained, train_job
 
@@ -38,6 +38,8 @@ def retrain(
     """
     if model.card.slide_head is not None:
         raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
+    if original:
+        _require_same_reading(model, ignored)
     class_map = ClassMap(ignored=tuple(ignored))
     table = out.with_name(f"{out.name}-corrections-{datetime.now():%Y%m%d-%H%M%S}.csv")
     export(corrected, table, "corrections")
@@ -53,6 +55,19 @@ def retrain(
     except BaseException:
         table.unlink()
         raise
+
+
+def _require_same_reading(model: Model, ignored: Sequence[str]) -> None:
+    """Without its options, the original data would quietly teach other labels."""
+    options = model.card.training.get(READ_WITH)
+    if options == ["--ignore"] and ignored:
+        return
+    if isinstance(options, list):
+        first = "Name the classes to leave out, or export" if options == ["--ignore"] else "Export"
+        raise UsageError(
+            f"The data of {model.name} was read with {', '.join(map(str, options))}. {first} the "
+            "corrections with `wsikit export --format corrections` and give both to `wsikit train`."
+        )
 
 
 def _require_scorable(cohort: Cohort) -> None:
