@@ -144,7 +144,7 @@ def test_a_slide_threshold_in_the_card_is_not_applied_to_tiles(data, tiny_model,
 
 def trained_on(data, folder, rows):
     """A model that has learnt from these rows of the table."""
-    model = write_tiny_model(folder, scale="whole_image")
+    model = write_tiny_model(folder, scale="whole_image", training={"mode": "probe"})
     record_training_data(folder, load_cohort([data / "table.csv"]).select(np.array(rows)))
     return model
 

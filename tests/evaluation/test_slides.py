@@ -104,13 +104,18 @@ def test_a_threshold_is_fitted_on_validation_slides_and_kept_in_a_new_model(
     assert (tiny_model.folder / "model.json").read_bytes() == card
     rows = wsikit.classify([slides / "0.svs", slides / "1.svs"], fitted, tmp_path / "new", **PLAIN)
     assert [row.label for row in rows] == ["not tumor", "tumor"]
+    unseen = wsikit.evaluate(
+        tmp_path / "t.csv", fitted, tmp_path / "unseen", data_options=HEALTHY, **PLAIN
+    )
+    assert unseen.metrics["held_out"] is None  # Its network's training data is still unknown.
 
 
 def test_a_threshold_may_be_fitted_on_slides_that_training_validated_on(
     slides, results, tiny_model, tmp_path
 ):
     data = table(slides, tmp_path, split=["train"] * 2 + ["val"] * 2 + ["test"] * 2)
-    model = copy_model(tiny_model, tmp_path / "model")
+    card = tiny_model.card.model_copy(update={"training": {"mode": "probe"}})
+    model = copy_model(tiny_model, tmp_path / "model", card=card)
     record_training_data(model.folder, load_cohort([data]).select(np.arange(4)))
     settings = {"data_options": HEALTHY, "positive": "tumor", "results": results, **PLAIN}
     metrics = wsikit.evaluate(

@@ -91,7 +91,8 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
             "If they are the same people, take their rows out."
         )
         return Independence(None, str(Finding("warning", message, ids)))
-    is_recorded = all((model.folder / TRAINED_ON).is_file() for model in models)
+    # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
+    is_recorded = all(it.card.training and (it.folder / TRAINED_ON).is_file() for it in models)
     return HELD_OUT if is_recorded else Independence(None)
 
 
