@@ -14,8 +14,9 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+from zarr.codecs import BloscCodec
 
-from tests.builders import tissue_on_glass, write_svs
+from tests.builders import tissue_on_glass, write_ome_zarr, write_svs
 from tests.pipeline.running import drafts, run, small_slide, stamps, statuses, summary
 from wsikit.errors import WsikitError
 from wsikit.pipeline import cluster, launching
@@ -230,3 +231,11 @@ def test_a_cuda_fault_ends_its_worker_and_any_other_fails_only_the_task(monkeypa
     for message, outcome in (("CUDA error: launch failure", SystemExit), ("odd", WsikitError)):
         with pytest.raises(outcome):
             cluster._run_on_worker(Task(fail, (message,), infers=True), work, None)
+
+
+def test_a_run_on_blosc_chunks_ends_with_no_warning(start, tmp_path):
+    pixels = tissue_on_glass((512, 512), (0, 0, 384, 384))
+    slide = write_ome_zarr(tmp_path / "a.zarr", pixels, compressors=BloscCodec())
+    log = log_of(process := start(slide, "--workers", 1))
+    assert process.returncode == 0
+    assert "Warning" not in log

@@ -1,12 +1,12 @@
 """Start and stop a local Dask cluster on loopback, or join the user's."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,7 +19,6 @@ import dask
 from dask.system import cpu_count
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
-from tqdm import tqdm
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
@@ -145,8 +144,10 @@ class _LocalWorker(Worker):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # Ctrl-C reaches every process of the terminal, and only the driver should answer it.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        # A download's bar would make a semaphore, of which Python complains once this is killed.
-        tqdm.set_lock(threading.RLock())
+        # Nothing forks here. But Blosc and tqdm make semaphores, and under any other method Python
+        # complains of them once this process is killed.
+        if sys.platform != "win32":
+            multiprocessing.set_start_method("fork", force=True)
         super().__init__(*arguments, **options)
 
 
