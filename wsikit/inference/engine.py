@@ -68,10 +68,11 @@ class Engine:
             torch.backends.cudnn.allow_tf32 = False
         lanes = min(self.compute.threads, _MAX_CPU_LANES) if self._device.type == "cpu" else 1
         self.lanes = _start_lanes(lanes, self.compute.threads // lanes)
-        choice = choose_twin, model, self._network, self.compute, compute.precision, lanes
-        twin, self.precision = self.lanes.submit(*choice).result()
+        choice = model, self._network, self.compute, compute.precision, lanes
+        twin, self.precision = self.lanes.submit(choose_twin, *choice).result()
         self.backend = "openvino" if twin else "torch"
-        self.rough, twin = (twin, None) if self.precision == "int8" else (None, twin)
+        self.rough = twin if self.precision == "int8" else None
+        twin = None if self.rough else twin
         self.input_dtype = torch.float32 if twin else self.compute.dtype
         self.encode = twin or self._network.encoder.to(self._device, self.input_dtype)
         self._network.encoder = torch.nn.Identity()
