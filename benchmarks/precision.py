@@ -57,8 +57,8 @@ def main():
             half = predicted(plans, twin, Compute(precision="fp32", backend="torch"))
             used = "emulated bf16"
         else:
-            half = predicted(plans, model, Compute(precision=options.precision))
-            used = engine_for(model, Compute(precision=options.precision)).precision
+            compute = Compute(precision=options.precision, top_class_only=True)
+            half, used = predicted(plans, model, compute), engine_for(model, compute).precision
         errors = np.abs(half - exact).max(1)
         agreeing = np.sum(half.argmax(1) == exact.argmax(1))
         print(

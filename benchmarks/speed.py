@@ -90,7 +90,7 @@ def contend(tool, name, workers, small, large):
         from wsikit.inference.engine import Engine
 
         model = wsikit.load_model(name)
-        engine = Engine(model, Compute("cpu", os.environ.get("BENCHMARK_PRECISION", "auto")))
+        engine = Engine(model, Compute("cpu", top_class_only=True))
         rate = bare_rate(engine, model.preprocessing.input_px, int(workers))
         return {"rate": rate, "how": f"{engine.backend}, {engine.precision}"}
     run = {"wsikit": wsikit_runner, "tiatoolbox": tiatoolbox_runner}[tool](name, int(workers))

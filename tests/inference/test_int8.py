@@ -1,5 +1,6 @@
 from dataclasses import replace
 from importlib.util import find_spec
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine, close_calls
 from wsikit.inference.quantising import quantised, sample_images
 from wsikit.models.loading import Featurizer
+from wsikit.pipeline.aggregate import aggregate
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.planning import plan_samples
 from wsikit.pipeline.predicting import predict_plans
@@ -69,7 +71,7 @@ def test_close_calls_are_run_again_exactly_and_batches_never_show(tiny_model, wi
 
 @needs_openvino
 def test_a_model_that_was_never_measured_in_int8_does_not_get_it_unasked(tiny_model):
-    assert Engine(tiny_model, Compute("cpu", backend="auto")).precision != "int8"
+    assert Engine(tiny_model, Compute("cpu", backend="auto", top_class_only=True)).rough is None
 
 
 def test_features_are_never_int8(tiny_model):
@@ -128,13 +130,25 @@ def test_a_tile_whose_windows_average_to_a_close_call_is_run_again_exactly(tiny_
 
 
 @needs_openvino
-def test_an_ensemble_does_not_get_int8_unasked(tiny_model, tmp_path, monkeypatch):
+def test_int8_comes_unasked_only_where_the_label_rests_on_top_classes(
+    tiny_model, tmp_path, monkeypatch
+):
     monkeypatch.setenv("WSIKIT_BACKEND", "openvino")
     monkeypatch.setattr(backends, "_agrees_in_int8", lambda _: True)
     monkeypatch.setattr(openvino_encoder, "_INT8_LEAD", 0)
-    models = tiny_model, write_tiny_model(tmp_path / "other", seed=2, name="other")
     slide = small_slide(tmp_path / "a.svs")
-    [alone] = wsikit.classify(slide, models[0], tmp_path / "alone", device="cpu")
-    [voted] = wsikit.classify(slide, models, tmp_path / "voted", device="cpu", ensemble=True)
-    assert alone.header.provenance.recorded["precision"] == "int8"
-    assert "int8" not in voted.header.provenance.recorded["precision"]
+
+    def precision(model, out, **options):
+        [row] = wsikit.classify(slide, model, tmp_path / out, device="cpu", **options)
+        return row.header.provenance.recorded["precision"]
+
+    both = tiny_model, write_tiny_model(tmp_path / "other", seed=2, name="other")
+    assert precision(tiny_model, "vote", rule="vote") == "int8"
+    assert "int8" not in precision(tiny_model, "max", rule="max:tumor:0.9")
+    assert "int8" not in precision(both, "both", rule="vote", ensemble=True)
+
+    told = Mock()
+    aggregate(tmp_path / "vote", "largest-area", told)
+    told.note.assert_not_called()
+    aggregate(tmp_path / "vote", "mean", told)
+    assert "1 result are rounded to int8" in told.note.call_args.args[0]

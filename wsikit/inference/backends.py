@@ -31,7 +31,7 @@ def choose_twin(
         return None, compute.precision
     encoder = network.encoder
     in_torch = torch.autocast("cpu", compute.dtype, compute.precision != "fp32")(encoder.forward)
-    if asked == "int8" or (asked == "auto" and not compute.voting and _agrees_in_int8(model)):
+    if asked == "int8" or (asked == "auto" and compute.top_class_only and _agrees_in_int8(model)):
         int8, rival = replace(compute, precision="int8"), None if asked == "int8" else in_torch
         if twin := openvino_encoder(model, encoder, int8, lanes, rival):
             return twin, "int8"

@@ -26,8 +26,8 @@ class Compute:
     threads: int | None = None
     """The cores that this process may use; by default, all that it is allowed."""
     backend: str = field(default_factory=lambda: os.environ.get("WSIKIT_BACKEND") or "auto")
-    voting: bool = False
-    """For an ensemble. No member sees the vote's close calls, so `auto` never means int8."""
+    top_class_only: bool = False
+    """Whether the answer rests on one model's top classes alone. Only then may `auto` be int8."""
 
     def __post_init__(self) -> None:
         for option, value, known in (

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.summary import Row
-from wsikit.results.header import UNCERTAIN, Header
+from wsikit.results.header import Header
 from wsikit.results.rules import Rule
 from wsikit.spreadsheet import write_csv
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.models.card import ModelCard
+from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.cells import CellMap, inside_px
-from wsikit.results.header import UNCERTAIN, Verdict
+from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 1
-UNCERTAIN = "uncertain"
 
 Kind = Literal["probabilities", "attention", "features"]
 Status = Literal["ok", "no_tissue", "partial"]

@@ -68,6 +68,11 @@ class Rule:
             return name
         return f"{name}:{self.target}:{repr(float(self.threshold)).removesuffix('.0')}{self.unit}"
 
+    @property
+    def reads_top_classes(self) -> bool:
+        """Whether it counts each tile's top class, and not its probabilities."""
+        return self.name in ("vote", "area", "largest-area")
+
     def describe(self) -> str:
         """The rule in words, to stand beside a label."""
         if self.name == "largest-area":

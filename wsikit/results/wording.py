@@ -1,6 +1,7 @@
 """A result in words, the same in the picture, on the command line and in napari."""
 
-from wsikit.results.header import UNCERTAIN, Header
+from wsikit.models.card import UNCERTAIN
+from wsikit.results.header import Header
 from wsikit.results.rules import Rule
 
 
