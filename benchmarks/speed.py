@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 SMALL_ACROSS = 2
+PRECISION = os.environ.get("BENCHMARK_PRECISION", "auto")
 
 
 def wsikit_runner(name, workers):
@@ -26,7 +27,7 @@ def wsikit_runner(name, workers):
         (row,) = wsikit.classify(slide, name, out, device="cpu", **options)
         return len(row.open().grid)
 
-    options = {"workers": workers, "precision": os.environ.get("BENCHMARK_PRECISION", "auto")}
+    options = {"workers": workers, "precision": PRECISION}
     return run
 
 
@@ -90,7 +91,7 @@ def contend(tool, name, workers, small, large):
         from wsikit.inference.engine import Engine
 
         model = wsikit.load_model(name)
-        engine = Engine(model, Compute("cpu", top_class_only=True))
+        engine = Engine(model, Compute("cpu", PRECISION, top_class_only=True))
         rate = bare_rate(engine, model.preprocessing.input_px, int(workers))
         return {"rate": rate, "how": f"{engine.backend}, {engine.precision}"}
     run = {"wsikit": wsikit_runner, "tiatoolbox": tiatoolbox_runner}[tool](name, int(workers))
@@ -124,25 +125,24 @@ def compare(name, across, pixels, folder):
             sys.exit(done.stderr)
         return json.loads(done.stdout.splitlines()[-1])
 
-    bare = measure("bare", across**2)
     cores = len(psutil.Process().cpu_affinity())
     peers = {n: measure("tiatoolbox", n) for n in sorted({0, 1, cores // 2, cores})}
-    rows = {f"TIAToolbox, {n} workers": each for n, each in peers.items()} | {
-        f"wsikit ({bare['how']})": measure("wsikit", 0),
-        "wsikit (fp32)": measure("wsikit", 0, BENCHMARK_PRECISION="fp32"),
-        "wsikit (torch, fp32)": measure(
-            "wsikit", 0, WSIKIT_BACKEND="torch", BENCHMARK_PRECISION="fp32"
-        ),
-        "wsikit, on a cluster": measure("wsikit", 1),
-    }
+    rows = {f"TIAToolbox, {n} workers": each for n, each in peers.items()}
+    fp32 = {"BENCHMARK_PRECISION": "fp32"}
+    for environment in ({}, fp32, fp32 | {"WSIKIT_BACKEND": "torch"}):
+        bare = measure("bare", across**2, **environment)
+        for workers in (0,) if environment else (0, 1):
+            title = f"wsikit ({bare['how']})" + ", on a cluster" * workers
+            rows[title] = measure("wsikit", workers, **environment) | {"bare": bare["rate"]}
     assert {row["tiles"] for row in rows.values()} == {across**2}, rows
     best = max(each["rate"] for each in peers.values())
-    print(f"\n{name}, {across**2} tiles; the bare forward pass runs {bare['rate']:.1f} a second\n")
-    print("| | Tiles/s | × TIAToolbox | Of bare | Start-up | Memory |\n|" + " --- |" * 6)
+    print(f"\n| {name}, {across**2} tiles | Tiles/s | × TIAToolbox | Of bare | Start-up | Memory |")
+    print("|" + " --- |" * 6)
     for title, row in rows.items():
+        share = f"{row['rate'] / row['bare']:.0%} of {row['bare']:.1f}" if "bare" in row else ""
         print(
-            f"| {title} | {row['rate']:.1f} | {row['rate'] / best:.2f} | "
-            f"{row['rate'] / bare['rate']:.0%} | {row['start_s']:.0f} s | {row['gib']:.2f} GiB |",
+            f"| {title} | {row['rate']:.1f} | {row['rate'] / best:.2f} | {share} | "
+            f"{row['start_s']:.0f} s | {row['gib']:.2f} GiB |",
             flush=True,
         )
 
