@@ -21,6 +21,8 @@ from wsikit.pipeline.watchdog import exit_after
 from wsikit.pipeline.work import Work
 from wsikit.pipeline.workers import POLL_S, StoppedError, T, Task
 
+# One among others and two alone, because a worker may also be killed from outside.
+_ATTEMPTS = 3
 _COUNT_EVERY_S = 2
 _NOTE_EMPTY_AFTER_S = 30
 _MAX_TASKS_PER_WORKER = 12
@@ -32,7 +34,7 @@ class LostClusterError(Exception):
 
 class Cluster:
     """Dask charges a dead worker to every task that it held. Each is then tried with the cluster
-    to itself, and only one that kills its worker again has failed.
+    to itself, and only one that then hangs, or kills its worker twice, has failed.
     """
 
     def __init__(self, client: Client, work: Work, timeout_s: float, *, local: bool) -> None:
@@ -48,7 +50,8 @@ class Cluster:
     def call(self, task: Task[T]) -> T:
         files = tuple(task.files)
         limit_s = task.patience and task.patience * self._timeout_s
-        for alone in (False, True):
+        for attempt in range(_ATTEMPTS):
+            alone = attempt > 0
             with self._turns.take(alone):
                 if files in self._killers:
                     break
@@ -66,9 +69,10 @@ class Cluster:
                     )
                     if len(files) > 1:
                         raise error from None
-                    if alone:
-                        hung = limit_s and time.monotonic() - started > limit_s
-                        self._killers[files] = task.hang(limit_s) if hung and limit_s else error
+                    if alone and limit_s and time.monotonic() - started > limit_s:
+                        self._killers[files] = task.hang(limit_s)
+                    elif attempt == _ATTEMPTS - 1:
+                        self._killers[files] = error
         raise WsikitError(str(self._killers[files]))
 
     def slides_at_once(self) -> int:
