@@ -46,12 +46,9 @@ class Sample:
     def stain_group(self) -> tuple[str, str] | None:
         """The key under which loose tiles share one stain fit. `None` stands alone.
 
-        A region or an outline takes the fit of the slide that it lies on. A whole slide is always
-        its own group, which only the caller that opens it can know. The patient is part of the
-        key, because a name such as `A1` may be that of a slide of every patient.
+        A whole slide is always its own group, which only the caller that opens it can know. The
+        patient is part of the key, because a name such as `A1` may be a slide of every patient.
         """
-        if self.region is not None or self.annotation is not None:
-            return None
         key = label_key(self.patient or ""), label_key(self.slide or "")
         return key if any(key) else None
 

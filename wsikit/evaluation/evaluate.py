@@ -1,6 +1,5 @@
 """Score a model on labelled images, outlined slides, or slides with slide labels."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +24,7 @@ from wsikit.pipeline.classify import classify
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.ensemble import joint_card, load_models
 from wsikit.pipeline.folder import Folder
-from wsikit.pipeline.selection import PathLike
+from wsikit.pipeline.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import Rule
 from wsikit.slides.discovery import RUN_MARKER
@@ -78,9 +77,7 @@ def evaluate(
     `fit_threshold` names a new folder, for a copy of the model with a fitted slide threshold.
     """
     out, options, fitting = Path(out), data_options or DataOptions(), fit_threshold is not None
-    sources = [
-        os.fspath(each) for each in ([data] if isinstance(data, str | os.PathLike) else data)
-    ]
+    sources = path_texts(data)
     models = load_models(model, ensemble)
     card = joint_card(models)
     cutting = Cutting(tile_px, overlap_px, mpp, stain)

@@ -1,6 +1,5 @@
 """Give stored results another rule. No slide is read and no network is run."""
 
-import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +9,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.running import disk_faults
-from wsikit.pipeline.selection import PathLike
+from wsikit.pipeline.selection import PathLike, path_texts
 from wsikit.pipeline.summary import Row, read_rows, require_marker
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import choose_rule
@@ -26,7 +25,7 @@ def aggregate(
 
     A rule that does not suit every one of them changes nothing.
     """
-    paths = [results] if isinstance(results, str | os.PathLike) else results
+    paths = path_texts(results)
     stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))
     rough = 0
     for number, store in enumerate(stores, 1):

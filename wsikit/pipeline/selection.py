@@ -32,6 +32,12 @@ class Selection:
     shape: Geometry | None = None
 
 
+def path_texts(given: PathLike | Iterable[PathLike]) -> list[str]:
+    """One path or several."""
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(each) for each in paths]
+
+
 def select(inputs: Inputs, region: Region | None = None) -> Selection:
     given = [inputs] if isinstance(inputs, str | os.PathLike | Sample) else list(inputs)
     paths = [os.fspath(each) for each in given if not isinstance(each, Sample)]

@@ -47,7 +47,7 @@ def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> lis
     groups = defaultdict(list)
     if preprocessing.scale == "physical" and preprocessing.stain != "none":
         for sample in samples:
-            if key := replace(sample, region=None, annotation=None).stain_group:
+            if key := sample.stain_group:
                 groups[key].append(sample)
     return list(groups.values())
 

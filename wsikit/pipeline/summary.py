@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wsikit.cohorts.columns import REGION
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder import SUMMARY, Folder
 from wsikit.pipeline.ledger import Entry
@@ -59,10 +61,7 @@ class Row:
 
     @property
     def title(self) -> str:
-        """The name for a message, which tells regions of one slide apart."""
-        if self.region is None:
-            return self.slide
-        return f"{self.slide} at ({self.region.x:.0f}, {self.region.y:.0f})"
+        return Sample(self.path, self.slide, region=self.region).title
 
     def describe(self, positive_class: str | None = None) -> str:
         if self.status == "waiting":
@@ -140,7 +139,7 @@ def write_summary(folder: Folder, marker: dict[str, Any], rows: Sequence[Row]) -
         region = (row.region or [None] * 4) if has_regions else []
         return [*line, row.patient, str(row.path), *region]
 
-    region_columns = ["minx", "miny", "width", "height"] if has_regions else []
+    region_columns = list(REGION) if has_regions else []
     write_csv(folder.path / SUMMARY, columns + region_columns, map(cells, rows))
 
 

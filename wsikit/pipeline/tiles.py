@@ -18,6 +18,7 @@ from PIL import Image
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.pipeline.featurizing import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.pipeline.outlines import outlined_tiles
 from wsikit.progress import SILENT, Progress
 from wsikit.slides import resolution
@@ -30,7 +31,6 @@ from wsikit.tiling.tissue import find_tissue, keep_tissue
 from wsikit.tiling.windows import read_boxes
 
 TABLE = "tiles.csv"
-DEFAULT_MPP = 0.5
 
 _FOLDER = "tiles"
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -67,7 +67,7 @@ def write_tiles(
     inputs: Iterable[str | Path],
     out: Path,
     *,
-    tile_px: int = 224,
+    tile_px: int = DEFAULT_TILE_PX,
     overlap_px: int = 0,
     target_mpp: float | None = None,
     mpp: float | None = None,

@@ -20,7 +20,7 @@ from wsikit.results.header import Source
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit.tiling.annotation_files import polygon
-from wsikit.tiling.annotations import MIN_COVERAGE, coverage
+from wsikit.tiling.annotations import MIN_COVERAGE, box_polygons, coverage
 
 FORMAT_VERSION = 1
 SUFFIX = ".corrections.json"
@@ -123,7 +123,7 @@ def settled_tiles(corrections: Sequence[Correction]) -> dict[Box, Correction]:
     """
     last = {box: each for each in sorted(corrections, key=lambda c: c.time) for box in each.tiles}
     boxes = list(last)
-    polygons = _polygons(np.reshape(boxes, (-1, 4)))
+    polygons = box_polygons(np.reshape(boxes, (-1, 4)))
     labels = np.array([each.label.casefold() for each in last.values()])
     times = np.array([each.time.timestamp() for each in last.values()])
     old, new = shapely.STRtree(polygons).query(polygons)
@@ -180,7 +180,3 @@ def _class_name(result: Result, label: str) -> str:
     if not name:
         raise UsageError("Name the class first.")
     return next((own for own in result.classes if own.casefold() == name.casefold()), name)
-
-
-def _polygons(boxes: np.ndarray) -> np.ndarray:
-    return shapely.box(*boxes[:, :2].T, *(boxes[:, :2] + boxes[:, 2:]).T)

@@ -98,8 +98,7 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
     shares = coverage(outlined, boxes)
     keep = shares >= MIN_COVERAGE - 1e-9
     touched = np.flatnonzero(shares > 0)
-    tiles = shapely.box(*boxes[touched, :2].T, *(boxes[touched, :2] + boxes[touched, 2:]).T)
-    tree = shapely.STRtree(tiles)
+    tree = shapely.STRtree(box_polygons(boxes[touched]))
     for part in shapely.get_parts(outlined):
         near = touched[tree.query(part, "intersects")]
         if len(near) and not keep[near].any():
@@ -110,7 +109,12 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
 def coverage(area: shapely.Geometry, boxes: np.ndarray) -> np.ndarray:
     """The exact share of each of (N, 4) boxes that lies in `area`."""
     corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-    return _shares_inside(area, corners, lambda chosen: shapely.box(*corners[chosen].T))
+    return _shares_inside(area, corners, lambda chosen: box_polygons(boxes[chosen]))
+
+
+def box_polygons(boxes: np.ndarray) -> np.ndarray:
+    """The shapes of (N, 4) boxes."""
+    return shapely.box(*boxes[:, :2].T, *(boxes[:, :2] + boxes[:, 2:]).T)
 
 
 def _shares_inside(

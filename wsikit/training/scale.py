@@ -11,11 +11,10 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import MAX_SIDE_PX, Preprocessing
+from wsikit.pipeline.featurizing import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.stain.macenko import REFERENCE
 from wsikit.training.settings import Settings
 
-_SLIDE_MPP = 0.5
-_TILE_PX = 224
 _SAME_SIZE = 1.1
 
 
@@ -103,9 +102,9 @@ def _physical(
     fields = np.flatnonzero(~_sections(cohort))
     usual = median_high((mpps[fields] if len(fields) else mpps).max(axis=1).tolist())
     # Slides near 0.5 µm/px are all worked at that, so that their models and features agree.
-    finest = _SLIDE_MPP if not len(fields) and usual < _SLIDE_MPP * _SAME_SIZE else usual
+    finest = DEFAULT_MPP if not len(fields) and usual < DEFAULT_MPP * _SAME_SIZE else usual
     mpp = settings.target_mpp or float(f"{finest:.5g}")
-    side = settings.tile_size or _TILE_PX
+    side = settings.tile_size or DEFAULT_TILE_PX
     if settings.tile_size or settings.mode == "mil" or not len(fields):
         return (side, side), mpp
     sizes_level0 = [

@@ -15,7 +15,7 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model, load_model
-from wsikit.pipeline.selection import PathLike
+from wsikit.pipeline.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.features import Features
@@ -55,9 +55,8 @@ def train(
     again resumes a run that was killed, and returns at once from one that finished.
     """
     chosen = Settings.checked({"model": os.fspath(model), **settings}, "", UsageError)
-    sources = [data] if isinstance(data, str | os.PathLike) else data
     options = data_options or DataOptions()
-    cohort = load_cohort([os.fspath(each) for each in sources], options, progress)
+    cohort = load_cohort(path_texts(data), options, progress)
     job = plan_job(cohort, chosen, Path(out).resolve().name, options.class_map, progress)
     return train_job(job, Path(out), compute, embedding, overwrite, progress)
 
