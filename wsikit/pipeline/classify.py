@@ -49,8 +49,7 @@ def classify(
     card = joint_card(models)
     cutting = Cutting(tile_px, overlap_px, mpp, stain)
     chosen = choose_rule(card, rule)
-    top_class_only = len(models) == 1 and chosen.reads_top_classes
-    compute = Compute(device, precision, batch_size, top_class_only=top_class_only)
+    compute = Compute(device, precision, batch_size)
     placement = Placement(workers, scheduler, timeout_s)
     selection = select(inputs, region)
     work = Work(models, cutting, compute, card, str(chosen), selection.outlined, selection.shape)

@@ -1,10 +1,8 @@
 """Read, normalise and infer the tiles of blocks."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -37,25 +35,9 @@ def predict_blocks(
     A tile's output is the mean over its windows, and NaN if any of them is unreadable. Small
     blocks share batches. Call it from several threads, and reading overlaps with compute.
     """
-    from wsikit.inference.engine import close_calls, engine_for
+    from wsikit.inference.engine import engine_for
 
-    engine = engine_for(model, compute)
-    answers = _run_blocks(blocks, engine.run)
-    for block, (values, readable) in zip(blocks, answers, strict=True):
-        # Windows that are each sure, but of different classes, average to a close call.
-        averaged = block.window_count > len(values)
-        if engine.rough and averaged and (close := close_calls(values)).any():
-            tiles, windows = block.indices[close], block.windows_level0[close]
-            again = replace(block, indices=tiles, windows_level0=windows)
-            [(values[close], readable[close])] = _run_blocks(
-                [again], partial(engine.run, int8=False)
-            )
-    return answers
-
-
-def _run_blocks(
-    blocks: Sequence[Block], run: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> list[tuple[np.ndarray, np.ndarray]]:
+    run = engine_for(model, compute).run
     outputs, readable = [], []
     windows: list[np.ndarray] = []
     stains: list[np.ndarray] = []
