@@ -1,0 +1,33 @@
+"""What class names say about a model whose card names no positive class."""
+
+import re
+from collections.abc import Sequence
+
+_CANCER = r"tumou?r|cancer|carcinoma|malignan|metasta|mets\b|invasive|in ?situ|neoplas|melanoma"
+_BENIGN = re.compile(
+    rf"(normal|benign|healthy|other|rest)( tissue)?|(no|non|not) ?({_CANCER}).*"
+    rf"|({_CANCER})\w* (negative|free)"
+)
+
+
+def sought_classes(classes: Sequence[str]) -> tuple[str, ...]:
+    """The classes that a detector looks for. Empty if the names are not those of a detector.
+
+    Examples
+    --------
+    >>> sought_classes(["nomets", "mets"])
+    ('mets',)
+    >>> sought_classes(["grade3", "grade4or5", "benign"])
+    ('grade3', 'grade4or5')
+    >>> sought_classes(["adipose", "stroma", "tumor"])
+    ()
+    """
+    words = {name: re.sub(r"[\W_]+", " ", name.casefold()).strip("0123456789 ") for name in classes}
+    others = tuple(name for name in classes if not _BENIGN.fullmatch(words[name]))
+    cancers = tuple(name for name in others if re.search(_CANCER, words[name]))
+    if len(classes) == 2:
+        return next((found for found in (others, cancers) if len(found) == 1), ())
+    if len(others) == len(classes):
+        return ()
+    # Beside `benign` the rest are grades or patterns. Beside `normal` they may be any tissue.
+    return cancers or (others if "benign" in words.values() else ())
