@@ -38,8 +38,9 @@ def whole_image_model(tmp_path_factory):
 
 def test_a_slide_with_no_resolution_is_refused_with_the_ways_out(tiny_model, tmp_path):
     path = write_svs(tmp_path / "a.svs", mpp=None)
-    with pytest.raises(WsikitError, match=r"synthetic tissue.*--mpp.*vit_b16_oral"):
+    with pytest.raises(WsikitError, match=r"synthetic tissue.*--mpp") as refusal:
         plan_sample(sample(path), tiny_model, Cutting())
+    assert "oral" not in str(refusal.value)
     assert len(plan_sample(sample(path), tiny_model, AT_20X).grid)
 
 
@@ -106,6 +107,18 @@ def test_tissue_cut_by_the_edge_is_not_taken_for_glass_or_fat(tiny_model, tmp_pa
     path = write_tiff(tmp_path / "a.tif", tissue_pixels((384 + 40, 256), "lymphocytes"))
     values = predicted(plan_sample(sample(path), tiny_model, Cutting(stain="none")), tiny_model)
     assert [tiny_model.card.classes[index] for index in values.argmax(1)] == ["lymphocytes"] * 8
+
+
+@pytest.mark.parametrize("tile_px", [None, 64, 200])
+def test_every_window_holds_only_the_images_own_pixels(tiny_model, tmp_path, tile_px):
+    pixels = tissue_pixels((384 + 20, 256 + 9), "stroma")
+    row = sample(write_tiff(tmp_path / "a.tif", pixels), label="x")
+    plan = plan_sample(row, tiny_model, Cutting(tile_px, stain="none"))
+    block = plan.block(np.arange(len(plan.grid)))
+    [(windows, _)] = block.read()
+    corners = block.windows_level0.reshape(-1, 4)[:, :2].round().astype(int)
+    for window, (x, y) in zip(windows, corners, strict=True):
+        np.testing.assert_array_equal(window, pixels[y : y + 128, x : x + 128])
 
 
 def test_an_image_far_smaller_than_the_window_is_refused_by_name(tiny_model, tmp_path):

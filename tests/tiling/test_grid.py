@@ -63,10 +63,12 @@ def test_an_image_smaller_than_a_tile_has_one():
 
 def test_too_many_tiles_are_refused_with_the_limit():
     with pytest.raises(WsikitError, match="limit is 20,000,000"):
-        lay_grid(Box(0, 0, 200_000, 100_000), None, TileSpec((224, 224), 223))
+        lay_grid(Box(0, 0, 200_000, 100_000), None, TileSpec((224, 224), 210))
 
 
-@pytest.mark.parametrize("spec", [((0, 8),), ((8, 8), 8), ((8, 8), -1), ((8, 8), 0, 0.0)])
+@pytest.mark.parametrize(
+    "spec", [((0, 8),), ((8, 8), 8), ((150, 150), 141), ((8, 8), -1), ((8, 8), 0, 0.0)]
+)
 def test_impossible_tiles_are_a_wrong_call(spec):
     with pytest.raises(UsageError):
         TileSpec(*spec)

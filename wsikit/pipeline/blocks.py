@@ -58,7 +58,7 @@ def _held_open(path: Path, mpp: float | None, *_version: int) -> Slide:
 
 
 def _mirror_overhang(pixels: np.ndarray, boxes: np.ndarray, bounds: Box) -> None:
-    """Pad windows with their own reflection. White padding would look like fat or glass."""
+    """Fill the windows of an image that is narrower than one. White would look like fat."""
     size = np.array(pixels.shape[2:0:-1])
     scale = size / boxes[:, 2:]
     # Half a pixel of overhang is left alone, and a wider one also loses the half-white last line.

@@ -6,7 +6,7 @@ from typing import get_args
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models.card import Preprocessing, StainMethod
-from wsikit.models.loading import Model, Runnable, bundled_models
+from wsikit.models.loading import Model, Runnable
 from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
@@ -71,17 +71,10 @@ def require_suitable(slide: Slide, sample: Sample, model: Runnable) -> None:
 
 
 def _no_resolution(slide: Slide, model: Runnable) -> WsikitError:
-    if not isinstance(model, Model):
-        return WsikitError(f"{slide.path} states no resolution. Give its µm/px with --mpp.")
-    others = [
-        f"{other.name} ({other.card.organ})"
-        for other in bundled_models()
-        if other.preprocessing.mpp is None
-    ]
+    trained = f", trained on {model.card.organ}," if isinstance(model, Model) else ""
     return WsikitError(
-        f"{slide.path} states no resolution, and {model.name}, trained on {model.card.organ}, "
-        "needs one. Give its µm/px with --mpp or, for a single microscope image, use a model that "
-        f"needs none: {', '.join(others)}."
+        f"{slide.path} states no resolution, and {model.name}{trained} needs one. "
+        "Give its µm/px with --mpp."
     )
 
 

@@ -28,7 +28,7 @@ from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit, stain_matrix
 from wsikit.tiling.grid import TileGrid, blocks, lay_grid, single_tile
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
-from wsikit.tiling.windows import window_boxes
+from wsikit.tiling.windows import moved_inside, window_boxes
 
 _MAX_PLANNING_THREADS = 4
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class Plan:
     sample: Sample
     box: Box
     """What is classified: the scanned bounds, or the sample's region."""
+    bounds: Box
     slide_mpp: tuple[float, float] | None
     given_mpp: float | None
     is_whole_slide: bool
@@ -61,6 +62,7 @@ class Plan:
 
     def block(self, indices: np.ndarray) -> Block:
         windows = window_boxes(self.grid.select(indices).boxes_level0, self.window_level0)
+        windows = moved_inside(windows, self.bounds)
         file = self.sample.path, self.given_mpp
         return Block(*file, indices, windows, self.window_px, self.stain_matrix, self.stain.lab)
 
@@ -149,6 +151,7 @@ def plan_open(
     return Plan(
         sample=sample,
         box=box,
+        bounds=slide.bounds,
         slide_mpp=slide.mpp,
         given_mpp=next((mpp for mpp in (sample.mpp, cutting.mpp) if slide.mpp == (mpp, mpp)), None),
         is_whole_slide=slide.is_whole_slide,

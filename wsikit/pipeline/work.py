@@ -15,7 +15,7 @@ from wsikit.results.colours import as_hex, class_colours
 from wsikit.results.header import Kind
 
 # Raise it when a release changes the tiles or probabilities that the same settings give.
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 
 _WORDS = {
     "model_digest": "the model's weights or card",

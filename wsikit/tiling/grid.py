@@ -11,6 +11,8 @@ from wsikit.slides.geometry import Box
 
 MAX_TILES = 20_000_000
 MAX_TILE_PX = 16_384
+# The work grows with the square of this, and a finer map only repeats its neighbours.
+MAX_STEPS_PER_TILE = 16
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,12 @@ class TileSpec:
     def __post_init__(self) -> None:
         if min(self.tile_px) < 1 or max(self.tile_px) > MAX_TILE_PX:
             raise UsageError(f"The tile size must be from 1 to {MAX_TILE_PX:,} px.")
-        if not 0 <= self.overlap_px < min(self.tile_px):
+        side = min(self.tile_px)
+        most = side - math.ceil(side / MAX_STEPS_PER_TILE)
+        if not 0 <= self.overlap_px <= most:
             raise UsageError(
-                f"The overlap ({self.overlap_px} px) must be at least 0 and less than the tile "
-                f"size ({min(self.tile_px)} px)."
+                f"The overlap ({self.overlap_px} px) must be from 0 to {most} px. The limit is "
+                f"{MAX_STEPS_PER_TILE - 1}/{MAX_STEPS_PER_TILE} of the tile size ({side} px)."
             )
         if self.mpp is not None and not 0 < self.mpp < math.inf:
             raise UsageError(f"A resolution must be a positive number of µm/px, not {self.mpp}.")

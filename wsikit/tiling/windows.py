@@ -28,6 +28,18 @@ def window_boxes(tile_boxes: np.ndarray, window_level0: tuple[float, float]) -> 
     return windows
 
 
+def moved_inside(windows: np.ndarray, bounds: Box) -> np.ndarray:
+    """Move (..., 4) windows that overhang `bounds` inward, so that they hold only real pixels.
+
+    Along an axis where `bounds` is narrower than a window, the window is centred on it.
+    """
+    first, moved = np.array(bounds[:2], float), np.array(windows, float)
+    spare = np.array(bounds[2:]) - moved[..., 2:]
+    inside = moved[..., :2].clip(first, first + spare)
+    moved[..., :2] = np.where(spare < 0, first + spare / 2, inside)
+    return moved
+
+
 def read_boxes(
     slide: Slide, boxes: np.ndarray, size_px: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
