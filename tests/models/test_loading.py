@@ -172,11 +172,3 @@ def test_the_manual_shows_a_valid_card_and_names_every_key():
     parts = ModelCard, Backbone, Preprocessing, Calibration, SlideHead
     keys = {*ARGUMENTS, *(key for part in parts for key in part.model_fields)}
     assert {key for key in keys if f"{key}`" not in page} == set()
-
-
-def test_a_model_stored_in_format_1_keeps_its_digest_and_its_answer():
-    model = load_model(Path(__file__).with_name("format-1"))
-    assert model.digest == "2c564c69a9c3b18da1fa7b867b3175748778e583d80faf25ff55011b051c11b7"
-    network = model.network()
-    tumour = network.answer(network.encoder(torch.ones(1, 3, 4, 4)))[0, 1].item()
-    assert tumour == pytest.approx(0.1893, abs=1e-3)

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.builders import tissue_on_glass, write_svs
+from tests.released.conftest import STORED
 from tests.results.making import MIL, write_result
 from wsikit.cohorts.labelled import read_labelled
 from wsikit.errors import WsikitError
@@ -26,7 +26,7 @@ from wsikit.results.locating import find_slide, remember_slide
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 
-SAMPLE = Path(__file__).parent / "samples" / "format-1.corrections.json"
+SAMPLE = STORED / "results/probabilities/a.corrections.json"
 SQUARE = np.array([[-5, -5], [210, -5], [210, 190], [-5, 190]])
 
 
@@ -115,8 +115,8 @@ def test_two_reviewers_at_once_lose_nothing(result):
         ('{"format_version": 2}', "Upgrade"),
         ('{"format_vers', "damaged"),
         ('{"reviews": [], "review": []}', "unknown key 'review'"),
-        (SAMPLE.read_text().replace("[[120.0,", "[[NaN,"), r"corrections\.0\.tiles.*finite"),
-        (SAMPLE.read_text().replace("100.0,100.0", "0,100"), "a width and a height"),
+        (SAMPLE.read_text().replace("[[0.0,", "[[NaN,"), r"corrections\.0\.tiles.*finite"),
+        (SAMPLE.read_text().replace("64.0,64.0", "0,64"), "a width and a height"),
     ],
     ids=lambda text: text[:20],
 )
@@ -131,16 +131,6 @@ def test_attention_cannot_be_accepted_as_a_class(tmp_path):
     result = write_result(tmp_path / "a.zarr", card=MIL, kind="attention")
     with pytest.raises(WsikitError, match="Choose a class"):
         correct_tile(result, 0)
-
-
-def test_a_file_of_the_first_format_still_opens():
-    assert json.loads(SAMPLE.read_text())["format_version"] == 1
-    (review,) = read_reviews(SAMPLE)
-    tiles = settled_tiles(review.corrections)
-    assert {box: each.label for box, each in tiles.items()} == {
-        (120, 40, 100, 100): "stroma",
-        (220, 40, 100, 100): "necrosis",
-    }
 
 
 def test_the_table_is_labelled_data_with_the_patient_and_the_users_resolution(cli, slide, tmp_path):

@@ -28,8 +28,6 @@ from wsikit.results.writer import ResultWriter, relabel
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
 
-SAMPLE = Path(__file__).parent / "samples" / "format-1.zarr"
-
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
@@ -184,16 +182,6 @@ def test_a_half_copied_store_is_refused_and_not_read_as_zeros(copy, name, keep_b
     chunk.write_bytes(chunk.read_bytes()[:keep_bytes]) if keep_bytes else chunk.unlink()
     with pytest.raises(WsikitError, match="damaged"):
         open_result(copy).judge("mean")
-
-
-def test_a_store_of_the_first_format_still_opens():
-    result = open_result(SAMPLE)
-    assert (result.label, result.card.organ) == ("stroma", "colon")
-    assert result.areas == pytest.approx({"background": 0.02, "stroma": 0.065, "tumor": 0.015})
-    assert result.judge("max:tumor:0.8").label == "tumor"
-    assert result.heatmap("tumor").box == (120, 40, 800, 600)
-    assert result.tissue.values.any()
-    assert result.thumbnail.values.ndim == 3
 
 
 def test_a_huge_slide_streams_into_a_few_files_in_little_memory(tmp_path):

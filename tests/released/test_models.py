@@ -1,0 +1,42 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.builders import write_image
+from tests.released.test_results import assert_holds
+from wsikit import load_model
+from wsikit.inference.compute import Compute
+from wsikit.inference.engine import engine_for
+from wsikit.models.slide_head import pool_slide
+
+
+@pytest.mark.parametrize("name", ["probe", "slide-level"])
+def test_a_model_opens_whole_and_gives_the_same_answers(released, answers, name):
+    folder, stored = released / "models" / name, answers["models"][name]
+    model = load_model(folder)
+    assert model.digest == stored["digest"]
+    assert_holds(
+        model.card.model_dump(mode="json"), json.loads((folder / "model.json").read_text())
+    )
+
+    windows = np.array(Image.open(released / "windows.png")).reshape(3, 64, 64, 3)
+    outputs = engine_for(model, Compute("cpu", "fp32")).run(windows, np.eye(3, dtype=np.float32))
+    np.testing.assert_allclose(outputs, stored["outputs"], atol=1e-3)
+    if name == "slide-level":
+        attention, probabilities = pool_slide(outputs, model.card)
+        np.testing.assert_allclose(attention, stored["attention"], atol=1e-3)
+        np.testing.assert_allclose(probabilities, stored["slide_probabilities"], atol=1e-3)
+
+
+def test_a_model_still_knows_the_images_and_patients_that_it_trained_on(cli, released):
+    def evaluate(row):
+        (released / "test.csv").write_text(f"path,label,patient\n{row}")
+        model, out = released / "models/probe", released / row[:3]
+        call = cli("evaluate", released / "test.csv", "--model", model, "--mpp", 0.5, "--out", out)
+        return " ".join((call.out + call.err).split())
+
+    write_image(released / "new.png", size=(64, 64), seed=99)
+    assert "training figures" in evaluate("trained-on.png,tumor,x")
+    assert "shares 1 patient id" in evaluate("new.png,tumor,p0")

@@ -1,0 +1,146 @@
+import csv
+import json
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+from wsikit import open_result
+from wsikit.pipeline.summary import read_rows
+from wsikit.results.corrections import correct_tile, read_corrections, read_reviews, settled_tiles
+
+PICTURED = [
+    "probabilities/a.zarr",
+    "probabilities/b.zarr",
+    "attention/a.zarr",
+    "whole-image/field.zarr",
+]
+STORES = [*PICTURED, "features/a.zarr"]
+
+
+def assert_holds(read, stored):
+    """Every stored value was read. A later format may add keys."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"format_version"}:
+            assert_holds(read[key], stored[key])
+    elif isinstance(stored, list):
+        for pair in zip(read, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert read == (pytest.approx(stored, abs=1e-6) if isinstance(stored, float) else stored)
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_result_opens_whole(released, answers, name):
+    result = open_result(released / "results" / name)
+    plain = zarr.open_group(result.path, mode="r")
+    kind = result.header.kind
+    assert_holds(result.header.model_dump(mode="json"), plain.attrs["wsikit"])
+    assert result.grid.boxes_level0.tolist() == answers["results"][name]["boxes_level0"]
+    read = {
+        f"tiles/{kind}": getattr(result, kind)[:].reshape(len(result.grid), -1),
+        "tiles/cells": result.grid.cells,
+        "tiles/corners_level0": result.grid.boxes_level0[:, :2],
+        "tiles/readable": result.readable,
+    }
+    if kind != "features":
+        assert_holds(result.card.model_dump(mode="json"), plain["model"].attrs["card"])
+        read["heatmap/0"] = [result.heatmap(channel).values for channel in result.channels]
+    for key in ("thumbnail", "tissue", "explanation"):
+        if placed := getattr(result, key):
+            assert list(placed.box) == plain[key].attrs["box_level0"]
+            read[key] = placed.values
+    arrays = {key: each for key, each in plain.members(None) if isinstance(each, zarr.Array)}
+    assert read.keys() == arrays.keys()
+    for key, array in arrays.items():
+        np.testing.assert_array_equal(read[key], array[:], key)
+
+
+@pytest.mark.parametrize("name", PICTURED)
+def test_rules_give_the_same_verdicts(released, answers, name):
+    result = open_result(released / "results" / name)
+    for rule, stored in answers["results"][name]["verdicts"].items():
+        verdict = result.judge(rule)
+        assert_holds(verdict and verdict.model_dump(), stored)
+
+
+@pytest.mark.parametrize("name", ["probabilities", "attention", "whole-image", "features"])
+def test_a_folder_lists_the_rows_of_its_summary(cli, released, name):
+    folder = released / "results" / name
+    stored = list(csv.DictReader((folder / "summary.csv").read_text("utf-8-sig").splitlines()))
+    assert [(row.slide, row.status, row.label or "") for row in read_rows(folder)] == [
+        (row["slide"], row["status"], row["label"]) for row in stored
+    ]
+    call = cli("info", folder)
+    assert call.status == 0
+    assert call.out.count("wsikit result") == sum(bool(row["result"]) for row in stored)
+
+
+def test_a_folder_is_relabelled(cli, released):
+    folder = released / "results/probabilities"
+    picture = (folder / "a.png").read_bytes()
+    cli("aggregate", folder, "--aggregate", "max:tumor:0.9")
+    assert [(row.status, row.label, row.patient) for row in read_rows(folder)] == [
+        ("ok", "tumor", "007"),
+        ("partial", None, "008"),
+        ("failed", None, "009"),
+    ]
+    assert "a.svs,ok,tumor" in (folder / "summary.csv").read_text("utf-8")
+    assert (folder / "a.png").read_bytes() != picture
+
+    folder = released / "results/attention"
+    assert cli("aggregate", folder, "--aggregate", "attention:tumor:0.99").status == 0
+    assert [row.label for row in read_rows(folder)] == ["normal"]
+
+
+@pytest.mark.parametrize("name", PICTURED)
+def test_a_result_is_exported(cli, released, name):
+    result = open_result(released / "results" / name)
+    for file in ("tiles.csv", "tiles.geojson", "heatmap.tif"):
+        assert cli("export", result.path, "--out", released / file).status == 0
+    table = np.genfromtxt(released / "tiles.csv", delimiter=",", skip_header=1, ndmin=2)
+    np.testing.assert_array_equal(table[:, :4], result.grid.boxes_level0)
+    np.testing.assert_allclose(table[:, 4:], result.measurements()[1], atol=1e-4)
+    features = json.loads((released / "tiles.geojson").read_text())["features"]
+    assert len(features) == result.readable.sum()
+    heatmap = [result.heatmap(channel).values for channel in result.channels]
+    exported = tifffile.imread(released / "heatmap.tif")
+    np.testing.assert_array_equal(np.unique(exported), np.unique(heatmap))
+
+
+def test_features_are_exported(cli, released):
+    result = open_result(released / "results/features/a.zarr")
+    assert cli("export", result.path, "--out", released / "a.h5").status == 0
+    with h5py.File(released / "a.h5") as file:
+        np.testing.assert_array_equal(file["features"], result.features[:])
+        np.testing.assert_array_equal(file["coords"], result.grid.boxes_level0[:, :2])
+
+
+@pytest.mark.parametrize("name", [*PICTURED, "probabilities"])
+def test_the_viewer_shows_a_result_whose_slide_is_gone(released, name):
+    pytest.importorskip("napari")
+    from wsikit_napari.reader import get_reader
+
+    path = released / "results" / name
+    result = open_result(path if path.suffix else path / "a.zarr")
+    shown = [np.asarray(layer[0]) for layer in get_reader(str(path))(str(path))]
+    assert any(np.array_equal(each, result.thumbnail.values) for each in shown)
+    heatmap = result.explanation or result.heatmap(result.channels[-1])
+    assert any(np.array_equal(each, heatmap.values, equal_nan=True) for each in shown)
+
+
+def test_corrections_open_whole_and_take_more(released):
+    path = released / "results/probabilities/a.corrections.json"
+    stored = json.loads(path.read_text())["reviews"]
+    assert_holds([review.model_dump(mode="json") for review in read_reviews(path)], stored)
+
+    result = open_result(path.with_name("a.zarr"))
+    correct_tile(result, 1, "tumor")
+    assert {box: it.label for box, it in settled_tiles(read_corrections(result)).items()} == {
+        (0, 0, 64, 64): "stroma",
+        (64, 0, 64, 64): "tumor",
+        (128, 64, 64, 64): "necrosis",
+        (192, 64, 64, 64): "necrosis",
+    }
