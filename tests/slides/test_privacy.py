@@ -82,7 +82,10 @@ def test_no_output_holds_a_name_or_a_label_image(cli, tiny_model, tmp_path):
 def test_no_error_or_warning_quotes_a_damaged_header(tmp_path):
     write_ome_xml(tmp_path / "number.ome.tif", PIXELS, SizeZ=NAME)
     write_ome_xml(tmp_path / "entity.ome.tif", PIXELS, prolog=f'<!DOCTYPE a [<!ENTITY {NAME} "">]>')
-    builders.write_tiff(tmp_path / "shaped.tif", PIXELS, description=f"shape=({NAME})")
+    # Some versions of tifffile raise at this description and others only log it, so the file is
+    # also cut short, which none can pass over.
+    shaped = builders.write_tiff(tmp_path / "shaped.tif", PIXELS, description=f"shape=({NAME})")
+    shaped.write_bytes(shaped.read_bytes()[:-1000])
     write_dicom(tmp_path / "dicom/a.dcm", PIXELS, series=NAME)
     header = builders.write_ome_zarr(tmp_path / "a.zarr", PIXELS) / "0/zarr.json"
     edit_json(header, lambda it: it.update(data_type=NAME))
