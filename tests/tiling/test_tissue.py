@@ -23,7 +23,7 @@ def section(**look):
 
 
 def assert_only_the_piece(pixels):
-    tissue, pen = detect_tissue(pixels, 2)
+    tissue, pen, *_ = detect_tissue(pixels, 2)
     assert tissue[INSIDE].mean() > 0.97
     assert tissue.sum() == tissue[AROUND].sum()
     return pen
@@ -49,7 +49,7 @@ def test_pen_is_not_tissue_on_glass_or_over_tissue(ink):
     pixels[20:280, 300:330] = ink
     assert assert_only_the_piece(pixels)[30:270, 305:325].all()
     pixels[130:160, 20:330] = pixels[130:160, 20:330] * 0.1 + np.multiply(ink, 0.9)
-    tissue, _ = detect_tissue(pixels, 2)
+    tissue, *_ = detect_tissue(pixels, 2)
     assert not tissue[130:160].any()
     assert tissue[60:100, 50:190].all()
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,17 @@ from wsikit.models.loading import Model, Runnable
 from wsikit.pipeline.cutting import Cutting, is_loose_tile, require_suitable, window_level0
 from wsikit.slides.slide import Slide
 from wsikit.stain.hues import Hues, has_eosin, measure_hues
-from wsikit.stain.macenko import StainFit, UnfittableError, fit_macenko, is_stained, optical_density
-from wsikit.stain.reinhard import LabMoments, fit_reinhard
+from wsikit.stain.macenko import (
+    StainFit,
+    UnfittableError,
+    Vector,
+    fit_macenko,
+    is_stained,
+    optical_density,
+)
+from wsikit.stain.reinhard import LabMoments, apply_reinhard, fit_reinhard
+from wsikit.stain.specks import fill_specks, find_specks
+from wsikit.stain.tint import CLEAR_GLASS, remove_tint
 from wsikit.stain.vahadane import fit_vahadane
 from wsikit.tiling.grid import TileSpec, lay_grid
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
@@ -40,6 +50,25 @@ class GroupStain:
     lab: LabMoments | None = None
     """Reinhard's method has this in place of `fit`."""
     hues: Hues | None = None
+    glass: Vector = CLEAR_GLASS
+    fills_specks: bool = False
+
+    @classmethod
+    def stored(cls, record: dict[str, Any] | None) -> "GroupStain":
+        """From the `stain` of a result's header, whichever release wrote it."""
+        known = {key: it for key, it in (record or {}).items() if it and key in cls.__annotations__}
+        parts = {"fit": StainFit, "hues": Hues}
+        return cls(
+            **known | {key: kind(**known[key]) for key, kind in parts.items() if key in known}
+        )
+
+    def correct(self, windows: np.ndarray) -> np.ndarray:
+        """All that comes before the stain matrix. The uint8 (N, H, W, 3) may be overwritten."""
+        windows = remove_tint(windows, self.glass)
+        if self.fills_specks:
+            for window in windows:
+                fill_specks(window)
+        return apply_reinhard(windows, self.lab) if self.lab else windows
 
 
 def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
@@ -63,15 +92,15 @@ def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> G
                 require_suitable(slide, files[index], model)
                 if not slide.is_whole_slide:
                     patches = _PATCHES // len(chosen)
-                    pixels.append(_sample_tissue(slide, None, model.preprocessing, patches))
+                    pixels.append(_sample_tissue(slide, None, model.preprocessing, patches)[0])
         except WsikitError:
             continue  # It fails on its own when it is planned.
-    return _fit(np.concatenate(pixels), cutting.staining(model.preprocessing))
+    return _fit(np.concatenate(pixels), CLEAR_GLASS, cutting.staining(model.preprocessing))
 
 
 def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
-    return _fit(_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
+    return _fit(*_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
 
 
 def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
@@ -94,8 +123,11 @@ def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> Non
         )
 
 
-def _fit(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
-    return replace(_fit_stains(pixels, preprocessing), hues=measure_hues(pixels))
+def _fit(pixels: np.ndarray, glass: Vector, preprocessing: Preprocessing) -> GroupStain:
+    hues = measure_hues(pixels)
+    # The strongest DAB is black.
+    fills = not (hues and hues.is_immunostain(photograph=False))
+    return replace(_fit_stains(pixels, preprocessing), hues=hues, glass=glass, fills_specks=fills)
 
 
 def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
@@ -116,8 +148,11 @@ def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
 
 def _sample_tissue(
     slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int
-) -> np.ndarray:
-    """uint8 (N, 3), at the model's resolution and whatever the tile size and overlap."""
+) -> tuple[np.ndarray, Vector]:
+    """uint8 (N, 3) without the tint of the glass, and the colour of that glass.
+
+    They are at the model's resolution, whatever the tile size and overlap.
+    """
     size_px = (_PATCH_PX, _PATCH_PX)
     grid = lay_grid(slide.bounds, slide.mpp, TileSpec(size_px, mpp=preprocessing.mpp))
     if preprocessing.mpp and is_loose_tile(slide.bounds[2:], window_level0(slide, preprocessing)):
@@ -128,10 +163,14 @@ def _sample_tissue(
     grid = grid.select(np.sort(np.random.default_rng(0).permutation(len(grid))[:patches]))
     boxes = grid.boxes_level0
     pixels, readable = read_boxes(slide, boxes, size_px)
-    pixels = pixels[readable, ::_PIXEL_STEP, ::_PIXEL_STEP]
-    if tissue is None:
-        return pixels.reshape(-1, 3)
-    return pixels[_on_tissue(tissue, boxes[readable], pixels.shape[1]) & _free_of_ink(pixels)]
+    # A model of photographs was trained on their colour casts.
+    glass = (tissue.glass if tissue and preprocessing.mpp else None) or CLEAR_GLASS
+    pixels = remove_tint(pixels[readable], glass)
+    specks = np.array([find_specks(patch) for patch in pixels], bool).reshape(pixels.shape[:3])
+    pixels, usable = (each[:, ::_PIXEL_STEP, ::_PIXEL_STEP] for each in (pixels, ~specks))
+    if tissue is not None:
+        usable &= _on_tissue(tissue, boxes[readable], pixels.shape[1]) & _free_of_ink(pixels)
+    return pixels[usable], glass
 
 
 def _free_of_ink(patches: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsikit.errors import WsikitError
+from wsikit.stain.specks import is_neutral_and_dark
 
 Vector = tuple[float, float, float]
 
@@ -52,12 +53,12 @@ def optical_density(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def is_stained(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Which of the (..., 3) pixels are dark enough for their hue to mean something."""
-    return optical_density(rgb).mean(axis=-1) > _MIN_DENSITY
+    """Which of the (..., 3) pixels have a hue, and are dark enough for it to mean something."""
+    return (optical_density(rgb).mean(axis=-1) > _MIN_DENSITY) & ~is_neutral_and_dark(rgb)
 
 
 def fit_macenko(rgb: NDArray[np.uint8]) -> StainFit:
-    """Fit (..., 3) pixels of tissue. Glass among them is ignored."""
+    """Fit (..., 3) pixels of tissue. Glass and soot among them are ignored."""
     density = optical_density(rgb[is_stained(rgb)]).astype(np.float64)
     if len(density) < MIN_STAINED_PIXELS:
         raise UnfittableError("too little stained tissue")

@@ -13,6 +13,7 @@ from wsikit.stain.macenko import (
     Vector,
     is_stained,
 )
+from wsikit.stain.specks import is_neutral_and_dark
 
 _MIN_LAB_DEVIATION = 0.5
 
@@ -29,7 +30,7 @@ def fit_reinhard(rgb: np.ndarray) -> LabMoments:
     """Reinhard et al., IEEE Comput Graph Appl 21:34 (2001), on (N, 3) pixels of tissue."""
     if np.count_nonzero(is_stained(rgb)) < MIN_STAINED_PIXELS:
         raise UnfittableError("too little stained tissue")
-    means, deviations = _reinhard(None).get_mean_std(rgb[None])
+    means, deviations = _reinhard(None).get_mean_std(rgb[None, ~is_neutral_and_dark(rgb)])
     if min(deviations) < _MIN_LAB_DEVIATION:
         raise UnfittableError("the tissue has only one colour")
     return means, deviations

@@ -5,6 +5,8 @@ to the picture's histogram, as Otsu's is, so a field with no glass is not cut in
 Pictures here are float32 (3, H, W), scaled so that glass is 255 in every channel.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 from skimage import morphology
@@ -22,10 +24,24 @@ _LARGEST_SPECK_UM2 = 2_500
 _LARGEST_INK_SHARE = 0.3
 _FAINT_CONTRAST = 8
 _CELL_CONTRAST = 25
+_BARE_CONTRAST = 5
+_LEAST_BARE_SHARE = 0.005
+_UNSCANNED = 250
+_DIMMEST_GLASS = 70
 
 
-def detect_tissue(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarray]:
-    """Bool (H, W) masks of tissue and of pen, from uint8 (H, W, 3) with pixels of `mpp` µm."""
+class Detection(NamedTuple):
+    """Bool (H, W) masks, and the colour of the glass if any lies bare."""
+
+    tissue: np.ndarray
+    pen: np.ndarray
+    obscured: np.ndarray
+    """Coloured pen, and the black round a scan or a microscope's round field."""
+    glass: tuple[float, float, float] | None
+
+
+def detect_tissue(picture: np.ndarray, mpp: float) -> Detection:
+    """From uint8 (H, W, 3) with pixels of `mpp` µm."""
 
     def px(microns: float) -> int:
         return 2 * int(microns / mpp / 2) + 1
@@ -35,8 +51,12 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarr
 
     rgb = np.moveaxis(picture, 2, 0).astype(np.float32, order="C")
     ndimage.uniform_filter(rgb, px(_DENOISE_UM), output=rgb, axes=(1, 2))
-    rgb *= (255 / _glass(rgb))[:, None, None]
-    contrast = _contrast(rgb, max(px(_TEXTURE_UM), 3))
+    texture_px = max(px(_TEXTURE_UM), 3)
+    contrast = _contrast(rgb, texture_px)
+    bare = _bare_glass(rgb, contrast, texture_px)
+    gains = 255 / (_likely_glass(rgb) if bare is None else bare)
+    rgb *= gains[:, None, None]
+    contrast *= gains.mean()
     stained = _stained(rgb, contrast > _FAINT_CONTRAST)
 
     ink, black = _coloured_ink(rgb, px(_INK_WIDTH_UM)), _opened(_black(rgb), px(_INK_WIDTH_UM))
@@ -45,6 +65,7 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarr
         stained |= ink
         ink = _opened(ink & (contrast < _CELL_CONTRAST), px(_INK_WIDTH_UM))
     covered = ndimage.maximum_filter(ink | black, px(_INK_HALO_UM))
+    stained &= ~_shaded_glass(rgb, contrast, stained)
     del rgb, contrast
 
     dust = area(_LARGEST_DUST_UM2, 0.015)
@@ -54,12 +75,37 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> tuple[np.ndarray, np.ndarr
     tissue = morphology.remove_small_holes(tissue, max_size=area(_LARGEST_HOLE_UM2, 0.25))
     tissue = _opened(tissue & ~covered, px(_THINNEST_TISSUE_UM))
     tissue = morphology.remove_small_objects(tissue, max_size=area(_LARGEST_SPECK_UM2, 0.01))
-    return tissue, ink | _away_from_edges(black)
+    black_pen = _away_from_edges(black)
+    glass = None if bare is None else tuple(bare.round().tolist())
+    return Detection(tissue, ink | black_pen, ink | (black & ~black_pen), glass)
 
 
-def _glass(rgb: np.ndarray) -> np.ndarray:
+def _bare_glass(rgb: np.ndarray, contrast: np.ndarray, texture_px: int) -> np.ndarray | None:
+    """The colour, whatever its tint, of the brightest part if that is featureless.
+
+    Pure white is passed over as unscanned, unless the tissue borders more of it than of the tint.
+    """
+    step = _sampling_step(rgb)
+    reach = 2 * (texture_px // step) + 3
+    pixels, flat = rgb[:, ::step, ::step], contrast[::step, ::step] < _BARE_CONTRAST
+    light, white = pixels.mean(0), pixels.min(0) >= _UNSCANNED
+    scanned = ~ndimage.maximum_filter(white, reach)
+    if not scanned.any():
+        return None
+    brightest = scanned & (light >= np.percentile(light[scanned], 99) - 10)
+    bare = brightest & flat
+    if bare.mean() < _LEAST_BARE_SHARE or 4 * bare.sum() < brightest.sum():
+        return None
+    glass = np.median(pixels[:, bare], axis=1)
+    beside = ndimage.maximum_filter(scanned & ~flat & (light < glass.mean() - 20), 2 * reach + 1)
+    if (white & beside).sum() > (brightest & beside).sum():
+        return None
+    return glass if glass.min() > max(_DIMMEST_GLASS, glass.max() / 2) else None
+
+
+def _likely_glass(rgb: np.ndarray) -> np.ndarray:
     """The colour of the brightest part, unless that is the pink or purple of a stain."""
-    step = max(int((rgb[0].size / 100_000) ** 0.5), 1)
+    step = _sampling_step(rgb)
     pixels = rgb[:, ::step, ::step].reshape(3, -1)
     # Pure white may be padding, beside glass with a slight tint.
     glass = _brightest(pixels[:, pixels.min(0) < 254])
@@ -67,7 +113,20 @@ def _glass(rgb: np.ndarray) -> np.ndarray:
         return glass
     red, green, blue = glass = _brightest(pixels)
     is_stain = (red + blue) / 2 - green > 25 and red > green
-    return np.full(3, 255, np.float32) if is_stain or glass.min() < 70 else glass
+    return np.full(3, 255, np.float32) if is_stain or glass.min() < _DIMMEST_GLASS else glass
+
+
+def _sampling_step(rgb: np.ndarray) -> int:
+    return max(int((rgb[0].size / 100_000) ** 0.5), 1)
+
+
+def _shaded_glass(rgb: np.ndarray, contrast: np.ndarray, stained: np.ndarray) -> np.ndarray:
+    """A tint that deepens with no edge, as uneven mounting medium does. Tissue has an edge."""
+    smooth = (contrast < _FAINT_CONTRAST) & (rgb.min(0) > 190)
+    labels, count = ndimage.label(smooth)
+    clear = np.bincount(labels[smooth & ~stained], minlength=count + 1)
+    is_glass = clear > np.bincount(labels[smooth & stained], minlength=count + 1)
+    return is_glass[labels]
 
 
 def _brightest(pixels: np.ndarray) -> np.ndarray:

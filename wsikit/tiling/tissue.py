@@ -1,7 +1,7 @@
 """Where a slide's tissue is, and which tiles lie on it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from wsikit.tiling.strokes import find_strokes
 
 MIN_TISSUE = 0.1
 _ENOUGH_TISSUE_UM2 = 50_000
+_MOST_OBSCURED = 0.1
 _MASK_MPP = 8.0
 _MIN_MASK_SIDE_PX = 1024
 _MAX_MASK_PIXELS = 8_000_000
@@ -36,6 +37,10 @@ class TissueMask:
     pen_fraction: float
     mpp: float = _MASK_MPP
     """µm per pixel of the mask; a guess where the slide has no resolution."""
+    glass: tuple[float, float, float] | None = None
+    """Its colour, where some lies bare."""
+    obscured: np.ndarray | None = None
+    """Like `mask`: coloured pen, and the black round a scan or a microscope's round field."""
 
     @property
     def pixel_level0(self) -> tuple[float, float]:
@@ -59,7 +64,7 @@ class TissueMask:
         return np.pad(self.mask, ((1, 0), (1, 0))).cumsum(0, np.int32).cumsum(1, np.int32)
 
     def __reduce__(self) -> tuple:
-        return TissueMask, (self.mask, self.box, self.thumbnail, self.pen_fraction, self.mpp)
+        return TissueMask, tuple(getattr(self, field.name) for field in fields(self))
 
 
 def find_tissue(slide: Slide, bounds: Box | None = None) -> TissueMask:
@@ -73,26 +78,35 @@ def find_tissue(slide: Slide, bounds: Box | None = None) -> TissueMask:
     is_small = box.width * box.height <= _MAX_MASK_PIXELS
     thumbnail, unreadable = slide.overview(box, size_px, from_level0=is_small)
     mask_mpp = max(mpp * side / max(size_px), 0 if slide.mpp else 1)
-    tissue, pen = detect_tissue(thumbnail, mask_mpp)
+    tissue, pen, obscured, glass = detect_tissue(thumbnail, mask_mpp)
     strokes = find_strokes(slide, box, tissue)
     tissue, pen = tissue & ~strokes, pen | strokes
     pen_fraction = int(pen.sum()) / max(int((pen | tissue).sum()), 1)
-    return TissueMask(tissue | unreadable, box, thumbnail, pen_fraction, mask_mpp)
+    obscured = obscured | strokes if obscured.any() or strokes.any() else None
+    return TissueMask(tissue | unreadable, box, thumbnail, pen_fraction, mask_mpp, glass, obscured)
 
 
 def keep_tissue(grid: TileGrid, mask: TissueMask, min_tissue: float = MIN_TISSUE) -> TileGrid:
     """Keep the tiles of which at least `min_tissue` is tissue.
 
     An image smaller than a tile is judged by its own area, and a very large tile is kept for
-    0.05 mm² of tissue.
+    0.05 mm² of tissue. A tile of which a tenth is obscured is left out, unless all of them are.
     """
     tile = np.array(grid.tile_level0)
     needed = min(
         min_tissue * np.minimum(tile, mask.box[2:]).prod(),
         _ENOUGH_TISSUE_UM2 / mask.mpp**2 * math.prod(mask.pixel_level0),
     )
-    keep = np.empty(len(grid), bool)
+    grid = grid.select(_shares(grid, mask) * tile.prod() >= needed)
+    if mask.obscured is None or needed < min_tissue * tile.prod():
+        return grid
+    clear = _shares(grid, replace(mask, mask=mask.obscured)) < _MOST_OBSCURED
+    return grid.select(clear) if clear.any() else grid
+
+
+def _shares(grid: TileGrid, mask: TissueMask) -> np.ndarray:
+    shares = np.empty(len(grid))
     for start in range(0, len(grid), _TILES_AT_ONCE):
         part = slice(start, start + _TILES_AT_ONCE)
-        keep[part] = mask.fractions(grid.select(part).boxes_level0) * tile.prod() >= needed
-    return grid.select(keep)
+        shares[part] = mask.fractions(grid.select(part).boxes_level0)
+    return shares

@@ -1,0 +1,26 @@
+"""Take out the tint of the glass, the mounting medium or the lamp.
+
+It multiplies every pixel, so it adds a constant to the optical density. No product with a stain
+matrix can remove that, and a fit would take it for part of both stains.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from wsikit.stain.macenko import Vector
+
+CLEAR_GLASS: Vector = 243, 243, 243
+"""As a calibrated scanner shows it."""
+
+_DIMMEST_CLEAR = 236
+_LARGEST_CLEAR_HUE = 5
+
+
+def remove_tint(windows: NDArray[np.uint8], glass: Vector) -> NDArray[np.uint8]:
+    """(N, H, W, 3) as they would be on clear glass. Those that already are come back themselves."""
+    if not windows.size or (min(glass) >= _DIMMEST_CLEAR and np.ptp(glass) <= _LARGEST_CLEAR_HUE):
+        return windows
+    tables = np.outer(np.divide(CLEAR_GLASS, glass), np.arange(256)).round().clip(0, 255)
+    stacked = Image.fromarray(windows.reshape(-1, *windows.shape[2:]))
+    return np.array(stacked.point(tables.ravel().tolist())).reshape(windows.shape)
