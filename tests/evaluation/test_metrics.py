@@ -147,11 +147,12 @@ def test_folds_and_subgroups_are_scored_apart_and_pooled():
     assert found["subgroups"]["site"]["(blank)"]["accuracy"] == pytest.approx(2 / 3)
 
 
-def test_a_patients_slides_vote_where_the_label_is_the_patients():
-    slides = predictions_of([1, 1, 1, 0, 0], [0.6, 0.7, 0.2, 0.1, 0.7], [0, 0, 0, 1, 1])
+@pytest.mark.parametrize("truth", [[1, 1, 1, 0, 0], [1, 0, 0, 0, 0], [0, 0, 0, 1, 1]])
+def test_a_patients_answer_does_not_depend_on_the_truth(truth):
+    slides = predictions_of(truth, [0.9, 0.1, 0.2, 0.1, 0.3], [0, 0, 0, 1, 1])
     patients, _ = by_patient(slides, "b")
-    assert (patients.labels.tolist(), patients.predicted.tolist()) == ([1, 0], [1, 0])
-    assert patients.probabilities[:, 1] == pytest.approx([0.5, 0.4])
+    assert patients.predicted.tolist() == [1, 0]
+    assert patients.probabilities[:, 1] == pytest.approx([0.9, 0.3])
 
 
 def test_one_positive_slide_makes_a_positive_patient_where_slides_differ():

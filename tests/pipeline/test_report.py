@@ -1,7 +1,6 @@
 import base64
 import io
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +9,6 @@ from scipy.ndimage import gaussian_filter
 
 from tests.builders import corrupt_tile, tissue_on_glass, write_svs
 from tests.pipeline.running import run, small_slide, summary
-from wsikit.pipeline.patients import label_patients
-from wsikit.pipeline.summary import Row
 
 
 @pytest.fixture(scope="module")
@@ -59,28 +56,3 @@ def test_patients_keep_their_ids_and_get_no_label_from_a_failed_slide(cohort):
     assert patients.keys() == {"007", "<script>", "'=1+1", "1.10"}
     assert (patients["007"]["slides"], patients["1.10"]["label"]) == ("2", "")
     assert patients["<script>"]["label"] == cohort[0][2].label
-
-
-@pytest.mark.parametrize(
-    ("rule", "positive", "slides", "expected"),
-    [
-        ("mean", "b", ["a", "a", "b"], "b"),
-        ("max:b:0.9", None, ["a", None, "b"], "b"),
-        ("mean", "b", ["a", None], None),
-        ("mean", "b", ["a", "a", "uncertain"], "uncertain"),
-        ("mean", None, ["a", "a", "b"], "a"),
-        ("mean", None, ["a", "b"], "uncertain"),
-        ("largest-area", "a", ["a", "a", "b"], "b"),
-    ],
-)
-def test_a_patients_label_follows_the_rule(rule, positive, slides, expected, tmp_path):
-    def header(label):
-        areas = {"glass": 99, "a": 2, "b": 1 if label == "a" else 9}
-        return SimpleNamespace(
-            label=label, status="ok", rule=rule, areas=areas, classes=list(areas), area_unit="mm2"
-        )
-
-    rows = [Row("s", tmp_path, patient="p", header=label and header(label)) for label in slides]
-    marker = {"rule": rule, "positive_class": positive, "non_tissue_classes": ["glass"]}
-    [patient], _ = label_patients(rows, marker)
-    assert patient.label == expected

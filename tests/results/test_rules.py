@@ -120,7 +120,8 @@ def test_a_slide_threshold_in_the_card_decides_the_label_and_leaves_the_score():
 
 
 def test_a_model_abstains_only_under_the_rule_that_its_bar_was_chosen_for():
-    card, rows = make_card(BINARY, uncertain=0.8), [[0.3, 0.7], [0.3, 0.7], [0.6, 0.4]]
+    card = make_card(BINARY, uncertain=0.8, training={"rule": "mean"})
+    rows = [[0.3, 0.7], [0.3, 0.7], [0.6, 0.4]]
     assert (judge(None, rows, card).label, judge(None, rows, card).top) == ("uncertain", "tumor")
     assert judge("vote", rows, card).label == "tumor"
     assert judge(None, [[0.1, 0.9]], card).label == "tumor"

@@ -43,4 +43,4 @@ def _expand(path: Path) -> list[Sample]:
 
 
 def _facts(sample: Sample) -> tuple[object, ...]:
-    return sample.patient, sample.slide, sample.annotation, sample.mpp
+    return sample.stain_group, sample.annotation, sample.mpp

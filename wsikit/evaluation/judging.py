@@ -25,6 +25,12 @@ from wsikit.results.rules import Rule
 Judge = Callable[[Rule], Verdict]
 
 
+class SlideVerdict(Verdict):
+    """Comes with the slide's area per tissue class, by which its patient may be labelled."""
+
+    areas: list[float]
+
+
 def judge_images(
     cohort: Cohort,
     models: Sequence[Model],
@@ -69,6 +75,8 @@ def judge_results(cohort: Cohort, rows: Sequence[Row], skip: bool) -> tuple[Coho
 
 
 def _stored(row: Row, rule: Rule) -> Verdict:
-    verdict = row.open().judge(str(rule))
+    result = row.open()
+    verdict, card, areas = result.judge(str(rule)), result.card, result.header.areas
     assert verdict is not None
-    return verdict
+    tissue = [0 if name in card.non_tissue_classes else areas.get(name, 0) for name in card.classes]
+    return SlideVerdict(**dict(verdict), areas=tissue)

@@ -8,13 +8,16 @@ from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.grouping import connect, patient_keys
 from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.predictions import Predictions, members_by_key
+from wsikit.models.card import UNCERTAIN
+from wsikit.results.header import Verdict
+from wsikit.results.patients import Pooling
 
 
 def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions | None, Finding]:
     """The pooled predictions, if they can be had, and a sentence on how they were pooled.
 
-    Where a label belongs to the patient, the slides vote. Where a patient's slides have different
-    labels, one positive slide makes a positive patient, in the truth and in the prediction.
+    The answers are pooled as `classify` pools them. In the truth, one positive slide makes a
+    positive patient.
     """
     members = members_by_key(connect(patient_keys(slides.samples)))
     target = -1 if positive is None else slides.classes.index(positive)
@@ -27,28 +30,37 @@ def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions |
         names = tuple(str(slides.samples[own[0]].patient) for own in unclear)
         return None, Finding("note", message, names)
 
-    labels, probabilities, predicted = [], [], []
-    for own in members:
-        labels.append(target if target in slides.labels[own] else slides.labels[own[0]])
-        if mixed:
-            is_called, score = slides.predicted[own] == target, slides.probabilities[own, target]
-            own = own[np.lexsort((score, is_called))[-1:]]
-        probabilities.append(slides.probabilities[own].mean(axis=0))
-        votes = np.bincount(slides.predicted[own], minlength=len(slides.classes))
-        predicted.append(np.lexsort((probabilities[-1], votes))[-1])
+    pooling = slides.pooling or Pooling((positive,) if positive else ())
+    unsure = np.zeros(len(slides), bool) if slides.uncertain is None else slides.uncertain
+    verdicts = [
+        Verdict(
+            label=UNCERTAIN if abstains else slides.classes[top],
+            top=slides.classes[top],
+            scores=scores.tolist(),
+            confidence=scores[top],
+        )
+        for top, scores, abstains in zip(
+            slides.predicted, slides.probabilities, unsure, strict=True
+        )
+    ]
+    patients = [
+        pooling.pool(
+            slides.classes,
+            [verdicts[index] for index in own],
+            None if slides.areas is None else slides.areas[own],
+        )
+        for own in members
+    ]
+    labels = [target if target in slides.labels[own] else slides.labels[own[0]] for own in members]
+    uncertain = np.array([each.label == UNCERTAIN for each in patients])
     firsts = slides.select(np.array([own[0] for own in members]))
     pooled = replace(
         firsts,
         samples=[Sample(each.path, each.patient or each.name) for each in firsts.samples],
         labels=np.array(labels),
-        probabilities=np.array(probabilities),
-        predicted=np.array(predicted),
+        probabilities=np.array([each.scores for each in patients]),
+        predicted=np.array([slides.classes.index(each.top) for each in patients]),
         noun="patient",
-        uncertain=None,
+        uncertain=uncertain if uncertain.any() or slides.uncertain is not None else None,
     )
-    how = (
-        f"A patient is {positive} if any slide is, and scores as the slide that is most so."
-        if mixed
-        else "A patient's slides vote on the class, and their probabilities are averaged."
-    )
-    return pooled, Finding("note", how)
+    return pooled, Finding("note", pooling.describe())

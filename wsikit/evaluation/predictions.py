@@ -11,6 +11,7 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.results.patients import Pooling
 from wsikit.spreadsheet import write_csv
 
 
@@ -38,6 +39,10 @@ class Predictions:
     """Counted from 0 here, and from 1 in every file."""
     uncertain: np.ndarray | None = None
     """Where the model abstains. Such a sample is still scored by its `predicted`."""
+    pooling: Pooling | None = None
+    """How `classify` would pool a patient's slides, in terms of `classes`."""
+    areas: np.ndarray | None = None
+    """Of each tissue class, if the samples are whole slides."""
 
     def __post_init__(self) -> None:
         if self.probabilities.shape != (len(self.samples), len(self.classes)):
@@ -55,6 +60,8 @@ class Predictions:
         predicted: np.ndarray | None = None,
         folds: np.ndarray | None = None,
         uncertain: np.ndarray | None = None,
+        pooling: Pooling | None = None,
+        areas: np.ndarray | None = None,
     ) -> "Predictions":
         """`classes` name the columns, and default to the cohort's. `predicted` to the top one."""
         names = tuple(cohort.classes if classes is None else classes)
@@ -70,6 +77,8 @@ class Predictions:
             noun="slide" if cohort.has_sections else "tile" if tiles else "image",
             folds=folds,
             uncertain=uncertain,
+            pooling=pooling,
+            areas=areas,
         )
 
     def __len__(self) -> int:

@@ -9,12 +9,16 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
+from wsikit.evaluation.judging import SlideVerdict
 from wsikit.evaluation.matching import Matching
 from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.pipeline.cutting import Cutting, is_loose_tile
+from wsikit.results.foci import is_like_training
 from wsikit.results.header import Verdict
+from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule
+from wsikit.slides.geometry import Box
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,20 @@ class Question:
         matching, card = self.matching, self.card
         probabilities = matching.merge(np.array([verdict.scores for verdict in verdicts]))
         predicted = np.array([matching.merged_into[card.classes.index(v.top)] for v in verdicts])
-        if self.rule.target is None and len(matching.classes) < len(card.classes):
+        if not self.rule.sought(card.classes) and len(matching.classes) < len(card.classes):
             predicted = probabilities.argmax(axis=1)
         abstains = card.calibration.uncertain_below is not None and self.rule.target is None
+        abstains |= self.rule.name == "focus"
+        pooling = Pooling.of(self.rule, card.classes, card.positive_class)
+        areas = [verdict.areas for verdict in verdicts if isinstance(verdict, SlideVerdict)]
         return Predictions.of(
             self.cohort,
             probabilities,
             classes=matching.classes,
             predicted=predicted,
             uncertain=np.array([v.label == UNCERTAIN for v in verdicts]) if abstains else None,
+            pooling=replace(pooling, decisive=tuple(map(matching.find, pooling.decisive))),
+            areas=matching.merge(np.array(areas)) if areas else None,
         )
 
 
@@ -79,13 +88,16 @@ def pose(
     if unlabelled := [sample.name for sample in cohort.samples if sample.label is None]:
         raise UsageError(f"{card.name} labels slides, not outlines. Give {unlabelled[0]} a label.")
     rule, pools_tiles = choose_rule(card, rule_text), _pools_tiles(card, cohort, cutting)
+    asked = rule.target if rule.name == "focus" else None
     is_tile_model = card.preprocessing.window_px is not None and card.slide_head is None
     if rule_text is None and is_tile_model and not pools_tiles:
         rule = Rule("mean")  # A threshold that was fitted on slides says nothing about one tile.
-    if needs_threshold and rule.target is None:
-        if (target := positive or card.positive_class) is None:
+    if rule.name == "focus" and (not pools_tiles or _are_like_training(card, cohort, cutting)):
+        rule = Rule("mean")  # The same answers, with every class scored.
+    if needs_threshold and (rule.target is None or rule.name == "focus"):
+        if (target := positive or asked or card.positive_class) is None:
             raise UsageError("A threshold is for one class. Name it with --positive.")
-        if rule.name == "largest-area" or (
+        if rule.name in ("focus", "largest-area") or (
             rule_text is None and cohort.has_sections and is_tile_model
         ):
             rule = Rule("top-k")  # A small focus is lost in a slide's mean.
@@ -94,7 +106,7 @@ def pose(
     matching = Matching.of(
         card.classes, cohort.classes, rule.target if len(card.classes) > 2 else None
     )
-    named = positive or rule.target or card.positive_class
+    named = positive or rule.target or asked or card.positive_class
     samples = [replace(each, label=matching.find(str(each.label))) for each in cohort.samples]
     cohort = replace(cohort, samples=samples)
     return Question(card, cohort, matching, rule, named and matching.find(named), pools_tiles)
@@ -111,3 +123,12 @@ def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
         if not is_loose_tile((width * zoom, height * zoom), spec.tile_px):
             return True
     return cohort.has_sections
+
+
+def _are_like_training(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
+    for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
+        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or cutting.mpp
+        box = sample.region or Box(0, 0, *fact.size_px)
+        if not is_like_training(card, box, (mpp, mpp) if mpp else None):
+            return False
+    return True

@@ -76,6 +76,11 @@ def summarise(metrics: Metrics) -> str:
     if not metrics["positive_class"] and min(found.values()) < max(found.values()):
         worst = min(found, key=found.__getitem__)
         lines.append(f"  The weakest class is '{worst}', with a sensitivity of {found[worst]:.3f}.")
+    if (answered := metrics.get("abstention", {}).get("coverage", 1)) < 1:
+        lines.append(
+            f"  {1 - answered:.1%} are uncertain, and count as the class that they lean to. "
+            f"The accuracy of the rest is {format_figure(metrics['abstention']['accuracy'])}."
+        )
     guess = metrics["baseline"]
     lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
     if "by_patient" in metrics:

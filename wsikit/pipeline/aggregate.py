@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder import Folder
 from wsikit.pipeline.report import summarise
@@ -27,20 +26,12 @@ def aggregate(
     """
     paths = path_texts(results)
     stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))
-    rough = 0
     for number, store in enumerate(stores, 1):
         result = open_result(store)
         if result.header.kind == "features":
             raise UsageError(f"{store} holds features, and a rule needs a classified slide.")
         result.judge(rule)
-        if not choose_rule(result.card, rule).reads_top_classes:
-            rough += "int8" in str(result.header.provenance.recorded.get("precision"))
         progress.advance("Checking", number, len(stores))
-    if rough:
-        progress.note(
-            f"This rule reads probabilities, and those of {count(rough, 'result')} are rounded to "
-            f"int8. For exact ones, classify with --aggregate {rule} --overwrite."
-        )
     folders = [Folder(path) for path in sorted({store.parent for store in stores})]
     folders = [folder for folder in folders if folder.marker()]
     rows = []

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from wsikit.errors import UsageError
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.loading import Model, load_model
+from wsikit.results.foci import joint_figures
+from wsikit.results.rules import Rule, choose_rule, default_rule
 
 Named = str | os.PathLike[str] | Model
 
@@ -22,6 +24,7 @@ def joint_card(models: Sequence[Model]) -> ModelCard:
     """The card of the soft vote. Classes are in the first model's order; see `class_order`.
 
     No member's bar for abstaining or fitted threshold was chosen for the vote, so none is kept.
+    Members with different rules get the default one.
     """
     first, cards = models[0], [model.card for model in models]
     if len(models) == 1:
@@ -41,24 +44,27 @@ def joint_card(models: Sequence[Model]) -> ModelCard:
                 f"{first.name} and {model.name} cut images differently, so they cannot vote: "
                 f"{first.preprocessing.describe()} against {model.preprocessing.describe()}."
             )
-    rules = {card.rule for card in cards if ":" not in card.rule}
+    rules = [choose_rule(card) for card in cards]
+    shared = {str(rule) for rule in rules if rule.name == "focus" or rule.target is None}
+    is_agreed = (len(shared) == 1 and shared != {"mean"}) or set(rules) == {Rule("mean")}
     positives = {card.positive_class for card in cards} - {None}
+    positives = positives or {rule.target for rule in rules} - {None}
     non_tissue = {name for card in cards for name in card.non_tissue_classes}
-    return first.card.model_copy(
+    joint = first.card.model_copy(
         update={
             "name": " + ".join(sorted(card.name for card in cards)),
-            "rule": rules.pop() if len(rules) == 1 else "mean",
             "positive_class": positives.pop() if len(positives) == 1 else None,
             "non_tissue_classes": tuple(name for name in first.card.classes if name in non_tissue),
             "calibration": Calibration(),
-            "training": {},
-            "figures": {},
+            "figures": joint_figures(cards),
         }
         | {
             field: "; ".join(dict.fromkeys(getattr(card, field) for card in cards))
             for field in ("organ", "training_data", "licence")
         }
     )
+    rule = shared.pop() if is_agreed else str(default_rule(joint))
+    return joint.model_copy(update={"rule": rule, "training": {"rule": rule}})
 
 
 def class_order(model: Model, card: ModelCard) -> list[int]:

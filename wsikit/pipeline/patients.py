@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from wsikit.cohorts.labels import label_key, spellings
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.summary import Row
-from wsikit.results.header import Header
+from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule
 from wsikit.spreadsheet import write_csv
 
@@ -31,30 +34,13 @@ def label_patients(rows: Sequence[Row], marker: dict[str, Any]) -> tuple[list[Pa
     by_patient = defaultdict(list)
     for row in rows:
         if row.patient is not None:
-            by_patient[row.patient].append(row)
-    rule = Rule.parse(marker["rule"])
-    by_area = rule.name == "largest-area"
-    decisive = None if by_area else rule.target or marker["positive_class"]
+            by_patient[label_key(row.patient)].append(row)
     patients = []
-    for name, own in sorted(by_patient.items()):
-        headers = [row.header for row in own if row.header and row.label]
-        if decisive and any(header.label == decisive for header in headers):
-            label = decisive
-        elif not headers or any(row.went_wrong or row.status == "waiting" for row in own):
-            label = None
-        elif len({header.rule for header in headers}) > 1:
-            label = UNCERTAIN
-        elif by_area:
-            label = _most_area(headers, marker["non_tissue_classes"])
-        else:
-            label = _vote(headers, decisive is not None)
-        patients.append(Patient(name, label, Counter(row.label or row.status for row in own)))
-    if by_area:
-        how = "A patient's label is the tissue class with most area over their slides."
-    elif decisive:
-        how = f"A patient is {decisive} if any slide is. Otherwise their slides vote."
-    else:
-        how = "A patient's slides vote, and a tie is uncertain."
+    for _, own in sorted(by_patient.items()):
+        typed = [str(row.patient) for row in own]
+        slides = Counter(row.label or row.status for row in own)
+        patients.append(Patient(spellings(typed)[typed[0]], _label(own, marker), slides))
+    how = _pooling(marker["rule"], marker).describe()
     return sorted(patients, key=lambda patient: patient.label is not None), how
 
 
@@ -63,16 +49,23 @@ def write_patients(path: Path, patients: Sequence[Patient]) -> None:
     write_csv(path, ["patient", "label", "slides", "slide_labels"], lines)
 
 
-def _most_area(headers: Sequence[Header], non_tissue: Sequence[str]) -> str:
-    if len({header.area_unit for header in headers}) > 1:
-        return _vote(headers, doubt_counts=False)
-    classes = (name for name in headers[0].classes if name not in non_tissue)
-    return max(classes, key=lambda name: sum(header.areas[name] for header in headers))
+def _label(rows: Sequence[Row], marker: dict[str, Any]) -> str | None:
+    headers = [row.header for row in rows if row.header and row.label]
+    if not headers:
+        return None
+    rules = {str(header.rule) for header in headers}
+    pooling = _pooling(min(rules) if len(rules) == 1 else marker["rule"], marker)
+    classes, areas = headers[0].classes, None
+    if pooling.by_area and len({header.area_unit for header in headers}) == 1:
+        areas = np.array([[header.areas[name] for name in classes] for header in headers])
+        areas = areas * ~np.isin(classes, marker["non_tissue_classes"])
+    label = pooling.pool(classes, [each.verdict for each in headers if each.verdict], areas).label
+    if label in pooling.decisive:
+        return label
+    if any(row.went_wrong or row.status == "waiting" for row in rows):
+        return None
+    return label if len(rules) == 1 else UNCERTAIN
 
 
-def _vote(headers: Sequence[Header], doubt_counts: bool) -> str:
-    """Where one positive slide would decide, one uncertain slide leaves the patient uncertain."""
-    votes = Counter(str(header.label) for header in headers)
-    (label, most), *others = votes.most_common(2)
-    tied = others and others[0][1] == most
-    return UNCERTAIN if tied or (doubt_counts and UNCERTAIN in votes) else label
+def _pooling(rule: str, marker: dict[str, Any]) -> Pooling:
+    return Pooling.of(Rule.parse(rule), marker["classes"], marker["positive_class"])

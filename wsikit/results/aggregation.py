@@ -5,12 +5,11 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.cells import CellMap, inside_px
+from wsikit.results.foci import Foci, Mpp, find_foci, is_like_training
 from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
-
-Mpp = tuple[float, float] | None
 
 
 def class_areas(probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp) -> np.ndarray:
@@ -24,7 +23,7 @@ def aggregate(
     """Label an image from its tiles' probabilities (N, classes), for N of at least 1.
 
     A tile counts by its part inside `region`. An image of one tile scores that tile's own
-    probabilities under every rule that names no class.
+    probabilities under `focus`, and under every rule that names no class.
     """
     if rule.unit == "mm2" and mpp is None:
         raise WsikitError(
@@ -33,6 +32,12 @@ def aggregate(
         )
     weights = inside_px(grid.boxes_level0, region)
     mean = np.array([weights @ column for column in probabilities.T]) / weights.sum()
+    if rule.name == "focus":
+        if len(grid) == 1 or is_like_training(card, region, mpp):
+            return _decide(Rule("mean"), card, mean, mean, may_abstain=True)
+        sought = np.isin(card.classes, rule.sought(card.classes))
+        foci = find_foci(card, sought, probabilities, grid, region, mpp)
+        return _by_foci(rule, card, mean, sought, foci)
     if rule.name in ("area", "largest-area"):
         areas = CellMap(grid, region).class_areas_px(probabilities)
         return _by_area(rule, card, mean, areas, mpp, single=len(grid) == 1)
@@ -89,6 +94,34 @@ def _by_area(
     half = rule.threshold or 1.0
     bar = 0.5 if rule.threshold else 0.0
     return _over_threshold(rule, card, mean, area, area / (area + half), bar)
+
+
+def _by_foci(
+    rule: Rule, card: ModelCard, mean: np.ndarray, sought: np.ndarray, foci: Foci | None
+) -> Verdict:
+    """A healthy slide scores under 0.5, an uncertain one under 0.75, and a positive one more."""
+    if foci is None:
+        return _decide(Rule("mean"), card, mean, mean, False).model_copy(update={"label": None})
+    is_tissue = ~np.isin(card.classes, card.non_tissue_classes)
+    disease, healthy = (mean + 1e-12) * sought, (mean + 1e-12) * (~sought & is_tissue)
+    healthy = healthy if healthy.any() else mean * ~sought + 1e-12
+    top = label = card.classes[disease.argmax()]
+    if foci.beyond_false_alarms:
+        score = 0.75 + foci.share / 4
+    elif foci.is_suspicious or disease.sum() > healthy.sum():
+        label, score = UNCERTAIN, 0.75 - 0.24 / (1 + foci.largest / 10)
+    else:
+        top = card.classes[healthy.argmax()]
+        label = top if rule.target is None or len(card.classes) == 2 else f"not {rule.target}"
+        score = float(disease.sum() / (disease.sum() + healthy.sum()))
+    scores = disease / disease.sum() * score + healthy / healthy.sum() * (1 - score)
+    return Verdict(
+        label=label,
+        top=top,
+        scores=scores.tolist(),
+        confidence=max(score, 1 - score),
+        measure=100 * foci.share,
+    )
 
 
 def _over_threshold(

@@ -14,7 +14,7 @@ from wsikit.slides.geometry import Box
 if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Kind = Literal["probabilities", "attention", "features"]
 Status = Literal["ok", "no_tissue", "partial"]
@@ -77,7 +77,7 @@ class Verdict(_Record):
     top: str  # the class to score in an evaluation: the label, as a class and never abstaining
     scores: list[float]  # per class, summing to 1
     confidence: float
-    measure: float | None = None  # what a rule that names a class compared with its threshold
+    measure: float | None = None  # what a rule compared with its threshold; for `focus`, a %
 
 
 class Header(_Record):
@@ -125,6 +125,8 @@ def read_header(path: Path) -> Header:
 
 def write_header(path: Path, header: Header) -> None:
     """Write the store's root group, which holds nothing but the header."""
+    if header.format_version < 2 and (header.rule or "").startswith("focus"):
+        header = header.model_copy(update={"format_version": 2})  # Format 1 has no such rule.
     root = {
         "zarr_format": 3,
         "node_type": "group",

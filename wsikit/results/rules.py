@@ -1,15 +1,17 @@
 """Rules that turn a slide's tiles into one label, and the text that they are written in."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from wsikit.errors import UsageError, suggest
+from wsikit.models.class_names import sought_classes
 
 if TYPE_CHECKING:
     from wsikit.models.card import ModelCard
 
-NAMES = ("mean", "vote", "max", "top-k", "area", "largest-area", "attention")
+NAMES = ("focus", "mean", "vote", "max", "top-k", "area", "largest-area", "attention")
 _DEFAULT_K = 10
 _AREA_UNITS = ("mm2", "px", "%")
 # Colons, because an unquoted `>` would make a shell write a file. A class may hold colons too.
@@ -21,7 +23,10 @@ _CLASS_AND_THRESHOLD = re.compile(
 
 @dataclass(frozen=True)
 class Rule:
-    """`NAME`, or `NAME:CLASS:THRESHOLD` to ask whether one class is over a threshold."""
+    """`NAME`, or `NAME:CLASS:THRESHOLD` to ask whether one class is over a threshold.
+
+    `focus:CLASS` has no threshold: see `wsikit.results.foci`.
+    """
 
     name: str
     target: str | None = None
@@ -53,6 +58,8 @@ class Rule:
         name, k = name.strip().lower(), _DEFAULT_K
         if count := re.fullmatch(r"top-(\d{1,9})", name):
             name, k = "top-k", int(count[1])
+        if name == "focus":
+            return cls(name, rest.strip() or None)
         parts = _CLASS_AND_THRESHOLD.fullmatch(rest.strip())
         assert parts is not None
         if "," in (parts["number"] or ""):
@@ -66,15 +73,20 @@ class Rule:
         name = f"top-{self.k}" if self.name == "top-k" else self.name
         if self.target is None:
             return name
+        if self.name == "focus":
+            return f"focus:{self.target}"
         return f"{name}:{self.target}:{repr(float(self.threshold)).removesuffix('.0')}{self.unit}"
 
-    @property
-    def reads_top_classes(self) -> bool:
-        """Whether it counts each tile's top class, and not its probabilities."""
-        return self.name in ("vote", "area", "largest-area")
+    def sought(self, classes: Sequence[str]) -> tuple[str, ...]:
+        """The classes that it asks about, of a model's `classes`."""
+        if self.target is not None:
+            return (self.target,)
+        return sought_classes(classes) if self.name == "focus" else ()
 
     def describe(self) -> str:
         """The rule in words, to stand beside a label."""
+        if self.name == "focus":
+            return f"whether there is more {self.target or 'disease'} than false alarms can explain"
         if self.name == "largest-area":
             return "the tissue class with most area, not a diagnosis"
         if self.name == "area":
@@ -92,13 +104,27 @@ class Rule:
         return f"whether {self.target} has a {measure} over {self.threshold:.3g}"
 
 
+def default_rule(card: "ModelCard") -> Rule:
+    """For a tile model that nobody chose a rule for: `focus` for a detector, else `mean`."""
+    return (_focus_rule(card) if card.preprocessing.window_px else None) or Rule("mean")
+
+
 def choose_rule(card: "ModelCard", text: str | None = None) -> Rule:
     """The rule that `text` names, or else the card's own, checked against the card's classes."""
+    if text is None and card.rule == "mean" and not _chose_mean(card):
+        return default_rule(card)
     rule = Rule.parse(card.rule if text is None else text)
     if (rule.name == "attention") != (Rule.parse(card.rule).name == "attention"):
         raise UsageError(
             f"The rule '{rule}' does not suit this model. A slide-level model takes "
             "attention or attention:CLASS:THRESHOLD, and a tile model takes any other rule."
+        )
+    if rule == Rule("focus"):
+        if focus := _focus_rule(card):
+            return focus
+        raise UsageError(
+            f"The rule focus needs a class, and {card.name} has no positive one. "
+            f"Name it, as in focus:{card.classes[-1]}."
         )
     if rule.target is None:
         # Nearly every slide has a sure tile of the negative class, so two maxima decide nothing.
@@ -107,8 +133,24 @@ def choose_rule(card: "ModelCard", text: str | None = None) -> Rule:
         return rule
     known = {name.casefold(): name for name in card.classes}
     if rule.target.casefold() not in known:
+        if rule.name == "focus" and rule.target.rpartition(":")[0].strip().casefold() in known:
+            raise UsageError("The rule focus takes no threshold. Try area:CLASS:0.5mm2.")
         raise UsageError(
             f"The rule names '{rule.target}', which is not a class of the model. "
             + suggest(rule.target, card.classes)
         )
     return replace(rule, target=known[rule.target.casefold()])
+
+
+def _focus_rule(card: "ModelCard") -> Rule | None:
+    sought = (card.positive_class,) if card.positive_class else sought_classes(card.classes)
+    return Rule("focus", sought[0] if len(sought) == 1 else None) if sought else None
+
+
+def _chose_mean(card: "ModelCard") -> bool:
+    """A card says `mean` if it was given no rule, so the settings that made it must say so too."""
+    if card.name.startswith("tiatoolbox:"):
+        return True  # The IDaRS markers, whose authors average the tiles.
+    # Up to format 1, retraining gave back all of the first card's values as if they were settings.
+    retrained = card.format_version == 1 and card.training.keys() >= {"scale", "stain", "tile_size"}
+    return "rule" in card.training and not retrained

@@ -20,12 +20,17 @@ def headline(header: Header, positive_class: str | None = None) -> str:
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
     if header.verdict is None or header.label is None:
         return "No tissue found"
-    if header.label == UNCERTAIN:
-        return f"uncertain (leans to {header.verdict.top})"
     rule = Rule.parse(header.rule or "")
-    named = rule.target or positive_class
     text = f"Most area: {header.label}" if rule.name == "largest-area" else header.label
-    if rule.name in ("area", "largest-area") and named in header.areas:
+    if header.label == UNCERTAIN:
+        text = f"uncertain (leans to {header.verdict.top})"
+    named = rule.target or positive_class
+    if rule.name == "focus":
+        sought = rule.sought(header.classes)
+        named = header.verdict.top if header.verdict.top in sought and header.tiles > 1 else None
+        if named and header.label == UNCERTAIN and header.verdict.measure is not None:
+            text = f"uncertain (possible {named})"
+    if rule.name in ("focus", "area", "largest-area") and named in header.areas:
         text += f"; {named} area {format_area(header.areas[named], header.area_unit)}"
     return text
 
@@ -38,6 +43,10 @@ def rule_line(header: Header) -> str:
     text = f"Rule {rule}: {rule.describe()}"
     if verdict is None or verdict.label is None or rule.name == "largest-area":
         return text
+    if rule.name == "focus":
+        if verdict.measure is None:
+            return f"Rule {rule}: a small image takes its top class ({verdict.confidence:.2f})"
+        return f"{text} (likely in {verdict.measure:.1f}% of the tissue)"
     if verdict.measure is None:
         return f"{text} (score {verdict.confidence:.2f})"
     if rule.unit in ("mm2", "px"):

@@ -1,0 +1,183 @@
+"""Look for foci of disease in a slide's map, and ask whether false alarms could explain them.
+
+False alarms come in lumps, as when a model mistakes one kind of healthy tissue. So a focus is not
+taken as proof for being connected: it is weighed against all the false alarms that the slide's
+tissue should raise. docs/results.md has the trial that set the constants.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, special
+
+from wsikit.models.card import ModelCard
+from wsikit.results.cells import CellMap
+from wsikit.results.rules import choose_rule
+from wsikit.slides.geometry import Box
+from wsikit.tiling.grid import TileGrid
+
+Mpp = tuple[float, float] | None
+
+_SURE_ALONE = 0.9
+_SURE_TOGETHER = 0.6
+_LIKELY_TOGETHER = 0.55
+# The share of a healthy slide that false alarms may take: its limits, and where none was measured.
+_ALLOWANCE = 0.06, 0.2
+_UNKNOWN_ALLOWANCE = 0.1
+# That allowance is for a bad slide, which has this many times the usual false alarms.
+_BAD_SLIDE = 3
+_CHANCE = 0.06
+# A disc of 2 mm, the size from which a metastasis in a node counts as a macrometastasis.
+_LARGE_MM2 = 3.14
+_LARGE_TILES = 10
+_ALWAYS_A_FOCUS = 4
+_NOTABLE_SHARE = 0.1
+_NOTABLE_POSITIVE = 0.3
+
+
+@dataclass(frozen=True)
+class Foci:
+    """Sizes are areas, counted in tiles, so that neither overlap nor a sliver adds to them."""
+
+    tissue: float
+    positive: float
+    sure: float
+    largest: float
+    """The largest patch of sure tiles that touch along their sides."""
+    likely: float
+    """The sure tiles, and the positive ones in and beside mostly positive neighbourhoods."""
+    tile_mm2: float | None
+    allowance: float
+
+    @property
+    def share(self) -> float:
+        return min(self.likely / self.tissue, 1.0)
+
+    @property
+    def beyond_false_alarms(self) -> bool:
+        """Whether one focus outweighs a usual slide's false alarms, or all a bad slide's."""
+        usual = max(self.allowance / _BAD_SLIDE * self.tissue, _LARGE_TILES)
+        if self.largest > usual and self.largest * (self.tile_mm2 or 0) >= _LARGE_MM2:
+            return True
+        is_strewn = self._exceeds(self.positive, _BAD_SLIDE * self.allowance)
+        return is_strewn or self._exceeds(self.likely, self.allowance)
+
+    @property
+    def is_suspicious(self) -> bool:
+        return (
+            self._has_focus()
+            or self.share >= _NOTABLE_SHARE
+            or self.positive >= _NOTABLE_POSITIVE * self.tissue
+            or self._exceeds(self.positive, 2 * self.allowance)
+        )
+
+    def _exceeds(self, tiles: float, rate: float) -> bool:
+        """By the binomial's upper tail, for counts that need not be whole."""
+        rest = max(self.tissue - tiles, 0)
+        return tiles > 0 and bool(special.betainc(tiles, rest + 1, rate) < _CHANCE)
+
+    def _has_focus(self) -> bool:
+        """Two or three tiles are a focus unless those scattered elsewhere could meet by chance."""
+        size = round(self.largest)
+        if size >= _ALWAYS_A_FOCUS:
+            return True
+        scattered = (self.sure - self.largest) / self.tissue
+        # Two tiles can touch in 2 ways, and three in 6.
+        return size >= 2 and self.tissue * {2: 2, 3: 6}[size] * scattered**size < _CHANCE
+
+
+def find_foci(
+    card: ModelCard,
+    sought: np.ndarray,
+    probabilities: np.ndarray,
+    grid: TileGrid,
+    region: Box,
+    mpp: Mpp,
+) -> Foci | None:
+    """`sought` (classes,) marks the classes of disease. `None` if no tile is of a tissue class."""
+    cells = CellMap(grid, region)
+    disease = probabilities[:, sought].sum(axis=1)
+    top = cells.top_class(np.column_stack([disease, probabilities[:, ~sought]]))
+    others = np.array(card.classes)[~sought]
+    is_tissue = np.append(True, ~np.isin(others, card.non_tissue_classes))[top] & (top >= 0)
+    # Tiles that are smaller than the model's window see the same pixels, and count as one.
+    tile = np.maximum(grid.tile_level0, _window_level0(card, mpp))
+    sizes = cells.covered_px() * is_tissue / tile.prod()
+    if not sizes.any():
+        return None
+
+    chance = np.nan_to_num(cells.mean(disease))
+    reach = 2 * np.round(tile / grid.stride_level0).astype(int)[::-1] + 1
+    around, weight = (
+        ndimage.uniform_filter(each, reach, mode="constant") for each in (chance * sizes, sizes)
+    )
+    is_positive = top == 0
+    is_sure = is_positive & ((chance >= _SURE_ALONE - 1e-6) | (around >= _SURE_TOGETHER * weight))
+    is_beside = ndimage.maximum_filter(is_positive & (around >= _LIKELY_TOGETHER * weight), reach)
+    patches = np.bincount(ndimage.label(is_sure)[0].ravel(), sizes.ravel())[1:]
+    return Foci(
+        tissue=float(sizes.sum()),
+        positive=float(sizes[is_positive].sum()),
+        sure=float(patches.sum()),
+        largest=float(patches.max(initial=0)),
+        likely=float(sizes[is_sure | (is_positive & is_beside)].sum()),
+        tile_mm2=float(np.prod(tile * mpp)) / 1e6 if mpp else None,
+        allowance=_allowance(card),
+    )
+
+
+def is_like_training(card: ModelCard, region: Box, mpp: Mpp) -> bool:
+    """Whether an image is no larger than those of several tiles that the model was scored on."""
+    return _windows(card, region, mpp) <= 1.1 * _figure(card, "image_windows")
+
+
+def held_out_figures(
+    card: ModelCard,
+    images: Sequence[tuple[TileGrid, Box, Mpp]],
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+) -> dict[str, float]:
+    """What the rule needs in a card's `figures`, from the held-out answers on a training run."""
+    if fields := [_windows(card, box, mpp) for grid, box, mpp in images if len(grid) > 1]:
+        return {"image_windows": round(max(fields), 2)}
+    sought = np.isin(card.classes, choose_rule(card).sought(card.classes))
+    healthy = probabilities[~sought[labels]]
+    if not len(healthy):
+        return {}
+    return {
+        "false_alarms": float(sought[healthy.argmax(axis=1)].mean()),
+        "sure_false_alarms": float(np.mean(healthy[:, sought].sum(axis=1) >= _SURE_ALONE)),
+    }
+
+
+def joint_figures(cards: Sequence[ModelCard]) -> dict[str, float]:
+    """For an ensemble, the more cautious of each figure that all of its members have."""
+    ways = {"false_alarms": max, "sure_false_alarms": max, "image_windows": min}
+    return {
+        name: way(_figure(card, name) for card in cards)
+        for name, way in ways.items()
+        if all(name in card.figures for card in cards)
+    }
+
+
+def _allowance(card: ModelCard) -> float:
+    """Every sure false alarm is a likely tile. Of the others, the scattered ones are not."""
+    if "false_alarms" not in card.figures:
+        return _UNKNOWN_ALLOWANCE
+    sure, every = _figure(card, "sure_false_alarms"), _figure(card, "false_alarms")
+    return float(np.clip(max(_BAD_SLIDE * sure, 2 / 3 * every), *_ALLOWANCE))
+
+
+def _windows(card: ModelCard, region: Box, mpp: Mpp) -> float:
+    return region.width * region.height / float(_window_level0(card, mpp).prod())
+
+
+def _window_level0(card: ModelCard, mpp: Mpp) -> np.ndarray:
+    seen = card.preprocessing
+    return np.multiply(seen.read_px, np.divide(seen.mpp, mpp) if seen.mpp and mpp else 1)
+
+
+def _figure(card: ModelCard, name: str) -> float:
+    value = card.figures.get(name)
+    return value if isinstance(value, int | float) else 0.0
