@@ -9,12 +9,12 @@ from wsikit.inference.engine import Engine
 
 def bare_rate(engine: Engine, input_px: int, windows: int) -> float:
     shape = engine.batch_size, 3, input_px, input_px
-    images = torch.randn(shape, device=engine.compute.device, dtype=engine.input_dtype)
+    images = torch.randn(shape, device=engine.compute.device)
     images = images.contiguous(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def forward(_):
-        return (engine.rough or engine.encode)(images)
+        return engine.forward.encode(images)
 
     def seconds(batches):
         start = time.perf_counter()

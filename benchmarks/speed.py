@@ -91,7 +91,7 @@ def contend(tool, name, workers, small, large):
         from wsikit.inference.engine import Engine
 
         model = wsikit.load_model(name)
-        engine = Engine(model, Compute("cpu", PRECISION, top_class_only=True))
+        engine = Engine(model, Compute("cpu", PRECISION))
         rate = bare_rate(engine, model.preprocessing.input_px, int(workers))
         return {"rate": rate, "how": f"{engine.backend}, {engine.precision}"}
     run = {"wsikit": wsikit_runner, "tiatoolbox": tiatoolbox_runner}[tool](name, int(workers))
@@ -128,8 +128,7 @@ def compare(name, across, pixels, folder):
     cores = len(psutil.Process().cpu_affinity())
     peers = {n: measure("tiatoolbox", n) for n in sorted({0, 1, cores // 2, cores})}
     rows = {f"TIAToolbox, {n} workers": each for n, each in peers.items()}
-    fp32 = {"BENCHMARK_PRECISION": "fp32"}
-    for environment in ({}, fp32, fp32 | {"WSIKIT_BACKEND": "torch"}):
+    for environment in ({}, {"WSIKIT_BACKEND": "torch"}):
         bare = measure("bare", across**2, **environment)
         for workers in (0,) if environment else (0, 1):
             title = f"wsikit ({bare['how']})" + ", on a cluster" * workers

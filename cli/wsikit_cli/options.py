@@ -24,7 +24,7 @@ Precision = Annotated[
     str,
     typer.Option(
         metavar="auto|fp32|bf16|fp16",
-        help="auto is the fastest that is safe here. Also int8, to classify with OpenVINO.",
+        help="auto keeps probabilities within about 0.02. Also int8, with OpenVINO.",
     ),
 ]
 BatchSize = Annotated[int | None, typer.Option(metavar="N", min=1, help="Windows in a batch.")]

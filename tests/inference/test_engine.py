@@ -1,5 +1,8 @@
+import gc
 import subprocess
 import sys
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -7,9 +10,12 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+import wsikit
 from wsikit.errors import UsageError, WsikitError
-from wsikit.inference.compute import Compute, cpu_has_bf16
+from wsikit.inference import compute
+from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine, engine_for
 from wsikit.models.preprocess import Preprocessor
 from wsikit.slides.synthetic import KINDS, tissue_pixels
@@ -68,8 +74,89 @@ def test_half_precision_gives_float32_probabilities(
     assert (found.argmax(1) == expected[::5].argmax(1)).all()
 
 
-def test_a_cpu_gets_bf16_only_where_it_has_the_instructions():
-    assert Compute("cpu").resolved().precision == ("bf16" if cpu_has_bf16() else "fp32")
+def test_a_cpu_with_bf16_takes_it_unasked_only_for_gradients(monkeypatch):
+    monkeypatch.setattr(compute, "cpu_has_bf16", lambda: True)
+    assert Compute("cpu").resolved().precision == "fp32"
+    assert Compute("cpu").for_gradients().precision == "bf16"
+
+
+@pytest.fixture
+def tensor_cores(monkeypatch):
+    """`auto` then tries fp16 on the CPU, as it does on a GPU."""
+    monkeypatch.setattr(compute, "_has_tensor_cores", lambda _: True)
+
+
+def wrong_in_half(model, spoil, when=lambda: True):
+    def hook(_, inputs, features):
+        return spoil(features) if torch.is_autocast_enabled("cpu") and when() else features
+
+    return Altered(model, lambda network: network.encoder.register_forward_hook(hook))
+
+
+def test_half_precision_autocasts_and_leaves_the_weights_in_fp32(
+    tiny_model, windows, expected, tensor_cores
+):
+    seen = set()
+
+    def watch(network):
+        layer = next(each for each in network.modules() if isinstance(each, torch.nn.Conv2d))
+        layer.register_forward_hook(lambda it, _, out: seen.add((it.weight.dtype, out.dtype)))
+
+    with Engine(Altered(tiny_model, watch), Compute("cpu")) as engine:
+        np.testing.assert_allclose(engine.run(windows[::5], UNCHANGED), expected[::5], atol=0.01)
+    assert engine.precision == "fp16"
+    assert seen == {(torch.float32, torch.float16), (torch.float32, torch.float32)}
+
+
+@pytest.mark.parametrize("spoil", [lambda it: it * 1.3, lambda it: it / 0])
+def test_half_precision_that_is_wrong_on_tissue_is_dropped_or_refused(
+    tiny_model, windows, expected, tensor_cores, spoil
+):
+    started = []
+    model = wrong_in_half(tiny_model, spoil, lambda: started)
+    with Engine(model, Compute("cpu")) as chosen, Engine(model, Compute("cpu", "bf16")) as asked:
+        for engine in (chosen, asked):
+            engine.run(np.full((40, 128, 128, 3), 128, np.uint8), UNCHANGED)
+        started.append(True)
+        np.testing.assert_allclose(
+            chosen.run(windows[10:20], UNCHANGED), expected[10:20], atol=1e-4
+        )
+        assert chosen.precision == "fp32"
+        with pytest.raises(WsikitError, match="other answers in bf16 than in fp32"):
+            asked.run(windows, UNCHANGED)
+
+
+def test_a_late_overflow_is_run_again_in_fp32(tiny_model, windows, expected, tensor_cores):
+    late = []
+    with Engine(
+        wrong_in_half(tiny_model, lambda it: it / 0, lambda: late), Compute("cpu")
+    ) as engine:
+        engine.run(np.tile(windows[-4:], (8, 1, 1, 1)), UNCHANGED)
+        late.append(True)
+        np.testing.assert_allclose(engine.run(windows[:4], UNCHANGED), expected[:4], atol=1e-4)
+    assert engine.precision == "fp16+fp32"
+
+
+def test_a_closed_engine_keeps_neither_threads_nor_networks(tiny_model, windows):
+    networks, before = [], set(threading.enumerate())
+    model = Altered(tiny_model, lambda network: networks.append(weakref.ref(network)))
+    with Engine(model, Compute("cpu", threads=2)) as engine:
+        engine.run(windows, UNCHANGED)
+        engine.explain(windows[:1], UNCHANGED)
+    gc.collect()
+    assert [each() for each in networks] == [None, None]
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.hub
+def test_the_default_keeps_the_bundled_resnets_probabilities(real_data):
+    model = wsikit.load_model("resnet18")
+    paths = sorted((real_data / "colorectal-second-lab").rglob("*.jpg"))[::6]
+    tiles = np.stack([np.asarray(Image.open(path))[:150, :150] for path in paths])
+    with Engine(model, Compute()) as usual, Engine(model, Compute("cpu", "fp32")) as exact:
+        np.testing.assert_allclose(
+            usual.run(tiles, UNCHANGED), exact.run(tiles, UNCHANGED), atol=0.02
+        )
 
 
 def test_an_unknown_device_is_a_wrong_call():

@@ -1,26 +1,18 @@
 from dataclasses import replace
 from importlib.util import find_spec
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import wsikit
-from tests.builders import write_svs
 from tests.pipeline.running import small_slide
 from tests.tiny_models import write_tiny_model
-from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import UsageError
-from wsikit.inference import backends, openvino_encoder
 from wsikit.inference.compute import Compute
-from wsikit.inference.engine import Engine, close_calls
+from wsikit.inference.engine import Engine
 from wsikit.inference.quantising import quantised, sample_images
 from wsikit.models.loading import Featurizer
-from wsikit.pipeline.aggregate import aggregate
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_samples
-from wsikit.pipeline.predicting import predict_plans
 from wsikit.slides.synthetic import KINDS, tissue_pixels
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
@@ -57,37 +49,30 @@ def test_a_quantised_encoder_is_close_and_leaves_the_original_alone(architecture
 
 
 @needs_openvino
-def test_close_calls_are_run_again_exactly_and_batches_never_show(tiny_model, windows):
+def test_int8_is_near_fp32_and_batches_never_show(tiny_model, windows):
     exact = Engine(tiny_model, FP32).run(windows, UNCHANGED)
     engine = Engine(tiny_model, int8(batch_size=7))
     found = engine.run(windows, UNCHANGED)
     assert (engine.backend, engine.precision) == ("openvino", "int8")
-    assert (found.argmax(1) == exact.argmax(1)).all()
-    errors, ranked = np.abs(found - exact).max(1), np.sort(exact)
-    assert errors[ranked[:, -1] - ranked[:, -2] < 0.1].max() < 1e-4 < errors.max() < 0.1
+    assert 1e-4 < np.abs(found - exact).max() < 0.1
     from_cache = Engine(tiny_model, int8(batch_size=16))
     np.testing.assert_allclose(from_cache.run(windows, UNCHANGED), found, atol=1e-4)
 
 
 @needs_openvino
-def test_a_model_that_was_never_measured_in_int8_does_not_get_it_unasked(tiny_model):
-    assert Engine(tiny_model, Compute("cpu", backend="auto", top_class_only=True)).rough is None
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_openvino_tells_the_precision_that_the_processor_gave_it(tiny_model, windows, precision):
+    engine = Engine(tiny_model, Compute("cpu", precision, backend="openvino"))
+    error = np.abs(
+        engine.run(windows, UNCHANGED) - Engine(tiny_model, FP32).run(windows, UNCHANGED)
+    )
+    assert (engine.precision == "fp32") == (error.max() < 1e-4)
 
 
 def test_features_are_never_int8(tiny_model):
     featurizer = Featurizer(tiny_model.card.backbone, tiny_model.preprocessing)
     with pytest.raises(UsageError, match="Leave it out"):
         Engine(featurizer, int8())
-
-
-@needs_openvino
-@pytest.mark.hub
-def test_the_bundled_resnet_keeps_its_top_classes_on_another_labs_tiles(real_data):
-    model = wsikit.load_model("resnet18")
-    samples = collect_inputs([real_data / "colorectal-second-lab/labels.csv"])[::2]
-    plans = plan_samples(samples, model, Cutting(mpp=0.5))
-    exact, rough = (np.vstack(list(predict_plans(plans, model, it))) for it in (FP32, int8()))
-    assert np.mean(exact.argmax(1) == rough.argmax(1)) >= 0.99
 
 
 @needs_openvino
@@ -120,35 +105,8 @@ def test_a_cache_that_cannot_be_written_is_told_and_stops_nothing(tiny_model, ca
 
 
 @needs_openvino
-def test_a_tile_whose_windows_average_to_a_close_call_is_run_again_exactly(tiny_model, tmp_path):
-    pixels = np.hstack([tissue_pixels((128, 512), kind) for kind in KINDS[2:4]] * 2)
-    samples = collect_inputs([write_svs(tmp_path / "a.svs", pixels)])
-    plans = plan_samples(samples, tiny_model, Cutting(tile_px=256, stain="none"))
-    [exact], [found] = (predict_plans(plans, tiny_model, it) for it in (FP32, int8()))
-    assert close_calls(exact).all()
-    np.testing.assert_allclose(found, exact, atol=1e-5)
-
-
-@needs_openvino
-def test_int8_comes_unasked_only_where_the_label_rests_on_top_classes(
-    tiny_model, tmp_path, monkeypatch
-):
+def test_int8_never_comes_unasked(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("WSIKIT_BACKEND", "openvino")
-    monkeypatch.setattr(backends, "_agrees_in_int8", lambda _: True)
-    monkeypatch.setattr(openvino_encoder, "_INT8_LEAD", 0)
     slide = small_slide(tmp_path / "a.svs")
-
-    def precision(model, out, **options):
-        [row] = wsikit.classify(slide, model, tmp_path / out, device="cpu", **options)
-        return row.header.provenance.recorded["precision"]
-
-    both = tiny_model, write_tiny_model(tmp_path / "other", seed=2, name="other")
-    assert precision(tiny_model, "vote", rule="vote") == "int8"
-    assert "int8" not in precision(tiny_model, "max", rule="max:tumor:0.9")
-    assert "int8" not in precision(both, "both", rule="vote", ensemble=True)
-
-    told = Mock()
-    aggregate(tmp_path / "vote", "largest-area", told)
-    told.note.assert_not_called()
-    aggregate(tmp_path / "vote", "mean", told)
-    assert "1 result are rounded to int8" in told.note.call_args.args[0]
+    [row] = wsikit.classify(slide, tiny_model, tmp_path / "out", device="cpu", rule="vote")
+    assert row.header.provenance.recorded["precision"] == "fp32"

@@ -1,10 +1,13 @@
 """Choose the device, the precision and the batch size."""
 
+import logging
 import os
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 from wsikit.errors import UsageError, suggest
+from wsikit.inference import gpus
 
 if TYPE_CHECKING:
     import torch
@@ -14,6 +17,8 @@ _PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 _BACKENDS = ("auto", "torch", "openvino")
 # Small batches stay in a CPU's cache; a GPU needs large ones to be filled.
 _BATCH_SIZES = {"cpu": 16, "mps": 64, "cuda": 256}
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,6 @@ class Compute:
     threads: int | None = None
     """The cores that this process may use; by default, all that it is allowed."""
     backend: str = field(default_factory=lambda: os.environ.get("WSIKIT_BACKEND") or "auto")
-    top_class_only: bool = False
-    """Whether the answer rests on one model's top classes alone. Only then may `auto` be int8."""
 
     def __post_init__(self) -> None:
         for option, value, known in (
@@ -43,27 +46,48 @@ class Compute:
     def resolved(self) -> "Compute":
         """The same, with every choice made for the machine that this process runs on.
 
-        Its precision is that of all but an engine's first pass, which alone may be int8.
+        Only on a GPU with tensor cores does the precision stay `auto`: there an engine tries half
+        precision. A CPU takes fp32, since bf16 moves a few probabilities by 0.04 or more.
         """
         from dask.system import cpu_count
 
         device = _pick_device(self.device)
-        chooses = self.precision in ("auto", "int8")
+        exact = self.precision == "auto" and not _has_tensor_cores(device)
         return replace(
             self,
             device=device,
-            precision=_fastest_precision(device) if chooses else self.precision,
+            precision="fp32" if exact else self.precision,
             batch_size=self.batch_size or _BATCH_SIZES[device],
             threads=self.threads or cpu_count(),
         )
 
-    @property
-    def dtype(self) -> "torch.dtype":
+    def for_gradients(self) -> "Compute":
+        """Resolved for training. Gradients need range more than digits, so `auto` prefers bf16."""
         import torch
 
-        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[
-            self.precision
-        ]
+        if self.precision == "int8":
+            raise UsageError("--precision int8 cannot train a network. Leave it out.")
+        resolved = self.resolved()
+        if resolved.precision == "auto":
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            return replace(resolved, precision="bf16" if has_bf16 else "fp16")
+        if self.precision == "auto" and resolved.device == "cpu" and cpu_has_bf16():
+            return replace(resolved, precision="bf16")
+        return resolved
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        return dtype_of(self.precision)
+
+    @property
+    def may_use_openvino(self) -> bool:
+        return self.device == "cpu" and self.backend != "torch"
+
+
+def dtype_of(precision: str) -> "torch.dtype":
+    import torch
+
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
 
 
 def cpu_has_bf16() -> bool:
@@ -78,18 +102,26 @@ def _pick_device(wanted: str) -> str:
 
     if wanted == "cpu":
         return wanted
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if wanted == "auto":
-        return next((device for device, present in found.items() if present), "cpu")
-    if not found[wanted]:
-        raise UsageError(f"--device {wanted}: torch finds no such device here. Use --device cpu.")
-    return wanted
+    usable, note = gpus.survey() if wanted != "mps" else ([], None)
+    if usable and usable[0]:
+        note = f"{note} To use the next GPU, set CUDA_VISIBLE_DEVICES={usable[0]}."
+    found = {"cuda": 0 in usable, "mps": torch.backends.mps.is_available()}
+    if wanted != "auto":
+        if not found[wanted]:
+            raise gpus.no_such_device(wanted, note)
+        return wanted
+    device = next((device for device, present in found.items() if present), "cpu")
+    if note and device == "cpu":
+        _warn_once(f"Running on the CPU. {note}")
+    return device
 
 
-def _fastest_precision(device: str) -> str:
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)
+
+
+def _has_tensor_cores(device: str) -> bool:
     import torch
 
-    if device == "cuda":
-        # fp16 is as fast as bf16 on tensor cores, and rounds eight times more finely.
-        return "fp16" if torch.cuda.get_device_capability() >= (7, 0) else "fp32"
-    return "bf16" if device == "cpu" and cpu_has_bf16() else "fp32"
+    return device == "cuda" and torch.cuda.get_device_capability() >= (7, 0)

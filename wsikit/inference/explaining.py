@@ -1,6 +1,7 @@
 """Maps of where in a window a network looked. They are not probabilities."""
 
 import threading
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,15 +10,13 @@ from torch import nn
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.inference.gpus import on_device
 from wsikit.models.loading import Runnable
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
 from wsikit.models.slide_head import GatedAttention
 
 _BATCH = 4
-
-_one_at_a_time = threading.Lock()
-_last_network: dict[str, Network] = {}
 
 
 def explain_windows(
@@ -31,30 +30,54 @@ def explain_windows(
 
     Grad-CAM explains `class_index`, by default each window's top class. Rollout knows no classes.
     """
-    device = (compute or Compute()).resolved().device
-    with _one_at_a_time:
-        if model.digest not in _last_network:
-            _last_network.clear()
-            _last_network[model.digest] = model.network().requires_grad_(False)
-        network = _last_network[model.digest].to(device)
-        if not isinstance(network.encoder, Encoder):
-            raise WsikitError(f"{model.name} is TorchScript, whose layers cannot be inspected.")
-        preprocess = Preprocessor(model.preprocessing).to(device)
-        attentions = [each for each in network.modules() if type(each) is Attention]
-        is_vit = bool(attentions) and hasattr(network.encoder.body, "num_prefix_tokens")
-        maps = []
-        for batch in torch.tensor(windows, device=device).split(_BATCH):
-            stains = torch.tensor(stain_matrix, device=device).expand(len(batch), 3, 3)
-            images = preprocess(batch, stains)
-            maps.append(
-                _rollout(network.encoder, attentions, images)
-                if is_vit
-                else _grad_cam(network, images, class_index)
-            )
-    joined = torch.cat(maps).detach()
-    joined = joined - joined.amin((1, 2), keepdim=True) * is_vit
-    scaled = joined / joined.amax((1, 2), keepdim=True).clamp(min=1e-12)
-    return "attention rollout" if is_vit else "Grad-CAM", scaled.cpu().numpy()
+    explainer = Explainer(model, (compute or Compute()).resolved().device)
+    try:
+        return explainer(windows, stain_matrix, class_index)
+    finally:
+        explainer.close()
+
+
+class Explainer:
+    """`explain_windows` for many calls. It builds a network of its own at the first."""
+
+    def __init__(self, model: Runnable, device: str) -> None:
+        self._model, self._device = model, device
+        self._network: Network | None = None
+        self._one_at_a_time = threading.Lock()
+
+    def __call__(
+        self, windows: np.ndarray, stain_matrix: np.ndarray, class_index: int | None = None
+    ) -> tuple[str, np.ndarray]:
+        return on_device(self._device, partial(self._explain, windows, stain_matrix, class_index))
+
+    def close(self) -> None:
+        on_device(self._device, partial(setattr, self, "_network", None))
+
+    def _explain(
+        self, windows: np.ndarray, stain_matrix: np.ndarray, class_index: int | None
+    ) -> tuple[str, np.ndarray]:
+        model, device = self._model, self._device
+        with self._one_at_a_time:
+            network = self._network or model.network().requires_grad_(False).to(device)
+            self._network = network
+            if not isinstance(network.encoder, Encoder):
+                raise WsikitError(f"{model.name} is TorchScript, whose layers cannot be inspected.")
+            preprocess = Preprocessor(model.preprocessing).to(device)
+            attentions = [each for each in network.modules() if type(each) is Attention]
+            is_vit = bool(attentions) and hasattr(network.encoder.body, "num_prefix_tokens")
+            maps = []
+            for batch in torch.tensor(windows, device=device).split(_BATCH):
+                stains = torch.tensor(stain_matrix, device=device).expand(len(batch), 3, 3)
+                images = preprocess(batch, stains)
+                maps.append(
+                    _rollout(network.encoder, attentions, images)
+                    if is_vit
+                    else _grad_cam(network, images, class_index)
+                )
+        joined = torch.cat(maps).detach()
+        joined = joined - joined.amin((1, 2), keepdim=True) * is_vit
+        scaled = joined / joined.amax((1, 2), keepdim=True).clamp(min=1e-12)
+        return "attention rollout" if is_vit else "Grad-CAM", scaled.cpu().numpy()
 
 
 @torch.no_grad()

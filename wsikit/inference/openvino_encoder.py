@@ -29,9 +29,8 @@ from wsikit.models.loading import Runnable
 Encode = Callable[[torch.Tensor], torch.Tensor]
 
 _PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+_TAKEN = {"f32": "fp32", "bf16": "bf16", "f16": "fp16"}
 _TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "fp16": 0.1, "int8": 0.2}
-# The lead that pays for running the close calls again.
-_INT8_LEAD = 1.3
 # Only at a fixed batch size does OpenVINO drop the transposes around 8-bit layers.
 _INT8_WINDOWS = 4
 _KEPT_BYTES = 4 * 2**30
@@ -39,11 +38,14 @@ _KEPT_BYTES = 4 * 2**30
 _log = logging.getLogger(__name__)
 
 
-class _Compiled:
+class Compiled:
     """Callable from several threads: each has a request of its own."""
 
-    def __init__(self, compiled: Any) -> None:
+    def __init__(self, compiled: Any, precision: str) -> None:
         self.compiled = compiled
+        # Where the processor lacks the half precision that was asked for, OpenVINO takes another.
+        taken = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self.precision = "int8" if precision == "int8" else _TAKEN[taken]
         self._own = threading.local()
         batch = compiled.input().partial_shape[0]
         self._fixed = batch.get_length() if batch.is_static else None
@@ -73,7 +75,7 @@ class _ChannelsLast(torch.nn.Module):
 
 def openvino_encoder(
     model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
-) -> Encode | None:
+) -> Compiled | None:
     """The compiled twin of a float32 `encoder` in `compute`'s precision, if it outruns `rival`.
 
     With no rival it is demanded, and a failure is an error. The first use converts it, checks its
@@ -99,7 +101,7 @@ def openvino_encoder(
 
 def _cached(
     model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
-) -> Encode | None:
+) -> Compiled | None:
     # Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
@@ -122,10 +124,12 @@ def _cached(
         if slower.exists():
             return None
         if exported := _load(blob):
-            return _Compiled(core.import_model(io.BytesIO(exported), "CPU", config))
+            return Compiled(
+                core.import_model(io.BytesIO(exported), "CPU", config), compute.precision
+            )
         images = sample_images(model.preprocessing, ("stroma", "tumor"), seed=1)
         graph = _converted(model, encoder, images, compute.precision == "int8")
-        twin = _Compiled(core.compile_model(graph, "CPU", config))
+        twin = Compiled(core.compile_model(graph, "CPU", config), compute.precision)
         del graph
         if not _wins(twin, encoder, rival, images, compute.precision):
             slower.touch()
@@ -173,8 +177,7 @@ def _wins(
         if rival is None:
             raise ValueError("its answer differs from torch's")
         return False
-    lead = _INT8_LEAD if precision == "int8" else 1
-    return rival is None or lead * _seconds(twin, images) < _seconds(rival, images)
+    return rival is None or _seconds(twin, images) < _seconds(rival, images)
 
 
 def _seconds(encode: Encode, images: torch.Tensor) -> float:

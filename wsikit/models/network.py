@@ -17,6 +17,7 @@ from wsikit.errors import WsikitError
 from wsikit.models import checkpoints
 from wsikit.models.card import Backbone
 from wsikit.models.plain_cnns import LAYOUTS, plain_cnn
+from wsikit.models.registry import BACKBONES
 
 MAX_PARAMETERS = 3_000_000_000
 _SIZES = {"depth", "embed_dim", "mlp_ratio", "patch_size"}
@@ -30,6 +31,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.body: Any = body
         self.pooling = backbone.pooling
+        entry = BACKBONES.get(backbone.name)
+        self.half_precision = entry.half_precision if entry else "fp16"
         self.indices = [stage - 1 for stage in backbone.stages]
         if self.indices:
             self.body.prune_intermediate_layers(self.indices, prune_norm=False, prune_head=False)

@@ -27,6 +27,10 @@ class Entry:
     std: tuple[float, float, float] | None = None
     download_page: str | None = None
     """Where a user gets weights that are not on the hub."""
+    half_precision: str = "fp16"
+    """What a GPU autocasts to. fp16 is as fast as bf16, and rounds eight times more finely."""
+    pathology: bool = False
+    """Whether it was trained on tissue as scanned, with no stain normalisation."""
     verified: bool = False
     """Whether it has been run with its real weights."""
 
@@ -78,7 +82,7 @@ _GATED_NC = "CC-BY-NC-ND-4.0: non-commercial; gated"
 
 
 def _encoder(architecture: str, about: str, licence: str, **rest: Any) -> Entry:
-    usual = Entry(architecture, about, licence, input_px=224, mean=_MEAN, std=_STD)
+    usual = Entry(architecture, about, licence, input_px=224, mean=_MEAN, std=_STD, pathology=True)
     return replace(usual, **rest)
 
 
@@ -88,10 +92,14 @@ BACKBONES |= {
         "DINOv2 ViT-S/14, natural images",
         "Apache-2.0",
         revision="4610ca143709d58a633b6397a74412c2c3842454",
+        pathology=False,
         verified=True,
     ),
     "dinov2_base": _encoder(
-        "vit_base_patch14_dinov2.lvd142m", "DINOv2 ViT-B/14, natural images", "Apache-2.0"
+        "vit_base_patch14_dinov2.lvd142m",
+        "DINOv2 ViT-B/14, natural images",
+        "Apache-2.0",
+        pathology=False,
     ),
     "uni": _encoder(
         "vit_large_patch16_224",
@@ -108,6 +116,7 @@ BACKBONES |= {
         repository="MahmoodLab/UNI2-h",
         filename="pytorch_model.bin",
         swiglu=True,
+        half_precision="bf16",
         arguments={
             "depth": 24,
             "num_heads": 24,

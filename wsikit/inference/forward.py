@@ -1,0 +1,127 @@
+"""One batch's way from windows to answers, on one device and in one precision."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.inference.compute import Compute, dtype_of
+from wsikit.inference.openvino_encoder import openvino_encoder
+from wsikit.models.loading import Runnable
+from wsikit.models.network import Encoder, Network
+from wsikit.models.preprocess import Preprocessor
+
+_CHECKED_WINDOWS = 32
+# How far half precision may move a probability, and the features as a share of their length.
+# Later windows move up to twice as far as the first few, so `auto` takes half of its 0.02.
+_UNASKED_LIMITS = 0.01, 0.02
+# Whoever asks for it accepts rounding, and is told only of an answer that is wrong.
+_ASKED_LIMITS = 0.1, 0.1
+# In grey levels. A window that is flatter, such as glass, shows nothing of how tissue rounds.
+_TEXTURE = 4
+
+_log = logging.getLogger(__name__)
+
+
+class Forward:
+    """The encoder alone may be rounded, and half precision is compared with fp32 at first.
+
+    Build and call it on a lane. `compute` is resolved.
+    """
+
+    def __init__(self, model: Runnable, network: Network, compute: Compute, lanes: int) -> None:
+        if compute.precision == "int8" and not (compute.may_use_openvino and network.temperature):
+            raise UsageError(
+                "--precision int8 gives tiles their probabilities on a CPU, through OpenVINO. "
+                "Leave it out for a GPU, for features and for a slide-level model."
+            )
+        self._name, self._device = model.name, compute.device
+        self._asked = compute.precision != "auto"
+        self._preprocess = Preprocessor(model.preprocessing).to(self._device)
+        self._network = network.requires_grad_(False).to(self._device)
+        self._precision = compute.precision if self._asked else "fp32"
+        # TorchScript stays as its authors run it: in fp32, and in the layout that it may assume.
+        if isinstance(network.encoder, Encoder):
+            network.to(memory_format=torch.channels_last)
+            self._precision = compute.precision if self._asked else network.encoder.half_precision
+        self._twin = None
+        if compute.may_use_openvino:
+            demanded = compute.backend == "openvino" or compute.precision == "int8"
+            rival = None if demanded else self.encode
+            self._twin = openvino_encoder(model, network.encoder, compute, lanes, rival)
+        if self._twin:
+            self._precision = self._twin.precision
+            if not self._is_half:
+                network.encoder = torch.nn.Identity()  # Nothing will be compared with it.
+        self._checked = 0
+        self.backend = "openvino" if self._twin else "torch"
+        self.precision = self._precision
+        """What has run, such as `fp16`, or `fp16+fp32` if half precision was given up midway."""
+
+    def __call__(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+        windows = windows.to(self._device)
+        images = self._preprocess(windows, stains.to(self._device))
+        features = self.encode(images)
+        if self._is_half and self._checked < _CHECKED_WINDOWS:
+            textured = windows[:, ::4, ::4].float().std((1, 2)).amax(1) > _TEXTURE
+            sample = textured.nonzero()[:_CHECKED_WINDOWS, 0]
+            if len(sample) and not self._agrees(images[sample], features[sample]):
+                self.give_up_half()
+                features = self.encode(images)
+            self._checked += len(sample)
+        return self._network.answer(features)
+
+    def encode(self, images: torch.Tensor) -> torch.Tensor:
+        if self._twin:
+            return self._twin(images)
+        if not self._is_half:
+            return self._exact(images)
+        with torch.autocast(self._device, dtype_of(self._precision)):
+            return self._network.encoder(images).float()
+
+    def give_up_half(self) -> None:
+        """Half precision gave a wrong answer. Go on in fp32, unless the user asked for it."""
+        if not self._is_half:
+            return
+        if self._asked:
+            raise WsikitError(
+                f"The model {self._name} gives other answers in {self._precision} than in fp32. "
+                "Leave out --precision."
+            )
+        _log.warning("%s is inexact in %s, so it runs in fp32.", self._name, self._precision)
+        self.precision = f"{self._precision}+fp32" if self._checked else "fp32"
+        self._precision = "fp32"
+
+    @property
+    def _is_half(self) -> bool:
+        return self._precision in ("bf16", "fp16")
+
+    def _agrees(self, images: torch.Tensor, features: torch.Tensor) -> bool:
+        """Features count too, because sure probabilities hide an error that unsure ones show."""
+        in_probability, in_features = _ASKED_LIMITS if self._asked else _UNASKED_LIMITS
+        exact, answer = self._exact(images), self._network.answer
+        if not (features - exact).norm() <= in_features * exact.norm():
+            return False
+        if self._network.temperature is None:
+            return True
+        return bool((answer(features) - answer(exact)).abs().max() <= in_probability)
+
+    def _exact(self, images: torch.Tensor) -> torch.Tensor:
+        with _without_tf32(self._device):
+            return self._network.encoder(images)
+
+
+@contextmanager
+def _without_tf32(device: str) -> Iterator[None]:
+    """By default cuDNN rounds fp32 as coarsely as fp16. The setting is the whole process's."""
+    if device != "cuda":
+        yield
+        return
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

@@ -1,0 +1,125 @@
+"""Which GPUs torch can use, why it cannot use the others, and the one thread that uses them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+from wsikit.errors import UsageError
+
+T = TypeVar("T")
+
+_SURVEY = "import json, wsikit.inference.gpus as it; print(json.dumps(it.survey()))"
+_BUILDS = "https://pytorch.org/get-started/locally"
+_CPU_BUILD = f"This build of torch has no CUDA. To use the GPU, install one that has: {_BUILDS}."
+_LANE_NAME = "wsikit-gpu"
+
+GPU_LANE = ThreadPoolExecutor(1, _LANE_NAME)
+"""Every model of a process shares it, because MPS is not thread-safe. It starts on first use."""
+
+
+def on_device(device: str, job: Callable[[], T]) -> T:
+    """Run `job` on a thread that may use the device, and wait for it."""
+    if device == "cpu" or threading.current_thread().name.startswith(_LANE_NAME):
+        return job()
+    return GPU_LANE.submit(job).result()
+
+
+def usable_gpus(device: str) -> tuple[list[str], str | None]:
+    """Each usable GPU's value of CUDA_VISIBLE_DEVICES, and a note if there is one that is not.
+
+    This process imports no torch and takes no CUDA context. If `device` is `cuda` and no GPU is
+    usable, that is an error.
+    """
+    if device not in ("auto", "cuda"):
+        return [], None
+    indices, note = _survey_elsewhere()
+    if device == "cuda" and not indices:
+        raise no_such_device(device, note)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [visible.split(",")[index] if visible else str(index) for index in indices], note
+
+
+def no_such_device(device: str, note: str | None) -> UsageError:
+    cause = f"{note} Or use" if note else "torch finds no such device here. Use"
+    return UsageError(f"--device {device}: {cause} --device cpu.")
+
+
+def survey() -> tuple[list[int], str | None]:
+    """The indices of the CUDA devices that this torch can use, and what is wrong with the rest."""
+    import torch
+
+    # Torch warns of both faults, over many lines and only once.
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        if not torch.cuda.is_available():
+            if not (warned or _expects_nvidia()):
+                return [], None
+            if torch.version.cuda is None:
+                return [], _CPU_BUILD
+            cause = re.split(r"\.\s", str(warned[0].message))[0] if warned else "it finds no GPU"
+            return [], (
+                f"This torch, built for CUDA {torch.version.cuda}, cannot start ({cause}). Update "
+                "the NVIDIA driver, or install a torch built for the CUDA version that nvidia-smi "
+                f"shows: {_BUILDS}."
+            )
+        indices = range(torch.cuda.device_count())
+        usable = [index for index in indices if _has_kernels(index)]
+        others = [
+            "{} (compute capability {}.{})".format(
+                torch.cuda.get_device_name(index), *torch.cuda.get_device_capability(index)
+            )
+            for index in indices
+            if index not in usable
+        ]
+    if not others:
+        return usable, None
+    return usable, (
+        f"This torch, built for CUDA {torch.version.cuda}, has no kernels for the "
+        f"{' or the '.join(dict.fromkeys(others))}. Install a build that has them, such as the one "
+        f"for CUDA 12.6 on an older GPU or the latest on a new one: {_BUILDS}."
+    )
+
+
+def _has_kernels(index: int) -> bool:
+    """Machine code runs on later GPUs of its own generation, and PTX on every later GPU."""
+    import torch
+
+    # An AMD build lists other names, and so matches nothing.
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    capability = torch.cuda.get_device_capability(index)
+    return not built or any(
+        (int(major), int(minor)) <= capability
+        and (kind == "compute" or int(major) == capability[0])
+        for kind, major, minor in built
+    )
+
+
+def _expects_nvidia() -> bool:
+    """Whether NVIDIA's driver is here, and its GPUs have not been hidden on purpose."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    return not hidden and (Path("/dev/nvidiactl").exists() or bool(shutil.which("nvidia-smi")))
+
+
+def _survey_elsewhere() -> tuple[list[int], str | None]:
+    if version("torch").endswith("+cpu"):
+        return [], _CPU_BUILD if _expects_nvidia() else None
+    # AMD's driver, and the one that WSL passes through.
+    others = sys.platform == "win32" or any(map(os.path.exists, ("/dev/kfd", "/dev/dxg")))
+    if not (others or _expects_nvidia()):
+        return [], None
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", "-c", _SURVEY]
+    answer = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    if answer.returncode:
+        cause = (answer.stderr.strip().splitlines() or ["it crashed"])[-1]
+        return [], f"Torch could not look for GPUs ({cause}). Check the driver with nvidia-smi."
+    return tuple(json.loads(answer.stdout.splitlines()[-1]))
