@@ -9,6 +9,8 @@ from wsikit.models.backbones import resolve_backbone
 from wsikit.models.card import ModelCard, Preprocessing
 from wsikit.models.loading import save_model
 from wsikit.models.network import build_encoder
+from wsikit.models.registry import BACKBONES
+from wsikit.pipeline.featurizing import featurizer_for
 
 IMAGES = torch.randn(2, 3, 160, 160, generator=torch.Generator().manual_seed(0))
 
@@ -36,6 +38,27 @@ def test_an_encoder_has_its_published_size(name, millions, width):
         encoder = build_encoder(resolved.backbone, resolved.input_px).eval()
         assert encoder(torch.empty(1, 3, 224, 224)).shape == (1, width)
     assert round(sum(each.numel() for each in encoder.parameters()) / 1e6) == millions
+
+
+def test_every_pretrained_backbone_has_a_source():
+    for entry in BACKBONES.values():
+        if entry.pretrained and not (entry.repository or entry.download_page):
+            config = timm.models.get_pretrained_cfg(entry.architecture)
+            assert config.hf_hub_id or config.url
+
+
+@pytest.mark.parametrize(
+    ("name", "stain"),
+    [
+        *((name, "none") for name in ("uni", "virchow2", "phikon", "histoencoder_small")),
+        *((name, "macenko") for name in ("resnet18", "dinov2_small", "test_vit")),
+    ],
+)
+def test_a_pathology_encoder_sees_tissue_as_scanned(tmp_path, name, stain):
+    torch.save({"weight": torch.zeros(1)}, tmp_path / "w.pth")
+    name = f"{name}:{tmp_path / 'w.pth'}"
+    assert featurizer_for(name).preprocessing.stain == stain
+    assert featurizer_for(name, stain="macenko").preprocessing.stain == "macenko"
 
 
 def test_a_local_checkpoint_gives_its_networks_features(tmp_path):

@@ -2,18 +2,26 @@
 
 import hashlib
 import shutil
+import socket
 import threading
+from copy import copy
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
+import timm
+import torch
+from huggingface_hub.utils import _http
 
 from tests.models.test_other_tools import write_wsinfer
 from wsikit import load_model
 from wsikit.errors import WsikitError
+from wsikit.models import backbones, hub
 from wsikit.models.backbones import resolve_backbone
+from wsikit.models.network import build_encoder
 
 COMMIT = "c" * 40
 
@@ -48,6 +56,8 @@ def served(tmp_path, monkeypatch):
             token=False,
         )
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", local)
+        cached = partial(huggingface_hub.try_to_load_from_cache, cache_dir=tmp_path / "cache")
+        monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
         yield tmp_path
         server.shutdown()
 
@@ -69,6 +79,55 @@ def test_a_wsinfer_model_comes_from_the_hub_only_under_its_own_prefix(served):
         load_model("hf-hub:lab/theirs")
 
 
-def test_a_gated_encoder_says_how_to_get_access(served):
+@pytest.mark.parametrize("name", ["uni", "hf-hub:MahmoodLab/uni", "hf_hub:mahmoodlab/UNI"])
+def test_a_gated_encoder_says_how_to_get_access(served, name):
     with pytest.raises(WsikitError, match=r"Ask for access at .*MahmoodLab/UNI.*hf auth login"):
-        resolve_backbone("uni")
+        resolve_backbone(name)
+
+
+def test_no_network_is_one_line_and_no_retries(served, monkeypatch, caplog):
+    waits = []
+    clock = SimpleNamespace(**vars(_http.time) | {"sleep": waits.append})
+    monkeypatch.setattr(_http, "time", clock)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        dead = partial(huggingface_hub.hf_hub_download, endpoint=endpoint)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", dead)
+        with pytest.raises(WsikitError, match=r"^Cannot fetch .* cannot be reached.*models fetch"):
+            hub.download("lab/ours", "model.json")
+    assert not waits
+    assert not caplog.messages
+
+
+def test_a_proxy_that_refuses_is_one_line_and_spares_a_cached_file(served, monkeypatch):
+    class ProxyError(Exception):
+        """As the client's own, it is no OSError."""
+
+    def refuse(*_, **__):
+        raise ProxyError("http://me:secret@proxy")
+
+    write_wsinfer(served / "theirs")
+    fetched = hub.download("lab/theirs", "config.json")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    assert hub.download("lab/theirs", "config.json") == fetched
+    with pytest.raises(WsikitError, match="The proxy refused it") as refusal:
+        hub.download("lab/theirs", "model.json")
+    assert "secret" not in str(refusal.value)
+
+
+def test_weights_that_timm_keeps_at_a_url_are_fetched_from_there(served, monkeypatch):
+    config = copy(timm.models.get_pretrained_cfg("legacy_xception.tf_in1k"))
+    config.hf_hub_id = None
+    config.url = f"{huggingface_hub.hf_hub_download.keywords['endpoint']}/a/files/b/c/x.pth"
+    monkeypatch.setattr(backbones, "get_pretrained_cfg", lambda _: config)
+    monkeypatch.setenv("TORCH_HOME", str(served / "torch"))
+    (served / "files").mkdir()
+    (served / "files/x.pth").write_text("<html>Sign in to the proxy</html>")
+    with pytest.raises(WsikitError, match="pass --model xception:FILE"):
+        resolve_backbone("xception")
+
+    theirs = timm.create_model("legacy_xception").eval()
+    torch.save(theirs.state_dict(), served / "files/x.pth", _use_new_zipfile_serialization=False)
+    ours = build_encoder(resolve_backbone("xception").backbone, 71).eval()
+    assert torch.equal(ours.body.conv4.pointwise.weight, theirs.conv4.pointwise.weight)

@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -16,14 +17,15 @@ from wsikit.slides.synthetic import KINDS, array_painter, tissue_pixels, write_s
 NORMALIZE = {"mean": [0.7, 0.5, 0.6], "std": [0.2, 0.3, 0.1]}
 
 
-def write_wsinfer(folder, **changes):
+def write_wsinfer(folder, outputs=2, frozen=False, **changes):
     folder.mkdir()
     torch.manual_seed(0)
-    layers = torch.nn.Conv2d(3, 2, 8, 8), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1)
+    layers = torch.nn.Conv2d(3, outputs, 8, 8), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1)
     network = torch.nn.Sequential(*layers, torch.nn.Flatten())
-    torch.jit.trace(network, torch.zeros(1, 3, 64, 64)).save(folder / "torchscript_model.pt")
+    script = torch.jit.trace(network.eval(), torch.zeros(1, 3, 64, 64))
+    (torch.jit.freeze(script) if frozen else script).save(folder / "torchscript_model.pt")
     config = {
-        "num_classes": 2,
+        "num_classes": outputs,
         "class_names": ["Other", "Tumor"],
         "patch_size_pixels": 100,
         "spacing_um_px": 0.25,
@@ -37,8 +39,19 @@ def write_wsinfer(folder, **changes):
     return network
 
 
-def test_a_wsinfer_model_sees_what_its_transform_says(tmp_path):
-    network = write_wsinfer(tmp_path / "model")
+@pytest.mark.parametrize(
+    ("classes", "frozen", "backend"),
+    [
+        (["Other", "Tumor"], False, "torch"),
+        (["Other", "Tumor"], True, "torch"),
+        (["Tumor"], False, "torch"),
+        (["Tumor"], True, "openvino"),
+    ],
+)
+def test_a_wsinfer_model_sees_what_its_transform_says(tmp_path, classes, frozen, backend):
+    if backend == "openvino" and not find_spec("openvino"):
+        pytest.skip("needs the openvino extra")
+    network = write_wsinfer(tmp_path / "model", len(classes), frozen, class_names=classes)
     model = wsikit.load_model(tmp_path / "model")
     assert model.preprocessing.describe() == "100 × 100 px at 0.25 µm/px"
     windows = np.stack([tissue_pixels((100, 100), kind) for kind in KINDS])
@@ -46,8 +59,68 @@ def test_a_wsinfer_model_sees_what_its_transform_says(tmp_path):
         [transforms.Resize(64), transforms.ToTensor(), transforms.Normalize(**NORMALIZE)]
     )
     expected = network(torch.stack([transform(Image.fromarray(each)) for each in windows]))
-    found = Engine(model, Compute("cpu", "fp32")).run(windows, np.eye(3, dtype=np.float32))
-    np.testing.assert_allclose(found, expected.softmax(1).detach(), atol=1e-3)
+    expected = expected.softmax(1)[:, 1] if len(classes) == 2 else expected.sigmoid()[:, 0]
+    with Engine(model, Compute("cpu", backend=backend)) as engine:
+        found = engine.run(windows, np.eye(3, dtype=np.float32))
+    np.testing.assert_allclose(
+        found[:, model.card.classes.index("Tumor")], expected.detach(), atol=1e-3
+    )
+    np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
+
+
+class Flattening(torch.nn.Module):
+    """It needs the usual memory layout, and gives (N,) and not (N, 1)."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = torch.nn.Conv2d(3, 4, 16, 16)
+
+    def forward(self, images):
+        return self.convolution(images).view(images.size(0), -1).mean(1)
+
+
+def test_a_script_that_flattens_by_view_and_squeezes_its_output_runs(tmp_path):
+    write_wsinfer(tmp_path / "model", 1, class_names=["tumor"])
+    torch.jit.script(Flattening()).save(tmp_path / "model/torchscript_model.pt")
+    windows = np.stack([tissue_pixels((100, 100), kind) for kind in KINDS])
+    with Engine(wsikit.load_model(tmp_path / "model"), Compute("cpu")) as engine:
+        assert engine.run(windows, np.eye(3, dtype=np.float32)).shape == (len(KINDS), 2)
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive"),
+    [
+        (["tumor"], "tumor"),
+        (["tumor-positive"], "tumor-positive"),
+        (["Lymphocytes"], "Lymphocytes"),
+        (["Other", "Metastasis"], "Metastasis"),
+        (["nomets", "mets"], "mets"),
+        (["notumor", "tumor"], "tumor"),
+        (["Benign", "Malignant"], "Malignant"),
+        (["negative", "positive"], "positive"),
+        (["til-negative", "til-positive"], "til-positive"),
+        (["notils", "tils"], "tils"),
+        (["Other", "Lymphocytes"], "Lymphocytes"),
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_detector_seeks_the_same_class_in_either_order(tmp_path, classes, positive, step):
+    write_wsinfer(tmp_path / "model", len(classes), class_names=classes[::step])
+    card = wsikit.load_model(tmp_path / "model").card
+    assert (card.positive_class, card.rule) == (positive, "focus")
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive", "rule"),
+    [
+        (["grade3", "grade4or5", "benign"], None, "focus"),
+        (["ADI", "NORM", "STR", "TUM"], "TUM", "largest-area"),
+    ],
+)
+def test_grades_are_all_sought_and_tissues_are_not(tmp_path, classes, positive, rule):
+    write_wsinfer(tmp_path / "model", len(classes), class_names=classes)
+    card = wsikit.load_model(tmp_path / "model").card
+    assert (card.positive_class, card.rule) == (positive, rule)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Turn a backbone's name into the part of a card that describes it."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,8 @@ from timm.models import PretrainedCfg, get_pretrained_cfg
 from wsikit.documents import Record, read_json
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models import hub
-from wsikit.models.card import Backbone, Side
-from wsikit.models.checkpoints import keep_checkpoint
+from wsikit.models.card import Backbone, Side, StainMethod
+from wsikit.models.checkpoints import download_checkpoint, keep_checkpoint
 from wsikit.models.plain_cnns import LAYOUTS
 from wsikit.models.registry import BACKBONES, Entry
 
@@ -46,6 +47,17 @@ class ResolvedBackbone:
     std: tuple[float, float, float]
     licence: str
 
+    @property
+    def stain(self) -> StainMethod:
+        """The default. Pathology encoders learnt unnormalised tissue, so their authors use none.
+
+        A backbone that neither wsikit nor timm knows is taken for one of those.
+        """
+        name = self.backbone.name
+        if name in BACKBONES:
+            return "none" if BACKBONES[name].pathology else "macenko"
+        return "macenko" if name.startswith("timm/") or timm.is_model(name) else "none"
+
 
 def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
     """Take a short or timm name, `hf-hub:OWNER/NAME`, a folder that timm saved, or `NAME:FILE`.
@@ -55,6 +67,9 @@ def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
     name, entry, file = _look_up(name)
     config = _timm_config(entry.architecture)
     source: dict[str, str | None] = {}
+    repository = entry.repository or config.hf_hub_id
+    if pretrained and entry.pretrained and not (file or repository or entry.download_page):
+        file = download_checkpoint(str(config.url), name) if config.url else None
     if pretrained and file:
         source = {"checkpoint": keep_checkpoint(file), "filename": file.name}
     elif pretrained:
@@ -63,7 +78,6 @@ def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
                 f"The weights of {name} are not on the hub. Get them from {entry.download_page}, "
                 f"and pass --model {name}:FILE."
             )
-        repository = entry.repository or config.hf_hub_id
         if not (entry.pretrained and repository):
             raise UsageError(f"{name} has no pretrained weights. Train it with --mode scratch.")
         revision = hub.revision_of(hub.download(repository, entry.filename, entry.revision))
@@ -81,10 +95,12 @@ def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
 
 
 def _look_up(name: str) -> tuple[str, Entry, Path | None]:
+    name = re.sub("^hf_hub:", hub.PREFIX, name)  # timm takes both, and encoders' pages use both.
     if name.startswith(hub.PREFIX):
         repository, revision = hub.parse(name)
         for short, entry in BACKBONES.items():
-            if entry.repository == repository:
+            # The hub ignores letter case.
+            if entry.repository and entry.repository.casefold() == repository.casefold():
                 return short, replace(entry, revision=revision or entry.revision), None
         config = hub.download(repository, "config.json", revision)
         revision = hub.revision_of(config)

@@ -1,6 +1,7 @@
 """Read files of pretrained weights, with no way for one to run code."""
 
 import shutil
+from http.client import HTTPException
 from pathlib import Path
 
 import torch
@@ -59,6 +60,23 @@ def keep_checkpoint(path: Path) -> str:
         with replacing(kept) as draft:
             shutil.copyfile(path, draft)
     return checkpoint
+
+
+def download_checkpoint(url: str, name: str) -> Path:
+    """A few of timm's weights are at a URL, and not on the hub. timm keeps them here too."""
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.exists():
+        try:
+            with replacing(path) as draft:
+                torch.hub.download_url_to_file(url, str(draft), progress=False)
+                # A download that was cut short, or a proxy's own page, must not be kept.
+                read_weights(draft)
+        except (OSError, HTTPException, WsikitError) as error:
+            raise WsikitError(
+                f"Cannot fetch the weights of {name} from {url}. Download that file on another "
+                f"machine, and pass --model {name}:FILE."
+            ) from error
+    return path
 
 
 def pretrained_weights(backbone: Backbone) -> Weights | None:

@@ -1,5 +1,6 @@
 """Fetch files from the Hugging Face hub, and explain a failure."""
 
+import errno
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +9,11 @@ from pathlib import Path
 from wsikit.errors import WsikitError
 
 PREFIX = "hf-hub:"
+_DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS
+_OFFLINE = (
+    "With no internet here, run `wsikit models fetch NAME --to DIR` on another machine, copy DIR "
+    "here and pass it as --model."
+)
 
 
 def parse(name: str) -> tuple[str, str | None]:
@@ -18,30 +24,25 @@ def parse(name: str) -> tuple[str, str | None]:
 
 def download(repository: str, filename: str, revision: str | None = None) -> Path:
     """A cached file at a pinned revision is returned with no use of the network."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    cached = None
     try:
-        # Even for a cached file, the client would first ask the hub how to describe itself.
-        if revision and re.fullmatch("[0-9a-f]{40}", revision):
-            cached = try_to_load_from_cache(repository, filename, revision=revision)
-            if isinstance(cached, str):
-                return Path(cached)
+        cached = try_to_load_from_cache(repository, filename, revision=revision)
+        if not isinstance(cached, str):
+            cached = None
+            # Only a forced call gives up at once. Any other retries a dead network for 25 s.
+            hf_hub_download(
+                repository, filename, revision=revision, dry_run=True, force_download=True
+            )
+        elif revision and re.fullmatch("[0-9a-f]{40}", revision):
+            # Even for a cached file, the client would first ask the hub how to describe itself.
+            return Path(cached)
         return Path(hf_hub_download(repository, filename, revision=revision))
-    except (OSError, ValueError, errors.HfHubHTTPError) as error:
-        responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-        status = next((each.status_code for each in responses if each is not None), None)
-        if status in (401, 403):
-            advice = (
-                "It is gated or private, or the name is wrong. Ask for access at "
-                f"https://huggingface.co/{repository}, then run `hf auth login`."
-            )
-        elif status == 404 or isinstance(error, errors.HFValidationError):
-            advice = "The hub has no such file. Check the name."
-        else:
-            advice = (
-                "With no internet here, run `wsikit models fetch NAME --to DIR` on another "
-                "machine, copy DIR here and pass it as --model."
-            )
+    except Exception as error:  # The client lets through the errors of whichever library it uses.
+        if isinstance(cached, str):
+            return Path(cached)
+        advice = _advice(error, repository)
         raise WsikitError(f"Cannot fetch {filename} of {repository}. {advice}") from error
 
 
@@ -56,3 +57,27 @@ def download_any(repository: str, filenames: Sequence[str], revision: str | None
 def revision_of(downloaded: Path) -> str:
     """The commit of a file that `download` returned."""
     return next(folder.name for folder in downloaded.parents if folder.parent.name == "snapshots")
+
+
+def _advice(error: BaseException, repository: str) -> str:
+    """The error's own text is left out: it may hold a proxy's password."""
+    causes = [error]
+    while cause := causes[-1].__cause__:
+        causes.append(cause)
+    responses = (getattr(each, "response", None) for each in causes)
+    status = next((each.status_code for each in responses if each is not None), None)
+    kinds = {type(each).__name__ for each in causes}
+    if status in (401, 403):
+        return (
+            "It is gated or private, or the name is wrong. Ask for access at "
+            f"https://huggingface.co/{repository}, then run `hf auth login`."
+        )
+    if status == 404 or "HFValidationError" in kinds:
+        return "The hub has no such file. Check the name."
+    if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+        return f"It cannot be saved: {error.strerror}. Set HF_HOME to another folder."
+    if "ProxyError" in kinds or status == 407:
+        return f"The proxy refused it: check HTTPS_PROXY. {_OFFLINE}"
+    if status:
+        return f"The hub answered with error {status}: try again later. {_OFFLINE}"
+    return f"The hub cannot be reached. {_OFFLINE}"

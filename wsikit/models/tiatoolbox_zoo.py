@@ -36,12 +36,14 @@ _ARCHITECTURES = (
 _KATHER_CLASSES = ("BACK", "NORM", "DEB", "TUM", "ADI", "MUC", "MUS", "STR", "LYM")
 _DATA_SETS = {
     "kather100k": _Task(224, 0.5, _KATHER_CLASSES, "TUM", "colorectal tissue"),
-    "pcam": _Task(96, 1.0, ("negative", "tumour"), "tumour", "lymph nodes in breast cancer"),
+    "pcam": _Task(
+        96, 1.0, ("negative", "tumour"), "tumour", "lymph nodes in breast cancer", "focus"
+    ),
 }
 ZOO = {
     **{f"{net}-{name}": task for name, task in _DATA_SETS.items() for net in _ARCHITECTURES},
     "resnet18-idars-tumour": _Task(
-        512, 0.5, ("negative", "tumour"), "tumour", "colorectal tissue", mean=0.5, std=0.1
+        512, 0.5, ("negative", "tumour"), "tumour", "colorectal tissue", "focus", mean=0.5, std=0.1
     ),
     **{
         f"resnet34-idars-{marker}": _Task(
@@ -64,7 +66,8 @@ def load(name: str) -> Model:
         raise UsageError(f"{file}: no such file of weights.")
     if not path.exists():
         path = hub.download(_REPOSITORY, f"{name}.pth")
-    folder = cache_dir("tiatoolbox") / f"{name}-{sha256_of(path)[:16]}"
+    # The folder holds the card, so a release that changes the rule must not find the old one.
+    folder = cache_dir("tiatoolbox") / f"{name}-{ZOO[name].rule}-{sha256_of(path)[:16]}"
     with FileLock(f"{folder}.lock"):
         if (folder / CARD_FILE).exists():
             return load_model(folder)

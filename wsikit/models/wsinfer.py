@@ -1,6 +1,6 @@
 """WSInfer's models: a `config.json` beside TorchScript. TorchScript is code, and it is run."""
 
-import warnings
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -11,6 +11,7 @@ from wsikit.documents import Record, Strict, read_json
 from wsikit.errors import WsikitError
 from wsikit.models import hub
 from wsikit.models.card import ClassName, ModelCard, Side
+from wsikit.models.class_names import sought_classes
 from wsikit.models.digests import model_digest
 from wsikit.models.loading import Model
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 PREFIX = "wsinfer:"
 _CONFIG = "config.json"
 _SCRIPT = "torchscript_model.pt"
+_TUMOUR = r"tum(ou?r)?"
+_ABSENT = r"(no|non|not)[\W_].*|(.*[\W_])?(neg(ative)?|absent|background)"
+_PRESENT = r"(.*[\W_])?(pos(itive)?|present)"
 
 
 class _Step(Strict):
@@ -48,7 +52,7 @@ class _Normalize(Strict):
 
 class _Config(Record):
     num_classes: int
-    class_names: Annotated[tuple[ClassName, ...], Field(min_length=2)]
+    class_names: Annotated[tuple[ClassName, ...], Field(min_length=1)]
     patch_size_pixels: Side
     spacing_um_px: PositiveFloat
     transform: list[_Step]
@@ -65,24 +69,13 @@ class _Config(Record):
 @dataclass(frozen=True)
 class ScriptedModel(Model):
     script: Path
+    outputs: int
+    """One, for a detector whose probability is a sigmoid. Else one for each class."""
 
     def network(self) -> "Network":
-        import torch
+        from wsikit.models.torchscript import scripted_network
 
-        from wsikit.models.network import Network, feature_width
-
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                scripted = torch.jit.load(self.script, map_location="cpu")
-            outputs = feature_width(scripted, self.preprocessing.input_px)
-        except RuntimeError as error:
-            raise WsikitError(f"{self.script} is not a TorchScript image classifier.") from error
-        if outputs != len(self.card.classes):
-            raise WsikitError(
-                f"{self.script} has {outputs} outputs, and {_CONFIG} names "
-                f"{len(self.card.classes)} classes."
-            )
-        return Network(scripted, torch.nn.Identity(), temperature=1.0).eval()
+        return scripted_network(self.script, self.preprocessing.input_px, self.outputs)
 
 
 def is_model(folder: Path) -> bool:
@@ -100,17 +93,25 @@ def load(folder: Path, name: str | None = None) -> Model:
     scripts = list(folder.glob(_SCRIPT)) or sorted(folder.glob("*.pt"))
     if len(scripts) > 1:
         raise WsikitError(f"{folder} holds several .pt files. Name the one to run {_SCRIPT}.")
-    card = _read_card(folder / _CONFIG, name or folder.resolve().name)
-    return ScriptedModel(card, folder, model_digest(scripts[0], card), scripts[0])
+    config = _Config.checked(read_json(folder / _CONFIG), folder / _CONFIG)
+    card = _card(config, folder / _CONFIG, name or folder.resolve().name)
+    return ScriptedModel(
+        card, folder, model_digest(scripts[0], card), scripts[0], config.num_classes
+    )
 
 
-def _read_card(path: Path, name: str) -> ModelCard:
-    config = _Config.checked(read_json(path), path)
+def _card(config: _Config, path: Path, name: str) -> ModelCard:
     steps = {step.name: step.arguments or {} for step in config.transform}
     window = config.patch_size_pixels
     resize = _Resize.checked(steps.get("Resize", {"size": window}), f"{path}: Resize")
     unchanged = {"mean": (0, 0, 0), "std": (1, 1, 1)}
     normalize = _Normalize.checked(steps.get("Normalize", unchanged), f"{path}: Normalize")
+    classes = config.class_names
+    if len(classes) == 1:
+        classes = f"not {classes[0]}", classes[0]
+    sought = _sought(classes)
+    # Beside grades or patterns no one class is the disease. Among tissues, the tumour is.
+    positive = sought or tuple(each for each in classes if re.fullmatch(_TUMOUR, each.casefold()))
     fields = {
         "name": name,
         "backbone": {"name": "TorchScript", "architecture": "torchscript"},
@@ -123,7 +124,19 @@ def _read_card(path: Path, name: str) -> ModelCard:
             "std": normalize.std,
             "stain": "none",
         },
-        "classes": config.class_names,
-        "rule": "largest-area",
+        "classes": classes,
+        "positive_class": positive[0] if len(positive) == 1 else None,
+        "rule": "focus" if sought else "largest-area",
     }
     return ModelCard.checked(fields, path)
+
+
+def _sought(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """Any model of two classes is a detector: of its last, unless the names say otherwise."""
+    sought = sought_classes(classes)
+    if sought or len(classes) > 2:
+        return sought
+    first, last = (each.casefold() for each in classes)
+    negated = last in (f"no{first}", f"non{first}", f"not{first}")
+    swapped = negated or re.fullmatch(_ABSENT, last) or re.fullmatch(_PRESENT, first)
+    return classes[:1] if swapped and not re.fullmatch(_ABSENT, first) else classes[1:]

@@ -21,12 +21,14 @@ def featurizer_for(
 ) -> Featurizer:
     """`name` is a backbone, or a model that stands for its backbone.
 
-    By default it sees 224 px at 0.5 µm/px, normalised by Macenko to the customary reference.
+    By default it sees 224 px at 0.5 µm/px. A pathology encoder sees them as scanned, and any other
+    backbone normalised by Macenko to the customary reference.
     """
     from wsikit.models.start import find_start
 
     start = find_start(name, pretrained=True)
     resolved = start.resolved
+    stain = stain or resolved.stain
     side = DEFAULT_TILE_PX if tile_px is None else tile_px
     wanted: dict[str, Any] = {
         "scale": "physical",
@@ -35,7 +37,7 @@ def featurizer_for(
         "input_px": input_px or resolved.input_px,
         "mean": resolved.mean,
         "std": resolved.std,
-        "stain": stain or "macenko",
+        "stain": stain,
         "stain_target": None if stain == "none" else REFERENCE,
     }
     preprocessing = Preprocessing.checked(wanted, "The window to embed", UsageError)
