@@ -1,4 +1,6 @@
+import gzip
 import json
+import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,57 +11,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import builders
+from tests.tiling.drawing import asap, feature, halo, imagescope, layer, layers, square
 from wsikit.errors import WsikitError
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.tiling import annotation_files
 from wsikit.tiling.annotation_files import parse_annotations
+from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.annotations import coverage, keep_outlined, label_tiles, read_annotations
 from wsikit.tiling.grid import TileSpec, lay_grid
 
 GRID = lay_grid(Box(0, 0, 500, 300), None, TileSpec((100, 100)))
 
 
-def square(x, y, width, height=None):
-    right, bottom = x + width, y + (height or width)
-    return [[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]
-
-
-def feature(label, *rings, **properties):
-    properties |= {"classification": {"name": label}} if label else {}
-    geometry = {"type": "Polygon", "coordinates": rings}
-    return {"type": "Feature", "geometry": geometry, "properties": properties}
-
-
-def asap(*groups):
-    def points(ring):
-        return "".join(
-            f'<Coordinate Order="{n}" X="{x},0" Y="{y}"/>' for n, (x, y) in enumerate(ring)
-        )
-
-    body = "".join(
-        f'<Annotation Type="Polygon" PartOfGroup="{group}">{points(ring)}</Annotation>'
-        for group, ring in groups
-    )
-    return f"<ASAP_Annotations><Annotations>{body}</Annotations></ASAP_Annotations>"
-
-
-def imagescope(*regions, mpp=0.5):
-    def points(ring):
-        return "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in ring)
-
-    body = "".join(f"<Region {facts}>{points(ring)}</Region>" for facts, ring in regions)
-    layer = f'<Annotation Name="Tumor"><Regions>{body}</Regions></Annotation>'
-    return f'<Annotations MicronsPerPixel="{mpp}">{layer}</Annotations>'
-
-
 @pytest.fixture
 def read(tmp_path):
     with open_slide(builders.write_tiff(tmp_path / "a.tif", builders.glass((500, 300)))) as plain:
 
-        def call(content, slide=plain):
+        def call(content, slide=plain, pack=bytes):
             text = content if isinstance(content, str) else json.dumps(content)
-            (tmp_path / "outlines").write_text(text, "utf-8-sig")
+            (tmp_path / "outlines").write_bytes(pack(text.encode("utf-8-sig")))
             return read_annotations(tmp_path / "outlines", slide)
 
         yield call
@@ -68,6 +39,11 @@ def read(tmp_path):
 def picture(annotations, **options):
     letters = "".join(it[0] if it else "." for it in label_tiles(GRID, annotations, **options))
     return " ".join(letters[start : start + 5] for start in (0, 5, 10))
+
+
+def sides(ring):
+    """As strokes, out of order, and one of them backwards."""
+    return [ring[2:4], ring[0:2], ring[3:5], ring[2:0:-1]]
 
 
 RING, HOLE = square(0, 0, 300), square(100, 100, 100)
@@ -84,11 +60,25 @@ RING, HOLE = square(0, 0, 300), square(100, 100, 100)
         asap(("_0", RING), ("_2", HOLE)),
         imagescope(('Type="0"', RING), ('NegativeROA="1"', HOLE), ('Type="4"', [(0, 0), (9, 9)])),
         imagescope(('Type="1"', [(0, 0), (300, 300)]), ('NegativeROA="1"', HOLE)),
+        imagescope(
+            *(("", it) for it in sides(RING)), *(('NegativeROA="1"', it) for it in sides(HOLE))
+        ),
+        halo(("Rectangle", 0, [(300, 300), (0, 0)]), ("Ellipse", 1, [(100, 100), (200, 200)])),
+        halo(("Polygon", 0, RING), ("Rectangle", 1, HOLE), ("Pin", 0, [(450, 50)])),
+        halo(
+            *(("Polygon", 0, it) for it in sides(RING)),
+            *(("Polygon", 1, it) for it in sides(HOLE)),
+            ("Ruler", 0, [(300, 0), (490, 0), (490, 290)]),
+        ),
+        feature("Region*", square(0, 0, 500, 300), childObjects=[feature("Tumor", RING, HOLE)]),
     ],
 )
 def test_every_format_gives_the_same_labels_and_holes(read, content):
+    assert picture(read(content, pack=gzip.compress)) == "TTT.. T.T.. TTT.."
     assert picture(read(content)) == "TTT.. T.T.. TTT.."
-    assert picture(read(content), outside="normal") == "TTTnn TnTnn TTTnn"
+    # An ellipse leaves its tile's corners in the outline.
+    hole = "." if "Ellipse" in str(content) else "n"
+    assert picture(read(content), outside="normal") == f"TTTnn T{hole}Tnn TTTnn"
 
 
 def test_a_tile_needs_half_and_a_touched_tile_is_not_outside(read):
@@ -122,6 +112,54 @@ def test_a_file_with_no_classes_takes_the_given_one_or_is_refused(read):
     assert picture(read(feature(None, HOLE)), unnamed="x") == "..... .x... ....."
     with pytest.raises(WsikitError, match="has a class"):
         picture(read(feature(None, HOLE)))
+
+
+def test_an_unnamed_layer_has_one_class_whatever_the_other_layers_hold(read):
+    first = layer(("", HOLE), facts='Id="1" Name=""')
+    second, empty = layer(("", square(400, 0, 100)), facts='Id="2"'), layer(facts='Id="2"')
+    assert read(layers(first)).classes == read(layers(first, empty)).classes == ["Layer 1"]
+    assert read(layers(first, second)).classes == ["Layer 1", "Layer 2"]
+    assert read(layers(layer(facts='Id="1"'), second)).classes == ["Layer 2"]
+    assert picture(read(layers(first, empty)), unnamed="x") == "..... .L... ....."
+    assert picture(read(layers(first)), unnamed="x") == "..... .x... ....."
+
+
+def test_outside_keeps_to_the_region_that_was_reviewed(read):
+    region = feature("Region*", RING)
+    assert picture(read([region, feature("T", HOLE)]), outside="n") == "nnn.. nTn.. nnn.."
+    assert picture(read([region, feature("Ignore*", HOLE)]), outside="n") == "nnn.. n.n.. nnn.."
+    unnamed = read([region, feature(None, HOLE)])
+    assert picture(unnamed, outside="n", unnamed="x") == "nnn.. nxn.. nnn.."
+    assert len(keep_outlined(GRID, unnamed)) == 9
+
+
+def test_a_region_alone_takes_the_rows_label_or_the_outside_class_but_not_both(read):
+    annotations = read(feature("Region*", HOLE))
+    assert picture(annotations, unnamed="x") == "..... .x... ....."
+    assert picture(annotations, unnamed="N", outside="n") == "..... .n... ....."
+    with pytest.raises(WsikitError, match="could be the row's 'x'"):
+        picture(annotations, unnamed="x", outside="n")
+
+
+def test_missing_cores_are_left_out_on_the_slide_and_off_it(read):
+    cores = [
+        feature(None, ring, objectType="tmaCore", isMissing=ring is not HOLE)
+        for ring in (HOLE, square(300, 0, 100), square(900, 0, 100))
+    ]
+    assert keep_outlined(GRID, read(cores)).cells.tolist() == [[1, 1]]
+
+
+def test_a_packed_file_is_refused_when_cut_or_before_it_swells(read, monkeypatch):
+    with pytest.raises(WsikitError, match="damaged"):
+        read(feature("T", RING), pack=lambda data: gzip.compress(data)[:-9])
+    monkeypatch.setattr(annotation_files, "MAX_BYTES", 2**20)
+    bomb = gzip.compress(b" " * 2**20) * 200
+    tracemalloc.start()
+    with pytest.raises(WsikitError, match="1 MiB"):
+        read("", pack=lambda _: bomb)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 2**20
 
 
 def test_a_self_crossing_outline_keeps_both_loops(read):
@@ -177,7 +215,7 @@ def test_too_many_vertices_are_refused(read, monkeypatch):
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 25), st.integers(0, 15)), min_size=3, max_size=12))
 def test_coverage_equals_each_tile_measured_alone(points):
-    area = annotation_files.polygon(np.array(points) * 20)
+    area = polygon(np.array(points) * 20)
     boxes = lay_grid(Box(0, 0, 500, 300), None, TileSpec((60, 60), 20)).boxes_level0
     alone = [(shapely.box(x, y, x + 60, y + 60) & area).area / 3600 for x, y, _, _ in boxes]
     assert np.allclose(coverage(area, boxes), alone)

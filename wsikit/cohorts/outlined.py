@@ -40,10 +40,12 @@ def outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) ->
 def _classes(sample: Sample) -> list[str]:
     assert sample.annotation is not None
     with open_slide(sample.path) as slide:
-        if named := read_annotations(sample.annotation, slide).classes:
-            return named
-    if sample.label is None:
+        annotations = read_annotations(sample.annotation, slide)
+    if sample.label is not None and not annotations.names_classes:
+        return [sample.label]
+    # A Region* with nothing in it is a slide that was reviewed and found clear, for --outside.
+    if annotations.areas and not annotations.classes:
         raise WsikitError(
             f"No outline in {sample.annotation} has a class, nor has its row a label."
         )
-    return [sample.label]
+    return annotations.classes

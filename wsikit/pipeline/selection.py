@@ -1,6 +1,7 @@
 """What a call asks to have run: its inputs, and the part of each."""
 
 import os
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,13 +14,13 @@ from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.slides.geometry import Box
+from wsikit.tiling.annotation_files import FILE_NAME
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Sample | Iterable[PathLike | Sample]
 Region: TypeAlias = PathLike | tuple[float, float, float, float] | Geometry
 
 FROM_TABLE = "annotation"
-_OUTLINE_SUFFIXES = (".geojson", ".json", ".xml")
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
         )
     files = defaultdict(list)
     for file in sorted(path.iterdir()):
-        if file.suffix.lower() in _OUTLINE_SUFFIXES:
-            files[file.stem.casefold()].append(file)
+        if named := FILE_NAME.fullmatch(file.name):
+            files[_folded(named[1])].append(file)
     found = {
         slide: [file for name in _names(slide) for file in files.get(name, ())] for slide in slides
     }
@@ -92,5 +93,9 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
 
 
 def _names(slide: Path) -> set[str]:
-    stem = slide.stem.casefold()
-    return {slide.name.casefold(), stem, stem.removesuffix(".ome")}
+    stem = _folded(slide.stem)
+    return {_folded(slide.name), stem, stem.removesuffix(".ome")}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

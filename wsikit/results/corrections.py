@@ -19,7 +19,7 @@ from wsikit.models.card import ClassName
 from wsikit.results.header import Source
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
-from wsikit.tiling.annotation_files import polygon
+from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.annotations import MIN_COVERAGE, box_polygons, coverage
 
 FORMAT_VERSION = 1

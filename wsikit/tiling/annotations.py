@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from shapely.affinity import translate
 
 from wsikit.errors import WsikitError
 from wsikit.slides.slide import Slide
-from wsikit.tiling.annotation_files import AnnotationFile, Outline, parse_annotations
+from wsikit.tiling.annotation_files import parse_annotations
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, Outline
 from wsikit.tiling.grid import TileGrid
 
 MIN_COVERAGE = 0.5
@@ -29,29 +30,38 @@ class Annotations:
     path: Path
     areas: Mapping[str | None, shapely.Geometry]
     ignored: shapely.Geometry
+    reviewed: shapely.Geometry = field(default_factory=shapely.Polygon)
+    """QuPath's `Region*`: where the annotator looked. Empty if the file does not say."""
+    is_one_unnamed_layer: bool = False
 
     @property
     def classes(self) -> list[str]:
         return sorted(label for label in self.areas if label is not None)
 
+    @property
+    def names_classes(self) -> bool:
+        """Whether the file says what its outlines are. A lone layer's number does not."""
+        return bool(self.classes) and not self.is_one_unnamed_layer
+
     @cached_property
     def outlined(self) -> shapely.Geometry:
-        return shapely.union_all(list(self.areas.values()))
+        return shapely.union_all([*self.areas.values(), self.reviewed - self.ignored])
 
 
 def read_annotations(path: Path, slide: Slide) -> Annotations:
-    """Read QuPath GeoJSON, ASAP XML or ImageScope XML that was drawn on `slide`."""
+    """Read QuPath GeoJSON, or XML from ASAP, ImageScope or HALO, that was drawn on `slide`."""
     file = parse_annotations(path)
     corner = slide.bounds[:2] if file.from_bounds else (0, 0)
     outlines = [Outline(label, translate(it, *corner)) for label, it in file.outlines if it.area]
-    if not outlines:
+    regions = [translate(it, *corner) for it in file.reviewed if it.area]
+    if not outlines and not regions:
         raise WsikitError(f"{path} holds no outlines. Points and lines enclose no tissue.")
-    _require_on_slide(path, file, outlines, slide)
+    _require_on_slide(path, file, [shape for _, shape in outlines] + regions, slide)
     ignored = translate(shapely.union_all(file.ignored), *corner)
-    areas = _merge(outlines)
+    areas, reviewed = _merge(outlines), shapely.union_all(regions)
     if not ignored.is_empty:
         areas = {label: area - ignored for label, area in areas.items()}
-    return Annotations(path, areas, ignored)
+    return Annotations(path, areas, ignored, reviewed, file.is_one_unnamed_layer)
 
 
 def label_tiles(
@@ -63,17 +73,10 @@ def label_tiles(
 ) -> list[str | None]:
     """Each tile's class: the only one that covers half of it or more. Otherwise `None`.
 
-    `outside` is the class of tiles that no outline touches. `unnamed` is the class of the outlines
-    in a file that names none.
+    `outside` is the class of tiles that no outline touches, within the reviewed region if the file
+    has one. `unnamed` is the class of the outlines in a file that names none.
     """
-    areas = {label: area for label, area in annotations.areas.items() if label is not None}
-    if not areas:
-        if unnamed is None:
-            raise WsikitError(
-                f"No outline in {annotations.path} has a class. Give them classes, or give the "
-                "slide's row a label."
-            )
-        areas = {unnamed: annotations.areas[None]}
+    areas = _class_areas(annotations, outside, unnamed)
     boxes = grid.boxes_level0
     labels = np.full(len(grid), None, object)
     claims = np.zeros(len(grid), int)
@@ -83,16 +86,40 @@ def label_tiles(
         claims += covered
     labels[claims > 1] = None
     if outside is not None:
-        marked = annotations.outlined | annotations.ignored
+        marked = shapely.union_all([*annotations.areas.values(), annotations.ignored])
+        clear = coverage(marked, boxes) < _NEGLIGIBLE_COVERAGE
+        if not annotations.reviewed.is_empty:
+            clear &= coverage(annotations.reviewed, boxes) >= MIN_COVERAGE - 1e-9
         same = (label for label in areas if label.casefold() == outside.casefold())
-        labels[coverage(marked, boxes) < _NEGLIGIBLE_COVERAGE] = next(same, outside)
+        labels[clear] = next(same, outside)
     return labels.tolist()
+
+
+def _class_areas(
+    annotations: Annotations, outside: str | None, unnamed: str | None
+) -> dict[str, shapely.Geometry]:
+    if not annotations.areas and outside is not None:
+        if unnamed is not None and unnamed.casefold() != outside.casefold():
+            raise WsikitError(
+                f"{annotations.path} has only a Region*, which could be the row's '{unnamed}' or "
+                f"--outside's '{outside}'. Outline the {unnamed} in it, or give the region a class."
+            )
+        return {}
+    if unnamed is not None and not annotations.names_classes:
+        return {unnamed: next(iter(annotations.areas.values()), annotations.outlined)}
+    if not annotations.classes:
+        raise WsikitError(
+            f"No outline in {annotations.path} has a class. Give them classes, or give the "
+            "slide's row a label."
+        )
+    return {label: area for label, area in annotations.areas.items() if label is not None}
 
 
 def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
     """The tiles that are half or more inside outlines of any class.
 
-    An outline too small or thin for that keeps the tile that holds most of it.
+    An outline too small or thin for that keeps the tile that holds most of it. Outlines that hold
+    no tile are refused: that is no finding about the slide, but a sign of the wrong outlines.
     """
     boxes, outlined = grid.boxes_level0, annotations.outlined
     shares = coverage(outlined, boxes)
@@ -103,6 +130,11 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
         near = touched[tree.query(part, "intersects")]
         if len(near) and not keep[near].any():
             keep[near[coverage(part, boxes[near]).argmax()]] = True
+    if not keep.any():
+        raise WsikitError(
+            f"The outlines in {annotations.path} hold no tissue. Check that they were drawn on "
+            "this slide, in pixels of its full resolution."
+        )
     return grid.select(keep)
 
 
@@ -156,7 +188,7 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     """Join each class's outlines. One drawn inside an outline of another class is cut out of it."""
     spellings: dict[str, str] = {}
     labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
-    shapes = np.array([shape for _, shape in outlines])
+    shapes = np.array([shape for _, shape in outlines], object)
     sizes, tree = shapely.area(shapes), shapely.STRtree(shapes)
     pieces = defaultdict(list)
     for label, shape, size in zip(labels, shapes, sizes, strict=True):
@@ -169,7 +201,7 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
 
 
 def _require_on_slide(
-    path: Path, file: AnnotationFile, outlines: list[Outline], slide: Slide
+    path: Path, file: AnnotationFile, shapes: list[shapely.Geometry], slide: Slide
 ) -> None:
     """A hand may overshoot the edge a little. More means another slide, or another scale."""
     stated = slide.source.mpp
@@ -179,7 +211,7 @@ def _require_on_slide(
             "Check that they belong together."
         )
     size = np.array(slide.size_level0)
-    extents = shapely.bounds([shape for _, shape in outlines])
+    extents = shapely.bounds(shapes)
     low, high, slack = extents[:, :2], extents[:, 2:], size * _OVERSHOOT_SHARE
     off = ((low < -slack) | (high > size + slack) | (low >= size) | (high <= 0)).any(axis=1)
     if off.any():

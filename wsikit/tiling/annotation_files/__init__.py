@@ -1,0 +1,76 @@
+"""Parse the outlines in QuPath GeoJSON, and in the XML of ASAP, ImageScope and HALO."""
+
+import gzip
+import json
+import re
+import zlib
+from pathlib import Path
+
+from defusedxml import DefusedXmlException, ElementTree
+from shapely.errors import ShapelyError
+
+from wsikit.errors import WsikitError
+from wsikit.tiling.annotation_files.asap import parse_asap
+from wsikit.tiling.annotation_files.imagescope import parse_layers
+from wsikit.tiling.annotation_files.outlines import AnnotationFile
+from wsikit.tiling.annotation_files.qupath import parse_geojson
+
+MAX_VERTICES = 2_000_000
+MAX_BYTES = 128 * 2**20
+FILE_NAME = re.compile(r"(.+)\.(?:geojson|json|xml|annotations)(?:\.gz)?", re.IGNORECASE)
+"""The name of a file of outlines. Its group is the part that names the slide."""
+
+_MALFORMED = (
+    *(ValueError, LookupError, TypeError, AttributeError),
+    *(SyntaxError, OverflowError, RecursionError, ShapelyError),
+)
+
+
+def parse_annotations(path: Path) -> AnnotationFile:
+    data = _read_modest(path)
+    try:
+        if _is_json(data):
+            return parse_geojson(json.loads(data))
+        root = ElementTree.fromstring(data)
+        return {"ASAP_Annotations": parse_asap, "Annotations": parse_layers}[root.tag](root)
+    except DefusedXmlException as error:
+        raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
+    except _MALFORMED as error:
+        raise WsikitError(
+            f"{path} is not QuPath GeoJSON, or XML from ASAP, ImageScope or HALO, or it is "
+            f"damaged ({type(error).__name__}: {error!s:.100}). Export it again."
+        ) from error
+
+
+def _read_modest(path: Path) -> bytes:
+    """Each vertex opens a bracket or a tag, so they are counted before any is parsed."""
+    try:
+        data = _unpacked(path) if path.stat().st_size <= MAX_BYTES else None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise WsikitError(f"{path} is damaged ({error}). Export it again.") from error
+    except OSError as error:
+        raise WsikitError(f"{path} cannot be opened: {error.strerror}.") from error
+    if data is None or sum(map(data.count, b"[{<")) - data.count(b"</") > MAX_VERTICES:
+        raise WsikitError(
+            f"{path} is over the limit of {MAX_VERTICES:,} vertices or {MAX_BYTES >> 20} MiB. "
+            "Export only the annotations, without cells."
+        )
+    if not re.search(rb"[!-~]", data):
+        raise WsikitError(f"{path} is empty. Export it again.")
+    return data
+
+
+def _unpacked(path: Path) -> bytes | None:
+    """`None` for a file that unpacks to more than the limit. The rest of it is never unpacked."""
+    data = path.read_bytes()
+    if data.startswith(b"PK\3\4"):
+        raise WsikitError(f"{path} is a zip archive. Unpack it, or export it with gzip.")
+    if data.startswith(b"\x1f\x8b"):
+        with gzip.open(path) as file:
+            data = file.read(MAX_BYTES + 1)
+    return data if len(data) <= MAX_BYTES else None
+
+
+def _is_json(data: bytes) -> bool:
+    opening = re.search(rb"[\[{<]", data)
+    return opening is not None and opening[0] != b"<"
