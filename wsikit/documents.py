@@ -94,7 +94,10 @@ def _parse_json(text: str) -> Any:
             raise ValueError(f"the key '{key}' is given twice")
         return table
 
-    return json.loads(text, object_pairs_hook=once_each)
+    data = json.loads(text, object_pairs_hook=once_each)
+    # JSON can spell half of a surrogate pair, which would fail only when a result is written.
+    json.dumps(data, ensure_ascii=False).encode()
+    return data
 
 
 def _listed_word(value: Any, annotation: Any) -> Any:

@@ -37,7 +37,11 @@ def visible_sheets(path: Path) -> Iterator[dict[str, Sheet]]:
     except (
         zipfile.BadZipFile,
         zlib.error,
+        EOFError,
         LookupError,
+        OSError,
+        OverflowError,
+        RuntimeError,
         SyntaxError,
         TypeError,
         ValueError,
@@ -64,10 +68,13 @@ def _rows(sheet: Any, width: int | None) -> Iterator[list[str]]:
     merges = _merges(sheet)
     filling: dict[int, tuple[str, int]] = {}
     sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be lost.
+    previous = None
     for line, cells in enumerate(sheet.iter_rows(max_col=width), 1):
         if line > _EXCEL_ROWS:
             raise ValueError(f"it has more than the {_EXCEL_ROWS:,} rows that a sheet can hold")
-        row = [_as_shown(cell) for cell in cells]
+        # openpyxl gives one tuple again and again for the rows that a sheet skips.
+        row = [] if cells is previous else [_as_shown(cell) for cell in cells]
+        previous = cells
         filling |= {at: (row[at], last) for at, last in merges.get(line, ()) if at < len(row)}
         for at, (text, last) in filling.items():
             if line <= last and any(row):
