@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,6 +109,12 @@ def test_a_resized_image_matches_pillow_up_to_its_edges(tmp_path):
     slide = open_slide(builders.write_image(tmp_path / "a.png", pixels))
     expected = Image.fromarray(pixels).resize((224, 224), Image.Resampling.BICUBIC)
     assert np.array_equal(slide.read_box(slide.bounds, (224, 224)), expected)
+
+
+def test_a_slide_pickles_with_the_resolution_that_it_was_given(svs):
+    with open_slide(svs.path, override_mpp=0.3) as slide, pickle.loads(pickle.dumps(slide)) as copy:
+        assert (copy.mpp, copy.source.mpp) == ((0.3, 0.3), (0.5, 0.5))
+        assert np.array_equal(copy.thumbnail(100), slide.thumbnail(100))
 
 
 def test_beyond_the_slide_is_white(svs):

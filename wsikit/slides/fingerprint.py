@@ -32,6 +32,14 @@ def fingerprint(path: Path) -> str:
     return digest.hexdigest()[:32]
 
 
+def stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
+    """The inode, size and time of change of each of the slide's files. No pixel is read."""
+    try:
+        return tuple((it.st_ino, it.st_size, it.st_mtime_ns) for it in map(Path.stat, _files(path)))
+    except OSError as error:
+        raise WsikitError(f"{path} cannot be read: {error.strerror}.") from error
+
+
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
         return _files_under(path)

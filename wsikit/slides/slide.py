@@ -12,7 +12,8 @@ from wsikit.slides.colour import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
 from wsikit.slides.source import Colour, Mpp, Source
 
-MAX_UPSAMPLING = 2.0
+# "20x" runs a little over 0.5 µm/px, and must serve a model of 0.25.
+MAX_UPSAMPLING = 2.1
 _LARGEST_FIELD_PX = 10_000
 _LARGEST_FIELD_UM = 5_000
 _LARGEST_TILED_FIELD_PX = 2_048
@@ -27,7 +28,8 @@ class Slide:
     """Made by `open_slide`. Reads are thread-safe, and give uint8 RGB (H, W, 3).
 
     What lies outside the slide or was never scanned is white. Nothing of the file's label image or
-    free-text properties can be reached from here.
+    free-text properties can be reached from here. Of a focal stack the sharpest plane is read, and
+    `focal_plane` is its index from 0. A slide pickles as its path and resolution.
     """
 
     def __init__(self, path: Path, source: Source, mpp: Mpp | None) -> None:
@@ -35,6 +37,7 @@ class Slide:
         self.source = source
         self.mpp = mpp
         self.format = source.format
+        self.focal_plane = source.plane if source.planes > 1 else None
         self.size_level0 = source.levels[0].size
         self.bounds = source.bounds or Box(0, 0, *self.size_level0)
         stored = [level for level in source.levels if level.shrink == 1]
@@ -127,7 +130,16 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple:
+        return _reopen, (self.path.absolute(), self.mpp)
+
     def _known_mpp(self) -> Mpp:
         if self.mpp is None:
             raise WsikitError(f"{self.path} states no resolution. Give its µm/px with --mpp.")
         return self.mpp
+
+
+def _reopen(path: Path, mpp: Mpp | None) -> Slide:
+    from wsikit.slides.opening import open_slide
+
+    return Slide(path, open_slide(path).source, mpp)

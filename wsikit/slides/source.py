@@ -39,6 +39,9 @@ class Source(ABC):
     bounds: Box | None = None
     colour: Colour = "rgb"
     from_scanner = False
+    planes = 1
+    """How many focal planes there are. `plane` is the one that is read."""
+    plane = 0
 
     @abstractmethod
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
