@@ -25,12 +25,12 @@ PLAIN = {"stain": "none", "precision": "fp32", "workers": 0}
 HEALTHY = DataOptions(class_map=ClassMap({"healthy": "not tumor"}))
 
 
-def write_slide(path, seed, focus):
+def write_slide(path, seed, focus, downsamples=(1,)):
     """4 × 3 tiles of stroma. A focus makes the first two tumour."""
     pixels = tissue_pixels((512, 384), "stroma", seed=seed).copy()
     if focus:
         pixels[:128, :256] = tissue_pixels((256, 128), "tumor", seed=seed)
-    return write_svs(path, pixels, downsamples=(1,))
+    return write_svs(path, pixels, downsamples=downsamples)
 
 
 @pytest.fixture(scope="module")
@@ -110,18 +110,34 @@ def test_a_threshold_is_fitted_on_validation_slides_and_kept_in_a_new_model(
     assert unseen.metrics["held_out"] is None  # Its network's training data is still unknown.
 
 
-def test_a_threshold_may_be_fitted_on_slides_that_training_validated_on(
-    slides, results, tiny_model, tmp_path
+@pytest.mark.parametrize("learnt", ["the file", "a copy", "the id"])
+def test_a_threshold_is_not_fitted_on_what_the_model_has_learnt_from(
+    slides, results, tiny_model, tmp_path, learnt
 ):
-    data = table(slides, tmp_path, split=["train"] * 2 + ["val"] * 2 + ["test"] * 2)
+    data = table(slides, tmp_path, split=["val"] * 4 + ["test"] * 2, patient="ABCDEF")
+    old = {
+        "the file": f"{slides}/0.svs,healthy,X",
+        "a copy": f"{write_slide(tmp_path / 'c.svs', 0, False, downsamples=(1, 2))},healthy,X",
+        "the id": f"{write_slide(tmp_path / 'd.svs', 9, False)},healthy,a",
+    }[learnt]
     card = tiny_model.card.model_copy(update={"training": {"mode": "probe"}})
-    model = copy_model(tiny_model, tmp_path / "model", card=card)
-    record_training_data(model.folder, load_cohort([data]).select(np.arange(4)))
+    model = copy_model(tiny_model, tmp_path / "old/model", card=card)
+    old_table = write_table(tmp_path / "old.csv", "path,label,patient", old)
+    record_training_data(tmp_path / "old", load_cohort([old_table]))
     settings = {"data_options": HEALTHY, "positive": "tumor", "results": results, **PLAIN}
-    metrics = wsikit.evaluate(
-        data, model, tmp_path, fit_threshold=tmp_path / "m", **settings
-    ).metrics
-    assert (metrics["samples"], metrics["held_out"]) == (2, True)
+    found = wsikit.evaluate(data, model, tmp_path / "a", fit_threshold=tmp_path / "m", **settings)
+    assert (found.metrics["samples"], found.metrics["held_out"]) == (2, True)
+    assert "on 3 validation slides" in found.metrics["about"]["Threshold"]
+    assert not (tmp_path / "m/model/trained-patients.txt").exists()
+    with pytest.raises(UsageError, match=r"No threshold can be fitted .* has learnt from them"):
+        wsikit.evaluate(
+            data,
+            tmp_path / "m",
+            tmp_path / "b",
+            fit_threshold=tmp_path / "n",
+            include_training=True,
+            **settings,
+        )
 
 
 def test_with_no_split_the_fitted_threshold_is_cross_validated(

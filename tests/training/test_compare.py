@@ -82,7 +82,9 @@ def test_runs_share_their_folds_and_are_paired_with_the_baseline(study):
 
 
 def test_only_the_run_that_names_an_extra_source_trains_on_it(study):
-    seen = [(study / "out" / run / "trained-on.txt").read_text() for run in ("deep", "shallow")]
+    seen = [
+        (study / "out" / run / "model/trained-on.txt").read_text() for run in ("deep", "shallow")
+    ]
     assert [len(each.split()) for each in seen] == [24, 30]
 
 

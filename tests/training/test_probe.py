@@ -16,6 +16,7 @@ from wsikit.training.features import Features
 from wsikit.training.probe import fit_probes
 from wsikit.training.rows import Rows
 from wsikit.training.scoring import Scorer
+from wsikit.training.stain import settle_stain
 from wsikit.training.windows import read_windows
 
 FP32 = Compute("cpu", "fp32").resolved()
@@ -28,7 +29,7 @@ def trained(table, tiny_model, tmp_path_factory):
 
 
 def test_a_probe_is_scored_on_patients_that_it_never_saw(trained):
-    rows = read_rows(trained.model.folder / "predictions.csv")
+    rows = read_rows(trained.model.folder.parent / "predictions.csv")
     assert len(rows) == 48
     assert len({(row["patient"], row["fold"]) for row in rows}) == 4
     assert len({row["fold"] for row in rows}) == 4
@@ -48,7 +49,7 @@ def test_the_card_keeps_the_window_the_choice_and_the_figures(trained):
 def test_the_same_call_again_trains_nothing_and_another_destroys_nothing(
     trained, table, tiny_model
 ):
-    folder = trained.model.folder
+    folder = trained.model.folder.parent
     before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
     assert wsikit.train(table, tiny_model.folder, folder, **SETTINGS).metrics == trained.metrics
     with pytest.raises(UsageError, match="--overwrite"):
@@ -57,7 +58,7 @@ def test_the_same_call_again_trains_nothing_and_another_destroys_nothing(
 
 
 def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, table, tmp_path):
-    out = shutil.copytree(trained.model.folder, tmp_path / "model")
+    out = shutil.copytree(trained.model.folder.parent, tmp_path / "model")
     (out / "notes.txt").write_text("mine")
     folders = shutil.copytree(
         table.parent, tmp_path / "data", ignore=shutil.ignore_patterns("*.csv")
@@ -66,7 +67,10 @@ def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, 
     assert call.status == 0
     assert "Scale: whole-image" in call.err
     assert "no patient column" in (out / "report.html").read_text(encoding="utf-8")
-    assert json.loads((out / "model.json").read_text())["preprocessing"]["scale"] == "whole_image"
+    assert (
+        json.loads((out / "model/model.json").read_text())["preprocessing"]["scale"]
+        == "whole_image"
+    )
     assert (out / "notes.txt").read_text() == "mine"
 
 
@@ -103,7 +107,7 @@ def test_the_report_shows_what_the_saved_model_answers(
 
 def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypatch):
     job = job_for(mpp=0.5, stages=["1", "2,3"], pooling=["own", "mean", "mean_std"], views=1)
-    windows = read_windows(job, SILENT)
+    windows = read_windows(*settle_stain(job, SILENT), SILENT)
     features = Features(job, windows, FP32, SILENT)
     for candidate in job.candidates:
         featurizer = job.start.featurizer(candidate, windows.preprocessing)
@@ -178,7 +182,7 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
 def test_a_window_that_is_mostly_glass_is_taught_as_the_class_that_is_no_tissue(job_for):
     job = job_for(mpp=0.5, views=2, augment="glass=1", non_tissue="stroma")
     own = job.cohort.labels
-    targets = Features(job, read_windows(job, SILENT), FP32, SILENT).targets
+    targets = Features(job, read_windows(*settle_stain(job, SILENT), SILENT), FP32, SILENT).targets
     assert (targets[:2] == own).all()
     relabelled = targets[2:][:, own == job.card.classes.index("tumor")]
     assert 0.25 < np.mean(relabelled == job.card.classes.index("stroma")) < 0.75

@@ -18,6 +18,7 @@ from wsikit.models.network import build_encoder
 from wsikit.progress import SILENT
 from wsikit.training import holding
 from wsikit.training.loop import Run
+from wsikit.training.stain import settle_stain
 from wsikit.training.tuning import WindowLessons, starting_network
 from wsikit.training.windows import read_windows
 
@@ -54,7 +55,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(table, tmp_path)
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-c", KILLED_IN_SECOND_FOLD, table, "test_resnet", broken]
     assert subprocess.run(command, env=environment).returncode == -signal.SIGKILL
-    assert not (broken / "model.json").exists()
+    assert not (broken / "model").exists()
 
     log = Log()
     resumed = wsikit.train(table, "test_resnet", broken, compute=cpu, progress=log, **SETTINGS)
@@ -85,7 +86,7 @@ def test_a_tuned_model_learns_and_answers_as_its_report_says(table, tmp_path):
         learning_rate=2e-3,
     )
     assert trained.metrics["accuracy"] > 0.9
-    weights = load_file(tmp_path / "model" / "weights.safetensors")
+    weights = load_file(tmp_path / "model" / "model" / "weights.safetensors")
     blocks = {key: key.split(".")[1] for key in start if key.startswith("blocks.")}
     moved = {n for key, n in blocks.items() if not weights[f"encoder.body.{key}"].equal(start[key])}
     assert moved == {"4", "5"}
@@ -100,7 +101,9 @@ def run_for(job_for, tmp_path):
     def run(compute=FP32, **settings):
         basics = {"mode": "finetune", "input_size": 32, "batch_size": 8, "stain": "none"}
         job = job_for(**basics | {"epochs": 2} | settings)
-        lessons = WindowLessons(job, starting_network(job), read_windows(job, SILENT), compute)
+        lessons = WindowLessons(
+            job, starting_network(job), read_windows(*settle_stain(job, SILENT), SILENT), compute
+        )
         fold, labels = job.rounds[0], job.cohort.labels.copy()
         labels[fold.val] = 1 - labels[fold.val]  # So that learning makes validation worse.
         run = Run(lessons, labels, fold.train, job.settings, compute)
@@ -163,9 +166,9 @@ def test_divergence_is_an_error_and_not_a_model(run_for):
 
 def test_windows_too_many_for_memory_go_to_disk_unchanged(job_for, monkeypatch):
     job = job_for(tile_size=32, stain="none")
-    in_memory = read_windows(job, SILENT).pixels
+    in_memory = read_windows(*settle_stain(job, SILENT), SILENT).pixels
     monkeypatch.setattr(holding, "MAX_IN_MEMORY", 1000)
-    on_disk = read_windows(job, SILENT).pixels
+    on_disk = read_windows(*settle_stain(job, SILENT), SILENT).pixels
     assert isinstance(on_disk, np.memmap)
     assert np.array_equal(on_disk, in_memory)
 

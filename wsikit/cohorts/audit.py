@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
@@ -72,6 +72,7 @@ def audit(
     links: dict[str, Keys] = {
         "are of one patient": patient_keys(samples),
         "are of one slide": slide_keys(samples),
+        "are a slide and a tile of it": _source_keys(samples),
         "are of one image, or copies of it": copies.tolist(),
     }
     conflicting = _report_copies(samples, copies, findings)
@@ -88,6 +89,19 @@ def audit(
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
     return Cohort(samples, facts, units, groups, findings, by_site, options.decisive)
+
+
+def _source_keys(samples: list[Sample]) -> list[Path | None]:
+    """Ties the tiles that `tile` wrote to their slide, if one file in the data has its name."""
+    named: dict[str, set[Path]] = defaultdict(set)
+    for sample in samples:
+        named[sample.path.name].add(sample.path)
+    sources = [it.extra.get("source", "") if "source_x" in it.extra else "" for it in samples]
+    found = {text: named[PureWindowsPath(text).name] for text in set(sources)}
+    slides = {text: next(iter(paths)) for text, paths in found.items() if len(paths) == 1}
+    cut = set(slides.values())
+    pairs = zip(samples, sources, strict=True)
+    return [each.path if each.path in cut else slides.get(text) for each, text in pairs]
 
 
 def _readable(

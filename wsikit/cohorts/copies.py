@@ -31,10 +31,10 @@ def find_copies(pictures: NDArray[np.uint8]) -> NDArray[np.intp]:
 
     Nearly blank pictures resemble each other without being copies, and are never linked.
     """
-    textured = np.flatnonzero(_in_chunks(_textured_share, pictures) >= _MIN_TEXTURED)
+    textured = np.flatnonzero(are_textured(pictures))
     if len(textured) < 2:
         return np.empty((0, 2), np.intp)
-    descriptors = _in_chunks(_descriptor, pictures[textured])
+    descriptors = in_chunks(_descriptor, pictures[textured])
     distances, nearest = KDTree(descriptors).query(
         descriptors, k=_CANDIDATES, eps=_SEARCH_SLACK, distance_upper_bound=_MAX_DISTANCE
     )
@@ -43,10 +43,15 @@ def find_copies(pictures: NDArray[np.uint8]) -> NDArray[np.intp]:
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     if not len(pairs):
         return pairs
-    return pairs[_in_chunks(lambda chunk: _likeness(pictures[chunk]), pairs) >= _MIN_CORRELATION]
+    return pairs[in_chunks(lambda chunk: _likeness(pictures[chunk]), pairs) >= _MIN_CORRELATION]
 
 
-def _in_chunks(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
+def are_textured(pictures: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Marks the pictures with enough detail to be told from all others."""
+    return in_chunks(_textured_share, pictures) >= _MIN_TEXTURED
+
+
+def in_chunks(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
     starts = range(0, max(len(array), 1), _CHUNK)
     return np.concatenate([function(array[start : start + _CHUNK]) for start in starts])
 

@@ -46,6 +46,12 @@ def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileF
     return found
 
 
+def small_picture(pixels: np.ndarray) -> np.ndarray:
+    """What copies are found by: uint8 grey (SIDE_PX, SIDE_PX), from RGB of any size."""
+    grey = Image.fromarray(pixels).convert("L")
+    return np.asarray(grey.resize((SIDE_PX, SIDE_PX), Image.Resampling.BILINEAR))
+
+
 def _inspect(path: Path) -> FileFacts | str:
     try:
         with open_slide(path) as slide:
@@ -56,7 +62,6 @@ def _inspect(path: Path) -> FileFacts | str:
             grey = Image.fromarray(pixels).convert("L")
             low, high = np.asarray(grey).min(), np.asarray(grey).max()
             digest = hashlib.sha256(pixels.tobytes()).hexdigest() if high - low > 8 else None
-            picture = np.asarray(grey.resize((SIDE_PX, SIDE_PX), Image.Resampling.BILINEAR))
-            return FileFacts(size, slide.mpp, False, digest, picture, slide.colour)
+            return FileFacts(size, slide.mpp, False, digest, small_picture(pixels), slide.colour)
     except (WsikitError, OSError) as error:
         return str(error)

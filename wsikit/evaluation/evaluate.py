@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
@@ -19,7 +17,7 @@ from wsikit.evaluation.question import Question, choose_split, pose
 from wsikit.evaluation.report import REPORT_FILES, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.inference.compute import Compute
-from wsikit.models.loading import CARD_FILE, Model
+from wsikit.models.loading import CARD_FILE, TRAINED_PATIENTS, Model
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.ensemble import joint_card, load_models
@@ -87,8 +85,8 @@ def evaluate(
 
     audited = load_cohort(sources, options, progress)
     cohort = choose_split(audited, split, fitting)
-    scored = threshold.scored_slides(cohort) if fitting else np.ones(len(cohort), bool)
-    cohort, independence = keep_unseen(models, cohort, scored, include_training)
+    to_fit = threshold.is_validation(cohort) & fitting
+    cohort, independence = keep_unseen(models, cohort, to_fit, include_training, mpp, progress)
     for finding in cohort.findings[len(audited.findings) :]:
         progress.note(str(finding))
     for heading in by:
@@ -155,13 +153,15 @@ def evaluate(
         subgroups={heading: question.cohort.column(heading, options.columns) for heading in by},
     )
     if fit_threshold is not None:
-        threshold.save_with_rule(models[0], Path(fit_threshold), asked, question.rule, metrics)
+        threshold.save_with_rule(models[0], Path(fit_threshold), asked, question.rule, metrics, mpp)
         progress.note(f"{fit_threshold} is a copy of the model with the rule {question.rule}.")
     return Evaluation(metrics, predictions)
 
 
 def _require_free(out: Path, overwrite: bool) -> None:
-    if out.is_file() or (out / CARD_FILE).exists() or (out / RUN_MARKER).exists():
+    if out.is_file() or any(
+        (out / it).exists() for it in (CARD_FILE, TRAINED_PATIENTS, RUN_MARKER)
+    ):
         raise UsageError(f"--out {out} is a file, a model or a results folder. Name a new folder.")
     if not overwrite and (found := [name for name in REPORT_FILES if (out / name).exists()]):
         raise UsageError(f"{out} holds a {found[0]}. Choose a new --out, or pass --overwrite.")

@@ -13,10 +13,11 @@ from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
-from wsikit.models.loading import TRAINED_ON, Model
+from wsikit.errors import UsageError
+from wsikit.evaluation.likeness import are_faint, look_familiar, record_looks
+from wsikit.models.loading import TRAINED_ON, TRAINED_PATIENTS, Model, load_model, model_folder
+from wsikit.progress import SILENT, Progress
 
-TRAINED_PATIENTS = "trained-patients.txt"
-"""Apart from the files' hashes, and never copied with a model: short ids can be guessed."""
 _DIGITS = 12
 
 
@@ -33,37 +34,64 @@ class Independence:
 HELD_OUT = Independence()
 
 
-def record_training_data(folder: Path, cohort: Cohort, earlier: Model | None = None) -> None:
-    """Keep a short hash of each file's content, and of each patient's id, in the model's folder.
+def record_training_data(
+    folder: Path,
+    cohort: Cohort,
+    earlier: Model | None = None,
+    mpp: float | None = None,
+    progress: Progress = SILENT,
+) -> None:
+    """Keep the files' hashes and looks with the model that `folder` holds, and ids in `folder`.
 
-    `earlier` is a model that this one builds on, whose data then counts too.
+    `earlier` is a model that this one builds on, whose data then counts too. `mpp`, here and below,
+    is the resolution of the files that state none.
     """
-    for name, hashes in ((TRAINED_ON, _files(cohort)), (TRAINED_PATIENTS, _patients(cohort))):
-        if known := set(filter(None, hashes)) | _recorded([earlier] if earlier else [], name):
-            with replacing(folder / name) as draft:
-                draft.write_text("".join(f"{each}\n" for each in sorted(known)), "ascii", "replace")
+    model, donors = load_model(folder), [earlier] if earlier else []
+    records = {model.folder / TRAINED_ON: _files, folder / TRAINED_PATIENTS: _patients}
+    for path, hashes in records.items():
+        known = set(filter(None, hashes(cohort))) | _recorded(donors, path.name)
+        with replacing(path) as draft:
+            draft.write_text("".join(f"{each}\n" for each in sorted(known)), "ascii", "replace")
+    record_looks(model, cohort, earlier, mpp, progress)
 
 
-def seen_by(model: Model, cohort: Cohort) -> tuple[str, ...]:
-    """The names of the cohort's files that the model was trained on."""
-    return _names(cohort, _among(_files(cohort), _recorded([model], TRAINED_ON)))
+def seen_by(model: Model, cohort: Cohort, mpp: float | None = None) -> tuple[str, ...]:
+    """The names of the cohort's files that the model was trained on, in any form."""
+    return _names(cohort, _learnt_from([model], cohort, mpp, SILENT))
 
 
 def keep_unseen(
-    models: Sequence[Model], cohort: Cohort, scored: NDArray[np.bool_], include_training: bool
+    models: Sequence[Model],
+    cohort: Cohort,
+    fitting: NDArray[np.bool_],
+    include_training: bool,
+    mpp: float | None,
+    progress: Progress,
 ) -> tuple[Cohort, Independence]:
-    """Leave out the `scored` samples that a model was trained on, with the rest of their patients.
+    """Leave out the samples that a model was trained on, with the rest of their patients.
 
-    If that leaves nothing, or with `include_training`, all stay and the caveat says what they are.
+    If that leaves nothing to score, or with `include_training`, they stay and the caveat says what
+    they are. Those marked as `fitting` a threshold always go, even if only their id is known.
     """
-    name, files = _named(models), _files(cohort)
-    trained = _among(files, _recorded(models, TRAINED_ON))
-    seen = scored & np.isin(cohort.units, cohort.units[trained])
-    if seen.any():
-        names = _names(cohort, seen)
-        kin = "copies" if cohort.unit == "image" else f"the same {cohort.unit}s"
-        # A blank image has no hash, so it is no sign of new data.
-        is_all = not any(files[index] for index in np.flatnonzero(scored & ~seen))
+    name = _named(models)
+    kin = "copies" if cohort.unit == "image" else f"the same {cohort.unit}s"
+    seen = np.isin(cohort.units, cohort.units[_learnt_from(models, cohort, mpp, progress)])
+    named = _among(_patients(cohort), _recorded(models, TRAINED_PATIENTS))
+    unfit = fitting & (seen | np.isin(cohort.units, cohort.units[named]))
+    if names := _names(cohort, unfit):
+        why = f"{name} has learnt from them, or from data under the same {cohort.unit} ids"
+        if unfit[fitting].all():
+            message = (
+                f"No threshold can be fitted on these files, because {why}. Give validation "
+                "slides of other patients. If these are others, give them other ids."
+            )
+            raise UsageError(str(Finding("error", message, names)))
+        message = f"Left {count(len(names), 'file')} out of the threshold's fit, because {why}."
+        cohort = _without(cohort, unfit, Finding("warning", message, names))
+        seen, fitting = seen[~unfit], fitting[~unfit]
+    if names := _names(cohort, seen):
+        scored = fitting if fitting.all() else ~fitting
+        is_all = (seen | are_faint(cohort))[scored].all()
         if is_all or include_training:
             share = "this data" if is_all else f"{count(len(names), 'file')} of this data"
             caveat = (
@@ -75,10 +103,8 @@ def keep_unseen(
             f"Left out {count(len(names), 'file')}, because {name} has learnt from them or from "
             f"{kin}. --include-training scores them too."
         )
-        findings = [*cohort.findings, Finding("warning", message, names)]
-        kept = np.flatnonzero(~seen)
-        cohort, scored = replace(cohort.select(kept), findings=findings), scored[kept]
-    return cohort, independence_by_ids(models, cohort.select(np.flatnonzero(scored)))
+        cohort = _without(cohort, seen, Finding("warning", message, names))
+    return cohort, independence_by_ids(models, cohort)
 
 
 def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence:
@@ -94,6 +120,20 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
     # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
     is_recorded = all(it.card.training and (it.folder / TRAINED_ON).is_file() for it in models)
     return HELD_OUT if is_recorded else Independence(None)
+
+
+def _learnt_from(
+    models: Sequence[Model], cohort: Cohort, mpp: float | None, progress: Progress
+) -> NDArray[np.bool_]:
+    learnt = _among(_files(cohort), _recorded(models, TRAINED_ON))
+    for model in models:
+        rest = np.flatnonzero(~learnt)
+        learnt[rest] = look_familiar(model, cohort.select(rest), mpp, progress)
+    return learnt
+
+
+def _without(cohort: Cohort, marked: NDArray[np.bool_], why: Finding) -> Cohort:
+    return replace(cohort.select(np.flatnonzero(~marked)), findings=[*cohort.findings, why])
 
 
 def _held_out_figure(models: Sequence[Model]) -> str:
@@ -125,7 +165,10 @@ def _patients(cohort: Cohort) -> list[str | None]:
 
 
 def _recorded(models: Iterable[Model], name: str) -> set[str]:
-    files = filter(Path.is_file, (model.folder / name for model in models))
+    folders = [model.folder for model in models]
+    if name == TRAINED_PATIENTS:
+        folders += [each.parent for each in folders if model_folder(each.parent) == each]
+    files = filter(Path.is_file, (folder / name for folder in folders))
     return {each for file in files for each in file.read_text("ascii", "replace").split()}
 
 

@@ -16,16 +16,26 @@ from wsikit.evaluation.judging import Judge
 from wsikit.evaluation.overlap import record_training_data
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.question import Question
-from wsikit.models.loading import CARD_FILE, WEIGHTS_FILE, Model, copy_model
+from wsikit.models.loading import (
+    MODEL_FOLDER,
+    TRAINED_PATIENTS,
+    WEIGHTS_FILE,
+    Model,
+    copy_model,
+    model_folder,
+)
 from wsikit.results.rules import Rule
 
+FITTED = "slide_threshold"
+"""In the `figures` of a card whose rule has a fitted threshold."""
 _FOLDS = 5
 
 
 def require_fittable(question: Question, models: Sequence[Model], folder: Path) -> None:
     if len(models) > 1:
         raise UsageError("A threshold is kept in one model's card, so an ensemble cannot have one.")
-    if folder.is_file() or any((folder / name).exists() for name in (CARD_FILE, WEIGHTS_FILE)):
+    taken = any((folder / name).exists() for name in (MODEL_FOLDER, WEIGHTS_FILE, TRAINED_PATIENTS))
+    if folder.is_file() or model_folder(folder) or taken:
         raise UsageError(f"--fit-threshold {folder} is a file or a model. Name a new folder.")
     _validation_slides(question)
 
@@ -38,7 +48,7 @@ def fit(question: Question, judges: Sequence[Judge]) -> tuple[Question, Predicti
     cohort, positive, fitting = question.cohort, question.is_target, _validation_slides(question)
     measures = np.array([judge(question.rule).measure for judge in judges])
     rule = replace(question.rule, threshold=_rounded(measures[fitting], positive[fitting]))
-    scored = np.flatnonzero(scored_slides(cohort))
+    scored = np.flatnonzero(fitting if fitting.all() else ~fitting)
     question = replace(question, rule=rule, cohort=cohort.select(scored))
     predictions = question.predictions([judges[index](rule) for index in scored.tolist()])
     method = (
@@ -58,32 +68,26 @@ def fit(question: Question, judges: Sequence[Judge]) -> tuple[Question, Predicti
 
 
 def save_with_rule(
-    model: Model, folder: Path, asked: Question, rule: Rule, metrics: Metrics
+    model: Model, folder: Path, asked: Question, rule: Rule, metrics: Metrics, mpp: float | None
 ) -> None:
     """`asked` is what `fit` was given. Its validation slides count as trained on from now on."""
     names = "sensitivity", "specificity", "auroc", "samples", "held_out"
     record = {name: metrics[name] for name in names}
     record["method"] = metrics["about"]["Threshold"]
-    changes = {"rule": str(rule), "figures": {**model.card.figures, "slide_threshold": record}}
-    copy_model(model, folder, card=model.card.model_copy(update=changes))
+    changes = {"rule": str(rule), "figures": {**model.card.figures, FITTED: record}}
+    copy_model(model, folder / MODEL_FOLDER, card=model.card.model_copy(update=changes))
     fitted_on = asked.cohort.select(np.flatnonzero(_validation_slides(asked)))
-    record_training_data(folder, fitted_on, earlier=model)
+    record_training_data(folder, fitted_on, model, mpp)
 
 
-def scored_slides(cohort: Cohort) -> np.ndarray:
-    """Marks those that are not fitted on, or all if they are cross-validated."""
-    fitting = _is_validation(cohort)
-    return fitting if fitting.all() else ~fitting
-
-
-def _is_validation(cohort: Cohort) -> np.ndarray:
+def is_validation(cohort: Cohort) -> np.ndarray:
+    """Marks the slides to fit on: those of the `val` split, or all if there is no split."""
     return np.array([each.split in (None, "val") for each in cohort.samples])
 
 
 def _validation_slides(question: Question) -> np.ndarray:
-    """Marks the slides to fit on: those of the `val` split, or all if there is no split."""
     cohort, positive = question.cohort, question.is_target
-    fitting = _is_validation(cohort)
+    fitting = is_validation(cohort)
     needed = 2 if fitting.all() else 1
     if min(len(set(cohort.units[fitting & (positive == side)])) for side in (0, 1)) < needed:
         raise UsageError(

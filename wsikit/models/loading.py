@@ -16,6 +16,7 @@ from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models import hub
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, read_card
 from wsikit.models.digests import model_digest, sha256_of
+from wsikit.models.privacy import shareable
 from wsikit.models.registry import BACKBONES
 
 if TYPE_CHECKING:
@@ -27,6 +28,12 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 BACKBONE_FILE = "backbone.safetensors"
 TRAINED_ON = "trained-on.txt"
+TRAINED_LOOKS = "trained-looks.bin"
+MODEL_FILES = (TRAINED_ON, TRAINED_LOOKS, BACKBONE_FILE, WEIGHTS_FILE, CARD_FILE)
+MODEL_FOLDER = "model"
+"""Where `train` puts the model inside its `--out`, apart from the report, which names patients."""
+TRAINED_PATIENTS = "trained-patients.txt"
+"""With the report, and never copied with a model: short ids can be guessed from their hashes."""
 _BUNDLED = Path(__file__).with_name("bundled")
 
 
@@ -127,6 +134,13 @@ def bundled_models() -> list[Model]:
     return [load_model(_BUNDLED / name) for name in bundled_names()]
 
 
+def model_folder(path: str | os.PathLike[str]) -> Path | None:
+    """The folder with the card: `path` itself, or the one inside it if it is `train`'s `--out`."""
+    places = Path(path), Path(path, MODEL_FOLDER)
+    # `Path.is_file` raises in a locked folder.
+    return next((each for each in places if os.path.isfile(each / CARD_FILE)), None)  # noqa: PTH113
+
+
 def load_model(model: str | os.PathLike[str] | Model) -> Model:
     """Open a bundled model, a folder, or a name with a prefix. The weights load on first use."""
     if isinstance(model, Model):
@@ -160,6 +174,7 @@ def save_model(folder: Path, card: ModelCard, weights: Mapping[str, "torch.Tenso
     if card.backbone.checkpoint:
         encoder = Featurizer(card.backbone, card.preprocessing).network().encoder
         weights = encoder.state_dict(prefix="encoder.") | dict(weights)
+    card = shareable(card)
     # A folder is a model once it has a card, so the card goes first and comes back last.
     (folder / CARD_FILE).unlink(missing_ok=True)
     (folder / BACKBONE_FILE).unlink(missing_ok=True)
@@ -171,16 +186,19 @@ def save_model(folder: Path, card: ModelCard, weights: Mapping[str, "torch.Tenso
 def copy_model(
     model: Model, folder: Path, *, card: ModelCard | None = None, with_backbone: bool = False
 ) -> Model:
-    """Copy into a new folder, with a changed `card`, or with the hub's weights for offline use."""
+    """Copy into a new folder, with a changed `card`, or with the hub's weights for offline use.
+
+    The copy names no patient and no file, even if it is of a folder that does.
+    """
     if not (model.folder / WEIGHTS_FILE).exists():
         raise UsageError(f"{model.name} is TorchScript. Copy its folder, {model.folder}, as it is.")
-    if any((folder / name).exists() for name in (CARD_FILE, WEIGHTS_FILE, BACKBONE_FILE)):
+    if model_folder(folder) or any((folder / it).exists() for it in (WEIGHTS_FILE, BACKBONE_FILE)):
         raise UsageError(f"{folder} holds a model already. Choose a new folder.")
-    card, fetched = card or model.card, folder / BACKBONE_FILE
+    card, fetched = shareable(card or model.card), folder / BACKBONE_FILE
     if card.backbone.repository and (with_backbone or (model.folder / BACKBONE_FILE).exists()):
         _write_weights(fetched, model.network().encoder.state_dict(prefix="encoder."))
         card = card.model_copy(update={"fetched_backbone": sha256_of(fetched)})
-    for name in (WEIGHTS_FILE, TRAINED_ON):
+    for name in (WEIGHTS_FILE, TRAINED_ON, TRAINED_LOOKS):
         if (model.folder / name).is_file():
             with replacing(folder / name) as draft:
                 shutil.copyfile(model.folder / name, draft)
@@ -197,23 +215,24 @@ def _from_hub(name: str) -> Path:
             "A backbone needs a head: see `wsikit train`."
         )
     revision = hub.revision_of(first)
-    with suppress(WsikitError):  # A model need not have one.
-        hub.download(repository, TRAINED_ON, revision)
+    for record in (TRAINED_ON, TRAINED_LOOKS):
+        with suppress(WsikitError):  # A model need not have one.
+            hub.download(repository, record, revision)
     return hub.download(repository, WEIGHTS_FILE, revision).parent
 
 
 def _locate(model: str | os.PathLike[str], scripted: bool) -> Path:
     path = Path(model)
-    is_folder = (path / CARD_FILE).is_file()
+    folder = model_folder(path)
     if isinstance(model, str) and model in bundled_names():
-        if is_folder or scripted:
+        if folder or scripted:
             raise UsageError(
                 f"'{model}' is both a bundled model and a folder here. Write ./{model} for the "
                 "folder, or run from elsewhere for the bundled model."
             )
         return _BUNDLED / model
-    if is_folder:
-        return path
+    if folder:
+        return folder
     if path.name == CARD_FILE and path.is_file():
         return path.parent
     if path.is_dir():

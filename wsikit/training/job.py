@@ -140,7 +140,7 @@ def plan_job(
     rounds = _rounds(cohort, settings, train_only)
     card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
     job = Job(settings, start, candidates, card, cutting, cohort, train_only, rounds)
-    if (donor := job.tuned_donor) and (names := seen_by(donor, job.tested)):
+    if (donor := job.tuned_donor) and (names := seen_by(donor, job.tested, settings.mpp)):
         message = (
             f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
             "run would test on. Start from a pretrained backbone, or test on other patients."

@@ -15,7 +15,7 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report import write_report
 from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
 from wsikit.models.card import Calibration, ModelCard
-from wsikit.models.loading import save_model
+from wsikit.models.loading import MODEL_FOLDER, save_model
 from wsikit.progress import Progress
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
 from wsikit.training.loop import Weights
@@ -73,14 +73,15 @@ def write_outcome(
         **baseline,
         "warnings": warnings,
     }
-    training = recorded | {"chosen": chosen, "run": job.key, "wsikit": wsikit.__version__}
+    training = recorded | {"chosen": chosen, "wsikit": wsikit.__version__}
     training[TUNED_BACKBONE] = job.has_tuned_backbone
     training[FROM_HUB] = job.start.donor is None and job.card.backbone.repository is not None
     if job.cohort.read_with:
         training[READ_WITH] = list(job.cohort.read_with)
     update = {"calibration": calibration, "training": training, "figures": figures}
-    record_training_data(folder, job.cohort.select(job.trained_on), earlier=job.tuned_donor)
-    save_model(folder, learnt.card.model_copy(update=update), learnt.weights)
+    save_model(folder / MODEL_FOLDER, learnt.card.model_copy(update=update), learnt.weights)
+    trained_on = job.cohort.select(job.trained_on)
+    record_training_data(folder, trained_on, job.tuned_donor, settings.mpp, progress)
     return metrics, predictions
 
 

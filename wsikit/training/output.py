@@ -10,24 +10,39 @@ from filelock import FileLock, Timeout
 
 from wsikit.cache import cache_dir
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation.overlap import TRAINED_PATIENTS
 from wsikit.evaluation.report import REPORT_FILES
 from wsikit.models.card import read_card
-from wsikit.models.loading import BACKBONE_FILE, CARD_FILE, TRAINED_ON, WEIGHTS_FILE
+from wsikit.models.loading import (
+    CARD_FILE,
+    MODEL_FILES,
+    MODEL_FOLDER,
+    TRAINED_PATIENTS,
+    WEIGHTS_FILE,
+    model_folder,
+)
 
 UNFINISHED = ".wsikit-unfinished"
+# The run's key hashes patient ids, so it is kept with the report and not in the card.
+_RUN_FILE = ".wsikit-run"
+_INNER = [f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES]
 # A folder is a model once it has a card, so the card is the first to go and the last to come.
-_FILES = (*REPORT_FILES, TRAINED_ON, TRAINED_PATIENTS, BACKBONE_FILE, WEIGHTS_FILE, CARD_FILE)
+_FILES = (*REPORT_FILES, TRAINED_PATIENTS, _RUN_FILE, *_INNER)
+# Release 0.1.0 put the model beside its report. Left there, it would hide the new one.
+_REPLACED = (*_FILES, *MODEL_FILES)
 
 
 def is_finished(out: Path, key: str) -> bool:
     """Whether `out` holds the whole output of the run with this key."""
-    needed = (CARD_FILE, WEIGHTS_FILE, "metrics.json", "predictions.csv", "report.html")
-    if not all((out / name).is_file() for name in needed):
+    folder = model_folder(out)
+    needed = [out / name for name in ("metrics.json", "predictions.csv", "report.html")]
+    if folder is None or not all(path.is_file() for path in (*needed, folder / WEIGHTS_FILE)):
         return False
     try:
-        return read_card(out / CARD_FILE).training.get("run") == key
-    except WsikitError:
+        card = read_card(folder / CARD_FILE)
+        if folder == out:
+            return card.training.get("run") == key
+        return (out / _RUN_FILE).read_bytes() == key.encode()
+    except (WsikitError, FileNotFoundError):
         return False
 
 
@@ -35,8 +50,18 @@ def require_free(out: Path, key: str, overwrite: bool) -> None:
     """Refuse to replace what another run, or the user, put in `out`."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. Give a folder as --out.")
-    found = [name for name in reversed(_FILES) if (out / name).exists()]
-    ours = is_finished(out, key) or (out / UNFINISHED / key / CARD_FILE).exists()
+    if (out.parent / _RUN_FILE).exists() and out.name == MODEL_FOLDER:
+        raise UsageError(f"{out} is the model of a run. Give {out.parent} or a new --out.")
+    # Not even --overwrite replaces another run's output, or puts a model among other files.
+    inner, holds_report = out / MODEL_FOLDER, (out / _RUN_FILE).exists()
+    others = [each.name for each in inner.glob("[!.]*")] if not holds_report else []
+    if inner.is_file() or set(others) - set(() if (out / CARD_FILE).exists() else MODEL_FILES):
+        raise UsageError(
+            f"The model would go in {inner}, which holds something else. Move that, or choose a "
+            "new --out."
+        )
+    found = [name for name in reversed(_REPLACED) if (out / name).exists()]
+    ours = is_finished(out, key) or (out / UNFINISHED / key / _INNER[-1]).exists()
     if found and not (ours or overwrite):
         raise UsageError(
             f"{out} holds a {found[0]} made with other data or settings. Choose a new --out, "
@@ -64,7 +89,9 @@ def claim(out: Path, key: str, overwrite: bool) -> Iterator[Path]:
                 if not any(work.parent.iterdir()):
                     work.parent.rmdir()
             raise
-        for name in reversed(_FILES):
+        (work / _RUN_FILE).write_bytes(key.encode())
+        (out / MODEL_FOLDER).mkdir(exist_ok=True)
+        for name in reversed(_REPLACED):
             (out / name).unlink(missing_ok=True)
         for name in _FILES:
             if (work / name).exists():

@@ -9,6 +9,7 @@ from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.errors import UsageError
+from wsikit.evaluation.threshold import FITTED
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model
 from wsikit.progress import SILENT, Progress
@@ -96,6 +97,8 @@ def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
     def is_held(name: str | None) -> bool:
         return name is None or label_key(name) in keys
 
+    # A fitted threshold suits only the scores of the model that it was fitted for.
+    rule = card.training.get("rule") if FITTED in card.figures else card.rule
     carried = (card.training.keys() & Settings.model_fields.keys()) - _NOT_CARRIED_OVER
     settings = {name: card.training[name] for name in carried} | {
         "organ": card.organ,
@@ -104,7 +107,7 @@ def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
         "target_mpp": card.preprocessing.mpp,
         "positive": card.positive_class if is_held(card.positive_class) else None,
         "non_tissue": list(filter(is_held, card.non_tissue_classes)),
-        "rule": card.rule if is_held(Rule.parse(card.rule).target) else None,
+        "rule": rule if rule and is_held(Rule.parse(str(rule)).target) else None,
     }
     window = card.preprocessing.window_px
     if window is not None and window[0] == window[1]:

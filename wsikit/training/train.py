@@ -15,6 +15,7 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model, load_model
+from wsikit.pipeline.planning import Plan
 from wsikit.pipeline.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
@@ -26,6 +27,7 @@ from wsikit.training.outcome import Learnt, write_outcome
 from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
+from wsikit.training.stain import settle_stain
 from wsikit.training.tuning import WindowLessons, for_gradients, starting_network
 from wsikit.training.windows import read_windows
 
@@ -84,13 +86,16 @@ def run_job(
     job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
 ) -> tuple[Metrics, Predictions]:
     with output.claim(out, job.key, overwrite) as work:
+        asked, (job, plans) = job.card.preprocessing, settle_stain(job, progress)
+        if job.card.preprocessing != asked:
+            embedding = replace(embedding, folder=None)  # Its features were normalised.
         _announce(job, progress)
         if job.settings.mode == "probe":
-            learnt = _probe(job, compute, progress)
+            learnt = _probe(job, plans, compute, progress)
         elif job.settings.mode == "mil":
             learnt = _attend(job, compute, embedding, work, progress)
         else:
-            learnt = _tune(job, compute, work, progress)
+            learnt = _tune(job, plans, compute, work, progress)
         return write_outcome(job, learnt, work, progress)
 
 
@@ -116,9 +121,9 @@ def _announce(job: Job, progress: Progress) -> None:
         progress.note(f"--mode {job.settings.mode}{views} makes no use of {', '.join(unused)}.")
 
 
-def _probe(job: Job, compute: Compute, progress: Progress) -> Learnt:
+def _probe(job: Job, plans: list[Plan], compute: Compute, progress: Progress) -> Learnt:
     compute = replace(compute, batch_size=job.settings.batch_size or compute.batch_size).resolved()
-    windows = read_windows(job, progress)
+    windows = read_windows(job, plans, progress)
     features = Features(job, windows, compute, progress)
     fits, head = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
     update = {"backbone": head.backbone, "preprocessing": windows.preprocessing}
@@ -132,9 +137,9 @@ def _probe(job: Job, compute: Compute, progress: Progress) -> Learnt:
     return Learnt(card, head.state() | _borrowed(job, card), fits, scorer, windows.findings, about)
 
 
-def _tune(job: Job, compute: Compute, work: Path, progress: Progress) -> Learnt:
+def _tune(job: Job, plans: list[Plan], compute: Compute, work: Path, progress: Progress) -> Learnt:
     compute, start = for_gradients(compute), starting_network(job)
-    windows = read_windows(job, progress)
+    windows = read_windows(job, plans, progress)
     lessons = WindowLessons(job, start, windows, compute)
     fits, weights = train_rounds(job, lessons, compute, work, progress)
     backbone, weights = lessons.for_card(weights)

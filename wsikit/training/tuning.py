@@ -65,6 +65,8 @@ class WindowLessons:
         self.usual = _usual(job, start)
         self._job, self._windows, self._compute = job, windows, compute
         self._device = torch.device(compute.device)
+        # Apple's GPUs give wrong gradients for channels-last tensors: pytorch/pytorch#175189.
+        self._layout = torch.contiguous_format if compute.device == "mps" else torch.channels_last
         self._start = start
         self._pixels = near(windows.pixels, self._device)
         self._preprocess = Preprocessor(windows.preprocessing).to(self._device)
@@ -72,7 +74,7 @@ class WindowLessons:
 
     def network(self, train: Indices) -> nn.Module:
         network = copy.deepcopy(self._start)
-        return network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(self._device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def logits(
         self, network: nn.Module, rows: Indices, rng: np.random.Generator | None = None
@@ -119,7 +121,7 @@ class WindowLessons:
             colours = changes.part(part).apply(windows.to(self._device))
             parts.append(self._preprocess.to_input(colours))
         images = parts[0] if len(parts) == 1 else torch.cat(parts)
-        return images.contiguous(memory_format=torch.channels_last)
+        return images.contiguous(memory_format=self._layout)
 
 
 def _usual(job: Job, network: Network) -> Usual:

@@ -10,7 +10,7 @@ from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.pipeline.blocks import Block, release_slides
-from wsikit.pipeline.planning import Plan, plan_samples
+from wsikit.pipeline.planning import Plan
 from wsikit.progress import Progress
 from wsikit.stain.macenko import typical_fit
 from wsikit.training.holding import allocate
@@ -34,10 +34,8 @@ class Windows:
     findings: list[Finding]
 
 
-def read_windows(job: Job, progress: Progress) -> Windows:
+def read_windows(job: Job, plans: list[Plan], progress: Progress) -> Windows:
     preprocessing = job.card.preprocessing
-    featurizer = job.start.featurizer(job.card.backbone, preprocessing)
-    plans = plan_samples(job.cohort.samples, featurizer, job.cutting, progress)
     if empty := tuple(plan.sample.title for plan in plans if not len(plan.grid)):
         message = f"Found no tissue in {count(len(empty), 'slide')}. Take them out of the data."
         refuse_errors([Finding("error", message, empty)])

@@ -23,7 +23,7 @@ def _option(metavar: str, help_text: str) -> Any:
 def train(
     data: Data,
     model: Annotated[str, typer.Option("--model", metavar="BACKBONE", help="See wsikit models.")],
-    out: Annotated[Path, _option("DIR", "Where the model and its report go.")],
+    out: Annotated[Path, _option("DIR", "For the report, and the model in DIR/model.")],
     mode: Annotated[str, _option("probe|finetune|scratch|mil", "What is trained.")] = "probe",
     positive: Annotated[str | None, _option("CLASS", "The disease class.")] = None,
     organ: Annotated[str | None, _option("TEXT", "The tissue, shown with every result.")] = None,
@@ -113,6 +113,7 @@ def train(
     given = dict(locals())
     from wsikit.evaluation.wording import summarise
     from wsikit.inference.compute import Compute
+    from wsikit.models.loading import model_folder
     from wsikit.training.mil import Embedding
     from wsikit.training.outcome import MEAN_POOLING
     from wsikit.training.train import train as train_model
@@ -134,4 +135,4 @@ def train(
     typer.echo(summarise(trained.metrics))
     if baseline := trained.metrics["about"].get(MEAN_POOLING):
         typer.echo(f"{MEAN_POOLING}:\n{textwrap.indent(baseline, '  ')}")
-    typer.echo(f"Model: {out}\nReport: {out / 'report.html'}")
+    typer.echo(f"Model: {model_folder(out)}\nReport: {out / 'report.html'}")
