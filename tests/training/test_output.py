@@ -93,7 +93,9 @@ def test_another_runs_report_is_never_replaced_nor_a_report_put_in_a_model(
     released, out, table, tiny_model, tmp_path
 ):
     before = content(released.rename(tmp_path / "model")), content(out)
-    for folder, message in [(tmp_path, "holds something else"), (out / "model", "model of a run")]:
+    bare = copy_model(tiny_model, tmp_path / "work/model").folder.parent
+    refusals = {tmp_path: "something else", bare: "something else", out / "model": "model of a run"}
+    for folder, message in refusals.items():
         with pytest.raises(UsageError, match=message):
             wsikit.train(table, tiny_model.folder, folder, **QUICK, overwrite=True)
     with pytest.raises(UsageError, match="a model"):

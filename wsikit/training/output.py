@@ -52,10 +52,10 @@ def require_free(out: Path, key: str, overwrite: bool) -> None:
         raise UsageError(f"{out} is a file. Give a folder as --out.")
     if (out.parent / _RUN_FILE).exists() and out.name == MODEL_FOLDER:
         raise UsageError(f"{out} is the model of a run. Give {out.parent} or a new --out.")
-    # Not even --overwrite replaces another run's output, or puts a model among other files.
-    inner, holds_report = out / MODEL_FOLDER, (out / _RUN_FILE).exists()
-    others = [each.name for each in inner.glob("[!.]*")] if not holds_report else []
-    if inner.is_file() or set(others) - set(() if (out / CARD_FILE).exists() else MODEL_FILES):
+    # Not even --overwrite replaces a folder that merely has this name.
+    inner, marks = out / MODEL_FOLDER, (out / _RUN_FILE, out / TRAINED_PATIENTS)
+    is_ours = any(map(Path.exists, marks)) and not (out / CARD_FILE).exists()
+    if inner.is_file() or (not is_ours and any(inner.glob("[!.]*"))):
         raise UsageError(
             f"The model would go in {inner}, which holds something else. Move that, or choose a "
             "new --out."
