@@ -66,6 +66,7 @@ def test_openvino_tells_the_precision_that_the_processor_gave_it(tiny_model, win
     error = np.abs(
         engine.run(windows, UNCHANGED) - Engine(tiny_model, FP32).run(windows, UNCHANGED)
     )
+    assert engine.precision in (precision, "fp32")
     assert (engine.precision == "fp32") == (error.max() < 1e-4)
 
 

@@ -43,7 +43,7 @@ class Compiled:
 
     def __init__(self, compiled: Any, precision: str) -> None:
         self.compiled = compiled
-        # Where the processor lacks the half precision that was asked for, OpenVINO takes another.
+        # Where the processor lacks the half precision that was asked for, it runs in fp32.
         taken = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = "int8" if precision == "int8" else _TAKEN[taken]
         self._own = threading.local()
@@ -107,8 +107,11 @@ def _cached(
     import openvino
 
     core = openvino.Core()
+    hint = _PRECISIONS[compute.precision]
+    if hint == "f16" and "FP16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        hint = "f32"  # OpenVINO would take bf16, which is coarser than what was asked for.
     config = {
-        "INFERENCE_PRECISION_HINT": _PRECISIONS[compute.precision],
+        "INFERENCE_PRECISION_HINT": hint,
         "INFERENCE_NUM_THREADS": compute.threads,
         "NUM_STREAMS": lanes,
         "ENABLE_CPU_PINNING": False,
