@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from torch import nn
@@ -12,12 +11,12 @@ from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.loading import (
     BACKBONE_FILE,
-    CARD_FILE,
     WEIGHTS_FILE,
     Featurizer,
     Model,
     bundled_names,
     load_model,
+    model_folder,
 )
 from wsikit.models.network import Encoder, Network, build_encoder
 from wsikit.models.registry import BACKBONES
@@ -77,7 +76,7 @@ def without_source(backbone: Backbone) -> Backbone:
 
 def find_start(name: str, *, pretrained: bool) -> Start:
     """A backbone's name, or a model's name or folder, which stands for its backbone."""
-    if name in BACKBONES or not (name in bundled_names() or Path(name, CARD_FILE).is_file()):
+    if name in BACKBONES or not (name in bundled_names() or model_folder(name)):
         return Start(resolve_backbone(name, pretrained=pretrained))
     model = load_model(name)
     backbone, seen = model.card.backbone, model.preprocessing
