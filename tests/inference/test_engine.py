@@ -195,6 +195,13 @@ def test_running_out_of_memory_halves_the_batch(tiny_model, windows, expected, e
 
 
 @pytest.mark.gpu
+def test_a_gpus_own_choice_of_precision_keeps_the_probabilities(tiny_model, windows, expected):
+    with Engine(tiny_model, Compute("cuda")) as engine:
+        np.testing.assert_allclose(engine.run(windows, UNCHANGED), expected, atol=0.02)
+    assert engine.precision == ("fp16" if torch.cuda.get_device_capability() >= (7, 0) else "fp32")
+
+
+@pytest.mark.gpu
 def test_a_full_gpu_halves_the_batch_and_goes_on(tiny_model, windows, expected):
     engine = Engine(tiny_model, Compute("cuda", "fp32", 4000))
     engine.run(windows, UNCHANGED)
