@@ -44,6 +44,17 @@ def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model
     assert len(list(tmp_path.glob("new-corrections-*.csv"))) == 1
 
 
+def test_a_fitted_threshold_is_not_handed_to_the_new_model(tiny_model, tmp_path):
+    fitted = {"positive_class": "stroma", "rule": "top-10:stroma:0.93"}
+    card = tiny_model.card.model_copy(update=fitted | {"figures": {"slide_threshold": {}}})
+    model = copy_model(tiny_model, tmp_path / "old", card=card)
+    for seed in range(2):
+        review(tmp_path, model, seed, KINDS[:2])
+    new = retrain(model, tmp_path / "results", tmp_path / "new").model
+    assert (new.card.rule, new.card.format_version) == ("focus:stroma", 2)
+    assert (new.folder, new.card.figures["false_alarms"]) == (tmp_path / "new/model", 0)
+
+
 def test_original_data_is_never_read_without_the_options_that_it_needed(
     tiny_model, table, tmp_path
 ):

@@ -224,3 +224,18 @@ def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_mode
     assert again.metrics["held_out"] is None
     assert "shares 3 patient ids" in again.metrics["caveat"]
     assert "test patients" in again.model.card.figures["warnings"][0]
+
+
+@pytest.mark.parametrize(("device", "is_contiguous"), [("mps", True), ("cpu", False)])
+def test_apples_gpu_gets_no_channels_last_tensors(job_for, monkeypatch, device, is_contiguous):
+    job = job_for(mode="finetune", input_size=32, stain="none")
+    start, windows = starting_network(job), read_windows(*settle_stain(job, SILENT), SILENT)
+    cpu = torch.device("cpu")
+    with monkeypatch.context() as patch:  # The CPU stands in for the device.
+        patch.setattr(torch, "device", lambda _: cpu)
+        lessons = WindowLessons(job, start, windows, Compute(device, "fp32"))
+    network, seen = lessons.network(np.arange(4)), []
+    network.encoder.register_forward_pre_hook(lambda _, images: seen.extend(images))
+    next(lessons.logits(network, np.arange(4)))
+    assert seen[0].is_contiguous() == is_contiguous
+    assert all(each.is_contiguous() for each in network.parameters()) == is_contiguous

@@ -20,7 +20,8 @@ from wsikit.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.errors import suggest
 from wsikit.stain.macenko import StainFit
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""2 adds the rule `focus`. A card that does not use it stays at 1, for older releases to read."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
@@ -170,7 +171,7 @@ class SlideHead(Strict):
 
 
 class ModelCard(Strict):
-    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = 1
     name: str
     backbone: Backbone
     fetched_backbone: Sha256 | None = None
@@ -189,9 +190,9 @@ class ModelCard(Strict):
     training_data: str = ""
     licence: str = "unstated"
     training: dict[str, JsonValue] = Field(default_factory=dict)
-    """The settings that made it. Only recorded."""
+    """The settings that made it."""
     figures: dict[str, JsonValue] = Field(default_factory=dict)
-    """What was measured, and how. Only recorded."""
+    """What was measured, and how. The rule `focus` reads its false alarms."""
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:

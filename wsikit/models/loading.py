@@ -262,5 +262,7 @@ def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
 
 
 def _write_card(folder: Path, card: ModelCard) -> None:
+    if card.rule.startswith("focus"):
+        card = card.model_copy(update={"format_version": 2})
     with replacing(folder / CARD_FILE) as draft:
         draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 
 import numpy as np
@@ -36,10 +37,21 @@ class Features:
     """
 
     def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
-        passes = [
-            _Pass(job.start.featurizer(backbone, windows.preprocessing), backbone.stages, compute)
-            for backbone in _passes(job.candidates)
-        ]
+        with ExitStack() as engines:
+            passes = [
+                _Pass(job.start.featurizer(it, windows.preprocessing), it.stages, compute, engines)
+                for it in _passes(job.candidates)
+            ]
+            self._fill(job, windows, passes, compute, progress)
+
+    def _fill(
+        self,
+        job: Job,
+        windows: Windows,
+        passes: list["_Pass"],
+        compute: Compute,
+        progress: Progress,
+    ) -> None:
         views = _views(job, windows)
         self.targets = np.tile(windows.rows.spread(job.cohort.labels), (len(views), 1))
         """(views, windows): the class that each is taught as."""
@@ -96,8 +108,10 @@ def _views(job: Job, windows: Windows) -> list[Changes]:
 class _Pass:
     """One run of a backbone, whose output is split by stage. Stage 0 is its own pooling."""
 
-    def __init__(self, featurizer: Runnable, stages: Sequence[int], compute: Compute) -> None:
-        self._featurizer = featurizer
+    def __init__(
+        self, featurizer: Runnable, stages: Sequence[int], compute: Compute, engines: ExitStack
+    ) -> None:
+        self._featurizer, self._engines = featurizer, engines
         self._stages = stages or [0]
         self._compute = compute
         self._widths: list[int] = []
@@ -130,7 +144,7 @@ class _Pass:
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine(self, self._compute)
+        return self._engines.enter_context(Engine(self, self._compute))
 
     def _run(self, pixels: np.ndarray, view: Changes) -> list[np.ndarray]:
         stains = view.stains.numpy()

@@ -17,6 +17,8 @@ from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate, form
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.loading import MODEL_FOLDER, save_model
 from wsikit.progress import Progress
+from wsikit.results.foci import held_out_figures
+from wsikit.results.rules import choose_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
 from wsikit.training.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
@@ -74,6 +76,11 @@ def write_outcome(
         "warnings": warnings,
     }
     training = recorded | {"chosen": chosen, "wsikit": wsikit.__version__}
+    training["rule"] = learnt.card.rule  # So that a `mean` typed into the card later is a choice.
+    if choose_rule(learnt.card).name == "focus" and settings.rule is None and learnt.scorer.plans:
+        images = [(plan.grid, plan.box, plan.slide_mpp) for plan in learnt.scorer.plans]
+        answers = predictions.probabilities, predictions.labels
+        figures |= held_out_figures(learnt.card, images, *answers)
     training[TUNED_BACKBONE] = job.has_tuned_backbone
     training[FROM_HUB] = job.start.donor is None and job.card.backbone.repository is not None
     if job.cohort.read_with:

@@ -14,7 +14,7 @@ from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model
 from wsikit.progress import SILENT, Progress
 from wsikit.results.exports import export
-from wsikit.results.rules import Rule
+from wsikit.results.rules import choose_rule, default_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, plan_job
 from wsikit.training.settings import Settings
 from wsikit.training.train import Trained, train_job
@@ -97,8 +97,9 @@ def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
     def is_held(name: str | None) -> bool:
         return name is None or label_key(name) in keys
 
-    # A fitted threshold suits only the scores of the model that it was fitted for.
-    rule = card.training.get("rule") if FITTED in card.figures else card.rule
+    if FITTED in card.figures:  # That threshold suits only the old model's scores.
+        card = card.model_copy(update={"rule": card.training.get("rule", "mean")})
+    rule = choose_rule(card)
     carried = (card.training.keys() & Settings.model_fields.keys()) - _NOT_CARRIED_OVER
     settings = {name: card.training[name] for name in carried} | {
         "organ": card.organ,
@@ -107,7 +108,7 @@ def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
         "target_mpp": card.preprocessing.mpp,
         "positive": card.positive_class if is_held(card.positive_class) else None,
         "non_tissue": list(filter(is_held, card.non_tissue_classes)),
-        "rule": rule if rule and is_held(Rule.parse(str(rule)).target) else None,
+        "rule": str(rule) if is_held(rule.target) and rule != default_rule(card) else None,
     }
     window = card.preprocessing.window_px
     if window is not None and window[0] == window[1]:

@@ -48,7 +48,7 @@ def choose_preprocessing(
         window_px = settings.tile_size, settings.tile_size
     if settings.fit == "crop" and window_px:
         raise UsageError("--fit crop goes with --scale whole-image.")
-    stain = settings.stain or ("none" if settings.photographs else "macenko")
+    stain = settings.stain or ("none" if settings.photographs else backbone.stain)
     return Preprocessing(
         scale="whole_image" if scale == "whole-image" else scale,
         window_px=window_px,

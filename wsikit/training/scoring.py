@@ -12,6 +12,7 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import Calibration
 from wsikit.pipeline.planning import Plan
 from wsikit.results.aggregation import aggregate, judge_slide
+from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.training.job import Job
 from wsikit.training.rows import Rows
@@ -55,13 +56,15 @@ class Scorer:
         joined = list(map(np.concatenate, zip(*parts, strict=True)))
         samples, scores, top, unsure, folds = (each[np.argsort(joined[0])] for each in joined)
         abstains = any(each.uncertain_below is not None for each in calibrations)
+        card = self.job.card
         predictions = Predictions.of(
             self.job.cohort.select(samples),
             scores,
-            classes=self.job.card.classes,
+            classes=card.classes,
             predicted=top,
             folds=folds if len(parts) > 1 else None,
             uncertain=unsure if abstains else None,
+            pooling=Pooling.of(choose_rule(card), card.classes, card.positive_class),
         )
         return predictions, calibrations[-1]
 
@@ -85,8 +88,9 @@ class Scorer:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sample's scores, its top class, and the score of that class."""
         card, rule = self.job.card, choose_rule(self.job.card)
-        if self.plans and all(len(plan.grid) == 1 for plan in self.plans):
-            rule = Rule("mean")  # As in `evaluate`: a threshold for slides is not one for a tile.
+        is_default = rule.name == "focus" and self.job.settings.rule is None
+        if self.plans and (is_default or all(len(plan.grid) == 1 for plan in self.plans)):
+            rule = Rule("mean")  # As in `evaluate`: a rule for slides is not one for such images.
         rows = self.rows.select(answers.samples)
         probabilities = with_temperature(answers.logits, temperature)
         scores = rows.means(probabilities)

@@ -28,7 +28,7 @@ from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
 from wsikit.training.stain import settle_stain
-from wsikit.training.tuning import WindowLessons, for_gradients, starting_network
+from wsikit.training.tuning import WindowLessons, starting_network
 from wsikit.training.windows import read_windows
 
 
@@ -138,7 +138,7 @@ def _probe(job: Job, plans: list[Plan], compute: Compute, progress: Progress) ->
 
 
 def _tune(job: Job, plans: list[Plan], compute: Compute, work: Path, progress: Progress) -> Learnt:
-    compute, start = for_gradients(compute), starting_network(job)
+    compute, start = compute.for_gradients(), starting_network(job)
     windows = read_windows(job, plans, progress)
     lessons = WindowLessons(job, start, windows, compute)
     fits, weights = train_rounds(job, lessons, compute, work, progress)

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -28,15 +27,6 @@ from wsikit.training.windows import Windows
 _BATCH_SIZE = 32
 # A group whose stain cannot be fitted reaches the model raw, so training shows it raw ones too.
 _RAW_SHARE = 0.25
-
-
-def for_gradients(compute: Compute) -> Compute:
-    """Resolved. Gradients need range more than digits, so a GPU takes bf16 if it has it."""
-    resolved = compute.resolved()
-    automatic = compute.precision == "auto" and resolved.device == "cuda"
-    if automatic and torch.cuda.is_bf16_supported(including_emulation=False):
-        return replace(resolved, precision="bf16")
-    return resolved
 
 
 def starting_network(job: Job) -> Network:
