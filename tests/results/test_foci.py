@@ -51,7 +51,7 @@ def test_a_slide_that_is_one_third_tumour_is_tumour(side, chance):
     chances = healthy(side)
     chances[: side // 3] = chance
     assert judge(chances, rule="mean").label == "normal"
-    assert judge(chances).label == ("uncertain" if (side, chance) == (3, 0.8) else "tumor")
+    assert judge(chances).label == "tumor"
 
 
 def test_tumour_that_is_strewn_over_a_third_of_the_slide_is_tumour():
@@ -72,6 +72,10 @@ def test_many_false_alarms_do_not_make_tumour(rate):
 def test_a_small_focus_in_a_huge_slide_is_uncertain(rows, cols, rate):
     verdict = judge(with_focus(healthy(200, rate), rows, cols))
     assert (verdict.label, verdict.top) == ("uncertain", "tumor")
+
+
+def test_a_long_thin_strand_is_a_focus_though_no_tile_is_sure_alone():
+    assert judge(with_focus(healthy(100), 1, 12, chance=0.8)).label == "uncertain"
 
 
 def test_a_focus_of_millimetres_is_tumour_though_it_is_a_small_share():

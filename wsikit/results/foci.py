@@ -22,6 +22,9 @@ Mpp = tuple[float, float] | None
 _SURE_ALONE = 0.9
 _SURE_TOGETHER = 0.6
 _LIKELY_TOGETHER = 0.55
+_IN_STRAND = 0.7
+_SURE_STRAND = 10
+_LIKELY_STRAND = 3
 # The share of a healthy slide that false alarms may take: its limits, and where none was measured.
 _ALLOWANCE = 0.06, 0.2
 _UNKNOWN_ALLOWANCE = 0.1
@@ -46,7 +49,7 @@ class Foci:
     largest: float
     """The largest patch of sure tiles that touch along their sides."""
     likely: float
-    """The sure tiles, and the positive ones in and beside mostly positive neighbourhoods."""
+    """The sure tiles, and the positive ones by a mostly positive area or in a short strand."""
     tile_mm2: float | None
     allowance: float
 
@@ -114,14 +117,19 @@ def find_foci(
     )
     is_positive = top == 0
     is_sure = is_positive & ((chance >= _SURE_ALONE - 1e-6) | (around >= _SURE_TOGETHER * weight))
+    # A thin strand of tumour has no positive neighbourhood, and is known by its length.
+    strands = ndimage.label(chance >= _IN_STRAND)[0]
+    length = np.bincount(strands.ravel(), sizes.ravel()).round()[strands] * (strands > 0)
+    is_sure |= is_positive & (length >= _SURE_STRAND)
     is_beside = ndimage.maximum_filter(is_positive & (around >= _LIKELY_TOGETHER * weight), reach)
+    is_likely = is_sure | (is_positive & (is_beside | (length >= _LIKELY_STRAND)))
     patches = np.bincount(ndimage.label(is_sure)[0].ravel(), sizes.ravel())[1:]
     return Foci(
         tissue=float(sizes.sum()),
         positive=float(sizes[is_positive].sum()),
         sure=float(patches.sum()),
         largest=float(patches.max(initial=0)),
-        likely=float(sizes[is_sure | (is_positive & is_beside)].sum()),
+        likely=float(sizes[is_likely].sum()),
         tile_mm2=float(np.prod(tile * mpp)) / 1e6 if mpp else None,
         allowance=_allowance(card),
     )
