@@ -75,7 +75,9 @@ def test_a_small_focus_in_a_huge_slide_is_uncertain(rows, cols, rate):
 
 
 def test_a_long_thin_strand_is_a_focus_though_no_tile_is_sure_alone():
-    assert judge(with_focus(healthy(100), 1, 12, chance=0.8)).label == "uncertain"
+    assert judge(with_focus(healthy(100, 0.005), 1, 12, chance=0.8)).label == "uncertain"
+    assert judge(with_focus(healthy(100, 0.005), 1, 2, chance=0.8)).label == "normal"
+    assert judge(with_focus(healthy(100), 1, 2, chance=0.8)).label == "uncertain"
 
 
 def test_a_focus_of_millimetres_is_tumour_though_it_is_a_small_share():

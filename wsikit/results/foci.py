@@ -48,6 +48,8 @@ class Foci:
     sure: float
     largest: float
     """The largest patch of sure tiles that touch along their sides."""
+    strand: int
+    """The largest such patch of tiles that are only fairly sure."""
     likely: float
     """The sure tiles, and the positive ones by a mostly positive area or in a short strand."""
     tile_mm2: float | None
@@ -70,6 +72,7 @@ class Foci:
     def is_suspicious(self) -> bool:
         return (
             self._has_focus()
+            or self.strand >= max(2, self.positive / 2)  # It stands out on a clean slide.
             or self.share >= _NOTABLE_SHARE
             or self.positive >= _NOTABLE_POSITIVE * self.tissue
             or self._exceeds(self.positive, 2 * self.allowance)
@@ -129,6 +132,7 @@ def find_foci(
         positive=float(sizes[is_positive].sum()),
         sure=float(patches.sum()),
         largest=float(patches.max(initial=0)),
+        strand=int(length.max()),
         likely=float(sizes[is_likely].sum()),
         tile_mm2=float(np.prod(tile * mpp)) / 1e6 if mpp else None,
         allowance=_allowance(card),
