@@ -117,6 +117,13 @@ def test_the_held_out_false_alarms_set_what_is_too_much():
         assert judge(chances, make_card(BINARY, figures=figures)).label == label
 
 
+def test_a_weak_model_of_format_1_is_allowed_more_false_alarms():
+    chances = np.where(healthy(60, 0.33) > 0.5, 0.6, 0.3)
+    assert judge(chances).label == "tumor"
+    card = make_card(BINARY, format_version=1, figures={"balanced_accuracy": 0.67})
+    assert judge(chances, card).label == "uncertain"
+
+
 def test_a_model_that_was_scored_on_fields_takes_their_mean_and_not_a_slides():
     field = Box(0, 0, 300, 300)
     images = [(lay_grid(field, None, TileSpec((100, 100))), field, (1.0, 1.0))]

@@ -2,7 +2,7 @@
 
 False alarms come in lumps, as when a model mistakes one kind of healthy tissue. So a focus is not
 taken as proof for being connected: it is weighed against all the false alarms that the slide's
-tissue should raise. docs/results.md has the trial that set the constants.
+tissue should raise. The constants were chosen on mosaics, like those of benchmarks/foci.py.
 """
 
 from collections.abc import Sequence
@@ -19,24 +19,24 @@ from wsikit.tiling.grid import TileGrid
 
 Mpp = tuple[float, float] | None
 
+# Probabilities: of a tile itself, of its 3 × 3 neighbourhood, and of each tile in a strand.
 _SURE_ALONE = 0.9
-_SURE_TOGETHER = 0.6
-_LIKELY_TOGETHER = 0.55
+_SURE_TOGETHER, _LIKELY_TOGETHER = 0.6, 0.55
 _IN_STRAND = 0.7
-_SURE_STRAND = 10
-_LIKELY_STRAND = 3
+_SURE_STRAND_TILES, _LIKELY_STRAND_TILES = 10, 3
 # The share of a healthy slide that false alarms may take: its limits, and where none was measured.
 _ALLOWANCE = 0.06, 0.2
 _UNKNOWN_ALLOWANCE = 0.1
 # That allowance is for a bad slide, which has this many times the usual false alarms.
 _BAD_SLIDE = 3
+# Just wide enough that 3 tiles of 9 exceed the unknown allowance.
 _CHANCE = 0.06
 # A disc of 2 mm, the size from which a metastasis in a node counts as a macrometastasis.
 _LARGE_MM2 = 3.14
 _LARGE_TILES = 10
+# No slide is called healthy with this many sure tiles together, or with these shares.
 _ALWAYS_A_FOCUS = 4
-_NOTABLE_SHARE = 0.1
-_NOTABLE_POSITIVE = 0.3
+_NOTABLE_SHARE, _NOTABLE_POSITIVE = 0.1, 0.3
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Foci:
 
     tissue: float
     positive: float
+    """The tiles whose top class is disease."""
     sure: float
     largest: float
     """The largest patch of sure tiles that touch along their sides."""
@@ -123,9 +124,9 @@ def find_foci(
     # A thin strand of tumour has no positive neighbourhood, and is known by its length.
     strands = ndimage.label(chance >= _IN_STRAND)[0]
     length = np.bincount(strands.ravel(), sizes.ravel()).round()[strands] * (strands > 0)
-    is_sure |= is_positive & (length >= _SURE_STRAND)
+    is_sure |= is_positive & (length >= _SURE_STRAND_TILES)
     is_beside = ndimage.maximum_filter(is_positive & (around >= _LIKELY_TOGETHER * weight), reach)
-    is_likely = is_sure | (is_positive & (is_beside | (length >= _LIKELY_STRAND)))
+    is_likely = is_sure | (is_positive & (is_beside | (length >= _LIKELY_STRAND_TILES)))
     patches = np.bincount(ndimage.label(is_sure)[0].ravel(), sizes.ravel())[1:]
     return Foci(
         tissue=float(sizes.sum()),
@@ -151,7 +152,8 @@ def held_out_figures(
     labels: np.ndarray,
 ) -> dict[str, float]:
     """What the rule needs in a card's `figures`, from the held-out answers on a training run."""
-    if fields := [_windows(card, box, mpp) for grid, box, mpp in images if len(grid) > 1]:
+    fields = [_windows(card, box, mpp) for grid, box, mpp in images if len(grid) > 1]
+    if len(fields) > len(images) / 2:  # A stray large image among tiles excuses no slide.
         return {"image_windows": round(max(fields), 2)}
     sought = np.isin(card.classes, choose_rule(card).sought(card.classes))
     healthy = probabilities[~sought[labels]]
@@ -176,9 +178,13 @@ def joint_figures(cards: Sequence[ModelCard]) -> dict[str, float]:
 def _allowance(card: ModelCard) -> float:
     """Every sure false alarm is a likely tile. Of the others, the scattered ones are not."""
     if "false_alarms" not in card.figures:
-        return _UNKNOWN_ALLOWANCE
-    sure, every = _figure(card, "sure_false_alarms"), _figure(card, "false_alarms")
-    return float(np.clip(max(_BAD_SLIDE * sure, 2 / 3 * every), *_ALLOWANCE))
+        # The mean error of two classes stands in for that of the healthy one.
+        accuracy = _figure(card, "balanced_accuracy") if len(card.classes) == 2 else 0
+        least, every = _UNKNOWN_ALLOWANCE, 1 - (accuracy or 1)
+    else:
+        least = _BAD_SLIDE * _figure(card, "sure_false_alarms")
+        every = _figure(card, "false_alarms")
+    return float(np.clip(max(least, 2 / 3 * every), *_ALLOWANCE))
 
 
 def _windows(card: ModelCard, region: Box, mpp: Mpp) -> float:
