@@ -5,7 +5,7 @@ import json
 from tests.builders import tissue_on_glass, write_tiff
 from tests.cohorts.making import write_images, write_table
 from tests.pipeline.running import run, small_slide, stamps, summary
-from wsikit.pipeline import tasks
+from wsikit.pipeline.execution import tasks
 
 
 def test_like_and_foreign_names_each_get_their_own_result(cli, tiny_model, tmp_path):
@@ -22,7 +22,7 @@ def test_like_and_foreign_names_each_get_their_own_result(cli, tiny_model, tmp_p
 def test_finished_slides_stay_finished_after_a_library_upgrade(tiny_model, tmp_path, monkeypatch):
     slide, out = small_slide(tmp_path / "a.svs"), tmp_path / "out"
     with monkeypatch.context() as earlier:
-        earlier.setattr(tasks, "version", lambda _: "0.0.1")
+        earlier.setattr(tasks, "_versions", lambda: {"torch": "0.0.1"})
         [old] = run(slide, tiny_model, out)
     before = stamps(out)
     assert old.header.provenance.recorded["versions"]["torch"] == "0.0.1"

@@ -9,6 +9,7 @@ import typer
 import wsikit
 from wsikit.errors import UsageError, WsikitError
 from wsikit_cli import commands
+from wsikit_cli.crashes import wording_crashes
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,7 +44,8 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="wsikit")
+        with wording_crashes():
+            app(arguments, prog_name="wsikit")
     except (WsikitError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

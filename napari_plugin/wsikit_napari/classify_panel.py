@@ -38,7 +38,7 @@ class ClassifyPanel(QWidget):
             box.setSuffix(" px")
         self.tile_px.setSpecialValueText(_OWN)
         self.stain = choice(_OWN, *get_args(StainMethod))
-        self.rule = choice(_OWN, "mean", "vote", "max", "top-10", "largest-area")
+        self.rule = choice(_OWN, "focus", "mean", "vote", "max", "top-10", "largest-area")
         self.rule.setEditable(True)
         self.rule.setToolTip("Or type a rule such as area:tumor:0.5mm2.")
         self.out = PathField("Choose a folder for the results", Path.home() / "wsikit-results")

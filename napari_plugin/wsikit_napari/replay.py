@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.models.loading import CARD_FILE, Model, bundled_names, load_model
+from wsikit.models.loading import Model, bundled_names, load_model, model_folder
+from wsikit.pipeline.staining import GroupStain
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit, stain_matrix
-from wsikit.stain.reinhard import apply_reinhard
 from wsikit.tiling.windows import read_boxes, window_boxes
 
 
@@ -21,7 +21,7 @@ def model_of(result: Result) -> Model:
     """
     provenance = result.header.provenance
     folder = Path(str(provenance.recorded.get("model_folder")))
-    places: list[str | Path] = [folder] if (folder / CARD_FILE).is_file() else []
+    places: list[str | Path] = [folder] if model_folder(folder) else []
     for place in places + [name for name in bundled_names() if name == provenance.model]:
         try:
             model = load_model(place)
@@ -64,8 +64,7 @@ def explain_tile(
 
 
 def _as_read(result: Result, windows: np.ndarray) -> np.ndarray:
-    moments = (result.header.stain or {}).get("lab")
-    return apply_reinhard(windows, moments) if moments else windows
+    return GroupStain.stored(result.header.stain).correct(windows.copy())
 
 
 def _stain_matrix(result: Result) -> np.ndarray:

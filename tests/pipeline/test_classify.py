@@ -22,7 +22,7 @@ from wsikit.models.slide_head import GatedAttention, pool_slide
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.planning import plan_samples
-from wsikit.pipeline.predicting import predict_plans
+from wsikit.pipeline.predict import predict_plans
 
 FP32 = Compute("cpu", "fp32")
 

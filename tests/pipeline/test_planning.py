@@ -10,7 +10,7 @@ from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.planning import plan_sample, plan_samples
-from wsikit.pipeline.predicting import predict_plans
+from wsikit.pipeline.predict import predict_plans
 from wsikit.slides.geometry import Box
 from wsikit.slides.synthetic import tissue_pixels
 

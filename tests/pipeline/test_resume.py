@@ -1,13 +1,17 @@
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from tests.builders import tissue_on_glass, write_tiff
 from tests.pipeline.running import Heard, run, small_slide, stamps, statuses, summary
 from tests.tiny_models import write_tiny_model
 from wsikit.errors import UsageError
-from wsikit.pipeline import driving, work
+from wsikit.pipeline import report, running, work
 from wsikit.pipeline.aggregate import aggregate
 from wsikit.pipeline.summary import read_rows
+from wsikit.slides.fingerprint import fingerprint
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +33,7 @@ def done(_first_run, tmp_path):
 def test_a_rerun_with_nothing_to_do_starts_no_worker(done, tiny_model, monkeypatch):
     slides, out = done
     before = stamps(out)
-    monkeypatch.delattr(driving, "open_workers")
+    monkeypatch.delattr(running, "open_scheduler")
     rows = run(slides, tiny_model, out, workers=None, tile_px=128, progress=(heard := Heard()))
     assert ([row.status for row in rows], stamps(out)) == (["ok", "ok"], before)
     assert "Already finished: 2 of 2." in heard.notes
@@ -175,3 +179,104 @@ def test_a_patient_gets_no_label_while_one_of_their_slides_waits(done, tiny_mode
     second, first = summary(out, "patient-labels.csv")
     assert (bool(first["label"]), second["label"]) == (True, "")
     assert "1 waiting" in second["slide_labels"]
+
+
+class At(Heard):
+    """Does something, once, when the run first reports this task with some of it done."""
+
+    def __init__(self, task, action):
+        super().__init__()
+        self.task, self.action = task, action
+
+    def advance(self, task, done, total):
+        if task == self.task and done:
+            self.task = None
+            self.action()
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_slide_replaced_during_its_blocks_gets_no_store(in_place, tiny_model, tmp_path):
+    slide, other = (
+        write_tiff(tmp_path / f"{kind}.tif", tissue_on_glass(kind=kind), tile=(256, 256))
+        for kind in ("tumor", "stroma")
+    )
+
+    def swap():
+        times = slide.stat().st_atime_ns, slide.stat().st_mtime_ns
+        (shutil.copyfile if in_place else os.replace)(other, slide)
+        os.utime(slide, ns=times)
+
+    [row] = run(slide, tiny_model, tmp_path / "out", overlap_px=104, progress=At("Tiles", swap))
+    assert (row.status, "while it was read" in row.error) == ("failed", True)
+    assert not stamps(tmp_path / "out")
+    [row] = run(slide, tiny_model, tmp_path / "out", overlap_px=104)
+    assert row.label == "stroma"
+
+
+def test_a_slide_replaced_before_its_turn_is_stored_as_what_was_read(tiny_model, tmp_path):
+    slide = small_slide(tmp_path / "a.svs")
+    swap = At("Checking", lambda: small_slide(slide, seed=7))
+    [row] = run(slide, tiny_model, tmp_path / "out", progress=swap)
+    assert (row.status, row.header.source.fingerprint) == ("ok", fingerprint(slide))
+    small_slide(slide)
+    assert "the file has changed" in run(slide, tiny_model, tmp_path / "out")[0].error
+
+
+@pytest.mark.parametrize(
+    ("part", "harm"),
+    [
+        ("heatmap/0/c.1.0.0", Path.unlink),
+        ("tiles/probabilities/c.0.0", lambda file: os.truncate(file, 40)),
+        ("tiles/cells/zarr.json", Path.unlink),
+        ("tissue", shutil.rmtree),
+    ],
+)
+def test_a_store_that_has_lost_a_part_is_made_again(part, harm, done, tiny_model):
+    slides, out = done
+    before = stamps(out)
+    harm(out / "a.zarr" / part)
+    first, _ = run(slides, tiny_model, out)
+    assert [name for name, stamp in stamps(out).items() if stamp != before[name]] == ["a.zarr"]
+    assert first.open().heatmap(first.open().classes[1]).values.size
+
+
+def test_an_overwrite_that_was_stopped_goes_on_and_one_that_ended_starts_anew(done, tiny_model):
+    slides, out = done
+    for seed in range(2, 8):
+        small_slide(slides / f"{seed}.svs", seed)
+    run(slides, tiny_model, out)
+    first = stamps(out)
+    with pytest.raises(KeyboardInterrupt):
+        run(slides, tiny_model, out, overwrite=True, progress=At("Slides", interrupt))
+    redone = dict(stamps(out).items() - first.items())
+    assert 0 < len(redone) < 8
+    run(slides, tiny_model, out, overwrite=True)
+    assert redone.items() < (second := stamps(out)).items()
+    assert not first.items() & second.items()
+    run(slides, tiny_model, out, overwrite=True)
+    assert not second.items() & stamps(out).items()
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_summary_that_is_open_elsewhere_is_written_later(refusals, done, tiny_model, monkeypatch):
+    slides, out = done
+    small_slide(slides / "c.svs", seed=3)
+    replace, refused = os.replace, []
+
+    def as_on_windows(source, target):
+        if Path(target).name == "summary.csv" and len(refused) < refusals:
+            refused.append(target)
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    monkeypatch.setattr(report, "_RETRY_S", 0)
+    rows = run(slides, tiny_model, out, progress=(heard := Heard()))
+    assert [row.status for row in rows] == ["ok"] * 3
+    assert "c.svs" in (out / "report.html").read_text()
+    told = any("summary.csv" in note for note in heard.notes)
+    assert (len(summary(out)), told) == ((3, False) if refusals == 2 else (2, True))

@@ -10,7 +10,7 @@ from tests.training.cohorts import probabilities, read_rows, rewrite, write_coho
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
-from wsikit.pipeline.predicting import predict_plans
+from wsikit.pipeline.predict import predict_plans
 from wsikit.progress import SILENT
 from wsikit.training.features import Features
 from wsikit.training.probe import fit_probes

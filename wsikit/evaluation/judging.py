@@ -15,7 +15,7 @@ from wsikit.models.loading import Model
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.ensemble import class_order
 from wsikit.pipeline.planning import Plan, plan_samples
-from wsikit.pipeline.predicting import predict_plans
+from wsikit.pipeline.predict import predict_plans
 from wsikit.pipeline.summary import Row
 from wsikit.progress import Progress
 from wsikit.results.aggregation import aggregate

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from wsikit.pipeline.staining import GroupStain
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
-from wsikit.stain.reinhard import LabMoments, apply_reinhard
 from wsikit.tiling.windows import read_boxes
 
 MAX_BLOCK_PIXELS = 16_000_000
@@ -28,7 +28,7 @@ class Block:
     """(N, K, 4): the K windows of each tile."""
     window_px: tuple[int, int]
     stain_matrix: np.ndarray
-    lab: LabMoments | None = None
+    stain: GroupStain
 
     @property
     def window_count(self) -> int:
@@ -44,7 +44,7 @@ class Block:
             part = boxes[start : start + step]
             pixels, readable = read_boxes(slide, part, self.window_px)
             _mirror_overhang(pixels, part, slide.bounds)
-            yield (apply_reinhard(pixels, self.lab) if self.lab else pixels), readable
+            yield self.stain.correct(pixels), readable
 
 
 def release_slides() -> None:

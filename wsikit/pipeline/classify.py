@@ -6,11 +6,11 @@ from wsikit.inference.compute import Compute
 from wsikit.models.loading import Model
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.ensemble import joint_card, load_models
+from wsikit.pipeline.execution.placement import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
 from wsikit.pipeline.running import run
 from wsikit.pipeline.selection import Inputs, PathLike, Region, select
 from wsikit.pipeline.summary import Row
 from wsikit.pipeline.work import Work
-from wsikit.pipeline.workers import DEFAULT_TIMEOUT_S, Placement, Scheduler
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import choose_rule
 
@@ -31,7 +31,7 @@ def classify(
     precision: str = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
-    scheduler: Scheduler | None = None,
+    scheduler: DaskScheduler | None = None,
     timeout_s: float = DEFAULT_TIMEOUT_S,
     overwrite: bool = False,
     dry_run: bool = False,

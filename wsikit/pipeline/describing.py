@@ -1,12 +1,12 @@
 """The facts of a slide, a result or a model, for `wsikit info`."""
 
-import os
 from pathlib import Path
 
 from wsikit.cohorts.locating import existing
 from wsikit.errors import UsageError
 from wsikit.models.card import read_card
-from wsikit.models.loading import CARD_FILE
+from wsikit.models.loading import CARD_FILE, model_folder
+from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
@@ -16,7 +16,7 @@ from wsikit.slides.slide import Slide
 def things_in(given: str) -> list[Path]:
     """The path itself, or the slides of a plain folder, or the results of a run's."""
     path = existing(given)
-    if not path.is_dir() or is_zarr(path) or _is_model(path):
+    if not path.is_dir() or is_zarr(path) or model_folder(path):
         return [path]
     results = filter(is_result, sorted(path.iterdir())) if (path / RUN_MARKER).exists() else ()
     if not (slides := [*results, *find_slides(path)]):
@@ -28,14 +28,10 @@ def describe(path: Path, mpp: float | None = None) -> dict[str, str]:
     """Headings and their values. None of a slide's free-text properties is among them."""
     if is_result(path):
         return _result_facts(path)
-    if _is_model(path):
-        return _model_facts(path)
+    if folder := model_folder(path):
+        return _model_facts(folder)
     with open_slide(path, mpp=mpp) as slide:
         return _slide_facts(slide)
-
-
-def _is_model(path: Path) -> bool:
-    return os.path.isfile(path / CARD_FILE)  # noqa: PTH113 (`Path` raises in a locked folder)
 
 
 def _slide_facts(slide: Slide) -> dict[str, str]:
@@ -80,5 +76,5 @@ def _model_facts(path: Path) -> dict[str, str]:
         "Kind": "wsikit model",
         "Model": card.describe(),
         "Classes": ", ".join(card.classes),
-        "Rule": card.rule,
+        "Rule": str(choose_rule(card)),
     }

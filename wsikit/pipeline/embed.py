@@ -4,12 +4,12 @@ from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.models.loading import Featurizer
 from wsikit.pipeline.cutting import Cutting
+from wsikit.pipeline.execution.placement import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
 from wsikit.pipeline.featurizing import featurizer_for
 from wsikit.pipeline.running import run
 from wsikit.pipeline.selection import Inputs, PathLike, Region, select
 from wsikit.pipeline.summary import Row
 from wsikit.pipeline.work import Work
-from wsikit.pipeline.workers import DEFAULT_TIMEOUT_S, Placement, Scheduler
 from wsikit.progress import SILENT, Progress
 
 
@@ -29,7 +29,7 @@ def embed(
     precision: str = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
-    scheduler: Scheduler | None = None,
+    scheduler: DaskScheduler | None = None,
     timeout_s: float = DEFAULT_TIMEOUT_S,
     overwrite: bool = False,
     dry_run: bool = False,

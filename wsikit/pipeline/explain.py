@@ -8,13 +8,13 @@ from PIL import Image
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.inference.compute import Compute
-from wsikit.inference.explaining import explain_windows
+from wsikit.inference.explaining import Explainer
 from wsikit.models.loading import Model
 from wsikit.models.slide_head import pool_slide
 from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.pictures import Panel, check_new_picture, save_sheet
 from wsikit.pipeline.planning import plan_sample
-from wsikit.pipeline.predicting import predict_plans
+from wsikit.pipeline.predict import predict_plans
 from wsikit.progress import SILENT, Progress
 from wsikit.results.blending import painted_maps
 from wsikit.results.store import Placed
@@ -56,10 +56,11 @@ def explain(
     measure = class_name if attention is None else "attention"
 
     panels: list[Panel] = []
+    explainer = Explainer(model, compute.resolved().device)
     for tile in np.argsort(-scores, kind="stable")[:top]:
         block = plan.block(np.array([tile]))
         windows = np.concatenate([pixels for pixels, _ in block.read()])
-        method, maps = explain_windows(model, windows, block.stain_matrix, compute, index)
+        method, maps = explainer(windows, block.stain_matrix, index)
         for pixels, values_01, box in zip(windows, maps, block.windows_level0[0], strict=True):
             picture = Image.fromarray(pixels).resize(
                 (_SHOWN_PX, round(_SHOWN_PX * box[3] / box[2]))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.results.header import Header, read_header
@@ -37,6 +38,8 @@ class Entry(BaseModel):
     table: str | None = None
     """The last table that listed it."""
     error: str | None = None
+    overwrite: str | None = None
+    """Names the --overwrite that has yet to replace its result. A new store records that name."""
 
     def store(self, out: Path) -> Path:
         return out / f"{self.name}.zarr"
@@ -119,12 +122,12 @@ def withdrawn(samples: Sequence[Sample], left_out: Iterable[Entry], out: Path) -
     patient has left the table too, the table is another batch's, and the row stays.
     """
     tables = {_place(Path(each)) for each in {sample.source for sample in samples} if each}
-    patients = {None, *(sample.patient for sample in samples)}
+    patients = {"", *(label_key(sample.patient or "") for sample in samples)}
     return [
         entry.model_copy(update={"error": None, "patient": None, "table": None})
         for entry in left_out
         if entry.table in tables
-        and entry.patient in patients
+        and label_key(entry.patient or "") in patients
         and not (os.path.lexists(entry.path) or entry.store(out).exists())
     ]
 

@@ -64,7 +64,7 @@ class Plan:
         windows = window_boxes(self.grid.select(indices).boxes_level0, self.window_level0)
         windows = moved_inside(windows, self.bounds)
         file = self.sample.path, self.given_mpp
-        return Block(*file, indices, windows, self.window_px, self.stain_matrix, self.stain.lab)
+        return Block(*file, indices, windows, self.window_px, self.stain_matrix, self.stain)
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
         """The grid in groups of neighbours, each to be passed to `block`."""

@@ -1,6 +1,7 @@
 """Write what describes a whole results folder: its tables and report.html."""
 
 import base64
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ import wsikit
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
 from wsikit.pages import load_template
-from wsikit.pipeline.folder import PATIENTS, REPORT, Folder
+from wsikit.pipeline.folder import PATIENTS, REPORT, SUMMARY, Folder
 from wsikit.pipeline.patients import label_patients, write_patients
 from wsikit.pipeline.summary import (
     STATUSES,
@@ -22,23 +23,57 @@ from wsikit.pipeline.summary import (
     rows_by_name,
     write_summary,
 )
+from wsikit.progress import Progress
 from wsikit.results.rules import Rule
 from wsikit.results.wording import format_area, headline
 
 _PICTURE_PX = 160
+_TRIES, _RETRY_S = 5, 1
 
 
-def summarise(folder: Folder, *, report: bool = True) -> dict[str, Row]:
-    """From the stores as they are now, so that no other run's row is lost."""
-    with folder.lock:
-        marker = require_marker(folder)
-        rows = rows_by_name(folder, marker)
-        write_summary(folder, marker, list(rows.values()))
-        if report and marker["kind"] != "features":
-            entries = folder.entries()
-            waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - rows]
-            _write_report(folder, marker, list(rows.values()), waiting)
+def summarise(
+    folder: Folder, progress: Progress | None = None, *, report: bool = True
+) -> dict[str, Row]:
+    """From the stores as they are now, so that no other run's row is lost.
+
+    On Windows a file that is open in Excel cannot be replaced. It is left for the next time, and
+    a run's last call, which gives `progress`, first waits a little for it.
+    """
+    for tries_left in reversed(range(_TRIES if progress else 1)):
+        with folder.lock:
+            rows, shut = _write_tables(folder, report)
+        if not (shut and progress):
+            break
+        if not tries_left:
+            progress.note(
+                f"{' and '.join(shut)} in {folder.path} could not be brought up to date. Close the "
+                "program that has it open, and run the same command: no slide is run again."
+            )
+        else:
+            time.sleep(_RETRY_S)
     return rows
+
+
+def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[str]]:
+    """The rows by name, and the files that could not be replaced."""
+    marker = require_marker(folder)
+    by_name = rows_by_name(folder, marker)
+    rows = list(by_name.values())
+    writers = {SUMMARY: partial(write_summary, folder, marker, rows)}
+    if report and marker["kind"] != "features":
+        entries = folder.entries()
+        waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - by_name]
+        patients, pooling = label_patients([*rows, *waiting], marker)
+        if patients:
+            writers[PATIENTS] = partial(write_patients, folder.path / PATIENTS, patients)
+        writers[REPORT] = partial(_write_report, folder, marker, rows, patients, pooling)
+    shut = []
+    for name, write in writers.items():
+        try:
+            write()
+        except PermissionError:
+            shut.append(name)
+    return by_name, shut
 
 
 def picture(folder: Folder, store: Path) -> Path:
@@ -56,11 +91,8 @@ def picture(folder: Folder, store: Path) -> Path:
 
 
 def _write_report(
-    folder: Folder, marker: dict[str, Any], rows: Sequence[Row], waiting: Sequence[Row]
+    folder: Folder, marker: dict[str, Any], rows: Sequence[Row], patients: Sequence, pooling: str
 ) -> None:
-    patients, pooling = label_patients([*rows, *waiting], marker)
-    if patients:
-        write_patients(folder.path / PATIENTS, patients)
     headers = [row.header for row in rows if row.header]
     rules = sorted({header.rule for header in headers if header.rule} or [marker["rule"]])
     page = load_template(Path(__file__).with_name("report.html.jinja")).stream(

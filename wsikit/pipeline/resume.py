@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,9 +13,9 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder import Folder
 from wsikit.pipeline.ledger import Entry, name_inputs, printable
-from wsikit.pipeline.staining import stain_groups
 from wsikit.pipeline.work import Work, differences, other_settings
 from wsikit.progress import Progress
+from wsikit.results.drafts import measure_store
 from wsikit.results.header import Header, read_header
 from wsikit.slides.fingerprint import fingerprint
 
@@ -28,18 +29,11 @@ _CHANGES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
-    """Loose tiles that share a stain fit, so that each one's result depends on all of them."""
-
-    samples: tuple[Sample, ...]
-    digest: str
-
-
-@dataclass(frozen=True, eq=False)
 class Input:
     sample: Sample
     entry: Entry
-    group: Group | None
+    stain_group: str | None
+    """A hash of the loose tiles that share its stain fit, since its result depends on them all."""
     outlines: str | None = None
     """A hash of the outlines that it is kept to."""
     finished: Header | None = None
@@ -52,7 +46,7 @@ class Input:
             "table_mpp": self.sample.mpp,
             "assumed_mpp": work.cutting.mpp,
             "masked": self.sample.label is None,
-            "stain_group": self.group and self.group.digest,
+            "stain_group": self.stain_group,
         }
 
 
@@ -82,6 +76,9 @@ def triage(
     entries = name_inputs(samples, [prints[each.path] for each in samples], known, folder.path)
     require_same_settings(folder, work, known, {it.name for it in entries} if overwrite else None)
     groups = _groups(samples, prints, work)
+    # An --overwrite that was stopped left its mark on the inputs that it had not reached.
+    marks = [known[it.name].overwrite for it in entries if it.name in known]
+    mark = next(filter(None, marks), uuid.uuid4().hex) if overwrite else None
     inputs = []
     for sample, entry in zip(samples, entries, strict=True):
         each = Input(sample, entry, groups.get(sample))
@@ -89,7 +86,9 @@ def triage(
             if isinstance(fault := found[sample.path], WsikitError):
                 raise fault
             each = replace(each, outlines=_outlines(sample, work))
-            if not overwrite and entry.store(folder.path).exists():
+            if overwrite and not _was_replaced(each, folder.path, work, mark):
+                each = replace(each, entry=entry.model_copy(update={"overwrite": mark}))
+            elif entry.store(folder.path).exists():
                 each = replace(each, finished=_reusable(each, folder.path, work))
         except UsageError:
             raise
@@ -136,13 +135,12 @@ def _fingerprint(path: Path) -> str | WsikitError:
 
 def _groups(
     samples: Sequence[Sample], prints: dict[Path, str | None], work: Work
-) -> dict[Sample, Group]:
-    stainings = [work.cutting.staining(model.preprocessing) for model in work.models]
-    groups: dict[Sample, Group] = {}
-    for members in max((stain_groups(samples, staining) for staining in stainings), key=len):
+) -> dict[Sample, str]:
+    groups: dict[Sample, str] = {}
+    for members in work.stain_groups(samples):
         files = sorted({each.path: (prints[each.path], each.mpp) for each in members}.items())
         digest = hashlib.sha256(repr([content for _, content in files]).encode()).hexdigest()
-        groups |= dict.fromkeys(members, Group(tuple(members), digest[:32]))
+        groups |= dict.fromkeys(members, digest[:32])
     return groups
 
 
@@ -154,7 +152,16 @@ def _outlines(sample: Sample, work: Work) -> str | None:
     return fingerprint(sample.annotation) if work.outlined and sample.annotation else None
 
 
-def _reusable(each: Input, out: Path, work: Work) -> Header:
+def _was_replaced(each: Input, out: Path, work: Work, mark: str | None) -> bool:
+    try:
+        header = _reusable(each, out, work)
+    except WsikitError:
+        return False
+    return header is not None and header.provenance.recorded.get("overwrite") == mark
+
+
+def _reusable(each: Input, out: Path, work: Work) -> Header | None:
+    """The stored result's header, or `None` if the store has lost a part."""
     header = read_header(store := each.entry.store(out))
     stored, wanted = header.provenance.settings, each.settings(work)
     changed = [
@@ -170,7 +177,9 @@ def _reusable(each: Input, out: Path, work: Work) -> Header:
             "That result is kept; replace it with --overwrite."
         )
     _require_same_options(header, out, work)
-    return header
+    recorded = header.provenance.recorded
+    is_whole = all(now >= recorded.get(key, 0) for key, now in measure_store(store).items())
+    return header if is_whole else None
 
 
 def _require_same_options(header: Header, out: Path, work: Work) -> None:

@@ -2,10 +2,11 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from wsikit.errors import WsikitError
+from wsikit.pipeline.execution.placement import Placement, open_scheduler
 from wsikit.pipeline.folder import Folder
 from wsikit.pipeline.ledger import Entry, withdrawn
 from wsikit.pipeline.report import summarise
@@ -13,7 +14,6 @@ from wsikit.pipeline.resume import Input, require_same_settings, take_fingerprin
 from wsikit.pipeline.selection import PathLike, Selection
 from wsikit.pipeline.summary import Row, row_of
 from wsikit.pipeline.work import Work
-from wsikit.pipeline.workers import Placement
 from wsikit.progress import Progress
 from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import write_header
@@ -50,18 +50,15 @@ def run(
         sweep_drafts(folder.path)
         try:
             if waiting := _announce(inputs, progress):
-                from wsikit.pipeline.driving import Driver, drive, open_workers
+                from wsikit.pipeline.execution.stores import Stores
 
-                with (
-                    open_workers(work, placement, selection.single, progress) as workers,
-                    closing(Driver(work, workers, folder, progress)) as driver,
-                ):
-                    drive(waiting, driver, folder, progress)
+                with open_scheduler(work, placement, selection.single, progress) as scheduler:
+                    Stores(work, samples, folder, progress).run(waiting, scheduler)
         except BaseException:
             with suppress(OSError):
                 summarise(folder)
             raise
-        rows = summarise(folder)
+        rows = summarise(folder, progress)
     return [rows.get(it.entry.name) or row_of(it.entry, folder.path, _REMOVED) for it in inputs]
 
 
@@ -115,15 +112,14 @@ def _rehearse(
 ) -> list[Row]:
     outcomes: dict[Input, int | str] = {}
     if waiting := _announce(inputs, progress):
-        from wsikit.pipeline.driving import Driver, open_workers
-        from wsikit.pipeline.estimating import estimate
+        from wsikit.pipeline.execution.dry_run import estimate
 
         with (
             tempfile.TemporaryDirectory(prefix="wsikit-") as scratch,
-            open_workers(work, placement, single, progress) as workers,
-            closing(Driver(work, workers, Folder(Path(scratch)), progress)) as driver,
+            open_scheduler(work, placement, single, progress) as scheduler,
         ):
-            outcomes = estimate(waiting, driver, workers, Path(scratch), progress)
+            samples = [each.sample for each in inputs]
+            outcomes = estimate(waiting, samples, work, scheduler, Folder(Path(scratch)), progress)
     return [
         row_of(each.entry, folder.path, each.finished or each.refusal or outcomes[each])
         for each in inputs

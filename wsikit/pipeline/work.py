@@ -1,16 +1,19 @@
 """What a run does to each input, and the settings that decide its answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from shapely import Geometry
 
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Runnable
 from wsikit.pipeline.cutting import Cutting
+from wsikit.pipeline.staining import stain_groups
 from wsikit.results.colours import as_hex, class_colours
 from wsikit.results.header import Kind
 
@@ -62,6 +65,11 @@ class Work:
         """A whole-image model has no heatmap, so its picture shows where it looked."""
         whole = self.models[0].preprocessing.scale == "whole_image"
         return whole and len(self.models) == 1 and self.kind == "probabilities"
+
+    def stain_groups(self, samples: Sequence[Sample]) -> list[list[Sample]]:
+        """The samples that share a stain fit."""
+        stainings = (self.cutting.staining(model.preprocessing) for model in self.models)
+        return max((stain_groups(samples, staining) for staining in stainings), key=len)
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Hidden folders in which stores are built, so that a result is whole or absent."""
 
 import errno
+import os
 import shutil
 import uuid
 from contextlib import suppress
@@ -12,6 +13,7 @@ from wsikit.errors import WsikitError
 from wsikit.slides.discovery import is_result
 
 _SUFFIX = ".wsikit-draft"
+_PARTS = "model", "tiles", "heatmap", "thumbnail", "tissue", "explanation"
 
 
 class Draft:
@@ -53,6 +55,17 @@ def sweep_drafts(folder: Path) -> None:
         with suppress(Timeout):
             lock.acquire(blocking=False)
             _remove(draft, lock)
+
+
+def measure_store(store: Path) -> dict[str, int]:
+    """How much a store holds below its header. A copy that holds less has lost something."""
+    files = bytes_ = 0
+    for part in _PARTS:
+        for folder, _, names in os.walk(store / part):
+            chunks = [name for name in names if name.startswith("c.")]
+            files += len(chunks) + ("zarr.json" in names)
+            bytes_ += sum(Path(folder, name).stat().st_size for name in chunks)
+    return {"stored_files": files, "stored_bytes": bytes_}
 
 
 def _check_replaceable(target: Path) -> None:

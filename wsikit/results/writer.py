@@ -15,7 +15,7 @@ from wsikit.results.aggregation import class_areas
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
 from wsikit.results.cells import CellMap
 from wsikit.results.colours import RAMP, class_colours
-from wsikit.results.drafts import Draft
+from wsikit.results.drafts import Draft, measure_store
 from wsikit.results.header import Header, Kind, Provenance, Source, Status, write_header
 from wsikit.results.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.rules import choose_rule
@@ -93,11 +93,12 @@ class ResultWriter:
         flags: Sequence[str] = (),
         slide_probabilities: np.ndarray | None = None,
         explanation: Explanation | None = None,
+        recorded: Mapping[str, Any] | None = None,
     ) -> Header:
         """Label the slide, draw its picture, and put both in place.
 
         Give `tissue`, or else a `thumbnail` of the source's region. Attention comes with the
-        head's `slide_probabilities` (classes,).
+        head's `slide_probabilities` (classes,). `recorded` adds to the provenance's.
         """
         if not self._added.all():
             raise WsikitError(
@@ -126,7 +127,9 @@ class ResultWriter:
             self._write_heatmap(result)
             result.header = header = _judged(result, self._rule)
             save_overlay(result, self._draft.folder / "overlay.png")
-        write_header(store, header)
+        recorded = {**self._provenance.recorded, **(recorded or {}), **measure_store(store)}
+        provenance = self._provenance.model_copy(update={"recorded": recorded})
+        write_header(store, header := header.model_copy(update={"provenance": provenance}))
         if self._card:
             # The picture goes first, so that no kill leaves a finished store without one.
             (self._draft.folder / "overlay.png").replace(overlay_path(self._path))

@@ -17,7 +17,7 @@ def aggregate(
             "--rule",
             "--aggregate",
             metavar="RULE",
-            help="mean, vote, max, top-10, largest-area, max:CLASS:0.9 or area:CLASS:0.5mm2.",
+            help="Such as focus, mean, vote, top-10, largest-area or area:CLASS:0.5mm2.",
         ),
     ],
 ) -> None:

@@ -2,16 +2,12 @@
 
 import logging
 import multiprocessing
-import os
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from importlib.metadata import version
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -22,15 +18,14 @@ from distributed.system import MEMORY_LIMIT
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.pipeline.cluster import Cluster, worker_threads
+from wsikit.inference.gpus import usable_gpus
+from wsikit.pipeline.execution.cluster import Cluster
+from wsikit.pipeline.execution.executor import task_threads
 from wsikit.pipeline.work import Work
-from wsikit.pipeline.workers import Placement
 from wsikit.progress import Progress
 
 _CORES_PER_CPU_WORKER = 4
 _BYTES_PER_WORKER = 2 * 2**30
-# Torch also counts the GPUs that its driver is too old to use.
-_COUNT_GPUS = "from torch import cuda; print(cuda.is_available() * cuda.device_count())"
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 _LOCAL_CONFIG = {
     "distributed.scheduler.allowed-failures": 0,
@@ -50,24 +45,29 @@ _LOCAL_CONFIG = {
 
 
 @contextmanager
-def open_cluster(work: Work, placement: Placement, progress: Progress) -> Iterator[Cluster]:
-    if placement.scheduler is not None:
-        with _join(placement.scheduler) as client:
+def open_cluster(
+    work: Work, workers: int | None, address: object, timeout_s: float, progress: Progress
+) -> Iterator[Cluster]:
+    if address is not None:
+        with _join(address) as client:
             progress.note(f"Joined the Dask scheduler at {client.scheduler.address}.")
-            yield Cluster(client, work, placement.timeout_s, local=False)
+            yield Cluster(client, work, timeout_s, local=False)
         return
-    gpus = _gpus(work.compute.device)
-    count = placement.workers or default_workers(work.compute.device, len(gpus))
+    gpus, note = usable_gpus(work.compute.device)
+    if note:
+        progress.note(note if gpus else f"Running on the CPU. {note}")
+    if note and not gpus:  # Else every worker would say it again.
+        work = replace(work, compute=replace(work.compute, device="cpu"))
+    count = workers or default_workers(work.compute.device, len(gpus))
     cores = max(cpu_count() // count, 1)
-    threads = worker_threads("cuda" if gpus else "cpu", cores)
     where = f" on {len(gpus)} GPU{'s' * (len(gpus) > 1)}" if gpus else ""
     progress.note(
         f"Starting {count} worker{'s' * (count > 1)}{where} with {cores} "
         f"core{'s' * (cores > 1)}{' each' * (count > 1)}."
     )
-    with _start(count, threads, gpus) as client:
+    with _start(count, task_threads(cores), gpus) as client:
         work = replace(work, compute=replace(work.compute, threads=cores))
-        yield Cluster(client, work, placement.timeout_s, local=True)
+        yield Cluster(client, work, timeout_s, local=True)
 
 
 def default_workers(device: str, gpu_count: int) -> int:
@@ -77,20 +77,6 @@ def default_workers(device: str, gpu_count: int) -> int:
     if sys.platform == "darwin" and Compute(device).resolved().device == "mps":
         return 1
     return max(min(cpu_count() // _CORES_PER_CPU_WORKER, MEMORY_LIMIT // _BYTES_PER_WORKER), 1)
-
-
-def _gpus(device: str) -> list[str]:
-    """The value of CUDA_VISIBLE_DEVICES that shows each GPU alone."""
-    drivers = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
-    possible = sys.platform == "win32" or any(Path(each).exists() for each in drivers)
-    if device not in ("auto", "cuda") or not possible or version("torch").endswith("+cpu"):
-        return []
-    # In another process, so that this one holds neither torch nor a CUDA context.
-    probe = [sys.executable, "-c", _COUNT_GPUS]
-    answer = subprocess.run(probe, capture_output=True, text=True, cwd=sys.prefix, check=False)
-    count = int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
 def _join(address: object) -> Client:

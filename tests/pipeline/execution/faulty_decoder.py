@@ -6,10 +6,13 @@ import resource
 import signal
 import time
 
+import wsikit
 from wsikit.pipeline.blocks import Block
+from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.slides import opening
 
 _open, _read = opening._open_source, Block.read
+_engines, _load = Runtime.engines, Runtime._load
 
 
 def open_source(path):
@@ -32,6 +35,22 @@ def read(block):
         path.with_suffix(".reached").touch()
         time.sleep(0.05)
     return _read(block)
+
+
+def pretend(busy=False, version=wsikit.__version__, precision=None):
+    """Be a worker with a full GPU, another wsikit, or other hardware."""
+
+    def engines(runtime):
+        found = _engines(runtime)
+        found[0].precision = precision or found[0].precision
+        return found
+
+    def load(runtime):
+        if busy:
+            raise RuntimeError("CUDA out of memory")
+        _load(runtime)
+
+    wsikit.__version__, Runtime.engines, Runtime._load = version, engines, load
 
 
 def dask_setup(_worker):

@@ -2,63 +2,33 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
+from distributed import Client
 from zarr.codecs import BloscCodec
 
 from tests.builders import tissue_on_glass, write_ome_zarr, write_svs
-from tests.pipeline.running import drafts, run, small_slide, stamps, statuses, summary
+from tests.pipeline.execution.spawning import (
+    PATIENCE_S,
+    end,
+    is_gone,
+    log_of,
+    spawn,
+    until,
+)
+from tests.pipeline.running import Heard, drafts, run, small_slide, stamps, statuses, summary
 from wsikit.errors import WsikitError
-from wsikit.pipeline import cluster, launching
+from wsikit.pipeline.execution import cluster, local_cluster
+from wsikit.pipeline.execution.runtime import Runtime, Task
 from wsikit.pipeline.summary import read_rows
-from wsikit.pipeline.workers import Task
-
-PATIENCE_S = 400
-PRELOAD = Path(__file__).with_name("faulty_decoder.py")
-
-
-def until(condition, process=None):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (answer := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        assert process is None or process.poll() is None, log_of(process)
-        time.sleep(0.1)
-    return answer
-
-
-def spawn(*arguments, **options):
-    return subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
-        env=os.environ | {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(PRELOAD)])},
-        start_new_session=True,
-        **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options,
-    )
-
-
-def end(process):
-    with suppress(ProcessLookupError), process:
-        os.killpg(process.pid, signal.SIGKILL)
-
-
-def log_of(process):
-    return process.communicate(timeout=PATIENCE_S)[0]
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -78,24 +48,44 @@ def start(tiny_model, tmp_path):
 
 @pytest.fixture(scope="module")
 def scheduler(tmp_path_factory):
+    """Started by the very lines that the manual gives, on a free port."""
+    manual = (Path(__file__).parents[3] / "docs/archives.md").read_text().replace("\\\n", "")
+    leader, worker = (line.split() for line in re.findall("dask [sw].* --host .*", manual))
     file = tmp_path_factory.mktemp("dask") / "scheduler.json"
-    shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-    shared += "--scheduler-file", file
     quiet = {"stdout": subprocess.DEVNULL}
-    processes = [spawn("-m", "dask", "scheduler", "--port", 0, *shared, **quiet)]
-    processes += [
-        spawn("-m", "dask", "worker", "--nthreads", 1, "--no-nanny", *shared, **quiet)
-        for _ in range(2)
-    ]
+    processes = [spawn("-m", *leader, "--port", 0, "--scheduler-file", file, **quiet)]
     try:
         until(lambda: file.exists() and file.read_text().endswith("}"))
-        address = json.loads(file.read_text())["address"]
-        with launching.Client(address, set_as_default=False) as client:
+        worker[2] = address = json.loads(file.read_text())["address"]
+        processes += [spawn("-m", *worker, "--nthreads", 1, **quiet) for _ in range(2)]
+        with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, PATIENCE_S)
+        for process in processes:
+            assert addresses_of(process) == {"127.0.0.1"}
         yield address
     finally:
         for process in processes:
             end(process)
+
+
+@pytest.fixture
+def client(scheduler):
+    with Client(scheduler, set_as_default=False) as client:
+        yield client
+        client.run(lambda: sys.modules["faulty_decoder"].pretend())
+
+
+def addresses_of(process):
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    return {it.laddr.ip for each in family for it in each.net_connections()}
+
+
+def pretend(client, workers, **facts):
+    client.run(lambda: sys.modules["faulty_decoder"].pretend(**facts), workers=workers)
+
+
+def large_slide(folder):
+    return write_svs(folder / "large.svs", tissue_on_glass((1536, 1024), (0, 0, 1280, 1024)))
 
 
 def test_a_crash_or_a_hang_fails_only_its_slide_and_a_killed_worker_none(tiny_model, tmp_path):
@@ -129,10 +119,7 @@ def test_a_local_cluster_listens_on_loopback_and_ends_with_its_run(number, start
     driver = start(tmp_path / "in", "--workers", 1)
     until((tmp_path / "in/a.reached").exists, driver)
     children = psutil.Process(driver.pid).children(recursive=True)
-    sockets = [
-        it for each in (psutil.Process(driver.pid), *children) for it in each.net_connections()
-    ]
-    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    assert addresses_of(driver) == {"127.0.0.1"}
     (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
     log = log_of(driver)
     until(lambda: all(map(is_gone, children)))
@@ -141,12 +128,61 @@ def test_a_local_cluster_listens_on_loopback_and_ends_with_its_run(number, start
 
 
 def test_two_workers_share_a_slide_and_match_this_process(scheduler, tiny_model, tmp_path):
-    slide = write_svs(tmp_path / "large.svs", tissue_on_glass((1536, 1024), (0, 0, 1280, 1024)))
+    slide = large_slide(tmp_path)
     [here] = run(slide, tiny_model, tmp_path / "here", overlap_px=80)
     options = {"workers": None, "scheduler": scheduler, "batch_size": 5}
     [there] = run(slide, tiny_model, tmp_path / "there", overlap_px=80, **options)
     np.testing.assert_allclose(there.open().probabilities, here.open().probabilities, atol=1e-4)
     assert len(list(tmp_path.glob("large.read-by-*"))) == 2
+
+
+@pytest.mark.parametrize("busy", [0, 1])
+def test_a_worker_that_cannot_load_the_model_is_retired(busy, client, tiny_model, tmp_path):
+    address = sorted(client.nthreads())[busy]
+    pretend(client, [address], busy=True)
+    slides = [large_slide(tmp_path), small_slide(tmp_path / "a.svs")]
+    options = {"workers": None, "scheduler": client.scheduler.address, "progress": Heard()}
+    rows = run(slides, tiny_model, tmp_path / "out", overlap_px=80, **options)
+    assert [row.status for row in rows] == ["ok", "ok"]
+    [note] = [note for note in options["progress"].notes if "retired" in note]
+    assert address in note
+    assert "out of memory" in note
+    assert len(client.nthreads()) == 2
+    assert not any(client.run(lambda dask_worker: len(dask_worker.wsikit_runtimes)).values())
+
+
+@pytest.mark.parametrize(
+    ("workers", "facts", "words"),
+    [(2, {"busy": True}, "could not be loaded"), (1, {"version": "9.9"}, "has wsikit 9.9")],
+)
+def test_unusable_workers_end_the_run_and_fail_no_slide(
+    workers, facts, words, client, tiny_model, tmp_path
+):
+    pretend(client, list(client.nthreads())[:workers], **facts)
+    options = {"workers": None, "scheduler": client.scheduler.address, "overlap_px": 80}
+    with pytest.raises(WsikitError, match=words):
+        run(large_slide(tmp_path), tiny_model, tmp_path / "out", **options)
+    assert summary(tmp_path / "out") == []
+
+
+def test_a_result_records_what_each_of_its_workers_ran(client, tiny_model, tmp_path):
+    pretend(client, list(client.nthreads())[:1], precision="other")
+    options = {"workers": None, "scheduler": client.scheduler.address, "overlap_px": 80}
+    [row] = run(large_slide(tmp_path), tiny_model, tmp_path / "out", **options)
+    recorded = row.header.provenance.recorded
+    assert (recorded["precision"], recorded["device"]) == ("fp32+other", "cpu")
+
+
+def test_a_decoder_that_crashes_on_a_single_slide_gives_an_error(tiny_model, tmp_path):
+    slide = small_slide(tmp_path / "crash.svs")
+    script = (
+        "import ctypes, sys, wsikit.slides.resampling, wsikit_cli.app\n"
+        "wsikit.slides.resampling.assemble = lambda *_: ctypes.CDLL(None).strlen(None)\n"
+        "wsikit_cli.app.main()"
+    )
+    process = spawn("-c", script, "classify", slide, "--model", tiny_model.folder, cwd=tmp_path)
+    log = log_of(process)
+    assert (process.returncode, f"Error: {slide} crashed its decoder" in log) == (1, True), log
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -203,34 +239,34 @@ def test_two_runs_share_a_folder_and_lose_no_row(scheduler, start, tiny_model, t
 
 
 def test_workers_follow_the_gpus_or_else_the_cores_and_memory(monkeypatch):
-    monkeypatch.setattr(launching, "cpu_count", lambda: 32)
-    monkeypatch.setattr(launching, "MEMORY_LIMIT", 128 * 2**30)
-    assert [launching.default_workers("cpu", gpus) for gpus in (0, 1, 3)] == [8, 1, 3]
-    monkeypatch.setattr(launching, "MEMORY_LIMIT", 5 * 2**30)
-    assert launching.default_workers("cpu", 0) == 2
+    monkeypatch.setattr(local_cluster, "cpu_count", lambda: 32)
+    monkeypatch.setattr(local_cluster, "MEMORY_LIMIT", 128 * 2**30)
+    assert [local_cluster.default_workers("cpu", gpus) for gpus in (0, 1, 3)] == [8, 1, 3]
+    monkeypatch.setattr(local_cluster, "MEMORY_LIMIT", 5 * 2**30)
+    assert local_cluster.default_workers("cpu", 0) == 2
 
 
 def test_a_local_cluster_takes_no_client_that_lacks_its_key():
-    with launching._start(1, 1, []) as client:
+    with local_cluster._start(1, 1, []) as client:
         assert client.submit(abs, -1).result() == 1
         [worker] = client.nthreads()
         assert worker.startswith("tls://127.0.0.1:")
         with pytest.raises(OSError, match=r"(?i)connect|closed"):
-            launching.Client(
+            Client(
                 client.scheduler.address.replace("tls:", "tcp:"), timeout=1, set_as_default=False
             )
 
 
 def test_a_cuda_fault_ends_its_worker_and_any_other_fails_only_the_task(monkeypatch):
-    def fail(_work, _watch, message):
+    def fail(_runtime, message):
         raise RuntimeError(message)
 
-    monkeypatch.setattr(cluster, "load_models", lambda _: None)
+    monkeypatch.setattr(cluster, "get_worker", lambda: None)
+    monkeypatch.setattr(cluster, "_runtime", lambda *_: Runtime(None, None))
     monkeypatch.setattr(cluster.os, "_exit", sys.exit)
-    work = SimpleNamespace(compute=SimpleNamespace(threads=1))
     for message, outcome in (("CUDA error: launch failure", SystemExit), ("odd", WsikitError)):
         with pytest.raises(outcome):
-            cluster._run_on_worker(Task(fail, (message,), infers=True), work, None)
+            cluster._run_on_worker(Task(fail, (message,), infers=True), cluster._Run(None, 1))
 
 
 def test_a_run_on_blosc_chunks_ends_with_no_warning(start, tmp_path):

@@ -5,19 +5,23 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.pipeline.driving import Driver
-from wsikit.pipeline.graph import Counted, Ended
+from wsikit.pipeline.execution.jobs import bundles
+from wsikit.pipeline.execution.scheduler import Scheduler
+from wsikit.pipeline.execution.stores import Stores
+from wsikit.pipeline.execution.tasks import Planned
+from wsikit.pipeline.folder import Folder
 from wsikit.pipeline.ledger import printable
-from wsikit.pipeline.predicting import windows_per_block
 from wsikit.pipeline.resume import Input
-from wsikit.pipeline.tasks import Planned
-from wsikit.pipeline.workers import Workers
-from wsikit.progress import Progress
+from wsikit.pipeline.work import Work
+from wsikit.progress import SILENT, Progress
+from wsikit.slides.fingerprint import stamp
 
 _TRIAL_S = 5
 _MAX_TRIAL_TILES = 20_000
@@ -33,49 +37,43 @@ class _Trial:
 
 
 def estimate(
-    inputs: Sequence[Input], driver: Driver, workers: Workers, scratch: Path, progress: Progress
+    inputs: Sequence[Input],
+    samples: Sequence[Sample],
+    work: Work,
+    scheduler: Scheduler,
+    scratch: Folder,
+    progress: Progress,
 ) -> dict[Input, int | str]:
-    """Each input's tiles, or why it would fail. The driver must write to `scratch`."""
+    """Each input's tiles, or why it would fail. `samples` has the finished inputs' too."""
+    stores, started = Stores(work, samples, scratch, SILENT), time.monotonic()
     outcomes: dict[Input, int | str] = {}
-    largest: dict[Input, Planned] = {}
+    largest: tuple[int, Input, Planned] | None = None
     picture_px = []
-
-    def count(bundle: Sequence[Input]) -> None:
-        try:
-            answers = driver.graph.plan(bundle)
-        except WsikitError as error:
-            if len(bundle) > 1:
-                for each in bundle:
-                    count([each])
-                return
-            answers = [error]
-        for each, planned in zip(bundle, answers, strict=True):
+    grouped = bundles([each.sample for each in inputs], scheduler.executor.workers)
+    jobs = (stores.jobs.plan([inputs[at].sample for at in bundle]) for bundle in grouped)
+    progress.advance("Planning", 0, len(inputs))
+    for bundle, answers in zip(grouped, scheduler.run(jobs), strict=True):
+        for each, planned in zip((inputs[at] for at in bundle), answers, strict=True):
             if isinstance(planned, WsikitError):
                 outcomes[each] = printable(str(planned))
                 continue
-            tiles = len(planned.plans[0].grid)
+            outcomes[each] = tiles = len(planned.plans[0].grid)
             picture_px.append(_picture_px(planned))
-            driver.graph.tell(Counted(inputs=1))
-            if tiles > max((len(it.plans[0].grid) for it in list(largest.values())), default=0):
-                largest.clear()
-                largest[each] = planned
-            outcomes[each] = tiles
-
-    started = time.monotonic()
-    for _ in driver.each(count, inputs):
+            if tiles > (largest[0] if largest else 0):
+                largest = tiles, each, planned
         progress.advance("Planning", len(outcomes), len(inputs))
-    progress.advance("Planning", len(inputs), len(inputs))
     seconds, size = time.monotonic() - started, 0.0
     counts = [each for each in outcomes.values() if isinstance(each, int)]
     if largest:
-        each, planned = largest.popitem()
-        compute, _ = driver.graph.describe_worker()
-        _try(each, planned, 1, driver, scratch)  # The first batch is slow.
-        round_tiles = windows_per_block(compute) * workers.blocks_at_once(compute)
-        trial = _try(each, planned, round_tiles, driver, scratch)
+        most, each, planned = largest
+        [windows] = scheduler.run([stores.jobs.block_windows()])
+        attempt = partial(_try, each, planned, stores, scheduler, scratch.path)
+        attempt(1)  # The first batch is slow.
+        windows *= scheduler.executor.capacity
+        trial = attempt(max(windows // planned.plans[0].windows_per_tile, 1))
         wanted = min(int(trial.tiles * _TRIAL_S / trial.inferring_s), _MAX_TRIAL_TILES)
-        if wanted > 2 * trial.tiles and len(planned.plans[0].grid) > trial.tiles:
-            trial = _try(each, planned, wanted, driver, scratch)
+        if wanted > 2 * trial.tiles and most > trial.tiles:
+            trial = attempt(wanted)
         seconds += sum(counts) * trial.inferring_s / trial.tiles + len(counts) * trial.writing_s
         size += sum(counts) * trial.tile_bytes / trial.tiles
         size += sum(picture_px) * trial.other_bytes / _picture_px(planned)
@@ -86,15 +84,22 @@ def estimate(
     return outcomes
 
 
-def _try(each: Input, planned: Planned, tiles: int, driver: Driver, scratch: Path) -> _Trial:
+def _try(
+    each: Input, planned: Planned, stores: Stores, scheduler: Scheduler, scratch: Path, tiles: int
+) -> _Trial:
     """Really run the input's first blocks."""
     whole = planned.plans[0]
     grid = whole.grid.select(np.sort(np.concatenate(whole.block_indices())[:tiles]))
     part = replace(planned, plans=tuple(replace(plan, grid=grid) for plan in planned.plans))
     started = inferred = time.monotonic()
-    for news in driver.each(lambda _: driver.graph.write([(each, part)], lambda *_: None), [each]):
-        if not isinstance(news, Ended) and news.done:
-            inferred = time.monotonic()
+    done = stores.tally.done
+
+    def clock() -> None:
+        nonlocal inferred, done
+        if stores.tally.done > done:
+            inferred, done = time.monotonic(), stores.tally.done
+
+    list(scheduler.run([stores.write([(each, part, stamp(each.sample.path))])], clock))
     sizes = {file: file.stat().st_size for file in scratch.rglob("*") if file.is_file()}
     table = each.entry.store(scratch) / "tiles"
     tile_bytes = sum(size for file, size in sizes.items() if file.parent.parent == table)

@@ -1,0 +1,108 @@
+"""What one process holds for one run, and the tasks that use it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from wsikit.errors import WsikitError
+from wsikit.models.loading import Model, load_model
+from wsikit.pipeline.blocks import release_slides
+from wsikit.pipeline.work import Work
+
+if TYPE_CHECKING:
+    from wsikit.inference.engine import Engine
+
+T = TypeVar("T")
+
+Watch = Callable[[float], AbstractContextManager[None]]
+"""Entered around decoding, which has hung if it outlasts this many timeouts."""
+
+
+class FatalError(Exception):
+    """Carries a `WsikitError` that no input is to blame for, past the handlers of an input's."""
+
+
+class UnfitWorkerError(FatalError):
+    """This process cannot run the model, though another may."""
+
+
+class Runtime:
+    """The engines are built by the first task that needs them, and go when the run ends."""
+
+    def __init__(self, work: Work, watch: Watch) -> None:
+        self.work, self.watch = work, watch
+        self._loading = threading.Lock()
+        self._engines: list[Engine] = []
+        self._fault: WsikitError | None = None
+
+    def engines(self) -> list["Engine"]:
+        with self._loading:
+            if not (self._engines or self._fault):
+                try:
+                    self._load()
+                except WsikitError as error:
+                    self._fault = error
+                except Exception as error:
+                    cause = f"{type(error).__name__}: {error}"
+                    self._fault = WsikitError(f"The model could not be loaded: {cause}")
+        if self._fault:
+            raise UnfitWorkerError(self._fault)
+        return self._engines
+
+    def close(self) -> None:
+        for engine in self._engines:
+            engine.close()
+        release_slides()
+
+    def _load(self) -> None:
+        from wsikit.inference.engine import Engine
+
+        for model in self.work.models:
+            # A worker may start days into a run, or on a machine with other files.
+            if type(model) is Model and load_model(model.folder).digest != model.digest:
+                raise WsikitError(
+                    f"{model.folder} is no longer the model that this run began with. Restore it."
+                )
+            self._engines.append(engine := Engine(model, self.work.compute))
+            # A device that cannot run the network shows it here, and does not fail every slide.
+            width, height = model.preprocessing.read_px
+            engine.run(np.full((1, height, width, 3), 128, np.uint8), np.eye(3, dtype=np.float32))
+
+
+@dataclass(frozen=True)
+class Task(Generic[T]):
+    """`function(runtime, *arguments)`, wherever the executor runs it."""
+
+    function: Callable[..., T]
+    arguments: tuple[Any, ...] = ()
+    files: Sequence[Path] = ()
+    """What it decodes. A task on several files is not tried again; its job splits it."""
+    infers: bool = False
+    """A slow network is no hang, so such a function watches its own decoding."""
+    patience: float = 1
+    """How many timeouts its decoding may take."""
+
+    def run(self, runtime: Runtime) -> T:
+        """Any other fault is the input's own, so it is worded and does not end the run."""
+        try:
+            with nullcontext() if self.infers else runtime.watch(self.patience):
+                return self.function(runtime, *self.arguments)
+        except (WsikitError, FatalError):
+            raise
+        except Exception as error:
+            raise self.failure(f"{type(error).__name__}: {error}") from error
+
+    def failure(self, cause: str) -> WsikitError:
+        subject = self.files[0] if self.files else "The model could not be loaded"
+        return WsikitError(f"{subject}: {cause}")
+
+    def hang(self, timeout_s: float) -> WsikitError:
+        return self.failure(
+            f"reading it hung for {self.patience * timeout_s:.0f} s. "
+            "Copy it again, or raise --timeout."
+        )
