@@ -15,7 +15,7 @@ from bare import bare_rate
 
 import wsikit
 from wsikit.inference.compute import Compute
-from wsikit.inference.engine import engine_for
+from wsikit.inference.engine import Engine
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.loading import save_model
 from wsikit.models.network import Network, build_encoder, feature_width
@@ -93,9 +93,9 @@ def main():
             model = random_twin(name, Path(folder, "model"))
             slides = archive(Path(folder, "slides"), pixels, model, options.across, options.slides)
             rate = classify_rate(slides, model, device=options.device, workers=options.workers)
-            engine = engine_for(model, Compute(options.device))
+            engine = Engine(model, Compute(options.device))
             bare = bare_rate(engine, model.preprocessing.input_px, options.across**2)
-        cells = name, engine.compute.precision, f"{bare:,.0f}", f"{rate:,.0f}", f"{rate / bare:.0%}"
+        cells = name, engine.precision, f"{bare:,.0f}", f"{rate:,.0f}", f"{rate / bare:.0%}"
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -16,7 +16,7 @@ import wsikit
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference import compute
 from wsikit.inference.compute import Compute
-from wsikit.inference.engine import Engine, engine_for
+from wsikit.inference.engine import Engine
 from wsikit.models.preprocess import Preprocessor
 from wsikit.slides.synthetic import KINDS, tissue_pixels
 
@@ -162,10 +162,6 @@ def test_the_default_keeps_the_bundled_resnets_probabilities(real_data):
 def test_an_unknown_device_is_a_wrong_call():
     with pytest.raises(UsageError, match="Did you mean 'cuda'"):
         Compute("cudda")
-
-
-def test_a_process_builds_a_model_once(tiny_model):
-    assert engine_for(tiny_model, Compute()) is engine_for(tiny_model, Compute())
 
 
 def test_an_engine_leaves_the_callers_threads_alone(tiny_model):

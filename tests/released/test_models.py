@@ -8,7 +8,7 @@ from tests.builders import write_image
 from tests.released.test_results import assert_holds
 from wsikit import load_model
 from wsikit.inference.compute import Compute
-from wsikit.inference.engine import engine_for
+from wsikit.inference.engine import Engine
 from wsikit.models.slide_head import pool_slide
 
 
@@ -22,7 +22,8 @@ def test_a_model_opens_whole_and_gives_the_same_answers(released, answers, name)
     )
 
     windows = np.array(Image.open(released / "windows.png")).reshape(3, 64, 64, 3)
-    outputs = engine_for(model, Compute("cpu", "fp32")).run(windows, np.eye(3, dtype=np.float32))
+    with Engine(model, Compute("cpu", "fp32")) as engine:
+        outputs = engine.run(windows, np.eye(3, dtype=np.float32))
     np.testing.assert_allclose(outputs, stored["outputs"], atol=1e-3)
     if name == "slide-level":
         attention, probabilities = pool_slide(outputs, model.card)

@@ -3,7 +3,6 @@
 import logging
 import re
 import threading
-from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -20,25 +19,10 @@ from wsikit.inference.gpus import GPU_LANE, on_device
 from wsikit.models.loading import Runnable
 
 _MAX_CPU_LANES = 8
-_KEPT_ENGINES = 4
 # MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
 _FULL = re.compile("out of memory|STATUS_ALLOC_FAILED")
 
 _log = logging.getLogger(__name__)
-_engines: OrderedDict[tuple[str, Compute], "Engine"] = OrderedDict()
-_loading = threading.Lock()
-
-
-def engine_for(model: Runnable, compute: Compute) -> "Engine":
-    """The engine of this process for the model, which is built on first use."""
-    key = model.digest, compute
-    with _loading:
-        if key not in _engines:
-            _engines[key] = Engine(model, compute)
-            if len(_engines) > _KEPT_ENGINES:
-                _engines.popitem(last=False)
-        _engines.move_to_end(key)
-        return _engines[key]
 
 
 class Engine:

@@ -8,11 +8,12 @@ import time
 
 import wsikit
 from wsikit.pipeline.blocks import Block
+from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.slides import opening
 
 _open, _read = opening._open_source, Block.read
-_engines, _load = Runtime.engines, Runtime._load
+_predict, _load = tasks.predict_blocks, Runtime._load
 
 
 def open_source(path):
@@ -40,17 +41,17 @@ def read(block):
 def pretend(busy=False, version=wsikit.__version__, precision=None):
     """Be a worker with a full GPU, another wsikit, or other hardware."""
 
-    def engines(runtime):
-        found = _engines(runtime)
-        found[0].precision = precision or found[0].precision
-        return found
+    def predict(blocks, engine):
+        answers = _predict(blocks, engine)
+        engine.precision = precision or engine.precision
+        return answers
 
     def load(runtime):
         if busy:
             raise RuntimeError("CUDA out of memory")
         _load(runtime)
 
-    wsikit.__version__, Runtime.engines, Runtime._load = version, engines, load
+    wsikit.__version__, tasks.predict_blocks, Runtime._load = version, predict, load
 
 
 def dask_setup(_worker):

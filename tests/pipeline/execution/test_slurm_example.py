@@ -32,6 +32,7 @@ def test_a_job_that_is_cancelled_while_queued_or_running_is_replaced(tiny_model,
 
     def cancel_last():
         job = listed.read_text().split()[-1]
+        until(lambda: os.getpgid(int(job)) == int(job))
         os.killpg(int(job), signal.SIGKILL)
         (tmp_path / f"ended{job}").touch()
 
