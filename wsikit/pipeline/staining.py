@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from wsikit.stain.macenko import (
     optical_density,
 )
 from wsikit.stain.reinhard import LabMoments, apply_reinhard, fit_reinhard
-from wsikit.stain.specks import fill_specks, find_specks
+from wsikit.stain.specks import fill_specks, find_specks, is_dusty
 from wsikit.stain.tint import CLEAR_GLASS, remove_tint
 from wsikit.stain.vahadane import fit_vahadane
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -37,6 +37,7 @@ _PIXEL_STEP = 3
 # A fit from less tissue than both of these follows its cells and not its stain.
 _ENOUGH_WINDOWS = 6
 _ENOUGH_UM2 = 250_000
+_COARSEST_DUST_MPP = 0.6
 _INK_RED_TO_GREEN = 1.25
 _INK_SHARE = 0.005
 
@@ -52,6 +53,7 @@ class GroupStain:
     hues: Hues | None = None
     glass: Vector = CLEAR_GLASS
     fills_specks: bool = False
+    dusty: bool = False
 
     @classmethod
     def stored(cls, record: dict[str, Any] | None) -> "GroupStain":
@@ -67,8 +69,15 @@ class GroupStain:
         windows = remove_tint(windows, self.glass)
         if self.fills_specks:
             for window in windows:
-                fill_specks(window)
+                fill_specks(window, self.dusty)
         return apply_reinhard(windows, self.lab) if self.lab else windows
+
+
+class _Sampled(NamedTuple):
+    pixels: np.ndarray
+    """uint8 (N, 3), without specks or the tint of the glass."""
+    glass: Vector = CLEAR_GLASS
+    dusty: bool = False
 
 
 def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
@@ -92,15 +101,15 @@ def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> G
                 require_suitable(slide, files[index], model)
                 if not slide.is_whole_slide:
                     patches = _PATCHES // len(chosen)
-                    pixels.append(_sample_tissue(slide, None, model.preprocessing, patches)[0])
+                    pixels.append(_sample_tissue(slide, None, model.preprocessing, patches).pixels)
         except WsikitError:
             continue  # It fails on its own when it is planned.
-    return _fit(np.concatenate(pixels), CLEAR_GLASS, cutting.staining(model.preprocessing))
+    return _fit(_Sampled(np.concatenate(pixels)), cutting.staining(model.preprocessing))
 
 
 def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
-    return _fit(*_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
+    return _fit(_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
 
 
 def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
@@ -123,11 +132,13 @@ def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> Non
         )
 
 
-def _fit(pixels: np.ndarray, glass: Vector, preprocessing: Preprocessing) -> GroupStain:
+def _fit(sampled: _Sampled, preprocessing: Preprocessing) -> GroupStain:
+    pixels, glass, dusty = sampled
     hues = measure_hues(pixels)
     # The strongest DAB is black.
     fills = not (hues and hues.is_immunostain(photograph=False))
-    return replace(_fit_stains(pixels, preprocessing), hues=hues, glass=glass, fills_specks=fills)
+    stain = _fit_stains(pixels, preprocessing)
+    return replace(stain, hues=hues, glass=glass, fills_specks=fills, dusty=dusty)
 
 
 def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
@@ -148,11 +159,8 @@ def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
 
 def _sample_tissue(
     slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int
-) -> tuple[np.ndarray, Vector]:
-    """uint8 (N, 3) without the tint of the glass, and the colour of that glass.
-
-    They are at the model's resolution, whatever the tile size and overlap.
-    """
+) -> _Sampled:
+    """At the model's resolution, and whatever the tile size and overlap."""
     size_px = (_PATCH_PX, _PATCH_PX)
     grid = lay_grid(slide.bounds, slide.mpp, TileSpec(size_px, mpp=preprocessing.mpp))
     if preprocessing.mpp and is_loose_tile(slide.bounds[2:], window_level0(slide, preprocessing)):
@@ -166,11 +174,12 @@ def _sample_tissue(
     # A model of photographs was trained on their colour casts.
     glass = (tissue.glass if tissue and preprocessing.mpp else None) or CLEAR_GLASS
     pixels = remove_tint(pixels[readable], glass)
-    specks = np.array([find_specks(patch) for patch in pixels], bool).reshape(pixels.shape[:3])
+    dusty = bool(tissue and (preprocessing.mpp or 1) <= _COARSEST_DUST_MPP and is_dusty(pixels[::4]))
+    specks = np.array([find_specks(it, dusty) for it in pixels], bool).reshape(pixels.shape[:3])
     pixels, usable = (each[:, ::_PIXEL_STEP, ::_PIXEL_STEP] for each in (pixels, ~specks))
     if tissue is not None:
         usable &= _on_tissue(tissue, boxes[readable], pixels.shape[1]) & _free_of_ink(pixels)
-    return pixels[usable], glass
+    return _Sampled(pixels[usable], glass, dusty)
 
 
 def _free_of_ink(patches: np.ndarray) -> np.ndarray:

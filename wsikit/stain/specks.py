@@ -15,7 +15,12 @@ _RIM_HUE = 16
 _RIM_PX = 2
 # Dim glass is grey too, but nothing near it is brighter.
 _DARKER_THAN_HIGHLIGHTS = 0.75
-_LEAST_SHARE = 0.0005
+_GRAIN_DEPTH = 0.45
+_STEEP_DEPTH = 0.3
+_LEAST_GRAIN_SHARE = 0.005
+# Six sets of real H&E, sharpened ones among them, have 0.13 or less.
+_LEAST_STEEP_SHARE = 0.25
+_LUMA = np.float32([0.299, 0.587, 0.114])
 
 
 def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:
@@ -25,19 +30,40 @@ def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[n
     return (high < _LIGHTEST) & (high - np.minimum(np.minimum(red, green), blue) <= hue)
 
 
-def find_specks(window: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def is_dusty(patches: NDArray[np.uint8]) -> bool:
+    """Whether (N, H, W, 3) at 0.5 µm/px are strewn with grains too small to keep their own colour.
+
+    JPEG gives these the hue of the tissue. They are far steeper pits than nuclei are.
+    """
+    luma = patches @ _LUMA
+    grains, steep = _pits(luma, 5, _GRAIN_DEPTH).sum(), _pits(luma, 3, _STEEP_DEPTH).sum()
+    return bool(grains > _LEAST_GRAIN_SHARE * luma.size and steep > _LEAST_STEEP_SHARE * grains)
+
+
+def find_specks(window: NDArray[np.uint8], dusty: bool = False) -> NDArray[np.bool_]:
     """bool (H, W) for uint8 (H, W, 3). A clean window costs a glance at a quarter of its pixels."""
-    glance = window[::2, ::2]
-    if np.count_nonzero(is_neutral_and_dark(glance)) <= _LEAST_SHARE * glance[..., 0].size:
+    glance = is_neutral_and_dark(window[::2, ::2])
+    # Noise leaves single pixels of tissue with no hue, but not four in a square.
+    solid = glance[1:, 1:] & glance[1:, :-1] & glance[:-1, 1:] & glance[:-1, :-1]
+    if not dusty and not solid.any():
         return np.zeros(window.shape[:2], bool)
-    dark = window[..., 1] < _DARKER_THAN_HIGHLIGHTS * np.percentile(glance.max(-1), 99)
+    luma = window @ _LUMA
+    dark = luma < _DARKER_THAN_HIGHLIGHTS * np.percentile(luma[::2, ::2], 99)
     cores, rims = (is_neutral_and_dark(window, hue) & dark for hue in (_NO_HUE, _RIM_HUE))
-    return ndimage.maximum_filter(ndimage.binary_propagation(cores, mask=rims), 2 * _RIM_PX + 1)
+    cores = ndimage.binary_opening(cores, np.ones((2, 2)))
+    specks = ndimage.maximum_filter(ndimage.binary_propagation(cores, mask=rims), 2 * _RIM_PX + 1)
+    if dusty or specks.any():
+        specks |= ndimage.binary_dilation(_pits(luma, 7 if dusty else 5, _STEEP_DEPTH))
+    return specks
 
 
-def fill_specks(window: NDArray[np.uint8]) -> None:
+def _pits(luma: NDArray[np.float32], side_px: int, depth: float) -> NDArray[np.bool_]:
+    return luma + 2 < depth * ndimage.grey_closing(luma, side_px, axes=(-2, -1))
+
+
+def fill_specks(window: NDArray[np.uint8], dusty: bool = False) -> None:
     """Cover each speck, in place, with the reflection of what lies round it."""
-    specks = find_specks(window)
+    specks = find_specks(window, dusty)
     if not specks.any() or specks.all():
         return
     nearest = ndimage.distance_transform_edt(specks, return_distances=False, return_indices=True)

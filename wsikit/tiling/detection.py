@@ -16,6 +16,7 @@ _TEXTURE_UM = 40
 _INK_WIDTH_UM = 24
 _INK_HALO_UM = 40
 _INK_FRINGE_WIDTHS = 25
+_FADE_STEP_UM = 4
 _FAT_CELL_UM = 100
 _THINNEST_TISSUE_UM = 16
 _LARGEST_HOLE_UM2 = 20_000
@@ -64,7 +65,9 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> Detection:
         # So much is no pen stroke. Where it shows cells, it is a blue or green stain.
         stained |= ink
         ink = _opened(ink & (contrast < _CELL_CONTRAST), px(_INK_WIDTH_UM))
-    covered = ndimage.maximum_filter(ink | black, px(_INK_HALO_UM))
+    black_pen = _away_from_edges(black)
+    surround = _with_fade(black & ~black_pen, rgb, px(_FADE_STEP_UM))
+    covered = ndimage.maximum_filter(ink | black, px(_INK_HALO_UM)) | surround
     stained &= ~_shaded_glass(rgb, contrast, stained)
     del rgb, contrast
 
@@ -75,9 +78,8 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> Detection:
     tissue = morphology.remove_small_holes(tissue, max_size=area(_LARGEST_HOLE_UM2, 0.25))
     tissue = _opened(tissue & ~covered, px(_THINNEST_TISSUE_UM))
     tissue = morphology.remove_small_objects(tissue, max_size=area(_LARGEST_SPECK_UM2, 0.01))
-    black_pen = _away_from_edges(black)
     glass = None if bare is None else tuple(bare.round().tolist())
-    return Detection(tissue, ink | black_pen, ink | (black & ~black_pen), glass)
+    return Detection(tissue, ink | black_pen, ink | surround, glass)
 
 
 def _bare_glass(rgb: np.ndarray, contrast: np.ndarray, texture_px: int) -> np.ndarray | None:
@@ -190,6 +192,18 @@ def _coloured_ink(rgb: np.ndarray, width_px: int) -> np.ndarray:
 def _black(rgb: np.ndarray) -> np.ndarray:
     high = rgb.max(0)
     return (high < 90) & (high - rgb.min(0) < 8 + high / 5)
+
+
+def _with_fade(surround: np.ndarray, rgb: np.ndarray, step_px: int) -> np.ndarray:
+    """A round field dims toward its rim. The rim ends where the light stops rising."""
+    if not surround.any():
+        return surround
+    rings = -(-ndimage.distance_transform_cdt(~surround) // step_px)
+    near = rings < 100
+    light = np.bincount(rings[near], rgb[:, near].sum(0)) / np.bincount(rings[near])
+    risen = light >= 0.9 * ndimage.maximum_filter1d(light, 5, origin=-2, mode="nearest")
+    # The first ring is dim beside a sharp border too, and is no fade.
+    return rings <= max(risen.argmax() - 2, 0)
 
 
 def _opened(mask: np.ndarray, side_px: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from wsikit.tiling.strokes import find_strokes
 
 MIN_TISSUE = 0.1
 _ENOUGH_TISSUE_UM2 = 50_000
-_MOST_OBSCURED = 0.1
+_MOST_OBSCURED = 0.05
 _MASK_MPP = 8.0
 _MIN_MASK_SIDE_PX = 1024
 _MAX_MASK_PIXELS = 8_000_000
@@ -90,7 +90,7 @@ def keep_tissue(grid: TileGrid, mask: TissueMask, min_tissue: float = MIN_TISSUE
     """Keep the tiles of which at least `min_tissue` is tissue.
 
     An image smaller than a tile is judged by its own area, and a very large tile is kept for
-    0.05 mm² of tissue. A tile of which a tenth is obscured is left out, unless all of them are.
+    0.05 mm² of tissue. A tile of which a twentieth is obscured is left out, unless all of them are.
     """
     tile = np.array(grid.tile_level0)
     needed = min(
