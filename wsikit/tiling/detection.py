@@ -41,8 +41,8 @@ class Detection(NamedTuple):
     glass: tuple[float, float, float] | None
 
 
-def detect_tissue(picture: np.ndarray, mpp: float) -> Detection:
-    """From uint8 (H, W, 3) with pixels of `mpp` µm."""
+def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = False) -> Detection:
+    """From uint8 (H, W, 3) with pixels of `mpp` µm. `strokes` is pen found by other means."""
 
     def px(microns: float) -> int:
         return 2 * int(microns / mpp / 2) + 1
@@ -60,14 +60,14 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> Detection:
     contrast *= gains.mean()
     stained = _stained(rgb, contrast > _FAINT_CONTRAST)
 
-    ink, black = _coloured_ink(rgb, px(_INK_WIDTH_UM)), _opened(_black(rgb), px(_INK_WIDTH_UM))
+    ink, black = _coloured_ink(rgb, px(_INK_WIDTH_UM)), opened(_black(rgb), px(_INK_WIDTH_UM))
     if ink.mean() > _LARGEST_INK_SHARE:
         # So much is no pen stroke. Where it shows cells, it is a blue or green stain.
         stained |= ink
-        ink = _opened(ink & (contrast < _CELL_CONTRAST), px(_INK_WIDTH_UM))
+        ink = opened(ink & (contrast < _CELL_CONTRAST), px(_INK_WIDTH_UM))
     black_pen = _away_from_edges(black)
     surround = _with_fade(black & ~black_pen, rgb, px(_FADE_STEP_UM))
-    covered = ndimage.maximum_filter(ink | black, px(_INK_HALO_UM)) | surround
+    covered = ndimage.maximum_filter(ink | black | strokes, px(_INK_HALO_UM)) | surround
     stained &= ~_shaded_glass(rgb, contrast, stained)
     del rgb, contrast
 
@@ -76,7 +76,7 @@ def detect_tissue(picture: np.ndarray, mpp: float) -> Detection:
     # Fat is a net of thin membranes round cells as clear as glass.
     tissue = _closed(tissue, px(_FAT_CELL_UM))
     tissue = morphology.remove_small_holes(tissue, max_size=area(_LARGEST_HOLE_UM2, 0.25))
-    tissue = _opened(tissue & ~covered, px(_THINNEST_TISSUE_UM))
+    tissue = opened(tissue & ~covered, px(_THINNEST_TISSUE_UM))
     tissue = morphology.remove_small_objects(tissue, max_size=area(_LARGEST_SPECK_UM2, 0.01))
     glass = None if bare is None else tuple(bare.round().tolist())
     return Detection(tissue, ink | black_pen, ink | surround, glass)
@@ -179,7 +179,7 @@ def _coloured_ink(rgb: np.ndarray, width_px: int) -> np.ndarray:
     red, green, blue = rgb
     lead = green - red
     ink = (lead > 32) | ((lead > 12) & (green > blue - 15)) | ((lead > -6) & (blue - red > 90))
-    ink = _opened(ink & (rgb.mean(0) < 205), width_px)
+    ink = opened(ink & (rgb.mean(0) < 205), width_px)
     if not ink.any():
         return ink
     # Over eosin, green ink turns dark grey and blue ink violet.
@@ -206,7 +206,7 @@ def _with_fade(surround: np.ndarray, rgb: np.ndarray, step_px: int) -> np.ndarra
     return rings <= max(risen.argmax() - 2, 0)
 
 
-def _opened(mask: np.ndarray, side_px: int) -> np.ndarray:
+def opened(mask: np.ndarray, side_px: int) -> np.ndarray:
     return ndimage.maximum_filter(ndimage.minimum_filter(mask, side_px), side_px)
 
 

@@ -78,12 +78,21 @@ def find_tissue(slide: Slide, bounds: Box | None = None) -> TissueMask:
     is_small = box.width * box.height <= _MAX_MASK_PIXELS
     thumbnail, unreadable = slide.overview(box, size_px, from_level0=is_small)
     mask_mpp = max(mpp * side / max(size_px), 0 if slide.mpp else 1)
-    tissue, pen, obscured, glass = detect_tissue(thumbnail, mask_mpp)
-    strokes = find_strokes(slide, box, tissue)
-    tissue, pen = tissue & ~strokes, pen | strokes
+    tissue, pen, obscured, glass = found = detect_tissue(thumbnail, mask_mpp)
+    strokes = find_strokes(slide, box, thumbnail, mask_mpp, found)
+    if strokes.any():
+        tissue = detect_tissue(thumbnail, mask_mpp, strokes).tissue
+        pen, obscured = pen | strokes, obscured | strokes
     pen_fraction = int(pen.sum()) / max(int((pen | tissue).sum()), 1)
-    obscured = obscured | strokes if obscured.any() or strokes.any() else None
-    return TissueMask(tissue | unreadable, box, thumbnail, pen_fraction, mask_mpp, glass, obscured)
+    return TissueMask(
+        tissue | unreadable,
+        box,
+        thumbnail,
+        pen_fraction,
+        mask_mpp,
+        glass,
+        obscured if obscured.any() else None,
+    )
 
 
 def keep_tissue(grid: TileGrid, mask: TissueMask, min_tissue: float = MIN_TISSUE) -> TileGrid:
