@@ -27,6 +27,7 @@ from wsikit.stain.reinhard import LabMoments, apply_reinhard, fit_reinhard
 from wsikit.stain.specks import fill_specks, find_specks, is_dusty
 from wsikit.stain.tint import CLEAR_GLASS, remove_tint
 from wsikit.stain.vahadane import fit_vahadane
+from wsikit.tiling.detection import detect_tissue
 from wsikit.tiling.grid import TileSpec, lay_grid
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
 from wsikit.tiling.windows import read_boxes
@@ -73,11 +74,12 @@ class GroupStain:
         return apply_reinhard(windows, self.lab) if self.lab else windows
 
 
-class _Sampled(NamedTuple):
+class _Patches(NamedTuple):
     pixels: np.ndarray
-    """uint8 (N, 3), without specks or the tint of the glass."""
-    glass: Vector = CLEAR_GLASS
-    dusty: bool = False
+    """uint8 (N, side, side, 3)."""
+    on_tissue: np.ndarray | None
+    """bool, for every third pixel each way. All of a loose tile counts."""
+    glass: Vector | None
 
 
 def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
@@ -94,22 +96,22 @@ def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> G
     """Fit one of `stain_groups`, whatever its order. Whole slides in it take no part."""
     files = sorted({sample.path: sample for sample in samples}.values(), key=lambda s: s.path)
     chosen = np.sort(np.random.default_rng(0).permutation(len(files))[:_PATCHES])
-    pixels = [np.empty((0, 3), np.uint8)]
+    sampled = []
     for index in chosen:
         try:
             with cutting.open(files[index]) as slide:
                 require_suitable(slide, files[index], model)
                 if not slide.is_whole_slide:
                     patches = _PATCHES // len(chosen)
-                    pixels.append(_sample_tissue(slide, None, model.preprocessing, patches).pixels)
+                    sampled.append(_sample_tissue(slide, None, model.preprocessing, patches))
         except WsikitError:
             continue  # It fails on its own when it is planned.
-    return _fit(_Sampled(np.concatenate(pixels)), cutting.staining(model.preprocessing))
+    return _fit(sampled, cutting.staining(model.preprocessing))
 
 
 def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
-    return _fit(_sample_tissue(slide, tissue, preprocessing, _PATCHES), preprocessing)
+    return _fit([_sample_tissue(slide, tissue, preprocessing, _PATCHES)], preprocessing)
 
 
 def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
@@ -121,24 +123,57 @@ def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | N
     return None
 
 
+def expects_h_and_e(model: Runnable) -> bool:
+    """By its stain target or, for a model that normalises nothing, by its card's `organ`."""
+    if not isinstance(model, Model):
+        return False
+    target = model.preprocessing.stain_target
+    return has_eosin(target) if target else "H&E" in model.card.organ
+
+
 def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> None:
     """An immunostain would get a confident H&E label, the more so once it is normalised."""
-    target = model.preprocessing.stain_target
     reason = other_stain(slide, stain, photograph=model.preprocessing.mpp is None)
-    if reason and isinstance(model, Model) and target and has_eosin(target):
+    if reason and expects_h_and_e(model):
         raise WsikitError(
             f"{slide.path} {reason}, and {model.name} expects H&E. "
             "If it is H&E all the same, run it with --stain none."
         )
 
 
-def _fit(sampled: _Sampled, preprocessing: Preprocessing) -> GroupStain:
-    pixels, glass, dusty = sampled
+def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
+    if not sampled:
+        return GroupStain(unfitted_because="too little stained tissue")
+    patches = np.concatenate([each.pixels for each in sampled])
+    # A model of photographs was trained on their colour casts.
+    glass = _glass(sampled, patches, preprocessing.mpp) if preprocessing.mpp else CLEAR_GLASS
+    patches = remove_tint(patches, glass)
+    dusty = (preprocessing.mpp or 1) <= _COARSEST_DUST_MPP and is_dusty(patches[::4])
+    specks = np.array([find_specks(it, dusty) for it in patches], bool).reshape(patches.shape[:3])
+    patches, usable = (each[:, ::_PIXEL_STEP, ::_PIXEL_STEP] for each in (patches, ~specks))
+    start = 0
+    for each in sampled:
+        part = slice(start, start := start + len(each.pixels))
+        if each.on_tissue is not None:
+            usable[part] &= each.on_tissue & _free_of_ink(patches[part])
+    pixels = patches[usable]
     hues = measure_hues(pixels)
+    if preprocessing.stain == "none":
+        return GroupStain(hues=hues)
     # The strongest DAB is black.
     fills = not (hues and hues.is_immunostain(photograph=False))
     stain = _fit_stains(pixels, preprocessing)
     return replace(stain, hues=hues, glass=glass, fills_specks=fills, dusty=dusty)
+
+
+def _glass(sampled: list[_Patches], patches: np.ndarray, mpp: float) -> Vector:
+    """Loose tiles have no mask, but those from a section's edge show its glass between them."""
+    if seen := [each.glass for each in sampled if each.glass]:
+        return tuple(np.median(seen, axis=0).tolist())
+    if len(sampled) < _ENOUGH_WINDOWS or not len(patches):
+        return CLEAR_GLASS
+    mosaic = np.vstack(patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP])
+    return detect_tissue(mosaic, mpp * _PIXEL_STEP).glass or CLEAR_GLASS
 
 
 def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
@@ -159,7 +194,7 @@ def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
 
 def _sample_tissue(
     slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int
-) -> _Sampled:
+) -> _Patches:
     """At the model's resolution, and whatever the tile size and overlap."""
     size_px = (_PATCH_PX, _PATCH_PX)
     grid = lay_grid(slide.bounds, slide.mpp, TileSpec(size_px, mpp=preprocessing.mpp))
@@ -171,15 +206,10 @@ def _sample_tissue(
     grid = grid.select(np.sort(np.random.default_rng(0).permutation(len(grid))[:patches]))
     boxes = grid.boxes_level0
     pixels, readable = read_boxes(slide, boxes, size_px)
-    # A model of photographs was trained on their colour casts.
-    glass = (tissue.glass if tissue and preprocessing.mpp else None) or CLEAR_GLASS
-    pixels = remove_tint(pixels[readable], glass)
-    dusty = bool(tissue and (preprocessing.mpp or 1) <= _COARSEST_DUST_MPP and is_dusty(pixels[::4]))
-    specks = np.array([find_specks(it, dusty) for it in pixels], bool).reshape(pixels.shape[:3])
-    pixels, usable = (each[:, ::_PIXEL_STEP, ::_PIXEL_STEP] for each in (pixels, ~specks))
-    if tissue is not None:
-        usable &= _on_tissue(tissue, boxes[readable], pixels.shape[1]) & _free_of_ink(pixels)
-    return _Sampled(pixels[usable], glass, dusty)
+    if tissue is None:
+        return _Patches(pixels[readable], None, None)
+    on_tissue = _on_tissue(tissue, boxes[readable], _PATCH_PX // _PIXEL_STEP)
+    return _Patches(pixels[readable], on_tissue, tissue.glass)
 
 
 def _free_of_ink(patches: np.ndarray) -> np.ndarray:

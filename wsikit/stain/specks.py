@@ -15,6 +15,8 @@ _RIM_HUE = 16
 _RIM_PX = 2
 # Dim glass is grey too, but nothing near it is brighter.
 _DARKER_THAN_HIGHLIGHTS = 0.75
+_BLACK = 45
+_LEAST_CORE_SHARE = 0.4
 _GRAIN_DEPTH = 0.45
 _STEEP_DEPTH = 0.3
 _LEAST_GRAIN_SHARE = 0.005
@@ -48,13 +50,17 @@ def find_specks(window: NDArray[np.uint8], dusty: bool = False) -> NDArray[np.bo
     if not dusty and not solid.any():
         return np.zeros(window.shape[:2], bool)
     luma = window @ _LUMA
-    dark = luma < _DARKER_THAN_HIGHLIGHTS * np.percentile(luma[::2, ::2], 99)
-    cores, rims = (is_neutral_and_dark(window, hue) & dark for hue in (_NO_HUE, _RIM_HUE))
-    cores = ndimage.binary_opening(cores, np.ones((2, 2)))
-    specks = ndimage.maximum_filter(ndimage.binary_propagation(cores, mask=rims), 2 * _RIM_PX + 1)
-    if dusty or specks.any():
-        specks |= ndimage.binary_dilation(_pits(luma, 7 if dusty else 5, _STEEP_DEPTH))
-    return specks
+    specks = np.zeros(window.shape[:2], bool)
+    cores, rims = is_neutral_and_dark(window), is_neutral_and_dark(window, _RIM_HUE)
+    for lightest in _DARKER_THAN_HIGHLIGHTS * np.percentile(luma[::2, ::2], 99), _BLACK:
+        cores, rims = cores & (luma < lightest), rims & (luma < lightest)
+        # Faded tissue, or tissue under a green lamp, passes through grey with no edge.
+        if cores.sum() > _LEAST_CORE_SHARE * rims.sum():
+            cores = ndimage.binary_opening(cores, np.ones((2, 2)))
+            specks = ndimage.binary_propagation(cores, mask=rims)
+            specks = ndimage.maximum_filter(specks, 2 * _RIM_PX + 1)
+            break
+    return specks | ndimage.binary_dilation(_pits(luma, 7, _STEEP_DEPTH)) if dusty else specks
 
 
 def _pits(luma: NDArray[np.float32], side_px: int, depth: float) -> NDArray[np.bool_]:
