@@ -78,6 +78,17 @@ def test_other_stains_get_no_h_and_e_label_at_any_size(tiny_model, tmp_path):
     assert run(inputs[0], tiny_model, tmp_path / "raw", stain="none")[0].status == "ok"
 
 
+@pytest.mark.parametrize(("organ", "status"), [("colon, H&E", "failed"), ("colon", "ok")])
+def test_a_model_that_normalises_nothing_goes_by_its_card(tiny_model, tmp_path, organ, status):
+    raw = tiny_model.preprocessing.model_copy(update={"stain": "none", "stain_target": None})
+    card = tiny_model.card.model_copy(update={"preprocessing": raw, "organ": organ})
+    model = save_model(tmp_path / "model", card, tiny_model.network().state_dict())
+    slides = builders.write_svs(tmp_path / "a.svs", immunostain(0.1)), tmp_path / "b.svs"
+    builders.write_svs(slides[1])
+    assert [row.status for row in run(slides, model, tmp_path / "out")] == [status, "ok"]
+    assert run(slides[0], model, tmp_path / "forced", stain="none")[0].status == "ok"
+
+
 def test_a_model_of_photographs_refuses_a_clear_immunostain(tmp_path):
     model = write_tiny_model(tmp_path / "model", scale="whole_image")
     image = builders.write_image(tmp_path / "a.png", skimage.data.immunohistochemistry())

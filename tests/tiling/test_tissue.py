@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from tests import builders
 from wsikit.slides.geometry import Box
@@ -65,6 +66,51 @@ def test_red_or_violet_is_pen_on_glass_and_tissue_within_a_section(tmp_path, ink
     assert tissue.mask[55:345, 45:335].all()
     assert not tissue.mask[:, 400:].any()
     assert tissue.pen_fraction == pytest.approx(0.43, abs=0.03)
+
+
+def tissue_of(pixels, tmp_path):
+    with open_slide(builders.write_svs(tmp_path / "a.svs", pixels, mpp=2)) as slide:
+        return find_tissue(slide)
+
+
+@pytest.mark.parametrize("cover", [None, 0.7, 1])
+@pytest.mark.parametrize("ink", [(215, 45, 60), (235, 110, 130), (120, 50, 170)])
+def test_red_or_violet_pen_is_followed_across_the_tissue(tmp_path, ink, cover):
+    pixels = builders.tissue_on_glass((600, 500), (100, 50, 400, 400), mpp=2)
+    under = pixels[220:280, 20:580]
+    clear = under * np.divide(ink, 245)
+    under[:] = clear if cover is None else under * (1 - cover) + np.multiply(ink, cover)
+    tissue = tissue_of(pixels, tmp_path)
+    assert not tissue.mask[220:280].any()
+    assert tissue.mask[60:195, 110:490].all()
+    assert tissue.mask[305:440, 110:490].all()
+    assert tissue.pen_fraction == pytest.approx(0.2, abs=0.05)
+    grid = keep_tissue(lay_grid(tissue.box, None, TileSpec((50, 50))), tissue)
+    assert set(grid.boxes_level0[:, 1]) == {50, 100, 150, 300, 350, 400}
+
+
+@pytest.mark.parametrize("blur_um", [4, 8])
+@pytest.mark.parametrize("kind", ["tumor", "stroma", "lymphocytes"])
+def test_a_fragment_out_of_focus_is_not_pen(tmp_path, kind, blur_um):
+    pixels = builders.tissue_on_glass((600, 500), (100, 50, 200, 300), kind, mpp=2)
+    tissue = tissue_of(ndimage.gaussian_filter(pixels, blur_um / 2, axes=(0, 1)), tmp_path)
+    assert tissue.mask[60:340, 110:290].all()
+    assert tissue.pen_fraction == 0
+
+
+@pytest.mark.parametrize("look", [{"kind": "fat"}, {"kind": "stroma", "strength": 0.2}, {}])
+@pytest.mark.parametrize("glass", [(226, 208, 228), (240, 190, 215), (240, 230, 180), (150,) * 3])
+def test_faint_tissue_is_kept_on_any_tint_beside_white(look, glass):
+    pixels = (section(**look) * np.divide(glass, 245)).astype(np.uint8)
+    pixels[:, 300:] = 255
+    assert_only_the_piece(pixels)
+
+
+def test_colloid_on_pure_white_glass_is_not_the_glass():
+    pixels = section()
+    pixels[pixels.min(-1) > 240] = 255
+    pixels[120:180, 90:150] = 240, 205, 225
+    assert detect_tissue(pixels, 2).glass is None
 
 
 def test_black_borders_scan_blocks_and_coverslip_edges_are_background():

@@ -100,7 +100,7 @@ def _card(name: str) -> ModelCard:
         positive_class=task.positive_class,
         non_tissue_classes=tuple({"BACK"} & set(task.classes)),
         rule=task.rule,
-        organ=task.organ,
+        organ=f"{task.organ}, H&E",
         training_data=f"Trained by the TIA Centre, University of Warwick: {_REPOSITORY}",
         licence="TIAToolbox's terms for its weights, many of which are non-commercial",
     )

@@ -125,6 +125,7 @@ def _card(config: _Config, path: Path, name: str) -> ModelCard:
             "stain": "none",
         },
         "classes": classes,
+        "organ": "unstated tissue, taken to be H&E",
         "positive_class": positive[0] if len(positive) == 1 else None,
         "rule": "focus" if sought else "largest-area",
     }

@@ -24,7 +24,7 @@ from wsikit.stain.macenko import (
     optical_density,
 )
 from wsikit.stain.reinhard import LabMoments, apply_reinhard, fit_reinhard
-from wsikit.stain.specks import fill_specks, find_specks, is_dusty
+from wsikit.stain.specks import Specks, measure_specks
 from wsikit.stain.tint import CLEAR_GLASS, remove_tint
 from wsikit.stain.vahadane import fit_vahadane
 from wsikit.tiling.detection import detect_tissue
@@ -38,7 +38,6 @@ _PIXEL_STEP = 3
 # A fit from less tissue than both of these follows its cells and not its stain.
 _ENOUGH_WINDOWS = 6
 _ENOUGH_UM2 = 250_000
-_COARSEST_DUST_MPP = 0.6
 _INK_RED_TO_GREEN = 1.25
 _INK_SHARE = 0.005
 
@@ -53,14 +52,14 @@ class GroupStain:
     """Reinhard's method has this in place of `fit`."""
     hues: Hues | None = None
     glass: Vector = CLEAR_GLASS
-    fills_specks: bool = False
-    dusty: bool = False
+    specks: Specks | None = None
+    """`None` leaves them in the windows."""
 
     @classmethod
     def stored(cls, record: dict[str, Any] | None) -> "GroupStain":
         """From the `stain` of a result's header, whichever release wrote it."""
         known = {key: it for key, it in (record or {}).items() if it and key in cls.__annotations__}
-        parts = {"fit": StainFit, "hues": Hues}
+        parts = {"fit": StainFit, "hues": Hues, "specks": Specks}
         return cls(
             **known | {key: kind(**known[key]) for key, kind in parts.items() if key in known}
         )
@@ -68,9 +67,9 @@ class GroupStain:
     def correct(self, windows: np.ndarray) -> np.ndarray:
         """All that comes before the stain matrix. The uint8 (N, H, W, 3) may be overwritten."""
         windows = remove_tint(windows, self.glass)
-        if self.fills_specks:
+        if self.specks:
             for window in windows:
-                fill_specks(window, self.dusty)
+                self.specks.fill(window)
         return apply_reinhard(windows, self.lab) if self.lab else windows
 
 
@@ -142,15 +141,16 @@ def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> Non
 
 
 def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
-    if not sampled:
-        return GroupStain(unfitted_because="too little stained tissue")
+    if not any(len(each.pixels) for each in sampled):
+        reason = None if preprocessing.stain == "none" else "too little stained tissue"
+        return GroupStain(unfitted_because=reason)
     patches = np.concatenate([each.pixels for each in sampled])
     # A model of photographs was trained on their colour casts.
     glass = _glass(sampled, patches, preprocessing.mpp) if preprocessing.mpp else CLEAR_GLASS
     patches = remove_tint(patches, glass)
-    dusty = (preprocessing.mpp or 1) <= _COARSEST_DUST_MPP and is_dusty(patches[::4])
-    specks = np.array([find_specks(it, dusty) for it in patches], bool).reshape(patches.shape[:3])
-    patches, usable = (each[:, ::_PIXEL_STEP, ::_PIXEL_STEP] for each in (patches, ~specks))
+    specks = measure_specks(patches, preprocessing.mpp)
+    usable = ~np.array([specks.find(patch) for patch in patches])[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    patches = patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
     start = 0
     for each in sampled:
         part = slice(start, start := start + len(each.pixels))
@@ -159,20 +159,24 @@ def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
     pixels = patches[usable]
     hues = measure_hues(pixels)
     if preprocessing.stain == "none":
-        return GroupStain(hues=hues)
+        # Of thousands of single tiles of H&E, one or two are brown.
+        return GroupStain(hues=None if sampled[0].on_tissue is None else hues)
     # The strongest DAB is black.
     fills = not (hues and hues.is_immunostain(photograph=False))
     stain = _fit_stains(pixels, preprocessing)
-    return replace(stain, hues=hues, glass=glass, fills_specks=fills, dusty=dusty)
+    return replace(stain, hues=hues, glass=glass, specks=specks if fills else None)
 
 
 def _glass(sampled: list[_Patches], patches: np.ndarray, mpp: float) -> Vector:
     """Loose tiles have no mask, but those from a section's edge show its glass between them."""
     if seen := [each.glass for each in sampled if each.glass]:
         return tuple(np.median(seen, axis=0).tolist())
-    if len(sampled) < _ENOUGH_WINDOWS or not len(patches):
+    if len(sampled) < _ENOUGH_WINDOWS:
         return CLEAR_GLASS
-    mosaic = np.vstack(patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP])
+    small = patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    white = small.min(-1, keepdims=True) == 255
+    overhang = white.all(1, keepdims=True) | white.all(2, keepdims=True)
+    mosaic = np.vstack(small * ~overhang)
     return detect_tissue(mosaic, mpp * _PIXEL_STEP).glass or CLEAR_GLASS
 
 

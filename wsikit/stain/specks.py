@@ -4,6 +4,8 @@ They hide the tissue under them, and a network takes them for nuclei. The darkes
 still purple.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -13,10 +15,10 @@ _NO_HUE = 8
 # Compression smears the colour of the tissue into a speck's rim, and its darkness outward.
 _RIM_HUE = 16
 _RIM_PX = 2
-# Dim glass is grey too, but nothing near it is brighter.
 _DARKER_THAN_HIGHLIGHTS = 0.75
 _BLACK = 45
 _LEAST_CORE_SHARE = 0.4
+_COARSEST_DUST_MPP = 0.6
 _GRAIN_DEPTH = 0.45
 _STEEP_DEPTH = 0.3
 _LEAST_GRAIN_SHARE = 0.005
@@ -32,7 +34,55 @@ def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[n
     return (high < _LIGHTEST) & (high - np.minimum(np.minimum(red, green), blue) <= hue)
 
 
-def is_dusty(patches: NDArray[np.uint8]) -> bool:
+@dataclass(frozen=True)
+class Specks:
+    """How to tell the specks of one slide or group of tiles."""
+
+    lightest: float
+    """Dim glass is grey too, so a speck must be well below the brightest that there is."""
+    dusty: bool
+
+    def find(self, window: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """bool (H, W) for (H, W, 3). A clean window costs a glance at a quarter of its pixels."""
+        specks = np.zeros(window.shape[:2], bool)
+        glance = is_neutral_and_dark(window[::2, ::2])
+        # Noise leaves single pixels of tissue with no hue, but not four in a square.
+        solid = glance[1:, 1:] & glance[1:, :-1] & glance[:-1, 1:] & glance[:-1, :-1]
+        if not self.dusty and not solid.any():
+            return specks
+        luma = window @ _LUMA
+        cores, rims = is_neutral_and_dark(window), is_neutral_and_dark(window, _RIM_HUE)
+        for lightest in self.lightest, _BLACK:
+            cores, rims = cores & (luma < lightest), rims & (luma < lightest)
+            # Faded tissue, or tissue under a green lamp, passes through grey with no edge.
+            if cores.sum() > _LEAST_CORE_SHARE * rims.sum():
+                cores = ndimage.binary_opening(cores, np.ones((2, 2)))
+                specks = ndimage.binary_propagation(cores, mask=rims)
+                specks = ndimage.maximum_filter(specks, 2 * _RIM_PX + 1)
+                break
+        if self.dusty:
+            specks |= ndimage.binary_dilation(_pits(luma, 7, _STEEP_DEPTH))
+        return specks
+
+    def fill(self, window: NDArray[np.uint8]) -> None:
+        """Cover each speck, in place, with the reflection of what lies round it."""
+        specks = self.find(window)
+        if not specks.any() or specks.all():
+            return
+        nearest = ndimage.distance_transform_edt(specks, return_indices=True)[1][:, specks]
+        last = np.array(specks.shape)[:, None] - 1
+        mirrored = (2 * nearest - np.nonzero(specks)).clip(0, last)
+        window[specks] = window[tuple(np.where(specks[tuple(mirrored)], nearest, mirrored))]
+
+
+def measure_specks(patches: NDArray[np.uint8], mpp: float | None) -> Specks:
+    """From a sample of (N, H, W, 3) patches."""
+    highlights = np.percentile(patches[:, ::3, ::3] @ _LUMA, 99.5)
+    dusty = mpp is not None and mpp <= _COARSEST_DUST_MPP and _is_dusty(patches[::4])
+    return Specks(round(_DARKER_THAN_HIGHLIGHTS * float(highlights)), dusty)
+
+
+def _is_dusty(patches: NDArray[np.uint8]) -> bool:
     """Whether (N, H, W, 3) at 0.5 µm/px are strewn with grains too small to keep their own colour.
 
     JPEG gives these the hue of the tissue. They are far steeper pits than nuclei are.
@@ -42,38 +92,5 @@ def is_dusty(patches: NDArray[np.uint8]) -> bool:
     return bool(grains > _LEAST_GRAIN_SHARE * luma.size and steep > _LEAST_STEEP_SHARE * grains)
 
 
-def find_specks(window: NDArray[np.uint8], dusty: bool = False) -> NDArray[np.bool_]:
-    """bool (H, W) for uint8 (H, W, 3). A clean window costs a glance at a quarter of its pixels."""
-    glance = is_neutral_and_dark(window[::2, ::2])
-    # Noise leaves single pixels of tissue with no hue, but not four in a square.
-    solid = glance[1:, 1:] & glance[1:, :-1] & glance[:-1, 1:] & glance[:-1, :-1]
-    if not dusty and not solid.any():
-        return np.zeros(window.shape[:2], bool)
-    luma = window @ _LUMA
-    specks = np.zeros(window.shape[:2], bool)
-    cores, rims = is_neutral_and_dark(window), is_neutral_and_dark(window, _RIM_HUE)
-    for lightest in _DARKER_THAN_HIGHLIGHTS * np.percentile(luma[::2, ::2], 99), _BLACK:
-        cores, rims = cores & (luma < lightest), rims & (luma < lightest)
-        # Faded tissue, or tissue under a green lamp, passes through grey with no edge.
-        if cores.sum() > _LEAST_CORE_SHARE * rims.sum():
-            cores = ndimage.binary_opening(cores, np.ones((2, 2)))
-            specks = ndimage.binary_propagation(cores, mask=rims)
-            specks = ndimage.maximum_filter(specks, 2 * _RIM_PX + 1)
-            break
-    return specks | ndimage.binary_dilation(_pits(luma, 7, _STEEP_DEPTH)) if dusty else specks
-
-
 def _pits(luma: NDArray[np.float32], side_px: int, depth: float) -> NDArray[np.bool_]:
     return luma + 2 < depth * ndimage.grey_closing(luma, side_px, axes=(-2, -1))
-
-
-def fill_specks(window: NDArray[np.uint8], dusty: bool = False) -> None:
-    """Cover each speck, in place, with the reflection of what lies round it."""
-    specks = find_specks(window, dusty)
-    if not specks.any() or specks.all():
-        return
-    nearest = ndimage.distance_transform_edt(specks, return_distances=False, return_indices=True)
-    nearest = nearest[:, specks]
-    last = np.array(specks.shape)[:, None] - 1
-    mirrored = (2 * nearest - np.nonzero(specks)).clip(0, last)
-    window[specks] = window[tuple(np.where(specks[tuple(mirrored)], nearest, mirrored))]

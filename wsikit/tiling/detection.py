@@ -58,6 +58,8 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
     gains = 255 / (_likely_glass(rgb) if bare is None else bare)
     rgb *= gains[:, None, None]
     contrast *= gains.mean()
+    # Unscanned white would take on the opposite of the tint.
+    np.minimum(rgb, 255, out=rgb, where=rgb.mean(0) > 260)
     stained = _stained(rgb, contrast > _FAINT_CONTRAST)
 
     ink, black = _coloured_ink(rgb, px(_INK_WIDTH_UM)), opened(_black(rgb), px(_INK_WIDTH_UM))
@@ -198,6 +200,7 @@ def _with_fade(surround: np.ndarray, rgb: np.ndarray, step_px: int) -> np.ndarra
     """A round field dims toward its rim. The rim ends where the light stops rising."""
     if not surround.any():
         return surround
+    surround = ndimage.binary_propagation(surround, mask=surround | _black(rgb))
     rings = -(-ndimage.distance_transform_cdt(~surround) // step_px)
     near = rings < 100
     light = np.bincount(rings[near], rgb[:, near].sum(0)) / np.bincount(rings[near])

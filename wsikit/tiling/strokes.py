@@ -124,7 +124,7 @@ def _followed(
         return tissue
 
     def background(values: np.ndarray) -> np.ndarray:
-        """What is left without narrow bands. A thin biopsy is one too, so it is no less than usual."""
+        """Without narrow bands. A thin biopsy is one too, so this is never below the usual."""
         return np.maximum(ndimage.grey_opening(values, 2 * width + 1), np.median(values[rest]))
 
     # Clear ink adds its density to the tissue's. Thick ink hides its detail and its colour.
