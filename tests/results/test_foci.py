@@ -167,14 +167,16 @@ def test_no_slide_is_healthy_beside_four_sure_tiles_and_scores_follow_labels(sid
 
 
 WHOLE = BINARY.preprocessing.model_dump() | {"scale": "whole_image", "mpp": None, "window_px": None}
-RETRAINED = {"rule": "mean", "scale": "physical", "stain": "none", "tile_size": 100}
+RETRAINED = {"rule": "mean", "scale": "physical", "stain": "none", "target_mpp": 0.5}
 
 
 @pytest.mark.parametrize(
     ("changes", "rule"),
     [
         ({"format_version": 1, "training": {"positive": "tumor"}}, "focus:tumor"),
-        ({"format_version": 1, "training": RETRAINED}, "focus:tumor"),
+        ({"training": RETRAINED | {"wsikit": "0.1.0"}}, "focus:tumor"),
+        ({"training": RETRAINED | {"wsikit": "0.2.0"}}, "mean"),
+        ({"training": {"rule": "mean", "wsikit": "0.1.0"}}, "mean"),
         ({"positive_class": None}, "focus:tumor"),
         ({"positive_class": None, "classes": ("LUAD", "LUSC")}, "mean"),
         ({"training": {"rule": "mean"}}, "mean"),

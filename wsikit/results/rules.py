@@ -151,6 +151,7 @@ def _chose_mean(card: "ModelCard") -> bool:
     """A card says `mean` if it was given no rule, so the settings that made it must say so too."""
     if card.name.startswith("tiatoolbox:"):
         return True  # The IDaRS markers, whose authors average the tiles.
-    # Up to format 1, retraining gave back all of the first card's values as if they were settings.
-    retrained = card.format_version == 1 and card.training.keys() >= {"scale", "stain", "tile_size"}
+    # In 0.1.0, retraining gave back the first card's values as if they were settings.
+    given_back = {"scale", "stain", "target_mpp" if card.preprocessing.mpp else "tile_size"}
+    retrained = card.training.get("wsikit") == "0.1.0" and card.training.keys() >= given_back
     return "rule" in card.training and not retrained
