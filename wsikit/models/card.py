@@ -81,7 +81,7 @@ class Backbone(Strict):
     """A timm name or one of wsikit's plain CNNs; for TIAToolbox's models, a torchvision name."""
     family: Family = "timm"
     """The library whose names the pretrained weights have."""
-    arguments: dict[str, bool | int | float] = Field(default_factory=dict)
+    arguments: dict[str, int | float | bool] = Field(default_factory=dict)
     """For the architecture's constructor: some of `ARGUMENTS`."""
     swiglu: bool = False
     repository: Annotated[str, Field(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")] | None = None
