@@ -9,7 +9,7 @@ from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.audit import audit, load_cohort
 from wsikit.cohorts.looks import looks_of
 from wsikit.errors import WsikitError
-from wsikit.evaluation.overlap import record_training_data, seen_by
+from wsikit.evaluation.overlap import independence_by_ids, record_training_data, seen_by
 from wsikit.models.loading import copy_model, load_model
 from wsikit.pipeline.tiles import write_tiles
 from wsikit.slides.synthetic import tissue_pixels
@@ -82,6 +82,21 @@ def test_slides_and_the_tiles_that_were_cut_from_them_know_each_other(tmp_path):
     assert seen_by(from_tiles, load_cohort([regions])) == ("1.svs",)
     assert len(seen_by(from_slide, load_cohort([tiles]))) == 12
     assert sorted(np.bincount(audit([both, tiles]).groups)) == [1, 13]
+
+
+def test_tiles_from_another_tool_are_tied_to_their_slide_by_its_name(tmp_path):
+    for seed, folder in enumerate("ab"):
+        (tmp_path / folder).mkdir()
+        write_svs(tmp_path / folder / "S7.svs", tissue_pixels((256, 256), seed=seed))
+    picture(5).save(tmp_path / "t.png")
+    tiles = write_table(tmp_path / "t.csv", "path,label,slide", "t.png,tumor,s7")
+    slide, namesake = (
+        write_table(tmp_path / f"{each}.csv", "path,label", f"{each}/S7.svs,tumor") for each in "ab"
+    )
+    from_tiles, from_slide = trained_on(tiles, tmp_path / "x"), trained_on(slide, tmp_path / "y")
+    assert independence_by_ids([from_tiles], load_cohort([slide])).held_out is None
+    assert independence_by_ids([from_slide], load_cohort([tiles])).held_out is None
+    assert independence_by_ids([from_slide], load_cohort([namesake])).held_out
 
 
 def test_a_damaged_record_is_refused(model, tmp_path):

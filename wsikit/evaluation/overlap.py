@@ -19,6 +19,7 @@ from wsikit.models.loading import TRAINED_ON, TRAINED_PATIENTS, Model, load_mode
 from wsikit.progress import SILENT, Progress
 
 _DIGITS = 12
+_FILE = "file "
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def keep_unseen(
     name = _named(models)
     kin = "copies" if cohort.unit == "image" else f"the same {cohort.unit}s"
     seen = np.isin(cohort.units, cohort.units[_learnt_from(models, cohort, mpp, progress)])
-    named = _among(_patients(cohort), _recorded(models, TRAINED_PATIENTS))
+    named = _share_ids(models, cohort)
     unfit = fitting & (seen | np.isin(cohort.units, cohort.units[named]))
     if names := _names(cohort, unfit):
         why = f"{name} has learnt from them, or from data under the same {cohort.unit} ids"
@@ -109,7 +110,7 @@ def keep_unseen(
 
 def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence:
     """An id alone leaves nobody out, because two hospitals may both number patients from 1."""
-    shared = _among(_patients(cohort), _recorded(models, TRAINED_PATIENTS))
+    shared = _share_ids(models, cohort)
     if ids := tuple(dict.fromkeys(map(str, compress(_ids(cohort), shared)))):
         message = (
             "These figures may not be held out: this data shares "
@@ -159,9 +160,31 @@ def _ids(cohort: Cohort) -> list[str | None]:
     ]
 
 
+def _file_names(cohort: Cohort) -> list[tuple[str, ...]]:
+    """What the table of its tiles would call a slide that has no id."""
+    return [
+        (sample.path.name, sample.path.stem) if given == sample.name else ()
+        for sample, given in zip(cohort.samples, _ids(cohort), strict=True)
+    ]
+
+
 def _patients(cohort: Cohort) -> list[str | None]:
-    keys = [each and label_key(each) for each in _ids(cohort)]
-    return [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:_DIGITS] for key in keys]
+    files = [_hashed(_FILE + name) for names in _file_names(cohort) for name in names]
+    return [*(each and _hashed(each) for each in _ids(cohort)), *files]
+
+
+def _share_ids(models: Sequence[Model], cohort: Cohort) -> NDArray[np.bool_]:
+    """An id matches a file's name, but two files' names do not: many folders hold a `1.svs`."""
+    known, pairs = (
+        _recorded(models, TRAINED_PATIENTS),
+        zip(_ids(cohort), _file_names(cohort), strict=True),
+    )
+    keys = [[each, *(names or [_FILE + each])] if each else [] for each, names in pairs]
+    return np.array([not known.isdisjoint(map(_hashed, each)) for each in keys], bool)
+
+
+def _hashed(name: str) -> str:
+    return hashlib.sha256(ascii(label_key(name)).encode()).hexdigest()[:_DIGITS]
 
 
 def _recorded(models: Iterable[Model], name: str) -> set[str]:
