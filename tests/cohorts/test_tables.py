@@ -236,3 +236,13 @@ def test_loose_tiles_share_a_stain_by_slide_or_else_patient_and_never_by_label(t
     a, b, c, d, alone, other_patient, other_slide = (sample.stain_group for sample in read(table))
     assert (a, c, alone) == (b, d, None)
     assert len({a, c, other_patient, other_slide}) == 4
+
+
+def test_a_workbook_with_a_damaged_directory_is_refused(tmp_path):
+    write_workbook(tmp_path / "t.xlsx", cohort=[["path"], ["a.svs"]])
+    whole = (tmp_path / "t.xlsx").read_bytes()
+    method = whole.rindex(b"PK\1\2") + 10
+    for damaged in (whole[:100] + whole[1000:], whole[:method] + b"\x63" + whole[method + 1 :]):
+        (tmp_path / "t.xlsx").write_bytes(damaged)
+        with pytest.raises(WsikitError, match="not a readable workbook"):
+            collect_inputs([tmp_path / "t.xlsx"])

@@ -117,6 +117,9 @@ def test_two_reviewers_at_once_lose_nothing(result):
         ('{"reviews": [], "review": []}', "unknown key 'review'"),
         (SAMPLE.read_text().replace("[[0.0,", "[[NaN,"), r"corrections\.0\.tiles.*finite"),
         (SAMPLE.read_text().replace("64.0,64.0", "0,64"), "a width and a height"),
+        (SAMPLE.read_text().replace("64.0,64.0", "1e308,64"), "so large"),
+        (SAMPLE.read_text().replace('"a.svs"', r'"\ud83d"'), "surrogates"),
+        (SAMPLE.read_text().replace('"bounds":[0.0', '"bounds":[NaN'), "source.*finite"),
     ],
     ids=lambda text: text[:20],
 )

@@ -95,6 +95,10 @@ def test_an_accent_typed_in_two_ways_is_one_class(read):
     ]
 
 
+def test_a_class_holds_no_control_character(read):
+    assert read(feature("Tu\0mor\x1b\tcells\ud83d", HOLE)).classes == ["Tumor cells"]
+
+
 def test_an_inner_outline_wins_and_a_disputed_tile_is_unlabelled(read):
     assert picture(read([feature("S", RING), feature("T", HOLE)])) == "SSS.. STS.. SSS.."
     assert (

@@ -44,6 +44,7 @@ def test_strokes_give_their_outlines_in_any_order_with_gaps_and_overlaps(seed, c
 
 def test_strokes_that_leave_one_side_open_are_closed_as_one():
     assert area([(0, 0), (100, 0)], [(100, 100), (100, 0)], [(100, 100), (0, 100)]) == 100**2
+    assert area([(0, 0), (0, 20)], [(0, 20), (100, 20)], [(100, 20), (100, 0)]) == 2000
 
 
 def test_two_outlines_may_share_a_stroke_or_a_corner():
@@ -57,6 +58,7 @@ def test_two_outlines_may_share_a_stroke_or_a_corner():
 def test_whole_outlines_that_end_near_each_other_stay_apart():
     """Scripts do not repeat a polygon's first point."""
     assert area(square(0, 0, 100)[:4], square(0, 110, 100)[:4]) == 2 * 100**2
+    assert area(square(0, 0, 100)[:4], [(0, 100), (0, 200), (-100, 200), (-100, 100)]) == 2 * 100**2
 
 
 def test_one_strokes_text_names_its_outline_and_two_texts_are_two_outlines():

@@ -19,7 +19,7 @@ from wsikit.models.card import ClassName
 from wsikit.results.header import Source
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
-from wsikit.tiling.annotation_files.outlines import polygon
+from wsikit.tiling.annotation_files.outlines import MAX_COORDINATE, polygon
 from wsikit.tiling.annotations import MIN_COVERAGE, box_polygons, coverage
 
 FORMAT_VERSION = 1
@@ -27,17 +27,26 @@ SUFFIX = ".corrections.json"
 MAX_BYTES = 128 * 2**20
 
 
-def _has_area(box: Box) -> Box:
+def _is_tile(box: Box) -> Box:
     if min(box.width, box.height) <= 0:
         raise ValueError("a tile needs a width and a height above 0")
+    if max(map(abs, box)) > MAX_COORDINATE:
+        raise ValueError("no slide has a tile so large or so far out")
     return box
+
+
+def _is_finite(source: Source) -> Source:
+    """NaN would be saved again as null, and the file could then no longer be read."""
+    if not np.isfinite([*source.bounds, *source.region, *(source.mpp or ())]).all():
+        raise ValueError("its bounds, region and mpp must be finite numbers")
+    return source
 
 
 class Correction(Strict):
     """One decision: these tiles are of this class."""
 
     label: ClassName
-    tiles: list[Annotated[Box, AfterValidator(_has_area)]] = Field(min_length=1)
+    tiles: list[Annotated[Box, AfterValidator(_is_tile)]] = Field(min_length=1)
     time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     predicted: str | None = None  # what the model said of a single tile
     outline: list[tuple[float, float]] | None = None  # as drawn, in level-0 pixels
@@ -48,7 +57,7 @@ class Review(Strict):
 
     model_config = ConfigDict(frozen=False)
 
-    source: Source
+    source: Annotated[Source, AfterValidator(_is_finite)]
     corrections: list[Correction] = Field(default_factory=list)
 
 

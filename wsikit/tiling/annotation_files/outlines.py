@@ -1,5 +1,6 @@
 """What every format's parser returns, and the pieces that they build it from."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import shapely
 
-_MAX_COORDINATE = 1e12
+MAX_COORDINATE = 1e12
+# Control characters, and the halves of surrogate pairs that JSON can spell. No class may hold them.
+_UNWRITABLE = re.compile(r"(?!\s)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Outline(NamedTuple):
@@ -34,7 +37,7 @@ class AnnotationFile:
 def vertices(points: Any) -> np.ndarray:
     """(N, 2), with any third coordinate dropped."""
     array = np.array(points, float)
-    if not (abs(array) < _MAX_COORDINATE).all():
+    if not (abs(array) < MAX_COORDINATE).all():
         raise ValueError("a coordinate is not a number, or is far too large")
     return array[:, [0, 1]] if len(array) else np.empty((0, 2))
 
@@ -69,6 +72,5 @@ def decimal(text: str) -> float:
 
 
 def clean_name(value: object) -> str | None:
-    # JSON can spell half of a surrogate pair, which no file name or table can hold.
-    text = "" if value is None else str(value).replace("\0", "").encode(errors="replace").decode()
+    text = "" if value is None else _UNWRITABLE.sub("", str(value))
     return " ".join(unicodedata.normalize("NFC", text).split()) or None

@@ -89,13 +89,15 @@ def _closed(members: list[int], links: list[_Link]) -> np.ndarray:
 
 def _enclosed(strokes: list[Stroke], bridges: np.ndarray) -> list[Outline]:
     """`bridges` (N, 2, 2) are the straight lines over the gaps between the strokes."""
-    joined_gaps = np.hypot(*(bridges[:, 0] - bridges[:, 1]).T).sum()
+    if len(strokes) == 1:
+        return [_alone(strokes[0])]
+    lines, gaps = [shapely.LineString(it.points) for it in strokes], shapely.linestrings(bridges)
     own_gaps = sum(np.hypot(*(it.points[0] - it.points[-1])) for it in strokes)
     # Whole outlines that happen to end near each other are no better closed by joining them.
-    if len(strokes) == 1 or joined_gaps > own_gaps / 2:
+    are_whole = own_gaps <= shapely.length(lines).sum() / 2
+    if are_whole and shapely.length(gaps).sum() > own_gaps / 2:
         return list(map(_alone, strokes))
-    lines = [*(shapely.LineString(it.points) for it in strokes), *shapely.linestrings(bridges)]
-    faces = shapely.polygonize([shapely.union_all(lines)])
+    faces = shapely.polygonize([shapely.union_all([*lines, *gaps])])
     labels = {it.label for it in strokes} - {None}
     return [Outline(labels.pop() if len(labels) == 1 else None, shapely.union_all(faces.geoms))]
 
