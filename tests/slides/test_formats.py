@@ -10,6 +10,7 @@ import zarr
 from PIL import Image
 
 from tests import builders
+from tests.slides.making import write_dicom
 from wsikit.errors import MissingExtraError, UsageError, WsikitError
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
@@ -18,6 +19,7 @@ from wsikit.slides.synthetic import tissue_pixels
 PIXELS = tissue_pixels((300, 200))
 PLANES = np.moveaxis(PIXELS, 2, 0)
 DEEP = PIXELS.astype(np.uint16) * 257
+FOUR_STAINS = np.dstack([PIXELS, PIXELS[::-1, :, 0]])
 OPAQUE = np.dstack([PIXELS, np.full((200, 300), 255, np.uint8)])
 
 
@@ -178,7 +180,7 @@ def emitting():
         ("a.jpg", lambda path: builders.write_image(path, emitting()), "fluorescence"),
         ("a.svs", lambda path: builders.write_svs(path, emitting()), "fluorescence"),
         ("a.tif", lambda path: tifffile.imwrite(path, np.stack([grey()] * 6)), "many-channel"),
-        ("a.zarr", lambda path: builders.write_ome_zarr(path, OPAQUE), "many-channel"),
+        ("a.zarr", lambda path: builders.write_ome_zarr(path, FOUR_STAINS), "many-channel"),
         (
             "a.ome.tif",
             lambda path: tifffile.imwrite(
@@ -232,7 +234,23 @@ REFUSED = {
     "cut.jpg": (lambda path: cut_short(builders.write_image(path, PIXELS)), "damaged"),
     "cut.png": (lambda path: cut_short(builders.write_image(path, PIXELS)), "damaged"),
     "pipe.svs": (os.mkfifo, "a pipe"),
-    "float.tif": (lambda path: builders.write_tiff(path, PIXELS / 255), "float64"),
+    "complex.tif": (lambda path: builders.write_tiff(path, PIXELS + 0j), "complex128"),
+    "moving.png": (lambda path: builders.write_image(path, PIXELS, format="gif"), "GIF format"),
+    "12-bit.jpg": (
+        lambda path: path.write_bytes(imagecodecs.jpeg8_encode(DEEP >> 4, bitspersample=12)),
+        "12-bit JPEG",
+    ),
+    "radiograph.dcm": (
+        lambda path: write_dicom(path, PIXELS, SOPClassUID="1.2.840.10008.5.1.4.1.1.1"),
+        "no whole-slide image",
+    ),
+    "deflated.dcm": (lambda path: write_dicom(path, PIXELS, deflated=True), "deflated"),
+    "jpeg-xl.svs": (
+        lambda path: builders.write_tiff(
+            path, PIXELS, tile=(64, 64), compression="jpegxl", description="Aperio"
+        ),
+        "Unsupported TIFF compression: 50002",
+    ),
     "stack.tif": (lambda path: builders.write_tiff(path, np.stack([PIXELS] * 2)), "2 pages"),
     "scenes.ome.tif": (two_scenes, "2 scanned regions"),
     "fields.tif": (two_fields, "2 images"),

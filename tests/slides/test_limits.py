@@ -5,10 +5,13 @@ import subprocess
 import sys
 import zlib
 
+import imagecodecs
+import numcodecs
 import numpy as np
 import pytest
 import simplejpeg
 import tifffile
+from zarr import codecs
 
 from tests import builders
 from tests.slides.making import edit_json, write_dicom, write_ome_xml
@@ -133,6 +136,29 @@ def test_too_many_tiles_or_a_bomb_in_one_fail_with_little_time_and_memory(tmp_pa
     call = capped(400, 20, "tile", tmp_path, "--out", tmp_path / "out", "--tile-size", 64)
     assert "jpeg.tif: partial, 0 tiles" in call.stdout
     assert "40,960,000 tiles, and the limit is 20,000,000" in call.stderr
+
+
+def test_no_tile_or_chunk_expands_past_its_stated_size(tmp_path):
+    layout = {"shape": PIXELS.shape, "dtype": "u1", "tile": (128, 128)}
+    png(tmp_path / "bomb.png")
+    jpeg_2000 = bytearray(imagecodecs.jpeg2k_encode(PIXELS, codecformat="j2k"))
+    struct.pack_into(">II", jpeg_2000, 8, 20_000, 20_000)
+    struct.pack_into(">II", jpeg_2000, 24, 20_000, 20_000)
+    zeros = bytes(2**27)
+    tiles = {"png": (tmp_path / "bomb.png").read_bytes(), "jpeg2000": bytes(jpeg_2000)}
+    tiles |= {it: getattr(imagecodecs, f"{it}_encode")(zeros, 1) for it in ("zlib", "zstd")}
+    for name, tile in tiles.items():
+        builders.write_tiff(tmp_path / f"in/{name}.tif", iter([tile]), compression=name, **layout)
+    zarrs = {"downsamples": (1,), "chunks": (3, 128, 128)}
+    for codec in numcodecs.Blosc(), numcodecs.Zstd(), numcodecs.LZ4(), numcodecs.Zlib():
+        store = tmp_path / f"in/{codec.codec_id}-2.zarr"
+        builders.write_ome_zarr(store, PIXELS, zarr_format=2, compressors=codec, **zarrs)
+        (store / "0/0.0.0").write_bytes(codec.encode(zeros))
+    store = tmp_path / "in/zstd-3.zarr"
+    builders.write_ome_zarr(store, PIXELS, compressors=codecs.ZstdCodec(), **zarrs)
+    (store / "0/c/0/0/0").write_bytes(tiles["zstd"])
+    call = capped(120, 30, "tile", tmp_path / "in", "--out", tmp_path / "out", "--tile-size", 64)
+    assert call.stdout.count(": partial, 0 tiles") == 9, call.stderr
 
 
 def test_a_200000_by_100000_slide_with_no_pyramid_is_classified_in_2_gib(tiny_model, tmp_path):

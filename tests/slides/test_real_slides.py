@@ -18,6 +18,8 @@ def test_every_real_slide_opens_with_its_resolution_and_colour(real_data):
         "CMU-1-Small-Region.svs": (0.499, "rgb"),
         "OS-1-detail.ome.tif": (0.227, "rgb"),
         "OS-2-ndpi.ome.tif": (0.227, "rgb"),
+        "TCGA-A1-A0SB-low-power.jpg": (None, "rgb"),
+        "breast-frozen-section.jpg": (None, "rgb"),
         "jpeg.dicom": (16.783, "rgb"),
         "sm_image.dcm": (0.499, "rgb"),
         "tcga-cr-7395-01a-01-ts1.svs": (None, "rgb"),

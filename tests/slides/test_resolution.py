@@ -73,4 +73,5 @@ def test_no_resolution_and_a_far_coarser_one_are_refused(tmp_path):
         open_slide(path).read_region((0, 0), (8, 8), 0.5)
     with pytest.raises(WsikitError, match=r"1\.1 µm/px.*0\.5 µm/px"):
         open_slide(path, mpp=1.1).require_resolution(0.5)
-    assert open_slide(path, mpp=1).require_resolution(0.5) == (1, 1)
+    for mpp in 0.499, 0.504:
+        assert open_slide(path, mpp=mpp).require_resolution(0.25) == (mpp, mpp)

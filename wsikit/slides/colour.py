@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from wsikit.slides.mosaic import assemble
-from wsikit.slides.source import WHITE, Colour, Source
+from wsikit.slides.depth import WHITE
+from wsikit.slides.mosaic import Rect, assemble
+from wsikit.slides.source import Colour, Level, Source, coarsest
 
 _PATCH_PX = 256
 _PATCHES_A_SIDE = 8
@@ -11,9 +12,8 @@ _SAMPLES_A_SIDE = 64
 _BLACK = 32
 
 
-def sample_pixels(source: Source) -> np.ndarray:
-    """uint8 (N, 3) from patches spread over the coarsest level: cheap at any size of slide."""
-    level = max(source.levels, key=lambda level: (level.index, -level.shrink))
+def spread_patches(level: Level) -> list[Rect]:
+    """Rectangles of one size all over a level: cheap to read at any size of slide."""
     lefts, tops = (
         np.linspace(0, max(side - _PATCH_PX, 0), min(-(-side // _PATCH_PX), _PATCHES_A_SIDE))
         .astype(int)
@@ -21,28 +21,57 @@ def sample_pixels(source: Source) -> np.ndarray:
         for side in level.size
     )
     width, height = (min(side, _PATCH_PX) for side in level.size)
-    step = max(min(width, height) // _SAMPLES_A_SIDE, 1)
-    rects = [(left, top, left + width, top + height) for top in tops for left in lefts]
-    patches = assemble(source, level, rects)
-    return np.concatenate([pixels[::step, ::step].reshape(-1, 3) for _, pixels, _ in patches])
+    return [(left, top, left + width, top + height) for top in tops for left in lefts]
 
 
-def judge_colour(pixels: np.ndarray) -> Colour:
-    """What uint8 (N, 3) pixels show. Blank glass and black borders count as brightfield."""
-    red, green, blue = pixels.T
+def sample_pixels(source: Source) -> np.ndarray:
+    """uint8 (N, H, W, 3): thinned patches of the coarsest level."""
+    level = coarsest(source.levels)
+    step = max(min(*level.size, _PATCH_PX) // _SAMPLES_A_SIDE, 1)
+    patches = assemble(source, level, spread_patches(level))
+    return np.stack([pixels[::step, ::step] for _, pixels, _ in patches])
+
+
+def judge_colour(patches: np.ndarray) -> Colour:
+    """What uint8 (N, H, W, 3) patches show. Blank glass and black borders count as brightfield."""
+    red, green, blue = np.moveaxis(patches, 3, 0)
     low, high = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
     if (high - low).max() <= 2:
         tones = high[(high > 45) & (high < 215)]
         # A picture has many tones; borders and scan blocks have a few.
-        if len(tones) > 0.02 * len(high) and np.bincount(tones).max() < 0.08 * len(tones):
+        if len(tones) > 0.02 * high.size and np.bincount(tones).max() < 0.08 * len(tones):
             return "grey"
     scanned = low < WHITE
-    low, high = low[scanned], high[scanned]
-    if scanned.mean() < 0.5 or high.min() == high.max():
+    if scanned.mean() < 0.5:
         return "rgb"
-    # Transmitted light leaves something in every channel; emitted light sits on black.
-    black = high < _BLACK
-    if np.count_nonzero(low > 90) > 0.1 * np.count_nonzero(~black):
+    # Transmitted light leaves something in every channel; emitted light sits on a dark ground.
+    ground = _ground(low[scanned], high[scanned])
+    lit = scanned & (high >= max(_BLACK, ground + 12))
+    dark_share = 1 - lit.sum() / scanned.sum()
+    is_dark = dark_share > 0.4 or (dark_share > 0.1 and np.mean(low[scanned] < 15) > 0.9)
+    has_glass = np.count_nonzero(low[lit] > max(90, ground + 45)) > 0.1 * lit.sum()
+    if not is_dark or has_glass or high[scanned].min() == high[scanned].max():
         return "rgb"
-    is_dark = black.mean() > 0.4 or (black.mean() > 0.1 and np.mean(low < 15) > 0.9)
-    return "fluorescence" if is_dark else "rgb"
+    return "rgb" if _is_lit_field(lit, low, high, green) else "fluorescence"
+
+
+def _ground(low: np.ndarray, high: np.ndarray) -> float:
+    """The level of a flat, grey ground that a camera's offset lifts above black, or else 0."""
+    ground, peak = np.quantile(high, (0.1, 0.995))
+    is_flat = np.mean((high < ground + 12) & (high - low < 20)) > 0.4
+    return float(ground) if is_flat and ground < 128 and peak > ground + 40 else 0
+
+
+def _is_lit_field(lit: np.ndarray, low: np.ndarray, high: np.ndarray, green: np.ndarray) -> bool:
+    """Whether the dark only surrounds the picture, as an eyepiece's stop or a border does.
+
+    Glowing cells have dark between them, or else colours that are purer or greener than a stain's.
+    """
+    inner = lit[:, 1:-1, 1:-1] & lit[:, :-2, 1:-1] & lit[:, 2:, 1:-1]
+    inner &= lit[:, 1:-1, :-2] & lit[:, 1:-1, 2:]
+    return bool(
+        inner.sum() > 0.6 * lit.sum()
+        and np.median(low[lit] / high[lit]) > 0.15
+        and np.median(high[lit]) > 45
+        and np.mean(green[lit] == high[lit]) < 0.2
+    )

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from wsikit.slides.source import WHITE, Level, Source
+from wsikit.slides.depth import WHITE
+from wsikit.slides.source import Level, Source
 
 Rect = tuple[int, int, int, int]
 """Left, top, right and bottom, in a level's whole pixels."""

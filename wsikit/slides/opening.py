@@ -9,6 +9,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.slides import resolution
 from wsikit.slides.dicom import is_dicom
 from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
+from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats.image import IMAGE_MAGIC, ImageSource
 from wsikit.slides.slide import Slide
 from wsikit.slides.source import Source
@@ -17,6 +18,17 @@ _TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _JP2_MAGIC = b"\0\0\0\x0cjP  "
 # As plain TIFF these would open on a preview, or with their tiles out of place.
 _VENDOR_TIFF_SUFFIXES = ".ndpi", ".scn", ".bif"
+_OTHER_KINDS = {
+    b"GIF8": "GIF",
+    b"%PDF": "PDF",
+    b"PK\3\4": "ZIP",
+    b"\x1f\x8b": "gzip",
+    b"\x89HDF": "HDF5",
+    b"8BPS": "Photoshop",
+    b"\xff\x0a": "JPEG XL",
+    b"\0\0\0\x0cJXL": "JPEG XL",
+    b"\xff\x4f\xff\x51": "bare JPEG 2000",
+}
 _CONVERT = "Convert it to OME-TIFF or OME-Zarr."
 
 
@@ -31,6 +43,8 @@ def open_slide(
     )
     try:
         source = _open_source(file)
+        if source.planes > 1:
+            source.plane = sharpest_plane(file, source)
     except WsikitError:
         raise
     except MemoryError as error:
@@ -57,7 +71,7 @@ def _open_source(path: Path) -> Source:
     if path.exists() and not path.is_file():
         raise WsikitError(f"{path} is a pipe or a device, not a file. Save the slide as a file.")
     with path.open("rb") as file:
-        magic = file.read(12)
+        magic = file.read(132)
     if not magic:
         raise WsikitError(f"{path} is empty. Copy it again.")
     suffix = path.suffix.lower()
@@ -71,6 +85,12 @@ def _open_source(path: Path) -> Source:
 
         return Jp2Source(path)
 
+    # A DICOM file may begin as a TIFF does.
+    if magic[128:] == b"DICM":
+        from wsikit.slides.formats.dicom_slide import open_dicom
+
+        return open_dicom(path)
+
     from wsikit.slides.formats.scanner import OpenSlideSource, vendor_of
 
     vendor = vendor_of(path)
@@ -83,6 +103,12 @@ def _open_source(path: Path) -> Source:
         return OpenSlideSource(path)
     if suffix == ".mrxs":
         raise WsikitError(f"{path} needs its data folder, {path.stem}, beside it. Copy both.")
+    kinds = [kind for start, kind in _OTHER_KINDS.items() if magic.startswith(start)]
+    if kinds or magic[4:8] == b"ftyp":
+        kind = kinds[0] if kinds else "HEIF, AVIF or video"
+        raise WsikitError(f"{path} is in {kind} format, which wsikit cannot read. {_CONVERT}")
+    if magic.startswith(b"version https://git-lfs"):
+        raise WsikitError(f"{path} is a Git LFS pointer, not the file. Run: git lfs pull")
     raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
 
 

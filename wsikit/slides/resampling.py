@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from wsikit.slides.depth import WHITE
 from wsikit.slides.geometry import Box
 from wsikit.slides.mosaic import Rect, assemble
-from wsikit.slides.source import WHITE, Level, Source
+from wsikit.slides.source import Level, Source
 
 # "40x" runs up to 0.264 µm/px, so its half-size decode may be this much coarser than 0.5 µm/px.
 _LEVEL_TOLERANCE = 1.06
@@ -24,29 +25,37 @@ Edges = tuple[float, float, float, float]
 
 
 def read_boxes(
-    source: Source, boxes: Sequence[Box], size_px: tuple[int, int]
+    source: Source, boxes: Sequence[Box], size_px: tuple[int, int], levels: Sequence[Level] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
-    """uint8 (M, H, W, 3) and whether each box was wholly readable."""
+    """uint8 (M, H, W, 3) and whether each box was wholly readable, from its level or a finer."""
+    levels = levels or source.levels
     pixels = np.empty((len(boxes), size_px[1], size_px[0], 3), np.uint8)
     readable = np.ones(len(boxes), bool)
     level_for: dict[tuple[float, float], Level] = {}
     jobs = defaultdict(list)
     for index, box in enumerate(boxes):
         if box[2:] not in level_for:
-            level_for[box[2:]] = _best_level(source.levels, box, size_px)
+            level_for[box[2:]] = _best_level(levels, box, size_px)
         level = level_for[box[2:]]
         rect, edges = _footprint(level, box, size_px)
         if (rect[2] - rect[0]) * (rect[3] - rect[1]) > _MAX_GATHERED_PIXELS:
-            pixels[index], unreadable = read_overview(source, box, size_px, source.levels)
+            pixels[index], unreadable = read_overview(source, box, size_px, levels)
             readable[index] = not unreadable.any()
         else:
             jobs[level].append((index, rect, edges))
     for level, level_jobs in jobs.items():
+        damaged = []
         for job, gathered, damage in assemble(source, level, [job[1] for job in level_jobs]):
             index, _, edges = level_jobs[job]
             pixels[index] = gathered if edges is None else _resize(gathered, size_px, edges)
             if damage:
-                pixels[index], readable[index] = WHITE, False
+                damaged.append(index)
+        if damaged and level.index:
+            finer = [other for other in levels if other.index < level.index]
+            again = [boxes[index] for index in damaged]
+            pixels[damaged], readable[damaged] = read_boxes(source, again, size_px, finer)
+        else:
+            pixels[damaged], readable[damaged] = WHITE, False
     return pixels, readable
 
 

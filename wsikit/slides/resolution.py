@@ -33,8 +33,12 @@ def from_length(x: object, y: object, units: tuple[object, object] = ("um", "um"
 
 def from_density(x: object, y: object, unit: object) -> Mpp | None:
     """From pixels per unit, such as dpi."""
-    across, down = _number(x) or math.nan, _number(y) or math.nan
-    return _within(_microns(unit) / across, _microns(unit) / down, _COARSEST_DENSITY_MPP)
+    return _within(*spacing(x, y, unit), _COARSEST_DENSITY_MPP)
+
+
+def spacing(x: object, y: object, unit: object) -> Mpp:
+    """µm/px from pixels per unit, however coarse, and NaN if it is no number."""
+    return _microns(unit) / (_number(x) or math.nan), _microns(unit) / (_number(y) or math.nan)
 
 
 def from_user(mpp: float) -> Mpp:

@@ -1,19 +1,18 @@
 """What a file format must supply: levels, each a grid of chunks that decode one at a time."""
 
-import re
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from wsikit.errors import WsikitError
+from wsikit.slides.depth import Depth, measure_white
 from wsikit.slides.geometry import Box
 
-WHITE = 255
-_FLUOROPHORE = re.compile(r"dapi|hoechst|fitc|tritc|[gry]fp|cy\d|alexa|af ?\d{3}|opal|texas", re.I)
+_CHUNKS_A_SIDE = 4
+_SAMPLES_A_SIDE = 128
 
 Colour = Literal["rgb", "grey", "multichannel", "fluorescence"]
 Mpp = tuple[float, float]
@@ -38,79 +37,55 @@ class Source(ABC):
     mpp: Mpp | None = None
     bounds: Box | None = None
     colour: Colour = "rgb"
+    depth = Depth()
     from_scanner = False
     planes = 1
     """How many focal planes there are. `plane` is the one that is read."""
     plane = 0
 
     @abstractmethod
-    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
-        """uint8 (H, W, 3), or None where nothing was scanned. Thread-safe; raises if damaged.
+    def read_samples(self, level: Level, col: int, row: int) -> np.ndarray | None:
+        """(H, W, C) as stored, or None where nothing was scanned. Thread-safe; raises if damaged.
 
-        A chunk at the level's edge may be cropped or padded.
+        Colours are in the order red, green, blue. A chunk at the edge may be cropped or padded.
         """
 
     @abstractmethod
     def close(self) -> None: ...
 
+    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
+        """`read_samples` as uint8 (H, W, 3)."""
+        samples = self.read_samples(level, col, row)
+        return None if samples is None else self.depth.to_rgb(samples)
 
-def pyramid(
-    sizes: Sequence[tuple[int, int]],
-    chunks: Sequence[tuple[int, int]],
-    stated: Sequence[float] | None = None,
-) -> list[Level]:
-    """Writers shrink by a whole factor and round the size, so a ratio of 4.0003 means 4.
+    def measure_depth(self, dtype: np.dtype, stated_bits: int = 0, *, alpha: bool = False) -> None:
+        """Set `depth` from the header and, unless that says plain 8 bits, from the pixels."""
+        plain = dtype == np.uint8 and not alpha
+        samples = np.zeros((0, 2), dtype) if plain else self.spread_samples(dtype)
+        colours = samples[:, :-1] if alpha else samples
+        if alpha and len(samples):
+            # One opacity over a whole picture is a spare sample that was left unset.
+            alpha = bool(np.ptp(samples[:, -1]) or not np.ptp(colours, axis=0).any())
+        self.depth = Depth(measure_white(colours[:, :3], stated_bits), alpha)
 
-    A level that fits no whole factor has its `stated` downsample, or else the ratio of the sizes.
-    """
-
-    def downsample(index: int) -> tuple[float, float]:
-        ratios = np.divide(sizes[0], sizes[index])
-        whole = max(round(ratios[np.argmax(sizes[index])]), 1)
-        if (np.abs(np.divide(sizes[0], whole) - sizes[index]) < 1).all():
-            return float(whole), float(whole)
-        return (stated[index], stated[index]) if stated else (float(ratios[0]), float(ratios[1]))
-
-    return [
-        Level(index, size, chunk, downsample(index))
-        for index, (size, chunk) in enumerate(zip(sizes, chunks, strict=True))
-    ]
-
-
-def check_samples(path: Path, dtype: np.dtype | None) -> None:
-    if dtype is None or dtype.kind != "u" or dtype.itemsize > 2:
-        raise WsikitError(f"{path} holds {dtype} values. Save it as 8-bit or 16-bit RGB.")
-
-
-def check_one_picture(path: Path, count: int, what: str) -> None:
-    """Reading the first of several would answer for a part of the file as if it were the whole."""
-    if count > 1:
-        raise WsikitError(f"{path} holds {count:,} {what}. Export each as a file of its own.")
+    def spread_samples(self, dtype: np.dtype) -> np.ndarray:
+        """(N, C) from a few chunks of the finest and the coarsest level, damaged ones left out."""
+        found = []
+        for level in dict.fromkeys((self.levels[0], coarsest(self.levels))):
+            (width, height), (across, down) = level.size, level.chunk
+            cols, rows = (
+                np.unique((np.arange(_CHUNKS_A_SIDE) + 0.5) * count // _CHUNKS_A_SIDE).astype(int)
+                for count in (-(-width // across), -(-height // down))
+            )
+            for col, row in itertools.product(cols.tolist(), rows.tolist()):
+                with suppress(Exception):  # Damage is reported when its tiles are read.
+                    if (chunk := self.read_samples(level, col, row)) is not None:
+                        chunk = chunk[: height - row * down, : width - col * across]
+                        tall, wide = (max(side // _SAMPLES_A_SIDE, 1) for side in chunk.shape[:2])
+                        found.append(chunk[::tall, ::wide].copy().reshape(-1, chunk.shape[2]))
+        return np.concatenate(found, dtype=dtype) if found else np.zeros((0, 4), dtype)
 
 
-def count_scenes(mpps: Sequence[Mpp | None]) -> int:
-    """How many images were scanned as finely as the finest. Labels and overviews were not."""
-    known = [mpp[0] for mpp in mpps if mpp]
-    return sum(mpp < 1.5 * min(known) for mpp in known)
-
-
-def colour_of(channels: int, names: Sequence[object] = ()) -> Colour:
-    if any(_FLUOROPHORE.search(str(name)) for name in names):
-        return "fluorescence"
-    return "rgb" if channels == 3 else "grey" if channels == 1 else "multichannel"
-
-
-def to_rgb(samples: np.ndarray, bits: int, *, alpha: bool = False) -> np.ndarray:
-    """(H, W, C) unsigned samples as uint8 RGB: the first three channels, over white."""
-    if bits > 8:
-        samples = np.minimum(samples >> (bits - 8), 255).astype(np.uint8)
-    elif bits < 8:
-        samples = samples * np.uint8(255 // (2**bits - 1))
-    if alpha:
-        samples, opacity = samples[..., :-1], samples[..., -1:]
-        if opacity.min() < 255:
-            ink = (WHITE - samples).astype(np.uint16) * opacity
-            samples = (WHITE - (ink + 127) // 255).astype(np.uint8)
-    if samples.shape[2] < 3:
-        return samples[..., :1].repeat(3, axis=2)
-    return samples[..., :3]
+def coarsest(levels: list[Level]) -> Level:
+    """The smallest stored level, at its full size."""
+    return max(levels, key=lambda level: (level.index, -level.shrink))

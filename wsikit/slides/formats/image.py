@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import simplejpeg
 from PIL import (
     BmpImagePlugin,
     ExifTags,
     Image,
-    ImageOps,
     JpegImagePlugin,
     PngImagePlugin,
     TiffImagePlugin,
     WebPImagePlugin,
 )
 
+from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.source import Level, Source, check_samples, to_rgb
+from wsikit.slides.depth import Depth, check_samples
+from wsikit.slides.formats import decoders, zero_tail
+from wsikit.slides.formats.jpeg import parse_jpeg
+from wsikit.slides.source import Level, Source
 
 # Not `Image.open`, which would apply a size limit of its own before ours.
 _PARSERS: dict[bytes, Callable[[Path], Image.Image]] = {
@@ -27,10 +30,14 @@ _PARSERS: dict[bytes, Callable[[Path], Image.Image]] = {
     b"RIFF": WebPImagePlugin.WebPImageFile,
 }
 IMAGE_MAGIC = tuple(_PARSERS)
+_PNG_END = b"IEND\xaeB`\x82"
+_PNG_BITS_AT = 24
 
 
 class ImageSource(Source):
     def __init__(self, path: Path, magic: bytes = b"") -> None:
+        if magic.startswith(b"\xff\xd8") and (bits := parse_jpeg(path.read_bytes()).bits) != 8:
+            raise WsikitError(f"{path} is a {bits}-bit JPEG. Save it as a TIFF or an 8-bit JPEG.")
         parsers = (parser for start, parser in _PARSERS.items() if magic.startswith(start))
         with next(parsers, TiffImagePlugin.TiffImageFile)(path) as image:
             limits.check_level(path, image.size, image.size)
@@ -42,27 +49,61 @@ class ImageSource(Source):
             if orientation in (5, 6, 7, 8):
                 across, down = down, across
             self.mpp = resolution.from_density(across, down, "inch")
-            if self.format == "jpeg" and image.mode == "RGB":
-                # Pillow would paint over damage in the middle of the stream.
-                self._pixels = simplejpeg.decode_jpeg(path.read_bytes(), strict=True)
-            if self.format != "jpeg" or image.mode != "RGB" or orientation != 1:
-                ImageOps.exif_transpose(image, in_place=True)
-                self._pixels = _rgb(path, image)
-        size = self._pixels.shape[1], self._pixels.shape[0]
+            samples = _samples(path, image, magic)
+        check_samples(path, samples.dtype)
+        # Pillow turns a TIFF as it loads it.
+        self._samples = samples if self.format == "tiff" else _upright(samples, orientation)
+        size = self._samples.shape[1], self._samples.shape[0]
         self.levels = [Level(0, size, size)]
+        self.measure_depth(samples.dtype, alpha=samples.shape[2] in (2, 4))
+        self._samples, self.depth = self.depth.to_rgb(self._samples), Depth()
 
-    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
-        return self._pixels
+    def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
+        return self._samples
 
     def close(self) -> None:
         pass
 
 
-def _rgb(path: Path, image: Image.Image) -> np.ndarray:
+def _samples(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
+    """(H, W, C). Pillow paints over damage in several formats, so each has a check of its own."""
+    if image.format == "JPEG":
+        samples = parse_jpeg(path.read_bytes()).decode()
+        if image.mode != "CMYK":
+            return samples
+    elif image.format == "PNG":
+        data = path.read_bytes()
+        # Pillow keeps 8 of 16 bits, and reads no checksum of the pixels.
+        if magic[_PNG_BITS_AT] == 16 or not data.endswith(_PNG_END):
+            import imagecodecs
+
+            shape = image.height, image.width, 4
+            return decoders.decode_within(imagecodecs.png_decode, data + _PNG_END, shape, 2)
+    elif image.format in ("BMP", "WEBP"):
+        _require_filled(path, image)
     if image.mode[0] in "IF":
         samples = np.asarray(image)
-        check_samples(path, samples.dtype)
-        return to_rgb(samples[..., None], 16)
-    if image.has_transparency_data:
-        return to_rgb(np.asarray(image.convert("RGBA")), 8, alpha=True)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return samples.astype(samples.dtype.newbyteorder("="))[..., None]
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _require_filled(path: Path, image: Any) -> None:
+    filled = zero_tail.filled_length(path)
+    if filled + zero_tail.most_closing_zeros(image.size) >= path.stat().st_size:
+        return
+    if image.format == "BMP" and image.tile[0].codec_name == "raw":
+        _, _, offset, (_, row_bytes, direction) = image.tile[0]
+        stored, size = np.atleast_3d(image)[::direction], image.size
+        last_row = min((filled - 1 - offset) // row_bytes, image.height - 1)
+        if last_row >= 0 and not zero_tail.is_torn(lambda *_: stored, size, size, last_row):
+            return
+    raise zero_tail.ends_in_zeros(path)
+
+
+def _upright(samples: np.ndarray, orientation: int) -> np.ndarray:
+    """By EXIF's numbers: 5 to 8 swap the axes, and the rest is mirroring."""
+    if orientation in (5, 6, 7, 8):
+        samples = samples.swapaxes(0, 1)
+    down, across = (-1 if orientation in its else 1 for its in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(samples[::down, ::across])

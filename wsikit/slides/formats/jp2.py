@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from wsikit.errors import missing_extra
-from wsikit.slides import limits, resolution, source
+from wsikit.slides import limits, resolution
+from wsikit.slides.depth import check_samples
+from wsikit.slides.formats import contents, zero_tail
 from wsikit.slides.source import Level, Source
 
 _CHUNK_PX = 1024
@@ -17,13 +19,15 @@ class Jp2Source(Source):
     format = "jp2"
 
     def __init__(self, path: Path) -> None:
+        if zero_tail.filled_length(path) + zero_tail.MOST_CLOSING_ZEROS < path.stat().st_size:
+            raise zero_tail.ends_in_zeros(path)
         self._reader = _open_reader(path)
         self._lock = threading.Lock()
         info, image = self._reader.info, self._reader.glymur_jp2
         size, chunk = tuple(info.slide_dimensions), (_CHUNK_PX, _CHUNK_PX)
         limits.check_size(path, size)
-        source.check_samples(path, np.dtype(image.dtype))
-        self.colour = source.colour_of(image.shape[2] if image.ndim == 3 else 1)
+        check_samples(path, dtype := np.dtype(image.dtype))
+        self.colour, order = contents.arrange_channels(image.shape[2] if image.ndim == 3 else 1)
         if info.mpp is not None:
             self.mpp = resolution.from_length(*info.mpp)
         self.from_scanner = info.vendor is not None
@@ -32,14 +36,15 @@ class Jp2Source(Source):
             Level(0, (-(-size[0] // by), -(-size[1] // by)), chunk, (by, by), by)
             for by in map(int, info.level_downsamples)
         ]
+        self.measure_depth(dtype, alpha=len(order) == 4 and contents.fourth_is_opacity(self, dtype))
 
-    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
+    def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
         span, (width, height) = _CHUNK_PX * level.shrink, self.levels[0].size
         rows = slice(row * span, min((row + 1) * span, height), level.shrink)
         cols = slice(col * span, min((col + 1) * span, width), level.shrink)
         with self._lock:
             samples = self._reader.glymur_jp2[rows, cols]
-        return source.to_rgb(np.atleast_3d(samples), samples.itemsize * 8)
+        return np.atleast_3d(samples)
 
     def close(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""OME-Zarr 0.1 to 0.5 in Zarr format 2 or 3, on its own or as bioformats2raw lays it out."""
+"""OME-Zarr in Zarr format 2 or 3, on its own or as bioformats2raw lays it out."""
 
 import itertools
 import math
@@ -9,106 +9,70 @@ import numpy as np
 import zarr
 
 from wsikit.errors import WsikitError
-from wsikit.slides import limits, resolution, source
+from wsikit.slides import limits, resolution
+from wsikit.slides.depth import check_samples
+from wsikit.slides.formats import contents, levels
+from wsikit.slides.formats.contents import Channel, Series
+from wsikit.slides.formats.zarr_arrays import guarded
+from wsikit.slides.formats.zarr_gaps import Gaps, Picture
 from wsikit.slides.source import Level, Mpp, Source
 
 _MIN_CHUNK_PX = 256
-_FAR_FROM_BLANK = 1 / 8
-_LEAST_LOST_SHARE = 0.05
-_PROBES_A_SIDE = 8
-# A coarse pixel at a chunk's edge is mixed with the neighbouring chunk.
-_MARGIN_PX = 2
-# Zarr 2 runs any codec that an array names, and `pickle` runs code.
-_PLAIN_CODECS = {
-    "blosc",
-    "bz2",
-    "crc32c",
-    "delta",
-    "gzip",
-    "lz4",
-    "lzma",
-    "shuffle",
-    "zlib",
-    "zstd",
-}
 
 
 class OmeZarrSource(Source):
     format = "ome-zarr"
 
     def __init__(self, path: Path) -> None:
-        images = _images(zarr.open(path, mode="r"))
+        images = _images(path, zarr.open(path, mode="r"))
         if not images:
             raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
-        mpps = [_mpp(_metadata(image)["multiscales"][0]) for image in images]
-        source.check_one_picture(path, source.count_scenes(mpps), "scanned regions")
-        # bioformats2raw puts the slide first, and its label and macro images after it.
-        metadata, self.mpp = _metadata(images[0]), mpps[0]
-        multiscale = metadata["multiscales"][0]
-        self._axes = [axis["name"] for axis in _axes(multiscale)]
-        limits.check_pages(path, len(multiscale["datasets"]))
-        self._arrays = [images[0][dataset["path"]] for dataset in multiscale["datasets"]]
-        x, y = self._axes.index("x"), self._axes.index("y")
-        for array in self._arrays:
-            _check_array(path, array, x, y)
+        described = [_describe(*image) for image in images]
+        chosen = contents.slide_among(path, described)
+        (group, multiscale), facts = images[chosen], described[chosen]
+        self.mpp, datasets = facts.mpp, multiscale["datasets"]
+        axes = [axis["name"] for axis in _axes(multiscale)]
+        limits.check_pages(path, len(datasets))
+        arrays = [guarded(path, group[dataset["path"]]) for dataset in datasets]
+        for array in arrays:
+            _check_array(path, array, axes.index("x"), axes.index("y"))
 
-        shape = dict(zip(self._axes, self._arrays[0].shape, strict=True))
-        planes = math.prod(length for axis, length in shape.items() if axis not in ("c", "y", "x"))
-        source.check_one_picture(path, planes, "focal planes or time points")
-        channels = metadata.get("omero", {}).get("channels", [])
-        self.colour = source.colour_of(shape.get("c", 1), [it.get("label") for it in channels])
+        shapes = [dict(zip(axes, array.shape, strict=True)) for array in arrays]
+        times = math.prod(n for axis, n in shapes[0].items() if axis not in ("c", "z", "y", "x"))
+        contents.check_one_picture(path, times, "time points")
+        self.planes = shapes[0].get("z", 1)
+        self.plane = self.planes // 2
+        limits.check_pages(path, self.planes)
+        self.colour, order = contents.arrange_channels(shapes[0].get("c", 1), facts.channels)
 
-        sizes = [(array.shape[x], array.shape[y]) for array in self._arrays]
-        chunks = [(_handy(array.chunks[x]), _handy(array.chunks[y])) for array in self._arrays]
-        self.levels = source.pyramid(sizes, chunks)
+        # A level that is also shrunk in depth has none of the focal planes.
+        kept = [at for at, shape in enumerate(shapes) if shape.get("z", 1) == self.planes]
+        self._pictures = [Picture(arrays[at], axes, order, path / arrays[at].path) for at in kept]
+        if self._pictures[0].is_empty:
+            raise WsikitError(f"{path} holds no chunks of pixels. Convert or copy it again.")
+        self.levels = levels.pyramid(
+            [it.size for it in self._pictures],
+            [(_handy(it.chunk[0]), _handy(it.chunk[1])) for it in self._pictures],
+            [_spacing(multiscale, datasets[at]) for at in kept],
+        )
+        self._gaps: Gaps | None = None
+        dtype = arrays[0].dtype.newbyteorder("=")
+        self.measure_depth(dtype, alpha=len(order) == 4 and contents.fourth_is_opacity(self, dtype))
+        self._gaps = Gaps(self._pictures, self.levels)
 
-    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
-        array, corner = self._arrays[level.index], np.multiply((col, row), level.chunk)
-        samples = self._read(level, *map(slice, corner, corner + level.chunk))
-        across, down = (array.chunks[self._axes.index(axis)] for axis in "xy")
-        fill = array.fill_value or 0
-        for y, x in np.argwhere((samples[::down, ::across] == fill).any(-1)) * (down, across):
-            stored = samples[y : y + down, x : x + across]
-            if (blank := (stored == fill).all((0, 1))).any():
-                start = np.add(corner, (x, y))
-                self._require_blank(level, start, start + stored.shape[1::-1], blank, fill)
-        return source.to_rgb(samples, samples.itemsize * 8)
+    def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
+        corner = np.multiply((col, row), level.chunk)
+        samples = self._pictures[level.index].read(self.plane, corner, corner + level.chunk)
+        if self._gaps:
+            self._gaps.require_none(level, self.plane, corner, samples, self.depth.white)
+        return samples
 
     def close(self) -> None:
         pass
 
-    def _read(self, level: Level, x: slice, y: slice) -> np.ndarray:
-        """(H, W, C) samples of at most three channels."""
-        cuts = {"y": y, "x": x, "c": slice(3)}
-        samples = self._arrays[level.index][tuple(cuts.get(axis, 0) for axis in self._axes)]
-        kept = [axis for axis in self._axes if axis in cuts]
-        return np.atleast_3d(samples.transpose([kept.index(axis) for axis in cuts if axis in kept]))
-
-    def _require_blank(
-        self, level: Level, start: np.ndarray, stop: np.ndarray, channels: np.ndarray, fill: int
-    ) -> None:
-        """Zarr reads a lost chunk as it does one that was left out as blank. Other levels tell."""
-        # A converter that was stopped leaves every level after the first few empty.
-        for other in {self.levels[0], *self.levels[max(level.index - 1, 0) : level.index + 2]}:
-            scale = np.divide(level.downsample, other.downsample)
-            margin = _MARGIN_PX * scale.clip(1)
-            low = np.ceil(start * scale + margin).astype(int)
-            high = np.minimum(stop * scale - margin, other.size).astype(int)
-            if other is not level and (low < high).all():
-                step = ((high - low) // _PROBES_A_SIDE).clip(1)
-                probes = self._read(other, *map(slice, low + step // 2, high, step))[..., channels]
-                far = abs(probes - float(fill)) > np.iinfo(probes.dtype).max * _FAR_FROM_BLANK
-                if far.any(-1).mean() > _LEAST_LOST_SHARE:
-                    raise ValueError("a chunk is missing")
-
 
 def _check_array(path: Path, array: Any, x: int, y: int) -> None:
-    codecs = (*array.filters, *array.compressors) if array.metadata.zarr_format == 2 else ()
-    if any(codec.codec_id not in _PLAIN_CODECS for codec in codecs):
-        raise WsikitError(
-            f"{path} uses a codec that is not safe to run. Save it with Blosc or Zstd."
-        )
-    source.check_samples(path, array.dtype)
+    check_samples(path, array.dtype)
     chunk = array.chunks[x], array.chunks[y]
     samples = math.prod(array.chunks) // math.prod(chunk)
     limits.check_level(path, (array.shape[x], array.shape[y]), chunk, samples)
@@ -118,36 +82,64 @@ def _metadata(node: Any) -> Any:
     return node.attrs.get("ome", node.attrs)
 
 
-def _images(root: Any) -> list[Any]:
-    if "bioformats2raw.layout" not in _metadata(root):
-        return [root] if "multiscales" in _metadata(root) else []
-    names = itertools.takewhile(root.__contains__, map(str, itertools.count()))
-    return [root[name] for name in names]
+def _images(path: Path, root: Any) -> list[tuple[Any, Any]]:
+    """Each image's group and `multiscales` entry. Entries that share level 0 are one image."""
+    groups = [root]
+    if "bioformats2raw.layout" in _metadata(root):
+        names = list(itertools.takewhile(root.__contains__, map(str, itertools.count())))
+        listed = _metadata(root["OME"]).get("series", names) if "OME" in root else names
+        limits.check_pages(path, len(listed))
+        groups = [root[name] for name in listed]
+    found: dict[tuple[str, str], tuple[Any, Any]] = {}
+    for group in groups:
+        # A series that was not written yet may be the slide, so its lack of metadata is an error.
+        entries = (
+            _metadata(group).get("multiscales", ())
+            if group is root
+            else _metadata(group)["multiscales"]
+        )
+        for entry in entries:
+            found.setdefault((group.path, entry["datasets"][0]["path"]), (group, entry))
+    return list(found.values())
+
+
+def _describe(group: Any, multiscale: Any) -> Series:
+    axes = {axis["name"]: axis for axis in _axes(multiscale)}
+    full = multiscale["datasets"][0]
+    shape = dict(zip(axes, group[full["path"]].shape, strict=True))
+    spacing, units = _spacing(multiscale, full), (axes["x"].get("unit"), axes["y"].get("unit"))
+    channels = tuple(
+        Channel(str(it.get("label", "")), str(it.get("color", "")).lstrip("#"))
+        for it in _metadata(group).get("omero", {}).get("channels", [])
+    )
+    mpp = spacing and resolution.from_length(*spacing, units)
+    return Series(str(multiscale.get("name", "")), (shape["x"], shape["y"]), mpp, channels)
 
 
 def _axes(multiscale: Any) -> list[dict[str, Any]]:
-    """Before version 0.4 an axis is only a name, and before 0.3 there are always five."""
-    axes = [{"name": it} if isinstance(it, str) else it for it in multiscale.get("axes", "tczyx")]
+    """Before version 0.4 an axis is only a name, before 0.3 there are always five, and from 0.6
+    they belong to a coordinate system."""
+    listed = multiscale.get("coordinateSystems", [multiscale])[0].get("axes", "tczyx")
+    axes = [{"name": it} if isinstance(it, str) else it for it in listed]
     return [
         it | {"name": "c" if it.get("type") == "channel" else it["name"].lower()} for it in axes
     ]
 
 
-def _mpp(multiscale: Any) -> Mpp | None:
+def _spacing(multiscale: Any, dataset: Any) -> Mpp | None:
+    """A level's pixel, in the axes' own units."""
     scales = [
         step["scale"]
-        for owner in (multiscale["datasets"][0], multiscale)
-        for step in owner.get("coordinateTransformations", [])
+        for owner in (dataset, multiscale)
+        for entry in owner.get("coordinateTransformations", [])
+        for step in entry.get("transformations", [entry])
         if "scale" in step
     ]
     if not scales:
         return None
-    sides = {
-        axis["name"]: (length, axis.get("unit"))
-        for axis, length in zip(_axes(multiscale), np.prod(scales, axis=0), strict=True)
-    }
-    (x, x_unit), (y, y_unit) = sides["x"], sides["y"]
-    return resolution.from_length(x, y, (x_unit, y_unit))
+    names = [axis["name"] for axis in _axes(multiscale)]
+    sides = dict(zip(names, np.prod(scales, axis=0).tolist(), strict=True))
+    return (sides["x"], sides["y"]) if sides["x"] > 0 < sides["y"] else None
 
 
 def _handy(chunk_px: int) -> int:

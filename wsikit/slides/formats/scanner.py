@@ -1,5 +1,7 @@
 """Scanners' own formats, through OpenSlide."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,15 @@ from PIL import Image
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
+from wsikit.slides.formats.levels import Size, pyramid
 from wsikit.slides.geometry import Box
-from wsikit.slides.source import Level, Source, pyramid
+from wsikit.slides.source import Level, Mpp, Source
 
 _CHUNK_PX = 512
-_LEAST_FRAME_BYTES = 8
+# OpenSlide's other messages are about damage, and may quote the file's free text.
+_UNSUPPORTED = re.compile(
+    r"unsupported(?! or)|not support|n't support|dissimilar|direction attr", re.I
+)
 
 
 def vendor_of(path: Path) -> str | None:
@@ -22,9 +28,18 @@ def vendor_of(path: Path) -> str | None:
 class OpenSlideSource(Source):
     from_scanner = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, spacings: Mapping[Size, Mpp | None] | None = None) -> None:
+        """`spacings` gives the stated one for a level of each size, where OpenSlide ignores it."""
         self._path = path
-        handle = openslide.OpenSlide(path)
+        try:
+            handle = openslide.OpenSlide(path)
+        except openslide.OpenSlideError as error:
+            if not _UNSUPPORTED.search(reason := re.split(r"[\"'`] ?(?!t\b)|\n", str(error))[0]):
+                raise
+            raise WsikitError(
+                f"{path} is of a kind that OpenSlide cannot read ({reason.strip(': ')}). "
+                "Convert it to OME-TIFF or OME-Zarr."
+            ) from error
         # One read error spoils a handle for good, so no two reads share one at a time.
         self._idle = [handle]
         facts = dict(handle.properties)
@@ -37,14 +52,14 @@ class OpenSlideSource(Source):
         tiles = [_stored_tile(facts, index) for index in range(len(sizes))]
         for size, tile in zip(sizes, tiles, strict=True):
             limits.check_level(path, size, tile)
-        if self.format == "dicom":
-            _require_room(path, limits.count_chunks(sizes[0], tiles[0]))
         self._own_downsamples = handle.level_downsamples
-        self.levels = pyramid(sizes, list(map(_handy, tiles)), self._own_downsamples)
+        stated = [(it, it) for it in self._own_downsamples]
+        known = stated if spacings is None else list(map(spacings.get, sizes))
+        self.levels = pyramid(sizes, list(map(_handy, tiles)), known)
         if "openslide.bounds-width" in facts:
             self.bounds = Box(*(int(facts[f"openslide.bounds-{side}"]) for side in Box._fields))
 
-    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray:
+    def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
         try:
             handle = self._idle.pop()
         except IndexError:
@@ -78,10 +93,3 @@ def _stored_tile(facts: dict[str, str], index: int) -> tuple[int, int]:
 def _handy(tile: tuple[int, int]) -> tuple[int, int]:
     """The stored tile where it is a handy size, so that damage is confined to it."""
     return tile if min(tile) >= 128 and max(tile) <= 2048 else (_CHUNK_PX, _CHUNK_PX)
-
-
-def _require_room(path: Path, frames: int) -> None:
-    """OpenSlide takes a DICOM header's word, and would fail on millions of frames one by one."""
-    stored = sum(file.stat().st_size for file in path.parent.iterdir() if file.is_file())
-    if frames * _LEAST_FRAME_BYTES > stored:
-        raise WsikitError(f"{path} is cut short: pixels are missing. Copy it again.")

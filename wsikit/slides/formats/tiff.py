@@ -3,23 +3,49 @@
 import logging
 import math
 import re
-from contextlib import suppress
+from collections import defaultdict
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
+from PIL import Image
+from tifffile import (
+    COMPRESSION,
+    EXTRASAMPLE,
+    PHOTOMETRIC,
+    TIFF,
+    TiffFile,
+    TiffFrame,
+    TiffPage,
+    TiffPageSeries,
+)
 
 from wsikit.errors import WsikitError
-from wsikit.slides import limits, resolution, source
+from wsikit.slides import limits, resolution
+from wsikit.slides.depth import check_samples
+from wsikit.slides.formats import contents, levels, zero_tail
+from wsikit.slides.formats.contents import Series, check_one_picture
 from wsikit.slides.formats.image import ImageSource
-from wsikit.slides.formats.ome_xml import OmeScan, names_an_extra, read_scans
+from wsikit.slides.formats.jpeg import looks_like_ycbcr
+from wsikit.slides.formats.ome_xml import read_series
 from wsikit.slides.formats.scanner import OpenSlideSource
-from wsikit.slides.formats.tiff_planes import Plane, SharedFile, planes_of
+from wsikit.slides.formats.tiff_planes import (
+    JPEG_COMPRESSIONS,
+    Plane,
+    SharedFile,
+    busiest_chunks,
+    planes_of,
+)
+from wsikit.slides.geometry import Box
 from wsikit.slides.source import Level, Mpp, Source
 
 _EXTRA_WORD = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
-_LARGEST_LEVEL_SHARE = 0.6
+# JPEG 2000 as Aperio and vips write it, with nothing that tells the decoder to convert.
+_MAYBE_YCBCR = COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY
+_ALPHAS = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)
+# White is zero, black is zero, RGB, palette, CMYK, YCbCr and Lab.
+_PILLOW_COLOURS = 0, 1, 2, 3, 5, 6, 8
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 # For these microscopes' layouts tifffile would open other files, or follow pages without a limit.
 _AS_PLAIN_TIFF: dict[str, Any] = {"_multifile": False} | {
@@ -33,86 +59,141 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 def open_tiff(path: Path) -> Source:
     """Read it directly if we can; Pillow and OpenSlide take the rarer layouts."""
     with TiffFile(path, **_AS_PLAIN_TIFF) as tiff:
-        page = tiff.pages.first
-        limits.check_size(path, (page.imagewidth, page.imagelength))
+        first = tiff.pages.first
+        limits.check_size(path, _size(first))
         # Counting the pages would never end if they form a loop.
         with suppress(IndexError):
             limits.check_pages(path, tiff.pages[limits.MAX_PAGES].treeindex[0] + 1)
-        scans = read_scans(path, tiff.ome_metadata) if tiff.ome_metadata else []
-        if _is_aperio(page):
-            if page.compression != COMPRESSION.JPEG or page.imagedepth > 1:
-                return OpenSlideSource(path)
-        elif page.compression not in TIFF.DECOMPRESSORS:
+        main, facts = _main_image(path, tiff)
+        # OpenSlide has no focal planes.
+        is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
+        if _is_aperio(first) and (not is_ours or first.imagedepth > 1):
+            _require_compressed_end(path, first)
+            return OpenSlideSource(path)
+        key = main.keyframe
+        if key.compression not in TIFF.DECOMPRESSORS:
             raise WsikitError(f"{path} uses an unknown compression. Save it as a JPEG or LZW TIFF.")
-        elif not _is_plain_colour(page) or page.tags.valueof("Orientation", 1) != 1:
-            source.check_one_picture(path, len(tiff.series[0].pages), "pages")
-            return ImageSource(path)
-        return TiffSource(path, tiff, scans)
+        is_upright = key.tags.valueof("Orientation", 1) == 1 or _is_aperio(first)
+        if _is_plain_colour(key) and is_upright:
+            return TiffSource(path, tiff, main, facts)
+        check_one_picture(path, len(main.pages), "pages")
+        if key.offset != first.offset or key.photometric not in _PILLOW_COLOURS:
+            name = getattr(key.photometric, "name", "unknown")
+            raise WsikitError(
+                f"{path} holds {name} colours, which wsikit cannot read. Save it as RGB."
+            )
+        with closing(SharedFile(path)) as file:
+            for plane in planes_of(file, key) if not key.is_subsampled else ():
+                plane.require_whole()
+        _require_compressed_end(path, key)
+        return ImageSource(path)
 
 
 class TiffSource(Source):
-    def __init__(self, path: Path, tiff: TiffFile, scans: list[OmeScan]) -> None:
+    def __init__(self, path: Path, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
+        key = main.keyframe
         self.from_scanner = _is_aperio(tiff.pages.first)
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
-        main = max(tiff.series, key=lambda it: (not _is_extra(it), math.prod(_size(it))))
-        key = main.keyframe
-        source.check_samples(path, key.dtype)
-        self._bits = key.bitspersample
-        self._alpha = key.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-        self.colour = self._colour(path, main)
-        self.mpp = _tagged_mpp(tiff, key)
-        source.check_one_picture(
-            path, source.count_scenes([it.mpp for it in scans]), "scanned regions"
-        )
-        if scan := next((it for it in scans if it.size == _size(main)), None):
-            self.mpp = scan.mpp or self.mpp
-            self._bits = max(scan.significant_bits or self._bits, 8)
-            if self.colour == "rgb":
-                self.colour = source.colour_of(3, scan.channels)
-        if not self.from_scanner and not (tiff.is_ome and self.mpp):
-            source.check_one_picture(path, _count_pictures(tiff, main), "images")
-
+        self.mpp = facts.mpp or _tagged_mpp(tiff, key)
+        check_samples(path, key.dtype)
         self._file = SharedFile(path)
         try:
-            self._planes = [self._planes_of(series) for series in _pyramid(tiff, main)]
-            firsts = [planes[0] for planes in self._planes]
-            for plane in firsts:
-                limits.check_level(path, plane.size, plane.chunk, plane.samples)
+            self._lay_out(tiff, main, facts)
         except Exception:
             self.close()
             raise
-        stored = source.pyramid([it.size for it in firsts], [it.chunk for it in firsts])
-        self.levels = [_shrunk(it, by) for it in stored for by in firsts[it.index].shrinks]
 
-    def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
+    def _lay_out(self, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
+        path, key = self._file.path, main.keyframe
+        places = _page_places(path, main)
+        self.planes, self.plane = len(places), len(places) // 2
+        samples = key.samplesperpixel
+        count = places.shape[1] * samples
+        alpha = samples in (2, 4) and key.extrasamples[-1:] in _ALPHAS
+        self.colour, self._order = contents.arrange_channels(count - alpha, facts.channels)
+        if places.shape[1] > 1 and "C" not in main.axes:
+            self.colour = "multichannel"
+        elif key.photometric == PHOTOMETRIC.RGB and count > 3:
+            self.colour = "rgb" if self.colour == "multichannel" else self.colour
+            self._order = self._order[:3]
+        self._order += [count - 1] * alpha
+
+        stored = _pyramid(tiff, main)
+        wanted = places[:, : max(self._order) // samples + 1]
+        self._stacks = [
+            [self._planes_of([pages[at] for at in row]) for row in wanted] for pages in stored
+        ]
+        firsts = [stack[0][0] for stack in self._stacks]
+        for plane in firsts:
+            limits.check_level(path, plane.size, plane.chunk, plane.samples)
+        for planes in self._stacks[0]:
+            for at, plane in enumerate(planes):
+                is_colour = at in self._order[:3] and self.colour == "rgb"
+                plane.require_whole(may_be_blank=at > 0 and not is_colour)
+        spacings = [_spacing(pages[0].keyframe) for pages in stored]
+        pyramid = levels.pyramid([it.size for it in firsts], [it.chunk for it in firsts], spacings)
+        self.levels = [
+            shrunk for it in pyramid for shrunk in levels.with_shrinks(it, firsts[it.index].shrinks)
+        ]
+        if self.format == "tiff" and key.is_tiled:
+            self.bounds = _bounds(firsts[0])
+
+        self._ycbcr = False
+        is_in_planes = key.photometric == PHOTOMETRIC.YCBCR and len(self._stacks[0][0]) == 3
+        if is_in_planes or (key.compression in _MAYBE_YCBCR and samples == 3):
+            self._ycbcr = self._decodes_to_ycbcr()
+        if self._ycbcr and key.compression == COMPRESSION.JPEG_2000_LOSSY:
+            # Some versions of vips convert the colours once more for each level.
+            self.levels = self.levels[:1]
+        dtype = np.dtype(key.dtype)
+        if len(self._order) == 4 and not alpha:
+            alpha = contents.fourth_is_opacity(self, dtype)
+        bits = key.bitspersample if key.bitspersample % 8 else facts.significant_bits
+        self.measure_depth(dtype, max(bits, min(key.bitspersample, 8)), alpha=alpha)
+
+    def read_samples(self, level: Level, col: int, row: int) -> np.ndarray | None:
         parts = []
-        for plane in self._planes[level.index]:
+        for plane in self._stacks[level.index][self.plane]:
+            if level.index and (plane.lost_tables or plane.reaches_zeros(col, row)):
+                raise ValueError("the level may have lost its end")
             if (part := plane.read(col, row, level.shrink)) is None:
+                if level.index and self._was_scanned(level, col, row):
+                    raise ValueError("the tile is missing from this level")
                 return None
             parts.append(part)
         samples = parts[0] if len(parts) == 1 else np.dstack(parts)
-        return source.to_rgb(samples, self._bits, alpha=self._alpha)
+        if self._ycbcr:
+            size = samples.shape[1], samples.shape[0]
+            return np.asarray(Image.frombytes("YCbCr", size, samples.tobytes()).convert("RGB"))
+        is_in_order = self._order == list(range(samples.shape[2]))
+        return samples if is_in_order else samples[..., self._order]
 
     def close(self) -> None:
         self._file.close()
 
-    def _colour(self, path: Path, main: TiffPageSeries) -> source.Colour:
-        key = main.keyframe
-        if len(main.pages) == 1:
-            return source.colour_of(key.samplesperpixel - self._alpha)
-        if key.samplesperpixel > 1 or "Z" in main.axes or "T" in main.axes:
-            source.check_one_picture(path, len(main.pages), "pages, focal planes or time points")
-        # Bio-Formats may store 8-bit RGB as three channels, a page each.
-        is_rgb = main.axes == "CYX" and len(main.pages) == 3 and key.bitspersample == 8
-        return "rgb" if is_rgb else "multichannel"
-
-    def _planes_of(self, series: TiffPageSeries) -> list[Plane]:
+    def _planes_of(self, pages: list[TiffPage | TiffFrame | None]) -> list[Plane]:
         planes = []
-        for page in series.pages[:3]:
+        for page in pages:
             if page is None:
-                raise WsikitError(f"{self._file.path} lacks one of its channels. Copy it again.")
+                raise WsikitError(f"{self._file.path} lacks one of its planes. Copy it again.")
             planes += planes_of(self._file, page)
-        return planes if self._alpha else planes[:3]
+        return planes[: max(self._order) + 1]
+
+    def _was_scanned(self, level: Level, col: int, row: int) -> bool:
+        """Whether level 0 holds any tile under this one."""
+        full = self._stacks[0][self.plane][0]
+        span = np.multiply(level.chunk, level.downsample) / full.chunk
+        (left, top), (right, bottom) = span * (col, row), np.ceil(span * (col + 1, row + 1))
+        return bool(full.lengths[int(top) : int(bottom), int(left) : int(right)].any())
+
+    def _decodes_to_ycbcr(self) -> bool:
+        """Bio-Formats tags JPEG planes of red, green and blue as YCbCr, so pixels decide."""
+        found = []
+        for col, row in busiest_chunks(self._stacks[0][self.plane][0]):
+            with suppress(ValueError):
+                if (samples := self.read_samples(self.levels[0], col, row)) is not None:
+                    found.append(samples.reshape(-1, 3))
+        return looks_like_ycbcr(np.concatenate(found))
 
 
 def _is_aperio(page: TiffPage) -> bool:
@@ -121,55 +202,125 @@ def _is_aperio(page: TiffPage) -> bool:
 
 def _is_plain_colour(page: TiffPage) -> bool:
     if page.photometric == PHOTOMETRIC.YCBCR:
-        return page.compression == COMPRESSION.JPEG
+        return page.compression in (*JPEG_COMPRESSIONS, *_MAYBE_YCBCR)
     return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) and page.bitspersample > 1
 
 
-def _size(series: TiffPageSeries) -> tuple[int, int]:
-    return series.keyframe.imagewidth, series.keyframe.imagelength
+def _require_compressed_end(path: Path, page: TiffPage) -> None:
+    """For a page that another library will decode."""
+    end = np.add(page.dataoffsets, page.databytecounts).max()
+    if end > path.stat().st_size:
+        raise zero_tail.cut_short(path)
+    is_raw = page.compression == COMPRESSION.NONE
+    if not is_raw and end > zero_tail.filled_length(path) + zero_tail.MOST_CLOSING_ZEROS:
+        raise zero_tail.ends_in_zeros(path)
 
 
-def _is_extra(series: TiffPageSeries) -> bool:
-    """A label or macro image, which can be larger than a small scan."""
-    return names_an_extra(series.name) or _described_as_extra(series.keyframe)
+def _size(page: TiffPage) -> tuple[int, int]:
+    return page.imagewidth, page.imagelength
 
 
-def _described_as_extra(page: TiffPage) -> bool:
-    """The first page's description is about the whole file, and Aperio's fields are free text."""
-    return page.treeindex != (0,) and bool(_EXTRA_WORD.search(page.description.partition("|")[0]))
+def _is_extra(page: TiffPage) -> bool:
+    """A label or macro image, which can be larger than a small scan.
+
+    The first page's description is about the whole file, and vips repeats it on every level.
+    Aperio's fields are free text.
+    """
+    is_own = page.description != page.parent.pages.first.description
+    return is_own and bool(_EXTRA_WORD.search(page.description.partition("|")[0]))
 
 
-def _count_pictures(tiff: TiffFile, main: TiffPageSeries) -> int:
-    """Where no resolutions tell them apart, an image of nearly the main one's size is another."""
-    return sum(
-        math.prod(_size(series)) > _LARGEST_LEVEL_SHARE * math.prod(_size(main))
-        and not series.keyframe.subfiletype
-        and not _is_extra(series)
-        for series in tiff.series
-    )
+def _pages(tiff: TiffFile) -> list[TiffPage]:
+    """Every page and sub-page that may be a level."""
+    pages = [page.aspage() for page in tiff.pages]
+    pages += [sub.aspage() for page in pages for sub in page.pages or ()]
+    return [page for page in pages if (page.is_tiled or page.is_subifd) and not _is_extra(page)]
 
 
-def _pyramid(tiff: TiffFile, main: TiffPageSeries) -> list[TiffPageSeries]:
-    """The main image and its smaller copies. A label or macro image is never one of them."""
-    width, height = _size(main)
-    found = {(width, height): main}
-    for series in [main] if tiff.is_ome else tiff.series:
-        for level in series.levels:
-            key, (across, down) = level.keyframe, _size(level)
-            if (
-                abs(across * height / width - down) <= 1 + height / width
-                and (key.is_tiled or key.is_subifd)
-                and (key.dtype, level.axes) == (main.keyframe.dtype, main.axes)
-                and not _described_as_extra(key)
-            ):
-                found.setdefault((across, down), level)
-    return [found[size] for size in sorted(found, reverse=True)]
+def _main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
+    first = tiff.pages.first
+    if _is_aperio(first):
+        stack = [it for it in _pages(tiff) if it.shape == first.shape and not it.is_reduced]
+        stack = stack or [first]
+        main = TiffPageSeries(stack, (len(stack), *first.shape), first.dtype, "Z" + first.axes)
+        return main, Series("", _size(first), None)
+    if tiff.ome_metadata and (described := read_series(path, tiff.ome_metadata)):
+        facts = described[contents.slide_among(path, described)]
+        fitting = [it for it in tiff.series if _size(it.keyframe) == facts.size]
+        if len(tiff.series) == len(described):
+            return tiff.series[described.index(facts)], facts
+        if len(fitting) == 1:
+            return fitting[0], facts
+        if len(described) > len(tiff.series):
+            raise zero_tail.cut_short(path)
+    scans = [
+        it for it in tiff.series if not (contents.names_an_extra(it.name) or _is_extra(it.keyframe))
+    ] or list(tiff.series)
+    main = max(scans, key=lambda it: math.prod(_size(it.keyframe)))
+    # With no resolutions to tell them apart, an image of nearly the main one's size is another.
+    least = contents.LARGEST_LEVEL_SHARE * math.prod(_size(main.keyframe))
+    keys = [it.keyframe for it in scans if not it.keyframe.subfiletype]
+    check_one_picture(path, sum(math.prod(_size(it)) > least for it in keys), "images")
+    labels = (tiff.imagej_metadata or {}).get("Labels", ())
+    channels = tuple(map(contents.Channel, labels if isinstance(labels, list) else ()))
+    return main, Series("", _size(main.keyframe), None, channels)
 
 
-def _shrunk(level: Level, by: int) -> Level:
-    (width, height), (chunk_width, chunk_height) = level.size, level.chunk
-    size, chunk = (-(-width // by), -(-height // by)), (chunk_width // by, chunk_height // by)
-    return Level(level.index, size, chunk, (level.downsample[0] * by, level.downsample[1] * by), by)
+def _page_places(path: Path, main: TiffPageSeries) -> np.ndarray:
+    """The index of the page for each focal plane and channel, as (Z, C)."""
+    key, count = main.keyframe, len(main.pages)
+    if count == 1 and main.size == key.size:
+        return np.zeros((1, 1), int)
+    lengths = [(axis, n) for axis, n in zip(main.axes, main.shape, strict=True) if n > 1]
+    outer = dict(lengths[: len(lengths) - sum(n > 1 for n in key.shape)])
+    pictures = math.prod(n for axis, n in outer.items() if axis not in "ZC")
+    if key.samplesperpixel == 1 and "T" not in outer and "Z" not in outer:
+        return np.arange(count)[None]
+    check_one_picture(path, pictures, "pages or time points")
+    if math.prod(outer.values()) != count:
+        raise WsikitError(f"{path} keeps several planes in one page. Export it as OME-TIFF.")
+    if key.samplesperpixel > 1:
+        check_one_picture(path, outer.get("C", 1), "colour images")
+    places = np.arange(count).reshape(list(outer.values()))
+    return (places.T if list(outer) == ["C", "Z"] else places).reshape(outer.get("Z", 1), -1)
+
+
+def _pyramid(tiff: TiffFile, main: TiffPageSeries) -> list[list[Any]]:
+    """The pages of the main image, then those of each smaller copy."""
+    key, full = main.keyframe, _size(main.keyframe)
+    found: defaultdict[tuple[int, int], list[Any]] = defaultdict(list)
+    if tiff.is_ome:
+        for level in main.levels[1:]:
+            found.setdefault(_size(level.keyframe), list(level.pages))
+    else:
+        for page in _pages(tiff):
+            if (page.dtype, page.samplesperpixel) == (key.dtype, key.samplesperpixel):
+                found[_size(page)].append(page)
+    return [list(main.pages)] + [
+        pages
+        for size, pages in sorted(found.items(), reverse=True)
+        if size < full
+        and len(pages) >= len(main.pages)
+        and None not in pages
+        and (levels.has_shape_of(full, size) or _fills_its_tiles(pages[0].keyframe))
+    ]
+
+
+def _fills_its_tiles(page: TiffPage) -> bool:
+    return page.is_tiled and not np.mod(_size(page), (page.tilewidth, page.tilelength)).any()
+
+
+def _bounds(plane: Plane) -> Box:
+    """The box round the stored tiles, as OpenSlide gives it. QuPath crops to that."""
+    rows, cols = (np.flatnonzero(plane.lengths.any(axis)) for axis in (1, 0))
+    start = np.multiply((cols[0], rows[0]), plane.chunk)
+    end = np.minimum(np.multiply((cols[-1] + 1, rows[-1] + 1), plane.chunk), plane.size)
+    return Box(*start.tolist(), *(end - start).tolist())
+
+
+def _spacing(page: TiffPage) -> Mpp | None:
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
+    return resolution.spacing(*page.resolution, unit) if "XResolution" in page.tags else None
 
 
 def _tagged_mpp(tiff: TiffFile, page: TiffPage) -> Mpp | None:

@@ -1,0 +1,100 @@
+"""Notice a file that was given its full length, and then only partly filled.
+
+Downloads and copies do so. Zeros are damage in compressed data, but in raw pixels they are also
+black, and only their shape tells a tear from a border.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from wsikit.errors import WsikitError
+
+MOST_CLOSING_ZEROS = 16
+"""How many zero bytes may end a file, or a stream of a general compressor."""
+_STEP_BYTES = 2**12, 2**22
+_TEXTURE = 0.04
+
+
+def cut_short(path: Path) -> WsikitError:
+    return WsikitError(f"{path} is cut short: pixels are missing. Copy it again.")
+
+
+def ends_in_zeros(path: Path) -> WsikitError:
+    return WsikitError(f"{path} ends in zeros where its pixels should be. Copy it again.")
+
+
+def filled_length(path: Path) -> int:
+    """The file's length without the zero bytes at its end."""
+    end, step = path.stat().st_size, _STEP_BYTES[0]
+    with path.open("rb") as file:
+        while end:
+            file.seek(start := max(end - step, 0))
+            if filled := len(file.read(end - start).rstrip(b"\0")):
+                return start + filled
+            end, step = start, _STEP_BYTES[1]
+    return 0
+
+
+def most_closing_zeros(size: tuple[int, int]) -> int:
+    """For codecs such as WebP, which spend up to a zero byte on each block of plain glass."""
+    return MOST_CLOSING_ZEROS + size[0] * size[1] // 256
+
+
+def is_torn(
+    read_chunk: Callable[[int, int], np.ndarray | None],
+    size: tuple[int, int],
+    chunk: tuple[int, int],
+    last_row: int,
+    top: int | None = None,
+) -> bool:
+    """Whether the black that ends a raw picture is a tear.
+
+    `read_chunk(col, row)` gives (H, W, C) samples. The last one that is not zero lies in
+    `last_row`, and in a tile that starts at row `top`, if the picture is stored in tiles.
+    """
+    (width, height), (across, down) = size, chunk
+
+    def read_rows(start: int, stop: int) -> np.ndarray:
+        band = np.zeros((stop - start, width, 1), np.float32)
+        for y in range(start // down * down, stop, down):
+            for x in range(0, width, across):
+                if (part := read_chunk(x // across, y // down)) is not None:
+                    part = part[max(start - y, 0) : stop - y, : width - x]
+                    if band.shape[2] < part.shape[2]:
+                        band = band.repeat(part.shape[2], axis=2)
+                    band[max(y - start, 0) :][: len(part), x : x + across] = part
+        return band
+
+    start = max((last_row if top is None else top) - 2, 0)
+    rows = read_rows(start, min(last_row + 2, height))
+    lit = rows.any(2)
+    lefts = lit.argmax(1)
+    rights = np.where(lit.any(1), lit.shape[1] - lit[:, ::-1].argmax(1), 0)
+    at = last_row - start
+    if at < 1:
+        return True
+    # A border's edge is straight or bends gently. A tear stops in the middle of one row.
+    step, bend = rights[at - 1] - rights[at], abs(rights[max(at - 2, 0)] - rights[at - 1])
+    if step > 2 * bend + 2 and lefts[at] - lefts[at - 1] < step / 2:
+        return True
+    if last_row + 1 == height and rights[at] >= rights.max():
+        return False
+    # The edge is clean. That passes in a picture that also starts with black, or along bare glass.
+    if not read_rows(0, 1)[0, 0].any():
+        return False
+    if top is not None and last_row + 1 < height and rights[at] < rights.max():
+        return True
+    edge = rows[at, : rights[at]] if last_row + 1 < height else rows[:, rights[at] - 1]
+    return shows_tissue(edge) or shows_tissue(rows[0, rights[at] :])
+
+
+def shows_tissue(line: np.ndarray) -> bool:
+    """Whether (N, C) samples along an edge have texture or colour, which glass and black lack."""
+    line = line[line.any(1)].astype(float)
+    if len(line) < 8:
+        return False
+    bar = _TEXTURE * line.max()
+    textured = np.abs(line[2:] - line[:-2]).max(1) > bar
+    return bool(textured.mean() > 0.02 or np.mean(np.ptp(line[:, :3], axis=1) > 4 * bar) > 0.02)
