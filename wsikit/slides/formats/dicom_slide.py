@@ -181,7 +181,7 @@ class FrameSource(Source):
     from_scanner = True
 
     def __init__(self, path: Path, instances: list[Instance]) -> None:
-        by_level = defaultdict(list)
+        by_level: defaultdict[tuple, list[tuple[Instance, dict]]] = defaultdict(list)
         for instance in instances:
             by_level[instance.spacing, instance.size] += [
                 (instance, frames) for frames in instance.index_frames()
@@ -193,7 +193,8 @@ class FrameSource(Source):
         full = firsts[0]
         regions = sum(spacing == full.spacing for spacing, _ in by_level) if full.spacing else 1
         contents.check_one_picture(path, regions, "scanned regions")
-        self.mpp = full.spacing and resolution.from_length(*full.spacing, ("mm", "mm"))
+        if full.spacing:
+            self.mpp = resolution.from_length(*full.spacing, units=("mm", "mm"))
         self.colour = contents.arrange_channels(full.samples)[0]
         sizes, chunks = [it.size for it in firsts], [it.chunk for it in firsts]
         self.levels = levels.pyramid(sizes, chunks, [it.spacing for it in firsts])

@@ -83,7 +83,7 @@ class Gaps:
                         raise ValueError("a chunk is missing")
                 # Zeros that end an uncompressed chunk may be a copy that was never finished.
                 if picture.is_raw and (zeroed := ~chunk[-1].any(0)).any():
-                    start[1] += len(np.trim_zeros(chunk[..., zeroed].any((1, 2)), "b"))
+                    start[1] += np.flatnonzero(chunk[..., zeroed].any((1, 2))).max(initial=-1) + 1
                     zeroed &= picture.is_stored(plane, start, stop)[0, 0]
                     if zeroed.any() and self._is_lost(level, plane, start, stop, zeroed, 0, white):
                         raise ValueError("a chunk ends in zeros")

@@ -69,7 +69,7 @@ def is_torn(
 
     start = max((last_row if top is None else top) - 2, 0)
     rows = read_rows(start, min(last_row + 2, height))
-    lit = rows.any(2)
+    lit = np.asarray(rows.any(2))
     lefts = lit.argmax(1)
     rights = np.where(lit.any(1), lit.shape[1] - lit[:, ::-1].argmax(1), 0)
     at = last_row - start
