@@ -13,6 +13,7 @@ from wsikit.pipeline.staining import fit_slide, other_stain
 from wsikit.slides.opening import open_slide
 from wsikit.stain.batches import restain
 from wsikit.stain.macenko import REFERENCE, StainFit, stain_matrix
+from wsikit.stain.tint import remove_tint
 
 _SIDE_PX = 1024
 _ANY_IMAGE = Preprocessing(scale="whole_image", input_px=_SIDE_PX, mean=(0, 0, 0), std=(1, 1, 1))
@@ -34,7 +35,7 @@ def normalize(
         raise WsikitError(f"{path}: no stain could be fitted: {stain.unfitted_because}.")
     target = model.preprocessing.stain_target if model else None
     matrix = torch.from_numpy(stain_matrix(stain.fit, target or REFERENCE))
-    after = restain(torch.tensor(before)[None], matrix[None])[0].numpy()
+    after = restain(torch.tensor(remove_tint(before[None], stain.glass)), matrix[None])[0].numpy()
     towards = f"the target of {model.name}" if model and target else "the reference target"
     panels = [("Before", before), ("After", np.round(after * 255).astype(np.uint8))]
     save_sheet(out, f"{path.name}: Macenko, to {towards}", panels, columns=2)
