@@ -6,12 +6,15 @@ import pytest
 from tests.pipeline.running import summary
 from tests.tiny_models import write_tiny_model
 from wsikit import open_result
+from wsikit.slides.opening import open_slide
+from wsikit.tiling.tissue import find_tissue
 
 ZARR, SVS = "CMU-1-Small-Region.ome.zarr", "CMU-1-Small-Region.svs"
 FIELD, KI67 = "OS-1-detail.ome.tif", "OS-2-ndpi.ome.tif"
 COARSE, BLANK = "dicom-a/jpeg.dicom", "dicom-b/sm_image.dcm"
 UNSCALED, INKED = "tcga-cr-7395-01a-01-ts1.svs", "tcga-green-pen.png"
 DAPI = "test3-DAPI-2-(387).ndpi"
+LOW_POWER, LILAC = "TCGA-A1-A0SB-low-power.jpg", "breast-frozen-section.jpg"
 
 AT_A_RESOLUTION = {
     ZARR: "ok",
@@ -23,6 +26,8 @@ AT_A_RESOLUTION = {
     UNSCALED: "states no resolution",
     INKED: "states no resolution",
     DAPI: "fluorescence",
+    LOW_POWER: "states no resolution",
+    LILAC: "states no resolution",
 }
 
 
@@ -46,16 +51,27 @@ def test_info_and_check_know_every_file(cli, slides, tmp_path):
     call = cli("info", slides)
     assert call.status == 0
     assert all(name in call.out for name in AT_A_RESOLUTION)
-    assert (call.out.count("fluorescence"), call.out.count("not stated")) == (1, 2)
+    assert (call.out.count("fluorescence"), call.out.count("not stated")) == (1, 4)
     rows = (f"{slides / name},{'ab'[number % 2]}" for number, name in enumerate(AT_A_RESOLUTION))
     (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
     call = cli("check", tmp_path / "labels.csv")
     assert all(name in call.out + call.err for name in (f"{DAPI} (fluorescence)", UNSCALED, INKED))
 
 
+@pytest.mark.parametrize(
+    ("name", "mpp", "glass", "share", "pen"),
+    [(LILAC, 0.69, (220, 207, 223), 0.28, 0), (LOW_POWER, 4, (245, 245, 245), 0.25, 0.06)],
+)
+def test_tinted_glass_is_not_tissue_and_blood_is_not_pen(slides, name, mpp, glass, share, pen):
+    with open_slide(slides / name, mpp=mpp) as slide:
+        tissue = find_tissue(slide)
+    assert tissue.glass == pytest.approx(glass, abs=3)
+    assert (tissue.mask.mean(), tissue.pen_fraction) == pytest.approx((share, pen), abs=0.008)
+
+
 def test_tile_cuts_what_it_can(cli, slides, tmp_path):
     call = cli("tile", slides, "--out", tmp_path, "--format", "jpg")
-    for name, outcome in (AT_A_RESOLUTION | {INKED: "ok"}).items():
+    for name, outcome in (AT_A_RESOLUTION | dict.fromkeys((INKED, LOW_POWER, LILAC), "ok")).items():
         assert any(name in line and outcome in line for line in (call.out + call.err).splitlines())
     zarr, svs = (
         [
@@ -86,6 +102,8 @@ def test_a_whole_image_model_takes_only_the_two_fields(cli, slides, tmp_path):
     model = write_tiny_model(tmp_path / "model", scale="whole_image")
     expected = dict.fromkeys(AT_A_RESOLUTION, "is a whole slide")
     expected |= {FIELD: "ok", INKED: "ok", DAPI: "fluorescence"}
+    # With no resolution, a JPEG of this size cannot be told from a camera's field.
+    expected |= {LOW_POWER: "", LILAC: ""}
     results = run_folder(cli, "classify", slides, model, tmp_path / "out", expected)
     assert "pen" in results[INKED].header.flags
 

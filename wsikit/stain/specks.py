@@ -24,7 +24,7 @@ _STEEP_DEPTH = 0.3
 _LEAST_GRAIN_SHARE = 0.005
 # Six sets of real H&E, sharpened ones among them, have 0.13 or less.
 _LEAST_STEEP_SHARE = 0.25
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:

@@ -12,7 +12,6 @@ from scipy import ndimage
 
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
-from wsikit.stain.tint import CLEAR_GLASS
 from wsikit.tiling.detection import Detection, opened
 
 _FINEST_MPP = 3
@@ -39,7 +38,8 @@ def find_strokes(
     shrink = max(round(_FINEST_MPP / mpp), 1)
     small, mpp = Image.fromarray(thumbnail).reduce(shrink), mpp * shrink
     rgb = np.moveaxis(np.asarray(small), 2, 0).astype(np.float32, order="C")
-    rgb *= (255 / np.float32(found.glass or CLEAR_GLASS))[:, None, None]
+    if found.glass:
+        rgb *= np.divide(255, found.glass)[:, None, None]
     tissue = found.tissue[::shrink, ::shrink]
     light, purple = rgb.mean(0), (rgb[0] + rgb[2]) / 2 - rgb[1]
     grain = ndimage.uniform_filter(np.abs(light - ndimage.uniform_filter(light, 3)), 3)
