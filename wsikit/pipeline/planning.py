@@ -17,6 +17,7 @@ from wsikit.pipeline.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.pipeline.cutting import Cutting, is_loose_tile, require_suitable, window_level0
 from wsikit.pipeline.staining import (
     GroupStain,
+    expects_h_and_e,
     fit_group,
     fit_slide,
     require_same_stains,
@@ -144,7 +145,7 @@ def plan_open(
             f"{slide.path} is under half as wide or high as the window of {model.name} "
             f"({preprocessing.describe()}). Give a larger image, or check its µm/px."
         )
-    if preprocessing.stain == "none":
+    if cutting.stain == "none" or (preprocessing.stain == "none" and not expects_h_and_e(model)):
         stain = GroupStain()
     stain = stain or fit_slide(slide, None if sample.region else tissue, preprocessing)
     require_same_stains(slide, stain, model)
