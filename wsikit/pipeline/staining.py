@@ -110,6 +110,8 @@ def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> G
 
 def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
+    if preprocessing.stain == "none" and tissue is None:
+        return GroupStain()
     return _fit([_sample_tissue(slide, tissue, preprocessing, _PATCHES)], preprocessing)
 
 
