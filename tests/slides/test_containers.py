@@ -155,6 +155,37 @@ def test_padded_levels_show_the_tissue_in_its_place(
     assert tiles(path) == SIX_TILES
 
 
+@pytest.mark.parametrize(("side", "tile", "to"), [(512, 256, 256), (768, 256, 256), (600, 64, 256)])
+def test_padding_that_looks_like_another_factor_is_found_out(tmp_path, side, tile, to):
+    pixels = builders.tissue_on_glass((side, side))
+    levels = [pixels, padded(reduced(pixels, 4), to)]
+    padded_tiff(tmp_path / "a.tif", levels, (1, 4), tile, stated=False)
+    assert difference(open_slide(tmp_path / "a.tif").thumbnail(side // 4), reduced(pixels, 4)) < 1
+
+
+def test_a_philips_tiff_follows_its_stated_spacings(tmp_path):
+    def attribute(name, kind, value):
+        return f'<Attribute Name="{name}" PMSVR="{kind}">{value}</Attribute>'
+
+    def listed(name, kind, contents):
+        objects = "".join(f'<DataObject ObjectType="{kind}">{it}</DataObject>' for it in contents)
+        return attribute(name, "IDataObjectArray", f"<Array>{objects}</Array>")
+
+    spacings = [
+        attribute("DICOM_PIXEL_SPACING", "IDoubleArray", f'"{by / 2000}" "{by / 2000}"')
+        for by in (1, 2, 4)
+    ]
+    scan = attribute("PIM_DP_IMAGE_TYPE", "IString", "WSI") + spacings[0]
+    scan += listed("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", "PixelDataRepresentation", spacings)
+    images = listed("PIM_DP_SCANNED_IMAGES", "DPScannedImage", [scan])
+    xml = f'<?xml version="1.0"?><DataObject ObjectType="DPUfsImport">{images}</DataObject>'
+    pages = [(padded(reduced(PIXELS, by), 128), {"subfiletype": int(by > 1)}) for by in (1, 2, 4)]
+    write_pages(tmp_path / "a.tif", pages, description=xml, software="Philips DP v1.0", **TILED)
+    with open_slide(tmp_path / "a.tif") as slide:
+        assert (slide.format, slide.downsamples) == ("philips", (1, 2, 4))
+    assert difference(read(tmp_path / "a.tif", 4), reduced(PIXELS, 4)) < 1
+
+
 def test_a_padded_tiff_that_states_nothing_keeps_its_pyramid(tmp_path):
     levels = [padded(reduced(PIXELS, by), 32) for by in (1, 2, 4, 8)]
     padded_tiff(tmp_path / "a.tif", levels, (1, 2, 4, 8), 32, stated=False)

@@ -86,7 +86,7 @@ def outcome(path):
             boxes = keep_tissue(grid, find_tissue(slide)).boxes_level0
             if not read_boxes(slide, boxes, (64, 64))[1].all():
                 return None
-            return [slide.overview(TISSUE, (side, side))[0].astype(int) for side in (320, 80)]
+            return [slide.overview(TISSUE, (side, side))[0].astype(int) for side in (320, 40)]
     except WsikitError:
         return None
 

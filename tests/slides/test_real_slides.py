@@ -43,6 +43,8 @@ def test_the_zarr_and_the_svs_give_the_same_pixels_and_mask(real_data):
     with open_slide(f"{stem}.svs") as svs, open_slide(f"{stem}.ome.zarr") as ome:
         regions = [it.read_region((700.3, 900.6), (600, 600), 0.495) for it in (svs, ome)]
         masks = [find_tissue(it).mask for it in (svs, ome)]
+    # Its second level states a scale of 2, at which it would cover half of the slide.
+    assert ome.downsamples == pytest.approx((1, 3.865), abs=0.001)
     assert np.array_equal(*regions)
     assert np.array_equal(*masks)
 

@@ -1,6 +1,9 @@
 """Recognise DICOM files, and group them into the series that make a slide each."""
 
 from pathlib import Path
+from typing import Any
+
+_SERIES_TAG = 0x0020000E
 
 
 def is_dicom(path: Path) -> bool:
@@ -28,11 +31,20 @@ def series_id(file: Path) -> str:
         # pydicom inflates such a file whole, and OpenSlide cannot read it.
         if pydicom.filereader.read_file_meta_info(file).TransferSyntaxUID.is_deflated:
             return str(file)
-        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+        header = read_until(file, _SERIES_TAG + 1)[0]
         # The raw bytes: pydicom would print a value that is not a valid UID.
         return repr(header.get_item("SeriesInstanceUID").value)
     except Exception:
         return str(file)
+
+
+def read_until(file: Path, tag: int) -> tuple[Any, int]:
+    """The header before a tag, and where that ends. Its last parts can take seconds to parse."""
+    import pydicom
+
+    with file.open("rb") as stream:
+        header = pydicom.filereader.read_partial(stream, lambda found, *_: found >= tag)
+        return header, stream.tell()
 
 
 def dicom_series(file: Path) -> list[Path]:

@@ -4,6 +4,8 @@ import math
 import struct
 import warnings
 from collections import defaultdict
+from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from pydicom import encaps, uid
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.dicom import dicom_series
+from wsikit.slides.dicom import dicom_series, read_until
 from wsikit.slides.formats import contents, decoders, levels, zero_tail
 from wsikit.slides.formats.jpeg import parse_jpeg
 from wsikit.slides.formats.scanner import OpenSlideSource
@@ -33,29 +35,34 @@ _OPENSLIDE_READS = (
 )
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0"
 _LEAST_FRAME_BYTES = 8
+_PER_FRAME_TAG, _PIXELS_TAG = 0x52009230, 0x7FE00010
+
+# pydicom's warnings quote the values that it dislikes.
+warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
 
 
 def open_dicom(path: Path) -> Source:
-    # pydicom's warnings quote the values that it dislikes.
-    with warnings.catch_warnings(action="ignore"):
-        files = dicom_series(path)
-        instances = [Instance(file, *found) for file in files or [path] if (found := _header(file))]
-        if not instances:
-            raise WsikitError(f"{path} is DICOM, but its series holds no whole-slide image.")
-        instances.sort(key=lambda it: (it.spacing or (0, 0), -it.size[0], it.height_um))
-        is_shared = len({it.size for it in instances}) < len(instances)
-        is_split = any("ConcatenationUID" in it.header for it in instances)
-        if all(it.is_usual for it in instances) and (is_split or not is_shared):
-            return OpenSlideSource(path, {it.size: it.spacing for it in instances})
-        if is_split:
-            raise WsikitError(f"{path} splits an unusual image over several files. {_CONVERT}")
-        return FrameSource(path, instances)
+    headers = {file: _header(file) for file in sorted({path, *dicom_series(path)})}
+    # A file that was copied twice is one instance.
+    unique = {it.SOPInstanceUID: Instance(file, it) for file, it in headers.items() if it}
+    if not unique:
+        raise WsikitError(f"{path} is DICOM, but its series holds no whole-slide image.")
+    instances = sorted(
+        unique.values(), key=lambda it: (-math.prod(it.size), it.spacing or (), it.height_um)
+    )
+    is_shared = len({it.size for it in instances}) < len(instances)
+    is_split = any("ConcatenationUID" in it.header for it in instances)
+    if all(it.is_usual for it in instances) and (is_split or not is_shared):
+        return OpenSlideSource(path, {it.size: it.spacing for it in instances})
+    if is_split:
+        raise WsikitError(f"{path} splits an unusual image over several files. {_CONVERT}")
+    return FrameSource(path, instances)
 
 
 class Instance:
     """One file of the series: a level, in one focal plane or in several."""
 
-    def __init__(self, path: Path, header: Any, pixels_at: int) -> None:
+    def __init__(self, path: Path, header: Any) -> None:
         self.path, self.header = path, header
         self.size = int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows)
         self.chunk = int(header.Columns), int(header.Rows)
@@ -72,9 +79,18 @@ class Instance:
         self.spacing: Mpp | None = (float(pair[1]), float(pair[0])) if pair else None
         origin = (header.get("TotalPixelMatrixOriginSequence") or [{}])[0]
         self.height_um = float(origin.get("ZOffsetInSlideCoordinateSystem") or 0)
-        self._start = pixels_at + (8 if self.syntax.is_implicit_VR else 12)
         self._frame_bytes = math.prod(self.chunk) * self.samples * self.dtype.itemsize
         self._require_whole()
+
+    @cached_property
+    def _places_and_start(self) -> tuple[Any, int]:
+        header, end = read_until(self.path, _PIXELS_TAG)
+        places = header.get("PerFrameFunctionalGroupsSequence")
+        return places, end + (8 if self.syntax.is_implicit_VR else 12)
+
+    @property
+    def _start(self) -> int:
+        return self._places_and_start[1]
 
     @property
     def is_usual(self) -> bool:
@@ -101,7 +117,7 @@ class Instance:
             -(-self.size[0] // self.chunk[0]),
             limits.count_chunks(self.size, self.chunk),
         )
-        placed = self.header.get("PerFrameFunctionalGroupsSequence")
+        placed = self._places_and_start[0]
         if self.header.get("DimensionOrganizationType") == "TILED_FULL" or not placed:
             if self.frames < count * self.planes:
                 raise zero_tail.cut_short(self.path)
@@ -143,10 +159,10 @@ class Instance:
 
     def _require_whole(self) -> None:
         """OpenSlide takes a header's word, and would read zeros as black."""
-        file = SharedFile(self.path)
-        try:
-            each = self._frame_bytes if self.syntax in _RAW else _LEAST_FRAME_BYTES
-            end = self._start + self.frames * each
+        with closing(SharedFile(self.path)) as file:
+            end = self.frames * _LEAST_FRAME_BYTES
+            if self.syntax in _RAW:
+                end = self._start + self.frames * self._frame_bytes
             if end > file.size:
                 raise zero_tail.cut_short(self.path)
             if self.syntax not in _RAW:
@@ -155,8 +171,6 @@ class Instance:
                     raise zero_tail.ends_in_zeros(self.path)
             elif file.filled + zero_tail.MOST_CLOSING_ZEROS < end and self._is_torn(file):
                 raise zero_tail.ends_in_zeros(self.path)
-        finally:
-            file.close()
 
     def _is_torn(self, file: SharedFile) -> bool:
         height, down = self.size[1], self.chunk[1]
@@ -212,12 +226,10 @@ class FrameSource(Source):
             file.close()
 
 
-def _header(path: Path) -> tuple[Any, int] | None:
-    """A scanned level's header and where its pixels are, or None for a label or another image."""
+def _header(path: Path) -> Any:
+    """A scanned level's header, or None for a label or another kind of image."""
     if pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID.is_deflated:
         raise WsikitError(f"{path} is deflated as a whole, which wsikit cannot read. {_CONVERT}")
-    with path.open("rb") as file:
-        header = pydicom.dcmread(file, stop_before_pixels=True)
-        if header.SOPClassUID != uid.VLWholeSlideMicroscopyImageStorage:
-            return None
-        return (header, file.tell()) if "VOLUME" in header.ImageType else None
+    header = read_until(path, _PER_FRAME_TAG)[0]
+    is_slide = header.SOPClassUID == uid.VLWholeSlideMicroscopyImageStorage
+    return header if is_slide and "VOLUME" in header.ImageType else None

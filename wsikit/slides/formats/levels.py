@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
-from wsikit.slides.source import Level, Mpp
+from wsikit.slides.geometry import Box
+from wsikit.slides.limits import count_chunks
+from wsikit.slides.resampling import read_overview
+from wsikit.slides.source import Level, Mpp, Source
 
 Size = tuple[int, int]
 
@@ -13,6 +17,8 @@ _STATED_TOLERANCE = 0.011
 # Tiles are a multiple of this, and so is whatever was padded to them.
 _PADDING_STEP_PX = 16
 _LARGEST_PADDING_PX = 1024
+_MOST_CHUNKS_COMPARED = 512
+_COMPARED_PX = 128
 
 
 def pyramid(
@@ -33,6 +39,30 @@ def pyramid(
             padded |= max(np.subtract(size, used)) > 1
             levels.append(Level(index, (used[0], used[1]), chunk, scale))
     return levels
+
+
+def confirmed(source: Source, stored_sizes: Sequence[Size]) -> list[Level]:
+    """The source's levels, less any that does not show what the finer one does.
+
+    A level of a few whole tiles may be mostly padding, and its size then fits a wrong factor.
+    """
+    kept = [level for level in source.levels if not level.index]
+    box = Box(0, 0, *kept[0].size)
+    for index in sorted({level.index for level in source.levels} - {0}):
+        finer = [level for level in kept if level.index == kept[-1].index]
+        own = [level for level in source.levels if level.index == index]
+        is_cheap = count_chunks(finer[0].size, finer[0].chunk) <= _MOST_CHUNKS_COMPARED
+        if is_cheap and not np.mod(stored_sizes[index], own[0].chunk).any():
+            size = box.fitted(min(_COMPARED_PX, max(own[0].size)))
+            (ours, lost), (theirs, also_lost) = (
+                read_overview(source, box, size, each) for each in (own, finer)
+            )
+            change = np.where((lost | also_lost)[..., None], 0, ours.astype(np.float32) - theirs)
+            # Blurred, since the two are resampled differently.
+            if np.abs(ndimage.uniform_filter(change, (7, 7, 1))).max() > 30:
+                continue
+        kept += own
+    return kept
 
 
 def with_shrinks(level: Level, shrinks: Sequence[int]) -> list[Level]:
@@ -80,7 +110,7 @@ def _inferred(
     whole = _whole_factor(base.size, size)
     if whole and not padded:
         return whole, whole
-    if not np.mod(size, chunk).any():
+    if not np.mod(size, np.lcm(chunk, _PADDING_STEP_PX)).any():
         # Level 0 may be padded too.
         least = np.subtract(base.size, 0 if np.mod(base.size, base.chunk).any() else base.chunk)
         factors = [
@@ -89,8 +119,7 @@ def _inferred(
             if (np.divide(base.size, factor) > np.subtract(size, chunk)).all()
             and (least / factor < np.add(size, 1)).all()
         ]
-        if factors or padded:
-            return (factors[0], factors[0]) if len(factors) == 1 else None
+        return (factors[0], factors[0]) if len(factors) == 1 else None
     if whole:
         return whole, whole
     ratios = base.size[0] / size[0], base.size[1] / size[1]

@@ -59,6 +59,8 @@ class OmeZarrSource(Source):
         dtype = arrays[0].dtype.newbyteorder("=")
         self.measure_depth(dtype, alpha=len(order) == 4 and contents.fourth_is_opacity(self, dtype))
         self._gaps = Gaps(self._pictures, self.levels)
+        if not _spacing(multiscale, datasets[0]):
+            self.levels = levels.confirmed(self, [it.size for it in self._pictures])
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
         corner = np.multiply((col, row), level.chunk)

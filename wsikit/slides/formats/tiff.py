@@ -1,9 +1,7 @@
 """Plain TIFF, OME-TIFF and Aperio's JPEG slides, read without OpenSlide."""
 
 import logging
-import math
 import re
-from collections import defaultdict
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -28,8 +26,14 @@ from wsikit.slides.formats import contents, levels, zero_tail
 from wsikit.slides.formats.contents import Series, check_one_picture
 from wsikit.slides.formats.image import ImageSource
 from wsikit.slides.formats.jpeg import looks_like_ycbcr
-from wsikit.slides.formats.ome_xml import read_series
 from wsikit.slides.formats.scanner import OpenSlideSource
+from wsikit.slides.formats.tiff_layout import (
+    is_aperio,
+    level_pages,
+    main_image,
+    page_places,
+    size_of,
+)
 from wsikit.slides.formats.tiff_planes import (
     JPEG_COMPRESSIONS,
     Plane,
@@ -40,7 +44,6 @@ from wsikit.slides.formats.tiff_planes import (
 from wsikit.slides.geometry import Box
 from wsikit.slides.source import Level, Mpp, Source
 
-_EXTRA_WORD = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
 # JPEG 2000 as Aperio and vips write it, with nothing that tells the decoder to convert.
 _MAYBE_YCBCR = COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)
@@ -60,20 +63,20 @@ def open_tiff(path: Path) -> Source:
     """Read it directly if we can; Pillow and OpenSlide take the rarer layouts."""
     with TiffFile(path, **_AS_PLAIN_TIFF) as tiff:
         first = tiff.pages.first
-        limits.check_size(path, _size(first))
+        limits.check_size(path, size_of(first))
         # Counting the pages would never end if they form a loop.
         with suppress(IndexError):
             limits.check_pages(path, tiff.pages[limits.MAX_PAGES].treeindex[0] + 1)
-        main, facts = _main_image(path, tiff)
+        main, facts = main_image(path, tiff)
         # OpenSlide has no focal planes.
         is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
-        if _is_aperio(first) and (not is_ours or first.imagedepth > 1):
+        if is_aperio(first) and (not is_ours or first.imagedepth > 1):
             _require_compressed_end(path, first)
             return OpenSlideSource(path)
         key = main.keyframe
         if key.compression not in TIFF.DECOMPRESSORS:
             raise WsikitError(f"{path} uses an unknown compression. Save it as a JPEG or LZW TIFF.")
-        is_upright = key.tags.valueof("Orientation", 1) == 1 or _is_aperio(first)
+        is_upright = key.tags.valueof("Orientation", 1) == 1 or is_aperio(first)
         if _is_plain_colour(key) and is_upright:
             return TiffSource(path, tiff, main, facts)
         check_one_picture(path, len(main.pages), "pages")
@@ -92,7 +95,7 @@ def open_tiff(path: Path) -> Source:
 class TiffSource(Source):
     def __init__(self, path: Path, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
         key = main.keyframe
-        self.from_scanner = _is_aperio(tiff.pages.first)
+        self.from_scanner = is_aperio(tiff.pages.first)
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
         self.mpp = facts.mpp or _tagged_mpp(tiff, key)
         check_samples(path, key.dtype)
@@ -105,7 +108,7 @@ class TiffSource(Source):
 
     def _lay_out(self, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
         path, key = self._file.path, main.keyframe
-        places = _page_places(path, main)
+        places = page_places(path, main)
         self.planes, self.plane = len(places), len(places) // 2
         samples = key.samplesperpixel
         count = places.shape[1] * samples
@@ -118,7 +121,7 @@ class TiffSource(Source):
             self._order = self._order[:3]
         self._order += [count - 1] * alpha
 
-        stored = _pyramid(tiff, main)
+        stored = level_pages(tiff, main)
         wanted = places[:, : max(self._order) // samples + 1]
         self._stacks = [
             [self._planes_of([pages[at] for at in row]) for row in wanted] for pages in stored
@@ -150,6 +153,7 @@ class TiffSource(Source):
             alpha = contents.fourth_is_opacity(self, dtype)
         bits = key.bitspersample if key.bitspersample % 8 else facts.significant_bits
         self.measure_depth(dtype, max(bits, min(key.bitspersample, 8)), alpha=alpha)
+        self.levels = levels.confirmed(self, [it.size for it in firsts])
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray | None:
         parts = []
@@ -196,10 +200,6 @@ class TiffSource(Source):
         return looks_like_ycbcr(np.concatenate(found))
 
 
-def _is_aperio(page: TiffPage) -> bool:
-    return page.is_tiled and page.description.startswith("Aperio")
-
-
 def _is_plain_colour(page: TiffPage) -> bool:
     if page.photometric == PHOTOMETRIC.YCBCR:
         return page.compression in (*JPEG_COMPRESSIONS, *_MAYBE_YCBCR)
@@ -214,100 +214,6 @@ def _require_compressed_end(path: Path, page: TiffPage) -> None:
     is_raw = page.compression == COMPRESSION.NONE
     if not is_raw and end > zero_tail.filled_length(path) + zero_tail.MOST_CLOSING_ZEROS:
         raise zero_tail.ends_in_zeros(path)
-
-
-def _size(page: TiffPage) -> tuple[int, int]:
-    return page.imagewidth, page.imagelength
-
-
-def _is_extra(page: TiffPage) -> bool:
-    """A label or macro image, which can be larger than a small scan.
-
-    The first page's description is about the whole file, and vips repeats it on every level.
-    Aperio's fields are free text.
-    """
-    is_own = page.description != page.parent.pages.first.description
-    return is_own and bool(_EXTRA_WORD.search(page.description.partition("|")[0]))
-
-
-def _pages(tiff: TiffFile) -> list[TiffPage]:
-    """Every page and sub-page that may be a level."""
-    pages = [page.aspage() for page in tiff.pages]
-    pages += [sub.aspage() for page in pages for sub in page.pages or ()]
-    return [page for page in pages if (page.is_tiled or page.is_subifd) and not _is_extra(page)]
-
-
-def _main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
-    first = tiff.pages.first
-    if _is_aperio(first):
-        stack = [it for it in _pages(tiff) if it.shape == first.shape and not it.is_reduced]
-        stack = stack or [first]
-        main = TiffPageSeries(stack, (len(stack), *first.shape), first.dtype, "Z" + first.axes)
-        return main, Series("", _size(first), None)
-    if tiff.ome_metadata and (described := read_series(path, tiff.ome_metadata)):
-        facts = described[contents.slide_among(path, described)]
-        fitting = [it for it in tiff.series if _size(it.keyframe) == facts.size]
-        if len(tiff.series) == len(described):
-            return tiff.series[described.index(facts)], facts
-        if len(fitting) == 1:
-            return fitting[0], facts
-        if len(described) > len(tiff.series):
-            raise zero_tail.cut_short(path)
-    scans = [
-        it for it in tiff.series if not (contents.names_an_extra(it.name) or _is_extra(it.keyframe))
-    ] or list(tiff.series)
-    main = max(scans, key=lambda it: math.prod(_size(it.keyframe)))
-    # With no resolutions to tell them apart, an image of nearly the main one's size is another.
-    least = contents.LARGEST_LEVEL_SHARE * math.prod(_size(main.keyframe))
-    keys = [it.keyframe for it in scans if not it.keyframe.subfiletype]
-    check_one_picture(path, sum(math.prod(_size(it)) > least for it in keys), "images")
-    labels = (tiff.imagej_metadata or {}).get("Labels", ())
-    channels = tuple(map(contents.Channel, labels if isinstance(labels, list) else ()))
-    return main, Series("", _size(main.keyframe), None, channels)
-
-
-def _page_places(path: Path, main: TiffPageSeries) -> np.ndarray:
-    """The index of the page for each focal plane and channel, as (Z, C)."""
-    key, count = main.keyframe, len(main.pages)
-    if count == 1 and main.size == key.size:
-        return np.zeros((1, 1), int)
-    lengths = [(axis, n) for axis, n in zip(main.axes, main.shape, strict=True) if n > 1]
-    outer = dict(lengths[: len(lengths) - sum(n > 1 for n in key.shape)])
-    pictures = math.prod(n for axis, n in outer.items() if axis not in "ZC")
-    if key.samplesperpixel == 1 and "T" not in outer and "Z" not in outer:
-        return np.arange(count)[None]
-    check_one_picture(path, pictures, "pages or time points")
-    if math.prod(outer.values()) != count:
-        raise WsikitError(f"{path} keeps several planes in one page. Export it as OME-TIFF.")
-    if key.samplesperpixel > 1:
-        check_one_picture(path, outer.get("C", 1), "colour images")
-    places = np.arange(count).reshape(list(outer.values()))
-    return (places.T if list(outer) == ["C", "Z"] else places).reshape(outer.get("Z", 1), -1)
-
-
-def _pyramid(tiff: TiffFile, main: TiffPageSeries) -> list[list[Any]]:
-    """The pages of the main image, then those of each smaller copy."""
-    key, full = main.keyframe, _size(main.keyframe)
-    found: defaultdict[tuple[int, int], list[Any]] = defaultdict(list)
-    if tiff.is_ome:
-        for level in main.levels[1:]:
-            found.setdefault(_size(level.keyframe), list(level.pages))
-    else:
-        for page in _pages(tiff):
-            if (page.dtype, page.samplesperpixel) == (key.dtype, key.samplesperpixel):
-                found[_size(page)].append(page)
-    return [list(main.pages)] + [
-        pages
-        for size, pages in sorted(found.items(), reverse=True)
-        if size < full
-        and len(pages) >= len(main.pages)
-        and None not in pages
-        and (levels.has_shape_of(full, size) or _fills_its_tiles(pages[0].keyframe))
-    ]
-
-
-def _fills_its_tiles(page: TiffPage) -> bool:
-    return page.is_tiled and not np.mod(_size(page), (page.tilewidth, page.tilelength)).any()
 
 
 def _bounds(plane: Plane) -> Box:

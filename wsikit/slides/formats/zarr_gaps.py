@@ -134,10 +134,10 @@ class Gaps:
                 channels[:3].any() and picture.read(plane, start, stop)[..., ~channels].min() > 0
             )
         edges = [
-            ((left, top), (right, top + 1)),
-            ((left, bottom - 1), (right, bottom)),
-            ((left, top), (left + 1, bottom)),
-            ((right - 1, top), (right, bottom)),
+            ((start[0], top), (stop[0], top + 1)),
+            ((start[0], bottom - 1), (stop[0], bottom)),
+            ((left, start[1]), (left + 1, stop[1])),
+            ((right - 1, start[1]), (right, stop[1])),
         ]
         lines = [picture.read(plane, *edge).reshape(-1, len(channels)) for edge in edges]
         lines = [line[~_equals(line, blank).all(1)] for line in lines]

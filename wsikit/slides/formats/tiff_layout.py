@@ -1,0 +1,119 @@
+"""Which of a TIFF's pages are the slide's levels, focal planes and channels."""
+
+import math
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tifffile import (
+    TiffFile,
+    TiffPage,
+    TiffPageSeries,
+)
+
+from wsikit.errors import WsikitError
+from wsikit.slides.formats import contents, levels, zero_tail
+from wsikit.slides.formats.contents import Series, check_one_picture
+from wsikit.slides.formats.ome_xml import read_series
+
+_EXTRA_WORD = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
+
+
+def is_aperio(page: TiffPage) -> bool:
+    return page.is_tiled and page.description.startswith("Aperio")
+
+
+def size_of(page: TiffPage) -> tuple[int, int]:
+    return page.imagewidth, page.imagelength
+
+
+def main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
+    first = tiff.pages.first
+    if is_aperio(first):
+        stack = [it for it in _pages(tiff) if it.shape == first.shape and not it.is_reduced]
+        stack = stack or [first]
+        main = TiffPageSeries(stack, (len(stack), *first.shape), first.dtype, "Z" + first.axes)
+        return main, Series("", size_of(first), None)
+    if tiff.ome_metadata and (described := read_series(path, tiff.ome_metadata)):
+        facts = described[contents.slide_among(path, described)]
+        fitting = [it for it in tiff.series if size_of(it.keyframe) == facts.size]
+        if len(tiff.series) == len(described):
+            return tiff.series[described.index(facts)], facts
+        if len(fitting) == 1:
+            return fitting[0], facts
+        if len(described) > len(tiff.series):
+            raise zero_tail.cut_short(path)
+    scans = [
+        it for it in tiff.series if not (contents.names_an_extra(it.name) or _is_extra(it.keyframe))
+    ] or list(tiff.series)
+    main = max(scans, key=lambda it: math.prod(size_of(it.keyframe)))
+    # With no resolutions to tell them apart, an image of nearly the main one's size is another.
+    least = contents.LARGEST_LEVEL_SHARE * math.prod(size_of(main.keyframe))
+    keys = [it.keyframe for it in scans if not it.keyframe.subfiletype]
+    check_one_picture(path, sum(math.prod(size_of(it)) > least for it in keys), "images")
+    labels = (tiff.imagej_metadata or {}).get("Labels", ())
+    channels = tuple(map(contents.Channel, labels if isinstance(labels, list) else ()))
+    return main, Series("", size_of(main.keyframe), None, channels)
+
+
+def page_places(path: Path, main: TiffPageSeries) -> np.ndarray:
+    """The index of the page for each focal plane and channel, as (Z, C)."""
+    key, count = main.keyframe, len(main.pages)
+    if count == 1 and main.size == key.size:
+        return np.zeros((1, 1), int)
+    lengths = [(axis, n) for axis, n in zip(main.axes, main.shape, strict=True) if n > 1]
+    outer = dict(lengths[: len(lengths) - sum(n > 1 for n in key.shape)])
+    pictures = math.prod(n for axis, n in outer.items() if axis not in "ZC")
+    if key.samplesperpixel == 1 and "T" not in outer and "Z" not in outer:
+        return np.arange(count)[None]
+    check_one_picture(path, pictures, "pages or time points")
+    if math.prod(outer.values()) != count:
+        raise WsikitError(f"{path} keeps several planes in one page. Export it as OME-TIFF.")
+    if key.samplesperpixel > 1:
+        check_one_picture(path, outer.get("C", 1), "colour images")
+    places = np.arange(count).reshape(list(outer.values()))
+    return (places.T if list(outer) == ["C", "Z"] else places).reshape(outer.get("Z", 1), -1)
+
+
+def level_pages(tiff: TiffFile, main: TiffPageSeries) -> list[list[Any]]:
+    """The pages of the main image, then those of each smaller copy."""
+    key, full = main.keyframe, size_of(main.keyframe)
+    found: defaultdict[tuple[int, int], list[Any]] = defaultdict(list)
+    if tiff.is_ome:
+        for level in main.levels[1:]:
+            found.setdefault(size_of(level.keyframe), list(level.pages))
+    else:
+        for page in _pages(tiff):
+            if (page.dtype, page.samplesperpixel) == (key.dtype, key.samplesperpixel):
+                found[size_of(page)].append(page)
+    return [list(main.pages)] + [
+        pages
+        for size, pages in sorted(found.items(), reverse=True)
+        if size < full
+        and len(pages) >= len(main.pages)
+        and None not in pages
+        and (levels.has_shape_of(full, size) or _fills_its_tiles(pages[0].keyframe))
+    ]
+
+
+def _pages(tiff: TiffFile) -> list[TiffPage]:
+    """Every page and sub-page that may be a level."""
+    pages = [page.aspage() for page in tiff.pages]
+    pages += [sub.aspage() for page in pages for sub in page.pages or ()]
+    return [page for page in pages if (page.is_tiled or page.is_subifd) and not _is_extra(page)]
+
+
+def _is_extra(page: TiffPage) -> bool:
+    """A label or macro image, which can be larger than a small scan.
+
+    The first page's description is about the whole file, and vips repeats it on every level.
+    Aperio's fields are free text.
+    """
+    is_own = page.description != page.parent.pages.first.description
+    return is_own and bool(_EXTRA_WORD.search(page.description.partition("|")[0]))
+
+
+def _fills_its_tiles(page: TiffPage) -> bool:
+    return page.is_tiled and not np.mod(size_of(page), (page.tilewidth, page.tilelength)).any()
