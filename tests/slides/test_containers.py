@@ -281,6 +281,9 @@ STACKS = {
     "svs": aperio_stack,
     "jpeg 2000 svs": lambda path, planes: aperio_stack(path, planes, 33005),
     "ome": lambda path, planes: ome_stack(path, np.stack(planes), "ZYXS"),
+    "imagej": lambda path, it: tifffile.imwrite(
+        path, np.stack(it), imagej=True, metadata={"axes": "ZYXS"}
+    ),
     "ome by channel": lambda path, it: ome_stack(path, np.moveaxis(it, 3, 0), "CZYX"),
     "ome by plane": lambda path, it: ome_stack(path, np.moveaxis(it, 3, 1), "ZCYX"),
     "zarr": lambda path, planes: write_zarr_image(path, [np.stack(planes)], axes="zyxc"),

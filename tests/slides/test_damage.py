@@ -2,6 +2,7 @@
 
 import shutil
 
+import numcodecs
 import numpy as np
 import pytest
 import tifffile
@@ -72,6 +73,7 @@ STORES = {
     "one level": store(1),
     "white fill": store(1, 4, fill_value=255),
     "raw zarr": store(1, 4, compressors=None),
+    "raw in blosc": store(1, 2, compressors=numcodecs.Blosc(clevel=0)),
     "by channel": store(1, chunks=(128, 128, 1)),
     "shards": store(1, 2, zarr_format=3, chunks=(64, 64, 3), shards=(128, 256, 3)),
 }

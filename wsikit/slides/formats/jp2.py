@@ -19,7 +19,7 @@ class Jp2Source(Source):
     format = "jp2"
 
     def __init__(self, path: Path) -> None:
-        if zero_tail.filled_length(path) + zero_tail.MOST_CLOSING_ZEROS < path.stat().st_size:
+        if zero_tail.closing_zeros(path) > zero_tail.MOST_CLOSING_ZEROS:
             raise zero_tail.ends_in_zeros(path)
         self._reader = _open_reader(path)
         self._lock = threading.Lock()

@@ -28,7 +28,6 @@ _DECODERS: dict[str, Callable[..., Any]] = {
 # Zarr runs any codec that an array names, and `pickle` runs code. These only rearrange bytes.
 _HARMLESS = {"bytes", "crc32c", "delta", "shuffle", "transpose"}
 _CHECKSUM_BYTES = 64
-_BLOSC_UNCOMPRESSED = 2
 
 
 def guarded(path: Path, array: Any) -> Any:
@@ -72,7 +71,7 @@ def _with(array: Any, **changes: Any) -> Any:
 
 
 def _decompress(name: str, limit: int, data: bytes) -> bytes:
-    if name in ("lz4", "zstd") or (name == "blosc" and not data[2] & _BLOSC_UNCOMPRESSED):
+    if name in ("lz4", "zstd"):
         decoders.require_end(data)
     return _DECODERS[name](data, out=limit)
 

@@ -1,5 +1,6 @@
 """Tell a Zarr chunk that was lost from one that was left out because it is blank."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,11 +22,11 @@ class Picture:
     """One level's array, read as (H, W, C) in the chosen focal plane and channels."""
 
     def __init__(self, array: Any, axes: Sequence[str], channels: list[int], folder: Path) -> None:
-        self._array, self._axes, self._channels = array, axes, channels
+        self._array, self._axes, self._channels, self._folder = array, axes, channels, folder
         self._stored = stored_chunks(array)
         self.size = array.shape[axes.index("x")], array.shape[axes.index("y")]
         self.chunk = array.chunks[axes.index("x")], array.chunks[axes.index("y")]
-        self.fill, self.is_raw = array.fill_value or 0, not array.compressors
+        self.fill = array.fill_value or 0
         self.is_empty = all(
             name.startswith(".") or name == "zarr.json"
             for _, _, names in os.walk(folder, followlinks=True)
@@ -45,7 +46,19 @@ class Picture:
         if not self.is_stored(plane, start, stop)[..., channels].all():
             return False
         first = np.floor_divide(start, self.chunk) * self.chunk
-        return not self.is_raw or bool(self.read(plane, first, first + self.chunk).any())
+        return not self.ends_in_zeros(plane, first) or bool(
+            self.read(plane, first, first + self.chunk).any()
+        )
+
+    def ends_in_zeros(self, plane: int, corner: Any) -> bool:
+        """Whether a file of this chunk does. Blosc too stores raw what it cannot compress."""
+        places = {"x": [corner[0]], "y": [corner[1]], "z": [plane], "c": self._channels}
+        for place in itertools.product(*(places.get(axis, [0]) for axis in self._axes)):
+            cell = np.floor_divide(place, self._array.shards or self._array.chunks).tolist()
+            file = self._folder / self._array.metadata.encode_chunk_key(tuple(cell))
+            if file.is_file() and zero_tail.closing_zeros(file) > zero_tail.MOST_CLOSING_ZEROS:
+                return True
+        return False
 
     def _select(self, get: Any, plane: int, x: slice, y: slice) -> np.ndarray:
         cuts = {"y": y, "x": x, "c": slice(max(self._channels) + 1)}
@@ -81,8 +94,8 @@ class Gaps:
                         level, plane, start, stop, missing, fill, white
                     ):
                         raise ValueError("a chunk is missing")
-                # Zeros that end an uncompressed chunk may be a copy that was never finished.
-                if picture.is_raw and (zeroed := ~chunk[-1].any(0)).any():
+                # Zeros that end a chunk's file may be a copy that was never finished.
+                if (zeroed := ~chunk[-1].any(0)).any() and picture.ends_in_zeros(plane, start):
                     start[1] += np.flatnonzero(chunk[..., zeroed].any((1, 2))).max(initial=-1) + 1
                     zeroed &= picture.is_stored(plane, start, stop)[0, 0]
                     if zeroed.any() and self._is_lost(level, plane, start, stop, zeroed, 0, white):
@@ -116,6 +129,8 @@ class Gaps:
             high = np.minimum(stop / coarser.downsample, coarser.size).astype(int) - _MARGIN_PX
             other = self._pictures[coarser.index]
             if (low >= high).any():
+                if self._pictures[0].ends_in_zeros(plane, start):
+                    break
                 return False
             if other.is_written(plane, low, high, channels):
                 probes = other.read(plane, low, high)[..., channels].astype(float)

@@ -37,6 +37,10 @@ def filled_length(path: Path) -> int:
     return 0
 
 
+def closing_zeros(path: Path) -> int:
+    return path.stat().st_size - filled_length(path)
+
+
 def most_closing_zeros(size: tuple[int, int]) -> int:
     """For codecs such as WebP, which spend up to a zero byte on each block of plain glass."""
     return MOST_CLOSING_ZEROS + size[0] * size[1] // 256
