@@ -129,14 +129,20 @@ class Gaps:
             high = np.minimum(stop / coarser.downsample, coarser.size).astype(int) - _MARGIN_PX
             other = self._pictures[coarser.index]
             if (low >= high).any():
-                if self._pictures[0].ends_in_zeros(plane, start):
-                    break
-                return False
+                return self._is_a_stripe(plane, start, stop, channels)
             if other.is_written(plane, low, high, channels):
                 probes = other.read(plane, low, high)[..., channels].astype(float)
                 far = ~_equals(probes, blank) & ~(abs(probes - blank) <= white * _FAR_FROM_BLANK)
                 return bool(far.any(-1).mean() > _LEAST_LOST_SHARE)
         return self._cuts_the_picture(plane, start, stop, channels, blank)
+
+    def _is_a_stripe(self, plane: int, start: Any, stop: Any, channels: Any) -> bool:
+        """For zeros too thin to show in another level: a border has no picture beyond it."""
+        picture = self._pictures[0]
+        if stop[1] >= picture.size[1] or not picture.ends_in_zeros(plane, start):
+            return False
+        below = picture.read(plane, (start[0], stop[1]), (stop[0], stop[1] + 1))
+        return bool(below[..., channels].all())
 
     def _cuts_the_picture(
         self, plane: int, start: Any, stop: Any, channels: Any, blank: float
