@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 import wsikit
-from wsikit.evaluation.wording import summarise
+from wsikit.evaluation.report.wording import summarise
 from wsikit.models.loading import Featurizer
 from wsikit.models.slide_head import pool_slide
 from wsikit.pipeline.embed import embed

@@ -12,8 +12,8 @@ from dask.system import cpu_count
 from wsikit.cohorts.samples import Sample
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.loading import Featurizer
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_sample
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_sample
 
 NOTHING = Featurizer(
     Backbone(name="nothing", architecture="nothing"),

@@ -11,8 +11,8 @@ import wsikit
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_samples
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_samples
 
 
 def predicted(plans, model, compute):

@@ -22,11 +22,11 @@ from wsikit.cohorts.labels import ClassMap
 from wsikit.inference.compute import Compute
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
+from wsikit.training.data import read_windows
+from wsikit.training.finetune import WindowLessons, for_gradients, starting_network
 from wsikit.training.job import plan_job
 from wsikit.training.loop import Run
 from wsikit.training.settings import Settings
-from wsikit.training.tuning import WindowLessons, for_gradients, starting_network
-from wsikit.training.windows import read_windows
 
 
 def write_images(folder, side_px):

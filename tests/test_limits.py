@@ -9,9 +9,9 @@ from tests.cohorts.test_tables import write_workbook
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import WsikitError
 from wsikit.models.card import read_card
-from wsikit.results.corrections import read_reviews
+from wsikit.results.corrections.file import read_reviews
 from wsikit.tiling.annotation_files import parse_annotations
-from wsikit.training.recipe import read_recipe
+from wsikit.training.compare.recipe import read_recipe
 
 MIB = 2**20
 

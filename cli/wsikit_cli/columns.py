@@ -42,8 +42,8 @@ def _data_options(
     ] = False,
 ) -> "DataOptions":
     from wsikit.cohorts.audit import DataOptions
-    from wsikit.cohorts.columns import Columns
     from wsikit.cohorts.labels import ClassMap
+    from wsikit.cohorts.readers.columns import Columns
 
     columns = Columns(
         path=path_column,

@@ -9,8 +9,8 @@ from napari.components import ViewerModel
 from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
-from wsikit.results.blending import UNREADABLE
-from wsikit.results.colours import RAMP, Colour, as_hex, class_colours
+from wsikit.results.pictures.blending import UNREADABLE
+from wsikit.results.pictures.colours import RAMP, Colour, as_hex, class_colours
 from wsikit.results.ranking import leading_channel
 from wsikit.results.store import Placed, Result
 from wsikit_napari.reader import LayerData

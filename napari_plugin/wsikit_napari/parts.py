@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 )
 
 from wsikit.errors import UsageError
-from wsikit.results.colours import Colour
+from wsikit.results.pictures.colours import Colour
 from wsikit.results.store import Result
 from wsikit_napari.jobs import plain_errors
 

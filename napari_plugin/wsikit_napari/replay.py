@@ -6,7 +6,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.models.loading import Model, bundled_names, load_model, model_folder
-from wsikit.pipeline.staining import GroupStain
+from wsikit.planning.stains import GroupStain
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide

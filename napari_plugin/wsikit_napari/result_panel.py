@@ -6,8 +6,8 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QHeaderView, QSlider, QTreeWidget, QTreeWidgetItem, QWidget
 
-from wsikit.results.colours import RAMP, class_colours
 from wsikit.results.locating import remember_slide
+from wsikit.results.pictures.colours import RAMP, class_colours
 from wsikit.results.store import Result
 from wsikit.results.wording import format_area, headline, rule_line
 from wsikit_napari.gallery import Gallery

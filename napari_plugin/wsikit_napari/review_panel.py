@@ -7,8 +7,8 @@ import numpy as np
 from qtpy.QtWidgets import QComboBox, QFileDialog, QGridLayout, QWidget
 
 from wsikit.errors import UsageError
-from wsikit.results import corrections
-from wsikit.results.colours import class_colours
+from wsikit.results.corrections import file as corrections
+from wsikit.results.pictures.colours import class_colours
 from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
@@ -175,7 +175,7 @@ class ReviewPanel(QWidget):
         self.saved.setText(f"Tiles reviewed: {len(self._corrected):,}, kept in {file.name}")
 
     def _export(self) -> None:
-        from wsikit.results.exports import export
+        from wsikit.results.exports.formats import export
 
         folder = self._result.path.parent
         suggested = str(folder / "corrections.csv")

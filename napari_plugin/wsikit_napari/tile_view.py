@@ -8,7 +8,7 @@ from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel, QWidget
 
-from wsikit.results.blending import painted_maps
+from wsikit.results.pictures.blending import painted_maps
 from wsikit.results.store import Placed
 from wsikit.slides.geometry import Box
 from wsikit_napari import replay

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from tests.builders import write_image
-from wsikit.cohorts import copies
+from wsikit.cohorts import duplicates as copies
 from wsikit.cohorts.audit import audit
 from wsikit.slides.synthetic import tissue_pixels
 

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from tests.cohorts.making import finding, touch, write_table
-from wsikit.cohorts.columns import Columns
-from wsikit.cohorts.labelled import read_labelled
 from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.discovery import TILES_MARKER
 

@@ -6,8 +6,8 @@ import openpyxl
 import pytest
 
 from tests.cohorts.making import touch, write_table
-from wsikit.cohorts import tables
 from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.readers import tables
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.geometry import Box
 from wsikit.spreadsheet import write_csv

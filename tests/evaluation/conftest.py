@@ -1,6 +1,6 @@
 import pytest
 
-from wsikit.evaluation import charts
+from wsikit.evaluation.report import charts
 
 
 @pytest.fixture

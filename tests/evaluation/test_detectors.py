@@ -9,7 +9,7 @@ from tests.builders import write_svs
 from tests.cohorts.making import write_table
 from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.labels import ClassMap
-from wsikit.evaluation.wording import summarise
+from wsikit.evaluation.report.wording import summarise
 from wsikit.models.loading import copy_model, load_model
 from wsikit.slides.synthetic import tissue_pixels
 

@@ -11,8 +11,8 @@ from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError
+from wsikit.evaluation.leakage import record_training_data
 from wsikit.evaluation.matching import Matching
-from wsikit.evaluation.overlap import record_training_data
 from wsikit.models.card import Calibration
 from wsikit.models.loading import copy_model
 

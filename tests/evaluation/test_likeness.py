@@ -9,7 +9,7 @@ from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.audit import audit, load_cohort
 from wsikit.cohorts.looks import looks_of
 from wsikit.errors import WsikitError
-from wsikit.evaluation.overlap import independence_by_ids, record_training_data, seen_by
+from wsikit.evaluation.leakage import independence_by_ids, record_training_data, seen_by
 from wsikit.models.loading import copy_model, load_model
 from wsikit.pipeline.tiles import write_tiles
 from wsikit.slides.synthetic import tissue_pixels

@@ -11,7 +11,7 @@ from tests.cohorts.making import write_images
 from tests.evaluation.making import predictions_of
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.samples import Sample
-from wsikit.evaluation.report import write_report
+from wsikit.evaluation.report.page import write_report
 
 CLASSES = ("<script>alert(1)</script>", "=1+1 $\\x$ 癌")
 

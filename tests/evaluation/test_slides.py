@@ -10,7 +10,7 @@ from tests.cohorts.making import write_images, write_table
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation.overlap import record_training_data, seen_by
+from wsikit.evaluation.leakage import record_training_data, seen_by
 from wsikit.models.card import SlideHead
 from wsikit.models.loading import copy_model, load_model, save_model
 from wsikit.models.network import Network

@@ -19,9 +19,10 @@ from huggingface_hub.utils import _http
 from tests.models.test_other_tools import write_wsinfer
 from wsikit import load_model
 from wsikit.errors import WsikitError
-from wsikit.models import backbones, hub
+from wsikit.models import backbones
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
+from wsikit.models.sources import hub
 
 COMMIT = "c" * 40
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import wsikit
 from tests.builders import write_image, write_svs
-from wsikit.results.corrections import correct_regions
+from wsikit.results.corrections.file import correct_regions
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.spreadsheet import write_csv
 

@@ -20,9 +20,9 @@ from wsikit.models.loading import save_model
 from wsikit.models.network import Network
 from wsikit.models.slide_head import GatedAttention, pool_slide
 from wsikit.pipeline.classify import classify
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_samples
 from wsikit.pipeline.predict import predict_plans
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_samples
 
 FP32 = Compute("cpu", "fp32")
 
@@ -168,7 +168,7 @@ def test_a_hung_read_fails_its_slide_in_this_process_too(tiny_model, tmp_path, m
         released.wait()
         yield from ()
 
-    monkeypatch.setattr("wsikit.pipeline.blocks.Block.read", read)
+    monkeypatch.setattr("wsikit.planning.blocks.Block.read", read)
     [row] = run(small_slide(tmp_path / "a.svs"), tiny_model, tmp_path / "out", timeout_s=1)
     released.set()
     assert "hung for 1 s" in row.error

@@ -6,7 +6,7 @@ import pytest
 from tests.pipeline.running import run, small_slide, stamps, summary
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.pipeline.ledger import append_entries, name_inputs, read_ledger
+from wsikit.pipeline.folder.ledger import append_entries, name_inputs, read_ledger
 from wsikit.slides.geometry import Box
 
 HARD = [

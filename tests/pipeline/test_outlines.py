@@ -7,7 +7,7 @@ from tests.builders import tissue_on_glass, write_svs
 from tests.pipeline.running import IN_PROCESS, run
 from tests.tiling.drawing import feature, square
 from wsikit.pipeline.embed import embed
-from wsikit.pipeline.selection import select
+from wsikit.planning.selection import select
 
 
 @pytest.mark.parametrize(

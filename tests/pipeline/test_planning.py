@@ -8,9 +8,9 @@ from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_sample, plan_samples
 from wsikit.pipeline.predict import predict_plans
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_sample, plan_samples
 from wsikit.slides.geometry import Box
 from wsikit.slides.synthetic import tissue_pixels
 

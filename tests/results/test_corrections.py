@@ -10,9 +10,9 @@ import pytest
 from tests.builders import tissue_on_glass, write_svs
 from tests.released.conftest import STORED
 from tests.results.making import MIL, write_result
-from wsikit.cohorts.labelled import read_labelled
+from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import WsikitError
-from wsikit.results.corrections import (
+from wsikit.results.corrections.file import (
     correct_regions,
     correct_tile,
     corrections_path,
@@ -94,7 +94,7 @@ def test_a_new_scan_neither_shows_nor_loses_the_old_scans_corrections(result):
 def test_a_correction_survives_a_kill_the_moment_after(result):
     script = f"""
 import os, wsikit
-from wsikit.results.corrections import correct_tile
+from wsikit.results.corrections.file import correct_tile
 correct_tile(wsikit.open_result({str(result.path)!r}), 0, "stroma")
 os._exit(9)
 """

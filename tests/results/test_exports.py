@@ -14,8 +14,8 @@ from shapely.geometry import shape
 
 from tests.builders import glass, tissue_on_glass, write_scn
 from tests.results.making import MIL, PROVENANCE, TISSUES, make_tissue, write_result
-from wsikit.results.annotation_store import open_annotation_store
-from wsikit.results.exports import export
+from wsikit.results.exports.annotation_store import open_annotation_store
+from wsikit.results.exports.formats import export
 from wsikit.results.header import Source
 from wsikit.results.writer import ResultWriter
 from wsikit.slides.opening import open_slide

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.results.making import BINARY, TISSUES, make_card, write_result
 from wsikit.errors import UsageError
 from wsikit.models.class_names import sought_classes
-from wsikit.pipeline.ensemble import joint_card
+from wsikit.models.ensemble import joint_card
 from wsikit.results.aggregation import aggregate
 from wsikit.results.foci import held_out_figures
 from wsikit.results.header import read_header

@@ -14,9 +14,9 @@ from scipy import ndimage
 from tests import builders
 from wsikit.cohorts.samples import Sample
 from wsikit.models.preprocess import Preprocessor
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_sample, plan_samples
-from wsikit.pipeline.staining import GroupStain
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_sample, plan_samples
+from wsikit.planning.stains import GroupStain
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.stain.hues import measure_hues
 from wsikit.stain.macenko import fit_macenko, stain_matrix

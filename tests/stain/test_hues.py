@@ -17,8 +17,8 @@ from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.loading import save_model
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_sample
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_sample
 from wsikit.slides.opening import open_slide
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.stain.hues import DAB, HAEMATOXYLIN, measure_hues

@@ -7,8 +7,8 @@ import wsikit
 from tests.builders import write_svs, write_tiff
 from tests.stain.test_macenko import ONE_LAB, degrees_between, stained
 from wsikit.cohorts.samples import Sample
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.planning import plan_sample
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import plan_sample
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.stain.reinhard import apply_reinhard, fit_reinhard
 from wsikit.stain.vahadane import fit_vahadane

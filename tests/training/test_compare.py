@@ -8,8 +8,8 @@ from tests.training.cohorts import read_rows, write_cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import resolve_backbone
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
-from wsikit.training.compare import compare
-from wsikit.training.recipe import read_recipe
+from wsikit.training.compare.recipe import read_recipe
+from wsikit.training.compare.run import compare
 
 RECIPES = Path(__file__).parents[2] / "examples" / "recipes"
 RECIPE = """

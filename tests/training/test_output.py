@@ -9,7 +9,7 @@ from PIL import Image
 import wsikit
 from tests.training.cohorts import read_rows, rewrite, write_cohort
 from wsikit.cohorts.audit import DataOptions
-from wsikit.cohorts.columns import Columns
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.errors import UsageError
 from wsikit.models.loading import copy_model, load_model
 

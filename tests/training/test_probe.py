@@ -12,12 +12,12 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.pipeline.predict import predict_plans
 from wsikit.progress import SILENT
+from wsikit.training.data import read_windows
 from wsikit.training.features import Features
 from wsikit.training.probe import fit_probes
 from wsikit.training.rows import Rows
 from wsikit.training.scoring import Scorer
 from wsikit.training.stain import settle_stain
-from wsikit.training.windows import read_windows
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mpp": 0.5, "stages": ["2", "3,4"], "views": 1, "positive": "TUMOR"}

@@ -4,7 +4,7 @@ import pytest
 
 from tests.cohorts.making import touch, write_table
 from wsikit.errors import UsageError
-from wsikit.training.recipe import read_recipe
+from wsikit.training.compare.recipe import read_recipe
 
 
 @pytest.fixture

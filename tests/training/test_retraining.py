@@ -7,7 +7,7 @@ from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError
 from wsikit.models.loading import copy_model
-from wsikit.results.corrections import correct_regions
+from wsikit.results.corrections.file import correct_regions
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.retraining import retrain
 

@@ -17,10 +17,10 @@ from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 from wsikit.progress import SILENT
 from wsikit.training import holding
+from wsikit.training.data import read_windows
+from wsikit.training.finetune import WindowLessons, starting_network
 from wsikit.training.loop import Run
 from wsikit.training.stain import settle_stain
-from wsikit.training.tuning import WindowLessons, starting_network
-from wsikit.training.windows import read_windows
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mode": "scratch", "folds": 2, "epochs": 3, "batch_size": 4, "input_size": 32}

@@ -9,12 +9,12 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.columns import Columns
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.grouping import Keys, connect, copy_sets, patient_keys, slide_keys
 from wsikit.cohorts.inspection import FileFacts, inspect_files
-from wsikit.cohorts.labelled import read_labelled
 from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.progress import SILENT, Progress

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from wsikit.cohorts.columns import Columns
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.inspection import FileFacts
 from wsikit.cohorts.labels import spellings
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.splits import Indices
-from wsikit.cohorts.tables import heading_key
 from wsikit.errors import UsageError, suggest
 
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from wsikit.cohorts.columns import Columns
-from wsikit.cohorts.locating import existing
-from wsikit.cohorts.rows import open_listing, to_samples
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.paths import existing
+from wsikit.cohorts.readers.rows import open_listing, to_samples
+from wsikit.cohorts.readers.tables import is_table
 from wsikit.cohorts.samples import Sample
-from wsikit.cohorts.tables import is_table
 from wsikit.errors import UsageError
 from wsikit.slides.discovery import find_slides
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from wsikit.cohorts.copies import SIDE_PX
+from wsikit.cohorts.duplicates import SIDE_PX
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
 from wsikit.slides.fingerprint import fingerprint

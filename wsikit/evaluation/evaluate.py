@@ -9,20 +9,20 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
-from wsikit.evaluation.assessment import Metrics
 from wsikit.evaluation.judging import judge_images, judge_results
-from wsikit.evaluation.overlap import keep_unseen
+from wsikit.evaluation.leakage import keep_unseen
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.question import Question, choose_split, pose
-from wsikit.evaluation.report import REPORT_FILES, write_report
+from wsikit.evaluation.protocol import Question, choose_split, pose
+from wsikit.evaluation.report.figures import Metrics
+from wsikit.evaluation.report.page import REPORT_FILES, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.inference.compute import Compute
+from wsikit.models.ensemble import joint_card, load_models
 from wsikit.models.loading import CARD_FILE, TRAINED_PATIENTS, Model
 from wsikit.pipeline.classify import classify
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.ensemble import joint_card, load_models
-from wsikit.pipeline.folder import Folder
-from wsikit.pipeline.selection import PathLike, path_texts
+from wsikit.pipeline.folder.state import Folder
+from wsikit.planning.options import Cutting
+from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import Rule
 from wsikit.slides.discovery import RUN_MARKER

@@ -11,12 +11,12 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
+from wsikit.models.ensemble import class_order
 from wsikit.models.loading import Model
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.ensemble import class_order
-from wsikit.pipeline.planning import Plan, plan_samples
 from wsikit.pipeline.predict import predict_plans
 from wsikit.pipeline.summary import Row
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import Plan, plan_samples
 from wsikit.progress import Progress
 from wsikit.results.aggregation import aggregate
 from wsikit.results.header import Verdict

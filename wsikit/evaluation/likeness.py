@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.copies import SIDE_PX, are_textured
+from wsikit.cohorts.duplicates import SIDE_PX, are_textured
 from wsikit.cohorts.inspection import small_picture
 from wsikit.cohorts.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.models.loading import TRAINED_LOOKS, Model
-from wsikit.pipeline.cutting import is_loose_tile
+from wsikit.planning.options import is_loose_tile
 from wsikit.progress import Progress
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.grid import TileSpec, lay_grid

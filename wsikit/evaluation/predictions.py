@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.columns import REGION
+from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.results.patients import Pooling

@@ -10,12 +10,12 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import assign_folds
 from wsikit.errors import UsageError
-from wsikit.evaluation.assessment import Metrics
 from wsikit.evaluation.calibration import choose_threshold
 from wsikit.evaluation.judging import Judge
-from wsikit.evaluation.overlap import record_training_data
+from wsikit.evaluation.leakage import record_training_data
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.question import Question
+from wsikit.evaluation.protocol import Question
+from wsikit.evaluation.report.figures import Metrics
 from wsikit.models.loading import (
     MODEL_FOLDER,
     TRAINED_PATIENTS,

@@ -10,7 +10,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.pipeline.outlines import outlined_samples
+from wsikit.planning.outlines import outlined_samples
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide

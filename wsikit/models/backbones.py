@@ -12,11 +12,11 @@ from timm.models import PretrainedCfg, get_pretrained_cfg
 
 from wsikit.documents import Record, read_json
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.models import hub
 from wsikit.models.card import Backbone, Side, StainMethod
-from wsikit.models.checkpoints import download_checkpoint, keep_checkpoint
 from wsikit.models.plain_cnns import LAYOUTS
 from wsikit.models.registry import BACKBONES, Entry
+from wsikit.models.sources import hub
+from wsikit.models.sources.checkpoints import download_checkpoint, keep_checkpoint
 
 _TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
 

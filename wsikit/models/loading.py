@@ -13,11 +13,11 @@ from safetensors import SafetensorError
 
 from wsikit.atomic import replacing
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.models import hub
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, read_card
 from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.privacy import shareable
 from wsikit.models.registry import BACKBONES
+from wsikit.models.sources import hub
 
 if TYPE_CHECKING:
     import torch
@@ -146,7 +146,8 @@ def load_model(model: str | os.PathLike[str] | Model) -> Model:
     if isinstance(model, Model):
         return model
     # Other tools' models are built on this module, so they are imported late.
-    from wsikit.models import tiatoolbox_zoo, wsinfer
+    from wsikit.models.sources import tiatoolbox as tiatoolbox_zoo
+    from wsikit.models.sources import wsinfer
 
     if isinstance(model, str) and model.startswith(tiatoolbox_zoo.PREFIX):
         return tiatoolbox_zoo.load(model)

@@ -1,1 +1,1 @@
-"""Dask tasks, clusters, resume and the summary."""
+"""The commands that take slides to results, and where their tasks run."""

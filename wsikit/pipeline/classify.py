@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from wsikit.inference.compute import Compute
+from wsikit.models.ensemble import joint_card, load_models
 from wsikit.models.loading import Model
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.ensemble import joint_card, load_models
-from wsikit.pipeline.execution.placement import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
-from wsikit.pipeline.running import run
-from wsikit.pipeline.selection import Inputs, PathLike, Region, select
+from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
+from wsikit.pipeline.run import run
+from wsikit.pipeline.settings import Work
 from wsikit.pipeline.summary import Row
-from wsikit.pipeline.work import Work
+from wsikit.planning.options import Cutting
+from wsikit.planning.selection import Inputs, PathLike, Region, select
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import choose_rule
 

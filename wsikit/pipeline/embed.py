@@ -3,13 +3,13 @@
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.models.loading import Featurizer
-from wsikit.pipeline.cutting import Cutting
-from wsikit.pipeline.execution.placement import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
+from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
 from wsikit.pipeline.featurizing import featurizer_for
-from wsikit.pipeline.running import run
-from wsikit.pipeline.selection import Inputs, PathLike, Region, select
+from wsikit.pipeline.run import run
+from wsikit.pipeline.settings import Work
 from wsikit.pipeline.summary import Row
-from wsikit.pipeline.work import Work
+from wsikit.planning.options import Cutting
+from wsikit.planning.selection import Inputs, PathLike, Region, select
 from wsikit.progress import SILENT, Progress
 
 

@@ -24,7 +24,7 @@ def featurizer_for(
     By default it sees 224 px at 0.5 µm/px. A pathology encoder sees them as scanned, and any other
     backbone normalised by Macenko to the customary reference.
     """
-    from wsikit.models.start import find_start
+    from wsikit.models.pretrained import find_start
 
     start = find_start(name, pretrained=True)
     resolved = start.resolved

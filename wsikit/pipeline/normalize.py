@@ -8,8 +8,8 @@ import torch
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.models.loading import Model
-from wsikit.pipeline.pictures import check_new_picture, save_sheet
-from wsikit.pipeline.staining import fit_slide, other_stain
+from wsikit.planning.stains import fit_slide, other_stain
+from wsikit.results.pictures.sheets import check_new_picture, save_sheet
 from wsikit.slides.opening import open_slide
 from wsikit.stain.batches import restain
 from wsikit.stain.macenko import REFERENCE, StainFit, stain_matrix

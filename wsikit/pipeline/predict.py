@@ -7,12 +7,12 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.models.loading import Runnable
-from wsikit.pipeline.cutting import Cutting
 from wsikit.pipeline.execution.jobs import Jobs
-from wsikit.pipeline.execution.placement import Placement, open_scheduler
 from wsikit.pipeline.execution.steps import Job
-from wsikit.pipeline.planning import Plan
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.execution.workers import Placement, open_scheduler
+from wsikit.pipeline.settings import Work
+from wsikit.planning.options import Cutting
+from wsikit.planning.planner import Plan
 from wsikit.progress import SILENT, Progress
 
 _PLANS_PER_JOB = 256

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wsikit.pipeline.blocks import MAX_BLOCK_PIXELS, Block
+from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine

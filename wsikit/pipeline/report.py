@@ -13,8 +13,8 @@ import wsikit
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
 from wsikit.pages import load_template
-from wsikit.pipeline.folder import PATIENTS, REPORT, SUMMARY, Folder
-from wsikit.pipeline.patients import label_patients, write_patients
+from wsikit.pipeline.folder.patients import label_patients, write_patients
+from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, Folder
 from wsikit.pipeline.summary import (
     STATUSES,
     Row,
@@ -82,7 +82,7 @@ def picture(folder: Folder, store: Path) -> Path:
     with suppress(FileNotFoundError):
         if file.stat().st_mtime_ns >= (store / "thumbnail" / "zarr.json").stat().st_mtime_ns:
             return file
-    from wsikit.results.blending import blended_thumbnail
+    from wsikit.results.pictures.blending import blended_thumbnail
     from wsikit.results.store import open_result
 
     with replacing(file) as draft:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wsikit.cohorts.columns import REGION
+from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
-from wsikit.pipeline.folder import SUMMARY, Folder
-from wsikit.pipeline.ledger import Entry
-from wsikit.pipeline.work import differences
+from wsikit.pipeline.folder.ledger import Entry
+from wsikit.pipeline.folder.state import SUMMARY, Folder
+from wsikit.pipeline.settings import differences
 from wsikit.results.header import Header, read_header
 from wsikit.results.wording import headline
 from wsikit.slides.geometry import Box

@@ -19,7 +19,7 @@ from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.pipeline.featurizing import DEFAULT_MPP, DEFAULT_TILE_PX
-from wsikit.pipeline.outlines import outlined_tiles
+from wsikit.planning.outlines import outlined_tiles
 from wsikit.progress import SILENT, Progress
 from wsikit.slides import resolution
 from wsikit.slides.discovery import TILES_MARKER

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, ShardingCodec
 
-from wsikit.results.colours import Colour, as_hex
+from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.tiling.grid import TileGrid
 
 _CHUNK_BYTES = 1 << 20

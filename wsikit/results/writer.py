@@ -14,10 +14,10 @@ from wsikit.models.card import ModelCard
 from wsikit.results.aggregation import class_areas
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
 from wsikit.results.cells import CellMap
-from wsikit.results.colours import RAMP, class_colours
 from wsikit.results.drafts import Draft, measure_store
 from wsikit.results.header import Header, Kind, Provenance, Source, Status, write_header
-from wsikit.results.overlay import check_overlay_replaceable, save_overlay
+from wsikit.results.pictures.colours import RAMP, class_colours
+from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.rules import choose_rule
 from wsikit.results.store import Explanation, Result, open_result, overlay_path
 from wsikit.tiling.grid import TileGrid

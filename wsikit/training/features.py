@@ -17,12 +17,12 @@ from wsikit.inference.engine import Engine
 from wsikit.models.card import Backbone
 from wsikit.models.loading import Runnable
 from wsikit.models.network import Network
-from wsikit.pipeline.blocks import MAX_BLOCK_PIXELS
+from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.progress import Progress
 from wsikit.training.augmentation import Changes, draw_changes
+from wsikit.training.data import Windows
 from wsikit.training.job import Job
 from wsikit.training.scale import trying_input
-from wsikit.training.windows import Windows
 
 _CACHE_VERSION = 1
 _KEPT_BYTES = 20 * 2**30

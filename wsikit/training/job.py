@@ -16,14 +16,14 @@ from wsikit.cohorts.grouping import copy_sets
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.cohorts.splits import Indices, hold_out
 from wsikit.errors import UsageError, suggest
-from wsikit.evaluation.overlap import seen_by
+from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Preprocessing
 from wsikit.models.loading import Model
 from wsikit.models.network import build_encoder
-from wsikit.models.start import Start, find_start, stage_modules
-from wsikit.pipeline.cutting import Cutting
+from wsikit.models.pretrained import Start, find_start, stage_modules
+from wsikit.planning.options import Cutting
 from wsikit.progress import Progress
 from wsikit.results.rules import choose_rule
 from wsikit.slides.fingerprint import fingerprint

@@ -8,12 +8,12 @@ from typing import Any
 
 import wsikit
 from wsikit.cohorts.findings import Finding
-from wsikit.evaluation.assessment import Metrics, assess
+from wsikit.evaluation.leakage import Independence, independence_by_ids, record_training_data
 from wsikit.evaluation.metrics import paired_difference, score
-from wsikit.evaluation.overlap import Independence, independence_by_ids, record_training_data
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report import write_report
-from wsikit.evaluation.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
+from wsikit.evaluation.report.figures import Metrics, assess
+from wsikit.evaluation.report.page import write_report
+from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.loading import MODEL_FOLDER, save_model
 from wsikit.progress import Progress

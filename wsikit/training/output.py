@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from wsikit.cache import cache_dir
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation.report import REPORT_FILES
+from wsikit.evaluation.report.page import REPORT_FILES
 from wsikit.models.card import read_card
 from wsikit.models.loading import (
     CARD_FILE,

@@ -13,7 +13,7 @@ from wsikit.evaluation.threshold import FITTED
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model
 from wsikit.progress import SILENT, Progress
-from wsikit.results.exports import export
+from wsikit.results.exports.formats import export
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, plan_job
 from wsikit.training.settings import Settings

@@ -10,7 +10,7 @@ from wsikit.cohorts.splits import Indices
 from wsikit.evaluation.calibration import choose_uncertain_below, fit_temperature, with_temperature
 from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import Calibration
-from wsikit.pipeline.planning import Plan
+from wsikit.planning.planner import Plan
 from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule

@@ -8,8 +8,8 @@ import numpy as np
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.pipeline.planning import Plan, plan_samples
-from wsikit.pipeline.staining import GroupStain
+from wsikit.planning.planner import Plan, plan_samples
+from wsikit.planning.stains import GroupStain
 from wsikit.progress import Progress
 from wsikit.training.job import Job
 

@@ -10,16 +10,18 @@ from typing import Any
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
-from wsikit.evaluation.assessment import Metrics
 from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.report.figures import Metrics
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import Model, load_model
-from wsikit.pipeline.planning import Plan
-from wsikit.pipeline.selection import PathLike, path_texts
+from wsikit.planning.planner import Plan
+from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
+from wsikit.training.data import read_windows
 from wsikit.training.features import Features
+from wsikit.training.finetune import WindowLessons, starting_network
 from wsikit.training.job import Job, plan_job
 from wsikit.training.loop import Weights, train_rounds
 from wsikit.training.mil import Embedding, SlideLessons, embed_slides
@@ -28,8 +30,6 @@ from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
 from wsikit.training.stain import settle_stain
-from wsikit.training.tuning import WindowLessons, starting_network
-from wsikit.training.windows import read_windows
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ def check(
     The exit status is 1 if train and evaluate would refuse the data.
     """
     from wsikit.cohorts.audit import audit
+    from wsikit.cohorts.check import describe, list_findings, readiness
     from wsikit.cohorts.outlined import outline_findings
-    from wsikit.cohorts.summary import describe, list_findings, readiness
 
     with progress_display() as progress:
         cohort = audit(data, data_options, progress)

@@ -37,9 +37,9 @@ def compare(
     Run the same command again to resume after a kill.
     """
     from wsikit.inference.compute import Compute
-    from wsikit.training import compare as comparing
-    from wsikit.training.recipe import parse_pairs
-    from wsikit.training.standings import format_table
+    from wsikit.training.compare import run as comparing
+    from wsikit.training.compare.recipe import parse_pairs
+    from wsikit.training.compare.table import format_table
 
     with progress_display() as progress:
         standings = comparing.compare(

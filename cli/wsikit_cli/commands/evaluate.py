@@ -66,7 +66,7 @@ def evaluate(
     """Score a model on labelled images or slides, and write a report."""
     with runs.stopping_on_signals(), progress_display() as progress:
         from wsikit.evaluation.evaluate import evaluate
-        from wsikit.evaluation.wording import summarise
+        from wsikit.evaluation.report.wording import summarise
 
         evaluation = evaluate(
             data,

@@ -22,7 +22,7 @@ def explain(
     """Show where a model looks: attention rollout for a ViT, and Grad-CAM for the rest."""
     from wsikit.inference.compute import Compute
     from wsikit.models.loading import load_model
-    from wsikit.pipeline.explain import explain
+    from wsikit.pipeline.previews import explain
 
     with progress_display() as progress:
         method = explain(

@@ -20,7 +20,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a result for a spreadsheet, QuPath, TIAToolbox, CLAM, TRIDENT or training."""
-    from wsikit.results import exports
+    from wsikit.results.exports import formats as exports
 
     exports.export(result, out, format, overwrite=overwrite)
     typer.echo(f"Wrote {out}")

@@ -14,7 +14,7 @@ def info(
     mpp: Mpp = None,
 ) -> None:
     """Show a slide's size, resolution and levels, or what a result or a model is."""
-    from wsikit.pipeline.describing import describe, things_in
+    from wsikit.pipeline.info import describe, things_in
 
     errors = []
     for path in [thing for given in paths for thing in things_in(given)]:

@@ -111,7 +111,7 @@ def train(
     pass --mode mil. Run the same command again to resume after a kill.
     """
     given = dict(locals())
-    from wsikit.evaluation.wording import summarise
+    from wsikit.evaluation.report.wording import summarise
     from wsikit.inference.compute import Compute
     from wsikit.models.loading import model_folder
     from wsikit.training.mil import Embedding

@@ -7,9 +7,9 @@ import signal
 import time
 
 import wsikit
-from wsikit.pipeline.blocks import Block
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import Runtime
+from wsikit.planning.blocks import Block
 from wsikit.slides import opening
 
 _open, _read = opening._open_source, Block.read

@@ -16,7 +16,7 @@ from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.executor import WorkerDiedError, task_threads
 from wsikit.pipeline.execution.runtime import FatalError, Runtime, T, Task, UnfitWorkerError
 from wsikit.pipeline.execution.watchdog import exit_after
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
 
 _COUNT_EVERY_S = 2
 _NOTE_EMPTY_AFTER_S = 30

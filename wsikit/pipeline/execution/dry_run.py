@@ -16,10 +16,10 @@ from wsikit.pipeline.execution.jobs import bundles
 from wsikit.pipeline.execution.scheduler import Scheduler
 from wsikit.pipeline.execution.stores import Stores
 from wsikit.pipeline.execution.tasks import Planned
-from wsikit.pipeline.folder import Folder
-from wsikit.pipeline.ledger import printable
-from wsikit.pipeline.resume import Input
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.folder.ledger import printable
+from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.settings import Work
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.fingerprint import stamp
 

@@ -12,7 +12,7 @@ from dask.system import cpu_count
 
 from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.runtime import Runtime, T, Task
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
 
 _MAX_THREADS = 12
 

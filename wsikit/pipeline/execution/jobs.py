@@ -14,8 +14,8 @@ from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import FatalError, Task
 from wsikit.pipeline.execution.steps import Job, Step, call
 from wsikit.pipeline.execution.tasks import Answers, Planned, Stains
-from wsikit.pipeline.planning import Plan
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
+from wsikit.planning.planner import Plan
 
 _STAIN_FIT_TRIES = 4
 # Enough to fill the engine's lanes, yet few enough to show progress.

@@ -21,7 +21,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import usable_gpus
 from wsikit.pipeline.execution.cluster import Cluster
 from wsikit.pipeline.execution.executor import task_threads
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
 from wsikit.progress import Progress
 
 _CORES_PER_CPU_WORKER = 4

@@ -11,8 +11,8 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.models.loading import Model, load_model
-from wsikit.pipeline.blocks import release_slides
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
+from wsikit.planning.blocks import release_slides
 
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine

@@ -19,10 +19,10 @@ from wsikit.pipeline.execution.scheduler import Scheduler
 from wsikit.pipeline.execution.steps import Job, call
 from wsikit.pipeline.execution.tally import Tally
 from wsikit.pipeline.execution.tasks import Planned
-from wsikit.pipeline.folder import Folder
+from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import picture, summarise
-from wsikit.pipeline.resume import Input
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
 from wsikit.progress import Progress
 from wsikit.results.header import Header, Provenance
 from wsikit.results.store import Explanation

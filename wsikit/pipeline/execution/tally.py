@@ -1,6 +1,6 @@
 """Count a run's tiles and inputs, and tell the caller how it goes."""
 
-from wsikit.pipeline.quality import UNFITTED
+from wsikit.planning.quality import UNFITTED
 from wsikit.progress import Progress
 from wsikit.results.header import Header
 

@@ -13,15 +13,15 @@ from PIL import Image
 import wsikit
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.models.ensemble import class_order
 from wsikit.models.loading import Model
-from wsikit.pipeline.blocks import Block
-from wsikit.pipeline.ensemble import class_order
 from wsikit.pipeline.execution.runtime import Runtime, Watch
-from wsikit.pipeline.planning import Plan, plan_open
 from wsikit.pipeline.predicting import predict_blocks
-from wsikit.pipeline.quality import assess
-from wsikit.pipeline.staining import GroupStain, fit_group
-from wsikit.pipeline.work import Work
+from wsikit.pipeline.settings import Work
+from wsikit.planning.blocks import Block
+from wsikit.planning.planner import Plan, plan_open
+from wsikit.planning.quality import assess
+from wsikit.planning.stains import GroupStain, fit_group
 from wsikit.results.header import Source
 from wsikit.results.store import Explanation
 from wsikit.results.writer import THUMBNAIL_PX

@@ -1,0 +1,124 @@
+"""Read a folder of class folders, with the table that lies in it if there is one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.labels import label_key
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.paths import FileIndex
+from wsikit.cohorts.readers.rows import open_listing, to_samples
+from wsikit.cohorts.readers.tables import Table, is_table
+from wsikit.cohorts.samples import Sample, split_name
+from wsikit.errors import UsageError, WsikitError
+from wsikit.slides.discovery import find_slides, is_zarr
+
+FOLDER = "folder"
+"""The key in `Sample.extra` of the class folder's name, where a table gave another label."""
+
+
+def read_folder(folder: Path, columns: Columns) -> tuple[list[Sample], list[Finding]]:
+    """`class/...` gives labels, and `train/class/...` a split as well."""
+    index = FileIndex(folder, find_slides(folder))
+    # A subfolder that cannot be listed may be a whole class.
+    if shut := next((each for each in index.files if each.is_dir() and not is_zarr(each)), None):
+        raise WsikitError(f"{shut} cannot be listed. Check its permissions.")
+    samples = _from_layout(folder, index)
+    table, findings = _own_table(folder, columns)
+    if table is None:
+        if not samples:
+            raise UsageError(f"{folder} holds no slides or images.")
+        return samples, findings
+    findings.append(Finding("note", f"Read {table.path}, which lies in the folder."))
+    joined, more = _join(samples, to_samples(table, columns, index), table.path)
+    return joined, findings + more
+
+
+def _from_layout(folder: Path, index: FileIndex) -> list[Sample]:
+    places = [file.relative_to(index.folder).parts or (file.name,) for file in index.files]
+    tops = {parts[0] for parts in places if len(parts) > 1}
+    splits = {top for top in tops if split_name(top)}
+    if splits and splits != tops:
+        raise WsikitError(
+            f"{folder} mixes the split folder '{min(splits)}' with '{min(tops - splits)}'. "
+            "Keep only train, val and test at the top, or only classes."
+        )
+    samples = []
+    for file, parts in zip(index.files, places, strict=True):
+        above = list(parts[:-1])
+        split = above.pop(0) if splits and above else None
+        label = above.pop(0).strip() if above else None
+        if split is None and above and split_name(above[0]):
+            split = above[0]
+        samples.append(Sample(file, "/".join(parts), label, split=split, source=str(folder)))
+    return samples
+
+
+def _own_table(folder: Path, columns: Columns) -> tuple[Table | None, list[Finding]]:
+    """The table called `labels`, or else the only one that says something about the files."""
+    paths = [
+        path
+        for path in sorted(folder.iterdir())
+        if is_table(path) and path.suffix.lower() != ".txt" and not path.name.startswith((".", "~"))
+    ]
+    named = [path for path in paths if path.stem.lower() == "labels"]
+    tables, findings = [], []
+    for path in named or paths:
+        try:
+            table = open_listing(path, columns)
+            roles = columns.locate(table)
+        except WsikitError as error:
+            if named:
+                raise
+            findings.append(Finding("warning", f"A table in the folder was not used. {error}"))
+            continue
+        if "path" in roles and (named or len(roles) > 1):
+            tables.append(table)
+        elif named or "patient" in roles:
+            if columns.patient_table is None or not path.samefile(columns.patient_table):
+                raise WsikitError(
+                    f"{path} lies in the folder, and no column of it names the files. "
+                    "Pass --path-column, or --patients if it has a row per patient, or move it."
+                )
+        else:
+            findings.append(Finding("note", f"{path} was not used: it does not list the files."))
+    if len(tables) > 1:
+        names = " and ".join(table.path.name for table in tables)
+        raise UsageError(f"{folder} holds the tables {names}. Pass the one to use, not the folder.")
+    return (tables[0] if tables else None), findings
+
+
+def _join(
+    files: list[Sample], rows: list[Sample], table: Path
+) -> tuple[list[Sample], list[Finding]]:
+    """The table's rows, filled in from the folders, and the class folders' other files."""
+    by_path = {file.path: file for file in files}
+    folders = {label_key(file.label) for file in files if file.label}
+    classes = {label_key(row.label) for row in rows if row.label}
+    if not classes and not any(row.annotation for row in rows):
+        classes = folders
+    samples, clashes = [], []
+    for row in rows:
+        file = by_path.get(row.path, row)
+        label = row.label or (file.label if label_key(file.label or "") in classes else None)
+        if label and file.label and label_key(label) != label_key(file.label):
+            if label_key(label) in folders:
+                clashes.append(f"{file.name} is labelled '{label}'")
+            row = replace(row, extra={FOLDER: file.label, **row.extra})
+        if row.split and file.split and split_name(row.split) != split_name(file.split):
+            clashes.append(f"{file.name} is in the split '{row.split}'")
+        samples.append(replace(row, label=label, split=row.split or file.split))
+
+    findings = []
+    if clashes:
+        message = f"{table} disagrees with the folders. Correct one, or pass the table itself."
+        findings.append(Finding("error", message, tuple(clashes)))
+    listed = {row.path for row in rows}
+    unlisted = [file for file in files if file.path not in listed]
+    if kept := [file for file in unlisted if label_key(file.label or "") in classes]:
+        message = f"No row in {table} for {count(len(kept), 'file')}: the folder gave the label."
+        findings.append(Finding("warning", message, tuple(file.name for file in kept)))
+    if lost := sorted({file.name for file in unlisted} - {file.name for file in kept}):
+        message = f"Left out {count(len(lost), 'file')} with no row in {table}."
+        findings.append(Finding("warning", message, tuple(lost)))
+    return samples + kept, findings

@@ -1,0 +1,97 @@
+"""Which column of a table means what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsikit.cohorts.readers.tables import Table, heading_key
+from wsikit.errors import UsageError, WsikitError, suggest
+
+REGION = ("minx", "miny", "width", "height")
+
+HEADINGS = {
+    "path": (
+        *("path", "file_path", "file", "file_name", "image", "image_path", "image_name"),
+        *("image_file", "slide_path", "slide_file", "wsi", "wsi_path"),
+    ),
+    "label": ("label", "labels", "class", "class_name"),
+    "patient": (
+        *("patient", "patient_id", "patients", "patient_no", "patient_number", "case", "case_id"),
+        *("subject", "subject_id", "participant", "participant_id"),
+    ),
+    "slide": ("slide", "slide_id", "slide_name"),
+    "site": ("site", "site_id", "hospital", "centre", "center"),
+    "split": ("split",),
+    "annotation": ("annotation", "annotations", "annotation_path", "annotation_file"),
+    "mpp": ("mpp", "µm/px", "um/px", "microns_per_pixel"),
+    **{edge: (edge,) for edge in REGION},
+}
+"""The headings that each role is known by. The first one wins over the others."""
+
+# Missing the patients would leak them across a split. These often stand beside a usual heading.
+_RARER_FOR_PATIENT = (
+    *("patient_nr", "patient_num", "patient_code", "patient_name", "patient_barcode", "pid"),
+    *("patient_identifier", "pat_id", "pt_id", "case_no", "case_nr", "case_number", "donor"),
+    *("donor_id", "animal_id", "mouse_id", "mrn", "bcr_patient_barcode", "case_submitter_id"),
+)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Headings that replace the usual ones, and where to find what a table leaves out."""
+
+    path: str | None = None
+    label: str | None = None
+    patient: str | None = None
+    slide: str | None = None
+    site: str | None = None
+    split: str | None = None
+    slide_folder: Path | None = None
+    """Where to look for the files, whose names then need no folder or extension."""
+    patient_table: Path | None = None
+    """A table with a row per patient, whose columns are added to that patient's rows."""
+    patient_pattern: str | None = None
+    """A regular expression that finds the patient's id in a file's name."""
+
+    def headings(self, role: str) -> tuple[str, ...]:
+        named = getattr(self, role, None)
+        return (named,) if named else HEADINGS[role]
+
+    def find(self, table: Table, role: str) -> int | None:
+        """The index of the column that plays `role`, if one does."""
+        keys = [heading_key(heading) for heading in self.headings(role)]
+        taken = {heading_key(getattr(self, other, None) or "") for other in HEADINGS}
+        if not getattr(self, role, None):
+            keys = [keys[0], *(key for key in keys[1:] if key not in taken)]
+            if heading_key(self.path or "") == keys[0]:
+                return None
+        header = list(map(heading_key, table.header))
+        matches = [index for index, key in enumerate(header) if key == keys[0]] or [
+            index for index, key in enumerate(header) if key in keys
+        ]
+        if not matches and role == "patient" and not self.patient:
+            rarer = set(map(heading_key, _RARER_FOR_PATIENT)) - taken
+            matches = [index for index, key in enumerate(header) if key in rarer]
+        if any(row[index] != row[matches[0]] for index in matches[1:] for row in table.rows):
+            names = " and ".join(repr(table.header[index]) for index in matches)
+            raise WsikitError(
+                f"{table.path}: the columns {names} could each be the {role}. "
+                f"Call the right one '{role}'."
+            )
+        return matches[0] if matches else None
+
+    def locate(self, table: Table) -> dict[str, int]:
+        """The column of each role that the table has. Slide ids stand in for missing paths."""
+        roles = {role: index for role in HEADINGS if (index := self.find(table, role)) is not None}
+        if self.path and "path" not in roles:
+            raise UsageError(
+                f"{table.path} has no column '{self.path}'. {suggest(self.path, table.header)}"
+            )
+        if "path" not in roles and "slide" in roles:
+            roles["path"] = roles["slide"]
+        if "minx" not in roles and "miny" not in roles:  # The size of an image is no region.
+            return {role: index for role, index in roles.items() if role not in REGION}
+        if absent := [edge for edge in REGION if edge not in roles]:
+            raise WsikitError(
+                f"{table.path}: a region needs {', '.join(REGION)}. Add {' and '.join(absent)}."
+            )
+        return roles

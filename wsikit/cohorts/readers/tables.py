@@ -1,0 +1,177 @@
+"""Read a CSV, TSV or xlsx table as people save it. Every cell stays text."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from wsikit.cohorts.readers.workbooks import visible_sheets
+from wsikit.errors import WsikitError
+from wsikit.spreadsheet import unescape
+
+MAX_ROWS = 5_000_000
+MAX_CELLS = 100_000_000
+MAX_BYTES = 2**30
+MAX_LINE_CHARACTERS = 2**20
+_HEADER_WITHIN_ROWS = 30
+_SEPARATORS = ",;\t|"
+_READABLE = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm"}
+_UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers"}
+_TOTALS = re.compile(r"(grand )?totals?[\W\d]*", re.IGNORECASE)
+_BLANKS = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+    """As wide as the header, trimmed, and never empty."""
+    lines: list[int]
+    """Each row's number, as a spreadsheet shows it."""
+    separator: str | None = None
+
+
+class _Header(NamedTuple):
+    line: int
+    cells: list[str]
+    score: tuple[int, int]
+    """How many of its headings are known, and how many it has."""
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _READABLE | _UNREADABLE and not path.is_dir()
+
+
+def heading_key(heading: str) -> str:
+    """`Slide ID`, `slide_id` and `SlideId` are one heading."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
+
+
+def read_table(path: Path, headings: Iterable[str], advice: str) -> Table:
+    """Read the table whose header holds one of `headings`, less titles, empty rows and totals."""
+    keys = set(map(heading_key, headings))
+    if path.suffix.lower() in _UNREADABLE:
+        raise WsikitError(f"{path}: {path.suffix} tables cannot be read. Save it as xlsx or CSV.")
+    if path.suffix.lower().startswith(".xls"):
+        return _read_workbook(path, keys, advice)
+    try:
+        return _read_text(path, keys, advice)
+    except UnicodeError:
+        raise WsikitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or xlsx.") from None
+    except csv.Error as error:
+        raise WsikitError(f"{path} is not a valid CSV file ({error}). Check its quotes.") from None
+
+
+def _read_text(path: Path, keys: set[str], advice: str) -> Table:
+    if path.stat().st_size > MAX_BYTES:
+        raise _too_large(path, f"{MAX_BYTES >> 20:,} MiB")
+    # Counting first keeps the refusal of a huge table quick and small.
+    filled = sum(bool(line.strip(_SEPARATORS + _BLANKS)) for line in _lines(path))
+    found = _headers(path, {mark: _text_rows(path, mark) for mark in _SEPARATORS}, keys, advice)
+    separator, header = max(found.items(), key=lambda item: item[1].score)
+    _require_few_cells(path, filled - 1, header)
+    return _gather(path, _text_rows(path, separator, strict=True), header, separator)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), "")):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise _too_large(path, f"{MAX_LINE_CHARACTERS:,} characters in a line")
+            if number > MAX_ROWS:
+                raise _too_large(path, f"{MAX_ROWS:,} rows")
+            yield line
+
+
+def _text_rows(path: Path, separator: str, strict: bool = False) -> Iterator[list[str]]:
+    return csv.reader(_lines(path), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _read_workbook(path: Path, keys: set[str], advice: str) -> Table:
+    with visible_sheets(path) as sheets:
+        found = _headers(path, {title: rows(None) for title, rows in sheets.items()}, keys, advice)
+        if len(found) > 1:
+            raise WsikitError(
+                f"{path}: the sheets {', '.join(map(repr, found))} could each be the table. "
+                "Hide all but one, or save each as a file of its own."
+            )
+        ((title, header),) = found.items()
+        return _gather(path, sheets[title](len(header.cells)), header)
+
+
+def _headers(
+    path: Path, readings: Mapping[str, Iterator[list[str]]], keys: set[str], advice: str
+) -> dict[str, _Header]:
+    """For each sheet or separator that shows a known heading, the first row with the most."""
+    best = {}
+    for name, rows in readings.items():
+        top = enumerate(map(_cleaned, islice(rows, _HEADER_WITHIN_ROWS)), 1)
+        headers = [_as_header(line, row, keys) for line, row in top if any(row)]
+        if headers:
+            best[name] = max(headers, key=lambda header: header.score)
+    if found := {name: header for name, header in best.items() if header.score[0]}:
+        return found
+    if not best:
+        raise WsikitError(f"{path} is empty.")
+    widest = max(best.values(), key=lambda header: header.score)
+    seen = ", ".join(cell[:30] for cell in widest.cells[:12] if cell)
+    raise WsikitError(f"{path}: {advice} It has: {seen}.")
+
+
+def _as_header(line: int, row: list[str], keys: set[str]) -> _Header:
+    filled = [index for index, cell in enumerate(row) if cell]
+    known = keys.intersection(heading_key(row[index]) for index in filled)
+    return _Header(line, row[: filled[-1] + 1], (len(known), len(filled)))
+
+
+def _gather(
+    path: Path, all_rows: Iterator[list[str]], header: _Header, separator: str | None = None
+) -> Table:
+    width = len(header.cells)
+    rows, lines = [], []
+    for line, cells in islice(enumerate(all_rows, 1), header.line, None):
+        if not any(cells):
+            continue
+        row = _cleaned(cells)
+        if any(row[width:]):
+            raise WsikitError(
+                f"{path}, row {line}: more cells than the header has. "
+                "Give every column a heading, and quote cells that hold the separator."
+            )
+        row = row[:width] + [""] * (width - len(row))
+        if any(row) and row != header.cells:
+            rows.append(row)
+            lines.append(line)
+            _require_few_cells(path, len(rows), header)
+    if rows and _ends_in_totals(rows):
+        del rows[-1], lines[-1]
+    if not rows:
+        raise WsikitError(f"{path} has a header and no rows.")
+    return Table(path, header.cells, rows, lines, separator)
+
+
+def _ends_in_totals(rows: list[list[str]]) -> bool:
+    """`Total` and then only numbers. If another row has that word too, it is a class."""
+    cells = list(filter(None, rows[-1]))
+    if not _TOTALS.fullmatch(" ".join(cells)):
+        return False
+    column = rows[-1].index(cells[0])
+    return not any(_TOTALS.fullmatch(row[column]) for row in rows[:-1])
+
+
+def _cleaned(row: list[str]) -> list[str]:
+    return [unescape(cell.strip(_BLANKS)) for cell in row]
+
+
+def _require_few_cells(path: Path, rows: int, header: _Header) -> None:
+    if rows * len(header.cells) > MAX_CELLS:
+        raise _too_large(path, f"{MAX_CELLS:,} cells")
+
+
+def _too_large(path: Path, limit: str) -> WsikitError:
+    return WsikitError(f"{path} has more than {limit}, the limit. Split it up.")

@@ -1,0 +1,134 @@
+"""Settle, before any inference, what is asked of the model: which samples, classes and rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.samples import SPLITS
+from wsikit.errors import UsageError
+from wsikit.evaluation.judging import SlideVerdict
+from wsikit.evaluation.matching import Matching
+from wsikit.evaluation.predictions import Predictions
+from wsikit.models.card import UNCERTAIN, ModelCard
+from wsikit.planning.options import Cutting, is_loose_tile
+from wsikit.results.foci import is_like_training
+from wsikit.results.header import Verdict
+from wsikit.results.patients import Pooling
+from wsikit.results.rules import Rule, choose_rule
+from wsikit.slides.geometry import Box
+
+
+@dataclass(frozen=True)
+class Question:
+    card: ModelCard
+    cohort: Cohort
+    """Its labels are spelled as the scored classes."""
+    matching: Matching
+    rule: Rule
+    positive: str | None
+    pools_tiles: bool
+    """Whether the rule makes one answer of many tiles, for any sample."""
+
+    @property
+    def is_target(self) -> np.ndarray:
+        """Marks the samples of the class that the rule asks about."""
+        target = self.matching.find(str(self.rule.target))
+        return np.array([sample.label == target for sample in self.cohort.samples])
+
+    def predictions(self, verdicts: Sequence[Verdict]) -> Predictions:
+        matching, card = self.matching, self.card
+        probabilities = matching.merge(np.array([verdict.scores for verdict in verdicts]))
+        predicted = np.array([matching.merged_into[card.classes.index(v.top)] for v in verdicts])
+        if not self.rule.sought(card.classes) and len(matching.classes) < len(card.classes):
+            predicted = probabilities.argmax(axis=1)
+        abstains = card.calibration.uncertain_below is not None and self.rule.target is None
+        abstains |= self.rule.name == "focus"
+        pooling = Pooling.of(self.rule, card.classes, card.positive_class)
+        areas = [verdict.areas for verdict in verdicts if isinstance(verdict, SlideVerdict)]
+        return Predictions.of(
+            self.cohort,
+            probabilities,
+            classes=matching.classes,
+            predicted=predicted,
+            uncertain=np.array([v.label == UNCERTAIN for v in verdicts]) if abstains else None,
+            pooling=replace(pooling, decisive=tuple(map(matching.find, pooling.decisive))),
+            areas=matching.merge(np.array(areas)) if areas else None,
+        )
+
+
+def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:
+    """Rows that a table sets aside for training are scored only on request."""
+    if split not in (None, "all", *SPLITS):
+        raise UsageError(f"--split takes train, val, test or all, not '{split}'.")
+    if split == "all" or (split is None and not cohort.has_split):
+        return cohort
+    given = np.array([sample.split or "" for sample in cohort.samples])
+    split = split or ("test" if "test" in given else "val")
+    if split not in given:
+        raise UsageError(f"The data has no '{split}' split.")
+    kept = np.flatnonzero((given == split) | ((given == "val") & with_validation))
+    if len(kept) == len(cohort):
+        return cohort
+    others = count(len(cohort) - len(kept), "input")
+    note = Finding("note", f"Scored the '{split}' split, and not {others} in the other splits.")
+    return replace(cohort.select(kept), findings=[*cohort.findings, note])
+
+
+def pose(
+    card: ModelCard,
+    cohort: Cohort,
+    cutting: Cutting,
+    rule_text: str | None,
+    positive: str | None,
+    needs_threshold: bool,
+) -> Question:
+    if unlabelled := [sample.name for sample in cohort.samples if sample.label is None]:
+        raise UsageError(f"{card.name} labels slides, not outlines. Give {unlabelled[0]} a label.")
+    rule, pools_tiles = choose_rule(card, rule_text), _pools_tiles(card, cohort, cutting)
+    asked = rule.target if rule.name == "focus" else None
+    is_tile_model = card.preprocessing.window_px is not None and card.slide_head is None
+    if rule_text is None and is_tile_model and not pools_tiles:
+        rule = Rule("mean")  # A threshold that was fitted on slides says nothing about one tile.
+    if rule.name == "focus" and (not pools_tiles or _are_like_training(card, cohort, cutting)):
+        rule = Rule("mean")  # The same answers, with every class scored.
+    if needs_threshold and (rule.target is None or rule.name == "focus"):
+        if (target := positive or asked or card.positive_class) is None:
+            raise UsageError("A threshold is for one class. Name it with --positive.")
+        if rule.name in ("focus", "largest-area") or (
+            rule_text is None and cohort.has_sections and is_tile_model
+        ):
+            rule = Rule("top-k")  # A small focus is lost in a slide's mean.
+        rule = choose_rule(card, str(replace(rule, target=target)))
+
+    matching = Matching.of(
+        card.classes, cohort.classes, rule.target if len(card.classes) > 2 else None
+    )
+    named = positive or rule.target or asked or card.positive_class
+    samples = [replace(each, label=matching.find(str(each.label))) for each in cohort.samples]
+    cohort = replace(cohort, samples=samples)
+    return Question(card, cohort, matching, rule, named and matching.find(named), pools_tiles)
+
+
+def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
+    spec = cutting.spec(card.preprocessing)
+    if spec is None or card.slide_head is not None:
+        return False
+    for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
+        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or cutting.mpp
+        zoom = mpp / spec.mpp if mpp and spec.mpp else 1
+        width, height = sample.region[2:] if sample.region else fact.size_px
+        if not is_loose_tile((width * zoom, height * zoom), spec.tile_px):
+            return True
+    return cohort.has_sections
+
+
+def _are_like_training(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
+    for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
+        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or cutting.mpp
+        box = sample.region or Box(0, 0, *fact.size_px)
+        if not is_like_training(card, box, (mpp, mpp) if mpp else None):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""metrics.json and the report's page."""

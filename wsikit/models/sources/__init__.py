@@ -1,0 +1,1 @@
+"""Where weights come from: the hub, files of weights, and other tools."""

@@ -1,0 +1,106 @@
+"""TIAToolbox's patch classifiers, converted once into model folders in the cache."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from wsikit.cache import cache_dir
+from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.digests import sha256_of
+from wsikit.models.loading import CARD_FILE, Model, load_model, save_model
+from wsikit.models.sources import hub
+
+PREFIX = "tiatoolbox:"
+_REPOSITORY = "TIACentre/TIAToolbox_pretrained_weights"
+
+
+class _Task(NamedTuple):
+    window_px: int
+    mpp: float
+    classes: tuple[str, ...]
+    positive_class: str
+    organ: str
+    rule: str = "largest-area"
+    mean: float = 0.0
+    std: float = 1.0
+
+
+_ARCHITECTURES = (
+    *("alexnet", "googlenet", "mobilenet_v2", "mobilenet_v3_large", "mobilenet_v3_small"),
+    *(f"resnet{depth}" for depth in (18, 34, 50, 101)),
+    *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2"),
+    *(f"densenet{depth}" for depth in (121, 161, 169, 201)),
+)
+_KATHER_CLASSES = ("BACK", "NORM", "DEB", "TUM", "ADI", "MUC", "MUS", "STR", "LYM")
+_DATA_SETS = {
+    "kather100k": _Task(224, 0.5, _KATHER_CLASSES, "TUM", "colorectal tissue"),
+    "pcam": _Task(
+        96, 1.0, ("negative", "tumour"), "tumour", "lymph nodes in breast cancer", "focus"
+    ),
+}
+ZOO = {
+    **{f"{net}-{name}": task for name, task in _DATA_SETS.items() for net in _ARCHITECTURES},
+    "resnet18-idars-tumour": _Task(
+        512, 0.5, ("negative", "tumour"), "tumour", "colorectal tissue", "focus", mean=0.5, std=0.1
+    ),
+    **{
+        f"resnet34-idars-{marker}": _Task(
+            224, 1.0, ("negative", marker), marker, "colorectal tumour alone", "mean", 0.5, 0.1
+        )
+        for marker in ("msi", "braf", "cimp", "cin", "tp53", "hm")
+    },
+}
+
+
+def load(name: str) -> Model:
+    """`tiatoolbox:NAME`, or `tiatoolbox:NAME:FILE` with weights of the same form."""
+    from wsikit.models.sources.checkpoints import read_weights
+
+    name, _, file = name.removeprefix(PREFIX).partition(":")
+    if name not in ZOO:
+        raise UsageError(f"TIAToolbox has no patch classifier '{name}'. {suggest(name, ZOO)}")
+    path = Path(file or Path.home() / ".tiatoolbox" / "models" / f"{name}.pth")
+    if file and not path.is_file():
+        raise UsageError(f"{file}: no such file of weights.")
+    if not path.exists():
+        path = hub.download(_REPOSITORY, f"{name}.pth")
+    # The folder holds the card, so a release that changes the rule must not find the old one.
+    folder = cache_dir("tiatoolbox") / f"{name}-{ZOO[name].rule}-{sha256_of(path)[:16]}"
+    with FileLock(f"{folder}.lock"):
+        if (folder / CARD_FILE).exists():
+            return load_model(folder)
+        weights = read_weights(path)
+        if "classifier.weight" not in weights:
+            raise WsikitError(f"{path} does not hold the weights of TIAToolbox's {name}.")
+        return save_model(folder, _card(name), {_ours(key): each for key, each in weights.items()})
+
+
+def _ours(key: str) -> str:
+    module, _, rest = key.partition(".")
+    return f"head.{rest}" if module == "classifier" else f"encoder.body.0.{rest}"
+
+
+def _card(name: str) -> ModelCard:
+    task, architecture = ZOO[name], name.partition("-")[0]
+    return ModelCard(
+        name=PREFIX + name,
+        backbone=Backbone(name=architecture, architecture=architecture, family="tiatoolbox"),
+        preprocessing=Preprocessing(
+            scale="physical",
+            window_px=(task.window_px, task.window_px),
+            mpp=task.mpp,
+            input_px=task.window_px,
+            mean=(task.mean, task.mean, task.mean),
+            std=(task.std, task.std, task.std),
+            stain="none",
+        ),
+        classes=task.classes,
+        positive_class=task.positive_class,
+        non_tissue_classes=tuple({"BACK"} & set(task.classes)),
+        rule=task.rule,
+        organ=f"{task.organ}, H&E",
+        training_data=f"Trained by the TIA Centre, University of Warwick: {_REPOSITORY}",
+        licence="TIAToolbox's terms for its weights, many of which are non-commercial",
+    )

@@ -1,0 +1,143 @@
+"""WSInfer's models: a `config.json` beside TorchScript. TorchScript is code, and it is run."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from wsikit.documents import Record, Strict, read_json
+from wsikit.errors import WsikitError
+from wsikit.models.card import ClassName, ModelCard, Side
+from wsikit.models.class_names import sought_classes
+from wsikit.models.digests import model_digest
+from wsikit.models.loading import Model
+from wsikit.models.sources import hub
+
+if TYPE_CHECKING:
+    from wsikit.models.network import Network
+
+PREFIX = "wsinfer:"
+_CONFIG = "config.json"
+_SCRIPT = "torchscript_model.pt"
+_TUMOUR = r"tum(ou?r)?"
+_ABSENT = r"(no|non|not)[\W_].*|(.*[\W_])?(neg(ative)?|absent|background)"
+_PRESENT = r"(.*[\W_])?(pos(itive)?|present)"
+
+
+class _Step(Strict):
+    name: Literal["Resize", "ToTensor", "Normalize"]
+    arguments: dict[str, Any] | None = None
+
+
+class _Resize(Strict):
+    size: Side | tuple[Side, Side]
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        if self.size not in (self.side, (self.side, self.side)):
+            raise ValueError("'size' must be a square")
+        return self
+
+    @property
+    def side(self) -> int:
+        return self.size if isinstance(self.size, int) else self.size[0]
+
+
+class _Normalize(Strict):
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class _Config(Record):
+    num_classes: int
+    class_names: Annotated[tuple[ClassName, ...], Field(min_length=1)]
+    patch_size_pixels: Side
+    spacing_um_px: PositiveFloat
+    transform: list[_Step]
+
+    @model_validator(mode="after")
+    def _agrees(self) -> Self:
+        if self.num_classes != len(self.class_names):
+            raise ValueError(f"'class_names' must list the {self.num_classes} of 'num_classes'")
+        if len({step.name for step in self.transform}) < len(self.transform):
+            raise ValueError("'transform' has a step twice")
+        return self
+
+
+@dataclass(frozen=True)
+class ScriptedModel(Model):
+    script: Path
+    outputs: int
+    """One, for a detector whose probability is a sigmoid. Else one for each class."""
+
+    def network(self) -> "Network":
+        from wsikit.models.sources.torchscript import scripted_network
+
+        return scripted_network(self.script, self.preprocessing.input_px, self.outputs)
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / _CONFIG).is_file() and any(folder.glob("*.pt"))
+
+
+def load_from_hub(name: str) -> Model:
+    repository, revision = hub.parse(name.removeprefix(PREFIX))
+    config = hub.download(repository, _CONFIG, revision)
+    return load(hub.download(repository, _SCRIPT, hub.revision_of(config)).parent, repository)
+
+
+def load(folder: Path, name: str | None = None) -> Model:
+    folder = folder.absolute()
+    scripts = list(folder.glob(_SCRIPT)) or sorted(folder.glob("*.pt"))
+    if len(scripts) > 1:
+        raise WsikitError(f"{folder} holds several .pt files. Name the one to run {_SCRIPT}.")
+    config = _Config.checked(read_json(folder / _CONFIG), folder / _CONFIG)
+    card = _card(config, folder / _CONFIG, name or folder.resolve().name)
+    return ScriptedModel(
+        card, folder, model_digest(scripts[0], card), scripts[0], config.num_classes
+    )
+
+
+def _card(config: _Config, path: Path, name: str) -> ModelCard:
+    steps = {step.name: step.arguments or {} for step in config.transform}
+    window = config.patch_size_pixels
+    resize = _Resize.checked(steps.get("Resize", {"size": window}), f"{path}: Resize")
+    unchanged = {"mean": (0, 0, 0), "std": (1, 1, 1)}
+    normalize = _Normalize.checked(steps.get("Normalize", unchanged), f"{path}: Normalize")
+    classes = config.class_names
+    if len(classes) == 1:
+        classes = f"not {classes[0]}", classes[0]
+    sought = _sought(classes)
+    # Beside grades or patterns no one class is the disease. Among tissues, the tumour is.
+    positive = sought or tuple(each for each in classes if re.fullmatch(_TUMOUR, each.casefold()))
+    fields = {
+        "name": name,
+        "backbone": {"name": "TorchScript", "architecture": "torchscript"},
+        "preprocessing": {
+            "scale": "physical",
+            "window_px": (window, window),
+            "mpp": config.spacing_um_px,
+            "input_px": resize.side,
+            "mean": normalize.mean,
+            "std": normalize.std,
+            "stain": "none",
+        },
+        "classes": classes,
+        "organ": "unstated tissue, taken to be H&E",
+        "positive_class": positive[0] if len(positive) == 1 else None,
+        "rule": "focus" if sought else "largest-area",
+    }
+    return ModelCard.checked(fields, path)
+
+
+def _sought(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """Any model of two classes is a detector: of its last, unless the names say otherwise."""
+    sought = sought_classes(classes)
+    if sought or len(classes) > 2:
+        return sought
+    first, last = (each.casefold() for each in classes)
+    negated = last in (f"no{first}", f"non{first}", f"not{first}")
+    swapped = negated or re.fullmatch(_ABSENT, last) or re.fullmatch(_PRESENT, first)
+    return classes[:1] if swapped and not re.fullmatch(_ABSENT, first) else classes[1:]

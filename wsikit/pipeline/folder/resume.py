@@ -1,0 +1,194 @@
+"""Decide for each input whether it is finished, must run, or cannot."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, WsikitError
+from wsikit.pipeline.folder.ledger import Entry, name_inputs, printable
+from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.settings import Work, differences, other_settings
+from wsikit.progress import Progress
+from wsikit.results.drafts import measure_store
+from wsikit.results.header import Header, read_header
+from wsikit.slides.fingerprint import fingerprint
+
+_CHECKING_THREADS = 4
+_CHANGES = {
+    "outlines": "its outline",
+    "table_mpp": "its mpp in the table",
+    "masked": "whether the table labels it",
+    "stain_group": "the group of images that share its stain fit",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    sample: Sample
+    entry: Entry
+    stain_group: str | None
+    """A hash of the loose tiles that share its stain fit, since its result depends on them all."""
+    outlines: str | None = None
+    """A hash of the outlines that it is kept to."""
+    finished: Header | None = None
+    refusal: str | None = None
+
+    def settings(self, work: Work) -> dict[str, Any]:
+        """All that may decide its result. A store keeps only the keys that did."""
+        return work.settings | {
+            "outlines": self.outlines,
+            "table_mpp": self.sample.mpp,
+            "assumed_mpp": work.cutting.mpp,
+            "masked": self.sample.label is None,
+            "stain_group": self.stain_group,
+        }
+
+
+def take_fingerprints(
+    samples: Sequence[Sample], progress: Progress
+) -> dict[Path, str | WsikitError]:
+    """For each file its fingerprint, or why it has none. No decoder runs in this process."""
+    paths = list(dict.fromkeys(sample.path for sample in samples))
+    found = {}
+    with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
+        for path, answer in zip(paths, pool.map(_fingerprint, paths), strict=True):
+            found[path] = answer
+            progress.advance("Checking", len(found), len(paths))
+    return found
+
+
+def triage(
+    samples: Sequence[Sample],
+    found: dict[Path, str | WsikitError],
+    known: dict[str, Entry],
+    folder: Folder,
+    work: Work,
+    overwrite: bool,
+) -> list[Input]:
+    """Name the inputs and compare them with their stores. Nothing is written."""
+    prints = {path: each if isinstance(each, str) else None for path, each in found.items()}
+    entries = name_inputs(samples, [prints[each.path] for each in samples], known, folder.path)
+    require_same_settings(folder, work, known, {it.name for it in entries} if overwrite else None)
+    groups = _groups(samples, prints, work)
+    # An --overwrite that was stopped left its mark on the inputs that it had not reached.
+    marks = [known[it.name].overwrite for it in entries if it.name in known]
+    mark = next(filter(None, marks), uuid.uuid4().hex) if overwrite else None
+    inputs = []
+    for sample, entry in zip(samples, entries, strict=True):
+        each = Input(sample, entry, groups.get(sample))
+        try:
+            if isinstance(fault := found[sample.path], WsikitError):
+                raise fault
+            each = replace(each, outlines=_outlines(sample, work))
+            if overwrite and not _was_replaced(each, folder.path, work, mark):
+                each = replace(each, entry=entry.model_copy(update={"overwrite": mark}))
+            elif entry.store(folder.path).exists():
+                each = replace(each, finished=_reusable(each, folder.path, work))
+        except UsageError:
+            raise
+        except WsikitError as error:
+            each = replace(each, refusal=printable(str(error)))
+        inputs.append(each)
+    return inputs
+
+
+def require_same_settings(
+    folder: Folder, work: Work, known: dict[str, Entry], replaced: set[str] | None
+) -> None:
+    """A folder takes new settings only if none of its results would stay behind."""
+    if difference := differences(folder.marker() or work.marker, work.marker):
+        names = known.keys() - (replaced or ())
+        if staying := sum(_is_other(known[name].store(folder.path), work) for name in names):
+            if replaced:
+                difference += (
+                    f"; and --overwrite would leave {staying:,} of its results as they are"
+                )
+            raise other_settings(folder.path, difference)
+
+
+def _is_other(store: Path, work: Work) -> bool:
+    """The stores decide, since an --overwrite that never ran has changed only the marker."""
+    try:
+        header = read_header(store)
+    except WsikitError:
+        return store.exists()
+    return header.rule != work.rule or bool(differences(header.provenance.settings, work.settings))
+
+
+def _fingerprint(path: Path) -> str | WsikitError:
+    try:
+        if printable(str(path)) != str(path):
+            raise WsikitError(f"{path} has a name that is not UTF-8. Rename it.")
+        # Opening a pipe or a device would wait for ever.
+        if os.path.exists(path) and not (path.is_file() or path.is_dir()):  # noqa: PTH110
+            raise WsikitError(f"{path} is not a regular file. Give the slide itself.")
+        return fingerprint(path)
+    except WsikitError as error:
+        return error
+
+
+def _groups(
+    samples: Sequence[Sample], prints: dict[Path, str | None], work: Work
+) -> dict[Sample, str]:
+    groups: dict[Sample, str] = {}
+    for members in work.stain_groups(samples):
+        files = sorted({each.path: (prints[each.path], each.mpp) for each in members}.items())
+        digest = hashlib.sha256(repr([content for _, content in files]).encode()).hexdigest()
+        groups |= dict.fromkeys(members, digest[:32])
+    return groups
+
+
+def _outlines(sample: Sample, work: Work) -> str | None:
+    if work.shape is not None:
+        return hashlib.sha256(work.shape.wkb).hexdigest()[:32]
+    if work.outlined and sample.annotation is None:
+        raise WsikitError(f"{sample.title} has no outlines. Draw some, or leave out --region.")
+    return fingerprint(sample.annotation) if work.outlined and sample.annotation else None
+
+
+def _was_replaced(each: Input, out: Path, work: Work, mark: str | None) -> bool:
+    try:
+        header = _reusable(each, out, work)
+    except WsikitError:
+        return False
+    return header is not None and header.provenance.recorded.get("overwrite") == mark
+
+
+def _reusable(each: Input, out: Path, work: Work) -> Header | None:
+    """The stored result's header, or `None` if the store has lost a part."""
+    header = read_header(store := each.entry.store(out))
+    stored, wanted = header.provenance.settings, each.settings(work)
+    changed = [
+        words for key, words in _CHANGES.items() if stored.get(key, wanted[key]) != wanted[key]
+    ]
+    if header.source.fingerprint != each.entry.fingerprint:
+        changed = ["the file"]
+    elif differences(stored, work.settings):
+        changed = ["the model or its settings"]
+    if changed:
+        raise WsikitError(
+            f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. "
+            "That result is kept; replace it with --overwrite."
+        )
+    _require_same_options(header, out, work)
+    recorded = header.provenance.recorded
+    is_whole = all(now >= recorded.get(key, 0) for key, now in measure_store(store).items())
+    return header if is_whole else None
+
+
+def _require_same_options(header: Header, out: Path, work: Work) -> None:
+    """`--mpp` is compared per slide, so that it can be added for the slides that lacked it."""
+    assumed = header.provenance.settings.get("assumed_mpp")
+    if assumed and work.cutting.mpp and assumed != work.cutting.mpp:
+        raise other_settings(out, f"--mpp was {assumed:g}, and is now {work.cutting.mpp:g}")
+    if header.rule != work.rule:
+        raise UsageError(
+            f"{out} holds results labelled by the rule {header.rule}, not {work.rule}. "
+            "Change them with `wsikit aggregate`, or use a new --out."
+        )

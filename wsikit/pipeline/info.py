@@ -1,0 +1,80 @@
+"""The facts of a slide, a result or a model, for `wsikit info`."""
+
+from pathlib import Path
+
+from wsikit.cohorts.readers.paths import existing
+from wsikit.errors import UsageError
+from wsikit.models.card import read_card
+from wsikit.models.loading import CARD_FILE, model_folder
+from wsikit.results.rules import choose_rule
+from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
+from wsikit.slides.geometry import Box
+from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
+
+
+def things_in(given: str) -> list[Path]:
+    """The path itself, or the slides of a plain folder, or the results of a run's."""
+    path = existing(given)
+    if not path.is_dir() or is_zarr(path) or model_folder(path):
+        return [path]
+    results = filter(is_result, sorted(path.iterdir())) if (path / RUN_MARKER).exists() else ()
+    if not (slides := [*results, *find_slides(path)]):
+        raise UsageError(f"{path} holds no slides or images.")
+    return slides
+
+
+def describe(path: Path, mpp: float | None = None) -> dict[str, str]:
+    """Headings and their values. None of a slide's free-text properties is among them."""
+    if is_result(path):
+        return _result_facts(path)
+    if folder := model_folder(path):
+        return _model_facts(folder)
+    with open_slide(path, mpp=mpp) as slide:
+        return _slide_facts(slide)
+
+
+def _slide_facts(slide: Slide) -> dict[str, str]:
+    width, height = slide.size_level0
+    facts = {
+        "Kind": "whole slide" if slide.is_whole_slide else "image",
+        "Format": slide.format,
+        "Colour": "brightfield RGB" if slide.is_brightfield_rgb else slide.colour,
+        "Size": f"{width} × {height} px",
+        "Resolution": "not stated; give it with --mpp",
+        "Levels": ", ".join(f"1/{downsample:.4g}" for downsample in slide.downsamples),
+    }
+    if slide.mpp:
+        across, down = slide.mpp
+        sides = " × ".join(dict.fromkeys(f"{side:.4g}" for side in slide.mpp))
+        facts["Size"] += f", {width * across / 1000:.2f} × {height * down / 1000:.2f} mm"
+        facts["Resolution"] = f"{sides} µm/px" + ("" if slide.source.mpp else ", from --mpp")
+    if slide.bounds != Box(0, 0, width, height):
+        facts["Scanned"] = "{2} × {3} px from ({0}, {1})".format(*slide.bounds)
+    return facts
+
+
+def _result_facts(path: Path) -> dict[str, str]:
+    from wsikit.results.store import open_result
+    from wsikit.results.wording import headline
+
+    result = open_result(path)
+    header = result.header
+    card = None if header.kind == "features" else result.card
+    return {
+        "Kind": f"wsikit result ({header.kind})",
+        "Slide": header.source.name,
+        "Status": header.status,
+        "Tiles": f"{header.tiles:,}",
+        "Answer": headline(header, card.positive_class if card else None),
+    } | ({"Model": card.describe()} if card else {})
+
+
+def _model_facts(path: Path) -> dict[str, str]:
+    card = read_card(path / CARD_FILE)
+    return {
+        "Kind": "wsikit model",
+        "Model": card.describe(),
+        "Classes": ", ".join(card.classes),
+        "Rule": str(choose_rule(card)),
+    }

@@ -1,0 +1,126 @@
+"""Take a run from its inputs to its summary."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from wsikit.errors import WsikitError
+from wsikit.pipeline.execution.workers import Placement, open_scheduler
+from wsikit.pipeline.folder.ledger import Entry, withdrawn
+from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
+from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.report import summarise
+from wsikit.pipeline.settings import Work
+from wsikit.pipeline.summary import Row, row_of
+from wsikit.planning.selection import PathLike, Selection
+from wsikit.progress import Progress
+from wsikit.results.drafts import sweep_drafts
+from wsikit.results.header import write_header
+
+_REMOVED = "Its result was removed during the run. Run the command again."
+
+
+def run(
+    selection: Selection,
+    work: Work,
+    out: PathLike,
+    placement: Placement,
+    overwrite: bool,
+    dry_run: bool,
+    progress: Progress,
+) -> list[Row]:
+    """A row for each sample, in order. With nothing left to do, no worker is started."""
+    folder, samples = Folder(Path(out)), selection.samples
+    folder.require_usable()
+    if not overwrite:  # Before the slides are read, which takes a while.
+        require_same_settings(folder, work, folder.entries(), replaced=None)
+    found = take_fingerprints(samples, progress)
+    if dry_run:
+        inputs = triage(samples, found, folder.entries(), folder, work, overwrite)
+        return _rehearse(inputs, work, folder, placement, selection.single, progress)
+    with disk_faults(folder), ExitStack() as stack:
+        with folder.lock:
+            known = folder.entries()
+            inputs = triage(samples, found, known, folder, work, overwrite)
+            folder.require_free_for(work.marker)
+            folder.mark(work.marker)
+            stack.enter_context(folder.in_use())
+            _enrol(inputs, known, folder)
+        sweep_drafts(folder.path)
+        try:
+            if waiting := _announce(inputs, progress):
+                from wsikit.pipeline.execution.stores import Stores
+
+                with open_scheduler(work, placement, selection.single, progress) as scheduler:
+                    Stores(work, samples, folder, progress).run(waiting, scheduler)
+        except BaseException:
+            with suppress(OSError):
+                summarise(folder)
+            raise
+        rows = summarise(folder, progress)
+    return [rows.get(it.entry.name) or row_of(it.entry, folder.path, _REMOVED) for it in inputs]
+
+
+@contextmanager
+def disk_faults(folder: Folder) -> Iterator[None]:
+    """A full disk is no slide's fault, so it ends the run and fails no row."""
+    try:
+        yield
+    except OSError as error:
+        raise WsikitError(
+            f"{folder.path} cannot be written: {error.strerror or error}. Finished slides are "
+            "kept: mend that, and run the command again."
+        ) from error
+
+
+def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> None:
+    """Bring the ledger, and the patient of each finished store, up to this call. Hold the lock."""
+    # An input that waits keeps its last error, and so its row, until it has run.
+    entries = [
+        each.entry.with_error(each.refusal) if each.refusal or each.finished else each.entry
+        for each in inputs
+    ]
+    left_out = [known[name] for name in known.keys() - {entry.name for entry in entries}]
+    entries += withdrawn([each.sample for each in inputs], left_out, folder.path)
+    folder.record(entry for entry in entries if entry != known.get(entry.name))
+    for each in inputs:
+        if (header := each.finished) and header.source.patient != each.entry.patient:
+            source = header.source.model_copy(update={"patient": each.entry.patient})
+            write_header(
+                each.entry.store(folder.path), header.model_copy(update={"source": source})
+            )
+
+
+def _announce(inputs: Sequence[Input], progress: Progress) -> list[Input]:
+    """Say what will not run, and return what will."""
+    if finished := sum(each.finished is not None for each in inputs):
+        progress.note(f"Already finished: {finished:,} of {len(inputs):,}.")
+    for each in inputs:
+        if each.refusal:
+            progress.note(f"Failed: {each.refusal}")
+    return [each for each in inputs if not (each.finished or each.refusal)]
+
+
+def _rehearse(
+    inputs: Sequence[Input],
+    work: Work,
+    folder: Folder,
+    placement: Placement,
+    single: bool,
+    progress: Progress,
+) -> list[Row]:
+    outcomes: dict[Input, int | str] = {}
+    if waiting := _announce(inputs, progress):
+        from wsikit.pipeline.execution.dry_run import estimate
+
+        with (
+            tempfile.TemporaryDirectory(prefix="wsikit-") as scratch,
+            open_scheduler(work, placement, single, progress) as scheduler,
+        ):
+            samples = [each.sample for each in inputs]
+            outcomes = estimate(waiting, samples, work, scheduler, Folder(Path(scratch)), progress)
+    return [
+        row_of(each.entry, folder.path, each.finished or each.refusal or outcomes[each])
+        for each in inputs
+    ]

@@ -1,0 +1,238 @@
+"""Fit the stain once for a slide, or for a group of loose tiles, on a seeded sample of tissue."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
+from wsikit.models.card import Preprocessing
+from wsikit.models.loading import Model, Runnable
+from wsikit.planning.options import Cutting, is_loose_tile, require_suitable, window_level0
+from wsikit.slides.slide import Slide
+from wsikit.stain.hues import Hues, has_eosin, measure_hues
+from wsikit.stain.macenko import (
+    StainFit,
+    UnfittableError,
+    Vector,
+    fit_macenko,
+    is_stained,
+    optical_density,
+)
+from wsikit.stain.reinhard import LabMoments, apply_reinhard, fit_reinhard
+from wsikit.stain.specks import Specks, measure_specks
+from wsikit.stain.tint import CLEAR_GLASS, remove_tint
+from wsikit.stain.vahadane import fit_vahadane
+from wsikit.tiling.detection import detect_tissue
+from wsikit.tiling.grid import TileSpec, lay_grid
+from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
+from wsikit.tiling.windows import read_boxes
+
+_PATCHES = 128
+_PATCH_PX = 150
+_PIXEL_STEP = 3
+# A fit from less tissue than both of these follows its cells and not its stain.
+_ENOUGH_WINDOWS = 6
+_ENOUGH_UM2 = 250_000
+_INK_RED_TO_GREEN = 1.25
+_INK_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class GroupStain:
+    """A fit, or why there is none and the group goes through unnormalised."""
+
+    fit: StainFit | None = None
+    unfitted_because: str | None = None
+    lab: LabMoments | None = None
+    """Reinhard's method has this in place of `fit`."""
+    hues: Hues | None = None
+    glass: Vector = CLEAR_GLASS
+    specks: Specks | None = None
+    """`None` leaves them in the windows."""
+
+    @classmethod
+    def stored(cls, record: dict[str, Any] | None) -> "GroupStain":
+        """From the `stain` of a result's header, whichever release wrote it."""
+        known = {key: it for key, it in (record or {}).items() if it and key in cls.__annotations__}
+        parts = {"fit": StainFit, "hues": Hues, "specks": Specks}
+        return cls(
+            **known | {key: kind(**known[key]) for key, kind in parts.items() if key in known}
+        )
+
+    def correct(self, windows: np.ndarray) -> np.ndarray:
+        """All that comes before the stain matrix. The uint8 (N, H, W, 3) may be overwritten."""
+        windows = remove_tint(windows, self.glass)
+        if self.specks:
+            for window in windows:
+                self.specks.fill(window)
+        return apply_reinhard(windows, self.lab) if self.lab else windows
+
+
+class _Patches(NamedTuple):
+    pixels: np.ndarray
+    """uint8 (N, side, side, 3)."""
+    on_tissue: np.ndarray | None
+    """bool, for every third pixel each way. All of a loose tile counts."""
+    glass: Vector | None
+
+
+def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
+    """The samples that the table joins by slide or patient. All others are fitted alone."""
+    groups = defaultdict(list)
+    if preprocessing.scale == "physical" and preprocessing.stain != "none":
+        for sample in samples:
+            if key := sample.stain_group:
+                groups[key].append(sample)
+    return list(groups.values())
+
+
+def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> GroupStain:
+    """Fit one of `stain_groups`, whatever its order. Whole slides in it take no part."""
+    files = sorted({sample.path: sample for sample in samples}.values(), key=lambda s: s.path)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(files))[:_PATCHES])
+    sampled = []
+    for index in chosen:
+        try:
+            with cutting.open(files[index]) as slide:
+                require_suitable(slide, files[index], model)
+                if not slide.is_whole_slide:
+                    patches = _PATCHES // len(chosen)
+                    sampled.append(_sample_tissue(slide, None, model.preprocessing, patches))
+        except WsikitError:
+            continue  # It fails on its own when it is planned.
+    return _fit(sampled, cutting.staining(model.preprocessing))
+
+
+def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
+    """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
+    if preprocessing.stain == "none" and tissue is None:
+        return GroupStain()
+    return _fit([_sample_tissue(slide, tissue, preprocessing, _PATCHES)], preprocessing)
+
+
+def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
+    """Why this is not H&E, as the end of a sentence about it, or `None` if it may be."""
+    if stain.hues and stain.hues.is_immunostain(photograph=photograph):
+        return "has the brown of an immunostain and no eosin"
+    if stain.hues and stain.hues.is_blue and slide.is_whole_slide:
+        return "is blue with no eosin, like a negative immunostain or a special stain"
+    return None
+
+
+def expects_h_and_e(model: Runnable) -> bool:
+    """By its stain target or, for a model that normalises nothing, by its card's `organ`."""
+    if not isinstance(model, Model):
+        return False
+    target = model.preprocessing.stain_target
+    return has_eosin(target) if target else "H&E" in model.card.organ
+
+
+def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> None:
+    """An immunostain would get a confident H&E label, the more so once it is normalised."""
+    reason = other_stain(slide, stain, photograph=model.preprocessing.mpp is None)
+    if reason and expects_h_and_e(model):
+        raise WsikitError(
+            f"{slide.path} {reason}, and {model.name} expects H&E. "
+            "If it is H&E all the same, run it with --stain none."
+        )
+
+
+def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
+    if not any(len(each.pixels) for each in sampled):
+        reason = None if preprocessing.stain == "none" else "too little stained tissue"
+        return GroupStain(unfitted_because=reason)
+    patches = np.concatenate([each.pixels for each in sampled])
+    # A model of photographs was trained on their colour casts.
+    glass = _glass(sampled, patches, preprocessing.mpp) if preprocessing.mpp else CLEAR_GLASS
+    patches = remove_tint(patches, glass)
+    specks = measure_specks(patches, preprocessing.mpp)
+    usable = ~np.array([specks.find(patch) for patch in patches])[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    patches = patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    start = 0
+    for each in sampled:
+        part = slice(start, start := start + len(each.pixels))
+        if each.on_tissue is not None:
+            usable[part] &= each.on_tissue & _free_of_ink(patches[part])
+    pixels = patches[usable]
+    hues = measure_hues(pixels)
+    if preprocessing.stain == "none":
+        # Of thousands of single tiles of H&E, one or two are brown.
+        return GroupStain(hues=None if sampled[0].on_tissue is None else hues)
+    # The strongest DAB is black.
+    fills = not (hues and hues.is_immunostain(photograph=False))
+    stain = _fit_stains(pixels, preprocessing)
+    return replace(stain, hues=hues, glass=glass, specks=specks if fills else None)
+
+
+def _glass(sampled: list[_Patches], patches: np.ndarray, mpp: float) -> Vector:
+    """Loose tiles have no mask, but those from a section's edge show its glass between them."""
+    if seen := [each.glass for each in sampled if each.glass]:
+        return tuple(np.median(seen, axis=0).tolist())
+    if len(sampled) < _ENOUGH_WINDOWS:
+        return CLEAR_GLASS
+    small = patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    white = small.min(-1, keepdims=True) == 255
+    overhang = white.all(1, keepdims=True) | white.all(2, keepdims=True)
+    mosaic = np.vstack(small * ~overhang)
+    return detect_tissue(mosaic, mpp * _PIXEL_STEP).glass or CLEAR_GLASS
+
+
+def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
+    if preprocessing.mpp is not None:
+        enough_px = min(
+            _ENOUGH_WINDOWS * math.prod(preprocessing.read_px), _ENOUGH_UM2 / preprocessing.mpp**2
+        )
+        if np.count_nonzero(is_stained(pixels)) * _PIXEL_STEP**2 < enough_px:
+            return GroupStain(unfitted_because="too little stained tissue")
+    try:
+        if preprocessing.stain == "reinhard":
+            return GroupStain(lab=fit_reinhard(pixels))
+        fit = fit_vahadane if preprocessing.stain == "vahadane" else fit_macenko
+        return GroupStain(fit(pixels))
+    except UnfittableError as error:
+        return GroupStain(unfitted_because=str(error))
+
+
+def _sample_tissue(
+    slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int
+) -> _Patches:
+    """At the model's resolution, and whatever the tile size and overlap."""
+    size_px = (_PATCH_PX, _PATCH_PX)
+    grid = lay_grid(slide.bounds, slide.mpp, TileSpec(size_px, mpp=preprocessing.mpp))
+    if preprocessing.mpp and is_loose_tile(slide.bounds[2:], window_level0(slide, preprocessing)):
+        tissue = None
+    else:
+        tissue = tissue or find_tissue(slide)
+        grid = keep_tissue(grid, tissue)
+    grid = grid.select(np.sort(np.random.default_rng(0).permutation(len(grid))[:patches]))
+    boxes = grid.boxes_level0
+    pixels, readable = read_boxes(slide, boxes, size_px)
+    if tissue is None:
+        return _Patches(pixels[readable], None, None)
+    on_tissue = _on_tissue(tissue, boxes[readable], _PATCH_PX // _PIXEL_STEP)
+    return _Patches(pixels[readable], on_tissue, tissue.glass)
+
+
+def _free_of_ink(patches: np.ndarray) -> np.ndarray:
+    """bool (N, 1, 1). Inked margins are too thin for the mask, and would pass for haematoxylin.
+
+    Blue and green ink absorb far more red light than green, and neither stain does. If most
+    patches look so, it is the stain itself.
+    """
+    red, green, _ = np.moveaxis(optical_density(patches), -1, 0)
+    inked = ((red > _INK_RED_TO_GREEN * green) & is_stained(patches)).mean((1, 2)) > _INK_SHARE
+    return (~inked | (2 * inked.sum() > len(inked)))[:, None, None]
+
+
+def _on_tissue(tissue: TissueMask, boxes: np.ndarray, side: int) -> np.ndarray:
+    """bool (N, side, side): the mask under each box, so that pen beside tissue is left out."""
+    steps = (np.arange(side) + 0.5)[:, None, None] / side
+    points = (boxes[:, :2] + steps * boxes[:, 2:] - tissue.box[:2]) / tissue.pixel_level0
+    last = np.array(tissue.mask.shape[::-1]) - 1
+    columns, rows = points.astype(int).clip(0, last).T
+    return tissue.mask[rows[:, :, None], columns[:, None, :]]

@@ -1,0 +1,1 @@
+"""A reviewer's corrections, and the table that trains on them."""

@@ -1,0 +1,80 @@
+"""Lay a result's map over its thumbnail."""
+
+import numpy as np
+from PIL import Image
+
+from wsikit.results.pictures.colours import RAMP, class_colours
+from wsikit.results.store import Placed, Result
+from wsikit.slides.geometry import Box
+
+UNREADABLE = (0, 0, 0)
+_OPACITY = 165
+
+
+def plain_thumbnail(result: Result, max_px: int) -> Image.Image:
+    """The thumbnail with `max_px` on its longer side, true to shape even if pixels are not."""
+    pixels, box = result.thumbnail
+    extent = np.multiply(box[2:], result.header.source.mpp or 1)
+    width, height = np.maximum(1, extent / extent.max() * max_px).round().astype(int).tolist()
+    return Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def blended_thumbnail(result: Result, max_px: int) -> Image.Image:
+    """The predicted classes, attention or explanation in colour, over the slide in grey."""
+    picture = plain_thumbnail(result, max_px)
+    if not result.header.tiles:
+        return picture
+    frame = result.thumbnail.box
+    if result.explanation is not None:
+        _, values, box = result.explanation
+        return painted_maps(picture, frame, [Placed(values, box)])
+    if result.header.kind == "attention":
+        values, box = result.heatmap("attention")
+        layers = [Placed(ramp_colours(values / np.nanmax(values, initial=1e-30)), box)]
+    else:
+        values, box = result.top_classes()
+        table = [(*colour, _OPACITY) for colour in class_colours(result.card).values()]
+        layers = [Placed(np.array([*table, (0, 0, 0, 0)], np.uint8)[values], box)]
+    if result.header.unreadable_tiles:
+        values, box = result.unreadable_cells()
+        layers.append(Placed(values[..., None] * np.array([*UNREADABLE, 255], np.uint8), box))
+    return _over_grey(picture, frame, layers)
+
+
+def painted_maps(picture: Image.Image, frame: Box, maps: list[Placed]) -> Image.Image:
+    """Explanation maps from 0 to 1, smoothed, over a picture of the box `frame`."""
+    layers = []
+    for values, box in maps:
+        size = np.multiply(picture.size, box[2:]) / frame[2:]
+        smooth = Image.fromarray(values).resize(
+            np.ceil(size).astype(int).tolist(), Image.Resampling.BILINEAR
+        )
+        layers.append(Placed(ramp_colours(np.asarray(smooth)), box))
+    return _over_grey(picture, frame, layers)
+
+
+def ramp_colours(values: np.ndarray) -> np.ndarray:
+    """uint8 RGBA for values from 0 to 1. NaN is transparent."""
+    steps = np.linspace(0, 1, 256)
+    bands = [np.interp(steps, np.linspace(0, 1, len(RAMP)), band) for band in np.transpose(RAMP)]
+    table = np.column_stack([*bands, np.full(256, _OPACITY)]).astype(np.uint8)
+    rgba = table[(np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8)]
+    rgba[np.isnan(values)] = 0
+    return rgba
+
+
+def _over_grey(picture: Image.Image, frame: Box, layers: list[Placed]) -> Image.Image:
+    # The stain's own pink and purple would change every colour laid over it.
+    picture = picture.convert("L").convert("RGB")
+    for layer in layers:
+        rgba = _reframe(layer, frame, picture.size)
+        picture.paste(rgba, mask=rgba)
+    return picture
+
+
+def _reframe(layer: Placed, frame: Box, size_px: tuple[int, int]) -> Image.Image:
+    rows, cols = layer.values.shape[:2]
+    per_x, per_y = cols / layer.box.width, rows / layer.box.height
+    left, top = (frame.x - layer.box.x) * per_x, (frame.y - layer.box.y) * per_y
+    extent = left, top, left + frame.width * per_x, top + frame.height * per_y
+    return Image.fromarray(layer.values).transform(size_px, Image.Transform.EXTENT, extent)

@@ -1,0 +1,166 @@
+"""The overlay picture: the slide beside its map, with the label, a legend and a scale bar.
+
+Pillow draws it, because importing matplotlib takes longer than a small image's whole run.
+"""
+
+import math
+import re
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from wsikit.errors import WsikitError
+from wsikit.results.pictures.blending import (
+    UNREADABLE,
+    blended_thumbnail,
+    plain_thumbnail,
+    ramp_colours,
+)
+from wsikit.results.pictures.colours import Colour, class_colours
+from wsikit.results.store import Result
+from wsikit.results.wording import format_area, headline, rule_line
+
+_MARGIN, _ROW, _LEGEND_WIDTH, _MIN_WIDTH = 20, 26, 300, 900
+_INK, _FAINT, _WARNING = (25, 25, 25), (95, 95, 95), (170, 60, 0)
+_CJK = re.compile("[\u2e80-\ud7ff]")
+_CJK_FONTS = "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "Arial Unicode.ttf", "msyh.ttc"
+
+
+def save_overlay(result: Result, path: Path) -> None:
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", "wsikit")
+    draw_overlay(result).save(path, "PNG", compress_level=2, pnginfo=mark)
+
+
+def check_overlay_replaceable(path: Path) -> None:
+    """Refuse to draw over a picture that is the user's own."""
+    if path.exists():
+        with path.open("rb") as file:
+            if b"Software\0wsikit" not in file.read(100):
+                raise WsikitError(
+                    f"{path} exists and is not a wsikit overlay, so it is kept. "
+                    "Move it, or use a new --out."
+                )
+
+
+def draw_overlay(result: Result) -> Image.Image:
+    header, card = result.header, result.card
+    side = 900 if max(result.thumbnail.values.shape) > 600 else 400
+    panels = plain_thumbnail(result, side), blended_thumbnail(result, side)
+    width, height = panels[0].size
+    step = (0, height + _MARGIN) if width > 1.3 * height else (width + _MARGIN, 0)
+    legend_x = step[0] + width + 2 * _MARGIN
+    page_width = max(_MIN_WIDTH, legend_x + _LEGEND_WIDTH + _MARGIN)
+
+    lines = [
+        (header.source.name, 15, _FAINT),
+        (headline(header, card.positive_class), 22, _INK),
+        (rule_line(header), 15, _FAINT),
+    ]
+    if header.flags:
+        lines.append((f"Flags: {', '.join(header.flags)}", 15, _WARNING))
+    top = _MARGIN + sum(size + 9 for _, size, _ in lines) + 6
+    bar_y = top + step[1] + height + 12
+    footer_y = max(bar_y + 30, top + _ROW * (len(card.classes) + 6))
+    page = Image.new("RGB", (page_width, footer_y + 18 + _MARGIN), "white")
+    pen = ImageDraw.Draw(page)
+
+    y = _MARGIN
+    for text, size, colour in lines:
+        _write(pen, (_MARGIN, y), text, page_width - 2 * _MARGIN, size, colour)
+        y += size + 9
+    for index, panel in enumerate(panels):
+        x, y = _MARGIN + index * step[0], top + index * step[1]
+        page.paste(panel, (x, y))
+        pen.rectangle((x - 1, y - 1, x + width, y + height), outline=(200, 200, 200))
+    _draw_scale_bar(pen, result, bar_y, width)
+    _draw_legend(page, result, legend_x, top)
+    footer = (
+        f"Model: {header.provenance.model}  ·  Organ: {card.organ}  ·  For research, not diagnosis"
+    )
+    _write(pen, (_MARGIN, footer_y), footer, page_width - 2 * _MARGIN, 14, _FAINT)
+    return page
+
+
+def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: Result, y: int, panel_px: int) -> None:
+    mpp = result.header.source.mpp
+    per_px = result.thumbnail.box.width * (mpp[0] if mpp else 1) / panel_px
+    longest = per_px * max(panel_px / 3, 100)
+    power = 10.0 ** math.floor(math.log10(longest))
+    length = max(digit * power for digit in (1, 2, 5) if digit * power <= longest * 1.000001)
+    if not mpp:
+        text = f"{length:,g} px (resolution unknown)"
+    else:
+        text = f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+    end = _MARGIN + round(length / per_px)
+    pen.rectangle((_MARGIN, y + 6, end - 1, y + 10), fill=_INK)
+    _write(pen, (end + 8, y), text, 300, 14)
+
+
+def _draw_legend(page: Image.Image, result: Result, x: int, y: int) -> None:
+    pen, header = ImageDraw.Draw(page), result.header
+    rows: list[tuple[Colour | None, str, str]]
+    if result.explanation is not None or header.kind == "attention":
+        method = result.explanation.method if result.explanation else "attention"
+        _write(pen, (x, y), method[0].upper() + method[1:], _LEGEND_WIDTH)
+        ramp = ramp_colours(np.tile(np.linspace(0, 1, _LEGEND_WIDTH), (14, 1)))
+        page.paste(Image.fromarray(ramp[..., :3]), (x, y + _ROW))
+        _write(pen, (x, y + _ROW + 18), "least", 100, 13, _FAINT)
+        _write(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), "most", 100, 13, _FAINT, "ra")
+        _write(pen, (x, y + 64), "Where the model looked, not a probability", 300, 13, _FAINT)
+        y += 4 * _ROW
+        scores = zip(header.classes, header.verdict.scores, strict=True) if header.verdict else ()
+        rows = [(None, name, f"{score:.2f}") for name, score in scores]
+        title = "Score per class" if rows else ""
+    else:
+        title = "Predicted class and area"
+        rows = [
+            (colour, name, format_area(header.areas[name], header.area_unit))
+            for name, colour in class_colours(result.card).items()
+        ]
+    if header.unreadable_tiles:
+        rows.append((UNREADABLE, "unreadable tiles", f"{header.unreadable_tiles:,}"))
+    _write(pen, (x, y), title, _LEGEND_WIDTH)
+    for colour, name, figure in rows:
+        y += _ROW
+        indent = 0 if colour is None else 26
+        if colour is not None:
+            pen.rectangle((x, y, x + 17, y + 17), fill=colour)
+        room = _LEGEND_WIDTH - indent - _font(15).getlength(figure) - 8
+        _write(pen, (x + indent, y), name, room)
+        _write(pen, (x + _LEGEND_WIDTH, y), figure, _LEGEND_WIDTH, 15, _FAINT, "ra")
+
+
+def _write(
+    pen: ImageDraw.ImageDraw,
+    corner: tuple[int, int],
+    text: str,
+    room_px: float,
+    size: int = 15,
+    colour: Colour = _INK,
+    anchor: str = "la",
+) -> None:
+    """Draw one line. One that is too long loses its middle, since names differ at their ends."""
+    font, shown = _font(size, has_cjk=bool(_CJK.search(text))), " ".join(text.splitlines())
+    whole, keep = shown, min(len(shown) // 2, 150)
+    while keep > 1 and font.getlength(shown) > room_px:
+        keep -= 1
+        shown = f"{whole[:keep]}…{whole[-keep:]}"
+    pen.text(corner, shown, fill=colour, font=font, anchor=anchor)
+
+
+@cache
+def _font(size: int, has_cjk: bool = False) -> ImageFont.FreeTypeFont:
+    """matplotlib's own font, or the system's for the scripts that it lacks."""
+    for name in _CJK_FONTS if has_cjk else ():
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    matplotlib = find_spec("matplotlib")
+    assert matplotlib is not None
+    assert matplotlib.origin is not None
+    file = Path(matplotlib.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(file, size, layout_engine=ImageFont.Layout.BASIC)

@@ -1,0 +1,1 @@
+"""Run a recipe of several trainings, and compare them."""

@@ -1,0 +1,60 @@
+"""Load a recipe's data, and check that its external tests are external."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from wsikit.cohorts.audit import load_cohort
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.grouping import copy_sets, patient_keys
+from wsikit.progress import Progress
+from wsikit.training.compare.recipe import Recipe
+
+
+def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Cohort]]:
+    """The data to train on, and each external test by its name.
+
+    Training-only sources are audited with the data, so that shared patients are known.
+    """
+    extras = {path: source for source in recipe.extras.values() for path in source.path}
+    cohort = load_cohort([*recipe.data.path, *extras], recipe.data.options(recipe.folder), progress)
+    samples = []
+    for sample, facts in zip(cohort.samples, cohort.facts, strict=True):
+        if sample.source not in (*recipe.data.path, *extras):  # A folder's own table listed it.
+            sample = replace(sample, source=str(Path(sample.source).parent))
+        if extra := extras.get(sample.source):
+            mpp = sample.mpp or (None if facts.mpp else extra.mpp)
+            sample = replace(sample, split=None, mpp=mpp)
+        samples.append(sample)
+    cohort, tests = replace(cohort, samples=samples), {}
+    for name, test in recipe.tests.items():
+        if test.path:
+            tests[name] = load_cohort(test.path, test.options(recipe.folder), progress)
+            _require_unseen(cohort, tests[name], name)
+            if shared := _shared_patients(cohort, tests[name]):
+                progress.note(f"{name}: {shared}")
+        else:
+            progress.note(f"The test '{name}' is left out. Give it with --source {name}=PATH.")
+    return cohort, tests
+
+
+def _require_unseen(cohort: Cohort, test: Cohort, name: str) -> None:
+    sets = copy_sets([*cohort.samples, *test.samples], [*cohort.facts, *test.facts])
+    seen = np.flatnonzero(np.isin(sets[len(cohort) :], sets[: len(cohort)]))
+    if names := tuple(dict.fromkeys(test.samples[index].name for index in seen)):
+        message = f"The test '{name}' holds training images, or copies of them. Take them out."
+        refuse_errors([Finding("error", message, names)])
+
+
+def _shared_patients(cohort: Cohort, test: Cohort) -> str | None:
+    """Not refused, because two hospitals may both number their patients from 1."""
+    known = set(patient_keys(cohort.samples)) - {None}
+    pairs = zip(test.samples, patient_keys(test.samples), strict=True)
+    names = tuple({key: str(sample.patient) for sample, key in pairs if key in known}.values())
+    message = (
+        f"The test shares {count(len(names), 'patient id')} with the training data. If they are "
+        "the same people, its figures are too high."
+    )
+    return str(Finding("warning", message, names)) if names else None

@@ -1,0 +1,234 @@
+"""A recipe: a TOML file that names data and a grid of runs."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat
+
+from wsikit.cohorts.audit import DataOptions
+from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.paths import existing, locate
+from wsikit.documents import Strict, read_toml
+from wsikit.errors import UsageError, suggest
+from wsikit.models.registry import BACKBONES
+from wsikit.training.settings import Settings, listed
+
+MAX_RUNS = 1000
+_SPLIT_KEYS = ("folds", "test_share", "ignore_patients", "seed")
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+
+
+class Source(Strict):
+    """Labelled data. With no `path`, the user gives one on the command line."""
+
+    path: Texts = ()
+    mpp: PositiveFloat | None = None
+
+
+class Data(Source):
+    """A source with the options of `wsikit check`."""
+
+    map: dict[str, str] = Field(default_factory=dict)
+    ignore: Texts = ()
+    path_column: str | None = None
+    label_column: str | None = None
+    patient_column: str | None = None
+    slide_column: str | None = None
+    site_column: str | None = None
+    split_column: str | None = None
+    slides: str | None = None
+    patients: str | None = None
+    patient_pattern: str | None = None
+    group_by: Literal["patient", "site"] = "patient"
+    skip_unreadable: bool = False
+
+    def options(self, folder: Path) -> DataOptions:
+        columns = Columns(
+            path=self.path_column,
+            label=self.label_column,
+            patient=self.patient_column,
+            slide=self.slide_column,
+            site=self.site_column,
+            split=self.split_column,
+            slide_folder=_located(self.slides, folder) if self.slides else None,
+            patient_table=_located(self.patients, folder) if self.patients else None,
+            patient_pattern=self.patient_pattern,
+        )
+        names = ClassMap(self.map, self.ignore)
+        return DataOptions(columns, names, self.group_by, self.skip_unreadable)
+
+
+class External(Data):
+    """Data on which each run's final model is scored."""
+
+    positive: str | None = None
+    rule: str | None = None
+    outside: str | None = None
+
+
+class Run(Settings):
+    """The keys that are no settings of a model are left out of what its card records."""
+
+    name: str
+    extra: Texts = Field((), exclude=True)
+    tests: Texts | None = Field(None, exclude=True)
+    grid: Grid = Field({}, exclude=True)
+
+    @property
+    def folder(self) -> str:
+        return slug(self.name)
+
+
+class _Varied(Strict):
+    grid: Grid = Field(default_factory=dict)
+
+
+class _File(Strict):
+    about: str = ""
+    baseline: str | None = None
+    data: Annotated[
+        Data, BeforeValidator(lambda data: data if isinstance(data, dict) else {"path": data})
+    ] = Data()
+    extra: dict[str, Source] = Field(default_factory=dict)
+    test: dict[str, External] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    run: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = Field([{}])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every source's paths are ready to open. The first run is the baseline."""
+
+    folder: Path
+    data: Data
+    extras: dict[str, Source]
+    tests: dict[str, External]
+    runs: list[Run]
+
+
+def slug(name: str) -> str:
+    """A name that is safe as one folder's."""
+    return re.sub(r"[^\w=.]+", "-", name).strip("-.")[:120].lower() or "unnamed"
+
+
+def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise UsageError(f"{option} takes NAME=VALUE, not '{bad[0]}'.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def read_recipe(
+    path: Path,
+    data: Sequence[str] = (),
+    sources: Mapping[str, str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    only: Sequence[str] = (),
+) -> Recipe:
+    """`data` and `sources` replace the recipe's paths, and `overrides` a setting in every run."""
+    file, sources = _File.checked(read_toml(path), path, UsageError), sources or {}
+    named = [*file.extra, *file.test]
+    if len(set(map(slug, named))) < len(named):
+        raise UsageError(f"{path}: two of {', '.join(named)} have one name. Rename one.")
+    _require_known(sources, named, f"{path} has no [extra] or [test]")
+
+    def located(source: Any, given: Sequence[str]) -> Any:
+        paths = given or [str(_located(each, path.parent)) for each in source.path]
+        return source.model_copy(update={"path": tuple(str(existing(each)) for each in paths)})
+
+    def all_located(kind: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: located(source, [sources[name]] if name in sources else [])
+            for name, source in kind.items()
+        }
+
+    runs = _runs(file, path, {key.replace("-", "_"): v for key, v in (overrides or {}).items()})
+    if not (data or file.data.path):
+        raise UsageError(f"{path} names no data. Give your copy with --data.")
+    _require_known(only, [run.name for run in runs], f"{path} has no run")
+    runs = [run for run in runs if not only or run.name in only]
+    extras, tests = all_located(file.extra), all_located(file.test)
+    return Recipe(path.parent, located(file.data, data), extras, tests, runs)
+
+
+def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
+    runs: dict[str, Run] = {}
+    shared = ({"mpp": file.data.mpp} if file.data.mpp else {}) | file.settings
+    for number, table in enumerate(file.run, start=1):
+        for run in _expand(shared, table, overrides, path, f"{path}: run {number}"):
+            if runs.setdefault(run.folder, run) != run:
+                raise UsageError(f"{path}: two runs are called '{run.name}'. Give each a name.")
+            if len(runs) > MAX_RUNS:
+                raise UsageError(f"{path} has over {MAX_RUNS:,} runs. Split it up.")
+            _require_known(run.extra, file.extra, f"{path} has no [extra]")
+            _require_known(run.tests or (), file.test, f"{path} has no [test]")
+    if not runs:
+        raise UsageError(f"{path} has no run. Add a [[run]] with a model.")
+    if file.baseline and not overrides:
+        _require_known([file.baseline], [run.name for run in runs.values()], f"{path} has no run")
+    return sorted(runs.values(), key=lambda run: run.name != file.baseline)
+
+
+def _expand(
+    shared: dict[str, Any],
+    own: dict[str, Any],
+    overrides: Mapping[str, Any],
+    path: Path,
+    where: str,
+) -> Iterator[Run]:
+    """One run for each combination in the grid. An override takes its key out of the grid."""
+    grid: Grid = {}
+    for table in (shared, own):
+        grid |= _Varied.checked({"grid": table.get("grid", {})}, where, UsageError).grid
+    if fixed := [key for key in _SPLIT_KEYS if key in own or key in grid]:
+        raise UsageError(
+            f"{where}: all runs share their folds, so '{fixed[0]}' goes in [settings]."
+        )
+    grid = {key: values for key, values in grid.items() if key not in overrides}
+    if math.prod(map(len, grid.values())) > MAX_RUNS:
+        raise UsageError(f"{where}: the grid has over {MAX_RUNS:,} runs. Make it smaller.")
+    for values in itertools.product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        given: dict[str, Any] = shared | own | point | {"grid": {}}
+        if isinstance(given.get("model"), str):
+            given["model"] = _beside(path.parent, given["model"])
+        if {"folds", "test_share"} & set(overrides):
+            given = {k: v for k, v in given.items() if k not in ("folds", "test_share")}
+        given |= overrides
+        name = _run_name(given, point)
+        yield Run.checked(given | {"name": name}, where, UsageError)
+
+
+def _run_name(given: Mapping[str, Any], point: Mapping[str, Any]) -> str:
+    """Its own name or its model's, and then its place in the grid."""
+
+    def last_part(model: object) -> str:
+        return Path(str(model)).name
+
+    own = given.get("name") or ("" if "model" in point else last_part(given.get("model", "run")))
+    place = [last_part(it) if key == "model" else f"{key}={it}" for key, it in point.items()]
+    return " ".join([str(own), *place]).strip()
+
+
+def _located(name: str, folder: Path) -> Path:
+    return Path(name).expanduser() if name.startswith("~/") else locate(name, folder)
+
+
+def _beside(folder: Path, model: str) -> str:
+    """A model's folder, or the file in `NAME:FILE`, is relative to the recipe."""
+    name, colon, file = model.rpartition(":")
+    is_here = model not in BACKBONES and (folder / file).exists()
+    return f"{name}{colon}{folder / file}" if is_here else model
+
+
+def _require_known(names: Iterable[str], known: Iterable[str], lacks: str) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(f"{lacks} called '{name}'. {suggest(name, known) if known else ''}")

@@ -1,0 +1,166 @@
+"""Run a recipe: every run on the same folds, then on the external tests, into one table."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.errors import UsageError, WsikitError
+from wsikit.evaluation.evaluate import evaluate
+from wsikit.inference.compute import Compute
+from wsikit.models.loading import load_model
+from wsikit.planning.selection import PathLike
+from wsikit.progress import SILENT, Progress
+from wsikit.training import output
+from wsikit.training.compare.data import load_data
+from wsikit.training.compare.recipe import Recipe, Run, read_recipe, slug
+from wsikit.training.compare.table import Scored, Standing, rank, write_table
+from wsikit.training.job import Job, describe_rows, plan_job
+from wsikit.training.mil import Embedding
+from wsikit.training.train import run_job
+
+TABLE = "comparison.csv"
+HELD_OUT = "held out"
+_SCORES = ".wsikit-scores"
+
+
+def compare(
+    recipe: PathLike,
+    out: PathLike = "wsikit-comparison",
+    *,
+    data: Sequence[PathLike] = (),
+    sources: Mapping[str, str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    only: Sequence[str] = (),
+    compute: Compute | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> list[Standing]:
+    """Write a model folder per run and comparison.csv. Finished runs are not repeated.
+
+    A run that fails gets a row that says why, and the others go on. `overwrite` replaces the runs
+    whose data or settings have changed.
+    """
+    read = read_recipe(Path(recipe), [os.fspath(each) for each in data], sources, overrides, only)
+    out = Path(out)
+    if (out / TABLE).exists() and not (out / _SCORES).is_dir() and not overwrite:
+        raise UsageError(f"{out / TABLE} is not from wsikit. Choose a new --out, or --overwrite.")
+    cohort, tests = load_data(read, progress)
+    jobs, standings = _plan(read, cohort, progress)
+    contest = _Contest(read, tests, out, compute or Compute(), overwrite, progress)
+    for _, job in jobs:
+        output.require_free(contest.folder(job), job.key, overwrite)
+    (out / _SCORES).mkdir(parents=True, exist_ok=True)
+    order = [HELD_OUT, *tests]
+    for number, (run, job) in enumerate(jobs, start=1):
+        progress.note(f"Run {number} of {len(jobs)}: {run.name}")
+        standings += contest.standings(run, job)
+        standings.sort(key=lambda each: (order.index(each.data), not each.figures))
+        write_table(out / TABLE, standings)
+    return standings
+
+
+def _plan(
+    recipe: Recipe, cohort: Cohort, progress: Progress
+) -> tuple[list[tuple[Run, Job]], list[Standing]]:
+    """Before any training, so that the user soon hears of the runs that cannot be made."""
+    jobs, left_out = [], []
+    errors: list[WsikitError] = []
+    names = recipe.data.options(recipe.folder).class_map
+    for run in recipe.runs:
+        if absent := [name for name in run.extra if not recipe.extras[name].path]:
+            note = f"left out, because it needs --source {absent[0]}=PATH"
+            left_out.append(Standing(HELD_OUT, run.name, note=note))
+            errors.append(UsageError(f"{run.name} was {note}."))
+            continue
+        extra = [path for name in run.extra for path in recipe.extras[name].path]
+        unused = {path for source in recipe.extras.values() for path in source.path} - set(extra)
+        used = [each.source not in unused for each in cohort.samples]
+        try:
+            job = plan_job(
+                cohort.select(np.flatnonzero(used)), run, run.name, names, progress, extra
+            )
+            jobs.append((run, job))
+        except WsikitError as error:
+            left_out.append(Standing(HELD_OUT, run.name, note=str(error), failed=True))
+            errors.append(error)
+    if not jobs:
+        raise errors[0]
+    for each in left_out:
+        progress.note(f"{each.run}: {each.note}")
+    return jobs, left_out
+
+
+@dataclass(frozen=True)
+class _Contest:
+    recipe: Recipe
+    tests: dict[str, Cohort]
+    out: Path
+    compute: Compute
+    overwrite: bool
+    progress: Progress
+    baselines: dict[str, tuple[str, Scored]] = field(default_factory=dict)
+    """For each set of data, the first run that was scored on it."""
+
+    def folder(self, job: Job) -> Path:
+        return self.out / slug(job.card.name)
+
+    def standings(self, run: Run, job: Job) -> Iterator[Standing]:
+        tests = [name for name in self.tests if run.tests is None or name in run.tests]
+        for data in (HELD_OUT, *tests):
+            try:
+                folder, kept = self._train(job) if data == HELD_OUT else self._test(job, data)
+            except WsikitError as error:
+                self.progress.note(f"{run.name}: {error}")
+                yield Standing(data, run.name, note=str(error), failed=True)
+                if data == HELD_OUT:
+                    return
+                continue
+            scored, report = Scored.load(kept), (folder / "report.html").relative_to(self.out)
+            baseline = self.baselines.setdefault(data, (run.name, scored))
+            standing = rank(data, run.name, report.as_posix(), scored, baseline)
+            if caveat := json.loads((folder / "metrics.json").read_bytes())["caveat"]:
+                standing = replace(standing, note="; ".join(filter(None, [standing.note, caveat])))
+            yield standing
+
+    def _train(self, job: Job) -> tuple[Path, Path]:
+        folder, kept = self.folder(job), self.out / _SCORES / f"{job.key}.npz"
+        if not (output.is_finished(folder, job.key) and kept.exists()):
+            _, predictions = run_job(job, folder, self.compute, Embedding(), True, self.progress)
+            Scored.save(kept, predictions, job.card.positive_class)
+        return folder, kept
+
+    def _test(self, job: Job, name: str) -> tuple[Path, Path]:
+        model, test = load_model(self.folder(job)), self.recipe.tests[name]
+        asked = f"{job.key} {model.digest} {test!r} {describe_rows(self.tests[name])}"
+        key = hashlib.sha256(asked.encode()).hexdigest()[:16]
+        folder = self.folder(job) / "tests" / slug(name)
+        kept = folder / f"{_SCORES}-{key}.npz"
+        if not (kept.exists() and (folder / "metrics.json").exists()):
+            for stale in folder.glob(f"{_SCORES}-*.npz"):
+                stale.unlink()
+            result = evaluate(
+                test.path,
+                model,
+                folder,
+                data_options=test.options(self.recipe.folder),
+                positive=test.positive,
+                rule=test.rule,
+                outside=test.outside,
+                mpp=test.mpp,
+                overlap_px=job.settings.overlap,
+                split="all",
+                results=folder / f"slides-{model.digest[:8]}",
+                device=self.compute.device,
+                precision=self.compute.precision,
+                overwrite=True,
+                progress=self.progress,
+            )
+            Scored.save(kept, result.predictions, result.metrics["positive_class"])
+        return folder, kept

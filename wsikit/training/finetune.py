@@ -1,0 +1,151 @@
+"""Train a whole network on windows, or its last blocks, or only its head."""
+
+import copy
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from wsikit.cohorts.splits import Indices
+from wsikit.errors import UsageError
+from wsikit.inference.compute import Compute
+from wsikit.models.card import Backbone
+from wsikit.models.network import Encoder, Network, feature_width
+from wsikit.models.preprocess import Preprocessor
+from wsikit.models.pretrained import stage_modules, without_source
+from wsikit.planning.blocks import MAX_BLOCK_PIXELS
+from wsikit.training.augmentation import Changes, draw_changes
+from wsikit.training.data import Windows
+from wsikit.training.holding import near
+from wsikit.training.job import Job
+from wsikit.training.loop import Usual, Weights
+from wsikit.training.scale import trying_input
+
+_BATCH_SIZE = 32
+# A group whose stain cannot be fitted reaches the model raw, so training shows it raw ones too.
+_RAW_SHARE = 0.25
+
+
+def starting_network(job: Job) -> Network:
+    """On the CPU, with the parameters that will not be trained frozen."""
+    side = job.card.preprocessing.input_px
+    torch.manual_seed(job.settings.seed)
+    encoder = job.start.encoder(job.card.backbone, side)
+    if job.settings.mode == "finetune" and job.settings.unfreeze is not None:
+        _freeze(encoder, job.settings.unfreeze)
+    if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _norms(encoder):
+        raise UsageError(
+            f"{job.card.backbone.name} has batch normalisation, which cannot learn from one window "
+            "at a time. Pass --batch-size 2 or more."
+        )
+    with trying_input(job.card.backbone.name, side):
+        width = feature_width(encoder, side)
+    return Network(encoder, nn.Linear(width, len(job.card.classes)), 1.0)
+
+
+class WindowLessons:
+    """Windows stay uint8 until a batch is on the device, so no loader processes are needed."""
+
+    def __init__(self, job: Job, start: Network, windows: Windows, compute: Compute) -> None:
+        self.rows = windows.rows
+        self.batch_size = job.settings.batch_size or _BATCH_SIZE
+        self.usual = _usual(job, start)
+        self._job, self._windows, self._compute = job, windows, compute
+        self._device = torch.device(compute.device)
+        # Apple's GPUs give wrong gradients for channels-last tensors: pytorch/pytorch#175189.
+        self._layout = torch.contiguous_format if compute.device == "mps" else torch.channels_last
+        self._start = start
+        self._pixels = near(windows.pixels, self._device)
+        self._preprocess = Preprocessor(windows.preprocessing).to(self._device)
+        self._at_once = max(MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px), 1)
+
+    def network(self, train: Indices) -> nn.Module:
+        network = copy.deepcopy(self._start)
+        return network.to(self._device, memory_format=self._layout)  # type: ignore[call-overload]
+
+    def logits(
+        self, network: nn.Module, rows: Indices, rng: np.random.Generator | None = None
+    ) -> Iterator[Tensor]:
+        assert isinstance(network, Network)
+        for norm in _norms(network):
+            # One window is no batch to take statistics of, so the pretrained ones serve.
+            if self.batch_size == 1 or _is_frozen(norm):
+                norm.eval()
+        changes = self._changes(rows, rng).to(self._device)
+        places = torch.from_numpy(rows).to(self._pixels.device)
+        half = self._compute.precision != "fp32"
+        for start in range(0, len(rows), self.batch_size):
+            batch = slice(start, start + self.batch_size)
+            images = self._images(places[batch], changes.part(batch))
+            with torch.autocast(self._device.type, self._compute.dtype if half else None, half):
+                features = network.encoder(images)
+            yield network.head(features.float())
+
+    def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
+        """What a model folder must hold. Frozen weights stay on the hub, if they came from it."""
+        backbone, start = self._job.card.backbone, self._start.state_dict()
+        if backbone.repository and self._job.settings.unfreeze is not None:
+            changed = {k: v for k, v in weights.items() if not torch.equal(v, start[k])}
+            return backbone, changed | {k: v for k, v in weights.items() if k.startswith("head.")}
+        return without_source(backbone), weights
+
+    def _changes(self, rows: Indices, rng: np.random.Generator | None) -> Changes:
+        stains = self._windows.stains[rows]
+        if rng is None:
+            return Changes(torch.from_numpy(stains), None, None)
+        stains[rng.random(len(rows)) < _RAW_SHARE] = np.eye(3)
+        amounts = self._job.settings.augmentation
+        return draw_changes(amounts, stains, self._windows.preprocessing, rng)
+
+    def _images(self, places: Tensor, changes: Changes) -> Tensor:
+        """Large windows are shrunk a few at a time, because as floats they are huge."""
+        parts = []
+        for start in range(0, len(places), self._at_once):
+            part = slice(start, start + self._at_once)
+            windows = self._pixels.index_select(0, places[part])
+            if self._device.type == "cuda" and not windows.is_cuda:
+                windows = windows.pin_memory().to(self._device, non_blocking=True)
+            colours = changes.part(part).apply(windows.to(self._device))
+            parts.append(self._preprocess.to_input(colours))
+        images = parts[0] if len(parts) == 1 else torch.cat(parts)
+        return images.contiguous(memory_format=self._layout)
+
+
+def _usual(job: Job, network: Network) -> Usual:
+    # Networks with no batch normalisation, such as ViTs and VGG, bear much lower rates.
+    steady = bool(_norms(network)) and job.settings.batch_size != 1
+    if job.settings.mode == "scratch":
+        return Usual(epochs=40, learning_rate=1e-3 if steady else 3e-4)
+    if job.settings.unfreeze == 0:
+        return Usual(epochs=15, learning_rate=1e-3)
+    return Usual(epochs=15, learning_rate=3e-4 if steady else 5e-5)
+
+
+def _norms(network: nn.Module) -> list[_BatchNorm]:
+    return [module for module in network.modules() if isinstance(module, _BatchNorm)]
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    return not any(each.requires_grad for each in module.parameters())
+
+
+def _freeze(encoder: Encoder, last: int) -> None:
+    """Freeze all that comes before the last `last` stages, counted as `--stages` counts them."""
+    if last == 0:
+        encoder.requires_grad_(False)
+        return
+    stages = stage_modules(encoder)
+    if last >= len(stages):
+        raise UsageError(
+            f"--unfreeze must be less than {max(len(stages), 1)} for this backbone, which has "
+            f"{len(stages)} stages. Leave it out to tune the whole network."
+        )
+    boundary = stages[-last - 1]
+    for module in encoder.body.modules():
+        for parameter in module.parameters(recurse=module is boundary):
+            parameter.requires_grad_(False)
+        if module is boundary:
+            break
