@@ -19,7 +19,7 @@ from PIL import Image
 
 import wsikit
 from wsikit.evaluation.report.wording import summarise
-from wsikit.models.loading import Featurizer
+from wsikit.models.model import headless
 from wsikit.models.slide_head import pool_slide
 from wsikit.pipeline.embed import embed
 from wsikit.slides.synthetic import array_painter, write_slide
@@ -75,7 +75,7 @@ def write_table(path, slides, tested=None):
 
 def attention_on_foci(model, slides, features):
     """For each slide: the focus's share of the attention, and whether it holds the top tile."""
-    featurizer = Featurizer(model.card.backbone, model.preprocessing)
+    featurizer = headless(model.card.backbone, model.preprocessing)
     rows = embed([path for path, _, _ in slides], featurizer, features, workers=0)
     head = model.network().head
     for row, (_, _, focus) in zip(rows, slides, strict=True):

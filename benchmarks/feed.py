@@ -9,22 +9,14 @@ from pathlib import Path
 import tissue_slide
 from dask.system import cpu_count
 
-from wsikit.cohorts.samples import Sample
-from wsikit.models.card import Backbone, Preprocessing
-from wsikit.models.loading import Featurizer
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_sample
+from wsikit import plan_tiles
+from wsikit.planning.blocks import OpenSlides
 
-NOTHING = Featurizer(
-    Backbone(name="nothing", architecture="nothing"),
-    Preprocessing(
-        scale="physical", window_px=(224, 224), mpp=0.5, input_px=224, mean=(0,) * 3, std=(1,) * 3
-    ),
-)
+SLIDES = OpenSlides()
 
 
 def read(block):
-    return sum(len(pixels) for pixels, _ in block.read())
+    return sum(len(pixels) for pixels, _ in block.read(SLIDES))
 
 
 def rate(pool, blocks, readers):
@@ -44,7 +36,7 @@ def main():
         print("| Cores | Overlap | Threads, tiles/s | Processes, tiles/s |\n|" + " --- |" * 4)
         counts = [(2**n, 0) for n in range(cpu_count().bit_length())]
         for readers, overlap in [*counts, (1, 112)]:
-            plan = plan_sample(Sample(path, path.name), NOTHING, Cutting(overlap_px=overlap))
+            plan = plan_tiles(path, overlap_px=overlap, stain="macenko")
             blocks = [plan.block(indices) for indices in plan.block_indices()]
             rates = [
                 rate(pool, blocks, readers) for pool in (ThreadPoolExecutor, ProcessPoolExecutor)

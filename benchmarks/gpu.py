@@ -17,7 +17,7 @@ import wsikit
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.models.backbones import resolve_backbone
-from wsikit.models.loading import save_model
+from wsikit.models.folder import save_model
 from wsikit.models.network import Network, build_encoder, feature_width
 
 

@@ -10,19 +10,15 @@ import numpy as np
 import wsikit
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.inference.compute import Compute
-from wsikit.inference.engine import Engine
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_samples
+from wsikit.pipeline.predict import plan_cohort, score_plans
+from wsikit.planning.options import TileOptions
 
 
 def predicted(plans, model, compute):
     """The probabilities of every window, and what ran."""
-    blocks = (plan.block(indices) for plan in plans for indices in plan.block_indices(64))
-    with Engine(model, compute) as engine:
-        answers = [
-            engine.run(pixels, block.stain_matrix) for block in blocks for pixels, _ in block.read()
-        ]
-    return np.concatenate(answers), f"{engine.backend}, {engine.precision}"
+    scored = list(score_plans(plans, model, compute))
+    ran = scored[-1].provenance.recorded
+    return np.concatenate([it.values for it in scored]), f"{ran['backend']}, {ran['precision']}"
 
 
 def main():
@@ -35,7 +31,7 @@ def main():
     options = parser.parse_args()
     samples = collect_inputs(options.inputs)[:: options.every]
     for model in map(wsikit.load_model, options.models):
-        plans = plan_samples(samples, model, Cutting(mpp=options.mpp))
+        plans = plan_cohort(samples, model, TileOptions(mpp=options.mpp))
         exact, _ = predicted(plans, model, Compute(precision="fp32"))
         half, used = predicted(plans, model, Compute(precision=options.precision))
         errors = np.abs(half - exact).max(1)

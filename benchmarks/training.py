@@ -23,10 +23,11 @@ from wsikit.inference.compute import Compute
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.data import read_windows
-from wsikit.training.finetune import WindowLessons, for_gradients, starting_network
+from wsikit.training.finetune import WindowLessons, starting_network
 from wsikit.training.job import plan_job
 from wsikit.training.loop import Run
 from wsikit.training.settings import Settings
+from wsikit.training.stain import settle_stain
 
 
 def write_images(folder, side_px):
@@ -68,7 +69,7 @@ def main():
     parser.add_argument("--augment", default="flip,turn,rotate,zoom,colour,stain")
     options = parser.parse_args()
 
-    compute = for_gradients(Compute(options.device, options.precision))
+    compute = Compute(options.device, options.precision).for_gradients()
     steps = options.steps or (2 if compute.device == "cpu" else 40)
     # From scratch, a step costs what it does in fine-tuning, and needs no weights.
     settings = Settings(
@@ -82,7 +83,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         write_images(Path(folder), options.input_size)
         job = plan_job(load_cohort([folder]), settings, "benchmark", ClassMap(), SILENT)
-        lessons = WindowLessons(job, starting_network(job), read_windows(job, SILENT), compute)
+        lessons = WindowLessons(
+            job, starting_network(job), read_windows(*settle_stain(job, SILENT), SILENT), compute
+        )
     rows = np.arange(steps * options.batch_size) % len(job.cohort)
     ours = Run(lessons, job.cohort.labels, rows, settings, compute)
     bare = bare_steps(lessons.network(rows), compute, options.batch_size, options.input_size)

@@ -25,12 +25,14 @@ def build(folder, flat):
     import numpy as np
     from scipy import ndimage
 
+    from wsikit import Sample, TilePlan, TileScores
     from wsikit.models.card import ModelCard
+    from wsikit.planning.plan import Feed
     from wsikit.results.header import Provenance, Source
-    from wsikit.results.writer import ResultWriter
     from wsikit.slides import synthetic
     from wsikit.slides.fingerprint import fingerprint
     from wsikit.slides.opening import open_slide
+    from wsikit.stain.group import GroupStain
     from wsikit.tiling.grid import TileSpec, lay_grid
     from wsikit.tiling.tissue import TissueMask
 
@@ -57,11 +59,14 @@ def build(folder, flat):
     odds = np.exp(100 * ndimage.gaussian_filter(noise, (8, 8, 0))).reshape(len(grid), -1)
     mask = np.ones((2190, 3650), bool)
     tissue = TissueMask(mask, source.bounds, synthetic.tissue_pixels((1280, 768), mpp=8), 0.0)
+    feed, sample = Feed(card.preprocessing, GroupStain()), Sample(Path(source.path), source.name)
+    plan = TilePlan(
+        sample, source, grid, grid.tile_level0, (feed,), tissue=tissue, thumbnail=tissue.thumbnail
+    )
+    values, readable = np.float32(odds / odds.sum(axis=1, keepdims=True)), np.ones(len(grid), bool)
+    scores = TileScores(plan, values, readable, "probabilities", Provenance(model=card.name), card)
     for name in ("first", "second"):
-        store = folder / f"{name}.zarr"
-        with ResultWriter(store, source, grid, Provenance(model=card.name), card=card) as writer:
-            writer.add(np.arange(len(grid)), odds / odds.sum(axis=1, keepdims=True))
-            writer.finish(tissue=tissue)
+        scores.save(folder / f"{name}.zarr")
 
 
 def measure(folder, plain):

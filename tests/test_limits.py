@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.cohorts.test_tables import write_workbook
+from tests.cohorts.readers.test_tables import write_workbook
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import WsikitError
 from wsikit.models.card import read_card

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from wsikit.models.card import Backbone, ModelCard, Preprocessing
-from wsikit.models.loading import save_model
+from wsikit.models.folder import save_model
 from wsikit.models.network import Network, build_encoder, feature_width
 from wsikit.models.preprocess import Preprocessor
 from wsikit.slides.synthetic import KINDS, tissue_pixels

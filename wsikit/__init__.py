@@ -7,6 +7,18 @@ __version__ = "0.2.0"
 
 # Loaded on first use, because torch and Dask take seconds to import.
 _HOMES = {
+    "Model": "wsikit.models.model",
+    "Result": "wsikit.results.store",
+    "Sample": "wsikit.cohorts.samples",
+    "Slide": "wsikit.slides.slide",
+    "TileDataset": "wsikit.planning.dataset",
+    "TilePlan": "wsikit.planning.plan",
+    "TileScores": "wsikit.pipeline.scores",
+    "aggregate": "wsikit.pipeline.aggregate",
+    "embed": "wsikit.pipeline.embed",
+    "find_tissue": "wsikit.tiling.tissue",
+    "plan_tiles": "wsikit.planning.tiles",
+    "predict": "wsikit.pipeline.predict",
     "WsikitError": "wsikit.errors",
     "classify": "wsikit.pipeline.classify",
     "evaluate": "wsikit.evaluation.evaluate",

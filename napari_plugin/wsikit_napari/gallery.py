@@ -53,7 +53,7 @@ class Gallery(QWidget):
         if scene is not None and result is not None:
             ranked = highest_tiles(result, channel) if channel else least_certain_tiles(result)
             shown = ranked[:_TILES]
-            boxes, values = result.grid.select(shown).boxes_level0, result.measurements()[1][shown]
+            boxes, values = result.grid.select(shown).boxes_level0, result.values[shown]
             for tile, box, row in zip(shown.tolist(), boxes, values, strict=True):
                 index = result.channels.index(channel) if channel else int(np.argmax(row))
                 figure = format_measure(result, row[index])

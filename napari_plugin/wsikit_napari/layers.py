@@ -12,7 +12,8 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 from wsikit.results.pictures.blending import UNREADABLE
 from wsikit.results.pictures.colours import RAMP, Colour, as_hex, class_colours
 from wsikit.results.ranking import leading_channel
-from wsikit.results.store import Placed, Result
+from wsikit.results.store import Result
+from wsikit.results.table import Placed
 from wsikit_napari.reader import LayerData
 from wsikit_napari.scene import Scene
 

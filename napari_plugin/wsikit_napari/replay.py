@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.models.loading import Model, bundled_names, load_model, model_folder
-from wsikit.planning.stains import GroupStain
+from wsikit.models.folder import model_folder
+from wsikit.models.loading import bundled_names, load_model
+from wsikit.models.model import Model
+from wsikit.planning.blocks import OpenSlides
+from wsikit.planning.planner import plan_of
 from wsikit.results.store import Result
+from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
-from wsikit.stain.macenko import StainFit, stain_matrix
-from wsikit.tiling.windows import read_boxes, window_boxes
+from wsikit.stain.group import GroupStain
 
 
 def model_of(result: Result) -> Model:
@@ -37,36 +40,18 @@ def model_of(result: Result) -> Model:
 
 def normalised(result: Result, pixels: np.ndarray) -> np.ndarray:
     """uint8 RGB in the colours that the model saw."""
-    import torch
+    from wsikit.stain.batches import restain_bytes
 
-    from wsikit.stain.batches import restain
-
-    matrix = torch.tensor(_stain_matrix(result))
-    windows = torch.tensor(_as_read(result, pixels[None]))
-    return (restain(windows, matrix[None])[0] * 255).round().byte().numpy()
+    stain = result.header.stain or GroupStain()
+    return restain_bytes(stain.correct(pixels[None].copy()), stain.matrix)[0]
 
 
-def explain_tile(
-    result: Result, slide: Slide, box: Box
-) -> tuple[str, list[tuple[Box, np.ndarray]]]:
+def explain_tile(result: Result, slide: Slide, tile: int) -> tuple[str, list[Placed]]:
     """The method's name, and the map of each window that the model saw for a tile."""
     from wsikit.inference.explaining import explain_windows
 
-    model, mpp = model_of(result), result.header.source.mpp
-    seen = model.preprocessing
-    window = np.array(seen.window_px or box[2:], float)
-    if seen.mpp is not None and mpp is not None:
-        window *= seen.mpp / np.array(mpp)
-    boxes = window_boxes(np.array([box]), (window[0], window[1]))[0]
-    pixels, _ = read_boxes(slide, boxes, seen.read_px)
-    method, maps = explain_windows(model, _as_read(result, pixels), _stain_matrix(result))
-    return method, [(Box(*each), values) for each, values in zip(boxes, maps, strict=True)]
-
-
-def _as_read(result: Result, windows: np.ndarray) -> np.ndarray:
-    return GroupStain.stored(result.header.stain).correct(windows.copy())
-
-
-def _stain_matrix(result: Result) -> np.ndarray:
-    fit, target = ((result.header.stain or {}).get(key) for key in ("fit", "target"))
-    return stain_matrix(fit and StainFit(**fit), target and StainFit(**target))
+    block = plan_of(result, slide).block(np.array([tile]))
+    windows = block.read_whole(OpenSlides())
+    method, maps = explain_windows(model_of(result), windows, block.stain.matrix)
+    boxes = block.windows_level0[0].tolist()
+    return method, [Placed(values, Box(*box)) for values, box in zip(maps, boxes, strict=True)]

@@ -9,7 +9,6 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel, QWidget
 
 from wsikit.results.pictures.blending import painted_maps
-from wsikit.results.store import Placed
 from wsikit.slides.geometry import Box
 from wsikit_napari import replay
 from wsikit_napari.jobs import Job
@@ -55,7 +54,7 @@ class TileView(QWidget):
             self.caption.setText("This tile is unreadable")
             return
         box = Box(*result.grid.select([tile]).boxes_level0[0])
-        values = result.measurements()[1][tile]
+        values = result.values[tile]
         highest = np.argsort(-values)[:2]
         best = (f"{result.channels[i]} {format_measure(result, values[i])}" for i in highest)
         self.caption.setText(f"This tile: {', '.join(best)}")
@@ -63,17 +62,16 @@ class TileView(QWidget):
         self.scanned.setPixmap(pixmap(pixels))
 
         def normalise() -> Picture:
-            stain = result.header.stain or {}
-            if stain.get("fit") is None:
-                reason = stain.get("unfitted_because") or "it was turned off"
+            stain = result.header.stain
+            if stain is None or not (stain.fit or stain.lab):
+                reason = (stain and stain.unfitted_because) or "it was turned off"
                 return None, f"Not normalised: {reason}"
             return replay.normalised(result, pixels), "Normalised"
 
         def explain() -> Picture:
             if scene.slide is None:
                 return None, "Locate the slide first"
-            method, maps = replay.explain_tile(result, scene.slide, box)
-            placed = [Placed(values, window) for window, values in maps]
+            method, placed = replay.explain_tile(result, scene.slide, tile)
             return np.asarray(painted_maps(Image.fromarray(pixels), box, placed)), method
 
         self._make(self.normalised, self.show_normalised, normalise)

@@ -10,7 +10,8 @@ from tests.cohorts.making import write_table
 from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.labels import ClassMap
 from wsikit.evaluation.report.wording import summarise
-from wsikit.models.loading import copy_model, load_model
+from wsikit.models.folder import copy_model
+from wsikit.models.loading import load_model
 from wsikit.slides.synthetic import tissue_pixels
 
 pytestmark = pytest.mark.usefixtures("no_charts")

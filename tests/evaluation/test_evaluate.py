@@ -14,7 +14,7 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.leakage import record_training_data
 from wsikit.evaluation.matching import Matching
 from wsikit.models.card import Calibration
-from wsikit.models.loading import copy_model
+from wsikit.models.folder import copy_model
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 

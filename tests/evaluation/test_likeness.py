@@ -10,7 +10,8 @@ from wsikit.cohorts.audit import audit, load_cohort
 from wsikit.cohorts.looks import looks_of
 from wsikit.errors import WsikitError
 from wsikit.evaluation.leakage import independence_by_ids, record_training_data, seen_by
-from wsikit.models.loading import copy_model, load_model
+from wsikit.models.folder import copy_model
+from wsikit.models.loading import load_model
 from wsikit.pipeline.tiles import write_tiles
 from wsikit.slides.synthetic import tissue_pixels
 

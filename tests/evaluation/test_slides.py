@@ -12,7 +12,8 @@ from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.leakage import record_training_data, seen_by
 from wsikit.models.card import SlideHead
-from wsikit.models.loading import copy_model, load_model, save_model
+from wsikit.models.folder import copy_model, save_model
+from wsikit.models.loading import load_model
 from wsikit.models.network import Network
 from wsikit.models.slide_head import GatedAttention
 from wsikit.pipeline.summary import read_rows

@@ -12,7 +12,7 @@ from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.inference.quantising import quantised, sample_images
-from wsikit.models.loading import Featurizer
+from wsikit.models.model import headless
 from wsikit.slides.synthetic import KINDS, tissue_pixels
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
@@ -71,7 +71,7 @@ def test_openvino_tells_the_precision_that_the_processor_gave_it(tiny_model, win
 
 
 def test_features_are_never_int8(tiny_model):
-    featurizer = Featurizer(tiny_model.card.backbone, tiny_model.preprocessing)
+    featurizer = headless(tiny_model.card.backbone, tiny_model.preprocessing)
     with pytest.raises(UsageError, match="Leave it out"):
         Engine(featurizer, int8())
 

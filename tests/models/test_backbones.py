@@ -7,10 +7,10 @@ import torch
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.card import ModelCard, Preprocessing
-from wsikit.models.loading import save_model
+from wsikit.models.folder import save_model
 from wsikit.models.network import build_encoder
 from wsikit.models.registry import BACKBONES
-from wsikit.pipeline.featurizing import featurizer_for
+from wsikit.pipeline.embed import feature_model
 
 IMAGES = torch.randn(2, 3, 160, 160, generator=torch.Generator().manual_seed(0))
 
@@ -57,8 +57,8 @@ def test_every_pretrained_backbone_has_a_source():
 def test_a_pathology_encoder_sees_tissue_as_scanned(tmp_path, name, stain):
     torch.save({"weight": torch.zeros(1)}, tmp_path / "w.pth")
     name = f"{name}:{tmp_path / 'w.pth'}"
-    assert featurizer_for(name).preprocessing.stain == stain
-    assert featurizer_for(name, stain="macenko").preprocessing.stain == "macenko"
+    assert feature_model(name).preprocessing.stain == stain
+    assert feature_model(name, stain="macenko").preprocessing.stain == "macenko"
 
 
 def test_a_local_checkpoint_gives_its_networks_features(tmp_path):

@@ -3,9 +3,8 @@
 import numpy as np
 
 from tests.builders import write_scn, write_tiff
-from tests.results.making import PROVENANCE, TISSUES
+from tests.results.making import make_scores
 from wsikit.results.header import Source
-from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
@@ -39,7 +38,7 @@ def write_marked(folder, mpp=(0.5, 0.5), overlap=0, region=None, scanned_from=No
     probabilities[np.flatnonzero(on_mark)[-1]] = 0, 0.01, 0.99
     probabilities[0] = 0.3, 0.4, 0.3
     tissue = TissueMask(thumbnail[..., 0] < 150, source.region, thumbnail, 0.0)
-    with ResultWriter(folder / "marked.zarr", source, grid, PROVENANCE, card=TISSUES) as writer:
-        writer.add(np.arange(len(grid)), probabilities)
-        writer.finish(tissue=tissue)
+    make_scores(source, grid, probabilities, tissue=tissue).save(
+        folder / "marked.zarr", overwrite=True
+    )
     return folder / "marked.zarr"

@@ -8,7 +8,7 @@ import pytest
 from tests.builders import position_pixels, write_tiff
 from tests.napari_plugin.marked import MARK, write_marked
 from tests.results.making import BINARY, MIL, write_result
-from wsikit.results.store import Explanation
+from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit_napari import pyramid, reader, window

@@ -3,7 +3,7 @@
 import pytest
 
 import wsikit
-from tests.models.test_other_tools import write_wsinfer
+from tests.models.sources.test_other_tools import write_wsinfer
 from tests.results.making import write_result
 from wsikit.errors import WsikitError
 from wsikit.results.header import Provenance

@@ -11,24 +11,24 @@ import torch
 
 from tests.builders import corrupt_tile, glass, tissue_on_glass, write_image, write_svs
 from tests.pipeline.running import Heard, drafts, run, small_slide, stamps, statuses, summary
+from tests.planning.making import predict_plans
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.models.card import SlideHead
-from wsikit.models.loading import save_model
+from wsikit.models.folder import save_model
 from wsikit.models.network import Network
 from wsikit.models.slide_head import GatedAttention, pool_slide
 from wsikit.pipeline.classify import classify
-from wsikit.pipeline.predict import predict_plans
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_samples
+from wsikit.pipeline.predict import plan_cohort
+from wsikit.planning.options import TileOptions
 
 FP32 = Compute("cpu", "fp32")
 
 
 def directly(path, model, **cutting):
-    plans = plan_samples(collect_inputs([path]), model, Cutting(**cutting))
+    plans = plan_cohort(collect_inputs([path]), model, TileOptions(**cutting))
     return list(predict_plans(plans, model, FP32))
 
 
@@ -135,7 +135,7 @@ def test_a_table_gives_the_probabilities_that_evaluation_sees(slide, tiny_model,
     rows = run(table, tiny_model, tmp_path / "out", mpp=0.5, progress=(heard := Heard()))
     for row, expected in zip(rows, directly(table, tiny_model, mpp=0.5), strict=True):
         np.testing.assert_allclose(row.open().probabilities, expected, atol=1e-4)
-    fitted = [row.header.stain["fit"] is not None for row in rows]
+    fitted = [row.header.stain.fit is not None for row in rows]
     assert fitted == [True] * 10 + [False] * 2 + [True] * 2
     assert "and 1 more was not fitted" in heard.notes[-1]
     assert len({row.result for row in rows}) == 14
@@ -164,7 +164,7 @@ def test_a_model_that_was_replaced_on_disk_is_not_run_under_its_old_hash(
 def test_a_hung_read_fails_its_slide_in_this_process_too(tiny_model, tmp_path, monkeypatch):
     released = threading.Event()
 
-    def read(_):
+    def read(*_):
         released.wait()
         yield from ()
 
@@ -239,14 +239,14 @@ def test_a_slide_level_head_pools_all_blocks(slide, tiny_model, tmp_path):
 
 
 def test_embed_stores_the_backbones_features_and_resumes(slide, tiny_model, tmp_path, cli):
-    from wsikit.pipeline.featurizing import featurizer_for
+    from wsikit.pipeline.embed import feature_model
     from wsikit.results.store import open_result
 
     call = "embed", slide, "--model", tiny_model.folder, "--out", tmp_path, "--precision", "fp32"
     assert cli(*call).status == 0
     result = open_result(tmp_path / summary(tmp_path)[0]["result"])
     assert result.grid.tile_level0 == (224, 224)
-    [expected] = directly(slide, featurizer_for(str(tiny_model.folder)))
+    [expected] = directly(slide, feature_model(str(tiny_model.folder)))
     np.testing.assert_allclose(result.features[:], expected, atol=1e-4)
     before = stamps(tmp_path)
     assert (cli(*call).status, stamps(tmp_path)) == (0, before)

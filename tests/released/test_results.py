@@ -107,7 +107,7 @@ def test_a_result_is_exported(cli, released, name):
         assert cli("export", result.path, "--out", released / file).status == 0
     table = np.genfromtxt(released / "tiles.csv", delimiter=",", skip_header=1, ndmin=2)
     np.testing.assert_array_equal(table[:, :4], result.grid.boxes_level0)
-    np.testing.assert_allclose(table[:, 4:], result.measurements()[1], atol=1e-4)
+    np.testing.assert_allclose(table[:, 4:], result.values, atol=1e-4)
     features = json.loads((released / "tiles.geojson").read_text())["features"]
     assert len(features) == result.readable.sum()
     heatmap = [result.heatmap(channel).values for channel in result.channels]

@@ -1,13 +1,17 @@
 """Results with known answers, made with no network."""
 
+from pathlib import Path
+
 import numpy as np
 
 from tests.builders import tissue_on_glass
+from wsikit.cohorts.samples import Sample
 from wsikit.models.card import ModelCard
+from wsikit.pipeline.scores import TileScores
+from wsikit.planning.plan import Feed, TilePlan
 from wsikit.results.header import Provenance, Source
-from wsikit.results.store import open_result
-from wsikit.results.writer import ResultWriter
 from wsikit.slides.geometry import Box
+from wsikit.stain.group import GroupStain
 from wsikit.tiling.grid import TileSpec, lay_grid
 from wsikit.tiling.tissue import TissueMask
 
@@ -87,11 +91,35 @@ def write_result(
     grid = grid.select(~off_tissue if keep is None else keep)
     values = quadrants(grid)
     if kind == "attention":
-        values, finish["slide_probabilities"] = values[:, 2] / values[:, 2].sum(), [0.2, 0.8]
+        values, finish["slide_probabilities"] = (
+            values[:, 2] / values[:, 2].sum(),
+            np.array([0.2, 0.8]),
+        )
     elif len(card.classes) == 2:
         values = np.column_stack([1 - values[:, 2], values[:, 2]])
-    with ResultWriter(path, source, grid, PROVENANCE, kind=kind, card=card) as writer:
-        for block in np.array_split(np.random.default_rng(0).permutation(len(grid)), 3):
-            writer.add(block, values[block], ~np.isin(block, unreadable))
-        writer.finish(**{"tissue": make_tissue(source.region)} | finish)
-    return open_result(path)
+    readable = ~np.isin(np.arange(len(grid)), unreadable)
+    return make_scores(source, grid, values, card, kind, readable, **finish).save(
+        path, overwrite=True
+    )
+
+
+def make_scores(source, grid, values, card=TISSUES, kind="probabilities", readable=None, **more):
+    """`more` holds fields of the plan or of the scores."""
+    readable = np.ones(len(grid), bool) if readable is None else readable
+    values = np.array(values, np.float32).reshape(len(grid), -1 if len(grid) else len(card.classes))
+    values[~readable] = np.nan
+    tissue = more.pop("tissue", make_tissue(source.region))
+    plan = TilePlan(
+        Sample(Path(source.path), source.name),
+        source,
+        grid,
+        grid.tile_level0,
+        (Feed(card.preprocessing, more.pop("stain", GroupStain())),),
+        tissue=tissue,
+        thumbnail=more.pop("thumbnail", tissue and tissue.thumbnail),
+        flags=more.pop("flags", ()),
+    )
+    provenance = Provenance(model=card.name)
+    return TileScores(
+        plan, values, readable, kind, provenance, None if kind == "features" else card, **more
+    )

@@ -1,7 +1,6 @@
 """The rule of a detector, on maps whose tiles are 0.1 mm wide."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +10,8 @@ from hypothesis import strategies as st
 from tests.results.making import BINARY, TISSUES, make_card, write_result
 from wsikit.errors import UsageError
 from wsikit.models.class_names import sought_classes
-from wsikit.models.ensemble import joint_card
+from wsikit.models.model import Model
+from wsikit.pipeline.settings import choose_model
 from wsikit.results.aggregation import aggregate
 from wsikit.results.foci import held_out_figures
 from wsikit.results.header import read_header
@@ -219,11 +219,8 @@ def test_class_names_tell_what_a_detector_looks_for(classes, sought):
 )
 def test_an_ensemble_of_detectors_is_a_detector(first, second, rule):
     cards = make_card(BINARY, **first), make_card(BINARY, **second)
-    models = [
-        SimpleNamespace(card=card, digest=index, preprocessing=card.preprocessing)
-        for index, card in enumerate(cards)
-    ]
-    assert str(choose_rule(joint_card(models))) == rule
+    models = [Model(card, str(index), None) for index, card in enumerate(cards)]
+    assert str(choose_rule(choose_model(models, ensemble=True).card)) == rule
 
 
 def test_the_rule_needs_a_class_and_takes_no_threshold():

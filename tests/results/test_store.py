@@ -13,10 +13,9 @@ import zarr
 from tests.builders import write_image
 from tests.results.making import (
     MIL,
-    PROVENANCE,
     TISSUES,
+    make_scores,
     make_source,
-    make_tissue,
     quadrants,
     write_result,
 )
@@ -39,13 +38,16 @@ def copy(stored, tmp_path):
     return Path(shutil.copytree(stored.path, tmp_path / "a.zarr"))
 
 
-def start(path, **options):
+def start(path):
+    return ResultWriter(path, "probabilities", 2)
+
+
+def two_tiles(values=((0, 0, 1), (0, 0, 1))):
     source = make_source()
-    grid = lay_grid(source.region, None, TileSpec((400, 600)))
-    return ResultWriter(path, source, grid, PROVENANCE, card=TISSUES, **options)
+    return make_scores(source, lay_grid(source.region, None, TileSpec((400, 600))), values)
 
 
-def test_blocks_that_arrive_in_any_order_are_read_back_by_plain_zarr(stored):
+def test_a_store_is_read_back_by_plain_zarr(stored):
     tiles = zarr.open_group(stored.path, mode="r")["tiles"]
     np.testing.assert_array_equal(tiles["probabilities"][:], quadrants(stored.grid))
     np.testing.assert_array_equal(tiles["corners_level0"][:], stored.grid.boxes_level0[:, :2])
@@ -116,7 +118,7 @@ def test_a_failed_write_leaves_the_earlier_result_and_nothing_else(copy, values,
     def write():
         with start(copy) as writer:
             writer.add(np.arange(len(values)), np.array(values))
-            writer.finish(tissue=make_tissue())
+            writer.finish(two_tiles())
 
     with pytest.raises(WsikitError, match=message):
         write()
@@ -129,7 +131,7 @@ def test_a_result_is_replaced_only_when_the_new_one_is_whole(copy):
         writer.add(np.arange(2), np.array([[0, 0, 1], [0, 0, 1]]))
         sweep_drafts(copy.parent)
         assert read_header(copy).label == "stroma"
-        writer.finish(tissue=make_tissue())
+        writer.finish(two_tiles())
     assert read_header(copy).label == "tumor"
     assert sorted(path.name for path in copy.parent.iterdir()) == ["a.png", "a.zarr"]
 
@@ -188,10 +190,10 @@ def test_a_huge_slide_streams_into_a_few_files_in_little_memory(tmp_path):
     source = make_source(Box(0, 0, 200_000, 100_000))
     grid = lay_grid(source.region, None, TileSpec((448, 448)))
     tracemalloc.start()
-    with ResultWriter(tmp_path / "a.zarr", source, grid, PROVENANCE, kind="features") as writer:
+    with ResultWriter(tmp_path / "a.zarr", "features", len(grid)) as writer:
         for block in np.array_split(np.arange(len(grid)), 100):
             writer.add(block, np.tile(block[:, None], 128))
-        writer.finish(tissue=make_tissue(source.region))
+        writer.finish(make_scores(source, grid, np.zeros(len(grid)), kind="features"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     features = open_result(tmp_path / "a.zarr").features

@@ -13,7 +13,7 @@ from PIL import Image
 from tests import builders
 from tests.pipeline.running import run, small_slide, summary
 from tests.tiny_models import write_tiny_model
-from wsikit.models.loading import save_model
+from wsikit.models.folder import save_model
 from wsikit.slides.synthetic import tissue_pixels
 
 PIXELS = np.hstack([tissue_pixels((128, 256), kind) for kind in ("tumor", "stroma", "tumor")])
@@ -168,9 +168,9 @@ def test_a_stain_that_cannot_be_fitted_is_left_alone_and_said_so(folder, classif
     builders.write_svs(folder / "flat.svs", np.full((512, 512, 3), (200, 90, 160), np.uint8))
     good, *unfitted = classified().values()
     _, *raw = run(folder, tiny_model, folder.with_name("raw"), stain="none")
-    assert good.header.stain["fit"]
+    assert good.header.stain.fit
     for row, unnormalised in zip(unfitted, raw, strict=True):
-        assert (row.header.stain["fit"], row.header.flags[-1]) == (None, "stain not fitted")
+        assert (row.header.stain.fit, row.header.flags[-1]) == (None, "stain not fitted")
         expected = unnormalised.open().probabilities
         np.testing.assert_allclose(row.open().probabilities, expected, atol=1e-6, equal_nan=False)
 

@@ -1,7 +1,6 @@
 """The same tissue, whatever the tint of its glass and whatever dark specks lie on it."""
 
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -12,12 +11,13 @@ from PIL import Image
 from scipy import ndimage
 
 from tests import builders
+from tests.planning.making import plan_sample, windows_of
 from wsikit.cohorts.samples import Sample
 from wsikit.models.preprocess import Preprocessor
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_sample, plan_samples
-from wsikit.planning.stains import GroupStain
+from wsikit.pipeline.predict import plan_cohort
+from wsikit.planning.options import TileOptions
 from wsikit.slides.synthetic import tissue_pixels
+from wsikit.stain.group import GroupStain
 from wsikit.stain.hues import measure_hues
 from wsikit.stain.macenko import fit_macenko, stain_matrix
 from wsikit.stain.specks import measure_specks
@@ -48,9 +48,9 @@ def seen(tiny_model, tmp_path_factory):
     @torch.no_grad()
     def see(pixels):
         path = builders.write_svs(folder / f"{len(list(folder.iterdir()))}.svs", pixels, quality=95)
-        plan = plan_sample(Sample(path, "a"), tiny_model, Cutting())
-        windows = torch.from_numpy(next(plan.block(np.arange(len(plan.grid))).read())[0])
-        matrices = torch.from_numpy(plan.stain_matrix).expand(len(windows), 3, 3)
+        plan = plan_sample(Sample(path, "a"), tiny_model, TileOptions())
+        windows = torch.from_numpy(windows_of(plan))
+        matrices = torch.from_numpy(plan.stain.matrix).expand(len(windows), 3, 3)
         colours = preprocess.to_colours(windows, matrices)
         answers = network.answer(network.encoder(preprocess.to_input(colours)))
         return plan, colours.mean((2, 3)).numpy() * 255, answers.numpy()
@@ -121,19 +121,19 @@ def test_loose_tiles_lose_the_tint_as_their_slide_does(tiny_model, tmp_path):
     for y, x in np.mgrid[:640:160, :800:160].reshape(2, -1).T:
         path = builders.write_image(tmp_path / f"{x}-{y}.png", pixels[y : y + 160, x : x + 160])
         samples.append(Sample(path, path.name, label="tumor", slide="one"))
-    plan, *_ = plan_samples(samples, tiny_model, Cutting(mpp=0.5))
+    plan, *_ = plan_cohort(samples, tiny_model, TileOptions(mpp=0.5))
     assert plan.stain.glass == pytest.approx(LILAC, abs=2)
 
 
 def test_a_stored_stain_corrects_as_it_did_and_a_released_one_not_at_all(seen):
     pixels = speckled(tinted(SECTION, LILAC), 18, 4, 0.02)
     stain = seen(pixels)[0].stain
-    record = json.loads(json.dumps(asdict(stain))) | {"target": None}
-    again = GroupStain.stored(record).correct(pixels[None].copy())
+    record = json.loads(stain.model_dump_json())
+    again = GroupStain.model_validate(record).correct(pixels[None].copy())
     assert (again == stain.correct(pixels[None].copy())).all()
     assert (again != pixels).any()
     del record["glass"], record["specks"]
-    assert (GroupStain.stored(record).correct(pixels[None].copy()) == pixels).all()
+    assert (GroupStain.model_validate(record).correct(pixels[None].copy()) == pixels).all()
 
 
 @pytest.mark.parametrize("folder", ["colorectal", "colon-biopsies", "lymph-node", "oral"])

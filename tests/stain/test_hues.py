@@ -13,12 +13,12 @@ from scipy import ndimage
 
 from tests import builders
 from tests.pipeline.running import run, summary
+from tests.planning.making import plan_sample
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.models.loading import save_model
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_sample
+from wsikit.models.folder import save_model
+from wsikit.planning.options import TileOptions
 from wsikit.slides.opening import open_slide
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.stain.hues import DAB, HAEMATOXYLIN, measure_hues
@@ -112,7 +112,7 @@ def test_made_immunostains_pass_only_with_hardly_any_brown(tiny_model, tmp_path,
     for look in itertools.product(("tumor", "stroma", "lymphocytes"), (0.5, 1)):
         path = builders.write_svs(tmp_path / "a.svs", immunostain(share, *look))
         with suppress(WsikitError):
-            passed += bool(len(plan_sample(Sample(path, "a"), tiny_model, Cutting()).grid))
+            passed += bool(len(plan_sample(Sample(path, "a"), tiny_model, TileOptions()).grid))
     assert passed <= missed
 
 

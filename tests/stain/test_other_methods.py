@@ -5,10 +5,10 @@ import pytest
 
 import wsikit
 from tests.builders import write_svs, write_tiff
+from tests.planning.making import plan_sample
 from tests.stain.test_macenko import ONE_LAB, degrees_between, stained
 from wsikit.cohorts.samples import Sample
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_sample
+from wsikit.planning.options import TileOptions
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.stain.reinhard import apply_reinhard, fit_reinhard
 from wsikit.stain.vahadane import fit_vahadane
@@ -64,7 +64,8 @@ def test_a_pale_and_a_dark_slide_get_closer_answers(tiny_model, tmp_path, method
 
     assert difference(method) < difference("none") / 2
     first, again = (
-        plan_sample(Sample(slides[0], "a"), tiny_model, Cutting(stain=method)).stain for _ in "12"
+        plan_sample(Sample(slides[0], "a"), tiny_model, TileOptions(stain=method)).stain
+        for _ in "12"
     )
     assert first.unfitted_because is None
     np.testing.assert_allclose(*[each.lab or each.fit.basis for each in (first, again)], atol=1e-5)

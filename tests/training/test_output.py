@@ -11,7 +11,8 @@ from tests.training.cohorts import read_rows, rewrite, write_cohort
 from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.errors import UsageError
-from wsikit.models.loading import copy_model, load_model
+from wsikit.models.folder import copy_model
+from wsikit.models.loading import load_model
 
 QUICK = {"mpp": 0.5, "folds": 2, "stain": "none"}
 

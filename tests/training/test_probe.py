@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import wsikit
+from tests.planning.making import predict_plans
 from tests.training.cohorts import probabilities, read_rows, rewrite, write_cohort
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
-from wsikit.pipeline.predict import predict_plans
 from wsikit.progress import SILENT
 from wsikit.training.data import read_windows
 from wsikit.training.features import Features
@@ -110,7 +110,7 @@ def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypa
     windows = read_windows(*settle_stain(job, SILENT), SILENT)
     features = Features(job, windows, FP32, SILENT)
     for candidate in job.candidates:
-        featurizer = job.start.featurizer(candidate, windows.preprocessing)
+        featurizer = job.start.headless(candidate, windows.preprocessing)
         expected = np.concatenate(list(predict_plans(windows.plans, featurizer, FP32)))
         normalised, raw, augmented = features.of(candidate)
         assert normalised == pytest.approx(expected, abs=1e-4)

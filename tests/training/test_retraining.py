@@ -6,7 +6,7 @@ from tests.builders import write_svs
 from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError
-from wsikit.models.loading import copy_model
+from wsikit.models.folder import copy_model
 from wsikit.results.corrections.file import correct_regions
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.retraining import retrain

@@ -9,7 +9,7 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
-from wsikit.evaluation.judging import judge_images, judge_results
+from wsikit.evaluation.judging import score_images, stored_slides, verdicts
 from wsikit.evaluation.leakage import keep_unseen
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.protocol import Question, choose_split, pose
@@ -17,11 +17,12 @@ from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.report.page import REPORT_FILES, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.inference.compute import Compute
-from wsikit.models.ensemble import joint_card, load_models
-from wsikit.models.loading import CARD_FILE, TRAINED_PATIENTS, Model
+from wsikit.models.folder import CARD_FILE, TRAINED_PATIENTS
+from wsikit.models.model import Model
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.folder.state import Folder
-from wsikit.planning.options import Cutting
+from wsikit.pipeline.settings import choose_model
+from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import Rule
@@ -76,9 +77,9 @@ def evaluate(
     """
     out, options, fitting = Path(out), data_options or DataOptions(), fit_threshold is not None
     sources = path_texts(data)
-    models = load_models(model, ensemble)
-    card = joint_card(models)
-    cutting = Cutting(tile_px, overlap_px, mpp, stain)
+    model = choose_model(model, ensemble)
+    models, card = model.members, model.card
+    cutting = TileOptions(tile_px, overlap_px, mpp, stain)
     compute = Compute(device, precision, batch_size)
     spec = cutting.spec(card.preprocessing)
     _require_free(out, overwrite)
@@ -112,14 +113,13 @@ def evaluate(
         earlier = {} if anew else folder.marker() or {}
         rows = classify(
             cohort.samples,
-            models,
+            model,
             folder.path,
             tile_px=tile_px,
             overlap_px=overlap_px,
             mpp=mpp,
             stain=stain,
             rule=earlier.get("rule") or str(question.rule),
-            ensemble=ensemble,
             device=device,
             precision=precision,
             batch_size=batch_size,
@@ -128,17 +128,17 @@ def evaluate(
             overwrite=anew,
             progress=progress,
         )
-        scorable, judges = judge_results(question.cohort, rows, options.skip_unreadable)
+        scorable, tables = stored_slides(question.cohort, rows, options.skip_unreadable)
         question = replace(question, cohort=scorable)
     else:
         progress.note(card.describe())
-        judges = judge_images(cohort, models, card, cutting, compute, progress)
+        tables = score_images(cohort, model, cutting, compute, progress)
 
     asked = question
     if fitting:
-        question, predictions, method = threshold.fit(question, judges)
+        question, predictions, method = threshold.fit(question, tables)
     else:
-        predictions, method = question.predictions([judge(question.rule) for judge in judges]), ""
+        predictions, method = question.predictions(verdicts(tables, question.rule)), ""
     findings = [*question.cohort.findings, *[_POOLED_SCORES] * question.pools_tiles]
     for finding in findings[len(cohort.findings) :]:
         progress.note(str(finding))
@@ -176,7 +176,7 @@ def _require_no_input(folder: Path, cohort: Cohort) -> None:
 
 
 def _about(
-    question: Question, cutting: Cutting, sources: list[str], options: DataOptions, fitted: str
+    question: Question, cutting: TileOptions, sources: list[str], options: DataOptions, fitted: str
 ) -> dict[str, str]:
     card, rule = question.card, question.rule
     spec = cutting.spec(card.preprocessing)
@@ -185,7 +185,7 @@ def _about(
         "Training data": card.training_data,
         "Data": ", ".join(sources),
         "Labels": "; ".join(f"{old} as {new}" for old, new in options.class_map.renames.items()),
-        "Stain": cutting.staining(card.preprocessing).stain,
+        "Stain": cutting.stain_of(card.preprocessing)[0],
     }
     if cutting.mpp is not None:
         lines["Resolution"] = f"{cutting.mpp:g} µm/px for files that state none"

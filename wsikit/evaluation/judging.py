@@ -1,8 +1,7 @@
 """Run models over a cohort, so that any rule can then label each sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -10,19 +9,15 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.models.card import ModelCard
-from wsikit.models.ensemble import class_order
-from wsikit.models.loading import Model
-from wsikit.pipeline.predict import predict_plans
+from wsikit.models.model import Model
+from wsikit.pipeline.predict import plan_cohort, score_plans
 from wsikit.pipeline.summary import Row
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import Plan, plan_samples
+from wsikit.planning.options import TileOptions
 from wsikit.progress import Progress
-from wsikit.results.aggregation import aggregate
 from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule
-
-Judge = Callable[[Rule], Verdict]
+from wsikit.results.store import Result
+from wsikit.results.table import TileTable
 
 
 class SlideVerdict(Verdict):
@@ -31,31 +26,17 @@ class SlideVerdict(Verdict):
     areas: list[float]
 
 
-def judge_images(
-    cohort: Cohort,
-    models: Sequence[Model],
-    card: ModelCard,
-    cutting: Cutting,
-    compute: Compute,
-    progress: Progress,
-) -> list[Judge]:
+def score_images(
+    cohort: Cohort, model: Model, options: TileOptions, compute: Compute, progress: Progress
+) -> list[TileTable]:
     """In this process, and with nothing stored: a result per tile would cost more than the tile."""
-    plans = [plan_samples(cohort.samples, model, cutting, progress) for model in models]
-    votes = [
-        [each[:, class_order(model, card)] for each in predict_plans(own, model, compute, progress)]
-        for model, own in zip(models, plans, strict=True)
-    ]
-
-    def judge(plan: Plan, probabilities: np.ndarray, rule: Rule) -> Verdict:
-        return aggregate(rule, card, probabilities, plan.grid, plan.box, plan.slide_mpp)
-
-    return [
-        partial(judge, plan, np.mean(each, axis=0))
-        for plan, *each in zip(plans[0], *votes, strict=True)
-    ]
+    plans = plan_cohort(cohort.samples, model, options, progress)
+    return list(score_plans(plans, model, compute, progress))
 
 
-def judge_results(cohort: Cohort, rows: Sequence[Row], skip: bool) -> tuple[Cohort, list[Judge]]:
+def stored_slides(
+    cohort: Cohort, rows: Sequence[Row], skip: bool
+) -> tuple[Cohort, list[TileTable]]:
     """From what `classify` made of the samples. Keeps the slides that can have a label."""
     findings = list(cohort.findings)
     if failed := tuple(f"{row.title}: {row.error}" for row in rows if row.went_wrong):
@@ -70,13 +51,27 @@ def judge_results(cohort: Cohort, rows: Sequence[Row], skip: bool) -> tuple[Coho
     good = np.flatnonzero([row.status == "ok" for row in rows])
     if not len(good):
         raise WsikitError(f"No slide is left to score. {findings[-1]}")
-    judges: list[Judge] = [partial(_stored, rows[index]) for index in good.tolist()]
-    return replace(cohort.select(good), findings=findings), judges
+    results: list[TileTable] = [rows[index].open() for index in good.tolist()]
+    return replace(cohort.select(good), findings=findings), results
 
 
-def _stored(row: Row, rule: Rule) -> Verdict:
-    result = row.open()
-    verdict, card, areas = result.judge(str(rule)), result.card, result.header.areas
-    assert verdict is not None
+def verdicts(tables: Sequence[TileTable], rule: Rule) -> list[Verdict]:
+    """A stored result is opened anew, so that a cohort's tiles are never all held at once."""
+    return [
+        _slide_verdict(Result(it.path, it.header), rule)
+        if isinstance(it, Result)
+        else _of(it, rule)
+        for it in tables
+    ]
+
+
+def _of(table: TileTable, rule: Rule) -> Verdict:
+    if (verdict := table.judge(str(rule))) is None:
+        raise WsikitError(f"{table.header.source.name} shows no tissue. Leave it out.")
+    return verdict
+
+
+def _slide_verdict(result: Result, rule: Rule) -> Verdict:
+    card, areas = result.card, result.areas
     tissue = [0 if name in card.non_tissue_classes else areas.get(name, 0) for name in card.classes]
-    return SlideVerdict(**dict(verdict), areas=tissue)
+    return SlideVerdict(**dict(_of(result, rule)), areas=tissue)

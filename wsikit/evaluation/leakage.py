@@ -15,7 +15,9 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError
 from wsikit.evaluation.likeness import are_faint, look_familiar, record_looks
-from wsikit.models.loading import TRAINED_ON, TRAINED_PATIENTS, Model, load_model, model_folder
+from wsikit.models.folder import TRAINED_ON, TRAINED_PATIENTS, model_folder
+from wsikit.models.loading import load_model
+from wsikit.models.model import Model
 from wsikit.progress import SILENT, Progress
 
 _DIGITS = 12
@@ -48,6 +50,7 @@ def record_training_data(
     is the resolution of the files that state none.
     """
     model, donors = load_model(folder), [earlier] if earlier else []
+    assert model.folder is not None
     records = {model.folder / TRAINED_ON: _files, folder / TRAINED_PATIENTS: _patients}
     for path, hashes in records.items():
         known = set(filter(None, hashes(cohort))) | _recorded(donors, path.name)
@@ -119,7 +122,9 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
         )
         return Independence(None, str(Finding("warning", message, ids)))
     # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
-    is_recorded = all(it.card.training and (it.folder / TRAINED_ON).is_file() for it in models)
+    is_recorded = all(
+        it.card.training and it.folder and (it.folder / TRAINED_ON).is_file() for it in models
+    )
     return HELD_OUT if is_recorded else Independence(None)
 
 
@@ -188,7 +193,7 @@ def _hashed(name: str) -> str:
 
 
 def _recorded(models: Iterable[Model], name: str) -> set[str]:
-    folders = [model.folder for model in models]
+    folders = [model.folder for model in models if model.folder]
     if name == TRAINED_PATIENTS:
         folders += [each.parent for each in folders if model_folder(each.parent) == each]
     files = filter(Path.is_file, (folder / name for folder in folders))

@@ -7,6 +7,7 @@ windows on it, which also ties it to the tiles that were cut from it.
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +21,13 @@ from wsikit.cohorts.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_o
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
-from wsikit.models.loading import TRAINED_LOOKS, Model
+from wsikit.models.folder import TRAINED_LOOKS
+from wsikit.models.model import Model
 from wsikit.planning.options import is_loose_tile
+from wsikit.planning.outlines import tissue_tiles
 from wsikit.progress import Progress
 from wsikit.slides.opening import open_slide
-from wsikit.tiling.grid import TileSpec, lay_grid
-from wsikit.tiling.tissue import find_tissue, keep_tissue
+from wsikit.tiling.grid import TileSpec
 from wsikit.tiling.windows import read_boxes
 
 # Of each slide. More are searched than recorded, to meet the few that were cut out as tiles.
@@ -42,6 +44,7 @@ def record_looks(
     looks = [looks_of(_pictures(cohort)[1]), *(looks_of(pictures) for _, pictures in parts)]
     if earlier:
         looks.append(_recorded(earlier))
+    assert model.folder is not None
     with replacing(model.folder / TRAINED_LOOKS) as draft:
         draft.write_bytes(np.unique(np.concatenate(looks), axis=0).tobytes())
 
@@ -72,8 +75,8 @@ def are_faint(cohort: Cohort) -> NDArray[np.bool_]:
 
 
 def _recorded(model: Model) -> Looks:
-    path = model.folder / TRAINED_LOOKS
-    stored = path.read_bytes() if path.is_file() else b""
+    path = model.folder and model.folder / TRAINED_LOOKS
+    stored = path.read_bytes() if path and path.is_file() else b""
     if len(stored) % LOOK_BYTES:
         raise WsikitError(f"{path} is damaged. Copy the whole model folder again.")
     return as_looks(stored)
@@ -119,7 +122,7 @@ def _read_parts(
     boxes = [regions[:: len(regions) // _REGIONS + 1]]
     with open_slide(samples[0].path, mpp=mpp, override_mpp=samples[0].mpp) as slide:
         if spec is not None:
-            grid = keep_tissue(lay_grid(slide.bounds, slide.mpp, spec), find_tissue(slide))
+            grid = tissue_tiles(slide, replace(samples[0], region=None), spec).grid
             # By place and not by count, so that a copy with a slightly other mask gives the same.
             order = np.argsort(grid.cells @ np.array([0.7548776662, 0.5698402910]) % 1)
             boxes.append(grid.select(np.sort(order[:windows])).boxes_level0)

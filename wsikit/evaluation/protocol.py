@@ -13,7 +13,7 @@ from wsikit.evaluation.judging import SlideVerdict
 from wsikit.evaluation.matching import Matching
 from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import UNCERTAIN, ModelCard
-from wsikit.planning.options import Cutting, is_loose_tile
+from wsikit.planning.options import TileOptions, is_loose_tile
 from wsikit.results.foci import is_like_training
 from wsikit.results.header import Verdict
 from wsikit.results.patients import Pooling
@@ -80,7 +80,7 @@ def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Co
 def pose(
     card: ModelCard,
     cohort: Cohort,
-    cutting: Cutting,
+    cutting: TileOptions,
     rule_text: str | None,
     positive: str | None,
     needs_threshold: bool,
@@ -112,7 +112,7 @@ def pose(
     return Question(card, cohort, matching, rule, named and matching.find(named), pools_tiles)
 
 
-def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
+def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: TileOptions) -> bool:
     spec = cutting.spec(card.preprocessing)
     if spec is None or card.slide_head is not None:
         return False
@@ -125,7 +125,7 @@ def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
     return cohort.has_sections
 
 
-def _are_like_training(card: ModelCard, cohort: Cohort, cutting: Cutting) -> bool:
+def _are_like_training(card: ModelCard, cohort: Cohort, cutting: TileOptions) -> bool:
     for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
         mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or cutting.mpp
         box = sample.region or Box(0, 0, *fact.size_px)

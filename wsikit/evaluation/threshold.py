@@ -11,20 +11,21 @@ from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import assign_folds
 from wsikit.errors import UsageError
 from wsikit.evaluation.calibration import choose_threshold
-from wsikit.evaluation.judging import Judge
+from wsikit.evaluation.judging import verdicts
 from wsikit.evaluation.leakage import record_training_data
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.protocol import Question
 from wsikit.evaluation.report.figures import Metrics
-from wsikit.models.loading import (
+from wsikit.models.folder import (
     MODEL_FOLDER,
     TRAINED_PATIENTS,
     WEIGHTS_FILE,
-    Model,
     copy_model,
     model_folder,
 )
+from wsikit.models.model import Model
 from wsikit.results.rules import Rule
+from wsikit.results.table import TileTable
 
 FITTED = "slide_threshold"
 """In the `figures` of a card whose rule has a fitted threshold."""
@@ -40,17 +41,17 @@ def require_fittable(question: Question, models: Sequence[Model], folder: Path) 
     _validation_slides(question)
 
 
-def fit(question: Question, judges: Sequence[Judge]) -> tuple[Question, Predictions, str]:
+def fit(question: Question, tables: Sequence[TileTable]) -> tuple[Question, Predictions, str]:
     """The question with its fitted rule, the predictions, and the method in words.
 
     No slide is scored with a threshold that its own patient helped to fit.
     """
     cohort, positive, fitting = question.cohort, question.is_target, _validation_slides(question)
-    measures = np.array([judge(question.rule).measure for judge in judges])
+    measures = np.array([verdict.measure for verdict in verdicts(tables, question.rule)])
     rule = replace(question.rule, threshold=_rounded(measures[fitting], positive[fitting]))
     scored = np.flatnonzero(fitting if fitting.all() else ~fitting)
     question = replace(question, rule=rule, cohort=cohort.select(scored))
-    predictions = question.predictions([judges[index](rule) for index in scored.tolist()])
+    predictions = question.predictions(verdicts([tables[at] for at in scored.tolist()], rule))
     method = (
         "The highest sensitivity plus specificity on "
         f"{count(fitting.sum(), f'validation {predictions.noun}')}."

@@ -10,12 +10,11 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.planning.outlines import outlined_samples
+from wsikit.planning.outlines import outlined_samples, tissue_tiles
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
-from wsikit.tiling.grid import TileSpec, lay_grid
-from wsikit.tiling.tissue import find_tissue, keep_tissue
+from wsikit.tiling.grid import TileSpec
 
 
 def label_tiles(
@@ -80,7 +79,5 @@ def label_tiles(
 
 def _tissue_tiles(sample: Sample, spec: TileSpec, mpp: float | None) -> list[Sample]:
     with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
-        if spec.mpp is not None:
-            slide.require_resolution(spec.mpp)
-        grid = keep_tissue(lay_grid(slide.bounds, slide.mpp, spec), find_tissue(slide))
+        grid = tissue_tiles(slide, sample, spec).grid
     return [replace(sample, region=Box(*box)) for box in grid.boxes_level0.tolist()]

@@ -16,7 +16,7 @@ from wsikit.inference.cuda_transfer import CudaTransfer
 from wsikit.inference.explaining import Explainer
 from wsikit.inference.forward import Forward
 from wsikit.inference.gpus import GPU_LANE, on_device
-from wsikit.models.loading import Runnable
+from wsikit.models.model import Model
 
 _MAX_CPU_LANES = 8
 # MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
@@ -32,7 +32,7 @@ class Engine:
     one lane, which all engines share. Close an engine, or use it in a `with` block.
     """
 
-    def __init__(self, model: Runnable, compute: Compute) -> None:
+    def __init__(self, model: Model, compute: Compute) -> None:
         self.compute = compute.resolved()
         assert self.compute.batch_size
         assert self.compute.threads

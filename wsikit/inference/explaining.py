@@ -11,7 +11,7 @@ from torch import nn
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import on_device
-from wsikit.models.loading import Runnable
+from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
 from wsikit.models.slide_head import GatedAttention
@@ -20,7 +20,7 @@ _BATCH = 4
 
 
 def explain_windows(
-    model: Runnable,
+    model: Model,
     windows: np.ndarray,
     stain_matrix: np.ndarray,
     compute: Compute | None = None,
@@ -40,7 +40,7 @@ def explain_windows(
 class Explainer:
     """`explain_windows` for many calls. It builds a network of its own at the first."""
 
-    def __init__(self, model: Runnable, device: str) -> None:
+    def __init__(self, model: Model, device: str) -> None:
         self._model, self._device = model, device
         self._network: Network | None = None
         self._one_at_a_time = threading.Lock()

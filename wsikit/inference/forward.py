@@ -9,7 +9,7 @@ import torch
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute, dtype_of
 from wsikit.inference.openvino_encoder import openvino_encoder
-from wsikit.models.loading import Runnable
+from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
 
@@ -31,7 +31,7 @@ class Forward:
     Build and call it on a lane. `compute` is resolved.
     """
 
-    def __init__(self, model: Runnable, network: Network, compute: Compute, lanes: int) -> None:
+    def __init__(self, model: Model, network: Network, compute: Compute, lanes: int) -> None:
         if compute.precision == "int8" and not (compute.may_use_openvino and network.temperature):
             raise UsageError(
                 "--precision int8 gives tiles their probabilities on a CPU, through OpenVINO. "

@@ -24,7 +24,7 @@ from wsikit.cache import cache_dir, prune
 from wsikit.errors import WsikitError, missing_extra
 from wsikit.inference.compute import Compute, cpu_has_bf16
 from wsikit.inference.quantising import quantised, sample_images
-from wsikit.models.loading import Runnable
+from wsikit.models.model import Model
 
 Encode = Callable[[torch.Tensor], torch.Tensor]
 
@@ -74,7 +74,7 @@ class _ChannelsLast(torch.nn.Module):
 
 
 def openvino_encoder(
-    model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
+    model: Model, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
 ) -> Compiled | None:
     """The compiled twin of a float32 `encoder` in `compute`'s precision, if it outruns `rival`.
 
@@ -100,7 +100,7 @@ def openvino_encoder(
 
 
 def _cached(
-    model: Runnable, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
+    model: Model, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
 ) -> Compiled | None:
     # Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -158,7 +158,7 @@ def _load(blob: Path) -> bytes | None:
 
 
 @torch.no_grad()
-def _converted(model: Runnable, encoder: torch.nn.Module, images: torch.Tensor, int8: bool) -> Any:
+def _converted(model: Model, encoder: torch.nn.Module, images: torch.Tensor, int8: bool) -> Any:
     import openvino
 
     pixels = images[:_INT8_WINDOWS].permute(0, 2, 3, 1).contiguous()

@@ -1,29 +1,24 @@
 """The backbone that training starts from: the hub's, another model's, or a random one."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
-from wsikit.models.card import Backbone, Preprocessing
-from wsikit.models.loading import (
-    BACKBONE_FILE,
-    WEIGHTS_FILE,
-    Featurizer,
-    Model,
-    bundled_names,
-    load_model,
-    model_folder,
-)
+from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.folder import BACKBONE_FILE, WEIGHTS_FILE, model_folder
+from wsikit.models.loading import bundled_names, load_model
+from wsikit.models.model import Model, headless
 from wsikit.models.network import Encoder, Network, build_encoder
 from wsikit.models.registry import BACKBONES
 
 
 @dataclass(frozen=True)
-class Start:
+class Pretrained:
     resolved: ResolvedBackbone
     donor: Model | None = None
     """The model whose folder holds the backbone's weights, if the hub does not."""
@@ -41,23 +36,16 @@ class Start:
             encoder.load_state_dict(weights, strict=False)
         return encoder
 
-    def featurizer(self, backbone: Backbone, preprocessing: Preprocessing) -> Featurizer:
+    def headless(self, backbone: Backbone, preprocessing: Preprocessing) -> Model:
+        """A model that yields this backbone's features."""
+        model = headless(backbone, preprocessing)
         if self.donor is None:
-            return Featurizer(backbone, preprocessing)
-        return _Borrowed(backbone, preprocessing, self)
+            return model
+        digest = hashlib.sha256((model.digest + self.donor.digest).encode()).hexdigest()
+        return replace(model, digest=digest, network=partial(self._features, model.card))
 
-
-@dataclass(frozen=True)
-class _Borrowed(Featurizer):
-    start: Start
-
-    @property
-    def digest(self) -> str:
-        assert self.start.donor
-        return hashlib.sha256((super().digest + self.start.donor.digest).encode()).hexdigest()
-
-    def network(self) -> Network:
-        encoder = self.start.encoder(self.backbone, self.preprocessing.input_px)
+    def _features(self, card: ModelCard) -> Network:
+        encoder = self.encoder(card.backbone, card.preprocessing.input_px)
         return Network(encoder, nn.Identity(), temperature=None).eval()
 
 
@@ -74,11 +62,12 @@ def without_source(backbone: Backbone) -> Backbone:
     return backbone.model_copy(update={"repository": None, "revision": None, "checkpoint": None})
 
 
-def find_start(name: str, *, pretrained: bool) -> Start:
+def find_pretrained(name: str, *, pretrained: bool) -> Pretrained:
     """A backbone's name, or a model's name or folder, which stands for its backbone."""
     if name in BACKBONES or not (name in bundled_names() or model_folder(name)):
-        return Start(resolve_backbone(name, pretrained=pretrained))
+        return Pretrained(resolve_backbone(name, pretrained=pretrained))
     model = load_model(name)
+    assert model.folder is not None
     backbone, seen = model.card.backbone, model.preprocessing
     try:
         with safe_open(model.folder / WEIGHTS_FILE, "np") as file:
@@ -89,4 +78,4 @@ def find_start(name: str, *, pretrained: bool) -> Start:
     if own_weights or not pretrained:
         backbone = without_source(backbone)
     resolved = ResolvedBackbone(backbone, seen.input_px, seen.mean, seen.std, model.card.licence)
-    return Start(resolved, model if pretrained and own_weights else None)
+    return Pretrained(resolved, model if pretrained and own_weights else None)

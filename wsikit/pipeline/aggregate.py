@@ -28,8 +28,10 @@ def aggregate(
     stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))
     for number, store in enumerate(stores, 1):
         result = open_result(store)
-        if result.header.kind == "features":
-            raise UsageError(f"{store} holds features, and a rule needs a classified slide.")
+        if result.header.rule is None:
+            raise UsageError(
+                f"{store} holds {result.header.kind}, and a rule needs a classified slide."
+            )
         result.judge(rule)
         progress.advance("Checking", number, len(stores))
     folders = [Folder(path) for path in sorted({store.parent for store in stores})]

@@ -1,23 +1,19 @@
 """Classify slides, images, folders or tables into a results folder."""
 
-from collections.abc import Sequence
-
+from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
-from wsikit.models.ensemble import joint_card, load_models
-from wsikit.models.loading import Model
-from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
+from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
 from wsikit.pipeline.run import run
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.pipeline.summary import Row
-from wsikit.planning.options import Cutting
+from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import Inputs, PathLike, Region, select
 from wsikit.progress import SILENT, Progress
-from wsikit.results.rules import choose_rule
 
 
 def classify(
     inputs: Inputs,
-    model: PathLike | Model | Sequence[PathLike | Model],
+    model: Models,
     out: PathLike = "wsikit-results",
     *,
     tile_px: int | None = None,
@@ -45,13 +41,12 @@ def classify(
     `progress` is called on the caller's thread alone, and may raise to cancel.
     With `dry_run` nothing is written, and the rows of what would run are `waiting`.
     """
-    models = load_models(model, ensemble)
-    card = joint_card(models)
-    cutting = Cutting(tile_px, overlap_px, mpp, stain)
-    chosen = choose_rule(card, rule)
+    chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
+    if chosen.kind == "features":
+        raise UsageError(f"{chosen.name} has no head, so it gives no labels. Use embed.")
     compute = Compute(device, precision, batch_size)
-    placement = Placement(workers, scheduler, timeout_s)
+    where = WorkerOptions(workers, scheduler, timeout_s)
     selection = select(inputs, region)
-    work = Work(models, cutting, compute, card, str(chosen), selection.outlined, selection.shape)
-    progress.note(card.describe())
-    return run(selection, work, out, placement, overwrite, dry_run, progress)
+    settings = RunSettings(chosen, selection.options(options), compute, rule)
+    progress.note(chosen.card.describe())
+    return run(selection, settings, out, where, overwrite, dry_run, progress)

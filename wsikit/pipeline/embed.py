@@ -1,21 +1,25 @@
 """Store a backbone's features for the tiles of slides."""
 
+import os
+from typing import Any
+
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
-from wsikit.models.loading import Featurizer
-from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, Placement
-from wsikit.pipeline.featurizing import featurizer_for
+from wsikit.models.card import Preprocessing
+from wsikit.models.model import Model
+from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
 from wsikit.pipeline.run import run
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row
-from wsikit.planning.options import Cutting
+from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions
 from wsikit.planning.selection import Inputs, PathLike, Region, select
 from wsikit.progress import SILENT, Progress
+from wsikit.stain.macenko import REFERENCE
 
 
 def embed(
     inputs: Inputs,
-    model: str | Featurizer,
+    model: PathLike | Model,
     out: PathLike = "wsikit-features",
     *,
     tile_px: int | None = None,
@@ -40,15 +44,45 @@ def embed(
     `tile_px` at `target_mpp` is the window itself, which is resized to `input_px`.
     """
     compute = Compute(device, precision, batch_size)
-    placement = Placement(workers, scheduler, timeout_s)
+    where = WorkerOptions(workers, scheduler, timeout_s)
     selection = select(inputs, region)
-    if isinstance(model, str):
-        model = featurizer_for(
-            model, tile_px=tile_px, target_mpp=target_mpp, input_px=input_px, stain=stain
-        )
-    elif (tile_px, target_mpp, input_px) != (None, None, None):
-        raise UsageError("A featurizer has its own window. Give its sizes to featurizer_for.")
-    cutting = Cutting(overlap_px=overlap_px, mpp=mpp, stain=stain)
-    work = Work((model,), cutting, compute, outlined=selection.outlined, shape=selection.shape)
+    if not isinstance(model, Model):
+        model = feature_model(os.fspath(model), tile_px, target_mpp, input_px, stain)
+    elif model.kind != "features" or (tile_px, target_mpp, input_px) != (None, None, None):
+        raise UsageError("To embed with a model's backbone, give its name or its folder.")
+    options = selection.options(TileOptions(overlap_px=overlap_px, mpp=mpp, stain=stain))
     progress.note(f"{model.name}: features of {model.preprocessing.describe()}")
-    return run(selection, work, out, placement, overwrite, dry_run, progress)
+    settings = RunSettings(model, options, compute)
+    return run(selection, settings, out, where, overwrite, dry_run, progress)
+
+
+def feature_model(
+    name: str,
+    tile_px: int | None = None,
+    target_mpp: float | None = None,
+    input_px: int | None = None,
+    stain: str | None = None,
+) -> Model:
+    """`name` is a backbone, or a model that stands for its backbone.
+
+    By default it sees 224 px at 0.5 µm/px. A pathology encoder sees them as scanned, and any other
+    backbone normalised by Macenko to the customary reference.
+    """
+    from wsikit.models.pretrained import find_pretrained
+
+    start = find_pretrained(name, pretrained=True)
+    resolved = start.resolved
+    stain = stain or resolved.stain
+    side = DEFAULT_TILE_PX if tile_px is None else tile_px
+    wanted: dict[str, Any] = {
+        "scale": "physical",
+        "window_px": (side, side),
+        "mpp": DEFAULT_MPP if target_mpp is None else target_mpp,
+        "input_px": input_px or resolved.input_px,
+        "mean": resolved.mean,
+        "std": resolved.std,
+        "stain": stain,
+        "stain_target": None if stain == "none" else REFERENCE,
+    }
+    preprocessing = Preprocessing.checked(wanted, "The window to embed", UsageError)
+    return start.headless(resolved.backbone, preprocessing)

@@ -5,7 +5,7 @@ from pathlib import Path
 from wsikit.cohorts.readers.paths import existing
 from wsikit.errors import UsageError
 from wsikit.models.card import read_card
-from wsikit.models.loading import CARD_FILE, model_folder
+from wsikit.models.folder import CARD_FILE, model_folder
 from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
 from wsikit.slides.geometry import Box
@@ -60,7 +60,7 @@ def _result_facts(path: Path) -> dict[str, str]:
 
     result = open_result(path)
     header = result.header
-    card = None if header.kind == "features" else result.card
+    card = result.card if header.rule else None
     return {
         "Kind": f"wsikit result ({header.kind})",
         "Slide": header.source.name,

@@ -1,53 +1,171 @@
-"""Score the tiles of plans in this process, with nothing stored."""
+"""Plan, read and score tiles in this process, with nothing stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
-from wsikit.errors import WsikitError
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.models.loading import Runnable
-from wsikit.pipeline.execution.jobs import Jobs
+from wsikit.models.model import Model
+from wsikit.pipeline.execution.jobs import Jobs, batches, bundles
+from wsikit.pipeline.execution.runtime import Runtime, Task
 from wsikit.pipeline.execution.steps import Job
-from wsikit.pipeline.execution.workers import Placement, open_scheduler
-from wsikit.pipeline.settings import Work
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import Plan
+from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
+from wsikit.pipeline.scores import TileScores
+from wsikit.pipeline.settings import Models, RunSettings, choose_model
+from wsikit.planning.blocks import damaged_tiles
+from wsikit.planning.options import TileOptions
+from wsikit.planning.plan import TilePlan
+from wsikit.planning.planner import plain_grid
+from wsikit.planning.selection import Region
+from wsikit.planning.tiles import SlideLike, plan_one
 from wsikit.progress import SILENT, Progress
+from wsikit.tiling.grid import TileSpec
 
+_HERE = WorkerOptions(workers=0)
 _PLANS_PER_JOB = 256
+_WINDOWS_PER_READ = 128
 
 
-def predict_plans(
-    plans: Sequence[Plan], model: Runnable, compute: Compute, progress: Progress = SILENT
-) -> Iterator[np.ndarray]:
-    """Each plan's (tiles, outputs) in turn. An unreadable tile is an error.
+def predict(
+    slide: SlideLike | TilePlan,
+    model: Models,
+    *,
+    tile_px: int | None = None,
+    overlap_px: int = 0,
+    mpp: float | None = None,
+    stain: str | None = None,
+    rule: str | None = None,
+    region: Region | None = None,
+    ensemble: bool = False,
+    device: str = "auto",
+    precision: str = "auto",
+    batch_size: int | None = None,
+    progress: Progress = SILENT,
+) -> TileScores:
+    """Run a model over one slide, and return its tiles' scores. Nothing is written.
 
-    A plan with no tiles gives an array of shape (0, 0).
+    The probabilities are those that `classify` would store.
+
+    Parameters
+    ----------
+    slide : Slide, path-like or TilePlan
+        A plan must have been made for this model, or with its window and its stain.
+    model : Model, name or path-like
+        With `ensemble`, several.
+    tile_px, overlap_px, mpp, stain, region
+        As in `classify`. A plan has settled these already.
+    rule, ensemble, device, precision, batch_size, progress
+        As in `classify`.
+
+    Returns
+    -------
+    TileScores
     """
-    work = Work((model,), Cutting(), compute)
-    jobs, done, total = Jobs(work), 0, sum(len(plan.grid) for plan in plans)
+    chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
+    settings = RunSettings(chosen, options, Compute(device, precision, batch_size), rule)
+    if not isinstance(slide, TilePlan):
+        plan = plan_one(slide, chosen, options, region)
+    elif options != TileOptions() or region is not None:
+        raise UsageError(
+            "A plan has settled its tiles and stain. Give those options to plan_tiles."
+        )
+    else:
+        _require_same_input(plan := slide, chosen)
+    [scores] = _score([plan], settings, progress, explains=True)
+    return scores
 
-    def job(own: Sequence[Plan]) -> Job[list[np.ndarray]]:
-        outputs = [np.empty((0, 0), np.float32)] * len(own)
 
-        def add(
-            at: int, tiles: np.ndarray, values: np.ndarray, readable: np.ndarray, _: object
-        ) -> None:
-            nonlocal done
-            if not readable.all():
-                path = own[at].sample.path
-                raise WsikitError(f"{path} has damaged tiles. Copy it again, or leave it out.")
-            if not outputs[at].size:
-                outputs[at] = np.empty((len(own[at].grid), values.shape[1]), np.float32)
-            outputs[at][tiles] = values
-            done += len(tiles)
+def plan_cohort(
+    samples: Sequence[Sample], model: Model, options: TileOptions, progress: Progress = SILENT
+) -> list[TilePlan]:
+    """A plan with no pictures for each sample. One that cannot be planned is an error."""
+    settings, plans = RunSettings(model, options), {}
+    jobs, grouped = Jobs(settings, samples), bundles(samples, whole_files=True)
+    with open_scheduler(settings, _HERE, progress) as scheduler:
+        fits = jobs.fit_groups()
+        for done, _ in enumerate(scheduler.run(fits), 1):
+            progress.advance("Stains", done, len(fits))
+        started = (jobs.plan([samples[at] for at in bundle], shown=False) for bundle in grouped)
+        for bundle, answers in zip(grouped, scheduler.run(started), strict=True):
+            for at, answer in zip(bundle, answers, strict=True):
+                if isinstance(answer, WsikitError):
+                    raise answer
+                plans[at] = answer
+            progress.advance("Planning", len(plans), len(samples))
+    return [plans[at] for at in range(len(samples))]
 
-        yield from jobs.score([[plan] for plan in own], add)
-        return outputs
 
+def score_plans(
+    plans: Sequence[TilePlan], model: Model, compute: Compute, progress: Progress = SILENT
+) -> Iterator[TileScores]:
+    """Each plan's scores in turn. An unreadable tile is an error."""
+    with closing(_score(plans, RunSettings(model, compute=compute), progress)) as scored:
+        for scores in scored:
+            if not scores.readable.all():
+                raise damaged_tiles(scores.plan.sample.path)
+            yield scores
+
+
+def read_windows(
+    plans: Sequence[TilePlan],
+    use: Callable[[int, np.ndarray, np.ndarray, np.ndarray], None],
+    progress: Progress = SILENT,
+) -> None:
+    """Read every window, and call `use` with them on the reading threads.
+
+    It gets the plan's index, the windows' numbers in that plan (M,), their uint8 (M, H, W, 3)
+    pixels before the stain matrix, and which of them could be read (M,).
+    """
+    done, total = 0, sum(len(plan) for plan in plans)
+
+    def read(runtime: Runtime, parts: Sequence[tuple[int, np.ndarray]]) -> int:
+        for at, tiles in parts:
+            per_tile = plans[at].windows_per_tile
+            numbers = (tiles[:, None] * per_tile + np.arange(per_tile)).ravel()
+            for pixels, readable in plans[at].block(tiles).read(runtime.slides):
+                use(at, numbers[: len(pixels)], pixels, readable)
+                numbers = numbers[len(pixels) :]
+        return sum(len(tiles) for _, tiles in parts)
+
+    def count(tiles: int) -> None:
+        nonlocal done
+        done += tiles
+
+    def job() -> Job[None]:
+        yield (
+            (Task(read, (parts,), [plans[parts[0][0]].sample.path]), count)
+            for parts in batches(plans, _WINDOWS_PER_READ)
+        )
+
+    with open_scheduler(RunSettings(*plain_grid(TileSpec((1, 1)))), _HERE, progress) as scheduler:
+        list(scheduler.run([job()], lambda: progress.advance("Reading", done, total)))
+
+
+def _score(
+    plans: Sequence[TilePlan], settings: RunSettings, progress: Progress, explains: bool = False
+) -> Generator[TileScores, None, None]:
+    jobs, total = Jobs(settings), sum(len(plan) for plan in plans)
+    score = partial(jobs.score, explains=explains)
     starts = range(0, len(plans), _PLANS_PER_JOB)
-    with open_scheduler(work, Placement(workers=0), True, progress) as scheduler:
-        started = (job(plans[start : start + _PLANS_PER_JOB]) for start in starts)
-        for outputs in scheduler.run(started, lambda: progress.advance("Tiles", done, total)):
-            yield from outputs
+    with open_scheduler(settings, _HERE, progress) as scheduler:
+        started = (score(plans[start : start + _PLANS_PER_JOB]) for start in starts)
+        for scored in scheduler.run(started, lambda: progress.advance("Tiles", jobs.done, total)):
+            yield from scored
+
+
+def _require_same_input(plan: TilePlan, model: Model) -> None:
+    """A plan for another window or stain would give plausible and wrong probabilities."""
+    planned, wanted = [it.preprocessing for it in plan.feeds], model.preprocessing
+    if planned == [member.preprocessing for member in model.members]:
+        return
+    is_same_window = (planned[0].window_px, planned[0].mpp) == (wanted.window_px, wanted.mpp)
+    is_same_stain = (plan.stain_method, plan.stain.target) == TileOptions().stain_of(wanted)
+    if not (is_same_window and is_same_stain and wanted.window_px and not model.voters):
+        raise UsageError(
+            f"{model.name} sees {wanted.describe()} with its own stain step, and this plan is for "
+            "other pixels. Make it with plan_tiles(slide, model=model)."
+        )

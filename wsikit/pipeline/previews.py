@@ -1,26 +1,32 @@
-"""Show where a model looks in an image, or in a slide's top tiles."""
+"""Pictures of where a model looks, and of a stain before and after it is normalised."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.inference.compute import Compute
 from wsikit.inference.explaining import Explainer
-from wsikit.models.loading import Model
-from wsikit.models.slide_head import pool_slide
-from wsikit.pipeline.predict import predict_plans
-from wsikit.planning.options import Cutting
-from wsikit.planning.planner import plan_sample
+from wsikit.models.model import Model
+from wsikit.pipeline.predict import score_plans
+from wsikit.planning.blocks import OpenSlides
+from wsikit.planning.options import TileOptions
+from wsikit.planning.planner import plain_grid
+from wsikit.planning.stains import fit_slide, other_stain
+from wsikit.planning.tiles import plan_one
 from wsikit.progress import SILENT, Progress
 from wsikit.results.pictures.blending import painted_maps
 from wsikit.results.pictures.sheets import Panel, check_new_picture, save_sheet
-from wsikit.results.store import Placed
+from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
+from wsikit.slides.opening import open_slide
+from wsikit.stain.batches import restain_bytes
+from wsikit.stain.macenko import REFERENCE, StainFit
+from wsikit.stain.tint import remove_tint
+from wsikit.tiling.grid import TileSpec
 
-_SHOWN_PX = 448
+_SHOWN_PX, _SIDE_PX = 448, 1024
 
 
 def explain(
@@ -44,11 +50,13 @@ def explain(
     if class_name is not None and class_name not in card.classes:
         raise UsageError(f"No class is called '{class_name}'. {suggest(class_name, card.classes)}")
     progress.note(card.describe())
-    plan = plan_sample(Sample(path.absolute(), str(path)), model, Cutting(mpp=mpp))
-    if not len(plan.grid):
+    [scored] = score_plans(
+        [plan_one(path, model, TileOptions(mpp=mpp), None)], model, compute, progress
+    )
+    plan, values, overall = scored.plan, scored.values, scored.slide_probabilities
+    if not len(plan):
         raise WsikitError(f"{path} shows no tissue, so there is nothing to explain.")
-    (values,) = predict_plans([plan], model, compute, progress)
-    attention, overall = pool_slide(values, card) if card.slide_head else (None, values.mean(0))
+    attention, overall = (None, values.mean(0)) if overall is None else (values[:, 0], overall)
     usual = card.positive_class if len(values) > 1 else None
     class_name = class_name or usual or card.classes[overall.argmax()]
     index = card.classes.index(class_name)
@@ -56,11 +64,11 @@ def explain(
     measure = class_name if attention is None else "attention"
 
     panels: list[Panel] = []
-    explainer = Explainer(model, compute.resolved().device)
+    explainer, slides = Explainer(model, compute.resolved().device), OpenSlides()
     for tile in np.argsort(-scores, kind="stable")[:top]:
         block = plan.block(np.array([tile]))
-        windows = np.concatenate([pixels for pixels, _ in block.read()])
-        method, maps = explainer(windows, block.stain_matrix, index)
+        windows = block.read_whole(slides)
+        method, maps = explainer(windows, block.stain.matrix, index)
         for pixels, values_01, box in zip(windows, maps, block.windows_level0[0], strict=True):
             picture = Image.fromarray(pixels).resize(
                 (_SHOWN_PX, round(_SHOWN_PX * box[3] / box[2]))
@@ -74,3 +82,26 @@ def explain(
     )
     save_sheet(out, title, panels, columns=2 if len(panels) == 2 else 4)
     return method
+
+
+def normalize(
+    path: Path, out: Path, model: Model | None = None, overwrite: bool = False
+) -> StainFit:
+    """Draw the picture `out`, and return the fit. The target is the model's, or the usual one."""
+    check_new_picture(out, overwrite)
+    with open_slide(path) as slide:
+        slide.require_brightfield()
+        fitted_as = model if model and slide.mpp else plain_grid(TileSpec((_SIDE_PX, _SIDE_PX)))[0]
+        stain, *_ = fit_slide(slide, None, fitted_as, TileOptions(stain="macenko"))
+        if reason := other_stain(slide, stain, photograph=not slide.is_whole_slide):
+            raise WsikitError(f"{path} {reason}. Normalising is for H&E: give an H&E image.")
+        before = slide.thumbnail(_SIDE_PX)
+    if stain.fit is None:
+        raise WsikitError(f"{path}: no stain could be fitted: {stain.unfitted_because}.")
+    target = model.preprocessing.stain_target if model else None
+    matrix = stain.towards(target or REFERENCE).matrix
+    after = restain_bytes(remove_tint(before[None], stain.glass), matrix)[0]
+    towards = f"the target of {model.name}" if model and target else "the reference target"
+    panels = [("Before", before), ("After", after)]
+    save_sheet(out, f"{path.name}: Macenko, to {towards}", panels, columns=2)
+    return stain.fit

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from wsikit.errors import WsikitError
-from wsikit.pipeline.execution.workers import Placement, open_scheduler
+from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
 from wsikit.planning.selection import PathLike, Selection
 from wsikit.progress import Progress
@@ -23,28 +23,29 @@ _REMOVED = "Its result was removed during the run. Run the command again."
 
 def run(
     selection: Selection,
-    work: Work,
+    settings: RunSettings,
     out: PathLike,
-    placement: Placement,
+    where: WorkerOptions,
     overwrite: bool,
     dry_run: bool,
     progress: Progress,
 ) -> list[Row]:
     """A row for each sample, in order. With nothing left to do, no worker is started."""
     folder, samples = Folder(Path(out)), selection.samples
+    where = where.for_one_slide() if selection.single else where
     folder.require_usable()
     if not overwrite:  # Before the slides are read, which takes a while.
-        require_same_settings(folder, work, folder.entries(), replaced=None)
+        require_same_settings(folder, settings, folder.entries(), replaced=None)
     found = take_fingerprints(samples, progress)
     if dry_run:
-        inputs = triage(samples, found, folder.entries(), folder, work, overwrite)
-        return _rehearse(inputs, work, folder, placement, selection.single, progress)
+        inputs = triage(samples, found, folder.entries(), folder, settings, overwrite)
+        return _rehearse(inputs, settings, folder, where, progress)
     with disk_faults(folder), ExitStack() as stack:
         with folder.lock:
             known = folder.entries()
-            inputs = triage(samples, found, known, folder, work, overwrite)
-            folder.require_free_for(work.marker)
-            folder.mark(work.marker)
+            inputs = triage(samples, found, known, folder, settings, overwrite)
+            folder.require_free_for(settings.marker)
+            folder.mark(settings.marker)
             stack.enter_context(folder.in_use())
             _enrol(inputs, known, folder)
         sweep_drafts(folder.path)
@@ -52,8 +53,8 @@ def run(
             if waiting := _announce(inputs, progress):
                 from wsikit.pipeline.execution.stores import Stores
 
-                with open_scheduler(work, placement, selection.single, progress) as scheduler:
-                    Stores(work, samples, folder, progress).run(waiting, scheduler)
+                with open_scheduler(settings, where, progress) as scheduler:
+                    Stores(settings, samples, folder, progress).run(waiting, scheduler)
         except BaseException:
             with suppress(OSError):
                 summarise(folder)
@@ -104,10 +105,9 @@ def _announce(inputs: Sequence[Input], progress: Progress) -> list[Input]:
 
 def _rehearse(
     inputs: Sequence[Input],
-    work: Work,
+    settings: RunSettings,
     folder: Folder,
-    placement: Placement,
-    single: bool,
+    where: WorkerOptions,
     progress: Progress,
 ) -> list[Row]:
     outcomes: dict[Input, int | str] = {}
@@ -116,10 +116,12 @@ def _rehearse(
 
         with (
             tempfile.TemporaryDirectory(prefix="wsikit-") as scratch,
-            open_scheduler(work, placement, single, progress) as scheduler,
+            open_scheduler(settings, where, progress) as scheduler,
         ):
             samples = [each.sample for each in inputs]
-            outcomes = estimate(waiting, samples, work, scheduler, Folder(Path(scratch)), progress)
+            outcomes = estimate(
+                waiting, samples, settings, scheduler, Folder(Path(scratch)), progress
+            )
     return [
         row_of(each.entry, folder.path, each.finished or each.refusal or outcomes[each])
         for each in inputs

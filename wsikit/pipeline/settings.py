@@ -1,21 +1,23 @@
 """What a run does to each input, and the settings that decide its answer."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from shapely import Geometry
-
-from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
-from wsikit.models.card import ModelCard
-from wsikit.models.loading import Runnable
-from wsikit.planning.options import Cutting
-from wsikit.planning.stains import stain_groups
-from wsikit.results.header import Kind
+from wsikit.models.ensemble import ensemble as vote_of
+from wsikit.models.loading import load_model
+from wsikit.models.model import Model
+from wsikit.planning.options import TileOptions
+from wsikit.results.foci import joint_figures
 from wsikit.results.pictures.colours import as_hex, class_colours
+from wsikit.results.rules import Rule, choose_rule, default_rule
+
+Named = str | os.PathLike[str] | Model
+Models = Named | Sequence[Named]
 
 # Raise it when a release changes the tiles or probabilities that the same settings give.
 ALGORITHM_VERSION = 2
@@ -32,68 +34,71 @@ _WORDS = {
 
 
 @dataclass(frozen=True)
-class Work:
-    """Small enough to go with every task: the models' weights are not in it."""
+class RunSettings:
+    """Small enough to go with every task: the model's weights are not in it."""
 
-    models: tuple[Runnable, ...]
-    """More than one are soft-voted."""
-    cutting: Cutting
-    compute: Compute
-    card: ModelCard | None = None
-    """`None` stores features."""
+    model: Model
+    options: TileOptions = field(default_factory=TileOptions)
+    compute: Compute = field(default_factory=Compute)
     rule: str | None = None
-    outlined: bool = False
-    shape: Geometry | None = None
+    """By default the model's own. Features have none."""
 
     def __post_init__(self) -> None:
-        for model in self.models:
-            if self.cutting.spec(model.preprocessing) is None and self.outlined:
-                raise UsageError(f"{model.name} takes whole images, so it takes no --region.")
-
-    @property
-    def name(self) -> str:
-        return self.card.name if self.card else self.models[0].name
-
-    @property
-    def kind(self) -> Kind:
-        if self.card is None:
-            return "features"
-        return "attention" if self.card.slide_head else "probabilities"
-
-    @property
-    def explains(self) -> bool:
-        """A whole-image model has no heatmap, so its picture shows where it looked."""
-        whole = self.models[0].preprocessing.scale == "whole_image"
-        return whole and len(self.models) == 1 and self.kind == "probabilities"
-
-    def stain_groups(self, samples: Sequence[Sample]) -> list[list[Sample]]:
-        """The samples that share a stain fit."""
-        stainings = (self.cutting.staining(model.preprocessing) for model in self.models)
-        return max((stain_groups(samples, staining) for staining in stainings), key=len)
+        if self.options.spec(self.model.preprocessing) is None and self.options.outlined:
+            raise UsageError(f"{self.model.name} takes whole images, so it takes no --region.")
+        if self.model.kind != "features":
+            object.__setattr__(self, "rule", str(choose_rule(self.model.card, self.rule)))
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
+    def shared(self) -> dict[str, Any]:
         """What every result in one folder shares, as plain JSON."""
-        spec = self.cutting.spec(self.models[0].preprocessing)
-        stains = (self.cutting.staining(model.preprocessing).stain for model in self.models)
+        spec = self.options.spec(self.model.preprocessing)
+        stains = {self.options.stain_of(each.preprocessing)[0] for each in self.model.members}
         return {
-            "model_digest": "+".join(sorted(model.digest for model in self.models)),
+            "model_digest": self.model.digest,
             "tile_px": spec and list(spec.tile_px),
-            "overlap_px": self.cutting.overlap_px,
-            "stain": "+".join(sorted(set(stains))),
-            "outlined": self.outlined,
+            "overlap_px": self.options.overlap_px,
+            "stain": "+".join(sorted(stains)),
+            "outlined": self.options.outlined,
             "algorithm": ALGORITHM_VERSION,
         }
 
     @property
     def marker(self) -> dict[str, Any]:
         """What a results folder says of itself: the settings, and what its report needs."""
-        marker = {"model": self.name, "kind": self.kind, "rule": self.rule} | self.settings
-        if self.card is None:
+        model, card = self.model, self.model.card
+        marker = {"model": model.name, "kind": model.kind, "rule": self.rule} | self.shared
+        if model.kind == "features":
             return marker | {"classes": []}
         shown = {"classes", "positive_class", "non_tissue_classes", "organ"}
-        colours = {name: as_hex(colour) for name, colour in class_colours(self.card).items()}
-        return marker | self.card.model_dump(mode="json", include=shown) | {"colours": colours}
+        colours = {name: as_hex(colour) for name, colour in class_colours(card).items()}
+        return marker | card.model_dump(mode="json", include=shown) | {"colours": colours}
+
+
+def choose_model(model: Models, ensemble: bool) -> Model:
+    """One model, or the ensemble of several.
+
+    No member's fitted threshold was chosen for the vote, so none is kept. Members with different
+    rules get the default one.
+    """
+    named = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
+    if len(named) != 1 and not (named and ensemble):
+        raise UsageError("Give one --model, or add --ensemble to average several.")
+    models = list(map(load_model, named))
+    if len(models) == 1:
+        return models[0]
+    vote, cards = vote_of(models), [each.card for each in models]
+    rules = [choose_rule(card) for card in cards]
+    shared = {str(rule) for rule in rules if rule.name == "focus" or rule.target is None}
+    is_agreed = (len(shared) == 1 and shared != {"mean"}) or set(rules) == {Rule("mean")}
+    positives = {card.positive_class for card in cards} - {None}
+    positives = positives or {rule.target for rule in rules} - {None}
+    positive = positives.pop() if len(positives) == 1 else None
+    card = vote.card.model_copy(
+        update={"positive_class": positive, "figures": joint_figures(cards)}
+    )
+    rule = shared.pop() if is_agreed else str(default_rule(card))
+    return replace(vote, card=card.model_copy(update={"rule": rule, "training": {"rule": rule}}))
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> str:

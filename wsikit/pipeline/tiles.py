@@ -1,34 +1,33 @@
 """Write tiles as image files, with a table of them that `train` takes."""
 
 import json
-import math
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dask.system import cpu_count
 from PIL import Image
 
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.pipeline.featurizing import DEFAULT_MPP, DEFAULT_TILE_PX
+from wsikit.pipeline.predict import read_windows
+from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.planning.outlines import outlined_tiles
+from wsikit.planning.plan import TilePlan
+from wsikit.planning.planner import plain_grid, plan_slide
 from wsikit.progress import SILENT, Progress
+from wsikit.results.cells import inside_px
 from wsikit.slides import resolution
 from wsikit.slides.discovery import TILES_MARKER
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit.spreadsheet import write_csv
-from wsikit.tiling.grid import TileGrid, TileSpec, blocks, lay_grid
-from wsikit.tiling.tissue import find_tissue, keep_tissue
-from wsikit.tiling.windows import read_boxes
+from wsikit.tiling.grid import TileSpec
 
 TABLE = "tiles.csv"
 
@@ -37,8 +36,6 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "png": {"compress_level": 1},
     "jpg": {"quality": 95, "subsampling": 0},
 }
-_BLOCK_PIXELS = 2**22
-_MAX_THREADS = 8
 _COARSEST_MPP = 100
 _COLUMNS = ("path", "label", "patient", "slide", "site", "split", "mpp")
 # Not minx, miny, width and height: in a table, those mean a region of `path`.
@@ -129,67 +126,45 @@ def _write_sample(
     sample: Sample, folder: Path, settings: _Settings, progress: Progress
 ) -> tuple[Tiled, list[list[object]]]:
     with open_slide(sample.path, mpp=settings.mpp, override_mpp=sample.mpp) as slide:
-        slide.require_brightfield()
         spec = settings.spec
         if spec.mpp is None and (slide.mpp or slide.is_whole_slide):
             spec = TileSpec(spec.tile_px, spec.overlap_px, DEFAULT_MPP)
-        grid, labels = _choose(slide, sample, spec, settings.outside)
-        names = [f"r{row}_c{col}.{settings.image_format}" for row, col in grid.cells.tolist()]
-        saved = _save(slide, grid, spec, [folder / name for name in names], progress)
+        plan, labels = _choose(slide, sample, spec, settings.outside)
+    names = [f"r{row}_c{col}.{settings.image_format}" for row, col in plan.grid.cells.tolist()]
+    saved = np.zeros(len(plan), bool)
 
+    def save(_: int, tiles: np.ndarray, pixels: np.ndarray, readable: np.ndarray) -> None:
+        folder.mkdir(exist_ok=True)
+        for index, tile in zip(tiles[readable], pixels[readable], strict=True):
+            Image.fromarray(tile).save(
+                folder / names[index], **_SAVE_OPTIONS[settings.image_format]
+            )
+        saved[tiles] = readable
+
+    read_windows([plan], save, progress)
     facts = sample.patient, sample.slide or sample.name, sample.site, sample.split, spec.mpp
-    boxes = grid.boxes_level0.round(2).tolist()
+    boxes = plan.block(np.arange(len(plan))).windows_level0[:, 0].round(2).tolist()
     rows = [
         [f"{_FOLDER}/{folder.name}/{names[it]}", labels[it], *facts, sample.name, *boxes[it]]
         for it in np.flatnonzero(saved).tolist()
     ]
-    if len(rows) < len(grid):
-        error = f"{len(grid) - len(rows):,} tiles of {slide.path} are unreadable. Copy it again."
+    if len(rows) < len(plan):
+        error = f"{len(plan) - len(rows):,} tiles of {slide.path} are unreadable. Copy it again."
         return Tiled(sample.title, "partial", len(rows), error), rows
     return Tiled(sample.title, "ok" if rows else "no_tissue", len(rows)), rows
 
 
 def _choose(
     slide: Slide, sample: Sample, spec: TileSpec, outside: str | None
-) -> tuple[TileGrid, Sequence[str | None]]:
+) -> tuple[TilePlan, Sequence[str | None]]:
     if sample.annotation is not None:
         return outlined_tiles(slide, sample, spec, outside)
-    if spec.mpp is not None:
-        slide.require_resolution(spec.mpp)
-    box = sample.region or slide.bounds
-    slide.require_overlap(box)
-    grid = lay_grid(box, slide.mpp, spec)
-    if sample.label is None or (slide.is_whole_slide and sample.region is None):
-        grid = keep_tissue(grid, find_tissue(slide, box))
-    else:
-        # A labelled image gets no mask, but a tile that is mostly padding is not of its class.
-        inside = np.minimum(np.add(box[:2], box[2:]) - grid.boxes_level0[:, :2], grid.tile_level0)
-        grid = grid.select(inside.prod(1) >= inside[0].prod() / 2)
-    return grid, [sample.label] * len(grid)
-
-
-def _save(
-    slide: Slide, grid: TileGrid, spec: TileSpec, paths: list[Path], progress: Progress
-) -> np.ndarray:
-    """Write the readable tiles, and say which they were."""
-
-    def save_block(indices: np.ndarray) -> np.ndarray:
-        pixels, readable = read_boxes(slide, grid.select(indices).boxes_level0, spec.tile_px)
-        paths[0].parent.mkdir(exist_ok=True)
-        for index, tile in zip(indices[readable], pixels[readable], strict=True):
-            Image.fromarray(tile).save(paths[index], **_SAVE_OPTIONS[paths[index].suffix[1:]])
-        return readable
-
-    saved, done = np.zeros(len(grid), bool), 0
-    parts = blocks(grid, max(_BLOCK_PIXELS // math.prod(spec.tile_px), 1))
-    pool = ThreadPoolExecutor(min(cpu_count(), _MAX_THREADS))
-    try:
-        for indices, readable in zip(parts, pool.map(save_block, parts), strict=True):
-            saved[indices], done = readable, done + len(indices)
-            progress.advance("Tiles", done, len(grid))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return saved
+    plan = plan_slide(slide, sample, *plain_grid(spec), shown=False)
+    if sample.label is not None and len(plan):
+        # A tile that is mostly outside a labelled image would only repeat its neighbour.
+        inside = inside_px(plan.boxes_level0, plan.source.region)
+        plan = plan.select(inside >= inside.max() / 2)
+    return plan, [sample.label] * len(plan)
 
 
 def _folder_names(samples: list[Sample]) -> list[str]:

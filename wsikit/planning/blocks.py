@@ -8,37 +8,56 @@ from pathlib import Path
 
 import numpy as np
 
-from wsikit.planning.stains import GroupStain
+from wsikit.errors import WsikitError
+from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
+from wsikit.stain.group import GroupStain
 from wsikit.tiling.windows import read_boxes
 
 MAX_BLOCK_PIXELS = 16_000_000
+_OPEN_SLIDES = 3
+
+File = tuple[Path, float | None, str]
+"""A slide's path, the µm/px that the user gave it, and its fingerprint when it was planned."""
+
+
+class OpenSlides:
+    """The last few slides that were read, kept open between their blocks."""
+
+    def __init__(self) -> None:
+        self.get = lru_cache(_OPEN_SLIDES)(_open)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return OpenSlides, ()
+
+    def close(self) -> None:
+        self.get.cache_clear()
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    path: Path
-    given_mpp: float | None
-    """The resolution that the user gave, if the slide is read with it."""
-    indices: np.ndarray
-    """(N,): which tiles of the plan's grid these are."""
+    file: File
     windows_level0: np.ndarray
     """(N, K, 4): the K windows of each tile."""
     window_px: tuple[int, int]
-    stain_matrix: np.ndarray
     stain: GroupStain
+
+    @property
+    def path(self) -> Path:
+        return self.file[0]
 
     @property
     def window_count(self) -> int:
         return math.prod(self.windows_level0.shape[:2])
 
-    def read(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """uint8 (M, H, W, 3) windows and which were readable, a bounded part at a time."""
-        status = self.path.stat()
-        slide = _held_open(self.path, self.given_mpp, status.st_mtime_ns, status.st_size)
-        boxes = self.windows_level0.reshape(-1, 4)
+    def read(self, slides: OpenSlides) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """uint8 (M, H, W, 3) windows and which were readable, a bounded part at a time.
+
+        Only `stain.matrix` is left to apply, which the network's device does.
+        """
+        slide, boxes = slides.get(*self.file), self.windows_level0.reshape(-1, 4)
         step = max(MAX_BLOCK_PIXELS // math.prod(self.window_px), 1)
         for start in range(0, len(boxes), step):
             part = boxes[start : start + step]
@@ -46,15 +65,27 @@ class Block:
             _mirror_overhang(pixels, part, slide.bounds)
             yield self.stain.correct(pixels), readable
 
+    def read_whole(self, slides: OpenSlides) -> np.ndarray:
+        """All the windows at once. An unreadable one is an error."""
+        pixels, readable = map(np.concatenate, zip(*self.read(slides), strict=True))
+        if not readable.all():
+            raise damaged_tiles(self.path)
+        return pixels
 
-def release_slides() -> None:
-    """Let go of the slides that this process keeps open between blocks."""
-    _held_open.cache_clear()
+
+def damaged_tiles(path: Path) -> WsikitError:
+    return WsikitError(f"{path} has damaged tiles. Copy it again, or leave it out.")
 
 
-@lru_cache(maxsize=2)
-def _held_open(path: Path, mpp: float | None, *_version: int) -> Slide:
-    return open_slide(path, override_mpp=mpp)
+def changed(path: Path) -> WsikitError:
+    return WsikitError(f"{path} was changed or replaced while it was read. Run it again.")
+
+
+def _open(path: Path, mpp: float | None, planned: str) -> Slide:
+    slide = open_slide(path, override_mpp=mpp)
+    if fingerprint(path) != planned:
+        raise changed(path)
+    return slide
 
 
 def _mirror_overhang(pixels: np.ndarray, boxes: np.ndarray, bounds: Box) -> None:

@@ -3,20 +3,27 @@
 from dataclasses import dataclass
 from typing import get_args
 
+from shapely import Geometry, Polygon, make_valid
+
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models.card import Preprocessing, StainMethod
-from wsikit.models.loading import Model, Runnable
+from wsikit.models.model import Model
 from wsikit.slides import resolution
+from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit.stain import reinhard
-from wsikit.stain.macenko import REFERENCE
+from wsikit.stain.macenko import REFERENCE, StainFit
+from wsikit.tiling.annotations import Annotations, read_annotations
 from wsikit.tiling.grid import TileSpec
+
+DEFAULT_TILE_PX, DEFAULT_MPP = 224, 0.5
+"""Tiles that no model asks for."""
 
 
 @dataclass(frozen=True)
-class Cutting:
+class TileOptions:
     """What the user may change about a model's preprocessing. `None` keeps the card's."""
 
     tile_px: int | None = None
@@ -24,6 +31,11 @@ class Cutting:
     mpp: float | None = None
     """The resolution of the files that state none."""
     stain: str | None = None
+    outlined: bool = False
+    """Only tiles inside `shape`, or else inside each sample's `annotation`, are wanted."""
+    shape: Geometry | None = None
+    always_grid: bool = False
+    """Whether a small image is cut like any other, and not taken as one tile."""
 
     def __post_init__(self) -> None:
         methods = get_args(StainMethod)
@@ -41,19 +53,26 @@ class Cutting:
         tile_px = preprocessing.window_px if self.tile_px is None else (self.tile_px, self.tile_px)
         return TileSpec(tile_px, self.overlap_px, preprocessing.mpp)
 
-    def staining(self, preprocessing: Preprocessing) -> Preprocessing:
-        """`preprocessing` with the stain method and target that will be used."""
+    def stain_of(self, preprocessing: Preprocessing) -> tuple[str, StainFit | None]:
+        """The stain method and target that will be used."""
         method = self.stain or preprocessing.stain
         if method == "reinhard":
             reinhard.require_extra()
-        target = None if method == "none" else preprocessing.stain_target or REFERENCE
-        return preprocessing.model_copy(update={"stain": method, "stain_target": target})
+        return method, None if method == "none" else preprocessing.stain_target or REFERENCE
+
+    def outlines(self, slide: Slide, sample: Sample) -> Annotations:
+        if self.shape is None:
+            assert sample.annotation is not None
+            return read_annotations(sample.annotation, slide)
+        left, top, right, bottom = self.shape.bounds
+        slide.require_overlap(Box(left, top, right - left, bottom - top))
+        return Annotations(slide.path, {None: make_valid(self.shape)}, Polygon())
 
     def open(self, sample: Sample) -> Slide:
         return open_slide(sample.path, mpp=self.mpp, override_mpp=sample.mpp)
 
 
-def require_suitable(slide: Slide, sample: Sample, model: Runnable) -> None:
+def require_suitable(slide: Slide, sample: Sample, model: Model) -> None:
     """Refuse an input for which the model's answer would mean nothing."""
     preprocessing = model.preprocessing
     if preprocessing.brightfield:
@@ -70,8 +89,8 @@ def require_suitable(slide: Slide, sample: Sample, model: Runnable) -> None:
         slide.require_resolution(preprocessing.mpp)
 
 
-def _no_resolution(slide: Slide, model: Runnable) -> WsikitError:
-    trained = f", trained on {model.card.organ}," if isinstance(model, Model) else ""
+def _no_resolution(slide: Slide, model: Model) -> WsikitError:
+    trained = f", trained on {model.card.organ}," if model.card.classes else ""
     return WsikitError(
         f"{slide.path} states no resolution, and {model.name}{trained} needs one. "
         "Give its µm/px with --mpp."

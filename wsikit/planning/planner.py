@@ -1,167 +1,122 @@
-"""Plan an input: its mask, grid and stain fit. Every command that feeds a network starts here."""
+"""Make a sample's `TilePlan`: its mask, grid and stain fit. Every command starts here."""
 
-import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
-from dask.system import cpu_count
+from PIL import Image
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.models.card import Preprocessing
-from wsikit.models.loading import Model, Runnable
-from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
-from wsikit.planning.options import Cutting, is_loose_tile, require_suitable, window_level0
-from wsikit.planning.stains import (
-    GroupStain,
-    expects_h_and_e,
-    fit_group,
-    fit_slide,
-    require_same_stains,
-    stain_groups,
-)
-from wsikit.progress import SILENT, Progress
+from wsikit.models.card import Backbone, Preprocessing
+from wsikit.models.model import Model, headless
+from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
+from wsikit.planning.plan import Feed, TilePlan
+from wsikit.planning.quality import assess
+from wsikit.planning.selection import sample_of
+from wsikit.planning.stains import Stains, fit_slide, require_same_stains
+from wsikit.results.header import Source
+from wsikit.results.store import Result
+from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
-from wsikit.stain.macenko import StainFit, stain_matrix
-from wsikit.tiling.grid import TileGrid, blocks, lay_grid, single_tile
+from wsikit.stain.group import GroupStain
+from wsikit.tiling.annotations import keep_outlined
+from wsikit.tiling.grid import TileGrid, TileSpec, lay_grid, single_tile
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
-from wsikit.tiling.windows import moved_inside, window_boxes
 
-_MAX_PLANNING_THREADS = 4
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    sample: Sample
-    box: Box
-    """What is classified: the scanned bounds, or the sample's region."""
-    bounds: Box
-    slide_mpp: tuple[float, float] | None
-    given_mpp: float | None
-    is_whole_slide: bool
-    tissue: TissueMask | None
-    """`None` for a labelled tile, image or region, and for a photograph: all of it counts."""
-    grid: TileGrid
-    window_level0: tuple[float, float]
-    window_px: tuple[int, int]
-    stain: GroupStain
-    stain_target: StainFit | None
-
-    @property
-    def stain_matrix(self) -> np.ndarray:
-        return stain_matrix(self.stain.fit, self.stain_target)
-
-    @property
-    def windows_per_tile(self) -> int:
-        return window_boxes(np.array([0, 0, *self.grid.tile_level0]), self.window_level0).shape[1]
-
-    def block(self, indices: np.ndarray) -> Block:
-        windows = window_boxes(self.grid.select(indices).boxes_level0, self.window_level0)
-        windows = moved_inside(windows, self.bounds)
-        file = self.sample.path, self.given_mpp
-        return Block(*file, indices, windows, self.window_px, self.stain_matrix, self.stain)
-
-    def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
-        """The grid in groups of neighbours, each to be passed to `block`."""
-        max_windows = min(max_windows, MAX_BLOCK_PIXELS // math.prod(self.window_px))
-        return blocks(self.grid, max(max_windows // self.windows_per_tile, 1))
-
-
-def plan_sample(
-    sample: Sample, model: Runnable, cutting: Cutting, group_stain: GroupStain | None = None
-) -> Plan:
-    """`group_stain` is `fit_group`'s answer, for a sample that is in one of `stain_groups`."""
-    with cutting.open(sample) as slide:
-        return plan_open(
-            slide, sample, model, cutting, None if slide.is_whole_slide else group_stain
-        )
+_THUMBNAIL_PX = 1280
+_NO_NETWORK = Backbone(name="the tiling", architecture="none")
 
 
 def plan_samples(
-    samples: Sequence[Sample], model: Runnable, cutting: Cutting, progress: Progress = SILENT
-) -> list[Plan]:
-    """Plan a cohort in this process. The masks are dropped, so that memory stays small."""
-    by_file: dict[tuple[object, ...], list[Sample]] = {}
-    for sample in samples:
-        by_file.setdefault((sample.path, sample.mpp), []).append(sample)
-    groups = stain_groups(samples, cutting.staining(model.preprocessing))
-    fits = _in_threads(lambda group: fit_group(group, model, cutting), groups, "Stains", progress)
-    stains = {sample: fit for group, fit in zip(groups, fits, strict=True) for sample in group}
+    samples: Sequence[Sample],
+    model: Model,
+    options: TileOptions,
+    group_stains: Sequence[Stains | None] | None = None,
+    *,
+    shown: bool = True,
+) -> list[TilePlan | WsikitError]:
+    """Each sample's plan, or why it has none. Neighbouring regions of a slide share its stain fit.
 
-    def plan_file(rows: list[Sample]) -> list[Plan]:
-        plans, own_stain = [], None
-        with cutting.open(rows[0]) as slide:
-            for row in rows:
-                shared = None if slide.is_whole_slide else stains.get(row)
-                plans.append(
-                    replace(plan_open(slide, row, model, cutting, shared or own_stain), tissue=None)
-                )
-                own_stain = own_stain if shared else plans[-1].stain
-        return plans
-
-    planned = _in_threads(plan_file, list(by_file.values()), "Planning", progress)
-    by_row = {id(plan.sample): plan for plans in planned for plan in plans}
-    return [by_row[id(sample)] for sample in samples]
-
-
-def _in_threads(work: Callable[[T], R], items: list[T], task: str, progress: Progress) -> list[R]:
-    results = []
-    with ThreadPoolExecutor(min(cpu_count(), _MAX_PLANNING_THREADS)) as pool:
-        for result in pool.map(work, items):
-            results.append(result)
-            progress.advance(task, len(results), len(items))
-    return results
+    `group_stains` has the fit of each sample's group, which a whole slide does without. Plans that
+    will not be `shown` get no mask, picture or flags, so that a cohort's plans stay small.
+    """
+    answers: list[TilePlan | WsikitError] = []
+    slide, file, own_stains, content_of = None, None, None, cache(fingerprint)
+    for sample, shared in zip(samples, group_stains or [None] * len(samples), strict=True):
+        try:
+            content = content_of(sample.path)
+            if slide is None or file != (sample.path, sample.mpp):
+                slide, file, own_stains = options.open(sample), (sample.path, sample.mpp), None
+            shared = None if slide.is_whole_slide else shared
+            plan = plan_slide(slide, sample, model, options, shared or own_stains, content, shown)
+            own_stains = own_stains if shared else tuple(feed.stain for feed in plan.feeds)
+            answers.append(plan)
+        except WsikitError as error:
+            answers.append(error)
+    return answers
 
 
-def plan_open(
-    slide: Slide, sample: Sample, model: Runnable, cutting: Cutting, stain: GroupStain | None
-) -> Plan:
+def plan_slide(
+    slide: Slide,
+    sample: Sample,
+    model: Model,
+    options: TileOptions,
+    stains: Stains | None = None,
+    content: str | None = None,
+    shown: bool = True,
+) -> TilePlan:
+    """`stains` and `content`, the slide's fingerprint, are found here unless they are known."""
     require_suitable(slide, sample, model)
-    preprocessing = cutting.staining(model.preprocessing)
-    box = _extent(slide, sample.region, preprocessing)
-    has_slide_head = isinstance(model, Model) and model.card.slide_head is not None
-    is_section = has_slide_head or (slide.is_whole_slide and sample.region is None)
-    masked = preprocessing.brightfield and (sample.label is None or is_section)
-    tissue = find_tissue(slide, box) if masked or preprocessing.crop_to_tissue else None
-    if preprocessing.window_px is None:
-        grid = single_tile(_whole_image(box, tissue, preprocessing))
-        window = grid.tile_level0
-    else:
-        window = window_level0(slide, preprocessing)
-        grid = _tiles(slide, box, window, cutting, preprocessing)
-    if tissue is not None:
-        kept = keep_tissue(grid, tissue)
-        grid = kept if masked or len(kept) else grid
-    if len(grid) and any(
-        2 * side < each for side, each in zip(slide.bounds[2:], window, strict=True)
-    ):
-        raise WsikitError(
-            f"{slide.path} is under half as wide or high as the window of {model.name} "
-            f"({preprocessing.describe()}). Give a larger image, or check its µm/px."
-        )
-    if cutting.stain == "none" or (preprocessing.stain == "none" and not expects_h_and_e(model)):
-        stain = GroupStain()
-    stain = stain or fit_slide(slide, None if sample.region else tissue, preprocessing)
-    require_same_stains(slide, stain, model)
-    return Plan(
+    box = _extent(slide, sample.region, model.preprocessing)
+    grid, window, tissue = _lay_tiles(slide, sample, box, model, options)
+    if options.outlined:
+        grid = keep_outlined(grid, options.outlines(slide, sample))
+    stains = stains or fit_slide(slide, None if sample.region else tissue, model, options)
+    for member, stain in zip(model.members, stains, strict=True):
+        require_same_stains(slide, stain, member)
+    content = content or fingerprint(slide.path)
+    plan = TilePlan(
         sample=sample,
-        box=box,
-        bounds=slide.bounds,
-        slide_mpp=slide.mpp,
-        given_mpp=next((mpp for mpp in (sample.mpp, cutting.mpp) if slide.mpp == (mpp, mpp)), None),
-        is_whole_slide=slide.is_whole_slide,
-        tissue=tissue,
+        source=Source.of(slide, sample.name, content, box, sample.patient),
         grid=grid,
         window_level0=window,
-        window_px=preprocessing.read_px,
-        stain=stain,
-        stain_target=preprocessing.stain_target,
+        feeds=tuple(map(Feed, (it.preprocessing for it in model.members), stains)),
+        given_mpp=sample_of(slide).mpp,
+        is_whole_slide=slide.is_whole_slide,
+        stain_method=options.stain_of(model.preprocessing)[0],
+        focal_plane=slide.focal_plane,
+    )
+    return _with_pictures(plan, slide, tissue) if shown else plan
+
+
+def plain_grid(spec: TileSpec, stain: str = "none") -> tuple[Model, TileOptions]:
+    """What plans tiles that are for no model in particular: each tile is its own window."""
+    preprocessing = Preprocessing.model_construct(
+        scale="pixel" if spec.mpp is None else "physical",
+        window_px=spec.tile_px,
+        mpp=spec.mpp,
+        input_px=max(spec.tile_px),
+        mean=(0, 0, 0),
+        std=(1, 1, 1),
+        stain="none",
+    )
+    options = TileOptions(overlap_px=spec.overlap_px, stain=stain, always_grid=True)
+    return headless(_NO_NETWORK, preprocessing), options
+
+
+def plan_of(result: Result, slide: Slide) -> TilePlan:
+    """The plan that a stored result was made from, to see its tiles again as the model did."""
+    source, seen = result.header.source, result.card.preprocessing
+    return TilePlan(
+        sample=Sample(slide.path, source.name),
+        source=source,
+        grid=result.grid,
+        window_level0=window_level0(slide, seen) if seen.window_px else result.grid.tile_level0,
+        feeds=(Feed(seen, result.header.stain or GroupStain()),),
+        given_mpp=sample_of(slide).mpp,
     )
 
 
@@ -179,20 +134,31 @@ def _extent(slide: Slide, region: Box | None, preprocessing: Preprocessing) -> B
     return region if is_inside or is_window else Box(*start.tolist(), *(end - start).tolist())
 
 
-def _tiles(
-    slide: Slide,
-    box: Box,
-    window: tuple[float, float],
-    cutting: Cutting,
-    preprocessing: Preprocessing,
-) -> TileGrid:
-    spec = cutting.spec(preprocessing)
-    assert spec is not None
-    grid = lay_grid(box, slide.mpp, spec)
-    by_default = spec.tile_px == preprocessing.window_px and not spec.overlap_px
-    if len(grid) == 1 or (by_default and is_loose_tile(box[2:], window)):
-        return single_tile(box)
-    return grid
+def _lay_tiles(
+    slide: Slide, sample: Sample, box: Box, model: Model, options: TileOptions
+) -> tuple[TileGrid, tuple[float, float], TissueMask | None]:
+    """The tiles that count, the size of a window, and the mask if one was needed."""
+    seen = model.preprocessing
+    is_section = model.kind == "attention" or (slide.is_whole_slide and sample.region is None)
+    masked = seen.brightfield and (sample.label is None or is_section)
+    tissue = find_tissue(slide, box) if masked or seen.crop_to_tissue else None
+    if (spec := options.spec(seen)) is None:
+        grid = single_tile(_whole_image(box, tissue, seen))
+        window = grid.tile_level0
+    else:
+        grid, window = lay_grid(box, slide.mpp, spec), window_level0(slide, seen)
+        by_default = spec.tile_px == seen.window_px and not spec.overlap_px
+        is_one = len(grid) == 1 or (by_default and is_loose_tile(box[2:], window))
+        grid = single_tile(box) if is_one and not options.always_grid else grid
+    if tissue is not None:
+        kept = keep_tissue(grid, tissue)
+        grid = kept if masked or len(kept) else grid
+    if len(grid) and (2 * np.array(slide.bounds[2:]) < window).any():
+        raise WsikitError(
+            f"{slide.path} is under half as wide or high as the window of {model.name} "
+            f"({seen.describe()}). Give a larger image, or check its µm/px."
+        )
+    return grid, window, tissue
 
 
 def _whole_image(box: Box, tissue: TissueMask | None, preprocessing: Preprocessing) -> Box:
@@ -205,3 +171,16 @@ def _whole_image(box: Box, tissue: TissueMask | None, preprocessing: Preprocessi
         side = min(box.width, box.height)
         return Box(box.x + (box.width - side) / 2, box.y + (box.height - side) / 2, side, side)
     return box
+
+
+def _with_pictures(plan: TilePlan, slide: Slide, tissue: TissueMask | None) -> TilePlan:
+    box = plan.source.region
+    if tissue is None:
+        thumbnail, _ = slide.overview(box, box.fitted(_THUMBNAIL_PX))
+    else:
+        small = Image.fromarray(tissue.thumbnail)
+        small.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+        tissue = replace(tissue, thumbnail=(thumbnail := np.asarray(small)))
+    plan = replace(plan, tissue=tissue, thumbnail=thumbnail)
+    quality, flags = assess(slide, plan)
+    return replace(plan, quality=quality, flags=tuple(flags))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsikit.planning.planner import Plan
+from wsikit.planning.plan import TilePlan
 from wsikit.planning.stains import other_stain
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
@@ -25,9 +25,9 @@ _LIMITS: dict[str, dict[str, float]] = {
 Quality = dict[str, float | None]
 
 
-def assess(slide: Slide, plan: Plan) -> tuple[Quality, list[str]]:
+def assess(slide: Slide, plan: TilePlan) -> tuple[Quality, list[str]]:
     """A measure that does not apply to this input is `None`."""
-    angle, ratio = _stain_distance(plan.stain.fit, plan.stain_target)
+    angle, ratio = _stain_distance(plan.stain.fit, plan.stain.target)
     quality = {
         "blurred_fraction": _blurred_fraction(slide, plan),
         "pen_fraction": plan.tissue.pen_fraction if plan.tissue else None,
@@ -60,7 +60,7 @@ def sharpness(patches: np.ndarray) -> np.ndarray:
     return near / np.where(far > _MIN_CONTRAST, far, np.nan)
 
 
-def _blurred_fraction(slide: Slide, plan: Plan) -> float | None:
+def _blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:
     """On a seeded sample of the tiles of an image that is fine enough to show it."""
     if len(plan.grid) < 2 or slide.mpp is None or max(slide.mpp) > _COARSEST_MPP:
         return None

@@ -13,11 +13,13 @@ from shapely import Geometry
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.planning.options import TileOptions
 from wsikit.slides.geometry import Box
+from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import FILE_NAME
 
 PathLike = str | os.PathLike[str]
-Inputs = PathLike | Sample | Iterable[PathLike | Sample]
+Inputs = PathLike | Slide | Sample | Iterable[PathLike | Slide | Sample]
 Region: TypeAlias = PathLike | tuple[float, float, float, float] | Geometry
 
 FROM_TABLE = "annotation"
@@ -32,6 +34,9 @@ class Selection:
     """Only tiles inside `shape`, or else inside each sample's `annotation`, are wanted."""
     shape: Geometry | None = None
 
+    def options(self, options: TileOptions) -> TileOptions:
+        return replace(options, outlined=self.outlined, shape=self.shape)
+
 
 def path_texts(given: PathLike | Iterable[PathLike]) -> list[str]:
     """One path or several."""
@@ -39,8 +44,15 @@ def path_texts(given: PathLike | Iterable[PathLike]) -> list[str]:
     return [os.fspath(each) for each in paths]
 
 
+def sample_of(slide: Slide) -> Sample:
+    """An open slide as an input, with the resolution that it was given."""
+    given = slide.mpp[0] if slide.mpp and slide.mpp != slide.source.mpp else None
+    return Sample(slide.path.absolute(), str(slide.path), mpp=given)
+
+
 def select(inputs: Inputs, region: Region | None = None) -> Selection:
-    given = [inputs] if isinstance(inputs, str | os.PathLike | Sample) else list(inputs)
+    several = [inputs] if isinstance(inputs, str | os.PathLike | Slide | Sample) else inputs
+    given = [sample_of(each) if isinstance(each, Slide) else each for each in several]
     paths = [os.fspath(each) for each in given if not isinstance(each, Sample)]
     samples = [each for each in given if isinstance(each, Sample)] + collect_inputs(paths)
     if not samples:

@@ -2,29 +2,29 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
-from wsikit.models.loading import Model, Runnable
-from wsikit.planning.options import Cutting, is_loose_tile, require_suitable, window_level0
+from wsikit.models.model import Model
+from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
 from wsikit.slides.slide import Slide
-from wsikit.stain.hues import Hues, has_eosin, measure_hues
+from wsikit.stain.group import GroupStain
+from wsikit.stain.hues import has_eosin, measure_hues
 from wsikit.stain.macenko import (
-    StainFit,
     UnfittableError,
     Vector,
     fit_macenko,
     is_stained,
     optical_density,
 )
-from wsikit.stain.reinhard import LabMoments, apply_reinhard, fit_reinhard
-from wsikit.stain.specks import Specks, measure_specks
+from wsikit.stain.reinhard import fit_reinhard
+from wsikit.stain.specks import measure_specks
 from wsikit.stain.tint import CLEAR_GLASS, remove_tint
 from wsikit.stain.vahadane import fit_vahadane
 from wsikit.tiling.detection import detect_tissue
@@ -42,35 +42,8 @@ _INK_RED_TO_GREEN = 1.25
 _INK_SHARE = 0.005
 
 
-@dataclass(frozen=True)
-class GroupStain:
-    """A fit, or why there is none and the group goes through unnormalised."""
-
-    fit: StainFit | None = None
-    unfitted_because: str | None = None
-    lab: LabMoments | None = None
-    """Reinhard's method has this in place of `fit`."""
-    hues: Hues | None = None
-    glass: Vector = CLEAR_GLASS
-    specks: Specks | None = None
-    """`None` leaves them in the windows."""
-
-    @classmethod
-    def stored(cls, record: dict[str, Any] | None) -> "GroupStain":
-        """From the `stain` of a result's header, whichever release wrote it."""
-        known = {key: it for key, it in (record or {}).items() if it and key in cls.__annotations__}
-        parts = {"fit": StainFit, "hues": Hues, "specks": Specks}
-        return cls(
-            **known | {key: kind(**known[key]) for key, kind in parts.items() if key in known}
-        )
-
-    def correct(self, windows: np.ndarray) -> np.ndarray:
-        """All that comes before the stain matrix. The uint8 (N, H, W, 3) may be overwritten."""
-        windows = remove_tint(windows, self.glass)
-        if self.specks:
-            for window in windows:
-                self.specks.fill(window)
-        return apply_reinhard(windows, self.lab) if self.lab else windows
+Stains = tuple[GroupStain, ...]
+"""One for each network of a model."""
 
 
 class _Patches(NamedTuple):
@@ -81,38 +54,42 @@ class _Patches(NamedTuple):
     glass: Vector | None
 
 
-def stain_groups(samples: Iterable[Sample], preprocessing: Preprocessing) -> list[list[Sample]]:
+def stain_groups(
+    samples: Iterable[Sample], model: Model, options: TileOptions
+) -> list[list[Sample]]:
     """The samples that the table joins by slide or patient. All others are fitted alone."""
     groups = defaultdict(list)
-    if preprocessing.scale == "physical" and preprocessing.stain != "none":
+    methods = {options.stain_of(each.preprocessing)[0] for each in model.members}
+    if model.preprocessing.scale == "physical" and methods != {"none"}:
         for sample in samples:
             if key := sample.stain_group:
                 groups[key].append(sample)
     return list(groups.values())
 
 
-def fit_group(samples: Sequence[Sample], model: Runnable, cutting: Cutting) -> GroupStain:
+def fit_group(samples: Sequence[Sample], model: Model, options: TileOptions) -> Stains:
     """Fit one of `stain_groups`, whatever its order. Whole slides in it take no part."""
     files = sorted({sample.path: sample for sample in samples}.values(), key=lambda s: s.path)
     chosen = np.sort(np.random.default_rng(0).permutation(len(files))[:_PATCHES])
     sampled = []
     for index in chosen:
         try:
-            with cutting.open(files[index]) as slide:
-                require_suitable(slide, files[index], model)
+            with options.open(files[index]) as slide:
                 if not slide.is_whole_slide:
+                    require_suitable(slide, files[index], model)
                     patches = _PATCHES // len(chosen)
                     sampled.append(_sample_tissue(slide, None, model.preprocessing, patches))
         except WsikitError:
             continue  # It fails on its own when it is planned.
-    return _fit(sampled, cutting.staining(model.preprocessing))
+    return _fit_each(lambda: sampled, model, options)
 
 
-def fit_slide(slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing) -> GroupStain:
+def fit_slide(
+    slide: Slide, tissue: TissueMask | None, model: Model, options: TileOptions
+) -> Stains:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
-    if preprocessing.stain == "none" and tissue is None:
-        return GroupStain()
-    return _fit([_sample_tissue(slide, tissue, preprocessing, _PATCHES)], preprocessing)
+    sampled = cache(lambda: [_sample_tissue(slide, tissue, model.preprocessing, _PATCHES)])
+    return _fit_each(sampled, model, options, is_section=tissue is not None)
 
 
 def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
@@ -124,15 +101,15 @@ def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | N
     return None
 
 
-def expects_h_and_e(model: Runnable) -> bool:
+def expects_h_and_e(model: Model) -> bool:
     """By its stain target or, for a model that normalises nothing, by its card's `organ`."""
-    if not isinstance(model, Model):
+    if model.kind == "features":
         return False
     target = model.preprocessing.stain_target
     return has_eosin(target) if target else "H&E" in model.card.organ
 
 
-def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> None:
+def require_same_stains(slide: Slide, stain: GroupStain, model: Model) -> None:
     """An immunostain would get a confident H&E label, the more so once it is normalised."""
     reason = other_stain(slide, stain, photograph=model.preprocessing.mpp is None)
     if reason and expects_h_and_e(model):
@@ -140,6 +117,24 @@ def require_same_stains(slide: Slide, stain: GroupStain, model: Runnable) -> Non
             f"{slide.path} {reason}, and {model.name} expects H&E. "
             "If it is H&E all the same, run it with --stain none."
         )
+
+
+def _fit_each(
+    sampled: Callable[[], list[_Patches]],
+    model: Model,
+    options: TileOptions,
+    is_section: bool = False,
+) -> Stains:
+    stains = []
+    for member in model.members:
+        method, target = options.stain_of(member.preprocessing)
+        # A model that normalises nothing may still have to refuse an immunostain.
+        if options.stain == "none" or (method == "none" and not is_section):
+            stains.append(GroupStain())
+        else:
+            seen = member.preprocessing.model_copy(update={"stain": method})
+            stains.append(_fit(sampled(), seen).towards(target))
+    return tuple(stains)
 
 
 def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
@@ -166,7 +161,9 @@ def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
     # The strongest DAB is black.
     fills = not (hues and hues.is_immunostain(photograph=False))
     stain = _fit_stains(pixels, preprocessing)
-    return replace(stain, hues=hues, glass=glass, specks=specks if fills else None)
+    return stain.model_copy(
+        update={"hues": hues, "glass": glass, "specks": specks if fills else None}
+    )
 
 
 def _glass(sampled: list[_Patches], patches: np.ndarray, mpp: float) -> Vector:
@@ -193,7 +190,7 @@ def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
         if preprocessing.stain == "reinhard":
             return GroupStain(lab=fit_reinhard(pixels))
         fit = fit_vahadane if preprocessing.stain == "vahadane" else fit_macenko
-        return GroupStain(fit(pixels))
+        return GroupStain(fit=fit(pixels))
     except UnfittableError as error:
         return GroupStain(unfitted_because=str(error))
 

@@ -1,4 +1,4 @@
-"""What a result says about itself. Reading it is one small JSON file, with no array library."""
+"""What a result says about itself. Reading it is one small JSON file, and no array."""
 
 import json
 from pathlib import Path
@@ -10,13 +10,14 @@ from wsikit.atomic import replacing
 from wsikit.documents import read_json, refuse_newer
 from wsikit.errors import WsikitError
 from wsikit.slides.geometry import Box
+from wsikit.stain.group import GroupStain
 
 if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
 
-Kind = Literal["probabilities", "attention", "features"]
+Kind = Literal["probabilities", "attention", "features", "values"]
 Status = Literal["ok", "no_tissue", "partial"]
 
 
@@ -94,7 +95,7 @@ class Header(_Record):
     rule: str | None = None
     verdict: Verdict | None = None
     areas: dict[str, float] = {}  # per class, in `area_unit`
-    stain: dict[str, Any] | None = None
+    stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
     flags: list[str] = []
 

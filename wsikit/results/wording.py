@@ -16,6 +16,8 @@ def headline(header: Header, positive_class: str | None = None) -> str:
     """The label, or why there is none. A label by area comes with the positive class's area."""
     if header.kind == "features":
         return f"Features of {header.tiles:,} tiles"
+    if header.kind == "values":
+        return f"{', '.join(header.classes)} of {header.tiles:,} tiles"
     if header.status == "partial":
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
     if header.verdict is None or header.label is None:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from wsikit.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.models.card import Backbone
-from wsikit.models.loading import Runnable
+from wsikit.models.model import Model
 from wsikit.models.network import Network
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.progress import Progress
@@ -39,7 +40,7 @@ class Features:
     def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
         with ExitStack() as engines:
             passes = [
-                _Pass(job.start.featurizer(it, windows.preprocessing), it.stages, compute, engines)
+                _Pass(job.start.headless(it, windows.preprocessing), it.stages, compute, engines)
                 for it in _passes(job.candidates)
             ]
             self._fill(job, windows, passes, compute, progress)
@@ -109,26 +110,25 @@ class _Pass:
     """One run of a backbone, whose output is split by stage. Stage 0 is its own pooling."""
 
     def __init__(
-        self, featurizer: Runnable, stages: Sequence[int], compute: Compute, engines: ExitStack
+        self, featurizer: Model, stages: Sequence[int], compute: Compute, engines: ExitStack
     ) -> None:
         self._featurizer, self._engines = featurizer, engines
         self._stages = stages or [0]
         self._compute = compute
         self._widths: list[int] = []
-        self.name = featurizer.name
-        self.preprocessing = featurizer.preprocessing
-        self.digest = featurizer.digest
 
     def network(self) -> Network:
         """The engine calls this, and only if the cache lacks something."""
-        network, side = self._featurizer.network(), self.preprocessing.input_px
-        with torch.no_grad(), trying_input(self.name, side):
+        network, side = self._featurizer.network(), self._featurizer.preprocessing.input_px
+        with torch.no_grad(), trying_input(self._featurizer.name, side):
             stages = network.encoder.by_stage(torch.zeros(1, 3, side, side))  # type: ignore[operator]
         self._widths = [each.shape[1] for each in stages]
         return network
 
     def features(self, pixels: np.ndarray, digest: bytes, view: Changes) -> dict[int, np.ndarray]:
-        key = hashlib.sha256(f"{_CACHE_VERSION} {self.digest} {self._compute.precision}".encode())
+        key = hashlib.sha256(
+            f"{_CACHE_VERSION} {self._featurizer.digest} {self._compute.precision}".encode()
+        )
         for part in (digest, *(b"-" if each is None else each.numpy().tobytes() for each in view)):
             key.update(part)
         path = cache_dir("features") / f"{key.hexdigest()}.npz"
@@ -144,7 +144,9 @@ class _Pass:
 
     @cached_property
     def _engine(self) -> Engine:
-        return self._engines.enter_context(Engine(self, self._compute))
+        return self._engines.enter_context(
+            Engine(replace(self._featurizer, network=self.network), self._compute)
+        )
 
     def _run(self, pixels: np.ndarray, view: Changes) -> list[np.ndarray]:
         stains = view.stains.numpy()

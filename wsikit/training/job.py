@@ -20,10 +20,10 @@ from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Preprocessing
-from wsikit.models.loading import Model
+from wsikit.models.model import Model
 from wsikit.models.network import build_encoder
-from wsikit.models.pretrained import Start, find_start, stage_modules
-from wsikit.planning.options import Cutting
+from wsikit.models.pretrained import Pretrained, find_pretrained, stage_modules
+from wsikit.planning.options import TileOptions
 from wsikit.progress import Progress
 from wsikit.results.rules import choose_rule
 from wsikit.slides.fingerprint import fingerprint
@@ -49,12 +49,12 @@ READ_WITH = "read_with"
 @dataclass(frozen=True, eq=False)
 class Job:
     settings: Settings
-    start: Start
+    start: Pretrained
     candidates: list[Backbone]
     """The ways to pool the backbone, of which a probe chooses one."""
     card: ModelCard
     """As far as it is known before training."""
-    cutting: Cutting
+    cutting: TileOptions
     cohort: Cohort
     """With outlines turned into tiles."""
     train_only: NDArray[np.bool_]
@@ -126,12 +126,12 @@ def plan_job(
     train_only_sources: Collection[str] = (),
 ) -> Job:
     """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
-    start = find_start(settings.model, pretrained=settings.mode != "scratch")
+    start = find_pretrained(settings.model, pretrained=settings.mode != "scratch")
     candidates = _candidates(start.resolved, settings)
     preprocessing = choose_preprocessing(cohort, settings, start.resolved)
     if preprocessing.window_px is None and settings.tile_size:
         raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
-    cutting = Cutting(overlap_px=settings.overlap, mpp=settings.mpp)
+    cutting = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
     if settings.ignore_patients:
         cohort = _ungrouped(cohort)
         progress.note(str(cohort.findings[0]))
@@ -143,7 +143,7 @@ def plan_job(
     if (donor := job.tuned_donor) and (names := seen_by(donor, job.tested, settings.mpp)):
         message = (
             f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
-            "run would test on. Start from a pretrained backbone, or test on other patients."
+            "run would test on. Pretrained from a pretrained backbone, or test on other patients."
         )
         refuse_errors([Finding("error", message, names)])
     return job

@@ -1,6 +1,7 @@
 """Learn from slide labels alone: gated attention over tile features, beside their plain mean."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from wsikit.inference.compute import Compute
 from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention, pool_logits
 from wsikit.pipeline.embed import embed
+from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
 from wsikit.training.holding import allocate, near
 from wsikit.training.job import Job
@@ -47,8 +49,9 @@ def embed_slides(
     job: Job, embedding: Embedding, compute: Compute, progress: Progress
 ) -> tuple[np.ndarray, Rows]:
     """float32 (tiles, width) for all the slides, and which tiles are whose."""
-    featurizer = job.start.featurizer(job.card.backbone, job.card.preprocessing)
-    key = hashlib.sha256(f"{featurizer.digest} {job.cutting}".encode()).hexdigest()[:16]
+    featurizer = job.start.headless(job.card.backbone, job.card.preprocessing)
+    decisive = RunSettings(featurizer, job.cutting).shared | {"mpp": job.cutting.mpp}
+    key = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
     folder = embedding.folder or cache_dir("embeddings") / key
     progress.note(f"Tile features are kept in {folder}.")
     samples = [replace(each, label=None) for each in job.cohort.samples]  # Masked, as in classify.

@@ -15,7 +15,7 @@ from wsikit.evaluation.report.figures import Metrics, assess
 from wsikit.evaluation.report.page import write_report
 from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
 from wsikit.models.card import Calibration, ModelCard
-from wsikit.models.loading import MODEL_FOLDER, save_model
+from wsikit.models.folder import MODEL_FOLDER, save_model
 from wsikit.progress import Progress
 from wsikit.results.foci import held_out_figures
 from wsikit.results.rules import choose_rule
@@ -78,7 +78,7 @@ def write_outcome(
     training = recorded | {"chosen": chosen, "wsikit": wsikit.__version__}
     training["rule"] = learnt.card.rule  # So that a `mean` typed into the card later is a choice.
     if choose_rule(learnt.card).name == "focus" and settings.rule is None and learnt.scorer.plans:
-        images = [(plan.grid, plan.box, plan.slide_mpp) for plan in learnt.scorer.plans]
+        images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in learnt.scorer.plans]
         answers = predictions.probabilities, predictions.labels
         figures |= held_out_figures(learnt.card, images, *answers)
     training[TUNED_BACKBONE] = job.has_tuned_backbone

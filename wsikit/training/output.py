@@ -12,7 +12,7 @@ from wsikit.cache import cache_dir
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.report.page import REPORT_FILES
 from wsikit.models.card import read_card
-from wsikit.models.loading import (
+from wsikit.models.folder import (
     CARD_FILE,
     MODEL_FILES,
     MODEL_FOLDER,

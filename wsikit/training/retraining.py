@@ -11,7 +11,7 @@ from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.errors import UsageError
 from wsikit.evaluation.threshold import FITTED
 from wsikit.models.card import ModelCard
-from wsikit.models.loading import Model
+from wsikit.models.model import Model
 from wsikit.progress import SILENT, Progress
 from wsikit.results.exports.formats import export
 from wsikit.results.rules import choose_rule, default_rule

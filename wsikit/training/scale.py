@@ -11,7 +11,7 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import MAX_SIDE_PX, Preprocessing
-from wsikit.pipeline.featurizing import DEFAULT_MPP, DEFAULT_TILE_PX
+from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.stain.macenko import REFERENCE
 from wsikit.training.settings import Settings
 

@@ -10,7 +10,7 @@ from wsikit.cohorts.splits import Indices
 from wsikit.evaluation.calibration import choose_uncertain_below, fit_temperature, with_temperature
 from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import Calibration
-from wsikit.planning.planner import Plan
+from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule
@@ -41,7 +41,7 @@ class Scorer:
 
     job: Job
     rows: Rows
-    plans: Sequence[Plan] | None = None
+    plans: Sequence[TilePlan] | None = None
     """`None` if each sample has one row, as with a slide-level head."""
 
     def score(self, fits: Sequence[Fit]) -> tuple[Predictions, Calibration]:
@@ -104,6 +104,8 @@ class Scorer:
             else:
                 windows = probabilities[rows.starts[index] :][: rows.counts[index]]
                 tiles = windows.reshape(len(plan.grid), -1, len(card.classes)).mean(axis=1)
-                verdict = aggregate(rule, card, tiles, plan.grid, plan.box, plan.slide_mpp)
+                verdict = aggregate(
+                    rule, card, tiles, plan.grid, plan.source.region, plan.source.mpp
+                )
             scores[index], top[index] = verdict.scores, card.classes.index(verdict.top)
         return scores, top, scores[np.arange(len(top)), top]

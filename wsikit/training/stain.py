@@ -8,15 +8,16 @@ import numpy as np
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.planning.planner import Plan, plan_samples
-from wsikit.planning.stains import GroupStain
+from wsikit.pipeline.predict import plan_cohort
+from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
+from wsikit.stain.group import GroupStain
 from wsikit.training.job import Job
 
 _TRIED_GROUPS = 24
 
 
-def settle_stain(job: Job, progress: Progress) -> tuple[Job, list[Plan]]:
+def settle_stain(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
     """The job, with no normalisation if most of its windows have no fit, and its samples' plans.
 
     Such a model would learn raw colours, and then be shown normalised slides. A slide-level model
@@ -42,16 +43,16 @@ def settle_stain(job: Job, progress: Progress) -> tuple[Job, list[Plan]]:
     seen = job.card.preprocessing.model_copy(update={"stain": "none", "stain_target": None})
     card = job.card.model_copy(update={"preprocessing": seen})
     cohort = replace(job.cohort, findings=[finding, *job.cohort.findings])
-    plans = [replace(plan, stain=GroupStain(), stain_target=None) for plan in plans]
+    plans = [plan.with_stain(GroupStain()) for plan in plans]
     return replace(job, card=card, cohort=cohort), plans
 
 
-def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[Plan]:
-    featurizer = job.start.featurizer(job.card.backbone, job.card.preprocessing)
-    return plan_samples(samples, featurizer, job.cutting, progress)
+def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[TilePlan]:
+    featurizer = job.start.headless(job.card.backbone, job.card.preprocessing)
+    return plan_cohort(samples, featurizer, job.cutting, progress)
 
 
-def _some_plans(job: Job, progress: Progress) -> list[Plan]:
+def _some_plans(job: Job, progress: Progress) -> list[TilePlan]:
     if job.card.preprocessing.stain == "none":
         return []
     groups: dict[object, list[Sample]] = {}

@@ -14,8 +14,9 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
-from wsikit.models.loading import Model, load_model
-from wsikit.planning.planner import Plan
+from wsikit.models.loading import load_model
+from wsikit.models.model import Model
+from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
@@ -121,7 +122,7 @@ def _announce(job: Job, progress: Progress) -> None:
         progress.note(f"--mode {job.settings.mode}{views} makes no use of {', '.join(unused)}.")
 
 
-def _probe(job: Job, plans: list[Plan], compute: Compute, progress: Progress) -> Learnt:
+def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Learnt:
     compute = replace(compute, batch_size=job.settings.batch_size or compute.batch_size).resolved()
     windows = read_windows(job, plans, progress)
     features = Features(job, windows, compute, progress)
@@ -137,7 +138,9 @@ def _probe(job: Job, plans: list[Plan], compute: Compute, progress: Progress) ->
     return Learnt(card, head.state() | _borrowed(job, card), fits, scorer, windows.findings, about)
 
 
-def _tune(job: Job, plans: list[Plan], compute: Compute, work: Path, progress: Progress) -> Learnt:
+def _tune(
+    job: Job, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
+) -> Learnt:
     compute, start = compute.for_gradients(), starting_network(job)
     windows = read_windows(job, plans, progress)
     lessons = WindowLessons(job, start, windows, compute)

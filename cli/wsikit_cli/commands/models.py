@@ -31,7 +31,8 @@ def fetch(
     name: Name, to: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")]
 ) -> None:
     """Write a self-contained model, for a server with no internet."""
-    from wsikit.models.loading import copy_model, load_model
+    from wsikit.models.folder import copy_model
+    from wsikit.models.loading import load_model
 
     copy_model(load_model(name), to, with_backbone=True)
     typer.echo(f"Wrote {to}. Copy it whole, and pass it as --model.")

@@ -16,7 +16,7 @@ def normalize(
 ) -> None:
     """Show one image before and after Macenko normalisation."""
     from wsikit.models.loading import load_model
-    from wsikit.pipeline.normalize import normalize
+    from wsikit.pipeline.previews import normalize
 
     fit = normalize(image, out, load_model(model) if model else None, overwrite)
     for name, vector, strength in zip(

@@ -113,7 +113,7 @@ def train(
     given = dict(locals())
     from wsikit.evaluation.report.wording import summarise
     from wsikit.inference.compute import Compute
-    from wsikit.models.loading import model_folder
+    from wsikit.models.folder import model_folder
     from wsikit.training.mil import Embedding
     from wsikit.training.outcome import MEAN_POOLING
     from wsikit.training.train import train as train_model

@@ -13,7 +13,7 @@ from wsikit.planning.blocks import Block
 from wsikit.slides import opening
 
 _open, _read = opening._open_source, Block.read
-_predict, _load = tasks.predict_blocks, Runtime._load
+_predict, _load = tasks._infer, Runtime._load
 
 
 def open_source(path):
@@ -25,7 +25,7 @@ def open_source(path):
     return _open(path)
 
 
-def read(block):
+def read(block, slides):
     path = block.path
     path.with_suffix(f".read-by-{os.getpid()}").touch()
     if path.stem == "crash":
@@ -35,14 +35,14 @@ def read(block):
     while path.with_suffix(".stalled").exists():
         path.with_suffix(".reached").touch()
         time.sleep(0.05)
-    return _read(block)
+    return _read(block, slides)
 
 
 def pretend(busy=False, version=wsikit.__version__, precision=None):
     """Be a worker with a full GPU, another wsikit, or other hardware."""
 
-    def predict(blocks, engine):
-        answers = _predict(blocks, engine)
+    def predict(runtime, engine, blocks):
+        answers = _predict(runtime, engine, blocks)
         engine.precision = precision or engine.precision
         return answers
 
@@ -51,7 +51,7 @@ def pretend(busy=False, version=wsikit.__version__, precision=None):
             raise RuntimeError("CUDA out of memory")
         _load(runtime)
 
-    wsikit.__version__, tasks.predict_blocks, Runtime._load = version, predict, load
+    wsikit.__version__, tasks._infer, Runtime._load = version, predict, load
 
 
 def dask_setup(_worker):

@@ -9,7 +9,8 @@ from wsikit.cache import cache_dir
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models.card import Backbone, ModelCard, Preprocessing
 from wsikit.models.digests import sha256_of
-from wsikit.models.loading import CARD_FILE, Model, load_model, save_model
+from wsikit.models.folder import CARD_FILE, open_folder, save_model
+from wsikit.models.model import Model
 from wsikit.models.sources import hub
 
 PREFIX = "tiatoolbox:"
@@ -70,7 +71,7 @@ def load(name: str) -> Model:
     folder = cache_dir("tiatoolbox") / f"{name}-{ZOO[name].rule}-{sha256_of(path)[:16]}"
     with FileLock(f"{folder}.lock"):
         if (folder / CARD_FILE).exists():
-            return load_model(folder)
+            return open_folder(folder)
         weights = read_weights(path)
         if "classifier.weight" not in weights:
             raise WsikitError(f"{path} does not hold the weights of TIAToolbox's {name}.")

@@ -1,7 +1,7 @@
 """WSInfer's models: a `config.json` beside TorchScript. TorchScript is code, and it is run."""
 
 import re
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -12,7 +12,7 @@ from wsikit.errors import WsikitError
 from wsikit.models.card import ClassName, ModelCard, Side
 from wsikit.models.class_names import sought_classes
 from wsikit.models.digests import model_digest
-from wsikit.models.loading import Model
+from wsikit.models.model import Model
 from wsikit.models.sources import hub
 
 if TYPE_CHECKING:
@@ -66,16 +66,10 @@ class _Config(Record):
         return self
 
 
-@dataclass(frozen=True)
-class ScriptedModel(Model):
-    script: Path
-    outputs: int
-    """One, for a detector whose probability is a sigmoid. Else one for each class."""
+def _network(script: Path, input_px: int, outputs: int) -> "Network":
+    from wsikit.models.sources.torchscript import scripted_network
 
-    def network(self) -> "Network":
-        from wsikit.models.sources.torchscript import scripted_network
-
-        return scripted_network(self.script, self.preprocessing.input_px, self.outputs)
+    return scripted_network(script, input_px, outputs)
 
 
 def is_model(folder: Path) -> bool:
@@ -95,9 +89,8 @@ def load(folder: Path, name: str | None = None) -> Model:
         raise WsikitError(f"{folder} holds several .pt files. Name the one to run {_SCRIPT}.")
     config = _Config.checked(read_json(folder / _CONFIG), folder / _CONFIG)
     card = _card(config, folder / _CONFIG, name or folder.resolve().name)
-    return ScriptedModel(
-        card, folder, model_digest(scripts[0], card), scripts[0], config.num_classes
-    )
+    network = partial(_network, scripts[0], card.preprocessing.input_px, config.num_classes)
+    return Model(card, model_digest(scripts[0], card), network, folder)
 
 
 def _card(config: _Config, path: Path, name: str) -> ModelCard:

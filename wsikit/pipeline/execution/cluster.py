@@ -16,7 +16,7 @@ from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.executor import WorkerDiedError, task_threads
 from wsikit.pipeline.execution.runtime import FatalError, Runtime, T, Task, UnfitWorkerError
 from wsikit.pipeline.execution.watchdog import exit_after
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
 
 _COUNT_EVERY_S = 2
 _NOTE_EMPTY_AFTER_S = 30
@@ -31,7 +31,7 @@ _attaching = threading.Lock()
 class _Run:
     """Goes with every task, since a worker may join or restart at any time."""
 
-    work: Work
+    settings: RunSettings
     timeout_s: float
     version: str = wsikit.__version__
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -40,9 +40,11 @@ class _Run:
 class Cluster:
     """A worker that cannot run the model is retired: it gets no more tasks from this run."""
 
-    def __init__(self, client: Client, work: Work, timeout_s: float, *, local: bool) -> None:
+    def __init__(
+        self, client: Client, settings: RunSettings, timeout_s: float, *, local: bool
+    ) -> None:
         self.timeout_s, self.workers, self.capacity = timeout_s, 1, 2
-        self._client, self._run, self._local = client, _Run(work, timeout_s), local
+        self._client, self._run, self._local = client, _Run(settings, timeout_s), local
         self._threads: dict[str, int] = {}
         self._retired: dict[str, WsikitError] = {}
         self._notes: list[str] = []
@@ -52,7 +54,8 @@ class Cluster:
         self._said_empty = False
 
     def submit(self, task: Task[T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(self._answer(task), self._client.loop.asyncio_loop)
+        loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
+        return asyncio.run_coroutine_threadsafe(self._answer(task), loop)
 
     def poll(self) -> str | None:
         """Follow workers as they come and go."""
@@ -169,9 +172,9 @@ def _runtime(worker: Worker, run: _Run) -> Runtime:
             runtime, _ = held[run.key]
         else:
             # On the user's cluster, a thread stands for a core.
-            threads = run.work.compute.threads or worker.state.nthreads
-            work = replace(run.work, compute=replace(run.work.compute, threads=threads))
-            runtime = Runtime(work, lambda patience: exit_after(patience * run.timeout_s))
+            threads = run.settings.compute.threads or worker.state.nthreads
+            settings = replace(run.settings, compute=replace(run.settings.compute, threads=threads))
+            runtime = Runtime(settings, lambda patience: exit_after(patience * run.timeout_s))
         held[run.key] = runtime, now
         return runtime
 

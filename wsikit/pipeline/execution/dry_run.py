@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,11 @@ from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.jobs import bundles
 from wsikit.pipeline.execution.scheduler import Scheduler
 from wsikit.pipeline.execution.stores import Stores
-from wsikit.pipeline.execution.tasks import Planned
 from wsikit.pipeline.folder.ledger import printable
 from wsikit.pipeline.folder.resume import Input
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.plan import TilePlan
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.fingerprint import stamp
 
@@ -39,44 +39,44 @@ class _Trial:
 def estimate(
     inputs: Sequence[Input],
     samples: Sequence[Sample],
-    work: Work,
+    settings: RunSettings,
     scheduler: Scheduler,
     scratch: Folder,
     progress: Progress,
 ) -> dict[Input, int | str]:
     """Each input's tiles, or why it would fail. `samples` has the finished inputs' too."""
-    stores, started = Stores(work, samples, scratch, SILENT), time.monotonic()
+    stores, started = Stores(settings, samples, scratch, SILENT), time.monotonic()
     outcomes: dict[Input, int | str] = {}
-    largest: tuple[int, Input, Planned] | None = None
+    largest: tuple[int, Input, TilePlan] | None = None
     picture_px = []
     grouped = bundles([each.sample for each in inputs], scheduler.executor.workers)
     jobs = (stores.jobs.plan([inputs[at].sample for at in bundle]) for bundle in grouped)
     progress.advance("Planning", 0, len(inputs))
     for bundle, answers in zip(grouped, scheduler.run(jobs), strict=True):
-        for each, planned in zip((inputs[at] for at in bundle), answers, strict=True):
-            if isinstance(planned, WsikitError):
-                outcomes[each] = printable(str(planned))
+        for each, plan in zip((inputs[at] for at in bundle), answers, strict=True):
+            if isinstance(plan, WsikitError):
+                outcomes[each] = printable(str(plan))
                 continue
-            outcomes[each] = tiles = len(planned.plans[0].grid)
-            picture_px.append(_picture_px(planned))
+            outcomes[each] = tiles = len(plan)
+            picture_px.append(_picture_px(plan))
             if tiles > (largest[0] if largest else 0):
-                largest = tiles, each, planned
+                largest = tiles, each, plan
         progress.advance("Planning", len(outcomes), len(inputs))
     seconds, size = time.monotonic() - started, 0.0
     counts = [each for each in outcomes.values() if isinstance(each, int)]
     if largest:
-        most, each, planned = largest
+        most, each, plan = largest
         [windows] = scheduler.run([stores.jobs.block_windows()])
-        attempt = partial(_try, each, planned, stores, scheduler, scratch.path)
+        attempt = partial(_try, each, plan, stores, scheduler, scratch.path)
         attempt(1)  # The first batch is slow.
         windows *= scheduler.executor.capacity
-        trial = attempt(max(windows // planned.plans[0].windows_per_tile, 1))
+        trial = attempt(max(windows // plan.windows_per_tile, 1))
         wanted = min(int(trial.tiles * _TRIAL_S / trial.inferring_s), _MAX_TRIAL_TILES)
         if wanted > 2 * trial.tiles and most > trial.tiles:
             trial = attempt(wanted)
         seconds += sum(counts) * trial.inferring_s / trial.tiles + len(counts) * trial.writing_s
         size += sum(counts) * trial.tile_bytes / trial.tiles
-        size += sum(picture_px) * trial.other_bytes / _picture_px(planned)
+        size += sum(picture_px) * trial.other_bytes / _picture_px(plan)
     progress.note(
         f"Would run {len(counts):,} of these, with {sum(counts):,} tiles: about "
         f"{timedelta(seconds=math.ceil(seconds))} here, and {math.ceil(size / 1e6):,} MB on disk."
@@ -85,26 +85,24 @@ def estimate(
 
 
 def _try(
-    each: Input, planned: Planned, stores: Stores, scheduler: Scheduler, scratch: Path, tiles: int
+    each: Input, plan: TilePlan, stores: Stores, scheduler: Scheduler, scratch: Path, tiles: int
 ) -> _Trial:
     """Really run the input's first blocks."""
-    whole = planned.plans[0]
-    grid = whole.grid.select(np.sort(np.concatenate(whole.block_indices())[:tiles]))
-    part = replace(planned, plans=tuple(replace(plan, grid=grid) for plan in planned.plans))
+    part = plan.select(np.sort(np.concatenate(plan.block_indices())[:tiles]))
     started = inferred = time.monotonic()
-    done = stores.tally.done
+    done = stores.jobs.done
 
     def clock() -> None:
         nonlocal inferred, done
-        if stores.tally.done > done:
-            inferred, done = time.monotonic(), stores.tally.done
+        if stores.jobs.done > done:
+            inferred, done = time.monotonic(), stores.jobs.done
 
     list(scheduler.run([stores.write([(each, part, stamp(each.sample.path))])], clock))
     sizes = {file: file.stat().st_size for file in scratch.rglob("*") if file.is_file()}
     table = each.entry.store(scratch) / "tiles"
     tile_bytes = sum(size for file, size in sizes.items() if file.parent.parent == table)
     return _Trial(
-        len(grid),
+        len(part),
         inferred - started,
         time.monotonic() - inferred,
         tile_bytes,
@@ -112,7 +110,6 @@ def _try(
     )
 
 
-def _picture_px(planned: Planned) -> int:
-    pixels = planned.tissue.thumbnail if planned.tissue else planned.thumbnail
-    assert pixels is not None
-    return pixels.size
+def _picture_px(plan: TilePlan) -> int:
+    assert plan.thumbnail is not None
+    return plan.thumbnail.size

@@ -12,7 +12,7 @@ from dask.system import cpu_count
 
 from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.runtime import Runtime, T, Task
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
 
 _MAX_THREADS = 12
 
@@ -43,11 +43,11 @@ def task_threads(cores: int) -> int:
 class InProcess:
     """No socket and no second process, so a decoder's crash is the caller's crash."""
 
-    def __init__(self, work: Work, timeout_s: float) -> None:
+    def __init__(self, settings: RunSettings, timeout_s: float) -> None:
         self.timeout_s, self.workers = timeout_s, 1
-        self._threads = task_threads(work.compute.threads or cpu_count())
+        self._threads = task_threads(settings.compute.threads or cpu_count())
         self.capacity = self._threads + 1
-        self._runtime = Runtime(work, self._watch)
+        self._runtime = Runtime(settings, self._watch)
         self._queue: SimpleQueue[tuple[Task, Future] | None] = SimpleQueue()
         self._current = threading.local()
         self._deadlines: dict[Future, tuple[Task, float]] = {}

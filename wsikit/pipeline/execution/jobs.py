@@ -13,9 +13,12 @@ from wsikit.errors import WsikitError
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import FatalError, Task
 from wsikit.pipeline.execution.steps import Job, Step, call
-from wsikit.pipeline.execution.tasks import Answers, Planned, Stains
-from wsikit.pipeline.settings import Work
-from wsikit.planning.planner import Plan
+from wsikit.pipeline.execution.tasks import Outputs
+from wsikit.pipeline.scores import TileScores
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.plan import TilePlan
+from wsikit.planning.stains import Stains, stain_groups
+from wsikit.results.header import Provenance
 
 _STAIN_FIT_TRIES = 4
 # Enough to fill the engine's lanes, yet few enough to show progress.
@@ -25,20 +28,30 @@ _PLANNING_BYTES_PER_TIMEOUT = 2**30
 _BUNDLE_FILES, _BUNDLE_BYTES = 32, 2**21
 
 Part = tuple[int, np.ndarray]
-"""Which of a job's inputs, and which of its tiles."""
-Sink = Callable[[int, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]], None]
-"""Takes a part, its tiles' outputs, which were readable, and how they were computed."""
+"""Which of a job's plans, and which of its tiles."""
+Sink = Callable[[np.ndarray, np.ndarray], None]
+"""Takes some tiles' indices and their values."""
 
 
 class Jobs:
     """`samples` are all of the call's, since loose tiles share a stain fit with finished ones."""
 
-    def __init__(self, work: Work, samples: Sequence[Sample] = ()) -> None:
-        self._groups = {group[0].stain_group: group for group in work.stain_groups(samples)}
+    def __init__(self, settings: RunSettings, samples: Sequence[Sample] = ()) -> None:
+        self.done = 0
+        """The tiles that have been scored."""
+        self._settings = settings
+        groups = stain_groups(samples, settings.model, settings.options)
+        self._groups = {group[0].stain_group: group for group in groups}
         self._stains: dict[object, Stains] = {}
         self._block_windows = 0
 
-    def plan(self, samples: Sequence[Sample]) -> Job[list[Planned | WsikitError]]:
+    def fit_groups(self) -> list[Job[Stains | None]]:
+        """A job for each group's stain. Without them, `plan` fits the groups as it meets them."""
+        return [self._group_stains(key) for key in self._groups]
+
+    def plan(
+        self, samples: Sequence[Sample], shown: bool = True
+    ) -> Job[list[TilePlan | WsikitError]]:
         """One slide, or a bundle of small images that share a task."""
         files = list(dict.fromkeys(sample.path for sample in samples))
         patience = 1 + sum(map(_size_of, files)) / _PLANNING_BYTES_PER_TIMEOUT
@@ -46,32 +59,60 @@ class Jobs:
             stains = []
             for sample in samples:
                 stains.append((yield from self._group_stains(sample.stain_group)))
-            task = Task(tasks.plan_inputs, (samples, stains), files, patience=patience)
+            task = Task(tasks.plan, (samples, stains, shown), files, patience=patience)
             return (yield from call(task))
         except WsikitError as error:
             if len(files) == 1:
                 return [error] * len(samples)
         answers = []
         for sample in samples:  # Alone, so that only the guilty one fails.
-            answers += yield from self.plan([sample])
+            answers += yield from self.plan([sample], shown)
         return answers
 
-    def score(self, inputs: Sequence[Sequence[Plan]], sink: Sink) -> Job[None]:
-        """Each input has a plan for each of the work's models."""
+    def score(
+        self, plans: Sequence[TilePlan], *, explains: bool = True, sinks: Sequence[Sink] = ()
+    ) -> Job[list[TileScores]]:
+        """A plan's values go to its sink as they come, if there are `sinks`, and are not held.
 
-        def take(parts: Sequence[Part], answer: tuple[Answers, dict[str, Any]]) -> None:
-            for part, outputs in zip(parts, answer[0], strict=True):
-                sink(*part, *outputs, answer[1])
+        With `explains`, a whole-image model also shows where it looked, since it has no heatmap.
+        """
+        model, done = self._settings.model, 0
+        width = len(model.card.classes) + (model.kind == "attention")
+        values = [np.full((len(plan), width), np.nan, np.float32) for plan in plans]
+        readable = [np.ones(len(plan), bool) for plan in plans]
+        facts: list[list[dict[str, Any]]] = [[] for _ in plans]
+
+        def take(parts: Sequence[Part], answer: tuple[list[Outputs], dict[str, Any]]) -> None:
+            nonlocal done
+            for (at, tiles), (outputs, could_read) in zip(parts, answer[0], strict=True):
+                if sinks:
+                    sinks[at](tiles, outputs)
+                else:
+                    if values[at].shape[1] != outputs.shape[1]:  # Only now is a backbone's known.
+                        values[at] = np.full((len(plans[at]), outputs.shape[1]), np.nan, "f4")
+                    values[at][tiles] = outputs
+                readable[at][tiles] = could_read
+                facts[at] += [answer[1]] * (answer[1] not in facts[at])
+                self.done, done = self.done + len(tiles), done + len(tiles)
 
         def step(parts: Sequence[Part]) -> Step:
-            by_part = [[plan.block(tiles) for plan in inputs[at]] for at, tiles in parts]
-            files = list(dict.fromkeys(blocks[0].path for blocks in by_part))
-            blocks = list(zip(*by_part, strict=True))
+            blocks = [
+                [plans[at].block(tiles, member) for at, tiles in parts]
+                for member in range(len(model.members))
+            ]
+            files = list(dict.fromkeys(block.path for block in blocks[0]))
             return Task(tasks.predict, (blocks,), files, infers=True), partial(take, parts)
 
-        if any(len(plans[0].grid) for plans in inputs):
-            windows = yield from self.block_windows()
-            yield map(step, _batches([plans[0] for plans in inputs], windows))
+        scored = []
+        try:
+            if any(map(len, plans)):
+                yield map(step, batches(plans, (yield from self.block_windows())))
+            for each in zip(plans, values, readable, facts, strict=True):
+                scored.append((yield from self._scores(*each, explains)))
+        except WsikitError:
+            self.done -= done
+            raise
+        return scored
 
     def block_windows(self) -> Job[int]:
         """How many windows a task takes. A model that loads nowhere ends the run here."""
@@ -82,6 +123,32 @@ class Jobs:
                 raise FatalError(error) from error
             self._block_windows = max(batch_size, _MIN_BLOCK_WINDOWS)
         return self._block_windows
+
+    def _scores(
+        self,
+        plan: TilePlan,
+        values: np.ndarray,
+        readable: np.ndarray,
+        facts: Sequence[dict[str, Any]],
+        explains: bool,
+    ) -> Job[TileScores]:
+        """With what needs every tile: a slide-level head's attention, or an image's explanation."""
+        settings, model, files = self._settings, self._settings.model, [plan.sample.path]
+        recorded = {"model_folder": model.folder and str(model.folder), **_joined(facts)}
+        recorded |= {} if plan.focal_plane is None else {"focal_plane": plan.focal_plane}
+        provenance = Provenance(model=model.name, settings=settings.shared, recorded=recorded)
+        card = None if model.kind == "features" else model.card
+        scores = TileScores(plan, values, readable, model.kind, provenance, card, settings.rule)
+        if model.kind == "attention":
+            scores.values = np.full((len(plan), 1), np.nan, np.float32)
+            if readable.any():
+                pooling = Task(tasks.pool, (values[readable],), files, infers=True)
+                scores.values[readable, 0], scores.slide_probabilities = yield from call(pooling)
+        is_whole_image = not (model.voters or model.preprocessing.window_px)
+        if explains and is_whole_image and model.kind == "probabilities" and readable.any():
+            task = Task(tasks.explain, (plan.block(np.arange(1)),), files, infers=True)
+            scores.explanation = yield from call(task)
+        return scores
 
     def _group_stains(self, key: tuple[str, str] | None) -> Job[Stains | None]:
         def fit(samples: Sequence[Sample]) -> Job[Stains]:
@@ -106,10 +173,13 @@ class Jobs:
         return self._stains.get(key)
 
 
-def bundles(samples: Sequence[Sample], workers: int) -> list[list[int]]:
+def bundles(
+    samples: Sequence[Sample], workers: int = 1, whole_files: bool = False
+) -> list[list[int]]:
     """The samples' indices in groups for one job each.
 
-    Small files, and regions of one slide, share tasks: a task costs as much as a few tiles.
+    Small files, and regions of one slide, share tasks: a task costs as much as a few tiles. With
+    `whole_files`, all the regions of a slide stay together, and its stain is fitted once.
     """
     most = min(_BUNDLE_FILES, max(len(samples) // (2 * (workers + 2)), 1))
     by_file: dict[Path, list[int]] = {}
@@ -119,8 +189,9 @@ def bundles(samples: Sequence[Sample], workers: int) -> list[list[int]]:
     size = 0.0
     for path, own in by_file.items():
         more = _size_of(path)
-        for start in range(0, len(own), most):
-            part = own[start : start + most]
+        step = len(own) if whole_files else most
+        for start in range(0, len(own), step):
+            part = own[start : start + step]
             if not found or len(found[-1]) + len(part) > most or size + more > _BUNDLE_BYTES:
                 found.append([])
                 size = 0
@@ -138,7 +209,7 @@ def _size_of(path: Path) -> float:
         return 0
 
 
-def _batches(plans: Sequence[Plan], max_windows: int) -> Iterator[list[Part]]:
+def batches(plans: Sequence[TilePlan], max_windows: int) -> Iterator[list[Part]]:
     """A task's worth of tiles at a time. Small images fill a task together."""
     parts: list[Part] = []
     windows = 0
@@ -152,3 +223,17 @@ def _batches(plans: Sequence[Plan], max_windows: int) -> Iterator[list[Part]]:
             windows += len(tiles) * per_tile
     if parts:
         yield parts
+
+
+def _joined(facts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """What all of a slide's workers had in common, and elsewhere each value, as `cpu+cuda`."""
+    joined: dict[str, Any] = {}
+    for key, first in facts[0].items() if facts else ():
+        values = [each[key] for each in facts]
+        if isinstance(first, dict):
+            joined[key] = _joined(values)
+        elif len(set(values)) > 1:
+            joined[key] = "+".join(sorted({it for each in values for it in str(each).split("+")}))
+        else:
+            joined[key] = first
+    return joined

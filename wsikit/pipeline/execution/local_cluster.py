@@ -21,7 +21,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import usable_gpus
 from wsikit.pipeline.execution.cluster import Cluster
 from wsikit.pipeline.execution.executor import task_threads
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
 
 _CORES_PER_CPU_WORKER = 4
@@ -46,19 +46,23 @@ _LOCAL_CONFIG = {
 
 @contextmanager
 def open_cluster(
-    work: Work, workers: int | None, address: object, timeout_s: float, progress: Progress
+    settings: RunSettings,
+    workers: int | None,
+    address: object,
+    timeout_s: float,
+    progress: Progress,
 ) -> Iterator[Cluster]:
     if address is not None:
         with _join(address) as client:
             progress.note(f"Joined the Dask scheduler at {client.scheduler.address}.")
-            yield Cluster(client, work, timeout_s, local=False)
+            yield Cluster(client, settings, timeout_s, local=False)
         return
-    gpus, note = usable_gpus(work.compute.device)
+    gpus, note = usable_gpus(settings.compute.device)
     if note:
         progress.note(note if gpus else f"Running on the CPU. {note}")
     if note and not gpus:  # Else every worker would say it again.
-        work = replace(work, compute=replace(work.compute, device="cpu"))
-    count = workers or default_workers(work.compute.device, len(gpus))
+        settings = replace(settings, compute=replace(settings.compute, device="cpu"))
+    count = workers or default_workers(settings.compute.device, len(gpus))
     cores = max(cpu_count() // count, 1)
     where = f" on {len(gpus)} GPU{'s' * (len(gpus) > 1)}" if gpus else ""
     progress.note(
@@ -66,8 +70,8 @@ def open_cluster(
         f"core{'s' * (cores > 1)}{' each' * (count > 1)}."
     )
     with _start(count, task_threads(cores), gpus) as client:
-        work = replace(work, compute=replace(work.compute, threads=cores))
-        yield Cluster(client, work, timeout_s, local=True)
+        settings = replace(settings, compute=replace(settings.compute, threads=cores))
+        yield Cluster(client, settings, timeout_s, local=True)
 
 
 def default_workers(device: str, gpu_count: int) -> int:

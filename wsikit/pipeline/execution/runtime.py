@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.models.loading import Model, load_model
-from wsikit.pipeline.settings import Work
-from wsikit.planning.blocks import release_slides
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.blocks import OpenSlides
 
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine
@@ -34,8 +33,8 @@ class UnfitWorkerError(FatalError):
 class Runtime:
     """The engines are built by the first task that needs them, and go when the run ends."""
 
-    def __init__(self, work: Work, watch: Watch) -> None:
-        self.work, self.watch = work, watch
+    def __init__(self, settings: RunSettings, watch: Watch) -> None:
+        self.settings, self.watch, self.slides = settings, watch, OpenSlides()
         self._loading = threading.Lock()
         self._engines: list[Engine] = []
         self._fault: WsikitError | None = None
@@ -57,18 +56,13 @@ class Runtime:
     def close(self) -> None:
         for engine in self._engines:
             engine.close()
-        release_slides()
+        self.slides.close()
 
     def _load(self) -> None:
         from wsikit.inference.engine import Engine
 
-        for model in self.work.models:
-            # A worker may start days into a run, or on a machine with other files.
-            if type(model) is Model and load_model(model.folder).digest != model.digest:
-                raise WsikitError(
-                    f"{model.folder} is no longer the model that this run began with. Restore it."
-                )
-            self._engines.append(engine := Engine(model, self.work.compute))
+        for model in self.settings.model.members:
+            self._engines.append(engine := Engine(model, self.settings.compute))
             # A device that cannot run the network shows it here, and does not fail every slide.
             width, height = model.preprocessing.read_px
             engine.run(np.full((1, height, width, 3), 128, np.uint8), np.eye(3, dtype=np.float32))

@@ -9,7 +9,7 @@ class Tally:
     """Jobs only count. `report` alone calls `progress`, so that no job catches its error."""
 
     def __init__(self, progress: Progress) -> None:
-        self.inputs = self.ended = self.done = 0
+        self.inputs = self.ended = 0
         self._progress = progress
         self._planned_inputs = self._planned = self._failed = 0
         self._notes: list[str] = []
@@ -29,15 +29,15 @@ class Tally:
         elif unreadable := outcome.unreadable_tiles:
             self._notes.append(f"Partial: {title} has {unreadable:,} unreadable tiles.")
         elif UNFITTED in outcome.flags and outcome.stain:
-            self._unfitted.append((title, outcome.stain["unfitted_because"]))
+            self._unfitted.append((title, str(outcome.stain.unfitted_because)))
 
-    def report(self) -> None:
+    def report(self, done: int) -> None:
         while self._notes:
             self._progress.note(self._notes.pop(0))
         # Inputs that are not yet planned are taken to be like those that are.
         unplanned = self.inputs - self._failed - self._planned_inputs
         ahead = max(round(unplanned * self._planned / max(self._planned_inputs, 1)), 0)
-        if self._planned and (tiles := (self.done, self._planned + ahead)) != self._told_tiles:
+        if self._planned and (tiles := (done, self._planned + ahead)) != self._told_tiles:
             self._told_tiles = tiles
             self._progress.advance("Tiles", *tiles)
         if self.inputs > 1 and self.ended != self._told_inputs:
@@ -45,8 +45,9 @@ class Tally:
             self._progress.advance("Slides", self.ended, self.inputs)
 
     def close(self) -> None:
-        if self._told_tiles[0] != self._told_tiles[1]:
-            self._progress.advance("Tiles", self.done, self.done)
+        done, total = self._told_tiles
+        if done != total:
+            self._progress.advance("Tiles", done, done)
         if self._unfitted:
             (title, cause), *more = self._unfitted
             others = f" and {len(more):,} more" if more else ""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from wsikit.errors import UsageError
-from wsikit.pipeline.settings import Work
+from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ DaskScheduler = str | DaskCluster
 
 
 @dataclass(frozen=True)
-class Placement:
+class WorkerOptions:
     workers: int | None = None
     """Local worker processes; 0 is this process."""
     scheduler: DaskScheduler | None = None
@@ -40,24 +40,28 @@ class Placement:
         if not self.timeout_s > 0:
             raise UsageError("--timeout must be above 0 seconds.")
 
+    def for_one_slide(self) -> "WorkerOptions":
+        """It runs in this process, unless the user has chosen a place."""
+        is_chosen = self.workers is not None or self.scheduler is not None
+        return self if is_chosen else replace(self, workers=0)
+
 
 @contextmanager
 def open_scheduler(
-    work: Work, placement: Placement, single: bool, progress: Progress
+    settings: RunSettings, where: WorkerOptions, progress: Progress
 ) -> Iterator["Scheduler"]:
-    """A `single` input runs in this process, unless the user has chosen a place."""
     from wsikit.pipeline.execution.executor import Executor, InProcess
     from wsikit.pipeline.execution.scheduler import Scheduler
 
-    workers, address, timeout_s = placement.workers, placement.scheduler, placement.timeout_s
+    workers, address, timeout_s = where.workers, where.scheduler, where.timeout_s
     with ExitStack() as stack:
         executor: Executor
-        if workers == 0 or (single and workers is None and address is None):
-            executor = InProcess(work, timeout_s)
+        if workers == 0:
+            executor = InProcess(settings, timeout_s)
         else:
             from wsikit.pipeline.execution.local_cluster import open_cluster
 
             executor = stack.enter_context(
-                open_cluster(work, workers, address, timeout_s, progress)
+                open_cluster(settings, workers, address, timeout_s, progress)
             )
         yield stack.enter_context(closing(Scheduler(executor, progress)))

@@ -13,7 +13,8 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder.ledger import Entry, name_inputs, printable
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.settings import Work, differences, other_settings
+from wsikit.pipeline.settings import RunSettings, differences, other_settings
+from wsikit.planning.stains import stain_groups
 from wsikit.progress import Progress
 from wsikit.results.drafts import measure_store
 from wsikit.results.header import Header, read_header
@@ -39,12 +40,12 @@ class Input:
     finished: Header | None = None
     refusal: str | None = None
 
-    def settings(self, work: Work) -> dict[str, Any]:
+    def settings(self, settings: RunSettings) -> dict[str, Any]:
         """All that may decide its result. A store keeps only the keys that did."""
-        return work.settings | {
+        return settings.shared | {
             "outlines": self.outlines,
             "table_mpp": self.sample.mpp,
-            "assumed_mpp": work.cutting.mpp,
+            "assumed_mpp": settings.options.mpp,
             "masked": self.sample.label is None,
             "stain_group": self.stain_group,
         }
@@ -68,14 +69,16 @@ def triage(
     found: dict[Path, str | WsikitError],
     known: dict[str, Entry],
     folder: Folder,
-    work: Work,
+    settings: RunSettings,
     overwrite: bool,
 ) -> list[Input]:
     """Name the inputs and compare them with their stores. Nothing is written."""
     prints = {path: each if isinstance(each, str) else None for path, each in found.items()}
     entries = name_inputs(samples, [prints[each.path] for each in samples], known, folder.path)
-    require_same_settings(folder, work, known, {it.name for it in entries} if overwrite else None)
-    groups = _groups(samples, prints, work)
+    require_same_settings(
+        folder, settings, known, {it.name for it in entries} if overwrite else None
+    )
+    groups = _groups(samples, prints, settings)
     # An --overwrite that was stopped left its mark on the inputs that it had not reached.
     marks = [known[it.name].overwrite for it in entries if it.name in known]
     mark = next(filter(None, marks), uuid.uuid4().hex) if overwrite else None
@@ -85,11 +88,11 @@ def triage(
         try:
             if isinstance(fault := found[sample.path], WsikitError):
                 raise fault
-            each = replace(each, outlines=_outlines(sample, work))
-            if overwrite and not _was_replaced(each, folder.path, work, mark):
+            each = replace(each, outlines=_outlines(sample, settings))
+            if overwrite and not _was_replaced(each, folder.path, settings, mark):
                 each = replace(each, entry=entry.model_copy(update={"overwrite": mark}))
             elif entry.store(folder.path).exists():
-                each = replace(each, finished=_reusable(each, folder.path, work))
+                each = replace(each, finished=_reusable(each, folder.path, settings))
         except UsageError:
             raise
         except WsikitError as error:
@@ -99,12 +102,12 @@ def triage(
 
 
 def require_same_settings(
-    folder: Folder, work: Work, known: dict[str, Entry], replaced: set[str] | None
+    folder: Folder, settings: RunSettings, known: dict[str, Entry], replaced: set[str] | None
 ) -> None:
     """A folder takes new settings only if none of its results would stay behind."""
-    if difference := differences(folder.marker() or work.marker, work.marker):
+    if difference := differences(folder.marker() or settings.marker, settings.marker):
         names = known.keys() - (replaced or ())
-        if staying := sum(_is_other(known[name].store(folder.path), work) for name in names):
+        if staying := sum(_is_other(known[name].store(folder.path), settings) for name in names):
             if replaced:
                 difference += (
                     f"; and --overwrite would leave {staying:,} of its results as they are"
@@ -112,13 +115,15 @@ def require_same_settings(
             raise other_settings(folder.path, difference)
 
 
-def _is_other(store: Path, work: Work) -> bool:
+def _is_other(store: Path, settings: RunSettings) -> bool:
     """The stores decide, since an --overwrite that never ran has changed only the marker."""
     try:
         header = read_header(store)
     except WsikitError:
         return store.exists()
-    return header.rule != work.rule or bool(differences(header.provenance.settings, work.settings))
+    return header.rule != settings.rule or bool(
+        differences(header.provenance.settings, settings.shared)
+    )
 
 
 def _fingerprint(path: Path) -> str | WsikitError:
@@ -134,61 +139,63 @@ def _fingerprint(path: Path) -> str | WsikitError:
 
 
 def _groups(
-    samples: Sequence[Sample], prints: dict[Path, str | None], work: Work
+    samples: Sequence[Sample], prints: dict[Path, str | None], settings: RunSettings
 ) -> dict[Sample, str]:
     groups: dict[Sample, str] = {}
-    for members in work.stain_groups(samples):
+    for members in stain_groups(samples, settings.model, settings.options):
         files = sorted({each.path: (prints[each.path], each.mpp) for each in members}.items())
         digest = hashlib.sha256(repr([content for _, content in files]).encode()).hexdigest()
         groups |= dict.fromkeys(members, digest[:32])
     return groups
 
 
-def _outlines(sample: Sample, work: Work) -> str | None:
-    if work.shape is not None:
-        return hashlib.sha256(work.shape.wkb).hexdigest()[:32]
-    if work.outlined and sample.annotation is None:
+def _outlines(sample: Sample, settings: RunSettings) -> str | None:
+    if settings.options.shape is not None:
+        return hashlib.sha256(settings.options.shape.wkb).hexdigest()[:32]
+    if settings.options.outlined and sample.annotation is None:
         raise WsikitError(f"{sample.title} has no outlines. Draw some, or leave out --region.")
-    return fingerprint(sample.annotation) if work.outlined and sample.annotation else None
+    return (
+        fingerprint(sample.annotation) if settings.options.outlined and sample.annotation else None
+    )
 
 
-def _was_replaced(each: Input, out: Path, work: Work, mark: str | None) -> bool:
+def _was_replaced(each: Input, out: Path, settings: RunSettings, mark: str | None) -> bool:
     try:
-        header = _reusable(each, out, work)
+        header = _reusable(each, out, settings)
     except WsikitError:
         return False
     return header is not None and header.provenance.recorded.get("overwrite") == mark
 
 
-def _reusable(each: Input, out: Path, work: Work) -> Header | None:
+def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
     """The stored result's header, or `None` if the store has lost a part."""
     header = read_header(store := each.entry.store(out))
-    stored, wanted = header.provenance.settings, each.settings(work)
+    stored, wanted = header.provenance.settings, each.settings(settings)
     changed = [
         words for key, words in _CHANGES.items() if stored.get(key, wanted[key]) != wanted[key]
     ]
     if header.source.fingerprint != each.entry.fingerprint:
         changed = ["the file"]
-    elif differences(stored, work.settings):
+    elif differences(stored, settings.shared):
         changed = ["the model or its settings"]
     if changed:
         raise WsikitError(
             f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. "
             "That result is kept; replace it with --overwrite."
         )
-    _require_same_options(header, out, work)
+    _require_same_options(header, out, settings)
     recorded = header.provenance.recorded
     is_whole = all(now >= recorded.get(key, 0) for key, now in measure_store(store).items())
     return header if is_whole else None
 
 
-def _require_same_options(header: Header, out: Path, work: Work) -> None:
+def _require_same_options(header: Header, out: Path, settings: RunSettings) -> None:
     """`--mpp` is compared per slide, so that it can be added for the slides that lacked it."""
     assumed = header.provenance.settings.get("assumed_mpp")
-    if assumed and work.cutting.mpp and assumed != work.cutting.mpp:
-        raise other_settings(out, f"--mpp was {assumed:g}, and is now {work.cutting.mpp:g}")
-    if header.rule != work.rule:
+    if assumed and settings.options.mpp and assumed != settings.options.mpp:
+        raise other_settings(out, f"--mpp was {assumed:g}, and is now {settings.options.mpp:g}")
+    if header.rule != settings.rule:
         raise UsageError(
-            f"{out} holds results labelled by the rule {header.rule}, not {work.rule}. "
+            f"{out} holds results labelled by the rule {header.rule}, not {settings.rule}. "
             "Change them with `wsikit aggregate`, or use a new --out."
         )

@@ -9,12 +9,12 @@ import numpy as np
 import shapely
 
 from wsikit.errors import missing_extra
-from wsikit.results.store import Result
+from wsikit.results.table import TileTable
 
 
-def write_annotation_store(result: Result, path: Path) -> None:
+def write_annotation_store(result: TileTable, path: Path) -> None:
     """Each readable tile in level-0 pixels, with its measurements and its class as `type`."""
-    columns, values = result.measurements()
+    columns, values = result.columns, result.values
     boxes, store = result.grid.boxes_level0, open_annotation_store(path)
     from tiatoolbox.annotation.storage import Annotation
 

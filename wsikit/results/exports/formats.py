@@ -70,6 +70,7 @@ _FORMATS = (*_WRITERS, "corrections")
 _SUITED = {
     "probabilities": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
     "attention": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
+    "values": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
     "features": ("hdf5",),
 }
 _BY_SUFFIX = {

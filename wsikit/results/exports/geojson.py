@@ -10,14 +10,14 @@ import shapely
 from shapely.geometry import mapping
 
 from wsikit.results.pictures.colours import class_colours
-from wsikit.results.store import Result
+from wsikit.results.table import TileTable
 
 Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
 
 
-def write_tiles(result: Result, path: Path) -> None:
+def write_tiles(result: TileTable, path: Path) -> None:
     """Each readable tile, cut at the image's edge, with its class and its measurements."""
-    columns, values = result.measurements()
+    columns, values = result.columns, result.values
     source, boxes = result.header.source, result.grid.boxes_level0
     low, high = source.region[:2], np.add(source.region[:2], source.region[2:])
     starts = (np.maximum(boxes[:, :2], low) - source.bounds[:2]).round(3)
@@ -36,7 +36,7 @@ def write_tiles(result: Result, path: Path) -> None:
     _write(path, map(tile, np.flatnonzero(result.readable).tolist()))
 
 
-def write_regions(result: Result, path: Path) -> None:
+def write_regions(result: TileTable, path: Path) -> None:
     """Touching cells of one predicted class, merged into an annotation with its holes."""
     top, frame = result.top_classes()
     source = result.header.source
@@ -66,7 +66,7 @@ def _outlines(mask: np.ndarray) -> np.ndarray:
     return shapely.simplify(shapely.get_parts(merged), 0)
 
 
-def _classifications(result: Result) -> list[dict[str, Any]]:
+def _classifications(result: TileTable) -> list[dict[str, Any]]:
     return [{"name": name, "color": rgb} for name, rgb in class_colours(result.card).items()]
 
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from wsikit.results.store import Result
+from wsikit.results.table import TileTable
 
 _FEATURE_ROWS_AT_ONCE = 4096
 
 
-def write_features(result: Result, path: Path) -> None:
+def write_features(result: TileTable, path: Path) -> None:
     import h5py
 
     features, readable, source = result.features, result.readable, result.header.source

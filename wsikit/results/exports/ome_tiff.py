@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from wsikit.results.store import Result
+from wsikit.results.table import TileTable
 
 _TILE_PX = 256
 
 
-def write_ome_tiff(result: Result, path: Path) -> None:
+def write_ome_tiff(result: TileTable, path: Path) -> None:
     """float32, a channel per class and NaN off tissue. Its first pixel is the grid's corner."""
     level = np.stack([result.heatmap(channel).values for channel in result.channels])
     # Viewers blur or refuse a map of a few pixels, so small maps repeat each cell.

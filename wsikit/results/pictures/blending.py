@@ -4,14 +4,14 @@ import numpy as np
 from PIL import Image
 
 from wsikit.results.pictures.colours import RAMP, class_colours
-from wsikit.results.store import Placed, Result
+from wsikit.results.table import Placed, TileTable
 from wsikit.slides.geometry import Box
 
 UNREADABLE = (0, 0, 0)
 _OPACITY = 165
 
 
-def plain_thumbnail(result: Result, max_px: int) -> Image.Image:
+def plain_thumbnail(result: TileTable, max_px: int) -> Image.Image:
     """The thumbnail with `max_px` on its longer side, true to shape even if pixels are not."""
     pixels, box = result.thumbnail
     extent = np.multiply(box[2:], result.header.source.mpp or 1)
@@ -19,7 +19,7 @@ def plain_thumbnail(result: Result, max_px: int) -> Image.Image:
     return Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC)
 
 
-def blended_thumbnail(result: Result, max_px: int) -> Image.Image:
+def blended_thumbnail(result: TileTable, max_px: int) -> Image.Image:
     """The predicted classes, attention or explanation in colour, over the slide in grey."""
     picture = plain_thumbnail(result, max_px)
     if not result.header.tiles:

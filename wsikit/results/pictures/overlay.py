@@ -21,7 +21,7 @@ from wsikit.results.pictures.blending import (
     ramp_colours,
 )
 from wsikit.results.pictures.colours import Colour, class_colours
-from wsikit.results.store import Result
+from wsikit.results.table import TileTable
 from wsikit.results.wording import format_area, headline, rule_line
 
 _MARGIN, _ROW, _LEGEND_WIDTH, _MIN_WIDTH = 20, 26, 300, 900
@@ -30,7 +30,7 @@ _CJK = re.compile("[\u2e80-\ud7ff]")
 _CJK_FONTS = "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "Arial Unicode.ttf", "msyh.ttc"
 
 
-def save_overlay(result: Result, path: Path) -> None:
+def save_overlay(result: TileTable, path: Path) -> None:
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", "wsikit")
     draw_overlay(result).save(path, "PNG", compress_level=2, pnginfo=mark)
@@ -47,7 +47,7 @@ def check_overlay_replaceable(path: Path) -> None:
                 )
 
 
-def draw_overlay(result: Result) -> Image.Image:
+def draw_overlay(result: TileTable) -> Image.Image:
     header, card = result.header, result.card
     side = 900 if max(result.thumbnail.values.shape) > 600 else 400
     panels = plain_thumbnail(result, side), blended_thumbnail(result, side)
@@ -86,7 +86,7 @@ def draw_overlay(result: Result) -> Image.Image:
     return page
 
 
-def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: Result, y: int, panel_px: int) -> None:
+def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: TileTable, y: int, panel_px: int) -> None:
     mpp = result.header.source.mpp
     per_px = result.thumbnail.box.width * (mpp[0] if mpp else 1) / panel_px
     longest = per_px * max(panel_px / 3, 100)
@@ -101,7 +101,7 @@ def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: Result, y: int, panel_px: 
     _write(pen, (end + 8, y), text, 300, 14)
 
 
-def _draw_legend(page: Image.Image, result: Result, x: int, y: int) -> None:
+def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
     pen, header = ImageDraw.Draw(page), result.header
     rows: list[tuple[Colour | None, str, str]]
     if result.explanation is not None or header.kind == "attention":

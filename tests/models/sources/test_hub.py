@@ -16,7 +16,7 @@ import timm
 import torch
 from huggingface_hub.utils import _http
 
-from tests.models.test_other_tools import write_wsinfer
+from tests.models.sources.test_other_tools import write_wsinfer
 from wsikit import load_model
 from wsikit.errors import WsikitError
 from wsikit.models import backbones

@@ -13,11 +13,10 @@ from hypothesis.extra.numpy import arrays
 from shapely.geometry import shape
 
 from tests.builders import glass, tissue_on_glass, write_scn
-from tests.results.making import MIL, PROVENANCE, TISSUES, make_tissue, write_result
+from tests.results.making import MIL, TISSUES, make_scores, write_result
 from wsikit.results.exports.annotation_store import open_annotation_store
 from wsikit.results.exports.formats import export
 from wsikit.results.header import Source
-from wsikit.results.writer import ResultWriter
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -89,11 +88,7 @@ def test_any_map_survives_export_and_import(tmp_path_factory, classes, corner, m
         classes = np.r_[2, classes][: len(grid)]
         grid, classes = grid.select(whole & (classes >= 0)), classes[whole & (classes >= 0)]
         source = Source.of(slide, "a.scn", "0")
-        with ResultWriter(
-            folder / "a.zarr", source, grid, PROVENANCE, kind="probabilities", card=TISSUES
-        ) as writer:
-            writer.add(np.arange(len(grid)), np.eye(3)[classes], np.ones(len(grid), bool))
-            writer.finish(tissue=make_tissue(slide.bounds))
+        make_scores(source, grid, np.eye(3)[classes]).save(folder / "a.zarr", overwrite=True)
         for format in ("geojson", "geojson-regions"):
             export(folder / "a.zarr", folder / format, format)
             annotations = read_annotations(folder / format, slide)

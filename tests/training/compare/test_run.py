@@ -11,7 +11,7 @@ from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 from wsikit.training.compare.recipe import read_recipe
 from wsikit.training.compare.run import compare
 
-RECIPES = Path(__file__).parents[2] / "examples" / "recipes"
+RECIPES = Path(__file__).parents[3] / "examples" / "recipes"
 RECIPE = """
 baseline = "deep"
 

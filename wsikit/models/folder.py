@@ -1,0 +1,141 @@
+"""A model's folder: `model.json` and safetensors."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from safetensors import SafetensorError
+
+from wsikit.atomic import replacing
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.card import ModelCard, read_card
+from wsikit.models.digests import model_digest, sha256_of
+from wsikit.models.model import Model, headless
+from wsikit.models.privacy import shareable
+
+if TYPE_CHECKING:
+    import torch
+
+    from wsikit.models.network import Network
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+BACKBONE_FILE = "backbone.safetensors"
+TRAINED_ON = "trained-on.txt"
+TRAINED_LOOKS = "trained-looks.bin"
+MODEL_FILES = (TRAINED_ON, TRAINED_LOOKS, BACKBONE_FILE, WEIGHTS_FILE, CARD_FILE)
+MODEL_FOLDER = "model"
+"""Where `train` puts the model inside its `--out`, apart from the report, which names patients."""
+TRAINED_PATIENTS = "trained-patients.txt"
+"""With the report, and never copied with a model: short ids can be guessed from their hashes."""
+
+
+def model_folder(path: str | os.PathLike[str]) -> Path | None:
+    """The folder with the card: `path` itself, or the one inside it if it is `train`'s `--out`."""
+    places = Path(path), Path(path, MODEL_FOLDER)
+    # `Path.is_file` raises in a locked folder.
+    return next((each for each in places if os.path.isfile(each / CARD_FILE)), None)  # noqa: PTH113
+
+
+def open_folder(folder: Path) -> Model:
+    card = read_card(folder / CARD_FILE)
+    if not (folder / WEIGHTS_FILE).is_file():
+        raise WsikitError(f"{folder}: {WEIGHTS_FILE} is missing. Copy the whole model folder.")
+    if (fetched := folder / BACKBONE_FILE).exists() and sha256_of(fetched) != card.fetched_backbone:
+        raise WsikitError(
+            f"{fetched} is damaged, or was not fetched with this {CARD_FILE}. Copy the whole model "
+            "folder again, or delete that file to use the hub's."
+        )
+    digest = model_digest(folder / WEIGHTS_FILE, card)
+    return Model(card, digest, partial(_network, folder, card, digest), folder)
+
+
+def save_model(folder: Path, card: ModelCard, weights: Mapping[str, "torch.Tensor"]) -> Model:
+    """`weights` are the entries of a `Network`'s state that the hub does not supply."""
+    if card.backbone.checkpoint:
+        encoder = headless(card.backbone, card.preprocessing).network().encoder
+        weights = encoder.state_dict(prefix="encoder.") | dict(weights)
+    card = shareable(card)
+    # A folder is a model once it has a card, so the card goes first and comes back last.
+    (folder / CARD_FILE).unlink(missing_ok=True)
+    (folder / BACKBONE_FILE).unlink(missing_ok=True)
+    _write_weights(folder / WEIGHTS_FILE, weights)
+    _write_card(folder, card)
+    return open_folder(folder.absolute())
+
+
+def copy_model(
+    model: Model, folder: Path, *, card: ModelCard | None = None, with_backbone: bool = False
+) -> Model:
+    """Copy into a new folder, with a changed `card`, or with the hub's weights for offline use.
+
+    The copy names no patient and no file, even if it is of a folder that does.
+    """
+    if model.folder is None:
+        raise UsageError(f"{model.name} has no folder to copy. Train or import it to get one.")
+    if not (model.folder / WEIGHTS_FILE).exists():
+        raise UsageError(f"{model.name} is TorchScript. Copy its folder, {model.folder}, as it is.")
+    if model_folder(folder) or any((folder / it).exists() for it in (WEIGHTS_FILE, BACKBONE_FILE)):
+        raise UsageError(f"{folder} holds a model already. Choose a new folder.")
+    card, fetched = shareable(card or model.card), folder / BACKBONE_FILE
+    if card.backbone.repository and (with_backbone or (model.folder / BACKBONE_FILE).exists()):
+        _write_weights(fetched, model.network().encoder.state_dict(prefix="encoder."))
+        card = card.model_copy(update={"fetched_backbone": sha256_of(fetched)})
+    for name in (WEIGHTS_FILE, TRAINED_ON, TRAINED_LOOKS):
+        if (model.folder / name).is_file():
+            with replacing(folder / name) as draft:
+                shutil.copyfile(model.folder / name, draft)
+    _write_card(folder, card)
+    return open_folder(folder.absolute())
+
+
+def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
+    from safetensors.torch import load_file
+    from torch import nn
+
+    from wsikit.models.network import Network, build_encoder
+    from wsikit.models.slide_head import GatedAttention
+
+    # A worker may start days into a run, or on a machine with other files.
+    if open_folder(folder).digest != digest:
+        raise WsikitError(f"{folder} is no longer the model that was opened. Restore it.")
+    fetched = folder / BACKBONE_FILE
+    is_fetched = card.backbone.repository is not None and fetched.exists()
+    from_hub = card.backbone.repository is not None and not is_fetched
+    encoder = build_encoder(card.backbone, card.preprocessing.input_px, pretrained=from_hub)
+    try:
+        weights = load_file(fetched) if is_fetched else {}
+        weights |= load_file(folder / WEIGHTS_FILE)
+        if card.slide_head:
+            network = Network(encoder, GatedAttention(card.slide_head, len(card.classes)), None)
+        else:
+            head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
+            network = Network(encoder, head, card.calibration.temperature)
+        network.load_state_dict(
+            (encoder.state_dict(prefix="encoder.") if from_hub else {}) | weights
+        )
+    except (LookupError, RuntimeError, SafetensorError) as error:
+        raise WsikitError(
+            f"{folder}: the weights are damaged, or are not those of the network and "
+            f"classes in {CARD_FILE}. Copy the model again."
+        ) from error
+    return network.eval()
+
+
+def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
+    from safetensors.torch import save
+
+    with replacing(path) as draft:
+        draft.write_bytes(
+            save({key: each.detach().cpu().contiguous() for key, each in weights.items()})
+        )
+
+
+def _write_card(folder: Path, card: ModelCard) -> None:
+    if card.rule.startswith("focus"):
+        card = card.model_copy(update={"format_version": 2})
+    with replacing(folder / CARD_FILE) as draft:
+        draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")

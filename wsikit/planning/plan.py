@@ -1,0 +1,102 @@
+"""Which tiles of a slide are to be looked at, and in what colours."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wsikit.cohorts.samples import Sample
+from wsikit.models.card import Preprocessing
+from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
+from wsikit.results.header import Source
+from wsikit.stain.group import GroupStain
+from wsikit.tiling.grid import TileGrid, blocks
+from wsikit.tiling.tissue import TissueMask
+from wsikit.tiling.windows import moved_inside, window_boxes
+
+
+class Feed(NamedTuple):
+    """What one network is given of each window."""
+
+    preprocessing: Preprocessing
+    """The network's own, before any option changed it."""
+    stain: GroupStain
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TilePlan:
+    """A slide's tissue tiles, with the stain fit that normalises them.
+
+    It is the only source of a network's pixels. It holds no open file, and it pickles.
+    `plan_tiles` makes one, and `TileDataset` and `predict` take it.
+
+    Attributes
+    ----------
+    grid : TileGrid
+        The tiles, row by row. `len(plan)` counts them.
+    tissue : TissueMask or None
+        A labelled tile, image or region has none, nor has a photograph: all of it counts.
+    source : Source
+        The slide's path, fingerprint, size and µm/px, and the region that was tiled.
+    quality, flags
+        Measures that make an answer doubtful, such as blur, and the flags that they raise.
+    """
+
+    sample: Sample
+    source: Source
+    grid: TileGrid
+    window_level0: tuple[float, float]
+    feeds: tuple[Feed, ...]
+    """One for each network of an ensemble."""
+    given_mpp: float | None = None
+    """The resolution that the user gave, if the slide is read with it."""
+    is_whole_slide: bool = True
+    stain_method: str = "none"
+    focal_plane: int | None = None
+    tissue: TissueMask | None = None
+    thumbnail: np.ndarray | None = None
+    quality: dict[str, float | None] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.grid)
+
+    def __repr__(self) -> str:
+        window = self.feeds[0].preprocessing.describe()
+        return f"<TilePlan {self.source.name!r}: {len(self):,} tiles, {window}>"
+
+    @property
+    def boxes_level0(self) -> np.ndarray:
+        """float64 (tiles, 4): each tile's x, y, width and height in level-0 pixels."""
+        return self.grid.boxes_level0
+
+    @property
+    def stain(self) -> GroupStain:
+        return self.feeds[0].stain
+
+    @property
+    def windows_per_tile(self) -> int:
+        """More than one where the tile is larger than the network's window."""
+        return window_boxes(np.array([0, 0, *self.grid.tile_level0]), self.window_level0).shape[1]
+
+    def select(self, tiles: ArrayLike | slice) -> Self:
+        """The same plan with only these tiles: indices, a bool mask or a slice."""
+        return replace(self, grid=self.grid.select(tiles))
+
+    def with_stain(self, stain: GroupStain) -> Self:
+        return replace(self, feeds=tuple(it._replace(stain=stain) for it in self.feeds))
+
+    def block(self, tiles: np.ndarray, member: int = 0) -> Block:
+        """These tiles, as one of the model's networks is to see them."""
+        windows = window_boxes(self.grid.select(tiles).boxes_level0, self.window_level0)
+        preprocessing, stain = self.feeds[member]
+        file = self.sample.path, self.given_mpp, self.source.fingerprint
+        return Block(file, moved_inside(windows, self.source.bounds), preprocessing.read_px, stain)
+
+    def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
+        """The tiles in groups of neighbours, each to be passed to `block`."""
+        window_px = math.prod(self.feeds[0].preprocessing.read_px)
+        max_windows = min(max_windows, MAX_BLOCK_PIXELS // window_px)
+        return blocks(self.grid, max(max_windows // self.windows_per_tile, 1))
