@@ -2,7 +2,6 @@ import json
 import os
 import socket
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,13 +10,15 @@ import torch
 
 from tests.builders import corrupt_tile, glass, tissue_on_glass, write_image, write_svs
 from tests.pipeline.running import Heard, drafts, run, small_slide, stamps, statuses, summary
-from tests.planning.making import predict_plans
+from tests.planning.making import predict_plans, windows_of
 from tests.tiny_models import write_tiny_model
+from wsikit import plan_tiles
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.inference.engine import Engine
 from wsikit.models.card import SlideHead
-from wsikit.models.folder import save_model
+from wsikit.models.folder import copy_model, save_model
 from wsikit.models.network import Network
 from wsikit.models.slide_head import GatedAttention, pool_slide
 from wsikit.pipeline.classify import classify
@@ -156,9 +157,10 @@ def test_a_model_that_cannot_load_is_one_error_and_no_slides_fault(slide, tiny_m
 def test_a_model_that_was_replaced_on_disk_is_not_run_under_its_old_hash(
     slide, tiny_model, tmp_path
 ):
+    opened = copy_model(tiny_model, tmp_path / "m")
     save_model(tmp_path / "m", tiny_model.card, {"head.weight": torch.zeros(2, 2)})
     with pytest.raises(WsikitError, match="no longer the model"):
-        run(slide, replace(tiny_model, folder=tmp_path / "m"), tmp_path / "out")
+        run(slide, opened, tmp_path / "out")
 
 
 def test_a_hung_read_fails_its_slide_in_this_process_too(tiny_model, tmp_path, monkeypatch):
@@ -233,7 +235,9 @@ def test_a_slide_level_head_pools_all_blocks(slide, tiny_model, tmp_path):
     head = GatedAttention(shape, len(card.classes))
     model = save_model(tmp_path / "m", card, Network(network.encoder, head, None).state_dict())
     [row] = run(slide, model, tmp_path / "out")
-    attention, probabilities = pool_slide(*directly(slide, model), card)
+    plan = plan_tiles(slide, model)
+    with Engine(model, FP32) as engine:
+        attention, probabilities = pool_slide(engine.run(windows_of(plan), plan.stain.matrix), card)
     np.testing.assert_allclose(row.open().attention, attention, atol=1e-5)
     np.testing.assert_allclose(row.header.verdict.scores, probabilities, atol=1e-4)
 

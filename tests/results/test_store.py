@@ -74,12 +74,12 @@ def test_an_image_with_no_resolution_is_stored_in_pixels(tmp_path):
     assert "micrometer" not in (result.path / "heatmap" / "zarr.json").read_text()
 
 
-def test_a_header_loads_no_array_library_and_a_result_no_torch(stored):
+def test_a_header_loads_no_zarr_or_scipy_and_a_result_no_torch(stored):
     script = f"""
 import sys
 from wsikit.results.header import read_header, Path
 assert read_header(Path({str(stored.path)!r})).label == "stroma"
-assert not {{"zarr", "numpy"}} & set(sys.modules)
+assert not {{"zarr", "scipy.ndimage"}} & set(sys.modules)
 import wsikit, wsikit.results.writer
 assert wsikit.open_result({str(stored.path)!r}).judge("vote").label == "stroma"
 assert "torch" not in sys.modules

@@ -7,8 +7,8 @@ still purple.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # Its parts load on first use, and a result's header needs none.
 from numpy.typing import NDArray
-from scipy import ndimage
 
 _LIGHTEST = 185
 _NO_HUE = 8
@@ -56,12 +56,12 @@ class Specks:
             cores, rims = cores & (luma < lightest), rims & (luma < lightest)
             # Faded tissue, or tissue under a green lamp, passes through grey with no edge.
             if cores.sum() > _LEAST_CORE_SHARE * rims.sum():
-                cores = ndimage.binary_opening(cores, np.ones((2, 2)))
-                specks = ndimage.binary_propagation(cores, mask=rims)
-                specks = ndimage.maximum_filter(specks, 2 * _RIM_PX + 1)
+                cores = scipy.ndimage.binary_opening(cores, np.ones((2, 2)))
+                specks = scipy.ndimage.binary_propagation(cores, mask=rims)
+                specks = scipy.ndimage.maximum_filter(specks, 2 * _RIM_PX + 1)
                 break
         if self.dusty:
-            specks |= ndimage.binary_dilation(_pits(luma, 7, _STEEP_DEPTH))
+            specks |= scipy.ndimage.binary_dilation(_pits(luma, 7, _STEEP_DEPTH))
         return specks
 
     def fill(self, window: NDArray[np.uint8]) -> None:
@@ -69,7 +69,7 @@ class Specks:
         specks = self.find(window)
         if not specks.any() or specks.all():
             return
-        nearest = ndimage.distance_transform_edt(specks, return_indices=True)[1][:, specks]
+        nearest = scipy.ndimage.distance_transform_edt(specks, return_indices=True)[1][:, specks]
         last = np.array(specks.shape)[:, None] - 1
         mirrored = (2 * nearest - np.nonzero(specks)).clip(0, last)
         window[specks] = window[tuple(np.where(specks[tuple(mirrored)], nearest, mirrored))]
@@ -93,4 +93,4 @@ def _is_dusty(patches: NDArray[np.uint8]) -> bool:
 
 
 def _pits(luma: NDArray[np.float32], side_px: int, depth: float) -> NDArray[np.bool_]:
-    return luma + 2 < depth * ndimage.grey_closing(luma, side_px, axes=(-2, -1))
+    return luma + 2 < depth * scipy.ndimage.grey_closing(luma, side_px, axes=(-2, -1))
