@@ -12,7 +12,7 @@ from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
-from wsikit.pipeline.folder.patients import label_patients
+from wsikit.pipeline.patients import label_patients
 from wsikit.pipeline.summary import Row
 from wsikit.results.header import Header, Verdict
 from wsikit.results.patients import Pooling

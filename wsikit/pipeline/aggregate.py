@@ -5,9 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
-from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
-from wsikit.pipeline.run import disk_faults
 from wsikit.pipeline.summary import Row, read_rows, require_marker
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress

@@ -13,8 +13,8 @@ import wsikit
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
 from wsikit.pages import load_template
-from wsikit.pipeline.folder.patients import label_patients, write_patients
 from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, Folder
+from wsikit.pipeline.patients import label_patients, write_patients
 from wsikit.pipeline.summary import (
     STATUSES,
     Row,

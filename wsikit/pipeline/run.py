@@ -1,15 +1,14 @@
 """Take a run from its inputs to its summary."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
-from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
@@ -61,18 +60,6 @@ def run(
             raise
         rows = summarise(folder, progress)
     return [rows.get(it.entry.name) or row_of(it.entry, folder.path, _REMOVED) for it in inputs]
-
-
-@contextmanager
-def disk_faults(folder: Folder) -> Iterator[None]:
-    """A full disk is no slide's fault, so it ends the run and fails no row."""
-    try:
-        yield
-    except OSError as error:
-        raise WsikitError(
-            f"{folder.path} cannot be written: {error.strerror or error}. Finished slides are "
-            "kept: mend that, and run the command again."
-        ) from error
 
 
 def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> None:

@@ -90,3 +90,15 @@ class Folder:
                 yield
         finally:
             file.unlink(missing_ok=True)
+
+
+@contextmanager
+def disk_faults(folder: Folder) -> Iterator[None]:
+    """A full disk is no slide's fault, so it ends the run and fails no row."""
+    try:
+        yield
+    except OSError as error:
+        raise WsikitError(
+            f"{folder.path} cannot be written: {error.strerror or error}. Finished slides are "
+            "kept: mend that, and run the command again."
+        ) from error
