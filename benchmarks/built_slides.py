@@ -25,7 +25,7 @@ from wsikit.pipeline.embed import embed
 from wsikit.slides.synthetic import array_painter, write_slide
 from wsikit.spreadsheet import write_csv
 from wsikit.training.mil import Embedding
-from wsikit.training.outcome import MEAN_POOLING
+from wsikit.training.output import MEAN_POOLING
 from wsikit_cli.display import progress_display
 
 TILE_PX, MPP = 150, 0.495

@@ -22,12 +22,11 @@ from wsikit.cohorts.labels import ClassMap
 from wsikit.inference.compute import Compute
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.data import read_windows
-from wsikit.training.finetune import WindowLessons, starting_network
+from wsikit.training.data import plan_samples, read_windows
+from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.job import plan_job
 from wsikit.training.loop import Run
 from wsikit.training.settings import Settings
-from wsikit.training.stain import settle_stain
 
 
 def write_images(folder, side_px):
@@ -83,12 +82,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         write_images(Path(folder), options.input_size)
         job = plan_job(load_cohort([folder]), settings, "benchmark", ClassMap(), SILENT)
-        lessons = WindowLessons(
-            job, starting_network(job), read_windows(*settle_stain(job, SILENT), SILENT), compute
+        dataset = WindowDataset(
+            job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
         )
     rows = np.arange(steps * options.batch_size) % len(job.cohort)
-    ours = Run(lessons, job.cohort.labels, rows, settings, compute)
-    bare = bare_steps(lessons.network(rows), compute, options.batch_size, options.input_size)
+    ours = Run(dataset, job.cohort.labels, rows, settings, compute)
+    bare = bare_steps(dataset.network(rows), compute, options.batch_size, options.input_size)
 
     rates = {"bare": [], "wsikit": []}
     for turn in range(options.turns + 1):

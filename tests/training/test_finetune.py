@@ -16,11 +16,9 @@ from wsikit.inference.compute import Compute
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 from wsikit.progress import SILENT
-from wsikit.training import holding
-from wsikit.training.data import read_windows
-from wsikit.training.finetune import WindowLessons, starting_network
+from wsikit.training.data import plan_samples, read_windows
+from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.loop import Run
-from wsikit.training.stain import settle_stain
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mode": "scratch", "folds": 2, "epochs": 3, "batch_size": 4, "input_size": 32}
@@ -101,12 +99,12 @@ def run_for(job_for, tmp_path):
     def run(compute=FP32, **settings):
         basics = {"mode": "finetune", "input_size": 32, "batch_size": 8, "stain": "none"}
         job = job_for(**basics | {"epochs": 2} | settings)
-        lessons = WindowLessons(
-            job, starting_network(job), read_windows(*settle_stain(job, SILENT), SILENT), compute
+        dataset = WindowDataset(
+            job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
         )
         fold, labels = job.rounds[0], job.cohort.labels.copy()
         labels[fold.val] = 1 - labels[fold.val]  # So that learning makes validation worse.
-        run = Run(lessons, labels, fold.train, job.settings, compute)
+        run = Run(dataset, labels, fold.train, job.settings, compute)
         checkpoint = tmp_path / f"{job.key}-{compute.precision}.pt"
         run.train(fold.val, checkpoint, "test", SILENT)
         return run, job
@@ -166,9 +164,9 @@ def test_divergence_is_an_error_and_not_a_model(run_for):
 
 def test_windows_too_many_for_memory_go_to_disk_unchanged(job_for, monkeypatch):
     job = job_for(tile_size=32, stain="none")
-    in_memory = read_windows(*settle_stain(job, SILENT), SILENT).pixels
-    monkeypatch.setattr(holding, "MAX_IN_MEMORY", 1000)
-    on_disk = read_windows(*settle_stain(job, SILENT), SILENT).pixels
+    in_memory = read_windows(*plan_samples(job, SILENT), SILENT).pixels
+    monkeypatch.setattr(training_rows, "MAX_IN_MEMORY", 1000)
+    on_disk = read_windows(*plan_samples(job, SILENT), SILENT).pixels
     assert isinstance(on_disk, np.memmap)
     assert np.array_equal(on_disk, in_memory)
 
@@ -229,13 +227,13 @@ def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_mode
 @pytest.mark.parametrize(("device", "is_contiguous"), [("mps", True), ("cpu", False)])
 def test_apples_gpu_gets_no_channels_last_tensors(job_for, monkeypatch, device, is_contiguous):
     job = job_for(mode="finetune", input_size=32, stain="none")
-    start, windows = starting_network(job), read_windows(*settle_stain(job, SILENT), SILENT)
+    start, windows = initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT)
     cpu = torch.device("cpu")
     with monkeypatch.context() as patch:  # The CPU stands in for the device.
         patch.setattr(torch, "device", lambda _: cpu)
-        lessons = WindowLessons(job, start, windows, Compute(device, "fp32"))
-    network, seen = lessons.network(np.arange(4)), []
+        dataset = WindowDataset(job, start, windows, Compute(device, "fp32"))
+    network, seen = dataset.network(np.arange(4)), []
     network.encoder.register_forward_pre_hook(lambda _, images: seen.extend(images))
-    next(lessons.logits(network, np.arange(4)))
+    next(dataset.logits(network, np.arange(4)))
     assert seen[0].is_contiguous() == is_contiguous
     assert all(each.is_contiguous() for each in network.parameters()) == is_contiguous

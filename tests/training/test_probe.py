@@ -12,12 +12,11 @@ from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.progress import SILENT
-from wsikit.training.data import read_windows
+from wsikit.training.data import plan_samples, read_windows
 from wsikit.training.features import Features
 from wsikit.training.probe import fit_probes
 from wsikit.training.rows import Rows
 from wsikit.training.scoring import Scorer
-from wsikit.training.stain import settle_stain
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mpp": 0.5, "stages": ["2", "3,4"], "views": 1, "positive": "TUMOR"}
@@ -75,7 +74,7 @@ def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, 
 
 
 @pytest.mark.parametrize(
-    ("size_px", "settings", "cutting"),
+    ("size_px", "settings", "tile_options"),
     [
         (
             (80, 64),
@@ -88,7 +87,7 @@ def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, 
     ids=["physical", "pixel", "whole-image"],
 )
 def test_the_report_shows_what_the_saved_model_answers(
-    tiny_model, tmp_path, size_px, settings, cutting
+    tiny_model, tmp_path, size_px, settings, tile_options
 ):
     # Two classes of one tissue keep the probabilities away from 0 and 1.
     classes = {"stroma": "tumor", "tumor": "tumor"}
@@ -100,17 +99,17 @@ def test_the_report_shows_what_the_saved_model_answers(
     )
     out = tmp_path / "model"
     model = wsikit.train(split, tiny_model.folder, out, compute=FP32, **settings).model
-    wsikit.evaluate(split, model, tmp_path / "again", precision="fp32", **cutting)
+    wsikit.evaluate(split, model, tmp_path / "again", precision="fp32", **tile_options)
     assert np.ptp(probabilities(out)) > 1e-3
     assert probabilities(out) == pytest.approx(probabilities(tmp_path / "again"), abs=1e-4)
 
 
 def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypatch):
     job = job_for(mpp=0.5, stages=["1", "2,3"], pooling=["own", "mean", "mean_std"], views=1)
-    windows = read_windows(*settle_stain(job, SILENT), SILENT)
+    windows = read_windows(*plan_samples(job, SILENT), SILENT)
     features = Features(job, windows, FP32, SILENT)
     for candidate in job.candidates:
-        featurizer = job.start.headless(candidate, windows.preprocessing)
+        featurizer = job.pretrained.headless(candidate, windows.preprocessing)
         expected = np.concatenate(list(predict_plans(windows.plans, featurizer, FP32)))
         normalised, raw, augmented = features.of(candidate)
         assert normalised == pytest.approx(expected, abs=1e-4)
@@ -173,8 +172,8 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
         lambda row: row if row["label"] == "stroma" or "-0" in row["path"] else None,
     )
     blank = np.zeros((1, 28, 2))
-    for remedy, expected in (("none", 1 / 7), (balance, 0.5)):
-        _, head, _ = held_out(job_for(rare, balance=remedy), lambda _: blank)
+    for balance, expected in (("none", 1 / 7), (balance, 0.5)):
+        _, head, _ = held_out(job_for(rare, balance=balance), lambda _: blank)
         odds = np.exp(head.weights[:, -1])
         assert odds[1] / odds.sum() == pytest.approx(expected, abs=0.01)
 
@@ -182,7 +181,7 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
 def test_a_window_that_is_mostly_glass_is_taught_as_the_class_that_is_no_tissue(job_for):
     job = job_for(mpp=0.5, views=2, augment="glass=1", non_tissue="stroma")
     own = job.cohort.labels
-    targets = Features(job, read_windows(*settle_stain(job, SILENT), SILENT), FP32, SILENT).targets
+    targets = Features(job, read_windows(*plan_samples(job, SILENT), SILENT), FP32, SILENT).targets
     assert (targets[:2] == own).all()
     relabelled = targets[2:][:, own == job.card.classes.index("tumor")]
     assert 0.25 < np.mean(relabelled == job.card.classes.index("stroma")) < 0.75

@@ -9,13 +9,13 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
-from wsikit.evaluation.judging import score_images, stored_slides, verdicts
 from wsikit.evaluation.leakage import keep_unseen
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.protocol import Question, choose_split, pose
+from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.report.page import REPORT_FILES, write_report
 from wsikit.evaluation.tiles import label_tiles
+from wsikit.evaluation.verdicts import score_images, stored_slides, verdicts
 from wsikit.inference.compute import Compute
 from wsikit.models.folder import CARD_FILE, TRAINED_PATIENTS
 from wsikit.models.model import Model
@@ -79,9 +79,9 @@ def evaluate(
     sources = path_texts(data)
     model = choose_model(model, ensemble)
     models, card = model.members, model.card
-    cutting = TileOptions(tile_px, overlap_px, mpp, stain)
+    tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
     compute = Compute(device, precision, batch_size)
-    spec = cutting.spec(card.preprocessing)
+    spec = tile_options.spec(card.preprocessing)
     _require_free(out, overwrite)
 
     audited = load_cohort(sources, options, progress)
@@ -101,9 +101,9 @@ def evaluate(
     elif outside is not None:
         raise UsageError("--outside is for a tile model and a table with an annotation column.")
     positive = positive and (options.class_map.apply(positive) or positive)
-    question = pose(card, cohort, cutting, rule, positive, needs_threshold=fitting)
+    protocol = choose_protocol(card, cohort, tile_options, rule, positive, needs_threshold=fitting)
     if fit_threshold is not None:
-        threshold.require_fittable(question, models, Path(fit_threshold))
+        threshold.require_fittable(protocol, models, Path(fit_threshold))
 
     if cohort.has_sections or card.slide_head is not None:
         folder = Folder(out / "slides" if results is None else Path(results))
@@ -119,7 +119,7 @@ def evaluate(
             overlap_px=overlap_px,
             mpp=mpp,
             stain=stain,
-            rule=earlier.get("rule") or str(question.rule),
+            rule=earlier.get("rule") or str(protocol.rule),
             device=device,
             precision=precision,
             batch_size=batch_size,
@@ -128,33 +128,33 @@ def evaluate(
             overwrite=anew,
             progress=progress,
         )
-        scorable, tables = stored_slides(question.cohort, rows, options.skip_unreadable)
-        question = replace(question, cohort=scorable)
+        scorable, tables = stored_slides(protocol.cohort, rows, options.skip_unreadable)
+        protocol = replace(protocol, cohort=scorable)
     else:
         progress.note(card.describe())
-        tables = score_images(cohort, model, cutting, compute, progress)
+        tables = score_images(cohort, model, tile_options, compute, progress)
 
-    asked = question
+    asked = protocol
     if fitting:
-        question, predictions, method = threshold.fit(question, tables)
+        protocol, predictions, method = threshold.fit(protocol, tables)
     else:
-        predictions, method = question.predictions(verdicts(tables, question.rule)), ""
-    findings = [*question.cohort.findings, *[_POOLED_SCORES] * question.pools_tiles]
+        predictions, method = protocol.predictions(verdicts(tables, protocol.rule)), ""
+    findings = [*protocol.cohort.findings, *[_POOLED_SCORES] * protocol.pools_tiles]
     for finding in findings[len(cohort.findings) :]:
         progress.note(str(finding))
     metrics = write_report(
         out,
         predictions,
         title=f"{card.name} on {', '.join(Path(each).resolve().name for each in sources)}",
-        about=_about(question, cutting, sources, options, method),
+        about=_about(protocol, tile_options, sources, options, method),
         findings=findings,
         independence=independence,
-        positive=question.positive,
-        subgroups={heading: question.cohort.column(heading, options.columns) for heading in by},
+        positive=protocol.positive,
+        subgroups={heading: protocol.cohort.column(heading, options.columns) for heading in by},
     )
     if fit_threshold is not None:
-        threshold.save_with_rule(models[0], Path(fit_threshold), asked, question.rule, metrics, mpp)
-        progress.note(f"{fit_threshold} is a copy of the model with the rule {question.rule}.")
+        threshold.save_with_rule(models[0], Path(fit_threshold), asked, protocol.rule, metrics, mpp)
+        progress.note(f"{fit_threshold} is a copy of the model with the rule {protocol.rule}.")
     return Evaluation(metrics, predictions)
 
 
@@ -176,21 +176,25 @@ def _require_no_input(folder: Path, cohort: Cohort) -> None:
 
 
 def _about(
-    question: Question, cutting: TileOptions, sources: list[str], options: DataOptions, fitted: str
+    protocol: Protocol,
+    tile_options: TileOptions,
+    sources: list[str],
+    options: DataOptions,
+    fitted: str,
 ) -> dict[str, str]:
-    card, rule = question.card, question.rule
-    spec = cutting.spec(card.preprocessing)
+    card, rule = protocol.card, protocol.rule
+    spec = tile_options.spec(card.preprocessing)
     lines = {
         "Model": card.describe(),
         "Training data": card.training_data,
         "Data": ", ".join(sources),
         "Labels": "; ".join(f"{old} as {new}" for old, new in options.class_map.renames.items()),
-        "Stain": cutting.stain_of(card.preprocessing)[0],
+        "Stain": tile_options.stain_of(card.preprocessing)[0],
     }
-    if cutting.mpp is not None:
-        lines["Resolution"] = f"{cutting.mpp:g} µm/px for files that state none"
-    if spec is not None and question.pools_tiles:
+    if tile_options.mpp is not None:
+        lines["Resolution"] = f"{tile_options.mpp:g} µm/px for files that state none"
+    if spec is not None and protocol.pools_tiles:
         lines["Tiles"] = "{} × {} px, with an overlap of {}".format(*spec.tile_px, spec.overlap_px)
-    if question.pools_tiles or rule != Rule("mean"):
+    if protocol.pools_tiles or rule != Rule("mean"):
         lines["Rule"] = f"{rule}: {rule.describe()}"
     return {name: text for name, text in (lines | {"Threshold": fitted}).items() if text}

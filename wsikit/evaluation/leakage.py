@@ -61,7 +61,7 @@ def record_training_data(
 
 def seen_by(model: Model, cohort: Cohort, mpp: float | None = None) -> tuple[str, ...]:
     """The names of the cohort's files that the model was trained on, in any form."""
-    return _names(cohort, _learnt_from([model], cohort, mpp, SILENT))
+    return _names(cohort, _seen_in_training([model], cohort, mpp, SILENT))
 
 
 def keep_unseen(
@@ -79,7 +79,7 @@ def keep_unseen(
     """
     name = _named(models)
     kin = "copies" if cohort.unit == "image" else f"the same {cohort.unit}s"
-    seen = np.isin(cohort.units, cohort.units[_learnt_from(models, cohort, mpp, progress)])
+    seen = np.isin(cohort.units, cohort.units[_seen_in_training(models, cohort, mpp, progress)])
     named = _share_ids(models, cohort)
     unfit = fitting & (seen | np.isin(cohort.units, cohort.units[named]))
     if names := _names(cohort, unfit):
@@ -128,14 +128,14 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
     return HELD_OUT if is_recorded else Independence(None)
 
 
-def _learnt_from(
+def _seen_in_training(
     models: Sequence[Model], cohort: Cohort, mpp: float | None, progress: Progress
 ) -> NDArray[np.bool_]:
-    learnt = _among(_files(cohort), _recorded(models, TRAINED_ON))
+    seen = _among(_files(cohort), _recorded(models, TRAINED_ON))
     for model in models:
-        rest = np.flatnonzero(~learnt)
-        learnt[rest] = look_familiar(model, cohort.select(rest), mpp, progress)
-    return learnt
+        rest = np.flatnonzero(~seen)
+        seen[rest] = look_familiar(model, cohort.select(rest), mpp, progress)
+    return seen
 
 
 def _without(cohort: Cohort, marked: NDArray[np.bool_], why: Finding) -> Cohort:

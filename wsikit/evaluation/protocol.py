@@ -9,9 +9,9 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
-from wsikit.evaluation.judging import SlideVerdict
 from wsikit.evaluation.matching import Matching
 from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.verdicts import SlideVerdict
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.planning.options import TileOptions, is_loose_tile
 from wsikit.results.foci import is_like_training
@@ -22,7 +22,7 @@ from wsikit.slides.geometry import Box
 
 
 @dataclass(frozen=True)
-class Question:
+class Protocol:
     card: ModelCard
     cohort: Cohort
     """Its labels are spelled as the scored classes."""
@@ -77,22 +77,22 @@ def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Co
     return replace(cohort.select(kept), findings=[*cohort.findings, note])
 
 
-def pose(
+def choose_protocol(
     card: ModelCard,
     cohort: Cohort,
-    cutting: TileOptions,
+    tile_options: TileOptions,
     rule_text: str | None,
     positive: str | None,
     needs_threshold: bool,
-) -> Question:
+) -> Protocol:
     if unlabelled := [sample.name for sample in cohort.samples if sample.label is None]:
         raise UsageError(f"{card.name} labels slides, not outlines. Give {unlabelled[0]} a label.")
-    rule, pools_tiles = choose_rule(card, rule_text), _pools_tiles(card, cohort, cutting)
+    rule, pools_tiles = choose_rule(card, rule_text), _pools_tiles(card, cohort, tile_options)
     asked = rule.target if rule.name == "focus" else None
     is_tile_model = card.preprocessing.window_px is not None and card.slide_head is None
     if rule_text is None and is_tile_model and not pools_tiles:
         rule = Rule("mean")  # A threshold that was fitted on slides says nothing about one tile.
-    if rule.name == "focus" and (not pools_tiles or _are_like_training(card, cohort, cutting)):
+    if rule.name == "focus" and (not pools_tiles or _are_like_training(card, cohort, tile_options)):
         rule = Rule("mean")  # The same answers, with every class scored.
     if needs_threshold and (rule.target is None or rule.name == "focus"):
         if (target := positive or asked or card.positive_class) is None:
@@ -109,15 +109,15 @@ def pose(
     named = positive or rule.target or asked or card.positive_class
     samples = [replace(each, label=matching.find(str(each.label))) for each in cohort.samples]
     cohort = replace(cohort, samples=samples)
-    return Question(card, cohort, matching, rule, named and matching.find(named), pools_tiles)
+    return Protocol(card, cohort, matching, rule, named and matching.find(named), pools_tiles)
 
 
-def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: TileOptions) -> bool:
-    spec = cutting.spec(card.preprocessing)
+def _pools_tiles(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> bool:
+    spec = tile_options.spec(card.preprocessing)
     if spec is None or card.slide_head is not None:
         return False
     for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
-        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or cutting.mpp
+        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or tile_options.mpp
         zoom = mpp / spec.mpp if mpp and spec.mpp else 1
         width, height = sample.region[2:] if sample.region else fact.size_px
         if not is_loose_tile((width * zoom, height * zoom), spec.tile_px):
@@ -125,9 +125,9 @@ def _pools_tiles(card: ModelCard, cohort: Cohort, cutting: TileOptions) -> bool:
     return cohort.has_sections
 
 
-def _are_like_training(card: ModelCard, cohort: Cohort, cutting: TileOptions) -> bool:
+def _are_like_training(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> bool:
     for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
-        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or cutting.mpp
+        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or tile_options.mpp
         box = sample.region or Box(0, 0, *fact.size_px)
         if not is_like_training(card, box, (mpp, mpp) if mpp else None):
             return False

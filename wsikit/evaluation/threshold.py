@@ -11,11 +11,11 @@ from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import assign_folds
 from wsikit.errors import UsageError
 from wsikit.evaluation.calibration import choose_threshold
-from wsikit.evaluation.judging import verdicts
 from wsikit.evaluation.leakage import record_training_data
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.protocol import Question
+from wsikit.evaluation.protocol import Protocol
 from wsikit.evaluation.report.figures import Metrics
+from wsikit.evaluation.verdicts import verdicts
 from wsikit.models.folder import (
     MODEL_FOLDER,
     TRAINED_PATIENTS,
@@ -32,44 +32,44 @@ FITTED = "slide_threshold"
 _FOLDS = 5
 
 
-def require_fittable(question: Question, models: Sequence[Model], folder: Path) -> None:
+def require_fittable(protocol: Protocol, models: Sequence[Model], folder: Path) -> None:
     if len(models) > 1:
         raise UsageError("A threshold is kept in one model's card, so an ensemble cannot have one.")
     taken = any((folder / name).exists() for name in (MODEL_FOLDER, WEIGHTS_FILE, TRAINED_PATIENTS))
     if folder.is_file() or model_folder(folder) or taken:
         raise UsageError(f"--fit-threshold {folder} is a file or a model. Name a new folder.")
-    _validation_slides(question)
+    _validation_slides(protocol)
 
 
-def fit(question: Question, tables: Sequence[TileTable]) -> tuple[Question, Predictions, str]:
-    """The question with its fitted rule, the predictions, and the method in words.
+def fit(protocol: Protocol, tables: Sequence[TileTable]) -> tuple[Protocol, Predictions, str]:
+    """The protocol with its fitted rule, the predictions, and the method in words.
 
     No slide is scored with a threshold that its own patient helped to fit.
     """
-    cohort, positive, fitting = question.cohort, question.is_target, _validation_slides(question)
-    measures = np.array([verdict.measure for verdict in verdicts(tables, question.rule)])
-    rule = replace(question.rule, threshold=_rounded(measures[fitting], positive[fitting]))
+    cohort, positive, fitting = protocol.cohort, protocol.is_target, _validation_slides(protocol)
+    measures = np.array([verdict.measure for verdict in verdicts(tables, protocol.rule)])
+    rule = replace(protocol.rule, threshold=_rounded(measures[fitting], positive[fitting]))
     scored = np.flatnonzero(fitting if fitting.all() else ~fitting)
-    question = replace(question, rule=rule, cohort=cohort.select(scored))
-    predictions = question.predictions(verdicts([tables[at] for at in scored.tolist()], rule))
+    protocol = replace(protocol, rule=rule, cohort=cohort.select(scored))
+    predictions = protocol.predictions(verdicts([tables[at] for at in scored.tolist()], rule))
     method = (
         "The highest sensitivity plus specificity on "
         f"{count(fitting.sum(), f'validation {predictions.noun}')}."
     )
     if not fitting.all():
-        return question, predictions, f"{method} None of them is in the figures."
+        return protocol, predictions, f"{method} None of them is in the figures."
 
     folds = assign_folds(positive, cohort.units, min(_FOLDS, len(set(cohort.units))))
     over = np.empty(len(cohort), bool)
     for inside in (folds == fold for fold in np.unique(folds)):
         over[inside] = measures[inside] > _rounded(measures[~inside], positive[~inside])
-    target = predictions.classes.index(question.matching.find(str(rule.target)))
+    target = predictions.classes.index(protocol.matching.find(str(rule.target)))
     predictions = replace(predictions, predicted=np.where(over, target, 1 - target), folds=folds)
-    return question, predictions, f"{method} For the figures, each fold's was fitted on the others."
+    return protocol, predictions, f"{method} For the figures, each fold's was fitted on the others."
 
 
 def save_with_rule(
-    model: Model, folder: Path, asked: Question, rule: Rule, metrics: Metrics, mpp: float | None
+    model: Model, folder: Path, asked: Protocol, rule: Rule, metrics: Metrics, mpp: float | None
 ) -> None:
     """`asked` is what `fit` was given. Its validation slides count as trained on from now on."""
     names = "sensitivity", "specificity", "auroc", "samples", "held_out"
@@ -86,14 +86,14 @@ def is_validation(cohort: Cohort) -> np.ndarray:
     return np.array([each.split in (None, "val") for each in cohort.samples])
 
 
-def _validation_slides(question: Question) -> np.ndarray:
-    cohort, positive = question.cohort, question.is_target
+def _validation_slides(protocol: Protocol) -> np.ndarray:
+    cohort, positive = protocol.cohort, protocol.is_target
     fitting = is_validation(cohort)
     needed = 2 if fitting.all() else 1
     if min(len(set(cohort.units[fitting & (positive == side)])) for side in (0, 1)) < needed:
         raise UsageError(
             f"A threshold needs validation data from {count(needed, cohort.unit)} or more with "
-            f"{question.rule.target}, and as many without. In a split, only 'val' rows count."
+            f"{protocol.rule.target}, and as many without. In a split, only 'val' rows count."
         )
     return fitting
 

@@ -1,19 +1,25 @@
-"""Read every window of a cohort once, cut exactly as `classify` cuts it."""
+"""A cohort's plans and windows, cut and normalised exactly as `classify` does it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.pipeline import predict
+from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.blocks import damaged_tiles
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
+from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
-from wsikit.training.holding import allocate
 from wsikit.training.job import Job
-from wsikit.training.rows import Rows
+from wsikit.training.rows import Rows, allocate
+
+_TRIED_GROUPS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +63,54 @@ def _unfitted(plans: list[TilePlan]) -> list[Finding]:
     message = f"No stain could be fitted for {count(len(raw), 'file')}, left unnormalised."
     items = tuple(f"{name} ({why})" for name, why in raw.items())
     return [Finding("note", message, items)] if raw else []
+
+
+def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
+    """The job, with no normalisation if most of its windows have no fit, and its samples' plans.
+
+    Such a model would learn raw colours, and then be shown normalised slides. A slide-level model
+    gets no plans: its slides are planned on workers, so only some are tried here.
+    """
+    if job.settings.mode == "mil":
+        plans, trained = [], _some_plans(job, progress)
+    else:
+        plans = _plan(job, job.cohort.samples, progress)
+        trained = [plans[index] for index in job.trained_on]
+    windows = np.array([len(plan.grid) for plan in trained])
+    raw = windows[[bool(plan.stain.unfitted_because) for plan in trained]].sum()
+    if 2 * raw <= windows.sum():
+        return job, plans
+
+    message = (
+        f"No stain could be fitted for {raw / windows.sum():.0%} of the training tiles, so none is "
+        "normalised, and the model's card says 'stain: none'."
+    )
+    if job.card.preprocessing.mpp and not all(each.sample.stain_group for each in trained):
+        message += " Small tiles share a fit if a table gives their slide or patient."
+    progress.note(str(finding := Finding("warning", message)))
+    seen = job.card.preprocessing.model_copy(update={"stain": "none", "stain_target": None})
+    card = job.card.model_copy(update={"preprocessing": seen})
+    cohort = replace(job.cohort, findings=[finding, *job.cohort.findings])
+    plans = [plan.with_stain(GroupStain()) for plan in plans]
+    return replace(job, card=card, cohort=cohort), plans
+
+
+def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[TilePlan]:
+    featurizer = job.pretrained.headless(job.card.backbone, job.card.preprocessing)
+    return plan_cohort(samples, featurizer, job.tile_options, progress)
+
+
+def _some_plans(job: Job, progress: Progress) -> list[TilePlan]:
+    if job.card.preprocessing.stain == "none":
+        return []
+    groups: dict[object, list[Sample]] = {}
+    for index in job.trained_on:
+        sample, fact = job.cohort.samples[index], job.cohort.facts[index]
+        key = (None if fact.is_whole_slide else sample.stain_group) or sample.path
+        groups.setdefault(key, []).append(replace(sample, label=None))
+    members = list(groups.values())
+    chosen = np.random.default_rng(0).permutation(len(members))[:_TRIED_GROUPS]
+    try:
+        return _plan(job, [sample for index in chosen for sample in members[index]], progress)
+    except WsikitError:
+        return []  # Embedding then stops the run, and lists every such slide.

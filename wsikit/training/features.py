@@ -40,7 +40,9 @@ class Features:
     def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
         with ExitStack() as engines:
             passes = [
-                _Pass(job.start.headless(it, windows.preprocessing), it.stages, compute, engines)
+                _Pass(
+                    job.pretrained.headless(it, windows.preprocessing), it.stages, compute, engines
+                )
                 for it in _passes(job.candidates)
             ]
             self._fill(job, windows, passes, compute, progress)

@@ -19,9 +19,9 @@ from wsikit.models.pretrained import stage_modules, without_source
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.training.augmentation import Changes, draw_changes
 from wsikit.training.data import Windows
-from wsikit.training.holding import near
 from wsikit.training.job import Job
-from wsikit.training.loop import Usual, Weights
+from wsikit.training.loop import Defaults, Weights
+from wsikit.training.rows import on_device
 from wsikit.training.scale import trying_input
 
 _BATCH_SIZE = 32
@@ -29,11 +29,11 @@ _BATCH_SIZE = 32
 _RAW_SHARE = 0.25
 
 
-def starting_network(job: Job) -> Network:
+def initial_network(job: Job) -> Network:
     """On the CPU, with the parameters that will not be trained frozen."""
     side = job.card.preprocessing.input_px
     torch.manual_seed(job.settings.seed)
-    encoder = job.start.encoder(job.card.backbone, side)
+    encoder = job.pretrained.encoder(job.card.backbone, side)
     if job.settings.mode == "finetune" and job.settings.unfreeze is not None:
         _freeze(encoder, job.settings.unfreeze)
     if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _norms(encoder):
@@ -46,24 +46,24 @@ def starting_network(job: Job) -> Network:
     return Network(encoder, nn.Linear(width, len(job.card.classes)), 1.0)
 
 
-class WindowLessons:
+class WindowDataset:
     """Windows stay uint8 until a batch is on the device, so no loader processes are needed."""
 
-    def __init__(self, job: Job, start: Network, windows: Windows, compute: Compute) -> None:
+    def __init__(self, job: Job, initial: Network, windows: Windows, compute: Compute) -> None:
         self.rows = windows.rows
         self.batch_size = job.settings.batch_size or _BATCH_SIZE
-        self.usual = _usual(job, start)
+        self.defaults = _defaults(job, initial)
         self._job, self._windows, self._compute = job, windows, compute
         self._device = torch.device(compute.device)
         # Apple's GPUs give wrong gradients for channels-last tensors: pytorch/pytorch#175189.
         self._layout = torch.contiguous_format if compute.device == "mps" else torch.channels_last
-        self._start = start
-        self._pixels = near(windows.pixels, self._device)
+        self._initial = initial
+        self._pixels = on_device(windows.pixels, self._device)
         self._preprocess = Preprocessor(windows.preprocessing).to(self._device)
         self._at_once = max(MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px), 1)
 
     def network(self, train: Indices) -> nn.Module:
-        network = copy.deepcopy(self._start)
+        network = copy.deepcopy(self._initial)
         return network.to(self._device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def logits(
@@ -86,9 +86,9 @@ class WindowLessons:
 
     def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
         """What a model folder must hold. Frozen weights stay on the hub, if they came from it."""
-        backbone, start = self._job.card.backbone, self._start.state_dict()
+        backbone, initial = self._job.card.backbone, self._initial.state_dict()
         if backbone.repository and self._job.settings.unfreeze is not None:
-            changed = {k: v for k, v in weights.items() if not torch.equal(v, start[k])}
+            changed = {k: v for k, v in weights.items() if not torch.equal(v, initial[k])}
             return backbone, changed | {k: v for k, v in weights.items() if k.startswith("head.")}
         return without_source(backbone), weights
 
@@ -114,14 +114,14 @@ class WindowLessons:
         return images.contiguous(memory_format=self._layout)
 
 
-def _usual(job: Job, network: Network) -> Usual:
+def _defaults(job: Job, network: Network) -> Defaults:
     # Networks with no batch normalisation, such as ViTs and VGG, bear much lower rates.
     steady = bool(_norms(network)) and job.settings.batch_size != 1
     if job.settings.mode == "scratch":
-        return Usual(epochs=40, learning_rate=1e-3 if steady else 3e-4)
+        return Defaults(epochs=40, learning_rate=1e-3 if steady else 3e-4)
     if job.settings.unfreeze == 0:
-        return Usual(epochs=15, learning_rate=1e-3)
-    return Usual(epochs=15, learning_rate=3e-4 if steady else 5e-5)
+        return Defaults(epochs=15, learning_rate=1e-3)
+    return Defaults(epochs=15, learning_rate=3e-4 if steady else 5e-5)
 
 
 def _norms(network: nn.Module) -> list[_BatchNorm]:

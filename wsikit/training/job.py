@@ -49,12 +49,12 @@ READ_WITH = "read_with"
 @dataclass(frozen=True, eq=False)
 class Job:
     settings: Settings
-    start: Pretrained
+    pretrained: Pretrained
     candidates: list[Backbone]
     """The ways to pool the backbone, of which a probe chooses one."""
     card: ModelCard
     """As far as it is known before training."""
-    cutting: TileOptions
+    tile_options: TileOptions
     cohort: Cohort
     """With outlines turned into tiles."""
     train_only: NDArray[np.bool_]
@@ -76,7 +76,7 @@ class Job:
     @property
     def tuned_donor(self) -> Model | None:
         """The starting model, if its backbone has learnt from its training files."""
-        donor = self.start.donor
+        donor = self.pretrained.donor
         return donor if donor and donor.card.training.get(TUNED_BACKBONE) else None
 
     @property
@@ -87,7 +87,7 @@ class Job:
     @cached_property
     def key(self) -> str:
         """Equal for two runs that would make the same model and report."""
-        donor = self.start.donor and self.start.donor.digest
+        donor = self.pretrained.donor and self.pretrained.donor.digest
         key = hashlib.sha256(f"{self.settings.recorded()} {self.card.backbone!r} {donor}".encode())
         key.update(describe_rows(self.cohort).encode())
         for fold in self.rounds:
@@ -126,24 +126,24 @@ def plan_job(
     train_only_sources: Collection[str] = (),
 ) -> Job:
     """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
-    start = find_pretrained(settings.model, pretrained=settings.mode != "scratch")
-    candidates = _candidates(start.resolved, settings)
-    preprocessing = choose_preprocessing(cohort, settings, start.resolved)
+    pretrained = find_pretrained(settings.model, pretrained=settings.mode != "scratch")
+    candidates = _candidates(pretrained.resolved, settings)
+    preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
     if preprocessing.window_px is None and settings.tile_size:
         raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
-    cutting = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
+    tile_options = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
     if settings.ignore_patients:
         cohort = _ungrouped(cohort)
         progress.note(str(cohort.findings[0]))
-    cohort = _labelled(cohort, settings, cutting.spec(preprocessing), class_map, progress)
+    cohort = _labelled(cohort, settings, tile_options.spec(preprocessing), class_map, progress)
     train_only = np.array([sample.source in train_only_sources for sample in cohort.samples])
     rounds = _rounds(cohort, settings, train_only)
     card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
-    job = Job(settings, start, candidates, card, cutting, cohort, train_only, rounds)
+    job = Job(settings, pretrained, candidates, card, tile_options, cohort, train_only, rounds)
     if (donor := job.tuned_donor) and (names := seen_by(donor, job.tested, settings.mpp)):
         message = (
             f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
-            "run would test on. Pretrained from a pretrained backbone, or test on other patients."
+            "run would test on. Start from a pretrained backbone, or test on other patients."
         )
         refuse_errors([Finding("error", message, names)])
     return job

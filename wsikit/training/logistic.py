@@ -12,7 +12,7 @@ from torch.nn import functional
 
 _MAX_ITERATIONS = 300
 _TOLERANCES = {"fine": 3e-7, "rough": 5e-5}
-_USUAL_CURVATURE = 0.05
+_DEFAULT_CURVATURE = 0.05
 _VARIANCE_FLOOR = 1e-3
 _CELLS_AT_ONCE = {"cuda": 2**25, "cpu": 2**24, "mps": 2**25}
 _ROWS_AT_ONCE = 2**14
@@ -29,7 +29,7 @@ class Regressions:
         self._truth = functional.one_hot(labels, classes).T.float().contiguous()
         covariance = features.T @ features / len(features)
         values, vectors = torch.linalg.eigh(covariance.cpu() if features.is_mps else covariance)
-        self._curvatures = _USUAL_CURVATURE * values.to(features.device)
+        self._curvatures = _DEFAULT_CURVATURE * values.to(features.device)
         self._vectors = vectors.to(features.device)
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class Regressions:
             bias = residuals.sum(2, keepdim=True)
             gradient = torch.cat([weights, bias], dim=2)
             flattened = (weights - weights @ vectors @ damped) / penalty
-            scaled = torch.cat([flattened, bias / _USUAL_CURVATURE], dim=2)
+            scaled = torch.cat([flattened, bias / _DEFAULT_CURVATURE], dim=2)
             gain = _dot(gradient, scaled)
             if gain.max() < tolerance:
                 break

@@ -22,10 +22,9 @@ from wsikit.cohorts.splits import Indices
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.progress import Progress
-from wsikit.training.balance import loss_weights, resample
 from wsikit.training.job import Job
-from wsikit.training.rows import Rows
-from wsikit.training.scoring import Answers, Fit
+from wsikit.training.rows import Rows, loss_weights, resample
+from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
 
 _WARM_UP = 0.05
@@ -38,7 +37,7 @@ Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Usual:
+class Defaults:
     """What a kind of network is trained with, where the settings do not say."""
 
     epochs: int
@@ -46,12 +45,12 @@ class Usual:
     weight_decay: float = 0.01
 
 
-class Lessons(Protocol):
+class Dataset(Protocol):
     """What is learnt from: a row is a window, or a whole slide's features."""
 
     rows: Rows
     batch_size: int
-    usual: Usual
+    defaults: Defaults
 
     def network(self, train: Indices) -> nn.Module:
         """A new one on the device, to be trained on these rows."""
@@ -63,7 +62,7 @@ class Lessons(Protocol):
 
 
 def train_rounds(
-    job: Job, lessons: Lessons, compute: Compute, work: Path, progress: Progress
+    job: Job, dataset: Dataset, compute: Compute, work: Path, progress: Progress
 ) -> tuple[list[Fit], Weights]:
     """A fit for each round, and the last one's weights. Checkpoints go in `work`."""
     fits, weights = [], {}
@@ -71,10 +70,10 @@ def train_rounds(
         title = f"Fold {index + 1} of {len(job.folds)}" if index < len(job.rounds) - 1 else "Model"
         finished, checkpoint = work / f"round-{index}.pt", work / f"epoch-{index}.pt"
         if not finished.exists():
-            train, val, test = map(lessons.rows.of, (fold.train, fold.val, fold.test))
-            labels = lessons.rows.spread(job.cohort.labels)
+            train, val, test = map(dataset.rows.of, (fold.train, fold.val, fold.test))
+            labels = dataset.rows.spread(job.cohort.labels)
             try:
-                run = Run(lessons, labels, train, job.settings, compute, index)
+                run = Run(dataset, labels, train, job.settings, compute, index)
                 run.train(val, checkpoint, title, progress)
                 outcome = {"val": run.predict(val), "test": run.predict(test)}
             except torch.OutOfMemoryError:
@@ -84,10 +83,10 @@ def train_rounds(
             checkpoint.unlink(missing_ok=True)
             del run, kept
         stored = _load(finished)
-        validation = Answers(fold.val, stored["val"].numpy()) if len(fold.val) else None
+        validation = Logits(fold.val, stored["val"].numpy()) if len(fold.val) else None
         chosen = f"epoch {stored['kept']} of {len(stored['curves']['train_loss'])}"
         fits.append(
-            Fit(Answers(fold.test, stored["test"].numpy()), validation, stored["curves"], chosen)
+            Fit(Logits(fold.test, stored["test"].numpy()), validation, stored["curves"], chosen)
         )
         weights = stored["weights"]
     return fits, weights
@@ -98,20 +97,20 @@ class Run:
 
     def __init__(
         self,
-        lessons: Lessons,
+        dataset: Dataset,
         labels: Indices,
         train: Indices,
         settings: Settings,
         compute: Compute,
         index: int = 0,
     ) -> None:
-        self._lessons, self._labels, self._train, self._settings = lessons, labels, train, settings
+        self._lessons, self._labels, self._train, self._settings = dataset, labels, train, settings
         self._seed, self._device = [settings.seed, index], torch.device(compute.device)
-        self._epochs = settings.epochs or lessons.usual.epochs
-        self._rate = settings.learning_rate or lessons.usual.learning_rate
+        self._epochs = settings.epochs or dataset.defaults.epochs
+        self._rate = settings.learning_rate or dataset.defaults.learning_rate
         torch.manual_seed(settings.seed)
-        self.network = lessons.network(train)
-        self._optimiser = _optimiser(self.network, settings, lessons.usual, self._device)
+        self.network = dataset.network(train)
+        self._optimiser = _optimiser(self.network, settings, dataset.defaults, self._device)
         self._scaler = torch.amp.GradScaler(compute.device, enabled=compute.precision == "fp16")
         self._best: Weights = {}
         self.curves: dict[str, list[float]] = {"train_loss": []}
@@ -143,12 +142,12 @@ class Run:
         rng = np.random.default_rng([*self._seed, epoch])
         torch.manual_seed(rng.integers(2**32))
         labels, size = self._labels[self._train], self._lessons.batch_size
-        remedy = self._settings.balance
-        drawn = resample(labels, remedy, rng)
+        balance = self._settings.balance
+        drawn = resample(labels, balance, rng)
         if len(drawn) % size == 1:
             drawn = drawn[:-1]  # Batch normalisation cannot train on one row.
         targets = torch.tensor(labels[drawn], device=self._device).split(size)
-        weights = torch.tensor(loss_weights(labels, remedy)[drawn].astype(np.float32))
+        weights = torch.tensor(loss_weights(labels, balance)[drawn].astype(np.float32))
         batches = zip(targets, weights.to(self._device).split(size), strict=True)
         losses, hits = [], []
         self.network.train()
@@ -183,9 +182,9 @@ class Run:
     def _validate(self, val: Indices) -> None:
         if len(val):
             logits, labels = self.predict(val), torch.from_numpy(self._labels[val])
-            # With a remedy the network learns equal classes, and is judged on them.
-            remedy = "none" if self._settings.balance == "none" else "weights"
-            weights = torch.from_numpy(loss_weights(self._labels[val], remedy))
+            # With balancing the network learns equal classes, and is judged on them.
+            balance = "none" if self._settings.balance == "none" else "weights"
+            weights = torch.from_numpy(loss_weights(self._labels[val], balance))
             losses = functional.cross_entropy(logits, labels, reduction="none")
             self._record("val", (losses * weights).mean(), logits.argmax(1) == labels)
         done = len(self.curves["train_loss"])
@@ -226,11 +225,11 @@ class Run:
 
 
 def _optimiser(
-    network: nn.Module, settings: Settings, usual: Usual, device: torch.device
+    network: nn.Module, settings: Settings, defaults: Defaults, device: torch.device
 ) -> torch.optim.Optimizer:
     decay = settings.weight_decay
     if decay is None:
-        decay = usual.weight_decay if settings.optimiser == "adamw" else 0
+        decay = defaults.weight_decay if settings.optimiser == "adamw" else 0
     trained = [each for each in network.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": decay},

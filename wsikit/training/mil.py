@@ -21,12 +21,11 @@ from wsikit.models.slide_head import GatedAttention, pool_logits
 from wsikit.pipeline.embed import embed
 from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
-from wsikit.training.holding import allocate, near
 from wsikit.training.job import Job
 from wsikit.training.logistic import floored
-from wsikit.training.loop import Usual
+from wsikit.training.loop import Defaults
 from wsikit.training.probe import fit_probes
-from wsikit.training.rows import Rows
+from wsikit.training.rows import Rows, allocate, on_device
 from wsikit.training.scoring import Scorer
 
 _DROPOUT = 0.25
@@ -49,8 +48,8 @@ def embed_slides(
     job: Job, embedding: Embedding, compute: Compute, progress: Progress
 ) -> tuple[np.ndarray, Rows]:
     """float32 (tiles, width) for all the slides, and which tiles are whose."""
-    featurizer = job.start.headless(job.card.backbone, job.card.preprocessing)
-    decisive = RunSettings(featurizer, job.cutting).shared | {"mpp": job.cutting.mpp}
+    featurizer = job.pretrained.headless(job.card.backbone, job.card.preprocessing)
+    decisive = RunSettings(featurizer, job.tile_options).shared | {"mpp": job.tile_options.mpp}
     key = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
     folder = embedding.folder or cache_dir("embeddings") / key
     progress.note(f"Tile features are kept in {folder}.")
@@ -59,8 +58,8 @@ def embed_slides(
         embed,
         model=featurizer,
         out=folder,
-        overlap_px=job.cutting.overlap_px,
-        mpp=job.cutting.mpp,
+        overlap_px=job.tile_options.overlap_px,
+        mpp=job.tile_options.mpp,
         device=compute.device,
         precision=compute.precision,
         batch_size=job.settings.batch_size or compute.batch_size,
@@ -90,18 +89,18 @@ def embed_slides(
     return features, tiles
 
 
-class SlideLessons:
+class BagDataset:
     """Each step sees most tiles of a few slides: a small sample of them would miss a focus."""
 
     batch_size = 4
-    usual = Usual(epochs=20, learning_rate=1e-3)
+    defaults = Defaults(epochs=20, learning_rate=1e-3)
 
     def __init__(self, job: Job, features: np.ndarray, tiles: Rows, compute: Compute) -> None:
         self.rows = Rows(np.ones(len(job.cohort), np.intp))
         self.shape = SlideHead(features=features.shape[1])
         self._job, self._compute = job, compute
         self._device = torch.device(compute.device)
-        self._slides = near(features, self._device).split(tiles.counts.tolist())
+        self._slides = on_device(features, self._device).split(tiles.counts.tolist())
         moments = [torch.var_mean(each, dim=0, correction=0) for each in self._slides]
         self._variances, self._means = (
             torch.stack(each).cpu() for each in zip(*moments, strict=True)
@@ -122,7 +121,7 @@ class SlideLessons:
         random classifier it can settle elsewhere, and learn the slides by heart.
         """
         labels = torch.tensor(self._job.cohort.labels, device=self._device)
-        optimiser = torch.optim.AdamW(head.parameters(), self.usual.learning_rate)
+        optimiser = torch.optim.AdamW(head.parameters(), self.defaults.learning_rate)
         for _ in range(_WARM_UP_STEPS):
             rows = train[torch.randint(len(train), (_WARM_UP_SLIDES,)).numpy()]
             slides = [self._slides[row] for row in rows]

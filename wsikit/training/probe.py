@@ -12,11 +12,10 @@ from wsikit.evaluation.calibration import fit_temperature, with_temperature
 from wsikit.inference.compute import Compute
 from wsikit.models.card import Backbone
 from wsikit.progress import Progress
-from wsikit.training.balance import loss_weights, resample
 from wsikit.training.job import Job
 from wsikit.training.logistic import Regressions
-from wsikit.training.rows import Rows
-from wsikit.training.scoring import Answers, Fit
+from wsikit.training.rows import Rows, loss_weights, resample
+from wsikit.training.scoring import Fit, Logits
 
 _INNER_FOLDS = 5
 # Up to this many groups are each held out in turn, and outer folds then share their inner fits.
@@ -87,10 +86,10 @@ def fit_probes(
                 options = np.concatenate([logits(*split) for split in splits], axis=1)
                 losses = [_loss(rows.select(held).means(each), job, held) for each in options]
                 choice = int(np.argmin(losses))
-                loss, validation = losses[choice], Answers(held, options[choice].copy())
+                loss, validation = losses[choice], Logits(held, options[choice].copy())
             if index not in best or loss < best[index][0]:
                 head = Head(candidate, penalties[choice], heads[train.tobytes()][choice].copy())
-                test = Answers(fold.test, logits(train, fold.test)[choice])
+                test = Logits(fold.test, logits(train, fold.test)[choice])
                 best[index] = loss, Fit(test, validation, chosen=str(head)), head
     return [fit for _, fit, _ in best.values()], best[len(best) - 1][2]
 
@@ -159,7 +158,7 @@ def _solve(
 
 def _shares(job: Job, train: Indices) -> np.ndarray:
     """Every sample's share of the loss, however many windows it has."""
-    labels, remedy = job.cohort.labels[train], job.settings.balance
-    drawn = resample(labels, remedy, np.random.default_rng(job.settings.seed))
-    shares = np.bincount(train[drawn], loss_weights(labels, remedy)[drawn], len(job.cohort))
+    labels, balance = job.cohort.labels[train], job.settings.balance
+    drawn = resample(labels, balance, np.random.default_rng(job.settings.seed))
+    shares = np.bincount(train[drawn], loss_weights(labels, balance)[drawn], len(job.cohort))
     return shares / shares.sum()

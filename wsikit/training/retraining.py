@@ -49,7 +49,11 @@ def retrain(
         cohort = load_cohort(list(map(str, sources)), DataOptions(class_map=class_map), progress)
         _require_scorable(cohort)
         origins = model.card.training_data if original else "", "A reviewer's corrections"
-        given = {"model": _start(model), "mpp": mpp, "credit": ". ".join(filter(None, origins))}
+        given = {
+            "model": _pretrained_name(model),
+            "mpp": mpp,
+            "credit": ". ".join(filter(None, origins)),
+        }
         settings = Settings.checked(_as_before(model.card, cohort.classes) | given, "", UsageError)
         job = plan_job(cohort, settings, out.name, class_map, progress)
         return train_job(job, out, progress=progress)
@@ -83,7 +87,7 @@ def _require_scorable(cohort: Cohort) -> None:
     )
 
 
-def _start(model: Model) -> str:
+def _pretrained_name(model: Model) -> str:
     """A tuned backbone knows the original data by heart, and could not be tested on it."""
     training = model.card.training
     is_redone = training.get(TUNED_BACKBONE) and training.get(FROM_HUB)

@@ -100,9 +100,9 @@ def _physical(
     cohort: Cohort, settings: Settings, mpps: np.ndarray
 ) -> tuple[tuple[int, int], float]:
     fields = np.flatnonzero(~_sections(cohort))
-    usual = median_high((mpps[fields] if len(fields) else mpps).max(axis=1).tolist())
+    typical = median_high((mpps[fields] if len(fields) else mpps).max(axis=1).tolist())
     # Slides near 0.5 µm/px are all worked at that, so that their models and features agree.
-    finest = DEFAULT_MPP if not len(fields) and usual < DEFAULT_MPP * _SAME_SIZE else usual
+    finest = DEFAULT_MPP if not len(fields) and typical < DEFAULT_MPP * _SAME_SIZE else typical
     mpp = settings.target_mpp or float(f"{finest:.5g}")
     side = settings.tile_size or DEFAULT_TILE_PX
     if settings.tile_size or settings.mode == "mil" or not len(fields):

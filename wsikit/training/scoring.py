@@ -18,7 +18,7 @@ from wsikit.training.job import Job
 from wsikit.training.rows import Rows
 
 
-class Answers(NamedTuple):
+class Logits(NamedTuple):
     samples: Indices
     logits: np.ndarray
     """(rows of those samples, classes), from a network that was not trained on them."""
@@ -28,8 +28,8 @@ class Answers(NamedTuple):
 class Fit:
     """What one of a job's rounds yields."""
 
-    test: Answers
-    validation: Answers | None
+    test: Logits
+    validation: Logits | None
     curves: dict[str, list[float]] = field(default_factory=dict)
     chosen: str = ""
     """What the validation answers decided, in words."""
@@ -50,8 +50,8 @@ class Scorer:
         parts = []
         for fold, (fit, fitted) in enumerate(zip(fits, calibrations, strict=True)):
             if len(samples := fit.test.samples):
-                scores, top, sureness = self._judge(fit.test, fitted.temperature)
-                unsure = sureness < (fitted.uncertain_below or 0)
+                scores, top, confidence = self._aggregate(fit.test, fitted.temperature)
+                unsure = confidence < (fitted.uncertain_below or 0)
                 parts.append((samples, scores, top, unsure, np.full(len(samples), fold)))
         joined = list(map(np.concatenate, zip(*parts, strict=True)))
         samples, scores, top, unsure, folds = (each[np.argsort(joined[0])] for each in joined)
@@ -73,29 +73,29 @@ class Scorer:
         others = [each.test for each in fits if each is not fit and len(each.test.samples)]
         if not (sources := [fit.validation] if fit.validation else others):
             return Calibration()
-        answers = Answers(*map(np.concatenate, zip(*sources, strict=True)))
-        labels = self.job.cohort.labels[answers.samples]
-        logits = self.rows.select(answers.samples).means(answers.logits)
+        held_out = Logits(*map(np.concatenate, zip(*sources, strict=True)))
+        labels = self.job.cohort.labels[held_out.samples]
+        logits = self.rows.select(held_out.samples).means(held_out.logits)
         temperature, wanted = fit_temperature(logits, labels), self.job.settings.target_accuracy
         if wanted is None:
             return Calibration(temperature=temperature)
-        _, top, sureness = self._judge(answers, temperature)
-        bar = choose_uncertain_below(sureness, top == labels, wanted)
+        _, top, confidence = self._aggregate(held_out, temperature)
+        bar = choose_uncertain_below(confidence, top == labels, wanted)
         return Calibration(temperature=temperature, uncertain_below=bar)
 
-    def _judge(
-        self, answers: Answers, temperature: float
+    def _aggregate(
+        self, held_out: Logits, temperature: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sample's scores, its top class, and the score of that class."""
         card, rule = self.job.card, choose_rule(self.job.card)
         is_default = rule.name == "focus" and self.job.settings.rule is None
         if self.plans and (is_default or all(len(plan.grid) == 1 for plan in self.plans)):
             rule = Rule("mean")  # As in `evaluate`: a rule for slides is not one for such images.
-        rows = self.rows.select(answers.samples)
-        probabilities = with_temperature(answers.logits, temperature)
+        rows = self.rows.select(held_out.samples)
+        probabilities = with_temperature(held_out.logits, temperature)
         scores = rows.means(probabilities)
         top = scores.argmax(axis=1)
-        for index, sample in enumerate(answers.samples):
+        for index, sample in enumerate(held_out.samples):
             plan = self.plans[sample] if self.plans else None
             if rule.target is None and (plan is None or len(plan.grid) == 1):
                 continue

@@ -17,8 +17,8 @@ from wsikit.models.card import Side, StainMethod
 Mode = Literal["probe", "finetune", "scratch", "mil"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
-_USUAL_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
-_USUAL_AMOUNTS |= {"glass": 0.4}
+_DEFAULT_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
+_DEFAULT_AMOUNTS |= {"glass": 0.4}
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
 _USED_BY = {
@@ -46,7 +46,7 @@ def _augmentation(value: Any) -> Any:
         return value
     items = [item.partition("=") for item in value.lower().replace(" ", "").split(",")]
     return {
-        name: amount or _USUAL_AMOUNTS.get(name, True)
+        name: amount or _DEFAULT_AMOUNTS.get(name, True)
         for name, _, amount in items
         if name not in ("", "none")
     }

@@ -20,17 +20,16 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
-from wsikit.training.data import read_windows
+from wsikit.training.data import plan_samples, read_windows
 from wsikit.training.features import Features
-from wsikit.training.finetune import WindowLessons, starting_network
+from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.job import Job, plan_job
 from wsikit.training.loop import Weights, train_rounds
-from wsikit.training.mil import Embedding, SlideLessons, embed_slides
-from wsikit.training.outcome import Learnt, write_outcome
+from wsikit.training.mil import BagDataset, Embedding, embed_slides
+from wsikit.training.output import Fitted, write_output
 from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
-from wsikit.training.stain import settle_stain
 
 
 @dataclass(frozen=True)
@@ -87,17 +86,17 @@ def run_job(
     job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
 ) -> tuple[Metrics, Predictions]:
     with output.claim(out, job.key, overwrite) as work:
-        asked, (job, plans) = job.card.preprocessing, settle_stain(job, progress)
+        asked, (job, plans) = job.card.preprocessing, plan_samples(job, progress)
         if job.card.preprocessing != asked:
             embedding = replace(embedding, folder=None)  # Its features were normalised.
         _announce(job, progress)
         if job.settings.mode == "probe":
-            learnt = _probe(job, plans, compute, progress)
+            fitted = _probe(job, plans, compute, progress)
         elif job.settings.mode == "mil":
-            learnt = _attend(job, compute, embedding, work, progress)
+            fitted = _attend(job, compute, embedding, work, progress)
         else:
-            learnt = _tune(job, plans, compute, work, progress)
-        return write_outcome(job, learnt, work, progress)
+            fitted = _tune(job, plans, compute, work, progress)
+        return write_output(job, fitted, work, progress)
 
 
 def _advise(job: Job, progress: Progress) -> None:
@@ -122,7 +121,7 @@ def _announce(job: Job, progress: Progress) -> None:
         progress.note(f"--mode {job.settings.mode}{views} makes no use of {', '.join(unused)}.")
 
 
-def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Learnt:
+def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:
     compute = replace(compute, batch_size=job.settings.batch_size or compute.batch_size).resolved()
     windows = read_windows(job, plans, progress)
     features = Features(job, windows, compute, progress)
@@ -135,45 +134,49 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
     if job.settings.views:
         about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
     scorer = Scorer(job, windows.rows, windows.plans)
-    return Learnt(card, head.state() | _borrowed(job, card), fits, scorer, windows.findings, about)
+    return Fitted(
+        card, head.state() | _backbone_weights(job, card), fits, scorer, windows.findings, about
+    )
 
 
 def _tune(
     job: Job, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
-) -> Learnt:
-    compute, start = compute.for_gradients(), starting_network(job)
+) -> Fitted:
+    compute, initial = compute.for_gradients(), initial_network(job)
     windows = read_windows(job, plans, progress)
-    lessons = WindowLessons(job, start, windows, compute)
-    fits, weights = train_rounds(job, lessons, compute, work, progress)
-    backbone, weights = lessons.for_card(weights)
+    dataset = WindowDataset(job, initial, windows, compute)
+    fits, weights = train_rounds(job, dataset, compute, work, progress)
+    backbone, weights = dataset.for_card(weights)
     card = job.card.model_copy(
         update={"backbone": backbone, "preprocessing": windows.preprocessing}
     )
     about = {
         "Augmentation": str(job.settings.augmentation),
-        "Learning rate": f"{job.settings.learning_rate or lessons.usual.learning_rate:g}",
+        "Learning rate": f"{job.settings.learning_rate or dataset.defaults.learning_rate:g}",
     }
     scorer = Scorer(job, windows.rows, windows.plans)
-    return Learnt(card, weights, fits, scorer, windows.findings, about)
+    return Fitted(card, weights, fits, scorer, windows.findings, about)
 
 
 def _attend(
     job: Job, compute: Compute, embedding: Embedding, work: Path, progress: Progress
-) -> Learnt:
+) -> Fitted:
     features, tiles = embed_slides(job, embedding, compute, progress)
     compute = replace(compute, precision="fp32").resolved()
-    lessons = SlideLessons(job, features, tiles, compute)
-    fits, weights = train_rounds(job, lessons, compute, work, progress)
-    card = job.card.model_copy(update={"slide_head": lessons.shape})
-    weights = {f"head.{key}": value for key, value in weights.items()} | _borrowed(job, card)
+    dataset = BagDataset(job, features, tiles, compute)
+    fits, weights = train_rounds(job, dataset, compute, work, progress)
+    card = job.card.model_copy(update={"slide_head": dataset.shape})
+    weights = {f"head.{key}": value for key, value in weights.items()} | _backbone_weights(
+        job, card
+    )
     about = {"Features": f"{count(len(tiles), 'tile')}; {describe_features(card.backbone)}"}
-    scorer = Scorer(job, lessons.rows)
-    return Learnt(card, weights, fits, scorer, [], about, lessons.mean_pooling(progress))
+    scorer = Scorer(job, dataset.rows)
+    return Fitted(card, weights, fits, scorer, [], about, dataset.mean_pooling(progress))
 
 
-def _borrowed(job: Job, card: ModelCard) -> Weights:
+def _backbone_weights(job: Job, card: ModelCard) -> Weights:
     """The frozen backbone's weights, if they are not on the hub."""
-    if job.start.donor is None:
+    if job.pretrained.donor is None:
         return {}
-    encoder = job.start.encoder(card.backbone, card.preprocessing.input_px)
+    encoder = job.pretrained.encoder(card.backbone, card.preprocessing.input_px)
     return encoder.state_dict(prefix="encoder.")

@@ -115,7 +115,7 @@ def train(
     from wsikit.inference.compute import Compute
     from wsikit.models.folder import model_folder
     from wsikit.training.mil import Embedding
-    from wsikit.training.outcome import MEAN_POOLING
+    from wsikit.training.output import MEAN_POOLING
     from wsikit.training.train import train as train_model
 
     settings = {k: v for k, v in given.items() if k not in _NOT_SETTINGS and v not in (None, [])}

@@ -53,14 +53,14 @@ def compare(
         raise UsageError(f"{out / TABLE} is not from wsikit. Choose a new --out, or --overwrite.")
     cohort, tests = load_data(read, progress)
     jobs, standings = _plan(read, cohort, progress)
-    contest = _Contest(read, tests, out, compute or Compute(), overwrite, progress)
+    comparison = _Comparison(read, tests, out, compute or Compute(), overwrite, progress)
     for _, job in jobs:
-        output.require_free(contest.folder(job), job.key, overwrite)
+        output.require_free(comparison.folder(job), job.key, overwrite)
     (out / _SCORES).mkdir(parents=True, exist_ok=True)
     order = [HELD_OUT, *tests]
     for number, (run, job) in enumerate(jobs, start=1):
         progress.note(f"Run {number} of {len(jobs)}: {run.name}")
-        standings += contest.standings(run, job)
+        standings += comparison.standings(run, job)
         standings.sort(key=lambda each: (order.index(each.data), not each.figures))
         write_table(out / TABLE, standings)
     return standings
@@ -98,7 +98,7 @@ def _plan(
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _Comparison:
     recipe: Recipe
     tests: dict[str, Cohort]
     out: Path
