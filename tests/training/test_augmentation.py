@@ -5,8 +5,7 @@ import torch
 from wsikit.models.card import Preprocessing
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.augmentation import draw_changes
-from wsikit.training.rows import loss_weights
-from wsikit.training.rows import resample
+from wsikit.training.rows import loss_weights, resample
 from wsikit.training.settings import Settings
 
 COPIES = 64

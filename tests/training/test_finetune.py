@@ -16,6 +16,7 @@ from wsikit.inference.compute import Compute
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 from wsikit.progress import SILENT
+from wsikit.training import rows as training_rows
 from wsikit.training.data import plan_samples, read_windows
 from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.loop import Run

@@ -74,7 +74,7 @@ def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, 
 
 
 @pytest.mark.parametrize(
-    ("size_px", "settings", "tile_options"),
+    ("size_px", "settings", "cutting"),
     [
         (
             (80, 64),
@@ -87,7 +87,7 @@ def test_overwriting_replaces_the_model_and_keeps_the_users_files(cli, trained, 
     ids=["physical", "pixel", "whole-image"],
 )
 def test_the_report_shows_what_the_saved_model_answers(
-    tiny_model, tmp_path, size_px, settings, tile_options
+    tiny_model, tmp_path, size_px, settings, cutting
 ):
     # Two classes of one tissue keep the probabilities away from 0 and 1.
     classes = {"stroma": "tumor", "tumor": "tumor"}
@@ -99,7 +99,7 @@ def test_the_report_shows_what_the_saved_model_answers(
     )
     out = tmp_path / "model"
     model = wsikit.train(split, tiny_model.folder, out, compute=FP32, **settings).model
-    wsikit.evaluate(split, model, tmp_path / "again", precision="fp32", **tile_options)
+    wsikit.evaluate(split, model, tmp_path / "again", precision="fp32", **cutting)
     assert np.ptp(probabilities(out)) > 1e-3
     assert probabilities(out) == pytest.approx(probabilities(tmp_path / "again"), abs=1e-4)
 
@@ -172,8 +172,8 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
         lambda row: row if row["label"] == "stroma" or "-0" in row["path"] else None,
     )
     blank = np.zeros((1, 28, 2))
-    for balance, expected in (("none", 1 / 7), (balance, 0.5)):
-        _, head, _ = held_out(job_for(rare, balance=balance), lambda _: blank)
+    for remedy, expected in (("none", 1 / 7), (balance, 0.5)):
+        _, head, _ = held_out(job_for(rare, balance=remedy), lambda _: blank)
         odds = np.exp(head.weights[:, -1])
         assert odds[1] / odds.sum() == pytest.approx(expected, abs=0.01)
 

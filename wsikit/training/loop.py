@@ -104,7 +104,7 @@ class Run:
         compute: Compute,
         index: int = 0,
     ) -> None:
-        self._lessons, self._labels, self._train, self._settings = dataset, labels, train, settings
+        self._dataset, self._labels, self._train, self._settings = dataset, labels, train, settings
         self._seed, self._device = [settings.seed, index], torch.device(compute.device)
         self._epochs = settings.epochs or dataset.defaults.epochs
         self._rate = settings.learning_rate or dataset.defaults.learning_rate
@@ -141,7 +141,7 @@ class Run:
         """Yields the rows done and due. Nothing in it waits for a GPU before the last step."""
         rng = np.random.default_rng([*self._seed, epoch])
         torch.manual_seed(rng.integers(2**32))
-        labels, size = self._labels[self._train], self._lessons.batch_size
+        labels, size = self._labels[self._train], self._dataset.batch_size
         balance = self._settings.balance
         drawn = resample(labels, balance, rng)
         if len(drawn) % size == 1:
@@ -151,7 +151,7 @@ class Run:
         batches = zip(targets, weights.to(self._device).split(size), strict=True)
         losses, hits = [], []
         self.network.train()
-        for step, logits in enumerate(self._lessons.logits(self.network, self._train[drawn], rng)):
+        for step, logits in enumerate(self._dataset.logits(self.network, self._train[drawn], rng)):
             target, weight = next(batches)
             loss = (functional.cross_entropy(logits, target, reduction="none") * weight).sum()
             for group in self._optimiser.param_groups:
@@ -169,7 +169,7 @@ class Run:
     def predict(self, rows: Indices) -> Tensor:
         if not len(rows):
             return torch.empty(0, 0)
-        return torch.cat(list(self._lessons.logits(self.network.eval(), rows))).cpu()
+        return torch.cat(list(self._dataset.logits(self.network.eval(), rows))).cpu()
 
     def _learning_rate(self, epochs_done: float) -> float:
         share = epochs_done / self._epochs
