@@ -7,11 +7,11 @@ from typing import Any
 from wsikit.errors import WsikitError
 from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, is_zarr
 
-LayerData = tuple[Any, ...]  # the data, the layer's arguments, and its kind
-_NOTHING: list[LayerData] = [(None,)]  # napari's way to say that there is no layer to add
+Layers = list[tuple[Any, ...]]
+_NOTHING: Layers = [(None,)]  # napari's way to say that there is no layer to add
 
 
-def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
+def get_reader(path: str | list[str]) -> Callable[[Any], Layers] | None:
     if not isinstance(path, str):
         return None
     file = Path(path)
@@ -22,13 +22,13 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
     return read if ours else None
 
 
-def read(path: str | Path) -> list[LayerData]:
+def read(path: str | Path) -> Layers:
     """The layers of a slide, of a result, or of the first result in a folder of them."""
     import napari
     from napari.utils.notifications import show_error
 
-    from wsikit_napari.layers import scene_layers
-    from wsikit_napari.scene import open_scene
+    from wsikit_napari.scene.layers import scene_layers
+    from wsikit_napari.scene.scene import open_scene
     from wsikit_napari.window import dock_soon, is_interactive
 
     try:
@@ -47,7 +47,7 @@ def read(path: str | Path) -> list[LayerData]:
     return layers
 
 
-def sample_slide() -> list[LayerData]:
+def sample_slide() -> Layers:
     from wsikit.cache import cache_dir
     from wsikit.slides.synthetic import write_slide
 

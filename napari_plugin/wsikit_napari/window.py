@@ -1,20 +1,18 @@
 """Put the panels into a napari window, or start one."""
 
-import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wsikit.errors import UsageError, missing_extra
+from wsikit_napari.qt.process import no_collecting
 
 if TYPE_CHECKING:
     import napari
 
-    from wsikit_napari.scene import Scene
+    from wsikit_napari.scene.scene import Scene
     from wsikit_napari.workbench import Workbench
 
 _WINDOW_PX = 1440, 900
@@ -35,7 +33,7 @@ def view(path: Path | None) -> None:
         )
     import napari
 
-    from wsikit_napari.scene import open_scene
+    from wsikit_napari.scene.scene import open_scene
 
     scene = None if path is None else open_scene(path)
     workbench = dock(napari.Viewer(title="wsikit"))
@@ -51,28 +49,6 @@ def dock(viewer: "napari.Viewer") -> "Workbench":
         holder, workbench = viewer.window.add_plugin_dock_widget("wsikit", "Slides")
     holder.show()
     return workbench
-
-
-@contextmanager
-def no_collecting() -> Iterator[None]:
-    """A first layer imports hundreds of modules, and each collection meanwhile walks all napari."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def keep_triton_out() -> None:
-    """Importing Triton kills a process in which Mesa's OpenGL has loaded its own LLVM.
-
-    timm imports it through torch wherever it is installed, and nothing in wsikit uses it.
-    """
-    libraries = Path("/proc/self/maps")
-    if "triton" not in sys.modules and libraries.exists() and b"libLLVM" in libraries.read_bytes():
-        sys.modules["triton"] = None  # type: ignore[assignment]
 
 
 def is_interactive() -> bool:
@@ -95,7 +71,7 @@ def dock_soon(scene: "Scene | None" = None) -> None:
         return
     from qtpy.QtCore import QTimer
 
-    from wsikit_napari.jobs import plain_errors
+    from wsikit_napari.qt.jobs import plain_errors
 
     def arrive() -> None:
         if scene is not None:

@@ -4,15 +4,15 @@ import napari
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QTabWidget, QWidget
 
-from wsikit_napari.classify_panel import ClassifyPanel
-from wsikit_napari.cohort_panel import CohortPanel
-from wsikit_napari.parts import shortcut, stack, text
-from wsikit_napari.result_panel import ResultPanel
-from wsikit_napari.review_panel import ReviewPanel
-from wsikit_napari.session import Session
-from wsikit_napari.tile_view import TileView
-from wsikit_napari.train_panel import TrainPanel
-from wsikit_napari.window import keep_triton_out
+from wsikit_napari.panels.classify import ClassifyPanel
+from wsikit_napari.panels.cohort import CohortPanel
+from wsikit_napari.panels.result import ResultPanel
+from wsikit_napari.panels.review import ReviewPanel
+from wsikit_napari.panels.tile import TileView
+from wsikit_napari.panels.train import TrainPanel
+from wsikit_napari.qt.process import keep_triton_out
+from wsikit_napari.qt.widgets import shortcut, stack, text
+from wsikit_napari.scene.session import Session
 
 
 class Workbench(QWidget):

@@ -19,7 +19,7 @@ def _napari(tmp_path_factory):
     os.environ["NAPARI_CONFIG"] = str(tmp_path_factory.mktemp("napari") / "settings.yaml")
     import napari
 
-    from wsikit_napari.window import keep_triton_out
+    from wsikit_napari.qt.process import keep_triton_out
 
     viewer = napari.Viewer()
     keep_triton_out()
@@ -46,7 +46,7 @@ class Desk:
         """Let every job finish."""
         from qtpy.QtTest import QTest
 
-        from wsikit_napari.jobs import _running
+        from wsikit_napari.qt.jobs import _running
 
         deadline = time.monotonic() + 120
         QTest.qWait(20)

@@ -11,7 +11,8 @@ from tests.results.making import BINARY, MIL, write_result
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
-from wsikit_napari import pyramid, reader, window
+from wsikit_napari import reader, window
+from wsikit_napari.scene import pyramid
 
 
 def extent(mask):

@@ -8,9 +8,9 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from wsikit_napari.frames import FRAME_ROLES
-from wsikit_napari.layers import ROLE, SCENE, plan_layers, set_threshold, threshold_of
-from wsikit_napari.scene import Scene
+from wsikit_napari.scene.frames import FRAME_ROLES
+from wsikit_napari.scene.layers import ROLE, SCENE, plan_layers, set_threshold, threshold_of
+from wsikit_napari.scene.scene import Scene
 
 
 def place_scene(viewer: ViewerModel, scene: Scene | None) -> list[Callable[[], None]]:

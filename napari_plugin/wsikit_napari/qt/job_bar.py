@@ -7,8 +7,8 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QProgressBar, QWidget
 
 from wsikit.progress import Progress
-from wsikit_napari.jobs import Job
-from wsikit_napari.parts import button, row, stack, text
+from wsikit_napari.qt.jobs import Job
+from wsikit_napari.qt.widgets import button, row, stack, text
 
 
 class JobBar(QWidget):

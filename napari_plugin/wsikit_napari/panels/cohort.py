@@ -11,9 +11,9 @@ from qtpy.QtWidgets import QFileDialog, QHeaderView, QTreeWidget, QTreeWidgetIte
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
 from wsikit.slides.discovery import RUN_MARKER
-from wsikit_napari.jobs import Job
-from wsikit_napari.parts import WARNING_STYLE, button, row, stack, text
-from wsikit_napari.session import Session
+from wsikit_napari.qt.jobs import Job
+from wsikit_napari.qt.widgets import WARNING_STYLE, button, row, stack, text
+from wsikit_napari.scene.session import Session
 
 if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row

@@ -14,9 +14,9 @@ from wsikit.results.pictures.colours import RAMP, Colour, as_hex, class_colours
 from wsikit.results.ranking import leading_channel
 from wsikit.results.store import Result
 from wsikit.results.table import Placed
-from wsikit_napari.reader import LayerData
-from wsikit_napari.scene import Scene
+from wsikit_napari.scene.scene import Scene
 
+LayerData = tuple[Any, ...]  # the data, the layer's arguments, and its kind
 SCENE, ROLE, CHANNEL = "wsikit_scene", "wsikit_role", "wsikit_channel"
 _THRESHOLD = 0.5
 _UNDER_ZERO = -1e-3  # What equals the lower limit is not drawn.

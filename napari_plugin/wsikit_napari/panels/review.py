@@ -12,11 +12,11 @@ from wsikit.results.pictures.colours import class_colours
 from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
-from wsikit_napari.drawing import drawn_outlines, finish_drawing, start_drawing
-from wsikit_napari.frames import frame_tiles
-from wsikit_napari.jobs import plain_errors
-from wsikit_napari.parts import button, choice, heading, row, shortcut, stack, swatch, text
-from wsikit_napari.session import Session
+from wsikit_napari.qt.jobs import plain_errors
+from wsikit_napari.qt.widgets import button, choice, heading, row, shortcut, stack, swatch, text
+from wsikit_napari.scene.frames import frame_tiles
+from wsikit_napari.scene.regions import drawn_outlines, finish_drawing, start_drawing
+from wsikit_napari.scene.session import Session
 
 _KEYS = "1234567890"
 _NEW_CLASS = (255, 255, 255)

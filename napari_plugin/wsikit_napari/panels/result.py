@@ -10,10 +10,10 @@ from wsikit.results.locating import remember_slide
 from wsikit.results.pictures.colours import RAMP, class_colours
 from wsikit.results.store import Result
 from wsikit.results.wording import format_area, headline, rule_line
-from wsikit_napari.gallery import Gallery
-from wsikit_napari.layers import set_threshold, threshold_of
-from wsikit_napari.parts import WARNING_STYLE, button, format_measure, row, stack, swatch, text
-from wsikit_napari.session import Session
+from wsikit_napari.panels.gallery import Gallery
+from wsikit_napari.qt.widgets import WARNING_STYLE, button, format_measure, row, stack, swatch, text
+from wsikit_napari.scene.layers import set_threshold, threshold_of
+from wsikit_napari.scene.session import Session
 
 _CHANNEL = Qt.ItemDataRole.UserRole
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

@@ -7,11 +7,11 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLineEdit, QWidget
 
 from wsikit.errors import UsageError
+from wsikit.pipeline.replay import model_of
 from wsikit.progress import Progress
-from wsikit_napari.job_bar import JobBar
-from wsikit_napari.parts import PathField, button, form, resolution, stack, text
-from wsikit_napari.replay import model_of
-from wsikit_napari.session import Session
+from wsikit_napari.qt.job_bar import JobBar
+from wsikit_napari.qt.widgets import PathField, button, form, resolution, stack, text
+from wsikit_napari.scene.session import Session
 
 _ABOUT = (
     "Train the open result's model again, with the same settings, on its original data and your "

@@ -15,7 +15,7 @@ from wsikit.slides.discovery import RUN_MARKER, is_result
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
-from wsikit_napari.pyramid import Pyramid
+from wsikit_napari.scene.pyramid import Pyramid
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ import numpy as np
 from napari.layers import Shapes
 
 from wsikit.errors import UsageError
-from wsikit_napari.layers import metadata
-from wsikit_napari.session import Session
+from wsikit_napari.scene.layers import metadata
+from wsikit_napari.scene.session import Session
 
 
 def start_drawing(session: Session) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 from napari.components import ViewerModel
 
-from wsikit_napari.layers import layers_with, metadata
-from wsikit_napari.scene import Scene
+from wsikit_napari.scene.layers import layers_with, metadata
+from wsikit_napari.scene.scene import Scene
 
 FRAME_ROLES = "chosen tile", "corrections"
 

@@ -22,7 +22,7 @@ from qtpy.QtWidgets import (
 from wsikit.errors import UsageError
 from wsikit.results.pictures.colours import Colour
 from wsikit.results.store import Result
-from wsikit_napari.jobs import plain_errors
+from wsikit_napari.qt.jobs import plain_errors
 
 WARNING_STYLE = "color: #E69F00"
 

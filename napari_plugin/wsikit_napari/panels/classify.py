@@ -2,21 +2,25 @@
 
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
+import shapely
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QSpinBox, QWidget
 
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.models.card import StainMethod
 from wsikit.models.loading import bundled_names, load_model
+from wsikit.pipeline.folder.naming import folder_for
+from wsikit.progress import Progress
+from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.grid import MAX_TILE_PX
-from wsikit_napari.drawing import drawn_outlines, start_drawing
-from wsikit_napari.job_bar import JobBar
-from wsikit_napari.jobs import plain_errors
-from wsikit_napari.parts import PathField, button, choice, form, resolution, row, stack, text
-from wsikit_napari.running import Request, classify_slide
-from wsikit_napari.session import Session
+from wsikit_napari.qt.job_bar import JobBar
+from wsikit_napari.qt.jobs import plain_errors
+from wsikit_napari.qt.widgets import PathField, button, choice, form, resolution, row, stack, text
+from wsikit_napari.scene.regions import drawn_outlines, start_drawing
+from wsikit_napari.scene.session import Session
 
 _OWN = "the model's own"
 
@@ -77,15 +81,22 @@ class ClassifyPanel(QWidget):
             raise UsageError("Choose a model first.")
         outlines = drawn_outlines(self._session) if region else []
         stain, rule = self.stain.currentText(), self.rule.currentText().strip()
-        request = Request(
-            model=self.model.currentData(),
-            out=self.out.require(),
-            tile_px=self.tile_px.value() or None,
-            overlap_px=self.overlap_px.value(),
-            stain=None if stain == _OWN else stain,
-            rule=None if rule in (_OWN, "") else rule,
-            mpp=self.mpp.value() or None,
-        )
+        model, root = load_model(self.model.currentData()), self.out.require()
+        sample = Sample(scene.slide.path, scene.slide.path.name, mpp=self.mpp.value() or None)
+        shape = shapely.union_all([polygon(it) for it in outlines]) if region else None
+        options: dict[str, Any] = {
+            "tile_px": self.tile_px.value() or None,
+            "overlap_px": self.overlap_px.value(),
+            "stain": None if stain == _OWN else stain,
+            "rule": None if rule in (_OWN, "") else rule,
+        }
+
+        def work(progress: Progress) -> Path:
+            from wsikit.pipeline.classify import classify
+
+            out = folder_for(root, model, shape, mpp=sample.mpp, **options)
+            (row,) = classify(sample, model, out, region=shape, progress=progress, **options)
+            return row.open().path
 
         def show(store: Path) -> None:
             self.job.note.setText(f"Saved as {store}")
@@ -93,7 +104,7 @@ class ClassifyPanel(QWidget):
             if self._session.scene is scene and self._session.open(store):
                 self.finished.emit()
 
-        self.job.run(partial(classify_slide, scene.slide, request, outlines), show)
+        self.job.run(work, show)
 
     def _follow_scene(self) -> None:
         """A resolution that was typed for one slide must not overrule the next one's."""

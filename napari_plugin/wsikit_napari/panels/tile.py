@@ -8,12 +8,12 @@ from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel, QWidget
 
+from wsikit.pipeline import replay
 from wsikit.results.pictures.blending import painted_maps
 from wsikit.slides.geometry import Box
-from wsikit_napari import replay
-from wsikit_napari.jobs import Job
-from wsikit_napari.parts import format_measure, pixmap, text
-from wsikit_napari.session import Session
+from wsikit_napari.qt.jobs import Job
+from wsikit_napari.qt.widgets import format_measure, pixmap, text
+from wsikit_napari.scene.session import Session
 
 _SIDE_PX = 116
 Picture = tuple[np.ndarray | None, str]  # or, with no pixels, the reason

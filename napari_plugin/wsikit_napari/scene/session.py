@@ -11,12 +11,12 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from wsikit.progress import Progress
 from wsikit.results.ranking import tile_at
 from wsikit.results.store import Result
-from wsikit_napari.frames import frame_tiles
-from wsikit_napari.jobs import Job, plain_errors
-from wsikit_napari.layers import CHANNEL, SCENE, layers_with
-from wsikit_napari.placing import place_scene, remove_other_scenes
-from wsikit_napari.scene import Scene, open_scene
-from wsikit_napari.window import no_collecting
+from wsikit_napari.qt.jobs import Job, plain_errors
+from wsikit_napari.qt.process import no_collecting
+from wsikit_napari.scene.frames import frame_tiles
+from wsikit_napari.scene.layers import CHANNEL, SCENE, layers_with
+from wsikit_napari.scene.placement import place_scene, remove_other_scenes
+from wsikit_napari.scene.scene import Scene, open_scene
 
 _TILES_IN_VIEW = 5
 _CLICK_PX = 4

@@ -6,8 +6,8 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
 from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles
 from wsikit.slides.geometry import Box
-from wsikit_napari.parts import choice, format_measure, icon, pixmap, stack
-from wsikit_napari.session import Session
+from wsikit_napari.qt.widgets import choice, format_measure, icon, pixmap, stack
+from wsikit_napari.scene.session import Session
 
 _TILES = 20
 _SIDE_PX = 64

@@ -1,0 +1,1 @@
+"""The panels. Each calls the library and shows its answer."""
