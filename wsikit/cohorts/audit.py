@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from wsikit.cohorts.inspection import FileFacts, inspect_files
 from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
+from wsikit.cohorts.readers.tables import Data, DataFrame
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.progress import SILENT, Progress
@@ -40,7 +42,7 @@ class DataOptions:
         """Those in use that change a label or a group, by their names on the command line."""
         roles = "label", "patient", "slide", "site", "split"
         values = {f"--{role}-column": getattr(self.columns, role) for role in roles} | {
-            "--patients": self.columns.patient_table,
+            "--patients": self.columns.patient_table is not None,
             "--patient-pattern": self.columns.patient_pattern,
             "--map": self.class_map.renames,
             "--ignore": self.class_map.ignored,
@@ -49,8 +51,40 @@ class DataOptions:
         return tuple(name for name, value in values.items() if value)
 
 
+class DataKeywords(TypedDict, total=False):
+    """The keywords of every function that reads labelled data."""
+
+    map: Mapping[str | int, str] | str | Iterable[str] | None
+    ignore: str | int | Iterable[str | int] | None
+    path_column: str | None
+    label_column: str | None
+    patient_column: str | None
+    slide_column: str | None
+    site_column: str | None
+    split_column: str | None
+    slides: Path | None
+    patients: Path | DataFrame | None
+    patient_pattern: str | None
+    group_by: str | None
+    skip_unreadable: bool
+    data_options: DataOptions | None
+
+
+def take_data_options(keywords: Any) -> DataOptions:
+    """Remove the `DataKeywords` from a dict. Each one that is given overrules `data_options`."""
+    taken = {name: keywords.pop(name, None) for name in DataKeywords.__annotations__}
+    given = {name: value for name, value in taken.items() if value is not None}
+    base = given.pop("data_options", DataOptions())
+    renames = given.pop("map", base.class_map.renames)
+    class_map = ClassMap.parse(renames, given.pop("ignore", base.class_map.ignored))
+    own = {name: given.pop(name) for name in ("group_by", "skip_unreadable") if name in given}
+    fields = {"slides": "slide_folder", "patients": "patient_table"}
+    columns = {fields.get(name, name.removesuffix("_column")): it for name, it in given.items()}
+    return replace(base, columns=replace(base.columns, **columns), class_map=class_map, **own)
+
+
 def load_cohort(
-    data: Iterable[str | Path], options: DataOptions | None = None, progress: Progress = SILENT
+    data: Data, options: DataOptions | None = None, progress: Progress = SILENT
 ) -> Cohort:
     """Read and audit the data, tell `progress` the notes and warnings, and refuse any error."""
     cohort = audit(data, options, progress)
@@ -61,9 +95,7 @@ def load_cohort(
     return cohort
 
 
-def audit(
-    data: Iterable[str | Path], options: DataOptions | None = None, progress: Progress = SILENT
-) -> Cohort:
+def audit(data: Data, options: DataOptions | None = None, progress: Progress = SILENT) -> Cohort:
     """The usable samples, with every fault of the data among the findings."""
     options = options or DataOptions()
     samples, findings = read_labelled(data, options.columns, options.class_map)

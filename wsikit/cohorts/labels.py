@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from wsikit.errors import UsageError, suggest
 
@@ -47,16 +48,19 @@ class ClassMap:
             raise UsageError(f"The label '{twice[0]}' is mapped or ignored twice. Name it once.")
 
     @classmethod
-    def parse(cls, pairs: Iterable[str] = (), ignored: Iterable[str] = ()) -> "ClassMap":
-        """From `THEIRS=OURS` texts."""
+    def parse(cls, pairs: Any = (), ignored: Any = ()) -> "ClassMap":
+        """From a dict or `THEIRS=OURS` texts, and one label or several. A label may be a number."""
+        ignored = tuple(map(str, [ignored] if isinstance(ignored, str | int) else ignored))
+        if isinstance(pairs, Mapping):
+            return cls({str(theirs): ours for theirs, ours in pairs.items()}, ignored)
         renames: dict[str, str] = {}
-        for pair in pairs:
+        for pair in [pairs] if isinstance(pairs, str) else pairs:
             theirs, _, ours = (part.strip() for part in pair.rpartition("="))
             if not theirs or not ours:
                 raise UsageError(f"--map takes THEIRS=OURS, such as TUM=tumor, not '{pair}'.")
             if renames.setdefault(theirs, ours) != ours:
                 raise UsageError(f"The label '{theirs}' is mapped twice. Name it once.")
-        return cls(renames, tuple(ignored))
+        return cls(renames, ignored)
 
     def names(self, label: str) -> bool:
         return label_key(label) in map(label_key, (*self.renames, *self.ignored))

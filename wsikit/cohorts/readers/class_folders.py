@@ -75,7 +75,9 @@ def _own_table(folder: Path, columns: Columns) -> tuple[Table | None, list[Findi
         if "path" in roles and (named or len(roles) > 1):
             tables.append(table)
         elif named or "patient" in roles:
-            if columns.patient_table is None or not path.samefile(columns.patient_table):
+            if not isinstance(given := columns.patient_table, str | Path) or not path.samefile(
+                given
+            ):
                 raise WsikitError(
                     f"{path} lies in the folder, and no column of it names the files. "
                     "Pass --path-column, or --patients if it has a row per patient, or move it."

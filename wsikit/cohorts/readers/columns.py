@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsikit.cohorts.readers.tables import Table, heading_key
+from wsikit.cohorts.readers.tables import DataFrame, Table, heading_key
 from wsikit.errors import UsageError, WsikitError, suggest
 
 REGION = ("minx", "miny", "width", "height")
@@ -47,7 +47,7 @@ class Columns:
     split: str | None = None
     slide_folder: Path | None = None
     """Where to look for the files, whose names then need no folder or extension."""
-    patient_table: Path | None = None
+    patient_table: Path | DataFrame | None = None
     """A table with a row per patient, whose columns are added to that patient's rows."""
     patient_pattern: str | None = None
     """A regular expression that finds the patient's id in a file's name."""

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
 from wsikit.cohorts.readers.rows import open_listing, to_samples
-from wsikit.cohorts.readers.tables import is_table
+from wsikit.cohorts.readers.tables import Data, Table, is_table, paths_and_tables
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.slides.discovery import find_slides
@@ -24,7 +23,7 @@ Read = tuple[list[Sample], list[Finding]]
 
 
 def read_labelled(
-    paths: Iterable[str | Path], columns: Columns | None = None, class_map: ClassMap | None = None
+    data: Data, columns: Columns | None = None, class_map: ClassMap | None = None
 ) -> Read:
     """The samples that have a label or an annotation, and an account of every row left out."""
     columns = columns or Columns()
@@ -39,17 +38,19 @@ def read_labelled(
     if columns.slide_folder is not None:
         folder = existing(columns.slide_folder)
         index = FileIndex(folder, find_slides(folder))
-    sources = list(dict.fromkeys(map(existing, paths)))
-    for path in sources:
-        if path.is_dir():
-            samples += take(read_folder(path, columns))
-        elif is_table(path):
+    sources = paths_and_tables(data)
+    for number, path in enumerate(sources):
+        if path in sources[:number]:
+            continue
+        if isinstance(path, Table) or is_table(path):
             samples += to_samples(open_listing(path, columns), columns, index)
+        elif path.is_dir():
+            samples += take(read_folder(path, columns))
         else:
             raise UsageError(f"{path} has no label. Pass a folder of class folders, or a table.")
     if not samples:
         raise UsageError("No data was given. Pass a folder of class folders, or a table.")
-    if not any(path.is_dir() for path in sources):
+    if not any(isinstance(path, Path) and path.is_dir() for path in sources):
         findings += _files_with_no_row(samples, index)
     if columns.patient_pattern:
         samples = patients_from_names(samples, columns.patient_pattern)

@@ -7,8 +7,7 @@ from pathlib import Path
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.readers.columns import Columns
-from wsikit.cohorts.readers.paths import existing
-from wsikit.cohorts.readers.tables import Table, read_table
+from wsikit.cohorts.readers.tables import DataFrame, Table, path_or_table, read_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 
@@ -36,12 +35,12 @@ def patients_from_names(samples: list[Sample], pattern: str) -> list[Sample]:
     ]
 
 
-def open_patient_table(path: Path, columns: Columns) -> Table:
+def open_patient_table(given: Path | DataFrame, columns: Columns) -> Table:
     headings = [name for role in ("patient", *PATIENT_ROLES) for name in columns.headings(role)]
     advice = "no column names the patients. Call it 'patient', or pass --patient-column."
-    table = read_table(existing(path), headings, advice)
+    table = read_table(path_or_table(given, "DataFrame of patients"), headings, advice)
     if columns.find(table, "patient") is None:
-        raise WsikitError(f"{path}: {advice}")
+        raise WsikitError(f"{table.path}: {advice}")
     return table
 
 

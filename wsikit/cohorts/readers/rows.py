@@ -18,7 +18,7 @@ _NEVER_IDS = ("annotation", "mpp", *REGION)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
-def open_listing(path: Path, columns: Columns) -> Table:
+def open_listing(path: Path | Table, columns: Columns) -> Table:
     """Read a table that lists files."""
     headings = [name for role in HEADINGS for name in (*columns.headings(role), *HEADINGS[role])]
     return read_table(path, headings, _NO_PATHS)

@@ -1,14 +1,17 @@
 """Read a CSV, TSV or xlsx table as people save it. Every cell stays text."""
 
 import csv
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.workbooks import visible_sheets
 from wsikit.errors import WsikitError
 from wsikit.spreadsheet import unescape
@@ -25,14 +28,29 @@ _TOTALS = re.compile(r"(grand )?totals?[\W\d]*", re.IGNORECASE)
 _BLANKS = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
 
 
+@runtime_checkable
+class DataFrame(Protocol):
+    """A pandas DataFrame, known without importing pandas."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def itertuples(self) -> Any: ...
+
+
+PathLike = str | os.PathLike[str]
+Data = PathLike | DataFrame | Iterable[PathLike | DataFrame]
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
+    """For a DataFrame, a name in the working folder, from which its paths then start."""
     header: list[str]
     rows: list[list[str]]
     """As wide as the header, trimmed, and never empty."""
     lines: list[int]
-    """Each row's number, as a spreadsheet shows it."""
+    """Each row's number, as a spreadsheet shows it. A DataFrame's count from 0."""
     separator: str | None = None
 
 
@@ -47,13 +65,41 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in _READABLE | _UNREADABLE and not path.is_dir()
 
 
+def path_or_table(given: PathLike | DataFrame, name: str = "DataFrame") -> Path | Table:
+    """A path that exists, or else a DataFrame's cells as text. A named index is a column."""
+    if not isinstance(given, DataFrame):
+        return existing(os.fspath(given))
+    frame: Any = given
+    levels = [level for level in frame.index.names if level not in (None, *frame.columns)]
+    frame = frame.reset_index(levels) if levels else frame
+    columns = [map(_cell_text, cells.array, cells.isna()) for _, cells in frame.items()]
+    header = _Header(0, _cleaned(list(map(str, frame.columns))), (0, 0))
+    return _gather(Path(f"<{name}>"), map(list, zip(*columns, strict=True)), header, first_line=0)
+
+
+def paths_and_tables(data: Data) -> list[Path | Table]:
+    """Each DataFrame gets a name of its own, since samples are told apart by their source."""
+    if isinstance(data, str | os.PathLike | DataFrame):
+        return [path_or_table(data)]
+    return [path_or_table(each, f"DataFrame {number}") for number, each in enumerate(data, 1)]
+
+
+def _cell_text(cell: Any, is_blank: bool) -> str:
+    """One blank cell makes pandas turn a column of ids into floats, so 7.0 is written 7."""
+    if is_blank:
+        return ""
+    return str(cell).removesuffix(".0") if isinstance(cell, Real) else str(cell)
+
+
 def heading_key(heading: str) -> str:
     """`Slide ID`, `slide_id` and `SlideId` are one heading."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
 
 
-def read_table(path: Path, headings: Iterable[str], advice: str) -> Table:
+def read_table(path: Path | Table, headings: Iterable[str], advice: str) -> Table:
     """Read the table whose header holds one of `headings`, less titles, empty rows and totals."""
+    if isinstance(path, Table):
+        return path
     keys = set(map(heading_key, headings))
     if path.suffix.lower() in _UNREADABLE:
         raise WsikitError(f"{path}: {path.suffix} tables cannot be read. Save it as xlsx or CSV.")
@@ -130,11 +176,15 @@ def _as_header(line: int, row: list[str], keys: set[str]) -> _Header:
 
 
 def _gather(
-    path: Path, all_rows: Iterator[list[str]], header: _Header, separator: str | None = None
+    path: Path,
+    all_rows: Iterator[list[str]],
+    header: _Header,
+    separator: str | None = None,
+    first_line: int = 1,
 ) -> Table:
     width = len(header.cells)
     rows, lines = [], []
-    for line, cells in islice(enumerate(all_rows, 1), header.line, None):
+    for line, cells in islice(enumerate(all_rows, first_line), header.line, None):
         if not any(cells):
             continue
         row = _cleaned(cells)
