@@ -38,17 +38,17 @@ def run(
     ignore: Sequence[str] = (),
     map: Mapping[str, str] | None = None,
     region: tuple[float, float, float, float] | None = None,
-    say: str = "",
+    say: Exception | None = None,
     fail: bool = False,
     progress: Progress = SILENT,
     **more: Unpack[More],
 ):
     """Its own words."""
     given = dict(locals())
-    progress.note(say)
+    progress.note(str(say))
     if fail:
-        raise WsikitError(say)
-    return [Failed(Path("b --mpp 2.svs"), say)] if say else given
+        raise say
+    return [Failed(Path("b --mpp 2.svs"), str(say))] if say else given
 
 
 @pytest.mark.parametrize(
@@ -71,18 +71,21 @@ def test_errors_notes_and_rows_name_keywords(said, meant):
 
     notes, arguments = Notes(), (["scan --mpp 1.svs"], "my results")
     with pytest.raises(WsikitError) as raised:
-        run(*arguments, say=said, fail=True, progress=notes)
-    [row] = run(*arguments, say=said)
+        run(*arguments, say=WsikitError(said), fail=True, progress=notes)
+    [row] = run(*arguments, say=WsikitError(said))
     assert {str(pickle.loads(pickle.dumps(raised.value))), *notes, row.error} == {meant or said}
 
 
 def test_a_row_keeps_the_name_of_its_file():
-    assert run(say="b --mpp 2.svs needs --mpp.")[0].error == "b --mpp 2.svs needs mpp=."
+    assert (
+        run(say=WsikitError("b --mpp 2.svs needs --mpp."))[0].error == "b --mpp 2.svs needs mpp=."
+    )
 
 
 @pytest.mark.parametrize("caller", ["wsikit_cli.commands.classify", "wsikit.pipeline.demo"])
 def test_calls_from_wsikit_keep_the_flags_on_any_thread(caller):
-    call = eval("lambda: run(say='Give --mpp.', fail=True)", {"__name__": caller, "run": run})
+    error = WsikitError("Give --mpp.")
+    call = eval("lambda: run(say=e, fail=True)", {"__name__": caller, "run": run, "e": error})
     with ThreadPoolExecutor() as pool, pytest.raises(WsikitError, match="Give --mpp"):
         pool.submit(call).result()
 
