@@ -1,29 +1,31 @@
 """Score a model on labelled images, outlined slides, or slides with slide labels."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
-from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
 from wsikit.evaluation.leakage import keep_unseen
-from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
-from wsikit.evaluation.report.figures import Metrics
-from wsikit.evaluation.report.page import REPORT_FILES, write_report
+from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.tiles import label_tiles
-from wsikit.evaluation.verdicts import score_images, stored_slides, verdicts
+from wsikit.evaluation.verdicts import stored_slides, verdicts
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.models.folder import CARD_FILE, TRAINED_PATIENTS
-from wsikit.models.model import Model
 from wsikit.pipeline.classify import classify
+from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.settings import choose_model
+from wsikit.pipeline.predict import plan_cohort, score_plans
+from wsikit.pipeline.settings import Models, choose_model
 from wsikit.planning.options import TileOptions
-from wsikit.planning.selection import PathLike, path_texts
+from wsikit.planning.selection import PathLike
 from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import Rule
 from wsikit.slides.discovery import RUN_MARKER
@@ -35,22 +37,15 @@ _POOLED_SCORES = Finding(
 )
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    metrics: Metrics
-    """What metrics.json holds."""
-    predictions: Predictions
-
-
+@public
 def evaluate(
-    data: PathLike | Iterable[PathLike],
-    model: PathLike | Model | Sequence[PathLike | Model],
+    data: Data,
+    model: Models,
     out: PathLike,
     *,
-    data_options: DataOptions | None = None,
     ensemble: bool = False,
     positive: str | None = None,
-    by: Sequence[str] = (),
+    by: str | Sequence[str] = (),
     split: str | None = None,
     include_training: bool = False,
     outside: str | None = None,
@@ -65,18 +60,59 @@ def evaluate(
     precision: str = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
-    scheduler: str | None = None,
+    scheduler: DaskScheduler | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
+    **keywords: Unpack[DataKeywords],
 ) -> Evaluation:
-    """Write metrics.json, predictions.csv and report.html into `out`.
+    """Score a model on labelled images or slides, and write a report.
 
-    What the model was trained on is left out, unless `include_training` or there is nothing else.
-    Whole slides are classified into `results`, by default `out/slides`, or reused from there.
-    `fit_threshold` names a new folder, for a copy of the model with a fitted slide threshold.
+    Every option of `wsikit evaluate` is a keyword, and docs/evaluation.md gives the details.
+
+    Parameters
+    ----------
+    data : path-like, DataFrame, or several
+        Tables, or folders of class folders.
+    model : Model, name or path-like
+        With `ensemble`, several.
+    out : path-like
+        For metrics.json, predictions.csv and report.html.
+    positive, outside : str
+        The disease class, and the class of tissue outside outlines.
+    by : str, or several
+        Columns by which to score subgroups too.
+    split : {"train", "val", "test", "all"}
+        The rows to score. By default the test rows, if the data has a split.
+    include_training : bool
+        Also score what the model was trained on, which is otherwise left out if anything remains.
+    fit_threshold : path-like
+        A new folder, for a copy of the model with a fitted slide threshold.
+    results : path-like
+        Whole slides are classified into it, or reused from there. By default `out/slides`.
+    map, ignore, path_column, label_column, patient_column, slide_column, site_column, split_column
+        As in `train`.
+    slides, patients, patient_pattern, group_by, skip_unreadable, data_options
+        As in `train`.
+    ensemble, tile_px, overlap_px, mpp, stain, rule
+        As in `classify`.
+    device, precision, batch_size, workers, scheduler, overwrite, progress
+        As in `classify`.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> evaluation = wsikit.evaluate("tiles.csv", "tiny-model", "report", positive="tumor")
+    >>> evaluation
+    48 images of 12 patients, with 95% intervals:
+      Accuracy ...
+    >>> len(evaluation.predictions.to_frame())
+    48
     """
-    out, options, fitting = Path(out), data_options or DataOptions(), fit_threshold is not None
-    sources = path_texts(data)
+    out, options, fitting = Path(out), take_data_options(keywords), fit_threshold is not None
+    by = [by] if isinstance(by, str) else by
     model = choose_model(model, ensemble)
     models, card = model.members, model.card
     tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
@@ -84,7 +120,8 @@ def evaluate(
     spec = tile_options.spec(card.preprocessing)
     _require_free(out, overwrite)
 
-    audited = load_cohort(sources, options, progress)
+    audited = load_cohort(data, options, progress)
+    sources = list(dict.fromkeys(sample.source for sample in audited.samples))
     cohort = choose_split(audited, split, fitting)
     to_fit = threshold.is_validation(cohort) & fitting
     cohort, independence = keep_unseen(models, cohort, to_fit, include_training, mpp, progress)
@@ -132,7 +169,9 @@ def evaluate(
         protocol = replace(protocol, cohort=scorable)
     else:
         progress.note(card.describe())
-        tables = score_images(cohort, model, tile_options, compute, progress)
+        # Nothing is stored, since a result for each tile would cost more than the tile.
+        plans = plan_cohort(cohort.samples, model, tile_options, progress)
+        tables = list(score_plans(plans, model, compute, progress))
 
     asked = protocol
     if fitting:
@@ -142,7 +181,7 @@ def evaluate(
     findings = [*protocol.cohort.findings, *[_POOLED_SCORES] * protocol.pools_tiles]
     for finding in findings[len(cohort.findings) :]:
         progress.note(str(finding))
-    metrics = write_report(
+    evaluation = write_report(
         out,
         predictions,
         title=f"{card.name} on {', '.join(Path(each).resolve().name for each in sources)}",
@@ -153,9 +192,11 @@ def evaluate(
         subgroups={heading: protocol.cohort.column(heading, options.columns) for heading in by},
     )
     if fit_threshold is not None:
-        threshold.save_with_rule(models[0], Path(fit_threshold), asked, protocol.rule, metrics, mpp)
+        threshold.save_with_rule(
+            models[0], Path(fit_threshold), asked, protocol.rule, evaluation.metrics, mpp
+        )
         progress.note(f"{fit_threshold} is a copy of the model with the rule {protocol.rule}.")
-    return Evaluation(metrics, predictions)
+    return evaluation
 
 
 def _require_free(out: Path, overwrite: bool) -> None:

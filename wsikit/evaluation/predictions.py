@@ -1,18 +1,24 @@
 """A model's answers on labelled samples, beside the truth."""
 
+import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import count
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.results.patients import Pooling
-from wsikit.spreadsheet import write_csv
+from wsikit.slides.geometry import Box
+from wsikit.spreadsheet import unescape, write_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def members_by_key(keys: np.ndarray) -> list[np.ndarray]:
@@ -21,9 +27,12 @@ def members_by_key(keys: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.unique(keys[order], return_index=True)[1][1:])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Predictions:
-    """The arrays have a row per sample. `labels` and `predicted` index `classes`."""
+    """A model's answers beside the truth. `to_frame` gives them as a table.
+
+    The arrays have a row per sample. `labels` and `predicted` index `classes`.
+    """
 
     samples: Sequence[Sample]
     classes: tuple[str, ...]
@@ -58,10 +67,7 @@ class Predictions:
         *,
         classes: Sequence[str] | None = None,
         predicted: np.ndarray | None = None,
-        folds: np.ndarray | None = None,
-        uncertain: np.ndarray | None = None,
-        pooling: Pooling | None = None,
-        areas: np.ndarray | None = None,
+        **others: Any,
     ) -> "Predictions":
         """`classes` name the columns, and default to the cohort's. `predicted` to the top one."""
         names = tuple(cohort.classes if classes is None else classes)
@@ -75,11 +81,40 @@ class Predictions:
             units=cohort.units,
             unit=cohort.unit,
             noun="slide" if cohort.has_sections else "tile" if tiles else "image",
-            folds=folds,
-            uncertain=uncertain,
-            pooling=pooling,
-            areas=areas,
+            **others,
         )
+
+    @classmethod
+    def read_csv(cls, path: Path, classes: Sequence[str], unit: str, noun: str) -> "Predictions":
+        """What `write_csv` wrote. The file does not say which images are copies of each other."""
+        with path.open(encoding="utf-8", newline="") as file:
+            rows = [{key: unescape(it) for key, it in row.items()} for row in csv.DictReader(file)]
+        samples = []
+        for row in rows:
+            ids = (row.get(role) or None for role in ("label", "patient", "slide", "site"))
+            box = Box(*(float(row[edge]) for edge in REGION)) if row.get(REGION[0]) else None
+            sample = Sample(Path(row["path"]), row["path"], *ids)  # type: ignore[arg-type]
+            samples.append(replace(sample, region=box, source=row.get("source", "")))
+
+        def numbers(name: str) -> Any:
+            return np.array([int(row[name]) for row in rows])
+
+        cases = [each.patient or each.slide or each.name for each in samples]
+        return cls(
+            samples,
+            tuple(classes),
+            labels=np.array([classes.index(row["label"]) for row in rows]),
+            probabilities=np.array([[row[f"prob_{it}"] for it in classes] for row in rows], float),
+            predicted=np.array([classes.index(row["predicted"]) for row in rows]),
+            units=np.unique(cases, return_inverse=True)[1],
+            unit=unit,
+            noun=noun,
+            folds=numbers("fold") - 1 if "fold" in rows[0] else None,
+            uncertain=numbers("uncertain") == 1 if "uncertain" in rows[0] else None,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Predictions of {', '.join(self.classes)} for {count(len(self), self.noun)}>"
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -101,7 +136,24 @@ class Predictions:
         }
         return replace(self, samples=[self.samples[i] for i in indices], **arrays)
 
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each sample, with the columns of predictions.csv.
+
+        Examples
+        --------
+        >>> predictions = wsikit.evaluate("tiles.csv", "tiny-model", "report").predictions
+        >>> list(predictions.to_frame().columns)
+        ['path', 'label', 'predicted', 'prob_glass', ..., 'patient']
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._columns())
+
     def write_csv(self, path: Path) -> None:
+        columns = self._columns()
+        write_csv(path, list(columns), zip(*columns.values(), strict=True))
+
+    def _columns(self) -> dict[str, Sequence[object]]:
         columns: dict[str, Sequence[object]] = {
             "patient" if self.noun == "patient" else "path": [each.name for each in self.samples],
             "label": [self.classes[index] for index in self.labels],
@@ -121,4 +173,4 @@ class Predictions:
         if any(sample.region for sample in self.samples):
             for index, edge in enumerate(REGION):
                 columns[edge] = [each.region and each.region[index] for each in self.samples]
-        write_csv(path, list(columns), zip(*columns.values(), strict=True))
+        return columns

@@ -50,7 +50,9 @@ def label_tiles(
             ignored.update(str(tile.label) for tile in drawn if not names[str(tile.label)])
             tiles = [replace(each, label=new) for each in drawn if (new := names[str(each.label)])]
         elif fact.is_whole_slide and sample.region is None:
-            tiles = _tissue_tiles(sample, spec, mpp)
+            with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
+                boxes = tissue_tiles(slide, sample, spec).grid.boxes_level0
+            tiles = [replace(sample, region=Box(*box)) for box in boxes.tolist()]
             (whole if tiles else blank).append(f"{sample.name} ({sample.label})")
         samples += tiles
         origins += [index] * len(tiles)
@@ -75,9 +77,3 @@ def label_tiles(
     spelled = spellings(str(sample.label) for sample in samples)
     samples = [replace(sample, label=spelled[str(sample.label)]) for sample in samples]
     return replace(cohort.select(np.array(origins), samples), findings=cohort.findings + findings)
-
-
-def _tissue_tiles(sample: Sample, spec: TileSpec, mpp: float | None) -> list[Sample]:
-    with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
-        grid = tissue_tiles(slide, sample, spec).grid
-    return [replace(sample, region=Box(*box)) for box in grid.boxes_level0.tolist()]

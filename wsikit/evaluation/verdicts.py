@@ -1,4 +1,4 @@
-"""Run models over a cohort, so that any rule can then label each sample."""
+"""Each sample's verdict by a rule, from its tiles' scores in memory or in a stored result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,12 +8,7 @@ import numpy as np
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.errors import WsikitError
-from wsikit.inference.compute import Compute
-from wsikit.models.model import Model
-from wsikit.pipeline.predict import plan_cohort, score_plans
 from wsikit.pipeline.summary import Row
-from wsikit.planning.options import TileOptions
-from wsikit.progress import Progress
 from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule
 from wsikit.results.store import Result
@@ -24,14 +19,6 @@ class SlideVerdict(Verdict):
     """Comes with the slide's area per tissue class, by which its patient may be labelled."""
 
     areas: list[float]
-
-
-def score_images(
-    cohort: Cohort, model: Model, options: TileOptions, compute: Compute, progress: Progress
-) -> list[TileTable]:
-    """In this process, and with nothing stored: a result per tile would cost more than the tile."""
-    plans = plan_cohort(cohort.samples, model, options, progress)
-    return list(score_plans(plans, model, compute, progress))
 
 
 def stored_slides(

@@ -38,48 +38,37 @@ class Features:
     """
 
     def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
-        with ExitStack() as engines:
-            passes = [
-                _Pass(
-                    job.pretrained.headless(it, windows.preprocessing), it.stages, compute, engines
-                )
-                for it in _passes(job.candidates)
-            ]
-            self._fill(job, windows, passes, compute, progress)
-
-    def _fill(
-        self,
-        job: Job,
-        windows: Windows,
-        passes: list["_Pass"],
-        compute: Compute,
-        progress: Progress,
-    ) -> None:
         views = _views(job, windows)
         self.targets = np.tile(windows.rows.spread(job.cohort.labels), (len(views), 1))
         """(views, windows): the class that each is taught as."""
         if blank := job.card.non_tissue_classes:
-            self.targets[np.array([it.mostly_glass for it in views])] = job.card.classes.index(
-                blank[0]
-            )
+            is_glass = np.array([each.mostly_glass for each in views])
+            self.targets[is_glass] = job.card.classes.index(blank[0])
         size = len(windows.pixels)
         step = MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px)
         step = min(max(step, 1), _CHUNK_WINDOWS[compute.device])
         self._by_stage: dict[int, np.ndarray] = {}
-        for start in range(0, size, step):
-            rows = slice(start, start + step)
-            pixels = windows.pixels[rows]
-            digest = hashlib.sha256(pixels.data).digest()
-            for index, view in enumerate(views):
-                for each in passes:
-                    for stage, values in each.features(pixels, digest, view.part(rows)).items():
-                        if stage not in self._by_stage:
-                            shape = len(views), size, values.shape[1]
-                            self._by_stage[stage] = np.empty(shape, np.float32)
-                        self._by_stage[stage][index, rows] = values
-                done = start * len(views) + (index + 1) * len(pixels)
-                progress.advance("Features", done, size * len(views))
+        models = [
+            job.pretrained.headless(it, windows.preprocessing) for it in _passes(job.candidates)
+        ]
+        with ExitStack() as engines:
+            passes = [_Pass(model, compute, engines) for model in models]
+            for start in range(0, size, step):
+                rows = slice(start, start + step)
+                pixels = windows.pixels[rows]
+                digest = hashlib.sha256(pixels.data).digest()
+                for index, view in enumerate(views):
+                    for each in passes:
+                        self._keep(index, rows, each.features(pixels, digest, view.part(rows)))
+                    done = start * len(views) + (index + 1) * len(pixels)
+                    progress.advance("Features", done, size * len(views))
         prune(cache_dir("features"), "[!.]*.npz", _KEPT_BYTES)
+
+    def _keep(self, view: int, rows: slice, by_stage: dict[int, np.ndarray]) -> None:
+        for stage, values in by_stage.items():
+            if stage not in self._by_stage:
+                self._by_stage[stage] = np.empty((*self.targets.shape, values.shape[1]), np.float32)
+            self._by_stage[stage][view, rows] = values
 
     def of(self, candidate: Backbone) -> np.ndarray:
         """float32 (views, windows, width)."""
@@ -111,12 +100,9 @@ def _views(job: Job, windows: Windows) -> list[Changes]:
 class _Pass:
     """One run of a backbone, whose output is split by stage. Stage 0 is its own pooling."""
 
-    def __init__(
-        self, featurizer: Model, stages: Sequence[int], compute: Compute, engines: ExitStack
-    ) -> None:
-        self._featurizer, self._engines = featurizer, engines
-        self._stages = stages or [0]
-        self._compute = compute
+    def __init__(self, featurizer: Model, compute: Compute, engines: ExitStack) -> None:
+        self._featurizer, self._compute, self._engines = featurizer, compute, engines
+        self._stages = featurizer.card.backbone.stages or (0,)
         self._widths: list[int] = []
 
     def network(self) -> Network:

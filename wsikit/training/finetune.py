@@ -51,6 +51,7 @@ class WindowDataset:
 
     def __init__(self, job: Job, initial: Network, windows: Windows, compute: Compute) -> None:
         self.rows = windows.rows
+        self.noun = "tiles" if windows.preprocessing.window_px else "images"
         self.batch_size = job.settings.batch_size or _BATCH_SIZE
         self.defaults = _defaults(job, initial)
         self._job, self._windows, self._compute = job, windows, compute
@@ -95,7 +96,7 @@ class WindowDataset:
     def _changes(self, rows: Indices, rng: np.random.Generator | None) -> Changes:
         stains = self._windows.stains[rows]
         if rng is None:
-            return Changes(torch.from_numpy(stains), None, None)
+            return Changes(torch.from_numpy(stains))
         stains[rng.random(len(rows)) < _RAW_SHARE] = np.eye(3)
         amounts = self._job.settings.augmentation
         return draw_changes(amounts, stains, self._windows.preprocessing, rng)

@@ -1,6 +1,7 @@
 """Settle everything about a run that needs no network, so that a wrong call fails at once."""
 
 import hashlib
+from collections import namedtuple
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from wsikit.cohorts.folds import Fold, plan_folds
 from wsikit.cohorts.grouping import copy_sets
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.cohorts.splits import Indices, hold_out
-from wsikit.errors import UsageError, suggest
+from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.models.backbones import ResolvedBackbone
@@ -33,6 +34,10 @@ from wsikit.training.settings import Settings
 
 _FOLDS = 5
 _VAL_SHARE = 0.15
+# A run's key is stored, so its text is spelled out here and follows no class of the library.
+_KEY_BACKBONE = {"name", "architecture", "family", "arguments", "swiglu", "repository", "revision"}
+_KEY_BACKBONE |= {"filename", "checkpoint", "pooling", "stages"}
+_KeyBox = namedtuple("Box", "x y width height")  # type: ignore[name-match]
 _WEAK_LABELS = Finding(
     "warning",
     "Every tile of a labelled slide takes the slide's label. If the label rests on a small part "
@@ -86,15 +91,20 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        """Equal for two runs that would make the same model and report."""
-        donor = self.pretrained.donor and self.pretrained.donor.digest
-        key = hashlib.sha256(f"{self.settings.recorded()} {self.card.backbone!r} {donor}".encode())
+        """Equal for two runs that would make the same model and report, in any release."""
+        donor, backbone = self.pretrained.donor and self.pretrained.donor.digest, self.card.backbone
+        fields = backbone.model_dump(include=_KEY_BACKBONE)
+        fields |= backbone.model_dump(exclude_defaults=True)
+        spelled = ", ".join(f"{name}={value!r}" for name, value in fields.items())
+        key = hashlib.sha256(f"{self.settings.recorded()} Backbone({spelled}) {donor}".encode())
         key.update(describe_rows(self.cohort).encode())
         for fold in self.rounds:
             key.update(b"|".join(part.tobytes() for part in (fold.train, fold.val, fold.test)))
         return key.hexdigest()[:16]
 
     def describe_split(self) -> str:
+        if self.settings.unscored:
+            return "not validated, because all the data is trained on"
         cohort, fold = self.cohort, self.rounds[0]
         unit = "image" if self.settings.ignore_patients else cohort.group_unit
         if len(self.folds) > 1:
@@ -110,10 +120,10 @@ def describe_rows(cohort: Cohort) -> str:
     """All of a cohort that bears on a result, wherever its files lie."""
     files = {each.annotation for each in cohort.samples if each.annotation}
     outlines: dict[object, str] = {path: fingerprint(path) for path in files}
-    rows = [
-        (each.label, each.patient, each.slide, each.mpp, each.region, outlines.get(each.annotation))
-        for each in cohort.samples
-    ]
+    rows = []
+    for each in cohort.samples:
+        box, outline = each.region and _KeyBox(*each.region), outlines.get(each.annotation)
+        rows.append((each.label, each.patient, each.slide, each.mpp, box, outline))
     return ascii([rows, [(facts.digest, facts.mpp, facts.size_px) for facts in cohort.facts]])
 
 
@@ -140,7 +150,8 @@ def plan_job(
     rounds = _rounds(cohort, settings, train_only)
     card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
     job = Job(settings, pretrained, candidates, card, tile_options, cohort, train_only, rounds)
-    if (donor := job.tuned_donor) and (names := seen_by(donor, job.tested, settings.mpp)):
+    donor = None if settings.unscored else job.tuned_donor
+    if donor and (names := seen_by(donor, job.tested, settings.mpp)):
         message = (
             f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
             "run would test on. Start from a pretrained backbone, or test on other patients."
@@ -208,6 +219,11 @@ def _ungrouped(cohort: Cohort) -> Cohort:
 
 
 def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
+    if settings.unscored:
+        if len(cohort.classes) < 2:
+            raise WsikitError(f"Training needs two classes or more, not only {cohort.classes}.")
+        everything = np.arange(len(cohort))
+        return [Fold(everything, everything[:0], everything[:0])]
     folds, test_share = settings.folds, settings.test_share or 0
     if cohort.has_split and test_share:
         raise UsageError("The data has its own split. Leave out --test-share, or remove the split.")

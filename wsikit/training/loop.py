@@ -30,6 +30,7 @@ from wsikit.training.settings import Settings
 _WARM_UP = 0.05
 _STEP_FACTOR = 0.1
 _MOMENTUM = 0.9
+_LOSS_EVERY_S = 1
 # Training done per byte of checkpoint, which keeps saving to about a twentieth of the time.
 SECONDS_PER_BYTE = 20 / 400e6
 
@@ -45,10 +46,18 @@ class Defaults:
     weight_decay: float = 0.01
 
 
+class _Task(str):
+    """A task's name for `Progress`. A display may show its `detail` in place of the count."""
+
+    detail = ""
+
+
 class Dataset(Protocol):
-    """What is learnt from: a row is a window, or a whole slide's features."""
+    """What is trained on: a row is a window, or a whole slide's features."""
 
     rows: Rows
+    noun: str
+    """What a row is called, in the plural."""
     batch_size: int
     defaults: Defaults
 
@@ -127,8 +136,17 @@ class Run:
         for epoch in range(first, self._epochs):
             if epoch - self.kept >= (self._settings.patience or math.inf):
                 break
-            for done, total in self.epoch(epoch):
-                progress.advance(title, epoch * total + done, self._epochs * total)
+            read_at, loss = -math.inf, math.nan
+            for done, total, summed_loss in self.epoch(epoch):
+                # Reading the loss waits for a GPU, so it is not done at every step.
+                if time.monotonic() - read_at > _LOSS_EVERY_S or done == total:
+                    read_at, loss = time.monotonic(), summed_loss.item() / done
+                task = _Task(title)
+                task.detail = (
+                    f"Epoch {epoch + 1} of {self._epochs}, {done:,} of {total:,} "
+                    f"{self._dataset.noun}, loss {loss:.2f}"
+                )
+                progress.advance(task, epoch * total + done, self._epochs * total)
             self._validate(val)
             if time.monotonic() - saved_at > size * SECONDS_PER_BYTE:
                 _save(checkpoint, self._state())
@@ -137,8 +155,8 @@ class Run:
         if self._best:
             self.network.load_state_dict(self._best)
 
-    def epoch(self, epoch: int) -> Iterator[tuple[int, int]]:
-        """Yields the rows done and due. Nothing in it waits for a GPU before the last step."""
+    def epoch(self, epoch: int) -> Iterator[tuple[int, int, Tensor]]:
+        """Yields the rows done and due, and their summed loss. No step waits for a GPU."""
         rng = np.random.default_rng([*self._seed, epoch])
         torch.manual_seed(rng.integers(2**32))
         labels, size = self._labels[self._train], self._dataset.batch_size
@@ -149,7 +167,7 @@ class Run:
         targets = torch.tensor(labels[drawn], device=self._device).split(size)
         weights = torch.tensor(loss_weights(labels, balance)[drawn].astype(np.float32))
         batches = zip(targets, weights.to(self._device).split(size), strict=True)
-        losses, hits = [], []
+        summed_loss, hits = torch.zeros((), device=self._device), []
         self.network.train()
         for step, logits in enumerate(self._dataset.logits(self.network, self._train[drawn], rng)):
             target, weight = next(batches)
@@ -160,10 +178,10 @@ class Run:
             self._scaler.step(self._optimiser)
             self._scaler.update()
             self._optimiser.zero_grad()
-            losses.append(loss.detach())
+            summed_loss += loss.detach()
             hits.append(logits.argmax(1) == target)
-            yield min((step + 1) * size, len(drawn)), len(drawn)
-        self._record("train", torch.stack(losses).sum() / len(drawn), torch.cat(hits))
+            yield min((step + 1) * size, len(drawn)), len(drawn), summed_loss
+        self._record("train", summed_loss / len(drawn), torch.cat(hits))
 
     @torch.no_grad()
     def predict(self, rows: Indices) -> Tensor:

@@ -19,6 +19,7 @@ from wsikit.inference.compute import Compute
 from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention, pool_logits
 from wsikit.pipeline.embed import embed
+from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
 from wsikit.training.job import Job
@@ -41,7 +42,7 @@ class Embedding:
 
     folder: Path | None = None
     workers: int | None = None
-    scheduler: str | None = None
+    scheduler: DaskScheduler | None = None
 
 
 def embed_slides(
@@ -62,7 +63,7 @@ def embed_slides(
         mpp=job.tile_options.mpp,
         device=compute.device,
         precision=compute.precision,
-        batch_size=job.settings.batch_size or compute.batch_size,
+        batch_size=job.settings.batch_size,
         workers=embedding.workers,
         scheduler=embedding.scheduler,
         progress=progress,
@@ -92,6 +93,7 @@ def embed_slides(
 class BagDataset:
     """Each step sees most tiles of a few slides: a small sample of them would miss a focus."""
 
+    noun = "slides"
     batch_size = 4
     defaults = Defaults(epochs=20, learning_rate=1e-3)
 

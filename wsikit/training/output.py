@@ -18,8 +18,8 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.leakage import Independence, independence_by_ids, record_training_data
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report.figures import Metrics, assess
-from wsikit.evaluation.report.page import REPORT_FILES, write_report
+from wsikit.evaluation.report.figures import assess
+from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
 from wsikit.models.card import Calibration, ModelCard, read_card
 from wsikit.models.folder import (
@@ -46,6 +46,7 @@ _INNER = [f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES]
 _FILES = (*REPORT_FILES, TRAINED_PATIENTS, _RUN_FILE, *_INNER)
 # Release 0.1.0 put the model beside its report. Left there, it would hide the new one.
 _REPLACED = (*_FILES, *MODEL_FILES)
+NOT_VALIDATED = "This model is not validated: it was tested on nothing, so its accuracy is unknown."
 MEAN_POOLING = "Mean-pooling baseline"
 _CARD_FIGURES = (*MAIN_FIGURES, "calibration_error")
 # Accuracy this far above balanced accuracy is owed to the large classes.
@@ -55,14 +56,16 @@ _LOPSIDED = 0.1
 def is_finished(out: Path, key: str) -> bool:
     """Whether `out` holds the whole output of the run with this key."""
     folder = model_folder(out)
-    needed = [out / name for name in ("metrics.json", "predictions.csv", "report.html")]
-    if folder is None or not all(path.is_file() for path in (*needed, folder / WEIGHTS_FILE)):
+    if folder is None or not (folder / WEIGHTS_FILE).is_file():
         return False
     try:
-        card = read_card(folder / CARD_FILE)
-        if folder == out:
-            return card.training.get("run") == key
-        return (out / _RUN_FILE).read_bytes() == key.encode()
+        training = read_card(folder / CARD_FILE).training
+        report = (out / name for name in ("metrics.json", "predictions.csv", "report.html"))
+        if not (training.get("unscored") or all(map(Path.is_file, report))):
+            return False
+        return key == (
+            training.get("run") if folder == out else (out / _RUN_FILE).read_text("latin-1")
+        )
     except (WsikitError, FileNotFoundError):
         return False
 
@@ -131,56 +134,69 @@ class Fitted:
     mean_pooling: Predictions | None = None
 
 
-def write_output(
-    job: Job, fitted: Fitted, folder: Path, progress: Progress
-) -> tuple[Metrics, Predictions]:
-    """Write the report and the model."""
-    predictions, calibration = fitted.scorer.score(fitted.fits)
-    settings, chosen = job.settings, fitted.fits[-1].chosen
-    findings = [*fitted.findings, *_shortcomings(job, fitted, predictions, calibration)]
-    for finding in findings:
-        progress.note(str(finding))
+def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> Evaluation | None:
+    """Write the model, and its report unless the job is unscored."""
+    settings, evaluation = job.settings, None
     recorded = settings.recorded() | {"model": job.card.backbone.name}
-    about = _about(job, fitted, recorded)
-    baseline = {}
-    if fitted.mean_pooling is not None:
-        baseline["mean_pooling"], about[MEAN_POOLING] = _against(predictions, fitted.mean_pooling)
-    metrics = write_report(
-        folder,
-        predictions,
-        title=job.card.name,
-        about=about,
-        findings=[*job.cohort.findings, *findings],
-        independence=_independence(job),
-        positive=job.card.positive_class,
-        curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
-    )
-    warnings = [each["message"] for each in metrics["findings"] if each["level"] == "warning"]
-    if metrics["held_out"] is None:
-        warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
-    figures = {
-        "method": job.describe_split(),
-        **{name: metrics[name] for name in (*_CARD_FIGURES, "samples", "units", "unit")},
-        "intervals": {name: metrics["intervals"][name] for name in _CARD_FIGURES},
-        **{name: metrics[name] for name in ("abstention",) if name in metrics},
-        **baseline,
-        "warnings": warnings,
+    figures: dict[str, Any] = {"method": job.describe_split()}
+    if settings.unscored:
+        calibration = fitted.scorer.calibrate(fitted.fits[-1], ())
+        findings = [*job.cohort.findings, *fitted.findings]
+        for finding in fitted.findings:
+            progress.note(str(finding))
+        warnings = [each.message for each in findings if each.level == "warning"]
+        figures |= {"validated": False, "warnings": [NOT_VALIDATED, *warnings]}
+    else:
+        predictions, calibration = fitted.scorer.score(fitted.fits)
+        findings = [*fitted.findings, *_shortcomings(job, fitted, predictions, calibration)]
+        for finding in findings:
+            progress.note(str(finding))
+        about = _about(job, fitted, recorded)
+        if fitted.mean_pooling is not None:
+            figures["mean_pooling"], about[MEAN_POOLING] = _against(
+                predictions, fitted.mean_pooling
+            )
+        evaluation = write_report(
+            folder,
+            predictions,
+            title=job.card.name,
+            about=about,
+            findings=[*job.cohort.findings, *findings],
+            independence=_independence(job),
+            positive=job.card.positive_class,
+            curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
+        )
+        figures |= _card_figures(job, fitted, evaluation)
+    training = recorded | {
+        "chosen": fitted.fits[-1].chosen,
+        "wsikit": wsikit.__version__,
+        "rule": fitted.card.rule,  # So that a `mean` typed into the card later is a choice.
+        TUNED_BACKBONE: job.has_tuned_backbone,
+        FROM_HUB: job.pretrained.donor is None and job.card.backbone.repository is not None,
     }
-    training = recorded | {"chosen": chosen, "wsikit": wsikit.__version__}
-    training["rule"] = fitted.card.rule  # So that a `mean` typed into the card later is a choice.
-    if choose_rule(fitted.card).name == "focus" and settings.rule is None and fitted.scorer.plans:
-        images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in fitted.scorer.plans]
-        answers = predictions.probabilities, predictions.labels
-        figures |= held_out_figures(fitted.card, images, *answers)
-    training[TUNED_BACKBONE] = job.has_tuned_backbone
-    training[FROM_HUB] = job.pretrained.donor is None and job.card.backbone.repository is not None
     if job.cohort.read_with:
         training[READ_WITH] = list(job.cohort.read_with)
     update = {"calibration": calibration, "training": training, "figures": figures}
     save_model(folder / MODEL_FOLDER, fitted.card.model_copy(update=update), fitted.weights)
     trained_on = job.cohort.select(job.trained_on)
     record_training_data(folder, trained_on, job.tuned_donor, settings.mpp, progress)
-    return metrics, predictions
+    return evaluation
+
+
+def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str, Any]:
+    metrics, predictions, plans = evaluation.metrics, evaluation.predictions, fitted.scorer.plans
+    warnings = [each["message"] for each in metrics.findings if each["level"] == "warning"]
+    if metrics.held_out is None:
+        warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
+    names = *_CARD_FIGURES, "samples", "units", "unit", "abstention"
+    figures = {name: metrics[name] for name in names if name in metrics}
+    figures["intervals"] = {name: metrics.intervals[name] for name in _CARD_FIGURES}
+    if choose_rule(fitted.card).name == "focus" and job.settings.rule is None and plans:
+        images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in plans]
+        figures |= held_out_figures(
+            fitted.card, images, predictions.probabilities, predictions.labels
+        )
+    return figures | {"warnings": warnings}
 
 
 def _independence(job: Job) -> Independence:

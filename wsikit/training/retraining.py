@@ -10,17 +10,19 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.errors import UsageError
 from wsikit.evaluation.threshold import FITTED
+from wsikit.inference.compute import Compute
 from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
 from wsikit.progress import SILENT, Progress
 from wsikit.results.exports.formats import export
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, plan_job
-from wsikit.training.settings import Settings
+from wsikit.training.mil import Embedding
+from wsikit.training.settings import HOLDING_OUT, Settings
 from wsikit.training.train import Trained, train_job
 
 # The new data has its own name and number of patients.
-_NOT_CARRIED_OVER = {"model", "name", "folds"}
+_NOT_CARRIED_OVER = {"model", "name", "folds", "unscored"}
 
 
 def retrain(
@@ -31,6 +33,7 @@ def retrain(
     original: Path | None = None,
     mpp: float | None = None,
     ignored: Sequence[str] = (),
+    unscored: bool = False,
     progress: Progress = SILENT,
 ) -> Trained:
     """Learn from `original` and all corrections under `corrected`, whose table is kept by `out`.
@@ -47,16 +50,20 @@ def retrain(
     try:
         sources = [table] if original is None else [original, table]
         cohort = load_cohort(list(map(str, sources)), DataOptions(class_map=class_map), progress)
-        _require_scorable(cohort)
+        if not unscored:
+            _require_scorable(cohort)
         origins = model.card.training_data if original else "", "A reviewer's corrections"
-        given = {
+        given: dict[str, Any] = {
             "model": _pretrained_name(model),
             "mpp": mpp,
             "credit": ". ".join(filter(None, origins)),
         }
-        settings = Settings.checked(_as_before(model.card, cohort.classes) | given, "", UsageError)
+        given = _as_before(model.card, cohort.classes) | given
+        if unscored:
+            given |= dict.fromkeys(HOLDING_OUT) | {"unscored": True}
+        settings = Settings.checked(given, "", UsageError)
         job = plan_job(cohort, settings, out.name, class_map, progress)
-        return train_job(job, out, progress=progress)
+        return train_job(job, out, Compute(), Embedding(), False, progress)
     except BaseException:
         table.unlink()
         raise
@@ -83,7 +90,7 @@ def _require_scorable(cohort: Cohort) -> None:
         more += ", or leave those classes out"
     raise UsageError(
         f"Only one {cohort.unit} has {', '.join(map(repr, lonely))}, and a class needs two: one "
-        f"to learn from and one to be tested on. {more}."
+        f"to learn from and one to be tested on. {more}. Or train with --unscored, which tests nothing."
     )
 
 

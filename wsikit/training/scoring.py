@@ -46,7 +46,7 @@ class Scorer:
 
     def score(self, fits: Sequence[Fit]) -> tuple[Predictions, Calibration]:
         """The held-out predictions, in the cohort's order, and the last round's calibration."""
-        calibrations = [self._calibrate(fit, fits) for fit in fits]
+        calibrations = [self.calibrate(fit, fits) for fit in fits]
         parts = []
         for fold, (fit, fitted) in enumerate(zip(fits, calibrations, strict=True)):
             if len(samples := fit.test.samples):
@@ -68,7 +68,7 @@ class Scorer:
         )
         return predictions, calibrations[-1]
 
-    def _calibrate(self, fit: Fit, fits: Sequence[Fit]) -> Calibration:
+    def calibrate(self, fit: Fit, fits: Sequence[Fit]) -> Calibration:
         """On the round's own validation answers, or else on the other folds' test answers."""
         others = [each.test for each in fits if each is not fit and len(each.test.samples)]
         if not (sources := [fit.validation] if fit.validation else others):

@@ -19,6 +19,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 _DEFAULT_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
 _DEFAULT_AMOUNTS |= {"glass": 0.4}
+HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
 _USED_BY = {
@@ -76,7 +77,10 @@ class Augmentation(Strict):
 
 
 class Settings(Strict):
-    """`None` leaves the choice to the data or the mode. docs/training.md describes each."""
+    """`None` leaves the choice to the data or the mode. `train` describes each.
+
+    Cards, recipes and the keys of finished runs hold these names, so they cannot be changed.
+    """
 
     model: str
     mode: Mode = "probe"
@@ -97,6 +101,7 @@ class Settings(Strict):
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     val_share: Share | None = None
     ignore_patients: bool = False
+    unscored: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     augment: Annotated[Augmentation | None, BeforeValidator(_augmentation)] = None
@@ -145,6 +150,11 @@ class Settings(Strict):
             raise ValueError("--stages goes with --pooling mean or mean_std, and they need it")
         if self.folds and self.test_share:
             raise ValueError("give --folds or --test-share, not both")
+        if self.unscored and any(getattr(self, name) for name in HOLDING_OUT):
+            raise ValueError(
+                "--unscored holds nothing out. Leave out --folds, --test-share, --val-share, "
+                "--patience and --target-accuracy"
+            )
         if (self.test_share or 0) + (self.val_share or 0) >= 1:
             raise ValueError("--test-share and --val-share leave nothing to train on")
         if self.photographs and (self.stain not in (None, "none") or self.augmentation.stain):

@@ -1,23 +1,26 @@
 """From labelled data to a model folder, with a report on held-out predictions."""
 
-import json
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.audit import DataKeywords, load_cohort, take_data_options
 from wsikit.cohorts.findings import count
+from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.figures import Metrics
+from wsikit.evaluation.report.page import Evaluation
+from wsikit.evaluation.report.wording import summarise
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
+from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.selection import PathLike, path_texts
+from wsikit.planning.selection import PathLike
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.data import plan_samples, read_windows
@@ -26,7 +29,7 @@ from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.job import Job, plan_job
 from wsikit.training.loop import Weights, train_rounds
 from wsikit.training.mil import BagDataset, Embedding, embed_slides
-from wsikit.training.output import Fitted, write_output
+from wsikit.training.output import Fitted
 from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
@@ -34,57 +37,141 @@ from wsikit.training.settings import Settings
 
 @dataclass(frozen=True)
 class Trained:
+    """What `train` returns. It prints as its main figures.
+
+    Attributes
+    ----------
+    model : Model
+        Ready for `classify` and `predict`.
+    metrics : Metrics or None
+        The held-out figures, as in metrics.json. None after `unscored=True`.
+    predictions : Predictions or None
+        The held-out answers, as in predictions.csv. None after `unscored=True`.
+
+    Examples
+    --------
+    >>> wsikit.train("tiles.csv", "tiny-model", "my-model", unscored=True)
+    my-model: trained on unstated tissue; sees ...
+    This model is not validated: ...
+    """
+
     model: Model
-    metrics: Metrics
-    """What metrics.json holds."""
+    metrics: Metrics | None = None
+    predictions: Predictions | None = None
+
+    def __repr__(self) -> str:
+        figures = output.NOT_VALIDATED if self.metrics is None else summarise(self.metrics)
+        return f"{self.model.card.describe()}\n{figures}"
 
 
+@public
 def train(
-    data: PathLike | Iterable[PathLike],
-    model: PathLike,
+    data: Data,
+    model: PathLike | Model,
     out: PathLike,
     *,
-    data_options: DataOptions | None = None,
-    compute: Compute | None = None,
+    overlap_px: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+    features: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: DaskScheduler | None = None,
     embedding: Embedding | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
-    **settings: Any,
+    **keywords: Annotated[Any, DataKeywords, Settings],
 ) -> Trained:
-    """Train the backbone `model` on folders of class folders or tables, into the folder `out`.
+    """Train a model, and report how it does on held-out patients.
 
-    `settings` are the fields of `Settings`, such as `mode="finetune"` and `folds=5`. The same call
-    again resumes a run that was killed, and returns at once from one that finished.
+    Every option of `wsikit train` is a keyword, and docs/training.md gives the details. The same
+    call again resumes a run that was killed, and returns at once from one that finished.
+
+    Parameters
+    ----------
+    data : path-like, DataFrame, or several
+        Tables, or folders of class folders.
+    model : name, path-like or Model
+        The backbone. A model that is saved in a folder stands for its backbone.
+    out : path-like
+        For the report, and the model in `out/model`.
+    mode : {"probe", "finetune", "scratch", "mil"}
+        What is trained. `mil` learns from one label for each slide.
+    positive, organ : str
+        The disease class, and the tissue that results will name.
+    mpp : float
+        µm/px of the files that state no resolution.
+    folds, test_share, val_share, ignore_patients, seed
+        How data is held out. By default, in five folds by patient.
+    unscored : bool
+        Train on all the data, score nothing, and mark the model as not validated.
+    scale, fit, target_mpp, tile_size, overlap_px, input_size, stain, photographs, crop_to_tissue
+        What the network sees. By default, the data decides.
+    outside, augment, balance
+        The class of tissue outside outlines, random changes, and the remedy for unequal classes.
+    stages, pooling, penalties, views
+        A probe's candidates, and its augmented copies of each window.
+    unfreeze, epochs, batch_size, learning_rate, optimiser, weight_decay, schedule, step_epochs
+        Gradient descent, in the other modes.
+    dropout, patience, keep
+        Against overfitting, in those modes.
+    name, credit, licence, non_tissue, rule, target_accuracy
+        What the model's card says.
+    map, ignore, path_column, label_column, patient_column, slide_column, site_column, split_column
+        How labels and tables are read. `map` is a dict from their labels to yours.
+    slides, patients, patient_pattern, group_by, skip_unreadable, data_options
+        The same. A `DataOptions` holds all of these in one object.
+    features, workers, scheduler, embedding
+        For `mil`: the `out` of `embed`, and who computes missing features. An `Embedding` holds
+        all three in one object.
+    device, precision, overwrite, progress
+        As in `classify`.
+
+    Returns
+    -------
+    Trained
+
+    Examples
+    --------
+    >>> trained = wsikit.train("tiles.csv", "tiny-model", "my-model", folds=3, device="cpu")
+    >>> trained.model.card.classes
+    ('stroma', 'tumor')
+    >>> trained.predictions.to_frame().groupby("fold")["patient"].nunique().sum().item()
+    12
     """
-    chosen = Settings.checked({"model": os.fspath(model), **settings}, "", UsageError)
-    options = data_options or DataOptions()
-    cohort = load_cohort(path_texts(data), options, progress)
-    job = plan_job(cohort, chosen, Path(out).resolve().name, options.class_map, progress)
-    return train_job(job, Path(out), compute, embedding, overwrite, progress)
+    options, compute = take_data_options(keywords), Compute(device, precision)
+    if "overlap" in keywords:  # That is its name in cards and recipes.
+        raise UsageError("train() has no keyword 'overlap'. Did you mean 'overlap_px'?")
+    if isinstance(model, Model):
+        if model.folder is None:
+            raise UsageError(f"{model.name} has no folder to start from. Give a backbone's name.")
+        model = model.folder
+    given = {name: value for name, value in keywords.items() if value is not None}
+    given |= {"model": os.fspath(model), "overlap": overlap_px}
+    settings = Settings.checked(given, "", UsageError)
+    spelled_out = Embedding(Path(features) if features else None, workers, scheduler)
+    if embedding and spelled_out != Embedding():
+        raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
+    cohort = load_cohort(data, options, progress)
+    job = plan_job(cohort, settings, Path(out).resolve().name, options.class_map, progress)
+    return train_job(job, Path(out), compute, embedding or spelled_out, overwrite, progress)
 
 
 def train_job(
-    job: Job,
-    out: Path,
-    compute: Compute | None = None,
-    embedding: Embedding | None = None,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
+    job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
 ) -> Trained:
     """Run the job, unless `out` holds its model already."""
     if output.is_finished(out, job.key) and not overwrite:
         progress.note(f"{out} already holds this model. Pass --overwrite to train it again.")
-        metrics = json.loads((out / "metrics.json").read_text(encoding="utf-8"))
+        scored = None if job.settings.unscored else Evaluation.read(out)
     else:
         _advise(job, progress)
-        compute, embedding = compute or Compute(), embedding or Embedding()
-        metrics, _ = run_job(job, out, compute, embedding, overwrite, progress)
-    return Trained(load_model(out), metrics)
+        scored = run_job(job, out, compute, embedding, overwrite, progress)
+    return Trained(load_model(out), **(vars(scored) if scored else {}))
 
 
 def run_job(
     job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
-) -> tuple[Metrics, Predictions]:
+) -> Evaluation | None:
     with output.claim(out, job.key, overwrite) as work:
         asked, (job, plans) = job.card.preprocessing, plan_samples(job, progress)
         if job.card.preprocessing != asked:
@@ -93,10 +180,10 @@ def run_job(
         if job.settings.mode == "probe":
             fitted = _probe(job, plans, compute, progress)
         elif job.settings.mode == "mil":
-            fitted = _attend(job, compute, embedding, work, progress)
+            fitted = _mil(job, compute, embedding, work, progress)
         else:
-            fitted = _tune(job, plans, compute, work, progress)
-        return write_output(job, fitted, work, progress)
+            fitted = _finetune(job, plans, compute, work, progress)
+        return output.write_output(job, fitted, work, progress)
 
 
 def _advise(job: Job, progress: Progress) -> None:
@@ -122,7 +209,7 @@ def _announce(job: Job, progress: Progress) -> None:
 
 
 def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:
-    compute = replace(compute, batch_size=job.settings.batch_size or compute.batch_size).resolved()
+    compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
     features = Features(job, windows, compute, progress)
     fits, head = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
@@ -134,12 +221,11 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
     if job.settings.views:
         about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
     scorer = Scorer(job, windows.rows, windows.plans)
-    return Fitted(
-        card, head.state() | _backbone_weights(job, card), fits, scorer, windows.findings, about
-    )
+    weights = head.state() | _backbone_weights(job, card)
+    return Fitted(card, weights, fits, scorer, windows.findings, about)
 
 
-def _tune(
+def _finetune(
     job: Job, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
 ) -> Fitted:
     compute, initial = compute.for_gradients(), initial_network(job)
@@ -158,7 +244,7 @@ def _tune(
     return Fitted(card, weights, fits, scorer, windows.findings, about)
 
 
-def _attend(
+def _mil(
     job: Job, compute: Compute, embedding: Embedding, work: Path, progress: Progress
 ) -> Fitted:
     features, tiles = embed_slides(job, embedding, compute, progress)
@@ -166,12 +252,11 @@ def _attend(
     dataset = BagDataset(job, features, tiles, compute)
     fits, weights = train_rounds(job, dataset, compute, work, progress)
     card = job.card.model_copy(update={"slide_head": dataset.shape})
-    weights = {f"head.{key}": value for key, value in weights.items()} | _backbone_weights(
-        job, card
-    )
+    weights = {f"head.{key}": value for key, value in weights.items()}
+    weights |= _backbone_weights(job, card)
     about = {"Features": f"{count(len(tiles), 'tile')}; {describe_features(card.backbone)}"}
-    scorer = Scorer(job, dataset.rows)
-    return Fitted(card, weights, fits, scorer, [], about, dataset.mean_pooling(progress))
+    baseline = None if job.settings.unscored else dataset.mean_pooling(progress)
+    return Fitted(card, weights, fits, Scorer(job, dataset.rows), [], about, baseline)
 
 
 def _backbone_weights(job: Job, card: ModelCard) -> Weights:

@@ -36,7 +36,6 @@ def compare(
 
     Run the same command again to resume after a kill.
     """
-    from wsikit.inference.compute import Compute
     from wsikit.training.compare import run as comparing
     from wsikit.training.compare.recipe import parse_pairs
     from wsikit.training.compare.table import format_table
@@ -49,7 +48,8 @@ def compare(
             sources=parse_pairs("--source", source or ()),
             overrides=parse_pairs("--set", overrides or ()),
             only=only or (),
-            compute=Compute(device, precision),
+            device=device,
+            precision=precision,
             overwrite=overwrite,
             progress=progress,
         )

@@ -1,11 +1,12 @@
-"""Everything that metrics.json holds, as plain data. `None` means undefined."""
+"""Everything that metrics.json holds, with its keys. `None` means undefined."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.metrics import RESAMPLES, Estimate, confusion_matrix, resamplable, score
@@ -14,14 +15,77 @@ from wsikit.evaluation.predictions import Predictions, members_by_key
 _MIN_UNITS_IN_PART = 5
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
 
-Metrics = dict[str, Any]
+Json = dict[str, Any]
+
+
+class Figures(BaseModel, Mapping[str, Any]):
+    """The figures of some predictions. As a mapping, it holds plain data with the file's keys."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    auroc: float | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+    ppv: float | None = None
+    npv: float | None = None
+    f1: float | None = None
+    average_precision: float | None = None
+    macro_f1: float | None = None
+    kappa: float | None = None
+    mcc: float | None = None
+    brier: float | None = None
+    log_loss: float | None = None
+    calibration_error: float | None = None
+    intervals: dict[str, list[float] | None]
+    samples: int
+    units: int | None = None
+    per_class: dict[str, "Figures"] = {}
+
+    def __getitem__(self, key: str) -> Any:
+        return self.model_dump(include={key}, exclude_unset=True)[key]
+
+    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+        return iter(self.model_dump(exclude_unset=True))
+
+    def __len__(self) -> int:
+        return len(self.model_fields_set)
+
+    __eq__ = Mapping.__eq__
+
+
+class Metrics(Figures):
+    """What metrics.json holds, by attribute or by key. docs/evaluation.md describes each.
+
+    Examples
+    --------
+    >>> metrics = wsikit.evaluate("tiles.csv", "tiny-model", "report").metrics
+    >>> metrics.samples, metrics.per_class["tumor"].samples
+    (48, 24)
+    >>> metrics["auroc"] == metrics.auroc == dict(metrics)["auroc"]
+    True
+    """
+
+    sample: str
+    unit: str
+    classes: list[str]
+    positive_class: str | None = None
+    held_out: bool | None = None
+    caveat: str | None = None
+    abstention: dict[str, float | None] | None = None
+    folds: list[Figures] = []
+    subgroups: dict[str, dict[str, Figures]] = {}
+    by_patient: "Metrics | None" = None
+    about: dict[str, str] = {}
+    findings: list[Json] = []
 
 
 def assess(
     predictions: Predictions,
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
-) -> Metrics:
+) -> Json:
     """`subgroups` gives, under each heading, every sample's value."""
     predictions = resamplable(predictions)[0]
     supports = np.bincount(predictions.labels, minlength=len(predictions.classes))
@@ -66,7 +130,7 @@ def assess(
     return metrics
 
 
-def _summary(predictions: Predictions, positive: str | None, resamples: int) -> Metrics:
+def _summary(predictions: Predictions, positive: str | None, resamples: int) -> Json:
     scores = score(predictions, positive, resamples)
     supports = np.bincount(predictions.labels, minlength=len(predictions.classes)).tolist()
     return {
@@ -80,7 +144,7 @@ def _summary(predictions: Predictions, positive: str | None, resamples: int) -> 
     }
 
 
-def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> dict[str, Metrics]:
+def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> dict[str, Json]:
     parts = {}
     for members in members_by_key(keys):
         part = predictions.select(members)
@@ -89,11 +153,11 @@ def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> 
     return parts
 
 
-def _values(figures: dict[str, Estimate]) -> Metrics:
+def _values(figures: dict[str, Estimate]) -> Json:
     return {name: None if math.isnan(each.value) else each.value for name, each in figures.items()}
 
 
-def _with_intervals(figures: dict[str, Estimate]) -> Metrics:
+def _with_intervals(figures: dict[str, Estimate]) -> Json:
     intervals = {
         name: None if math.isnan(each.low) else [each.low, each.high]
         for name, each in figures.items()
@@ -101,7 +165,7 @@ def _with_intervals(figures: dict[str, Estimate]) -> Metrics:
     return {**_values(figures), "intervals": intervals}
 
 
-def _spread(folds: list[Metrics]) -> Metrics:
+def _spread(folds: list[Json]) -> Json:
     """Mean and sample deviation, over the folds in which a figure is defined."""
     spread = {}
     for name in folds[0]["intervals"]:
@@ -114,7 +178,7 @@ def _spread(folds: list[Metrics]) -> Metrics:
     return spread
 
 
-def _coverage(predictions: Predictions) -> list[Metrics]:
+def _coverage(predictions: Predictions) -> list[Json]:
     bars, coverage, accuracy = accuracy_by_coverage(predictions.confidence, predictions.correct)
     return [
         {

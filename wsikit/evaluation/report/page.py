@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from wsikit.evaluation.report.wording import (
     format_figure,
     format_interval,
     overall_figures,
+    summarise,
 )
 from wsikit.pages import image_url, load_template
 from wsikit.slides.opening import open_slide
@@ -37,6 +38,37 @@ FORMAT_VERSION = 1
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
 _MISTAKES = 12
 _PICTURE_PX = 300
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` returns, which has an example. It prints as its main figures.
+
+    Attributes
+    ----------
+    metrics : Metrics
+        What metrics.json holds.
+    predictions : Predictions
+        What predictions.csv holds.
+    """
+
+    metrics: Metrics
+    predictions: Predictions
+
+    def __repr__(self) -> str:
+        return summarise(self.metrics)
+
+    @classmethod
+    def read(cls, out: Path) -> "Evaluation":
+        try:
+            metrics = Metrics.model_validate(json.loads((out / "metrics.json").read_bytes()))
+            kinds = metrics.classes, metrics.unit, metrics.sample
+            return cls(metrics, Predictions.read_csv(out / "predictions.csv", *kinds))
+        except (ValueError, LookupError, AttributeError, TypeError) as error:
+            raise WsikitError(
+                f"metrics.json or predictions.csv in {out} has been changed. Restore it, or pass "
+                "--overwrite."
+            ) from error
 
 
 def write_report(
@@ -50,8 +82,8 @@ def write_report(
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
     curves: Sequence[charts.Curves] = (),
-) -> Metrics:
-    """Score the predictions, write the files into `out`, and return what metrics.json holds.
+) -> Evaluation:
+    """Score the predictions, and write the files into `out`.
 
     `about` gives lines on the model, data and method. `subgroups` gives every sample's value under
     each heading. `curves` has an entry per fold. Slides with patients are also scored by patient.
@@ -96,7 +128,7 @@ def write_report(
     for name, content in (("report.html", page), ("metrics.json", text)):
         with replacing(out / name) as draft:
             draft.write_text(content + "\n", encoding="utf-8", errors="replace")
-    return metrics
+    return Evaluation(Metrics.model_validate(metrics), predictions)
 
 
 def _figures(

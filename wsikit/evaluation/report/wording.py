@@ -1,11 +1,11 @@
 """Figures in words, the same in the report and on the command line."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from wsikit.cohorts.findings import count
 from wsikit.evaluation.metrics import PER_CLASS, Estimate
-from wsikit.evaluation.report.figures import Metrics
 
 MAIN_FIGURES = ("accuracy", "balanced_accuracy", "auroc")
 NAMES = {
@@ -27,7 +27,7 @@ NAMES = {
 }
 
 
-def overall_figures(metrics: Metrics) -> list[str]:
+def overall_figures(metrics: Mapping[str, Any]) -> list[str]:
     """Those worth showing. Over two classes, a mean sensitivity or specificity is the balanced
     accuracy again, and would pass for that of the disease."""
     if metrics["positive_class"]:
@@ -36,7 +36,7 @@ def overall_figures(metrics: Metrics) -> list[str]:
     return [name for name in NAMES if name not in ("macro_f1", *repeats)]
 
 
-def figure_name(name: str, metrics: Metrics) -> str:
+def figure_name(name: str, metrics: Mapping[str, Any]) -> str:
     """An overall figure's name, with the class that it is about."""
     if name not in PER_CLASS or (name == "auroc" and len(metrics["classes"]) == 2):
         return NAMES[name]
@@ -57,7 +57,7 @@ def format_estimate(estimate: Estimate) -> str:
     return figure if math.isnan(estimate.low) else f"{figure} ({format_interval(estimate[1:])})"
 
 
-def summarise(metrics: Metrics) -> str:
+def summarise(metrics: Mapping[str, Any]) -> str:
     """The main figures, as lines for a terminal."""
     names = MAIN_FIGURES + (("sensitivity", "specificity") if metrics["positive_class"] else ())
     width = max(len(figure_name(name, metrics)) for name in names)

@@ -10,9 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from wsikit.cohorts.audit import DataOptions
-from wsikit.cohorts.labels import ClassMap
-from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.audit import DataKeywords, DataOptions, take_data_options
 from wsikit.cohorts.readers.paths import existing, locate
 from wsikit.documents import Strict, read_toml
 from wsikit.errors import UsageError, suggest
@@ -51,19 +49,9 @@ class Data(Source):
     skip_unreadable: bool = False
 
     def options(self, folder: Path) -> DataOptions:
-        columns = Columns(
-            path=self.path_column,
-            label=self.label_column,
-            patient=self.patient_column,
-            slide=self.slide_column,
-            site=self.site_column,
-            split=self.split_column,
-            slide_folder=_located(self.slides, folder) if self.slides else None,
-            patient_table=_located(self.patients, folder) if self.patients else None,
-            patient_pattern=self.patient_pattern,
-        )
-        names = ClassMap(self.map, self.ignore)
-        return DataOptions(columns, names, self.group_by, self.skip_unreadable)
+        given = self.model_dump(include=set(DataKeywords.__annotations__))
+        paths = {key: _located(given[key], folder) for key in ("slides", "patients") if given[key]}
+        return take_data_options(given | paths)
 
 
 class External(Data):
@@ -78,6 +66,7 @@ class Run(Settings):
     """The keys that are no settings of a model are left out of what its card records."""
 
     name: str
+    unscored: Literal[False] = False
     extra: Texts = Field((), exclude=True)
     tests: Texts | None = Field(None, exclude=True)
     grid: Grid = Field({}, exclude=True)
@@ -139,23 +128,18 @@ def read_recipe(
         raise UsageError(f"{path}: two of {', '.join(named)} have one name. Rename one.")
     _require_known(sources, named, f"{path} has no [extra] or [test]")
 
-    def located(source: Any, given: Sequence[str]) -> Any:
-        paths = given or [str(_located(each, path.parent)) for each in source.path]
+    def located(source: Any, *given: str | None) -> Any:
+        paths = list(filter(None, given)) or [str(_located(it, path.parent)) for it in source.path]
         return source.model_copy(update={"path": tuple(str(existing(each)) for each in paths)})
-
-    def all_located(kind: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: located(source, [sources[name]] if name in sources else [])
-            for name, source in kind.items()
-        }
 
     runs = _runs(file, path, {key.replace("-", "_"): v for key, v in (overrides or {}).items()})
     if not (data or file.data.path):
         raise UsageError(f"{path} names no data. Give your copy with --data.")
     _require_known(only, [run.name for run in runs], f"{path} has no run")
     runs = [run for run in runs if not only or run.name in only]
-    extras, tests = all_located(file.extra), all_located(file.test)
-    return Recipe(path.parent, located(file.data, data), extras, tests, runs)
+    extras = {name: located(source, sources.get(name)) for name, source in file.extra.items()}
+    tests = {name: located(source, sources.get(name)) for name, source in file.test.items()}
+    return Recipe(path.parent, located(file.data, *data), extras, tests, runs)
 
 
 def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:

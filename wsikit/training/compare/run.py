@@ -14,8 +14,9 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.evaluate import evaluate
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.models.loading import load_model
-from wsikit.planning.selection import PathLike
+from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.compare.data import load_data
@@ -30,30 +31,64 @@ HELD_OUT = "held out"
 _SCORES = ".wsikit-scores"
 
 
+@public
 def compare(
     recipe: PathLike,
     out: PathLike = "wsikit-comparison",
     *,
-    data: Sequence[PathLike] = (),
-    sources: Mapping[str, str] | None = None,
+    data: PathLike | Sequence[PathLike] = (),
+    sources: Mapping[str, PathLike] | None = None,
     overrides: Mapping[str, Any] | None = None,
     only: Sequence[str] = (),
-    compute: Compute | None = None,
+    device: str = "auto",
+    precision: str = "auto",
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> list[Standing]:
-    """Write a model folder per run and comparison.csv. Finished runs are not repeated.
+    """Train a recipe's runs on the same folds, and compare them with paired intervals.
 
-    A run that fails gets a row that says why, and the others go on. `overwrite` replaces the runs
-    whose data or settings have changed.
+    Finished runs are not repeated. A run that fails gets a row that says why, and the others go on.
+
+    Parameters
+    ----------
+    recipe : path-like
+        A TOML file, as in docs/compare.md.
+    out : path-like
+        For comparison.csv, and a folder for each run.
+    data : path-like, or several
+        In place of the recipe's data.
+    sources : dict
+        Where each extra or test source is, by its name.
+    overrides : dict
+        Settings for every run, under their names in a recipe.
+    only : list of str
+        The names of the runs to make.
+    overwrite : bool
+        Replace the runs whose data or settings have changed.
+    device, precision, progress
+        As in `classify`.
+
+    Returns
+    -------
+    list of Standing
+        The rows of comparison.csv.
+
+    Examples
+    --------
+    >>> recipe = 'settings = {model = "tiny-model", folds = 2, grid.penalties = [0.01, 1.0]}'
+    >>> _ = Path("recipe.toml").write_text(recipe)
+    >>> first, second = wsikit.compare("recipe.toml", "comparison", data="tiles.csv")
+    >>> second.run, second.baseline, second.samples
+    ('tiny-model penalties=1.0', 'tiny-model penalties=0.01', 48)
     """
-    read = read_recipe(Path(recipe), [os.fspath(each) for each in data], sources, overrides, only)
-    out = Path(out)
+    compute, out = Compute(device, precision), Path(out)
+    paths = {name: os.fspath(path) for name, path in (sources or {}).items()}
+    read = read_recipe(Path(recipe), path_texts(data) if data else (), paths, overrides, only)
     if (out / TABLE).exists() and not (out / _SCORES).is_dir() and not overwrite:
         raise UsageError(f"{out / TABLE} is not from wsikit. Choose a new --out, or --overwrite.")
     cohort, tests = load_data(read, progress)
     jobs, standings = _plan(read, cohort, progress)
-    comparison = _Comparison(read, tests, out, compute or Compute(), overwrite, progress)
+    comparison = _Comparison(read, tests, out, compute, overwrite, progress)
     for _, job in jobs:
         output.require_free(comparison.folder(job), job.key, overwrite)
     (out / _SCORES).mkdir(parents=True, exist_ok=True)
@@ -132,28 +167,30 @@ class _Comparison:
     def _train(self, job: Job) -> tuple[Path, Path]:
         folder, kept = self.folder(job), self.out / _SCORES / f"{job.key}.npz"
         if not (output.is_finished(folder, job.key) and kept.exists()):
-            _, predictions = run_job(job, folder, self.compute, Embedding(), True, self.progress)
-            Scored.save(kept, predictions, job.card.positive_class)
+            scored = run_job(job, folder, self.compute, Embedding(), True, self.progress)
+            assert scored is not None
+            Scored.save(kept, scored)
         return folder, kept
 
     def _test(self, job: Job, name: str) -> tuple[Path, Path]:
         model, test = load_model(self.folder(job)), self.recipe.tests[name]
-        asked = f"{job.key} {model.digest} {test!r} {describe_rows(self.tests[name])}"
+        given = test.model_dump(exclude_defaults=True)
+        asked = json.dumps(
+            [job.key, model.digest, given, describe_rows(self.tests[name])], sort_keys=True
+        )
         key = hashlib.sha256(asked.encode()).hexdigest()[:16]
         folder = self.folder(job) / "tests" / slug(name)
         kept = folder / f"{_SCORES}-{key}.npz"
         if not (kept.exists() and (folder / "metrics.json").exists()):
             for stale in folder.glob(f"{_SCORES}-*.npz"):
+                self.progress.note(f"Scoring '{name}' again, in place of the report in {folder}.")
                 stale.unlink()
             result = evaluate(
                 test.path,
                 model,
                 folder,
                 data_options=test.options(self.recipe.folder),
-                positive=test.positive,
-                rule=test.rule,
-                outside=test.outside,
-                mpp=test.mpp,
+                **test.model_dump(include={"positive", "rule", "outside", "mpp"}),
                 overlap_px=job.settings.overlap,
                 split="all",
                 results=folder / f"slides-{model.digest[:8]}",
@@ -162,5 +199,5 @@ class _Comparison:
                 overwrite=True,
                 progress=self.progress,
             )
-            Scored.save(kept, result.predictions, result.metrics["positive_class"])
+            Scored.save(kept, result)
         return folder, kept

@@ -12,6 +12,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.evaluation.metrics import Estimate, paired_difference, resamplable, score
 from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate
 from wsikit.spreadsheet import write_csv
 
@@ -26,7 +27,8 @@ class Scored:
     positive: str | None
 
     @staticmethod
-    def save(path: Path, predictions: Predictions, positive: str | None) -> None:
+    def save(path: Path, evaluation: Evaluation) -> None:
+        predictions, positive = evaluation.predictions, evaluation.metrics.positive_class
         cases = [ascii((each.name, each.region)) for each in predictions.samples]
         arrays = ("classes", "labels", "probabilities", "predicted", "units")
         with replacing(path) as draft:
@@ -44,7 +46,18 @@ class Scored:
 
 @dataclass(frozen=True)
 class Standing:
-    """One run on one set of data."""
+    """One run on one set of data: a row of comparison.csv. `compare` has an example.
+
+    Attributes
+    ----------
+    data, run : str
+        `held out` or a test's name, and the run's name.
+    figures, differences : dict of Estimate
+        Each figure's `value`, `low` and `high`, and the same for this run minus `baseline`, on the
+        same resamples of patients.
+    report, note, failed
+        The report's path under `out`, why a figure is missing, and whether that is an error.
+    """
 
     data: str
     run: str
@@ -52,7 +65,6 @@ class Standing:
     figures: dict[str, Estimate] = field(default_factory=dict)
     baseline: str | None = None
     differences: dict[str, Estimate] = field(default_factory=dict)
-    """This run minus `baseline`, on the same resamples of patients."""
     report: str | None = None
     note: str | None = None
     failed: bool = False
