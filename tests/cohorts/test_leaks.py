@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.cohorts.making import write_images, write_table
 from wsikit.cohorts.audit import audit
-from wsikit.cohorts.folds import plan_folds
+from wsikit.cohorts.splits import plan_folds
 from wsikit.errors import WsikitError
 
 IMAGES = 24

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.folds import plan_folds
 from wsikit.cohorts.samples import Sample
-from wsikit.cohorts.splits import assign_folds, hold_out
+from wsikit.cohorts.splits import assign_folds, hold_out, plan_folds
 from wsikit.errors import UsageError, WsikitError
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)

@@ -10,9 +10,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
-from wsikit.cohorts.grouping import Keys, connect, copy_sets, patient_keys, slide_keys
-from wsikit.cohorts.inspection import FileFacts, inspect_files
+from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_keys
 from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled

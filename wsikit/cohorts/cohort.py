@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
+from wsikit.cohorts.files import FileFacts
 from wsikit.cohorts.findings import Finding
-from wsikit.cohorts.inspection import FileFacts
 from wsikit.cohorts.labels import spellings
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
-from wsikit.cohorts.splits import Indices
 from wsikit.errors import UsageError, suggest
+
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)

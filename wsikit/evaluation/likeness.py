@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.duplicates import SIDE_PX, are_textured
-from wsikit.cohorts.inspection import small_picture
+from wsikit.cohorts.files import small_picture
 from wsikit.cohorts.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError

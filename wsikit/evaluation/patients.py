@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from wsikit.cohorts.findings import Finding
-from wsikit.cohorts.grouping import connect, patient_keys
+from wsikit.cohorts.groups import connect, patient_keys
 from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.models.card import UNCERTAIN

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
-from wsikit.cohorts.folds import Fold, plan_folds
-from wsikit.cohorts.grouping import copy_sets
+from wsikit.cohorts.groups import copy_sets
 from wsikit.cohorts.labels import ClassMap, label_key
-from wsikit.cohorts.splits import Indices, hold_out
+from wsikit.cohorts.splits import Fold, Indices, hold_out, plan_folds
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles

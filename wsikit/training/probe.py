@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from wsikit.cohorts.folds import Fold
-from wsikit.cohorts.splits import Indices, assign_folds
+from wsikit.cohorts.splits import Fold, Indices, assign_folds
 from wsikit.evaluation.calibration import fit_temperature, with_temperature
 from wsikit.inference.compute import Compute
 from wsikit.models.card import Backbone

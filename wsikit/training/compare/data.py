@@ -8,7 +8,7 @@ import numpy as np
 from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
-from wsikit.cohorts.grouping import copy_sets, patient_keys
+from wsikit.cohorts.groups import copy_sets, patient_keys
 from wsikit.progress import Progress
 from wsikit.training.compare.recipe import Recipe
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from wsikit.cohorts.cohort import Indices
 from wsikit.cohorts.duplicates import find_copies
-from wsikit.cohorts.inspection import FileFacts
+from wsikit.cohorts.files import FileFacts
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.samples import Sample
-from wsikit.cohorts.splits import Indices
 
 Keys = Sequence[Hashable | None]
 
