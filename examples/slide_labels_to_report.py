@@ -16,7 +16,6 @@ import numpy as np
 
 import wsikit
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
-from wsikit.training.mil import Embedding
 
 TILE_PX = 128
 
@@ -52,7 +51,8 @@ def main(out: Path, backbone: str = "resnet18") -> None:
         input_size=TILE_PX,
         positive="tumor",
         organ="synthetic tissue",
-        embedding=Embedding(out / "features", workers=0),  # Too little work for worker processes.
+        features=out / "features",
+        workers=0,  # Too little work for worker processes.
     )
     print(f"Slide AUROC on held-out patients: {trained.metrics['auroc']:.2f}")
     print(f"Report: {out / 'model' / 'report.html'}")

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -50,17 +51,19 @@ class Log(list):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(table, tmp_path):
-    broken, whole, cpu = tmp_path / "broken", tmp_path / "whole", Compute("cpu")
+    broken, whole = tmp_path / "broken", tmp_path / "whole"
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-c", KILLED_IN_SECOND_FOLD, table, "test_resnet", broken]
     assert subprocess.run(command, env=environment).returncode == -signal.SIGKILL
     assert not (broken / "model").exists()
 
     log = Log()
-    resumed = wsikit.train(table, "test_resnet", broken, compute=cpu, progress=log, **SETTINGS)
-    unbroken = wsikit.train(table, "test_resnet", whole, compute=cpu, **SETTINGS)
+    resumed = wsikit.train(table, "test_resnet", broken, device="cpu", progress=log, **SETTINGS)
+    unbroken = wsikit.train(table, "test_resnet", whole, device="cpu", **SETTINGS)
     assert "Fold 1 of 2" not in log
     assert any(line.startswith("Fold 2 of 2: resuming after epoch") for line in log)
+    details = [task.detail for task in log if getattr(task, "detail", "")]
+    assert re.fullmatch(r"Epoch 3 of 3, (\d+) of \1 images, loss \d\.\d\d", details[-1])
     assert resumed.model.digest == unbroken.model.digest
     assert np.array_equal(probabilities(broken), probabilities(whole))
     assert sorted(os.listdir(broken)) == sorted(os.listdir(whole))  # noqa: PTH208
@@ -76,7 +79,7 @@ def test_a_tuned_model_learns_and_answers_as_its_report_says(table, tmp_path):
         split,
         f"test_vit:{tmp_path / 'start.safetensors'}",
         tmp_path / "model",
-        compute=FP32,
+        device="cpu",
         mode="finetune",
         unfreeze=2,
         input_size=48,

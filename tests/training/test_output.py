@@ -82,7 +82,7 @@ def test_a_copy_of_a_released_folder_is_the_same_model_and_names_nothing(release
 def test_a_released_folder_is_kept_or_on_request_replaced_whole(released, table, tiny_model):
     before = content(released)
     assert wsikit.train(table, tiny_model.folder, released, **QUICK).model.folder == released
-    with pytest.raises(UsageError, match="--overwrite"):
+    with pytest.raises(UsageError, match="overwrite=True"):
         wsikit.train(table, tiny_model.folder, released, **QUICK, seed=1)
     assert content(released) == before
     wsikit.train(table, tiny_model.folder, released, **QUICK, seed=1, overwrite=True)

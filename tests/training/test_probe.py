@@ -50,8 +50,10 @@ def test_the_same_call_again_trains_nothing_and_another_destroys_nothing(
 ):
     folder = trained.model.folder.parent
     before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
-    assert wsikit.train(table, tiny_model.folder, folder, **SETTINGS).metrics == trained.metrics
-    with pytest.raises(UsageError, match="--overwrite"):
+    again = wsikit.train(table, tiny_model, folder, **SETTINGS)
+    assert again.metrics == trained.metrics
+    assert again.predictions.to_frame().equals(trained.predictions.to_frame())
+    with pytest.raises(UsageError, match="overwrite=True"):
         wsikit.train(table, tiny_model.folder, folder, mpp=0.5)
     assert {path.name: path.stat().st_mtime_ns for path in folder.iterdir()} == before
 
@@ -98,7 +100,11 @@ def test_the_report_shows_what_the_saved_model_answers(
         lambda row: row | {"split": "test" if row["patient"] == "p3" else "train"},
     )
     out = tmp_path / "model"
-    model = wsikit.train(split, tiny_model.folder, out, compute=FP32, **settings).model
+    keywords = dict(settings)
+    overlap = keywords.pop("overlap", 0)
+    model = wsikit.train(
+        split, tiny_model.folder, out, device="cpu", overlap_px=overlap, **keywords
+    ).model
     wsikit.evaluate(split, model, tmp_path / "again", precision="fp32", **cutting)
     assert np.ptp(probabilities(out)) > 1e-3
     assert probabilities(out) == pytest.approx(probabilities(tmp_path / "again"), abs=1e-4)

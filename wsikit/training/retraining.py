@@ -90,7 +90,8 @@ def _require_scorable(cohort: Cohort) -> None:
         more += ", or leave those classes out"
     raise UsageError(
         f"Only one {cohort.unit} has {', '.join(map(repr, lonely))}, and a class needs two: one "
-        f"to learn from and one to be tested on. {more}. Or train with --unscored, which tests nothing."
+        f"to learn from and one to be tested on. {more}. "
+        "Or train with --unscored, which tests nothing."
     )
 
 

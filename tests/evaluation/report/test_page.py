@@ -87,7 +87,7 @@ def test_mistakes_are_pictured_with_the_most_confident_first(out):
 
 def test_one_class_from_one_patient_is_reported_with_its_limits(tmp_path):
     predictions = predictions_of([1] * 6, [0.9, 0.2] * 3, units=[0] * 6)
-    metrics = write_report(tmp_path, predictions, title="one")
+    metrics = write_report(tmp_path, predictions, title="one").metrics
     page = (tmp_path / "report.html").read_text("utf-8")
     assert json.loads((tmp_path / "metrics.json").read_text("utf-8")) == metrics
     assert (metrics["auroc"], metrics["unit"]) == (None, "image")
