@@ -15,6 +15,7 @@ _HOMES = {
     "TilePlan": "wsikit.planning.plan",
     "TileScores": "wsikit.pipeline.scores",
     "aggregate": "wsikit.pipeline.aggregate",
+    "compare": "wsikit.training.compare.run",
     "embed": "wsikit.pipeline.embed",
     "find_tissue": "wsikit.tiling.tissue",
     "plan_tiles": "wsikit.planning.tiles",

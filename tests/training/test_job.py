@@ -1,9 +1,17 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from tests.training.cohorts import read_rows, rewrite, write_cohort
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.models.card import Backbone
+from wsikit.slides.geometry import Box
 from wsikit.slides.synthetic import write_slide
+from wsikit.training.job import Job
+from wsikit.training.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -125,3 +133,23 @@ def test_a_wrong_call_is_refused_and_writes_nothing(
     assert call.status == 2
     assert message in call.err.splitlines()[-1]
     assert not list(tmp_path.rglob("*.*"))
+
+
+def test_a_runs_key_is_the_one_that_the_first_release_stored():
+    job = SimpleNamespace(
+        pretrained=SimpleNamespace(donor=None),
+        settings=Settings(
+            model="resnet18", tile_size=128, overlap=8, stages="3,4", augment="flip", views=1
+        ),
+        card=SimpleNamespace(
+            backbone=Backbone(
+                name="resnet18", architecture="resnet18", pooling="mean", stages=(3, 4)
+            )
+        ),
+        cohort=SimpleNamespace(
+            samples=[Sample(Path("a.svs"), "a.svs", "tumör", "p1", region=Box(0, 8.5, 64, 64))],
+            facts=[SimpleNamespace(digest="ab12", mpp=(0.5, 0.5), size_px=(512, 256))],
+        ),
+        rounds=[SimpleNamespace(train=np.arange(1), val=np.arange(0), test=np.arange(0))],
+    )
+    assert Job.key.func(job) == "703e2aabf3153edb"

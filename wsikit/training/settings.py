@@ -1,6 +1,6 @@
 """What a training run may vary. The command line, recipes and Python all fill in these."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
     BeforeValidator,
@@ -74,6 +74,15 @@ class Augmentation(Strict):
     def __str__(self) -> str:
         named = (n if v is True else f"{n}={v:g}" for n, v in self.model_dump().items() if v)
         return ",".join(named) or "none"
+
+
+class Switches(TypedDict, total=False):
+    """The settings that Python must give as True or False, though a recipe may spell them."""
+
+    photographs: bool
+    crop_to_tissue: bool
+    ignore_patients: bool
+    unscored: bool
 
 
 class Settings(Strict):

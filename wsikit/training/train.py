@@ -32,7 +32,7 @@ from wsikit.training.mil import BagDataset, Embedding, embed_slides
 from wsikit.training.output import Fitted
 from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.scoring import Scorer
-from wsikit.training.settings import Settings
+from wsikit.training.settings import Settings, Switches
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def train(
     embedding: Embedding | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
-    **keywords: Annotated[Any, DataKeywords, Settings],
+    **keywords: Annotated[Any, DataKeywords, Switches, Settings],
 ) -> Trained:
     """Train a model, and report how it does on held-out patients.
 
