@@ -1,16 +1,26 @@
+import pkgutil
+import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import typer
+
+import wsikit
 from tests.builders import write_svs
 from wsikit import open_result
+from wsikit.keywords import RENAMED, keywords_of
+from wsikit_cli import commands
+from wsikit_cli.app import app
 
 HELP_SCRIPT = """
 import contextlib, sys
 from wsikit_cli.app import main
-with contextlib.suppress(SystemExit):
-    main(["--help"])
+for command in [], ["classify"], ["train"]:
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
 print(sorted({"numpy", "torch", "dask", "pydantic"} & set(sys.modules)))
 """
 
@@ -19,10 +29,23 @@ def test_help_lists_every_command_and_loads_nothing_heavy():
     *lines, loaded = subprocess.check_output(
         [sys.executable, "-c", HELP_SCRIPT], text=True
     ).splitlines()
-    commands = {line.split()[0] for line in lines[lines.index("Commands:") + 1 :]}
-    assert commands >= {"classify", "export", "train", "evaluate", "demo", "info", "tile", "view"}
-    assert commands >= {"normalize", "models", "aggregate", "check", "compare", "embed", "explain"}
+    listed = set(re.findall(r"^\W+(\w+)  ", "\n".join(lines), re.MULTILINE))
+    assert listed >= {module.name for module in pkgutil.iter_modules(commands.__path__)}
     assert loaded == "[]"
+
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"view", "models"}))
+def test_every_option_is_a_keyword_of_the_function(name):
+    wanted = {
+        RENAMED.get(flag, flag[2:].replace("-", "_"))
+        for option in COMMANDS[name].params
+        for flag in option.opts
+        if flag.startswith("--")
+    }
+    assert wanted - keywords_of(getattr(wsikit, name)).keys() == set()
 
 
 def test_the_python_example_runs(tiny_model, tmp_path, monkeypatch, capsys):

@@ -1,6 +1,5 @@
 """Gathers the commands, and turns errors into a message and an exit status."""
 
-import pkgutil
 import sys
 from importlib import import_module
 
@@ -8,13 +7,19 @@ import typer
 
 import wsikit
 from wsikit.errors import UsageError, WsikitError
-from wsikit_cli import commands
 from wsikit_cli.crashes import wording_crashes
+
+_PANELS = {
+    "Start here": ("demo", "classify", "view", "models"),
+    "Make and test a model": ("check", "train", "evaluate", "compare", "embed"),
+    "Use results": ("export", "aggregate", "explain"),
+    "Look at slides": ("info", "tile", "normalize"),
+}
 
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
-    rich_markup_mode=None,
+    rich_markup_mode="rich",
     pretty_exceptions_enable=False,
 )
 
@@ -31,15 +36,19 @@ def _root(
         False, "--version", callback=_show_version, is_eager=True, help="Show the version."
     ),
 ) -> None:
-    """Classify whole-slide and microscopy images, and train and validate the models."""
+    """Classify whole-slide and microscopy images, and train and validate the models.
+
+    Try it with no data: wsikit demo. Each command is a Python function too.
+    """
 
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    _command = getattr(import_module(f"{commands.__name__}.{_module.name}"), _module.name)
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_module.name)
-    else:
-        app.command()(_command)
+for _panel, _names in _PANELS.items():
+    for _name in _names:
+        _command = getattr(import_module(f"wsikit_cli.commands.{_name}"), _name)
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_name, rich_help_panel=_panel)
+        else:
+            app.command(rich_help_panel=_panel)(_command)
 
 
 def main(arguments: list[str] | None = None) -> None:

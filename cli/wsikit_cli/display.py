@@ -22,19 +22,22 @@ class _Display:
 
     def advance(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if task not in self._tasks:
+        if is_new := task not in self._tasks:
             self._tasks[task] = self._live.add_task(task, pace=""), now, done
         bar, started_at, done_at_start = self._tasks[task]
-        pace = ""
+        detail = getattr(task, "detail", "")
+        pace = detail or f"{done:,} of {total:,}"
         if done > done_at_start and now > started_at:
             rate = (done - done_at_start) / (now - started_at)
-            pace = f"{rate:,.1f}/s, {timedelta(seconds=round((total - done) / rate))} left"
+            pace += "" if detail else f", {rate:,.1f}/s"
+            pace += f", {timedelta(seconds=round((total - done) / rate))} left"
         self._live.update(bar, completed=done, total=total, pace=pace)
+        is_due = now - self._logged_at > _LOG_EVERY_S or (is_new and detail)
+        if is_due and not self._console.is_terminal and (detail or done < total):
+            self._logged_at = now
+            self.note(f"{task}: {pace}")
         if done >= total:
             self._live.remove_task(self._tasks.pop(task)[0])
-        elif not self._console.is_terminal and now - self._logged_at > _LOG_EVERY_S:
-            self._logged_at = now
-            self.note(f"{task}: {done:,} of {total:,} {pace}")
 
     def note(self, message: str) -> None:
         stamp = "" if self._console.is_terminal else f"{datetime.now():%Y-%m-%d %H:%M:%S} "
@@ -47,8 +50,7 @@ def progress_display() -> Iterator[Progress]:
     live = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TextColumn("{task.fields[pace]}"),
+        bars.TextColumn("{task.fields[pace]}", markup=False),
         console=console,
         transient=True,
         disable=not console.is_terminal,

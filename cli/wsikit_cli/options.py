@@ -1,32 +1,41 @@
-"""Options that several commands share."""
+"""Options that several commands share. A parameter has the name of its function's keyword."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Mpp = Annotated[
-    float | None, typer.Option(metavar="X", help="µm/px of the files that state no resolution.")
+TILES, SPEED, DATA = "Tiles and stain", "Speed and hardware", "Reading the data"
+"""Panels of the help. The few options that most people need are in none, and so come first."""
+
+
+def option(metavar: str | None, text: str, *flags: str, panel: str | None = None, **it: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, **it)
+
+
+def switch(flag: str, text: str, panel: str | None = None) -> Any:
+    return option(None, text, flag, panel=panel)
+
+
+Inputs = Annotated[
+    list[str], typer.Argument(metavar="INPUT...", help="Slides, images, folders or tables.")
 ]
-TargetMpp = Annotated[float | None, typer.Option(metavar="X", help="µm/px to work at.")]
+Image = Annotated[Path, typer.Argument(metavar="IMAGE", help="An image or a slide.")]
+Picture = Annotated[Path, option("FILE.png", "The picture to write.")]
+Mpp = Annotated[float | None, option("X", "µm/px of the files that state no resolution.")]
+Overwrite = Annotated[bool, switch("--overwrite", "Replace what is already there.")]
+TargetMpp = Annotated[float | None, option("X", "µm/px to work at.", panel=TILES)]
 TileSize = Annotated[
-    int | None, typer.Option(metavar="PX", min=1, help="Tile side, at the working resolution.")
+    int | None,
+    option("PX", "Tile side, at the working resolution.", "--tile-size", panel=TILES, min=1),
 ]
 Overlap = Annotated[
-    int, typer.Option(metavar="PX", min=0, help="Pixels that neighbouring tiles share.")
+    int, option("PX", "Pixels that neighbouring tiles share.", "--overlap", panel=TILES, min=0)
 ]
 Stain = Annotated[
-    str | None,
-    typer.Option(metavar="macenko|none", help="Also vahadane, or reinhard with TIAToolbox."),
+    str | None, option("NAME", "macenko, none, vahadane, or reinhard with TIAToolbox.", panel=TILES)
 ]
-Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where the network runs.")]
-Precision = Annotated[
-    str,
-    typer.Option(
-        metavar="auto|fp32|bf16|fp16",
-        help="auto keeps probabilities within about 0.02. Also int8, with OpenVINO.",
-    ),
-]
-BatchSize = Annotated[int | None, typer.Option(metavar="N", min=1, help="Windows in a batch.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
-Picture = Annotated[Path, typer.Option(metavar="FILE.png", help="The picture to write.")]
+Device = Annotated[str, option("NAME", "auto, cpu, cuda or mps.", panel=SPEED)]
+_PRECISIONS = "auto, which keeps probabilities within about 0.02, fp32, bf16, fp16 or int8."
+Precision = Annotated[str, option("NAME", _PRECISIONS, panel=SPEED)]
+BatchSize = Annotated[int | None, option("N", "Windows in a batch.", panel=SPEED, min=1)]

@@ -11,36 +11,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wsikit_cli.options import SPEED, TILES, option, switch
+
 if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row
 
 _MAX_LISTED = 20
+_OUTLINES = (
+    "Keep to outlines: one slide's file, a folder of files named as the slides, or the word "
+    "annotation for that column of a table."
+)
 
-Inputs = Annotated[
-    list[str],
-    typer.Argument(metavar="INPUT...", help="Slides, images, folders or tables of paths."),
-]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The results folder. A rerun resumes.")]
-Workers = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=0, help="Worker processes; 0 works in this process."),
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Join this Dask cluster, and start none.")
-]
+Out = Annotated[Path, option("DIR", "The results folder. A rerun resumes.")]
+DryRun = Annotated[bool, switch("--dry-run", "List what would run, with estimates. Write nothing.")]
+Region = Annotated[str | None, option("PATH", _OUTLINES, panel=TILES)]
+Workers = Annotated[int | None, option("N", "Worker processes; 0 is this one.", panel=SPEED)]
+Scheduler = Annotated[str | None, option("ADDRESS", "Join this Dask cluster.", panel=SPEED)]
 Timeout = Annotated[
-    float, typer.Option(metavar="S", help="Seconds after which reading a block has hung.")
-]
-Region = Annotated[
-    str | None,
-    typer.Option(
-        metavar="FILE|DIR|annotation",
-        help="Keep to outlines: one slide's file, a folder of files named as the slides, "
-        "or a table's annotation column.",
-    ),
-]
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="List what would run, with estimates. Write nothing.")
+    float, option("S", "Seconds after which reading a block has hung.", "--timeout", panel=SPEED)
 ]
 
 

@@ -12,7 +12,7 @@ from wsikit.errors import WsikitError
 from wsikit.evaluation.leakage import independence_by_ids, record_training_data, seen_by
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import load_model
-from wsikit.pipeline.tiles import write_tiles
+from wsikit.pipeline.tiles import tile
 from wsikit.slides.synthetic import tissue_pixels
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -70,7 +70,7 @@ def test_slides_and_the_tiles_that_were_cut_from_them_know_each_other(tmp_path):
         write_svs(tmp_path / f"{seed}.svs", tissue_pixels((512, 384), seed=seed)) for seed in (1, 2)
     )
     one = write_table(tmp_path / "one.csv", "path,label", "1.svs,tumor")
-    write_tiles([one], tmp_path / "cut", tile_px=128, image_format="jpg")
+    tile([one], tmp_path / "cut", tile_px=128, format="jpg")
     tiles = tmp_path / "cut/tiles.csv"
     both = write_table(tmp_path / "both.csv", "path,label", f"{cut},tumor", f"{other},tumor")
     regions = write_table(

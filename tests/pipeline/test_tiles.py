@@ -7,7 +7,7 @@ from PIL import Image
 
 from tests import builders
 from wsikit.cohorts.inputs import collect_inputs
-from wsikit.pipeline.tiles import write_tiles
+from wsikit.pipeline.tiles import tile
 from wsikit.slides.discovery import find_slides
 
 PIXELS = builders.tissue_on_glass((600, 400), (200, 0, 400, 200))
@@ -84,7 +84,5 @@ def test_an_interrupted_run_leaves_nothing(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        write_tiles(
-            [builders.write_image(tmp_path / "a.png")], tmp_path / "out", progress=Interrupting()
-        )
+        tile([builders.write_image(tmp_path / "a.png")], tmp_path / "out", progress=Interrupting())
     assert not list((tmp_path / "out").iterdir())

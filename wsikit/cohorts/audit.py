@@ -52,7 +52,21 @@ class DataOptions:
 
 
 class DataKeywords(TypedDict, total=False):
-    """The keywords of every function that reads labelled data."""
+    """The keywords of every function that reads labelled data.
+
+    Attributes
+    ----------
+    map, ignore
+        Labels to rename or merge, as `{"TUM": "tumor"}`, and one label or several to leave out.
+    path_column, label_column, patient_column, slide_column, site_column, split_column
+        Headings to use in place of the usual ones.
+    slides, patients
+        A folder in which to find a table's slide ids, and a table with a row per patient.
+    patient_pattern
+        A regular expression that finds the patient's id in a file's name.
+    group_by, skip_unreadable, data_options
+        The first two as in `DataOptions`, which holds all of these in one object.
+    """
 
     map: Mapping[str | int, str] | str | Iterable[str] | None
     ignore: str | int | Iterable[str | int] | None

@@ -2,20 +2,137 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Unpack
 
 import pandas as pd
 
+from wsikit.cohorts.audit import DataKeywords, audit, take_data_options
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.labels import ClassMap, spellings
+from wsikit.cohorts.readers.tables import Data
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
+from wsikit.keywords import public
+from wsikit.progress import SILENT, Progress
 from wsikit.slides import resolution
+from wsikit.slides.opening import open_slide
+from wsikit.tiling.annotations import read_annotations
 
 _ROWS_SHOWN = 40
+_LEVELS = "note", "warning", "error"
 
 
-def readiness(cohort: Cohort, mpp: float | None = None) -> Iterator[Finding]:
-    """What would stop only some uses of the data. `mpp` serves the files that state none."""
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """What `check` found. It shows itself as `wsikit check` prints it."""
+
+    samples: list[Sample]
+    """Those that training and evaluation would use."""
+    counts: str
+    findings: list[Finding]
+    shown: int | None
+    """The most files that a note or a warning lists in print. An error lists all of them."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether `train` and `evaluate` would take the data."""
+        return all(finding.level != "error" for finding in self.findings)
+
+    def __repr__(self) -> str:
+        blocks = [self.counts] if self.counts else []
+        for finding in sorted(self.findings, key=lambda each: _LEVELS.index(each.level)):
+            items = finding.items[: None if finding.level == "error" else self.shown]
+            if left := len(finding.items) - len(items):
+                items += (f"and {left:,} more",)
+            blocks.append("\n  ".join([f"{finding.level.capitalize()}: {finding.message}", *items]))
+        return "\n\n".join(blocks)
+
+
+@public
+def check(
+    data: Data,
+    *,
+    mpp: float | None = None,
+    all: bool = False,
+    progress: Progress = SILENT,
+    **keywords: Unpack[DataKeywords],
+) -> Audit:
+    """Audit labelled data as `train` and `evaluate` do, and report its faults without raising.
+
+    Parameters
+    ----------
+    data : path-like, DataFrame, or a list of them
+        Folders of class folders, or tables.
+    mpp : float, optional
+        The µm/px of the files that state none.
+    all : bool
+        Print long lists of files whole.
+    **keywords
+        How to read the data, such as `label_column`: see `wsikit.cohorts.audit.DataKeywords`.
+
+    Returns
+    -------
+    Audit
+
+    Examples
+    --------
+    >>> audit = wsikit.check("tiles.csv", map={"tumor": "cancer"})
+    >>> audit.ok, sorted({sample.label for sample in audit.samples})
+    (True, ['cancer', 'stroma'])
+    """
     if mpp is not None:
         resolution.from_user(mpp)
+    options = take_data_options(keywords)
+    cohort = audit(data, options, progress)
+    outlines = _outline_findings(cohort, options.class_map, progress)
+    findings = [*cohort.findings, *outlines, *_readiness(cohort, mpp)]
+    if not all and any(len(it.items) > _ROWS_SHOWN for it in findings if it.level != "error"):
+        findings.append(Finding("note", "Long lists are cut short, and --all shows them whole."))
+    return Audit(cohort.samples, _counts(cohort, mpp), findings, None if all else _ROWS_SHOWN)
+
+
+def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -> Iterator[Finding]:
+    """The files that cannot label their slides, and the classes that the others draw."""
+    outlined = [sample for sample in cohort.samples if sample.annotation]
+    faults, drawn = [], []
+    for done, sample in enumerate(outlined, start=1):
+        try:
+            drawn.append(_classes(sample))
+        except WsikitError as error:
+            faults.append(str(error))
+        progress.advance("Checking outlines", done, len(outlined))
+    if faults:
+        message = f"Found {count(len(faults), 'annotation file')} that cannot be used."
+        yield Finding("error", message, tuple(faults))
+    spelled = spellings(name for names in drawn for name in names)
+    slides = Counter(name for names in drawn for name in {spelled[each] for each in names})
+    lines = []
+    for name in sorted(slides, key=str.casefold):
+        new = class_map.apply(name)
+        fate = "" if new == name else f", read as '{new}'" if new else ", ignored"
+        lines.append(f"{name}: on {count(slides[name], 'slide')}{fate}")
+    if lines:
+        yield Finding("note", f"The outlines have {count(len(lines), 'class')}.", tuple(lines))
+
+
+def _classes(sample: Sample) -> list[str]:
+    assert sample.annotation is not None
+    with open_slide(sample.path) as slide:
+        annotations = read_annotations(sample.annotation, slide)
+    if sample.label is not None and not annotations.names_classes:
+        return [sample.label]
+    # A Region* with nothing in it is a slide that was reviewed and found clear, for --outside.
+    if annotations.areas and not annotations.classes:
+        raise WsikitError(
+            f"No outline in {sample.annotation} has a class, nor has its row a label."
+        )
+    return annotations.classes
+
+
+def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
+    """What would stop only some uses of the data. `mpp` serves the files that state none."""
     unknown = [
         sample.name
         for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
@@ -49,7 +166,7 @@ def readiness(cohort: Cohort, mpp: float | None = None) -> Iterator[Finding]:
         yield Finding("warning", message, tuple(lonely))
 
 
-def describe(cohort: Cohort, mpp: float | None = None) -> str:
+def _counts(cohort: Cohort, mpp: float | None) -> str:
     """Counts by class, split, site and patient, and the sizes and resolutions found."""
     if not len(cohort):
         return ""
@@ -82,18 +199,6 @@ def describe(cohort: Cohort, mpp: float | None = None) -> str:
     for role in frame.columns[2:]:
         table = pd.crosstab(frame[role], frame["class"].rename(None)).rename_axis(columns=role)
         blocks.append(table.rename_axis(index=None).to_string(max_rows=_ROWS_SHOWN))
-    return "\n\n".join(blocks)
-
-
-def list_findings(findings: Sequence[Finding], everything: bool = False) -> str:
-    """Notes, then warnings, then errors. An error always lists all its files."""
-    blocks = []
-    for level in ("note", "warning", "error"):
-        for finding in (each for each in findings if each.level == level):
-            items = list(finding.items)
-            if len(items) > _ROWS_SHOWN and not everything and level != "error":
-                items[_ROWS_SHOWN:] = [f"and {len(items) - _ROWS_SHOWN:,} more; --all lists them"]
-            blocks.append("\n  ".join([f"{level.capitalize()}: {finding.message}", *items]))
     return "\n\n".join(blocks)
 
 

@@ -1,10 +1,11 @@
 """Open each labelled file once, to learn what the audit and the choice of scale need."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -36,14 +37,18 @@ class FileFacts:
 
 def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileFacts | str]:
     """Each file's facts, or the reason why it cannot be read."""
-    found: dict[Path, FileFacts | str] = {}
+    return dict(zip(paths, map_files(_inspect, paths, "Checking files", progress), strict=True))
+
+
+def map_files(
+    function: Callable[[Any], Any], items: Sequence[Any], task: str, progress: Progress
+) -> Iterator[Any]:
+    """`map` on a few threads, a chunk at a time, so that it can be cancelled."""
     with ThreadPoolExecutor(_THREADS) as pool:
-        for start in range(0, len(paths), _CHUNK):
-            chunk = paths[start : start + _CHUNK]
-            for path, facts in zip(chunk, pool.map(_inspect, chunk), strict=True):
-                found[path] = facts
-                progress.advance("Checking files", len(found), len(paths))
-    return found
+        for start in range(0, len(items), _CHUNK):
+            for done, found in enumerate(pool.map(function, items[start : start + _CHUNK]), 1):
+                progress.advance(task, start + done, len(items))
+                yield found
 
 
 def small_picture(pixels: np.ndarray) -> np.ndarray:
@@ -59,9 +64,8 @@ def _inspect(path: Path) -> FileFacts | str:
             if slide.is_whole_slide:
                 return FileFacts(size, slide.mpp, True, fingerprint(path), None, slide.colour)
             pixels = slide.read_box(slide.bounds, (min(size[0], _READ_PX), min(size[1], _READ_PX)))
-            grey = Image.fromarray(pixels).convert("L")
-            low, high = np.asarray(grey).min(), np.asarray(grey).max()
-            digest = hashlib.sha256(pixels.tobytes()).hexdigest() if high - low > 8 else None
+            contrast = np.ptp(np.asarray(Image.fromarray(pixels).convert("L")))
+            digest = hashlib.sha256(pixels.tobytes()).hexdigest() if contrast > 8 else None
             return FileFacts(size, slide.mpp, False, digest, small_picture(pixels), slide.colour)
     except (WsikitError, OSError) as error:
         return str(error)

@@ -5,36 +5,57 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wsikit.cohorts.readers.columns import Columns
-from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.rows import open_listing, to_samples
-from wsikit.cohorts.readers.tables import is_table
+from wsikit.cohorts.readers.tables import DataFrame, PathLike, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.slides.discovery import find_slides
+from wsikit.slides.slide import Slide
+
+Input = PathLike | Slide | Sample | DataFrame
+Inputs = Input | Iterable[Input]
 
 
-def collect_inputs(paths: Iterable[str | Path]) -> list[Sample]:
+def listed(inputs: Inputs) -> list[Input]:
+    return (
+        [inputs]
+        if isinstance(inputs, str | DataFrame) or not isinstance(inputs, Iterable)
+        else [*inputs]
+    )
+
+
+def sample_of(slide: Slide) -> Sample:
+    """An open slide as an input, with the resolution that it was given."""
+    given = slide.mpp[0] if slide.mpp and slide.mpp != slide.source.mpp else None
+    return Sample(slide.path.absolute(), str(slide.path), mpp=given)
+
+
+def collect_inputs(inputs: Inputs) -> list[Sample]:
     """Every input once, in the order given, with an absolute path.
 
     A table's row is kept though its file is missing, so that it fails alone and is reported.
     """
     unique: dict[object, Sample] = {}
-    for given in paths:
-        for sample in _expand(existing(given)):
-            key = os.path.realpath(sample.path), sample.region
-            first = unique.setdefault(key, sample)
-            if first.source and sample.source and _facts(first) != _facts(sample):
-                raise UsageError(
-                    f"{sample.source} lists {sample.title} again with another patient, slide, "
-                    "annotation or mpp. Keep one row."
-                )
-            if sample.source and not first.source:  # A row knows more than a folder does.
-                unique[key] = sample
+    for sample in (each for given in listed(inputs) for each in _expand(given)):
+        key = os.path.realpath(sample.path), sample.region
+        first = unique.setdefault(key, sample)
+        if _facts(first) and _facts(sample) not in (None, _facts(first)):
+            raise UsageError(
+                f"{sample.source or 'The call'} lists {sample.title} again with another patient, "
+                "slide, annotation or mpp. Keep one row."
+            )
+        if _facts(sample) and not _facts(first):  # A row knows more than a folder does.
+            unique[key] = sample
+    if not unique:
+        raise UsageError("There is no input. Give a slide, a folder or a table of paths.")
     return list(unique.values())
 
 
-def _expand(path: Path) -> list[Sample]:
-    if is_table(path):
+def _expand(given: Input) -> list[Sample]:
+    if isinstance(given, Slide | Sample):
+        return [sample_of(given) if isinstance(given, Slide) else given]
+    path = path_or_table(given)
+    if not isinstance(path, Path) or is_table(path):
         return to_samples(open_listing(path, Columns()), Columns())
     files = find_slides(path) if path.is_dir() else [path]
     if not files:
@@ -42,5 +63,6 @@ def _expand(path: Path) -> list[Sample]:
     return [Sample(file.absolute(), str(file)) for file in files]
 
 
-def _facts(sample: Sample) -> tuple[object, ...]:
-    return sample.stain_group, sample.annotation, sample.mpp
+def _facts(sample: Sample) -> tuple[object, ...] | None:
+    facts = sample.stain_group, sample.annotation, sample.mpp
+    return facts if sample.source or any(facts) else None

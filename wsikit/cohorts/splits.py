@@ -51,7 +51,8 @@ def plan_folds(
         if lonely := cohort.lonely_classes():
             raise WsikitError(
                 f"The class '{lonely[0]}' comes from one {cohort.group_unit} only, so it cannot "
-                f"be both learnt and tested. Add data, or pass --ignore '{lonely[0]}'."
+                f"be both learnt and tested. Add data, pass --ignore '{lonely[0]}', or train with "
+                "--unscored, which tests nothing."
             )
         if folds is None:
             tests = [scored[hold_out(labels[scored], groups[scored], test_fraction, seed)]]

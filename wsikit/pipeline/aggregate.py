@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.keywords import public
 from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, read_rows, require_marker
@@ -16,12 +17,28 @@ from wsikit.results.writer import relabel
 from wsikit.slides.discovery import is_result
 
 
+@public
 def aggregate(
     results: PathLike | Iterable[PathLike], rule: str, progress: Progress = SILENT
 ) -> list[Row]:
-    """Relabel stores, or all in a results folder. Their overlays and their summary follow.
+    """Label stored results by another rule. Their overlays and their summary follow.
 
-    A rule that does not suit every one of them changes nothing.
+    Parameters
+    ----------
+    results : path-like, or a list of them
+        Results folders, or single stores.
+    rule : str
+        Such as `"vote"` or `"area:tumor:0.5mm2"`. Unless it suits every store, nothing changes.
+
+    Returns
+    -------
+    list of Row
+
+    Examples
+    --------
+    >>> [row] = wsikit.aggregate("results", "vote")
+    >>> row.header.rule
+    'vote'
     """
     paths = path_texts(results)
     stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))

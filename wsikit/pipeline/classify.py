@@ -2,6 +2,7 @@
 
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
 from wsikit.pipeline.run import run
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
@@ -11,6 +12,7 @@ from wsikit.planning.selection import Inputs, PathLike, Region, select
 from wsikit.progress import SILENT, Progress
 
 
+@public
 def classify(
     inputs: Inputs,
     model: Models,
@@ -33,13 +35,47 @@ def classify(
     dry_run: bool = False,
     progress: Progress = SILENT,
 ) -> list[Row]:
-    """Write a store and an overlay for each input under `out`, and return a row for each.
+    """Write a heatmap and a label for each slide or image. A second call resumes.
 
-    An input that fails does not raise: its row says why. Finished inputs are not run again.
-    One slide runs in this process, and more on worker processes unless `workers` is 0.
-    `region` is a box or a shapely polygon in level-0 pixels, or outlines as for `--region`.
-    `progress` is called on the caller's thread alone, and may raise to cancel.
-    With `dry_run` nothing is written, and the rows of what would run are `waiting`.
+    Parameters
+    ----------
+    inputs : path-like, Slide, DataFrame, or a list of them
+        Slides, images, folders of them, or tables with a `path` column.
+    model : Model, name or path-like
+        With `ensemble=True`, a list of them, whose probabilities are averaged.
+    out : path-like
+        The results folder. It belongs to one model and its settings.
+    tile_px, overlap_px : int, optional
+        A tile's side, by default the model's window, and the pixels that neighbours share.
+    mpp : float, optional
+        The µm/px of the files that state none.
+    stain, rule : str, optional
+        How stain is normalised, and how tiles become a label. By default, as the model says.
+    region : tuple, shapely geometry or path-like, optional
+        Keep to (x, y, width, height) or a shape, in level-0 pixels, or to a file or folder of
+        outlines, or to a table's column with `"annotation"`.
+    device, precision, batch_size : optional
+        They change only the speed and the rounding.
+    workers, scheduler : optional
+        The number of worker processes, or a Dask cluster to join. One slide runs in this process,
+        as do all with `workers=0`.
+    timeout_s : float
+        The seconds after which reading a block has hung.
+    overwrite, dry_run : bool
+        Run finished inputs again; or write nothing, and mark what would run as `waiting`.
+    progress : Progress
+        It is called on the caller's thread alone, and may raise to cancel.
+
+    Returns
+    -------
+    list of Row
+        One for each input, in order. An input that fails does not raise: its row says why.
+
+    Examples
+    --------
+    >>> [row] = wsikit.classify("slide.svs", "tiny-model", out="classified")
+    >>> row.status, row.open().probabilities.shape == (row.tiles, 5)
+    ('ok', True)
     """
     chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
     if chosen.kind == "features":

@@ -2,13 +2,22 @@
 
 from pathlib import Path
 
+from wsikit.keywords import public
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.summary import Row
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.synthetic import write_slide
 
 
-def demo(out: Path, progress: Progress = SILENT) -> Row:
+@public
+def demo(out: Path = Path("wsikit-demo"), *, progress: Progress = SILENT) -> Row:
+    """Generate a synthetic slide in the folder `out`, and classify it with `resnet18`.
+
+    Examples
+    --------
+    >>> wsikit.demo().status  # doctest: +SKIP
+    'ok'
+    """
     slide = out / "synthetic-slide.svs"
     progress.note(f"{slide} is synthetic, not real tissue: its result only shows how one looks.")
     if not slide.exists():

@@ -5,6 +5,7 @@ from typing import Any
 
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.models.card import Preprocessing
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
@@ -17,6 +18,7 @@ from wsikit.progress import SILENT, Progress
 from wsikit.stain.macenko import REFERENCE
 
 
+@public
 def embed(
     inputs: Inputs,
     model: PathLike | Model,
@@ -39,10 +41,29 @@ def embed(
     dry_run: bool = False,
     progress: Progress = SILENT,
 ) -> list[Row]:
-    """Like `classify`, but each store holds features: `row.open().features` is (tiles, width).
+    """Store a backbone's features for each tile. Other keywords are as for `classify`.
 
-    `tile_px` at `target_mpp` is the window itself, which is resized to `input_px`.
+    Parameters
+    ----------
+    model : name or path-like
+        A backbone, or a model that stands for its backbone.
+    tile_px, target_mpp : optional
+        The window that the backbone sees: by default 224 px at 0.5 µm/px.
+    input_px : int, optional
+        The side that a window is resized to. By default, the backbone's own.
+
+    Returns
+    -------
+    list of Row
+
+    Examples
+    --------
+    >>> [row] = wsikit.embed("slide.svs", "tiny-model", out="features")
+    >>> len(row.open().features) == row.tiles
+    True
     """
+    if input_px is not None and input_px < 1:
+        raise UsageError("--input-size must be at least 1.")
     compute = Compute(device, precision, batch_size)
     where = WorkerOptions(workers, scheduler, timeout_s)
     selection = select(inputs, region)

@@ -1,16 +1,39 @@
 """The facts of a slide, a result or a model, for `wsikit info`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from wsikit.cohorts.readers.paths import existing
 from wsikit.errors import UsageError
+from wsikit.keywords import public
 from wsikit.models.card import read_card
 from wsikit.models.folder import CARD_FILE, model_folder
+from wsikit.planning.selection import PathLike, path_texts
 from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
+
+
+@public
+def info(
+    paths: PathLike | Iterable[PathLike], *, mpp: float | None = None
+) -> dict[Path, dict[str, str]]:
+    """Describe slides, folders of them, results or models.
+
+    Returns
+    -------
+    dict
+        For each path, headings and their values. No free text from a slide is among them.
+
+    Examples
+    --------
+    >>> [facts] = wsikit.info("slide.svs").values()
+    >>> facts["Resolution"]
+    '0.5 µm/px'
+    """
+    return {path: _facts(path, mpp) for given in path_texts(paths) for path in things_in(given)}
 
 
 def things_in(given: str) -> list[Path]:
@@ -24,8 +47,7 @@ def things_in(given: str) -> list[Path]:
     return slides
 
 
-def describe(path: Path, mpp: float | None = None) -> dict[str, str]:
-    """Headings and their values. None of a slide's free-text properties is among them."""
+def _facts(path: Path, mpp: float | None) -> dict[str, str]:
     if is_result(path):
         return _result_facts(path)
     if folder := model_folder(path):
@@ -41,14 +63,14 @@ def _slide_facts(slide: Slide) -> dict[str, str]:
         "Format": slide.format,
         "Colour": "brightfield RGB" if slide.is_brightfield_rgb else slide.colour,
         "Size": f"{width} × {height} px",
-        "Resolution": "not stated; give it with --mpp",
+        "Resolution": "not stated",
         "Levels": ", ".join(f"1/{downsample:.4g}" for downsample in slide.downsamples),
     }
     if slide.mpp:
         across, down = slide.mpp
         sides = " × ".join(dict.fromkeys(f"{side:.4g}" for side in slide.mpp))
         facts["Size"] += f", {width * across / 1000:.2f} × {height * down / 1000:.2f} mm"
-        facts["Resolution"] = f"{sides} µm/px" + ("" if slide.source.mpp else ", from --mpp")
+        facts["Resolution"] = f"{sides} µm/px" + ("" if slide.source.mpp else ", as given")
     if slide.bounds != Box(0, 0, width, height):
         facts["Scanned"] = "{2} × {3} px from ({0}, {1})".format(*slide.bounds)
     return facts

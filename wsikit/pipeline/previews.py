@@ -5,53 +5,78 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from wsikit.cohorts.inputs import sample_of
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.inference.compute import Compute
 from wsikit.inference.explaining import Explainer
+from wsikit.keywords import public
+from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.predict import score_plans
 from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.options import TileOptions
 from wsikit.planning.planner import plain_grid
+from wsikit.planning.selection import PathLike
 from wsikit.planning.stains import fit_slide, other_stain
-from wsikit.planning.tiles import plan_one
+from wsikit.planning.tiles import SlideLike, plan_one
 from wsikit.progress import SILENT, Progress
 from wsikit.results.pictures.blending import painted_maps
 from wsikit.results.pictures.sheets import Panel, check_new_picture, save_sheet
 from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
 from wsikit.stain.batches import restain_bytes
 from wsikit.stain.macenko import REFERENCE, StainFit
 from wsikit.stain.tint import remove_tint
 from wsikit.tiling.grid import TileSpec
 
 _SHOWN_PX, _SIDE_PX = 448, 1024
+_MAX_TILES = 64
 
 
+@public
 def explain(
-    path: Path,
-    model: Model,
-    out: Path,
+    image: SlideLike,
+    model: Model | PathLike,
+    out: Path = Path("explanation.png"),
     *,
     class_name: str | None = None,
     top: int = 6,
     mpp: float | None = None,
-    compute: Compute | None = None,
+    device: str = "auto",
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> str:
-    """Draw the `top` windows for a class, each beside its map, and return the method's name.
+    """Draw where a model looks in an image or a slide, as the PNG file `out`.
 
-    The class is by default the model's disease class on a slide, and the top class of an image.
+    Parameters
+    ----------
+    class_name : str, optional
+        By default the model's disease class on a slide, and the top class of an image.
+    top : int
+        How many of that class's best tiles are drawn, each beside its map.
+
+    Returns
+    -------
+    str
+        The method: attention rollout for a ViT, and Grad-CAM for the rest.
+
+    Examples
+    --------
+    >>> wsikit.explain("slide.svs", "tiny-model", "why.png", class_name="tumor", top=2)
+    'Grad-CAM'
     """
-    card, compute = model.card, compute or Compute()
+    if not 1 <= top <= _MAX_TILES:
+        raise UsageError(f"--top must be from 1 to {_MAX_TILES}.")
+    model, compute = load_model(model), Compute(device)
+    card, path = model.card, image.path if isinstance(image, Slide) else Path(image)
     check_new_picture(out, overwrite)
     if class_name is not None and class_name not in card.classes:
         raise UsageError(f"No class is called '{class_name}'. {suggest(class_name, card.classes)}")
     progress.note(card.describe())
     [scored] = score_plans(
-        [plan_one(path, model, TileOptions(mpp=mpp), None)], model, compute, progress
+        [plan_one(image, model, TileOptions(mpp=mpp), None)], model, compute, progress
     )
     plan, values, overall = scored.plan, scored.values, scored.slide_probabilities
     if not len(plan):
@@ -84,12 +109,32 @@ def explain(
     return method
 
 
+@public
 def normalize(
-    path: Path, out: Path, model: Model | None = None, overwrite: bool = False
+    image: SlideLike,
+    out: Path = Path("normalized.png"),
+    *,
+    model: Model | PathLike | None = None,
+    overwrite: bool = False,
 ) -> StainFit:
-    """Draw the picture `out`, and return the fit. The target is the model's, or the usual one."""
+    """Draw an image before and after Macenko normalisation, to `model`'s target or the usual one.
+
+    Returns
+    -------
+    StainFit
+        The image's own stain vectors and strengths.
+
+    Examples
+    --------
+    >>> len(wsikit.normalize("slide.svs", "stain.png").strengths)
+    2
+    """
     check_new_picture(out, overwrite)
-    with open_slide(path) as slide:
+    model = None if model is None else load_model(model)
+    path, mpp = (
+        (image.path, sample_of(image).mpp) if isinstance(image, Slide) else (Path(image), None)
+    )
+    with open_slide(path, override_mpp=mpp) as slide:
         slide.require_brightfield()
         fitted_as = model if model and slide.mpp else plain_grid(TileSpec((_SIDE_PX, _SIDE_PX)))[0]
         stain, *_ = fit_slide(slide, None, fitted_as, TileOptions(stain="macenko"))

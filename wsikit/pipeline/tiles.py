@@ -4,17 +4,18 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.inputs import Inputs, collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.keywords import public
 from wsikit.pipeline.predict import read_windows
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.planning.outlines import outlined_tiles
@@ -25,7 +26,6 @@ from wsikit.results.cells import inside_px
 from wsikit.slides import resolution
 from wsikit.slides.discovery import TILES_MARKER
 from wsikit.slides.opening import open_slide
-from wsikit.slides.slide import Slide
 from wsikit.spreadsheet import write_csv
 from wsikit.tiling.grid import TileSpec
 
@@ -52,42 +52,49 @@ class Tiled:
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class _Settings:
-    spec: TileSpec
-    mpp: float | None
-    outside: str | None
-    image_format: str
-
-
-def write_tiles(
-    inputs: Iterable[str | Path],
-    out: Path,
+@public
+def tile(
+    inputs: Inputs,
+    out: Path = Path("wsikit-tiles"),
     *,
-    tile_px: int = DEFAULT_TILE_PX,
+    tile_px: int | None = None,
     overlap_px: int = 0,
     target_mpp: float | None = None,
     mpp: float | None = None,
     outside: str | None = None,
-    image_format: str = "png",
+    format: str = "png",
     progress: Progress = SILENT,
 ) -> list[Tiled]:
     """Write `out/tiles/` and `out/tiles.csv`, both whole or neither. Nothing is overwritten.
 
-    With no `target_mpp`, tiles are at 0.5 µm/px, and a photograph with no resolution is cut in its
-    own pixels. `outside` is the class of the tissue that no outline touches.
+    Parameters
+    ----------
+    inputs, overlap_px, mpp
+        As for `classify`.
+    tile_px, target_mpp : optional
+        By default 224 px at 0.5 µm/px, and a photograph with no resolution in its own pixels.
+    outside : str, optional
+        The class of the tissue that no outline touches.
+    format : {"png", "jpg"}
+
+    Returns
+    -------
+    list of Tiled
+
+    Examples
+    --------
+    >>> [done] = wsikit.tile("slide.svs", "cut", tile_px=256, format="jpg")
+    >>> done.status, done.tiles == len(list(Path("cut").rglob("*.jpg")))
+    ('ok', True)
     """
-    if image_format not in _SAVE_OPTIONS:
-        raise UsageError(
-            f"--format cannot be '{image_format}'. {suggest(image_format, _SAVE_OPTIONS)}"
-        )
+    if format not in _SAVE_OPTIONS:
+        raise UsageError(f"--format cannot be '{format}'. {suggest(format, _SAVE_OPTIONS)}")
     if mpp is not None:
         resolution.from_user(mpp)
-    if target_mpp is not None and target_mpp > _COARSEST_MPP:
-        raise UsageError(f"--target-mpp must be at most {_COARSEST_MPP} µm/px, such as 0.5.")
-    settings = _Settings(
-        TileSpec((tile_px, tile_px), overlap_px, target_mpp), mpp, outside, image_format
-    )
+    if target_mpp is not None and not 0 < target_mpp <= _COARSEST_MPP:
+        raise UsageError(f"--target-mpp must be above 0 and at most {_COARSEST_MPP} µm/px.")
+    tile_px = DEFAULT_TILE_PX if tile_px is None else tile_px
+    spec = TileSpec((tile_px, tile_px), overlap_px, target_mpp)
     samples = collect_inputs(inputs)
     if outside is not None and not any(sample.annotation for sample in samples):
         raise UsageError("--outside needs a table with an annotation column.")
@@ -102,7 +109,8 @@ def write_tiles(
     def rows(folder: Path) -> Iterator[list[object]]:
         for sample, name in zip(samples, _folder_names(samples), strict=True):
             try:
-                outcome, written = _write_sample(sample, folder / name, settings, progress)
+                plan, labels = _choose(sample, spec, mpp, outside)
+                outcome, written = _write(sample, plan, labels, folder / name, format, progress)
             except WsikitError as error:
                 outcome, written = Tiled(sample.title, "failed", error=str(error)), []
             yield from ([*row, *map(sample.extra.get, extras)] for row in written)
@@ -122,44 +130,46 @@ def write_tiles(
     return outcomes
 
 
-def _write_sample(
-    sample: Sample, folder: Path, settings: _Settings, progress: Progress
+def _write(
+    sample: Sample,
+    plan: TilePlan,
+    labels: Sequence[str | None],
+    folder: Path,
+    format: str,
+    progress: Progress,
 ) -> tuple[Tiled, list[list[object]]]:
-    with open_slide(sample.path, mpp=settings.mpp, override_mpp=sample.mpp) as slide:
-        spec = settings.spec
-        if spec.mpp is None and (slide.mpp or slide.is_whole_slide):
-            spec = TileSpec(spec.tile_px, spec.overlap_px, DEFAULT_MPP)
-        plan, labels = _choose(slide, sample, spec, settings.outside)
-    names = [f"r{row}_c{col}.{settings.image_format}" for row, col in plan.grid.cells.tolist()]
+    names = [f"r{row}_c{col}.{format}" for row, col in plan.grid.cells.tolist()]
     saved = np.zeros(len(plan), bool)
 
     def save(_: int, tiles: np.ndarray, pixels: np.ndarray, readable: np.ndarray) -> None:
         folder.mkdir(exist_ok=True)
-        for index, tile in zip(tiles[readable], pixels[readable], strict=True):
-            Image.fromarray(tile).save(
-                folder / names[index], **_SAVE_OPTIONS[settings.image_format]
-            )
+        for index, each in zip(tiles[readable], pixels[readable], strict=True):
+            Image.fromarray(each).save(folder / names[index], **_SAVE_OPTIONS[format])
         saved[tiles] = readable
 
     read_windows([plan], save, progress)
-    facts = sample.patient, sample.slide or sample.name, sample.site, sample.split, spec.mpp
+    mpp = plan.feeds[0].preprocessing.mpp
+    facts = sample.patient, sample.slide or sample.name, sample.site, sample.split, mpp
     boxes = plan.block(np.arange(len(plan))).windows_level0[:, 0].round(2).tolist()
     rows = [
         [f"{_FOLDER}/{folder.name}/{names[it]}", labels[it], *facts, sample.name, *boxes[it]]
         for it in np.flatnonzero(saved).tolist()
     ]
     if len(rows) < len(plan):
-        error = f"{len(plan) - len(rows):,} tiles of {slide.path} are unreadable. Copy it again."
+        error = f"{len(plan) - len(rows):,} tiles of {sample.path} are unreadable. Copy it again."
         return Tiled(sample.title, "partial", len(rows), error), rows
     return Tiled(sample.title, "ok" if rows else "no_tissue", len(rows)), rows
 
 
 def _choose(
-    slide: Slide, sample: Sample, spec: TileSpec, outside: str | None
+    sample: Sample, spec: TileSpec, mpp: float | None, outside: str | None
 ) -> tuple[TilePlan, Sequence[str | None]]:
-    if sample.annotation is not None:
-        return outlined_tiles(slide, sample, spec, outside)
-    plan = plan_slide(slide, sample, *plain_grid(spec), shown=False)
+    with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
+        if spec.mpp is None and (slide.mpp or slide.is_whole_slide):
+            spec = replace(spec, mpp=DEFAULT_MPP)
+        if sample.annotation is not None:
+            return outlined_tiles(slide, sample, spec, outside)
+        plan = plan_slide(slide, sample, *plain_grid(spec), shown=False)
     if sample.label is not None and len(plan):
         # A tile that is mostly outside a labelled image would only repeat its neighbour.
         inside = inside_px(plan.boxes_level0, plan.source.region)

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from wsikit.cohorts.inputs import sample_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Backbone, Preprocessing
@@ -14,7 +15,6 @@ from wsikit.models.model import Model, headless
 from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.planning.quality import assess
-from wsikit.planning.selection import sample_of
 from wsikit.planning.stains import Stains, fit_slide, require_same_stains
 from wsikit.results.header import Source
 from wsikit.results.store import Result

@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 from shapely import Geometry
 
-from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.inputs import Inputs, collect_inputs, listed
+from wsikit.cohorts.readers.tables import PathLike
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.planning.options import TileOptions
@@ -18,8 +19,6 @@ from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import FILE_NAME
 
-PathLike = str | os.PathLike[str]
-Inputs = PathLike | Slide | Sample | Iterable[PathLike | Slide | Sample]
 Region: TypeAlias = PathLike | tuple[float, float, float, float] | Geometry
 
 FROM_TABLE = "annotation"
@@ -44,21 +43,16 @@ def path_texts(given: PathLike | Iterable[PathLike]) -> list[str]:
     return [os.fspath(each) for each in paths]
 
 
-def sample_of(slide: Slide) -> Sample:
-    """An open slide as an input, with the resolution that it was given."""
-    given = slide.mpp[0] if slide.mpp and slide.mpp != slide.source.mpp else None
-    return Sample(slide.path.absolute(), str(slide.path), mpp=given)
-
-
 def select(inputs: Inputs, region: Region | None = None) -> Selection:
-    several = [inputs] if isinstance(inputs, str | os.PathLike | Slide | Sample) else inputs
-    given = [sample_of(each) if isinstance(each, Slide) else each for each in several]
-    paths = [os.fspath(each) for each in given if not isinstance(each, Sample)]
-    samples = [each for each in given if isinstance(each, Sample)] + collect_inputs(paths)
-    if not samples:
-        raise UsageError("There is no input. Give a slide, a folder or a table of paths.")
-    named = all(Path(path).resolve() == samples[0].path.resolve() for path in paths)
-    single = len(samples) == 1 and named
+    given = listed(inputs)
+    ready = [each for each in given if isinstance(each, Sample)]
+    samples = ready if ready and len(ready) == len(given) else collect_inputs(given)
+    single = len(samples) == 1 and all(
+        Path(each).resolve() == samples[0].path.resolve()
+        if isinstance(each, str | os.PathLike)
+        else isinstance(each, Slide | Sample)
+        for each in given
+    )
     if region is None:
         return Selection(samples, single)
     if isinstance(region, str | os.PathLike):
@@ -67,7 +61,7 @@ def select(inputs: Inputs, region: Region | None = None) -> Selection:
         return Selection(samples, single, outlined=True, shape=region)
     box = Box(*map(float, region))
     if not (box.width > 0 and box.height > 0) or any(sample.region for sample in samples):
-        raise UsageError("A region needs a size above 0, and inputs that have none of their own.")
+        raise UsageError("--region needs a size above 0, and inputs that have none of their own.")
     return Selection([replace(sample, region=box) for sample in samples], single)
 
 

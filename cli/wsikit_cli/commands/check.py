@@ -1,38 +1,27 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+import wsikit
 from wsikit_cli import options
 from wsikit_cli.columns import Data, with_data_options
 from wsikit_cli.display import progress_display
-
-if TYPE_CHECKING:
-    from wsikit.cohorts.audit import DataOptions
 
 
 @with_data_options
 def check(
     data: Data,
     mpp: options.Mpp = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help="List every file of every warning and note.")
-    ] = False,
+    all: Annotated[bool, options.switch("--all", "List every file of every finding.")] = False,
     *,
-    data_options: "DataOptions",
+    data_options: Any,
 ) -> None:
     """Audit labelled data: counts, unreadable files, copies and leaks.
 
     The exit status is 1 if train and evaluate would refuse the data.
     """
-    from wsikit.cohorts.audit import audit
-    from wsikit.cohorts.check import describe, list_findings, readiness
-    from wsikit.cohorts.outlined import outline_findings
-
     with progress_display() as progress:
-        cohort = audit(data, data_options, progress)
-        outlines = list(outline_findings(cohort, data_options.class_map, progress))
-    findings = [*cohort.findings, *outlines, *readiness(cohort, mpp)]
-    parts = describe(cohort, mpp), list_findings(findings, everything)
-    typer.echo("\n\n".join(filter(None, parts)))
-    if any(finding.level == "error" for finding in findings):
+        audit = wsikit.check(data, mpp=mpp, all=all, data_options=data_options, progress=progress)
+    typer.echo(audit)
+    if not audit.ok:
         raise typer.Exit(1)

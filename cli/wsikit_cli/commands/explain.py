@@ -3,37 +3,24 @@ from typing import Annotated
 
 import typer
 
+import wsikit
 from wsikit_cli import options
 from wsikit_cli.display import progress_display
+from wsikit_cli.options import option
 
 
 def explain(
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="An image or a slide.")],
-    model: Annotated[str, typer.Option(metavar="NAME|DIR", help="A model's name or folder.")],
+    image: options.Image,
+    model: Annotated[str, option("NAME|DIR", "A model's name or folder.")],
     out: options.Picture = Path("explanation.png"),
-    class_name: Annotated[
-        str | None, typer.Option("--class", metavar="CLASS", help="The class to explain.")
-    ] = None,
-    top: Annotated[int, typer.Option(metavar="N", min=1, max=64, help="Tiles to show.")] = 6,
+    class_name: Annotated[str | None, option("CLASS", "The class to explain.", "--class")] = None,
+    top: Annotated[int, option("N", "Tiles to show, up to 64.")] = 6,
     mpp: options.Mpp = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Show where a model looks: attention rollout for a ViT, and Grad-CAM for the rest."""
-    from wsikit.inference.compute import Compute
-    from wsikit.models.loading import load_model
-    from wsikit.pipeline.previews import explain
-
+    given = dict(locals())
     with progress_display() as progress:
-        method = explain(
-            image,
-            load_model(model),
-            out,
-            class_name=class_name,
-            top=top,
-            mpp=mpp,
-            compute=Compute(device),
-            overwrite=overwrite,
-            progress=progress,
-        )
+        method = wsikit.explain(**given, progress=progress)
     typer.echo(f"Picture ({method}): {out}")

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from wsikit_cli.options import Overwrite
+import wsikit
+from wsikit_cli.options import Overwrite, option
 
 _FORMATS = "csv, geojson, geojson-regions, ome-tiff, tiatoolbox, hdf5 or corrections"
 
@@ -13,14 +14,10 @@ def export(
         Path,
         typer.Argument(help="A result (.zarr). For corrections, also a folder of results."),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
-    format: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{_FORMATS}. By default, FILE's suffix.")
-    ] = None,
+    out: Annotated[Path, option("FILE", "The file to write.")],
+    format: Annotated[str | None, option("NAME", f"{_FORMATS}. By default, FILE's suffix.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a result for a spreadsheet, QuPath, TIAToolbox, CLAM, TRIDENT or training."""
-    from wsikit.results.exports import formats as exports
-
-    exports.export(result, out, format, overwrite=overwrite)
+    wsikit.export(result, out, format, overwrite=overwrite)
     typer.echo(f"Wrote {out}")

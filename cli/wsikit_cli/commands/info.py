@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+import wsikit
 from wsikit.errors import WsikitError
 from wsikit_cli.options import Mpp
 
@@ -14,15 +15,17 @@ def info(
     mpp: Mpp = None,
 ) -> None:
     """Show a slide's size, resolution and levels, or what a result or a model is."""
-    from wsikit.pipeline.info import describe, things_in
+    from wsikit.pipeline.info import things_in
 
     errors = []
     for path in [thing for given in paths for thing in things_in(given)]:
         try:
-            facts = describe(path, mpp)
+            [facts] = wsikit.info(path, mpp=mpp).values()
         except WsikitError as error:
             errors.append(error)
             continue
+        if facts.get("Resolution") == "not stated":
+            facts["Resolution"] += "; give it with --mpp"
         typer.echo("\n".join([str(path), *(f"  {key:<11} {facts[key]}" for key in facts)]))
     if errors:
         # The first error's class sets the exit status.

@@ -3,24 +3,19 @@ from typing import Annotated
 
 import typer
 
+import wsikit
 from wsikit_cli import options
 
 
 def normalize(
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="An image or a slide.")],
+    image: options.Image,
     out: options.Picture = Path("normalized.png"),
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME|DIR", help="Use this model's stain target.")
-    ] = None,
+    model: Annotated[str | None, options.option("NAME|DIR", "Use its stain target.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Show one image before and after Macenko normalisation."""
-    from wsikit.models.loading import load_model
-    from wsikit.pipeline.previews import normalize
-
-    fit = normalize(image, out, load_model(model) if model else None, overwrite)
-    for name, vector, strength in zip(
-        ("Haematoxylin", "Eosin"), fit.basis, fit.strengths, strict=False
-    ):
-        typer.echo(f"{name}: optical density {vector.round(3).tolist()}, strength {strength:.2f}")
+    fit = wsikit.normalize(image, out, model=model, overwrite=overwrite)
+    for index, name in enumerate(("Haematoxylin", "Eosin")):
+        density = fit.basis[index].round(3).tolist()
+        typer.echo(f"{name}: optical density {density}, strength {fit.strengths[index]:.2f}")
     typer.echo(f"Picture: {out}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wsikit.atomic import replacing
 from wsikit.errors import UsageError, suggest
+from wsikit.keywords import public
 from wsikit.results.corrections.table import write_correction_table
 from wsikit.results.exports.annotation_store import write_annotation_store
 from wsikit.results.exports.csv_table import write_tile_table
@@ -16,6 +17,7 @@ from wsikit.results.exports.ome_tiff import write_ome_tiff
 from wsikit.results.store import Result, open_result
 
 
+@public
 def export(
     result: str | PathLike[str],
     out: str | PathLike[str],
