@@ -74,7 +74,7 @@ def _fitted_to_one(value: Any, hint: Any) -> Any:
     elif kind is Path and isinstance(value, str | os.PathLike):
         return Path(value)
     elif getattr(kind, "_is_protocol", False) and kind is not os.PathLike:
-        fits = all(hasattr(value, name) for name in vars(kind) if not name.startswith("_"))
+        fits = any(hasattr(value, name) for name in vars(kind) if not name.startswith("_"))
     elif issubclass(kind, Mapping):
         if (fits := isinstance(value, Mapping)) and inner:
             return {_fitted(key, inner[0]): _fitted(it, inner[1]) for key, it in value.items()}

@@ -21,13 +21,15 @@ RENAMED = {
     "--input-size": "input_px",
     "--overlap": "overlap_px",
     "--penalty": "penalties",
+    "--set": "overrides",
+    "--source": "sources",
     "--tile-size": "tile_px",
     "--timeout": "timeout_s",
 }
 """The flags whose keyword is not their own name with underscores."""
 
 # Any function's message may name these, as advice for another call.
-_COMMON: dict[str, Any] = dict.fromkeys(RENAMED.values()) | {"overwrite": bool, "ensemble": bool}
+_COMMON: dict[str, Any] = {"overwrite": bool, "ensemble": bool}
 _COMMON |= dict.fromkeys(("out", "model", "mpp", "stain", "device", "precision", "mode", "region"))
 _CHOICES = (
     "none|macenko|vahadane|reinhard|cpu|cuda|mps|fp32|bf16|fp16|int8|probe|finetune|scratch|mil"
@@ -117,7 +119,7 @@ class _Wording:
         name = plain if plain in self.hints else RENAMED.get(flag)
         if name is None:
             return match[0]
-        if self.hints[name] is bool:
+        if self.hints.get(name) is bool:
             return f"{name}=True{match[0].removeprefix(flag)}"
         text = match["text"] and f"'{match['text']}'"
         return f"{name}={match['number'] or match['quoted'] or text or ''}"

@@ -2,12 +2,14 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 import wsikit
 from wsikit.errors import UsageError, WsikitError
 from wsikit_cli.crashes import wording_crashes
+from wsikit_cli.options import option
 
 _PANELS = {
     "Start here": ("demo", "classify", "view", "models"),
@@ -32,9 +34,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: bool = typer.Option(
-        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
-    ),
+    version: Annotated[
+        bool, option("", "Show the version.", "--version", callback=_show_version, is_eager=True)
+    ] = False,
 ) -> None:
     """Classify whole-slide and microscopy images, and train and validate the models.
 

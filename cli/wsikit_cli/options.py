@@ -9,12 +9,12 @@ TILES, SPEED, DATA = "Tiles and stain", "Speed and hardware", "Reading the data"
 """Panels of the help. The few options that most people need are in none, and so come first."""
 
 
-def option(metavar: str | None, text: str, *flags: str, panel: str | None = None, **it: Any) -> Any:
+def option(metavar: str, text: str, *flags: str, panel: str | None = None, **it: Any) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, **it)
 
 
 def switch(flag: str, text: str, panel: str | None = None) -> Any:
-    return option(None, text, flag, panel=panel)
+    return option("", text, flag, panel=panel)
 
 
 Inputs = Annotated[
