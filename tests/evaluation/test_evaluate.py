@@ -119,7 +119,7 @@ def test_only_the_test_rows_of_a_split_are_scored_unless_asked(data, tiny_model,
 def test_an_ensemble_averages_its_members_by_class_name(data, tiny_model, tmp_path):
     other = changed(tiny_model, tmp_path / "other", classes=tiny_model.card.classes[::-1])
     alone = wsikit.evaluate(data / "tiles", tiny_model, tmp_path / "a", **PLAIN).predictions
-    with pytest.raises(UsageError, match="--ensemble"):
+    with pytest.raises(UsageError, match="ensemble=True"):
         wsikit.evaluate(data / "tiles", [tiny_model, other], tmp_path / "b", **PLAIN)
     both = wsikit.evaluate(data / "tiles", [tiny_model, other], tmp_path, ensemble=True, **PLAIN)
     expected = (alone.probabilities + alone.probabilities[:, ::-1]) / 2
@@ -204,7 +204,7 @@ def test_an_earlier_report_is_replaced_only_on_request_and_a_models_never(
     data, tiny_model, tmp_path
 ):
     (tmp_path / "report.html").write_text("mine")
-    with pytest.raises(UsageError, match="--overwrite"):
+    with pytest.raises(UsageError, match="overwrite=True"):
         wsikit.evaluate(data / "tiles", tiny_model, tmp_path, **PLAIN)
     assert (tmp_path / "report.html").read_text() == "mine"
     wsikit.evaluate(data / "tiles", tiny_model, tmp_path, overwrite=True, **PLAIN)

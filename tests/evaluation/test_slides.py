@@ -183,7 +183,7 @@ def test_a_damaged_slide_stops_the_report_and_a_blank_one_is_listed(tiny_model, 
     write_svs(tmp_path / "blank.svs", glass((512, 384)))
     rows = "good.svs,stroma", "bad.svs,stroma", "blank.svs,tumor"
     arguments = write_table(tmp_path / "t.csv", "path,label", *rows), tiny_model, tmp_path / "out"
-    with pytest.raises(WsikitError, match=r"--skip-unreadable.*bad\.svs"):
+    with pytest.raises(WsikitError, match=r"skip_unreadable=True.*bad\.svs"):
         wsikit.evaluate(*arguments, **PLAIN)
     found = wsikit.evaluate(*arguments, data_options=DataOptions(skip_unreadable=True), **PLAIN)
     assert [sample.name for sample in found.predictions.samples] == ["good.svs"]

@@ -80,6 +80,7 @@ def test_a_tuned_model_learns_and_answers_as_its_report_says(table, tmp_path):
         f"test_vit:{tmp_path / 'start.safetensors'}",
         tmp_path / "model",
         device="cpu",
+        precision="fp32",
         mode="finetune",
         unfreeze=2,
         input_size=48,

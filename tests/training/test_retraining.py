@@ -31,7 +31,7 @@ def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model
     )
     arguments = model, tmp_path / "results", tmp_path / "new"
     review(tmp_path, model, 0, KINDS)
-    with pytest.raises(UsageError, match=r"Only one slide has .* data that has them\.$"):
+    with pytest.raises(UsageError, match=r"Only one slide has .* has them\. .*--unscored"):
         retrain(*arguments)
 
     review(tmp_path, model, 1, KINDS[:2])

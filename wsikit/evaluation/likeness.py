@@ -6,7 +6,6 @@ windows on it, which also ties it to the tiles that were cut from it.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.duplicates import SIDE_PX, are_textured
-from wsikit.cohorts.files import small_picture
+from wsikit.cohorts.files import map_files, small_picture
 from wsikit.cohorts.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
@@ -33,7 +32,6 @@ from wsikit.tiling.windows import read_boxes
 # Of each slide. More are searched than recorded, to meet the few that were cut out as tiles.
 _RECORDED_WINDOWS, _SEARCHED_WINDOWS, _REGIONS = 256, 1024, 1024
 _READ_PX = 2 * SIDE_PX
-_THREADS = 4
 
 
 def record_looks(
@@ -109,10 +107,7 @@ def _parts(
             pictures = _stacked([])  # The run itself says what is wrong with this file.
         return rows, pictures[are_textured(pictures)]
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for done, found in enumerate(pool.map(read, files.values()), start=1):
-            progress.advance("Recognising slides", done, len(files))
-            yield found
+    return map_files(read, list(files.values()), "Recognising slides", progress)
 
 
 def _read_parts(

@@ -91,7 +91,7 @@ def _require_scorable(cohort: Cohort) -> None:
     raise UsageError(
         f"Only one {cohort.unit} has {', '.join(map(repr, lonely))}, and a class needs two: one "
         f"to learn from and one to be tested on. {more}. "
-        "Or train with --unscored, which tests nothing."
+        "`wsikit train --unscored` trains with no test."
     )
 
 

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,21 +6,22 @@ import typer
 
 from wsikit_cli import options, runs
 from wsikit_cli.columns import Data, with_data_options
-from wsikit_cli.commands.train import _panel
 from wsikit_cli.display import progress_display
+from wsikit_cli.options import option
 
 if TYPE_CHECKING:
     from wsikit.cohorts.audit import DataOptions
 
-_main, _scored, _slides = map(_panel, (None, "What is scored", "Slide labels"))
+_scored = partial(option, panel="What is scored")
+_slides = partial(option, panel="Slide labels")
 
 
 @with_data_options
 def evaluate(
     data: Data,
-    model: Annotated[list[str], _main("NAME|DIR", "A bundled model or a model folder.")],
-    out: Annotated[Path, _main("DIR", "Where the report goes.")],
-    positive: Annotated[str | None, _main("CLASS", "The disease class.")] = None,
+    model: Annotated[list[str], option("NAME|DIR", "A bundled model or a model folder.")],
+    out: Annotated[Path, option("DIR", "Where the report goes.")],
+    positive: Annotated[str | None, option("CLASS", "The disease class.")] = None,
     mpp: options.Mpp = None,
     overwrite: options.Overwrite = False,
     by: Annotated[list[str] | None, _scored("COLUMN", "Also score by it. Repeatable.")] = None,
@@ -27,19 +29,19 @@ def evaluate(
         str | None, _scored("ROWS", "train, val, test or all; by default, test.")
     ] = None,
     include_training: Annotated[
-        bool, _scored(None, "Also score what the model was trained on.", "--include-training")
+        bool, _scored("", "Also score what the model was trained on.", "--include-training")
     ] = False,
     outside: Annotated[str | None, _scored("CLASS", "For tissue outside all outlines.")] = None,
     ensemble: Annotated[
-        bool, _scored(None, "Average several --model that share a grid.", "--ensemble")
+        bool, _scored("", "Average several --model that share a grid.", "--ensemble")
     ] = False,
     rule: Annotated[str | None, _slides("RULE", "How tiles become a label.", "--aggregate")] = None,
     fit_threshold: Annotated[
         Path | None, _slides("DIR", "Fit a slide threshold, and copy the model here with it.")
     ] = None,
     results: Annotated[Path | None, _slides("DIR", "A results folder to reuse and add to.")] = None,
-    tile_size: options.TileSize = None,
-    overlap: options.Overlap = 0,
+    tile_px: options.TileSize = None,
+    overlap_px: options.Overlap = 0,
     stain: options.Stain = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -51,7 +53,6 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images or slides, and write a report."""
     given = {name: value for name, value in locals().items() if value is not None}
-    given |= {"tile_px": given.pop("tile_size", None), "overlap_px": given.pop("overlap")}
     with runs.stopping_on_signals(), progress_display() as progress:
         from wsikit.evaluation.evaluate import evaluate
 

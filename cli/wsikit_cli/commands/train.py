@@ -1,54 +1,48 @@
 import textwrap
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wsikit_cli import options, runs
 from wsikit_cli.columns import Data, with_data_options
 from wsikit_cli.display import progress_display
+from wsikit_cli.options import option
 
 if TYPE_CHECKING:
     from wsikit.cohorts.audit import DataOptions
 
 
-def _panel(title: str | None) -> Callable[..., Any]:
-    return lambda metavar, text, *flags: typer.Option(
-        *flags, metavar=metavar, help=text, rich_help_panel=title
-    )
-
-
-_main = _panel(None)
-_split = _panel("Held-out data")
-_card = _panel("The model's card")
-_tiles = _panel("Tiles and stain")
-_data = _panel("Labelled data")
-_balance = _panel("Augmentation and balance")
-_probe = _panel("Frozen features: probe and mil")
-_loop = _panel("Gradient descent: finetune, scratch and mil")
+_split = partial(option, panel="Held-out data")
+_card = partial(option, panel="The model's card")
+_tiles = partial(option, panel=options.TILES)
+_data = partial(option, panel=options.DATA)
+_balance = partial(option, panel="Augmentation and balance")
+_probe = partial(option, panel="Frozen features: probe and mil")
+_loop = partial(option, panel="Gradient descent: finetune, scratch and mil")
 
 
 @with_data_options
 def train(
     data: Data,
-    model: Annotated[str, _main("BACKBONE", "See wsikit models.", "--model")],
-    out: Annotated[Path, _main("DIR", "For the report, and the model in DIR/model.")],
+    model: Annotated[str, option("BACKBONE", "See wsikit models.", "--model")],
+    out: Annotated[Path, option("DIR", "For the report, and the model in DIR/model.")],
     mode: Annotated[
-        str, _main("MODE", "What is trained: probe, finetune, scratch or mil.")
+        str, option("MODE", "What is trained: probe, finetune, scratch or mil.")
     ] = "probe",
-    positive: Annotated[str | None, _main("CLASS", "The disease class.")] = None,
-    organ: Annotated[str | None, _main("TEXT", "The tissue, shown with every result.")] = None,
+    positive: Annotated[str | None, option("CLASS", "The disease class.")] = None,
+    organ: Annotated[str | None, option("TEXT", "The tissue, shown with every result.")] = None,
     mpp: options.Mpp = None,
     overwrite: options.Overwrite = False,
     folds: Annotated[int | None, _split("K", "Cross-validation folds; 5 by default.")] = None,
     test_share: Annotated[float | None, _split("X", "Hold out one test part instead.")] = None,
     val_share: Annotated[float | None, _split("X", "The validation part; 0 for none.")] = None,
     unscored: Annotated[
-        bool, _split(None, "Train on all the data, and mark the model not validated.", "--unscored")
+        bool, _split("", "Train on all the data, and mark the model not validated.", "--unscored")
     ] = False,
     ignore_patients: Annotated[
-        bool, _split(None, "Split by image, which flatters a model.", "--ignore-patients")
+        bool, _split("", "Split by image, which flatters a model.", "--ignore-patients")
     ] = False,
     seed: Annotated[int, _split("N", "For splits, weights and augmentation.")] = 0,
     outside: Annotated[str | None, _data("CLASS", "For tissue outside all outlines.")] = None,
@@ -58,14 +52,14 @@ def train(
     fit: Annotated[str, _tiles("squash|crop", "How a whole image becomes square.")] = "squash",
     target_mpp: options.TargetMpp = None,
     tile_size: options.TileSize = None,
-    overlap: options.Overlap = 0,
+    overlap_px: options.Overlap = 0,
     input_size: Annotated[int | None, _tiles("PX", "The side of the network's input.")] = None,
     stain: options.Stain = None,
     photographs: Annotated[
-        bool, _tiles(None, "The images are not stained sections.", "--photographs")
+        bool, _tiles("", "The images are not stained sections.", "--photographs")
     ] = False,
     crop_to_tissue: Annotated[
-        bool, _tiles(None, "Leave out the glass around the tissue.", "--crop-to-tissue")
+        bool, _tiles("", "Leave out the glass around the tissue.", "--crop-to-tissue")
     ] = False,
     name: Annotated[str | None, _card("TEXT", "The model's; by default, the folder's.")] = None,
     credit: Annotated[str | None, _card("TEXT", "Whose training data it is.")] = None,
@@ -128,7 +122,7 @@ def train(
     from wsikit.training.train import train as train_model
 
     with progress_display() as progress:
-        trained = train_model(overlap_px=given.pop("overlap"), progress=progress, **given)
+        trained = train_model(progress=progress, **given)
     typer.echo(trained)
     if trained.metrics and (baseline := trained.metrics.about.get(MEAN_POOLING)):
         typer.echo(f"{MEAN_POOLING}:\n{textwrap.indent(baseline, '  ')}")
