@@ -1,4 +1,4 @@
-"""The bare forward pass: the engine's encoder on its own lanes, with its input already there."""
+"""The bare forward pass: the engine's encoder on its own streams, with its input already there."""
 
 import time
 
@@ -18,10 +18,10 @@ def bare_rate(engine: Engine, input_px: int, windows: int) -> float:
 
     def seconds(batches):
         start = time.perf_counter()
-        list(engine.lanes.map(forward, range(batches)))[-1].cpu()
+        list(engine.pool.map(forward, range(batches)))[-1].cpu()
         return time.perf_counter() - start
 
-    lanes = engine.compute.threads
-    seconds(lanes)
-    batches = max(round(windows / engine.batch_size / lanes), 1) * lanes
+    streams = engine.compute.threads
+    seconds(streams)
+    batches = max(round(windows / engine.batch_size / streams), 1) * streams
     return batches * engine.batch_size / seconds(batches)

@@ -64,3 +64,9 @@ def test_example(module, text, example_files, tmp_path, monkeypatch):
     outcome = runner.run(example, out=report.append)
     assert outcome.attempted
     assert not outcome.failed, "".join(report)
+
+
+@pytest.mark.parametrize("name", wsikit.__all__)
+def test_a_public_name_has_an_example(name):
+    subject = getattr(wsikit, name)
+    assert subject is wsikit.WsikitError or ">>>" in subject.__doc__

@@ -1,14 +1,26 @@
 """HTML pages that load nothing, and in which users' text stays text."""
 
 import base64
+import html
+import io
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jinja2
+import numpy as np
+from PIL import Image
+
+if TYPE_CHECKING:
+    import jinja2
+
+PICTURE_PX = 640
+"""The longer side of a slide in a notebook."""
 
 
-def load_template(file: Path, **filters: Callable[..., object]) -> jinja2.Template:
+def load_template(file: Path, **filters: Callable[..., object]) -> "jinja2.Template":
     """Every value is escaped, and a name that was not passed is an error."""
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(file.parent),
         autoescape=True,
@@ -23,3 +35,10 @@ def load_template(file: Path, **filters: Callable[..., object]) -> jinja2.Templa
 def image_url(content: bytes, kind: str) -> str:
     """For an `img`'s `src`. `kind` is such as `jpeg` or `svg+xml`."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def captioned(picture: np.ndarray | Image.Image, subject: object) -> str:
+    """For a notebook: RGB pixels, under the `repr` of what they show."""
+    Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "PNG")
+    caption, url = html.escape(repr(subject).strip("<>")), image_url(file.getvalue(), "png")
+    return f'<div><p>{caption}</p><img src="{url}" alt="" style="max-width: 100%"></div>'

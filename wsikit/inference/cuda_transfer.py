@@ -17,14 +17,14 @@ class CudaTransfer:
     def send(
         self, infer: Infer, windows: torch.Tensor, stains: torch.Tensor
     ) -> Callable[[], Callable[[], torch.Tensor]]:
-        """Start the copy. Call the result on the lane, and what that gives to await the output."""
+        """Start the copy. Call the result on the GPU's thread, and its result for the output."""
         if not hasattr(self._own, "stream"):
             self._own.stream = torch.cuda.Stream()
         with torch.cuda.stream(self._own.stream):
             try:
                 batch = [_pinned(each).to("cuda", non_blocking=True) for each in (windows, stains)]
             except torch.OutOfMemoryError:
-                batch = []  # The lane then copies it, in parts that fit.
+                batch = []  # The GPU's thread then copies it, in parts that fit.
             arrived = self._own.stream.record_event()
 
         def launch() -> Callable[[], torch.Tensor]:

@@ -15,10 +15,11 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.cuda_transfer import CudaTransfer
 from wsikit.inference.explaining import Explainer
 from wsikit.inference.forward import Forward
-from wsikit.inference.gpus import GPU_LANE, on_device
+from wsikit.inference.gpus import GPU_THREAD, on_device
 from wsikit.models.model import Model
+from wsikit.models.sources.opaque import OwnModule
 
-_MAX_CPU_LANES = 8
+_MAX_CPU_STREAMS = 8
 # MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
 _FULL = re.compile("out of memory|STATUS_ALLOC_FAILED")
 
@@ -26,10 +27,10 @@ _log = logging.getLogger(__name__)
 
 
 class Engine:
-    """Batches run on the engine's own threads, its lanes, while its callers read the next ones.
+    """Batches run on the engine's own threads, its streams, while its callers read the next ones.
 
     On a CPU, batches side by side on a core each outrun one batch spread over all cores. A GPU has
-    one lane, which all engines share. Close an engine, or use it in a `with` block.
+    one stream, which all engines share. Close an engine, or use it in a `with` block.
     """
 
     def __init__(self, model: Model, compute: Compute) -> None:
@@ -40,13 +41,17 @@ class Engine:
         self._name = model.name
         self._transfer = CudaTransfer() if self.compute.device == "cuda" else None
         self.explain = Explainer(model, self.compute.device)
-        network, lanes, self.lanes = model.network(), 1, GPU_LANE
+        with torch.random.fork_rng([]):  # Layers start random, from the caller's generator.
+            network, streams, self.pool = model.network(), 1, GPU_THREAD
         if self.compute.device == "cpu":
-            lanes = min(self.compute.threads, _MAX_CPU_LANES)
-            self.lanes = _start_lanes(lanes, self.compute.threads // lanes)
+            if not isinstance(network.encoder, OwnModule):
+                streams = min(self.compute.threads, _MAX_CPU_STREAMS)
+            self.pool = _start_streams(streams, self.compute.threads // streams)
         self._forward: Forward | None = None
         try:
-            self._forward = self.lanes.submit(Forward, model, network, self.compute, lanes).result()
+            self._forward = self.pool.submit(
+                Forward, model, network, self.compute, streams
+            ).result()
         except Exception:
             self.close()
             raise
@@ -60,14 +65,14 @@ class Engine:
         self.close()
 
     def close(self) -> None:
-        """Drop the batches that wait, stop the lanes and free the network."""
+        """Drop the batches that wait, stop the streams and free the network."""
 
         def free() -> None:
             self._forward = None
             self.explain.close()
 
-        if self.lanes is not GPU_LANE:
-            self.lanes.shutdown(cancel_futures=True)
+        if self.pool is not GPU_THREAD:
+            self.pool.shutdown(cancel_futures=True)
         on_device(self.compute.device, free)
 
     @property
@@ -81,12 +86,12 @@ class Engine:
         output = self._run(windows, stains)
         # fp16 can overflow on any window, long after the first ones were checked.
         if not np.isfinite(output).all():
-            self.lanes.submit(self.forward.give_up_half).result()
+            self.pool.submit(self.forward.give_up_half).result()
             output = self._run(windows, stains)
         self.precision = self.forward.precision
         if not np.isfinite(output).all():
             raise WsikitError(
-                f"The model {self._name} returned NaN or infinity. Its weights are damaged."
+                f"The model {self._name} returned NaN or infinity. Check its weights."
             )
         return output
 
@@ -96,11 +101,11 @@ class Engine:
         matrices = torch.from_numpy(stains).expand(len(windows), 3, 3)
         batches = zip(pixels.split(self.batch_size), matrices.split(self.batch_size), strict=True)
         if self._transfer:
-            launched = [self.lanes.submit(self._transfer.send(infer, *each)) for each in batches]
+            launched = [self.pool.submit(self._transfer.send(infer, *each)) for each in batches]
             outputs = [each.result()() for each in launched]
         else:
-            # The copy back is on the lane too, because MPS is not thread-safe.
-            queued = [self.lanes.submit(lambda it: infer(*it).cpu(), it) for it in batches]
+            # The copy back is on the GPU's thread too, because MPS is not thread-safe.
+            queued = [self.pool.submit(lambda it: infer(*it).cpu(), it) for it in batches]
             outputs = [each.result() for each in queued]
         return np.concatenate([each.numpy() for each in outputs])
 
@@ -123,17 +128,17 @@ class Engine:
         return torch.cat([self._infer(*part) for part in parts])
 
 
-def _start_lanes(lanes: int, threads_each: int) -> ThreadPoolExecutor:
+def _start_streams(streams: int, threads_each: int) -> ThreadPoolExecutor:
     """Torch's thread count is per thread, but the last one set is what new threads inherit."""
     callers = torch.get_num_threads()
-    all_started = threading.Barrier(lanes)
+    all_started = threading.Barrier(streams)
 
     def limit(_: int) -> None:
         torch.get_num_threads()
         torch.set_num_threads(threads_each)
         all_started.wait()
 
-    pool = ThreadPoolExecutor(lanes, "wsikit-lane")
-    list(pool.map(limit, range(lanes)))
+    pool = ThreadPoolExecutor(streams, "wsikit-stream")
+    list(pool.map(limit, range(streams)))
     torch.set_num_threads(callers)
     return pool

@@ -58,10 +58,11 @@ class Explainer:
     ) -> tuple[str, np.ndarray]:
         model, device = self._model, self._device
         with self._one_at_a_time:
-            network = self._network or model.network().requires_grad_(False).to(device)
+            with torch.random.fork_rng([]):
+                network = self._network or model.network().requires_grad_(False).to(device)
             self._network = network
             if not isinstance(network.encoder, Encoder):
-                raise WsikitError(f"{model.name} is TorchScript, whose layers cannot be inspected.")
+                raise WsikitError(f"{model.name} is TorchScript or a module, with unknown layers.")
             preprocess = Preprocessor(model.preprocessing).to(device)
             attentions = [each for each in network.modules() if type(each) is Attention]
             is_vit = bool(attentions) and hasattr(network.encoder.body, "num_prefix_tokens")

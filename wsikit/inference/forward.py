@@ -12,6 +12,7 @@ from wsikit.inference.openvino_encoder import openvino_encoder
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
+from wsikit.models.sources.opaque import OwnModule
 
 _CHECKED_WINDOWS = 32
 # How far half precision may move a probability, and the features as a share of their length.
@@ -28,35 +29,36 @@ _log = logging.getLogger(__name__)
 class Forward:
     """The encoder alone may be rounded, and half precision is compared with fp32 at first.
 
-    Build and call it on a lane. `compute` is resolved.
+    Build and call it on one of the engine's threads. `compute` is resolved.
     """
 
-    def __init__(self, model: Model, network: Network, compute: Compute, lanes: int) -> None:
-        if compute.precision == "int8" and not (compute.may_use_openvino and network.temperature):
+    def __init__(self, model: Model, network: Network, compute: Compute, streams: int) -> None:
+        may_compile = compute.may_use_openvino and not isinstance(network.encoder, OwnModule)
+        if compute.precision == "int8" and not (may_compile and network.temperature):
             raise UsageError(
                 "--precision int8 gives tiles their probabilities on a CPU, through OpenVINO. "
-                "Leave it out for a GPU, for features and for a slide-level model."
+                "Leave it out for a GPU, features, a slide-level model or your own module."
             )
         self._name, self._device = model.name, compute.device
         self._asked = compute.precision != "auto"
         self._preprocess = Preprocessor(model.preprocessing).to(self._device)
         self._network = network.requires_grad_(False).to(self._device)
         self._precision = compute.precision if self._asked else "fp32"
-        # TorchScript stays as its authors run it: in fp32, and in the layout that it may assume.
+        # Others' code stays as they run it: in fp32, and in the layout that it may assume.
         if isinstance(network.encoder, Encoder):
             network.to(memory_format=torch.channels_last)
             self._precision = compute.precision if self._asked else network.encoder.half_precision
-        self._twin = None
-        if compute.may_use_openvino:
+        self._compiled = None
+        if may_compile:
             demanded = compute.backend == "openvino" or compute.precision == "int8"
-            rival = None if demanded else self.encode
-            self._twin = openvino_encoder(model, network.encoder, compute, lanes, rival)
-        if self._twin:
-            self._precision = self._twin.precision
+            baseline = None if demanded else self.encode
+            self._compiled = openvino_encoder(model, network.encoder, compute, streams, baseline)
+        if self._compiled:
+            self._precision = self._compiled.precision
             if not self._is_half:
                 network.encoder = torch.nn.Identity()  # Nothing will be compared with it.
         self._checked = 0
-        self.backend = "openvino" if self._twin else "torch"
+        self.backend = "openvino" if self._compiled else "torch"
         self.precision = self._precision
         """What has run, such as `fp16`, or `fp16+fp32` if half precision was given up midway."""
 
@@ -74,8 +76,8 @@ class Forward:
         return self._network.answer(features)
 
     def encode(self, images: torch.Tensor) -> torch.Tensor:
-        if self._twin:
-            return self._twin(images)
+        if self._compiled:
+            return self._compiled(images)
         if not self._is_half:
             return self._exact(images)
         with torch.autocast(self._device, dtype_of(self._precision)):

@@ -21,17 +21,17 @@ T = TypeVar("T")
 _SURVEY = "import json, wsikit.inference.gpus as it; print(json.dumps(it.survey()))"
 _BUILDS = "https://pytorch.org/get-started/locally"
 _CPU_BUILD = f"This build of torch has no CUDA. To use the GPU, install one that has: {_BUILDS}."
-_LANE_NAME = "wsikit-gpu"
+_THREAD_NAME = "wsikit-gpu"
 
-GPU_LANE = ThreadPoolExecutor(1, _LANE_NAME)
+GPU_THREAD = ThreadPoolExecutor(1, _THREAD_NAME)
 """Every model of a process shares it, because MPS is not thread-safe. It starts on first use."""
 
 
 def on_device(device: str, job: Callable[[], T]) -> T:
     """Run `job` on a thread that may use the device, and wait for it."""
-    if device == "cpu" or threading.current_thread().name.startswith(_LANE_NAME):
+    if device == "cpu" or threading.current_thread().name.startswith(_THREAD_NAME):
         return job()
-    return GPU_LANE.submit(job).result()
+    return GPU_THREAD.submit(job).result()
 
 
 def usable_gpus(device: str) -> tuple[list[str], str | None]:

@@ -42,7 +42,7 @@ class Compiled:
     """Callable from several threads: each has a request of its own."""
 
     def __init__(self, compiled: Any, precision: str) -> None:
-        self.compiled = compiled
+        self.model = compiled
         # Where the processor lacks the half precision that was asked for, it runs in fp32.
         taken = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = "int8" if precision == "int8" else _TAKEN[taken]
@@ -52,7 +52,7 @@ class Compiled:
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         if not hasattr(self._own, "request"):
-            self._own.request = self.compiled.create_infer_request()
+            self._own.request = self.model.create_infer_request()
         pixels, size = images.float().permute(0, 2, 3, 1).numpy(), self._fixed or len(images)
         outputs = []
         for start in range(0, len(pixels), size):
@@ -74,23 +74,23 @@ class _ChannelsLast(torch.nn.Module):
 
 
 def openvino_encoder(
-    model: Model, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
+    model: Model, encoder: torch.nn.Module, compute: Compute, streams: int, baseline: Encode | None
 ) -> Compiled | None:
-    """The compiled twin of a float32 `encoder` in `compute`'s precision, if it outruns `rival`.
+    """The compiled form of a float32 `encoder` in `compute`'s precision, if it outruns `baseline`.
 
-    With no rival it is demanded, and a failure is an error. The first use converts it, checks its
-    answer and runs the race. The compiled model, or the verdict against it, is cached. Call this on
-    a lane, so that the race is fair.
+    With no baseline it is demanded, and a failure is an error. The first use converts, checks and
+    times it. The compiled model, or the verdict against it, is cached. Call this on one of the
+    engine's threads, so that the timing is fair.
     """
     if find_spec("openvino") is None:
-        if rival is None:
+        if baseline is None:
             raise missing_extra("openvino", "The OpenVINO backend, or int8,")
         return None
     try:
-        return _cached(model, encoder, compute, lanes, rival)
+        return _cached(model, encoder, compute, streams, baseline)
     except Exception as error:  # Conversion fails in many ways, and torch can always run.
         cause = f"OpenVINO cannot run {model.name} in {compute.precision}: {error}"
-        if rival is None:
+        if baseline is None:
             raise WsikitError(cause) from error
         if isinstance(error, OSError):
             _log.warning("%s. It runs more slowly: set WSIKIT_CACHE to a writable folder.", cause)
@@ -100,7 +100,7 @@ def openvino_encoder(
 
 
 def _cached(
-    model: Model, encoder: torch.nn.Module, compute: Compute, lanes: int, rival: Encode | None
+    model: Model, encoder: torch.nn.Module, compute: Compute, streams: int, baseline: Encode | None
 ) -> Compiled | None:
     # Importing OpenVINO sends a usage event, unless its telemetry package cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -113,14 +113,14 @@ def _cached(
     config = {
         "INFERENCE_PRECISION_HINT": hint,
         "INFERENCE_NUM_THREADS": compute.threads,
-        "NUM_STREAMS": lanes,
+        "NUM_STREAMS": streams,
         "ENABLE_CPU_PINNING": False,
     }
     processor = platform.machine(), core.get_property("CPU", "FULL_DEVICE_NAME"), cpu_has_bf16()
     versions = wsikit.__version__, openvino.__version__
     # The digest names a backbone's revision, and does not show that this copy of it is sound.
     weights = [zlib.crc32(each.contiguous().numpy()) for each in encoder.state_dict().values()]
-    facts = model.digest, weights, versions, processor, config, compute.precision, rival is None
+    facts = model.digest, weights, versions, processor, config, compute.precision, baseline is None
     blob = cache_dir("openvino") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()}.blob"
     slower = blob.with_suffix(".slower")
     with FileLock(blob.with_name("lock")):
@@ -132,13 +132,13 @@ def _cached(
             )
         images = sample_images(model.preprocessing, ("stroma", "tumor"), seed=1)
         graph = _converted(model, encoder, images, compute.precision == "int8")
-        twin = Compiled(core.compile_model(graph, "CPU", config), compute.precision)
+        compiled = Compiled(core.compile_model(graph, "CPU", config), compute.precision)
         del graph
-        if not _wins(twin, encoder, rival, images, compute.precision):
+        if not _wins(compiled, encoder, baseline, images, compute.precision):
             slower.touch()
             return None
-        _save(blob, twin.compiled.export_model().getbuffer())
-        return twin
+        _save(blob, compiled.model.export_model().getbuffer())
+        return compiled
 
 
 def _save(blob: Path, exported: memoryview) -> None:
@@ -173,14 +173,14 @@ def _converted(model: Model, encoder: torch.nn.Module, images: torch.Tensor, int
 
 @torch.no_grad()
 def _wins(
-    twin: Encode, exact: Encode, rival: Encode | None, images: torch.Tensor, precision: str
+    compiled: Encode, exact: Encode, baseline: Encode | None, images: torch.Tensor, precision: str
 ) -> bool:
     expected = exact(images)
-    if not (twin(images) - expected).norm() <= _TOLERANCES[precision] * expected.norm():
-        if rival is None:
+    if not (compiled(images) - expected).norm() <= _TOLERANCES[precision] * expected.norm():
+        if baseline is None:
             raise ValueError("its answer differs from torch's")
         return False
-    return rival is None or _seconds(twin, images) < _seconds(rival, images)
+    return baseline is None or _seconds(compiled, images) < _seconds(baseline, images)
 
 
 def _seconds(encode: Encode, images: torch.Tensor) -> float:

@@ -47,7 +47,7 @@ class _Seen(NamedTuple):
 @torch.no_grad()
 def quantised(encoder: nn.Module, images: Tensor) -> nn.Module:
     """A copy whose layers round their weights, and their input to the range that `images` reach."""
-    twin = copy.deepcopy(encoder, {id(each): each for each in encoder.parameters()})
+    rounded = copy.deepcopy(encoder, {id(each): each for each in encoder.parameters()})
     seen: dict[nn.Module, _Seen] = {}
 
     def observe(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -55,17 +55,17 @@ def quantised(encoder: nn.Module, images: Tensor) -> nn.Module:
         low, high = channels.aminmax(dim=1)
         seen[layer] = _Seen(low.clamp(max=0), high.clamp(min=0), channels.mean(1))
 
-    for layer in filter(_suits, twin.modules()):
+    for layer in filter(_suits, rounded.modules()):
         layer.register_forward_pre_hook(observe)
-    twin(images)
-    for name, layer in list(twin.named_modules()):
+    rounded(images)
+    for name, layer in list(rounded.named_modules()):
         if layer in seen and isinstance(layer, nn.Linear):
-            twin.set_submodule(name, _Linear(layer, seen[layer]))
+            rounded.set_submodule(name, _Linear(layer, seen[layer]))
         elif layer in seen and isinstance(layer, nn.Conv2d):
             steps = {"stride": layer.stride, "padding": layer.padding, "dilation": layer.dilation}
             convolve = partial(functional.conv2d, **steps)
-            twin.set_submodule(name, _Rounding(convolve, layer.weight, layer.bias, seen[layer]))
-    return twin
+            rounded.set_submodule(name, _Rounding(convolve, layer.weight, layer.bias, seen[layer]))
+    return rounded
 
 
 def _suits(layer: nn.Module) -> bool:

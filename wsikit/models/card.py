@@ -2,10 +2,12 @@
 
 import dataclasses
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -17,11 +19,11 @@ from pydantic import (
 )
 
 from wsikit.documents import Strict, read_json, refuse_newer, require_known_keys
-from wsikit.errors import suggest
-from wsikit.stain.macenko import StainFit
+from wsikit.errors import UsageError, suggest
+from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
-"""2 adds the rule `focus`. A card that does not use it stays at 1, for older releases to read."""
+"""2 adds the rule `focus` and the family `torchvision`. Other cards stay at 1, for 0.1.0."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
@@ -30,7 +32,7 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 Scale = Literal["physical", "pixel", "whole_image"]
 StainMethod = Literal["macenko", "none", "vahadane", "reinhard"]
-Family = Literal["timm", "transformers", "tiatoolbox"]
+Family = Literal["timm", "transformers", "tiatoolbox", "torchvision"]
 Pooling = Literal["own", "mean", "mean_std", "class_and_mean"]
 
 
@@ -78,7 +80,7 @@ class Backbone(Strict):
 
     name: str
     architecture: Annotated[str, Field(pattern=r"^\w[\w.]*$")]
-    """A timm name or one of wsikit's plain CNNs; for TIAToolbox's models, a torchvision name."""
+    """A timm name or one of wsikit's plain CNNs; in the last two families, a torchvision name."""
     family: Family = "timm"
     """The library whose names the pretrained weights have."""
     arguments: dict[str, int | float | bool] = Field(default_factory=dict)
@@ -215,3 +217,29 @@ def read_card(path: Path) -> ModelCard:
     data = read_json(path)
     refuse_newer(path, data, FORMAT_VERSION)
     return ModelCard.checked(data, path)
+
+
+def tile_card(
+    name: str,
+    backbone: Backbone,
+    classes: Sequence[str],
+    window: tuple[int, float | None, int],
+    mean: ArrayLike,
+    std: ArrayLike,
+    stain: str,
+    **others: object,
+) -> ModelCard:
+    """For a network that was trained elsewhere. `window` is its side, µm/px and input side."""
+    side, mpp, input_px = window
+    seen = {"scale": "pixel" if mpp is None else "physical", "window_px": (side, side), "mpp": mpp}
+    seen |= {"input_px": input_px, "stain": stain}
+    seen["stain_target"] = None if stain == "none" else REFERENCE
+    for key, given in (("mean", mean), ("std", std)):
+        values = np.asarray(given).ravel()
+        if values.dtype.kind not in "fiu" or len(values) not in (1, 3) or values.max() > 1:
+            raise UsageError(
+                f"--{key} takes one number or three, for pixels from 0 to 1, not {given}."
+            )
+        seen[key] = np.resize(values, 3).tolist()
+    fields = {"name": name, "backbone": backbone, "preprocessing": seen, "classes": classes}
+    return ModelCard.checked(fields | others, f"The model {name}", UsageError)

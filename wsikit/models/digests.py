@@ -18,9 +18,9 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def model_digest(weights: Path, card: ModelCard) -> str:
+def model_digest(weights_sha256: str, card: ModelCard) -> str:
     """Changes when a probability or a label would, and not with the way the card was typed."""
     # Defaults are left out, so that a field added in a later release keeps old digests.
     fields = card.model_dump(mode="json", include=_DECISIVE, exclude_defaults=True)
-    text = sha256_of(weights) + json.dumps(fields, sort_keys=True)
+    text = weights_sha256 + json.dumps(fields, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -1,6 +1,7 @@
 """A model's folder: `model.json` and safetensors."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from functools import partial
@@ -11,10 +12,10 @@ from safetensors import SafetensorError
 
 from wsikit.atomic import replacing
 from wsikit.errors import UsageError, WsikitError
-from wsikit.models.card import ModelCard, read_card
+from wsikit.models.card import Backbone, ModelCard, read_card
 from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.model import Model, headless
-from wsikit.models.privacy import shareable
+from wsikit.models.registry import BACKBONES
 
 if TYPE_CHECKING:
     import torch
@@ -31,6 +32,9 @@ MODEL_FOLDER = "model"
 """Where `train` puts the model inside its `--out`, apart from the report, which names patients."""
 TRAINED_PATIENTS = "trained-patients.txt"
 """With the report, and never copied with a model: short ids can be guessed from their hashes."""
+# A path, a file's name, anything in quotes, or a message that goes on to name a table.
+_NAMES_DATA = re.compile(r"""\\|/(?!px\b)|\.[^\W\d]|(?<!\w)['"]|[Nn]o row in |^A table in""")
+_WITHHELD = "A warning that names the training data is in the training report only."
 
 
 def model_folder(path: str | os.PathLike[str]) -> Path | None:
@@ -49,8 +53,13 @@ def open_folder(folder: Path) -> Model:
             f"{fetched} is damaged, or was not fetched with this {CARD_FILE}. Copy the whole model "
             "folder again, or delete that file to use the hub's."
         )
-    digest = model_digest(folder / WEIGHTS_FILE, card)
+    digest = model_digest(sha256_of(folder / WEIGHTS_FILE), card)
     return Model(card, digest, partial(_network, folder, card, digest), folder)
+
+
+def require_no_model(folder: Path) -> None:
+    if model_folder(folder) or any((folder / it).exists() for it in (WEIGHTS_FILE, BACKBONE_FILE)):
+        raise UsageError(f"{folder} holds a model already. Choose a new folder.")
 
 
 def save_model(folder: Path, card: ModelCard, weights: Mapping[str, "torch.Tensor"]) -> Model:
@@ -78,8 +87,7 @@ def copy_model(
         raise UsageError(f"{model.name} has no folder to copy. Train or import it to get one.")
     if not (model.folder / WEIGHTS_FILE).exists():
         raise UsageError(f"{model.name} is TorchScript. Copy its folder, {model.folder}, as it is.")
-    if model_folder(folder) or any((folder / it).exists() for it in (WEIGHTS_FILE, BACKBONE_FILE)):
-        raise UsageError(f"{folder} holds a model already. Choose a new folder.")
+    require_no_model(folder)
     card, fetched = shareable(card or model.card), folder / BACKBONE_FILE
     if card.backbone.repository and (with_backbone or (model.folder / BACKBONE_FILE).exists()):
         _write_weights(fetched, model.network().encoder.state_dict(prefix="encoder."))
@@ -90,6 +98,25 @@ def copy_model(
                 shutil.copyfile(model.folder / name, draft)
     _write_card(folder, card)
     return open_folder(folder.absolute())
+
+
+def shareable(card: ModelCard) -> ModelCard:
+    """The card less what `train` learnt from names, so that its folder can be shared."""
+    if "wsikit" not in card.training:
+        return card
+    # Release 0.1.0 wrote `run`, a hash of the table's rows with their ids.
+    training = {key: each for key, each in card.training.items() if key != "run"}
+    figures, backbone = dict(card.figures), card.backbone
+    if isinstance(warnings := figures.get("warnings"), list):
+        kept = (_WITHHELD if _NAMES_DATA.search(str(each)) else str(each) for each in warnings)
+        figures["warnings"] = list(dict.fromkeys(kept))
+    if backbone.repository is None:
+        # Weights from the user's own disk came with the name of their file or folder.
+        is_public = training.get("from_hub") or backbone.name in BACKBONES
+        training["model"] = name = backbone.name if is_public else backbone.architecture
+        filename = Backbone.model_fields["filename"].default
+        backbone = backbone.model_copy(update={"name": name, "filename": filename})
+    return card.model_copy(update={"training": training, "figures": figures, "backbone": backbone})
 
 
 def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
@@ -135,7 +162,7 @@ def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
 
 
 def _write_card(folder: Path, card: ModelCard) -> None:
-    if card.rule.startswith("focus"):
+    if card.rule.startswith("focus") or card.backbone.family == "torchvision":
         card = card.model_copy(update={"format_version": 2})
     with replacing(folder / CARD_FILE) as draft:
         draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.keywords import public
 from wsikit.models.folder import (
     CARD_FILE,
     TRAINED_LOOKS,
@@ -28,8 +29,25 @@ def bundled_models() -> list[Model]:
     return [load_model(_BUNDLED / name) for name in bundled_names()]
 
 
+@public
 def load_model(model: str | os.PathLike[str] | Model) -> Model:
-    """Open a bundled model, a folder, or a name with a prefix. The weights load on first use."""
+    """Open a model. Its weights load on first use.
+
+    Parameters
+    ----------
+    model : str, path-like or Model
+        A bundled model's name, a model's folder, or a name that starts with `hf-hub:`,
+        `tiatoolbox:` or `wsinfer:`.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> wsikit.load_model("tiny-model")
+    <Model tiny: trained on synthetic tissue; sees 128 × 128 px at 0.5 µm/px>
+    """
     if isinstance(model, Model):
         return model
     if isinstance(model, str) and model.startswith(tiatoolbox.PREFIX):

@@ -1,15 +1,20 @@
 """A model: its card, and a way to build its network. Torch is imported only to run one."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.keywords import public
+from wsikit.models.card import Backbone, ModelCard, Preprocessing, StainMethod, tile_card
+from wsikit.models.digests import model_digest
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from torch import nn
+
     from wsikit.models.network import Network
 
 
@@ -17,7 +22,8 @@ if TYPE_CHECKING:
 class Model:
     """A network with all that is needed to feed it and to read its answer.
 
-    It is small, and pickles: a worker builds the network itself.
+    `load_model`, `import_model` and `Model.from_module` make one. It pickles without its weights:
+    a worker builds the network itself.
 
     Attributes
     ----------
@@ -29,6 +35,14 @@ class Model:
         Builds a new torch network on the CPU, in evaluation mode.
     folder : pathlib.Path or None
         Where its files are, if it has any.
+
+    Examples
+    --------
+    >>> model = wsikit.load_model("tiny-model")
+    >>> model.card.classes
+    ('glass', 'fat', 'stroma', 'tumor', 'lymphocytes')
+    >>> model.preprocessing.window_px, model.preprocessing.mpp
+    ((128, 128), 0.5)
     """
 
     card: ModelCard
@@ -37,6 +51,85 @@ class Model:
     folder: Path | None = None
     voters: tuple["Model", ...] = ()
     """An ensemble's models."""
+
+    @classmethod
+    @public
+    def from_module(
+        cls,
+        net: "nn.Module",
+        *,
+        classes: Sequence[str],
+        window_px: int,
+        mpp: float | None,
+        mean: "ArrayLike",
+        std: "ArrayLike",
+        stain: StainMethod = "none",
+        input_px: int | None = None,
+        positive_class: str | None = None,
+        non_tissue_classes: Sequence[str] = (),
+        organ: str = "unstated tissue",
+        name: str | None = None,
+    ) -> "Model":
+        """Make a model of your own network, for `predict` and `classify`.
+
+        It is a copy of the network's weights and code as they are now. `net` is left as it is.
+
+        Parameters
+        ----------
+        net : torch.nn.Module
+            Takes float32 (N, 3, H, W), and returns logits (N, classes). A single logit is that of
+            the second of two classes. A final softmax or single sigmoid is noticed.
+        classes : sequence of str
+            In the order of the outputs.
+        window_px : int
+            The side of the tiles that it was trained on.
+        mpp : float or None
+            Their µm/px. With None it sees the file's own pixels, and takes no whole slides.
+        mean, std : float or three floats
+            The input is (pixels / 255 - mean) / std. For none of that, give 0 and 1.
+        stain : {"none", "macenko", "vahadane", "reinhard"}
+            As `plan_tiles` normalises it.
+        input_px : int, optional
+            The side that each window is resized to, bilinearly and with antialiasing.
+        positive_class : str, optional
+            The disease class, which a slide's label then says is present or absent.
+        non_tissue_classes : sequence of str
+            Classes such as glass, which rules by area leave out.
+        organ, name : str
+            Shown with results. If `organ` says "H&E", an immunostain is refused.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from torch import nn
+        >>> net = nn.Sequential(nn.Conv2d(3, 2, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        >>> model = wsikit.Model.from_module(
+        ...     net, classes=["normal", "tumor"], window_px=224, mpp=0.5, mean=0.5, std=0.25
+        ... )
+        >>> wsikit.predict("slide.svs", model).columns
+        ['prob_normal', 'prob_tumor']
+        """
+        from wsikit.models.sources.opaque import gives_probabilities, own_network
+        from wsikit.models.sources.snapshot import take_snapshot
+
+        snapshot, copy, checksum = take_snapshot(net)
+        card = tile_card(
+            name or type(copy).__name__,
+            Backbone(name="a torch module", architecture="module"),
+            classes,
+            (window_px, mpp, window_px if input_px is None else input_px),
+            mean,
+            std,
+            stain,
+            positive_class=positive_class,
+            non_tissue_classes=non_tissue_classes,
+            organ=organ,
+        )
+        is_squashed = gives_probabilities(copy, card.preprocessing.input_px, len(card.classes))
+        return cls(card, model_digest(checksum, card), partial(own_network, snapshot, is_squashed))
 
     def __repr__(self) -> str:
         return f"<Model {self.card.describe()}>"

@@ -128,8 +128,8 @@ def _build_body(
     arguments: dict[str, Any] = dict(backbone.arguments)
     if backbone.architecture in LAYOUTS:
         return plain_cnn(LAYOUTS[backbone.architecture], input_px, **arguments)
-    if backbone.family == "tiatoolbox":
-        return _torchvision_body(backbone.architecture)
+    if backbone.family in ("tiatoolbox", "torchvision"):
+        return _torchvision_body(backbone, input_px)
     if arguments.pop("average_pool", False):
         arguments["global_pool"] = "avg"
     if backbone.swiglu:
@@ -157,12 +157,22 @@ def _load_strictly(body: Any, weights: checkpoints.Weights) -> None:
         raise RuntimeError(f"the weights are another network's: they differ at '{misfits[0]}'.")
 
 
-def _torchvision_body(architecture: str) -> nn.Module:
-    """The convolutional layers, numbered as in TIAToolbox's files, and a global average."""
-    if architecture not in torchvision.models.list_models(torchvision.models):
+def _torchvision_body(backbone: Backbone, input_px: int) -> nn.Module:
+    """All but the last layer. TIAToolbox's files have only the convolutional ones, renumbered."""
+    name, options = backbone.architecture, dict[str, Any]()
+    if name not in torchvision.models.list_models(torchvision.models):
         raise ValueError("it is no classifier of torchvision's.")  # Its others download weights.
-    options = {"aux_logits": False, "init_weights": False} if architecture == "googlenet" else {}
-    whole = torchvision.models.get_model(architecture, **options)
+    if name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": False}
+    elif name.startswith("vit_"):
+        options = {"image_size": input_px}
+    whole = torchvision.models.get_model(name, **options)
+    if backbone.family == "torchvision":
+        linear = [key for key, layer in whole.named_modules() if isinstance(layer, nn.Linear)]
+        if not linear:
+            raise ValueError("it does not end in a linear layer.")
+        whole.set_submodule(linear[-1], nn.Identity())
+        return whole
     layers = getattr(whole, "features", None)
     if layers is None:
         before_pooling = takewhile(lambda child: child[0] != "avgpool", whole.named_children())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.jobs import Jobs, batches, bundles
 from wsikit.pipeline.execution.runtime import Runtime, Task
@@ -21,6 +23,7 @@ from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import Region
+from wsikit.planning.stains import require_same_stains
 from wsikit.planning.tiles import SlideLike, plan_one
 from wsikit.progress import SILENT, Progress
 from wsikit.tiling.grid import TileSpec
@@ -30,6 +33,7 @@ _PLANS_PER_JOB = 256
 _WINDOWS_PER_READ = 128
 
 
+@public
 def predict(
     slide: SlideLike | TilePlan,
     model: Models,
@@ -64,6 +68,12 @@ def predict(
     Returns
     -------
     TileScores
+
+    Examples
+    --------
+    >>> scores = wsikit.predict("slide.svs", "tiny-model", overlap_px=64, device="cpu")
+    >>> bool(scores.to_frame()["prob_tumor"].max() > 0.5)
+    True
     """
     chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
     settings = RunSettings(chosen, options, Compute(device, precision, batch_size), rule)
@@ -75,7 +85,7 @@ def predict(
         )
     else:
         _require_same_input(plan := slide, chosen)
-    [scores] = _score([plan], settings, progress, explains=True)
+    [scores] = _score([plan], replace(settings, options=plan.options), progress, explains=True)
     return scores
 
 
@@ -169,3 +179,5 @@ def _require_same_input(plan: TilePlan, model: Model) -> None:
             f"{model.name} sees {wanted.describe()} with its own stain step, and this plan is for "
             "other pixels. Make it with plan_tiles(slide, model=model)."
         )
+    with plan.options.open(plan.sample) as slide:
+        require_same_stains(slide, plan.stain, model)

@@ -10,17 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import class_areas
 from wsikit.results.header import Header, Kind, Provenance
 from wsikit.results.store import Result, open_result
-from wsikit.results.table import BOX_COLUMNS, Explanation, Placed, TileTable
+from wsikit.results.table import BOX_COLUMNS, Explanation, Placed
+from wsikit.results.viewing import ViewableTable
 from wsikit.results.writer import ResultWriter
 
 
 @dataclass(eq=False, repr=False)
-class TileScores(TileTable):
+class TileScores(ViewableTable):
     """What a model made of a slide's tiles, or any other values for them. `predict` returns one.
 
     Attributes
@@ -34,6 +36,12 @@ class TileScores(TileTable):
         float64 (tiles, 4): x, y, width and height in level-0 pixels.
     label, status, areas
         As in a stored `Result`.
+
+    Examples
+    --------
+    >>> scores = wsikit.predict("slide.svs", "tiny-model")
+    >>> scores.values.shape == (len(scores.boxes_level0), len(scores.classes))
+    True
     """
 
     plan: TilePlan
@@ -81,10 +89,13 @@ class TileScores(TileTable):
         return self.labelled(header, self.rule) if self.model_card else header
 
     @property
-    def _title(self) -> str:
+    def title(self) -> str:
         return f"The scores of {self.plan.source.name}"
 
-    def with_values(self, values: ArrayLike, names: Sequence[str] | None = None) -> "TileScores":
+    @public
+    def with_values(
+        self, values: "ArrayLike", names: str | Sequence[str | int] | None = None
+    ) -> "TileScores":
         """The same tiles with values of your own, to plot, save or export.
 
         Parameters
@@ -99,6 +110,13 @@ class TileScores(TileTable):
         -------
         TileScores
             It has no label and no areas, since the values need not be probabilities.
+
+        Examples
+        --------
+        >>> scores = wsikit.predict("slide.svs", "tiny-model")
+        >>> doubt = scores.with_values(1 - scores.values.max(1), names=["doubt"])
+        >>> doubt.save("doubt.zarr").channels
+        ['doubt']
         """
         names = getattr(values, "columns", None) if names is None else names
         try:
@@ -124,6 +142,7 @@ class TileScores(TileTable):
         provenance = Provenance(model="your own values")
         return TileScores(self.plan, table, self.readable, "values", provenance, names=names)
 
+    @public
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Result:
         """Write a store, and for a classified slide its picture beside it.
 
@@ -137,6 +156,11 @@ class TileScores(TileTable):
         Returns
         -------
         Result
+
+        Examples
+        --------
+        >>> wsikit.predict("slide.svs", "tiny-model").save("slide.zarr").status
+        'ok'
         """
         store = Path(path)
         if store.suffix != ".zarr":

@@ -1,7 +1,7 @@
 """A row for everything that was ever classified into a folder, and summary.csv."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
+from wsikit.keywords import public
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.pipeline.settings import differences
@@ -18,6 +19,8 @@ from wsikit.slides.geometry import Box
 from wsikit.spreadsheet import write_csv
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from wsikit.results.store import Result
 
 STATUSES = ("failed", "partial", "no_tissue", "ok")
@@ -80,10 +83,54 @@ class Row:
         return open_result(self.result)
 
 
+@public
 def read_rows(out: str | os.PathLike[str]) -> list[Row]:
-    """The rows of a results folder, by path, from its stores as they are now."""
+    """The rows of a results folder, by path, from its stores as they are now.
+
+    Parameters
+    ----------
+    out : path-like
+        The `out` of `classify` or `embed`.
+
+    Returns
+    -------
+    list of Row
+
+    Examples
+    --------
+    >>> [row.status for row in read_rows("results")]
+    ['ok']
+    """
     folder = Folder(Path(out))
     return list(rows_by_name(folder, require_marker(folder)).values())
+
+
+@public
+def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
+    """The table of a results folder, from its stores as they are now.
+
+    Parameters
+    ----------
+    out : path-like
+        The `out` of `classify` or `embed`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each input, with the columns of summary.csv. Ids stay text, even `007`.
+
+    Examples
+    --------
+    >>> wsikit.read_summary("results")[["slide", "status"]]
+           slide status
+    0  slide.svs     ok
+    """
+    import pandas as pd
+
+    marker = require_marker(folder := Folder(Path(out)))
+    columns, lines = _table(marker, list(rows_by_name(folder, marker).values()))
+    numbers = [name for name in columns if name.startswith(("area_", "confidence"))]
+    return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
 def require_marker(folder: Folder) -> dict[str, Any]:
@@ -116,6 +163,10 @@ def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
 
 
 def write_summary(folder: Folder, marker: dict[str, Any], rows: Sequence[Row]) -> None:
+    write_csv(folder.path / SUMMARY, *_table(marker, rows))
+
+
+def _table(marker: dict[str, Any], rows: Sequence[Row]) -> tuple[list[str], Iterable[list[object]]]:
     """Areas in mm² and in pixels never share a column."""
     units = sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
     classes = marker["classes"] if marker["kind"] == "probabilities" else []
@@ -139,8 +190,7 @@ def write_summary(folder: Folder, marker: dict[str, Any], rows: Sequence[Row]) -
         region = (row.region or [None] * 4) if has_regions else []
         return [*line, row.patient, str(row.path), *region]
 
-    region_columns = list(REGION) if has_regions else []
-    write_csv(folder.path / SUMMARY, columns + region_columns, map(cells, rows))
+    return columns + list(REGION) * has_regions, map(cells, rows)
 
 
 def _stored_row(entry: Entry, out: Path, settings: dict[str, Any]) -> Row:

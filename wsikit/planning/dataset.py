@@ -31,6 +31,14 @@ class TileDataset(Dataset[Item]):
     ------
     WsikitError
         On reading a damaged tile, or a slide that has changed since it was planned.
+
+    Examples
+    --------
+    >>> from torch.utils.data import DataLoader
+    >>> dataset = wsikit.TileDataset(wsikit.plan_tiles("slide.svs", tile_px=224))
+    >>> pixels, boxes = next(iter(DataLoader(dataset, batch_size=4)))
+    >>> pixels.shape, boxes.shape
+    (torch.Size([4, 3, 224, 224]), torch.Size([4, 4]))
     """
 
     def __init__(self, plan: TilePlan) -> None:

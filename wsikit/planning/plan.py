@@ -6,10 +6,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
 
 from wsikit.cohorts.samples import Sample
 from wsikit.models.card import Preprocessing
+from wsikit.pages import PICTURE_PX, captioned
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
+from wsikit.planning.options import TileOptions
 from wsikit.results.header import Source
 from wsikit.stain.group import GroupStain
 from wsikit.tiling.grid import TileGrid, blocks
@@ -42,6 +45,13 @@ class TilePlan:
         The slide's path, fingerprint, size and µm/px, and the region that was tiled.
     quality, flags
         Measures that make an answer doubtful, such as blur, and the flags that they raise.
+
+    Examples
+    --------
+    >>> plan = wsikit.plan_tiles("slide.svs", model="tiny-model")
+    >>> left = plan.select(plan.boxes_level0[:, 0] < 768)
+    >>> 0 < len(left) < len(plan)
+    True
     """
 
     sample: Sample
@@ -59,6 +69,8 @@ class TilePlan:
     thumbnail: np.ndarray | None = None
     quality: dict[str, float | None] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    options: TileOptions = field(default_factory=TileOptions)
+    """What `plan_tiles` was given, for the scores to record."""
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -66,6 +78,18 @@ class TilePlan:
     def __repr__(self) -> str:
         window = self.feeds[0].preprocessing.describe()
         return f"<TilePlan {self.source.name!r}: {len(self):,} tiles, {window}>"
+
+    def _repr_html_(self) -> str | None:
+        if self.thumbnail is None:
+            return None
+        frame = self.tissue.box if self.tissue else self.source.region
+        picture = Image.fromarray(self.thumbnail)
+        picture.thumbnail((PICTURE_PX, PICTURE_PX))
+        pen, scale = ImageDraw.Draw(picture), np.divide(picture.size, frame[2:])
+        for box in self.boxes_level0:
+            corner = (box[:2] - frame[:2]) * scale
+            pen.rectangle([*corner, *(corner + box[2:] * scale)], outline=(0, 110, 80))
+        return captioned(picture, self)
 
     @property
     def boxes_level0(self) -> np.ndarray:

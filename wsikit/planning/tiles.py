@@ -1,8 +1,10 @@
 """Plan the tiles of one slide, for a notebook."""
 
 import os
+from dataclasses import replace
 
 from wsikit.errors import UsageError
+from wsikit.keywords import public
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions
@@ -16,6 +18,7 @@ from wsikit.tiling.grid import TileSpec
 SlideLike = Slide | PathLike
 
 
+@public
 def plan_tiles(
     slide: SlideLike,
     model: Model | PathLike | None = None,
@@ -48,6 +51,11 @@ def plan_tiles(
     Returns
     -------
     TilePlan
+
+    Examples
+    --------
+    >>> wsikit.plan_tiles("slide.svs", tile_px=224, mpp=0.5, stain="macenko")
+    <TilePlan 'slide.svs': ... tiles, 224 × 224 px at 0.5 µm/px>
     """
     if model is None:
         side = DEFAULT_TILE_PX if tile_px is None else tile_px
@@ -67,8 +75,7 @@ def plan_one(
 ) -> TilePlan:
     if isinstance(slide, str | os.PathLike):
         slide = open_slide(slide, mpp=options.mpp)
-    elif not isinstance(slide, Slide):
-        raise UsageError(f"slide must be a Slide or a path, not {type(slide).__name__}.")
     selection = select(slide, region)
     [sample], options = selection.samples, selection.options(options)
-    return plan_slide(options.open(sample), sample, model, options)
+    with options.open(sample) as opened:
+        return replace(plan_slide(opened, sample, model, options), options=options)

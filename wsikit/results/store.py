@@ -8,15 +8,32 @@ from typing import Any
 import numpy as np
 import zarr
 
+from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.results.header import Header, damaged, read_header
-from wsikit.results.table import Explanation, Placed, TileTable
+from wsikit.results.table import Explanation, Placed
+from wsikit.results.viewing import ViewableTable
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 
 
+@public
 def open_result(path: str | PathLike[str]) -> "Result":
-    """Open the `.zarr` folder that `classify` or `embed` wrote for a slide."""
+    """Open the `.zarr` folder that `classify` or `embed` wrote for a slide.
+
+    Parameters
+    ----------
+    path : path-like
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> wsikit.open_result("results/slide.zarr")
+    <Result 'slide.svs': ok, ... tiles of probabilities, label ...>
+    """
     return Result(Path(path), read_header(Path(path)))
 
 
@@ -24,15 +41,33 @@ def overlay_path(store: Path) -> Path:
     return store.with_suffix(".png")
 
 
-class Result(TileTable):
-    """One slide's tiles and what a model made of them, on disk. `open_result` returns one."""
+class Result(ViewableTable):
+    """One slide's tiles and what a model made of them, on disk. `open_result` returns one.
+
+    Attributes
+    ----------
+    label, status : str
+        What the rule made of the slide, and `ok`, `no_tissue` or `partial`.
+    areas : dict
+        Of each class, in mm², or in pixels with no resolution.
+    values, boxes_level0 : numpy.ndarray
+        As in `TileScores`.
+    header : Header
+        The slide, the settings and the flags.
+
+    Examples
+    --------
+    >>> result = wsikit.open_result("results/slide.zarr")
+    >>> result.judge("area:tumor:1%").label
+    'tumor'
+    """
 
     def __init__(self, path: Path, header: Header) -> None:
         self.path = path
         self.header = header
 
     @property
-    def _title(self) -> str:
+    def title(self) -> str:
         return str(self.path)
 
     @cached_property

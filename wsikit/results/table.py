@@ -1,11 +1,14 @@
 """One row of values for each tile of a slide: what scores in memory and a stored result share."""
 
+import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.cells import CellMap
@@ -56,7 +59,7 @@ class TileTable(ABC):
 
     @property
     @abstractmethod
-    def _title(self) -> str:
+    def title(self) -> str:
         """What a message calls it."""
 
     def __repr__(self) -> str:
@@ -111,13 +114,18 @@ class TileTable(ABC):
         self._require("probabilities", "attention", "values")
         return ["attention"] if self.header.kind == "attention" else self.classes
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """Headings for `values` that say what they are, such as `prob_tumor`."""
         if self.header.kind == "features":
             return [f"feature_{index}" for index in range(self.values.shape[1])]
         prefix = "prob_" if self.header.kind == "probabilities" else ""
         return [prefix + name for name in self.channels]
+
+    def row(self, tile: int) -> dict[str, float]:
+        """A tile's values by column, rounded for a file of text. NaN and infinity are left out."""
+        named = zip(self.columns, self.values[tile].tolist(), strict=True)
+        return {name: float(f"{value:.7g}") for name, value in named if math.isfinite(value)}
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each tile.
@@ -127,6 +135,12 @@ class TileTable(ABC):
         pandas.DataFrame
             `minx`, `miny`, `width` and `height` in level-0 pixels, then `columns`. Probabilities
             are followed by `predicted`, the tile's most probable class.
+
+        Examples
+        --------
+        >>> frame = wsikit.open_result("results/slide.zarr").to_frame()
+        >>> list(frame.columns)
+        ['minx', 'miny', 'width', 'height', 'prob_glass', ..., 'predicted']
         """
         import pandas as pd
 
@@ -137,6 +151,7 @@ class TileTable(ABC):
             frame["predicted"] = pd.Categorical.from_codes(top, self.classes)
         return frame
 
+    @public
     def heatmap(self, channel: str) -> Placed:
         """One class's or channel's map.
 
@@ -145,6 +160,12 @@ class TileTable(ABC):
         Placed
             `values` is float32 (rows, cols), NaN off tissue, with a cell for each step of the grid.
             `box` is where it lies, in level-0 pixels.
+
+        Examples
+        --------
+        >>> values, box = wsikit.open_result("results/slide.zarr").heatmap("tumor")
+        >>> values.shape
+        (9, 12)
         """
         return self._over_cells(
             self._cells().mean(self.values[self.readable, self._index(channel)])
@@ -159,6 +180,7 @@ class TileTable(ABC):
         cells = CellMap(self.grid, self.header.source.region)
         return self._over_cells(cells.mean((~self.readable).astype(np.float32)) > 0)
 
+    @public
     def judge(self, rule: str | None = None) -> Verdict | None:
         """What a rule, or else the card's, makes of the tiles. Nothing is written.
 
@@ -198,7 +220,7 @@ class TileTable(ABC):
 
     def _require(self, *kinds: Kind) -> None:
         if self.header.kind not in kinds:
-            raise WsikitError(f"{self._title} holds {self.header.kind}, not {' or '.join(kinds)}.")
+            raise WsikitError(f"{self.title} holds {self.header.kind}, not {' or '.join(kinds)}.")
 
     def _over_cells(self, values: np.ndarray) -> Placed:
         width, height = np.multiply(values.shape[::-1], self.grid.stride_level0).tolist()

@@ -1,18 +1,20 @@
 """Choose the reader for a file."""
 
+import copyreg
 import errno
 import os
 import re
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.keywords import public
 from wsikit.slides import resolution
 from wsikit.slides.dicom import is_dicom
 from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
 from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats.image import IMAGE_MAGIC, ImageSource
 from wsikit.slides.slide import Slide
-from wsikit.slides.source import Source
+from wsikit.slides.source import Mpp, Source
 
 _TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _JP2_MAGIC = b"\0\0\0\x0cjP  "
@@ -32,10 +34,30 @@ _OTHER_KINDS = {
 _CONVERT = "Convert it to OME-TIFF or OME-Zarr."
 
 
+@public
 def open_slide(
     path: str | os.PathLike[str], *, mpp: float | None = None, override_mpp: float | None = None
 ) -> Slide:
-    """Open a slide or an image. `mpp` serves a file that states none; `override_mpp` overrules."""
+    """Open a slide or an image.
+
+    Parameters
+    ----------
+    path : path-like
+        A file, or the folder of an OME-Zarr or DICOM slide.
+    mpp : float, optional
+        The µm/px of a file that states none.
+    override_mpp : float, optional
+        The µm/px to use whatever the file states.
+
+    Returns
+    -------
+    Slide
+
+    Examples
+    --------
+    >>> wsikit.open_slide("slide.svs")
+    <Slide 'slide.svs': 1,536 × 1,152 px at 0.5 µm/px>
+    """
     refuse_url(path)
     file = Path(path)
     assumed, forced = (
@@ -57,6 +79,13 @@ def open_slide(
             f"({type(error).__name__}). Copy it again, or convert it to OME-TIFF."
         ) from error
     return Slide(file, source, forced or source.mpp or assumed)
+
+
+def _reopen(path: Path, mpp: Mpp | None) -> Slide:
+    return Slide(path, open_slide(path).source, mpp)
+
+
+copyreg.pickle(Slide, lambda slide: (_reopen, (slide.path.absolute(), slide.mpp)))
 
 
 def refuse_url(path: str | os.PathLike[str]) -> None:

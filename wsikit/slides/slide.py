@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.keywords import public
+from wsikit.pages import PICTURE_PX, captioned
 from wsikit.slides import resampling, resolution
 from wsikit.slides.colour import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
@@ -30,6 +32,21 @@ class Slide:
     What lies outside the slide or was never scanned is white. Nothing of the file's label image or
     free-text properties can be reached from here. Of a focal stack the sharpest plane is read, and
     `focal_plane` is its index from 0. A slide pickles as its path and resolution.
+
+    Attributes
+    ----------
+    size_level0 : tuple of int
+        Width and height at full resolution.
+    mpp : tuple of float or None
+        µm/px across and down.
+    bounds : Box
+        The scanned rectangle, in level-0 pixels.
+
+    Examples
+    --------
+    >>> with wsikit.open_slide("slide.svs") as slide:
+    ...     slide.read_region((400, 300), (200, 100), mpp=1.0).shape
+    (100, 200, 3)
     """
 
     def __init__(self, path: Path, source: Source, mpp: Mpp | None) -> None:
@@ -102,6 +119,7 @@ class Slide:
             )
         return pixels[0]
 
+    @public
     def read_region(
         self, corner_level0: tuple[float, float], size_px: tuple[int, int], mpp: float
     ) -> np.ndarray:
@@ -130,16 +148,15 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple:
-        return _reopen, (self.path.absolute(), self.mpp)
+    def __repr__(self) -> str:
+        size = "{:,} × {:,} px".format(*self.size_level0)
+        scale = f"{self.mpp[0]:.4g} µm/px" if self.mpp else "an unknown resolution"
+        return f"<Slide {self.path.name!r}: {size} at {scale}>"
+
+    def _repr_html_(self) -> str:
+        return captioned(self.thumbnail(PICTURE_PX), self)
 
     def _known_mpp(self) -> Mpp:
         if self.mpp is None:
             raise WsikitError(f"{self.path} states no resolution. Give its µm/px with --mpp.")
         return self.mpp
-
-
-def _reopen(path: Path, mpp: Mpp | None) -> Slide:
-    from wsikit.slides.opening import open_slide
-
-    return Slide(path, open_slide(path).source, mpp)

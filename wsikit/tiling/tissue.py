@@ -5,8 +5,11 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
+from wsikit.keywords import public
+from wsikit.pages import PICTURE_PX, captioned
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.tiling.detection import detect_tissue
@@ -23,12 +26,18 @@ _ASSUMED_MPP = 0.5
 _TILES_AT_ONCE = 2**18
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TissueMask:
     """A bool (H, W) `mask` and an RGB `thumbnail` of the same shape, both spanning `box`.
 
     What could not be read is in the mask, so that its tiles are tried and counted as unreadable.
     `pen_fraction` is the inked area over that of ink and tissue together.
+
+    Examples
+    --------
+    >>> tissue = wsikit.find_tissue(wsikit.open_slide("slide.svs"))
+    >>> tissue.fractions([(0, 0, 64, 64), (700, 500, 64, 64)]).round(2)
+    array([0., 1.])
     """
 
     mask: np.ndarray
@@ -63,13 +72,41 @@ class TissueMask:
     def _summed(self) -> np.ndarray:
         return np.pad(self.mask, ((1, 0), (1, 0))).cumsum(0, np.int32).cumsum(1, np.int32)
 
+    def __repr__(self) -> str:
+        return f"<TissueMask: {self.mask.mean():.0%} tissue>"
+
+    def _repr_html_(self) -> str:
+        """What is not tissue is darkened."""
+        size = self.box.fitted(PICTURE_PX)
+        pixels, mask = (Image.fromarray(it).resize(size) for it in (self.thumbnail, self.mask))
+        return captioned(Image.composite(pixels, pixels.point(lambda it: it // 2), mask), self)
+
     def __reduce__(self) -> tuple:
         return TissueMask, tuple(getattr(self, field.name) for field in fields(self))
 
 
-def find_tissue(slide: Slide, bounds: Box | None = None) -> TissueMask:
-    """Detect tissue within `bounds`, by default the scanned ones, at about 8 µm/px."""
-    box = bounds or slide.bounds
+@public
+def find_tissue(
+    slide: Slide, bounds: tuple[float, float, float, float] | None = None
+) -> TissueMask:
+    """Detect a slide's tissue at about 8 µm/px, leaving out glass and pen.
+
+    Parameters
+    ----------
+    slide : Slide
+    bounds : tuple, optional
+        x, y, width and height in level-0 pixels. By default, all that was scanned.
+
+    Returns
+    -------
+    TissueMask
+
+    Examples
+    --------
+    >>> wsikit.find_tissue(wsikit.open_slide("slide.svs"))
+    <TissueMask: ...% tissue>
+    """
+    box = Box(*bounds or slide.bounds)
     side = max(box.width, box.height)
     mpp = max(slide.mpp) if slide.mpp else _ASSUMED_MPP
     largest = side * math.sqrt(_MAX_MASK_PIXELS / (box.width * box.height))

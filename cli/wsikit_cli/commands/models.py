@@ -3,11 +3,16 @@ from typing import Annotated
 
 import typer
 
+from wsikit_cli.display import progress_display
+
 models = typer.Typer(
-    help="List models and backbones, show a card, or fetch a model for offline use."
+    help="List models and backbones, show a card, import your own, or fetch one for offline use."
 )
 
 Name = Annotated[str, typer.Argument(metavar="NAME|DIR")]
+Channels = Annotated[
+    str | None, typer.Option(metavar="R,G,B", help="Of the input. By default, the architecture's.")
+]
 
 
 @models.callback(invoke_without_command=True)
@@ -36,3 +41,53 @@ def fetch(
 
     copy_model(load_model(name), to, with_backbone=True)
     typer.echo(f"Wrote {to}. Copy it whole, and pass it as --model.")
+
+
+@models.command("import")
+def import_(
+    weights: Annotated[Path, typer.Argument(help="A state dict, or a checkpoint that holds one.")],
+    architecture: Annotated[str, typer.Option(metavar="NAME", help="In timm or torchvision.")],
+    classes: Annotated[str, typer.Option(metavar="A,B", help="In the order of the outputs.")],
+    tile_size: Annotated[int, typer.Option(metavar="PX", min=1, help="Of the training tiles.")],
+    mpp: Annotated[float, typer.Option(metavar="X", help="µm/px of the training tiles.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    input_size: Annotated[
+        int | None, typer.Option(metavar="PX", min=1, help="What the tiles were resized to.")
+    ] = None,
+    mean: Channels = None,
+    std: Channels = None,
+    stain: Annotated[str, typer.Option(metavar="none|macenko", help="As in training.")] = "none",
+    positive_class: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The disease class.")
+    ] = None,
+    organ: Annotated[
+        str, typer.Option(metavar="TEXT", help="Shown with results.")
+    ] = "unstated tissue",
+) -> None:
+    """Make a model folder from a torchvision or timm checkpoint. No code in it is run."""
+    from wsikit.models.sources.imported import import_model
+
+    with progress_display() as progress:
+        import_model(
+            weights,
+            out,
+            architecture=architecture,
+            classes=classes.split(","),
+            tile_px=tile_size,
+            mpp=mpp,
+            input_px=input_size,
+            mean=_numbers(mean),
+            std=_numbers(std),
+            stain=stain,
+            positive_class=positive_class,
+            organ=organ,
+            progress=progress,
+        )
+    typer.echo(f"Wrote {out}. Pass it as --model.")
+
+
+def _numbers(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(each) for each in text.split(",")]
+    except ValueError:
+        raise typer.BadParameter(f"--mean and --std take numbers, not '{text}'.") from None

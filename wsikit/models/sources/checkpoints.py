@@ -1,5 +1,6 @@
 """Read files of pretrained weights, with no way for one to run code."""
 
+import re
 import shutil
 from http.client import HTTPException
 from pathlib import Path
@@ -16,6 +17,14 @@ from wsikit.models.sources import hub
 
 Weights = dict[str, torch.Tensor]
 
+_WRAPPERS = "state_dict", "model_state_dict", "model_state", "model", "net"
+# By DataParallel and torch.compile.
+_ADDED = re.compile(r"^(_orig_mod\.|module\.)+|(?<=\.)_orig_mod\.")
+_PLAIN_DATA = (
+    *("argparse.Namespace", "numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
+    *(f"pathlib{home}.{kind}Path" for home in ("", "._local") for kind in ("Posix", "Windows")),
+)
 _TRANSFORMERS_TO_TIMM = {
     "embeddings.patch_embeddings.projection": "patch_embed.proj",
     "embeddings.position_embeddings": "pos_embed",
@@ -31,24 +40,35 @@ _TRANSFORMERS_TO_TIMM = {
 }
 
 
+class _Ignored:
+    """Stands in for a training checkpoint's settings and figures, which are not needed."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
 def read_weights(path: Path) -> Weights:
     """Safetensors, or a torch file that holds nothing but tensors and plain data."""
+    with path.open("rb") as file:
+        is_safetensors = file.read(9).endswith(b"{")
     try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        found = torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, MemoryError):
+        with torch.serialization.safe_globals([(_Ignored, name) for name in _PLAIN_DATA]):
+            found = (
+                load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+            )
+    except MemoryError:
         raise
     except Exception:  # The unpickler fails on damaged bytes in a dozen ways.
         found = None
-    if isinstance(found, dict):
-        found = found.get("state_dict", found.get("model", found))
+    while isinstance(found, dict) and (inner := [key for key in _WRAPPERS if key in found]):
+        found = next((found[key] for key in inner if isinstance(found[key], dict)), None)
     if not (isinstance(found, dict) and found and all(map(torch.is_tensor, found.values()))):
         raise WsikitError(
-            f"{path} is damaged, or holds more than weights and could run code. "
-            "Save the network's state_dict alone, best as safetensors."
+            f"{path} is damaged, or holds more than weights, such as a whole pickled network, and "
+            "could run code. Save the weights alone, with torch.save(net.state_dict(), FILE)."
         )
-    return {key.removeprefix("module."): tensor for key, tensor in found.items()}
+    return {_ADDED.sub("", str(key)): tensor for key, tensor in found.items()}
 
 
 def keep_checkpoint(path: Path) -> str:

@@ -11,7 +11,7 @@ from wsikit.documents import Record, Strict, read_json
 from wsikit.errors import WsikitError
 from wsikit.models.card import ClassName, ModelCard, Side
 from wsikit.models.class_names import sought_classes
-from wsikit.models.digests import model_digest
+from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.model import Model
 from wsikit.models.sources import hub
 
@@ -67,7 +67,7 @@ class _Config(Record):
 
 
 def _network(script: Path, input_px: int, outputs: int) -> "Network":
-    from wsikit.models.sources.torchscript import scripted_network
+    from wsikit.models.sources.opaque import scripted_network
 
     return scripted_network(script, input_px, outputs)
 
@@ -90,7 +90,7 @@ def load(folder: Path, name: str | None = None) -> Model:
     config = _Config.checked(read_json(folder / _CONFIG), folder / _CONFIG)
     card = _card(config, folder / _CONFIG, name or folder.resolve().name)
     network = partial(_network, scripts[0], card.preprocessing.input_px, config.num_classes)
-    return Model(card, model_digest(scripts[0], card), network, folder)
+    return Model(card, model_digest(sha256_of(scripts[0]), card), network, folder)
 
 
 def _card(config: _Config, path: Path, name: str) -> ModelCard:

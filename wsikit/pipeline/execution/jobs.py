@@ -21,7 +21,7 @@ from wsikit.planning.stains import Stains, stain_groups
 from wsikit.results.header import Provenance
 
 _STAIN_FIT_TRIES = 4
-# Enough to fill the engine's lanes, yet few enough to show progress.
+# Enough to fill the engine's streams, yet few enough to show progress.
 _MIN_BLOCK_WINDOWS = 64
 # Planning a slide with no pyramid reads all of it.
 _PLANNING_BYTES_PER_TIMEOUT = 2**30

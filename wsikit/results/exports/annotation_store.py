@@ -14,15 +14,14 @@ from wsikit.results.table import TileTable
 
 def write_annotation_store(result: TileTable, path: Path) -> None:
     """Each readable tile in level-0 pixels, with its measurements and its class as `type`."""
-    columns, values = result.columns, result.values
     boxes, store = result.grid.boxes_level0, open_annotation_store(path)
     from tiatoolbox.annotation.storage import Annotation
 
     def tile(index: int) -> Annotation:
         x, y, width, height = boxes[index]
-        properties: dict[str, float | str] = dict(zip(columns, values[index].tolist(), strict=True))
+        properties: dict[str, Any] = result.row(index)
         if result.header.kind == "probabilities":
-            properties["type"] = result.classes[values[index].argmax()]
+            properties["type"] = result.classes[result.values[index].argmax()]
         return Annotation(shapely.box(x, y, x + width, y + height), properties)
 
     with closing(store):

@@ -17,20 +17,18 @@ Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
 
 def write_tiles(result: TileTable, path: Path) -> None:
     """Each readable tile, cut at the image's edge, with its class and its measurements."""
-    columns, values = result.columns, result.values
     source, boxes = result.header.source, result.grid.boxes_level0
     low, high = source.region[:2], np.add(source.region[:2], source.region[2:])
     starts = (np.maximum(boxes[:, :2], low) - source.bounds[:2]).round(3)
     ends = (np.minimum(boxes[:, :2] + boxes[:, 2:], high) - source.bounds[:2]).round(3)
-    classes = _classifications(result)
+    classes = _classifications(result) if result.header.kind == "probabilities" else []
 
     def tile(index: int) -> Feature:
         (left, top), (right, bottom) = starts[index].tolist(), ends[index].tolist()
         ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
-        measured = dict(zip(columns, values[index].astype(float).round(7).tolist(), strict=True))
-        properties = {"objectType": "tile", "measurements": measured}
-        if result.header.kind == "probabilities":
-            properties["classification"] = classes[values[index].argmax()]
+        properties: dict[str, Any] = {"objectType": "tile", "measurements": result.row(index)}
+        if classes:
+            properties["classification"] = classes[result.values[index].argmax()]
         return {"type": "Polygon", "coordinates": [ring]}, properties
 
     _write(path, map(tile, np.flatnonzero(result.readable).tolist()))

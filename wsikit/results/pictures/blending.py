@@ -19,13 +19,13 @@ def plain_thumbnail(result: TileTable, max_px: int) -> Image.Image:
     return Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC)
 
 
-def blended_thumbnail(result: TileTable, max_px: int) -> Image.Image:
+def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) -> Image.Image:
     """The predicted classes, attention or explanation in colour, over the slide in grey."""
     picture = plain_thumbnail(result, max_px)
     if not result.header.tiles:
         return picture
     frame = result.thumbnail.box
-    if result.explanation is not None:
+    if explained and result.explanation is not None:
         _, values, box = result.explanation
         return painted_maps(picture, frame, [Placed(values, box)])
     if result.header.kind == "attention":

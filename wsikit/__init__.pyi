@@ -1,0 +1,35 @@
+# The public names. `__init__.py` reads this file, and imports each on first use.
+
+from .cohorts.check import check as check
+from .cohorts.samples import Sample as Sample
+from .errors import WsikitError as WsikitError
+from .evaluation.evaluate import evaluate as evaluate
+from .models.loading import load_model as load_model
+from .models.model import Model as Model
+from .models.sources.imported import import_model as import_model
+from .pipeline.aggregate import aggregate as aggregate
+from .pipeline.classify import classify as classify
+from .pipeline.demo import demo as demo
+from .pipeline.embed import embed as embed
+from .pipeline.info import info as info
+from .pipeline.predict import predict as predict
+from .pipeline.previews import explain as explain
+from .pipeline.previews import normalize as normalize
+from .pipeline.scores import TileScores as TileScores
+from .pipeline.summary import read_summary as read_summary
+from .pipeline.tiles import tile as tile
+from .planning.dataset import TileDataset as TileDataset
+from .planning.plan import TilePlan as TilePlan
+from .planning.tiles import plan_tiles as plan_tiles
+from .results.exports.formats import export as export
+from .results.store import Result as Result
+from .results.store import open_result as open_result
+from .slides.opening import open_slide as open_slide
+from .slides.slide import Slide as Slide
+from .stain.batches import normalize_stain as normalize_stain
+from .tiling.tissue import TissueMask as TissueMask
+from .tiling.tissue import find_tissue as find_tissue
+from .training.compare.run import compare as compare
+from .training.train import train as train
+
+__version__: str

@@ -1,0 +1,206 @@
+"""Turn the user's torchvision or timm checkpoint into a model folder."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import timm
+import torch
+import torchvision
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.keywords import public
+from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
+from wsikit.models.card import Backbone, tile_card
+from wsikit.models.folder import require_no_model, save_model
+from wsikit.models.model import Model
+from wsikit.models.network import Encoder, build_encoder, feature_width
+from wsikit.models.registry import BACKBONES
+from wsikit.models.sources.checkpoints import Weights, read_weights
+from wsikit.progress import SILENT, Progress
+
+# What only training uses.
+_UNUSED = re.compile(r"(^|\.)(AuxLogits|aux\d|\w*(loss|criterion)\w*)\.|num_batches_tracked$")
+_USE_MODULE = "For a network of your own making, use wsikit.Model.from_module in Python."
+
+
+@public
+def import_model(
+    weights: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    architecture: str,
+    classes: Sequence[str],
+    tile_px: int,
+    mpp: float,
+    input_px: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    stain: str = "none",
+    positive_class: str | None = None,
+    organ: str = "unstated tissue",
+    progress: Progress = SILENT,
+) -> Model:
+    """Make a model folder from a checkpoint. No code in the file is run.
+
+    Parameters
+    ----------
+    weights : path-like
+        A state dict as safetensors or from `torch.save`, alone or in a training checkpoint.
+    out : path-like
+        A new folder.
+    architecture : str
+        The network's name in timm or torchvision. The weights show which of the two it is.
+    classes : sequence of str
+        In the order of the outputs. A single sigmoid output is the second of two.
+    tile_px, mpp
+        The side of the training tiles in pixels, and their µm/px.
+    input_px : int, optional
+        The side that tiles were resized to. By default they were not, unless the architecture
+        takes only one size.
+    mean, std : float or three floats, optional
+        Of the input, on a scale from 0 to 1. By default, those of the architecture's pretraining.
+    stain, positive_class, organ
+        As in `Model.from_module`.
+    progress : Progress
+        Is told what was assumed.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import timm, torch
+    >>> torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), "net.pt")
+    >>> wsikit.import_model(
+    ...     "net.pt", "mine", architecture="test_resnet", classes=["normal", "tumor"],
+    ...     tile_px=128, mpp=0.5,
+    ... )
+    <Model mine: trained on unstated tissue; sees 128 × 128 px at 0.5 µm/px>
+    """
+    path, folder = Path(weights), Path(out)
+    require_no_model(folder)
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file of weights.")
+    if architecture in ("googlenet", "inception_v3") and (mean is None or std is None):
+        raise UsageError(
+            f"A checkpoint does not show whether {architecture} had transform_input, so give "
+            "--mean and --std. If it had, as with torchvision's pretrained weights, both are 0.5."
+        )
+    state, misfits = read_weights(path), []
+    for known, size in _candidates(architecture, tile_px, input_px):
+        card = tile_card(
+            folder.resolve().name,
+            known.backbone,
+            classes,
+            (tile_px, mpp, size),
+            known.mean if mean is None else mean,
+            known.std if std is None else std,
+            stain,
+            positive_class=positive_class,
+            organ=organ,
+        )
+        try:
+            with torch.random.fork_rng([]):
+                encoder = build_encoder(known.backbone, size, pretrained=False)
+            rest = _load_body(encoder, state)
+            break
+        except WsikitError as error:
+            misfits.append(error)
+    else:
+        raise WsikitError(
+            f"{path} does not hold the weights of {architecture}: {misfits[0]} Check "
+            f"--architecture and --input-size. {_USE_MODULE}"
+        )
+    try:
+        width = feature_width(encoder, size)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise UsageError(f"{architecture} cannot take {size} px. Give --input-size.") from error
+    head = _head(rest, width, path)
+    if len(head) == 1 and len(card.classes) == 2:
+        head = torch.cat([torch.zeros_like(head), head])
+        progress.note(f"The one output is taken as the logit of {card.classes[1]}.")
+    if len(head) != len(card.classes):
+        raise UsageError(f"{path} has {len(head)} outputs, and --classes names {len(classes)}.")
+    tensors = encoder.state_dict(prefix="encoder.")
+    tensors |= {"head.weight": head[:, :-1], "head.bias": head[:, -1]}
+    if not all(each.isfinite().all() for each in tensors.values()):
+        raise WsikitError(f"{path} holds NaN or infinity. Import an earlier checkpoint.")
+    seen = card.preprocessing
+    progress.note(
+        f"Check that training had the same: {known.backbone.family}'s {architecture}, "
+        f"{seen.describe()}, input {size} px, mean {seen.mean}, std {seen.std}, "
+        f"stain {seen.stain}, outputs in the order {', '.join(card.classes)}."
+    )
+    return save_model(folder, card, {key: each.clone() for key, each in tensors.items()})
+
+
+def _candidates(
+    name: str, tile_px: int, input_px: int | None
+) -> Iterator[tuple[ResolvedBackbone, int]]:
+    """The networks and input sizes that the name may stand for, the likeliest first."""
+    theirs = torchvision.models.list_models(torchvision.models)
+    if not (name in BACKBONES or timm.is_model(name) or name in theirs):
+        names = [*theirs, *timm.list_models()]
+        hint = suggest(name, names)
+        raise UsageError(
+            f"Neither timm nor torchvision has an --architecture '{name}'. "
+            + (hint if hint.startswith("Did") else "Give one such as resnet50.")
+        )
+    found = []
+    if name in BACKBONES or timm.is_model(name):
+        known = resolve_backbone(name, pretrained=False)
+        config = timm.models.get_pretrained_cfg(known.backbone.architecture)
+        found.append((known, bool(config and config.fixed_input_size)))
+        if known.backbone.architecture.startswith(("vit_", "deit")):
+            arguments = known.backbone.arguments | {"average_pool": True}
+            pooled = known.backbone.model_copy(update={"arguments": arguments})
+            found.append((replace(known, backbone=pooled), True))
+    if name in theirs:
+        backbone = Backbone(name=name, architecture=name, family="torchvision")
+        known = ResolvedBackbone(backbone, 224, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, "")
+        found.append((known, name.startswith(("vit_", "maxvit"))))
+    for known, is_fixed in found:
+        sizes = dict.fromkeys([known.input_px] * is_fixed + [tile_px])
+        yield from product([known], sizes if input_px is None else [input_px])
+
+
+def _load_body(encoder: Encoder, state: Weights) -> Weights:
+    """Load the layers before the classifier from under any one prefix, and return the rest."""
+    needed = {key: it for key, it in encoder.body.state_dict().items() if not _UNUSED.search(key)}
+    first = next(iter(needed))
+    prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")] or [""]
+    misfits = {
+        prefix: [
+            key
+            for key, each in needed.items()
+            if getattr(state.get(prefix + key), "shape", None) != each.shape
+        ]
+        for prefix in prefixes
+    }
+    prefix = min(prefixes, key=lambda each: len(misfits[each]))
+    if misfits[prefix]:
+        raise WsikitError(f"'{misfits[prefix][0]}' is missing or has another shape.")
+    rest = {key: each for key, each in state.items() if not _UNUSED.search(key)}
+    encoder.body.load_state_dict({key: rest.pop(prefix + key) for key in needed}, strict=False)
+    return rest
+
+
+def _head(rest: Weights, width: int, path: Path) -> torch.Tensor:
+    """(outputs, width + 1), the bias last. Any other tensor would have changed the answer."""
+    layer = next((key.removesuffix("weight") for key in rest if key.endswith("weight")), None)
+    if layer is None:
+        raise WsikitError(f"{path} holds a backbone with no classifier. See `wsikit train`.")
+    weight = rest[f"{layer}weight"].float()
+    if rest.keys() - {f"{layer}weight", f"{layer}bias"} or weight[0].numel() != width:
+        raise WsikitError(
+            f"Beyond the architecture's layers, {path} holds {', '.join(list(rest)[:6])}, and not "
+            f"one linear layer on its {width} features. Check --architecture. {_USE_MODULE}"
+        )
+    bias = rest.get(f"{layer}bias", torch.zeros(len(weight)))
+    return torch.cat([weight.flatten(1), bias.float()[:, None]], 1)

@@ -1,0 +1,125 @@
+"""A classifier that comes as code, TorchScript or the user's own module, as a `Network`."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.network import Network, feature_width
+
+Load = Callable[[torch.device], nn.Module]
+
+
+class Opaque(nn.Module):
+    """Images to outputs (N, outputs), from a network whose layers wsikit does not know."""
+
+    def __init__(self, load: Load) -> None:
+        super().__init__()
+        self._load, self._device = load, torch.device("cpu")
+        self.net = load(self._device)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # A frozen script's weights, and tensors that are no buffers, move only by loading again.
+        if images.device != self._device:
+            self.net, self._device = self._load(images.device), images.device
+        # It may flatten with `view`, which needs the usual layout.
+        return _logits_of(self.net(images.contiguous())).reshape(images.shape[0], -1)
+
+
+class OwnModule(Opaque):
+    """Python that may branch on its input, or keep state. So it is never traced, nor shared."""
+
+
+class _AsLogits(nn.Module):
+    """One output stands for the second class: the softmax of (0, x) ends in sigmoid(x)."""
+
+    def __init__(self, from_probabilities: bool = False) -> None:
+        super().__init__()
+        self._from_probabilities = from_probabilities
+
+    def forward(self, output: Tensor) -> Tensor:
+        if output.shape[1] == 1:
+            first = 1 - output if self._from_probabilities else torch.zeros_like(output)
+            output = torch.cat([first, output], 1)
+        return output.log() if self._from_probabilities else output
+
+
+class _LastSquash(TorchFunctionMode):
+    """Keeps what the last softmax or sigmoid returned."""
+
+    values = torch.empty(0)
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in ("softmax", "sigmoid", "sigmoid_", "special_expit"):
+            self.values = result.clone()
+        return result
+
+
+def scripted_network(path: object, input_px: int, outputs: int) -> Network:
+    def load(device: torch.device) -> nn.Module:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.jit.load(path, map_location=device).eval()
+
+    try:
+        found = feature_width(script := Opaque(load), input_px)
+    except (AttributeError, RuntimeError, ValueError) as error:
+        raise WsikitError(
+            f"{path} is not a TorchScript classifier of {input_px} px images. Copy it again, or "
+            "save the network with torch.jit.save."
+        ) from error
+    if found != outputs:
+        raise WsikitError(f"{path} has {found} outputs, and its config names {outputs} classes.")
+    return Network(script, _AsLogits(), 1.0).eval()
+
+
+def own_network(load: Load, gives_probabilities: bool) -> Network:
+    return Network(OwnModule(load), _AsLogits(gives_probabilities), 1.0).eval()
+
+
+def gives_probabilities(net: nn.Module, input_px: int, classes: int) -> bool:
+    """Try the network on a few images, and refuse one that does not score each of the classes."""
+    count = 4 if classes == 3 else 3  # So that the two axes cannot be mistaken for each other.
+    with torch.random.fork_rng([]), torch.no_grad():
+        images = torch.rand(count, 3, input_px, input_px, generator=torch.Generator())
+        images = images + torch.linspace(-3, 2, count).view(-1, 1, 1, 1)
+        try:
+            with _LastSquash() as squash:
+                output = _logits_of(net(images))
+        except Exception as error:
+            raise UsageError(
+                f"net fails on float32 images {tuple(images.shape)}: {error}. If it takes another "
+                "size than the window, give input_px."
+            ) from error
+    if not (torch.is_tensor(output) and output.is_floating_point()):
+        raise UsageError(
+            f"net returns {getattr(output, 'dtype', type(output).__name__)}, and not one tensor of "
+            "logits. Wrap it in a module that returns the logits alone."
+        )
+    if output.squeeze().shape not in [(count, classes), *[(count,)] * (classes == 2)] or (
+        len(output) != count
+    ):
+        raise UsageError(
+            f"net returns the shape {tuple(output.shape)} for {count} images, and classes has "
+            f"{classes} names. It must return ({count}, {classes}): a logit for each class."
+        )
+    output = output.reshape(count, -1)
+    is_squashed = bool(output.any() and torch.isin(output, squash.values).all())
+    sums_to_one = bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-4).all())
+    if is_squashed and output.shape[1] > 1 and not sums_to_one:
+        raise UsageError(
+            "net returns probabilities that do not sum to 1 over the classes. Leave out its last "
+            "sigmoid or softmax, so that it returns logits."
+        )
+    return is_squashed or (sums_to_one and bool(output.std(0).any()))
+
+
+def _logits_of(output: Any) -> Any:
+    """Hugging Face's classifiers return their logits by name."""
+    return getattr(
+        output, "logits", output.get("logits", output) if isinstance(output, Mapping) else output
+    )

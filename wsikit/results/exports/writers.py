@@ -1,0 +1,68 @@
+"""Which writer a format has, and the file that it may replace."""
+
+import filecmp
+from collections.abc import Callable
+from pathlib import Path
+
+from wsikit.atomic import replacing
+from wsikit.errors import UsageError, suggest
+from wsikit.results.exports.annotation_store import write_annotation_store
+from wsikit.results.exports.csv_table import write_tile_table
+from wsikit.results.exports.geojson import write_regions, write_tiles
+from wsikit.results.exports.hdf5 import write_features
+from wsikit.results.exports.ome_tiff import write_ome_tiff
+from wsikit.results.table import TileTable
+
+_WRITERS: dict[str, Callable[[TileTable, Path], None]] = {
+    "csv": write_tile_table,
+    "geojson": write_tiles,
+    "geojson-regions": write_regions,
+    "ome-tiff": write_ome_tiff,
+    "tiatoolbox": write_annotation_store,
+    "hdf5": write_features,
+}
+_FORMATS = (*_WRITERS, "corrections")
+_SUITED = {
+    "probabilities": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
+    "attention": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
+    "values": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
+    "features": ("hdf5",),
+}
+_BY_SUFFIX = {
+    ".csv": "csv",
+    ".geojson": "geojson",
+    ".tif": "ome-tiff",
+    ".tiff": "ome-tiff",
+    ".db": "tiatoolbox",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+}
+
+
+def choose_format(out: Path, format: str | None) -> str:
+    format = (format or _BY_SUFFIX.get(out.suffix.lower(), "")).lower()
+    if format not in _FORMATS:
+        problem = f"There is no format '{format}'" if format else f"{out} needs a --format"
+        raise UsageError(f"{problem}. {suggest(format, _FORMATS)}")
+    return format
+
+
+def export_table(table: TileTable, out: Path, format: str | None, overwrite: bool) -> None:
+    if (format := choose_format(out, format)) not in (suited := _SUITED[table.header.kind]):
+        raise UsageError(
+            f"{table.title} holds {table.header.kind}, which the format {format} cannot show. "
+            f"Choose from: {', '.join(suited)}."
+        )
+    write_file(out, lambda draft: _WRITERS[format](table, draft), overwrite)
+
+
+def write_file(out: Path, write: Callable[[Path], None], overwrite: bool) -> None:
+    if out.is_dir():
+        raise UsageError(f"{out} is a folder. Give --out the name of a file.")
+    with replacing(out) as draft:
+        write(draft)
+        taken = out.exists() and out.stat().st_size and not filecmp.cmp(draft, out, shallow=False)
+        if taken and not overwrite:
+            raise UsageError(
+                f"{out} exists and holds something else. Pass --overwrite to replace it."
+            )

@@ -1,0 +1,71 @@
+"""A table of tiles that can plot and export itself, and shows itself in a notebook."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wsikit.keywords import public
+from wsikit.results.table import TileTable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class ViewableTable(TileTable):
+    @public
+    def plot(self, channel: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw a map over the slide, with axes in level-0 pixels.
+
+        Parameters
+        ----------
+        channel : str, optional
+            One of `channels`. By default each tile's most probable class, or else the first.
+        ax : matplotlib.axes.Axes, optional
+            By default a new figure, which shows in a notebook as the last line of a cell.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> wsikit.open_result("results/slide.zarr").plot("tumor").savefig("tumor.png")
+        """
+        from wsikit.results.pictures.plots import plot_table
+
+        return plot_table(self, channel, ax)
+
+    @public
+    def export(
+        self, out: str | PathLike[str], format: str | None = None, *, overwrite: bool = False
+    ) -> None:
+        """Write the tiles for another tool.
+
+        Parameters
+        ----------
+        out : path-like
+            The file to write.
+        format : {"csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox", "hdf5"}, optional
+            By default, the one that the suffix of `out` names.
+        overwrite : bool
+            Whether a file that holds something else may be replaced.
+
+        Examples
+        --------
+        >>> wsikit.predict("slide.svs", "tiny-model").export("tiles.geojson")
+        """
+        from wsikit.results.exports.writers import export_table
+
+        export_table(self, Path(out), format, overwrite)
+
+    def _repr_html_(self) -> str:
+        from wsikit.pages import captioned
+        from wsikit.results.pictures.overlay import draw_overlay
+
+        if self.header.kind == "values":
+            from wsikit.results.pictures.plots import pixels_of
+
+            return captioned(pixels_of(self.plot()), self)
+        is_plain = self.header.kind == "features"
+        return captioned(self.thumbnail.values if is_plain else draw_overlay(self), self)
