@@ -199,7 +199,7 @@ def test_outlines_keep_the_same_tiles_from_a_file_a_folder_or_a_shape(slide, tin
         assert corners == {(x, y) for x in (128, 256, 384) for y in (256, 384)}
     [row] = run(slide, tiny_model, tmp_path / "out2", region=shapely.box(0, 0, 128, 128))
     assert "outline has changed" in row.error
-    with pytest.raises(UsageError, match="--region was given, and is now left out"):
+    with pytest.raises(UsageError, match="region= was given, and is now left out"):
         run(slide, tiny_model, tmp_path / "out0")
     other = small_slide(tmp_path / "other.svs")
     assert "no outlines" in run(other, tiny_model, tmp_path / "out1", region=tmp_path)[0].error
@@ -212,7 +212,7 @@ def test_an_ensemble_averages_classes_by_name(slide, tiny_model, tmp_path):
     [row] = run(slide, [tiny_model, turned], tmp_path / "out", ensemble=True)
     [first], [second] = directly(slide, tiny_model), directly(slide, turned)
     np.testing.assert_allclose(row.open().probabilities, (first + second[:, ::-1]) / 2, atol=1e-4)
-    with pytest.raises(UsageError, match="--ensemble"):
+    with pytest.raises(UsageError, match="ensemble=True"):
         run(slide, [tiny_model, turned], tmp_path / "other")
 
 

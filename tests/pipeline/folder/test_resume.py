@@ -51,17 +51,17 @@ def test_the_summary_holds_both_weeks_even_without_the_ledger(done, tiny_model, 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"tile_px": 256}, "--tile-size was 128, and is now 256"),
-        ({"overlap_px": 8}, "--overlap was 0, and is now 8"),
-        ({"stain": "none"}, "--stain was macenko, and is now none"),
-        ({"rule": "vote"}, "--aggregate was mean, and is now vote"),
+        ({"tile_px": 256}, "tile_px= was 128, and is now 256"),
+        ({"overlap_px": 8}, "overlap_px= was 0, and is now 8"),
+        ({"stain": "none"}, "stain= was macenko, and is now none"),
+        ({"rule": "vote"}, "rule= was mean, and is now vote"),
     ],
 )
 def test_other_settings_are_refused_before_any_work(done, tiny_model, options, words):
     slides, out = done
     before = stamps(out), summary(out)
     small_slide(slides / "new.svs")
-    with pytest.raises(UsageError, match=f"{words}. Use a new --out"):
+    with pytest.raises(UsageError, match=f"{words}. Use a new out="):
         run(slides, tiny_model, out, **options)
     assert (stamps(out), summary(out)) == before
 
@@ -88,7 +88,7 @@ def test_a_changed_slide_is_neither_reused_nor_destroyed_unasked(done, tiny_mode
     run(slides, tiny_model, out)
     before = stamps(out)
     small_slide(slides / "a.svs", seed=9)
-    assert "--overwrite" in run(slides, tiny_model, out)[0].error
+    assert "overwrite=True" in run(slides, tiny_model, out)[0].error
     assert (statuses(out), stamps(out)) == ({"a.svs": "failed", "b.svs": "ok"}, before)
 
     (slides / "a.svs").write_bytes(b"damaged")
@@ -105,11 +105,11 @@ def test_mpp_can_be_added_for_the_slides_that_lacked_it_but_not_changed(done, ti
     slides, out = done
     before = stamps(out)
     small_slide(slides / "c.svs", mpp=None)
-    assert "--mpp" in run(slides, tiny_model, out)[2].error
+    assert "mpp=" in run(slides, tiny_model, out)[2].error
     run(slides, tiny_model, out, mpp=0.5)
     assert set(statuses(out).values()) == {"ok"}
     assert before.items() < stamps(out).items()
-    with pytest.raises(UsageError, match=r"--mpp was 0\.5, and is now 0\.25"):
+    with pytest.raises(UsageError, match=r"mpp= was 0\.5, and is now 0\.25"):
         run(slides, tiny_model, out, mpp=0.25)
 
 
