@@ -43,6 +43,18 @@ BACKBONES = {
         verified=True,
     ),
     "vit_b16_in21k": Entry("vit_base_patch16_224.augreg_in21k", "ViT-B/16, ImageNet-21k alone"),
+    "dino_vit_s16": Entry(
+        "vit_small_patch16_224.dino",
+        "DINO ViT-S/16, natural images",
+        revision="10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4",
+        verified=True,
+    ),
+    "dino_vit_b16": Entry(
+        "vit_base_patch16_224.dino",
+        "DINO ViT-B/16, natural images",
+        revision="4735e392aa9f07d74d9aa296f7be800da73699df",
+        verified=True,
+    ),
     "vit_b32": Entry("vit_base_patch32_224.augreg_in21k_ft_in1k", "ViT-B/32"),
     "vit_p14_h4": Entry(
         "vit_base_patch16_224",
@@ -72,6 +84,12 @@ BACKBONES = {
     "densenet201": Entry("densenet201.tv_in1k", "DenseNet201", "BSD-3-Clause"),
     "efficientnet_b7": Entry("tf_efficientnet_b7.ra_in1k", "EfficientNetB7"),
     "mobilenet": Entry("mobilenetv2_100.ra_in1k", "MobileNetV2"),
+    "mobilenet_v3": Entry(
+        "mobilenetv3_large_100.ra_in1k",
+        "MobileNetV3-large",
+        revision="96f46a1c52932f27492dff66c72378eb99b443a7",
+        verified=True,
+    ),
     "cnn_small": Entry("cnn_small", "Plain CNN, 16M parameters", pretrained=False, input_px=256),
     "cnn_large": Entry("cnn_large", "Plain CNN, 67M parameters", pretrained=False, input_px=256),
     "cnn_plain": Entry("cnn_plain", "Plain CNN, four stages", pretrained=False, input_px=224),
