@@ -1,6 +1,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -10,8 +11,15 @@ from wsikit_cli.app import main
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory):
     os.environ["WSIKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["WSIKIT_HOME"] = str(tmp_path_factory.mktemp("home"))
     # Converting each test's model would cost seconds. OpenVINO's own tests ask for it.
     os.environ["WSIKIT_BACKEND"] = "torch"
+
+
+@pytest.fixture(autouse=True)
+def _home(tmp_path_factory, monkeypatch):
+    """Examples belong to a slide's content, which many tests' slides share."""
+    monkeypatch.setenv("WSIKIT_HOME", str(tmp_path_factory.getbasetemp() / "homes" / uuid4().hex))
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,10 @@
-"""Where wsikit keeps what it can compute again."""
+"""Where wsikit keeps what it can compute again, and the user's own work, which it cannot."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 
 
 def cache_dir(kind: str) -> Path:
@@ -12,6 +12,14 @@ def cache_dir(kind: str) -> Path:
     folder = Path(os.environ.get("WSIKIT_CACHE") or user_cache_path("wsikit")) / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def home_dir(kind: str) -> Path:
+    """A folder that is never pruned, under `WSIKIT_HOME` or the user's data folder.
+
+    Reading must work for a user who can write nowhere, so it is made only when it is written to.
+    """
+    return Path(os.environ.get("WSIKIT_HOME") or user_data_path("wsikit", appauthor=False)) / kind
 
 
 def prune(folder: Path, pattern: str, keep_bytes: int) -> None:

@@ -4,7 +4,8 @@ import pytest
 import wsikit
 from tests.builders import glass, tissue_on_glass, write_svs
 from tests.napari_plugin.marked import write_marked
-from wsikit.results.corrections.file import read_corrections, settled_tiles
+from wsikit.results.corrections.file import read_corrections
+from wsikit.results.corrections.records import settled_tiles
 
 
 def column(tree, index):

@@ -9,12 +9,8 @@ import zarr
 
 from wsikit import open_result
 from wsikit.pipeline.summary import read_rows
-from wsikit.results.corrections.file import (
-    correct_tile,
-    read_corrections,
-    read_reviews,
-    settled_tiles,
-)
+from wsikit.results.corrections.file import correct_tile, read_corrections
+from wsikit.results.corrections.records import read_reviews, settled_tiles
 
 PICTURED = [
     "probabilities/a.zarr",

@@ -17,10 +17,9 @@ from wsikit.results.corrections.file import (
     correct_tile,
     corrections_path,
     read_corrections,
-    read_reviews,
-    settled_tiles,
     undo_correction,
 )
+from wsikit.results.corrections.records import read_reviews, settled_tiles
 from wsikit.results.header import Source
 from wsikit.results.locating import find_slide, remember_slide
 from wsikit.slides.fingerprint import fingerprint
@@ -112,7 +111,7 @@ def test_two_reviewers_at_once_lose_nothing(result):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format_version": 2}', "Upgrade"),
+        ('{"format_version": 3}', "Upgrade"),
         ('{"format_vers', "damaged"),
         ('{"reviews": [], "review": []}', "unknown key 'review'"),
         (SAMPLE.read_text().replace("[[0.0,", "[[NaN,"), r"corrections\.0\.tiles.*finite"),

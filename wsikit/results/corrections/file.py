@@ -1,91 +1,143 @@
-"""A reviewer's corrections. They live in a file beside the store, which no run touches."""
+"""A slide's corrections. They are kept under its fingerprint, so they outlive any result."""
 
+import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-import shapely
 from filelock import FileLock
-from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field
 
-from wsikit.atomic import replacing
-from wsikit.documents import Strict, read_json, refuse_newer
-from wsikit.errors import UsageError, WsikitError
-from wsikit.models.card import ClassName
+from wsikit.cache import home_dir
+from wsikit.errors import UsageError
+from wsikit.results.corrections.records import (
+    Correction,
+    Review,
+    merged,
+    now,
+    read_reviews,
+    write_reviews,
+)
 from wsikit.results.header import Source
 from wsikit.results.store import Result
-from wsikit.slides.geometry import Box
-from wsikit.tiling.annotation_files.outlines import MAX_COORDINATE, polygon
-from wsikit.tiling.annotations import MIN_COVERAGE, box_polygons, coverage
+from wsikit.tiling.annotation_files.outlines import clean_name, polygon
+from wsikit.tiling.annotations import MIN_COVERAGE, coverage
 
-FORMAT_VERSION = 1
 SUFFIX = ".corrections.json"
-MAX_BYTES = 128 * 2**20
-
-
-def _is_tile(box: Box) -> Box:
-    if min(box.width, box.height) <= 0:
-        raise ValueError("a tile needs a width and a height above 0")
-    if max(map(abs, box)) > MAX_COORDINATE:
-        raise ValueError("no slide has a tile so large or so far out")
-    return box
-
-
-def _is_finite(source: Source) -> Source:
-    """NaN would be saved again as null, and the file could then no longer be read."""
-    if not np.isfinite([*source.bounds, *source.region, *(source.mpp or ())]).all():
-        raise ValueError("its bounds, region and mpp must be finite numbers")
-    return source
-
-
-class Correction(Strict):
-    """One decision: these tiles are of this class."""
-
-    label: ClassName
-    tiles: list[Annotated[Box, AfterValidator(_is_tile)]] = Field(min_length=1)
-    time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
-    predicted: str | None = None  # what the model said of a single tile
-    outline: list[tuple[float, float]] | None = None  # as drawn, in level-0 pixels
-
-
-class Review(Strict):
-    """The corrections of one slide, oldest first."""
-
-    model_config = ConfigDict(frozen=False)
-
-    source: Annotated[Source, AfterValidator(_is_finite)]
-    corrections: list[Correction] = Field(default_factory=list)
-
-
-class _File(Strict):
-    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
-    # More than one if the slide was scanned again: the old scan's corrections are kept apart.
-    reviews: list[Review]
 
 
 def corrections_path(store: Path) -> Path:
+    """The copy beside a result, which goes wherever the results folder is taken or shared."""
     return store.with_suffix(SUFFIX)
 
 
-def read_reviews(path: Path) -> list[Review]:
-    if not path.exists():
-        return []
-    try:
-        stored = read_json(path, MAX_BYTES)
-        refuse_newer(path, stored, FORMAT_VERSION)
-        return _File.checked(stored, path).reviews
-    except WsikitError as error:
-        fault = str(error).removesuffix(".")
-        raise WsikitError(f"{fault}. It is left as it is; move it away to start again.") from None
+def examples_path(fingerprint: str) -> Path:
+    # A fingerprint may come from a stranger's result, so it never names a file itself.
+    name = hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
+    return home_dir("examples") / f"{name}{SUFFIX}"
+
+
+def has_examples(fingerprint: str) -> bool:
+    return any(review.standing for review in read_reviews(examples_path(fingerprint)))
+
+
+class History:
+    """All that was painted or corrected on one slide. Each change is on disk on return.
+
+    With the `store` of a result, the file beside it is read too, and kept up if it can be written.
+    """
+
+    def __init__(self, source: Source, store: Path | None = None) -> None:
+        self.source, self.store = source, store
+        self._files: dict[Path, tuple[object, list[Review]]] = {}
+
+    def read(self) -> Review:
+        own = self.source.fingerprint
+        found = [
+            it for path in self._paths for it in self._read(path) if it.source.fingerprint == own
+        ]
+        return merged([*found, Review(source=self.source)])
+
+    def add(self, corrections: Sequence[Correction], colours: Mapping[str, str] = {}) -> None:
+        """They make one step, which is the last word even if the clock has been put back."""
+        with self._editing() as review:
+            time, review.colours = _after(review), {**review.colours, **colours}
+            review.corrections += [each.model_copy(update={"time": time}) for each in corrections]
+
+    def undo(self) -> list[Correction]:
+        with self._editing() as review:
+            return _change(review, last_step(review), undone=True)
+
+    def redo(self) -> list[Correction]:
+        with self._editing() as review:
+            return _change(review, next_step(review), undone=False)
+
+    def rename(self, old: str, new: str | None) -> None:
+        """With no new name, the class's corrections are undone, so `redo` brings them back."""
+        with self._editing() as review:
+            named = [it for it in review.standing if (it.label or "").casefold() == old.casefold()]
+            colour = review.colours.pop(old, None)
+            if new is None:
+                _change(review, named, undone=True)
+            else:
+                _change(review, named, label=new)
+                review.colours |= {new: colour} if colour else {}
+
+    def keep(self, colours: Mapping[str, str]) -> None:
+        """Store the classes' colours, and whatever only the result's file had."""
+        with self._editing() as review:
+            review.colours |= colours
+
+    def name_patient(self, patient: str | None) -> None:
+        self.source = self.source.model_copy(update={"patient": patient})
+        with self._editing() as review:
+            review.source = self.source
+
+    @property
+    def _paths(self) -> list[Path]:
+        beside = [corrections_path(self.store)] if self.store else []
+        return [*beside, examples_path(self.source.fingerprint)]
+
+    def _read(self, path: Path) -> list[Review]:
+        """A large file is parsed again only if someone else has changed it."""
+        stamp = _stamp(path)
+        if self._files.get(path, (None,))[0] != stamp:
+            self._files[path] = stamp, read_reviews(path)
+        return self._files[path][1]
+
+    @contextmanager
+    def _editing(self) -> Iterator[Review]:
+        """Read, change and replace the files under a lock, so that two reviewers lose nothing."""
+        *beside, own = self._paths
+        paths = [own, *(path for path in beside if os.access(path.parent, os.W_OK))]
+        own.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as locks:
+            for path in paths:
+                locks.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=10))
+            yield (review := self.read())
+            for path in paths:
+                by_scan = {it.source.fingerprint: it for it in (*self._read(path), review)}
+                write_reviews(path, reviews := list(by_scan.values()))
+                self._files[path] = _stamp(path), reviews
+
+
+def last_step(review: Review) -> list[Correction]:
+    """What undoing would take back."""
+    standing = review.standing
+    return [each for each in standing if each.time == standing[-1].time]
+
+
+def next_step(review: Review) -> list[Correction]:
+    """What redoing would bring back: the oldest step that was undone since the newest was made."""
+    every = review.corrections
+    undone = [it for it in every if it.undone and it.changed and it.changed > every[-1].time]
+    return [each for each in undone if each.time == undone[0].time]
 
 
 def read_corrections(result: Result) -> list[Correction]:
-    reviews = read_reviews(corrections_path(result.path))
-    return _review_of(result, reviews).corrections
+    return _history(result).read().standing
 
 
 def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
@@ -98,94 +150,73 @@ def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
     elif label is None:
         raise UsageError("A slide-level model predicts no class for a tile. Choose a class.")
     boxes = result.grid.select([tile]).boxes_level0.tolist()
-    name = _class_name(result, label) if label is not None else str(predicted)
-    with _editing(result) as corrections:
-        corrections.append(Correction(label=name, tiles=boxes, predicted=predicted))
+    name = class_name(label, result.classes) if label is not None else str(predicted)
+    _history(result).add([Correction(label=name, tiles=boxes, predicted=predicted)])
 
 
 def correct_regions(result: Result, outlines_level0: Sequence[np.ndarray], label: str) -> int:
     """Give a class to the tissue tiles inside each outline (vertices, 2), and count them."""
     added = [
         Correction(
-            label=_class_name(result, label),
+            label=class_name(label, result.classes),
             tiles=_tiles_inside(result, outline).tolist(),
             outline=outline.round(1).tolist(),
         )
         for outline in outlines_level0
     ]
-    with _editing(result) as corrections:
-        corrections += added
+    _history(result).add(added)
     return len({box for each in added for box in each.tiles})
 
 
 def undo_correction(result: Result) -> Correction | None:
     """Take back the slide's last correction."""
-    with _editing(result) as corrections:
-        return corrections.pop() if corrections else None
+    return next(iter(_history(result).undo()), None)
 
 
-def settled_tiles(corrections: Sequence[Correction]) -> dict[Box, Correction]:
-    """Each corrected tile with its last word.
-
-    A tile also gives way to a later one of another class that covers most of it, since a rerun
-    or an overlap can lay different tiles over the same tissue.
-    """
-    last = {box: each for each in sorted(corrections, key=lambda c: c.time) for box in each.tiles}
-    boxes = list(last)
-    polygons = box_polygons(np.reshape(boxes, (-1, 4)))
-    labels = np.array([each.label.casefold() for each in last.values()])
-    times = np.array([each.time.timestamp() for each in last.values()])
-    old, new = shapely.STRtree(polygons).query(polygons)
-    clash = (labels[old] != labels[new]) & (times[old] < times[new])
-    old, new = old[clash], new[clash]
-    shared = shapely.area(shapely.intersection(polygons[old], polygons[new]))
-    for index in set(old[shared > shapely.area(polygons[old]) / 2]):
-        del last[boxes[index]]
-    return last
+def redo_correction(result: Result) -> Correction | None:
+    return next(iter(_history(result).redo()), None)
 
 
-@contextmanager
-def _editing(result: Result) -> Iterator[list[Correction]]:
-    """Read, change and replace the file under a lock, so that two reviewers lose nothing."""
-    path = corrections_path(result.path)
-    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10):
-        reviews = read_reviews(path)
-        yield _review_of(result, reviews).corrections
-        content = _File(reviews=reviews).model_dump_json().encode()
-        if len(content) > MAX_BYTES:
-            raise UsageError(f"{path} would pass {MAX_BYTES >> 20} MiB, so nothing was saved.")
-        with replacing(path) as draft, draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+def class_name(label: str, classes: Sequence[str]) -> str:
+    """The spelling that `classes` has, or a new class."""
+    name = clean_name(label)
+    if not name:
+        raise UsageError("Name the class first.")
+    return next((own for own in classes if own.casefold() == name.casefold()), name)
 
 
-def _review_of(result: Result, reviews: list[Review]) -> Review:
-    source = result.header.source
-    for review in reviews:
-        if review.source.fingerprint == source.fingerprint:
-            # A rerun from a folder knows no patient, and folds must still keep this one together.
-            patient = source.patient or review.source.patient
-            review.source = source.model_copy(update={"patient": patient})
-            return review
-    reviews.append(Review(source=source))
-    return reviews[-1]
+def no_tissue() -> UsageError:
+    return UsageError(
+        "A region covers no tile of tissue, so nothing was saved. "
+        "Draw a larger one, or click a single tile."
+    )
+
+
+def _history(result: Result) -> History:
+    return History(result.header.source, result.path)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat() if path.exists() else None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else ()
+
+
+def _after(review: Review) -> datetime:
+    times = (each.changed or each.time for each in review.corrections)
+    return max([now(), *(time + timedelta(microseconds=1) for time in times)])
+
+
+def _change(review: Review, chosen: list[Correction], **update: object) -> list[Correction]:
+    keys, update = {each.key for each in chosen}, update | {"changed": _after(review)}
+    review.corrections = [
+        each.model_copy(update=update) if each.key in keys else each for each in review.corrections
+    ]
+    return chosen
 
 
 def _tiles_inside(result: Result, outline_level0: np.ndarray) -> np.ndarray:
     boxes = result.grid.boxes_level0[result.readable]
     inside = coverage(polygon(outline_level0), boxes) >= MIN_COVERAGE
     if not inside.any():
-        raise UsageError(
-            "A region covers no tile of tissue, so nothing was saved. "
-            "Draw a larger one, or click a single tile."
-        )
+        raise no_tissue()
     return boxes[inside]
-
-
-def _class_name(result: Result, label: str) -> str:
-    """The model's own spelling, or a new class."""
-    name = " ".join(label.split())
-    if not name:
-        raise UsageError("Name the class first.")
-    return next((own for own in result.classes if own.casefold() == name.casefold()), name)

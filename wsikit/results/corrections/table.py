@@ -3,56 +3,65 @@
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from wsikit.errors import WsikitError
-from wsikit.results.corrections.file import (
-    SUFFIX,
-    Review,
-    corrections_path,
-    read_reviews,
-    settled_tiles,
-)
-from wsikit.results.header import read_header
+from wsikit.results.corrections.file import SUFFIX, corrections_path, examples_path
+from wsikit.results.corrections.records import Review, merged, read_reviews, settled_tiles
+from wsikit.results.header import Source, read_header
 from wsikit.results.locating import find_slide
 from wsikit.slides.opening import open_slide
 from wsikit.spreadsheet import write_csv
 
-_COLUMNS = ("path", "label", "patient", "mpp", "minx", "miny", "width", "height", "predicted")
+COLUMNS = ("path", "label", "patient", "mpp", "minx", "miny", "width", "height", "predicted")
 
 
 def write_correction_table(results: Path, path: Path) -> None:
-    """A row per corrected tile of one result, or of every result under a folder."""
+    """A row per corrected tile of the slide of one result, or of every result under a folder.
+
+    It holds what was corrected on those slides in any round, under any model.
+    """
     by_slide: dict[str, list[Review]] = defaultdict(list)
-    for file in _files(results):
-        for review in read_reviews(file):
-            if review.corrections and not _is_replaced(review, file):
+    for store in _stores(results):
+        for review in read_reviews(corrections_path(store)):
+            if not _is_replaced(review, store):
                 by_slide[review.source.fingerprint].append(review)
-    if not by_slide:
+        if source := _source(store):
+            by_slide[source.fingerprint].append(Review(source=source))
+    slides = [[*read_reviews(examples_path(key)), *found] for key, found in by_slide.items()]
+    if not (rows := [row for reviews in slides for row in _rows(reviews)]):
         raise WsikitError(f"{results} has no corrections. Make some with `wsikit view`.")
-    write_csv(path, _COLUMNS, (row for reviews in by_slide.values() for row in _rows(reviews)))
+    write_csv(path, COLUMNS, rows)
 
 
-def _files(results: Path) -> list[Path]:
+def _stores(results: Path) -> list[Path]:
+    """A file of corrections counts even if its result has been deleted."""
     if results.name.endswith(SUFFIX):
-        return [results]
+        return [results.with_name(f"{results.name.removesuffix(SUFFIX)}.zarr")]
     if results.suffix == ".zarr":
-        return [corrections_path(results)]
-    folders = (it for it in results.glob("[!.]*/") if it.is_dir() and it.suffix != ".zarr")
-    return sorted(results.glob(f"[!.]*{SUFFIX}")) + [
-        f for it in sorted(folders) for f in _files(it)
-    ]
+        return [results]
+    inside = (it for it in results.glob("[!.]*") if it.name.endswith(SUFFIX) or it.is_dir())
+    return sorted({store for each in inside for store in _stores(each)})
 
 
-def _is_replaced(review: Review, file: Path) -> bool:
-    """Whether the scan is gone and its result is now another scan's, so nobody can locate it."""
+def _source(store: Path) -> Source | None:
     try:
-        now = read_header(file.with_name(f"{file.name.removesuffix(SUFFIX)}.zarr")).source
+        return read_header(store).source
     except WsikitError:
-        return False
+        return None
+
+
+def _is_replaced(review: Review, store: Path) -> bool:
+    """Whether the scan is gone and its result is now another scan's, so nobody can locate it."""
+    now = _source(store) or review.source
     return now.fingerprint != review.source.fingerprint and find_slide(review.source) is None
 
 
 def _rows(reviews: list[Review]) -> list[list[object]]:
-    source = reviews[-1].source
+    whole = merged(reviews)
+    source, tiles = whole.source, settled_tiles(whole.corrections)
+    if not tiles:
+        return []
     slide_path = next(filter(None, (find_slide(review.source) for review in reviews)), None)
     if slide_path is None:
         raise WsikitError(
@@ -62,9 +71,14 @@ def _rows(reviews: list[Review]) -> list[list[object]]:
     with open_slide(slide_path) as slide:
         # The column overrules the file, so it is filled only where the user had done the same.
         mpp = source.mpp[0] if source.mpp and source.mpp != slide.mpp else None
-    patient = next(filter(None, (review.source.patient for review in reviews)), None)
-    tiles = settled_tiles([each for review in reviews for each in review.corrections])
     return [
-        [str(slide_path), each.label, patient, mpp, *(round(v, 3) for v in box), each.predicted]
+        [
+            str(slide_path),
+            each.label,
+            source.patient,
+            mpp,
+            *np.round(box, 3).tolist(),
+            each.predicted,
+        ]
         for box, each in tiles.items()
     ]
