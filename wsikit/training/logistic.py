@@ -21,16 +21,20 @@ _ROWS_AT_ONCE = 2**14
 class Regressions:
     """Conjugate gradients, preconditioned by one eigendecomposition that all the fits share."""
 
-    def __init__(self, features: Tensor, labels: Tensor, classes: int) -> None:
-        """`features` (N, D) is standardised in place."""
+    def __init__(
+        self, features: Tensor, labels: Tensor, classes: int, offsets: Tensor | None = None
+    ) -> None:
+        """`features` (N, D) is standardised in place. `labels` may be probabilities (N, classes).
+
+        With `offsets`, another head's logits (N, classes), the fits are what to add to that head.
+        """
         variance, self._centre = torch.var_mean(features, dim=0, correction=0)
         self._scale = floored(variance).sqrt()
         self._table = features.sub_(self._centre).div_(self._scale)
-        self._truth = functional.one_hot(labels, classes).T.float().contiguous()
-        covariance = features.T @ features / len(features)
-        values, vectors = torch.linalg.eigh(covariance.cpu() if features.is_mps else covariance)
-        self._curvatures = _DEFAULT_CURVATURE * values.to(features.device)
-        self._vectors = vectors.to(features.device)
+        truth = labels if labels.ndim == 2 else functional.one_hot(labels, classes)
+        self._truth, self._offsets = truth.T.float().contiguous(), offsets
+        values, self._vectors = _principal_axes(features)
+        self._curvatures = _DEFAULT_CURVATURE * values
 
     def __len__(self) -> int:
         return len(self._table)
@@ -53,7 +57,8 @@ class Regressions:
         variance = sum(part @ rows.square() for part, rows in parts) - (shares @ table).square()
         ridge = functional.pad(floored(variance.clamp(0) * scale) / scale, (0, 1))[:, None]
         path = [table.new_zeros(len(shares), len(self._truth), ridge.shape[2])]
-        path[0][..., -1] = (shares @ self._truth.T).clamp(1e-9).log()
+        if self._offsets is None:
+            path[0][..., -1] = (shares @ self._truth.T).clamp(1e-9).log()
         tolerance = _TOLERANCES["rough" if rough else "fine"]
         for penalty in penalties:
             path.append(
@@ -71,6 +76,8 @@ class Regressions:
         vectors, curvatures = self._vectors[:, steep], self._curvatures[steep]
         damped = (vectors * curvatures / (curvatures + penalty)).T
         logits, direction = self._logits(heads), torch.zeros_like(heads)
+        if self._offsets is not None:
+            logits += self._offsets.T
         last_gradient, last_gain = direction, torch.ones_like(heads[:, :1, :1])
         for _ in range(_MAX_ITERATIONS):
             probabilities = logits.softmax(1).clamp_(1e-12)  # Denormal numbers stall a CPU.
@@ -99,6 +106,15 @@ class Regressions:
 def floored(variance: Tensor) -> Tensor:
     """Without a floor, a feature that is all but constant in training gets a huge weight."""
     return variance + _VARIANCE_FLOOR * variance.mean(-1, keepdim=True) + 1e-12
+
+
+def _principal_axes(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The covariance's eigenvalues and vectors, from the smaller of the table's two products."""
+    is_wide = table.shape[1] > len(table)
+    product = (table @ table.T if is_wide else table.T @ table) / len(table)
+    values, vectors = torch.linalg.eigh(product.cpu() if table.is_mps else product)
+    values, vectors = values.to(table.device), vectors.to(table.device)
+    return values, functional.normalize(table.T @ vectors, dim=0) if is_wide else vectors
 
 
 def _step(

@@ -1,0 +1,218 @@
+"""Turn a session into an ordinary model folder, which says whether anything has tested it."""
+
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import wsikit
+from wsikit.atomic import replacing
+from wsikit.cache import home_dir
+from wsikit.cohorts.findings import count
+from wsikit.documents import Record, read_json
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.card import Calibration, ModelCard
+from wsikit.models.folder import MODEL_FOLDER, model_folder, save_model
+from wsikit.models.loading import load_model
+from wsikit.models.model import Model
+from wsikit.progress import Progress
+from wsikit.results.corrections.records import now
+from wsikit.results.corrections.table import COLUMNS
+from wsikit.results.pictures.colours import Colour, as_hex
+from wsikit.results.rules import choose_rule, default_rule
+from wsikit.spreadsheet import write_csv
+from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.fitting import Part, Score, chosen_examples, score_slides
+from wsikit.teaching.head import Head
+
+if TYPE_CHECKING:
+    import torch
+
+    from wsikit.teaching.session import Session
+
+EXAMPLES_FILE = "examples.csv"
+
+
+class _Round(Record):
+    """One save. It is kept in the user's own folder, since a card may name no slide."""
+
+    folder: str
+    slides: list[str]
+    classes: list[str]
+    score: Score | None = None
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A taught model on disk. `folder` is what `classify` takes as its model."""
+
+    model: Model
+    folder: Path
+    score: Score | None
+    previous: Score | None
+    """The score of the last model that was saved from any of these slides."""
+    left_out: tuple[str, ...] = ()
+    """Classes that had no examples."""
+
+    @property
+    def validated(self) -> bool:
+        return self.score is not None and self.score.unit == "patient"
+
+    def describe(self) -> str:
+        score, previous = self.score, self.previous
+        if score is None:
+            lines = [
+                "Not validated: its accuracy on another patient is unknown.",
+                "To test it, mark two or more of the same classes on another patient's slide.",
+            ]
+        else:
+            last = f" (last round {previous.balanced_accuracy:.2f})" if previous else ""
+            lines = [
+                f"Balanced accuracy {score.balanced_accuracy:.2f}{last} on "
+                f"{count(score.samples, 'marked tile')} of {count(score.units, score.unit)}, "
+                "each held out in turn."
+            ]
+            if not self.validated:
+                lines.append("Not validated until each slide's patient is named.")
+            if score.untested:
+                lines.append(f"Only one {score.unit} has {', '.join(score.untested)}: not tested.")
+        if self.left_out:
+            lines.append(f"Left out, with no examples: {', '.join(self.left_out)}.")
+        return " ".join(lines)
+
+
+def saved_models() -> list[Path]:
+    """The folders of the models that this user has taught and still has, the newest first."""
+    folders = dict.fromkeys(Path(each.folder) for each in _rounds())
+    return list(filter(model_folder, folders))
+
+
+def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
+    """A corrected model keeps its card, but for what was measured on the old head."""
+    fields: dict[str, Any] = {"name": "taught", "rule": "largest-area", "training_data": "Examples"}
+    fields["licence"] = f"unstated; the backbone is {encoder.pretrained.resolved.licence}"
+    if encoder.base:
+        old = encoder.base.card
+        rule = choose_rule(old)
+        # A threshold on probabilities suits only the old head's.
+        rule = default_rule(old) if rule.target and rule.name not in ("focus", "area") else rule
+        fields = old.model_dump(include={"organ", "licence"}) | {
+            "name": f"{old.name.removesuffix(' corrected')} corrected",
+            "rule": str(rule) if rule.target in (None, *colours) else "largest-area",
+            "training_data": ". ".join(filter(None, (old.training_data, "Corrections"))),
+            "positive_class": old.positive_class if old.positive_class in colours else None,
+            "non_tissue_classes": [name for name in old.non_tissue_classes if name in colours],
+        }
+    if fields["rule"].startswith("focus:"):
+        fields["format_version"] = 2
+    shown = {name: as_hex(colour) for name, colour in colours.items()}
+    return ModelCard(
+        **fields,
+        backbone=encoder.backbone,
+        preprocessing=encoder.preprocessing,
+        classes=tuple(colours),
+        calibration=Calibration(),
+        training={"rule": fields["rule"], "colours": shown, "wsikit": wsikit.__version__},
+        figures={"validated": False},
+    )
+
+
+def save(
+    session: "Session",
+    folder: Path,
+    name: str | None,
+    organ: str | None,
+    overwrite: bool,
+    progress: Progress,
+) -> Saved:
+    from wsikit.cohorts.audit import audit
+    from wsikit.evaluation.leakage import record_training_data, seen_by
+    from wsikit.training.job import FROM_HUB, TUNED_BACKBONE
+    from wsikit.training.output import claim
+
+    encoder, base, folder = session.encoder, session.encoder.base, folder.absolute()
+    if base and base.folder in (folder, folder / MODEL_FOLDER):
+        raise UsageError(f"{folder} is the model that is being corrected. Choose a new folder.")
+    with claim(folder, uuid.uuid4().hex, overwrite) as work:
+        with session.lock:
+            head, slides, colours = session.head(), session.slides, session.colours
+            if head is None or not any(session.counts().values()):
+                raise UsageError(f"There is nothing to save. {session.missing() or 'Mark a tile.'}")
+            classes, table = list(colours), work / EXAMPLES_FILE
+            write_csv(table, COLUMNS[:-1], _rows(chosen_examples(slides, len(classes)), classes))
+            cohort = audit([table])
+            known = set(seen_by(base, cohort)) if base else set()
+            seen = [each for each in slides if str(each.path.absolute()) in known]
+            score = score_slides(slides, classes, encoder, seen)
+        contents = [each.plan.source.fingerprint for each in slides]
+        previous = _last_score(contents, classes)
+        card = taught_card(
+            encoder, {it: colours[it] for it in np.array(classes)[head.known].tolist()}
+        )
+        donor = encoder.pretrained.donor
+        facts = {TUNED_BACKBONE: bool(donor and donor.card.training.get(TUNED_BACKBONE))}
+        facts[FROM_HUB] = encoder.backbone.repository is not None
+        given = {"name": name or folder.name, "organ": organ or card.organ}
+        update = given | {"training": card.training | facts, "figures": _figures(score, previous)}
+        save_model(work / MODEL_FOLDER, card.model_copy(update=update), _weights(encoder, head))
+        record_training_data(work, cohort, base or donor, progress=progress)
+        examples = table.read_bytes()
+    with replacing(folder / EXAMPLES_FILE) as draft:
+        draft.write_bytes(examples)
+    saved = _Round(folder=str(folder), slides=contents, classes=classes, score=score)
+    with replacing(home_dir("rounds") / f"{now():%Y%m%d-%H%M%S-%f}.json") as draft:
+        draft.write_text(saved.model_dump_json(), encoding="utf-8")
+    left_out = tuple(name for name in classes if name not in card.classes)
+    return Saved(load_model(folder), folder, score, previous, left_out)
+
+
+def _rounds() -> list[_Round]:
+    rounds = []
+    for path in sorted(home_dir("rounds").glob("[!.]*.json"), reverse=True):
+        with suppress(WsikitError):
+            rounds.append(_Round.checked(read_json(path), path))
+    return rounds
+
+
+def _last_score(slides: list[str], classes: list[str]) -> Score | None:
+    alike = (it for it in _rounds() if {*it.slides} & {*slides} and {*it.classes} & {*classes})
+    return next(filter(None, (each.score for each in alike)), None)
+
+
+def _rows(parts: list[Part], classes: list[str]) -> list[list[object]]:
+    return [
+        [str(slide.path.absolute()), classes[label], slide.patient, slide.plan.given_mpp, *box]
+        for slide, tiles in parts
+        for label, box in zip(
+            slide.labels()[tiles], slide.lattice.boxes[tiles].round(3).tolist(), strict=True
+        )
+    ]
+
+
+def _figures(score: Score | None, previous: Score | None) -> dict[str, Any]:
+    from wsikit.training.output import NOT_VALIDATED
+
+    if score is None:
+        return {"method": "not validated", "validated": False, "warnings": [NOT_VALIDATED]}
+    warnings = ["The score is on the tiles that were marked, and not on whole slides."]
+    figures = {"method": f"each of {count(score.units, score.unit)} held out in turn"}
+    figures |= score.model_dump(mode="json") | {"warnings": warnings}
+    if score.unit != "patient":
+        warnings.insert(0, "This model is not validated: its slides may be of one patient.")
+        figures |= {"validated": False}
+    return figures | ({"last_round": previous.model_dump(mode="json")} if previous else {})
+
+
+def _weights(encoder: Encoder, head: Head) -> dict[str, "torch.Tensor"]:
+    import torch
+
+    table = torch.from_numpy(head.weights[head.known])
+    weights = {"head.weight": table[:, :-1].clone(), "head.bias": table[:, -1].clone()}
+    if encoder.pretrained.donor is None:
+        return weights
+    own = encoder.pretrained.encoder(encoder.backbone, encoder.preprocessing.input_px)
+    return weights | own.state_dict(prefix="encoder.")
