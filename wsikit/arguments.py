@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
@@ -54,6 +54,8 @@ def _arms(hint: Any) -> list[Any]:
 def _fitted(value: Any, hint: Any) -> Any:
     if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
         value = value.item()
+    if isinstance(value, Iterator) and any(_is_list(get_origin(arm)) for arm in _arms(hint)):
+        value = list(value)  # Or the first arm to try it would leave it empty for the next.
     wrong = value
     for arm in _arms(hint):
         try:
@@ -105,7 +107,7 @@ def _fitted_items(value: Any, kind: type, inner: tuple[Any, ...]) -> Any:
 
 
 def _noun(hint: Any) -> str:
-    nouns = []
+    nouns: list[str] = []
     for arm in _arms(hint):
         kind, inner = get_origin(arm) or arm, get_args(arm)
         if kind is Literal:

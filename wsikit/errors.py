@@ -5,7 +5,16 @@ from difflib import get_close_matches
 
 
 class WsikitError(Exception):
-    """An input cannot be handled. Subclasses take one message, so that they pickle."""
+    """An input cannot be handled. Subclasses take one message, so that they pickle.
+
+    Examples
+    --------
+    >>> try:
+    ...     wsikit.classify("lost.svs", "tiny-model")
+    ... except wsikit.WsikitError as error:
+    ...     print(error)
+    lost.svs: no such file or folder.
+    """
 
 
 class UsageError(WsikitError):

@@ -13,12 +13,8 @@ class Progress(Protocol):
         """A line that the user should read."""
 
 
-class _Silent:
-    def advance(self, task: str, done: int, total: int) -> None:
-        pass
-
-    def note(self, message: str) -> None:
-        pass
+class _Silent(Progress):
+    """Does nothing, as the protocol's own methods do."""
 
 
 SILENT: Progress = _Silent()

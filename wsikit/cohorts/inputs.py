@@ -17,11 +17,9 @@ Inputs = Input | Iterable[Input]
 
 
 def listed(inputs: Inputs) -> list[Input]:
-    return (
-        [inputs]
-        if isinstance(inputs, str | DataFrame) or not isinstance(inputs, Iterable)
-        else [*inputs]
-    )
+    if isinstance(inputs, str | os.PathLike | Slide | Sample | DataFrame):
+        return [inputs]
+    return list(inputs)
 
 
 def sample_of(slide: Slide) -> Sample:

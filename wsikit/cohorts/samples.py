@@ -22,7 +22,14 @@ def split_name(text: str) -> str | None:
 
 @dataclass(frozen=True)
 class Sample:
-    """A blank cell is `None`. All ids are text, as typed."""
+    """A file to read, with what its table says of it. A blank cell is `None`, and ids are text.
+
+    Examples
+    --------
+    >>> sample = wsikit.check("tiles.csv").samples[0]
+    >>> sample.path.is_absolute(), sample.mpp, sample.site
+    (True, 0.5, None)
+    """
 
     path: Path
     name: str

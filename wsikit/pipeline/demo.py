@@ -15,7 +15,7 @@ def demo(out: Path = Path("wsikit-demo"), *, progress: Progress = SILENT) -> Row
 
     Examples
     --------
-    >>> wsikit.demo().status  # doctest: +SKIP
+    >>> wsikit.demo().status
     'ok'
     """
     slide = out / "synthetic-slide.svs"

@@ -59,7 +59,7 @@ def embed(
     Examples
     --------
     >>> [row] = wsikit.embed("slide.svs", "tiny-model", out="features")
-    >>> len(row.open().features) == row.tiles
+    >>> row.open().features.shape[0] == row.tiles
     True
     """
     if input_px is not None and input_px < 1:

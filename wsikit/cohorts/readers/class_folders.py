@@ -17,21 +17,19 @@ FOLDER = "folder"
 """The key in `Sample.extra` of the class folder's name, where a table gave another label."""
 
 
-def read_folder(folder: Path, columns: Columns) -> tuple[list[Sample], list[Finding]]:
+def read_folder(folder: Path, columns: Columns, findings: list[Finding]) -> list[Sample]:
     """`class/...` gives labels, and `train/class/...` a split as well."""
     index = FileIndex(folder, find_slides(folder))
     # A subfolder that cannot be listed may be a whole class.
     if shut := next((each for each in index.files if each.is_dir() and not is_zarr(each)), None):
         raise WsikitError(f"{shut} cannot be listed. Check its permissions.")
     samples = _from_layout(folder, index)
-    table, findings = _own_table(folder, columns)
-    if table is None:
-        if not samples:
-            raise UsageError(f"{folder} holds no slides or images.")
-        return samples, findings
-    findings.append(Finding("note", f"Read {table.path}, which lies in the folder."))
-    joined, more = _join(samples, to_samples(table, columns, index), table.path)
-    return joined, findings + more
+    if table := _own_table(folder, columns, findings):
+        findings.append(Finding("note", f"Read {table.path}, which lies in the folder."))
+        return _join(samples, to_samples(table, columns, index), table.path, findings)
+    if not samples:
+        raise UsageError(f"{folder} holds no slides or images.")
+    return samples
 
 
 def _from_layout(folder: Path, index: FileIndex) -> list[Sample]:
@@ -54,7 +52,7 @@ def _from_layout(folder: Path, index: FileIndex) -> list[Sample]:
     return samples
 
 
-def _own_table(folder: Path, columns: Columns) -> tuple[Table | None, list[Finding]]:
+def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table | None:
     """The table called `labels`, or else the only one that says something about the files."""
     paths = [
         path
@@ -62,7 +60,7 @@ def _own_table(folder: Path, columns: Columns) -> tuple[Table | None, list[Findi
         if is_table(path) and path.suffix.lower() != ".txt" and not path.name.startswith((".", "~"))
     ]
     named = [path for path in paths if path.stem.lower() == "labels"]
-    tables, findings = [], []
+    tables = []
     for path in named or paths:
         try:
             table = open_listing(path, columns)
@@ -75,9 +73,8 @@ def _own_table(folder: Path, columns: Columns) -> tuple[Table | None, list[Findi
         if "path" in roles and (named or len(roles) > 1):
             tables.append(table)
         elif named or "patient" in roles:
-            if not isinstance(given := columns.patient_table, str | Path) or not path.samefile(
-                given
-            ):
+            given = columns.patient_table
+            if not (isinstance(given, str | Path) and path.samefile(given)):
                 raise WsikitError(
                     f"{path} lies in the folder, and no column of it names the files. "
                     "Pass --path-column, or --patients if it has a row per patient, or move it."
@@ -87,12 +84,12 @@ def _own_table(folder: Path, columns: Columns) -> tuple[Table | None, list[Findi
     if len(tables) > 1:
         names = " and ".join(table.path.name for table in tables)
         raise UsageError(f"{folder} holds the tables {names}. Pass the one to use, not the folder.")
-    return (tables[0] if tables else None), findings
+    return tables[0] if tables else None
 
 
 def _join(
-    files: list[Sample], rows: list[Sample], table: Path
-) -> tuple[list[Sample], list[Finding]]:
+    files: list[Sample], rows: list[Sample], table: Path, findings: list[Finding]
+) -> list[Sample]:
     """The table's rows, filled in from the folders, and the class folders' other files."""
     by_path = {file.path: file for file in files}
     folders = {label_key(file.label) for file in files if file.label}
@@ -111,7 +108,6 @@ def _join(
             clashes.append(f"{file.name} is in the split '{row.split}'")
         samples.append(replace(row, label=label, split=row.split or file.split))
 
-    findings = []
     if clashes:
         message = f"{table} disagrees with the folders. Correct one, or pass the table itself."
         findings.append(Finding("error", message, tuple(clashes)))
@@ -123,4 +119,4 @@ def _join(
     if lost := sorted({file.name for file in unlisted} - {file.name for file in kept}):
         message = f"Left out {count(len(lost), 'file')} with no row in {table}."
         findings.append(Finding("warning", message, tuple(lost)))
-    return samples + kept, findings
+    return samples + kept

@@ -19,21 +19,14 @@ from wsikit.slides.discovery import find_slides
 
 MAX_CLASSES = 1000
 
-Read = tuple[list[Sample], list[Finding]]
-
 
 def read_labelled(
     data: Data, columns: Columns | None = None, class_map: ClassMap | None = None
-) -> Read:
+) -> tuple[list[Sample], list[Finding]]:
     """The samples that have a label or an annotation, and an account of every row left out."""
     columns = columns or Columns()
     samples: list[Sample] = []
     findings: list[Finding] = []
-
-    def take(step: Read) -> list[Sample]:
-        findings.extend(step[1])
-        return step[0]
-
     index = None
     if columns.slide_folder is not None:
         folder = existing(columns.slide_folder)
@@ -45,7 +38,7 @@ def read_labelled(
         if isinstance(path, Table) or is_table(path):
             samples += to_samples(open_listing(path, columns), columns, index)
         elif path.is_dir():
-            samples += take(read_folder(path, columns))
+            samples += read_folder(path, columns, findings)
         else:
             raise UsageError(f"{path} has no label. Pass a folder of class folders, or a table.")
     if not samples:
@@ -56,11 +49,10 @@ def read_labelled(
         samples = patients_from_names(samples, columns.patient_pattern)
     if columns.patient_table is not None:
         table = open_patient_table(columns.patient_table, columns)
-        samples = take(join_patients(samples, table, columns))
+        samples = join_patients(samples, table, columns, findings)
     _require_columns(samples, columns)
-    samples = take(_settle_labels(samples, class_map or ClassMap()))
-    samples = take(_settle_splits(samples))
-    return take(_drop_repeated_rows(samples)), findings
+    samples = _settle_labels(samples, class_map or ClassMap(), findings)
+    return _drop_repeated_rows(_settle_splits(samples, findings), findings), findings
 
 
 def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[Finding]:
@@ -76,16 +68,14 @@ def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[F
             for file in sorted(folder.glob("[!.]*"))
             if file.suffix.lower() in suffixes
         ]
-    base = index.folder if index else Path(samples[0].source).parent
-    unlisted = tuple(_short(file, base) for file in files if file not in listed)
+    base = index.folder if index else Path(samples[0].source).absolute().parent
+    unlisted = tuple(
+        (file.relative_to(base) if file.is_relative_to(base) else file).as_posix()
+        for file in files
+        if file not in listed
+    )
     message = f"No row for {count(len(unlisted), 'file')} found with the listed ones."
     return [Finding("note", message, unlisted)] if unlisted else []
-
-
-def _short(file: Path, base: Path) -> str:
-    """As a row would name it."""
-    base = base.absolute()
-    return (file.relative_to(base) if file.is_relative_to(base) else file).as_posix()
 
 
 def _require_columns(samples: list[Sample], columns: Columns) -> None:
@@ -114,7 +104,9 @@ def _require_columns(samples: list[Sample], columns: Columns) -> None:
         )
 
 
-def _settle_labels(samples: list[Sample], class_map: ClassMap) -> Read:
+def _settle_labels(
+    samples: list[Sample], class_map: ClassMap, findings: list[Finding]
+) -> list[Sample]:
     """Apply the map, give each class one spelling, and leave out what has no label."""
     kept, blank = [], []
     ignored: Counter[str] = Counter()
@@ -143,7 +135,7 @@ def _settle_labels(samples: list[Sample], class_map: ClassMap) -> Read:
         else:
             kept.append(replace(sample, label=mapped[name]))
 
-    findings = [
+    findings += [
         Finding(
             "error",
             f"The label '{name}' of {count(rows, 'row')} may mean that there is none. Pass "
@@ -168,14 +160,14 @@ def _settle_labels(samples: list[Sample], class_map: ClassMap) -> Read:
     return [
         replace(sample, label=labels.get(sample.label or ""), site=sites.get(sample.site or ""))
         for sample in kept
-    ], findings
+    ]
 
 
-def _settle_splits(samples: list[Sample]) -> Read:
+def _settle_splits(samples: list[Sample], findings: list[Finding]) -> list[Sample]:
     """A source with no split trains, when another source has one."""
     divided = {sample.source for sample in samples if sample.split}
     if not divided:
-        return samples, []
+        return samples
     names = {text: split_name(text) for text in {sample.split or "" for sample in samples}}
     settled = [
         replace(sample, split=names[sample.split or ""] if sample.source in divided else "train")
@@ -186,19 +178,20 @@ def _settle_splits(samples: list[Sample]) -> Read:
         for old, new in zip(samples, settled, strict=True)
         if new.split is None
     )
-    message = f"The split must be train, val or test, and is not in {count(len(unknown), 'row')}."
-    return settled, [Finding("error", message, unknown)] if unknown else []
+    if unknown:
+        rows = count(len(unknown), "row")
+        message = f"The split must be train, val or test, and is not in {rows}."
+        findings.append(Finding("error", message, unknown))
+    return settled
 
 
-def _drop_repeated_rows(samples: list[Sample]) -> Read:
+def _drop_repeated_rows(samples: list[Sample], findings: list[Finding]) -> list[Sample]:
     rows: dict[object, list[Sample]] = defaultdict(list)
     real = {path: os.path.realpath(path) for path in {sample.path for sample in samples}}
     for sample in samples:
         rows[real[sample.path], sample.region, sample.annotation].append(sample)
     repeated, clashes = [], []
-    for same in rows.values():
-        if len(same) == 1:
-            continue
+    for same in (same for same in rows.values() if len(same) > 1):
         differences = [
             f"the {role}s {' and '.join(repr(value or '') for value in values.values())}"
             for role in ("label", "patient", "split", "mpp")
@@ -208,14 +201,13 @@ def _drop_repeated_rows(samples: list[Sample]) -> Read:
             clashes.append(f"{same[0].title} has {', '.join(differences)}")
         else:
             repeated.append(same[0].title)
-    findings = []
     if clashes:
         message = f"Rows disagree about {count(len(clashes), 'file')}. Keep one row for each."
         findings.append(Finding("error", message, tuple(clashes)))
     if repeated:
         message = f"Kept one row for {count(len(repeated), 'file')} listed more than once."
         findings.append(Finding("note", message, tuple(repeated)))
-    return [same[0] for same in rows.values()], findings
+    return [same[0] for same in rows.values()]
 
 
 def _distinct(samples: list[Sample], role: str) -> dict[str, object]:

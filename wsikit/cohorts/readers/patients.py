@@ -45,8 +45,8 @@ def open_patient_table(given: Path | DataFrame, columns: Columns) -> Table:
 
 
 def join_patients(
-    samples: list[Sample], table: Table, columns: Columns
-) -> tuple[list[Sample], list[Finding]]:
+    samples: list[Sample], table: Table, columns: Columns, findings: list[Finding]
+) -> list[Sample]:
     """Give each sample its patient's label, site, split and other columns."""
     key_column = columns.find(table, "patient") or 0
     roles = {role: i for role in PATIENT_ROLES if (i := columns.find(table, role)) is not None}
@@ -82,7 +82,6 @@ def join_patients(
             f"{table.path} shares no patient with the slides. Give the slide table a patient "
             f"column with ids such as '{table.rows[0][key_column]}', or pass --patient-pattern."
         )
-    findings = []
     if clashes:
         findings.append(Finding("error", f"{table.path} is at odds. Correct:", tuple(clashes)))
     if absent := [name for key, name in listed.items() if key not in rows]:
@@ -91,4 +90,4 @@ def join_patients(
     if idle := [row[key_column] for key, row in rows.items() if key not in listed]:
         message = f"No slide for {count(len(idle), 'patient')} of {table.path}."
         findings.append(Finding("note", message, tuple(idle)))
-    return joined, findings
+    return joined

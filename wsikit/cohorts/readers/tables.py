@@ -51,7 +51,7 @@ class Table:
     """As wide as the header, trimmed, and never empty."""
     lines: list[int]
     """Each row's number, as a spreadsheet shows it. A DataFrame's count from 0."""
-    separator: str | None = None
+    separator: str = ""
 
 
 class _Header(NamedTuple):
@@ -74,7 +74,7 @@ def path_or_table(given: PathLike | DataFrame, name: str = "DataFrame") -> Path 
     frame = frame.reset_index(levels) if levels else frame
     columns = [map(_cell_text, cells.array, cells.isna()) for _, cells in frame.items()]
     header = _Header(0, _cleaned(list(map(str, frame.columns))), (0, 0))
-    return _gather(Path(f"<{name}>"), map(list, zip(*columns, strict=True)), header, first_line=0)
+    return _gather(Path(f"<{name}>"), enumerate(map(list, zip(*columns, strict=True))), header)
 
 
 def paths_and_tables(data: Data) -> list[Path | Table]:
@@ -121,7 +121,7 @@ def _read_text(path: Path, keys: set[str], advice: str) -> Table:
     found = _headers(path, {mark: _text_rows(path, mark) for mark in _SEPARATORS}, keys, advice)
     separator, header = max(found.items(), key=lambda item: item[1].score)
     _require_few_cells(path, filled - 1, header)
-    return _gather(path, _text_rows(path, separator, strict=True), header, separator)
+    return _gather(path, enumerate(_text_rows(path, separator, strict=True), 1), header, separator)
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -147,7 +147,7 @@ def _read_workbook(path: Path, keys: set[str], advice: str) -> Table:
                 "Hide all but one, or save each as a file of its own."
             )
         ((title, header),) = found.items()
-        return _gather(path, sheets[title](len(header.cells)), header)
+        return _gather(path, enumerate(sheets[title](len(header.cells)), 1), header)
 
 
 def _headers(
@@ -176,15 +176,11 @@ def _as_header(line: int, row: list[str], keys: set[str]) -> _Header:
 
 
 def _gather(
-    path: Path,
-    all_rows: Iterator[list[str]],
-    header: _Header,
-    separator: str | None = None,
-    first_line: int = 1,
+    path: Path, numbered: Iterable[tuple[int, list[str]]], header: _Header, separator: str = ""
 ) -> Table:
     width = len(header.cells)
     rows, lines = [], []
-    for line, cells in islice(enumerate(all_rows, first_line), header.line, None):
+    for line, cells in islice(numbered, header.line, None):
         if not any(cells):
             continue
         row = _cleaned(cells)
