@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SCALES = {"cells": 56.0, "glands": 112.0, "regions": 448.0}
 """A tile's side in µm."""
-DEFAULT_BACKBONE = "vit_small_patch16_224.dino"
+DEFAULT_BACKBONE = "dino_vit_s16"
 _DEFAULT_INPUT_PX, _DEFAULT_STAGES = 96, (4, 8)
 _FINEST_MPP = 0.5
 _SIDES_UM = 8, 4096
