@@ -100,11 +100,15 @@ def refit(work: Path) -> None:
         start = time.process_time()
         slide.paint([(500, 500), (3000, 900)], 200, "class 0")
         slide.scores().top_classes()
-        print(f"{len(tiles):,} tiles, {4 * painted} marked: CPU {time.process_time() - start:.2f} s")
+        print(
+            f"{len(tiles):,} tiles, {4 * painted} marked: CPU {time.process_time() - start:.2f} s"
+        )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WSIKIT_HOME"] = folder
         os.environ.setdefault("WSIKIT_CACHE", folder)
-        {it.__name__: it for it in (accuracy, speed, refit)}[sys.argv[1]](Path(folder), *sys.argv[2:])
+        {it.__name__: it for it in (accuracy, speed, refit)}[sys.argv[1]](
+            Path(folder), *sys.argv[2:]
+        )

@@ -1,13 +1,14 @@
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import wsikit
 from tests.builders import write_svs
-from wsikit.cohorts.audit import DataOptions
-from wsikit.cohorts.labels import ClassMap
 from wsikit.errors import UsageError
 from wsikit.models.folder import copy_model
-from wsikit.results.corrections.file import correct_regions
+from wsikit.results.corrections.file import correct_regions, undo_correction
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.retraining import retrain
 
@@ -55,16 +56,43 @@ def test_a_fitted_threshold_is_not_handed_to_the_new_model(tiny_model, tmp_path)
     assert (new.folder, new.card.figures["false_alarms"]) == (tmp_path / "new/model", 0)
 
 
-def test_original_data_is_never_read_without_the_options_that_it_needed(
-    tiny_model, table, tmp_path
-):
-    options = DataOptions(class_map=ClassMap({"stroma": "benign"}))
+def test_original_data_is_read_with_the_options_that_it_needed(tiny_model, table, tmp_path):
+    frame = pd.read_csv(table, dtype=str).rename(columns={"label": "grade", "patient": "who"})
+    frame["path"] = [str(table.parent / path) for path in frame["path"]]
+    frame.to_csv(original := tmp_path / "original.csv", index=False)
+    # The corrections' `tumor` is the model's, and must not be mapped a second time.
+    swap = {"stroma": "tumor", "tumor": "benign"}
+    reading = {"map": swap, "label_column": "grade", "patient_column": "who"}
     model = wsikit.train(
-        table, tiny_model.folder, tmp_path / "old", data_options=options, mpp=0.5, stain="none"
+        original, tiny_model.folder, tmp_path / "old", mpp=0.5, stain="none", **reading
     ).model
-    review(tmp_path, model, 0, ["benign"])
-    with pytest.raises(UsageError, match="was read with --map"):
-        retrain(model, tmp_path / "results", tmp_path / "new", original=table, mpp=0.5)
+    review(tmp_path, model, 0, ["tumor"])
+    results, given = tmp_path / "results", {"original": original, "mpp": 0.5}
+    new = retrain(model, results, tmp_path / "new", **given)
+    assert new.model.card.classes == model.card.classes
+    assert new.metrics["unit"] == "patient"
+    assert new.metrics["accuracy"] > 0.95
+
+    alone = copy_model(new.model, tmp_path / "alone")
+    with pytest.raises(UsageError, match="was read with label_column="):
+        retrain(alone, results, tmp_path / "third", **given)
+    assert (
+        retrain(alone, results, tmp_path / "third", **given, **reading).metrics["accuracy"] > 0.95
+    )
+
+
+def test_a_second_round_has_every_rounds_corrections(tiny_model, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    for seed in range(2):
+        review(first, tiny_model, seed, KINDS[:2])
+    model = retrain(tiny_model, first / "results", first / "model").model
+    [again] = wsikit.classify(first / "0.svs", model, second / "results", stain="none")
+    assert undo_correction(again.open()).label == KINDS[1]
+    review(second, model, 2, KINDS[:2])
+    shutil.rmtree(first / "results")
+    retrain(model, second / "results", second / "model")
+    used = pd.read_csv(next(second.glob("model-corrections-*.csv")))
+    assert used.groupby("path").size().tolist() == [3, 6, 6]
 
 
 @pytest.mark.hub

@@ -20,8 +20,8 @@ from wsikit.models.folder import MODEL_FOLDER, model_folder, save_model
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.progress import Progress
-from wsikit.results.corrections.records import now
-from wsikit.results.corrections.table import COLUMNS
+from wsikit.results.corrections.records import now, write_reviews
+from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
 from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.spreadsheet import write_csv
@@ -163,6 +163,7 @@ def save(
         examples = table.read_bytes()
     with replacing(folder / EXAMPLES_FILE) as draft:
         draft.write_bytes(examples)
+    write_reviews(folder / ROUNDS_FILE, [each.review for each in slides if each.review.standing])
     saved = _Round(folder=str(folder), slides=contents, classes=classes, score=score)
     with replacing(home_dir("rounds") / f"{now():%Y%m%d-%H%M%S-%f}.json") as draft:
         draft.write_text(saved.model_dump_json(), encoding="utf-8")

@@ -1,23 +1,27 @@
 """Train a model again as it was trained, with a reviewer's corrections."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.errors import UsageError
 from wsikit.evaluation.threshold import FITTED
 from wsikit.inference.compute import Compute
+from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
 from wsikit.progress import SILENT, Progress
-from wsikit.results.exports.formats import export
+from wsikit.results.corrections.records import merged, read_reviews, write_reviews
+from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, plan_job
 from wsikit.training.mil import Embedding
+from wsikit.training.reading import as_plain_table, keep_options, kept_options, report_folder
 from wsikit.training.settings import HOLDING_OUT, Settings
 from wsikit.training.train import Trained, train_job
 
@@ -25,6 +29,7 @@ from wsikit.training.train import Trained, train_job
 _NOT_CARRIED_OVER = {"model", "name", "folds", "unscored"}
 
 
+@public
 def retrain(
     model: Model,
     corrected: Path,
@@ -35,21 +40,39 @@ def retrain(
     ignored: Sequence[str] = (),
     unscored: bool = False,
     progress: Progress = SILENT,
+    **reading: Unpack[DataKeywords],
 ) -> Trained:
     """Learn from `original` and all corrections under `corrected`, whose table is kept by `out`.
 
     `mpp` is the resolution of the original images that state none. `ignored` classes are left out.
+    The corrections that `model` learnt from count too. `original` is read as it was for `model`,
+    unless `reading` has other `DataKeywords`.
     """
     if model.card.slide_head is not None:
         raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
+    options = take_data_options({"data_options": kept_options(model)} | dict(reading))
+    left_out, sources = ClassMap(ignored=tuple(ignored)), []
     if original:
-        _require_same_reading(model, ignored)
-    class_map = ClassMap(ignored=tuple(ignored))
+        _require_same_reading(model, options, ignored)
+        # The options are not for the corrections, which have the model's own class names.
+        sources = [
+            as_plain_table(original, options, progress) if options != DataOptions() else original
+        ]
+    before = report_folder(model)
+    reviews = gather_reviews(corrected, read_reviews(before / ROUNDS_FILE) if before else [])
     table = out.with_name(f"{out.name}-corrections-{datetime.now():%Y%m%d-%H%M%S}.csv")
-    export(corrected, table, "corrections")
+    write_reviews_table(reviews, table)
     try:
-        sources = [table] if original is None else [original, table]
-        cohort = load_cohort(list(map(str, sources)), DataOptions(class_map=class_map), progress)
+        plain = DataOptions(
+            class_map=left_out,
+            group_by=options.group_by if original else "patient",
+            skip_unreadable=options.skip_unreadable,
+        )
+        cohort = load_cohort([*sources, table], plain, progress)
+        if original:
+            cohort = replace(
+                cohort, read_with=(*dict.fromkeys(cohort.read_with + options.decisive),)
+            )
         if not unscored:
             _require_scorable(cohort)
         origins = model.card.training_data if original else "", "A reviewer's corrections"
@@ -62,23 +85,33 @@ def retrain(
         if unscored:
             given |= dict.fromkeys(HOLDING_OUT) | {"unscored": True}
         settings = Settings.checked(given, "", UsageError)
+        class_map = _ignoring(options.class_map, ignored)
         job = plan_job(cohort, settings, out.name, class_map, progress)
-        return train_job(job, out, Compute(), Embedding(), False, progress)
+        trained = train_job(job, out, Compute(), Embedding(), False, progress)
     except BaseException:
         table.unlink()
         raise
+    write_reviews(out / ROUNDS_FILE, [merged(each) for each in reviews])
+    keep_options(trained.model, replace(options, class_map=class_map))
+    return trained
 
 
-def _require_same_reading(model: Model, ignored: Sequence[str]) -> None:
+def _ignoring(class_map: ClassMap, ignored: Sequence[str]) -> ClassMap:
+    """`ignored` are the model's names, which other labels may have been mapped to."""
+    keys = set(map(label_key, ignored))
+    gone = [old for old, new in class_map.renames.items() if label_key(new) in keys]
+    renames = {old: new for old, new in class_map.renames.items() if old not in gone}
+    more = (name for name in ignored if not class_map.names(name))
+    return ClassMap(renames, (*class_map.ignored, *gone, *more))
+
+
+def _require_same_reading(model: Model, options: DataOptions, ignored: Sequence[str]) -> None:
     """Without its options, the original data would quietly teach other labels."""
-    options = model.card.training.get(READ_WITH)
-    if options == ["--ignore"] and ignored:
-        return
-    if isinstance(options, list):
-        first = "Name the classes to leave out, or export" if options == ["--ignore"] else "Export"
+    needed, given = model.card.training.get(READ_WITH), (*options.decisive, ignored and "--ignore")
+    if isinstance(needed, list) and (lost := [str(it) for it in needed if it not in given]):
         raise UsageError(
-            f"The data of {model.name} was read with {', '.join(map(str, options))}. {first} the "
-            "corrections with `wsikit export --format corrections` and give both to `wsikit train`."
+            f"The data of {model.name} was read with {', '.join(lost)}, and its report's folder, "
+            "which says how, is not beside it. Give the same again."
         )
 
 

@@ -31,6 +31,7 @@ from wsikit.training.loop import Weights, train_rounds
 from wsikit.training.mil import BagDataset, Embedding, embed_slides
 from wsikit.training.output import Fitted
 from wsikit.training.probe import describe_features, fit_probes
+from wsikit.training.reading import keep_options
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings, Switches
 
@@ -153,7 +154,9 @@ def train(
         raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
     cohort = load_cohort(data, options, progress)
     job = plan_job(cohort, settings, Path(out).resolve().name, options.class_map, progress)
-    return train_job(job, Path(out), compute, embedding or spelled_out, overwrite, progress)
+    trained = train_job(job, Path(out), compute, embedding or spelled_out, overwrite, progress)
+    keep_options(trained.model, options)
+    return trained
 
 
 def train_job(

@@ -1,6 +1,7 @@
 """Turn corrections into a table of slide regions, which `train` takes beside other data."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +15,36 @@ from wsikit.slides.opening import open_slide
 from wsikit.spreadsheet import write_csv
 
 COLUMNS = ("path", "label", "patient", "mpp", "minx", "miny", "width", "height", "predicted")
+ROUNDS_FILE = "corrections.json"
+"""With a model's report: the corrections that it learnt from, for the next round to add to."""
 
 
 def write_correction_table(results: Path, path: Path) -> None:
-    """A row per corrected tile of the slide of one result, or of every result under a folder.
+    """A row per corrected tile of the slide of one result, or of every result under a folder."""
+    write_reviews_table(gather_reviews(results), path)
 
-    It holds what was corrected on those slides in any round, under any model.
-    """
+
+def gather_reviews(results: Path, earlier: Sequence[Review] = ()) -> list[list[Review]]:
+    """For each corrected slide, every record of it: from any round, and under any model."""
     by_slide: dict[str, list[Review]] = defaultdict(list)
+    for review in earlier:
+        by_slide[review.source.fingerprint].append(review)
     for store in _stores(results):
         for review in read_reviews(corrections_path(store)):
-            if not _is_replaced(review, store):
+            if _is_replaced(review, store):
+                by_slide.pop(review.source.fingerprint, None)
+            else:
                 by_slide[review.source.fingerprint].append(review)
         if source := _source(store):
             by_slide[source.fingerprint].append(Review(source=source))
-    slides = [[*read_reviews(examples_path(key)), *found] for key, found in by_slide.items()]
-    if not (rows := [row for reviews in slides for row in _rows(reviews)]):
+    slides = ([*read_reviews(examples_path(key)), *found] for key, found in by_slide.items())
+    if not (corrected := [reviews for reviews in slides if merged(reviews).standing]):
         raise WsikitError(f"{results} has no corrections. Make some with `wsikit view`.")
-    write_csv(path, COLUMNS, rows)
+    return corrected
+
+
+def write_reviews_table(slides: list[list[Review]], path: Path) -> None:
+    write_csv(path, COLUMNS, [row for reviews in slides for row in _rows(reviews)])
 
 
 def _stores(results: Path) -> list[Path]:
