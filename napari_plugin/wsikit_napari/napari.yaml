@@ -10,7 +10,7 @@ contributions:
       title: Make a synthetic slide
       python_name: wsikit_napari.reader:sample_slide
     - id: wsikit.workbench
-      title: See, classify and correct slides
+      title: See, classify and teach slides
       python_name: wsikit_napari.workbench:Workbench
   readers:
     - command: wsikit.read

@@ -25,7 +25,6 @@ def get_reader(path: str | list[str]) -> Callable[[Any], Layers] | None:
 def read(path: str | Path) -> Layers:
     """The layers of a slide, of a result, or of the first result in a folder of them."""
     import napari
-    from napari.utils.notifications import show_error
 
     from wsikit_napari.scene.layers import scene_layers
     from wsikit_napari.scene.scene import open_scene
@@ -41,7 +40,10 @@ def read(path: str | Path) -> Layers:
     except (WsikitError, OSError) as error:
         if napari.current_viewer() is None:
             raise
-        show_error(str(error))
+        from wsikit_napari.qt.notice import tell
+        from wsikit_napari.scene.viewport import canvas_of
+
+        tell(canvas_of(napari.current_viewer()), str(error))
         return _NOTHING
     dock_soon()
     return layers

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wsikit.errors import UsageError, missing_extra
+from wsikit.slides.discovery import RUN_MARKER
 from wsikit_napari.qt.process import no_collecting
 
 if TYPE_CHECKING:
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from wsikit_napari.scene.scene import Scene
     from wsikit_napari.workbench import Workbench
 
-_WINDOW_PX = 1440, 900
+_WINDOW_PX = 1600, 1000
+_OPEN_FILE, _OPEN_FOLDER = "open_files_dialog", "open_folder_dialog"
 
 
 def view(path: Path | None) -> None:
@@ -35,11 +37,14 @@ def view(path: Path | None) -> None:
 
     from wsikit_napari.scene.scene import open_scene
 
-    scene = None if path is None else open_scene(path)
+    is_folder = path is not None and (path / RUN_MARKER).exists()
+    scene = None if path is None or is_folder else open_scene(path)
     workbench = dock(napari.Viewer(title="wsikit"))
-    _make_room(workbench)
-    if scene is not None:
-        workbench.session.show(scene)
+    take_over_window(workbench)
+    if path is not None and is_folder:
+        workbench.open(path)
+    elif scene is not None:
+        workbench.stage.show(scene)
     napari.run()
 
 
@@ -71,22 +76,42 @@ def dock_soon(scene: "Scene | None" = None) -> None:
         return
     from qtpy.QtCore import QTimer
 
-    from wsikit_napari.qt.jobs import plain_errors
+    from wsikit_napari.qt.notice import plain_errors
 
     def arrive() -> None:
         if scene is not None:
-            with plain_errors():
-                dock(viewer).session.show(scene)
+            with plain_errors(workbench := dock(viewer)):
+                workbench.stage.show(scene)
         elif viewer.layers:
             dock(viewer)
 
     QTimer.singleShot(0, arrive)
 
 
-def _make_room(workbench: "Workbench") -> None:
-    """In napari's first window, the slide would get a strip between the panels."""
+def take_over_window(workbench: "Workbench") -> None:
+    """Give the slide the room of napari's own docks, which its Window menu brings back."""
     from qtpy.QtCore import QSize
+    from qtpy.QtGui import QAction, QKeySequence
+    from qtpy.QtWidgets import QApplication, QDockWidget, QMenu
 
     window = workbench.window()
+    for other in window.findChildren(QDockWidget):
+        other.setVisible(other.isAncestorOf(workbench))
+    window.statusBar().hide()  # It offers the keys of tools that our layers do not take.
     wanted = window.size().expandedTo(QSize(*_WINDOW_PX))
     window.resize(wanted.boundedTo(window.screen().availableSize()))
+    # Each blink would repaint the window, which software OpenGL does at a job's expense.
+    QApplication.setCursorFlashTime(0)
+    # napari's own reader, which it preselects, loads all of a slide into memory.
+    ours = {
+        _OPEN_FILE: workbench.slide_bar.open_slide,
+        _OPEN_FOLDER: workbench.slide_bar.open_folder,
+    }
+    actions: list[QAction] = [it for menu in window.findChildren(QMenu) for it in menu.actions()]
+    for action in actions:
+        if opener := ours.get(action.objectName().removeprefix("napari.window.file.")):
+            action.triggered.disconnect()
+            action.triggered.connect(opener)
+        elif action.shortcut() == QKeySequence("Ctrl+Y"):  # To most people it is redo, not 3D.
+            action.setShortcut(QKeySequence())
+    QApplication.processEvents()

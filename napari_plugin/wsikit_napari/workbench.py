@@ -1,18 +1,28 @@
-"""The plugin's dock: the panels over one session."""
+"""The plugin's dock: the panels over one stage, and what is drawn on the canvas for them."""
+
+from pathlib import Path
 
 import napari
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QTabWidget, QWidget
 
+from wsikit.slides.discovery import RUN_MARKER
 from wsikit_napari.panels.classify import ClassifyPanel
 from wsikit_napari.panels.cohort import CohortPanel
 from wsikit_napari.panels.result import ResultPanel
-from wsikit_napari.panels.review import ReviewPanel
-from wsikit_napari.panels.tile import TileView
-from wsikit_napari.panels.train import TrainPanel
+from wsikit_napari.panels.slide_bar import SlideBar
+from wsikit_napari.panels.teach.panel import TeachPanel
+from wsikit_napari.panels.view_bar import ViewBar
+from wsikit_napari.qt.notice import Notice
 from wsikit_napari.qt.process import keep_triton_out
-from wsikit_napari.qt.widgets import shortcut, stack, text
-from wsikit_napari.scene.session import Session
+from wsikit_napari.qt.widgets import guarded, shortcut, stack
+from wsikit_napari.scene.marks import Marks
+from wsikit_napari.scene.overview import Overview
+from wsikit_napari.scene.pointer import Pointer
+from wsikit_napari.scene.stage import Stage
+from wsikit_napari.scene.viewport import canvas_of
+
+WIDTH_PX = 440
 
 
 class Workbench(QWidget):
@@ -20,60 +30,70 @@ class Workbench(QWidget):
         super().__init__()
         keep_triton_out()
         # napari's proxy inspects the stack at each attribute, which makes the cursor lag.
-        self.session = Session(getattr(napari_viewer, "__wrapped__", napari_viewer), self)
-        self.result = ResultPanel(self.session)
-        self.review = ReviewPanel(self.session)
-        self.cohort = CohortPanel(self.session)
-        self.classify = ClassifyPanel(self.session)
-        self.train = TrainPanel(self.session)
-        self.tile = TileView(self.session)
-        self.title = text()
+        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.stage = stage = Stage(viewer, self)
+        self.pointer = Pointer(stage)
+        self.marks, self.overview = Marks(stage, self.pointer), Overview(stage)
+        self.notice = Notice(canvas_of(viewer))
+        for on_canvas in (self.marks, self.overview, self.notice):
+            self.destroyed.connect(on_canvas.deleteLater)
+
+        self.slide_bar, self.view_bar = SlideBar(stage), ViewBar(stage)
+        self.classify = ClassifyPanel(stage, self.pointer)
+        self.result = ResultPanel(stage, self.pointer)
+        self.teach = TeachPanel(stage, self.pointer)
+        self.cohort = CohortPanel(stage)
         self.tabs = QTabWidget()
-        self._pages = {
-            self.result: "Result",
-            self.review: "Review",
-            self.cohort: "Cohort",
-            self.classify: "Classify",
-            self.train: "Retrain",
-        }
-        for panel, name in self._pages.items():
-            self.tabs.addTab(_scrolling(panel), name)
-        stack(self, self.title, self.tabs, self.tile, margin=2).setStretchFactor(self.tabs, 1)
-        self.setMinimumWidth(370)
+        self._pages = [self.classify, self.result, self.teach, self.cohort]
+        self.tabs.addTab(_scrolling(self.classify), "Classify")
+        self.tabs.addTab(_scrolling(self.result), "Result")
+        self.tabs.addTab(_scrolling(self.teach), "Teach")
+        self.tabs.addTab(self.cohort, "Folder")
+        layout = stack(self, self.slide_bar, self.tabs, self.view_bar, margin=2)
+        layout.setStretchFactor(self.tabs, 1)
+        self.setMinimumWidth(WIDTH_PX)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
         shortcut(self, "PgDown", lambda: self.cohort.step(1))
         shortcut(self, "PgUp", lambda: self.cohort.step(-1))
-        shortcut(self, "H", self.session.toggle_map)
-        self.tabs.currentChanged.connect(self._place_tile)
-        self.session.tile_changed.connect(self._place_tile)
-        self.session.scene_changed.connect(self._follow_scene)
-        self.classify.finished.connect(lambda: self.show_panel(self.result))
-        self.train.trained.connect(self._offer_model)
-        self.session.adopt_layers()
-        self._place_tile()
+        stage.scene_changed.connect(self._follow_scene)
+        self.slide_bar.asked.connect(self.open)
+        self.classify.classified_slide.connect(lambda: self.show_panel(self.result))
+        self.classify.classified_folder.connect(self.open)
+        self.result.correcting.connect(self._correct)
+        self.teach.model.saved.connect(self.classify.use_model)
+        stage.adopt_layers()
 
     def sizeHint(self) -> QSize:
-        return QSize(430, 900)
+        return QSize(WIDTH_PX, 900)
+
+    def open(self, path: Path) -> None:
+        """A folder of results is listed even if none of them can be shown."""
+        if (path / RUN_MARKER).exists():
+            self.stage.show(None)
+            self.cohort.open_folder(path.absolute(), then_first=True)
+            self.show_panel(self.cohort)
+        else:
+            self.stage.open(path)
 
     def show_panel(self, panel: QWidget) -> None:
-        self.tabs.setCurrentIndex(list(self._pages).index(panel))
-
-    def _place_tile(self) -> None:
-        panel = list(self._pages)[self.tabs.currentIndex()]
-        self.tile.setVisible(self.session.tile is not None and panel in (self.result, self.review))
+        self.tabs.setCurrentIndex(self._pages.index(panel))
 
     def _follow_scene(self) -> None:
-        scene = self.session.scene
-        self.title.setText(scene.name if scene else "")
-        if scene is not None and scene.result is None:
-            self.show_panel(self.classify)
-        elif scene is not None and scene.folder is not None:
+        """Someone who is teaching, or stepping through a folder, is left where they are."""
+        scene, panel = self.stage.scene, self._pages[self.tabs.currentIndex()]
+        if scene is None:
+            return
+        if scene.folder is not None:
             self.show_panel(self.cohort)
+        elif scene.result is None and panel is not self.teach:
+            self.show_panel(self.classify)
+        elif scene.result is not None and panel is self.classify:
+            self.show_panel(self.result)
 
-    def _offer_model(self, folder: str) -> None:
-        self.classify.use_model(folder)
-        self.show_panel(self.classify)
+    def _correct(self) -> None:
+        self.show_panel(self.teach)
+        guarded(self, self.teach.start.correct)
 
 
 def _scrolling(panel: QWidget) -> QScrollArea:

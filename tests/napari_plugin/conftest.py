@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 
@@ -20,10 +21,12 @@ def _napari(tmp_path_factory):
     import napari
 
     from wsikit_napari.qt.process import keep_triton_out
+    from wsikit_napari.window import dock, take_over_window
 
     viewer = napari.Viewer()
     keep_triton_out()
-    viewer.window.resize(1250, 720)
+    take_over_window(dock(viewer))
+    viewer.window.resize(1366, 768)
     gc.freeze()  # napari makes garbage fast, and each collection would walk all of torch.
     yield viewer
     gc.unfreeze()
@@ -52,7 +55,7 @@ class Desk:
         QTest.qWait(20)
         while _running:
             assert time.monotonic() < deadline
-            time.sleep(0.1)
+            time.sleep(0.02)
             QTest.qWait(1)
 
     def drop(self, path):
@@ -63,12 +66,13 @@ class Desk:
         from qtpy.QtGui import QKeySequence
         from qtpy.QtTest import QTest
 
+        self.canvas.setFocus()
         QTest.keySequence(self.canvas, QKeySequence(key))
         self.settle()
 
     def on_screen(self, x, y):
         """The canvas pixel of a level-0 point, from the camera and the resolution alone."""
-        camera, (across, down) = self.viewer.scene.camera, self.panels.session.scene.mpp or (1, 1)
+        camera, (across, down) = self.viewer.scene.camera, self.panels.stage.scene.mpp or (1, 1)
         column = ((x - 0.5) * across - camera.center[-1]) * camera.zoom + self.canvas.width() / 2
         row = ((y - 0.5) * down - camera.center[-2]) * camera.zoom + self.canvas.height() / 2
         return round(column), round(row)
@@ -82,21 +86,78 @@ class Desk:
         QTest.mousePress(self.canvas, Qt.MouseButton.LeftButton, pos=places[0])
         for place in places[1:]:
             QTest.mouseMove(self.canvas, place)
-            QTest.qWait(40)  # napari drops moves that follow each other closely.
         QTest.mouseRelease(self.canvas, Qt.MouseButton.LeftButton, pos=places[-1])
         self.settle()
 
-    def click(self, panel, words):
+    def click(self, target, words=None):
+        """Click a widget, or the button in it with these words. It must be on show."""
+        from qtpy.QtCore import Qt
+        from qtpy.QtTest import QTest
         from qtpy.QtWidgets import QPushButton
 
-        self.panels.show_panel(panel)
-        (button,) = (it for it in panel.findChildren(QPushButton) if it.text() == words)
-        button.click()
+        if target in self.panels._pages:
+            self.panels.show_panel(target)
+        if words is not None:
+            buttons = target.findChildren(QPushButton)
+            (target,) = (it for it in buttons if it.text() == words and it.isVisible())
+        assert target.isVisible()
+        assert target.isEnabled()
+        QTest.mouseClick(target, Qt.MouseButton.LeftButton)
         self.settle()
 
+    def click_row(self, table, words):
+        from qtpy.QtCore import Qt
+        from qtpy.QtTest import QTest
+
+        assert table.isVisible()
+        item = table.topLevelItem(self.column(table, 0).index(words))
+        middle = table.visualItemRect(item).center()
+        QTest.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=middle)
+        self.settle()
+
+    def type(self, field, words):
+        """Replace a field's text, and press Enter."""
+        from qtpy.QtCore import Qt
+        from qtpy.QtTest import QTest
+
+        assert field.isVisible()
+        field.setFocus()
+        field.selectAll()
+        QTest.keyClicks(field, words)
+        QTest.keyClick(field, Qt.Key.Key_Return)
+        self.settle()
+
+    @staticmethod
+    def column(table, index):
+        return [table.topLevelItem(row).text(index) for row in range(table.topLevelItemCount())]
+
+    def notice(self):
+        """Read the message over the slide, and close it."""
+        words = self.panels.notice.text()
+        if words:
+            self.click(self.panels.notice)
+        return words
+
     def screenshot(self):
+        """The slide and its maps, without the marks that are drawn over them."""
         self.settle()
         return self.viewer.screenshot(canvas_only=True, flash=False)[..., :3].astype(int)
+
+    def marks(self):
+        """RGBA of the lines and the legend that are drawn over the canvas."""
+        from qtpy.QtGui import QImage
+        from qtpy.QtWidgets import QWidget
+
+        self.settle()
+        image = QImage(self.canvas.size(), QImage.Format.Format_RGBA8888)
+        image.fill(0)
+        self.panels.marks.render(image, flags=QWidget.RenderFlag.DrawChildren)
+        pixels = np.frombuffer(image.constBits().asstring(image.sizeInBytes()), np.uint8)
+        return pixels.reshape(image.height(), image.width(), 4)
+
+    def colour_at(self, x, y, picture=None):
+        across, down = self.on_screen(x, y)
+        return (self.screenshot() if picture is None else picture)[down, across]
 
 
 @pytest.fixture
@@ -109,11 +170,18 @@ def desk(_napari, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: crashes.append(error))
     monkeypatch.setattr(notification_manager, "dispatch", notices.append)
     desk = Desk(_napari, dock(_napari), notices)
+    desk.panels.teach.model.out.line.setText(str(tmp_path / "models"))
     desk.panels.classify.out.line.setText(str(tmp_path / "results"))
     desk.canvas.window().activateWindow()
     yield desk
     desk.settle()
-    desk.panels.session.show(None)
+    unread = desk.notice()
+    desk.panels.teach.lesson.begin(None)
+    desk.panels.stage.show(None)
+    desk.panels.stage.restyle(outlines=False, opacity=0.4)
+    desk.panels.show_panel(desk.panels.classify)
     if crashes:
         raise crashes[0]
-    assert [notice.message for notice in notices] == [], "A test must take the notices it expects."
+    assert ([it.message for it in notices], unread) == ([], ""), (
+        "A test must take the notices it expects."
+    )

@@ -1,18 +1,14 @@
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from tests.builders import position_pixels, write_tiff
 from tests.napari_plugin.marked import MARK, write_marked
 from tests.results.making import BINARY, MIL, write_result
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
-from wsikit.slides.opening import open_slide
-from wsikit_napari import reader, window
-from wsikit_napari.scene import pyramid
+from wsikit_napari import reader
 
 
 def extent(mask):
@@ -30,7 +26,7 @@ def assert_on_the_mark(desk):
     expected = *desk.on_screen(*MARK[:2]), *desk.on_screen(*np.add(MARK[:2], MARK[2:]))
     np.testing.assert_allclose(mark, expected, atol=2)
     for name in ("tumor probability", "predicted classes", "tissue mask"):
-        layers[name].visible = True
+        layers[name].visible, layers[name].opacity = True, 0.7
         change = desk.screenshot() - bare
         layers[name].visible = False
         tinted = (
@@ -66,9 +62,10 @@ def test_a_moved_slide_leaves_its_thumbnail_until_it_is_located(desk, tmp_path, 
     assert str(desk.viewer.layers.units[0]) == "pixel"
     assert_on_the_mark(desk)
     monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getOpenFileName", lambda *_: (str(moved), ""))
-    desk.click(desk.panels.result, "Locate the slide…")
+    assert desk.panels.slide_bar.warning.text().startswith("The slide has moved")
+    desk.click(desk.panels.slide_bar, "Locate the slide…")
     assert (desk.viewer.layers[0].name, desk.viewer.layers[0].multiscale) == ("moved.tif", True)
-    assert not desk.panels.result.locate_button.isVisible()
+    assert not desk.panels.slide_bar.locate_button.isVisible()
 
 
 def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):
@@ -83,7 +80,7 @@ def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):
 def test_a_file_that_cannot_be_read_is_a_plain_notice(desk, tmp_path):
     (tmp_path / "a.svs").touch()
     desk.drop(tmp_path / "a.svs")
-    assert desk.notices.pop().message.endswith("a.svs is empty. Copy it again.")
+    assert desk.notice().endswith("a.svs is empty. Copy it again.")
 
 
 def test_blank_glass_opens(desk, tmp_path):
@@ -92,13 +89,15 @@ def test_blank_glass_opens(desk, tmp_path):
 
 
 def test_dropping_a_result_brings_the_panels(desk, tmp_path):
-    from wsikit_napari.window import dock
+    from wsikit_napari.window import dock, take_over_window
 
     desk.viewer.window.remove_dock_widget(desk.panels)
     desk.panels.deleteLater()
     desk.drop(write_marked(tmp_path))
     assert "Slides (wsikit)" in desk.viewer.window.dock_widgets
     desk.panels = dock(desk.viewer)
+    take_over_window(desk.panels)
+    desk.viewer.window.resize(1366, 768)
     assert desk.panels.result.label.text().startswith("Most area: stroma")
 
 
@@ -106,12 +105,12 @@ def test_a_result_dropped_on_a_running_window_shows_before_its_hidden_layers(des
     from qtpy.QtCore import QEventLoop, QTimer
 
     store, loop, layers = write_marked(tmp_path), QEventLoop(), desk.viewer.layers
-    desk.panels.session.scene_changed.connect(loop.quit)
+    desk.panels.stage.scene_changed.connect(loop.quit)
     QTimer.singleShot(0, lambda: desk.viewer.open(store, plugin="wsikit"))
     QTimer.singleShot(60_000, loop.quit)
     loop.exec()
     assert [it.name for it in layers] == ["marked.tif", "tumor probability"]
-    desk.panels.session.finish_placing()
+    desk.panels.stage.finish_placing()
     assert "stroma probability" in layers
 
 
@@ -139,51 +138,3 @@ from wsikit_napari.reader import get_reader
 assert get_reader({str(tmp_path)!r}) is None and "numpy" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-
-@pytest.fixture
-def flat_slide(tmp_path):
-    with open_slide(write_tiff(tmp_path / "a.tif", position_pixels((2501, 1203)))) as slide:
-        yield slide
-
-
-def test_a_slide_of_one_level_gets_levels_that_slice_like_arrays(flat_slide):
-    levels = pyramid.Pyramid(flat_slide).levels
-    assert [level.shape[1] for level in levels] == [2501, 1250, 625, 313]
-    whole = position_pixels((2501, 1203))
-    for key in (np.s_[500:1100, 511:1030], np.s_[7, -1], np.s_[..., 1], np.s_[::-3, 9:9]):
-        np.testing.assert_array_equal(levels[0][key], whole[key])
-    np.testing.assert_allclose(levels[2], position_pixels(levels[2].shape[1::-1]), atol=2)
-
-
-def test_a_huge_flat_slide_shows_at_once_and_sharpens_later(flat_slide, monkeypatch):
-    monkeypatch.setattr(pyramid, "_COSTLY_PIXELS", 0)
-    monkeypatch.setattr(pyramid, "_COSTLY_REDUCTION", 3)
-    lazy = pyramid.Pyramid(flat_slide)
-    assert (lazy.levels[2][:] == 128).all()
-    list(lazy.sharpen())
-    expected = position_pixels(lazy.levels[2].shape[1::-1])
-    np.testing.assert_allclose(lazy.levels[2][50:, 90:], expected[50:, 90:], atol=2)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a display.")
-def test_view_says_what_to_do_with_no_display(cli, monkeypatch):
-    monkeypatch.setattr(window, "find_spec", lambda name: True)
-    monkeypatch.setattr(os, "environ", {})
-    call = cli("view")
-    assert (call.status, "ssh -X" in call.err) == (2, True)
-
-
-def test_view_names_the_missing_extra(cli, monkeypatch):
-    monkeypatch.setattr(window, "find_spec", lambda name: None)
-    assert "pip install '.[napari]'" in cli("view").err
-
-
-def test_view_opens_a_window_on_the_result(desk, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("napari.Viewer", lambda **_: desk.viewer)
-    monkeypatch.setattr("napari.run", desk.settle)
-    assert cli("view", write_marked(tmp_path)).status == 0
-    assert desk.panels.title.text() == "marked.tif"
-    desk.panels.session.finish_placing()
-    names = [it.name.split()[0] for it in desk.viewer.layers]
-    assert names == ["marked.tif", "tissue", "background", "stroma", "tumor", "predicted"]

@@ -6,34 +6,40 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
 from wsikit.cohorts.findings import count
-from wsikit.errors import UsageError
+from wsikit.errors import UsageError, WsikitError
+from wsikit.results.wording import headline
 from wsikit.slides.discovery import RUN_MARKER
+from wsikit_napari.panels.wording import score_heading, warnings
 from wsikit_napari.qt.jobs import Job
+from wsikit_napari.qt.notice import in_panel_words, tell
 from wsikit_napari.qt.widgets import WARNING_STYLE, button, row, stack, text
-from wsikit_napari.scene.session import Session
+from wsikit_napari.scene.scene import open_scene
+from wsikit_napari.scene.stage import Stage
 
 if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row
 
-_COLUMNS = "Slide", "Label", "Confidence", "Flags"
-_MAX_COLUMN_PX = 100
+_COLUMNS = "Slide", "Label", "Score", "Warnings"
+_MAX_COLUMN_PX = 130
+_NO_LABEL = {"failed": "Failed", "partial": "Partly unreadable", "no_tissue": "No tissue"}
 _ROW = Qt.ItemDataRole.UserRole
 
 
 class CohortPanel(QWidget):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, stage: Stage) -> None:
         super().__init__()
-        self._session = session
+        self._stage = stage
         self._folder: Path | None = None
         self._rows: list[Row] = []
         self._items: dict[Path | None, QTreeWidgetItem] = {}
         self._reading: Job | None = None
-        self.summary = text("Open the folder that wsikit classify wrote.")
-        self.error = text(style=WARNING_STYLE)
-        self.error.hide()
+        self.summary = text("Classify a folder of slides, or open a folder of results.")
+        self.label = text(style="font-weight: bold")
+        self.warning = text(style=WARNING_STYLE)
         self.table = QTreeWidget()
         self.table.setHeaderLabels(_COLUMNS)
         self.table.setRootIsDecorated(False)
@@ -48,11 +54,10 @@ class CohortPanel(QWidget):
             button("Previous (PgUp)", lambda: self.step(-1)),
             button("Next (PgDown)", lambda: self.step(1)),
         )
-        choose = button("Open a results folder…", self._choose)
-        stack(self, choose, self.summary, self.table, self.error, steps)
-        session.scene_changed.connect(self._follow_scene)
+        stack(self, self.summary, self.table, self.label, self.warning, steps)
+        stage.scene_changed.connect(self._follow_scene)
 
-    def open_folder(self, folder: Path) -> None:
+    def open_folder(self, folder: Path, then_first: bool = False) -> None:
         """List a folder in the background: 10,000 headers take a few seconds."""
 
         def read(_: object) -> "list[Row]":
@@ -67,6 +72,8 @@ class CohortPanel(QWidget):
         self.summary.setText(f"Reading {folder.name}…")
         self._reading = Job(read)
         self._reading.returned.connect(self._fill)
+        if then_first:
+            self._reading.returned.connect(self._open_first)
         self._reading.failed.connect(self.summary.setText)
         self.destroyed.connect(self._reading.cancel)
         self._reading.start()
@@ -74,15 +81,15 @@ class CohortPanel(QWidget):
     def step(self, by: int) -> None:
         """Open the next or the previous slide, as the table is sorted."""
         if not self._rows:
-            raise UsageError("Open a results folder under Cohort first.")
+            raise UsageError("Open a folder of results first.")
         current = self.table.currentItem()
         index = 0 if current is None else self.table.indexOfTopLevelItem(current) + by
         if 0 <= index < len(self._rows):
             self.table.setCurrentItem(self.table.topLevelItem(index))
 
-    def _choose(self) -> None:
-        if chosen := QFileDialog.getExistingDirectory(self, "Open a results folder"):
-            self.open_folder(Path(chosen))
+    def _open_first(self) -> None:
+        if self._rows and self._stage.scene is None:
+            self.step(1)
 
     def _fill(self, rows: "list[Row]") -> None:
         self._rows = rows
@@ -93,6 +100,8 @@ class CohortPanel(QWidget):
         items = [_item(index, each.title[shared:], each) for index, each in enumerate(rows)]
         self._items = {each.result: item for each, item in zip(rows, items, strict=True)}
         self.table.addTopLevelItems(items)
+        header = next((each.header for each in rows if each.header), None)
+        self.table.headerItem().setText(2, score_heading(header) if header else "Score")
         for column in range(1, len(_COLUMNS)):
             self.table.resizeColumnToContents(column)
             self.table.setColumnWidth(column, min(self.table.columnWidth(column), _MAX_COLUMN_PX))
@@ -100,14 +109,15 @@ class CohortPanel(QWidget):
         assert self._folder is not None
         wrong = sum(each.went_wrong for each in rows)
         self.summary.setText(
-            f"{self._folder.name}: {count(len(rows), 'slide')}, {wrong:,} failed or partial. "
-            "Click a heading to sort."
+            f"{self._folder.name}: {count(len(rows), 'slide')}, {wrong:,} failed or "
+            "partly unreadable. Click a heading to sort."
         )
         self._mark_open_slide()
 
     def _follow_scene(self) -> None:
-        self.error.hide()
-        result = self._session.result
+        result = self._stage.result
+        self.label.setText(headline(result.header, result.card.positive_class) if result else "")
+        self.warning.setText(" ".join(warnings(result.header)) if result else "")
         if result is None or not (result.path.parent / RUN_MARKER).exists():
             return
         if result.path in self._items:
@@ -116,7 +126,7 @@ class CohortPanel(QWidget):
             self.open_folder(result.path.parent)
 
     def _mark_open_slide(self) -> None:
-        result = self._session.result
+        result = self._stage.result
         if result is not None and result.path in self._items:
             self.table.blockSignals(True)
             self.table.setCurrentItem(self._items[result.path])
@@ -127,19 +137,26 @@ class CohortPanel(QWidget):
             return
         chosen = self._rows[item.data(0, _ROW)]
         # The last slide must not stay on show under the name of one that cannot be opened.
-        if chosen.result is None or not self._session.open(chosen.result):
-            self._session.show(None)
-        self.error.setText(chosen.error or "")
-        self.error.setVisible(bool(chosen.error))
+        try:
+            self._stage.show(open_scene(chosen.open().path))
+        except (WsikitError, OSError) as error:
+            self._stage.show(None)
+            self.label.setText(f"{item.text(0)} has no result to show")
+            self.warning.setText(in_panel_words(str(error)))
+            tell(self, str(error))
 
 
 def _item(index: int, name: str, slide: "Row") -> QTreeWidgetItem:
-    header = slide.header
-    flags = ([slide.status] if slide.status != "ok" else []) + (header.flags if header else [])
-    confidence = "" if header is None or header.confidence is None else f"{header.confidence:.3f}"
-    item = QTreeWidgetItem([name, slide.label or "", confidence, ", ".join(flags)])
+    header, score = slide.header, ""
+    if header is not None and header.confidence is not None:
+        is_share = score_heading(header) == "Share"
+        score = f"{header.confidence:4.0%}" if is_share else f"{header.confidence:.3f}"
+    label = slide.label or _NO_LABEL.get(slide.status, "")
+    item = QTreeWidgetItem([name, label, score, ", ".join(header.flags) if header else ""])
+    if slide.went_wrong:
+        item.setForeground(1, QColor("#E69F00"))
     item.setData(0, _ROW, index)
-    tip = f"<qt>{html.escape(slide.describe())}</qt>"
+    tip = f"<qt>{html.escape(in_panel_words(slide.describe()))}</qt>"
     for column in range(len(_COLUMNS)):
         item.setToolTip(column, tip)
     return item

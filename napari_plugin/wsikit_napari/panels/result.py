@@ -1,168 +1,200 @@
-"""The slide's label, the legend, the threshold and the gallery."""
+"""Reading a result: its label and warnings, the classes' areas, and the tiles worth a look."""
 
 from pathlib import Path
 
 import numpy as np
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog, QHeaderView, QSlider, QTreeWidget, QTreeWidgetItem, QWidget
+from qtpy.QtCore import QEvent, QSignalBlocker, Qt, Signal
+from qtpy.QtWidgets import QFileDialog, QSlider, QTreeWidgetItem, QWidget
 
-from wsikit.results.locating import remember_slide
 from wsikit.results.pictures.colours import RAMP, class_colours
+from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles, tile_at
 from wsikit.results.store import Result
 from wsikit.results.wording import format_area, headline, rule_line
-from wsikit_napari.panels.gallery import Gallery
-from wsikit_napari.qt.widgets import WARNING_STYLE, button, format_measure, row, stack, swatch, text
+from wsikit.slides.geometry import Box
+from wsikit_napari.panels.tile import TileView
+from wsikit_napari.panels.wording import format_measure, shares, warnings
+from wsikit_napari.qt.gallery import SIDE_PX, Exhibit, Gallery
+from wsikit_napari.qt.widgets import (
+    WARNING_STYLE,
+    button,
+    choice,
+    fill_table,
+    row,
+    shortcut,
+    stack,
+    table,
+    table_row,
+    text,
+    word,
+)
 from wsikit_napari.scene.layers import set_threshold, threshold_of
-from wsikit_napari.scene.session import Session
+from wsikit_napari.scene.pointer import Pointer
+from wsikit_napari.scene.stage import Stage
 
-_CHANNEL = Qt.ItemDataRole.UserRole
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-_MAX_ROWS = 11
+_AT_CURSOR = 3
 
 
 class ResultPanel(QWidget):
-    def __init__(self, session: Session) -> None:
+    correcting = Signal()
+
+    def __init__(self, stage: Stage, pointer: Pointer) -> None:
         super().__init__()
-        self._session = session
+        self._stage = stage
+        self._channels: list[str | None] = []
+        self._tiles: list[int] = []
+        self._ranked_by: tuple[Result | None, str | None] = None, None
         self.label = text(style="font-size: 12pt; font-weight: bold")
-        self.details = text()
-        self.warning = text(style=WARNING_STYLE)
-        self.locate_button = button("Locate the slide…", self._locate)
-
-        self.legend = QTreeWidget()
-        self.legend.setRootIsDecorated(False)
-        self.legend.setColumnCount(3)
-        self.legend.setToolTip("Click a class to show its heatmap. H hides the colours.")
-        self.legend.header().setStretchLastSection(False)
-        self.legend.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        self.legend.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.legend.currentItemChanged.connect(self._pick_channel)
-
+        self.warning = text(style=f"{WARNING_STYLE}; font-weight: bold")
+        self.details, self.note = text(), text()
+        self.legend = table("Class", "Area", "Share", "At cursor")
+        self.legend.setToolTip("Click a class to show its heatmap. Share is of the tissue's area.")
         self.threshold = QSlider(Qt.Orientation.Horizontal)
         self.threshold.setRange(0, 99)
-        self.threshold.valueChanged.connect(self._set_threshold)
-        self.threshold_text = text()
-        self.threshold_text.setWordWrap(False)
+        self.threshold_text = word("")
         self.threshold_text.setFixedWidth(125)
         self._threshold_row = row(self.threshold_text, self.threshold)
-        self.gallery = Gallery(session)
-        self._maps = self.legend, self._threshold_row, self.gallery
-        layout = stack(
-            self, self.label, self.details, self.warning, self.locate_button, *self._maps
-        )
-        layout.setStretchFactor(self.gallery, 1000)
-        layout.addStretch(1)
+        self.order, self.gallery = choice(), Gallery()
+        self.tile = TileView(stage)
+        self.destroyed.connect(self.tile.deleteLater)
+        self._correct = button("Correct this map", self.correcting.emit)
+        actions = row(self._correct, button("Export for QuPath…", self._export))
+        self._maps = self.legend, self._threshold_row, self.order, self.gallery, actions
+        stack(self, self.label, self.warning, self.details, *self._maps, self.note).addStretch(1)
 
-        session.scene_changed.connect(self._show_scene)
-        session.channel_changed.connect(self._show_channel)
-        session.cursor_moved.connect(self._show_cursor)
+        self.legend.currentItemChanged.connect(self._pick_channel)
+        self.threshold.valueChanged.connect(self._set_threshold)
+        self.order.currentIndexChanged.connect(self._fill_gallery)
+        self.gallery.chosen.connect(lambda at: self.choose_tile(self._tiles[at], jump=True))
+        shortcut(self, "Esc", lambda: self.choose_tile(None))
+        pointer.clicked.connect(self._on_click)
+        stage.scene_changed.connect(self._show_scene)
+        stage.look_changed.connect(self._show_channel)
+        stage.cursor_moved.connect(self._show_cursor)
         self._show_scene()
 
+    def choose_tile(self, tile: int | None, *, jump: bool = False) -> None:
+        result = self._stage.result
+        box = None if result is None or tile is None else Box(*result.boxes_level0[tile])
+        self._stage.choose(box, jump=jump)
+        self.gallery.mark(None)
+        self.tile.show_tile(tile)
+
+    def hideEvent(self, event: QEvent) -> None:
+        if not event.spontaneous():
+            self.choose_tile(None)
+
+    def _on_click(self, x: float, y: float) -> None:
+        if self.isVisible() and self._stage.result is not None:
+            self.choose_tile(tile_at(self._stage.result, x, y))
+
     def _show_scene(self) -> None:
-        scene, result = self._session.scene, self._session.result
+        scene, result = self._stage.scene, self._stage.result
         for widget in self._maps:
             widget.setVisible(result is not None and result.header.tiles > 0)
-        warnings = []
+        self.tile.show_tile(None)
+        self.note.clear()
+        self.warning.setText(" ".join(warnings(result.header)) if result else "")
         if scene is None:
             self.label.setText("Nothing is open")
-            self.details.setText("Drop a slide, a result or a folder of results on this window.")
+            self.details.setText("Open a slide or a folder of results, or drop one on this window.")
         elif result is None:
             self.label.setText("Not classified yet")
-            self.details.setText("Choose a model under Classify.")
+            self.details.setText("Run a model under Classify, or make your own under Teach.")
         else:
             header, card = result.header, result.card
             self.label.setText(headline(header, card.positive_class))
             self.details.setText(
-                f"{rule_line(header)}.\nModel {header.provenance.model}, trained on {card.organ}."
+                f"{rule_line(header)}. Model {header.provenance.model}, trained on {card.organ}."
             )
+            self._correct.setEnabled(header.kind == "probabilities")
             self._fill_legend(result)
-            if header.flags:
-                warnings.append(f"Flags: {', '.join(header.flags)}.")
-            if scene.slide is None:
-                warnings.append("The slide has moved or changed, so this is its stored thumbnail.")
-        self.warning.setText(" ".join(warnings))
-        self.warning.setVisible(bool(warnings))
-        self.locate_button.setVisible(scene is not None and scene.slide is None)
 
     def _fill_legend(self, result: Result) -> None:
         header = result.header
-        self.legend.blockSignals(True)
-        self.legend.clear()
         if header.kind == "attention":
-            self.legend.setHeaderLabels(["Map", "", "At the cursor"])
-            rows = [("attention", "attention (not a probability)", "", RAMP[-1])]
+            self._channels = ["attention"]
+            rows = [table_row(RAMP[-1], "attention (not a probability)", "", "", "")]
         else:
-            self.legend.setHeaderLabels(["Class", "Area", "At the cursor"])
+            self._channels, share = [None, *result.classes], shares(result)
             everything = result.explanation.method if result.explanation else "All classes"
-            self.legend.addTopLevelItem(QTreeWidgetItem([everything]))
-            rows = [
-                (name, name, format_area(header.areas[name], header.area_unit), colour)
-                for name, colour in class_colours(result.card).items()
-            ]
-        for channel, name, area, colour in rows:
-            item = QTreeWidgetItem([name, area, ""])
-            item.setIcon(0, swatch(colour))
-            item.setData(0, _CHANNEL, channel)
-            item.setTextAlignment(1, _RIGHT)
-            item.setTextAlignment(2, _RIGHT)
-            self.legend.addTopLevelItem(item)
-        self.legend.blockSignals(False)
-        count = self.legend.topLevelItemCount()
-        height = self.legend.sizeHintForRow(count - 1) * min(count, _MAX_ROWS)
-        self.legend.setFixedHeight(height + self.legend.header().sizeHint().height() + 8)
-
-    def _items(self) -> dict[str | None, QTreeWidgetItem]:
-        items = map(self.legend.topLevelItem, range(self.legend.topLevelItemCount()))
-        return {item.data(0, _CHANNEL): item for item in items if item is not None}
+            rows = [table_row(None, everything, "", "", "")]
+            for name, colour in class_colours(result.card).items():
+                area = format_area(header.areas[name], header.area_unit)
+                rows.append(table_row(colour, name, area, share.get(name, ""), ""))
+        fill_table(self.legend, rows)
 
     def _pick_channel(self, item: QTreeWidgetItem | None) -> None:
         if item is not None:
-            self._session.show_channel(item.data(0, _CHANNEL))
+            channel = self._channels[self.legend.indexOfTopLevelItem(item)]
+            self._stage.restyle(channel=channel, hidden=False)
 
     def _show_channel(self) -> None:
-        channel = self._session.channel
-        layer = self._session.heatmaps().get(channel or "")
-        self.legend.blockSignals(True)
-        self.legend.setCurrentItem(self._items().get(channel))
-        self.legend.blockSignals(False)
+        result, channel = self._stage.result, self._stage.look.channel
+        if result is None:
+            return
+        layer = self._stage.heatmaps().get(channel or "")
+        with QSignalBlocker(self.legend), QSignalBlocker(self.threshold):
+            self.legend.setCurrentItem(self.legend.topLevelItem(self._channels.index(channel)))
+            if layer is not None:
+                self.threshold.setValue(round(100 * threshold_of(layer)))
         self._threshold_row.setEnabled(layer is not None)
-        if layer is not None:
-            self.threshold.blockSignals(True)
-            self.threshold.setValue(round(100 * threshold_of(layer)))
-            self.threshold.blockSignals(False)
-            self._word_threshold()
-
-    def _set_threshold(self, percent: int) -> None:
-        self._session.finish_placing()
-        for layer in self._session.heatmaps().values():
-            set_threshold(layer, percent / 100)
-        self._word_threshold()
-
-    def _word_threshold(self) -> None:
-        result, percent = self._session.result, self.threshold.value()
-        is_attention = result is not None and result.header.kind == "attention"
+        percent, is_attention = self.threshold.value(), result.header.kind == "attention"
         words = f"Over {percent}% of peak" if is_attention else f"Show over {percent / 100:.2f}"
         self.threshold_text.setText(words)
+        if (result, channel) != self._ranked_by:
+            self._ranked_by = result, channel
+            self._offer_orders(result, channel or leading_channel(result))
+
+    def _set_threshold(self, percent: int) -> None:
+        self._stage.finish_placing()
+        for layer in self._stage.heatmaps().values():
+            set_threshold(layer, percent / 100)
+        self._stage.restyle()
+
+    def _offer_orders(self, result: Result, channel: str) -> None:
+        chosen = max(self.order.currentIndex(), 0)
+        with QSignalBlocker(self.order):
+            self.order.clear()
+            self.order.addItem(f"Tiles with the highest {channel}", channel)
+            if result.header.kind == "probabilities":
+                self.order.addItem("Least certain tiles")
+                self.order.setCurrentIndex(chosen)
+        self._fill_gallery()
+
+    def _fill_gallery(self) -> None:
+        scene, result, channel = self._stage.scene, self._stage.result, self.order.currentData()
+        if scene is None or result is None:
+            return
+        ranked = highest_tiles(result, channel) if channel else least_certain_tiles(result)
+        self._tiles, exhibits = ranked[: len(self.gallery.tiles)].tolist(), []
+        for box, values in zip(
+            result.boxes_level0[self._tiles], result.values[self._tiles], strict=True
+        ):
+            index = result.channels.index(channel) if channel else int(np.argmax(values))
+            figure = format_measure(result, values[index])
+            tip = f"{result.channels[index]} {figure}"
+            exhibits.append(Exhibit(scene.picture(Box(*box), SIDE_PX), figure, tip))
+        self.gallery.fill(exhibits)
 
     def _show_cursor(self) -> None:
-        if (result := self._session.result) is None:
+        if (result := self._stage.result) is None or not self.isVisible():
             return
-        position, items = self._session.viewer.cursor.position, self._items()
-        for channel, layer in self._session.heatmaps().items():
-            cell = np.floor(layer.world_to_data(position) + 0.5).astype(int)
+        for channel, layer in self._stage.heatmaps().items():
+            cell = np.floor(layer.world_to_data(self._stage.viewer.cursor.position) + 0.5)
             inside = (cell >= 0).all() and (cell < layer.data.shape).all()
-            value = layer.data[tuple(cell)] if inside else np.nan
-            if channel in items:
-                items[channel].setText(2, "" if np.isnan(value) else format_measure(result, value))
+            value = layer.data[tuple(cell.astype(int))] if inside else np.nan
+            if channel in self._channels:
+                item = self.legend.topLevelItem(self._channels.index(channel))
+                item.setText(_AT_CURSOR, "" if np.isnan(value) else format_measure(result, value))
 
-    def _locate(self) -> None:
-        result = self._session.result
+    def _export(self) -> None:
+        from wsikit.results.exports.formats import export
+
+        result = self._stage.result
         assert result is not None
-        source = result.header.source
-        if source.path.lower().endswith(".zarr"):
-            chosen = QFileDialog.getExistingDirectory(self, f"Locate {source.name}")
-        else:
-            chosen, _ = QFileDialog.getOpenFileName(self, f"Locate {source.name}")
-        if chosen:
-            remember_slide(source, Path(chosen))
-            self._session.open(result.path)
+        suggested = str(result.path.with_suffix(".geojson"))
+        chosen, _ = QFileDialog.getSaveFileName(self, "Export for QuPath", suggested, "*.geojson")
+        if chosen:  # The dialog has asked before replacing a file.
+            kind = "geojson-regions" if result.header.kind == "probabilities" else "geojson"
+            export(result.path, Path(chosen), kind, overwrite=True)
+            self.note.setText(f"Open the slide in QuPath, and drop {Path(chosen).name} on it.")

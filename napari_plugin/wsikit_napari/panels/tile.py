@@ -5,45 +5,71 @@ from functools import partial
 
 import numpy as np
 from PIL import Image
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel, QWidget
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QCheckBox, QFrame, QGridLayout, QLabel
 
 from wsikit.pipeline import replay
 from wsikit.results.pictures.blending import painted_maps
 from wsikit.slides.geometry import Box
+from wsikit_napari.panels.wording import format_measure
 from wsikit_napari.qt.jobs import Job
-from wsikit_napari.qt.widgets import format_measure, pixmap, text
-from wsikit_napari.scene.session import Session
+from wsikit_napari.qt.notice import tell
+from wsikit_napari.qt.widgets import pixmap, text
+from wsikit_napari.scene.stage import Stage
+from wsikit_napari.scene.viewport import canvas_of
 
 _SIDE_PX = 116
 Picture = tuple[np.ndarray | None, str]  # or, with no pixels, the reason
 
 
-class TileView(QWidget):
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self._session = session
+class TileView(QFrame):
+    """It lies in the canvas's corner while a tile is chosen."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(canvas_of(stage.viewer))
+        self._stage = stage
+        self._tile: int | None = None
         self._jobs: dict[QLabel, Job] = {}
         self.caption = text(style="font-weight: bold")
-        self.scanned, self.normalised, self.attention = pictures = text(), text(), text()
+        self.scanned, self.normalised, self.attention = pictures = QLabel(), QLabel(), QLabel()
         self.show_normalised, self.show_attention = QCheckBox("Normalised"), QCheckBox("Attention")
         grid = QGridLayout(self)
-        grid.setContentsMargins(4, 2, 4, 2)
+        grid.setContentsMargins(6, 4, 6, 4)
         grid.setSpacing(3)
         grid.addWidget(self.caption, 0, 0, 1, 3)
         titles = text("As scanned"), self.show_normalised, self.show_attention
         for column, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
             picture.setFixedSize(_SIDE_PX, _SIDE_PX)
+            picture.setWordWrap(True)
             picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
             picture.setStyleSheet("background: rgba(128, 128, 128, 40); font-size: 8pt")
             grid.addWidget(picture, 1, column)
             grid.addWidget(title, 2, column)
         self.show_normalised.toggled.connect(self._show)
         self.show_attention.toggled.connect(self._show)
-        session.tile_changed.connect(self._show)
+        self.parentWidget().installEventFilter(self)
+        self.setCursor(Qt.CursorShape.ArrowCursor)
+        # A click here must not reach the slide below.
+        self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
+        self.hide()
+
+    def show_tile(self, tile: int | None) -> None:
+        self._tile = tile
+        self._show()
+        self.setVisible(tile is not None)
+        self._move_to_corner()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._move_to_corner()
+        return False
+
+    def _move_to_corner(self) -> None:
+        self.adjustSize()
+        self.move(8, self.parentWidget().height() - self.height() - 8)
 
     def _show(self) -> None:
-        scene, result, tile = self._session.scene, self._session.result, self._session.tile
+        scene, result, tile = self._stage.scene, self._stage.result, self._tile
         for job in self._jobs.values():
             job.cancel()
         for picture in (self.scanned, self.normalised, self.attention):
@@ -84,6 +110,7 @@ class TileView(QWidget):
         job = self._jobs[picture] = Job(lambda _: work())
         job.returned.connect(partial(self._place, picture, switch))
         job.failed.connect(lambda _: switch.setChecked(False))
+        job.failed.connect(partial(tell, self))
         self.destroyed.connect(job.cancel)
         job.start()
 

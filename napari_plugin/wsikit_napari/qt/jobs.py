@@ -1,24 +1,14 @@
-"""Work off the UI thread, and errors as plain notifications."""
+"""Work off the UI thread."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-from napari.utils.notifications import notification_manager, show_error
+from napari.utils.notifications import notification_manager
 from qtpy.QtCore import QObject, Signal
 
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Show what the user can mend as a message with no traceback."""
-    try:
-        yield
-    except (WsikitError, OSError) as error:
-        show_error(str(error))
 
 
 class _Cancelled(BaseException):
@@ -83,9 +73,7 @@ class Job(QObject):
             self.returned.emit(answer)
             return
         self.failed.emit(str(failure))
-        if isinstance(failure, WsikitError | OSError):
-            show_error(str(failure))
-        else:
+        if not isinstance(failure, WsikitError | OSError):
             notification_manager.receive_error(type(failure), failure, failure.__traceback__)
 
 

@@ -1,35 +1,52 @@
 """Small Qt pieces that several panels use."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from qtpy.QtCore import Qt
-from qtpy.QtGui import QColor, QIcon, QImage, QKeySequence, QPixmap, QShortcut
+from qtpy.QtCore import QEvent, QObject, QSignalBlocker, QSize, Qt
+from qtpy.QtGui import QColor, QIcon, QImage, QKeySequence, QPainter, QPixmap, QShortcut
 from qtpy.QtWidgets import (
     QComboBox,
-    QDoubleSpinBox,
     QFileDialog,
     QFormLayout,
     QHBoxLayout,
+    QHeaderView,
     QLabel,
     QLineEdit,
+    QMenu,
     QPushButton,
+    QSizePolicy,
+    QTreeWidget,
+    QTreeWidgetItem,
     QVBoxLayout,
     QWidget,
 )
 
 from wsikit.errors import UsageError
 from wsikit.results.pictures.colours import Colour
-from wsikit.results.store import Result
-from wsikit_napari.qt.jobs import plain_errors
+from wsikit_napari.qt.notice import plain_errors, tell
 
 WARNING_STYLE = "color: #E69F00"
+_ROW_PX = 20
+
+
+class _Label(QLabel):
+    """It takes no room while it is empty."""
+
+    def setText(self, words: str) -> None:
+        super().setText(words)
+        self.setMaximumHeight(16_777_215 if words else 0)
+
+    def clear(self) -> None:
+        self.setText("")
 
 
 def text(words: str = "", style: str = "") -> QLabel:
     """A wrapping label in which users' names are never taken for markup."""
-    label = QLabel(words)
+    label = _Label()
+    label.setText(words)
     label.setTextFormat(Qt.TextFormat.PlainText)
     label.setWordWrap(True)
     label.setMinimumWidth(1)
@@ -37,9 +54,20 @@ def text(words: str = "", style: str = "") -> QLabel:
     return label
 
 
-def format_measure(result: Result, value: float) -> str:
-    """Attention is shared among all the tiles, so fixed decimals would show 0.00."""
-    return format(value, ".2g" if result.header.kind == "attention" else ".2f")
+class Name(QLabel):
+    """One bold line, which loses its middle if it is too long."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setStyleSheet("font-weight: bold")
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+
+    def paintEvent(self, event: QEvent) -> None:
+        short = self.fontMetrics().elidedText(
+            self.text(), Qt.TextElideMode.ElideMiddle, self.width()
+        )
+        QPainter(self).drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, short)
 
 
 def heading(words: str) -> QLabel:
@@ -48,7 +76,7 @@ def heading(words: str) -> QLabel:
 
 def button(words: str, action: Callable[[], object]) -> QPushButton:
     made = QPushButton(words.replace("&", "&&"))
-    made.clicked.connect(lambda: _guarded(action))
+    made.clicked.connect(lambda: guarded(made, action))
     return made
 
 
@@ -61,13 +89,52 @@ def choice(*options: str) -> QComboBox:
     return made
 
 
-def resolution() -> QDoubleSpinBox:
-    """µm/px, or 0 for the file's own."""
-    made = QDoubleSpinBox()
-    made.setDecimals(4)
-    made.setSingleStep(0.25)
-    made.setSuffix(" µm/px")
-    made.setSpecialValueText("the file's own")
+def table(*headings: str) -> QTreeWidget:
+    """A list in columns, of which the first takes the room that is left."""
+    made = QTreeWidget()
+    made.setHeaderLabels(headings)
+    made.setRootIsDecorated(False)
+    made.setUniformRowHeights(True)
+    made.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    made.header().setStretchLastSection(False)
+    made.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+    made.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+    return made
+
+
+def table_row(colour: Colour | None, name: str, *figures: str) -> QTreeWidgetItem:
+    item = QTreeWidgetItem([name, *figures])
+    if colour is not None:
+        item.setIcon(0, swatch(colour))
+    for column in range(1, len(figures) + 1):
+        item.setTextAlignment(column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+    item.setSizeHint(0, QSize(0, _ROW_PX))
+    return item
+
+
+def fill_table(tree: QTreeWidget, rows: list[QTreeWidgetItem], current: int | None = None) -> None:
+    """The table grows to hold its rows, so that it never scrolls inside a page that does."""
+    with QSignalBlocker(tree):
+        tree.clear()
+        tree.addTopLevelItems(rows)
+        if current is not None:
+            tree.setCurrentItem(rows[current])
+    tree.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    tree.setFixedHeight(tree.header().sizeHint().height() + _ROW_PX * len(rows) + 6)
+
+
+def menu_button(words: str, options: Callable[[], dict[str, Callable[[], object]]]) -> QPushButton:
+    """`options` is asked for the menu's entries each time that it opens."""
+    made = QPushButton(words)
+    menu = QMenu(made)
+
+    def fill() -> None:
+        menu.clear()
+        for name, action in options().items():
+            menu.addAction(name.replace("&", "&&"), partial(guarded, made, action))
+
+    menu.aboutToShow.connect(fill)
+    made.setMenu(menu)
     return made
 
 
@@ -85,16 +152,24 @@ def shortcut(panel: QWidget, key: str, action: Callable[[], object]) -> None:
     made = QShortcut(QKeySequence(key), panel)
     # A key that is held down would accept tiles unseen, or take back a day's corrections.
     made.setAutoRepeat(False)
-    made.activated.connect(lambda: _guarded(action))
+    made.activated.connect(lambda: guarded(panel, action))
 
 
 def row(*widgets: QWidget) -> QWidget:
     holder = QWidget()
     layout = QHBoxLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(5)
     for widget in widgets:
         layout.addWidget(widget)
     return holder
+
+
+def word(words: str) -> QLabel:
+    """A short label beside a field, which takes no more room than it needs."""
+    label = QLabel(words)
+    label.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Preferred)
+    return label
 
 
 def stack(panel: QWidget, *widgets: QWidget, margin: int = 6) -> QVBoxLayout:
@@ -106,11 +181,11 @@ def stack(panel: QWidget, *widgets: QWidget, margin: int = 6) -> QVBoxLayout:
     return layout
 
 
-def pixmap(rgb: np.ndarray) -> QPixmap:
-    height, width = rgb.shape[:2]
-    return QPixmap.fromImage(
-        QImage(rgb.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
-    )
+def pixmap(pixels: np.ndarray) -> QPixmap:
+    """From uint8 RGB or RGBA."""
+    height, width, bands = pixels.shape
+    kind = QImage.Format.Format_RGB888 if bands == 3 else QImage.Format.Format_RGBA8888
+    return QPixmap.fromImage(QImage(pixels.tobytes(), width, height, bands * width, kind).copy())
 
 
 def icon(picture: QPixmap) -> QIcon:
@@ -126,43 +201,27 @@ def swatch(colour: Colour) -> QIcon:
     return icon(square)
 
 
-class PathField(QWidget):
-    """A path to type or browse for: a folder, or a table that matches `files`."""
+class FolderField(QWidget):
+    """A folder to type or browse for."""
 
-    def __init__(self, purpose: str, path: Path | None = None, files: str = "") -> None:
+    def __init__(self, purpose: str, path: Path) -> None:
         super().__init__()
-        self._purpose, self._files = purpose, files
-        self.line = QLineEdit(str(path or ""))
-        buttons = [button("Table…", self._browse_files)] if files else []
-        stack(self, row(self.line, *buttons, button("Folder…", self._browse_folders)), margin=0)
-
-    @property
-    def path(self) -> Path | None:
-        typed = self.line.text().strip()
-        return Path(typed).expanduser().absolute() if typed else None
+        self._purpose = purpose
+        self.line = QLineEdit(str(path))
+        stack(self, row(self.line, button("Choose…", self._browse)), margin=0)
 
     def require(self) -> Path:
-        if self.path is None:
+        if not (typed := self.line.text().strip()):
             raise UsageError(f"{self._purpose}.")
-        return self.path
+        return Path(typed).expanduser().absolute()
 
-    def suggest(self, path: Path) -> None:
-        """Fill it in, unless the user has."""
-        if not self.line.isModified():
-            self.line.setText(str(path))
-
-    def _browse_files(self) -> None:
-        self._take(QFileDialog.getOpenFileName(self, self._purpose, "", self._files)[0])
-
-    def _browse_folders(self) -> None:
-        self._take(QFileDialog.getExistingDirectory(self, self._purpose, self.line.text()))
-
-    def _take(self, chosen: str) -> None:
-        if chosen:
+    def _browse(self) -> None:
+        if chosen := QFileDialog.getExistingDirectory(self, self._purpose, self.line.text()):
             self.line.setText(chosen)
-            self.line.setModified(True)
 
 
-def _guarded(action: Callable[[], object]) -> None:
-    with plain_errors():
+def guarded(source: QObject, action: Callable[[], object]) -> None:
+    """Do what the user asked. The last complaint goes, and a new one takes its place."""
+    tell(source, "")
+    with plain_errors(source):
         action()

@@ -14,13 +14,15 @@ from wsikit.results.pictures.colours import RAMP, Colour, as_hex, class_colours
 from wsikit.results.ranking import leading_channel
 from wsikit.results.store import Result
 from wsikit.results.table import Placed
+from wsikit_napari.scene.class_map import FAINT, ClassMap
 from wsikit_napari.scene.scene import Scene
 
 LayerData = tuple[Any, ...]  # the data, the layer's arguments, and its kind
 SCENE, ROLE, CHANNEL = "wsikit_scene", "wsikit_role", "wsikit_channel"
 _THRESHOLD = 0.5
 _UNDER_ZERO = -1e-3  # What equals the lower limit is not drawn.
-_OPACITY = 0.7
+OPACITY = 0.4  # Nuclei can still be read under it.
+MAP_ROLES = "heatmap", "classes", "explanation", "live"
 
 
 class Planned(NamedTuple):
@@ -56,7 +58,7 @@ def plan_layers(scene: Scene) -> list[Planned]:
         for name in sorted(result.classes, key=lambda name: name == first):
             heatmap = partial(_probability, scene, result, name)
             layers.append(Planned(f"{name} probability", name == first, heatmap))
-        layers.append(Planned("predicted classes", False, partial(_classes, scene, result)))
+        layers.append(Planned("predicted classes", False, partial(_classes, scene)))
     if result.explanation is not None:
         method, values, box = result.explanation
         look = {"interpolation2d": "linear"} | _ramp(1.0)
@@ -74,6 +76,19 @@ def metadata(scene: Scene, role: str) -> dict[str, Any]:
 
 def layers_with(viewer: ViewerModel, role: str) -> list[Any]:
     return [layer for layer in viewer.layers if layer.metadata.get(ROLE) == role]
+
+
+def draw_live_map(viewer: ViewerModel, scene: Scene, classes: ClassMap) -> None:
+    """The map that follows each stroke. Its layer is kept, since a new one is slow to add."""
+    placed = Placed(classes.rgba(), classes.cells.box)
+    data, look, _ = _layer(scene, "live", placed, "image", {"rgb": True, "name": "taught map"})
+    layer = next(iter(layers_with(viewer, "live")), None)
+    if layer is None:
+        viewer.layers.append(Image(data, **look))
+        return
+    if [layer.scale.tolist(), layer.translate.tolist()] != [look["scale"], look["translate"]]:
+        layer.scale, layer.translate = look["scale"], look["translate"]
+    layer.data = data
 
 
 def threshold_of(heatmap: Image) -> float:
@@ -104,20 +119,22 @@ def _probability(scene: Scene, result: Result, name: str) -> LayerData:
     colour = class_colours(result.card)[name]
     rgb = np.divide(colour, 255)
     fading = Colormap(
-        [[*rgb, 0.45], [*rgb, 1]], name=f"wsikit {as_hex(colour)}", low_color="transparent"
+        [[*rgb, 0.6], [*rgb, 1]], name=f"wsikit {as_hex(colour)}", low_color="transparent"
     )
-    look = {"colormap": fading, "contrast_limits": (_THRESHOLD, 1), "opacity": _OPACITY}
+    look = {"colormap": fading, "contrast_limits": (_THRESHOLD, 1), "opacity": OPACITY}
     return _layer(scene, "heatmap", result.heatmap(name), "image", look, channel=name)
 
 
-def _classes(scene: Scene, result: Result) -> LayerData:
-    colours, (top, box) = class_colours(result.card), result.top_classes()
+def _classes(scene: Scene) -> LayerData:
+    """Classes count from 1, and then once more for their unsure cells."""
+    (top, box), colours, faint, _ = scene.class_map
     look = {
         "colormap": _palette(list(colours.values())),
-        "features": {"class": ["", *colours]},
-        "opacity": 0.6,
+        "features": {"class": ["", *colours, *(f"{name} (unsure)" for name in colours)]},
+        "opacity": OPACITY,
     }
-    return _layer(scene, "classes", Placed(top + 1, box), "labels", look)
+    values = np.where(faint, top + 1 + len(colours), top + 1) if faint is not None else top + 1
+    return _layer(scene, "classes", Placed(values, box), "labels", look)
 
 
 def _attention(scene: Scene, result: Result) -> LayerData:
@@ -128,16 +145,17 @@ def _attention(scene: Scene, result: Result) -> LayerData:
 
 def _ramp(most: float) -> dict[str, Any]:
     colormap = Colormap(np.divide(RAMP, 255), name="wsikit attention", low_color="transparent")
-    return {"colormap": colormap, "contrast_limits": (_UNDER_ZERO * most, most), "opacity": 0.6}
+    return {"colormap": colormap, "contrast_limits": (_UNDER_ZERO * most, most), "opacity": OPACITY}
 
 
 def _mask(scene: Scene, role: str, mask: Placed, colour: Colour) -> LayerData:
-    look = {"colormap": _palette([colour]), "opacity": _OPACITY}
+    look = {"colormap": _palette([colour]), "opacity": 0.7}
     return _layer(scene, role, Placed(mask.values.astype(np.uint8), mask.box), "labels", look)
 
 
 def _palette(colours: list[Colour]) -> DirectLabelColormap:
-    by_value = {value: f"#{as_hex(colour)}" for value, colour in enumerate(colours, 1)}
+    codes = [f"#{as_hex(it)}{round(255 * alpha):02X}" for alpha in (1, FAINT) for it in colours]
+    by_value = dict(enumerate(codes, 1))
     return DirectLabelColormap(color_dict={None: "transparent", 0: "transparent"} | by_value)
 
 
@@ -147,4 +165,5 @@ def _layer(
     look = look | scene.placement(placed.box, placed.values.shape)
     if kind == "image":
         look.setdefault("rgb", False)
-    return placed.values, look | {"metadata": metadata(scene, role) | {CHANNEL: channel}}, kind
+    about = metadata(scene, role) | {CHANNEL: channel, "box_level0": placed.box}
+    return placed.values, look | {"metadata": about}, kind

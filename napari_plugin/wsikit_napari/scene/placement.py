@@ -8,7 +8,6 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from wsikit_napari.scene.frames import FRAME_ROLES
 from wsikit_napari.scene.layers import ROLE, SCENE, plan_layers, set_threshold, threshold_of
 from wsikit_napari.scene.scene import Scene
 
@@ -23,10 +22,6 @@ def place_scene(viewer: ViewerModel, scene: Scene | None) -> list[Callable[[], N
     kept = {it.name: it for it in viewer.layers if _suits(it, scene)}
     # All is read before a layer changes, so that a damaged result leaves the last one whole.
     made = {at: it.make() for at, it in enumerate(wanted) if it.visible or it.name in kept}
-    for layer in kept.values():
-        if layer.metadata[ROLE] in FRAME_ROLES:
-            layer.data = np.empty((0, 2, 2))
-            layer.metadata[SCENE] = scene
     placed = {}
     for index, (data, look, _) in made.items():
         if look["name"] in kept:
@@ -70,5 +65,5 @@ def _suits(layer: Layer, scene: Scene | None) -> bool:
     old: Scene | None = layer.metadata.get(SCENE)
     if not (old and scene and old.result and scene.result):
         return False
-    is_refillable = layer.metadata[ROLE] not in ("slide", "drawing")
+    is_refillable = layer.metadata[ROLE] not in ("slide", "live")
     return is_refillable and old.units == scene.units and old.result.card == scene.result.card

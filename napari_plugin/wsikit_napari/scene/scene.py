@@ -2,19 +2,24 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from PIL import Image
 
 from wsikit.errors import WsikitError
 from wsikit.results.locating import find_slide
 from wsikit.results.store import Result, open_result
+from wsikit.results.table import Placed
 from wsikit.slides.discovery import RUN_MARKER, is_result
+from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
+from wsikit_napari.scene.class_map import ClassMap
 from wsikit_napari.scene.pyramid import Pyramid
 
 
@@ -41,6 +46,35 @@ class Scene:
         if self.result is not None:
             return self.result.header.source.mpp
         return self.slide.mpp if self.slide else None
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        return fingerprint(self.slide.path) if self.slide else None
+
+    @property
+    def bounds(self) -> Box:
+        if self.slide is not None:
+            return self.slide.bounds
+        assert self.result is not None
+        return self.result.header.source.bounds
+
+    @cached_property
+    def class_map(self) -> ClassMap:
+        assert self.result is not None
+        return ClassMap.of(self.result)
+
+    @cached_property
+    def examined(self) -> shapely.Geometry | None:
+        """What the result covers, in level-0 pixels, if that is not the whole slide."""
+        part = self.result.header.source.part if self.result else None
+        return part and shapely.box(*part[:2], *np.add(part[:2], part[2:]))
+
+    def whole(self) -> Placed:
+        """A small picture of all of it, which is never slow to get."""
+        if self.pyramid is not None:
+            return Placed(self.pyramid.levels[-1][:], self.bounds)
+        assert self.result is not None
+        return self.result.thumbnail
 
     def to_world(self, points_level0: Any) -> np.ndarray:
         """(..., 2) of (x, y) become napari's (y, x)."""
@@ -83,14 +117,14 @@ class Scene:
         return np.asarray(picture)
 
 
-def open_scene(path: Path) -> Scene:
-    """Open a slide, a result, or the first result in a folder of them."""
+def open_scene(path: Path, mpp: float | None = None) -> Scene:
+    """Open a slide, a result, or a folder's first result. `mpp` overrules a slide's."""
     path = path.absolute()
     if is_result(path):
         return _with_slide(open_result(path), folder=None)
     if (path / RUN_MARKER).exists():
         return _with_slide(_first_result(path), path)
-    return Scene(Pyramid(open_slide(path)))
+    return Scene(Pyramid(open_slide(path, override_mpp=mpp)))
 
 
 def _first_result(folder: Path) -> Result:
@@ -106,5 +140,9 @@ def _with_slide(result: Result, folder: Path | None) -> Scene:
         raise WsikitError(
             f"{result.path} holds features, which have no picture. Classify the slide."
         )
-    path = find_slide(result.header.source)
-    return Scene(Pyramid(open_slide(path), result.thumbnail) if path else None, result, folder)
+    source = result.header.source
+    if (path := find_slide(source)) is None:
+        return Scene(None, result, folder)
+    if (slide := open_slide(path)).mpp != source.mpp and source.mpp:
+        slide = open_slide(path, override_mpp=source.mpp[0])
+    return Scene(Pyramid(slide, result.thumbnail), result, folder)

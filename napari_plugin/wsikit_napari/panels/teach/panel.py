@@ -1,0 +1,183 @@
+"""The Teach panel: the classes, the painting tools and their keys, and the parts below them."""
+
+from functools import partial
+
+import numpy as np
+from qtpy.QtCore import QEvent, Qt
+from qtpy.QtWidgets import QProgressBar, QSlider, QTabWidget, QWidget
+
+from wsikit.errors import UsageError
+from wsikit_napari.panels.teach.classes import KEYS, Classes
+from wsikit_napari.panels.teach.clusters import Clusters
+from wsikit_napari.panels.teach.lesson import Lesson
+from wsikit_napari.panels.teach.model import SaveModel
+from wsikit_napari.panels.teach.sources import Sources
+from wsikit_napari.panels.teach.start import Start
+from wsikit_napari.panels.teach.suggestions import Suggestions
+from wsikit_napari.qt.job_bar import time_left
+from wsikit_napari.qt.notice import tell
+from wsikit_napari.qt.widgets import button, guarded, row, shortcut, stack, text, word
+from wsikit_napari.scene.pointer import RADII_PX, Pointer, Tool
+from wsikit_napari.scene.stage import Stage
+from wsikit_napari.scene.viewport import canvas_of
+
+_TOOLS: dict[Tool, str] = {"move": "M", "brush": "B", "outline": "O", "eraser": "E"}
+_ERASER = 255, 255, 255
+
+
+class TeachPanel(QWidget):
+    def __init__(self, stage: Stage, pointer: Pointer) -> None:
+        super().__init__()
+        self._pointer = pointer
+        self.lesson = lesson = Lesson(stage, self)
+        self.start, self.classes = Start(lesson), Classes(lesson)
+        self.suggestions, self.clusters = Suggestions(lesson), Clusters(lesson)
+        self.sources, self.model = Sources(lesson), SaveModel(lesson)
+        self.parts = QTabWidget()
+        self.parts.addTab(self.suggestions, "Check tiles")
+        self.parts.addTab(self.clusters, "Groups")
+        self.parts.addTab(self.sources, "Examples")
+        self.parts.addTab(self.model, "Save")
+        self.reading, self.hint = QProgressBar(), text(style="font-weight: bold")
+        self._error = ""
+
+        self.tools = {it: button(it.capitalize(), partial(self.use, it)) for it in _TOOLS}
+        self.brush = QSlider(Qt.Orientation.Horizontal)
+        self.brush.setRange(*RADII_PX)
+        self.undo_button, self.redo_button = button("Undo", self.undo), button("Redo", self.redo)
+        self.undo_button.setToolTip("Ctrl+Z")
+        self.redo_button.setToolTip("Ctrl+Shift+Z")
+        history = row(word("Brush size"), self.brush, self.undo_button, self.redo_button)
+        self._working = QWidget()
+        top = self.hint, self.classes, row(*self.tools.values()), history, self.reading
+        stack(self._working, *top, self.parts, margin=0).setStretchFactor(self.parts, 1)
+        layout = stack(self, self.start, self._working)
+        layout.setStretchFactor(self._working, 1000)
+        layout.addStretch(1)
+
+        self._add_keys()
+        self.brush.valueChanged.connect(pointer.resize)
+        self.classes.picked.connect(self.pick_class)
+        pointer.tool_changed.connect(self._follow_pointer)
+        pointer.clicked.connect(self._on_click)
+        pointer.traced.connect(lambda *stroke: guarded(self, partial(self.apply, *stroke)))
+        lesson.changed.connect(self._follow_lesson)
+        lesson.tile_changed.connect(self._follow_tile)
+        lesson.mapped.connect(self._follow_reading)
+        lesson.ticked.connect(self._follow_reading)
+        self._follow_lesson()
+        self._follow_pointer()
+
+    def use(self, tool: Tool) -> None:
+        """Any tool that draws lets go of the chosen tile, so that a key cannot label it unseen."""
+        lesson = self.lesson
+        colour = (0, 0, 0)
+        if tool != "move":
+            lesson.choose_tile(None)
+        if lesson.session is not None and lesson.label is not None:
+            colour = lesson.session.colours[lesson.label]
+        self._pointer.use(tool, _ERASER if tool == "eraser" else colour)
+
+    def pick_class(self, name: str) -> None:
+        self.lesson.label = name
+        self.use("outline" if self._pointer.tool == "outline" else "brush")
+        self.classes.refresh()
+        if not self.classes.name.hasFocus():
+            canvas_of(self.lesson.stage.viewer).setFocus()
+
+    def apply(self, points: np.ndarray, radius: float) -> None:
+        """Turn a stroke, in level-0 pixels, into examples."""
+        tool, lesson = self._pointer.tool, self.lesson
+        if not self._working.isVisible():
+            return
+        _, slide = lesson.require()
+        if tool != "eraser" and lesson.label is None:
+            raise UsageError("Add a class, or choose one in the list, before you paint.")
+        label = None if tool == "eraser" else lesson.label
+        if tool == "outline":
+            slide.outline(points, label)
+        else:
+            slide.paint(points, radius, label)
+        lesson.edited()
+
+    def undo(self) -> None:
+        self.lesson.require()[1].undo()
+        self.lesson.edited()
+
+    def redo(self) -> None:
+        self.lesson.require()[1].redo()
+        self.lesson.edited()
+
+    def showEvent(self, event: QEvent) -> None:
+        self.lesson.set_shown(True)
+
+    def hideEvent(self, event: QEvent) -> None:
+        if not event.spontaneous():
+            self.lesson.choose_tile(None)
+            self.lesson.set_shown(False)
+            self._pointer.use("move")
+
+    def _add_keys(self) -> None:
+        keyed = partial(shortcut, self._working)
+        for tool, key in _TOOLS.items():
+            self.tools[tool].setCheckable(True)
+            self.tools[tool].setToolTip(f"Key {key}. The right mouse button moves the view.")
+            keyed(key, partial(self.use, tool))
+        for index, key in enumerate(KEYS):
+            keyed(key, partial(self._press_number, index))
+        for key in ("Ctrl+Z", "U"):
+            keyed(key, self.undo)
+        for key in ("Ctrl+Shift+Z", "Ctrl+Y"):
+            keyed(key, self.redo)
+        keyed("[", lambda: self._pointer.resize(self._pointer.radius_px - 4))
+        keyed("]", lambda: self._pointer.resize(self._pointer.radius_px + 4))
+        keyed("Esc", lambda: self.lesson.choose_tile(None))
+        self.suggestions.add_keys(self._working)
+
+    def _press_number(self, index: int) -> None:
+        for name in self.lesson.require()[0].classes[index : index + 1]:
+            if self.lesson.tile is None:
+                self.pick_class(name)
+            else:
+                self.suggestions.label_tile(name)
+
+    def _on_click(self, x: float, y: float) -> None:
+        if self._working.isVisible() and self.lesson.slide is not None:
+            self.lesson.choose_tile(self.lesson.slide.tile_at(x, y))
+
+    def _follow_tile(self) -> None:
+        if self.lesson.tile is not None:
+            self._pointer.use("move")
+
+    def _follow_pointer(self) -> None:
+        for tool, control in self.tools.items():
+            control.setChecked(tool == self._pointer.tool)
+        self.brush.setValue(self._pointer.radius_px)
+
+    def _follow_lesson(self) -> None:
+        slide = self.lesson.slide
+        self._working.setVisible(slide is not None)
+        if slide is not None:
+            self.undo_button.setEnabled(slide.can_undo)
+            self.redo_button.setEnabled(slide.can_redo)
+        elif self.isVisible():
+            self._pointer.use("move")
+        self._follow_reading()
+
+    def _follow_reading(self) -> None:
+        if (session := self.lesson.session) is None:
+            return
+        done, total, seconds_left, error = session.status()
+        self.reading.setVisible(done < total)
+        self.reading.setRange(0, max(total, 1))
+        self.reading.setValue(done)
+        self.reading.setFormat(f"Reading tiles: {done:,} of {total:,}{time_left(seconds_left)}")
+        if error and error != self._error:
+            tell(self, error)
+        self._error = error or ""
+        if not session.classes:
+            self.hint.setText("Name a class, then paint a few examples of it.")
+        elif self.lesson.map is None:
+            self.hint.setText(self.lesson.missing or "The map is on its way.")
+        else:
+            self.hint.setText("Choose a class, and paint where the map is wrong.")

@@ -1,0 +1,112 @@
+"""Before the first stroke: start from nothing, from the open result, or add this slide."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from qtpy.QtWidgets import QWidget
+
+from wsikit.errors import UsageError
+from wsikit.models.registry import BACKBONES
+from wsikit.teaching.encoders import DEFAULT_BACKBONE, SCALES
+from wsikit_napari.panels.teach.lesson import Lesson
+from wsikit_napari.qt.job_bar import JobBar
+from wsikit_napari.qt.widgets import button, choice, form, heading, stack, text
+from wsikit_napari.scene.scene import Scene
+
+if TYPE_CHECKING:
+    from wsikit.teaching.session import Session
+
+_ABOUT = (
+    "Name your own classes, and paint a few examples of each. The map follows every stroke. "
+    "Your examples are kept with the slide, so you can stop at any time."
+)
+_CORRECT = "Keep this model's classes, and paint only where its map is wrong."
+_ADD = "This slide is not one of those that you are teaching with."
+
+
+class Start(QWidget):
+    def __init__(self, lesson: Lesson) -> None:
+        super().__init__()
+        self._lesson = lesson
+        self.scale = choice()
+        for name, microns in SCALES.items():
+            self.scale.addItem(f"{name} (tiles of {microns:g} µm)", name)
+        self.scale.setCurrentIndex(self.scale.findData("glands"))
+        names = [DEFAULT_BACKBONE, *(name for name, it in BACKBONES.items() if it.pretrained)]
+        self.backbone = choice(*dict.fromkeys(names))
+        self.backbone.setEditable(True)
+        self.backbone.setToolTip("The network that describes tiles. Type any name or model folder.")
+        self.job = JobBar()
+        self._anew, self._correcting, self._adding, self._parts = (QWidget() for _ in range(4))
+        fields = form(("Classes differ in their", self.scale), ("Backbone", self.backbone))
+        start = button("Start teaching", self.start)
+        stack(self._anew, heading("Make a model"), text(_ABOUT), fields, start, margin=0)
+        correct = button("Correct this map", self.correct)
+        stack(self._correcting, heading("Or mend this one"), text(_CORRECT), correct, margin=0)
+        add = button("Teach with this slide too", self.add)
+        finish = button("Finish, and start anew", partial(lesson.begin, None))
+        stack(self._adding, text(_ADD), add, finish, margin=0)
+        stack(self._parts, self._anew, self._correcting, self._adding, margin=0)
+        stack(self, self._parts, self.job, margin=0)
+        self.job.busy.connect(self._parts.setDisabled)
+        lesson.changed.connect(self._follow)
+        self._follow()
+
+    def start(self) -> None:
+        scene, scale = self._scene(), self.scale.currentData()
+        backbone = self.backbone.currentText().strip()
+
+        def make() -> "Session":
+            from wsikit.teaching.session import Session
+
+            return Session(scene.slide or (), scale=scale, backbone=backbone or None)
+
+        self._begin(make)
+
+    def correct(self) -> None:
+        scene = self._scene()
+        if self.job.job is not None:
+            return
+
+        def make() -> "Session":
+            from wsikit.teaching.session import Session
+
+            assert scene.result is not None
+            return Session.correcting(scene.result, scene.slide)
+
+        self._begin(make)
+
+    def add(self) -> None:
+        scene, session = self._scene(), self._lesson.session
+        assert session is not None
+        assert scene.slide is not None
+        result, base = scene.result, session.encoder.base
+        patient = result.header.source.patient if result else None
+        own = result if result and base and result.card == base.card else None
+        for old in [it for it in session.slides if it.plan.source.fingerprint == scene.fingerprint]:
+            session.remove_slide(old)  # It has been given another resolution.
+        work = partial(session.add_slide, scene.slide, patient, result=own)
+        self.job.run(lambda _: work(), lambda _: self._lesson.follow_scene(), "Finding the tissue…")
+
+    def _begin(self, make: "Callable[[], Session]") -> None:
+        def work(progress: object) -> "Session":
+            session = make()
+            if self.job.job is None or self.job.job.cancelled:
+                session.close()
+            return session
+
+        self.job.run(work, self._lesson.begin, "Loading the network, finding the tissue…")
+
+    def _scene(self) -> Scene:
+        scene = self._lesson.stage.scene
+        if scene is None or scene.slide is None:
+            raise UsageError("Open a slide first, or locate the one that has moved.")
+        return scene
+
+    def _follow(self) -> None:
+        lesson, result = self._lesson, self._lesson.stage.result
+        is_correctable = result is not None and result.header.kind == "probabilities"
+        self._anew.setVisible(lesson.session is None)
+        self._correcting.setVisible(lesson.session is None and is_correctable)
+        self._adding.setVisible(lesson.session is not None and lesson.slide is None)

@@ -1,0 +1,91 @@
+"""Say what went wrong over the slide, where the user is looking, until it has been read."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from napari.utils.notifications import show_error
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QLabel, QWidget
+
+from wsikit.errors import WsikitError
+
+_WIDTH_PX = 520
+_STYLE = "background: #FFE9B3; color: #222; border: 2px solid #E69F00; padding: 8px"
+# The library's messages name the command's flags, which a panel does not have.
+_PANEL_WORDS = {
+    r"Give its µm/px with --mpp": "Type its µm/px into Resolution",
+    r"run it with --stain none": "set Stain to none under More settings",
+    r"([Rr]un|[Mm]ake|[Rr]eplace) it (again )?with --overwrite": r"\1 it \2in another folder",
+    r"(a new|change|another) --out": "another folder",
+    r"--mpp": "Resolution",
+    r"--tile-size": "Tile size",
+    r"--overlap": "Overlap",
+    r"--stain": "Stain",
+    r"--aggregate": "Slide rule",
+    r"--region": "region",
+    r"--model": "Model",
+    r"--out\b": "Save under",
+}
+
+
+def in_panel_words(message: str) -> str:
+    """Commands in backticks are left as they are."""
+    parts = message.split("`")
+    for flag, words in _PANEL_WORDS.items():
+        parts[::2] = [re.sub(flag, words, part) for part in parts[::2]]
+    return "`".join(parts)
+
+
+class Notice(QLabel):
+    """napari's own notices are cut short, fade away, and are animated meanwhile."""
+
+    def __init__(self, canvas: QWidget) -> None:
+        super().__init__(canvas)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setStyleSheet(_STYLE)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setToolTip("Click to close.")
+        self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
+        canvas.installEventFilter(self)
+        self.hide()
+
+    def say(self, message: str) -> None:
+        """An empty message takes the last one away."""
+        self.setText(in_panel_words(message))
+        self.setVisible(bool(message))
+        self._place()
+
+    def mousePressEvent(self, event: QEvent) -> None:
+        self.say("")
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._place()
+        return False
+
+    def _place(self) -> None:
+        room = self.parentWidget().width()
+        width = min(_WIDTH_PX, room)
+        self.setGeometry((room - width) // 2, 10, width, self.heightForWidth(width))
+        self.raise_()
+
+
+def tell(source: QObject | None, message: str) -> None:
+    """Show a message in the window that `source` belongs to."""
+    while source is not None and source.findChild(Notice) is None:
+        source = source.parent()
+    if source is not None:
+        source.findChild(Notice).say(message)
+    elif message:
+        show_error(in_panel_words(message))
+
+
+@contextmanager
+def plain_errors(source: QObject | None) -> Iterator[None]:
+    """Show what the user can mend as a message with no traceback."""
+    try:
+        yield
+    except (WsikitError, OSError) as error:
+        tell(source, str(error))

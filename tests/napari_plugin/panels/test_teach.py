@@ -1,0 +1,183 @@
+"""Teaching and correcting, with the mouse and the keys alone."""
+
+import json
+
+import numpy as np
+import pytest
+
+import wsikit
+from tests.builders import write_svs
+from wsikit.slides.synthetic import tissue_pixels
+
+KINDS = "stroma", "tumor", "lymphocytes"
+
+
+def write_section(path, seed=0):
+    """The three kinds side by side, in strips of 3 × 4 tiles of 112 px."""
+    return write_svs(path, np.hstack([tissue_pixels((336, 448), it, seed=seed) for it in KINDS]))
+
+
+@pytest.fixture
+def teach(desk, tmp_path, tiny_model):
+    """The Teach panel, started on a raw slide."""
+    panel = desk.panels.teach
+    desk.drop(write_section(tmp_path / "a.svs"))
+    panel.start.scale.setCurrentIndex(panel.start.scale.findData("cells"))
+    panel.start.backbone.setEditText(str(tiny_model.folder))
+    panel.parts.setCurrentIndex(0)
+    desk.click(panel, "Start teaching")
+    panel.lesson.session.wait()
+    return panel
+
+
+def paint_all(desk, panel):
+    desk.viewer.reset_view()
+    for strip, name in enumerate(KINDS):
+        desk.type(panel.classes.name, name)
+        desk.trace((336 * strip + 56, 168), (336 * strip + 280, 168))
+
+
+def examples(desk, panel):
+    return dict(zip(*(desk.column(panel.classes.table, at) for at in (0, 2)), strict=True))
+
+
+def accuracy(classes):
+    return (classes == np.repeat([0, 1, 2], 3)).mean()
+
+
+def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk, teach, tmp_path):
+    desk.press("B")
+    desk.trace((56, 168))
+    assert desk.notice().startswith("Add a class")
+    paint_all(desk, teach)
+    assert examples(desk, teach) == dict.fromkeys(KINDS, "3")
+    assert accuracy(teach.lesson.map.cells.values) > 0.85
+    desk.panels.view_bar.opacity.setValue(100)
+    colours = teach.lesson.session.colours
+    assert len(set(colours.values())) == 3
+    np.testing.assert_allclose(desk.colour_at(504, 168), colours["tumor"], atol=2)
+    assert desk.colour_at(504, 113, desk.marks())[:3].tolist() == list(colours["tumor"])
+
+    teach.parts.setCurrentWidget(teach.model)
+    desk.click(teach, "Save the model")
+    assert teach.model.score.text().startswith("Not validated")
+    desk.drop(write_section(tmp_path / "b.svs", seed=1))
+    desk.click(desk.panels.classify, "Classify the whole slide")
+    assert desk.panels.stage.result.header.provenance.model == "my-model"
+    assert accuracy(desk.panels.stage.result.top_classes().values) > 0.85
+
+
+def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
+    paint_all(desk, teach)
+    desk.press("Ctrl+Z")
+    assert examples(desk, teach)["lymphocytes"] == "0"
+    assert 2 not in teach.lesson.map.cells.values
+    desk.press("Ctrl+Shift+Z")
+    assert examples(desk, teach)["lymphocytes"] == "3"
+    desk.press("E")
+    desk.trace((56, 168))
+    desk.press("Ctrl+Z")
+    desk.press("Ctrl+Y")
+    before = examples(desk, teach)
+    assert (before["stroma"], desk.viewer.dims.ndisplay) == ("2", 2)
+
+    teach.parts.setCurrentWidget(teach.model)
+    desk.click(teach, "Finish teaching")
+    assert [it.name for it in desk.viewer.layers if it.visible] == ["a.svs"]
+    desk.click(teach, "Start teaching")
+    assert examples(desk, teach) == before
+
+
+def test_after_an_outline_a_class_does_not_label_the_tile_chosen_before(desk, teach):
+    paint_all(desk, teach)
+    desk.press("M")
+    desk.trace((56, 392))
+    tile = teach.lesson.tile
+    desk.press("O")
+    desk.trace((790, 340), (1000, 340), (1000, 444), (790, 444))
+    desk.click_row(teach.classes.table, "tumor")
+    desk.press("2")
+    assert teach.lesson.slide.labels()[tile] == -1
+    assert examples(desk, teach) == {"stroma": "3", "tumor": "3", "lymphocytes": "5"}
+
+
+def test_the_least_sure_tiles_are_labelled_by_key_and_similar_ones_found(desk, teach):
+    paint_all(desk, teach)
+    desk.press("N")
+    first = teach.lesson.tile
+    desk.press("2")
+    second = teach.lesson.tile
+    desk.press("A")
+    labels = teach.lesson.slide.labels()
+    assert (labels[first], labels[second] >= 0, (labels >= 0).sum()) == (1, True, 11)
+
+    desk.viewer.reset_view()
+    desk.trace((840, 280))
+    desk.click(teach, "More like it")
+    desk.click(teach.suggestions.gallery.tiles[0])
+    assert desk.panels.stage.chosen.x >= 672
+
+
+def test_groups_only_need_names(desk, teach):
+    teach.parts.setCurrentWidget(teach.clusters)
+    teach.clusters.count.setValue(3)
+    desk.click(teach, "Find groups")
+    assert len(desk.panels.stage.live.map.colours) == 3
+    for name in "abc":
+        desk.type(teach.clusters.name, name)
+    teach.parts.setCurrentWidget(teach.suggestions)
+    shown = desk.panels.stage.live.map
+    assert list(shown.colours) == ["a", "b", "c"]
+    assert len({np.median(strip) for strip in np.split(shown.cells.values, 3, axis=1)}) == 3
+
+
+def test_a_second_patient_gives_a_score_beside_the_last_rounds(desk, teach, tmp_path, monkeypatch):
+    paint_all(desk, teach)
+    teach.parts.setCurrentWidget(teach.sources)
+    desk.type(teach.sources.patient, "A")
+    desk.drop(write_section(tmp_path / "b.svs", seed=1))
+    assert (desk.panels.stage.live, desk.panels.pointer.tool) == (None, "move")
+    desk.click(teach, "Teach with this slide too")
+    desk.type(teach.sources.patient, "B")
+
+    def outline(strip, name):
+        ring = np.array([[0, 0], [336, 0], [336, 112], [0, 112], [0, 0]]) + np.array(
+            [336 * strip, 0]
+        )
+        shape = {"type": "Polygon", "coordinates": [ring.tolist()]}
+        return {
+            "type": "Feature",
+            "geometry": shape,
+            "properties": {"classification": {"name": name}},
+        }
+
+    drawn = tmp_path / "b.geojson"
+    drawn.write_text(json.dumps([outline(*each) for each in enumerate(KINDS)]))
+    monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getOpenFileName", lambda *_: (str(drawn), ""))
+    desk.click(teach, "Import outlines…")
+    assert desk.column(teach.sources.slides, 2) == ["9", "9"]
+    desk.click_row(teach.sources.slides, "a.svs")
+    assert (desk.panels.stage.scene.name, teach.sources.patient.text()) == ("a.svs", "A")
+
+    teach.parts.setCurrentWidget(teach.model)
+    desk.click(teach, "Save the model")
+    assert "2 patients" in teach.model.score.text()
+    desk.click(teach, "Save the model")
+    assert "last round" in teach.model.score.text()
+
+
+def test_a_second_round_of_corrections_keeps_the_firsts(desk, tmp_path, tiny_model):
+    panels, teach = desk.panels, desk.panels.teach
+    slide = write_section(tmp_path / "a.svs")
+    desk.drop(wsikit.classify(slide, tiny_model, tmp_path / "out", stain="none")[0].result)
+    desk.click(panels.result, "Correct this map")
+    assert list(examples(desk, teach)) == list(tiny_model.card.classes)
+    desk.type(teach.classes.name, "follicle")
+    desk.trace((832, 64), (832, 320))
+    teach.parts.setCurrentWidget(teach.model)
+    desk.click(teach, "Save the model")
+
+    desk.click(panels.classify, "Classify the whole slide")
+    assert panels.stage.result.areas["follicle"] > 0
+    desk.click(panels.result, "Correct this map")
+    assert examples(desk, teach)["follicle"] == "3"
