@@ -41,4 +41,4 @@ def captioned(picture: np.ndarray | Image.Image, subject: object) -> str:
     """For a notebook: RGB pixels, under the `repr` of what they show."""
     Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "PNG")
     caption, url = html.escape(repr(subject).strip("<>")), image_url(file.getvalue(), "png")
-    return f'<div><p>{caption}</p><img src="{url}" alt="" style="max-width: 100%"></div>'
+    return f'<p>{caption}</p><img src="{url}" alt="" style="max-width: 100%; max-height: 900px">'

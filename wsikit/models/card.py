@@ -231,14 +231,14 @@ def tile_card(
 ) -> ModelCard:
     """For a network that was trained elsewhere. `window` is its side, µm/px and input side."""
     side, mpp, input_px = window
-    seen = {"scale": "pixel" if mpp is None else "physical", "window_px": (side, side), "mpp": mpp}
-    seen |= {"input_px": input_px, "stain": stain}
+    seen: dict[str, object] = {"scale": "pixel" if mpp is None else "physical", "mpp": mpp}
+    seen |= {"window_px": (side, side), "input_px": input_px, "stain": stain}
     seen["stain_target"] = None if stain == "none" else REFERENCE
     for key, given in (("mean", mean), ("std", std)):
         values = np.asarray(given).ravel()
         if values.dtype.kind not in "fiu" or len(values) not in (1, 3) or values.max() > 1:
             raise UsageError(
-                f"--{key} takes one number or three, for pixels from 0 to 1, not {given}."
+                f"--{key} takes one number or three, for pixels from 0 to 1, not {values}."
             )
         seen[key] = np.resize(values, 3).tolist()
     fields = {"name": name, "backbone": backbone, "preprocessing": seen, "classes": classes}

@@ -2,6 +2,8 @@ import pickle
 import subprocess
 import sys
 import threading
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -52,6 +54,25 @@ class Net(nn.Module):
         return self.end(logits) if self.end else logits
 
 
+class Decorated(Net):
+    Pair = NamedTuple("Pair", [("scale", int)])  # noqa: UP014
+
+    @cached_property
+    def pair(self):
+        return self.Pair(self.one)
+
+    @property
+    def one(self):
+        return 1
+
+    @staticmethod
+    def times(logits, scale):
+        return logits * scale
+
+    def forward(self, images):
+        return self.times(super().forward(images), self.pair.scale)
+
+
 def model_of(net, **changes):
     options = {"classes": ["a", "b"], "window_px": 16, "mpp": 0.5, "mean": 0, "std": 1}
     return wsikit.Model.from_module(net, **options | changes)
@@ -74,6 +95,10 @@ def test_the_module_and_its_class_are_left_alone_and_later_training_is_not_seen(
     assert all(it.requires_grad and it.dtype == torch.double for it in net.parameters())
     assert net.body[0].weight.is_contiguous()
     assert net.body[1].num_batches_tracked == 0
+
+
+def test_a_class_may_have_properties_and_static_methods():
+    np.testing.assert_array_equal(run(model_of(Decorated())), run(model_of(Net())))
 
 
 def test_the_digest_follows_weights_code_and_card_and_nothing_else(monkeypatch):

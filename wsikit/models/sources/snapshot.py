@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -85,6 +86,8 @@ def take_snapshot(net: nn.Module) -> tuple[Snapshot, nn.Module, str]:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """With its tracking id, loading a class would overwrite the methods of the user's own."""
+        if isinstance(value, cached_property):  # It holds a lock before Python 3.12.
+            return cached_property, (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
             make, (*arguments, _, extra), *rest = reduced
@@ -104,7 +107,7 @@ class _Essence(pickle.Pickler):
         if isinstance(it, torch.Tensor):
             values = (it.dequantize() if it.is_quantized else it.to_dense()).detach()
             content = values.contiguous().flatten().view(torch.uint8).numpy()
-            return str(it.dtype), tuple(it.shape), hashlib.sha256(content).digest()
+            return str(it.dtype), tuple(it.shape), hashlib.sha256(content.data).digest()
         if isinstance(it, set | frozenset):
             return sorted(it, key=repr)
         if isinstance(it, CodeType):
@@ -112,10 +115,11 @@ class _Essence(pickle.Pickler):
         if isinstance(it, ModuleType):
             return it.__name__
         if isinstance(it, staticmethod | classmethod | property):
-            return it.fget if isinstance(it, property) else it.__func__
+            return [it.fget if isinstance(it, property) else it.__func__]
+        if isinstance(it, cached_property):
+            return [it.func]
         if isinstance(it, type | FunctionType) and not _is_own(it.__module__):
-            cells = [cell.cell_contents for cell in getattr(it, "__closure__", None) or ()]
-            return it.__module__, it.__qualname__, [each for each in cells if _is_plain(each)]
+            return it.__module__, it.__qualname__, list(filter(_is_plain, _closed_over(it)))
         if hasattr(it, "__dict__"):
             if id(it) in self._seen:
                 return self._seen[id(it)][0]
@@ -125,13 +129,17 @@ class _Essence(pickle.Pickler):
             kept = [(name, each) for name, each in members if name[:2] != "__" or callable(each)]
             return it.__bases__, [each for each in kept if each[0] != "_abc_impl"]
         if isinstance(it, FunctionType):
-            names, cells = _names_in(it.__code__), it.__closure__ or ()
+            names = _names_in(it.__code__)
             used = [it.__globals__[name] for name in names if name in it.__globals__]
             homes = [vars(m) for m in used if isinstance(m, ModuleType) and _is_own(m.__name__)]
             used += [home[name] for home in homes for name in names if name in home]
-            used += [cell.cell_contents for cell in cells]
+            used += _closed_over(it)
             return it.__code__, it.__defaults__, it.__kwdefaults__, used
         return None
+
+
+def _closed_over(function: object) -> list[Any]:
+    return [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
 
 
 def _is_plain(value: object) -> bool:
