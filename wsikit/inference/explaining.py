@@ -70,15 +70,23 @@ class Explainer:
             for batch in torch.tensor(windows, device=device).split(_BATCH):
                 stains = torch.tensor(stain_matrix, device=device).expand(len(batch), 3, 3)
                 images = preprocess(batch, stains)
-                maps.append(
+                found = (
                     _rollout(network.encoder, attentions, images)
                     if is_vit
                     else _grad_cam(network, images, class_index)
                 )
+                maps.append(_from_quarters(found) if network.encoder.quarters else found)
         joined = torch.cat(maps).detach()
         joined = joined - joined.amin((1, 2), keepdim=True) * is_vit
         scaled = joined / joined.amax((1, 2), keepdim=True).clamp(min=1e-12)
         return "attention rollout" if is_vit else "Grad-CAM", scaled.cpu().numpy()
+
+
+def _from_quarters(maps: torch.Tensor) -> torch.Tensor:
+    """One map from those of the whole and its quarters. The whole's is spread four times wider."""
+    whole, *parts = maps.chunk(5)
+    mosaic = torch.cat([torch.cat(parts[:2], dim=2), torch.cat(parts[2:], dim=2)], dim=1)
+    return mosaic + whole.repeat_interleave(2, 1).repeat_interleave(2, 2) / 4
 
 
 @torch.no_grad()

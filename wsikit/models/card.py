@@ -23,7 +23,7 @@ from wsikit.errors import UsageError, suggest
 from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
-"""2 adds the rule `focus` and the family `torchvision`. Other cards stay at 1, for 0.1.0."""
+"""2 adds the rule `focus`, the family `torchvision` and `quarters`. Others stay at 1."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
@@ -97,6 +97,8 @@ class Backbone(Strict):
     """`own` is the architecture's pooled output. The others summarise the maps of `stages`."""
     stages: tuple[Annotated[int, Field(ge=1)], ...] = ()
     """Blocks of a ViT or stages of a CNN, counted from 1. Later ones are not run."""
+    quarters: bool = False
+    """Whether features are the mean over the input's four quarters and the whole at half size."""
 
     @field_validator("arguments")
     @classmethod

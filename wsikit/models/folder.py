@@ -162,7 +162,13 @@ def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
 
 
 def _write_card(folder: Path, card: ModelCard) -> None:
-    if card.rule.startswith("focus") or card.backbone.family == "torchvision":
+    if (
+        card.rule.startswith("focus")
+        or card.backbone.family == "torchvision"
+        or card.backbone.quarters
+    ):
         card = card.model_copy(update={"format_version": 2})
+    unknown_to_1 = None if card.backbone.quarters else {"backbone": {"quarters"}}
+    text = card.model_dump_json(indent=2, exclude=unknown_to_1)
     with replacing(folder / CARD_FILE) as draft:
-        draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        draft.write_text(text + "\n", encoding="utf-8")

@@ -30,7 +30,7 @@ class Encoder(nn.Module):
     def __init__(self, body: Any, backbone: Backbone) -> None:
         super().__init__()
         self.body: Any = body
-        self.pooling = backbone.pooling
+        self.pooling, self.quarters = backbone.pooling, backbone.quarters
         entry = BACKBONES.get(backbone.name)
         self.half_precision = entry.half_precision if entry else "fp16"
         self.indices = [stage - 1 for stage in backbone.stages]
@@ -41,6 +41,15 @@ class Encoder(nn.Module):
         return torch.cat(self.by_stage(images), dim=1)
 
     def by_stage(self, images: torch.Tensor) -> list[torch.Tensor]:
+        if not self.quarters:
+            return self._pooled(images)
+        half = images.shape[2] // 2
+        halves = slice(half), slice(half, 2 * half)
+        parts = [images[:, :, rows, columns] for rows in halves for columns in halves]
+        pooled = self._pooled(torch.cat([functional.avg_pool2d(images, 2), *parts]))
+        return [each.reshape(5, -1, each.shape[1]).mean(0) for each in pooled]
+
+    def _pooled(self, images: torch.Tensor) -> list[torch.Tensor]:
         if self.pooling == "own":
             return [self.body(images)]
         if self.pooling == "class_and_mean":
@@ -126,6 +135,8 @@ def _build_body(
     backbone: Backbone, input_px: int, weights: checkpoints.Weights | None
 ) -> nn.Module:
     arguments: dict[str, Any] = dict(backbone.arguments)
+    if backbone.quarters:
+        input_px //= 2
     if backbone.architecture in LAYOUTS:
         return plain_cnn(LAYOUTS[backbone.architecture], input_px, **arguments)
     if backbone.family in ("tiatoolbox", "torchvision"):
