@@ -34,7 +34,8 @@ def _examples():
             documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
             if documented and ">>>" in (text := ast.get_docstring(node) or ""):
                 name = f"{module}.{getattr(node, 'name', '')}"
-                yield pytest.param(module.removesuffix(".__init__"), text, id=name)
+                marks = [pytest.mark.hub] * name.endswith(".demo")
+                yield pytest.param(module.removesuffix(".__init__"), text, id=name, marks=marks)
 
 
 @pytest.fixture(scope="session")
