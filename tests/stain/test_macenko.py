@@ -46,6 +46,16 @@ def test_one_tissue_from_two_labs_looks_the_same_afterwards():
     assert np.abs(after[0] - after[1]).mean() < 2
 
 
+def test_a_field_with_no_pure_eosin_gets_its_density_evened_out_and_keeps_its_hues():
+    blue = np.array([[0.75, 0.62, 0.22], [0.60, 0.72, 0.35]])
+    fields = stained(blue, (0.5, 0.5)), stained(blue)
+    pale, dark = (normalised(pixels, fit_macenko(pixels), REFERENCE) for pixels in fields)
+    assert np.abs(fields[0].astype(int) - fields[1]).mean() > 20
+    assert np.abs(pale - dark).mean() < 2
+    hues = (-np.log((each.reshape(-1, 3) + 1.0) / 256) for each in (fields[1], dark))
+    assert degrees_between(*hues).max() < 1
+
+
 def test_no_fit_changes_no_pixel():
     pixels = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
     np.testing.assert_allclose(normalised(pixels, None, REFERENCE), pixels, atol=1e-3)

@@ -21,6 +21,7 @@ _MIN_SEPARATION_DEGREES = 6
 # Haematoxylin absorbs red light and eosin hardly does: typical shares are 0.6 and 0.2.
 _MIN_HAEMATOXYLIN_RED = 0.4
 _MAX_EOSIN_RED = 0.55
+_MIN_MIXED_RED = 0.33
 _MAX_GAIN = 4
 
 
@@ -75,14 +76,25 @@ def fit_macenko(rgb: NDArray[np.uint8]) -> StainFit:
 
 
 def fit_strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) -> StainFit:
-    """Complete a fit from (N, 3) densities and the (2, 3) haematoxylin and eosin vectors."""
-    strengths = np.percentile(density @ np.linalg.pinv(vectors), _PERCENTILE, axis=0)
+    """Complete a fit from (N, 3) densities and the (2, 3) haematoxylin and eosin vectors.
+
+    One stain may never show alone, as under a blue lamp or in tissue with few nuclei. Stretching
+    such hues would paint it where there is none. The fit is then the customary one, as dark as
+    the stain that shows, so that normalising evens out the density and keeps the hues.
+    """
     haematoxylin_red, eosin_red = vectors[:, 0]
-    if haematoxylin_red < _MIN_HAEMATOXYLIN_RED or strengths[0] <= 0:
+    if haematoxylin_red < _MIN_MIXED_RED:
         raise UnfittableError("no haematoxylin stands out, as happens at low power")
-    if eosin_red > _MAX_EOSIN_RED or strengths[1] <= 0:
-        raise UnfittableError("no eosin stands out")
-    return _as_fit(vectors, strengths)
+    strengths = _strengths(density, vectors)
+    both_show = haematoxylin_red >= _MIN_HAEMATOXYLIN_RED and eosin_red <= _MAX_EOSIN_RED
+    if both_show and strengths.min() > 0:
+        return _as_fit(vectors, strengths)
+    darkness = np.max(_strengths(density, REFERENCE.basis[:2]) / REFERENCE.strengths)
+    return _as_fit(REFERENCE.basis[:2], darkness * np.array(REFERENCE.strengths))
+
+
+def _strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.percentile(density @ np.linalg.pinv(vectors), _PERCENTILE, axis=0)
 
 
 def typical_fit(fits: Sequence[StainFit]) -> StainFit:
