@@ -76,3 +76,17 @@ def test_glass_takes_most_of_a_window_only_where_it_can_be_relabelled(relabels, 
     covers = (images > 220).mean((1, 2, 3))
     assert np.count_nonzero(covers) == pytest.approx(COPIES / 2, abs=10)
     assert covers.max() == pytest.approx(most, abs=0.1)
+
+
+def test_blur_softens_some_windows_and_sharpens_others_at_the_same_brightness():
+    pixels = np.random.default_rng(0).integers(90, 160, (32, 48, 3), np.uint8)
+    copies = augmented("blur=1.5", pixels)
+    contrast = copies.std(axis=(1, 2, 3)) / pixels.std()
+    assert contrast.min() < 0.3
+    assert contrast.max() > 1.5
+    assert copies.mean(axis=(1, 2)) == pytest.approx(np.tile(pixels.mean((0, 1)), (64, 1)), abs=1)
+
+
+def test_colour_tints_the_glass_as_a_lamp_does():
+    glass = augmented("colour", np.full((8, 8, 3), 200, np.uint8))[:, 0, 0]
+    assert np.ptp(glass, axis=1).max() > 20

@@ -150,6 +150,7 @@ def test_a_runs_key_is_the_one_that_the_first_release_stored():
             samples=[Sample(Path("a.svs"), "a.svs", "tumör", "p1", region=Box(0, 8.5, 64, 64))],
             facts=[SimpleNamespace(digest="ab12", mpp=(0.5, 0.5), size_px=(512, 256))],
         ),
+        targets=np.array([[True, False]]),
         rounds=[SimpleNamespace(train=np.arange(1), val=np.arange(0), test=np.arange(0))],
     )
     assert Job.key.func(job) == "703e2aabf3153edb"

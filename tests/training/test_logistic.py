@@ -53,3 +53,16 @@ def test_a_constant_feature_and_an_absent_class_leave_a_fit_finite():
     features[:, 0] = 0
     heads = fit(features, labels, (labels < 2)[None])
     assert answers(heads[0, 1], features)[labels < 2, 2].max() < 0.01
+
+
+def test_a_row_of_several_classes_is_shared_among_them_as_the_fit_itself_would():
+    features, labels = problem()
+    targets, everything = np.eye(3, dtype=bool)[labels], np.ones((1, 300))
+    targets[(np.arange(300) >= 60) & (labels < 2)] = True, True, False
+    found = answers(fit(features, targets, everything)[0, 0], features)
+    shares = found * targets / (found * targets).sum(1, keepdims=True)
+    variance = features.var(axis=0)
+    standard = (features - features.mean(0)) / np.sqrt(variance + variance.mean() / 1000)
+    theirs = LogisticRegression(C=1 / PENALTIES[0] / 300, tol=1e-9, max_iter=5000)
+    theirs.fit(standard.repeat(3, axis=0), np.tile([0, 1, 2], 300), shares.ravel())
+    assert found == pytest.approx(theirs.predict_proba(standard), abs=0.01)

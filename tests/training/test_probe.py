@@ -117,9 +117,8 @@ def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypa
     for candidate in job.candidates:
         featurizer = job.pretrained.headless(candidate, windows.preprocessing)
         expected = np.concatenate(list(predict_plans(windows.plans, featurizer, FP32)))
-        normalised, raw, augmented = features.of(candidate)
+        normalised, augmented = features.of(candidate)
         assert normalised == pytest.approx(expected, abs=1e-4)
-        assert not np.allclose(normalised, raw)
         assert not np.allclose(normalised, augmented)
 
     monkeypatch.delattr(Engine, "run")
@@ -128,6 +127,14 @@ def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypa
     windows.pixels[0, 0, 0] ^= 1
     with pytest.raises(AttributeError, match="run"):
         Features(job, windows, FP32, SILENT)
+
+
+@pytest.mark.parametrize(("settings", "share"), [({}, 1), ({"views": 1, "augment": "none"}, 0.5)])
+def test_a_probe_learns_from_raw_windows_too(job_for, settings, share):
+    job = job_for(mpp=0.5, **settings)
+    features = Features(job, read_windows(*plan_samples(job, SILENT), SILENT), FP32, SILENT)
+    normalised, other = features.of(job.candidates[0])
+    assert np.mean(~np.isclose(normalised, other).all(1)) == share
 
 
 def held_out(job, features_of):
@@ -186,8 +193,8 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
 
 def test_a_window_that_is_mostly_glass_is_taught_as_the_class_that_is_no_tissue(job_for):
     job = job_for(mpp=0.5, views=2, augment="glass=1", non_tissue="stroma")
-    own = job.cohort.labels
-    targets = Features(job, read_windows(*plan_samples(job, SILENT), SILENT), FP32, SILENT).targets
-    assert (targets[:2] == own).all()
-    relabelled = targets[2:][:, own == job.card.classes.index("tumor")]
+    own, windows = job.cohort.labels, read_windows(*plan_samples(job, SILENT), SILENT)
+    targets = Features(job, windows, FP32, SILENT).targets.argmax(2)
+    assert (targets[0] == own).all()
+    relabelled = targets[1:][:, own == job.card.classes.index("tumor")]
     assert 0.25 < np.mean(relabelled == job.card.classes.index("stroma")) < 0.75

@@ -1,5 +1,6 @@
 """Random changes to windows: drawn for a whole epoch at once, and applied a batch at a time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ class Changes(NamedTuple):
     """(N, 3, 6), on a pixel's colour and the window's mean colour."""
     borders: torch.Tensor | None = None
     """(N, 6): where glass replaces the tissue. See `_borders`."""
+    blurs: torch.Tensor | None = None
+    """(N, K): a kernel that runs along each axis in turn."""
 
     @property
     def mostly_glass(self) -> np.ndarray:
@@ -54,6 +57,8 @@ class Changes(NamedTuple):
             offset = pixels.mean(1, keepdim=True) @ mixing[:, 3:]
             images = torch.baddbmm(offset, pixels, mixing[:, :3]).clamp_(0, 1).view_as(images)
         images = images.permute(0, 3, 1, 2)
+        if self.blurs is not None:
+            images = _filtered(images, self.blurs)
         if self.warps is None:
             return images
         grid = functional.affine_grid(self.warps, list(images.shape), align_corners=False)
@@ -76,13 +81,14 @@ def draw_changes(
     if amounts.stain:
         basis = (preprocessing.stain_target or REFERENCE).basis
         stains = stains @ _stains(amounts.stain, basis, count, rng)
-    warped = any(amounts.model_dump(exclude={"colour", "stain", "glass"}).values())
+    warped = any(amounts.model_dump(exclude={"colour", "stain", "glass", "blur"}).values())
     warps = _warps(amounts, preprocessing.read_px, count, rng) if warped else None
     colours = _colours(amounts.colour, count, rng) if amounts.colour else None
     borders = _borders(amounts.glass, relabels, count, rng) if amounts.glass else None
+    blurs = _blurs(amounts.blur, count, rng) if amounts.blur else None
     return Changes._make(
         each if each is None else torch.tensor(each, dtype=torch.float32)
-        for each in (stains, warps, colours, borders)
+        for each in (stains, warps, colours, borders, blurs)
     )
 
 
@@ -121,7 +127,24 @@ def _colours(amount: float, count: int, rng: np.random.Generator) -> np.ndarray:
     turned = np.cos(hue) * np.eye(3) + np.sin(hue) * about_grey + (1 - np.cos(hue)) / 3
     grey = np.tile(_LUMA, (3, 1))
     mixed = turned @ (saturation * np.eye(3) + (1 - saturation) * grey)
-    return brightness * np.concatenate([contrast * mixed, (1 - contrast) * grey], axis=2)
+    lamp = brightness * (1 + rng.uniform(-0.5, 0.5, (count, 3, 1)) * amount)
+    return lamp * np.concatenate([contrast * mixed, (1 - contrast) * grey], axis=2)
+
+
+def _blurs(deviation_px: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Gaussians, of which a third are turned into the unsharp mask that undoes them."""
+    reach = math.ceil(2 * deviation_px)
+    offsets = np.arange(-reach, reach + 1)
+    kernels = np.exp(-0.5 * (offsets / rng.uniform(0.1, 1, (count, 1)) / deviation_px) ** 2)
+    kernels /= kernels.sum(1, keepdims=True)
+    return np.where(rng.random((count, 1)) < 1 / 3, 1.5 * (offsets == 0) - kernels / 2, kernels)
+
+
+def _filtered(images: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
+    planes = functional.pad(images, [kernels.shape[1] // 2] * 4, "replicate").transpose(0, 1)
+    for kernel in (kernels[:, None, None], kernels[:, None, :, None]):
+        planes = functional.conv2d(planes, kernel, groups=len(kernels))
+    return planes.transpose(0, 1).clamp(0, 1)
 
 
 def _borders(share: float, past_middle: bool, count: int, rng: np.random.Generator) -> np.ndarray:

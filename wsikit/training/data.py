@@ -1,11 +1,18 @@
 """A cohort's plans and windows, cut and normalised exactly as `classify` does it."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.inputs import listed
+from wsikit.cohorts.readers.paths import existing
+from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing
@@ -36,12 +43,33 @@ class Windows:
     findings: list[Finding]
 
 
+def load_with_extras(
+    data: Data, extras: Mapping[str, float | None], options: DataOptions, progress: Progress
+) -> Cohort:
+    """`extras` are the paths only to train on, each with the µm/px of files that state none.
+
+    They are audited with the data, so that shared patients and copies are known.
+    """
+    given = [*listed(data), *extras]
+    cohort, samples = load_cohort(given, options, progress), []
+    named = {str(existing(each)) for each in given if isinstance(each, str | os.PathLike)}
+    for sample, facts in zip(cohort.samples, cohort.facts, strict=True):
+        if sample.source not in named and (folder := str(Path(sample.source).parent)) in named:
+            sample = replace(sample, source=folder)  # The folder's own table listed it.
+        if sample.source in extras:
+            mpp = sample.mpp or (None if facts.mpp else extras[sample.source])
+            sample = replace(sample, split=None, mpp=mpp)
+        samples.append(sample)
+    return replace(cohort, samples=samples)
+
+
 def read_windows(job: Job, plans: list[TilePlan], progress: Progress) -> Windows:
     preprocessing = job.card.preprocessing
     if empty := tuple(plan.sample.title for plan in plans if not len(plan.grid)):
         message = f"Found no tissue in {count(len(empty), 'slide')}. Take them out of the data."
         refuse_errors([Finding("error", message, empty)])
-    if fits := dict.fromkeys(fit for i in job.trained_on if (fit := plans[i].stain.fit)):
+    own = job.trained_on[~job.train_only[job.trained_on]]  # Extra data sets no target.
+    if fits := dict.fromkeys(fit for index in own if (fit := plans[index].stain.fit)):
         target = typical_fit(list(fits))
         preprocessing = preprocessing.model_copy(update={"stain_target": target})
         plans = [plan.with_stain(plan.stain.towards(target)) for plan in plans]

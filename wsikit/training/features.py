@@ -31,7 +31,7 @@ _CHUNK_WINDOWS = {"cpu": 128, "mps": 256, "cuda": 1024}
 
 
 class Features:
-    """For each view of each window: the normalised one, the raw one, then augmented ones.
+    """For each view of each window: the normalised one, then augmented ones, or else the raw one.
 
     One pass serves every candidate that pools stages. A chunk of windows is cached under a hash
     of its pixels and of all that is done to them, so a killed run loses one chunk.
@@ -39,11 +39,11 @@ class Features:
 
     def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
         views = _views(job, windows)
-        self.targets = np.tile(windows.rows.spread(job.cohort.labels), (len(views), 1))
-        """(views, windows): the class that each is taught as."""
+        self.targets = np.tile(windows.rows.spread(job.targets), (len(views), 1, 1))
+        """bool (views, windows, classes): what each is taught as."""
         if blank := job.card.non_tissue_classes:
             is_glass = np.array([each.mostly_glass for each in views])
-            self.targets[is_glass] = job.card.classes.index(blank[0])
+            self.targets[is_glass] = [name == blank[0] for name in job.card.classes]
         size = len(windows.pixels)
         step = MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px)
         step = min(max(step, 1), _CHUNK_WINDOWS[compute.device])
@@ -67,7 +67,8 @@ class Features:
     def _keep(self, view: int, rows: slice, by_stage: dict[int, np.ndarray]) -> None:
         for stage, values in by_stage.items():
             if stage not in self._by_stage:
-                self._by_stage[stage] = np.empty((*self.targets.shape, values.shape[1]), np.float32)
+                shape = *self.targets.shape[:2], values.shape[1]
+                self._by_stage[stage] = np.empty(shape, np.float32)
             self._by_stage[stage][view, rows] = values
 
     def of(self, candidate: Backbone) -> np.ndarray:
@@ -86,14 +87,16 @@ def _passes(candidates: Sequence[Backbone]) -> list[Backbone]:
 
 
 def _views(job: Job, windows: Windows) -> list[Changes]:
+    """A group whose stain cannot be fitted reaches the model raw, so some windows are raw here."""
     settings, stains = job.settings, torch.from_numpy(windows.stains)
-    views = [Changes(stains)]
-    if not torch.equal(stains, raw := torch.eye(3).repeat(len(stains), 1, 1)):
+    views, raw = [Changes(stains)], torch.eye(3).repeat(len(stains), 1, 1)
+    if not (settings.views or torch.equal(stains, raw)):
         views.append(Changes(raw))
     amounts, relabels = settings.augmentation, bool(job.card.non_tissue_classes)
     for view in range(settings.views):
-        rng = np.random.default_rng([settings.seed, view])
-        views.append(draw_changes(amounts, windows.stains, windows.preprocessing, rng, relabels))
+        rng, some_raw = np.random.default_rng([settings.seed, view]), windows.stains.copy()
+        some_raw[view % 2 :: 2] = np.eye(3)
+        views.append(draw_changes(amounts, some_raw, windows.preprocessing, rng, relabels))
     return views
 
 

@@ -28,6 +28,7 @@ from wsikit.progress import Progress
 from wsikit.results.rules import choose_rule
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.tiling.grid import TileSpec
+from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
 from wsikit.training.scale import choose_preprocessing
 from wsikit.training.settings import Settings
 
@@ -62,6 +63,8 @@ class Job:
     cohort: Cohort
     """With outlines turned into tiles."""
     train_only: NDArray[np.bool_]
+    targets: NDArray[np.bool_]
+    """(samples, classes): those that each may be. Only a sample that is not scored has several."""
     rounds: list[Fold]
     """The last one makes the model. In cross-validation it is an extra, with no test part."""
 
@@ -97,6 +100,7 @@ class Job:
         spelled = ", ".join(f"{name}={value!r}" for name, value in fields.items())
         key = hashlib.sha256(f"{self.settings.recorded()} Backbone({spelled}) {donor}".encode())
         key.update(describe_rows(self.cohort).encode())
+        key.update(self.targets[self.targets.sum(1) > 1].tobytes())
         for fold in self.rounds:
             key.update(b"|".join(part.tobytes() for part in (fold.train, fold.val, fold.test)))
         return key.hexdigest()[:16]
@@ -135,7 +139,11 @@ def plan_job(
     train_only_sources: Collection[str] = (),
 ) -> Job:
     """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
-    pretrained = find_pretrained(settings.model, pretrained=settings.mode != "scratch")
+    model = DEFAULT_BACKBONE if settings.model is None else settings.model
+    pretrained = find_pretrained(model, pretrained=settings.mode != "scratch")
+    if settings.model is None and settings.mode == "probe":
+        seen = choose_preprocessing(cohort, settings, pretrained.resolved)
+        settings = default_probe(settings, cohort, seen)
     candidates = _candidates(pretrained.resolved, settings)
     preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
     if preprocessing.window_px is None and settings.tile_size:
@@ -146,9 +154,14 @@ def plan_job(
         progress.note(str(cohort.findings[0]))
     cohort = _labelled(cohort, settings, tile_options.spec(preprocessing), class_map, progress)
     train_only = np.array([sample.source in train_only_sources for sample in cohort.samples])
+    if train_only.all():
+        raise UsageError("All the data is extra, so none is left to score. Name each source once.")
+    cohort, targets = _targets(cohort, settings, train_only)
     rounds = _rounds(cohort, settings, train_only)
     card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
-    job = Job(settings, pretrained, candidates, card, tile_options, cohort, train_only, rounds)
+    job = Job(
+        settings, pretrained, candidates, card, tile_options, cohort, train_only, targets, rounds
+    )
     donor = None if settings.unscored else job.tuned_donor
     if donor and (names := seen_by(donor, job.tested, settings.mpp)):
         message = (
@@ -171,6 +184,8 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
             stages = stage_modules(build_encoder(backbone, resolved.input_px, pretrained=False))
         if max(map(max, settings.stages)) > len(stages):
             raise UsageError(f"{backbone.name} has {count(len(stages), 'stage')}. Lower --stages.")
+    if settings.quarters is not None and settings.mode == "probe":
+        backbone = backbone.model_copy(update={"quarters": settings.quarters})
     poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
     candidates = [backbone] * ("own" in poolings) + [
         backbone.model_copy(update={"pooling": pooling, "stages": stages})
@@ -204,6 +219,26 @@ def _labelled(
     return label_tiles(
         cohort, spec, mpp=settings.mpp, outside=settings.outside, class_map=names, progress=progress
     )
+
+
+def _targets(
+    cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]
+) -> tuple[Cohort, NDArray[np.bool_]]:
+    """In extra data, `stroma|fat` means one of the two. The first stands in as its label."""
+    scored = set(cohort.labels[~train_only].tolist())
+    partial = [name for i, name in enumerate(cohort.classes) if "|" in name and i not in scored]
+    classes = {label_key(name): name for name in cohort.classes if name not in partial}
+    parts = {name: [name] for name in cohort.classes}
+    for name in partial:
+        if settings.mode != "probe":
+            raise UsageError(f"Only --mode probe learns from a label of several classes: '{name}'.")
+        if unknown := [each for each in name.split("|") if label_key(each) not in classes]:
+            advice = suggest(unknown[0], classes.values())
+            raise UsageError(f"In the label '{name}', '{unknown[0]}' is no class. {advice}")
+        parts[name] = [classes[label_key(each)] for each in name.split("|")]
+    allowed = np.array([[each in part for each in classes.values()] for part in parts.values()])
+    samples = [replace(each, label=parts[str(each.label)][0]) for each in cohort.samples]
+    return replace(cohort, samples=samples), allowed[cohort.labels]
 
 
 def _ungrouped(cohort: Cohort) -> Cohort:

@@ -26,6 +26,7 @@ class Regressions:
     ) -> None:
         """`features` (N, D) is standardised in place. `labels` may be probabilities (N, classes).
 
+        If they are bool, a row is scored on the sum of the probabilities of the classes it allows.
         With `offsets`, another head's logits (N, classes), the fits are what to add to that head.
         """
         variance, self._centre = torch.var_mean(features, dim=0, correction=0)
@@ -33,6 +34,7 @@ class Regressions:
         self._table = features.sub_(self._centre).div_(self._scale)
         truth = labels if labels.ndim == 2 else functional.one_hot(labels, classes)
         self._truth, self._offsets = truth.T.float().contiguous(), offsets
+        self._is_partial = labels.dtype == torch.bool and bool(labels.sum(1).max() > 1)
         values, self._vectors = _principal_axes(features)
         self._curvatures = _DEFAULT_CURVATURE * values
 
@@ -81,7 +83,10 @@ class Regressions:
         last_gradient, last_gain = direction, torch.ones_like(heads[:, :1, :1])
         for _ in range(_MAX_ITERATIONS):
             probabilities = logits.softmax(1).clamp_(1e-12)  # Denormal numbers stall a CPU.
-            residuals = (probabilities - self._truth).mul_(shares)
+            truth = self._truth
+            if self._is_partial:
+                truth = functional.normalize(probabilities * truth, p=1, dim=1, eps=0)
+            residuals = (probabilities - truth).mul_(shares)
             weights = torch.addcmul(residuals @ self._table, ridge[..., :-1], heads[..., :-1])
             bias = residuals.sum(2, keepdim=True)
             gradient = torch.cat([weights, bias], dim=2)

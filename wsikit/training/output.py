@@ -234,6 +234,8 @@ def _about(job: Job, fitted: Fitted, settings: dict[str, Any]) -> dict[str, str]
         **fitted.about,
         "Chosen for the model": fitted.fits[-1].chosen,
     }
+    if extra := int(job.train_only.sum()):
+        about["Extra data"] = f"{extra:,} of the samples were only trained on"
     if len(job.folds) > 1:
         choices = Counter(fit.chosen for fit in fitted.fits[:-1]).most_common()
         about["Chosen inside the folds"] = "; ".join(f"{each} ({n}×)" for each, n in choices)

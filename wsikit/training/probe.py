@@ -38,9 +38,10 @@ class Head:
 
 
 def describe_features(backbone: Backbone) -> str:
+    seen = ", over each window and its quarters" if backbone.quarters else ""
     if not backbone.stages:
-        return "the backbone's own pooling"
-    return f"{backbone.pooling} of stages {','.join(map(str, backbone.stages))}"
+        return f"the backbone's own pooling{seen}"
+    return f"{backbone.pooling} of stages {','.join(map(str, backbone.stages))}{seen}"
 
 
 def fit_probes(
@@ -54,9 +55,9 @@ def fit_probes(
     """A fit for each of the job's rounds, and the last one's head.
 
     `features_of` gives (views, rows, width). All views are trained on, and the first is scored.
-    `targets` (views, rows) are the classes to teach, by default each row's own.
+    `targets` (views, rows, classes) are what to teach, by default the job's.
     """
-    targets = rows.spread(job.cohort.labels) if targets is None else targets
+    targets = rows.spread(job.targets)[None] if targets is None else targets
     trains = [np.union1d(fold.train, fold.val) for fold in job.rounds]
     inner = [_inner_splits(job, fold) for fold in job.rounds]
     outer = {train.tobytes(): train for train in trains}
@@ -65,7 +66,7 @@ def fit_probes(
     best: dict[int, tuple[float, Fit, Head]] = {}
     for done, candidate in enumerate(job.candidates):
         features, heads = features_of(candidate), {}
-        regressions = _regressions(features, targets, len(job.card.classes), compute)
+        regressions = _regressions(features, targets, compute)
         for train, each in _solve(
             job, rows, regressions, [*outer.values()], [*others.values()], penalties
         ):
@@ -120,9 +121,7 @@ def _loss(logits: np.ndarray, job: Job, samples: Indices) -> float:
     return float(weights @ np.square(errors).sum(axis=1) / len(labels))
 
 
-def _regressions(
-    features: np.ndarray, targets: np.ndarray, classes: int, compute: Compute
-) -> Regressions:
+def _regressions(features: np.ndarray, targets: np.ndarray, compute: Compute) -> Regressions:
     """On the CPU, if a GPU lacks room for the table and the fits' working arrays."""
     device = compute.device
     if device == "cuda":
@@ -131,8 +130,8 @@ def _regressions(
             device = "cpu"
     return Regressions(
         torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1),
-        torch.tensor(targets, device=device).expand(features.shape[:2]).flatten(),
-        classes,
+        torch.tensor(targets, device=device).expand(*features.shape[:2], -1).flatten(0, 1),
+        targets.shape[2],
     )
 
 
@@ -157,7 +156,8 @@ def _solve(
 
 def _shares(job: Job, train: Indices) -> np.ndarray:
     """Every sample's share of the loss, however many windows it has."""
-    labels, balance = job.cohort.labels[train], job.settings.balance
+    balance, partial = job.settings.balance, job.targets[train].sum(1) > 1
+    labels = np.where(partial, len(job.card.classes), job.cohort.labels[train])
     drawn = resample(labels, balance, np.random.default_rng(job.settings.seed))
     shares = np.bincount(train[drawn], loss_weights(labels, balance)[drawn], len(job.cohort))
     return shares / shares.sum()

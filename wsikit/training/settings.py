@@ -18,12 +18,12 @@ Mode = Literal["probe", "finetune", "scratch", "mil"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _DEFAULT_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
-_DEFAULT_AMOUNTS |= {"glass": 0.4}
+_DEFAULT_AMOUNTS |= {"glass": 0.4, "blur": 1}
 HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
 _USED_BY = {
-    "probe": {"stages", "pooling", "penalties", "views", "augment", "outside"},
+    "probe": {"stages", "pooling", "quarters", "penalties", "views", "augment", "outside"},
     "finetune": _LOOP | {"unfreeze", "augment", "outside"},
     "scratch": _LOOP | {"augment", "outside"},
     "mil": _LOOP | {"stages", "pooling"},
@@ -68,6 +68,8 @@ class Augmentation(Strict):
     shear: Annotated[float, Field(ge=0, le=60)] = 0
     colour: Share = 0
     stain: Annotated[float, Field(ge=0, le=3)] = 0
+    blur: Annotated[float, Field(ge=0, le=16)] = 0
+    """The largest deviation of a Gaussian, in the window's pixels. Some windows are sharpened."""
     glass: Annotated[float, Field(ge=0, le=1)] = 0
     """The share of windows that get a tissue border, with glass beyond it."""
 
@@ -83,6 +85,7 @@ class Switches(TypedDict, total=False):
     crop_to_tissue: bool
     ignore_patients: bool
     unscored: bool
+    quarters: bool
 
 
 class Settings(Strict):
@@ -91,7 +94,7 @@ class Settings(Strict):
     Cards, recipes and the keys of finished runs hold these names, so they cannot be changed.
     """
 
-    model: str
+    model: str | None = None
     mode: Mode = "probe"
 
     scale: Literal["physical", "pixel", "whole-image"] | None = None
@@ -124,6 +127,7 @@ class Settings(Strict):
     penalties: Annotated[
         tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)
     ] = (0.001, 0.01, 0.05, 0.2, 1.0)
+    quarters: bool | None = None
     views: Annotated[int, Field(ge=0, le=64)] = 0
 
     unfreeze: Annotated[int, Field(ge=0)] | None = None

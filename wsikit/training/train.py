@@ -1,12 +1,14 @@
 """From labelled data to a model folder, with a report on held-out predictions."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from wsikit.cohorts.audit import DataKeywords, load_cohort, take_data_options
+from wsikit.cohorts.audit import DataKeywords, take_data_options
 from wsikit.cohorts.findings import count
+from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
 from wsikit.evaluation.predictions import Predictions
@@ -20,10 +22,11 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.selection import PathLike
+from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
-from wsikit.training.data import plan_samples, read_windows
+from wsikit.training.data import load_with_extras, plan_samples, read_windows
+from wsikit.training.defaults import DEFAULT_BACKBONE
 from wsikit.training.features import Features
 from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.job import Job, plan_job
@@ -68,9 +71,10 @@ class Trained:
 @public
 def train(
     data: Data,
-    model: PathLike | Model,
-    out: PathLike,
+    model: PathLike | Model | None = None,
+    out: PathLike | None = None,
     *,
+    extra: PathLike | Iterable[PathLike] = (),
     overlap_px: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -92,9 +96,13 @@ def train(
     data : path-like, DataFrame, or several
         Tables, or folders of class folders.
     model : name, path-like or Model
-        The backbone. A model that is saved in a folder stands for its backbone.
+        The backbone. A model that is saved in a folder stands for its backbone. With none, DINO
+        ViT-S/16 is taken, and a probe's other settings are chosen to suit the images.
     out : path-like
         For the report, and the model in `out/model`.
+    extra : path-like, or several
+        More data, which is trained on and never scored. For a probe, a label in it may name
+        several classes, as `stroma|adipose` does.
     mode : {"probe", "finetune", "scratch", "mil"}
         What is trained. `mil` learns from one label for each slide.
     positive, organ : str
@@ -109,8 +117,8 @@ def train(
         What the network sees. By default, the data decides.
     outside, augment, balance
         The class of tissue outside outlines, random changes, and the remedy for unequal classes.
-    stages, pooling, penalties, views
-        A probe's candidates, and its augmented copies of each window.
+    stages, pooling, penalties, quarters, views
+        A probe's candidates, whether it also sees each window's quarters, and its augmented copies.
     unfreeze, epochs, batch_size, learning_rate, optimiser, weight_decay, schedule, step_epochs
         Gradient descent, in the other modes.
     dropout, patience, keep
@@ -140,6 +148,8 @@ def train(
     12
     """
     options, compute = take_data_options(keywords), Compute(device, precision)
+    if out is None:
+        raise UsageError("train() needs out=, a folder for the model and its report.")
     if "overlap" in keywords:  # That is its name in cards and recipes.
         raise UsageError("train() has no keyword 'overlap'. Did you mean 'overlap_px'?")
     if isinstance(model, Model):
@@ -147,13 +157,14 @@ def train(
             raise UsageError(f"{model.name} has no folder to start from. Give a backbone's name.")
         model = model.folder
     given = {name: value for name, value in keywords.items() if value is not None}
-    given |= {"model": os.fspath(model), "overlap": overlap_px}
+    given |= {"model": model and os.fspath(model), "overlap": overlap_px}
     settings = Settings.checked(given, "", UsageError)
     spelled_out = Embedding(Path(features) if features else None, workers, scheduler)
     if embedding and spelled_out != Embedding():
         raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
-    cohort = load_cohort(data, options, progress)
-    job = plan_job(cohort, settings, Path(out).resolve().name, options.class_map, progress)
+    extras = dict.fromkeys(str(existing(each)) for each in path_texts(extra))
+    cohort, name = load_with_extras(data, extras, options, progress), Path(out).resolve().name
+    job = plan_job(cohort, settings, name, options.class_map, progress, extras)
     trained = train_job(job, Path(out), compute, embedding or spelled_out, overwrite, progress)
     keep_options(trained.model, options)
     return trained
@@ -205,6 +216,8 @@ def _announce(job: Job, progress: Progress) -> None:
         f"Scale: {preprocessing.scale.replace('_', '-')}; window: {preprocessing.describe()}; "
         f"input: {preprocessing.input_px} px; stain: {preprocessing.stain}."
     )
+    if job.settings.model is None:
+        progress.note(f"Features: {DEFAULT_BACKBONE}; {describe_features(job.card.backbone)}.")
     progress.note(f"Scoring: {job.describe_split()}.")
     if unused := [f"--{name.replace('_', '-')}" for name in job.settings.unused]:
         views = " with no --views" if job.settings.mode == "probe" and "--augment" in unused else ""

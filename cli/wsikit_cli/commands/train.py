@@ -26,8 +26,10 @@ _loop = partial(option, panel="Gradient descent: finetune, scratch and mil")
 @with_data_options
 def train(
     data: Data,
-    model: Annotated[str, option("BACKBONE", "See wsikit models.", "--model")],
     out: Annotated[Path, option("DIR", "For the report, and the model in DIR/model.")],
+    model: Annotated[
+        str | None, option("BACKBONE", "See wsikit models. By default, DINO ViT-S/16.", "--model")
+    ] = None,
     mode: Annotated[
         str, option("MODE", "What is trained: probe, finetune, scratch or mil.")
     ] = "probe",
@@ -45,6 +47,9 @@ def train(
         bool, _split("", "Split by image, which flatters a model.", "--ignore-patients")
     ] = False,
     seed: Annotated[int, _split("N", "For splits, weights and augmentation.")] = 0,
+    extra: Annotated[
+        list[Path] | None, _data("DATA", "To train on and never score. Repeatable.")
+    ] = None,
     outside: Annotated[str | None, _data("CLASS", "For tissue outside all outlines.")] = None,
     scale: Annotated[
         str | None, _tiles("SCALE", "physical, pixel or whole-image. By default, the data decides.")
@@ -74,10 +79,10 @@ def train(
         _balance(
             "LIST",
             "none, or some of flip, mirror, turn, rotate=20, shift=0.1, zoom=0.2, shear=10, "
-            "colour=0.2, stain=1 and glass=0.4, joined by commas.",
+            "colour=0.2, stain=1, blur=1 and glass=0.4, joined by commas.",
         ),
     ] = None,
-    views: Annotated[int, _balance("N", "Probe: augmented copies of each window.")] = 0,
+    views: Annotated[int | None, _balance("N", "Probe: augmented copies of each window.")] = None,
     balance: Annotated[
         str, _balance("HOW", "For unequal classes: none, weights, oversample or undersample.")
     ] = "none",
@@ -86,6 +91,10 @@ def train(
     ] = None,
     pooling: Annotated[
         list[str] | None, _probe("HOW", "own, mean or mean_std. Repeat for candidates.")
+    ] = None,
+    quarters: Annotated[
+        bool | None,
+        _probe("", "Probe: see each window whole and in four.", "--quarters/--no-quarters"),
     ] = None,
     penalties: Annotated[
         list[float] | None, _probe("X", "Probe: L2 penalty. Repeat for candidates.", "--penalty")

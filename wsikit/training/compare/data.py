@@ -1,8 +1,5 @@
 """Load a recipe's data, and check that its external tests are external."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 
 from wsikit.cohorts.audit import load_cohort
@@ -11,24 +8,14 @@ from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import copy_sets, patient_keys
 from wsikit.progress import Progress
 from wsikit.training.compare.recipe import Recipe
+from wsikit.training.data import load_with_extras
 
 
 def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Cohort]]:
-    """The data to train on, and each external test by its name.
-
-    Training-only sources are audited with the data, so that shared patients are known.
-    """
+    """The data to train on, and each external test by its name."""
     extras = {path: source for source in recipe.extras.values() for path in source.path}
-    cohort = load_cohort([*recipe.data.path, *extras], recipe.data.options(recipe.folder), progress)
-    samples = []
-    for sample, facts in zip(cohort.samples, cohort.facts, strict=True):
-        if sample.source not in (*recipe.data.path, *extras):  # A folder's own table listed it.
-            sample = replace(sample, source=str(Path(sample.source).parent))
-        if extra := extras.get(sample.source):
-            mpp = sample.mpp or (None if facts.mpp else extra.mpp)
-            sample = replace(sample, split=None, mpp=mpp)
-        samples.append(sample)
-    cohort, tests = replace(cohort, samples=samples), {}
+    mpps, options = {k: v.mpp for k, v in extras.items()}, recipe.data.options(recipe.folder)
+    cohort, tests = load_with_extras(recipe.data.path, mpps, options, progress), {}
     for name, test in recipe.tests.items():
         if test.path:
             tests[name] = load_cohort(test.path, test.options(recipe.folder), progress)

@@ -66,6 +66,7 @@ class Run(Settings):
     """The keys that are no settings of a model are left out of what its card records."""
 
     name: str
+    model: str
     unscored: Literal[False] = False
     extra: Texts = Field((), exclude=True)
     tests: Texts | None = Field(None, exclude=True)

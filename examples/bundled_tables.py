@@ -1,0 +1,67 @@
+"""Write the tables that docs/accuracy.md needs beside the data sets' own `labels.csv`.
+
+    python examples/bundled_tables.py DATA_FOLDER
+
+- `nodes-train.csv` and `nodes-test.csv`: the two parts of PatchCamelyon. It names no slides, so
+  training tiles of like colour stand in for one patient.
+- `breast.csv`: the breast tiles, less one that is black.
+- `colon-extra.csv`: tiles from other labs in the colorectal classes, for `train --extra`.
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.cluster.vq import kmeans2, whiten
+
+from wsikit.stain.macenko import is_stained, optical_density
+
+BLACK_TILE = "10282_idx5_x2051_y1701_class0"
+COLOURS = 20
+NODE_TILES = 1000
+NODE_CLASSES = {"tumor": "tumor", "normal": "adipose|background|debris|lymphocytes|stroma"}
+# Low-grade dysplasia is neither tumour nor normal mucosa, so it is left out.
+BIOPSY_CLASSES = {"normal": "mucosa", "polyp": "mucosa"}
+BIOPSY_CLASSES |= {"high_grade": "tumor", "adenocarcinoma": "tumor"}
+
+
+def read(name: str) -> list[dict]:
+    folder = Path(sys.argv[1], name).resolve()
+    with (folder / "labels.csv").open(encoding="utf-8") as file:
+        return [row | {"path": folder / row["path"]} for row in csv.DictReader(file)]
+
+
+def write(name: str, headings: str, rows: list[tuple]) -> None:
+    with Path(name).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([headings.split(), *rows])
+
+
+def hue(path: Path) -> np.ndarray:
+    pixels = np.asarray(Image.open(path))[::2, ::2]
+    density = optical_density(pixels[is_stained(pixels)]).sum(0) + 1
+    return density[:2] / density.sum()
+
+
+breast = [(it["path"], it["label"], it["patient"]) for it in read("breast")]
+write("breast.csv", "path label patient", [it for it in breast if it[0].stem != BLACK_TILE])
+
+nodes = read("lymph-node")
+test = [(row["path"], row["label"]) for row in nodes if row["split"] == "test"]
+write("nodes-test.csv", "path label", test)
+nodes = [row for row in nodes if row["split"] == "train"]
+_, colours = kmeans2(whiten([hue(row["path"]) for row in nodes]), COLOURS, minit="++", seed=0)
+train = [(it["path"], it["label"], f"colour-{n}") for it, n in zip(nodes, colours, strict=True)]
+write("nodes-train.csv", "path label patient", train)
+
+# The central 74 µm of each. The biopsies state no resolution, and are taken as 1 µm/px.
+extra = [
+    (row["path"], BIOPSY_CLASSES[row["label"]], row["patient"], 1, 75, 75, 74, 74)
+    for row in read("colon-biopsies")
+    if row["label"] in BIOPSY_CLASSES
+]
+for index in np.sort(np.random.default_rng(0).permutation(len(train))[:NODE_TILES]):
+    path, label, colour = train[index]
+    extra.append((path, NODE_CLASSES[label], colour, 0.972, 10, 10, 76, 76))
+write("colon-extra.csv", "path label patient mpp minx miny width height", extra)

@@ -1,0 +1,86 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import wsikit
+from tests.training.cohorts import probabilities, read_rows, write_cohort
+from wsikit.inference.explaining import explain_windows
+from wsikit.models.card import Backbone
+from wsikit.models.network import build_encoder
+from wsikit.training import defaults, job
+from wsikit.training.settings import Settings
+
+
+def chosen(side, mpp=None, **given):
+    seen = SimpleNamespace(window_px=mpp and (side, side), mpp=mpp)
+    cohort = SimpleNamespace(facts=[SimpleNamespace(size_px=(side, side * 3 // 4))])
+    return defaults.default_probe(Settings(**given), cohort, seen)
+
+
+@pytest.mark.parametrize(
+    ("side", "mpp", "expected"),
+    [
+        (2048, None, (448, True, 0, "none")),
+        (1536, 0.42, (448, True, 0, "none")),
+        (224, None, (224, True, 2, "none")),
+        (224, 0.5, (224, True, 2, None)),
+        (96, 1, (144, False, 2, None)),
+        (50, 8, (96, False, 2, None)),
+    ],
+)
+def test_the_default_suits_the_size_of_the_images(side, mpp, expected):
+    found = chosen(side, mpp)
+    assert (found.input_size, found.quarters, found.views, found.stain) == expected
+    assert not found.unused
+
+
+def test_what_is_given_is_kept():
+    given = {"stain": "macenko", "views": 0, "quarters": False, "input_size": 160}
+    found = chosen(2048, pooling="own", **given)
+    assert found.model_dump(include={*given, "stages"}) == given | {"stages": ()}
+    assert not chosen(2048, input_size=128).quarters
+    assert not chosen(224, augment="none").views
+    assert not chosen(224, photographs=True).augmentation.stain
+    assert chosen(2048, views=1).augmentation.blur
+
+
+@torch.no_grad()
+def test_quarters_are_the_mean_of_five_views():
+    plain = Backbone(name="vit", architecture="test_vit", pooling="mean", stages=(2, 4))
+    whole = build_encoder(plain, 32).eval()
+    in_quarters = build_encoder(plain.model_copy(update={"quarters": True}), 64).eval()
+    in_quarters.load_state_dict(whole.state_dict())
+    images = torch.randn(3, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    views = [quarter for half in images.chunk(2, 2) for quarter in half.chunk(2, 3)]
+    expected = sum(map(whole, [functional.avg_pool2d(images, 2), *views])) / 5
+    torch.testing.assert_close(in_quarters(images), expected)
+
+
+def test_training_needs_no_option_and_its_model_answers_as_its_report(
+    cli, tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(job, "DEFAULT_BACKBONE", str(tiny_model.folder))
+    monkeypatch.setattr(defaults, "_STAGES", (2, 4))
+    classes = {"stroma": "tumor", "tumor": "tumor"}
+    table = write_cohort(tmp_path / "data", each=2, size_px=(240, 224), classes=classes)
+    out = tmp_path / "out"
+    assert cli("train", table, "--out", out, "--test-share", 0.25).status == 0
+    card = json.loads((out / "model" / "model.json").read_text())
+    assert (card["format_version"], card["backbone"]["quarters"]) == (2, True)
+    paths = [table.parent / row["path"] for row in read_rows(out / "predictions.csv")]
+    rows = wsikit.classify(paths, out, tmp_path / "results", workers=0)
+    found = [row.open().probabilities.ravel()[1] for row in rows]
+    assert found == pytest.approx(probabilities(out), abs=1e-3)
+    windows = np.random.default_rng(0).integers(256, size=(2, 256, 256, 3), dtype=np.uint8)
+    _, maps = explain_windows(wsikit.load_model(out), windows, np.eye(3, dtype=np.float32))
+    assert maps.shape == (2, 16, 16)
+
+
+def test_a_card_without_quarters_has_no_key_that_the_first_release_would_refuse(tiny_model):
+    card = json.loads((tiny_model.folder / "model.json").read_text())
+    assert card["format_version"] == 1
+    assert "quarters" not in card["backbone"]

@@ -1,0 +1,66 @@
+import pytest
+
+import wsikit
+from tests.training.cohorts import read_rows, rewrite, write_cohort
+from wsikit.errors import UsageError
+
+CLASSES = {"fat": "fat", "stroma": "stroma", "tumor": "tumor"}
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("own"), each=6, classes=CLASSES)
+
+
+@pytest.fixture(scope="module")
+def other_lab(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("other"), patients=5, each=6, seed=9000)
+
+
+def extra(table, label):
+    def change(row):
+        named = label if row["label"] == "stroma" else row["label"]
+        return row | {"label": named, "patient": "x" + row["patient"]}
+
+    return rewrite(table, "extra.csv", change)
+
+
+def test_extra_data_is_learnt_from_but_sets_no_class_figure_or_stain(
+    cli, own, other_lab, tiny_model, tmp_path
+):
+    alone = wsikit.train(own, tiny_model, tmp_path / "alone", mpp=0.5, balance="weights")
+    arguments = "--model", tiny_model.folder, "--mpp", 0.5, "--balance", "weights"
+    table, out = extra(other_lab, "Stroma | fat"), tmp_path / "more"
+    assert cli("train", own, *arguments, "--extra", table, "--out", out).status == 0
+    model = wsikit.load_model(out)
+    assert model.card.classes == tuple(CLASSES)
+    assert model.preprocessing.stain_target == alone.model.preprocessing.stain_target is not None
+    assert not model.network().head.weight.allclose(alone.model.network().head.weight, atol=1e-3)
+    assert {row["patient"] for row in read_rows(out / "predictions.csv")} == {
+        "p0",
+        "p1",
+        "p2",
+        "p3",
+    }
+    assert model.card.figures["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("label", "mode", "message"),
+    [("stroma|fatt", "probe", "'fatt' is no class"), ("stroma|fat", "finetune", "several classes")],
+)
+def test_a_wrong_label_of_several_classes_is_refused(
+    own, other_lab, tiny_model, tmp_path, label, mode, message
+):
+    with pytest.raises(UsageError, match=message):
+        wsikit.train(own, tiny_model, tmp_path, extra=extra(other_lab, label), mode=mode)
+
+
+def test_the_data_cannot_all_be_extra(table, tiny_model, tmp_path):
+    with pytest.raises(UsageError, match="none is left to score"):
+        wsikit.train(table, tiny_model, tmp_path, extra=table)
+
+
+def test_a_bar_in_the_name_of_a_scored_class_is_only_a_bar(table, job_for):
+    renamed = rewrite(table, "bars.csv", lambda row: row | {"label": row["label"] + "|x"})
+    assert job_for(renamed).card.classes == ("stroma|x", "tumor|x")
