@@ -21,7 +21,8 @@ _MIN_SEPARATION_DEGREES = 6
 # Haematoxylin absorbs red light and eosin hardly does: typical shares are 0.6 and 0.2.
 _MIN_HAEMATOXYLIN_RED = 0.4
 _MAX_EOSIN_RED = 0.55
-_MIN_MIXED_RED = 0.33
+# Noise and JPEG alone give pure eosin a sixth of its strength in haematoxylin.
+_MIN_HAEMATOXYLIN_TO_EOSIN = 0.25
 _MAX_GAIN = 4
 
 
@@ -83,13 +84,14 @@ def fit_strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) ->
     the stain that shows, so that normalising evens out the density and keeps the hues.
     """
     haematoxylin_red, eosin_red = vectors[:, 0]
-    if haematoxylin_red < _MIN_MIXED_RED:
-        raise UnfittableError("no haematoxylin stands out, as happens at low power")
     strengths = _strengths(density, vectors)
     both_show = haematoxylin_red >= _MIN_HAEMATOXYLIN_RED and eosin_red <= _MAX_EOSIN_RED
     if both_show and strengths.min() > 0:
         return _as_fit(vectors, strengths)
-    darkness = np.max(_strengths(density, REFERENCE.basis[:2]) / REFERENCE.strengths)
+    strengths = _strengths(density, REFERENCE.basis[:2])
+    if strengths[0] <= max(_MIN_HAEMATOXYLIN_TO_EOSIN * strengths[1], 0):
+        raise UnfittableError("the tissue shows no haematoxylin")
+    darkness = np.max(strengths / REFERENCE.strengths)
     return _as_fit(REFERENCE.basis[:2], darkness * np.array(REFERENCE.strengths))
 
 
