@@ -29,7 +29,7 @@ def export(
 
     Examples
     --------
-    >>> wsikit.export("results/slide.zarr", "tiles.csv")
+    >>> wsikit.export("results/slide.zarr", "scores.csv")
     """
     path, out = Path(result), Path(out)
     if choose_format(out, format) == "corrections":
