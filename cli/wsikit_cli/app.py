@@ -13,7 +13,7 @@ from wsikit_cli.options import option
 
 _PANELS = {
     "Start here": ("demo", "classify", "view", "models"),
-    "Make and test a model": ("check", "train", "evaluate", "compare", "embed"),
+    "Make and test a model": ("check", "train", "evaluate", "compare", "embed", "cluster"),
     "Use results": ("export", "aggregate", "explain"),
     "Look at slides": ("info", "tile", "normalize"),
 }

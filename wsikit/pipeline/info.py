@@ -78,18 +78,23 @@ def _slide_facts(slide: Slide) -> dict[str, str]:
 
 def _result_facts(path: Path) -> dict[str, str]:
     from wsikit.results.store import open_result
-    from wsikit.results.wording import headline
+    from wsikit.results.wording import caveats, headline
 
     result = open_result(path)
     header = result.header
     card = result.card if header.rule else None
-    return {
+    facts = {
         "Kind": f"wsikit result ({header.kind})",
         "Slide": header.source.name,
         "Status": header.status,
         "Tiles": f"{header.tiles:,}",
         "Answer": headline(header, card.positive_class if card else None),
-    } | ({"Model": card.describe()} if card else {})
+    }
+    if header.source.part:
+        facts["Region"] = "{2:.0f} × {3:.0f} px from ({0:.0f}, {1:.0f})".format(*header.source.part)
+    if notes := caveats(header):
+        facts["Caution"] = " ".join(notes)
+    return facts | ({"Model": card.describe()} if card else {})
 
 
 def _model_facts(path: Path) -> dict[str, str]:
@@ -99,4 +104,8 @@ def _model_facts(path: Path) -> dict[str, str]:
         "Model": card.describe(),
         "Classes": ", ".join(card.classes),
         "Rule": str(choose_rule(card)),
-    }
+    } | (
+        {"Caution": "This model is not validated."}
+        if card.figures.get("validated") is False
+        else {}
+    )

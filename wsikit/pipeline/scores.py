@@ -14,7 +14,7 @@ from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import class_areas
-from wsikit.results.header import Header, Kind, Provenance
+from wsikit.results.header import NOT_VALIDATED, Header, Kind, Provenance
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import BOX_COLUMNS, Explanation, Placed
 from wsikit.results.viewing import ViewableTable
@@ -73,6 +73,10 @@ class TileScores(ViewableTable):
             values, grid = self.values[self.readable], self.grid.select(self.readable)
             sizes = class_areas(values, grid, source.region, source.mpp).tolist()
             areas = dict(zip(classes, sizes, strict=True))
+        flags = [*plan.flags, *["unreadable tiles"] * bool(unreadable)]
+        flags += [NOT_VALIDATED] * bool(
+            self.model_card and self.model_card.figures.get("validated") is False
+        )
         header = Header(
             kind=self.kind,
             status="partial" if unreadable else "ok" if len(plan) else "no_tissue",
@@ -84,7 +88,7 @@ class TileScores(ViewableTable):
             areas=areas,
             stain=plan.stain,
             quality=plan.quality,
-            flags=[*plan.flags, *["unreadable tiles"] * bool(unreadable)],
+            flags=flags,
         )
         return self.labelled(header, self.rule) if self.model_card else header
 

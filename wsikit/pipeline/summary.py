@@ -14,7 +14,7 @@ from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.pipeline.settings import differences
 from wsikit.results.header import Header, read_header
-from wsikit.results.wording import headline
+from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
 from wsikit.spreadsheet import write_csv
 
@@ -71,7 +71,7 @@ class Row:
             return f"{self.title}: would run, {self.tiles:,} tiles"
         if self.header is None:
             return f"{self.title}: failed: {self.error}"
-        flags = f" [{', '.join(self.header.flags)}]" if self.header.flags else ""
+        flags = f" [{', '.join(shown)}]" if (shown := other_flags(self.header)) else ""
         return f"{self.title}: {headline(self.header, positive_class)}{flags}"
 
     def open(self) -> "Result":
@@ -169,7 +169,7 @@ def write_summary(folder: Folder, marker: dict[str, Any], rows: Sequence[Row]) -
 def _table(marker: dict[str, Any], rows: Sequence[Row]) -> tuple[list[str], Iterable[list[object]]]:
     """Areas in mm² and in pixels never share a column."""
     units = sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
-    classes = marker["classes"] if marker["kind"] == "probabilities" else []
+    classes = marker["classes"] if marker["kind"] in ("probabilities", "clusters") else []
     areas = [(unit, name) for unit in units for name in classes]
     columns = ["slide", "status", "label", "tiles", "result", "error", "model"]
     columns += [f"area_{unit}_{name}" for unit, name in areas]

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from wsikit.atomic import replacing
 from wsikit.documents import read_json, refuse_newer
@@ -13,12 +13,18 @@ from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 
 if TYPE_CHECKING:
+    from shapely import Geometry
+
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
 
-Kind = Literal["probabilities", "attention", "features", "values"]
+Kind = Literal["probabilities", "attention", "features", "values", "clusters"]
 Status = Literal["ok", "no_tissue", "partial"]
+
+REGION_ONLY, NOT_VALIDATED = "region only", "not validated"
+"""Flags that qualify the answer itself, and so stand in the headline too."""
+_OUTLINE_POINTS = 4000
 
 
 class _Record(BaseModel):
@@ -36,11 +42,22 @@ class Source(_Record):
     region: Box  # what was tiled: the bounds, or a part of them
     mpp: tuple[float, float] | None
     patient: str | None = None  # from the user's table, so that corrections keep their patient
+    outline: str | None = None  # WKT in level-0 pixels, if only the tiles inside it were taken
 
     @property
     def part(self) -> Box | None:
         """The region, if it is not the whole slide."""
         return None if self.region == self.bounds else self.region
+
+    def outlined(self, shape: "Geometry") -> Self:
+        """A header stays small, so an intricate outline is kept a little wider and smoother."""
+        import shapely
+
+        kept, slack = shape, 1.0
+        while shapely.get_num_coordinates(kept) > _OUTLINE_POINTS:
+            slack *= 4
+            kept = shape.simplify(slack).buffer(slack, quad_segs=1).simplify(slack)
+        return self.model_copy(update={"outline": shapely.to_wkt(kept, rounding_precision=1)})
 
     @classmethod
     def of(
@@ -98,6 +115,16 @@ class Header(_Record):
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
     flags: list[str] = []
+
+    @model_validator(mode="after")
+    def _flag_region(self) -> Self:
+        """Here, so that a result from before there was such a flag gets it too."""
+        is_part = (
+            self.source.part or self.source.outline or self.provenance.settings.get("outlined")
+        )
+        if is_part and REGION_ONLY not in self.flags:
+            self.flags.append(REGION_ONLY)
+        return self
 
     @property
     def label(self) -> str | None:

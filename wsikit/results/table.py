@@ -13,6 +13,8 @@ from wsikit.models.card import ModelCard
 from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.cells import CellMap
 from wsikit.results.header import Header, Kind, Verdict
+from wsikit.results.pictures.colours import Colour, class_colours
+from wsikit.results.pictures.palette import palette
 from wsikit.results.rules import choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
@@ -85,6 +87,13 @@ class TileTable(ABC):
         """Area per class in `header.area_unit`: mm², or pixels with no resolution."""
         return self.header.areas
 
+    @cached_property
+    def colours(self) -> dict[str, Colour]:
+        """The RGB of each class or cluster. It is empty if the tiles have neither."""
+        if self.header.kind == "clusters":
+            return dict(zip(self.classes, palette(len(self.classes)), strict=True))
+        return class_colours(self.card) if self.header.kind == "probabilities" else {}
+
     @property
     def boxes_level0(self) -> np.ndarray:
         """float64 (tiles, 4): x, y, width and height in level-0 pixels."""
@@ -111,7 +120,7 @@ class TileTable(ABC):
     @property
     def channels(self) -> list[str]:
         """The names of the heatmap's channels."""
-        self._require("probabilities", "attention", "values")
+        self._require("probabilities", "attention", "values", "clusters")
         return ["attention"] if self.header.kind == "attention" else self.classes
 
     @cached_property
@@ -119,11 +128,15 @@ class TileTable(ABC):
         """Headings for `values` that say what they are, such as `prob_tumor`."""
         if self.header.kind == "features":
             return [f"feature_{index}" for index in range(self.values.shape[1])]
+        if self.header.kind == "clusters":
+            return ["cluster"]
         prefix = "prob_" if self.header.kind == "probabilities" else ""
         return [prefix + name for name in self.channels]
 
     def row(self, tile: int) -> dict[str, float]:
         """A tile's values by column, rounded for a file of text. NaN and infinity are left out."""
+        if self.header.kind == "clusters":
+            return {"cluster": int(self.values[tile].argmax()) + 1} if self.readable[tile] else {}
         named = zip(self.columns, self.values[tile].tolist(), strict=True)
         return {name: float(f"{value:.7g}") for name, value in named if math.isfinite(value)}
 
@@ -144,7 +157,11 @@ class TileTable(ABC):
         """
         import pandas as pd
 
-        frame = pd.DataFrame(self.values, columns=self.columns)
+        if self.header.kind == "clusters":
+            numbers = pd.Series(self.values.argmax(1) + 1, name="cluster", dtype="Int64")
+            frame = numbers.where(self.readable).to_frame()
+        else:
+            frame = pd.DataFrame(self.values, columns=self.columns)
         frame = pd.concat([pd.DataFrame(self.boxes_level0, columns=BOX_COLUMNS), frame], axis=1)
         if self.header.kind == "probabilities":
             top = np.where(self.readable, self.values.argmax(1), -1)
@@ -173,7 +190,8 @@ class TileTable(ABC):
 
     def top_classes(self) -> Placed:
         """The index of each cell's most probable class, and -1 off tissue."""
-        return self._over_cells(self._cells().top_class(self.probabilities[self.readable]))
+        self._require("probabilities", "clusters")
+        return self._over_cells(self._cells().top_class(self.values[self.readable]))
 
     def unreadable_cells(self) -> Placed:
         """True for each cell under a tile that could not be read."""

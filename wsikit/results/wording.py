@@ -1,8 +1,18 @@
 """A result in words, the same in the picture, on the command line and in napari."""
 
+from typing import TYPE_CHECKING
+
 from wsikit.models.card import UNCERTAIN
-from wsikit.results.header import Header
+from wsikit.results.header import NOT_VALIDATED, REGION_ONLY, Header, Source
 from wsikit.results.rules import Rule
+
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+_CAVEATS = {
+    REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
+    NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
+}
 
 
 def format_area(area: float, unit: str) -> str:
@@ -14,10 +24,56 @@ def format_area(area: float, unit: str) -> str:
 
 def headline(header: Header, positive_class: str | None = None) -> str:
     """The label, or why there is none. A label by area comes with the positive class's area."""
+    limits = ", ".join(flag for flag in _CAVEATS if flag in header.flags)
+    return _answer(header, positive_class) + (f" ({limits})" if limits else "")
+
+
+def caveats(header: Header) -> list[str]:
+    """What the headline's brackets mean, in sentences."""
+    return [text for flag, text in _CAVEATS.items() if flag in header.flags]
+
+
+def other_flags(header: Header) -> list[str]:
+    """The flags that the headline leaves out."""
+    return [flag for flag in header.flags if flag not in _CAVEATS]
+
+
+def examined(source: Source) -> "Geometry | None":
+    """The level-0 shape of a region's result, to draw. `None` for a whole slide."""
+    import shapely
+
+    x, y, width, height = source.region
+    box = shapely.box(x, y, x + width, y + height)
+    if (outline := shapely.from_wkt(source.outline, on_invalid="ignore")) is not None:
+        return shapely.make_valid(outline) & box
+    return box if source.part else None
+
+
+def score_line(header: Header) -> str:
+    """The figure behind the label, by its true name: a share of area is no confidence."""
+    if header.confidence is None or header.verdict is None:
+        return ""
+    rule = Rule.parse(header.rule or "")
+    if rule.target is None and header.tiles > 1 and rule.name in ("largest-area", "vote"):
+        whole = "tissue" if rule.name == "largest-area" else "tiles' votes"
+        return f"{header.verdict.top} has {header.confidence:.0%} of the {whole}"
+    if rule.name == "area" and header.verdict.measure is not None:
+        measure = header.verdict.measure
+        found = (
+            f"{measure:.3g}% of the tissue" if rule.unit == "%" else format_area(measure, rule.unit)
+        )
+        return f"{rule.target} has {found}"
+    return f"Score {header.confidence:.2f}"
+
+
+def _answer(header: Header, positive_class: str | None) -> str:
     if header.kind == "features":
         return f"Features of {header.tiles:,} tiles"
     if header.kind == "values":
         return f"{', '.join(header.classes)} of {header.tiles:,} tiles"
+    if header.kind == "clusters" and header.tiles:
+        found = sum(map(bool, header.areas.values()))
+        return f"{found} of the {len(header.classes)} clusters, none of which is a diagnosis"
     if header.status == "partial":
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
     if header.verdict is None or header.label is None:

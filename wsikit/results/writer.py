@@ -11,7 +11,7 @@ from wsikit.errors import WsikitError
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
 from wsikit.results.drafts import Draft, measure_store
 from wsikit.results.header import Header, Kind, write_header
-from wsikit.results.pictures.colours import RAMP, class_colours
+from wsikit.results.pictures.colours import RAMP
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.store import open_result, overlay_path
 from wsikit.results.table import TileTable
@@ -25,7 +25,7 @@ class ResultWriter:
 
     def __init__(self, path: Path, kind: Kind, tiles: int) -> None:
         self._path, self._kind, self._tiles = path, kind, tiles
-        self._is_classified = kind in ("probabilities", "attention")
+        self._is_classified = kind in ("probabilities", "attention", "clusters")
         self._rows: RowFile | None = None
         self._filled = np.zeros(tiles, bool)
         if self._is_classified:
@@ -71,14 +71,14 @@ class ResultWriter:
                 store / "explanation", np.asarray(values, "f4"), box_level0=place, method=method
             )
         if self._kind != "features":
-            colours = dict.fromkeys(table.channels, RAMP[-1])
-            colours = class_colours(table.card) if self._kind == "probabilities" else colours
+            colours = table.colours or dict.fromkeys(table.channels, RAMP[-1])
             planes = (table.heatmap(name).values for name in table.channels)
             write_heatmap(
                 store / "heatmap", self._kind, colours, planes, table.grid, header.source.mpp
             )
-        if self._is_classified:
+        if self._kind in ("probabilities", "attention"):
             write_group(store / "model", {"card": json.loads(table.card.model_dump_json())})
+        if self._is_classified:
             save_overlay(table, picture := self._draft.folder / "overlay.png")
         recorded = header.provenance.recorded | measure_store(store)
         provenance = header.provenance.model_copy(update={"recorded": recorded})

@@ -20,7 +20,7 @@ def write_annotation_store(result: TileTable, path: Path) -> None:
     def tile(index: int) -> Annotation:
         x, y, width, height = boxes[index]
         properties: dict[str, Any] = result.row(index)
-        if result.header.kind == "probabilities":
+        if result.colours:
             properties["type"] = result.classes[result.values[index].argmax()]
         return Annotation(shapely.box(x, y, x + width, y + height), properties)
 

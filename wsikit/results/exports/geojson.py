@@ -9,7 +9,6 @@ import numpy as np
 import shapely
 from shapely.geometry import mapping
 
-from wsikit.results.pictures.colours import class_colours
 from wsikit.results.table import TileTable
 
 Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
@@ -21,7 +20,7 @@ def write_tiles(result: TileTable, path: Path) -> None:
     low, high = source.region[:2], np.add(source.region[:2], source.region[2:])
     starts = (np.maximum(boxes[:, :2], low) - source.bounds[:2]).round(3)
     ends = (np.minimum(boxes[:, :2] + boxes[:, 2:], high) - source.bounds[:2]).round(3)
-    classes = _classifications(result) if result.header.kind == "probabilities" else []
+    classes = _classifications(result)
 
     def tile(index: int) -> Feature:
         (left, top), (right, bottom) = starts[index].tolist(), ends[index].tolist()
@@ -65,7 +64,7 @@ def _outlines(mask: np.ndarray) -> np.ndarray:
 
 
 def _classifications(result: TileTable) -> list[dict[str, Any]]:
-    return [{"name": name, "color": rgb} for name, rgb in class_colours(result.card).items()]
+    return [{"name": name, "color": rgb} for name, rgb in result.colours.items()]
 
 
 def _write(path: Path, features: Iterable[Feature]) -> None:

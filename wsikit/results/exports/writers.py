@@ -24,6 +24,7 @@ _WRITERS: dict[str, Callable[[TileTable, Path], None]] = {
 _FORMATS = (*_WRITERS, "corrections")
 _SUITED = {
     "probabilities": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
+    "clusters": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
     "attention": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
     "values": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
     "features": ("hdf5",),

@@ -1,10 +1,12 @@
 """Lay a result's map over its thumbnail."""
 
 import numpy as np
-from PIL import Image
+import shapely
+from PIL import Image, ImageDraw
 
-from wsikit.results.pictures.colours import RAMP, class_colours
+from wsikit.results.pictures.colours import RAMP
 from wsikit.results.table import Placed, TileTable
+from wsikit.results.wording import examined
 from wsikit.slides.geometry import Box
 
 UNREADABLE = (0, 0, 0)
@@ -23,7 +25,7 @@ def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) ->
     """The predicted classes, attention or explanation in colour, over the slide in grey."""
     picture = plain_thumbnail(result, max_px)
     if not result.header.tiles:
-        return picture
+        return with_outline(picture, result)
     frame = result.thumbnail.box
     if explained and result.explanation is not None:
         _, values, box = result.explanation
@@ -33,12 +35,25 @@ def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) ->
         layers = [Placed(ramp_colours(values / np.nanmax(values, initial=1e-30)), box)]
     else:
         values, box = result.top_classes()
-        table = [(*colour, _OPACITY) for colour in class_colours(result.card).values()]
+        table = [(*colour, _OPACITY) for colour in result.colours.values()]
         layers = [Placed(np.array([*table, (0, 0, 0, 0)], np.uint8)[values], box)]
     if result.header.unreadable_tiles:
         values, box = result.unreadable_cells()
         layers.append(Placed(values[..., None] * np.array([*UNREADABLE, 255], np.uint8), box))
-    return _over_grey(picture, frame, layers)
+    return with_outline(_over_grey(picture, frame, layers), result)
+
+
+def with_outline(picture: Image.Image, result: TileTable) -> Image.Image:
+    """Draw the region that was examined on a picture of the thumbnail, black on a white edge."""
+    if (shape := examined(result.header.source)) is not None:
+        frame, pen = result.thumbnail.box, ImageDraw.Draw(picture)
+        rings = shapely.get_rings(shapely.get_parts(shapely.get_parts(shape)))
+        scale, width = np.divide(picture.size, frame[2:]), max(picture.size) // 400 + 1
+        for colour, edge in (("white", 2), ("black", 0)):
+            for ring in rings:
+                points = (shapely.get_coordinates(ring) - frame[:2]) * scale
+                pen.line(points.ravel().tolist(), colour, width + edge, "curve")
+    return picture
 
 
 def painted_maps(picture: Image.Image, frame: Box, maps: list[Placed]) -> Image.Image:

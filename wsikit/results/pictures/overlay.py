@@ -19,10 +19,11 @@ from wsikit.results.pictures.blending import (
     blended_thumbnail,
     plain_thumbnail,
     ramp_colours,
+    with_outline,
 )
-from wsikit.results.pictures.colours import Colour, class_colours
+from wsikit.results.pictures.colours import Colour
 from wsikit.results.table import TileTable
-from wsikit.results.wording import format_area, headline, rule_line
+from wsikit.results.wording import caveats, format_area, headline, other_flags, rule_line
 
 _MARGIN, _ROW, _LEGEND_WIDTH, _MIN_WIDTH = 20, 26, 300, 900
 _INK, _FAINT, _WARNING = (25, 25, 25), (95, 95, 95), (170, 60, 0)
@@ -31,9 +32,14 @@ _CJK_FONTS = "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "Arial Unicode.ttf",
 
 
 def save_overlay(result: TileTable, path: Path) -> None:
+    save_marked(draw_overlay(result), path)
+
+
+def save_marked(picture: Image.Image, path: Path) -> None:
+    """The mark tells it from a picture of the user's own."""
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", "wsikit")
-    draw_overlay(result).save(path, "PNG", compress_level=2, pnginfo=mark)
+    picture.save(path, "PNG", compress_level=2, pnginfo=mark)
 
 
 def check_overlay_replaceable(path: Path) -> None:
@@ -48,9 +54,10 @@ def check_overlay_replaceable(path: Path) -> None:
 
 
 def draw_overlay(result: TileTable) -> Image.Image:
-    header, card = result.header, result.card
+    header = result.header
+    card = None if header.kind == "clusters" else result.card
     side = 900 if max(result.thumbnail.values.shape) > 600 else 400
-    panels = plain_thumbnail(result, side), blended_thumbnail(result, side)
+    panels = with_outline(plain_thumbnail(result, side), result), blended_thumbnail(result, side)
     width, height = panels[0].size
     step = (0, height + _MARGIN) if width > 1.3 * height else (width + _MARGIN, 0)
     legend_x = step[0] + width + 2 * _MARGIN
@@ -58,20 +65,21 @@ def draw_overlay(result: TileTable) -> Image.Image:
 
     lines = [
         (header.source.name, 15, _FAINT),
-        (headline(header, card.positive_class), 22, _INK),
+        (headline(header, card.positive_class if card else None), 22, _INK),
         (rule_line(header), 15, _FAINT),
     ]
-    if header.flags:
-        lines.append((f"Flags: {', '.join(header.flags)}", 15, _WARNING))
+    lines = [line for line in lines if line[0]] + [(it, 15, _WARNING) for it in caveats(header)]
+    if flags := other_flags(header):
+        lines.append((f"Flags: {', '.join(flags)}", 15, _WARNING))
     top = _MARGIN + sum(size + 9 for _, size, _ in lines) + 6
     bar_y = top + step[1] + height + 12
-    footer_y = max(bar_y + 30, top + _ROW * (len(card.classes) + 6))
+    footer_y = max(bar_y + 30, top + _ROW * (len(header.classes) + 6))
     page = Image.new("RGB", (page_width, footer_y + 18 + _MARGIN), "white")
     pen = ImageDraw.Draw(page)
 
     y = _MARGIN
     for text, size, colour in lines:
-        _write(pen, (_MARGIN, y), text, page_width - 2 * _MARGIN, size, colour)
+        write_line(pen, (_MARGIN, y), text, page_width - 2 * _MARGIN, size, colour)
         y += size + 9
     for index, panel in enumerate(panels):
         x, y = _MARGIN + index * step[0], top + index * step[1]
@@ -79,10 +87,9 @@ def draw_overlay(result: TileTable) -> Image.Image:
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=(200, 200, 200))
     _draw_scale_bar(pen, result, bar_y, width)
     _draw_legend(page, result, legend_x, top)
-    footer = (
-        f"Model: {header.provenance.model}  ·  Organ: {card.organ}  ·  For research, not diagnosis"
-    )
-    _write(pen, (_MARGIN, footer_y), footer, page_width - 2 * _MARGIN, 14, _FAINT)
+    organ = f"  ·  Organ: {card.organ}" if card else ""
+    footer = f"Model: {header.provenance.model}{organ}  ·  For research, not diagnosis"
+    write_line(pen, (_MARGIN, footer_y), footer, page_width - 2 * _MARGIN, 14, _FAINT)
     return page
 
 
@@ -98,7 +105,7 @@ def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: TileTable, y: int, panel_p
         text = f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
     end = _MARGIN + round(length / per_px)
     pen.rectangle((_MARGIN, y + 6, end - 1, y + 10), fill=_INK)
-    _write(pen, (end + 8, y), text, 300, 14)
+    write_line(pen, (end + 8, y), text, 300, 14)
 
 
 def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
@@ -106,36 +113,36 @@ def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
     rows: list[tuple[Colour | None, str, str]]
     if result.explanation is not None or header.kind == "attention":
         method = result.explanation.method if result.explanation else "attention"
-        _write(pen, (x, y), method[0].upper() + method[1:], _LEGEND_WIDTH)
+        write_line(pen, (x, y), method[0].upper() + method[1:], _LEGEND_WIDTH)
         ramp = ramp_colours(np.tile(np.linspace(0, 1, _LEGEND_WIDTH), (14, 1)))
         page.paste(Image.fromarray(ramp[..., :3]), (x, y + _ROW))
-        _write(pen, (x, y + _ROW + 18), "least", 100, 13, _FAINT)
-        _write(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), "most", 100, 13, _FAINT, "ra")
-        _write(pen, (x, y + 64), "Where the model looked, not a probability", 300, 13, _FAINT)
+        write_line(pen, (x, y + _ROW + 18), "least", 100, 13, _FAINT)
+        write_line(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), "most", 100, 13, _FAINT, "ra")
+        write_line(pen, (x, y + 64), "Where the model looked, not a probability", 300, 13, _FAINT)
         y += 4 * _ROW
         scores = zip(header.classes, header.verdict.scores, strict=True) if header.verdict else ()
         rows = [(None, name, f"{score:.2f}") for name, score in scores]
         title = "Score per class" if rows else ""
     else:
-        title = "Predicted class and area"
+        title = f"{'Cluster' if header.kind == 'clusters' else 'Predicted class'} and area"
         rows = [
             (colour, name, format_area(header.areas[name], header.area_unit))
-            for name, colour in class_colours(result.card).items()
+            for name, colour in result.colours.items()
         ]
     if header.unreadable_tiles:
         rows.append((UNREADABLE, "unreadable tiles", f"{header.unreadable_tiles:,}"))
-    _write(pen, (x, y), title, _LEGEND_WIDTH)
+    write_line(pen, (x, y), title, _LEGEND_WIDTH)
     for colour, name, figure in rows:
         y += _ROW
         indent = 0 if colour is None else 26
         if colour is not None:
             pen.rectangle((x, y, x + 17, y + 17), fill=colour)
         room = _LEGEND_WIDTH - indent - _font(15).getlength(figure) - 8
-        _write(pen, (x + indent, y), name, room)
-        _write(pen, (x + _LEGEND_WIDTH, y), figure, _LEGEND_WIDTH, 15, _FAINT, "ra")
+        write_line(pen, (x + indent, y), name, room)
+        write_line(pen, (x + _LEGEND_WIDTH, y), figure, _LEGEND_WIDTH, 15, _FAINT, "ra")
 
 
-def _write(
+def write_line(
     pen: ImageDraw.ImageDraw,
     corner: tuple[int, int],
     text: str,

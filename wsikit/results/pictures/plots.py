@@ -11,9 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from wsikit.errors import UsageError
-from wsikit.results.pictures.blending import UNREADABLE, blended_thumbnail, plain_thumbnail
-from wsikit.results.pictures.colours import class_colours
+from wsikit.results.pictures.blending import (
+    UNREADABLE,
+    blended_thumbnail,
+    plain_thumbnail,
+    with_outline,
+)
 from wsikit.results.table import TileTable
+from wsikit.results.wording import caveats
 from wsikit.slides.geometry import Box
 
 _SIDE_PX = 1200
@@ -33,17 +38,18 @@ def plot_table(table: TileTable, channel: str | None, ax: Axes | None) -> Figure
     header, frame, channels = table.header, table.thumbnail.box, table.channels
     ax = ax or _Figure((8, 5.5), layout="compressed").add_subplot()
     colours = {"unreadable": UNREADABLE} if header.unreadable_tiles else {}
-    if channel is None and header.kind == "probabilities":
+    if channel is None and table.colours:
         ax.imshow(blended_thumbnail(table, _SIDE_PX, explained=False), extent=_extent(frame))
-        colours = class_colours(table.card) | colours
+        colours = table.colours | colours
     else:
         values, box = table.heatmap(channel := channel or channels[0])
         grey = plain_thumbnail(table, _SIDE_PX).convert("L").convert("RGB")
-        ax.imshow(grey, extent=_extent(frame))
-        low, high = (0, 1) if header.kind == "probabilities" else (None, None)
+        ax.imshow(with_outline(grey, table), extent=_extent(frame))
+        low, high = (0, 1) if table.colours else (None, None)
         shown = ax.imshow(values, "viridis", vmin=low, vmax=high, extent=_extent(box), alpha=0.75)
         shown.set_interpolation("nearest")
-        ax.figure.colorbar(shown, ax=ax, label=_plain(table.columns[channels.index(channel)]))
+        label = channel if header.kind == "clusters" else table.columns[channels.index(channel)]
+        ax.figure.colorbar(shown, ax=ax, label=_plain(label))
         if header.unreadable_tiles:
             lost, box = table.unreadable_cells()
             black = ListedColormap([(0, 0, 0, 0), (*UNREADABLE, 1)])
@@ -54,7 +60,8 @@ def plot_table(table: TileTable, channel: str | None, ax: Axes | None) -> Figure
         ax.legend(patches, map(_plain, colours), loc="upper left", bbox_to_anchor=place)
     (left, right, bottom, top), (across, down) = _extent(frame), header.source.mpp or (1, 1)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect=down / across)
-    ax.set(title=_plain(header.source.name.rpartition("/")[2]), xlabel="level-0 pixels")
+    title = "\n".join([header.source.name.rpartition("/")[2], *caveats(header)])
+    ax.set(title=_plain(title), xlabel="level-0 pixels")
     return cast(Figure, ax.figure.figure)
 
 

@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wsikit
+from wsikit_cli import options, runs
+from wsikit_cli.display import progress_display
+from wsikit_cli.options import option
+
+
+def cluster(
+    features: Annotated[Path, typer.Argument(metavar="FEATURES", help="The --out of embed.")],
+    clusters: Annotated[int, option("K", "How many tissue types to find, from 2 to 64.")],
+    out: Annotated[Path, option("DIR", "The results folder to write.")],
+    seed: Annotated[int, option("N", "The same features and seed give the same clusters.")] = 0,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Group the tiles of many slides by their looks, with no labels."""
+    from wsikit.teaching.clusters import SHEET
+
+    with progress_display() as progress:
+        rows = wsikit.cluster(
+            features, clusters, out, seed=seed, overwrite=overwrite, progress=progress
+        )
+    for row in rows:
+        if row.status == "failed":
+            typer.echo(row.describe(), err=True)
+    runs.show_rows(rows, None)
+    typer.echo(f"Typical tiles: {out / SHEET}")
+    runs.exit_by(rows)
