@@ -39,6 +39,7 @@ class Source(ABC):
     colour: Colour = "rgb"
     depth = Depth()
     from_scanner = False
+    from_camera = False
     planes = 1
     """How many focal planes there are. `plane` is the one that is read."""
     plane = 0

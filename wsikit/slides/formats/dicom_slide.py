@@ -17,7 +17,7 @@ from pydicom import encaps, uid
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
 from wsikit.slides.dicom import dicom_series, read_until
-from wsikit.slides.formats import contents, decoders, levels, zero_tail
+from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.jpeg import parse_jpeg
 from wsikit.slides.formats.scanner import OpenSlideSource
 from wsikit.slides.formats.tiff_planes import SharedFile
@@ -120,7 +120,7 @@ class Instance:
         placed = self._places_and_start[0]
         if self.header.get("DimensionOrganizationType") == "TILED_FULL" or not placed:
             if self.frames < count * self.planes:
-                raise zero_tail.cut_short(self.path)
+                raise damage.cut_short(self.path)
             for frame in range(count * self.planes):
                 planes[frame // count][frame % count % across, frame % count // across] = frame
         else:
@@ -153,7 +153,7 @@ class Instance:
                 return jpeg.decode(colours != "RGB")
             decode = getattr(imagecodecs, _DECODERS[self.syntax])
             shape = height, width, self.samples
-            samples = decoders.decode_within(decode, data, shape, self.dtype.itemsize)
+            samples = damage.decode_within(decode, data, shape, self.dtype.itemsize)
         is_ycbcr = colours.startswith("YBR_FULL")
         return pydicom.pixels.convert_color_space(samples, colours, "RGB") if is_ycbcr else samples
 
@@ -164,13 +164,13 @@ class Instance:
             if self.syntax in _RAW:
                 end = self._start + self.frames * self._frame_bytes
             if end > file.size:
-                raise zero_tail.cut_short(self.path)
+                raise damage.cut_short(self.path)
             if self.syntax not in _RAW:
-                is_filled = file.filled + zero_tail.MOST_CLOSING_ZEROS >= file.size
+                is_filled = file.filled + damage.MOST_CLOSING_ZEROS >= file.size
                 if not is_filled and _END_OF_FRAMES not in file.read(file.filled - 32, 32):
-                    raise zero_tail.ends_in_zeros(self.path)
-            elif file.filled + zero_tail.MOST_CLOSING_ZEROS < end and self._is_torn(file):
-                raise zero_tail.ends_in_zeros(self.path)
+                    raise damage.ends_in_zeros(self.path)
+            elif file.filled + damage.MOST_CLOSING_ZEROS < end and self._is_torn(file):
+                raise damage.ends_in_zeros(self.path)
 
     def _is_torn(self, file: SharedFile) -> bool:
         height, down = self.size[1], self.chunk[1]
@@ -185,7 +185,7 @@ class Instance:
 
         top = rows[0] * down
         last_row = min(top + within * down // self._frame_bytes, height - 1)
-        return zero_tail.is_torn(read_tile, self.size, self.chunk, last_row, top)
+        return damage.is_torn(read_tile, self.size, self.chunk, last_row, top)
 
 
 class FrameSource(Source):

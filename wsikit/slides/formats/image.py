@@ -18,7 +18,7 @@ from PIL import (
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
 from wsikit.slides.depth import Depth, check_samples
-from wsikit.slides.formats import decoders, zero_tail
+from wsikit.slides.formats import damage
 from wsikit.slides.formats.jpeg import parse_jpeg
 from wsikit.slides.source import Level, Source
 
@@ -45,7 +45,9 @@ class ImageSource(Source):
             if Image.getmodebase(image.mode) == "L" and image.mode != "P":
                 self.colour = "grey"
             across, down = image.info.get("dpi", (0, 0))
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            exif = image.getexif()
+            self.from_camera = ExifTags.Base.Make in exif
+            orientation = exif.get(ExifTags.Base.Orientation, 1)
             if orientation in (5, 6, 7, 8):
                 across, down = down, across
             self.mpp = resolution.from_density(across, down, "inch")
@@ -78,7 +80,7 @@ def _samples(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
             import imagecodecs
 
             shape = image.height, image.width, 4
-            return decoders.decode_within(imagecodecs.png_decode, data + _PNG_END, shape, 2)
+            return damage.decode_within(imagecodecs.png_decode, data + _PNG_END, shape, 2)
     elif image.format in ("BMP", "WEBP"):
         _require_filled(path, image)
     if image.mode[0] in "IF":
@@ -89,16 +91,16 @@ def _samples(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
 
 
 def _require_filled(path: Path, image: Any) -> None:
-    filled = zero_tail.filled_length(path)
-    if filled + zero_tail.most_closing_zeros(image.size) >= path.stat().st_size:
+    filled = damage.filled_length(path)
+    if filled + damage.most_closing_zeros(image.size) >= path.stat().st_size:
         return
     if image.format == "BMP" and image.tile[0].codec_name == "raw":
         _, _, offset, (_, row_bytes, direction) = image.tile[0]
         stored, size = np.atleast_3d(image)[::direction], image.size
         last_row = min((filled - 1 - offset) // row_bytes, image.height - 1)
-        if last_row >= 0 and not zero_tail.is_torn(lambda *_: stored, size, size, last_row):
+        if last_row >= 0 and not damage.is_torn(lambda *_: stored, size, size, last_row):
             return
-    raise zero_tail.ends_in_zeros(path)
+    raise damage.ends_in_zeros(path)
 
 
 def _upright(samples: np.ndarray, orientation: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from wsikit.errors import missing_extra
 from wsikit.slides import limits, resolution
 from wsikit.slides.depth import check_samples
-from wsikit.slides.formats import contents, zero_tail
+from wsikit.slides.formats import contents, damage
 from wsikit.slides.source import Level, Source
 
 _CHUNK_PX = 1024
@@ -19,8 +19,8 @@ class Jp2Source(Source):
     format = "jp2"
 
     def __init__(self, path: Path) -> None:
-        if zero_tail.closing_zeros(path) > zero_tail.MOST_CLOSING_ZEROS:
-            raise zero_tail.ends_in_zeros(path)
+        if damage.closing_zeros(path) > damage.MOST_CLOSING_ZEROS:
+            raise damage.ends_in_zeros(path)
         self._reader = _open_reader(path)
         self._lock = threading.Lock()
         info, image = self._reader.info, self._reader.glymur_jp2

@@ -22,7 +22,7 @@ from tifffile import (
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
 from wsikit.slides.depth import check_samples
-from wsikit.slides.formats import contents, levels, zero_tail
+from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Series, check_one_picture
 from wsikit.slides.formats.image import ImageSource
 from wsikit.slides.formats.jpeg import looks_like_ycbcr
@@ -96,6 +96,7 @@ class TiffSource(Source):
     def __init__(self, path: Path, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
         key = main.keyframe
         self.from_scanner = is_aperio(tiff.pages.first)
+        self.from_camera = "Make" in key.tags
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
         self.mpp = facts.mpp or _tagged_mpp(tiff, key)
         check_samples(path, key.dtype)
@@ -210,10 +211,10 @@ def _require_compressed_end(path: Path, page: TiffPage) -> None:
     """For a page that another library will decode."""
     end = np.add(page.dataoffsets, page.databytecounts).max()
     if end > path.stat().st_size:
-        raise zero_tail.cut_short(path)
+        raise damage.cut_short(path)
     is_raw = page.compression == COMPRESSION.NONE
-    if not is_raw and end > zero_tail.filled_length(path) + zero_tail.MOST_CLOSING_ZEROS:
-        raise zero_tail.ends_in_zeros(path)
+    if not is_raw and end > damage.filled_length(path) + damage.MOST_CLOSING_ZEROS:
+        raise damage.ends_in_zeros(path)
 
 
 def _bounds(plane: Plane) -> Box:

@@ -5,18 +5,16 @@ import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from tifffile import (
-    TiffFile,
-    TiffPage,
-    TiffPageSeries,
-)
+from defusedxml import ElementTree
+from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from wsikit.errors import WsikitError
-from wsikit.slides.formats import contents, levels, zero_tail
-from wsikit.slides.formats.contents import Series, check_one_picture
-from wsikit.slides.formats.ome_xml import read_series
+from wsikit.slides import limits, resolution
+from wsikit.slides.formats import contents, damage, levels
+from wsikit.slides.formats.contents import Channel, Series, check_one_picture
 
 _EXTRA_WORD = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
 
@@ -36,7 +34,7 @@ def main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
         stack = stack or [first]
         main = TiffPageSeries(stack, (len(stack), *first.shape), first.dtype, "Z" + first.axes)
         return main, Series("", size_of(first), None)
-    if tiff.ome_metadata and (described := read_series(path, tiff.ome_metadata)):
+    if tiff.ome_metadata and (described := _ome_series(path, tiff.ome_metadata)):
         facts = described[contents.slide_among(path, described)]
         fitting = [it for it in tiff.series if size_of(it.keyframe) == facts.size]
         if len(tiff.series) == len(described):
@@ -44,7 +42,7 @@ def main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
         if len(fitting) == 1:
             return fitting[0], facts
         if len(described) > len(tiff.series):
-            raise zero_tail.cut_short(path)
+            raise damage.cut_short(path)
     scans = [
         it for it in tiff.series if not (contents.names_an_extra(it.name) or _is_extra(it.keyframe))
     ] or list(tiff.series)
@@ -54,7 +52,7 @@ def main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
     keys = [it.keyframe for it in scans if not it.keyframe.subfiletype]
     check_one_picture(path, sum(math.prod(size_of(it)) > least for it in keys), "images")
     labels = (tiff.imagej_metadata or {}).get("Labels", ())
-    channels = tuple(map(contents.Channel, labels if isinstance(labels, list) else ()))
+    channels = tuple(map(Channel, labels if isinstance(labels, list) else ()))
     return main, Series("", size_of(main.keyframe), None, channels)
 
 
@@ -117,3 +115,43 @@ def _is_extra(page: TiffPage) -> bool:
 
 def _fills_its_tiles(page: TiffPage) -> bool:
     return page.is_tiled and not np.mod(size_of(page), (page.tilewidth, page.tilelength)).any()
+
+
+def _ome_series(path: Path, xml: str) -> list[Series]:
+    """Call this before tifffile acts on the XML: it makes room for every plane that is claimed."""
+    root = ElementTree.fromstring(xml)
+    if len({root.get("UUID"), *(it.text for it in root.iterfind(".//{*}UUID"))} - {None}) > 1:
+        raise WsikitError(f"{path} is one of several files. Export it as one.")
+    limits.check_pages(path, max(map(_planes_claimed, root.iter())))
+    return [
+        _series(image.get("Name", ""), pixels)
+        for image in root.iterfind("{*}Image")
+        for pixels in image.iterfind("{*}Pixels")
+    ]
+
+
+def _planes_claimed(element: Element) -> float:
+    facts = element.attrib
+    if "Along" in element.tag and "Start" in facts:
+        return (float(facts["End"]) - float(facts["Start"])) / float(facts.get("Step", 1))
+    planes = math.prod(int(facts.get(f"Size{axis}", 1)) for axis in "ZCT")
+    return max(planes, int(facts.get("PlaneCount", 0)), int(facts.get("NumPlanes", 0)))
+
+
+def _series(name: str, pixels: Element) -> Series:
+    facts = pixels.attrib
+    across = facts.get("PhysicalSizeX"), facts.get("PhysicalSizeXUnit", "um")
+    down = facts.get("PhysicalSizeY"), facts.get("PhysicalSizeYUnit", "um")
+    if down[0] is None:
+        down = across
+    mpp = resolution.from_length(across[0], down[0], (across[1], down[1]))
+    channels = tuple(map(_channel, pixels.iterfind("{*}Channel")))
+    size = int(facts["SizeX"]), int(facts["SizeY"])
+    return Series(name, size, mpp, channels, int(facts.get("SignificantBits", 0)))
+
+
+def _channel(channel: Element) -> Channel:
+    name = f"{channel.get('Name', '')} {channel.get('Fluor', '')}"
+    # A colour is RGBA in one signed integer.
+    rgba = int(code) if (code := channel.get("Color", "")).lstrip("-").isdecimal() else -1
+    return Channel(name, f"{rgba >> 8 & 0xFFFFFF:06X}")

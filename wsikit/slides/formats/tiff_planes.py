@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFrame, TiffPage
 
-from wsikit.slides.formats import decoders, zero_tail
+from wsikit.slides.formats import damage
 from wsikit.slides.formats.jpeg import Jpeg, looks_like_ycbcr, parse_jpeg
 
 JPEG_COMPRESSIONS = COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG
@@ -24,7 +24,7 @@ class SharedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = path.stat().st_size
-        self.filled = zero_tail.filled_length(path)
+        self.filled = damage.filled_length(path)
         self._file = path.open("rb", buffering=0)
         self._lock = threading.Lock()
 
@@ -59,7 +59,7 @@ class Plane:
             for table in (page.dataoffsets, page.databytecounts)
         )
         if min(len(offsets), len(lengths)) < count or (offsets + lengths).max() > file.size:
-            raise zero_tail.cut_short(file.path)
+            raise damage.cut_short(file.path)
         self._offsets, self.lengths = offsets.reshape(grid), lengths.reshape(grid)
         # A sparse file lacks a tile in both tables. One that lost its end lacks it in one of them.
         self.lost_tables = bool(((offsets == 0) & (lengths > 0)).any()) or (
@@ -82,12 +82,12 @@ class Plane:
         """For full resolution, whose loss no other level makes good."""
         file, stored = self._file, self.lengths > 0
         if self.lost_tables or not stored.any():
-            raise zero_tail.cut_short(file.path)
+            raise damage.cut_short(file.path)
         if may_be_blank and self._offsets.min() >= file.filled:
             return
         end = (self._offsets + self.lengths).max()
-        if self._is_raw and end > file.filled + zero_tail.MOST_CLOSING_ZEROS and self._is_torn(end):
-            raise zero_tail.ends_in_zeros(file.path)
+        if self._is_raw and end > file.filled + damage.MOST_CLOSING_ZEROS and self._is_torn(end):
+            raise damage.ends_in_zeros(file.path)
 
     @property
     def _is_raw(self) -> bool:
@@ -105,7 +105,7 @@ class Plane:
         if file.size > end + 2**12 and last_row < height - 1:
             return True
         top = row * down if self._key.is_tiled else None
-        return zero_tail.is_torn(self.read, self.size, self.chunk, min(last_row, height - 1), top)
+        return damage.is_torn(self.read, self.size, self.chunk, min(last_row, height - 1), top)
 
     def _bytes(self, col: int, row: int) -> bytes:
         return self._file.read(int(self._offsets[row, col]), int(self.lengths[row, col]))
@@ -117,9 +117,9 @@ class Plane:
             decode, itemsize = TIFF.DECOMPRESSORS[key.compression], np.dtype(key.dtype).itemsize
             if key.compression not in (*JPEG_COMPRESSIONS, COMPRESSION.OJPEG):
                 zeros = self._offsets[row, col] + len(data) - self._file.filled
-                if zeros > zero_tail.most_closing_zeros(self.chunk):
+                if zeros > damage.most_closing_zeros(self.chunk):
                     raise ValueError("the tile ends in zeros")
-                pixels = decoders.decode_within(decode, data, shape, itemsize)
+                pixels = damage.decode_within(decode, data, shape, itemsize)
                 # WebP leaves out an alpha that is opaque.
                 spare = (0, 0), (0, 0), (0, self.samples - pixels.shape[2])
                 return np.pad(pixels, spare, constant_values=255) if spare[2][1] else pixels
@@ -127,7 +127,7 @@ class Plane:
             if max(np.subtract(jpeg.size, self.chunk)) > 0 or b"\xff\xd9" not in data[-16:]:
                 raise ValueError("the JPEG is larger than its tile, or cut short")
         elif key.compression in (COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ZSTD):
-            decoders.require_end(data)
+            damage.require_end(data)
         index = self._first + row * self.lengths.shape[1] + col
         return np.asarray(key.decode(data, index, jpegtables=self._tables)[0])[0]
 

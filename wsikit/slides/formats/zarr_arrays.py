@@ -14,7 +14,7 @@ from numcodecs.abc import Codec
 from zarr.abc.codec import BytesBytesCodec
 
 from wsikit.errors import WsikitError
-from wsikit.slides.formats import decoders
+from wsikit.slides.formats import damage
 
 _DECODERS: dict[str, Callable[..., Any]] = {
     "blosc": imagecodecs.blosc_decode,
@@ -72,7 +72,7 @@ def _with(array: Any, **changes: Any) -> Any:
 
 def _decompress(name: str, limit: int, data: bytes) -> bytes:
     if name in ("lz4", "zstd"):
-        decoders.require_end(data)
+        damage.require_end(data)
     return _DECODERS[name](data, out=limit)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wsikit.slides.formats import zero_tail
+from wsikit.slides.formats import damage
 from wsikit.slides.formats.zarr_arrays import stored_chunks
 from wsikit.slides.source import Level
 
@@ -56,7 +56,7 @@ class Picture:
         for place in itertools.product(*(places.get(axis, [0]) for axis in self._axes)):
             cell = np.floor_divide(place, self._array.shards or self._array.chunks).tolist()
             file = self._folder / self._array.metadata.encode_chunk_key(tuple(cell))
-            if file.is_file() and zero_tail.closing_zeros(file) > zero_tail.MOST_CLOSING_ZEROS:
+            if file.is_file() and damage.closing_zeros(file) > damage.MOST_CLOSING_ZEROS:
                 return True
         return False
 
@@ -162,7 +162,7 @@ class Gaps:
         ]
         lines = [picture.read(plane, *edge).reshape(-1, len(channels)) for edge in edges]
         lines = [line[~_equals(line, blank).all(1)] for line in lines]
-        if any(map(zero_tail.shows_tissue, lines)):
+        if any(map(damage.shows_tissue, lines)):
             return True
         width, height = picture.size
         return bool(
