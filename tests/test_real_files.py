@@ -102,8 +102,6 @@ def test_a_whole_image_model_takes_only_the_two_fields(cli, slides, tmp_path):
     model = write_tiny_model(tmp_path / "model", scale="whole_image")
     expected = dict.fromkeys(AT_A_RESOLUTION, "is a whole slide")
     expected |= {FIELD: "ok", INKED: "ok", DAPI: "fluorescence"}
-    # With no resolution, a JPEG of this size cannot be told from a camera's field.
-    expected |= {LOW_POWER: "", LILAC: ""}
     results = run_folder(cli, "classify", slides, model, tmp_path / "out", expected)
     assert "pen" in results[INKED].header.flags
 

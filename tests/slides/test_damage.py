@@ -160,6 +160,7 @@ def bordered(shape):
     black = {
         "frame": (np.minimum(rows, cols) < 40) | (rows >= 300) | (cols >= 400),
         "bottom": rows >= 390,
+        "padded": (rows >= 300) | (cols >= 400),
         "right": cols >= 460,
         "corner": (rows >= 390) & (cols >= 256),
         "unscanned": (rows >= 384) & (cols < 128),
@@ -170,7 +171,7 @@ def bordered(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", ["frame", "bottom", "right", "corner", "unscanned", "round", "tilted"]
+    "shape", ["frame", "bottom", "padded", "right", "corner", "unscanned", "round", "tilted"]
 )
 @pytest.mark.parametrize(
     "name", [*RAW, "lzw tiles", "packbits tiles", "zarr", "one level", "raw zarr"]
@@ -178,6 +179,26 @@ def bordered(shape):
 def test_a_true_black_border_is_no_damage(tmp_path, name, shape):
     (FILES | STORES)[name](tmp_path / "a", bordered(shape))
     assert outcome(tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", ["raw strips", "raw tiles"])
+def test_zeros_from_a_row_of_glass_are_not_blank_glass(tmp_path, name):
+    RAW[name](path := tmp_path / "a", builders.tissue_on_glass(SIZE, (128, 160, 320, 200)))
+    with tifffile.TiffFile(path) as file:
+        start = file.pages[0].dataoffsets[4]
+    spoil(path, start, zeroed=True)
+    with pytest.raises(WsikitError, match="ends in zeros"):
+        open_slide(path)
+
+
+@pytest.mark.parametrize("name", ["raw strips", "raw tiles", "raw planes", "raw pyramid"])
+@pytest.mark.parametrize("start", [2**17, 250_001, 5 * 2**16])
+def test_zeros_in_the_middle_of_a_raw_tiff_are_reported(written, tmp_path, name, start):
+    whole, expected = written(name)
+    data = bytearray(whole.read_bytes())
+    data[start : start + 2**16] = bytes(2**16)
+    (tmp_path / "a").write_bytes(data)
+    assert_whole_or_reported(tmp_path / "a", expected)
 
 
 def test_a_tile_that_a_coarse_level_lacks_is_made_good_from_a_finer_one(tmp_path):

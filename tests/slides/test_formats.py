@@ -7,7 +7,7 @@ import openslide
 import pytest
 import tifffile
 import zarr
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests import builders
 from tests.slides.making import write_dicom
@@ -156,6 +156,10 @@ def test_only_slides_are_whole_slides(tmp_path):
     assert is_whole(builders.write_svs(tmp_path / "a.svs", PIXELS, downsamples=(1,)))
     assert is_whole(builders.write_ome_tiff(tmp_path / "a.ome.tif", PIXELS))
     assert is_whole(builders.write_image(tmp_path / "long.png", builders.glass((10_001, 8))))
+    (exif := Image.Exif())[ExifTags.Base.Make] = "A camera"
+    for name, says, expected in ("scan.jpg", Image.Exif(), True), ("phone.jpg", exif, False):
+        path = builders.write_image(tmp_path / name, builders.glass((8160, 8)), exif=says)
+        assert is_whole(path) == expected
     assert not is_whole(builders.write_tiff(tmp_path / "a.tif", PIXELS))
     assert not is_whole(builders.write_image(tmp_path / "a.jpg", builders.glass((2048, 1536))))
 

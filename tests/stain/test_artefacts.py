@@ -88,6 +88,9 @@ def test_the_tint_of_the_glass_changes_nothing(assert_as_plain, glass, unscanned
 @given(st.integers(0, 140), st.integers(4, 12), st.floats(0.005, 0.1))
 @example(18, 4, 0.02)
 @example(10, 1, 0.03)
+@example((38, 30, 24), 4, 0.03)
+@example((55, 42, 34), 6, 0.03)
+@example((22, 24, 36), 4, 0.03)
 def test_dark_neutral_specks_change_nothing(assert_as_plain, grey, size_px, share):
     assert_as_plain(speckled(SECTION, grey, size_px, share))
 

@@ -6,6 +6,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.stains import other_stain
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
+from wsikit.tiling.strokes import shows_a_line
 from wsikit.tiling.windows import read_boxes
 
 UNFITTED = "stain not fitted"
@@ -39,6 +40,9 @@ def assess(slide: Slide, plan: TilePlan) -> tuple[Quality, list[str]]:
         for flag, limits in _LIMITS.items()
         if any((quality[name] or 0) > limit for name, limit in limits.items())
     ]
+    if plan.tissue and "pen" not in flags:
+        length_um = slide.mpp and max(np.multiply(plan.tissue.box[2:], slide.mpp))
+        flags += ["pen"] * shows_a_line(plan.tissue.thumbnail, plan.tissue.mask, length_um)
     if len(plan.grid) and plan.stain.unfitted_because:
         flags.append(UNFITTED)
     if other_stain(slide, plan.stain, photograph=not slide.is_whole_slide):

@@ -43,9 +43,9 @@ def spacing(x: object, y: object, unit: object) -> Mpp:
 
 def from_user(mpp: float) -> Mpp:
     if not 0 < mpp < math.inf:
-        raise UsageError(f"A resolution must be a positive number of µm/px, not {mpp}.")
+        raise UsageError(f"--mpp must be a positive number of µm/px, not {mpp}.")
     if mpp < _FINEST_GIVEN_MPP:
-        raise UsageError(f"{mpp:g} is too fine for a resolution. Give µm per pixel, such as 0.25.")
+        raise UsageError(f"--mpp {mpp:g} is too fine. Give µm per pixel, such as 0.25.")
     return float(mpp), float(mpp)
 
 

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 _LIGHTEST = 185
 _NO_HUE = 8
+# Black is seldom pure: pigment leans to brown, and ink to blue. Neither leans to purple.
+_LIGHTEST_SOOT, _SOOT_HUE = 80, 20
 # Compression smears the colour of the tissue into a speck's rim, and its darkness outward.
 _RIM_HUE = 16
 _RIM_PX = 2
@@ -28,10 +30,13 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:
-    """For (..., 3) pixels. `hue` is the most by which the three channels may differ."""
+    """For (..., 3) pixels. `hue` is the most by which a grey's channels may differ."""
     red, green, blue = np.moveaxis(rgb, -1, 0)
     high = np.maximum(np.maximum(red, green), blue)
-    return (high < _LIGHTEST) & (high - np.minimum(np.minimum(red, green), blue) <= hue)
+    spread = high - np.minimum(np.minimum(red, green), blue)
+    purple = red.astype(np.int16) + blue - green - green
+    is_soot = (high < _LIGHTEST_SOOT) & (spread <= hue + _SOOT_HUE) & (purple <= hue + 6)
+    return is_soot | ((high < _LIGHTEST) & (spread <= hue))
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,12 @@ class TileSpec:
 
     def __post_init__(self) -> None:
         if min(self.tile_px) < 1 or max(self.tile_px) > MAX_TILE_PX:
-            raise UsageError(f"The tile size must be from 1 to {MAX_TILE_PX:,} px.")
+            raise UsageError(f"--tile-size must be from 1 to {MAX_TILE_PX:,} px.")
         side = min(self.tile_px)
         most = side - math.ceil(side / MAX_STEPS_PER_TILE)
         if not 0 <= self.overlap_px <= most:
             raise UsageError(
-                f"The overlap ({self.overlap_px} px) must be from 0 to {most} px. The limit is "
+                f"--overlap ({self.overlap_px} px) must be from 0 to {most} px. The limit is "
                 f"{MAX_STEPS_PER_TILE - 1}/{MAX_STEPS_PER_TILE} of the tile size ({side} px)."
             )
         if self.mpp is not None and not 0 < self.mpp < math.inf:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from skimage.morphology import skeletonize
 
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
@@ -27,6 +28,9 @@ _PATCHES, _PATCH_UM, _PATCH_PX = 9, 16, 8
 _LARGEST_INK_STEP = 1.5
 _LEAST_INK = 0.5
 _MOST_GRAIN, _MOST_UNLIKE = 0.7, 0.5
+_LINE_PICTURE_PX = 400
+_LINE_EXCESSES = 0.2, 0.3, 0.45, 0.7, 1.0
+_LEAST_EVENNESS = 0.75
 
 
 def find_strokes(
@@ -42,7 +46,7 @@ def find_strokes(
         rgb *= np.divide(255, found.glass)[:, None, None]
     tissue = found.tissue[::shrink, ::shrink]
     light, purple = rgb.mean(0), (rgb[0] + rgb[2]) / 2 - rgb[1]
-    grain = ndimage.uniform_filter(np.abs(light - ndimage.uniform_filter(light, 3)), 3)
+    grain = _grain(light)
     smooth = opened((grain < _LARGEST_GRAIN) & (purple > _FAINTEST_PURPLE), 3) & tissue
 
     red, violet = np.zeros((2, *tissue.shape), bool)
@@ -50,14 +54,52 @@ def find_strokes(
     for rows, cols in _bare_pieces(smooth & (purple > _LEAST_PURPLE), light, tissue, mpp):
         centres = box[:2] + (np.column_stack([cols, rows]) + 0.5) * pixel_level0
         if _is_blank_close_up(slide, centres):
-            (red if np.mean(rgb[0, rows, cols] - rgb[2, rows, cols]) > 0 else violet)[
-                rows, cols
-            ] = 1
+            is_red = np.mean(rgb[0, rows, cols] - rgb[2, rows, cols]) > 0
+            (red if is_red else violet)[rows, cols] = True
     strokes = np.zeros_like(tissue)
     for bare in filter(np.any, (red, violet)):
         strokes |= _followed(bare, smooth, rgb, grain, tissue)
     height, width = found.tissue.shape
     return strokes.repeat(shrink, 0).repeat(shrink, 1)[:height, :width]
+
+
+def shows_a_line(thumbnail: np.ndarray, tissue: np.ndarray, length_um: float | None) -> bool:
+    """Whether a long band of one width is redder or more violet than the tissue round it.
+
+    This finds the pen that lies nowhere bare. A vessel can look the same, so it is no ground for
+    leaving tiles out. `length_um` is that of the picture's longer side, if it is known.
+    """
+    small = Image.fromarray(thumbnail).reduce(max(max(thumbnail.shape) // _LINE_PICTURE_PX, 1))
+    tissue = np.asarray(Image.fromarray(tissue).resize(small.size))
+    rgb = np.moveaxis(np.asarray(small, np.float32), 2, 0)
+    red, green, blue = np.log(ndimage.uniform_filter(rgb, 3, axes=(1, 2)) + 20)
+    least_px = max(small.size) * (_LEAST_LENGTH_UM / length_um if length_um else 0.4)
+    is_bare = _grain(rgb.mean(0)) < _LARGEST_GRAIN
+    is_covered = tissue & (np.minimum(rgb[1], rgb[2]) < _BARE_LIGHT - 20)
+    for hue in (red - blue, red - green, blue - green) if is_covered.any() else ():
+        usual = np.median(hue[is_covered])
+        for excess in _LINE_EXCESSES:
+            pieces, _ = ndimage.label(opened((hue > usual + excess) & tissue, 3))
+            for number, place in enumerate(ndimage.find_objects(pieces), start=1):
+                if sum(pieces[place].shape) > least_px:
+                    place = tuple(slice(max(it.start - 4, 0), it.stop + 4) for it in place)
+                    piece = pieces[place] == number
+                    beside = is_covered[place][ndimage.maximum_filter(piece, 9) & ~piece]
+                    stands_out = beside.mean() > 0.85 or is_bare[place][piece].mean() > 0.4
+                    if beside.size and stands_out and _is_even_line(piece, least_px):
+                        return True
+    return False
+
+
+def _is_even_line(piece: np.ndarray, least_px: float) -> bool:
+    radii = ndimage.distance_transform_edt(np.pad(piece, 1))[1:-1, 1:-1][skeletonize(piece)]
+    thin, usual, thick = np.percentile(radii, (15, 50, 90))
+    is_long = max(piece.shape) > _LEAST_LENGTH_IN_WIDTHS * 2 * usual and len(radii) > least_px
+    return bool(is_long and usual > 2 and thin > _LEAST_EVENNESS * thick)
+
+
+def _grain(light: np.ndarray) -> np.ndarray:
+    return ndimage.uniform_filter(np.abs(light - ndimage.uniform_filter(light, 3)), 3)
 
 
 def _bare_pieces(

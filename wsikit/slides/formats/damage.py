@@ -18,6 +18,7 @@ MOST_CLOSING_ZEROS = 16
 """How many zero bytes may end a file, or a stream of a general compressor."""
 _STEP_BYTES = 2**12, 2**22
 _TEXTURE = 0.04
+_WIDEST_BORDER = 0.25
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 
 # With no handler, Python would print libpng's complaints about harmless chunks.
@@ -117,8 +118,26 @@ def is_torn(
         return False
     if top is not None and last_row + 1 < height and rights[at] < rights.max():
         return True
+    if last_row + 1 < height and rights.max() < width:
+        return False  # Padded at the right as well.
+    if last_row < height * (1 - _WIDEST_BORDER):
+        return True
     edge = rows[at, : rights[at]] if last_row + 1 < height else rows[:, rights[at] - 1]
     return shows_tissue(edge) or shows_tissue(rows[0, rights[at] :])
+
+
+def has_hole(samples: np.ndarray) -> bool:
+    """Whether zeros start or stop in the middle of a row of raw (H, W, C) samples.
+
+    A download in several parts leaves such a run anywhere. No border steps by one row so.
+    """
+    for rows in samples, samples[::-1, ::-1]:
+        ends_lit = rows[:, -1].any(1)
+        for at in np.flatnonzero(ends_lit[1:-2] & ~ends_lit[2:-1]):
+            lit = rows[at : at + 4].any(2)
+            if lit[:2].all() and 0 < lit[2].sum() == lit[2].argmin() and not lit[3].any():
+                return True
+    return False
 
 
 def shows_tissue(line: np.ndarray) -> bool:

@@ -165,6 +165,8 @@ class TiffSource(Source):
                 if level.index and self._was_scanned(level, col, row):
                     raise ValueError("the tile is missing from this level")
                 return None
+            if plane.is_raw and damage.has_hole(part):
+                raise ValueError("a run of zeros cuts the chunk")
             parts.append(part)
         samples = parts[0] if len(parts) == 1 else np.dstack(parts)
         if self._ycbcr:

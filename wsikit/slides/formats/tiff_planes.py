@@ -47,6 +47,7 @@ class Plane:
     def __init__(self, file: SharedFile, page: TiffPage | TiffFrame, sample: int) -> None:
         self._file = file
         self._key = key = cast(TiffPage, page.keyframe)
+        self.is_raw = key.compression == COMPRESSION.NONE
         self.samples = key.shaped[-1]
         self._tables = page.jpegtables
         self.size = width, height = key.imagewidth, key.imagelength
@@ -76,7 +77,7 @@ class Plane:
 
     def reaches_zeros(self, col: int, row: int) -> bool:
         """Whether a raw chunk lies partly in the zeros at the end of the file."""
-        return self._is_raw and self._offsets[row, col] + self.lengths[row, col] > self._file.filled
+        return self.is_raw and self._offsets[row, col] + self.lengths[row, col] > self._file.filled
 
     def require_whole(self, *, may_be_blank: bool = False) -> None:
         """For full resolution, whose loss no other level makes good."""
@@ -86,12 +87,8 @@ class Plane:
         if may_be_blank and self._offsets.min() >= file.filled:
             return
         end = (self._offsets + self.lengths).max()
-        if self._is_raw and end > file.filled + damage.MOST_CLOSING_ZEROS and self._is_torn(end):
+        if self.is_raw and end > file.filled + damage.MOST_CLOSING_ZEROS and self._is_torn(end):
             raise damage.ends_in_zeros(file.path)
-
-    @property
-    def _is_raw(self) -> bool:
-        return self._key.compression == COMPRESSION.NONE
 
     def _is_torn(self, end: int) -> bool:
         file, (across, down), height = self._file, self._stored_chunk, self.size[1]
