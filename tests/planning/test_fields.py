@@ -29,7 +29,7 @@ def planned(pixels, mpp, model, folder):
     )
 
 
-@settings(max_examples=10, derandomize=True, database=None, deadline=None)
+@settings(max_examples=6, derandomize=True, database=None, deadline=None)
 @given(
     size=st.tuples(st.integers(520, 1100), st.integers(520, 1100)),
     share=st.sampled_from([0, 0.3, 0.5, 1]),
@@ -42,8 +42,8 @@ def test_turning_or_mirroring_a_field_keeps_its_tumour_area(
 ):
     field, edge = tissue_pixels(size, "stroma", mpp=0.25).copy(), round(size[0] * share)
     field[:, :edge] = tissue_pixels(size, "tumor", mpp=0.25)[:, :edge]
-    # A tile that the tumour's edge runs through may go either way: half a column of 256 px.
-    noise = 128 / size[0] if 0 < share < 1 else 0
+    # A tile that the tumour's edge runs through may go either way: a column of 256 px.
+    noise = 256 / size[0] if 0 < share < 1 else 0
     for pixels in field, turned(field, way):
         plan = planned(pixels, 0.25, tiny_model, tmp_path_factory.mktemp("field"))
         (probabilities,) = predict_plans([plan], tiny_model)

@@ -146,21 +146,21 @@ def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
     glass = _glass(sampled, patches, preprocessing.mpp) if preprocessing.mpp else CLEAR_GLASS
     patches = remove_tint(patches, glass)
     specks = measure_specks(patches, preprocessing.mpp)
-    usable = ~np.array([specks.find(patch) for patch in patches])[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    is_speck = np.array([specks.find(patch) for patch in patches])[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
+    usable = np.ones_like(is_speck)
     patches = patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
     start = 0
     for each in sampled:
         part = slice(start, start := start + len(each.pixels))
         if each.on_tissue is not None:
             usable[part] &= each.on_tissue & _free_of_ink(patches[part])
-    pixels = patches[usable]
-    hues = measure_hues(pixels)
+    # The strongest DAB is nearly black, so its hue is judged before specks are left out.
+    hues = measure_hues(patches[usable])
     if preprocessing.stain == "none":
         # Of thousands of single tiles of H&E, one or two are brown.
         return GroupStain(hues=None if sampled[0].on_tissue is None else hues)
-    # The strongest DAB is black.
     fills = not (hues and hues.is_immunostain(photograph=False))
-    stain = _fit_stains(pixels, preprocessing)
+    stain = _fit_stains(patches[usable & ~(is_speck & fills)], preprocessing)
     return stain.model_copy(
         update={"hues": hues, "glass": glass, "specks": specks if fills else None}
     )

@@ -16,7 +16,8 @@ from wsikit.slides.source import Colour, Mpp, Source
 
 # "20x" runs a little over 0.5 µm/px, and must serve a model of 0.25.
 MAX_UPSAMPLING = 2.1
-_LARGEST_FIELD_PX = 10_000
+# Microscope cameras end near 6,000 px. Phones and system cameras go further, and name their maker.
+_LARGEST_FIELD_PX, _LARGEST_PHOTOGRAPH_PX = 6_500, 10_000
 _LARGEST_FIELD_UM = 5_000
 _LARGEST_TILED_FIELD_PX = 2_048
 _COLOUR_NAMES = {
@@ -66,10 +67,11 @@ class Slide:
         """False for a tile or a microscope photograph."""
         side_px = max(self.size_level0)
         tiled = self.source.levels[0].chunk[0] < self.size_level0[0]
+        largest = _LARGEST_PHOTOGRAPH_PX if self.source.from_camera else _LARGEST_FIELD_PX
         return (
             self.source.from_scanner
             or len(self.downsamples) > 1
-            or side_px > (_LARGEST_TILED_FIELD_PX if tiled else _LARGEST_FIELD_PX)
+            or side_px > (_LARGEST_TILED_FIELD_PX if tiled else largest)
             or (self.mpp is not None and side_px * max(self.mpp) > _LARGEST_FIELD_UM)
         )
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 _LIGHTEST = 185
 _NO_HUE = 8
-# Black is seldom pure: pigment leans to brown, and ink to blue. Neither leans to purple.
 _LIGHTEST_SOOT, _SOOT_HUE = 80, 20
 # Compression smears the colour of the tissue into a speck's rim, and its darkness outward.
 _RIM_HUE = 16
@@ -30,13 +29,18 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:
-    """For (..., 3) pixels. `hue` is the most by which a grey's channels may differ."""
+    """For (..., 3) pixels. `hue` is the most by which the three channels may differ."""
     red, green, blue = np.moveaxis(rgb, -1, 0)
     high = np.maximum(np.maximum(red, green), blue)
-    spread = high - np.minimum(np.minimum(red, green), blue)
-    purple = red.astype(np.int16) + blue - green - green
-    is_soot = (high < _LIGHTEST_SOOT) & (spread <= hue + _SOOT_HUE) & (purple <= hue + 6)
-    return is_soot | ((high < _LIGHTEST) & (spread <= hue))
+    return (high < _LIGHTEST) & (high - np.minimum(np.minimum(red, green), blue) <= hue)
+
+
+def _is_sooty(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:
+    """Black is seldom pure: pigment leans to brown, and ink to blue. Neither leans to purple."""
+    red, green, blue = np.moveaxis(rgb, -1, 0)
+    is_black = np.maximum(np.maximum(red, green), blue) < _LIGHTEST_SOOT
+    is_black &= red.astype(np.int16) + blue - green - green <= hue + 6
+    return is_neutral_and_dark(rgb, hue) | (is_black & is_neutral_and_dark(rgb, hue + _SOOT_HUE))
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,13 @@ class Specks:
     def find(self, window: NDArray[np.uint8]) -> NDArray[np.bool_]:
         """bool (H, W) for (H, W, 3). A clean window costs a glance at a quarter of its pixels."""
         specks = np.zeros(window.shape[:2], bool)
-        glance = is_neutral_and_dark(window[::2, ::2])
+        glance = _is_sooty(window[::2, ::2])
         # Noise leaves single pixels of tissue with no hue, but not four in a square.
         solid = glance[1:, 1:] & glance[1:, :-1] & glance[:-1, 1:] & glance[:-1, :-1]
         if not self.dusty and not solid.any():
             return specks
         luma = window @ _LUMA
-        cores, rims = is_neutral_and_dark(window), is_neutral_and_dark(window, _RIM_HUE)
+        cores, rims = _is_sooty(window), _is_sooty(window, _RIM_HUE)
         for lightest in self.lightest, _BLACK:
             cores, rims = cores & (luma < lightest), rims & (luma < lightest)
             # Faded tissue, or tissue under a green lamp, passes through grey with no edge.

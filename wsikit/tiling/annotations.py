@@ -102,7 +102,7 @@ def _class_areas(
         if unnamed is not None and unnamed.casefold() != outside.casefold():
             raise WsikitError(
                 f"{annotations.path} has only a Region*, which could be the row's '{unnamed}' or "
-                f"--outside's '{outside}'. Outline the {unnamed} in it, or give the region a class."
+                f"--outside '{outside}'. Outline the {unnamed} in it, or give the region a class."
             )
         return {}
     if unnamed is not None and not annotations.names_classes:
