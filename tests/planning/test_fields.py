@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
@@ -15,6 +15,7 @@ from wsikit.planning.options import TileOptions
 from wsikit.results.aggregation import class_areas
 from wsikit.slides.synthetic import tissue_pixels
 
+UNSHRUNK = Phase.explicit, Phase.generate  # Shrinking a failure would take minutes.
 INKS = (215, 45, 60), (235, 110, 130), (120, 50, 170)
 
 
@@ -24,12 +25,12 @@ def turned(pixels, way):
 
 
 def planned(pixels, mpp, model, folder):
-    return plan_sample(
-        Sample(write_tiff(folder / "a.tif", pixels, mpp=mpp), "a"), model, TileOptions()
-    )
+    """Raw, as the tiny model learnt its kinds of tissue."""
+    path = write_tiff(folder / "a.tif", pixels, mpp=mpp)
+    return plan_sample(Sample(path, "a"), model, TileOptions(stain="none"))
 
 
-@settings(max_examples=6, derandomize=True, database=None, deadline=None)
+@settings(max_examples=6, phases=UNSHRUNK, derandomize=True, database=None, deadline=None)
 @given(
     size=st.tuples(st.integers(520, 1100), st.integers(520, 1100)),
     share=st.sampled_from([0, 0.3, 0.5, 1]),

@@ -69,7 +69,7 @@ def test_an_impossible_mpp_is_a_wrong_call(tmp_path, mpp):
 
 def test_no_resolution_and_a_far_coarser_one_are_refused(tmp_path):
     path = builders.write_image(tmp_path / "a.png", PIXELS)
-    with pytest.raises(WsikitError, match="--mpp"):
+    with pytest.raises(WsikitError, match="mpp="):
         open_slide(path).read_region((0, 0), (8, 8), 0.5)
     with pytest.raises(WsikitError, match=r"1\.1 µm/px.*0\.5 µm/px"):
         open_slide(path, mpp=1.1).require_resolution(0.5)
