@@ -5,7 +5,8 @@
 - `nodes-train.csv` and `nodes-test.csv`: the two parts of PatchCamelyon. It names no slides, so
   training tiles of like colour stand in for one patient.
 - `breast.csv`: the breast tiles, less one that is black.
-- `colon-extra.csv`: tiles from other labs in the colorectal classes, for `train --extra`.
+- `colon-extra.csv`: biopsies from another lab in the colorectal classes, for `train --extra`.
+- `second-lab.csv`: the central window of each of that lab's tiles, with one stain fit for all.
 """
 
 import csv
@@ -20,8 +21,6 @@ from wsikit.stain.macenko import is_stained, optical_density
 
 BLACK_TILE = "10282_idx5_x2051_y1701_class0"
 COLOURS = 20
-NODE_TILES = 1000
-NODE_CLASSES = {"tumor": "tumor", "normal": "adipose|background|debris|lymphocytes|stroma"}
 # Low-grade dysplasia is neither tumour nor normal mucosa, so it is left out.
 BIOPSY_CLASSES = {"normal": "mucosa", "polyp": "mucosa"}
 BIOPSY_CLASSES |= {"high_grade": "tumor", "adenocarcinoma": "tumor"}
@@ -61,7 +60,9 @@ extra = [
     for row in read("colon-biopsies")
     if row["label"] in BIOPSY_CLASSES
 ]
-for index in np.sort(np.random.default_rng(0).permutation(len(train))[:NODE_TILES]):
-    path, label, colour = train[index]
-    extra.append((path, NODE_CLASSES[label], colour, 0.972, 10, 10, 76, 76))
 write("colon-extra.csv", "path label patient mpp minx miny width height", extra)
+
+second = [
+    (it["path"], it["label"], "pooled", 38, 38, 148, 148) for it in read("colorectal-second-lab")
+]
+write("second-lab.csv", "path label slide minx miny width height", second)
