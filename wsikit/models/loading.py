@@ -2,10 +2,12 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.keywords import public
+from wsikit.models.card import ModelCard, read_card
 from wsikit.models.folder import (
     CARD_FILE,
     TRAINED_LOOKS,
@@ -25,8 +27,9 @@ def bundled_names() -> list[str]:
     return sorted(card.parent.name for card in _BUNDLED.glob(f"*/{CARD_FILE}"))
 
 
-def bundled_models() -> list[Model]:
-    return [load_model(_BUNDLED / name) for name in bundled_names()]
+@cache
+def bundled_cards() -> tuple[ModelCard, ...]:
+    return tuple(read_card(_BUNDLED / name / CARD_FILE) for name in bundled_names())
 
 
 @public

@@ -97,6 +97,7 @@ BACKBONES = {
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _GATED_NC = "CC-BY-NC-ND-4.0: non-commercial; gated"
+_BIOPTIMUS = {"mean": (0.707223, 0.578729, 0.703617), "std": (0.211883, 0.230117, 0.177517)}
 
 
 def _encoder(architecture: str, about: str, licence: str, **rest: Any) -> Entry:
@@ -160,8 +161,48 @@ BACKBONES |= {
         "Apache-2.0; gated",
         repository="bioptimus/H-optimus-0",
         filename="pytorch_model.bin",
-        mean=(0.707223, 0.578729, 0.703617),
-        std=(0.211883, 0.230117, 0.177517),
+        **_BIOPTIMUS,
+    ),
+    "h_optimus_1": _encoder(
+        "vit_giant_patch14_reg4_dinov2",
+        "H-optimus-1, pathology",
+        _GATED_NC,
+        repository="bioptimus/H-optimus-1",
+        filename="pytorch_model.bin",
+        **_BIOPTIMUS,
+    ),
+    "virchow": _encoder(
+        "vit_huge_patch14_224",
+        "Virchow, pathology",
+        "Apache-2.0; gated",
+        repository="paige-ai/Virchow",
+        filename="pytorch_model.bin",
+        swiglu=True,
+        pooling="class_and_mean",
+        arguments={"init_values": 1e-5, "mlp_ratio": 5.3375},
+    ),
+    "digepath": _encoder(
+        "vit_large_patch16_224",
+        "Digepath, gastrointestinal pathology",
+        "CC-BY-NC-4.0: non-commercial; gated",
+        repository="xtxx/Digepath",
+        arguments={"init_values": 1e-5},
+    ),
+    "gpfm": _encoder(
+        "vit_large_patch14_dinov2",
+        "GPFM, pathology",
+        "MIT",
+        repository="majiabo/GPFM",
+        filename="GPFM.pth",
+    ),
+    "prov_gigapath_flash": _encoder(
+        "vit_small_patch16_224",
+        "Prov-GigaPath-Flash, pathology",
+        "Apache-2.0; gated",
+        repository="prov-gigapath/prov-gigapath-flash",
+        filename="pytorch_model.bin",
+        swiglu=True,
+        arguments={"init_values": 1e-5, "mlp_ratio": 5.33334},
     ),
     "prov_gigapath": _encoder(
         "vit_giant_patch14_dinov2",
@@ -190,4 +231,32 @@ BACKBONES |= {
         ("small", "xcit_small_12_p16_224"),
         ("medium", "xcit_medium_24_p16_224"),
     )
+}
+BACKBONES |= {
+    f"kaiko_vit_{size}": _encoder(
+        architecture,
+        f"Kaiko ViT-{size[0].upper()}/{size[1:]}, pathology",
+        "Kaiko's licence: non-commercial",
+        repository=f"1aurent/{architecture}.kaiko_ai_towards_large_pathology_fms",
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
+    )
+    for size, architecture in (
+        ("s16", "vit_small_patch16_224"),
+        ("s8", "vit_small_patch8_224"),
+        ("b16", "vit_base_patch16_224"),
+        ("b8", "vit_base_patch8_224"),
+        ("l14", "vit_large_patch14_reg4_dinov2"),
+    )
+}
+BACKBONES |= {
+    f"lunit_vit_s{patch_px}": _encoder(
+        f"vit_small_patch{patch_px}_224",
+        f"Lunit DINO ViT-S/{patch_px}, pathology",
+        "Lunit's licence: non-commercial",
+        repository=f"1aurent/vit_small_patch{patch_px}_224.lunit_dino",
+        mean=(0.703230, 0.536065, 0.660966),
+        std=(0.217165, 0.260816, 0.207235),
+    )
+    for patch_px in (16, 8)
 }

@@ -26,6 +26,8 @@ class _Task(NamedTuple):
     rule: str = "largest-area"
     mean: float = 0.0
     std: float = 1.0
+    task: str = "find tumour"
+    licence: str = "unstated: ask the TIA Centre"
 
 
 _ARCHITECTURES = (
@@ -36,9 +38,23 @@ _ARCHITECTURES = (
 )
 _KATHER_CLASSES = ("BACK", "NORM", "DEB", "TUM", "ADI", "MUC", "MUS", "STR", "LYM")
 _DATA_SETS = {
-    "kather100k": _Task(224, 0.5, _KATHER_CLASSES, "TUM", "colorectal tissue"),
+    "kather100k": _Task(
+        224,
+        0.5,
+        _KATHER_CLASSES,
+        "TUM",
+        "colorectal tissue",
+        task="tissue classes",
+        licence="CC BY 4.0",
+    ),
     "pcam": _Task(
-        96, 1.0, ("negative", "tumour"), "tumour", "lymph nodes in breast cancer", "focus"
+        96,
+        1.0,
+        ("negative", "tumour"),
+        "tumour",
+        "lymph nodes in breast cancer",
+        "focus",
+        licence="CC0",
     ),
 }
 ZOO = {
@@ -48,7 +64,15 @@ ZOO = {
     ),
     **{
         f"resnet34-idars-{marker}": _Task(
-            224, 1.0, ("negative", marker), marker, "colorectal tumour alone", "mean", 0.5, 0.1
+            224,
+            1.0,
+            ("negative", marker),
+            marker,
+            "colorectal tumour alone",
+            "mean",
+            0.5,
+            0.1,
+            "molecular markers",
         )
         for marker in ("msi", "braf", "cimp", "cin", "tp53", "hm")
     },
@@ -103,5 +127,5 @@ def _card(name: str) -> ModelCard:
         rule=task.rule,
         organ=f"{task.organ}, H&E",
         training_data=f"Trained by the TIA Centre, University of Warwick: {_REPOSITORY}",
-        licence="TIAToolbox's terms for its weights, many of which are non-commercial",
+        licence=task.licence,
     )

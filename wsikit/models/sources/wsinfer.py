@@ -3,7 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -13,6 +13,7 @@ from wsikit.models.card import ClassName, ModelCard, Side
 from wsikit.models.class_names import sought_classes
 from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.model import Model
+from wsikit.models.organs import ANY_ORGAN
 from wsikit.models.sources import hub
 
 if TYPE_CHECKING:
@@ -24,6 +25,31 @@ _SCRIPT = "torchscript_model.pt"
 _TUMOUR = r"tum(ou?r)?"
 _ABSENT = r"(no|non|not)[\W_].*|(.*[\W_])?(neg(ative)?|absent|background)"
 _PRESENT = r"(.*[\W_])?(pos(itive)?|present)"
+
+
+class _Listed(NamedTuple):
+    organ: str
+    task: str = "find tumour"
+    licence: str = "see its page on the hub"
+
+
+ZOO = {
+    f"kaczmarj/{name}": listed
+    for name, listed in {
+        "breast-tumor-resnet34.tcga-brca": _Listed("breast", licence="CC BY 4.0"),
+        "breast-tumor-inception_v4.tcga-brca": _Listed("breast", licence="CC BY 4.0"),
+        "colorectal-resnet34.penn": _Listed("colorectal tissue", "tissue classes"),
+        "colorectal-tiatoolbox-resnet50.kather100k": _Listed(
+            "colorectal tissue", "tissue classes", "CC BY 4.0"
+        ),
+        "lung-tumor-resnet34.tcga-luad": _Listed("lung", "tumour patterns", "CC BY 4.0"),
+        "lymphnodes-tiatoolbox-resnet50.patchcamelyon": _Listed("lymph nodes", licence="CC BY 4.0"),
+        "pancancer-lymphocytes-inceptionv4.tcga": _Listed(ANY_ORGAN, "find lymphocytes"),
+        "pancreas-tumor-preactresnet34.tcga-paad": _Listed("pancreas"),
+        "prostate-tumor-resnet34.tcga-prad": _Listed("prostate", "tumour grades"),
+    }.items()
+}
+"""WSInfer's published models, whose own files do not name their organ."""
 
 
 class _Step(Strict):
@@ -118,7 +144,7 @@ def _card(config: _Config, path: Path, name: str) -> ModelCard:
             "stain": "none",
         },
         "classes": classes,
-        "organ": "unstated tissue, taken to be H&E",
+        "organ": f"{ZOO[name].organ}, H&E" if name in ZOO else "unstated tissue, taken to be H&E",
         "positive_class": positive[0] if len(positive) == 1 else None,
         "rule": "focus" if sought else "largest-area",
     }
