@@ -98,7 +98,7 @@ def test_dropping_a_result_brings_the_panels(desk, tmp_path):
     desk.panels = dock(desk.viewer)
     take_over_window(desk.panels)
     desk.viewer.window.resize(1366, 768)
-    assert desk.panels.result.label.text().startswith("Most area: stroma")
+    assert "Most area: stroma" in desk.panels.result.label.text()
 
 
 def test_a_result_dropped_on_a_running_window_shows_before_its_hidden_layers(desk, tmp_path):

@@ -18,6 +18,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.readers.tables import Data, DataFrame
 from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.sites import site_findings
 from wsikit.errors import UsageError
 from wsikit.progress import SILENT, Progress
 
@@ -129,12 +130,13 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     if by_site := options.group_by == "site":
         links["are of one site"] = [sample.site for sample in samples]
         groups = connect(*links.values())
-        findings += _site_findings(samples, groups)
+        findings += _site_group_findings(samples, groups)
     findings += _leaks(samples, links)
     findings += _patient_findings(samples, facts, units)
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
-    return Cohort(samples, facts, units, groups, findings, by_site, options.decisive)
+    cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive)
+    return replace(cohort, findings=[*findings, *site_findings(cohort)])
 
 
 def _source_keys(samples: list[Sample]) -> list[Path | None]:
@@ -267,7 +269,7 @@ def _bare_id(key: str) -> tuple[str, ...]:
     return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", key))
 
 
-def _site_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Finding]:
+def _site_group_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Finding]:
     sites = [sample.site for sample in samples]
     if blank := tuple(sample.title for sample in samples if sample.site is None):
         message = "Grouping by site needs a site in every row. Fill it in, or pass --site-column."

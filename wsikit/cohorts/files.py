@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from wsikit.cohorts.colours import colour_summary
 from wsikit.cohorts.duplicates import SIDE_PX
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
@@ -33,6 +34,8 @@ class FileFacts:
     picture: np.ndarray | None = field(repr=False, compare=False)
     """Small and grey. Slides have none: serial sections would pass for copies."""
     colour: Colour = "rgb"
+    colours: np.ndarray | None = field(default=None, repr=False, compare=False)
+    """An image's `colour_summary`."""
 
 
 def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileFacts | str]:
@@ -66,6 +69,7 @@ def _inspect(path: Path) -> FileFacts | str:
             pixels = slide.read_box(slide.bounds, (min(size[0], _READ_PX), min(size[1], _READ_PX)))
             contrast = np.ptp(np.asarray(Image.fromarray(pixels).convert("L")))
             digest = hashlib.sha256(pixels.tobytes()).hexdigest() if contrast > 8 else None
-            return FileFacts(size, slide.mpp, False, digest, small_picture(pixels), slide.colour)
+            picture, colours = small_picture(pixels), colour_summary(pixels)
+            return FileFacts(size, slide.mpp, False, digest, picture, slide.colour, colours)
     except (WsikitError, OSError) as error:
         return str(error)

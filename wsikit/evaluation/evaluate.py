@@ -11,6 +11,7 @@ from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
+from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import keep_unseen
 from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
@@ -179,6 +180,14 @@ def evaluate(
     else:
         predictions, method = protocol.predictions(verdicts(tables, protocol.rule)), ""
     findings = [*protocol.cohort.findings, *[_POOLED_SCORES] * protocol.pools_tiles]
+    if odd := tuple(
+        it.header.source.name for it in tables if card.tissue_check and it.header.is_unfamiliar
+    ):
+        message = (
+            f"The model's tissue check finds {len(odd):,} of {len(tables):,} unfamiliar. They are "
+            "scored by their top class here, and `wsikit classify` would call them uncertain."
+        )
+        findings.append(Finding("warning" if 10 * len(odd) > len(tables) else "note", message, odd))
     for finding in findings[len(cohort.findings) :]:
         progress.note(str(finding))
     evaluation = write_report(
@@ -190,6 +199,7 @@ def evaluate(
         independence=independence,
         positive=protocol.positive,
         subgroups={heading: protocol.cohort.column(heading, options.columns) for heading in by},
+        colour=colour_baseline(protocol.cohort, None, progress),
     )
     if fit_threshold is not None:
         threshold.save_with_rule(

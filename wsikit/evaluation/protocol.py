@@ -45,7 +45,7 @@ class Protocol:
         if not self.rule.sought(card.classes) and len(matching.classes) < len(card.classes):
             predicted = probabilities.argmax(axis=1)
         abstains = card.calibration.uncertain_below is not None and self.rule.target is None
-        abstains |= self.rule.name == "focus"
+        abstains |= self.rule.name == "focus" or any(v.label == UNCERTAIN for v in verdicts)
         pooling = Pooling.of(self.rule, card.classes, card.positive_class)
         areas = [verdict.areas for verdict in verdicts if isinstance(verdict, SlideVerdict)]
         return Predictions.of(

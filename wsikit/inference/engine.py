@@ -82,7 +82,10 @@ class Engine:
         return self._forward
 
     def run(self, windows: NDArray[np.uint8], stains: NDArray[np.float32]) -> NDArray[np.float32]:
-        """(N, H, W, 3) windows, with one stain matrix or one each, give (N, outputs)."""
+        """(N, H, W, 3) windows, with one stain matrix or one each, give (N, outputs).
+
+        A tissue check adds a last column: the probability that the tissue is not the model's own.
+        """
         output = self._run(windows, stains)
         # fp16 can overflow on any window, long after the first ones were checked.
         if not np.isfinite(output).all():

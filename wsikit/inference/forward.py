@@ -73,7 +73,8 @@ class Forward:
                 self.give_up_half()
                 features = self.encode(images)
             self._checked += len(sample)
-        return self._network.answer(features)
+        answer, check = self._network.answer(features), self._network.check
+        return answer if check is None else torch.cat([answer, check(features).sigmoid()], 1)
 
     def encode(self, images: torch.Tensor) -> torch.Tensor:
         if self._compiled:

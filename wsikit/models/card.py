@@ -1,6 +1,7 @@
 """The model card: all that is needed to feed a network and to read its answer."""
 
 import dataclasses
+import math
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -166,6 +167,18 @@ class Calibration(Strict):
     uncertain_below: Annotated[float, Field(ge=0, le=1)] | None = None
 
 
+class TissueCheck(Strict):
+    """When a second head, of the model's organ against other tissue, withholds the label."""
+
+    above: Annotated[float, Field(ge=0, le=1)]
+    """The highest mean probability of other tissue that a large slide may have."""
+    margin: Annotated[float, Field(ge=0, le=1)] = 0
+    """Is added for one tile, and shrinks with more: a little stroma could be from any organ."""
+
+    def bar(self, tiles: int) -> float:
+        return self.above + self.margin / math.sqrt(tiles)
+
+
 class SlideHead(Strict):
     """The widths of a head that pools a slide's tiles by attention."""
 
@@ -190,6 +203,8 @@ class ModelCard(Strict):
     slide_head: SlideHead | None = None
     """With one, the model labels slides and gives tiles attention, not probabilities."""
     calibration: Calibration = Calibration()
+    tissue_check: TissueCheck | None = None
+    """With none, the model labels any tissue as if it were its own."""
     organ: str = "unstated tissue"
     training_data: str = ""
     licence: str = "unstated"
@@ -206,6 +221,8 @@ class ModelCard(Strict):
             raise ValueError(f"'{UNCERTAIN}' is the answer of a model that abstains: rename it")
         if self.slide_head and not self.rule.startswith("attention"):
             raise ValueError("a model with a 'slide_head' takes the rule 'attention'")
+        if self.slide_head and self.tissue_check:
+            raise ValueError("a model with a 'slide_head' takes no 'tissue_check'")
         for name in (self.positive_class, *self.non_tissue_classes):
             if name is not None and name not in self.classes:
                 raise ValueError(f"'{name}' is not a class. {suggest(name, self.classes)}")

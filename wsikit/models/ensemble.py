@@ -6,14 +6,15 @@ from typing import NoReturn
 import numpy as np
 
 from wsikit.errors import UsageError
-from wsikit.models.card import Calibration
+from wsikit.models.card import Calibration, TissueCheck
 from wsikit.models.model import Model
 
 
 def ensemble(models: Sequence[Model]) -> Model:
     """The soft vote, with its classes in the first model's order.
 
-    No member's bar for abstaining was chosen for the vote, so none is kept.
+    No member's bar for abstaining was chosen for the vote, so none is kept. The members that have a
+    tissue check vote on that too.
     """
     first, cards = models[0], [model.card for model in models]
     if len({model.digest for model in models}) < len(models):
@@ -32,11 +33,13 @@ def ensemble(models: Sequence[Model]) -> Model:
                 f"{first.preprocessing.describe()} against {model.preprocessing.describe()}."
             )
     non_tissue = {name for card in cards for name in card.non_tissue_classes}
+    checks = [card.tissue_check for card in cards if card.tissue_check]
     joint = first.card.model_copy(
         update={
             "name": " + ".join(sorted(card.name for card in cards)),
             "non_tissue_classes": tuple(name for name in first.card.classes if name in non_tissue),
             "calibration": Calibration(),
+            "tissue_check": _joint_check(checks) if checks else None,
         }
         | {
             field: "; ".join(dict.fromkeys(getattr(card, field) for card in cards))
@@ -52,7 +55,15 @@ def mean_vote(model: Model, votes: Sequence[np.ndarray]) -> np.ndarray:
     if not model.voters:
         return votes[0]
     orders = ([*map(each.card.classes.index, model.card.classes)] for each in model.voters)
-    return np.mean([vote[:, order] for vote, order in zip(votes, orders, strict=True)], axis=0)
+    mean = np.mean([vote[:, order] for vote, order in zip(votes, orders, strict=True)], axis=0)
+    checked = zip(votes, model.voters, strict=True)
+    checks = [vote[:, -1] for vote, each in checked if each.card.tissue_check]
+    return np.column_stack([mean, np.mean(checks, axis=0)]) if checks else mean
+
+
+def _joint_check(checks: Sequence[TissueCheck]) -> TissueCheck:
+    above, margin = np.mean([(each.above, each.margin) for each in checks], axis=0).tolist()
+    return TissueCheck(above=above, margin=margin)
 
 
 def _no_network() -> NoReturn:

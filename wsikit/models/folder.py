@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
@@ -100,6 +100,19 @@ def copy_model(
     return open_folder(folder.absolute())
 
 
+def amend_model(model: Model, card: ModelCard, added: Mapping[str, "torch.Tensor"]) -> Model:
+    """Give a folder's model a changed card and more weights, in place."""
+    from safetensors.torch import load
+
+    assert model.folder is not None
+    weights = load((model.folder / WEIGHTS_FILE).read_bytes()) | dict(added)
+    # The copy of a fetched backbone may have been written anew.
+    card = shareable(card).model_copy(update={"fetched_backbone": model.card.fetched_backbone})
+    _write_weights(model.folder / WEIGHTS_FILE, weights)
+    _write_card(model.folder, card)
+    return open_folder(model.folder)
+
+
 def shareable(card: ModelCard) -> ModelCard:
     """The card less what `train` learnt from names, so that its folder can be shared."""
     if "wsikit" not in card.training:
@@ -141,6 +154,8 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
         else:
             head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
             network = Network(encoder, head, card.calibration.temperature)
+            if card.tissue_check:
+                network.check = nn.Linear(head.in_features, 1)
         network.load_state_dict(
             (encoder.state_dict(prefix="encoder.") if from_hub else {}) | weights
         )
@@ -162,13 +177,11 @@ def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
 
 
 def _write_card(folder: Path, card: ModelCard) -> None:
-    if (
-        card.rule.startswith("focus")
-        or card.backbone.family == "torchvision"
-        or card.backbone.quarters
-    ):
+    is_new = card.backbone.family == "torchvision" or card.backbone.quarters or card.tissue_check
+    if is_new or card.rule.startswith("focus"):
         card = card.model_copy(update={"format_version": 2})
-    unknown_to_1 = None if card.backbone.quarters else {"backbone": {"quarters"}}
-    text = card.model_dump_json(indent=2, exclude=unknown_to_1)
+    unknown_to_1: dict[str, Any] = {} if card.backbone.quarters else {"backbone": {"quarters"}}
+    unknown_to_1 |= {"tissue_check": True} if card.format_version < 2 else {}
     with replacing(folder / CARD_FILE) as draft:
+        text = card.model_dump_json(indent=2, exclude=unknown_to_1)
         draft.write_text(text + "\n", encoding="utf-8")

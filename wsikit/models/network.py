@@ -84,6 +84,8 @@ class Network(nn.Module):
         self.encoder = encoder
         self.head = head
         self.temperature = temperature
+        self.check: nn.Module | None = None
+        """On the same features, the logit that the tissue is not the model's own."""
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """Logits before calibration."""

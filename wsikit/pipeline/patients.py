@@ -64,7 +64,8 @@ def _label(rows: Sequence[Row], marker: dict[str, Any]) -> str | None:
         return label
     if any(row.went_wrong or row.status == "waiting" for row in rows):
         return None
-    return label if len(rules) == 1 else UNCERTAIN
+    is_assessed = not any(header.is_unfamiliar for header in headers)
+    return label if len(rules) == 1 and is_assessed else UNCERTAIN
 
 
 def _pooling(rule: str, marker: dict[str, Any]) -> Pooling:

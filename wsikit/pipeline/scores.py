@@ -13,8 +13,8 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.planning.plan import TilePlan
-from wsikit.results.aggregation import class_areas
-from wsikit.results.header import NOT_VALIDATED, Header, Kind, Provenance
+from wsikit.results.aggregation import check_tissue, class_areas
+from wsikit.results.header import NOT_VALIDATED, UNFAMILIAR, Header, Kind, Provenance
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import BOX_COLUMNS, Explanation, Placed
 from wsikit.results.viewing import ViewableTable
@@ -55,6 +55,8 @@ class TileScores(ViewableTable):
     """Of the columns of other values than a model's."""
     slide_probabilities: np.ndarray | None = None
     explanation: Explanation | None = None
+    unfamiliarity: np.ndarray | None = None
+    """(tiles,): the tissue check's probability that each is of another organ than the model's."""
 
     def __post_init__(self) -> None:
         plan, tissue = self.plan, self.plan.tissue
@@ -77,6 +79,11 @@ class TileScores(ViewableTable):
         flags += [NOT_VALIDATED] * bool(
             self.model_card and self.model_card.figures.get("validated") is False
         )
+        quality = plan.quality
+        if self.unfamiliarity is not None:
+            checked = self.unfamiliarity[self.readable]
+            mean, is_unfamiliar = check_tissue(self.card, checked, values, plan.windows_per_tile)
+            quality, flags = quality | {"unfamiliarity": mean}, [UNFAMILIAR] * is_unfamiliar + flags
         header = Header(
             kind=self.kind,
             status="partial" if unreadable else "ok" if len(plan) else "no_tissue",
@@ -87,7 +94,7 @@ class TileScores(ViewableTable):
             classes=classes,
             areas=areas,
             stain=plan.stain,
-            quality=plan.quality,
+            quality=quality,
             flags=flags,
         )
         return self.labelled(header, self.rule) if self.model_card else header

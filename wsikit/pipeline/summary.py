@@ -188,9 +188,9 @@ def _table(marker: dict[str, Any], rows: Sequence[Row]) -> tuple[list[str], Iter
         else:
             line += [None] * 3
         region = (row.region or [None] * 4) if has_regions else []
-        return [*line, row.patient, str(row.path), *region]
+        return [*line, row.patient, str(row.path), *region, marker.get("organ")]
 
-    return columns + list(REGION) * has_regions, map(cells, rows)
+    return columns + list(REGION) * has_regions + ["organ"], map(cells, rows)
 
 
 def _stored_row(entry: Entry, out: Path, settings: dict[str, Any]) -> Row:

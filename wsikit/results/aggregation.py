@@ -17,6 +17,17 @@ def class_areas(probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp
     return CellMap(grid, region).class_areas_px(probabilities) * _per_pixel(mpp)
 
 
+def check_tissue(
+    card: ModelCard, unfamiliarity: np.ndarray, probabilities: np.ndarray, windows_per_tile: int
+) -> tuple[float | None, bool]:
+    """The tissue tiles' mean `unfamiliarity` (N,), and whether it is over the card's bar."""
+    is_tissue = ~np.isin(card.classes, card.non_tissue_classes)[probabilities.argmax(1)]
+    if card.tissue_check is None or not is_tissue.any():
+        return None, False
+    mean = float(unfamiliarity[is_tissue].mean())
+    return mean, mean > card.tissue_check.bar(int(is_tissue.sum()) * windows_per_tile)
+
+
 def aggregate(
     rule: Rule, card: ModelCard, probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp
 ) -> Verdict:

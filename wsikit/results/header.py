@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
+UNFAMILIAR = "unfamiliar tissue"
+"""The flag of a slide that does not look like the model's organ, and so gets no diagnosis."""
 
 Kind = Literal["probabilities", "attention", "features", "values", "clusters"]
 Status = Literal["ok", "no_tissue", "partial"]
@@ -115,6 +117,11 @@ class Header(_Record):
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
     flags: list[str] = []
+    organ: str | None = None  # the model's
+
+    @property
+    def is_unfamiliar(self) -> bool:
+        return UNFAMILIAR in self.flags
 
     @model_validator(mode="after")
     def _flag_region(self) -> Self:
@@ -132,7 +139,11 @@ class Header(_Record):
 
     @property
     def confidence(self) -> float | None:
-        return self.verdict.confidence if self.verdict and self.verdict.label else None
+        return (
+            self.verdict.confidence
+            if self.verdict and self.label and not self.is_unfamiliar
+            else None
+        )
 
     @property
     def area_unit(self) -> Literal["mm2", "px"]:

@@ -29,7 +29,10 @@ class Pooling:
 
     def describe(self) -> str:
         if self.by_area:
-            return "A patient's label is the tissue class with most area over their slides."
+            return (
+                "A patient's label is the tissue class with most area over their slides, or "
+                "uncertain if any slide is."
+            )
         if self.decisive:
             return (
                 f"A patient is {' or '.join(self.decisive)} if any slide is. Otherwise they are "
@@ -48,7 +51,8 @@ class Pooling:
         if self.by_area and areas is not None and areas.any():
             shares = areas.sum(axis=0) / areas.sum()
             best = classes[shares.argmax()]
-            return Verdict(label=best, top=best, scores=shares.tolist(), confidence=shares.max())
+            label = UNCERTAIN if any(each.label == UNCERTAIN for each in slides) else best
+            return Verdict(label=label, top=best, scores=shares.tolist(), confidence=shares.max())
         if not self.decisive:
             return _vote(slides)
         is_decisive = np.isin(classes, self.decisive)

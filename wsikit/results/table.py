@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.keywords import public
-from wsikit.models.card import ModelCard
+from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.cells import CellMap
 from wsikit.results.header import Header, Kind, Verdict
@@ -213,7 +213,7 @@ class TileTable(ABC):
         found = "ok" if verdict and verdict.label else "no_tissue"
         status = "partial" if header.unreadable_tiles else found
         update = {"rule": str(choose_rule(self.card, rule)), "verdict": verdict, "status": status}
-        return header.model_copy(update=update)
+        return header.model_copy(update=update | {"organ": self.card.organ})
 
     def _judge(self, header: Header, rule: str | None) -> Verdict | None:
         chosen, source = choose_rule(self.card, rule), header.source
@@ -222,9 +222,11 @@ class TileTable(ABC):
         if self.slide_probabilities is not None:
             return judge_slide(chosen, self.card, self.slide_probabilities)
         try:
-            return aggregate(chosen, self.card, self.values, self.grid, source.region, source.mpp)
+            found = aggregate(chosen, self.card, self.values, self.grid, source.region, source.mpp)
         except WsikitError as error:
             raise WsikitError(f"{source.name}: {error}") from error
+        withheld = header.is_unfamiliar and found.label
+        return found.model_copy(update={"label": UNCERTAIN}) if withheld else found
 
     def _index(self, channel: str) -> int:
         if channel not in self.channels:

@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING
 
 from wsikit.models.card import UNCERTAIN
-from wsikit.results.header import NOT_VALIDATED, REGION_ONLY, Header, Source
+from wsikit.models.loading import bundled_cards
+from wsikit.models.organs import organ_of
+from wsikit.results.header import NOT_VALIDATED, REGION_ONLY, UNFAMILIAR, Header, Source
 from wsikit.results.rules import Rule
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ _CAVEATS = {
     REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
     NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
 }
+_SECTION_TILES = 200
 
 
 def format_area(area: float, unit: str) -> str:
@@ -23,7 +26,12 @@ def format_area(area: float, unit: str) -> str:
 
 
 def headline(header: Header, positive_class: str | None = None) -> str:
-    """The label, or why there is none. A label by area comes with the positive class's area."""
+    """The label, or why there is none. It leads with the organ, which no model can be sure of."""
+    return ". ".join(filter(None, (outcome(header, positive_class), advice(header))))
+
+
+def outcome(header: Header, positive_class: str | None) -> str:
+    """The headline without its advice."""
     limits = ", ".join(flag for flag in _CAVEATS if flag in header.flags)
     return _answer(header, positive_class) + (f" ({limits})" if limits else "")
 
@@ -78,8 +86,31 @@ def _answer(header: Header, positive_class: str | None) -> str:
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
     if header.verdict is None or header.label is None:
         return "No tissue found"
+    is_stated = header.organ and not header.organ.startswith("unstated")
+    organ = header.organ if is_stated else "the tissue that the model was trained on"
+    if header.is_unfamiliar:
+        return f"Unlike {organ}: {UNCERTAIN} ({UNFAMILIAR})"
+    return f"Assuming {organ} – {_label(header, positive_class)}"
+
+
+def advice(header: Header) -> str:
+    """What to do about unfamiliar tissue. A model of single fields cannot take a section."""
+    if not (header.is_unfamiliar and header.label):
+        return ""
+    others = [
+        card.name
+        for card in bundled_cards()
+        if organ_of(card.organ) != organ_of(header.organ or "")
+        and (card.preprocessing.mpp or header.tiles < _SECTION_TILES)
+    ]
+    return f"Try {' or '.join(others)} if one is for this organ, or teach a model in `wsikit view`"
+
+
+def _label(header: Header, positive_class: str | None) -> str:
+    """A label by area comes with the positive class's area."""
+    assert header.verdict is not None
     rule = Rule.parse(header.rule or "")
-    text = f"Most area: {header.label}" if rule.name == "largest-area" else header.label
+    text = f"Most area: {header.label}" if rule.name == "largest-area" else str(header.label)
     if header.label == UNCERTAIN:
         text = f"uncertain (leans to {header.verdict.top})"
     named = rule.target or positive_class
@@ -99,7 +130,7 @@ def rule_line(header: Header) -> str:
         return ""
     rule, verdict = Rule.parse(header.rule), header.verdict
     text = f"Rule {rule}: {rule.describe()}"
-    if verdict is None or verdict.label is None or rule.name == "largest-area":
+    if verdict is None or header.confidence is None or rule.name == "largest-area":
         return text
     if rule.name == "focus":
         if verdict.measure is None:

@@ -52,7 +52,7 @@ class Features:
             job.pretrained.headless(it, windows.preprocessing) for it in _passes(job.candidates)
         ]
         with ExitStack() as engines:
-            passes = [_Pass(model, compute, engines) for model in models]
+            passes = [Pass(model, compute, engines) for model in models]
             for start in range(0, size, step):
                 rows = slice(start, start + step)
                 pixels = windows.pixels[rows]
@@ -100,7 +100,7 @@ def _views(job: Job, windows: Windows) -> list[Changes]:
     return views
 
 
-class _Pass:
+class Pass:
     """One run of a backbone, whose output is split by stage. Stage 0 is its own pooling."""
 
     def __init__(self, featurizer: Model, compute: Compute, engines: ExitStack) -> None:

@@ -3,18 +3,20 @@
 import hashlib
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 import wsikit
 from wsikit.cache import cache_dir
 from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError, WsikitError
+from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import Independence, independence_by_ids, record_training_data
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.predictions import Predictions
@@ -37,6 +39,8 @@ from wsikit.results.rules import choose_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
 from wsikit.training.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
+from wsikit.training.sites import score_by_site
+from wsikit.training.tissue_check import NO_CHECK
 
 UNFINISHED = ".wsikit-unfinished"
 # The run's key hashes patient ids, so it is kept with the report and not in the card.
@@ -49,6 +53,7 @@ _REPLACED = (*_FILES, *MODEL_FILES)
 NOT_VALIDATED = "This model is not validated: it was tested on nothing, so its accuracy is unknown."
 MEAN_POOLING = "Mean-pooling baseline"
 _CARD_FIGURES = (*MAIN_FIGURES, "calibration_error")
+_BRIEF = "accuracy", "auroc"
 # Accuracy this far above balanced accuracy is owed to the large classes.
 _LOPSIDED = 0.1
 
@@ -131,6 +136,8 @@ class Fitted:
     scorer: Scorer
     findings: list[Finding]
     about: dict[str, str]
+    refit: Callable[[Job], list[Fit]]
+    """Trains again, on the rounds of another job with the same samples."""
     mean_pooling: Predictions | None = None
 
 
@@ -138,7 +145,7 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
     """Write the model, and its report unless the job is unscored."""
     settings, evaluation = job.settings, None
     recorded = settings.recorded() | {"model": job.card.backbone.name}
-    figures: dict[str, Any] = {"method": job.describe_split()}
+    figures: dict[str, Any] = {"method": job.describe_split(), "tissue_check": NO_CHECK}
     if settings.unscored:
         calibration = fitted.scorer.calibrate(fitted.fits[-1], ())
         findings = [*job.cohort.findings, *fitted.findings]
@@ -149,6 +156,8 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
     else:
         predictions, calibration = fitted.scorer.score(fitted.fits)
         findings = [*fitted.findings, *_shortcomings(job, fitted, predictions, calibration)]
+        by_site, on_sites = score_by_site(fitted.scorer, fitted.refit, predictions, progress)
+        findings += on_sites
         for finding in findings:
             progress.note(str(finding))
         about = _about(job, fitted, recorded)
@@ -165,6 +174,8 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
             independence=_independence(job),
             positive=job.card.positive_class,
             curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
+            colour=_colour_baseline(job, progress),
+            by_site=by_site,
         )
         figures |= _card_figures(job, fitted, evaluation)
     training = recorded | {
@@ -190,6 +201,9 @@ def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str,
         warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
     names = *_CARD_FIGURES, "samples", "units", "unit", "abstention"
     figures = {name: metrics[name] for name in names if name in metrics}
+    figures["baselines"] = {"colour": {it: metrics.baselines["colour"][it] for it in _BRIEF}}
+    if metrics.by_site:
+        figures["by_site"] = {name: metrics.by_site[name] for name in _BRIEF}
     figures["intervals"] = {name: metrics.intervals[name] for name in _CARD_FIGURES}
     if choose_rule(fitted.card).name == "focus" and job.settings.rule is None and plans:
         images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in plans]
@@ -197,6 +211,11 @@ def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str,
             fitted.card, images, predictions.probabilities, predictions.labels
         )
     return figures | {"warnings": warnings}
+
+
+def _colour_baseline(job: Job, progress: Progress) -> Predictions | None:
+    splits = [(np.union1d(fold.train, fold.val), fold.test) for fold in job.folds]
+    return colour_baseline(job.cohort, splits, progress, balanced=job.settings.balance != "none")
 
 
 def _independence(job: Job) -> Independence:

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from wsikit.cohorts.audit import DataKeywords, take_data_options
 from wsikit.cohorts.findings import count
+from wsikit.cohorts.inputs import Inputs
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
@@ -30,13 +32,14 @@ from wsikit.training.defaults import DEFAULT_BACKBONE
 from wsikit.training.features import Features
 from wsikit.training.finetune import WindowDataset, initial_network
 from wsikit.training.job import Job, plan_job
-from wsikit.training.loop import Weights, train_rounds
+from wsikit.training.loop import Dataset, Weights, train_rounds
 from wsikit.training.mil import BagDataset, Embedding, embed_slides
 from wsikit.training.output import Fitted
 from wsikit.training.probe import describe_features, fit_probes
 from wsikit.training.reading import keep_options
-from wsikit.training.scoring import Scorer
+from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.settings import Settings, Switches
+from wsikit.training.tissue_check import check_trained, labs_for
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ def train(
     out: PathLike | None = None,
     *,
     extra: PathLike | Iterable[PathLike] = (),
+    other_tissue: Inputs | None = None,
     overlap_px: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -107,6 +111,8 @@ def train(
         What is trained. `mil` learns from one label for each slide.
     positive, organ : str
         The disease class, and the tissue that results will name.
+    other_tissue : path-like, DataFrame, or several
+        Unlabelled images of other organs. The model then gets a check, as from `add_check`.
     mpp : float
         µm/px of the files that state no resolution.
     folds, test_share, val_share, ignore_patients, seed
@@ -165,7 +171,10 @@ def train(
     extras = dict.fromkeys(str(existing(each)) for each in path_texts(extra))
     cohort, name = load_with_extras(data, extras, options, progress), Path(out).resolve().name
     job = plan_job(cohort, settings, name, options.class_map, progress, extras)
+    labs = [] if other_tissue is None else labs_for(job, other_tissue)
     trained = train_job(job, Path(out), compute, embedding or spelled_out, overwrite, progress)
+    if labs:
+        trained = replace(trained, model=check_trained(trained.model, labs, job, compute, progress))
     keep_options(trained.model, options)
     return trained
 
@@ -238,7 +247,11 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
         about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
     scorer = Scorer(job, windows.rows, windows.plans)
     weights = head.state() | _backbone_weights(job, card)
-    return Fitted(card, weights, fits, scorer, windows.findings, about)
+
+    def refit(other: Job) -> list[Fit]:
+        return fit_probes(other, windows.rows, features.of, compute, progress, features.targets)[0]
+
+    return Fitted(card, weights, fits, scorer, windows.findings, about, refit)
 
 
 def _finetune(
@@ -257,7 +270,8 @@ def _finetune(
         "Learning rate": f"{job.settings.learning_rate or dataset.defaults.learning_rate:g}",
     }
     scorer = Scorer(job, windows.rows, windows.plans)
-    return Fitted(card, weights, fits, scorer, windows.findings, about)
+    refit = partial(_descend_again, dataset, compute, work, progress)
+    return Fitted(card, weights, fits, scorer, windows.findings, about, refit)
 
 
 def _mil(
@@ -272,7 +286,14 @@ def _mil(
     weights |= _backbone_weights(job, card)
     about = {"Features": f"{count(len(tiles), 'tile')}; {describe_features(card.backbone)}"}
     baseline = None if job.settings.unscored else dataset.mean_pooling(progress)
-    return Fitted(card, weights, fits, Scorer(job, dataset.rows), [], about, baseline)
+    refit = partial(_descend_again, dataset, compute, work, progress)
+    return Fitted(card, weights, fits, Scorer(job, dataset.rows), [], about, refit, baseline)
+
+
+def _descend_again(
+    dataset: Dataset, compute: Compute, work: Path, progress: Progress, job: Job
+) -> list[Fit]:
+    return train_rounds(job, dataset, compute, work / "by-site", progress)[0]
 
 
 def _backbone_weights(job: Job, card: ModelCard) -> Weights:

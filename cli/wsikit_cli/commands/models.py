@@ -3,10 +3,11 @@ from typing import Annotated
 
 import typer
 
+from wsikit_cli import options
 from wsikit_cli.display import progress_display
 
 models = typer.Typer(
-    help="List models and backbones, show a card, import your own, or fetch one for offline use."
+    help="List models by organ, show a card, import your own, or fetch one for offline use."
 )
 
 Name = Annotated[str, typer.Argument(metavar="NAME|DIR")]
@@ -16,11 +17,16 @@ Channels = Annotated[
 
 
 @models.callback(invoke_without_command=True)
-def _list(context: typer.Context) -> None:
+def _list(
+    context: typer.Context,
+    organ: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="List only the classifiers for this organ.")
+    ] = None,
+) -> None:
     if context.invoked_subcommand is None:
         from wsikit.models.listing import describe_models
 
-        typer.echo(describe_models())
+        typer.echo(describe_models(organ))
 
 
 @models.command()
@@ -41,6 +47,33 @@ def fetch(
 
     copy_model(load_model(name), to, with_backbone=True)
     typer.echo(f"Wrote {to}. Copy it whole, and pass it as --model.")
+
+
+@models.command("add-check")
+def add_check(
+    name: Name,
+    own: Annotated[
+        list[Path], typer.Option(metavar="DATA", help="One lab's images of its organ. Repeatable.")
+    ],
+    other: Annotated[
+        list[Path], typer.Option(metavar="DATA", help="One lab's other tissue. Repeatable.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    mpp: options.Mpp = None,
+    windows: Annotated[int, typer.Option(metavar="N", help="To sample on each side.")] = 1000,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Copy a model, with a check that withholds its label from other organs.
+
+    DATA is a slide, a folder or a table, and needs no labels. Each site in a table is a lab.
+    """
+    given = {"mpp": mpp, "windows": windows, "device": device, "precision": precision}
+    from wsikit.training.tissue_check import add_check as add
+
+    with progress_display() as progress:
+        add(name, out, own=own, other=other, progress=progress, **given)  # type: ignore[arg-type]
+    typer.echo(f"Wrote {out}. Pass it as --model.")
 
 
 @models.command("import")

@@ -50,6 +50,9 @@ def train(
     extra: Annotated[
         list[Path] | None, _data("DATA", "To train on and never score. Repeatable.")
     ] = None,
+    other_tissue: Annotated[
+        list[Path] | None, _data("DATA", "Other organs, for a tissue check. Repeatable.")
+    ] = None,
     outside: Annotated[str | None, _data("CLASS", "For tissue outside all outlines.")] = None,
     scale: Annotated[
         str | None, _tiles("SCALE", "physical, pixel or whole-image. By default, the data decides.")

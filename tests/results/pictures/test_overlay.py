@@ -36,7 +36,7 @@ def test_the_scale_bar_is_as_long_as_it_says(stored):
 
 
 def test_a_label_by_area_is_shown_as_such_with_the_tumour_area(stored):
-    assert headline(stored.header, "tumor") == "Most area: stroma; tumor area 0.015 mm²"
+    assert headline(stored.header, "tumor").endswith(" – Most area: stroma; tumor area 0.015 mm²")
     assert "not a diagnosis" in rule_line(stored.header)
 
 

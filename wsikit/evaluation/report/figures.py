@@ -77,6 +77,8 @@ class Metrics(Figures):
     folds: list[Figures] = []
     subgroups: dict[str, dict[str, Figures]] = {}
     by_patient: "Metrics | None" = None
+    by_site: "Metrics | None" = None
+    baselines: dict[str, dict[str, float | None]] = {}
     about: dict[str, str] = {}
     findings: list[Json] = []
 

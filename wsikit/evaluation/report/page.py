@@ -15,6 +15,7 @@ from wsikit.atomic import replacing
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.evaluation.baselines import against_colour
 from wsikit.evaluation.leakage import HELD_OUT, Independence
 from wsikit.evaluation.metrics import PER_CLASS, RESAMPLES, resamplable
 from wsikit.evaluation.patients import by_patient
@@ -82,14 +83,22 @@ def write_report(
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
     curves: Sequence[charts.Curves] = (),
+    colour: Predictions | None = None,
+    by_site: Predictions | None = None,
 ) -> Evaluation:
     """Score the predictions, and write the files into `out`.
 
     `about` gives lines on the model, data and method. `subgroups` gives every sample's value under
     each heading. `curves` has an entry per fold. Slides with patients are also scored by patient.
+    `colour` holds the colour baseline's answers, and `by_site` those with whole sites held out.
     """
     metrics = asdict(independence) | assess(predictions, positive, subgroups)
-    findings = [*findings, *resamplable(predictions)[1]]
+    figures, unbeaten = against_colour(predictions, colour, positive)
+    metrics["baselines"] = {"colour": figures}
+    findings = [*unbeaten, *findings, *resamplable(predictions)[1]]
+    if by_site is not None:
+        sites = [str(sample.site) for sample in by_site.samples]
+        metrics["by_site"] = assess(by_site, positive, {"site": sites})
     patients = None
     if predictions.noun == "slide" and predictions.unit == "patient":
         patients, how = by_patient(predictions, positive)

@@ -8,6 +8,7 @@ from wsikit.cohorts.findings import count
 from wsikit.evaluation.metrics import PER_CLASS, Estimate
 
 MAIN_FIGURES = ("accuracy", "balanced_accuracy", "auroc")
+UNBEATEN = "The model does not beat the colour baseline by more than chance"
 NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -57,6 +58,12 @@ def format_estimate(estimate: Estimate) -> str:
     return figure if math.isnan(estimate.low) else f"{figure} ({format_interval(estimate[1:])})"
 
 
+def _main_pair(figures: Mapping[str, Any]) -> str:
+    return (
+        f"{format_figure(figures['accuracy'])} accuracy and {format_figure(figures['auroc'])} AUROC"
+    )
+
+
 def summarise(metrics: Mapping[str, Any]) -> str:
     """The main figures, as lines for a terminal."""
     names = MAIN_FIGURES + (("sensitivity", "specificity") if metrics["positive_class"] else ())
@@ -83,6 +90,15 @@ def summarise(metrics: Mapping[str, Any]) -> str:
         )
     guess = metrics["baseline"]
     lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
+    if (colour := metrics.get("baselines", {}).get("colour", {})).get("accuracy") is not None:
+        lines.append(f"  Mean colour and glass alone score {_main_pair(colour)}.")
+    if "by_site" in metrics:
+        lines.append(
+            f"  With whole sites held out, the model scores {_main_pair(metrics['by_site'])}."
+        )
+    for finding in metrics.get("findings", ()):
+        if finding["message"].startswith(UNBEATEN):
+            lines.append(f"  {UNBEATEN}.")
     if "by_patient" in metrics:
         lines.append(summarise(metrics["by_patient"]))
     return "\n".join(lines)

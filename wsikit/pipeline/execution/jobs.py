@@ -77,7 +77,9 @@ class Jobs:
         With `explains`, a whole-image model also shows where it looked, since it has no heatmap.
         """
         model, done = self._settings.model, 0
-        width = len(model.card.classes) + (model.kind == "attention")
+        width = len(model.card.classes) + (
+            model.kind == "attention" or bool(model.card.tissue_check)
+        )
         values = [np.full((len(plan), width), np.nan, np.float32) for plan in plans]
         readable = [np.ones(len(plan), bool) for plan in plans]
         facts: list[list[dict[str, Any]]] = [[] for _ in plans]
@@ -139,6 +141,8 @@ class Jobs:
         provenance = Provenance(model=model.name, settings=settings.shared, recorded=recorded)
         card = None if model.kind == "features" else model.card
         scores = TileScores(plan, values, readable, model.kind, provenance, card, settings.rule)
+        if model.card.tissue_check:
+            scores.values, scores.unfamiliarity = values[:, :-1].copy(), values[:, -1]
         if model.kind == "attention":
             scores.values = np.full((len(plan), 1), np.nan, np.float32)
             if readable.any():

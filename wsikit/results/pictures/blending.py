@@ -4,13 +4,14 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
+from wsikit.results.pictures.certainty import unsure_cells
 from wsikit.results.pictures.colours import RAMP
 from wsikit.results.table import Placed, TileTable
 from wsikit.results.wording import examined
 from wsikit.slides.geometry import Box
 
 UNREADABLE = (0, 0, 0)
-_OPACITY = 165
+_OPACITY, _FAINT_OPACITY = 165, 60
 
 
 def plain_thumbnail(result: TileTable, max_px: int) -> Image.Image:
@@ -36,7 +37,10 @@ def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) ->
     else:
         values, box = result.top_classes()
         table = [(*colour, _OPACITY) for colour in result.colours.values()]
-        layers = [Placed(np.array([*table, (0, 0, 0, 0)], np.uint8)[values], box)]
+        rgba = np.array([*table, (0, 0, 0, 0)], np.uint8)[values]
+        if result.header.kind == "probabilities":
+            rgba[unsure_cells(result), 3] = _FAINT_OPACITY
+        layers = [Placed(rgba, box)]
     if result.header.unreadable_tiles:
         values, box = result.unreadable_cells()
         layers.append(Placed(values[..., None] * np.array([*UNREADABLE, 255], np.uint8), box))

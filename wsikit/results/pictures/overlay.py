@@ -21,9 +21,10 @@ from wsikit.results.pictures.blending import (
     ramp_colours,
     with_outline,
 )
+from wsikit.results.pictures.certainty import unsure_below
 from wsikit.results.pictures.colours import Colour
 from wsikit.results.table import TileTable
-from wsikit.results.wording import caveats, format_area, headline, other_flags, rule_line
+from wsikit.results.wording import advice, caveats, format_area, other_flags, outcome, rule_line
 
 _MARGIN, _ROW, _LEGEND_WIDTH, _MIN_WIDTH = 20, 26, 300, 900
 _INK, _FAINT, _WARNING = (25, 25, 25), (95, 95, 95), (170, 60, 0)
@@ -63,9 +64,12 @@ def draw_overlay(result: TileTable) -> Image.Image:
     legend_x = step[0] + width + 2 * _MARGIN
     page_width = max(_MIN_WIDTH, legend_x + _LEGEND_WIDTH + _MARGIN)
 
+    answer = outcome(header, card.positive_class if card else None)
+    room_px = page_width - 2 * _MARGIN
     lines = [
         (header.source.name, 15, _FAINT),
-        (headline(header, card.positive_class if card else None), 22, _INK),
+        *((line, 22, _INK) for line in _wrapped(answer, room_px, 22)),
+        *((line, 15, _WARNING) for line in _wrapped(advice(header), room_px, 15)),
         (rule_line(header), 15, _FAINT),
     ]
     lines = [line for line in lines if line[0]] + [(it, 15, _WARNING) for it in caveats(header)]
@@ -129,6 +133,12 @@ def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
             (colour, name, format_area(header.areas[name], header.area_unit))
             for name, colour in result.colours.items()
         ]
+    if header.is_unfamiliar:
+        title, rows = "Not a diagnosis", [(colour, name, "") for colour, name, _ in rows]
+    elif header.kind == "probabilities" and result.explanation is None:
+        below = y + _ROW * (len(rows) + 1 + bool(header.unreadable_tiles)) + 4
+        bar = unsure_below(result.card)
+        write_line(pen, (x, below), f"Faint tiles are under {bar:.0%} sure", 300, 13, _FAINT)
     if header.unreadable_tiles:
         rows.append((UNREADABLE, "unreadable tiles", f"{header.unreadable_tiles:,}"))
     write_line(pen, (x, y), title, _LEGEND_WIDTH)
@@ -140,6 +150,21 @@ def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
         room = _LEGEND_WIDTH - indent - _font(15).getlength(figure) - 8
         write_line(pen, (x + indent, y), name, room)
         write_line(pen, (x + _LEGEND_WIDTH, y), figure, _LEGEND_WIDTH, 15, _FAINT, "ra")
+
+
+def _wrapped(text: str, room_px: float, size: int) -> list[str]:
+    """The answer takes a line of its own before any is broken between words."""
+    font, lines = _font(size), list[str]()
+    parts = (
+        [text] if font.getlength(text) <= room_px else re.split(r"(?<= –) |(?<=:) (?=unc)", text)
+    )
+    for part in filter(None, parts):
+        lines.append("")
+        for word in part.split():
+            if lines[-1] and font.getlength(f"{lines[-1]} {word}") > room_px:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {word}".lstrip()
+    return lines
 
 
 def write_line(

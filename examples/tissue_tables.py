@@ -1,0 +1,72 @@
+"""Write the tables that the bundled models' tissue checks learn from. See docs/accuracy.md.
+
+    python examples/tissue_tables.py DATA_FOLDER
+
+Each organ gets `ORGAN-own.csv` and `ORGAN-other.csv`, with a `site` for each lab. No set that is
+kept for testing is in them. Where a set states no resolution, its µm/px is judged from its nuclei.
+"""
+
+import csv
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+DATA = Path(sys.argv[1]).resolve()
+
+
+def listed(name: str, **wanted: Iterable[str]) -> list[tuple[Path, str]]:
+    """The path and patient of each row that has one of the `wanted` values in those columns."""
+    with (DATA / name / "labels.csv").open(encoding="utf-8") as file:
+        rows = [it for it in csv.DictReader(file) if all(it[k] in wanted[k] for k in wanted)]
+    return [(DATA / name / row["path"], row.get("patient", "")) for row in rows]
+
+
+def found(pattern: str) -> list[tuple[Path, str]]:
+    return [(path, "") for path in sorted(DATA.glob(pattern))]
+
+
+def write(name: str, **labs: tuple[list[tuple[Path, str]], float | None]) -> None:
+    rows = [(*row, lab, mpp) for lab, (files, mpp) in labs.items() for row in files]
+    with Path(name).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("path", "patient", "site", "mpp"), *rows])
+
+
+glands = ["tumor", "mucosa", "stroma", "complex_stroma", "debris"]
+biopsies = listed("colon-biopsies")
+bcss, tnbc, breakhis, osteosarcoma = (
+    found(f"other-organs/{lab}/*") for lab in ("bcss", "tnbc", "breakhis", "osteosarcoma")
+)
+shared = {
+    "bcss": (bcss, 0.5),
+    "tnbc": (tnbc, 0.5),
+    "breakhis": (breakhis, 0.6),
+    "osteosarcoma": (osteosarcoma, 0.7),
+    "oral": (found("oral/*/*400x*"), 1),
+}
+
+colon = listed("colorectal", label=[*glands, "lymphocytes", "adipose"])
+write("colon-own.csv", kather=(colon, 0.495), biopsies=(biopsies, 1))
+metastases = listed("lymph-node", split=["train"], label=["tumor"])
+write("colon-other.csv", **shared, camelyon=(metastases, 0.972))
+
+# A second lab's lymphoid tissue keeps the check from learning the colours of the first.
+lymphoid = listed("colorectal", label=["lymphocytes"])
+nodes = listed("lymph-node", split=["train"])
+write("nodes-own.csv", camelyon=(nodes, 0.972), lymphoid=(lymphoid, 0.62))
+kather = listed("colorectal", label=glands)
+write("nodes-other.csv", **shared, kather=(kather, 0.62), biopsies=(biopsies, 1))
+
+# The breast model's window is 400 µm wide. Fields that are far smaller would mislead the check.
+write(
+    "breast-own.csv",
+    idc=(listed("breast"), 8),
+    tcga=(found("slides/TCGA-A1-A0SB-low-power.jpg"), 4),
+    bcss=(bcss, 0.8),
+    breakhis=(found("other-organs/breakhis/*-[12]00-*"), 1.5),
+)
+write(
+    "breast-other.csv",
+    oral=(found("oral/*/*100x*"), 4),
+    biopsies=(biopsies, 1.8),
+    head_and_neck=(found("slides/tcga-cr-*.svs"), 1),
+)

@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.builders import tissue_on_glass, write_svs
+from wsikit.cohorts.audit import load_cohort
+from wsikit.evaluation.baselines import against_colour, colour_baseline
+from wsikit.evaluation.predictions import Predictions
+from wsikit.progress import SILENT
+from wsikit.slides.geometry import Box
+from wsikit.slides.synthetic import tissue_pixels
+
+
+def judged(cohort):
+    """A model that is always right, beside the baseline."""
+    perfect = Predictions.of(cohort, np.eye(len(cohort.classes))[cohort.labels])
+    return against_colour(perfect, colour_baseline(cohort, None, SILENT), None)
+
+
+@pytest.mark.parametrize("glass_px", [0, 24])
+def test_a_model_is_faulted_only_if_glass_alone_does_as_well(tmp_path, glass_px):
+    for seed in range(40):
+        pixels = tissue_pixels((64, 64), "tumor", seed=seed).copy()
+        pixels[: glass_px * (seed % 2)] = 245
+        (tmp_path / "ab"[seed % 2]).mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / "ab"[seed % 2] / f"{seed}.png")
+    figures, findings = judged(load_cohort([tmp_path]))
+    assert (
+        (figures["auroc"] == 1) == (figures["accuracy"] > 0.8) == bool(findings) == bool(glass_px)
+    )
+
+
+def test_slides_and_their_regions_have_colours_too(tmp_path):
+    for seed in range(6):
+        kind = ("stroma", "tumor")[seed % 2]
+        (tmp_path / kind).mkdir(exist_ok=True)
+        write_svs(tmp_path / kind / f"{seed}.svs", tissue_on_glass((600, 450), None, kind, seed))
+    slides = load_cohort([tmp_path])
+    regions = [replace(each, region=Box(250, 200, 64, 64)) for each in slides.samples]
+    for cohort in (slides, replace(slides, samples=regions)):
+        assert judged(cohort)[0]["auroc"] == 1
+    assert judged(slides.select(np.arange(2))) == ({"accuracy": None, "auroc": None}, [])

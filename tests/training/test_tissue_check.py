@@ -1,0 +1,152 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import wsikit
+from tests.builders import tissue_on_glass, write_svs
+from tests.tiny_models import write_tiny_model
+from tests.training.cohorts import read_rows, write_cohort
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.card import TissueCheck
+from wsikit.models.folder import copy_model
+from wsikit.results.pictures.blending import blended_thumbnail
+from wsikit.results.wording import headline
+from wsikit.slides.synthetic import tissue_pixels
+
+CPU = {"device": "cpu", "precision": "fp32"}
+
+
+def write_lab(folder, kind, strength, images=12):
+    folder.mkdir()
+    for seed in range(images):
+        pixels = tissue_pixels((128, 128), kind, seed=seed + int(100 * strength), strength=strength)
+        Image.fromarray(pixels).save(folder / f"{seed}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def labs(tmp_path_factory):
+    """The model's organ is stroma, and the other is lymphoid. Each has a pale and a dark lab."""
+    root = tmp_path_factory.mktemp("labs")
+    return {
+        side: [write_lab(root / f"St Anne {side} {it}", kind, it) for it in (0.8, 1.2)]
+        for side, kind in (("own", "stroma"), ("other", "lymphocytes"))
+    }
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    facts = {"rule": "largest-area", "positive_class": "tumor", "non_tissue_classes": ["glass"]}
+    model = write_tiny_model(tmp_path_factory.mktemp("tiny"), **facts)
+    raw = model.preprocessing.model_copy(update={"stain": "none"})
+    card = model.card.model_copy(update={"preprocessing": raw})
+    return copy_model(model, tmp_path_factory.mktemp("plain"), card=card)
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory, plain, labs):
+    return wsikit.add_check(plain, tmp_path_factory.mktemp("checked"), mpp=0.5, **labs, **CPU)
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slides")
+    for name, kind in (("own", "stroma"), ("other", "lymphocytes")):
+        write_svs(folder / f"{name}.svs", tissue_on_glass(kind=kind, seed=7))
+    write_svs(folder / "own-too.svs", tissue_on_glass(kind="stroma", seed=8))
+    rows = "own.svs,a", "other.svs,b", "own-too.svs,b"
+    (folder / "slides.csv").write_text("\n".join(["path,patient", *rows]))
+    return folder
+
+
+def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_path):
+    wsikit.classify(slides / "slides.csv", checked, tmp_path, workers=0, **CPU)
+    for rule in ("largest-area", "vote", "area:lymphocytes:1%", "focus"):
+        wsikit.aggregate(tmp_path, rule)
+        rows = {row["slide"]: row for row in read_rows(tmp_path / "summary.csv")}
+        assert rows["other.svs"]["label"] == "uncertain"
+        assert rows["other.svs"]["flags"].startswith("unfamiliar tissue")
+        assert float(rows["other.svs"]["area_mm2_lymphocytes"]) > 0
+        assert "unfamiliar" not in rows["own.svs"]["flags"]
+        assert list(rows["own.svs"].items())[-1] == ("organ", "synthetic tissue")
+        patients = read_rows(tmp_path / "patient-labels.csv")
+        assert [each["label"] == "uncertain" for each in patients] == [False, True]
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "uncertain (unfamiliar tissue)" in page
+    assert page.count("tumor area") == 0
+
+
+def test_the_headline_assumes_the_organ_or_says_what_to_try(checked, slides):
+    own, other = (wsikit.predict(slides / f"{it}.svs", checked, **CPU) for it in ("own", "other"))
+    assert headline(own.header, "tumor").startswith("Assuming synthetic tissue – Most area: stroma")
+    shown = headline(other.header, "tumor")
+    assert shown.startswith("Unlike synthetic tissue: uncertain (unfamiliar tissue). Try resnet18")
+    assert "teach" in shown
+    assert "mm²" not in shown
+
+
+def test_a_check_changes_no_probability_and_fades_the_map(checked, plain, slides):
+    before, after = (wsikit.predict(slides / "other.svs", it, **CPU) for it in (plain, checked))
+    np.testing.assert_array_equal(before.values, after.values)
+    assert (before.label, after.label) == ("lymphocytes", "uncertain")
+    assert checked.digest != plain.digest
+    bold, faint = (np.ptp(blended_thumbnail(it, 100), axis=2).max() for it in (before, after))
+    assert 0 < faint < bold / 2
+
+
+def test_an_ensemble_withholds_by_the_members_that_have_a_check(checked, slides, tmp_path):
+    pair = [write_tiny_model(tmp_path, seed=1), checked]
+    labels = [
+        wsikit.predict(slides / name, pair, ensemble=True, rule="mean", **CPU).label
+        for name in ("own.svs", "other.svs")
+    ]
+    assert labels == ["stroma", "uncertain"]
+
+
+def test_evaluate_still_scores_the_top_class(checked, plain, tmp_path):
+    kinds = {"stroma": "stroma", "lymphocytes": "lymphocytes"}
+    table = write_cohort(tmp_path / "data", patients=2, size_px=(128, 128), classes=kinds)
+    before, after = (
+        wsikit.evaluate(table, model, tmp_path / name, mpp=0.5, **CPU)
+        for name, model in (("before", plain), ("after", checked))
+    )
+    np.testing.assert_array_equal(after.predictions.predicted, before.predictions.predicted)
+    assert after.metrics.accuracy == before.metrics.accuracy
+    assert any("unfamiliar" in each["message"] for each in after.metrics.findings)
+
+
+def test_the_folder_is_format_2_names_no_lab_and_is_copied_whole(checked, plain, tmp_path):
+    text = (checked.folder / "model.json").read_text(encoding="utf-8")
+    assert json.loads(text)["format_version"] == 2
+    assert "Anne" not in text
+    assert "tissue_check" not in json.loads((plain.folder / "model.json").read_bytes())
+    assert copy_model(checked, tmp_path).digest == checked.digest
+
+
+def test_a_card_with_a_check_and_no_weights_for_it_is_refused(plain, tmp_path):
+    card = plain.card.model_copy(update={"tissue_check": TissueCheck(above=0.5)})
+    with pytest.raises(WsikitError, match="weights are damaged"):
+        copy_model(plain, tmp_path, card=card).network()
+
+
+def test_images_on_both_sides_are_refused(plain, labs, tmp_path, cli):
+    both = "--own", labs["own"][0], "--other", labs["own"][0]
+    call = cli("models", "add-check", plain.folder, *both, "--out", tmp_path / "new")
+    assert call.status == 2
+    assert "both as the model's organ" in " ".join(call.err.split())
+    assert not (tmp_path / "new").exists()
+
+
+def test_train_adds_a_check_when_it_is_given_other_tissue(table, tiny_model, labs, tmp_path):
+    call = table, tiny_model, tmp_path / "out"
+    settings = {"folds": 2, "mpp": 0.5, "stain": "none"} | CPU
+    without = wsikit.train(*call, **settings).model.card
+    assert without.tissue_check is None
+    assert without.figures["tissue_check"].startswith("None: this model labels any tissue")
+    model = wsikit.train(*call, other_tissue=labs["other"], **settings).model
+    assert "single lab" in model.card.figures["tissue_check"]["method"]
+    assert wsikit.load_model(tmp_path / "out").digest == model.digest
+    with pytest.raises(UsageError, match="mil"):
+        wsikit.train(*call, other_tissue=labs["other"], mode="mil", **settings)
