@@ -1,14 +1,22 @@
-"""How long a result for a 100,000 × 60,000 slide takes to show in napari, and in how much memory.
+"""How long napari takes to show a large result, and to follow a stroke with a map.
 
     xvfb-run -a python benchmarks/viewer.py [--flat] [--folder DIR]
+    xvfb-run -a python benchmarks/viewer.py --only stroke
+    xvfb-run -a python benchmarks/viewer.py --first-map SLIDE [--mpp X]
 
-The slide is synthetic and full of tissue, and the eight classes' probabilities are made up:
-the viewer's work does not depend on them. The clock starts with napari's empty window drawn, in
-a fresh process, and stops when the slide, its heatmap and the panels are drawn. The other
-classes' hidden layers come after that, between redraws.
+The result is of a synthetic 100,000 × 60,000 slide, with made-up probabilities of eight classes.
+The clock starts with napari's empty window drawn, in a fresh process, and stops when the slide,
+its heatmap and the panels are drawn. The other classes' hidden layers come after that.
+
+A stroke is timed from the release of the mouse button to the new map on the screen, on a slide of
+50,176 tiles with made-up features as wide as the default backbone's.
+
+The first map is of your own slide, with the default backbone and no stored features. It is timed
+from Start teaching, and includes loading the network and two strokes.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,6 +26,7 @@ from pathlib import Path
 import psutil
 
 SIZE_PX = 100_000, 60_000
+WINDOW_PX = 1366, 768
 CLASSES = "adipose background complex_stroma debris lymphocytes mucosa stroma tumor"
 
 
@@ -84,12 +93,14 @@ def measure(folder, plain):
         return time.perf_counter() - start
 
     def view():
-        from wsikit_napari.window import dock
+        from wsikit_napari.window import dock, take_over_window
 
-        assert dock(viewer).session.open(folder / "first.zarr")
+        take_over_window(panels := dock(viewer))
+        viewer.window.resize(*WINDOW_PX)
+        assert panels.stage.open(folder / "first.zarr")
 
     viewer = napari.Viewer()
-    viewer.window.resize(1400, 900)
+    viewer.window.resize(*WINDOW_PX)
     drawn_after(QApplication.processEvents)
     before = psutil.Process().memory_info().rss
     if plain:
@@ -97,12 +108,14 @@ def measure(folder, plain):
         print(f"For comparison, napari's own time for a first image of 64 px: {seconds:.2f} s")
         return viewer.close()
     print(f"First result shown: {drawn_after(view):.2f} s")
-    session = viewer.window.dock_widgets["Slides (wsikit)"].session
-    print(f"Its hidden layers added: {drawn_after(session.finish_placing):.2f} s more")
-    print(f"Next result shown: {drawn_after(lambda: session.open(folder / 'second.zarr')):.2f} s")
-    tiles = len(session.result.grid)
+    panels = viewer.window.dock_widgets["Slides (wsikit)"]
+    stage = panels.stage
+    print(f"Its hidden layers added: {drawn_after(stage.finish_placing):.2f} s more")
+    print(f"Next result shown: {drawn_after(lambda: stage.open(folder / 'second.zarr')):.2f} s")
+    tiles = len(stage.result.grid)
     jumps = [
-        drawn_after(lambda n=n: session.choose_tile(tiles * n // 6, jump=True)) for n in range(6)
+        drawn_after(lambda n=n: panels.result.choose_tile(tiles * n // 6, jump=True))
+        for n in range(6)
     ]
     print(f"Jump to a tile: {sorted(jumps)[3]:.2f} s (median of 6, among {tiles:,} tiles)")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -111,19 +124,132 @@ def measure(folder, plain):
     viewer.close()
 
 
+class Teacher:
+    """The window of `wsikit view` on a slide, under Teach."""
+
+    def __init__(self, path, mpp=None):
+        import napari
+
+        from wsikit_napari.window import dock, take_over_window
+
+        self.viewer = napari.Viewer()
+        take_over_window(panels := dock(self.viewer))
+        self.viewer.window.resize(*WINDOW_PX)
+        assert panels.stage.open(path, mpp)
+        panels.show_panel(panels.teach)
+        self.panels, self.teach, self.lesson = panels, panels.teach, panels.teach.lesson
+        self.until(lambda: True)
+
+    def until(self, is_done):
+        """Run the window until that holds, and draw it."""
+        from qtpy.QtWidgets import QApplication
+
+        while QApplication.processEvents() or not is_done():
+            assert not self.panels.notice.text(), self.panels.notice.text()
+            time.sleep(0.01)
+        QApplication.processEvents()
+
+    def start(self):
+        self.teach.start.start()
+        self.until(lambda: self.lesson.slide is not None)
+        return self.lesson.session, self.lesson.slide
+
+    def press(self, name, tiles):
+        """Paint from the first tile to the last, and return what lets go of the button."""
+        from qtpy.QtCore import QPoint, Qt
+        from qtpy.QtTest import QTest
+
+        from wsikit_napari.scene.viewport import canvas_of
+
+        self.teach.pick_class(self.lesson.session.add_class(name))
+        boxes, canvas = self.lesson.slide.plan.boxes_level0[tiles], canvas_of(self.viewer)
+        places = self.panels.stage.viewport.to_screen(boxes[:, :2] + boxes[:, 2:] / 2)
+        first, last = (QPoint(*it) for it in places.round().astype(int).tolist())
+        QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
+        QTest.mouseMove(canvas, last)
+        self.until(lambda: True)
+        return lambda: QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=last)
+
+    def close(self):
+        self.lesson.begin(None)
+        self.viewer.close()
+
+
+def strokes(folder):
+    import numpy as np
+
+    from wsikit.slides import synthetic
+    from wsikit_napari.qt.jobs import _running
+
+    if not (path := folder / "taught.svs").exists():
+        tissue = synthetic.array_painter(synthetic.tissue_pixels((512, 512)))
+        folder.mkdir(parents=True, exist_ok=True)
+        size, levels = (224 * 224,) * 2, (1, 4, 16, 32)
+        synthetic.write_slide(path, size, tissue, mpp=0.5, downsamples=levels, period_px=8192)
+    teacher = Teacher(path)
+    session, slide = teacher.start()
+    teacher.until(slide.features.known.any)
+    session.close()
+    count, width = slide.features.values.shape
+    random = np.random.default_rng(0)
+    kinds = random.standard_normal((4, width), np.float32)[np.arange(count) * 4 // count]
+    slide.features.values = random.standard_normal((count, width), np.float32) + kinds / 3
+    slide.features.known[:] = True
+    seconds = []
+    for number in range(11):
+        first = (number % 4 * 56 + 10 + number * 3) * 224 + 20
+        release = teacher.press(f"class {number % 4}", [first, first + 30])
+        teacher.until(lambda: not _running)
+        last, start = teacher.lesson.map, time.perf_counter()
+        release()
+        teacher.until(lambda: number == 0 or teacher.lesson.map is not last)  # noqa: B023
+        seconds.append(time.perf_counter() - start)
+    print(
+        f"A stroke to the map: {np.median(seconds[1:]):.2f} s (median of 10; the longest "
+        f"{max(seconds[1:]):.2f} s), for {count:,} tiles of {width} features, with up to "
+        f"{sum(session.counts().values()):,} examples"
+    )
+    teacher.close()
+
+
+def first_map(path, mpp):
+    teacher = Teacher(path, mpp)
+    start = time.perf_counter()
+    session, slide = teacher.start()
+    count = len(slide.plan)
+    print(f"Ready to paint: {time.perf_counter() - start:.1f} s ({count:,} tiles)")
+    for name, tile in (("one", count // 4), ("other", 3 * count // 4)):
+        teacher.press(name, [tile, tile])()
+    teacher.until(lambda: teacher.lesson.map is not None)
+    print(f"First map, of {session.status().done:,} tiles: {time.perf_counter() - start:.1f} s")
+    teacher.until(lambda: (teacher.lesson.map.cells.values >= 0).sum() == count)
+    print(f"Whole map: {time.perf_counter() - start:.1f} s")
+    teacher.close()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--flat", action="store_true", help="give the slide no pyramid")
-    parser.add_argument("--folder", type=Path, help="keep the 1 GB slide here, and use it again")
-    parser.add_argument("--step", choices=["build", "measure", "plain"], help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help="keep the large slides here, to use again")
+    parser.add_argument("--only", choices=["build", "measure", "plain", "stroke"])
+    parser.add_argument("--first-map", type=Path, metavar="SLIDE", help="time this slide instead")
+    parser.add_argument("--mpp", type=float, help="its µm/px, if it states none")
     options = parser.parse_args()
-    if options.step == "build":
-        build(options.folder, options.flat)
-    elif options.step:
-        measure(options.folder, options.step == "plain")
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(options.folder or scratch) / ("flat" if options.flat else "pyramid")
-            command = [sys.executable, __file__, "--folder", folder, *["--flat"] * options.flat]
-            for step in ["build"] * (not (folder / "second.zarr").exists()) + ["measure", "plain"]:
-                subprocess.run([*command, "--step", step], check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        # No examples or features from an earlier run, and none left behind.
+        os.environ["WSIKIT_HOME"] = os.environ["WSIKIT_CACHE"] = scratch
+        root = Path(options.folder or scratch)
+        folder = root / ("flat" if options.flat else "pyramid")
+        if options.first_map:
+            first_map(options.first_map, options.mpp)
+        elif options.only == "build":
+            build(folder, options.flat)
+        elif options.only == "stroke":
+            strokes(root)
+        elif options.only:
+            measure(folder, options.only == "plain")
+        else:
+            command = [sys.executable, __file__, "--folder", root, *["--flat"] * options.flat]
+            steps = ["build"] * (not (folder / "second.zarr").exists()) + ["measure", "plain"]
+            for step in [*steps, "stroke"]:
+                subprocess.run([*command, "--only", step], check=True)

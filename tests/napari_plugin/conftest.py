@@ -10,6 +10,8 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+WINDOW_PX = 1040, 600  # Software OpenGL pays for every pixel.
+
 
 @pytest.fixture(scope="session")
 def _napari(tmp_path_factory):
@@ -26,7 +28,7 @@ def _napari(tmp_path_factory):
     viewer = napari.Viewer()
     keep_triton_out()
     take_over_window(dock(viewer))
-    viewer.window.resize(1366, 768)
+    viewer.window.resize(*WINDOW_PX)
     gc.freeze()  # napari makes garbage fast, and each collection would walk all of torch.
     yield viewer
     gc.unfreeze()
@@ -172,7 +174,9 @@ def desk(_napari, tmp_path, monkeypatch):
     desk = Desk(_napari, dock(_napari), notices)
     desk.panels.teach.model.out.line.setText(str(tmp_path / "models"))
     desk.panels.classify.out.line.setText(str(tmp_path / "results"))
+    desk.canvas.window().resize(*WINDOW_PX)
     desk.canvas.window().activateWindow()
+    desk.settle()
     yield desk
     desk.settle()
     unread = desk.notice()

@@ -97,7 +97,6 @@ def test_dropping_a_result_brings_the_panels(desk, tmp_path):
     assert "Slides (wsikit)" in desk.viewer.window.dock_widgets
     desk.panels = dock(desk.viewer)
     take_over_window(desk.panels)
-    desk.viewer.window.resize(1366, 768)
     assert "Most area: stroma" in desk.panels.result.label.text()
 
 

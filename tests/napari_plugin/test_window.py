@@ -28,7 +28,6 @@ def test_view_opens_a_window_on_the_result(desk, cli, tmp_path, monkeypatch):
     assert cli("view", write_marked(tmp_path)).status == 0
     assert desk.panels.slide_bar.title.text() == "marked.tif"
     desk.panels.stage.finish_placing()
-    desk.viewer.window.resize(1366, 768)
     names = [it.name.split()[0] for it in desk.viewer.layers]
     assert names == ["marked.tif", "tissue", "background", "stroma", "tumor", "predicted"]
 
@@ -46,6 +45,7 @@ def test_a_small_screen_is_mostly_slide_and_nothing_scrolls_or_is_cut(desk, tmp_
     from qtpy.QtWidgets import QPushButton, QScrollBar
 
     (row,) = wsikit.classify(write_svs(tmp_path / "a.svs"), "resnet18", tmp_path / "out")
+    desk.viewer.window.resize(1366, 768)
     desk.drop(row.result)
     panels = desk.panels
     for panel in (panels.classify, panels.result, panels.teach, panels.cohort):

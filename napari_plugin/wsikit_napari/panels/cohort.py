@@ -11,9 +11,8 @@ from qtpy.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError, WsikitError
-from wsikit.results.wording import headline
 from wsikit.slides.discovery import RUN_MARKER
-from wsikit_napari.panels.wording import score_heading, warnings
+from wsikit_napari.panels.wording import score_heading, title, warnings
 from wsikit_napari.qt.jobs import Job
 from wsikit_napari.qt.notice import in_panel_words, tell
 from wsikit_napari.qt.widgets import WARNING_STYLE, button, row, stack, text
@@ -115,8 +114,8 @@ class CohortPanel(QWidget):
         self._mark_open_slide()
 
     def _follow_scene(self) -> None:
-        result = self._stage.result
-        self.label.setText(headline(result.header, result.card.positive_class) if result else "")
+        scene, result = self._stage.scene, self._stage.result
+        self.label.setText(title(scene) if scene and result else "")
         self.warning.setText(" ".join(warnings(result.header)) if result else "")
         if result is None or not (result.path.parent / RUN_MARKER).exists():
             return

@@ -6,13 +6,13 @@ import numpy as np
 from qtpy.QtCore import QEvent, QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QFileDialog, QSlider, QTreeWidgetItem, QWidget
 
-from wsikit.results.pictures.colours import RAMP, class_colours
+from wsikit.results.pictures.colours import RAMP
 from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles, tile_at
 from wsikit.results.store import Result
-from wsikit.results.wording import format_area, headline, rule_line
+from wsikit.results.wording import format_area, rule_line
 from wsikit.slides.geometry import Box
 from wsikit_napari.panels.tile import TileView
-from wsikit_napari.panels.wording import format_measure, shares, warnings
+from wsikit_napari.panels.wording import format_measure, shares, title, warnings
 from wsikit_napari.qt.gallery import SIDE_PX, Exhibit, Gallery
 from wsikit_napari.qt.widgets import (
     WARNING_STYLE,
@@ -51,7 +51,7 @@ class ResultPanel(QWidget):
         self.threshold = QSlider(Qt.Orientation.Horizontal)
         self.threshold.setRange(0, 99)
         self.threshold_text = word("")
-        self.threshold_text.setFixedWidth(125)
+        self.threshold_text.setFixedWidth(135)
         self._threshold_row = row(self.threshold_text, self.threshold)
         self.order, self.gallery = choice(), Gallery()
         self.tile = TileView(stage)
@@ -101,24 +101,32 @@ class ResultPanel(QWidget):
             self.label.setText("Not classified yet")
             self.details.setText("Run a model under Classify, or make your own under Teach.")
         else:
-            header, card = result.header, result.card
-            self.label.setText(headline(header, card.positive_class))
+            header, card = result.header, scene.card
+            self.label.setText(title(scene))
             self.details.setText(
                 f"{rule_line(header)}. Model {header.provenance.model}, trained on {card.organ}."
+                if card
+                else f"From {header.provenance.model}."
             )
             self._correct.setEnabled(header.kind == "probabilities")
             self._fill_legend(result)
+            for widget in (self._threshold_row, self.order, self.gallery) * (
+                header.kind == "clusters"
+            ):
+                widget.hide()
 
     def _fill_legend(self, result: Result) -> None:
         header = result.header
-        if header.kind == "attention":
-            self._channels = ["attention"]
-            rows = [table_row(RAMP[-1], "attention (not a probability)", "", "", "")]
+        if not result.colours:
+            self._channels = [*result.channels]
+            note = " (not a probability)" * (header.kind == "attention")
+            rows = [table_row(RAMP[-1], name + note, "", "", "") for name in result.channels]
         else:
-            self._channels, share = [None, *result.classes], shares(result)
+            is_clusters, share = header.kind == "clusters", shares(result)
+            self._channels = [None, *(None if is_clusters else it for it in result.classes)]
             everything = result.explanation.method if result.explanation else "All classes"
-            rows = [table_row(None, everything, "", "", "")]
-            for name, colour in class_colours(result.card).items():
+            rows = [table_row(None, "All clusters" if is_clusters else everything, "", "", "")]
+            for name, colour in result.colours.items():
                 area = format_area(header.areas[name], header.area_unit)
                 rows.append(table_row(colour, name, area, share.get(name, ""), ""))
         fill_table(self.legend, rows)
@@ -138,10 +146,10 @@ class ResultPanel(QWidget):
             if layer is not None:
                 self.threshold.setValue(round(100 * threshold_of(layer)))
         self._threshold_row.setEnabled(layer is not None)
-        percent, is_attention = self.threshold.value(), result.header.kind == "attention"
-        words = f"Over {percent}% of peak" if is_attention else f"Show over {percent / 100:.2f}"
+        percent, is_share = self.threshold.value(), not result.colours
+        words = f"Over {percent}% of range" if is_share else f"Show over {percent / 100:.2f}"
         self.threshold_text.setText(words)
-        if (result, channel) != self._ranked_by:
+        if (result, channel) != self._ranked_by and result.header.kind != "clusters":
             self._ranked_by = result, channel
             self._offer_orders(result, channel or leading_channel(result))
 
@@ -195,6 +203,6 @@ class ResultPanel(QWidget):
         suggested = str(result.path.with_suffix(".geojson"))
         chosen, _ = QFileDialog.getSaveFileName(self, "Export for QuPath", suggested, "*.geojson")
         if chosen:  # The dialog has asked before replacing a file.
-            kind = "geojson-regions" if result.header.kind == "probabilities" else "geojson"
+            kind = "geojson-regions" if result.colours else "geojson"
             export(result.path, Path(chosen), kind, overwrite=True)
             self.note.setText(f"Open the slide in QuPath, and drop {Path(chosen).name} on it.")

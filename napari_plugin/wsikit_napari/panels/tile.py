@@ -83,7 +83,9 @@ class TileView(QFrame):
         values = result.values[tile]
         highest = np.argsort(-values)[:2]
         best = (f"{result.channels[i]} {format_measure(result, values[i])}" for i in highest)
-        self.caption.setText(f"This tile: {', '.join(best)}")
+        is_cluster = result.header.kind == "clusters"
+        found = result.channels[highest[0]] if is_cluster else ", ".join(best)
+        self.caption.setText(f"This tile: {found}")
         pixels = scene.picture(box, _SIDE_PX)
         self.scanned.setPixmap(pixmap(pixels))
 
@@ -97,6 +99,8 @@ class TileView(QFrame):
         def explain() -> Picture:
             if scene.slide is None:
                 return None, "Locate the slide first"
+            if scene.card is None:
+                return None, "Only a classifier has one"
             method, placed = replay.explain_tile(result, scene.slide, tile)
             return np.asarray(painted_maps(Image.fromarray(pixels), box, placed)), method
 

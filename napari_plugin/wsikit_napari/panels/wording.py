@@ -3,6 +3,8 @@
 from wsikit.results.header import Header
 from wsikit.results.rules import Rule
 from wsikit.results.table import TileTable
+from wsikit.results.wording import caveats, headline, other_flags
+from wsikit_napari.scene.scene import Scene
 
 _FLAGS = {
     "blur": "Much of the slide is out of focus.",
@@ -17,13 +19,17 @@ _FLAGS = {
 
 def warnings(header: Header) -> list[str]:
     """All that should make a reader doubt a result, in sentences."""
-    part = ["Only the outlined region was examined."] if header.source.part else []
-    return part + [_FLAGS.get(flag, f"{flag}.") for flag in header.flags]
+    return caveats(header) + [_FLAGS.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
+
+
+def title(scene: Scene) -> str:
+    assert scene.result is not None
+    return headline(scene.result.header, scene.card.positive_class if scene.card else None)
 
 
 def format_measure(result: TileTable, value: float) -> str:
     """Attention is shared among all the tiles, so fixed decimals would show 0.00."""
-    return format(value, ".2g" if result.header.kind == "attention" else ".2f")
+    return format(value, ".2f" if result.header.kind == "probabilities" else ".3g")
 
 
 def format_share(share: float) -> str:
@@ -33,7 +39,8 @@ def format_share(share: float) -> str:
 
 def shares(table: TileTable) -> dict[str, str]:
     """Each tissue class's share of the tissue."""
-    areas = {k: v for k, v in table.areas.items() if k not in table.card.non_tissue_classes}
+    glass = table.card.non_tissue_classes if table.header.kind == "probabilities" else ()
+    areas = {name: area for name, area in table.areas.items() if name not in glass}
     total = sum(areas.values())
     return {name: format_share(area / total) for name, area in areas.items() if total}
 

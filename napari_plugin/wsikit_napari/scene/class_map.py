@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from wsikit.results.pictures.certainty import unsure_cells
-from wsikit.results.pictures.colours import Colour, class_colours
+from wsikit.results.pictures.colours import Colour
 from wsikit.results.table import Placed, TileTable
 
 FAINT = 0.35
@@ -21,7 +21,8 @@ class ClassMap(NamedTuple):
 
     @classmethod
     def of(cls, table: TileTable, colours: dict[str, Colour] | None = None) -> Self:
-        return cls(table.top_classes(), colours or class_colours(table.card), unsure_cells(table))
+        faint = unsure_cells(table) if table.header.kind == "probabilities" else None
+        return cls(table.top_classes(), colours or table.colours, faint)
 
     def rgba(self) -> np.ndarray:
         table = [*((*colour, 255) for colour in self.colours.values()), (0, 0, 0, 0)]

@@ -10,7 +10,7 @@ from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from wsikit.results.pictures.blending import UNREADABLE
-from wsikit.results.pictures.colours import RAMP, Colour, as_hex, class_colours
+from wsikit.results.pictures.colours import RAMP, Colour, as_hex
 from wsikit.results.ranking import leading_channel
 from wsikit.results.store import Result
 from wsikit.results.table import Placed
@@ -19,6 +19,7 @@ from wsikit_napari.scene.scene import Scene
 
 LayerData = tuple[Any, ...]  # the data, the layer's arguments, and its kind
 SCENE, ROLE, CHANNEL = "wsikit_scene", "wsikit_role", "wsikit_channel"
+BOX, _LEAST = "wsikit_box", "wsikit_least"
 _THRESHOLD = 0.5
 _UNDER_ZERO = -1e-3  # What equals the lower limit is not drawn.
 OPACITY = 0.4  # Nuclei can still be read under it.
@@ -51,17 +52,19 @@ def plan_layers(scene: Scene) -> list[Planned]:
     if result.tissue is not None:
         tissue = partial(_mask, scene, "tissue mask", result.tissue, (0, 158, 115))
         layers.append(Planned("tissue mask", False, tissue))
-    if result.header.kind == "attention":
-        layers.append(Planned("attention", True, partial(_attention, scene, result)))
-    else:
-        first = None if result.explanation else leading_channel(result)
-        for name in sorted(result.classes, key=lambda name: name == first):
+    kind, first = result.header.kind, first_channel(result)
+    for name in sorted(result.channels, key=lambda name: name == first):
+        if kind == "probabilities":
             heatmap = partial(_probability, scene, result, name)
             layers.append(Planned(f"{name} probability", name == first, heatmap))
-        layers.append(Planned("predicted classes", False, partial(_classes, scene)))
+        elif kind != "clusters":
+            layers.append(Planned(name, name == first, partial(_measure, scene, result, name)))
+    if result.colours:
+        name = "clusters" if kind == "clusters" else "predicted classes"
+        layers.append(Planned(name, kind == "clusters", partial(_classes, scene)))
     if result.explanation is not None:
         method, values, box = result.explanation
-        look = {"interpolation2d": "linear"} | _ramp(1.0)
+        look = {"interpolation2d": "linear"} | _ramp(0.0, 1.0)
         explanation = partial(_layer, scene, "explanation", Placed(values, box), "image", look)
         layers.append(Planned(method, True, explanation))
     if result.header.unreadable_tiles:
@@ -91,15 +94,22 @@ def draw_live_map(viewer: ViewerModel, scene: Scene, classes: ClassMap) -> None:
     layer.data = data
 
 
+def first_channel(result: Result) -> str | None:
+    """The heatmap that is shown first, or None for all the classes or the explanation."""
+    if result.explanation is not None or result.header.kind == "clusters":
+        return None
+    return result.channels[0] if result.header.kind == "values" else leading_channel(result)
+
+
 def threshold_of(heatmap: Image) -> float:
-    """The share of the map's upper limit under which nothing is drawn."""
-    low, high = heatmap.contrast_limits
-    return max(0.0, low / high)
+    """The share of the map's range under which nothing is drawn."""
+    least, (low, most) = heatmap.metadata[_LEAST], heatmap.contrast_limits
+    return max(0.0, (low - least) / (most - least))
 
 
 def set_threshold(heatmap: Image, share: float) -> None:
-    high = heatmap.contrast_limits[1]
-    heatmap.contrast_limits = (share or _UNDER_ZERO) * high, high
+    least, most = heatmap.metadata[_LEAST], heatmap.contrast_limits[1]
+    heatmap.contrast_limits = least + (share or _UNDER_ZERO) * (most - least), most
 
 
 def _slide(scene: Scene) -> LayerData:
@@ -116,7 +126,7 @@ def _slide(scene: Scene) -> LayerData:
 
 
 def _probability(scene: Scene, result: Result, name: str) -> LayerData:
-    colour = class_colours(result.card)[name]
+    colour = result.colours[name]
     rgb = np.divide(colour, 255)
     fading = Colormap(
         [[*rgb, 0.6], [*rgb, 1]], name=f"wsikit {as_hex(colour)}", low_color="transparent"
@@ -137,15 +147,20 @@ def _classes(scene: Scene) -> LayerData:
     return _layer(scene, "classes", Placed(values, box), "labels", look)
 
 
-def _attention(scene: Scene, result: Result) -> LayerData:
-    heatmap = result.heatmap("attention")
-    look = _ramp(float(np.nanmax(heatmap.values, initial=1e-30)))
-    return _layer(scene, "heatmap", heatmap, "image", look, channel="attention")
+def _measure(scene: Scene, result: Result, name: str) -> LayerData:
+    """Attention, or values of the user's own, which have no fixed range."""
+    heatmap = result.heatmap(name)
+    finite = heatmap.values[np.isfinite(heatmap.values)]
+    least, most = float(finite.min(initial=0)), float(finite.max(initial=1e-30))
+    data, look, kind = _layer(scene, "heatmap", heatmap, "image", _ramp(least, most), channel=name)
+    look["metadata"][_LEAST] = least
+    return data, look, kind
 
 
-def _ramp(most: float) -> dict[str, Any]:
+def _ramp(least: float, most: float) -> dict[str, Any]:
     colormap = Colormap(np.divide(RAMP, 255), name="wsikit attention", low_color="transparent")
-    return {"colormap": colormap, "contrast_limits": (_UNDER_ZERO * most, most), "opacity": OPACITY}
+    limits = least + _UNDER_ZERO * (most - least), most
+    return {"colormap": colormap, "contrast_limits": limits, "opacity": OPACITY}
 
 
 def _mask(scene: Scene, role: str, mask: Placed, colour: Colour) -> LayerData:
@@ -165,5 +180,5 @@ def _layer(
     look = look | scene.placement(placed.box, placed.values.shape)
     if kind == "image":
         look.setdefault("rgb", False)
-    about = metadata(scene, role) | {CHANNEL: channel, "box_level0": placed.box}
+    about = metadata(scene, role) | {CHANNEL: channel, BOX: placed.box, _LEAST: 0.0}
     return placed.values, look | {"metadata": about}, kind

@@ -4,12 +4,13 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QPainter
 
-from wsikit.results.pictures.colours import RAMP, Colour, class_colours
+from wsikit.results.pictures.colours import RAMP, Colour
 from wsikit.results.table import Placed
 from wsikit_napari.scene.class_map import ClassMap
-from wsikit_napari.scene.layers import ROLE, threshold_of
+from wsikit_napari.scene.layers import BOX, ROLE, threshold_of
 from wsikit_napari.scene.stage import Stage
 
+_MOST_CLASSES = 16
 _MARGIN_PX, _SWATCH_PX, _LONGEST_PX = 8, 12, 260
 
 
@@ -26,15 +27,19 @@ def shown_map(stage: Stage) -> ClassMap | None:
         return stage.scene.class_map
     if result.header.kind == "attention":
         name, colour = "attention (not a probability)", RAMP[-1]
+    elif result.header.kind == "values":
+        name, colour = "{}, from {:.3g} to {:.3g}".format(channel, *layer.contrast_limits), RAMP[-1]
     else:
         name = f"{channel}, probability over {threshold_of(layer):.2f}"
-        colour = class_colours(result.card)[channel]
+        colour = result.colours[channel]
     over = np.where(layer.data > layer.contrast_limits[0], 0, -1)
-    return ClassMap(Placed(over, layer.metadata["box_level0"]), {name: colour})
+    return ClassMap(Placed(over, layer.metadata[BOX]), {name: colour})
 
 
 def draw_legend(painter: QPainter, stage: Stage, shown: ClassMap | None, is_part: bool) -> None:
     lines: list[tuple[str, Colour | None]] = list(shown.colours.items()) if shown else []
+    if len(lines) > _MOST_CLASSES:
+        lines[_MOST_CLASSES - 1 :] = [(f"and {len(lines) - _MOST_CLASSES + 1} more", None)]
     if shown and shown.faint is not None and shown.faint.any() and not stage.look.outlines:
         lines.append((shown.faint_means, None))
     if stage.look.hidden:

@@ -51,10 +51,10 @@ def remove_other_scenes(viewer: ViewerModel, scene: Scene | None) -> None:
 
 
 def _refill(layer: Any, data: np.ndarray, look: dict[str, Any]) -> Layer:
+    threshold = threshold_of(layer) if "contrast_limits" in look else 0
     layer.data, layer.metadata = data, look["metadata"]
     layer.scale, layer.translate = look["scale"], look["translate"]
     if "contrast_limits" in look:
-        threshold = threshold_of(layer)
         layer.contrast_limits = look["contrast_limits"]
         set_threshold(layer, threshold)
     return layer
@@ -63,7 +63,7 @@ def _refill(layer: Any, data: np.ndarray, look: dict[str, Any]) -> Layer:
 def _suits(layer: Layer, scene: Scene | None) -> bool:
     """Whether a layer has the colours and units that the new scene would give it."""
     old: Scene | None = layer.metadata.get(SCENE)
-    if not (old and scene and old.result and scene.result):
+    if not (old and scene and old.card):
         return False
     is_refillable = layer.metadata[ROLE] not in ("slide", "live")
-    return is_refillable and old.units == scene.units and old.result.card == scene.result.card
+    return is_refillable and old.units == scene.units and old.card == scene.card

@@ -11,9 +11,13 @@ import shapely
 from PIL import Image
 
 from wsikit.errors import WsikitError
+from wsikit.models.card import ModelCard
+from wsikit.results.corrections.file import examples_path
+from wsikit.results.corrections.records import read_reviews
 from wsikit.results.locating import find_slide
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import Placed
+from wsikit.results.wording import examined
 from wsikit.slides.discovery import RUN_MARKER, is_result
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
@@ -21,6 +25,8 @@ from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit_napari.scene.class_map import ClassMap
 from wsikit_napari.scene.pyramid import Pyramid
+
+_CLASSIFIED = "probabilities", "attention"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,12 @@ class Scene:
         return fingerprint(self.slide.path) if self.slide else None
 
     @property
+    def card(self) -> ModelCard | None:
+        """Clusters and a user's own values come from no classifier."""
+        result = self.result
+        return result.card if result and result.header.kind in _CLASSIFIED else None
+
+    @property
     def bounds(self) -> Box:
         if self.slide is not None:
             return self.slide.bounds
@@ -66,8 +78,7 @@ class Scene:
     @cached_property
     def examined(self) -> shapely.Geometry | None:
         """What the result covers, in level-0 pixels, if that is not the whole slide."""
-        part = self.result.header.source.part if self.result else None
-        return part and shapely.box(*part[:2], *np.add(part[:2], part[2:]))
+        return examined(self.result.header.source) if self.result else None
 
     def whole(self) -> Placed:
         """A small picture of all of it, which is never slow to get."""
@@ -124,7 +135,18 @@ def open_scene(path: Path, mpp: float | None = None) -> Scene:
         return _with_slide(open_result(path), folder=None)
     if (path / RUN_MARKER).exists():
         return _with_slide(_first_result(path), path)
-    return Scene(Pyramid(open_slide(path, override_mpp=mpp)))
+    slide = open_slide(path, override_mpp=mpp)
+    if slide.mpp is None and (mpp := _taught_mpp(path)):
+        slide = open_slide(path, mpp=mpp)
+    return Scene(Pyramid(slide))
+
+
+def _taught_mpp(path: Path) -> float | None:
+    """The resolution that was given when examples were painted, so that it is typed only once."""
+    with suppress(WsikitError):
+        for review in read_reviews(examples_path(fingerprint(path))):
+            return review.source.mpp[0] if review.source.mpp else None
+    return None
 
 
 def _first_result(folder: Path) -> Result:

@@ -12,7 +12,6 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
-from wsikit.results.ranking import leading_channel
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit_napari.qt.jobs import Job
@@ -26,6 +25,7 @@ from wsikit_napari.scene.layers import (
     ROLE,
     SCENE,
     draw_live_map,
+    first_channel,
     layers_with,
 )
 from wsikit_napari.scene.placement import place_scene, remove_other_scenes
@@ -121,7 +121,7 @@ class Stage(QObject):
             return
         if self._sharpening is not None:
             self._sharpening.cancel()
-        last, result = self.result, scene.result if scene else None
+        last = self.scene.card if self.scene else None
         self.scene, self._unplaced = scene, unplaced or []
         self.live, self.chosen, self.regions = None, None, []
         tell(self, "")
@@ -133,9 +133,8 @@ class Stage(QObject):
             self.viewer.canvas.overlays.scale_bar.box = True
             self.viewer.reset_view()
             self._sharpen(scene)
-        if result is not None and (last is None or last.card != result.card):
-            channel = None if result.explanation else leading_channel(result)
-            self.look = replace(self.look, channel=channel)
+        if scene and scene.result and (last is None or last != scene.card):
+            self.look = replace(self.look, channel=first_channel(scene.result))
         self.scene_changed.emit()
         self.restyle(hidden=False)
 

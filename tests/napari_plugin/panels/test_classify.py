@@ -14,6 +14,11 @@ def test_a_regions_result_keeps_its_outline_and_says_so(desk, tmp_path, tiny_mod
     assert ((y - 256) / 644 < (x - 256) / 1024 + 0.05).all()
 
     assert desk.panels.result.isVisible()
+    assert "Only a region" in desk.panels.result.warning.text()
+    marks = desk.marks()
+    assert desk.colour_at(1100, 400, marks)[3] == 0
+    assert desk.colour_at(400, 800, marks)[3] > 50
+    assert desk.colour_at(768, 256, marks)[3] == 255
 
 
 def test_a_missing_resolution_is_asked_for_and_a_cancelled_run_leaves_nothing(

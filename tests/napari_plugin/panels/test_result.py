@@ -92,3 +92,23 @@ def test_the_map_is_exported_for_qupath(desk, tmp_path, monkeypatch):
     desk.click(desk.panels.result, "Export for QuPath…")
     features = json.loads(out.read_text())["features"]
     assert {it["properties"]["classification"]["name"] for it in features} == {"stroma", "tumor"}
+
+
+def test_clusters_and_a_users_own_values_are_shown_as_what_they_are(desk, tmp_path, tiny_model):
+    slide = write_svs(tmp_path / "a.svs", tissue_on_glass((640, 640), (0, 0, 640, 640)))
+    wsikit.embed(slide, tiny_model.folder, tmp_path / "features", tile_px=128)
+    desk.drop(wsikit.cluster(tmp_path / "features", 2, tmp_path / "clusters")[0].result)
+    panel = desk.panels.result
+    assert "not diagnoses" in panel.label.text()
+    desk.click_row(panel.legend, "cluster 2")
+    assert [it.name for it in desk.viewer.layers if it.visible] == ["a.svs", "clusters"]
+    desk.trace((300, 300))
+    assert panel.tile.caption.text().startswith("This tile: cluster")
+
+    scores = wsikit.predict(slide, tiny_model)
+    depth = -scores.boxes_level0[:, :1]
+    scores.with_values(depth, names=["depth"]).save(tmp_path / "depth.zarr")
+    desk.drop(tmp_path / "depth.zarr")
+    picture = desk.screenshot()
+    assert desk.colour_at(60, 300, picture)[1] > desk.colour_at(580, 300, picture)[1] + 20
+    assert desk.column(panel.legend, 0) == ["depth"]

@@ -65,6 +65,7 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     desk.click(desk.panels.classify, "Classify the whole slide")
     assert desk.panels.stage.result.header.provenance.model == "my-model"
     assert accuracy(desk.panels.stage.result.top_classes().values) > 0.85
+    assert "not validated" in desk.panels.result.warning.text()
 
 
 def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
@@ -118,10 +119,10 @@ def test_the_least_sure_tiles_are_labelled_by_key_and_similar_ones_found(desk, t
     assert desk.panels.stage.chosen.x >= 672
 
 
-def test_groups_only_need_names(desk, teach):
+def test_clusters_only_need_names(desk, teach):
     teach.parts.setCurrentWidget(teach.clusters)
     teach.clusters.count.setValue(3)
-    desk.click(teach, "Find groups")
+    desk.click(teach, "Find clusters")
     assert len(desk.panels.stage.live.map.colours) == 3
     for name in "abc":
         desk.type(teach.clusters.name, name)
@@ -181,3 +182,11 @@ def test_a_second_round_of_corrections_keeps_the_firsts(desk, tmp_path, tiny_mod
     assert panels.stage.result.areas["follicle"] > 0
     desk.click(panels.result, "Correct this map")
     assert examples(desk, teach)["follicle"] == "3"
+
+
+def test_a_resolution_is_typed_only_once_for_a_slide_with_examples(desk, tmp_path, tiny_model):
+    path = write_svs(tmp_path / "a.svs", mpp=None)
+    with wsikit.teach(path, backbone=tiny_model.folder, mpp=0.7) as session:
+        session.slides[0].label_tiles([0], "stroma")
+    desk.drop(path)
+    assert desk.panels.slide_bar.mpp.text() == "0.7"

@@ -16,7 +16,7 @@ from wsikit_napari.scene.class_map import ClassMap
 if TYPE_CHECKING:
     from wsikit.teaching.slide import Tile
 
-_ABOUT = "Tiles that look alike are grouped for you to name. A group is not a diagnosis."
+_ABOUT = "Tiles that look alike are grouped for you to name. A cluster is not a diagnosis."
 
 
 class Clusters(QWidget):
@@ -29,8 +29,8 @@ class Clusters(QWidget):
         self.count = QSpinBox()
         self.count.setRange(2, 12)
         self.count.setValue(6)
-        self.count.setSuffix(" groups")
-        self.find_button = button("Find groups", self.find_clusters)
+        self.count.setSuffix(" clusters")
+        self.find_button = button("Find clusters", self.find_clusters)
         self.cluster, self.gallery, self.name = choice(), Gallery(), QLineEdit()
         self.name.setPlaceholderText("Its class")
         self.about, self.job, self._found = text(_ABOUT), JobBar(), QWidget()
@@ -104,5 +104,5 @@ class Clusters(QWidget):
             cells = clusters.map(slide)
             colours = dict(zip(clusters.names, clusters.colours, strict=True))
             others = cells.values != self.cluster.currentIndex()
-            shown = ClassMap(cells, colours, others, "Faint: the other groups")
+            shown = ClassMap(cells, colours, others, "Faint: the other clusters")
         self._lesson.show_instead(shown)

@@ -102,6 +102,15 @@ class Lesson(QObject):
         self.stage.choose(None if box is None else Box(*box), jump=jump)
         self.tile_changed.emit()
 
+    def answer(self) -> tuple[str, float] | None:
+        """The map's class for the chosen tile, and its probability."""
+        if self.session is None or self.slide is None or self.tile is None:
+            return None
+        probabilities = self.slide.probabilities()
+        if probabilities is None or np.isnan(values := probabilities[self.tile]).any():
+            return None
+        return self.session.classes[values.argmax()], float(values.max())
+
     def go_to(self, tile: "Tile") -> None:
         if self.open(tile.slide):
             self.choose_tile(tile.index, jump=True)

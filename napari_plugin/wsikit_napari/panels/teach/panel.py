@@ -35,7 +35,7 @@ class TeachPanel(QWidget):
         self.sources, self.model = Sources(lesson), SaveModel(lesson)
         self.parts = QTabWidget()
         self.parts.addTab(self.suggestions, "Check tiles")
-        self.parts.addTab(self.clusters, "Groups")
+        self.parts.addTab(self.clusters, "Clusters")
         self.parts.addTab(self.sources, "Examples")
         self.parts.addTab(self.model, "Save")
         self.reading, self.hint = QProgressBar(), text(style="font-weight: bold")
@@ -64,6 +64,8 @@ class TeachPanel(QWidget):
         lesson.changed.connect(self._follow_lesson)
         lesson.tile_changed.connect(self._follow_tile)
         lesson.mapped.connect(self._follow_reading)
+        for signal in (lesson.changed, lesson.mapped, lesson.tile_changed):
+            signal.connect(self._advise)
         lesson.ticked.connect(self._follow_reading)
         self._follow_lesson()
         self._follow_pointer()
@@ -175,9 +177,14 @@ class TeachPanel(QWidget):
         if error and error != self._error:
             tell(self, error)
         self._error = error or ""
-        if not session.classes:
+
+    def _advise(self) -> None:
+        lesson = self.lesson
+        if lesson.session is None or not lesson.session.classes:
             self.hint.setText("Name a class, then paint a few examples of it.")
-        elif self.lesson.map is None:
-            self.hint.setText(self.lesson.missing or "The map is on its way.")
+        elif answer := lesson.answer():
+            self.hint.setText("This tile: {} {:.2f}. Press A to agree.".format(*answer))
+        elif lesson.map is None:
+            self.hint.setText(lesson.missing or "The map is on its way.")
         else:
             self.hint.setText("Choose a class, and paint where the map is wrong.")

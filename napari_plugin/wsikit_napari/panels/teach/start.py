@@ -68,6 +68,10 @@ class Start(QWidget):
         scene = self._scene()
         if self.job.job is not None:
             return
+        base = self._lesson.session.encoder.base if self._lesson.session else None
+        if base is not None and base.card == scene.card:
+            self.add()  # One model is being corrected on several slides.
+            return
 
         def make() -> "Session":
             from wsikit.teaching.session import Session
@@ -83,9 +87,11 @@ class Start(QWidget):
         assert scene.slide is not None
         result, base = scene.result, session.encoder.base
         patient = result.header.source.patient if result else None
-        own = result if result and base and result.card == base.card else None
-        for old in [it for it in session.slides if it.plan.source.fingerprint == scene.fingerprint]:
-            session.remove_slide(old)  # It has been given another resolution.
+        own = result if base and base.card == scene.card else None
+        for old in session.slides:
+            source = old.plan.source
+            if source.fingerprint == scene.fingerprint and source.mpp != scene.mpp:
+                session.remove_slide(old)
         work = partial(session.add_slide, scene.slide, patient, result=own)
         self.job.run(lambda _: work(), lambda _: self._lesson.follow_scene(), "Finding the tissue…")
 

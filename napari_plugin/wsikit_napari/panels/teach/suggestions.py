@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from qtpy.QtWidgets import QWidget
 
 from wsikit.errors import UsageError
@@ -61,11 +60,10 @@ class Suggestions(QWidget):
 
     def accept(self) -> None:
         """Make the map's class for the chosen tile an example."""
-        session, slide = self._lesson.require()
-        tile, probabilities = self._chosen(), slide.probabilities()
-        if probabilities is None or np.isnan(probabilities[tile]).any():
+        self._chosen()
+        if (answer := self._lesson.answer()) is None:
             raise UsageError("This tile is not on the map yet. Press the key of its class.")
-        self.label_tile(session.classes[probabilities[tile].argmax()])
+        self.label_tile(answer[0])
 
     def label_tile(self, label: str) -> None:
         """A tile from the gallery is followed by the next. A clicked one stays in view."""
