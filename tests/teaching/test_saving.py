@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import wsikit
-from tests.teaching.conftest import KINDS, paint_bands
+from tests.teaching.conftest import KINDS, paint_bands, write_bands
 from wsikit.errors import WsikitError
 from wsikit.teaching.saving import saved_models
 
@@ -66,6 +66,11 @@ def test_slides_that_the_corrected_model_learnt_from_test_nothing(teach, bands, 
     assert session.save(tmp_path / "second").score is None
     with pytest.raises(WsikitError, match="being corrected"):
         session.save(tmp_path / "first", overwrite=True)
+
+    others = [write_bands(tmp_path / f"new-{seed}.svs", seed) for seed in (5, 6)]
+    assert (
+        painted(teach, others, "ac", model=first.folder).save(tmp_path / "third").score.units == 1
+    )
 
 
 def test_a_model_is_replaced_only_when_asked(teach, bands, tmp_path):

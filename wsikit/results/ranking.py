@@ -9,7 +9,8 @@ from wsikit.results.table import TileTable
 def leading_channel(result: TileTable) -> str:
     """The heatmap to show first: the positive class, else the slide's own, else the first."""
     verdict = result.header.verdict
-    wanted = result.card.positive_class, verdict.top if verdict else None
+    positive = result.card.positive_class if result.header.rule else None
+    wanted = positive, verdict.top if verdict else None
     return next((name for name in wanted if name and name in result.channels), result.channels[0])
 
 

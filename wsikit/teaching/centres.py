@@ -30,7 +30,7 @@ class Centres:
 
 def cluster_names(count: int) -> list[str]:
     if not 2 <= count <= MAX_CLUSTERS:
-        raise UsageError(f"--clusters must be from 2 to {MAX_CLUSTERS}.")
+        raise UsageError(f"The number of clusters must be from 2 to {MAX_CLUSTERS}.")
     return [f"cluster {number}" for number in range(1, count + 1)]
 
 

@@ -1,5 +1,6 @@
 """Each slide's tile features: computed on a thread, the most wanted first, and kept on disk."""
 
+import atexit
 import hashlib
 import os
 import threading
@@ -125,6 +126,7 @@ class Worker:
         self._pace = deque[tuple[float, int]](maxlen=_TIMED_BATCHES)
         self._thread = threading.Thread(target=self._work, name="wsikit-teach", daemon=True)
         self._thread.start()
+        atexit.register(self.close)
 
     def add(self, features: Features) -> None:
         self.slides = [*self.slides, features]
@@ -142,11 +144,14 @@ class Worker:
         error = self._error or next(filter(None, (each.error for each in slides)), None)
         return Status(done, total, 0 if done == total else left, error)
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """It does not wait, since the garbage collector may call it on any thread."""
         self._is_closed = True
         self._wanted.set()
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join()
 
     def _work(self) -> None:
         try:
@@ -156,14 +161,13 @@ class Worker:
                     self._wanted.clear()
                     self._pace.clear()
                     deque(scheduler.run(self._jobs(jobs), self._stop_if_closed), maxlen=0)
-                    if self._is_closed:
-                        break
             self._stop_if_closed()
         except Exception as error:
             self._error = str(error) if isinstance(error, WsikitError) else repr(error)
         finally:
             for each in self.slides:
                 each.save()
+            atexit.unregister(self.close)
 
     def _stop_if_closed(self) -> None:
         if self._is_closed:

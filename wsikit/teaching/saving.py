@@ -32,7 +32,9 @@ from wsikit.teaching.head import Head
 if TYPE_CHECKING:
     import torch
 
+    from wsikit.cohorts.cohort import Cohort
     from wsikit.teaching.session import Session
+    from wsikit.teaching.slide import TaughtSlide
 
 EXAMPLES_FILE = "examples.csv"
 
@@ -130,13 +132,16 @@ def save(
     progress: Progress,
 ) -> Saved:
     from wsikit.cohorts.audit import audit
-    from wsikit.evaluation.leakage import record_training_data, seen_by
+    from wsikit.evaluation.leakage import record_training_data
     from wsikit.training.job import FROM_HUB, TUNED_BACKBONE
     from wsikit.training.output import claim
 
     encoder, base, folder = session.encoder, session.encoder.base, folder.absolute()
     if base and base.folder in (folder, folder / MODEL_FOLDER):
         raise UsageError(f"{folder} is the model that is being corrected. Choose a new folder.")
+    donor = encoder.pretrained.donor
+    is_tuned = bool(donor and donor.card.training.get(TUNED_BACKBONE))
+    earlier = base or (donor if is_tuned else None)
     with claim(folder, uuid.uuid4().hex, overwrite) as work:
         with session.lock:
             head, slides, colours = session.head(), session.slides, session.colours
@@ -145,21 +150,18 @@ def save(
             classes, table = list(colours), work / EXAMPLES_FILE
             write_csv(table, COLUMNS[:-1], _rows(chosen_examples(slides, len(classes)), classes))
             cohort = audit([table])
-            known = set(seen_by(base, cohort)) if base else set()
-            seen = [each for each in slides if str(each.path.absolute()) in known]
+            seen = _seen(earlier, cohort, slides) if earlier else []
             score = score_slides(slides, classes, encoder, seen)
         contents = [each.plan.source.fingerprint for each in slides]
         previous = _last_score(contents, classes)
         card = taught_card(
             encoder, {it: colours[it] for it in np.array(classes)[head.known].tolist()}
         )
-        donor = encoder.pretrained.donor
-        facts = {TUNED_BACKBONE: bool(donor and donor.card.training.get(TUNED_BACKBONE))}
-        facts[FROM_HUB] = encoder.backbone.repository is not None
+        facts = {TUNED_BACKBONE: is_tuned, FROM_HUB: encoder.backbone.repository is not None}
         given = {"name": name or folder.name, "organ": organ or card.organ}
         update = given | {"training": card.training | facts, "figures": _figures(score, previous)}
         save_model(work / MODEL_FOLDER, card.model_copy(update=update), _weights(encoder, head))
-        record_training_data(work, cohort, base or donor, progress=progress)
+        record_training_data(work, cohort, earlier, progress=progress)
         examples = table.read_bytes()
     with replacing(folder / EXAMPLES_FILE) as draft:
         draft.write_bytes(examples)
@@ -169,6 +171,19 @@ def save(
         draft.write_text(saved.model_dump_json(), encoding="utf-8")
     left_out = tuple(name for name in classes if name not in card.classes)
     return Saved(load_model(folder), folder, score, previous, left_out)
+
+
+def _seen(model: Model, cohort: "Cohort", slides: list["TaughtSlide"]) -> list["TaughtSlide"]:
+    """The slides that a model has learnt from, or whose patient's id it knows."""
+    from wsikit.evaluation.leakage import independence_by_ids, seen_by
+
+    files, seen = seen_by(model, cohort), []
+    for slide in slides:
+        rows = [at for at, it in enumerate(cohort.samples) if it.path.samefile(slide.path)]
+        own = cohort.select(np.array(rows[:1], int))
+        if rows and (own.samples[0].name in files or independence_by_ids([model], own).caveat):
+            seen.append(slide)
+    return seen
 
 
 def _rounds() -> list[_Round]:

@@ -34,7 +34,9 @@ from wsikit.results.store import Result
 from wsikit.results.table import TileTable
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
-from wsikit.slides.slide import Slide
+from wsikit.slides.slide import MAX_UPSAMPLING, Slide
+from wsikit.stain.hues import has_eosin
+from wsikit.stain.macenko import REFERENCE
 from wsikit.teaching import hints, saving
 from wsikit.teaching.encoders import Encoder, backbone_encoder, model_encoder
 from wsikit.teaching.features import Features, Status, Worker
@@ -126,6 +128,7 @@ class Session:
         if self._worker:
             self._worker.close()
 
+    @public
     def add_slide(
         self,
         slide: SlideLike,
@@ -295,11 +298,13 @@ class Session:
                 slide, base, device=self._compute.device, stain=None if base.voters else stain
             )  # type: ignore[assignment]
         taught = TaughtSlide(self, slide, Features(plan, model), result.path if result else None)
+        if result and taught.review.standing:
+            taught.history.keep({})  # They may have come with the result, which can be deleted.
         if base and table is not None and table.classes == list(base.card.classes):
             taught.base_map = _laid_on(taught, table)
         if self._worker is None:
             self._worker = Worker(model, self._compute)
-            weakref.finalize(self, self._worker.close)
+            weakref.finalize(self, self._worker.stop)
         with self.lock:
             self.slides = [*self.slides, taught]
             self._edits += 1
@@ -308,12 +313,17 @@ class Session:
 
     def _plan(self, slide: Slide) -> TilePlan:
         """Normalising is for H&E. The first slide tells whether that is what is being taught."""
+        seen = self.encoder.preprocessing
+        if not self.encoder.base and max(slide.mpp or [0]) > (seen.mpp or 0) * MAX_UPSAMPLING:
+            raise WsikitError(
+                f"{slide.path} has {max(slide.mpp or [0]):.3g} µm/px, too coarse for tiles that are "
+                f"read at {seen.mpp:.3g}. Choose a larger scale, such as regions."
+            )
         plan = plan_one(slide, self.encoder.model, TileOptions(), None)
         if not len(plan):
             raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
-        seen = self.encoder.preprocessing
         reason = other_stain(slide, plan.stain, photograph=seen.mpp is None)
-        if reason and seen.stain != "none":
+        if reason and seen.stain != "none" and has_eosin(seen.stain_target or REFERENCE):
             if self._worker or not self._may_skip_stain:
                 raise WsikitError(
                     f"{slide.path} {reason}, and this model expects H&E. Teach it on its own."

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from wsikit.results.corrections.file import (
     correct_tile,
     corrections_path,
     read_corrections,
+    redo_correction,
     undo_correction,
 )
 from wsikit.results.corrections.records import read_reviews, settled_tiles
@@ -100,6 +102,43 @@ os._exit(9)
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     correct_tile(result, 1)
     assert labels(result) == {(0, 0): "stroma", (100, 0): "tumor"}
+
+
+def test_corrections_belong_to_the_slide_and_need_no_writable_result(result, tmp_path, monkeypatch):
+    # A folder's mode does not stop root, so the system's answer is given for it.
+    monkeypatch.setattr("os.access", lambda *_: False)
+    before = sorted(result.path.parent.iterdir())
+    correct_tile(result, 0, "stroma")
+    assert sorted(result.path.parent.iterdir()) == before
+    other = write_result(tmp_path / "round2" / "b.zarr", source=result.header.source)
+    assert labels(other) == {(0, 0): "stroma"}
+
+
+def test_only_what_format_1_cannot_hold_makes_a_file_format_2(result):
+    correct_regions(result, [SQUARE], "stroma")
+    stored, released = (
+        json.loads(it.read_text()) for it in (corrections_path(result.path), SAMPLE)
+    )
+    [review], [old] = stored["reviews"], released["reviews"]
+    assert (stored["format_version"], review.keys()) == (1, old.keys())
+    assert review["corrections"][0].keys() == old["corrections"][0].keys()
+    undo_correction(result)
+    assert json.loads(corrections_path(result.path).read_text())["format_version"] == 2
+    assert (redo_correction(result).label, len(labels(result))) == ("stroma", 4)
+
+
+def test_what_one_reviewer_undoes_the_others_copy_does_not_bring_back(
+    result, tmp_path, monkeypatch
+):
+    def reviewer(name):
+        monkeypatch.setenv("WSIKIT_HOME", str(tmp_path / name))
+        return result
+
+    correct_tile(reviewer("one"), 0)
+    correct_tile(reviewer("two"), 1)
+    undo_correction(reviewer("one"))
+    correct_tile(reviewer("two"), 2)
+    assert list(labels(reviewer("one"))) == [(0, 0), (200, 0)]
 
 
 def test_two_reviewers_at_once_lose_nothing(result):
