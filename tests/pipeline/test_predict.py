@@ -1,5 +1,6 @@
 import gc
 import pickle
+import threading
 import weakref
 from dataclasses import replace
 
@@ -10,7 +11,10 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import wsikit
+from tests.builders import write_svs
+from tests.stain.test_hues import immunostain
 from wsikit.errors import UsageError
+from wsikit.pipeline.predict import read_windows
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 
 MEAN, STD = (0.7, 0.5, 0.6), (0.2, 0.25, 0.15)
@@ -121,6 +125,64 @@ def test_a_plan_for_other_pixels_is_refused(slide, net, other):
     plan = wsikit.plan_tiles(slide, **{"tile_px": 96, "mpp": 0.5} | other)
     with pytest.raises(UsageError, match="other pixels"):
         wsikit.predict(plan, model_of(net))
+
+
+def test_a_plan_is_no_way_round_what_the_model_refuses(slide, net, tmp_path):
+    brown = write_svs(tmp_path / "brown.svs", immunostain(0.1))
+    model = model_of(net, organ="colon, H&E")
+    for plan in (wsikit.plan_tiles(brown, tile_px=96), wsikit.plan_tiles(brown, model_of(net))):
+        with pytest.raises(wsikit.WsikitError, match="immunostain"):
+            wsikit.predict(plan, model)
+    assert wsikit.predict(wsikit.plan_tiles(brown, tile_px=96, stain="none"), model).status == "ok"
+    normalised = wsikit.plan_tiles(slide, tile_px=96, stain="macenko")
+    with pytest.raises(UsageError, match="other pixels"):
+        wsikit.predict(normalised, model_of(net, mean=0, std=1))
+
+
+def test_a_plan_selects_one_tile_and_refuses_a_mask_of_another_length(slide):
+    plan = wsikit.plan_tiles(slide, tile_px=96, stain="none")
+    np.testing.assert_array_equal(plan.select(3).boxes_level0, plan.boxes_level0[3:4])
+    with pytest.raises(UsageError, match=f"plan's {len(plan)} tiles"):
+        plan.select([True, False])
+
+
+def test_scores_saved_in_a_results_folder_do_not_pass_for_a_finished_slide(slide, net, tmp_path):
+    plan = wsikit.plan_tiles(slide, model := model_of(net))
+    few = wsikit.predict(plan.select(slice(2)), model)
+    few.save(tmp_path / "a.zarr")
+    few.with_values([1, 2]).save(tmp_path / "own.zarr")
+    [row] = wsikit.classify(slide, model, tmp_path)
+    assert (row.tiles, len(wsikit.read_summary(tmp_path))) == (len(plan), 1)
+    few.save(row.result, overwrite=True)
+    assert "choice of tiles" in wsikit.classify(slide, model, tmp_path)[0].error
+
+
+def test_a_fault_in_using_windows_is_not_the_slides(slide):
+    def use(*_):
+        raise OSError("No space left")
+
+    with pytest.raises(OSError, match="No space left"):
+        read_windows([wsikit.plan_tiles(slide, stain="none")], use)
+
+
+def test_a_cancelled_read_waits_for_the_windows_that_are_in_use(slide):
+    started, cancelled, ended = threading.Event(), threading.Event(), []
+
+    def use(*_):
+        started.set()
+        cancelled.wait()
+        threading.Event().wait(0.2)
+        ended.append(True)
+
+    class Cancel:
+        def advance(self, *_):
+            started.wait()
+            cancelled.set()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        read_windows([wsikit.plan_tiles(slide, stain="none")], use, Cancel())
+    assert ended
 
 
 def test_a_plan_whose_stain_was_overruled_is_run_as_it_was_planned(slide, tiny_model):

@@ -1,6 +1,7 @@
 """Plan, read and score tiles in this process, with nothing stored."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -13,13 +14,13 @@ from wsikit.inference.compute import Compute
 from wsikit.keywords import public
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.jobs import Jobs, batches, bundles
-from wsikit.pipeline.execution.runtime import Runtime, Task
+from wsikit.pipeline.execution.runtime import FatalError, Runtime, Task
 from wsikit.pipeline.execution.steps import Job
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.planning.blocks import damaged_tiles
-from wsikit.planning.options import TileOptions
+from wsikit.planning.options import TileOptions, require_suitable
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import Region
@@ -96,10 +97,10 @@ def plan_cohort(
     settings, plans = RunSettings(model, options), {}
     jobs, grouped = Jobs(settings, samples), bundles(samples, whole_files=True)
     with open_scheduler(settings, _HERE, progress) as scheduler:
-        fits = jobs.fit_groups()
+        fits = jobs.fit_ahead(bundled := [[samples[at] for at in it] for it in grouped])
         for done, _ in enumerate(scheduler.run(fits), 1):
             progress.advance("Stains", done, len(fits))
-        started = (jobs.plan([samples[at] for at in bundle], shown=False) for bundle in grouped)
+        started = (jobs.plan(bundle, shown=False) for bundle in bundled)
         for bundle, answers in zip(grouped, scheduler.run(started), strict=True):
             for at, answer in zip(bundle, answers, strict=True):
                 if isinstance(answer, WsikitError):
@@ -125,7 +126,7 @@ def read_windows(
     use: Callable[[int, np.ndarray, np.ndarray, np.ndarray], None],
     progress: Progress = SILENT,
 ) -> None:
-    """Read every window, and call `use` with them on the reading threads.
+    """Read every window, and call `use` with them on several threads, never after this has ended.
 
     It gets the plan's index, the windows' numbers in that plan (M,), their uint8 (M, H, W, 3)
     pixels before the stain matrix, and which of them could be read (M,).
@@ -136,8 +137,10 @@ def read_windows(
         for at, tiles in parts:
             per_tile = plans[at].windows_per_tile
             numbers = (tiles[:, None] * per_tile + np.arange(per_tile)).ravel()
-            for pixels, readable in plans[at].block(tiles).read(runtime.slides):
-                use(at, numbers[: len(pixels)], pixels, readable)
+            for pixels, readable in runtime.read(plans[at].block(tiles)):
+                used = users.submit(use, at, numbers[: len(pixels)], pixels, readable)
+                if error := used.exception():  # A full disk is not the slide's fault.
+                    raise FatalError(error) from error.__cause__
                 numbers = numbers[len(pixels) :]
         return sum(len(tiles) for _, tiles in parts)
 
@@ -147,11 +150,15 @@ def read_windows(
 
     def job() -> Job[None]:
         yield (
-            (Task(read, (parts,), [plans[parts[0][0]].sample.path]), count)
+            (Task(read, (parts,), [plans[at].sample.path for at, _ in parts], infers=True), count)
             for parts in batches(plans, _WINDOWS_PER_READ)
         )
 
-    with open_scheduler(RunSettings(*plain_grid(TileSpec((1, 1)))), _HERE, progress) as scheduler:
+    # A cancel leaves the reading threads behind, since they may hang, but it waits for `use`.
+    with (
+        open_scheduler(RunSettings(*plain_grid(TileSpec((1, 1)))), _HERE, progress) as scheduler,
+        ThreadPoolExecutor(scheduler.executor.capacity, "wsikit-use") as users,
+    ):
         list(scheduler.run([job()], lambda: progress.advance("Reading", done, total)))
 
 
@@ -170,14 +177,17 @@ def _score(
 def _require_same_input(plan: TilePlan, model: Model) -> None:
     """A plan for another window or stain would give plausible and wrong probabilities."""
     planned, wanted = [it.preprocessing for it in plan.feeds], model.preprocessing
-    if planned == [member.preprocessing for member in model.members]:
-        return
+    is_plain = plan.options.always_grid
+    is_its_own = not is_plain and planned == [member.preprocessing for member in model.members]
     is_same_window = (planned[0].window_px, planned[0].mpp) == (wanted.window_px, wanted.mpp)
     is_same_stain = (plan.stain_method, plan.stain.target) == TileOptions().stain_of(wanted)
-    if not (is_same_window and is_same_stain and wanted.window_px and not model.voters):
+    is_alike = is_same_window and is_same_stain and wanted.window_px and not model.voters
+    if not (is_its_own or is_alike):
         raise UsageError(
             f"{model.name} sees {wanted.describe()} with its own stain step, and this plan is for "
             "other pixels. Make it with plan_tiles(slide, model=model)."
         )
     with plan.options.open(plan.sample) as slide:
-        require_same_stains(slide, plan.stain, model)
+        require_suitable(slide, plan.sample, model)
+        for member, feed in zip(model.members, plan.feeds, strict=False):
+            require_same_stains(slide, feed.stain, member)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -178,6 +178,9 @@ class TileScores(ViewableTable):
             raise UsageError(f"A result's path ends in .zarr, and {store} does not.")
         if store.exists() and not overwrite:
             raise WsikitError(f"{store} exists. Choose another path, or pass overwrite=True.")
+        # These may be any of the slide's tiles, so no run may take the store for its own.
+        recorded = self.provenance.recorded | {"saved": True}
+        provenance = self.provenance.model_copy(update={"recorded": recorded})
         with ResultWriter(store, self.kind, len(self.plan)) as writer:
-            writer.finish(self)
+            writer.finish(replace(self, provenance=provenance))
         return open_result(store)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError
 from wsikit.models.card import Preprocessing
 from wsikit.pages import PICTURE_PX, captioned
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
@@ -107,7 +108,11 @@ class TilePlan:
 
     def select(self, tiles: ArrayLike | slice) -> Self:
         """The same plan with only these tiles: indices, a bool mask or a slice."""
-        return replace(self, grid=self.grid.select(tiles))
+        try:
+            grid = self.grid.select(tiles if isinstance(tiles, slice) else np.ravel(tiles))
+        except IndexError as error:
+            raise UsageError(f"Select among the plan's {len(self):,} tiles: {error}.") from None
+        return replace(self, grid=grid)
 
     def with_stain(self, stain: GroupStain) -> Self:
         return replace(self, feeds=tuple(it._replace(stain=stain) for it in self.feeds))

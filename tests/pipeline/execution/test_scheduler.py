@@ -91,3 +91,8 @@ def test_a_cancel_lets_every_open_job_clean_up(scheduler):
         list(scheduler.run(map(job, range(9)), cancel))
     scheduler.close()
     assert cleaned == [0, 1, 2]
+
+
+def test_a_task_on_several_files_does_not_blame_the_first():
+    assert str(Task(echo, (), ["a", "a"]).failure("bad")) == "a: bad"
+    assert "a, or one of the 2 files" in str(Task(echo, (), ["a", "b", "c"]).failure("bad"))

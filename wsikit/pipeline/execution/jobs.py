@@ -1,5 +1,6 @@
 """The two jobs that every command is made of: plan some samples, and score their tiles."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,7 @@ _MIN_BLOCK_WINDOWS = 64
 # Planning a slide with no pyramid reads all of it.
 _PLANNING_BYTES_PER_TIMEOUT = 2**30
 _BUNDLE_FILES, _BUNDLE_BYTES = 32, 2**21
+_LOOSE_IMAGE_BYTES = 2**24
 
 Part = tuple[int, np.ndarray]
 """Which of a job's plans, and which of its tiles."""
@@ -45,9 +47,19 @@ class Jobs:
         self._stains: dict[object, Stains] = {}
         self._block_windows = 0
 
-    def fit_groups(self) -> list[Job[Stains | None]]:
-        """A job for each group's stain. Without them, `plan` fits the groups as it meets them."""
-        return [self._group_stains(key) for key in self._groups]
+    def fit_ahead(self, bundled: Sequence[Sequence[Sample]]) -> list[Job[None]]:
+        """A job for each group of small images that several bundles would else each fit at once."""
+
+        def fit(key: tuple[str, str] | None) -> Job[None]:
+            with suppress(WsikitError):  # It fails its inputs when they are planned.
+                yield from self._group_stains(key)
+
+        spans = Counter(key for it in bundled for key in {each.stain_group for each in it})
+        return [
+            fit(key)
+            for key, members in self._groups.items()
+            if spans[key] > 1 and _size_of(members[0].path) < _LOOSE_IMAGE_BYTES
+        ]
 
     def plan(
         self, samples: Sequence[Sample], shown: bool = True

@@ -1,7 +1,7 @@
 """What one process holds for one run, and the tasks that use it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.pipeline.settings import RunSettings
-from wsikit.planning.blocks import OpenSlides
+from wsikit.planning.blocks import Block, OpenSlides
 
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine
@@ -23,7 +23,7 @@ Watch = Callable[[float], AbstractContextManager[None]]
 
 
 class FatalError(Exception):
-    """Carries a `WsikitError` that no input is to blame for, past the handlers of an input's."""
+    """Carries an error that no input is to blame for, past the handlers of an input's."""
 
 
 class UnfitWorkerError(FatalError):
@@ -52,6 +52,15 @@ class Runtime:
         if self._fault:
             raise UnfitWorkerError(self._fault)
         return self._engines
+
+    def read(self, block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """`block.read`, watched only while it decodes: what the caller does between is no hang."""
+        parts = block.read(self.slides)
+        while True:
+            with self.watch(1):
+                if (part := next(parts, None)) is None:
+                    return
+            yield part
 
     def close(self) -> None:
         for engine in self._engines:
@@ -92,8 +101,9 @@ class Task(Generic[T]):
             raise self.failure(f"{type(error).__name__}: {error}") from error
 
     def failure(self, cause: str) -> WsikitError:
-        subject = self.files[0] if self.files else "The model could not be loaded"
-        return WsikitError(f"{subject}: {cause}")
+        subject, *more = dict.fromkeys(self.files) or ["The model could not be loaded"]
+        others = f", or one of the {len(more)} files read with it" if more else ""
+        return WsikitError(f"{subject}{others}: {cause}")
 
     def hang(self, timeout_s: float) -> WsikitError:
         return self.failure(

@@ -34,7 +34,7 @@ class Stores:
         self, settings: RunSettings, samples: Sequence[Sample], folder: Folder, progress: Progress
     ) -> None:
         self.jobs, self.tally = Jobs(settings, samples), Tally(progress)
-        self._settings, self._folder = settings, folder
+        self._settings, self._folder, self._progress = settings, folder, progress
 
     def run(self, inputs: Sequence[Input], scheduler: Scheduler) -> None:
         """The folder's ledger and summary follow."""
@@ -49,6 +49,9 @@ class Stores:
 
         scheduler.executor.poll()
         grouped = bundles([each.sample for each in inputs], scheduler.executor.workers)
+        fits = self.jobs.fit_ahead([[inputs[at].sample for at in it] for it in grouped])
+        for done, _ in enumerate(scheduler.run(fits), 1):
+            self._progress.advance("Stains", done, len(fits))
         list(scheduler.run((self._job([inputs[at] for at in it]) for it in grouped), report))
         self.tally.close()
 

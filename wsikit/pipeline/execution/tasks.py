@@ -93,14 +93,10 @@ def _infer(runtime: Runtime, engine: "Engine", blocks: Sequence[Block]) -> list[
             stains.clear()
 
     for block in blocks:
-        parts = block.read(runtime.slides)
-        while True:
-            with runtime.watch(1):
-                if (part := next(parts, None)) is None:
-                    break
-            windows.append(part[0])
-            stains.append(np.broadcast_to(block.stain.matrix, (len(part[0]), 3, 3)))
-            readable.append(part[1])
+        for part, could_read in runtime.read(block):
+            windows.append(part)
+            stains.append(np.broadcast_to(block.stain.matrix, (len(part), 3, 3)))
+            readable.append(could_read)
             if sum(each[..., 0].size for each in windows) > MAX_BLOCK_PIXELS // 2:
                 flush()
     flush()

@@ -4,23 +4,17 @@ import faulthandler
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-
-Watch = Callable[[], AbstractContextManager[None]]
-"""Entered around decoding, which has hung if it outlasts the timeout."""
 
 _deadlines: list[float] = []
 _lock = threading.Lock()
 
 
 @contextmanager
-def exit_after(limit_s: float | None) -> Iterator[None]:
+def exit_after(limit_s: float) -> Iterator[None]:
     """`faulthandler`'s timer needs no GIL, so it also ends a decoder that never releases it."""
-    if limit_s is None:
-        yield
-        return
     with _lock:
         _deadlines.append(deadline := time.monotonic() + limit_s)
         _arm()

@@ -50,7 +50,7 @@ class Entry(BaseModel):
 
 
 def read_ledger(file: Path, out: Path) -> dict[str, Entry]:
-    """The entries by name. A store that the ledger does not know speaks for itself."""
+    """The entries by name. A run's store that the ledger does not know speaks for itself."""
     entries = {}
     for line in file.read_bytes().splitlines() if file.exists() else ():
         with suppress(ValidationError):  # A full disk can cut a line short.
@@ -59,7 +59,8 @@ def read_ledger(file: Path, out: Path) -> dict[str, Entry]:
     for store in sorted(out.glob("[!.]*.zarr")):
         if store.stem not in entries:
             with suppress(WsikitError, ValidationError):
-                entries[store.stem] = _entry_of(store.stem, read_header(store))
+                if not (header := read_header(store)).provenance.recorded.get("saved"):
+                    entries[store.stem] = _entry_of(store.stem, header)
     return entries
 
 
@@ -154,20 +155,20 @@ def _place(path: Path) -> str:
     return printable(str(path.parent.resolve() / path.name))
 
 
-def _take_moved(path: Path, twins: list[Entry]) -> Entry | None:
+def _take_moved(path: Path, copies: list[Entry]) -> Entry | None:
     """Of entries with this file's name and content, the one that is this file on another mount.
 
-    A twin that still exists in a folder of another name is a second input, and keeps its result.
+    A copy that still exists in a folder of another name is a second input, and keeps its result.
     """
-    for twin in sorted(twins, key=lambda twin: -_shared_tail(path, Path(twin.path))):
-        before = Path(twin.path)
+    for copy in sorted(copies, key=lambda copy: -_shared_tail(path, Path(copy.path))):
+        before = Path(copy.path)
         try:
             moved = before.samefile(path) or _shared_tail(path, before) > 1
         except OSError:
             moved = True
         if moved:
-            twins.remove(twin)
-            return twin
+            copies.remove(copy)
+            return copy
     return None
 
 

@@ -178,6 +178,8 @@ def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
         changed = ["the file"]
     elif differences(stored, settings.shared):
         changed = ["the model or its settings"]
+    elif header.provenance.recorded.get("saved"):
+        changed = ["the choice of tiles"]
     if changed:
         raise WsikitError(
             f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. "
