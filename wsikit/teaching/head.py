@@ -130,7 +130,7 @@ def _fit(
 ) -> np.ndarray:
     import torch
 
-    from wsikit.training.logistic import Regressions
+    from wsikit.training.learners.logistic import Regressions
 
     def tensor(array: np.ndarray) -> torch.Tensor:
         return torch.tensor(array, dtype=torch.float32)

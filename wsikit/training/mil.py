@@ -23,10 +23,10 @@ from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
 from wsikit.training.job import Job
-from wsikit.training.logistic import floored
-from wsikit.training.loop import Defaults
-from wsikit.training.probe import fit_probes
-from wsikit.training.rows import Rows, allocate, on_device
+from wsikit.training.learners.logistic import floored
+from wsikit.training.learners.loop import Defaults
+from wsikit.training.learners.probe import fit_probes
+from wsikit.training.learners.rows import Rows, allocate, on_device
 from wsikit.training.scoring import Scorer
 
 _DROPOUT = 0.25

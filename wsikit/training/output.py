@@ -37,10 +37,10 @@ from wsikit.progress import Progress
 from wsikit.results.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
-from wsikit.training.loop import Weights
+from wsikit.training.learners.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.sites import score_by_site
-from wsikit.training.tissue_check import NO_CHECK
+from wsikit.training.tissue_check.head import NO_CHECK
 
 UNFINISHED = ".wsikit-unfinished"
 # The run's key hashes patient ids, so it is kept with the report and not in the card.

@@ -15,7 +15,7 @@ from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.training.job import Job
-from wsikit.training.rows import Rows
+from wsikit.training.learners.rows import Rows
 
 
 class Logits(NamedTuple):

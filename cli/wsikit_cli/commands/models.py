@@ -69,7 +69,7 @@ def add_check(
     DATA is a slide, a folder or a table, and needs no labels. Each site in a table is a lab.
     """
     given = {"mpp": mpp, "windows": windows, "device": device, "precision": precision}
-    from wsikit.training.tissue_check import add_check as add
+    from wsikit.training.tissue_check.head import add_check as add
 
     with progress_display() as progress:
         add(name, out, own=own, other=other, progress=progress, **given)  # type: ignore[arg-type]

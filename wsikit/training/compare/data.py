@@ -8,7 +8,7 @@ from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import copy_sets, patient_keys
 from wsikit.progress import Progress
 from wsikit.training.compare.recipe import Recipe
-from wsikit.training.data import load_with_extras
+from wsikit.training.windows.data import load_with_extras
 
 
 def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Cohort]]:

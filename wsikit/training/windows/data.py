@@ -24,7 +24,7 @@ from wsikit.progress import Progress
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
 from wsikit.training.job import Job
-from wsikit.training.rows import Rows, allocate
+from wsikit.training.learners.rows import Rows, allocate
 
 _TRIED_GROUPS = 24
 

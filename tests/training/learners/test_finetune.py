@@ -17,18 +17,18 @@ from wsikit.inference.compute import Compute
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 from wsikit.progress import SILENT
-from wsikit.training import rows as training_rows
-from wsikit.training.data import plan_samples, read_windows
-from wsikit.training.finetune import WindowDataset, initial_network
-from wsikit.training.loop import Run
+from wsikit.training.learners import rows as training_rows
+from wsikit.training.windows.data import plan_samples, read_windows
+from wsikit.training.learners.finetune import WindowDataset, initial_network
+from wsikit.training.learners.loop import Run
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mode": "scratch", "folds": 2, "epochs": 3, "batch_size": 4, "input_size": 32}
 SETTINGS |= {"name": "same", "dropout": 0.2, "balance": "oversample"}
 KILLED_IN_SECOND_FOLD = f"""
-import os, signal, sys, wsikit.training.loop
+import os, signal, sys, wsikit.training.learners.loop
 
-wsikit.training.loop.SECONDS_PER_BYTE = 0
+wsikit.training.learners.loop.SECONDS_PER_BYTE = 0
 
 class Killer:
     def note(self, message):

@@ -4,7 +4,7 @@ import torch
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from wsikit.training.logistic import Regressions
+from wsikit.training.learners.logistic import Regressions
 
 PENALTIES = (0.1, 0.001)
 

@@ -12,8 +12,8 @@ from wsikit.inference.compute import Compute
 from wsikit.models.card import Backbone
 from wsikit.progress import Progress
 from wsikit.training.job import Job
-from wsikit.training.logistic import Regressions
-from wsikit.training.rows import Rows, loss_weights, resample
+from wsikit.training.learners.logistic import Regressions
+from wsikit.training.learners.rows import Rows, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 
 _INNER_FOLDS = 5

@@ -21,9 +21,9 @@ from wsikit.planning.blocks import MAX_BLOCK_PIXELS, damaged_tiles
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
-from wsikit.training.augmentation import Changes, draw_changes
-from wsikit.training.features import Pass
-from wsikit.training.rows import Rows
+from wsikit.training.windows.augmentation import Changes, draw_changes
+from wsikit.training.windows.features import Pass
+from wsikit.training.learners.rows import Rows
 from wsikit.training.settings import Augmentation
 
 _TRIAL_FILES = 8

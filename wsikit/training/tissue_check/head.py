@@ -27,7 +27,7 @@ from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
 from wsikit.progress import SILENT, Progress
 from wsikit.training.job import Job
-from wsikit.training.tissue_views import Lab, LabViews, view_labs
+from wsikit.training.tissue_check.views import Lab, LabViews, view_labs
 
 WINDOWS = 1000
 NO_CHECK = (

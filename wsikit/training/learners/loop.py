@@ -23,7 +23,7 @@ from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.progress import Progress
 from wsikit.training.job import Job
-from wsikit.training.rows import Rows, loss_weights, resample
+from wsikit.training.learners.rows import Rows, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
 

@@ -4,8 +4,8 @@ import torch
 
 from wsikit.models.card import Preprocessing
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.augmentation import draw_changes
-from wsikit.training.rows import loss_weights, resample
+from wsikit.training.windows.augmentation import draw_changes
+from wsikit.training.learners.rows import loss_weights, resample
 from wsikit.training.settings import Settings
 
 COPIES = 64

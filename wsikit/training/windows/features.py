@@ -20,10 +20,10 @@ from wsikit.models.model import Model
 from wsikit.models.network import Network
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.progress import Progress
-from wsikit.training.augmentation import Changes, draw_changes
-from wsikit.training.data import Windows
+from wsikit.training.windows.augmentation import Changes, draw_changes
+from wsikit.training.windows.data import Windows
 from wsikit.training.job import Job
-from wsikit.training.scale import trying_input
+from wsikit.training.windows.scale import trying_input
 
 _CACHE_VERSION = 1
 _KEPT_BYTES = 20 * 2**30

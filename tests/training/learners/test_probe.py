@@ -12,10 +12,10 @@ from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.progress import SILENT
-from wsikit.training.data import plan_samples, read_windows
-from wsikit.training.features import Features
-from wsikit.training.probe import fit_probes
-from wsikit.training.rows import Rows
+from wsikit.training.windows.data import plan_samples, read_windows
+from wsikit.training.windows.features import Features
+from wsikit.training.learners.probe import fit_probes
+from wsikit.training.learners.rows import Rows
 from wsikit.training.scoring import Scorer
 
 FP32 = Compute("cpu", "fp32").resolved()
