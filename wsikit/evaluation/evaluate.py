@@ -148,7 +148,7 @@ def evaluate(
         if results is None:
             _require_no_input(folder.path, cohort)
         anew = overwrite and results is None
-        earlier = {} if anew else folder.marker() or {}
+        earlier = None if anew else folder.marker()
         rows = classify(
             cohort.samples,
             model,
@@ -157,7 +157,7 @@ def evaluate(
             overlap_px=overlap_px,
             mpp=mpp,
             stain=stain,
-            rule=earlier.get("rule") or str(protocol.rule),
+            rule=(earlier and earlier.rule) or str(protocol.rule),
             device=device,
             precision=precision,
             batch_size=batch_size,

@@ -86,5 +86,5 @@ def _follow(folder: Folder, rule: str) -> None:
     rows = [row for row in read_rows(folder.path) if row.header]
     rules = {row.header.rule for row in rows if row.header}
     if rows and rules == {text := str(choose_rule(rows[0].open().card, rule))}:
-        folder.mark(require_marker(folder) | {"rule": text})
+        folder.mark(require_marker(folder).model_copy(update={"rule": text}))
     summarise(folder)

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from wsikit.cohorts.labels import label_key, spellings
 from wsikit.models.card import UNCERTAIN
+from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.summary import Row
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule
@@ -29,7 +29,7 @@ class Patient:
         return ", ".join(f"{count} {label}" for label, count in self.slides.most_common())
 
 
-def label_patients(rows: Sequence[Row], marker: dict[str, Any]) -> tuple[list[Patient], str]:
+def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], str]:
     """The patients, those with no label first, and a sentence on how slides were pooled."""
     by_patient = defaultdict(list)
     for row in rows:
@@ -40,7 +40,7 @@ def label_patients(rows: Sequence[Row], marker: dict[str, Any]) -> tuple[list[Pa
         typed = [str(row.patient) for row in own]
         slides = Counter(row.label or row.status for row in own)
         patients.append(Patient(spellings(typed)[typed[0]], _label(own, marker), slides))
-    how = _pooling(marker["rule"], marker).describe()
+    how = _pooling(str(marker.rule), marker).describe()
     return sorted(patients, key=lambda patient: patient.label is not None), how
 
 
@@ -49,16 +49,16 @@ def write_patients(path: Path, patients: Sequence[Patient]) -> None:
     write_csv(path, ["patient", "label", "slides", "slide_labels"], lines)
 
 
-def _label(rows: Sequence[Row], marker: dict[str, Any]) -> str | None:
+def _label(rows: Sequence[Row], marker: Marker) -> str | None:
     headers = [row.header for row in rows if row.header and row.label]
     if not headers:
         return None
     rules = {str(header.rule) for header in headers}
-    pooling = _pooling(min(rules) if len(rules) == 1 else marker["rule"], marker)
+    pooling = _pooling(min(rules) if len(rules) == 1 else str(marker.rule), marker)
     classes, areas = headers[0].classes, None
     if pooling.by_area and len({header.area_unit for header in headers}) == 1:
         areas = np.array([[header.areas[name] for name in classes] for header in headers])
-        areas = areas * ~np.isin(classes, marker["non_tissue_classes"])
+        areas = areas * ~np.isin(classes, marker.non_tissue_classes)
     label = pooling.pool(classes, [each.verdict for each in headers if each.verdict], areas).label
     if label in pooling.decisive:
         return label
@@ -68,5 +68,5 @@ def _label(rows: Sequence[Row], marker: dict[str, Any]) -> str | None:
     return label if len(rules) == 1 and is_assessed else UNCERTAIN
 
 
-def _pooling(rule: str, marker: dict[str, Any]) -> Pooling:
-    return Pooling.of(Rule.parse(rule), marker["classes"], marker["positive_class"])
+def _pooling(rule: str, marker: Marker) -> Pooling:
+    return Pooling.of(Rule.parse(rule), marker.classes, marker.positive_class)

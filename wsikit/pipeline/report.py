@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import wsikit
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
 from wsikit.pages import load_template
+from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, Folder
 from wsikit.pipeline.patients import label_patients, write_patients
 from wsikit.pipeline.summary import (
@@ -60,7 +60,7 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
     by_name = rows_by_name(folder, marker)
     rows = list(by_name.values())
     writers = {SUMMARY: partial(write_summary, folder, marker, rows)}
-    if report and marker["kind"] != "features":
+    if report and marker.kind != "features":
         entries = folder.entries()
         waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - by_name]
         patients, pooling = label_patients([*rows, *waiting], marker)
@@ -91,10 +91,10 @@ def picture(folder: Folder, store: Path) -> Path:
 
 
 def _write_report(
-    folder: Folder, marker: dict[str, Any], rows: Sequence[Row], patients: Sequence, pooling: str
+    folder: Folder, marker: Marker, rows: Sequence[Row], patients: Sequence, pooling: str
 ) -> None:
     headers = [row.header for row in rows if row.header]
-    rules = sorted({header.rule for header in headers if header.rule} or [marker["rule"]])
+    rules = sorted({header.rule for header in headers if header.rule} or [str(marker.rule)])
     page = load_template(Path(__file__).with_name("report.html.jinja")).stream(
         marker=marker,
         rows=sorted(rows, key=_urgency),

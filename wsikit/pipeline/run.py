@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
+from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
 from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
@@ -43,8 +44,8 @@ def run(
         with folder.lock:
             known = folder.entries()
             inputs = triage(samples, found, known, folder, settings, overwrite)
-            folder.require_free_for(settings.marker)
-            folder.mark(settings.marker)
+            folder.require_free_for(marker := Marker.of(settings))
+            folder.mark(marker)
             stack.enter_context(folder.in_use())
             _enrol(inputs, known, folder)
         sweep_drafts(folder.path)

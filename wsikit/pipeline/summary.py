@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
 from wsikit.pipeline.folder.ledger import Entry
+from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import SUMMARY, Folder
-from wsikit.pipeline.settings import differences
 from wsikit.results.header import Header, read_header
 from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
@@ -133,18 +133,17 @@ def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
     return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
-def require_marker(folder: Folder) -> dict[str, Any]:
+def require_marker(folder: Folder) -> Marker:
     if (marker := folder.marker()) is None:
         raise UsageError(f"{folder.path} is not a results folder. Name the --out of a run.")
     return marker
 
 
-def rows_by_name(folder: Folder, marker: dict[str, Any]) -> dict[str, Row]:
+def rows_by_name(folder: Folder, marker: Marker) -> dict[str, Row]:
     """An input that has neither a store nor an error is still waiting, and has no row."""
     entries = sorted(folder.entries().values(), key=lambda each: (each.path, each.region or ()))
-    settings = {key: value for key, value in marker.items() if key not in ("rule", "kind")}
     return {
-        entry.name: _stored_row(entry, folder.path, settings)
+        entry.name: _stored_row(entry, folder.path, marker)
         for entry in entries
         if entry.error or entry.store(folder.path).exists()
     }
@@ -162,14 +161,14 @@ def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
     return Row(*known, entry.store(out), outcome, unreadable if outcome.unreadable_tiles else None)
 
 
-def write_summary(folder: Folder, marker: dict[str, Any], rows: Sequence[Row]) -> None:
+def write_summary(folder: Folder, marker: Marker, rows: Sequence[Row]) -> None:
     write_csv(folder.path / SUMMARY, *_table(marker, rows))
 
 
-def _table(marker: dict[str, Any], rows: Sequence[Row]) -> tuple[list[str], Iterable[list[object]]]:
+def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[list[object]]]:
     """Areas in mm² and in pixels never share a column."""
     units = sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
-    classes = marker["classes"] if marker["kind"] in ("probabilities", "clusters") else []
+    classes = marker.classes if marker.kind in ("probabilities", "clusters") else []
     areas = [(unit, name) for unit in units for name in classes]
     columns = ["slide", "status", "label", "tiles", "result", "error", "model"]
     columns += [f"area_{unit}_{name}" for unit, name in areas]
@@ -179,7 +178,7 @@ def _table(marker: dict[str, Any], rows: Sequence[Row]) -> tuple[list[str], Iter
     def cells(row: Row) -> list[object]:
         header = row.header
         line: list[object] = [row.slide, row.status, row.label, row.tiles]
-        line += [row.result and row.result.name, row.error, marker["model"]]
+        line += [row.result and row.result.name, row.error, marker.model]
         for unit, name in areas:
             measured = header and header.area_unit == unit
             line.append(_rounded(header.areas.get(name)) if header and measured else None)
@@ -188,12 +187,12 @@ def _table(marker: dict[str, Any], rows: Sequence[Row]) -> tuple[list[str], Iter
         else:
             line += [None] * 3
         region = (row.region or [None] * 4) if has_regions else []
-        return [*line, row.patient, str(row.path), *region, marker.get("organ")]
+        return [*line, row.patient, str(row.path), *region, marker.organ]
 
     return columns + list(REGION) * has_regions + ["organ"], map(cells, rows)
 
 
-def _stored_row(entry: Entry, out: Path, settings: dict[str, Any]) -> Row:
+def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
     if entry.error:
         return row_of(entry, out, entry.error)
     store = entry.store(out)
@@ -202,7 +201,7 @@ def _stored_row(entry: Entry, out: Path, settings: dict[str, Any]) -> Row:
     except WsikitError as error:
         return row_of(entry, out, str(error))
     changed = header.source.fingerprint != entry.fingerprint
-    if changed or differences(header.provenance.settings, settings):
+    if changed or marker.changed(header.provenance.settings):
         stale = f"{store.name} is of an earlier file or settings. Replace it with --overwrite."
         return row_of(entry, out, stale)
     return row_of(entry, out, header)

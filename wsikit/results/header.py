@@ -4,7 +4,14 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from wsikit.atomic import replacing
 from wsikit.documents import read_json, refuse_newer
@@ -30,7 +37,7 @@ _OUTLINE_POINTS = 4000
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
 class Source(_Record):
@@ -82,11 +89,40 @@ class Source(_Record):
         )
 
 
+class SharedSettings(_Record):
+    """What changes the values, and is the same for every result in one folder."""
+
+    model_digest: str | None = None
+    tile_px: tuple[int, int] | None = None
+    overlap_px: int = 0
+    stain: str | None = None  # an ensemble's methods are joined by +
+    outlined: bool = False
+    algorithm: int | None = None
+
+    def changed(self, other: "SharedSettings") -> list[str]:
+        shared = SharedSettings.model_fields
+        return [key for key in shared if getattr(self, key) != getattr(other, key)]
+
+    @model_serializer(mode="wrap")
+    def _only_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: it for key, it in dump(self).items() if key in self.model_fields_set}
+
+
+class SlideSettings(SharedSettings):
+    """With what may differ from slide to slide. A key that had no effect is left out."""
+
+    outlines: str | None = None  # a hash
+    table_mpp: float | None = None
+    assumed_mpp: float | None = None
+    masked: bool | None = None
+    stain_group: str | None = None  # a hash
+
+
 class Provenance(_Record):
-    """What made a result. Values are plain JSON, so use lists and not tuples."""
+    """What made a result."""
 
     model: str  # the name to show
-    settings: dict[str, Any] = {}  # what changes the probabilities: resume compares these
+    settings: SlideSettings = SlideSettings()  # resume compares these
     recorded: dict[str, Any] = {}  # device, precision, versions: never compared
 
 
@@ -126,9 +162,7 @@ class Header(_Record):
     @model_validator(mode="after")
     def _flag_region(self) -> Self:
         """Here, so that a result from before there was such a flag gets it too."""
-        is_part = (
-            self.source.part or self.source.outline or self.provenance.settings.get("outlined")
-        )
+        is_part = self.source.part or self.source.outline or self.provenance.settings.outlined
         if is_part and REGION_ONLY not in self.flags:
             self.flags.append(REGION_ONLY)
         return self

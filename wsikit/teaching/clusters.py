@@ -10,6 +10,7 @@ import numpy as np
 from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
 from wsikit.pipeline.folder.ledger import Entry
+from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, require_marker, rows_by_name
@@ -76,19 +77,20 @@ def cluster(
     if not 0 <= seed < 2**32:
         raise UsageError("--seed must be 0 or more, and under 2**32.")
     made_by = require_marker(source)
-    if made_by["kind"] != "features":
+    if made_by.kind != "features":
         raise UsageError(f"{features} holds no features. Make some with `wsikit embed`.")
     # By content, so that the clusters do not depend on what the slides are called.
     rows = dict(sorted(rows_by_name(source, made_by).items(), key=lambda it: _content(it[1])))
     stored = [row for row in rows.values() if row.header]
-    facts = made_by["model_digest"], clusters, seed, list(map(_content, stored))
-    marker = made_by | {
-        "model": f"{clusters} clusters of {made_by['model']}",
+    facts = made_by.model_digest, clusters, seed, list(map(_content, stored))
+    changes = {
+        "model": f"{clusters} clusters of {made_by.model}",
         "kind": "clusters",
         "model_digest": hashlib.sha256(repr(facts).encode()).hexdigest(),
         "classes": names,
         "colours": dict(zip(names, map(as_hex, palette(clusters)), strict=True)),
     }
+    marker = made_by.model_copy(update=changes)
     _require_free(folder, marker, overwrite)
     centres = fit_centres(_sample(stored, seed, progress), clusters, seed)
     entries, typical = source.entries(), TypicalTiles(names)
@@ -104,7 +106,7 @@ def cluster(
             entry = entries[name].model_copy(update={"overwrite": None})
             folder.record([_write(row, entry, folder, marker, centres, typical)])
             progress.advance("Maps", done, len(rows))
-        typical.save(folder.path / SHEET, marker["model"], progress)
+        typical.save(folder.path / SHEET, marker.model, progress)
         return list(summarise(folder, progress, report=False).values())
 
 
@@ -113,20 +115,22 @@ class _Clustered(TileTable):
 
     explanation = slide_probabilities = None
 
-    def __init__(self, features: Result, members: np.ndarray, marker: dict) -> None:
+    def __init__(self, features: Result, members: np.ndarray, marker: Marker) -> None:
         self.grid, self.readable = features.grid, features.readable
         self.thumbnail, self.tissue = features.thumbnail, features.tissue
-        names, before = marker["classes"], features.header
+        names, before = marker.classes, features.header
         self.values = np.eye(len(names), dtype=np.float32)[members]
         self.values[~self.readable] = np.nan
         read, source = self.grid.select(self.readable), before.source
         areas = class_areas(self.values[self.readable], read, source.region, source.mpp)
-        settings = before.provenance.settings | {"model_digest": marker["model_digest"]}
+        settings = before.provenance.settings.model_copy(
+            update={"model_digest": marker.model_digest}
+        )
         self.header = before.model_copy(
             update={
                 "format_version": 2,
                 "kind": "clusters",
-                "provenance": Provenance(model=marker["model"], settings=settings),
+                "provenance": Provenance(model=marker.model, settings=settings),
                 "classes": names,
                 "areas": dict(zip(names, areas.tolist(), strict=True)),
             }
@@ -141,15 +145,15 @@ def _content(row: Row) -> tuple[object, ...]:
     return (row.header.source.fingerprint, row.region or (), row.tiles) if row.header else ("",)
 
 
-def _require_free(folder: Folder, marker: dict, overwrite: bool) -> None:
+def _require_free(folder: Folder, marker: Marker, overwrite: bool) -> None:
     folder.require_usable()
     before = folder.marker()
     if before is None:
         if taken := next(folder.path.glob("[!.]*.zarr"), None):
             raise UsageError(f"{folder.path} holds {taken.name} already. Use a new --out.")
-    elif before["kind"] != "clusters":
-        raise UsageError(f"{folder.path} holds {before['kind']}. Use a new --out.")
-    elif before.get("model_digest") != marker["model_digest"] and not overwrite:
+    elif before.kind != "clusters":
+        raise UsageError(f"{folder.path} holds {before.kind}. Use a new --out.")
+    elif before.model_digest != marker.model_digest and not overwrite:
         raise UsageError(
             f"{folder.path} holds other clusters, whose numbers mean other tissue. Use a new "
             "--out, or pass --overwrite."
@@ -199,7 +203,7 @@ def _sample(rows: Sequence[Row], seed: int, progress: Progress) -> np.ndarray:
 
 
 def _write(
-    row: Row, entry: Entry, folder: Folder, marker: dict, centres: Centres, typical: TypicalTiles
+    row: Row, entry: Entry, folder: Folder, marker: Marker, centres: Centres, typical: TypicalTiles
 ) -> Entry:
     try:
         result = row.open()

@@ -102,7 +102,7 @@ class Session:
             base = model_of(result)
         except WsikitError:
             base = Model(card, "", _no_network)
-        stain = result.header.provenance.settings.get("stain", "+")
+        stain = result.header.provenance.settings.stain or "+"
         session = cls(model=base, device=device, stain=None if "+" in stain else stain)
         if (slide := slide or find_slide(source)) is None:
             raise WsikitError(f"{source.path} has moved or changed. Locate the slide first.")
@@ -316,8 +316,8 @@ class Session:
         seen = self.encoder.preprocessing
         if not self.encoder.base and max(slide.mpp or [0]) > (seen.mpp or 0) * MAX_UPSAMPLING:
             raise WsikitError(
-                f"{slide.path} has {max(slide.mpp or [0]):.3g} µm/px, too coarse for tiles that are "
-                f"read at {seen.mpp:.3g}. Choose a larger scale, such as regions."
+                f"{slide.path} has {max(slide.mpp or [0]):.3g} µm/px, too coarse for tiles that "
+                f"are read at {seen.mpp:.3g}. Choose a larger scale, such as regions."
             )
         plan = plan_one(slide, self.encoder.model, TileOptions(), None)
         if not len(plan):

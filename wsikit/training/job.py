@@ -29,8 +29,8 @@ from wsikit.results.rules import choose_rule
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.tiling.grid import TileSpec
 from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
-from wsikit.training.windows.scale import choose_preprocessing
 from wsikit.training.settings import Settings
+from wsikit.training.windows.scale import choose_preprocessing
 
 _FOLDS = 5
 _VAL_SHARE = 0.15

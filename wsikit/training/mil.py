@@ -50,7 +50,8 @@ def embed_slides(
 ) -> tuple[np.ndarray, Rows]:
     """float32 (tiles, width) for all the slides, and which tiles are whose."""
     featurizer = job.pretrained.headless(job.card.backbone, job.card.preprocessing)
-    decisive = RunSettings(featurizer, job.tile_options).shared | {"mpp": job.tile_options.mpp}
+    shared = RunSettings(featurizer, job.tile_options).shared
+    decisive = shared.model_dump() | {"mpp": job.tile_options.mpp}
     key = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
     folder = embedding.folder or cache_dir("embeddings") / key
     progress.note(f"Tile features are kept in {folder}.")

@@ -27,19 +27,19 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
-from wsikit.training.windows.data import load_with_extras, plan_samples, read_windows
 from wsikit.training.defaults import DEFAULT_BACKBONE
-from wsikit.training.windows.features import Features
-from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.job import Job, plan_job
+from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Dataset, Weights, train_rounds
+from wsikit.training.learners.probe import describe_features, fit_probes
 from wsikit.training.mil import BagDataset, Embedding, embed_slides
 from wsikit.training.output import Fitted
-from wsikit.training.learners.probe import describe_features, fit_probes
 from wsikit.training.reading import keep_options
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.settings import Settings, Switches
 from wsikit.training.tissue_check.head import check_trained, labs_for
+from wsikit.training.windows.data import load_with_extras, plan_samples, read_windows
+from wsikit.training.windows.features import Features
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 from wsikit.progress import SILENT
 from wsikit.training.learners import rows as training_rows
-from wsikit.training.windows.data import plan_samples, read_windows
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Run
+from wsikit.training.windows.data import plan_samples, read_windows
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mode": "scratch", "folds": 2, "epochs": 3, "batch_size": 4, "input_size": 32}

@@ -12,11 +12,11 @@ from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.progress import SILENT
-from wsikit.training.windows.data import plan_samples, read_windows
-from wsikit.training.windows.features import Features
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows
 from wsikit.training.scoring import Scorer
+from wsikit.training.windows.data import plan_samples, read_windows
+from wsikit.training.windows.features import Features
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mpp": 0.5, "stages": ["2", "3,4"], "views": 1, "positive": "TUMOR"}

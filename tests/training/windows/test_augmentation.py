@@ -4,9 +4,9 @@ import torch
 
 from wsikit.models.card import Preprocessing
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.windows.augmentation import draw_changes
 from wsikit.training.learners.rows import loss_weights, resample
 from wsikit.training.settings import Settings
+from wsikit.training.windows.augmentation import draw_changes
 
 COPIES = 64
 

@@ -88,9 +88,7 @@ class Stores:
         plan, path = scores.plan, scores.plan.sample.path
         unused = {"masked", "stain_group"} if plan.is_whole_slide else set()
         unused |= {"assumed_mpp"} if each.sample.mpp or not plan.given_mpp else set()
-        settings = {
-            key: it for key, it in each.settings(self._settings).items() if key not in unused
-        }
+        settings = each.settings(self._settings, unused)
         recorded = scores.provenance.recorded | {"overwrite": each.entry.overwrite}
         provenance = Provenance(model=scores.provenance.model, settings=settings, recorded=recorded)
         source = plan.source.model_copy(update={"patient": each.entry.patient})

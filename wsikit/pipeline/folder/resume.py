@@ -3,21 +3,21 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder.ledger import Entry, name_inputs, printable
+from wsikit.pipeline.folder.marker import Marker, other_settings
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.settings import RunSettings, differences, other_settings
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.stains import stain_groups
 from wsikit.progress import Progress
 from wsikit.results.drafts import measure_store
-from wsikit.results.header import Header, read_header
+from wsikit.results.header import Header, SlideSettings, read_header
 from wsikit.slides.fingerprint import fingerprint
 
 _CHECKING_THREADS = 4
@@ -40,15 +40,16 @@ class Input:
     finished: Header | None = None
     refusal: str | None = None
 
-    def settings(self, settings: RunSettings) -> dict[str, Any]:
-        """All that may decide its result. A store keeps only the keys that did."""
-        return settings.shared | {
+    def settings(self, run: RunSettings, unused: Collection[str] = ()) -> SlideSettings:
+        """All that may decide its result. A store leaves out the keys that were `unused`."""
+        own = {
             "outlines": self.outlines,
             "table_mpp": self.sample.mpp,
-            "assumed_mpp": settings.options.mpp,
+            "assumed_mpp": run.options.mpp,
             "masked": self.sample.label is None,
             "stain_group": self.stain_group,
         }
+        return run.shared.model_copy(update={k: v for k, v in own.items() if k not in unused})
 
 
 def take_fingerprints(
@@ -105,7 +106,8 @@ def require_same_settings(
     folder: Folder, settings: RunSettings, known: dict[str, Entry], replaced: set[str] | None
 ) -> None:
     """A folder takes new settings only if none of its results would stay behind."""
-    if difference := differences(folder.marker() or settings.marker, settings.marker):
+    marker = Marker.of(settings)
+    if difference := (folder.marker() or marker).differences(marker):
         names = known.keys() - (replaced or ())
         if staying := sum(_is_other(known[name].store(folder.path), settings) for name in names):
             if replaced:
@@ -121,9 +123,7 @@ def _is_other(store: Path, settings: RunSettings) -> bool:
         header = read_header(store)
     except WsikitError:
         return store.exists()
-    return header.rule != settings.rule or bool(
-        differences(header.provenance.settings, settings.shared)
-    )
+    return header.rule != settings.rule or bool(settings.shared.changed(header.provenance.settings))
 
 
 def _fingerprint(path: Path) -> str | WsikitError:
@@ -172,11 +172,13 @@ def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
     header = read_header(store := each.entry.store(out))
     stored, wanted = header.provenance.settings, each.settings(settings)
     changed = [
-        words for key, words in _CHANGES.items() if stored.get(key, wanted[key]) != wanted[key]
+        words
+        for key, words in _CHANGES.items()
+        if key in stored.model_fields_set and getattr(stored, key) != getattr(wanted, key)
     ]
     if header.source.fingerprint != each.entry.fingerprint:
         changed = ["the file"]
-    elif differences(stored, settings.shared):
+    elif stored.changed(wanted):
         changed = ["the model or its settings"]
     elif header.provenance.recorded.get("saved"):
         changed = ["the choice of tiles"]
@@ -193,7 +195,7 @@ def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
 
 def _require_same_options(header: Header, out: Path, settings: RunSettings) -> None:
     """`--mpp` is compared per slide, so that it can be added for the slides that lacked it."""
-    assumed = header.provenance.settings.get("assumed_mpp")
+    assumed = header.provenance.settings.assumed_mpp
     if assumed and settings.options.mpp and assumed != settings.options.mpp:
         raise other_settings(out, f"--mpp was {assumed:g}, and is now {settings.options.mpp:g}")
     if header.rule != settings.rule:

@@ -1,22 +1,20 @@
 """A results folder: its marker, its ledger, and the locks by which runs share it."""
 
-import json
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
 from wsikit.atomic import replacing
 from wsikit.documents import read_json, refuse_newer
 from wsikit.errors import UsageError, WsikitError
 from wsikit.pipeline.folder.ledger import Entry, append_entries, read_ledger
-from wsikit.pipeline.settings import differences, other_settings
+from wsikit.pipeline.folder.marker import FORMAT_VERSION, Marker, other_settings
 from wsikit.slides.discovery import RUN_MARKER, is_zarr
 
-FORMAT_VERSION = 1
 SUMMARY, REPORT, PATIENTS = "summary.csv", "report.html", "patient-labels.csv"
 
 
@@ -29,22 +27,22 @@ class Folder:
         self._ledger = self.private / "ledger.jsonl"
         self.lock = FileLock(self.private / "lock")
 
-    def marker(self) -> dict[str, Any] | None:
+    def marker(self) -> Marker | None:
         """The model and settings that the folder belongs to, if it has had a run."""
         file = self.path / RUN_MARKER
         if not file.exists():
             return None
         marker = read_json(file)
         refuse_newer(file, marker, FORMAT_VERSION)
-        if not marker.keys() >= {"format_version", "model", "kind", "rule", "classes"}:
-            raise WsikitError(f"{file} is damaged. Restore it, or use a new --out.")
-        return marker
+        try:
+            return Marker.model_validate(marker)
+        except ValidationError:
+            raise WsikitError(f"{file} is damaged. Restore it, or use a new --out.") from None
 
-    def mark(self, marker: dict[str, Any]) -> None:
-        marker = {"format_version": FORMAT_VERSION} | marker
+    def mark(self, marker: Marker) -> None:
         if marker != self.marker():
             with replacing(self.path / RUN_MARKER) as draft:
-                draft.write_text(json.dumps(marker, indent=2) + "\n", encoding="utf-8")
+                draft.write_text(marker.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
     def require_usable(self) -> None:
         """Refuse a folder in which a run would replace the user's own files."""
@@ -64,9 +62,9 @@ class Folder:
         with self.lock:
             append_entries(self._ledger, entries)
 
-    def require_free_for(self, marker: dict[str, Any]) -> None:
+    def require_free_for(self, marker: Marker) -> None:
         """A run with other settings owns the folder before it has any result. Hold `lock`."""
-        difference = differences(self.marker() or marker, marker)
+        difference = (self.marker() or marker).differences(marker)
         if self.is_in_use() and difference:
             raise other_settings(self.path, difference)
 

@@ -24,14 +24,14 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
-class Source(Strict):
+class Dataset(Strict):
     """Labelled data. With no `path`, the user gives one on the command line."""
 
     path: Texts = ()
     mpp: PositiveFloat | None = None
 
 
-class Data(Source):
+class Data(Dataset):
     """A source with the options of `wsikit check`."""
 
     map: dict[str, str] = Field(default_factory=dict)
@@ -87,7 +87,7 @@ class _File(Strict):
     data: Annotated[
         Data, BeforeValidator(lambda data: data if isinstance(data, dict) else {"path": data})
     ] = Data()
-    extra: dict[str, Source] = Field(default_factory=dict)
+    extra: dict[str, Dataset] = Field(default_factory=dict)
     test: dict[str, External] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
     run: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = Field([{}])
@@ -99,7 +99,7 @@ class Recipe:
 
     folder: Path
     data: Data
-    extras: dict[str, Source]
+    extras: dict[str, Dataset]
     tests: dict[str, External]
     runs: list[Run]
 

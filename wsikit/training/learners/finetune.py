@@ -17,11 +17,11 @@ from wsikit.models.network import Encoder, Network, feature_width
 from wsikit.models.preprocess import Preprocessor
 from wsikit.models.pretrained import stage_modules, without_source
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
-from wsikit.training.windows.augmentation import Changes, draw_changes
-from wsikit.training.windows.data import Windows
 from wsikit.training.job import Job
 from wsikit.training.learners.loop import Defaults, Weights
 from wsikit.training.learners.rows import on_device
+from wsikit.training.windows.augmentation import Changes, draw_changes
+from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input
 
 _BATCH_SIZE = 32

@@ -21,10 +21,10 @@ from wsikit.planning.blocks import MAX_BLOCK_PIXELS, damaged_tiles
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
-from wsikit.training.windows.augmentation import Changes, draw_changes
-from wsikit.training.windows.features import Pass
 from wsikit.training.learners.rows import Rows
 from wsikit.training.settings import Augmentation
+from wsikit.training.windows.augmentation import Changes, draw_changes
+from wsikit.training.windows.features import Pass
 
 _TRIAL_FILES = 8
 _FIELD_WINDOWS = 9

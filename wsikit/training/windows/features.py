@@ -20,9 +20,9 @@ from wsikit.models.model import Model
 from wsikit.models.network import Network
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.progress import Progress
+from wsikit.training.job import Job
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows
-from wsikit.training.job import Job
 from wsikit.training.windows.scale import trying_input
 
 _CACHE_VERSION = 1

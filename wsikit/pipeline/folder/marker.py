@@ -1,0 +1,71 @@
+"""What a results folder says of itself, and how two sets of settings differ, in words."""
+
+from pydantic import Field
+
+from wsikit.errors import UsageError
+from wsikit.pipeline.settings import RunSettings
+from wsikit.results.header import Kind, SharedSettings
+from wsikit.results.pictures.colours import as_hex, class_colours
+
+FORMAT_VERSION = 1
+_WORDS = {
+    "model_digest": "the model's weights or card",
+    "tile_px": "--tile-size",
+    "overlap_px": "--overlap",
+    "stain": "--stain",
+    "outlined": "--region",
+    "rule": "--aggregate",
+    "algorithm": "wsikit's algorithm version",
+}
+
+
+class Marker(SharedSettings):
+    """The settings of a folder's results, and what its summary and report need of the model."""
+
+    format_version: int
+    model: str
+    kind: Kind
+    rule: str | None
+    classes: list[str]
+    positive_class: str | None = None
+    non_tissue_classes: tuple[str, ...] = ()
+    organ: str | None = None
+    colours: dict[str, str] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: RunSettings) -> "Marker":
+        model, card = settings.model, settings.model.card
+        fields = {"model": model.name, "kind": model.kind, "rule": settings.rule, "classes": []}
+        if model.kind != "features":
+            colours = {name: as_hex(colour) for name, colour in class_colours(card).items()}
+            shown = {"classes", "positive_class", "non_tissue_classes", "organ"}
+            fields |= card.model_dump(include=shown) | {"colours": colours}
+        return cls(format_version=FORMAT_VERSION, **fields, **settings.shared.model_dump())
+
+    def differences(self, now: "Marker") -> str:
+        """In words, how `now` differs from this. Empty if their results would be the same."""
+        changed = self.changed(now) + ["rule"] * (self.rule != now.rule)
+        if changed and self.kind != now.kind:
+            return f"it holds {self.kind}, and this run makes {now.kind}"
+        if "model_digest" in changed and self.model != now.model:
+            return f"the model was {self.model}, and is now {now.model}"
+        if "model_digest" in changed and now.kind == "features":
+            options = "--tile-size, --target-mpp, --input-size or --stain"
+            return f"the backbone's weights, {options} changed"
+        return "; ".join(
+            f"{words} changed"
+            if key == "model_digest"
+            else f"{words} was {_shown(getattr(self, key))}, and is now {_shown(getattr(now, key))}"
+            for key, words in _WORDS.items()
+            if key in changed
+        )
+
+
+def other_settings(out: object, difference: str) -> UsageError:
+    return UsageError(f"{out} holds results with other settings: {difference}. Use a new --out.")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "given" if value else "left out"
+    return " × ".join(map(str, dict.fromkeys(value))) if isinstance(value, tuple) else str(value)
