@@ -21,6 +21,10 @@ class UsageError(WsikitError):
     """The call itself is wrong, and no work was done."""
 
 
+class StorageError(WsikitError):
+    """A remote file could not be fetched. That says nothing of the file, so it is never damage."""
+
+
 class MissingExtraError(UsageError):
     """An optional dependency is not installed."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from wsikit.errors import StorageError
 from wsikit.slides.depth import WHITE
 from wsikit.slides.source import Level, Source
 
@@ -33,6 +34,7 @@ def assemble(
         for row in rows:
             wanted_in_row[row].append((index, cols))
 
+    source.expect(level, _in_order(wanted_in_row))
     unfinished: dict[int, tuple[np.ndarray, list[Rect]]] = {}
     for row in sorted(wanted_in_row):
         wanted_in_col = defaultdict(list)
@@ -61,12 +63,18 @@ def assemble(
                     yield index, *unfinished.pop(index)
 
 
+def _in_order(wanted_in_row: dict[int, list[tuple[int, range]]]) -> Iterator[tuple[int, int]]:
+    for row, wanted in sorted(wanted_in_row.items()):
+        for col in sorted({col for _, cols in wanted for col in cols}):
+            yield col, row
+
+
 def _decode(
     source: Source, level: Level, col: int, row: int, shape: tuple[int, int]
 ) -> tuple[np.ndarray | None, bool]:
     try:
         chunk = source.read_chunk(level, col, row)
-    except MemoryError:
+    except (MemoryError, StorageError):
         raise
     except Exception:  # Every codec has errors of its own.
         return None, False

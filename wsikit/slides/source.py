@@ -2,12 +2,13 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from wsikit.errors import StorageError
 from wsikit.slides.depth import Depth, measure_white
 from wsikit.slides.geometry import Box
 
@@ -54,6 +55,9 @@ class Source(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def expect(self, level: Level, chunks: Iterable[tuple[int, int]]) -> None:  # noqa: B027
+        """A hint that these (col, row) are read next, in this order. A remote file fetches them."""
+
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
         """`read_samples` as uint8 (H, W, 3)."""
         samples = self.read_samples(level, col, row)
@@ -78,12 +82,19 @@ class Source(ABC):
                 np.unique((np.arange(_CHUNKS_A_SIDE) + 0.5) * count // _CHUNKS_A_SIDE).astype(int)
                 for count in (-(-width // across), -(-height // down))
             )
-            for col, row in itertools.product(cols.tolist(), rows.tolist()):
-                with suppress(Exception):  # Damage is reported when its tiles are read.
-                    if (chunk := self.read_samples(level, col, row)) is not None:
-                        chunk = chunk[: height - row * down, : width - col * across]
-                        tall, wide = (max(side // _SAMPLES_A_SIDE, 1) for side in chunk.shape[:2])
-                        found.append(chunk[::tall, ::wide].copy().reshape(-1, chunk.shape[2]))
+            places = list(itertools.product(cols.tolist(), rows.tolist()))
+            self.expect(level, places)
+            for col, row in places:
+                try:
+                    chunk = self.read_samples(level, col, row)
+                except StorageError:
+                    raise
+                except Exception:  # Damage is reported when its tiles are read.
+                    continue
+                if chunk is not None:
+                    chunk = chunk[: height - row * down, : width - col * across]
+                    tall, wide = (max(side // _SAMPLES_A_SIDE, 1) for side in chunk.shape[:2])
+                    found.append(chunk[::tall, ::wide].copy().reshape(-1, chunk.shape[2]))
         return np.concatenate(found, dtype=dtype) if found else np.zeros((0, 4), dtype)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -174,6 +175,10 @@ class TiffSource(Source):
             return np.asarray(Image.frombytes("YCbCr", size, samples.tobytes()).convert("RGB"))
         is_in_order = self._order == list(range(samples.shape[2]))
         return samples if is_in_order else samples[..., self._order]
+
+    def expect(self, level: Level, chunks: Iterable[tuple[int, int]]) -> None:
+        planes = self._stacks[level.index][self.plane]
+        self._file.expect(it for at in chunks for plane in planes for it in plane.ranges(*at))
 
     def close(self) -> None:
         self._file.close()

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,9 @@ class SharedFile:
         with self._lock:
             self._file.seek(offset)
             return self._file.read(length)
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """A hint that these (offset, length) are read next. A local file needs none."""
 
     def close(self) -> None:
         self._file.close()
@@ -74,6 +78,10 @@ class Plane:
             if self.lengths[row, col]
             else None
         )
+
+    def ranges(self, col: int, row: int) -> list[tuple[int, int]]:
+        """The (offset, length) of each piece of the file that `read` takes for this chunk."""
+        return [(int(self._offsets[row, col]), int(self.lengths[row, col]))]
 
     def reaches_zeros(self, col: int, row: int) -> bool:
         """Whether a raw chunk lies partly in the zeros at the end of the file."""
@@ -170,16 +178,21 @@ class RawStripPlane(Plane):
         self._dtype = np.dtype(self._key.dtype).newbyteorder(page.parent.byteorder)
 
     def read(self, col: int, row: int, shrink: int = 1) -> np.ndarray:
+        lines = [self._file.read(*each) for each in self.ranges(col, row)]
+        samples = np.frombuffer(b"".join(lines), self._dtype)
+        width = min(self.chunk[0], self.size[0] - col * self.chunk[0])
+        return samples.reshape(len(lines), width, self.samples).astype(self._key.dtype, copy=False)
+
+    def ranges(self, col: int, row: int) -> list[tuple[int, int]]:
         x, y = col * self.chunk[0], row * self.chunk[1]
         width, height = min(self.chunk[0], self.size[0] - x), min(self.chunk[1], self.size[1] - y)
         pixel_bytes = self.samples * self._dtype.itemsize
-        lines = []
+        found = []
         for line in range(y, y + height):
             strip, within = divmod(line, self._key.rowsperstrip)
             offset = int(self._offsets[strip, 0]) + (within * self.size[0] + x) * pixel_bytes
-            lines.append(self._file.read(offset, width * pixel_bytes))
-        samples = np.frombuffer(b"".join(lines), self._dtype).reshape(height, width, self.samples)
-        return samples.astype(self._key.dtype, copy=False)
+            found.append((offset, width * pixel_bytes))
+        return found
 
     def reaches_zeros(self, col: int, row: int) -> bool:
         last_line = min((row + 1) * self.chunk[1], self.size[1]) - 1
