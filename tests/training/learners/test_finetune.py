@@ -99,6 +99,17 @@ def test_a_tuned_model_learns_and_answers_as_its_report_says(table, tmp_path):
     )
 
 
+def test_weights_that_were_tuned_in_half_precision_take_half_the_room(table, tmp_path):
+    quick = {"mode": "scratch", "epochs": 1, "input_size": 32, "unscored": True, "device": "cpu"}
+    model = wsikit.train(table, "test_resnet", tmp_path / "out", precision="bf16", **quick).model
+    stored = load_file(model.folder / "weights.safetensors")
+    assert {each.dtype for each in stored.values() if each.ndim == 4} == {torch.float16}
+    assert stored["head.weight"].dtype == torch.float32
+    loaded = model.network().state_dict()
+    assert {each.dtype for each in loaded.values() if each.ndim} == {torch.float32}
+    assert all(loaded[key].equal(each.to(loaded[key].dtype)) for key, each in stored.items())
+
+
 @pytest.fixture
 def run_for(job_for, tmp_path):
     def run(compute=FP32, **settings):

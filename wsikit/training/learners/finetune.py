@@ -86,8 +86,15 @@ class WindowDataset:
             yield network.head(features.float())
 
     def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
-        """What a model folder must hold. Frozen weights stay on the hub, if they came from it."""
+        """What a model folder must hold. Frozen weights stay on the hub, if they came from it.
+
+        Matrices that were only ever multiplied in half precision are stored in it.
+        """
         backbone, initial = self._job.card.backbone, self._initial.state_dict()
+        if self._compute.precision != "fp32":
+            named = self._initial.encoder.named_parameters("encoder")
+            tuned = (key for key, each in named if each.requires_grad and each.ndim > 1)
+            weights = weights | {key: weights[key].half() for key in tuned}
         if backbone.repository and self._job.settings.unfreeze is not None:
             changed = {k: v for k, v in weights.items() if not torch.equal(v, initial[k])}
             return backbone, changed | {k: v for k, v in weights.items() if k.startswith("head.")}
