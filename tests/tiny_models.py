@@ -18,11 +18,14 @@ SCALES = {
 }
 
 
-def write_tiny_model(folder, *, scale="physical", architecture="test_resnet", seed=0, **card):
+def write_tiny_model(
+    folder, *, scale="physical", architecture="test_resnet", seed=0, read_at="window", **card
+):
     """A random backbone under a head fitted to tell the generator's KINDS of tissue apart."""
     preprocessing = Preprocessing(
         scale=scale,
         input_px=64,
+        read_at=read_at,
         mean=(0.5, 0.5, 0.5),
         std=(0.25, 0.25, 0.25),
         stain_target=replace(REFERENCE, strengths=(1.9705, 1.0308)),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.builders import tissue_on_glass, write_image, write_svs, write_tiff
-from tests.planning.making import plan_sample, predict_plans
+from tests.planning.making import plan_sample, predict_plans, windows_of
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
@@ -147,3 +147,16 @@ def test_a_region_is_cut_to_the_slide_unless_it_is_one_edge_tile(slide, tiny_mod
     large, edge = (sample(slide, region=Box(1500, 700, n, n), label="x") for n in (1024, 128))
     assert plan_sample(large, tiny_model, TileOptions()).source.region == (1500, 700, 36, 324)
     assert plan_sample(edge, tiny_model, TileOptions()).source.region == edge.region
+
+
+def test_a_card_may_have_its_windows_read_at_the_input_size(tiny_model, slide, tmp_path):
+    small = write_tiny_model(tmp_path / "small", read_at="input")
+    usual, plan = (plan_sample(sample(slide), it, TileOptions()) for it in (tiny_model, small))
+    assert np.array_equal(plan.boxes_level0, usual.boxes_level0)
+    assert plan.window_level0 == usual.window_level0
+    assert windows_of(plan).shape[1:] == (64, 64, 3)
+    same = predicted(plan, small).argmax(1) == predicted(usual, tiny_model).argmax(1)
+    assert same.mean() > 0.8
+    # Release 0.1.0 would refuse the key, so only a card that needs it has it.
+    assert (small.card.format_version, tiny_model.card.format_version) == (2, 1)
+    assert "read_at" not in (tiny_model.folder / "model.json").read_text()

@@ -24,7 +24,7 @@ from wsikit.errors import UsageError, suggest
 from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
-"""2 adds the rule `focus`, the family `torchvision` and `quarters`. Others stay at 1."""
+"""2 adds the rule `focus`, the family `torchvision`, `quarters` and `read_at`. Others stay at 1."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
@@ -134,6 +134,8 @@ class Preprocessing(Strict):
     """How a whole image that is not square becomes the input."""
     crop_to_tissue: bool = False
     input_px: Side
+    read_at: Annotated[Literal["window", "input"], Field(exclude_if="window".__eq__)] = "window"
+    """`input` reads a window straight at the input's size, so a JPEG is decoded smaller."""
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     stain: StainMethod = "macenko"
@@ -152,7 +154,9 @@ class Preprocessing(Strict):
     @property
     def read_px(self) -> tuple[int, int]:
         """The size at which a window is read from the slide."""
-        return self.window_px or (self.input_px, self.input_px)
+        if self.window_px and self.read_at == "window":
+            return self.window_px
+        return self.input_px, self.input_px
 
     def describe(self) -> str:
         if self.window_px is None:

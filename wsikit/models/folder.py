@@ -178,7 +178,7 @@ def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
 
 def _write_card(folder: Path, card: ModelCard) -> None:
     is_new = card.backbone.family == "torchvision" or card.backbone.quarters or card.tissue_check
-    if is_new or card.rule.startswith("focus"):
+    if is_new or card.rule.startswith("focus") or card.preprocessing.read_at != "window":
         card = card.model_copy(update={"format_version": 2})
     unknown_to_1: dict[str, Any] = {} if card.backbone.quarters else {"backbone": {"quarters"}}
     unknown_to_1 |= {"tissue_check": True} if card.format_version < 2 else {}

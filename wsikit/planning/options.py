@@ -99,7 +99,7 @@ def _no_resolution(slide: Slide, model: Model) -> WsikitError:
 
 def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, float]:
     """The size on this slide of a tile model's window."""
-    width, height = preprocessing.read_px
+    width, height = preprocessing.window_px or preprocessing.read_px
     if preprocessing.mpp is None:
         return width, height
     across, down = slide.require_resolution(preprocessing.mpp)

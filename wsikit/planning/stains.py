@@ -145,7 +145,9 @@ def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
     # A model of photographs was trained on their colour casts.
     glass = _glass(sampled, patches, preprocessing.mpp) if preprocessing.mpp else CLEAR_GLASS
     patches = remove_tint(patches, glass)
-    specks = measure_specks(patches, preprocessing.mpp)
+    # In a window that is read smaller, nuclei would pass for grains of dust.
+    is_fine = preprocessing.read_at == "window"
+    specks = measure_specks(patches, preprocessing.mpp if is_fine else None)
     is_speck = np.array([specks.find(patch) for patch in patches])[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
     usable = np.ones_like(is_speck)
     patches = patches[:, ::_PIXEL_STEP, ::_PIXEL_STEP]
@@ -180,9 +182,9 @@ def _glass(sampled: list[_Patches], patches: np.ndarray, mpp: float) -> Vector:
 
 
 def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
-    if preprocessing.mpp is not None:
+    if preprocessing.mpp and preprocessing.window_px:
         enough_px = min(
-            _ENOUGH_WINDOWS * math.prod(preprocessing.read_px), _ENOUGH_UM2 / preprocessing.mpp**2
+            _ENOUGH_WINDOWS * math.prod(preprocessing.window_px), _ENOUGH_UM2 / preprocessing.mpp**2
         )
         if np.count_nonzero(is_stained(pixels)) * _PIXEL_STEP**2 < enough_px:
             return GroupStain(unfitted_because="too little stained tissue")

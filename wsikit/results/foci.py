@@ -193,7 +193,8 @@ def _windows(card: ModelCard, region: Box, mpp: Mpp) -> float:
 
 def _window_level0(card: ModelCard, mpp: Mpp) -> np.ndarray:
     seen = card.preprocessing
-    return np.multiply(seen.read_px, np.divide(seen.mpp, mpp) if seen.mpp and mpp else 1)
+    window_px = seen.window_px or seen.read_px
+    return np.multiply(window_px, np.divide(seen.mpp, mpp) if seen.mpp and mpp else 1)
 
 
 def _figure(card: ModelCard, name: str) -> float:
