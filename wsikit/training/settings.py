@@ -18,7 +18,7 @@ Mode = Literal["probe", "finetune", "scratch", "mil"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _DEFAULT_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
-_DEFAULT_AMOUNTS |= {"glass": 0.4, "blur": 1}
+_DEFAULT_AMOUNTS |= {"glass": 0.4, "blur": 1, "sharpen": 0.3, "fade": 0.6}
 HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
@@ -72,6 +72,10 @@ class Augmentation(Strict):
     """The largest deviation of a Gaussian, in the window's pixels. Some windows are sharpened."""
     glass: Annotated[float, Field(ge=0, le=1)] = 0
     """The share of windows that get a tissue border, with glass beyond it."""
+    sharpen: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of each neighbour that is taken off a pixel. It undoes the softness of a warp."""
+    fade: Share = 0
+    """The share of the stain that may be lost, for training data that is darker than most."""
 
     def __str__(self) -> str:
         named = (n if v is True else f"{n}={v:g}" for n, v in self.model_dump().items() if v)
@@ -170,7 +174,8 @@ class Settings(Strict):
             )
         if (self.test_share or 0) + (self.val_share or 0) >= 1:
             raise ValueError("--test-share and --val-share leave nothing to train on")
-        if self.photographs and (self.stain not in (None, "none") or self.augmentation.stain):
+        restains = self.augmentation.stain or self.augmentation.fade
+        if self.photographs and (self.stain not in (None, "none") or restains):
             raise ValueError("photographs have no stain to normalise or augment")
         if self.patience and self.val_share == 0:
             raise ValueError("--patience needs a validation part: leave out --val-share 0")

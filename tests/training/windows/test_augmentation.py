@@ -90,3 +90,16 @@ def test_blur_softens_some_windows_and_sharpens_others_at_the_same_brightness():
 def test_colour_tints_the_glass_as_a_lamp_does():
     glass = augmented("colour", np.full((8, 8, 3), 200, np.uint8))[:, 0, 0]
     assert np.ptp(glass, axis=1).max() > 20
+
+
+def test_fading_only_lightens_and_reaches_its_amount():
+    density = -np.log((augmented("fade=0.6", np.full((8, 8, 3), 63, np.uint8)) + 1.0) / 256)
+    assert (density.min(), density.max()) == pytest.approx(np.log(4) * np.array([0.4, 1]), rel=0.05)
+
+
+def test_sharpening_only_adds_contrast_and_keeps_the_brightness():
+    pixels = np.random.default_rng(0).integers(110, 140, (32, 48, 3), np.uint8)
+    copies = augmented("sharpen=0.3", pixels)
+    contrast = copies.std(axis=(1, 2, 3)) / pixels.std()
+    assert (contrast.min(), contrast.max()) == pytest.approx((1, 1.6**2 + 2 * 0.3**2), rel=0.06)
+    assert copies.mean() == pytest.approx(pixels.mean(), abs=0.1)

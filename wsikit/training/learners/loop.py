@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -68,6 +68,14 @@ class Dataset(Protocol):
         self, network: nn.Module, rows: Indices, rng: np.random.Generator | None = None
     ) -> Iterator[Tensor]:
         """float32, a batch at a time. With `rng`, the rows are augmented."""
+
+
+@runtime_checkable
+class OwnLoss(Protocol):
+    """A dataset whose loss is not the cross-entropy of its labels."""
+
+    def loss(self, logits: Tensor, rows: Indices) -> Tensor:
+        """(rows,), on the device of `logits`: of the last training batch, or of all validation."""
 
 
 def train_rounds(
@@ -166,12 +174,13 @@ class Run:
             drawn = drawn[:-1]  # Batch normalisation cannot train on one row.
         targets = torch.tensor(labels[drawn], device=self._device).split(size)
         weights = torch.tensor(loss_weights(labels, balance)[drawn].astype(np.float32))
+        rows = self._train[drawn]
         batches = zip(targets, weights.to(self._device).split(size), strict=True)
         summed_loss, hits = torch.zeros((), device=self._device), []
         self.network.train()
-        for step, logits in enumerate(self._dataset.logits(self.network, self._train[drawn], rng)):
+        for step, logits in enumerate(self._dataset.logits(self.network, rows, rng)):
             target, weight = next(batches)
-            loss = (functional.cross_entropy(logits, target, reduction="none") * weight).sum()
+            loss = (self._loss(logits, rows[step * size :][:size], target) * weight).sum()
             for group in self._optimiser.param_groups:
                 group["lr"] = self._learning_rate(epoch + (step + 0.5) / len(targets))
             self._scaler.scale(loss / size).backward()
@@ -179,7 +188,7 @@ class Run:
             self._scaler.update()
             self._optimiser.zero_grad()
             summed_loss += loss.detach()
-            hits.append(logits.argmax(1) == target)
+            hits.append(_hits(logits, target))
             yield min((step + 1) * size, len(drawn)), len(drawn), summed_loss
         self._record("train", summed_loss / len(drawn), torch.cat(hits))
 
@@ -188,6 +197,11 @@ class Run:
         if not len(rows):
             return torch.empty(0, 0)
         return torch.cat(list(self._dataset.logits(self.network.eval(), rows))).cpu()
+
+    def _loss(self, logits: Tensor, rows: Indices, labels: Tensor) -> Tensor:
+        if isinstance(self._dataset, OwnLoss):
+            return self._dataset.loss(logits, rows)
+        return functional.cross_entropy(logits, labels, reduction="none")
 
     def _learning_rate(self, epochs_done: float) -> float:
         share = epochs_done / self._epochs
@@ -203,8 +217,8 @@ class Run:
             # With balancing the network learns equal classes, and is judged on them.
             balance = "none" if self._settings.balance == "none" else "weights"
             weights = torch.from_numpy(loss_weights(self._labels[val], balance))
-            losses = functional.cross_entropy(logits, labels, reduction="none")
-            self._record("val", (losses * weights).mean(), logits.argmax(1) == labels)
+            losses = self._loss(logits, val, labels)
+            self._record("val", (losses * weights).mean(), _hits(logits, labels))
         done = len(self.curves["train_loss"])
         if not len(val) or self._settings.keep == "last":
             self.kept = done
@@ -222,7 +236,8 @@ class Run:
                 "--precision fp32."
             )
         self.curves.setdefault(f"{part}_loss", []).append(loss.item())
-        self.curves.setdefault(f"{part}_accuracy", []).append(hits.float().mean().item())
+        if len(hits):
+            self.curves.setdefault(f"{part}_accuracy", []).append(hits.float().mean().item())
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -242,6 +257,11 @@ class Run:
         self._best, self.curves, self.kept = state["progress"]
 
 
+def _hits(logits: Tensor, labels: Tensor) -> Tensor:
+    """Empty if the network gives a single value, which has no accuracy."""
+    return logits.argmax(1) == labels if logits.shape[1] > 1 else labels[:0].bool()
+
+
 def _optimiser(
     network: nn.Module, settings: Settings, defaults: Defaults, device: torch.device
 ) -> torch.optim.Optimizer:
@@ -256,7 +276,7 @@ def _optimiser(
     if settings.optimiser == "sgd":
         return torch.optim.SGD(groups, momentum=_MOMENTUM)
     kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    return kind(groups, fused=device.type == "cuda")
+    return kind(groups, fused=device.type != "mps")
 
 
 def _save(path: Path, state: dict[str, Any]) -> None:

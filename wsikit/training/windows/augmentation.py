@@ -17,6 +17,7 @@ _STAIN_HUE = 0.12
 _BORDER_REACH = 0.85
 _GLASS_SHADES = 225, 252
 _BORDER_WIDTH = 0.05
+_WARPS = {"flip", "mirror", "turn", "rotate", "shift", "zoom", "shear"}
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -81,11 +82,15 @@ def draw_changes(
     if amounts.stain:
         basis = (preprocessing.stain_target or REFERENCE).basis
         stains = stains @ _stains(amounts.stain, basis, count, rng)
-    warped = any(amounts.model_dump(exclude={"colour", "stain", "glass", "blur"}).values())
+    if amounts.fade:
+        stains = stains * (1 - amounts.fade) ** rng.random((count, 1, 1))
+    warped = any(amounts.model_dump(include=_WARPS).values())
     warps = _warps(amounts, preprocessing.read_px, count, rng) if warped else None
     colours = _colours(amounts.colour, count, rng) if amounts.colour else None
     borders = _borders(amounts.glass, relabels, count, rng) if amounts.glass else None
     blurs = _blurs(amounts.blur, count, rng) if amounts.blur else None
+    if amounts.sharpen:
+        blurs = _sharpened(np.ones((count, 1)) if blurs is None else blurs, amounts.sharpen, rng)
     return Changes._make(
         each if each is None else torch.tensor(each, dtype=torch.float32)
         for each in (stains, warps, colours, borders, blurs)
@@ -138,6 +143,11 @@ def _blurs(deviation_px: float, count: int, rng: np.random.Generator) -> np.ndar
     kernels = np.exp(-0.5 * (offsets / rng.uniform(0.1, 1, (count, 1)) / deviation_px) ** 2)
     kernels /= kernels.sum(1, keepdims=True)
     return np.where(rng.random((count, 1)) < 1 / 3, 1.5 * (offsets == 0) - kernels / 2, kernels)
+
+
+def _sharpened(kernels: np.ndarray, most: float, rng: np.random.Generator) -> np.ndarray:
+    padded = np.pad(kernels, [(0, 0), (2, 2)])
+    return padded[:, 1:-1] - rng.uniform(0, most, (len(kernels), 1)) * np.diff(padded, 2)
 
 
 def _filtered(images: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
