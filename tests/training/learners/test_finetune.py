@@ -115,12 +115,12 @@ def run_for(job_for, tmp_path):
     def run(compute=FP32, **settings):
         basics = {"mode": "finetune", "input_size": 32, "batch_size": 8, "stain": "none"}
         job = job_for(**basics | {"epochs": 2} | settings)
+        fold = job.rounds[0]
+        job.targets[fold.val] ^= True  # So that learning makes validation worse.
         dataset = WindowDataset(
             job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
         )
-        fold, labels = job.rounds[0], job.cohort.labels.copy()
-        labels[fold.val] = 1 - labels[fold.val]  # So that learning makes validation worse.
-        run = Run(dataset, labels, fold.train, job.settings, compute)
+        run = Run(dataset, job.targets.argmax(1), fold.train, job.settings, compute)
         checkpoint = tmp_path / f"{job.key}-{compute.precision}.pt"
         run.train(fold.val, checkpoint, "test", SILENT)
         return run, job
@@ -253,3 +253,14 @@ def test_apples_gpu_gets_no_channels_last_tensors(job_for, monkeypatch, device, 
     next(dataset.logits(network, np.arange(4)))
     assert seen[0].is_contiguous() == is_contiguous
     assert all(each.is_contiguous() for each in network.parameters()) == is_contiguous
+
+
+def test_a_window_that_glass_has_mostly_covered_is_taught_as_glass(job_for):
+    job = job_for(mode="finetune", augment="glass=1", non_tissue="stroma", batch_size=64)
+    windows = read_windows(*plan_samples(job, SILENT), SILENT)
+    dataset = WindowDataset(job, network := initial_network(job), windows, FP32)
+    tumour = np.flatnonzero(job.cohort.labels == 1)
+    says_glass = torch.tensor([[20.0, 0]]).repeat(len(tumour), 1)
+    for rng, shares in ((np.random.default_rng(0), (0.25, 0.75)), (None, (0, 0))):
+        next(dataset.logits(network, tumour, rng))
+        assert shares[0] <= (dataset.loss(says_glass, tumour) < 1).float().mean() <= shares[1]

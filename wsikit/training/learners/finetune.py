@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from wsikit.cohorts.splits import Indices
@@ -18,6 +19,7 @@ from wsikit.models.preprocess import Preprocessor
 from wsikit.models.pretrained import stage_modules, without_source
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.training.job import Job
+from wsikit.training.learners.convolutions import tune_for_cpu_bf16
 from wsikit.training.learners.loop import Defaults, Weights
 from wsikit.training.learners.rows import on_device
 from wsikit.training.windows.augmentation import Changes, draw_changes
@@ -27,6 +29,8 @@ from wsikit.training.windows.scale import trying_input
 _BATCH_SIZE = 32
 # A group whose stain cannot be fitted reaches the model raw, so training shows it raw ones too.
 _RAW_SHARE = 0.25
+# As floats, this many stay in a core's cache through all the steps of augmentation.
+_CACHED_PIXELS = 100_000
 
 
 def initial_network(job: Job) -> Network:
@@ -61,10 +65,17 @@ class WindowDataset:
         self._initial = initial
         self._pixels = on_device(windows.pixels, self._device)
         self._preprocess = Preprocessor(windows.preprocessing).to(self._device)
-        self._at_once = max(MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px), 1)
+        pixels = _CACHED_PIXELS if compute.device == "cpu" else MAX_BLOCK_PIXELS
+        self._at_once = max(pixels // math.prod(windows.preprocessing.read_px), 1)
+        self._targets = windows.rows.spread(job.targets).astype(np.float32)
+        self._glass = np.isin(job.card.classes, job.card.non_tissue_classes[:1]).astype(np.float32)
+        self._taught = torch.empty(0)
+        """(windows, classes): for the last training batch, or else for all that were scored."""
 
     def network(self, train: Indices) -> nn.Module:
         network = copy.deepcopy(self._initial)
+        if (self._compute.device, self._compute.precision) == ("cpu", "bf16"):
+            tune_for_cpu_bf16(network)
         return network.to(self._device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def logits(
@@ -75,7 +86,9 @@ class WindowDataset:
             # One window is no batch to take statistics of, so the pretrained ones serve.
             if self.batch_size == 1 or _is_frozen(norm):
                 norm.eval()
-        changes = self._changes(rows, rng).to(self._device)
+        changes = self._changes(rows, rng)
+        taught = np.where(changes.mostly_glass[:, None], self._glass, self._targets[rows])
+        targets, changes = torch.from_numpy(taught).to(self._device), changes.to(self._device)
         places = torch.from_numpy(rows).to(self._pixels.device)
         half = self._compute.precision != "fp32"
         for start in range(0, len(rows), self.batch_size):
@@ -83,7 +96,12 @@ class WindowDataset:
             images = self._images(places[batch], changes.part(batch))
             with torch.autocast(self._device.type, self._compute.dtype if half else None, half):
                 features = network.encoder(images)
+            self._taught = targets if rng is None else targets[batch]
             yield network.head(features.float())
+
+    def loss(self, logits: Tensor, rows: Indices) -> Tensor:
+        """A window that augmentation has mostly covered with glass is taught as glass."""
+        return functional.cross_entropy(logits, self._taught.to(logits.device), reduction="none")
 
     def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
         """What a model folder must hold. Frozen weights stay on the hub, if they came from it.
@@ -105,8 +123,8 @@ class WindowDataset:
         if rng is None:
             return Changes(torch.from_numpy(stains))
         stains[rng.random(len(rows)) < _RAW_SHARE] = np.eye(3)
-        amounts = self._job.settings.augmentation
-        return draw_changes(amounts, stains, self._windows.preprocessing, rng)
+        amounts, relabels = self._job.settings.augmentation, bool(self._glass.any())
+        return draw_changes(amounts, stains, self._windows.preprocessing, rng, relabels)
 
     def _images(self, places: Tensor, changes: Changes) -> Tensor:
         """Large windows are shrunk a few at a time, because as floats they are huge."""
