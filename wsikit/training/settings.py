@@ -108,6 +108,7 @@ class Settings(Strict):
     tile_size: Side | None = None
     overlap: Annotated[int, Field(ge=0)] = 0
     input_size: Side | None = None
+    read_at: Literal["window", "input"] = "window"
     stain: StainMethod | None = None
     photographs: bool = False
     crop_to_tissue: bool = False

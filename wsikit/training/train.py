@@ -121,6 +121,8 @@ def train(
         Train on all the data, score nothing, and mark the model as not validated.
     scale, fit, target_mpp, tile_size, overlap_px, input_size, stain, photographs, crop_to_tissue
         What the network sees. By default, the data decides.
+    read_at : {"window", "input"}
+        With `input`, a window is read straight at `input_size`: faster, if that is small.
     outside, augment, balance
         The class of tissue outside outlines, random changes, and the remedy for unequal classes.
     stages, pooling, penalties, quarters, views

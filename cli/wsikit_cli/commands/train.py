@@ -62,6 +62,9 @@ def train(
     tile_size: options.TileSize = None,
     overlap_px: options.Overlap = 0,
     input_size: Annotated[int | None, _tiles("PX", "The side of the network's input.")] = None,
+    read_at: Annotated[
+        str, _tiles("window|input", "The size to read at; input is faster if that is small.")
+    ] = "window",
     stain: options.Stain = None,
     photographs: Annotated[
         bool, _tiles("", "The images are not stained sections.", "--photographs")

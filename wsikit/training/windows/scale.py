@@ -56,6 +56,7 @@ def choose_preprocessing(
         fit=settings.fit,
         crop_to_tissue=settings.crop_to_tissue,
         input_px=settings.input_size or backbone.input_px,
+        read_at=settings.read_at,
         mean=backbone.mean,
         std=backbone.std,
         stain=stain,
