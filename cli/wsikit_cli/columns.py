@@ -21,6 +21,12 @@ def _text(metavar: str, text: str) -> Any:
 
 def _data_options(
     label_column: Annotated[str | None, _text("NAME", "The column of labels.")] = None,
+    task: Annotated[str | None, _text("TASK", "classification, regression or survival.")] = None,
+    time_column: Annotated[str | None, _text("NAME", "Survival: the time followed.")] = None,
+    event_column: Annotated[str | None, _text("NAME", "Survival: event or censored.")] = None,
+    clinical: Annotated[
+        list[str] | None, _text("NAME", "A column to measure the gain over. Repeatable.")
+    ] = None,
     patient_column: Annotated[str | None, _text("NAME", "The column of patient ids.")] = None,
     path_column: Annotated[str | None, _text("NAME", "The column of paths or slide ids.")] = None,
     slide_column: Annotated[str | None, _text("NAME", "The column of tiles' slides.")] = None,

@@ -147,6 +147,7 @@ def test_a_runs_key_is_the_one_that_the_first_release_stored():
             )
         ),
         cohort=SimpleNamespace(
+            outcome=None,
             samples=[Sample(Path("a.svs"), "a.svs", "tumör", "p1", region=Box(0, 8.5, 64, 64))],
             facts=[SimpleNamespace(digest="ab12", mpp=(0.5, 0.5), size_px=(512, 256))],
         ),

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
@@ -16,6 +17,7 @@ from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_
 from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
+from wsikit.cohorts.readers.outcomes import outcome_columns
 from wsikit.cohorts.readers.tables import Data, DataFrame
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.sites import site_findings
@@ -41,7 +43,7 @@ class DataOptions:
     @property
     def decisive(self) -> tuple[str, ...]:
         """Those in use that change a label or a group, by their names on the command line."""
-        roles = "label", "patient", "slide", "site", "split"
+        roles = "label", "patient", "slide", "site", "split", "time", "event"
         values = {f"--{role}-column": getattr(self.columns, role) for role in roles} | {
             "--patients": self.columns.patient_table is not None,
             "--patient-pattern": self.columns.patient_pattern,
@@ -61,6 +63,9 @@ class DataKeywords(TypedDict, total=False):
         Labels to rename or merge, as `{"TUM": "tumor"}`, and one label or several to leave out.
     path_column, label_column, patient_column, slide_column, site_column, split_column
         Headings to use in place of the usual ones.
+    task, time_column, event_column, clinical
+        `classification`, `regression` or `survival`; the headings of a survival time and of its
+        event; and one or several columns over which to measure the gain of a score or a risk.
     slides, patients
         A folder in which to find a table's slide ids, and a table with a row per patient.
     patient_pattern
@@ -77,6 +82,10 @@ class DataKeywords(TypedDict, total=False):
     slide_column: str | None
     site_column: str | None
     split_column: str | None
+    task: str | None
+    time_column: str | None
+    event_column: str | None
+    clinical: str | Iterable[str] | None
     slides: Path | None
     patients: Path | DataFrame | None
     patient_pattern: str | None
@@ -93,6 +102,8 @@ def take_data_options(keywords: Any) -> DataOptions:
     renames = given.pop("map", base.class_map.renames)
     class_map = ClassMap.parse(renames, given.pop("ignore", base.class_map.ignored))
     own = {name: given.pop(name) for name in ("group_by", "skip_unreadable") if name in given}
+    if (clinical := given.get("clinical")) is not None:
+        given["clinical"] = (clinical,) if isinstance(clinical, str) else tuple(clinical)
     fields = {"slides": "slide_folder", "patients": "patient_table"}
     columns = {fields.get(name, name.removesuffix("_column")): it for name, it in given.items()}
     return replace(base, columns=replace(base.columns, **columns), class_map=class_map, **own)
@@ -114,6 +125,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     """The usable samples, with every fault of the data among the findings."""
     options = options or DataOptions()
     samples, findings = read_labelled(data, options.columns, options.class_map)
+    outcome = outcome_columns(samples, options.columns) if samples else None
     samples, facts = _readable(samples, options.skip_unreadable, findings, progress)
     copies = copy_sets(samples, facts)
     links: dict[str, Keys] = {
@@ -135,7 +147,9 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     findings += _patient_findings(samples, facts, units)
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
-    cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive)
+    cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive, outcome)
+    if samples:
+        clinical_table(cohort)  # So that a bad column is refused before any work.
     return replace(cohort, findings=[*findings, *site_findings(cohort)])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
 from wsikit.cohorts.audit import DataKeywords, audit, take_data_options
@@ -13,6 +14,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.splits import require_learnable
 from wsikit.errors import WsikitError
 from wsikit.keywords import public
 from wsikit.progress import SILENT, Progress
@@ -156,7 +158,12 @@ def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
         yield Finding("warning", message, tuple(odd))
     if any(sample.annotation for sample in cohort.samples) or not len(cohort):
         return
-    if len(cohort.classes) < 2:
+    if cohort.outcome:
+        try:
+            require_learnable(cohort)
+        except WsikitError as error:
+            yield Finding("warning", str(error))
+    elif len(cohort.classes) < 2:
         yield Finding("warning", "There is one class: a model can be tested on it, not trained.")
     elif not cohort.has_split and (lonely := cohort.lonely_classes()):
         message = (
@@ -173,7 +180,7 @@ def _counts(cohort: Cohort, mpp: float | None) -> str:
     samples = cohort.samples
     frame = pd.DataFrame(
         {
-            "class": [sample.label or "(outlines)" for sample in samples],
+            "class": _kinds(cohort),
             "unit": cohort.units,
             **{
                 role: [getattr(sample, role) or "(blank)" for sample in samples]
@@ -194,12 +201,28 @@ def _counts(cohort: Cohort, mpp: float | None) -> str:
         f"{count(frame['unit'].nunique(), cohort.unit.replace('image', 'distinct image'))}\n"
         f"Size in px: {_commonest(['{} × {}'.format(*fact.size_px) for fact in cohort.facts])}\n"
         f"µm/px: {_commonest([f'{each:.4g}' if each else 'unknown' for each in resolutions])}",
-        by_class.reset_index().to_string(index=False),
+        _outcomes(cohort) if cohort.outcome else by_class.reset_index().to_string(index=False),
     ]
     for role in frame.columns[2:]:
         table = pd.crosstab(frame[role], frame["class"].rename(None)).rename_axis(columns=role)
         blocks.append(table.rename_axis(index=None).to_string(max_rows=_ROWS_SHOWN))
     return "\n\n".join(blocks)
+
+
+def _kinds(cohort: Cohort) -> list[str]:
+    if cohort.task == "survival":
+        return ["event" if each else "censored" for each in cohort.outcomes[1]]
+    return ["inputs" if cohort.outcome else it.label or "(outlines)" for it in cohort.samples]
+
+
+def _outcomes(cohort: Cohort) -> str:
+    """Each patient's outcome counts once."""
+    assert cohort.outcome is not None
+    first = np.unique(cohort.cases, return_index=True)[1]
+    numbers, observed = (each[first] for each in cohort.outcomes)
+    spread = f"from {numbers.min():.4g} to {numbers.max():.4g}, median {np.median(numbers):.4g}"
+    events = f"\n{count(observed.sum(), 'event')}, {np.sum(~observed):,} censored"
+    return f"{cohort.outcome.headings[0]}: {spread}{events * (cohort.task == 'survival')}"
 
 
 def _commonest(values: Sequence[str]) -> str:

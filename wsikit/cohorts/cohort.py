@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from wsikit.cohorts.files import FileFacts
 from wsikit.cohorts.findings import Finding
-from wsikit.cohorts.labels import spellings
+from wsikit.cohorts.labels import label_key, spellings
+from wsikit.cohorts.outcomes import OutcomeColumns, from_labels, strata
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
@@ -32,18 +33,41 @@ class Cohort:
     by_site: bool = False
     read_with: tuple[str, ...] = ()
     """The options without which the same data would give other labels or groups."""
+    outcome: OutcomeColumns | None = None
+    """With one, the labels are scores or times, and there are no classes."""
 
     def __len__(self) -> int:
         return len(self.samples)
 
+    @property
+    def task(self) -> str:
+        return self.outcome.task if self.outcome else "classification"
+
+    @cached_property
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each score or time, and False where it is censored."""
+        return from_labels([sample.label for sample in self.samples])
+
+    @cached_property
+    def cases(self) -> Indices:
+        """One number for the samples that share a patient and a label, in order of appearance."""
+        first: dict[object, int] = {}
+        pairs = zip(self.units.tolist(), self.samples, strict=True)
+        keys = ((unit, label_key(each.patient or ""), each.label) for unit, each in pairs)
+        return np.array([first.setdefault(key, len(first)) for key in keys], np.intp)
+
     @cached_property
     def classes(self) -> tuple[str, ...]:
+        if self.outcome:
+            return ()
         names = {sample.label for sample in self.samples if sample.label is not None}
         return tuple(sorted(names, key=str.casefold))
 
     @cached_property
     def labels(self) -> Indices:
-        """Indices into `classes`; -1 for a slide that has only an annotation."""
+        """Indices into `classes`; -1 for a slide that has only an annotation. Or else strata."""
+        if self.outcome:
+            return strata(*self.outcomes, self.units)
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
         return np.array([index.get(sample.label, -1) for sample in self.samples], np.intp)
 

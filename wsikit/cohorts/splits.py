@@ -36,8 +36,7 @@ def plan_folds(
     never scored, and are left out of a fold that validates or tests on their group.
     """
     labels, groups = cohort.labels, cohort.groups
-    if len(cohort.classes) < 2:
-        raise WsikitError(f"Training needs two classes or more, not only {cohort.classes}.")
+    require_learnable(cohort)
     scored = np.flatnonzero(np.ones(len(cohort), bool) if train_only is None else ~train_only)
     given = np.array([sample.split or "train" for sample in cohort.samples])[scored]
     val = scored[:0]
@@ -67,6 +66,19 @@ def plan_folds(
     return [_around(cohort, scored, test, val, val_fraction, seed) for test in tests]
 
 
+def require_learnable(cohort: Cohort, train: Indices | None = None) -> None:
+    """Refuse data, or a training part of it, whose labels hold no contrast."""
+    if cohort.outcome is None:
+        if len(cohort.classes) < 2:
+            raise WsikitError(f"Training needs two classes or more, not only {cohort.classes}.")
+        return
+    numbers, observed = (each if train is None else each[train] for each in cohort.outcomes)
+    if not observed.any() or (observed.all() and numbers.min() == numbers.max()):
+        part = "The data" if train is None else "A training part"
+        fault = f"one '{cohort.outcome.headings[0]}' throughout" if observed.any() else "no event"
+        raise WsikitError(f"{part} has {fault}, so there is nothing to learn. Add patients.")
+
+
 def _around(
     cohort: Cohort, scored: Indices, test: Indices, val: Indices, val_fraction: float, seed: int
 ) -> Fold:
@@ -86,6 +98,7 @@ def _around(
             f"The class '{name}' is not in the training part. Move some there, or pass "
             f"--ignore '{name}'."
         )
+    require_learnable(cohort, train)
     return Fold(train, val, test)
 
 

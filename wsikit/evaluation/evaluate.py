@@ -92,6 +92,8 @@ def evaluate(
         Whole slides are classified into it, or reused from there. By default `out/slides`.
     map, ignore, path_column, label_column, patient_column, slide_column, site_column, split_column
         As in `train`.
+    task, time_column, event_column, clinical
+        As in `train`. The task is the model's, and so are the columns unless others are named.
     slides, patients, patient_pattern, group_by, skip_unreadable, data_options
         As in `train`.
     ensemble, tile_px, overlap_px, mpp, stain, rule

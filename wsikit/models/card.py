@@ -191,6 +191,22 @@ class SlideHead(Strict):
     attention: Annotated[int, Field(ge=1, le=4096)] = 64
 
 
+class Outcome(Strict):
+    """Makes a model one of values and not of classes. Its one class is the value's name."""
+
+    task: Literal["regression", "survival"]
+    headings: tuple[str, ...] = ()
+    """Of the columns that it learnt: the score's, or the time's and the event's."""
+    offset: float = 0.0
+    scale: PositiveFloat = 1.0
+    span: tuple[float, float] = (-1.0, 1.0)
+    """The values at the two ends of a map's colours."""
+
+    def value(self, outputs: np.ndarray) -> np.ndarray:
+        """A score in its own unit, or a risk: the log of the hazard over the median patient's."""
+        return self.offset + self.scale * outputs
+
+
 class ModelCard(Strict):
     format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = 1
     name: str
@@ -198,7 +214,8 @@ class ModelCard(Strict):
     fetched_backbone: Sha256 | None = None
     """The SHA-256 of the folder's copy of the hub's weights, if it has one."""
     preprocessing: Preprocessing
-    classes: Annotated[tuple[ClassName, ...], Field(min_length=2)]
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=1)]
+    outcome: Outcome | None = None
     positive_class: ClassName | None = None
     """The disease class."""
     non_tissue_classes: tuple[ClassName, ...] = ()
@@ -219,6 +236,10 @@ class ModelCard(Strict):
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:
+        if (len(self.classes) == 1) != bool(self.outcome):
+            raise ValueError("'classes' must hold at least 2, or with an 'outcome' exactly 1")
+        if self.outcome and (self.tissue_check or self.positive_class or self.non_tissue_classes):
+            raise ValueError("a model with an 'outcome' has no 'tissue_check' and marks no class")
         if len(set(map(str.casefold, self.classes))) < len(self.classes):
             raise ValueError("a class is listed twice, perhaps in another letter case")
         if UNCERTAIN in map(str.casefold, self.classes):

@@ -9,7 +9,7 @@ from wsikit.models.card import ModelCard
 # The rule is compared on its own, because a run may overrule it.
 _DECISIVE = {
     *("backbone", "preprocessing", "slide_head", "calibration", "tissue_check"),
-    *("classes", "positive_class", "non_tissue_classes"),
+    *("classes", "positive_class", "non_tissue_classes", "outcome"),
 }
 
 

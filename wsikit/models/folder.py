@@ -178,10 +178,16 @@ def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
 
 def _write_card(folder: Path, card: ModelCard) -> None:
     is_new = card.backbone.family == "torchvision" or card.backbone.quarters or card.tissue_check
-    if is_new or card.rule.startswith("focus") or card.preprocessing.read_at != "window":
+    if (
+        is_new
+        or card.outcome
+        or card.rule.startswith("focus")
+        or card.preprocessing.read_at != "window"
+    ):
         card = card.model_copy(update={"format_version": 2})
     unknown_to_1: dict[str, Any] = {} if card.backbone.quarters else {"backbone": {"quarters"}}
     unknown_to_1 |= {"tissue_check": True} if card.format_version < 2 else {}
+    unknown_to_1 |= {} if card.outcome else {"outcome": True}
     with replacing(folder / CARD_FILE) as draft:
         text = card.model_dump_json(indent=2, exclude=unknown_to_1)
         draft.write_text(text + "\n", encoding="utf-8")

@@ -3,23 +3,24 @@
 import hashlib
 from collections import namedtuple
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import copy_sets
 from wsikit.cohorts.labels import ClassMap, label_key
-from wsikit.cohorts.splits import Fold, Indices, hold_out, plan_folds
-from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.cohorts.splits import Fold, Indices, hold_out, plan_folds, require_learnable
+from wsikit.errors import UsageError, suggest
 from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.models.backbones import ResolvedBackbone
-from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Preprocessing
+from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing
 from wsikit.models.model import Model
 from wsikit.models.network import build_encoder
 from wsikit.models.pretrained import Pretrained, find_pretrained, stage_modules
@@ -101,6 +102,10 @@ class Job:
         key = hashlib.sha256(f"{self.settings.recorded()} Backbone({spelled}) {donor}".encode())
         key.update(describe_rows(self.cohort).encode())
         key.update(self.targets[self.targets.sum(1) > 1].tobytes())
+        if self.cohort.outcome:
+            clinical = clinical_table(self.cohort)
+            key.update(ascii(astuple(self.cohort.outcome)).encode())
+            key.update(b"" if clinical is None else clinical.tobytes())
         for fold in self.rounds:
             key.update(b"|".join(part.tobytes() for part in (fold.train, fold.val, fold.test)))
         return key.hexdigest()[:16]
@@ -139,6 +144,7 @@ def plan_job(
     train_only_sources: Collection[str] = (),
 ) -> Job:
     """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
+    _require_suits(settings, cohort.task)
     model = DEFAULT_BACKBONE if settings.model is None else settings.model
     pretrained = find_pretrained(model, pretrained=settings.mode != "scratch")
     if settings.model is None and settings.mode == "probe":
@@ -170,6 +176,17 @@ def plan_job(
         )
         refuse_errors([Finding("error", message, names)])
     return job
+
+
+def _require_suits(settings: Settings, task: str) -> None:
+    if task == "classification":
+        return
+    if settings.mode not in ("probe", "mil"):
+        raise UsageError(f"--task {task} takes --mode probe or --mode mil.")
+    given = settings.model_dump(exclude_defaults=True)
+    for name in ("positive", "non_tissue", "target_accuracy", "balance", "outside"):
+        if name in given:
+            raise UsageError(f"--{name.replace('_', '-')} is for classes, not for --task {task}.")
 
 
 def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone]:
@@ -225,6 +242,8 @@ def _targets(
     cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]
 ) -> tuple[Cohort, NDArray[np.bool_]]:
     """In extra data, `stroma|fat` means one of the two. The first stands in as its label."""
+    if cohort.outcome:
+        return cohort, np.ones((len(cohort), 1), bool)
     scored = set(cohort.labels[~train_only].tolist())
     partial = [name for i, name in enumerate(cohort.classes) if "|" in name and i not in scored]
     classes = {label_key(name): name for name in cohort.classes if name not in partial}
@@ -254,8 +273,7 @@ def _ungrouped(cohort: Cohort) -> Cohort:
 
 def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
     if settings.unscored:
-        if len(cohort.classes) < 2:
-            raise WsikitError(f"Training needs two classes or more, not only {cohort.classes}.")
+        require_learnable(cohort)
         everything = np.arange(len(cohort))
         return [Fold(everything, everything[:0], everything[:0])]
     folds, test_share = settings.folds, settings.test_share or 0
@@ -303,12 +321,13 @@ def _card(
             f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. "
             f"Pass --map {UNCERTAIN}=NAME, or --ignore {UNCERTAIN}."
         )
-    mil = settings.mode == "mil"
+    mil, outcome = settings.mode == "mil", cohort.outcome
     card = ModelCard(
         name=name,
         backbone=backbone,
         preprocessing=preprocessing,
-        classes=cohort.classes,
+        classes=(outcome.name,) if outcome else cohort.classes,
+        outcome=outcome and Outcome(task=outcome.task, headings=outcome.headings),
         positive_class=known(settings.positive) if settings.positive else None,
         non_tissue_classes=tuple(map(known, settings.non_tissue)),
         rule="attention" if mil else "mean",

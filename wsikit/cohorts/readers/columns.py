@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsikit.cohorts.outcomes import TASKS
 from wsikit.cohorts.readers.tables import DataFrame, Table, heading_key
 from wsikit.errors import UsageError, WsikitError, suggest
 
@@ -51,6 +52,25 @@ class Columns:
     """A table with a row per patient, whose columns are added to that patient's rows."""
     patient_pattern: str | None = None
     """A regular expression that finds the patient's id in a file's name."""
+    task: str | None = None
+    """`classification`, `regression` or `survival`. A time or an event column implies the last."""
+    time: str | None = None
+    event: str | None = None
+    clinical: tuple[str, ...] = ()
+    usual: tuple[str, ...] = ()
+    """The headings of a model's own outcome, which serve where none are named."""
+
+    def __post_init__(self) -> None:
+        if self.task not in (None, *TASKS):
+            raise UsageError(f"There is no --task '{self.task}'. {suggest(self.task or '', TASKS)}")
+        if (self.time or self.event) and self.task not in (None, "survival"):
+            raise UsageError("--time-column and --event-column go with --task survival.")
+        if self.label and self.chosen_task == "survival":
+            raise UsageError("Survival takes --time-column and --event-column, not --label-column.")
+
+    @property
+    def chosen_task(self) -> str:
+        return self.task or ("survival" if self.time or self.event else "classification")
 
     def headings(self, role: str) -> tuple[str, ...]:
         named = getattr(self, role, None)

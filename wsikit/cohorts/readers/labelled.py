@@ -9,6 +9,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing, spellings
 from wsikit.cohorts.readers.class_folders import FOLDER, read_folder
 from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.outcomes import advice_on_numbers, outcome_columns, with_outcomes
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
 from wsikit.cohorts.readers.rows import open_listing, to_samples
@@ -51,7 +52,16 @@ def read_labelled(
         table = open_patient_table(columns.patient_table, columns)
         samples = join_patients(samples, table, columns, findings)
     _require_columns(samples, columns)
-    samples = _settle_labels(samples, class_map or ClassMap(), findings)
+    class_map = class_map or ClassMap()
+    if outcome := outcome_columns(samples, columns):
+        samples = with_outcomes(samples, outcome, class_map, findings)
+    else:
+        _require_labels(samples)
+        labels = (it.label for it in samples if it.label and not class_map.names(it.label))
+        findings += advice_on_numbers(labels, columns.task)
+        samples = _settle_labels(samples, class_map, findings)
+    sites = spellings(sample.site for sample in samples if sample.site)
+    samples = [replace(sample, site=sites.get(sample.site or "")) for sample in samples]
     return _drop_repeated_rows(_settle_splits(samples, findings), findings), findings
 
 
@@ -87,6 +97,9 @@ def _require_columns(samples: list[Sample], columns: Columns) -> None:
             raise UsageError(
                 f"{samples[0].source} has no filled column '{named}'. {advice}".strip()
             )
+
+
+def _require_labels(samples: list[Sample]) -> None:
     labelled = {sample.source for sample in samples if sample.label or sample.annotation}
     for sample in samples:
         if sample.source in labelled:
@@ -117,7 +130,8 @@ def _settle_labels(
     if len(names) > MAX_CLASSES:
         raise WsikitError(
             f"{samples[0].source} has {len(names):,} different labels, such as '{min(names)}', and "
-            f"the limit is {MAX_CLASSES:,}. Is that the right column, or the right folder?"
+            f"the limit is {MAX_CLASSES:,}. Is that the right column, or the right folder? "
+            "For a score, pass --task regression."
         )
     mapped = {name: class_map.apply(name) for name in names if class_map.names(name)}
     for sample in samples:
@@ -154,13 +168,9 @@ def _settle_labels(
         message = f"Left out {count(len(blank), 'input')} with no label."
         findings.append(Finding("warning", message, tuple(blank)))
     labels = spellings(sample.label for sample in kept if sample.label)
-    sites = spellings(sample.site for sample in kept if sample.site)
     if respelled := tuple(f"'{old}' as '{new}'" for old, new in labels.items() if old != new):
         findings.append(Finding("note", "Read other spellings as one class.", respelled))
-    return [
-        replace(sample, label=labels.get(sample.label or ""), site=sites.get(sample.site or ""))
-        for sample in kept
-    ]
+    return [replace(sample, label=labels.get(sample.label or "")) for sample in kept]
 
 
 def _settle_splits(samples: list[Sample], findings: list[Finding]) -> list[Sample]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.readers.columns import Columns
-from wsikit.cohorts.readers.tables import DataFrame, Table, path_or_table, read_table
+from wsikit.cohorts.readers.tables import DataFrame, Table, heading_key, path_or_table, read_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 
@@ -52,13 +52,14 @@ def join_patients(
     roles = {role: i for role in PATIENT_ROLES if (i := columns.find(table, role)) is not None}
     taken = {key_column, *roles.values()}
     others = [i for i, heading in enumerate(table.header) if heading and i not in taken]
+    timing = columns.time or "time", columns.event or "event", *columns.usual
+    keys = set(map(heading_key, timing if columns.chosen_task != "classification" else ()))
+    decisive = [*roles.values(), *(i for i in others if heading_key(table.header[i]) in keys)]
     rows: dict[str, list[str]] = {}
     clashes = []
     for row in table.rows:
         first = rows.setdefault(label_key(row[key_column]), row)
-        if row[key_column] and any(
-            label_key(first[i]) != label_key(row[i]) for i in roles.values()
-        ):
+        if row[key_column] and any(label_key(first[i]) != label_key(row[i]) for i in decisive):
             clashes.append(f"{row[key_column]} has two rows that differ")
     rows.pop("", None)
 

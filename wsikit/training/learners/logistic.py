@@ -12,7 +12,6 @@ from torch.nn import functional
 
 _MAX_ITERATIONS = 300
 _TOLERANCES = {"fine": 3e-7, "rough": 5e-5}
-_DEFAULT_CURVATURE = 0.05
 _VARIANCE_FLOOR = 1e-3
 _CELLS_AT_ONCE = {"cuda": 2**25, "cpu": 2**24, "mps": 2**25}
 _ROWS_AT_ONCE = 2**14
@@ -20,6 +19,9 @@ _ROWS_AT_ONCE = 2**14
 
 class Regressions:
     """Conjugate gradients, preconditioned by one eigendecomposition that all the fits share."""
+
+    _curvature = 0.05
+    """Of a typical row's loss."""
 
     def __init__(
         self, features: Tensor, labels: Tensor, classes: int, offsets: Tensor | None = None
@@ -36,7 +38,7 @@ class Regressions:
         self._truth, self._offsets = truth.T.float().contiguous(), offsets
         self._is_partial = labels.dtype == torch.bool and bool(labels.sum(1).max() > 1)
         values, self._vectors = _principal_axes(features)
-        self._curvatures = _DEFAULT_CURVATURE * values
+        self._curvatures = self._curvature * values
 
     def __len__(self) -> int:
         return len(self._table)
@@ -82,16 +84,13 @@ class Regressions:
             logits += self._offsets.T
         last_gradient, last_gain = direction, torch.ones_like(heads[:, :1, :1])
         for _ in range(_MAX_ITERATIONS):
-            probabilities = logits.softmax(1).clamp_(1e-12)  # Denormal numbers stall a CPU.
-            truth = self._truth
-            if self._is_partial:
-                truth = functional.normalize(probabilities * truth, p=1, dim=1, eps=0)
-            residuals = (probabilities - truth).mul_(shares)
+            residuals, probabilities = self._errors(logits)
+            residuals *= shares
             weights = torch.addcmul(residuals @ self._table, ridge[..., :-1], heads[..., :-1])
             bias = residuals.sum(2, keepdim=True)
             gradient = torch.cat([weights, bias], dim=2)
             flattened = (weights - weights @ vectors @ damped) / penalty
-            scaled = torch.cat([flattened, bias / _DEFAULT_CURVATURE], dim=2)
+            scaled = torch.cat([flattened, bias / self._curvature], dim=2)
             gain = _dot(gradient, scaled)
             if gain.max() < tolerance:
                 break
@@ -99,10 +98,23 @@ class Regressions:
             direction = momentum * direction - scaled
             last_gradient, last_gain = gradient, gain.clamp(1e-20)
             change = self._logits(direction)
-            step = _step(probabilities, change, shares, gradient, direction, ridge)
+            centred = self._centred(change, probabilities)
+            step = _step(probabilities, centred, shares, gradient, direction, ridge)
             heads = heads + step * direction
             logits.addcmul_(step, change)
         return heads
+
+    def _errors(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The slope of each row's loss, and the weights of its curvature."""
+        probabilities = logits.softmax(1).clamp_(1e-12)  # Denormal numbers stall a CPU.
+        truth = self._truth
+        if self._is_partial:
+            truth = functional.normalize(probabilities * truth, p=1, dim=1, eps=0)
+        return probabilities - truth, probabilities
+
+    def _centred(self, change: Tensor, probabilities: Tensor) -> Tensor:
+        """The part of a change of the logits that the loss feels."""
+        return change - (probabilities * change).sum(1, keepdim=True)
 
     def _logits(self, heads: Tensor) -> Tensor:
         return (heads[..., :-1].contiguous() @ self._table.T).add_(heads[..., -1:])
@@ -124,7 +136,7 @@ def _principal_axes(table: Tensor) -> tuple[Tensor, Tensor]:
 
 def _step(
     probabilities: Tensor,
-    change: Tensor,
+    centred: Tensor,
     shares: Tensor,
     gradient: Tensor,
     direction: Tensor,
@@ -135,7 +147,6 @@ def _step(
     It grows at most exponentially in the change of the logits, hence the logarithm. A typical
     change stands in for the largest, which would crawl.
     """
-    centred = change - (probabilities * change).sum(1, keepdim=True)
     spread = (probabilities * shares).mul_(centred).mul_(centred)
     curvature = spread.sum((1, 2), keepdim=True) + _dot(direction, ridge * direction) + 1e-20
     newton = -_dot(gradient, direction) / curvature

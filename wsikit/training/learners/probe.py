@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from wsikit.cohorts.splits import Fold, Indices, assign_folds
-from wsikit.evaluation.calibration import fit_temperature, with_temperature
 from wsikit.inference.compute import Compute
 from wsikit.models.card import Backbone
 from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.logistic import Regressions
 from wsikit.training.learners.rows import Rows, loss_weights, resample
+from wsikit.training.learners.values import PENALTIES, ValueRegressions
+from wsikit.training.objectives import objective_for
 from wsikit.training.scoring import Fit, Logits
 
 _INNER_FOLDS = 5
@@ -62,11 +63,12 @@ def fit_probes(
     inner = [_inner_splits(job, fold) for fold in job.rounds]
     outer = {train.tobytes(): train for train in trains}
     others = {t.tobytes(): t for splits in inner for t, _ in splits if t.tobytes() not in outer}
-    penalties = sorted(job.settings.penalties, reverse=True)
+    is_default = job.cohort.outcome and "penalties" not in job.settings.model_fields_set
+    penalties = sorted(PENALTIES if is_default else job.settings.penalties, reverse=True)
     best: dict[int, tuple[float, Fit, Head]] = {}
     for done, candidate in enumerate(job.candidates):
         features, heads = features_of(candidate), {}
-        regressions = _regressions(features, targets, compute)
+        regressions = _regressions(job, rows, features, targets, compute)
         for train, each in _solve(
             job, rows, regressions, [*outer.values()], [*others.values()], penalties
         ):
@@ -84,7 +86,8 @@ def fit_probes(
             if splits:
                 held = np.concatenate([held for _, held in splits])
                 options = np.concatenate([logits(*split) for split in splits], axis=1)
-                losses = [_loss(rows.select(held).means(each), job, held) for each in options]
+                judge, means = objective_for(job, fold).held_out_loss, rows.select(held).means
+                losses = [judge(means(each), held) for each in options]
                 choice = int(np.argmin(losses))
                 loss, validation = losses[choice], Logits(held, options[choice].copy())
             if index not in best or loss < best[index][0]:
@@ -112,24 +115,20 @@ def _inner_splits(job: Job, fold: Fold) -> list[tuple[Indices, Indices]]:
     return splits if len({label for _, held in splits for label in labels[held]}) > 1 else []
 
 
-def _loss(logits: np.ndarray, job: Job, samples: Indices) -> float:
-    """The Brier score after calibration: smoother than accuracy, and steadier than log loss."""
-    labels = job.cohort.labels[samples]
-    errors = with_temperature(logits, fit_temperature(logits, labels))
-    errors[np.arange(len(labels)), labels] -= 1
-    weights = loss_weights(labels, "none" if job.settings.balance == "none" else "weights")
-    return float(weights @ np.square(errors).sum(axis=1) / len(labels))
-
-
-def _regressions(features: np.ndarray, targets: np.ndarray, compute: Compute) -> Regressions:
+def _regressions(
+    job: Job, rows: Rows, features: np.ndarray, targets: np.ndarray, compute: Compute
+) -> Regressions:
     """On the CPU, if a GPU lacks room for the table and the fits' working arrays."""
     device = compute.device
     if device == "cuda":
         torch.cuda.empty_cache()
         if 2 * features.nbytes + _WORKING_BYTES > torch.cuda.mem_get_info()[0]:
             device = "cpu"
+    table = torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1)
+    if job.cohort.outcome:
+        return ValueRegressions(table, job.cohort, rows)
     return Regressions(
-        torch.tensor(features, dtype=torch.float32, device=device).flatten(0, 1),
+        table,
         torch.tensor(targets, device=device).expand(*features.shape[:2], -1).flatten(0, 1),
         targets.shape[2],
     )

@@ -1,0 +1,43 @@
+"""The clinical columns that a user names, as a table of numbers for a linear model."""
+
+from collections import Counter
+
+import numpy as np
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.readers.outcomes import is_missing, looks_numeric, read_numbers
+from wsikit.cohorts.readers.tables import heading_key
+from wsikit.errors import UsageError
+
+_MOST_CATEGORIES = 20
+
+
+def clinical_table(cohort: Cohort) -> np.ndarray | None:
+    """(samples, terms): a column of numbers as it is, and 0 or 1 for each category of the others.
+
+    A missing number takes the column's median, and a missing category is one of its own.
+    """
+    if cohort.outcome is None or not cohort.outcome.clinical:
+        return None
+    terms = []
+    for heading in cohort.outcome.clinical:
+        if heading_key(heading) in map(heading_key, cohort.outcome.headings):
+            raise UsageError(f"--clinical '{heading}' is the outcome itself. Leave it out.")
+        cells = ["" if is_missing(cell) else cell for cell in cohort.column(heading)]
+        where = f"{cohort.samples[0].source}: the clinical column '{heading}'"
+        known = Counter(filter(None, cells))
+        numeric = sum(map(looks_numeric, known))
+        if not known:
+            raise UsageError(f"{where} is empty. Fill it in, or leave it out.")
+        if numeric == len(known) or numeric > _MOST_CATEGORIES / 2:
+            numbers = read_numbers(known, where, "Mend them, or leave those cells empty.")
+            median = np.median([numbers[cell] for cell in cells if cell])
+            terms.append([numbers.get(cell, median) for cell in cells])
+        elif len(known) > _MOST_CATEGORIES:
+            raise UsageError(
+                f"{where} has {len(known):,} categories, and the limit is {_MOST_CATEGORIES}. "
+                "Merge some, or leave it out."
+            )
+        else:
+            terms += [[cell == name for cell in cells] for name in sorted(set(cells))]
+    return np.array(terms, float).T

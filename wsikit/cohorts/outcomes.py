@@ -1,0 +1,64 @@
+"""Labels that are not classes: a score, or the time to an event.
+
+A sample's `label` stays text, so that all that compares labels serves every task. A score is
+written as its number. A time is written as in R: `12.5` for an event, and `12.5+` if censored.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+TASKS = "classification", "regression", "survival"
+_UNITS_IN_STRATUM, _MOST_STRATA = 5, 8
+
+
+@dataclass(frozen=True)
+class OutcomeColumns:
+    """Where a cohort's outcomes were read."""
+
+    task: Literal["regression", "survival"]
+    headings: tuple[str, ...]
+    """The score's, or the time's and the event's."""
+    clinical: tuple[str, ...] = ()
+    """The columns that a model's gain is measured over."""
+
+    @property
+    def name(self) -> str:
+        """What a model of it gives."""
+        return "risk" if self.task == "survival" else self.headings[0]
+
+
+def as_label(number: float, happened: bool = True) -> str:
+    return repr(number + 0.0).removesuffix(".0") + ("" if happened else "+")
+
+
+def from_labels(labels: Sequence[str | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Each score or time, and whether it was observed: False for a censored time."""
+    numbers = np.array([float(str(each).removesuffix("+")) for each in labels])
+    return numbers, np.array([not str(each).endswith("+") for each in labels], bool)
+
+
+def strata(numbers: np.ndarray, observed: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Bands of like outcomes, which splits balance as they do classes.
+
+    Folds that differ in their mean outcome would each be answered with the others' mean, and
+    the pooled answers of a model that knows nothing would then score below chance.
+    """
+    found = np.zeros(len(numbers), np.intp)
+    for offset, part in ((0, observed), (_MOST_STRATA, ~observed)):
+        if part.any():
+            bands = np.clip(len(np.unique(units[part])) // _UNITS_IN_STRATUM, 2, _MOST_STRATA)
+            ordered = np.sort(numbers[part])
+            # The middle of each run of ties, so that a common value is never cut in two.
+            places = sum(np.searchsorted(ordered, numbers[part], it) for it in ("left", "right"))  # type: ignore[call-overload]
+            found[part] = offset + places * bands // (2 * len(ordered))
+    return np.unique(found, return_inverse=True)[1]
+
+
+def expected_events(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The Nelson-Aalen cumulative hazard at each time. Rows of weight 0 have no bearing on it."""
+    index = np.unique(times, return_inverse=True)[1]
+    at_risk = np.bincount(index, weights)[::-1].cumsum()[::-1]
+    return (np.bincount(index, weights * events) / at_risk.clip(1e-12)).cumsum()[index]

@@ -1,0 +1,242 @@
+"""Read scores, times and events as labs write them, and refuse those with two meanings."""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing
+from wsikit.cohorts.outcomes import OutcomeColumns, as_label
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.tables import heading_key
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, WsikitError, suggest
+
+_EVENTS = {
+    True: {"event", "dead", "deceased", "died", "death", "expired", "dead with tumor"}
+    | {"recurred", "recurrence", "relapse", "relapsed", "progressed", "progression"}
+    | {"recurred/progressed", "uncensored"},
+    False: {"censored", "no event", "alive", "living", "lost to follow up", "diseasefree"}
+    | {"disease free", "no recurrence", "no relapse", "no progression"},
+}
+_FLAGS = {True: {"1", "true", "t", "yes", "y"}, False: {"0", "false", "f", "no", "n"}}
+# Under such a heading, 1 means an event in some tables and none in others.
+_EITHER_WAY = re.compile(r"cens(?!us)|cnsr|alive|living|survived|survivor|free$")
+_UNKNOWN = {"unknown", "not reported", "not available", "missing", "none", "."}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_MANY_CLASSES = 10
+
+
+def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns | None:
+    """The headings as the table spells them. `None` for classes."""
+    known = {heading_key(heading): heading for sample in samples for heading in sample.extra}
+
+    def find(role: str, usual: tuple[str, ...]) -> str:
+        named = getattr(columns, role)
+        for name in (named,) if named else (*usual, role):
+            if heading_key(name) in known:
+                return known[heading_key(name)]
+        fault = f"no column '{named}'" if named else f"no column of {role}s. Pass --{role}-column"
+        advice = suggest(named or role, list(known.values())) if known else ""
+        raise UsageError(f"{samples[0].source} has {fault}. {advice}".strip())
+
+    if columns.chosen_task == "survival":
+        headings = find("time", columns.usual[:1]), find("event", columns.usual[1:])
+        if heading_key(headings[0]) == heading_key(headings[1]):
+            raise UsageError("--time-column and --event-column name the same column.")
+        return OutcomeColumns("survival", headings, columns.clinical)
+    if columns.chosen_task == "regression":
+        usual = next((known[key] for key in map(heading_key, columns.usual) if key in known), None)
+        if not (usual or any(sample.label for sample in samples)):
+            raise UsageError(
+                f"{samples[0].source} has no scores. Pass --label-column, or --patients if they "
+                f"are in a patient table. Its columns: {', '.join(list(known.values())[:40])}."
+            )
+        return OutcomeColumns("regression", (columns.label or usual or "score",), columns.clinical)
+    if columns.clinical:
+        raise UsageError("--clinical goes with --task survival or --task regression.")
+    return None
+
+
+def with_outcomes(
+    samples: list[Sample], outcome: OutcomeColumns, class_map: ClassMap, findings: list[Finding]
+) -> list[Sample]:
+    """The samples that have an outcome, with it as their label. Outlines have no part in it.
+
+    The map applies to the score's cells, or to the event's.
+    """
+    heading, source = outcome.headings[-1], samples[0].source
+    is_extra = any(heading in each.extra for each in samples)
+    cells = [(each.extra.get(heading) if is_extra else each.label) or "" for each in samples]
+    findings += [Finding("warning", sentence) for sentence in class_map.unused(filter(None, cells))]
+    mapped = {cell: class_map.apply(cell) for cell in set(cells)}
+    if ignored := sum(mapped[cell] is None for cell in cells):
+        findings.append(Finding("note", f"Left out {count(ignored, 'row')}, as asked."))
+    rows = [(it, cell) for it, cell in zip(samples, cells, strict=True) if mapped[cell] is not None]
+    texts = {cell: str(new) for cell, new in mapped.items() if new and not is_missing(str(new))}
+
+    labels: list[str | None]
+    if outcome.task == "regression":
+        mend = "Mend them, or pass --map 'TEXT=NUMBER' or --ignore 'TEXT'."
+        scores = read_numbers(texts.values(), f"{source}: the column '{heading}'", mend)
+        labels = [as_label(scores[texts[cell]]) if cell in texts else None for _, cell in rows]
+    else:
+        events = _events(texts, f"{source}: the event column '{heading}'", heading)
+        labels = _timed(rows, events, outcome, findings)
+    pairs = list(zip(rows, labels, strict=True))
+    if blank := tuple(sample.title for (sample, _), label in pairs if label is None):
+        what = " or no ".join(f"'{each}'" for each in outcome.headings)
+        message = f"Left out {count(len(blank), 'input')} with no {what}."
+        findings.append(Finding("warning", message, blank))
+    kept = [replace(it, label=label, annotation=None) for (it, _), label in pairs if label]
+    if outcome.task == "survival":
+        findings += _patients_at_odds(kept)
+    return kept
+
+
+def is_missing(text: str) -> bool:
+    return not text or may_mean_missing(text) or label_key(text) in _UNKNOWN
+
+
+def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float]:
+    """One column's cells. Whether `1,250` holds a decimal comma is settled by the other cells."""
+    plain = {text: _plain(text) for text in texts}
+    cells = {text: cell.removesuffix("%").strip() for text, cell in plain.items()}
+    commas = [text for text, cell in cells.items() if "," in cell]
+    is_decimal = any(not _THOUSANDS.fullmatch(cells[text]) for text in commas)
+    has_points = any("." in cell or cell.count(",") > 1 for cell in cells.values())
+    numbers = {
+        text: _float(cell.replace(",", "." if is_decimal else "")) for text, cell in cells.items()
+    }
+    if bad := sorted(text for text, number in numbers.items() if not math.isfinite(number)):
+        shown = ", ".join(f"'{text:.40}'" for text in bad[:4])
+        raise WsikitError(f"{where} must hold numbers, and holds {shown}. {mend}")
+    if commas and is_decimal == has_points:
+        raise WsikitError(
+            f"{where} holds '{min(commas)}', whose comma may mark decimals or thousands. Write "
+            "the column with decimal points and no thousands separator."
+        )
+    if len({cell.endswith("%") for text, cell in plain.items() if numbers[text]}) > 1:
+        raise WsikitError(f"{where} has a % sign in some cells only. Write them all in one unit.")
+    return numbers
+
+
+def looks_numeric(text: str) -> bool:
+    return math.isfinite(_float(_plain(text).removesuffix("%").replace(",", ".", 1)))
+
+
+def advice_on_numbers(labels: Iterable[str], task: str | None) -> Iterator[Finding]:
+    """For labels that are read as classes, unless the user said that they are classes."""
+    known = {label_key(each) for each in labels if not is_missing(each)}
+    if task or len(known) < 3 or not all(map(looks_numeric, known)):
+        return
+    message = (
+        f"The labels are {len(known):,} different numbers, and each would be a class. To learn "
+        "them as a score, pass --task regression, or for times to an event --task survival. "
+        "--task classification keeps them as classes."
+    )
+    if len(known) <= _MANY_CLASSES:
+        yield Finding("note", message)
+    else:
+        yield Finding("warning" if all(map(str.isdigit, known)) else "error", message)
+
+
+def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
+    return re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
+
+
+def _float(text: str) -> float:
+    try:
+        return math.nan if "_" in text else float(text)
+    except ValueError:
+        return math.nan
+
+
+def _events(texts: dict[str, str], where: str, heading: str) -> dict[str, bool]:
+    """Whether each cell is an event. `texts` gives each as the user's map left it."""
+
+    def meaning(text: str) -> bool | None:
+        code, _, words = (it.strip() for it in re.sub("[-_]", " ", label_key(text)).partition(":"))
+        worded = {event for event, known in _EVENTS.items() if (words or code) in known}
+        flagged = {event for event, known in _FLAGS.items() if code in known}
+        if text.startswith("-") or (_EITHER_WAY.search(heading_key(heading)) and not worded):
+            return None
+        return (worded | flagged).pop() if len(worded | flagged) == 1 else None
+
+    meanings = {cell: meaning(text) for cell, text in texts.items()}
+    # In a column of 1 and 2, or of 0, 1 and 2, the 1 is in doubt too.
+    if unclear := sorted(cell for cell, event in meanings.items() if event is None):
+        shown = ", ".join(f"'{cell:.40}'" for cell in sorted(meanings)[:8])
+        raise WsikitError(
+            f"{where} is ambiguous: '{unclear[-1]:.40}' could mean an event or none. It holds "
+            f"{shown}. Say what each means, with --map 'VALUE=event' or --map 'VALUE=censored', "
+            "or leave its rows out with --ignore 'VALUE'."
+        )
+    is_recoded = any(cell != text and label_key(cell).isdigit() for cell, text in texts.items())
+    if is_recoded and {"1", "2"} <= set(map(label_key, texts)) and "1" in texts.values():
+        raise WsikitError(
+            f"{where} is ambiguous: beside a 2, '1' could mean an event or none. Pass "
+            "--map '1=event' or --map '1=censored'."
+        )
+    return {cell: bool(event) for cell, event in meanings.items()}
+
+
+def _timed(
+    rows: list[tuple[Sample, str]],
+    events: dict[str, bool],
+    outcome: OutcomeColumns,
+    findings: list[Finding],
+) -> list[str | None]:
+    heading, event_heading = outcome.headings
+    where = f"{rows[0][0].source if rows else 'The data'}: the time column '{heading}'"
+    cells = [sample.extra.get(heading, "") for sample, _ in rows]
+    mend = "Write the time from the start of follow-up, in one unit such as months."
+    times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)
+    labels: list[str | None] = []
+    negative, read, untimed = [], Counter[str](), set()
+    for (sample, event), time in zip(rows, cells, strict=True):
+        if event in events and time in times:
+            labels.append(as_label(times[time], events[event]))
+            negative += [f"{sample.title} has {time}"] * (times[time] < 0)
+            read[event] += 1
+        else:
+            labels.append(None)
+            untimed.add(events.get(event))
+    if negative:
+        message = f"{where} is negative for {count(len(negative), 'input')}. Mend or empty those."
+        findings.append(Finding("error", message, tuple(negative)))
+    timed = {events[cell] for cell in read}
+    if lost := untimed - timed - {None}:
+        whose = "with an event" if True in lost else "who are censored"
+        message = (
+            f"{where} is empty for all patients {whose}, and leaving them out would bias the "
+            "result. Make one column with the time of the event, or else of the last follow-up."
+        )
+        findings.append(Finding("error", message))
+    elif read and True not in timed:
+        message = f"No patient has an event in the column '{event_heading}', so none can be ranked."
+        findings.append(Finding("error", message))
+    readings = (
+        f"'{cell}' as {'an event' if events[cell] else 'censored'} in {count(rows, 'row')}"
+        for cell, rows in sorted(read.items())
+    )
+    findings.append(Finding("note", f"Read the column '{event_heading}'.", tuple(readings)))
+    return labels
+
+
+def _patients_at_odds(samples: list[Sample]) -> Iterator[Finding]:
+    outcomes: dict[str, dict[str | None, str]] = defaultdict(dict)
+    for sample in samples:
+        if sample.patient:
+            outcomes[label_key(sample.patient)][sample.label] = sample.patient
+    if odd := tuple(
+        f"{min(own.values())} has {' and '.join(map(str, own))}"
+        for own in outcomes.values()
+        if len(own) > 1
+    ):
+        message = "A patient has one time and event, and these have several (+ marks censoring)."
+        yield Finding("error", f"{message} Make their rows agree.", odd)
