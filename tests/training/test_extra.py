@@ -47,7 +47,7 @@ def test_extra_data_is_learnt_from_but_sets_no_class_figure_or_stain(
 
 @pytest.mark.parametrize(
     ("label", "mode", "message"),
-    [("stroma|fatt", "probe", "'fatt' is no class"), ("stroma|fat", "finetune", "several classes")],
+    [("stroma|fatt", "probe", "'fatt' is no class"), ("stroma|fat", "mil", "several classes")],
 )
 def test_a_wrong_label_of_several_classes_is_refused(
     own, other_lab, tiny_model, tmp_path, label, mode, message

@@ -86,7 +86,12 @@ def require_suitable(slide: Slide, sample: Sample, model: Model) -> None:
     elif slide.mpp is None:
         raise _no_resolution(slide, model)
     else:
-        slide.require_resolution(preprocessing.mpp)
+        slide.require_resolution(preprocessing.mpp * _shrinking(preprocessing))
+
+
+def _shrinking(preprocessing: Preprocessing) -> float:
+    """A window that is read at a smaller size needs a scan that is only that fine."""
+    return max(min(preprocessing.window_px or (1,)) / min(preprocessing.read_px), 1)
 
 
 def _no_resolution(slide: Slide, model: Model) -> WsikitError:
@@ -102,7 +107,7 @@ def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, fl
     width, height = preprocessing.window_px or preprocessing.read_px
     if preprocessing.mpp is None:
         return width, height
-    across, down = slide.require_resolution(preprocessing.mpp)
+    across, down = slide.require_resolution(preprocessing.mpp * _shrinking(preprocessing))
     return width * preprocessing.mpp / across, height * preprocessing.mpp / down
 
 

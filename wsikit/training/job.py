@@ -249,8 +249,8 @@ def _targets(
     classes = {label_key(name): name for name in cohort.classes if name not in partial}
     parts = {name: [name] for name in cohort.classes}
     for name in partial:
-        if settings.mode != "probe":
-            raise UsageError(f"Only --mode probe learns from a label of several classes: '{name}'.")
+        if settings.mode == "mil":
+            raise UsageError(f"--mode mil cannot learn from a label of several classes: '{name}'.")
         if unknown := [each for each in name.split("|") if label_key(each) not in classes]:
             advice = suggest(unknown[0], classes.values())
             raise UsageError(f"In the label '{name}', '{unknown[0]}' is no class. {advice}")

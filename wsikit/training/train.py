@@ -105,7 +105,7 @@ def train(
     out : path-like
         For the report, and the model in `out/model`.
     extra : path-like, or several
-        More data, which is trained on and never scored. For a probe, a label in it may name
+        More data, which is trained on and never scored. Except for `mil`, a label in it may name
         several classes, as `stroma|adipose` does.
     mode : {"probe", "finetune", "scratch", "mil"}
         What is trained. `mil` learns from one label for each slide.

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from wsikit.cohorts.splits import Indices
@@ -100,8 +99,8 @@ class WindowDataset:
             yield network.head(features.float())
 
     def loss(self, logits: Tensor, rows: Indices) -> Tensor:
-        """A window that augmentation has mostly covered with glass is taught as glass."""
-        return functional.cross_entropy(logits, self._taught.to(logits.device), reduction="none")
+        """Any class that a label names is right. A window now mostly glass is taught as that."""
+        return logits.logsumexp(1) - (logits + self._taught.to(logits.device).log()).logsumexp(1)
 
     def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
         """What a model folder must hold. Frozen weights stay on the hub, if they came from it.
