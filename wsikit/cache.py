@@ -7,9 +7,13 @@ from pathlib import Path
 from platformdirs import user_cache_path, user_data_path
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("WSIKIT_CACHE") or user_cache_path("wsikit"))
+
+
 def cache_dir(kind: str) -> Path:
     """The folder for one kind of cached file, under `WSIKIT_CACHE` or the user's cache folder."""
-    folder = Path(os.environ.get("WSIKIT_CACHE") or user_cache_path("wsikit")) / kind
+    folder = cache_root() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

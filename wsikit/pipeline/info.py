@@ -1,5 +1,6 @@
 """The facts of a slide, a result or a model, for `wsikit info`."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from wsikit.errors import UsageError
 from wsikit.keywords import public
 from wsikit.models.card import read_card
 from wsikit.models.folder import CARD_FILE, model_folder
+from wsikit.pipeline.installation import installation_facts
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
@@ -18,9 +20,16 @@ from wsikit.slides.slide import Slide
 
 @public
 def info(
-    paths: PathLike | Iterable[PathLike], *, mpp: float | None = None
+    paths: PathLike | Iterable[PathLike] | None = None, *, mpp: float | None = None
 ) -> dict[Path, dict[str, str]]:
     """Describe slides, folders of them, results or models.
+
+    Parameters
+    ----------
+    paths : path-like, or a list of them, optional
+        With none, it describes this installation: its versions, devices, readers and caches.
+    mpp : float, optional
+        The µm/px of a slide that states none.
 
     Returns
     -------
@@ -33,6 +42,8 @@ def info(
     >>> facts["Resolution"]
     '0.5 µm/px'
     """
+    if paths is None:
+        return {Path(sys.prefix): installation_facts()}
     return {path: _facts(path, mpp) for given in path_texts(paths) for path in things_in(given)}
 
 

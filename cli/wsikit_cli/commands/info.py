@@ -9,18 +9,21 @@ from wsikit_cli.options import Mpp
 
 def info(
     paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Slides, folders of them, results or models."),
-    ],
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="Slides, folders of them, results or models."),
+    ] = None,
     mpp: Mpp = None,
 ) -> None:
-    """Show a slide's size, resolution and levels, or what a result or a model is."""
+    """Show a slide's size, resolution and levels, or what a result or a model is.
+
+    With no path, show the versions, devices, readers and caches that a bug report needs.
+    """
     from wsikit.pipeline.info import things_in
 
     errors = []
-    for path in [thing for given in paths for thing in things_in(given)]:
+    for thing in [thing for given in paths for thing in things_in(given)] if paths else [None]:
         try:
-            [facts] = wsikit.info(path, mpp=mpp).values()
+            [(path, facts)] = wsikit.info(thing, mpp=mpp).items()
         except WsikitError as error:
             errors.append(error)
             continue
