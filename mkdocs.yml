@@ -1,0 +1,44 @@
+site_name: wsikit
+site_description: Classify whole-slide and microscopy images, and train and validate the models.
+strict: true
+use_directory_urls: false # So that the built site also works from a folder.
+hooks: [docs/site/reference.py]
+exclude_docs: site/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+  palette: {primary: deep purple, accent: pink}
+
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false}
+            docstring_section_style: list
+            heading_level: 3
+            inherited_members: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
