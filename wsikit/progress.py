@@ -13,8 +13,12 @@ class Progress(Protocol):
         """A line that the user should read."""
 
 
-class _Silent(Progress):
-    """Does nothing, as the protocol's own methods do."""
+class _Silent:
+    def advance(self, task: str, done: int, total: int) -> None:
+        pass
+
+    def note(self, message: str) -> None:
+        pass
 
 
 SILENT: Progress = _Silent()

@@ -10,6 +10,7 @@ import pytest
 import yaozarrs
 import zarr
 
+import wsikit
 from tests.builders import write_image
 from tests.results.making import (
     MIL,
@@ -65,6 +66,17 @@ def test_the_heatmap_is_valid_ome_zarr_placed_by_its_cell_centres(stored):
     assert [c["label"] for c in group.attrs["ome"]["omero"]["channels"]] == stored.classes
     assert np.isnan(group["0"][:, -1, -1]).all()
     assert group["0"][2, 0, 0] == pytest.approx(0.9)
+
+
+def test_the_root_opens_as_the_heatmap_in_other_tools_and_not_as_a_slide(tmp_path):
+    path = write_result(tmp_path / "a.zarr").path
+    relabel(path, "vote")
+    yaozarrs.validate_zarr_store(str(path))
+    root = zarr.open_group(path, mode="r")
+    [level] = root.attrs["ome"]["multiscales"][0]["datasets"]
+    np.testing.assert_array_equal(root[level["path"]][:], root["heatmap/0"][:])
+    with pytest.raises(WsikitError, match="result"):
+        wsikit.open_slide(path)
 
 
 def test_an_image_with_no_resolution_is_stored_in_pixels(tmp_path):

@@ -86,13 +86,8 @@ def write_heatmap(
     ]
     axes = [{"name": "c", "type": "channel"}, *({"name": a, "type": "space", **unit} for a in "yx")]
     datasets = [{"path": "0", "coordinateTransformations": placement}]
-    window = {"min": 0.0, "max": 1.0, "start": 0.0, "end": 1.0}
-    shown = [{"label": k, "color": as_hex(v), "window": window} for k, v in channels.items()]
-    multiscales = [{"name": name, "axes": axes, "datasets": datasets}]
-    write_group(
-        path, {"ome": {"version": "0.5", "multiscales": multiscales, "omero": {"channels": shown}}}
-    )
-    for index, plane in enumerate(planes):
+    shown = []
+    for index, ((label, colour), plane) in enumerate(zip(channels.items(), planes, strict=True)):
         if index == 0:
             array = zarr.create_array(
                 path / "0",
@@ -104,3 +99,10 @@ def write_heatmap(
                 **_LAYOUT,
             )
         array[index] = plane
+        finite = plane[np.isfinite(plane)]
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=1))
+        window = {"min": low, "max": high, "start": low, "end": high}
+        shown.append({"label": label, "color": as_hex(colour), "window": window})
+    multiscales = [{"name": name, "axes": axes, "datasets": datasets}]
+    ome = {"version": "0.5", "multiscales": multiscales, "omero": {"channels": shown}}
+    write_group(path, {"ome": ome})

@@ -197,13 +197,13 @@ def read_header(path: Path) -> Header:
 
 
 def write_header(path: Path, header: Header) -> None:
-    """Write the store's root group, which holds nothing but the header."""
+    """Write the store's root group: the header, and the way to the heatmap for other tools."""
     if header.format_version < 2 and (header.rule or "").startswith("focus"):
         header = header.model_copy(update={"format_version": 2})  # Format 1 has no such rule.
     root = {
         "zarr_format": 3,
         "node_type": "group",
-        "attributes": {"wsikit": json.loads(header.model_dump_json())},
+        "attributes": _signposts(path) | {"wsikit": json.loads(header.model_dump_json())},
     }
     with replacing(path / "zarr.json") as draft:
         draft.write_text(json.dumps(root, indent=1), encoding="utf-8")
@@ -211,6 +211,15 @@ def write_header(path: Path, header: Header) -> None:
 
 def damaged(path: Path) -> WsikitError:
     return WsikitError(f"{path} is damaged. Copy it again, or make it again with --overwrite.")
+
+
+def _signposts(path: Path) -> dict[str, Any]:
+    """The root is an OME-Zarr image whose one level is the heatmap's."""
+    if not (path / "heatmap").exists():
+        return {"about": "A wsikit result with no image. Each tile is a row of tiles/features."}
+    ome = read_json(path / "heatmap" / "zarr.json")["attributes"]["ome"]
+    ome["multiscales"][0]["datasets"][0]["path"] = "heatmap/0"
+    return {"about": "A wsikit result. Its OME-Zarr image is the map in heatmap/.", "ome": ome}
 
 
 def _stored(path: Path) -> dict[str, Any] | None:

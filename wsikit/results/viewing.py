@@ -8,6 +8,7 @@ from wsikit.keywords import public
 from wsikit.results.table import TileTable
 
 if TYPE_CHECKING:
+    from anndata import AnnData
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -58,6 +59,20 @@ class ViewableTable(TileTable):
         from wsikit.results.exports.writers import export_table
 
         export_table(self, Path(out), format, overwrite)
+
+    def to_anndata(self) -> "AnnData":
+        """The readable tiles for scanpy and squidpy. It needs the package `anndata`.
+
+        Returns
+        -------
+        anndata.AnnData
+            `X` holds the features, probabilities or other values. `obs` holds each tile's box, and
+            its `predicted` class or its `cluster`. `obsm["spatial"]` holds its centre in level-0
+            pixels, and `uns["spatial"]` the thumbnail.
+        """
+        from wsikit.results.exports.anndata_table import as_anndata
+
+        return as_anndata(self)
 
     def _repr_html_(self) -> str:
         from wsikit.pages import captioned

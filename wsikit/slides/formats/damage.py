@@ -132,9 +132,9 @@ def has_hole(samples: np.ndarray) -> bool:
     A download in several parts leaves such a run anywhere. No border steps by one row so.
     """
     for rows in samples, samples[::-1, ::-1]:
-        ends_lit = rows[:, -1].any(1)
+        ends_lit = np.any(rows[:, -1], axis=1)
         for at in np.flatnonzero(ends_lit[1:-2] & ~ends_lit[2:-1]):
-            lit = rows[at : at + 4].any(2)
+            lit = np.any(rows[at : at + 4], axis=2)
             if lit[:2].all() and 0 < lit[2].sum() == lit[2].argmin() and not lit[3].any():
                 return True
     return False

@@ -1,0 +1,64 @@
+"""A slide's tiles as the AnnData that scanpy and squidpy take."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from wsikit.errors import UsageError
+from wsikit.results.table import BOX_COLUMNS, TileTable
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_IMAGE_PX = 2000
+
+
+def as_anndata(table: TileTable) -> "AnnData":
+    try:
+        from anndata import AnnData
+    except ImportError:
+        raise UsageError("This needs the package anndata: pip install anndata") from None
+
+    kept, header = np.flatnonzero(table.readable), table.header
+    boxes, values = table.boxes_level0[kept], table.values[kept]
+    tiles = pd.DataFrame(boxes, columns=BOX_COLUMNS, index=kept.astype(str))
+    if column := {"probabilities": "predicted", "clusters": "cluster"}.get(header.kind):
+        tiles[column] = pd.Categorical.from_codes(values.argmax(1), table.classes)
+    image, scale = _whole_picture(table)
+    scales = {"tissue_hires_scalef": scale, "spot_diameter_fullres": table.grid.tile_level0[0]}
+    facts = {
+        "model": header.provenance.model,
+        "status": header.status,
+        "flags": "; ".join(header.flags),
+        "mpp": header.source.mpp and list(header.source.mpp),
+    }
+    # HDF5 would take a slash in the slide's name for a group.
+    library = header.source.name.replace("/", "_")
+    return AnnData(
+        values,
+        obs=tiles,
+        var=pd.DataFrame(index=table.classes if header.kind == "clusters" else table.columns),
+        obsm={"spatial": boxes[:, :2] + boxes[:, 2:] / 2},
+        uns={
+            "spatial": {library: {"images": {"hires": image}, "scalefactors": scales}},
+            "wsikit": {key: fact for key, fact in facts.items() if fact is not None},
+        },
+    )
+
+
+def _whole_picture(table: TileTable) -> tuple[np.ndarray, float]:
+    """The thumbnail with its corner at level 0's, as squidpy assumes, and its scale."""
+    pixels, (x, y, width, height) = table.thumbnail
+    across, down = pixels.shape[1] / width, pixels.shape[0] / height
+    right, bottom = x + width, y + height
+    scale = min(across, _IMAGE_PX / max(right, bottom))
+    picture = Image.fromarray(pixels).transform(
+        (max(1, round(right * scale)), max(1, round(bottom * scale))),
+        Image.Transform.EXTENT,
+        (-x * across, -y * down, width * across, height * down),
+        Image.Resampling.BILINEAR,
+        fillcolor="white",
+    )
+    return np.asarray(picture), scale
