@@ -33,6 +33,12 @@ def _data_options(
     site_column: Annotated[str | None, _text("NAME", "The column of sites.")] = None,
     split_column: Annotated[str | None, _text("NAME", "The column of train, val, test.")] = None,
     slides: Annotated[Path | None, _text("DIR", "Find a table's slide ids in this folder.")] = None,
+    features: Annotated[
+        Path | None, _text("DIR", "Tile features from TRIDENT, CLAM or STAMP, in place of slides.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, _text("COLUMN=PATTERN", "Keep these rows; * is any text. Repeatable.")
+    ] = None,
     patients: Annotated[Path | None, _text("TABLE", "Join a table with a row per patient.")] = None,
     patient_pattern: Annotated[str | None, _text("REGEX", "Find patients in file names.")] = None,
     map: Annotated[list[str] | None, _text("THEIRS=OURS", "Rename a label. Repeatable.")] = None,

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypedDict
 
@@ -15,6 +16,7 @@ from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_keys
 from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.pitfalls import tcga_normals, unused_splits
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.readers.outcomes import outcome_columns
@@ -47,6 +49,7 @@ class DataOptions:
         values = {f"--{role}-column": getattr(self.columns, role) for role in roles} | {
             "--patients": self.columns.patient_table is not None,
             "--patient-pattern": self.columns.patient_pattern,
+            "--where": self.columns.where,
             "--map": self.class_map.renames,
             "--ignore": self.class_map.ignored,
             "--group-by": self.group_by == "site",
@@ -68,6 +71,10 @@ class DataKeywords(TypedDict, total=False):
         event; and one or several columns over which to measure the gain of a score or a risk.
     slides, patients
         A folder in which to find a table's slide ids, and a table with a row per patient.
+    features
+        A folder of TRIDENT's, CLAM's or STAMP's feature files, which then stand for the slides.
+    where
+        One `COLUMN=PATTERN` or several, or a dict. Only the rows that match are kept.
     patient_pattern
         A regular expression that finds the patient's id in a file's name.
     group_by, skip_unreadable, data_options
@@ -87,6 +94,8 @@ class DataKeywords(TypedDict, total=False):
     event_column: str | None
     clinical: str | Iterable[str] | None
     slides: Path | None
+    features: Path | None
+    where: str | Iterable[str] | Mapping[str, str] | None
     patients: Path | DataFrame | None
     patient_pattern: str | None
     group_by: str | None
@@ -104,7 +113,10 @@ def take_data_options(keywords: Any) -> DataOptions:
     own = {name: given.pop(name) for name in ("group_by", "skip_unreadable") if name in given}
     if (clinical := given.get("clinical")) is not None:
         given["clinical"] = (clinical,) if isinstance(clinical, str) else tuple(clinical)
-    fields = {"slides": "slide_folder", "patients": "patient_table"}
+    if (where := given.get("where")) is not None:
+        where = [f"{k}={v}" for k, v in where.items()] if isinstance(where, Mapping) else where
+        given["where"] = (where,) if isinstance(where, str) else tuple(where)
+    fields = {"slides": "slide_folder", "features": "feature_folder", "patients": "patient_table"}
     columns = {fields.get(name, name.removesuffix("_column")): it for name, it in given.items()}
     return replace(base, columns=replace(base.columns, **columns), class_map=class_map, **own)
 
@@ -126,7 +138,9 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     options = options or DataOptions()
     samples, findings = read_labelled(data, options.columns, options.class_map)
     outcome = outcome_columns(samples, options.columns) if samples else None
+    findings += [*tcga_normals(samples), *unused_splits(samples)]
     samples, facts = _readable(samples, options.skip_unreadable, findings, progress)
+    findings += _mixed_features(samples, facts)
     copies = copy_sets(samples, facts)
     links: dict[str, Keys] = {
         "are of one patient": patient_keys(samples),
@@ -181,6 +195,8 @@ def _readable(
             faults["unreadable file"][fact] = None
         elif sample.annotation is not None and not sample.annotation.is_file():
             faults["missing annotation"][str(sample.annotation)] = None
+        elif fact.features and sample.region:
+            faults["feature file with a region"][sample.title] = None
         elif (box := sample.region) and not (
             -box.width < box.x < fact.size_px[0] and -box.height < box.y < fact.size_px[1]
         ):
@@ -199,6 +215,20 @@ def _readable(
         message = f"Found {what}. {mend}, or pass --skip-unreadable."
         findings.append(Finding("error", message, tuple(names)))
     return kept, facts
+
+
+def _mixed_features(samples: list[Sample], facts: list[FileFacts]) -> Iterator[Finding]:
+    """A model would learn to tell the encoders apart."""
+    names = defaultdict(list)
+    for sample, fact in zip(samples, facts, strict=True):
+        names[fact.features and fact.features.kind].append(sample.name)
+    if any(not (a and b) or a.differs(b) for a, b in combinations(names, 2)):
+        message = "The files hold different features. Extract them all alike, or leave some out."
+        items = (
+            f"{kind or 'pixels'} in {count(len(own), 'file')}, such as {own[0]}"
+            for kind, own in sorted(names.items(), key=lambda item: len(item[1]))
+        )
+        yield Finding("error", message, tuple(items))
 
 
 def _report_copies(

@@ -22,7 +22,7 @@ from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import read_annotations
 
-_ROWS_SHOWN = 40
+_ROWS_SHOWN, _MISSING_SHOWN = 40, 10
 _LEVELS = "note", "warning", "error"
 
 
@@ -34,8 +34,8 @@ class Audit:
     """Those that training and evaluation would use."""
     counts: str
     findings: list[Finding]
-    shown: int | None
-    """The most files that a note or a warning lists in print. An error lists all of them."""
+    is_whole: bool
+    """Whether it prints long lists whole."""
 
     @property
     def ok(self) -> bool:
@@ -45,7 +45,7 @@ class Audit:
     def __repr__(self) -> str:
         blocks = [self.counts] if self.counts else []
         for finding in sorted(self.findings, key=lambda each: _LEVELS.index(each.level)):
-            items = finding.items[: None if finding.level == "error" else self.shown]
+            items = finding.items[: None if self.is_whole else _shown(finding)]
             if left := len(finding.items) - len(items):
                 items += (f"and {left:,} more",)
             blocks.append("\n  ".join([f"{finding.level.capitalize()}: {finding.message}", *items]))
@@ -90,9 +90,16 @@ def check(
     cohort = audit(data, options, progress)
     outlines = _outline_findings(cohort, options.class_map, progress)
     findings = [*cohort.findings, *outlines, *_readiness(cohort, mpp)]
-    if not all and any(len(it.items) > _ROWS_SHOWN for it in findings if it.level != "error"):
+    if not all and any(len(it.items) > _shown(it) for it in findings):
         findings.append(Finding("note", "Long lists are cut short, and --all shows them whole."))
-    return Audit(cohort.samples, _counts(cohort, mpp), findings, None if all else _ROWS_SHOWN)
+    return Audit(cohort.samples, _counts(cohort, mpp), findings, all)
+
+
+def _shown(finding: Finding) -> int:
+    """Missing files nearly always share one cause. Any other error's items each need mending."""
+    if "missing file" in finding.message:
+        return _MISSING_SHOWN
+    return len(finding.items) if finding.level == "error" else _ROWS_SHOWN
 
 
 def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -> Iterator[Finding]:
@@ -138,7 +145,7 @@ def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
     unknown = [
         sample.name
         for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
-        if not (sample.mpp or fact.mpp or mpp)
+        if not (sample.mpp or fact.mpp or mpp or fact.features)
     ]
     if names := tuple(dict.fromkeys(unknown)):
         files = len({sample.name for sample in cohort.samples})
@@ -196,11 +203,17 @@ def _counts(cohort: Cohort, mpp: float | None) -> str:
         for sample, fact in zip(samples, cohort.facts, strict=True)
     ]
     classes = f"{count(len(cohort.classes), 'class')}, " if cohort.classes else ""
+    sizes = (
+        f"Size in px: {_commonest(['{} × {}'.format(*fact.size_px) for fact in cohort.facts])}\n"
+        f"µm/px: {_commonest([f'{each:.4g}' if each else 'unknown' for each in resolutions])}"
+    )
+    if files := [fact.features for fact in cohort.facts if fact.features]:
+        tiles = [each.tiles for each in files]
+        sizes = f"Tiles: {min(tiles):,} to {max(tiles):,} in a file, with {cohort.features}"
     blocks = [
         f"{count(len(cohort), 'input')}, {classes}"
         f"{count(frame['unit'].nunique(), cohort.unit.replace('image', 'distinct image'))}\n"
-        f"Size in px: {_commonest(['{} × {}'.format(*fact.size_px) for fact in cohort.facts])}\n"
-        f"µm/px: {_commonest([f'{each:.4g}' if each else 'unknown' for each in resolutions])}",
+        + sizes,
         _outcomes(cohort) if cohort.outcome else by_class.reset_index().to_string(index=False),
     ]
     for role in frame.columns[2:]:

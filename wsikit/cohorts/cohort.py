@@ -15,6 +15,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, suggest
+from wsikit.models.card import TileFeatures
 
 Indices = NDArray[np.intp]
 
@@ -35,6 +36,8 @@ class Cohort:
     """The options without which the same data would give other labels or groups."""
     outcome: OutcomeColumns | None = None
     """With one, the labels are scores or times, and there are no classes."""
+    merged: "Cohort | None" = None
+    """After `by_patient`, the cohort of single slides. Each sample here is a patient's first."""
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -93,6 +96,50 @@ class Cohort:
         pairs = zip(self.samples, self.facts, strict=True)
         return any(fact.is_whole_slide and sample.region is None for sample, fact in pairs)
 
+    @cached_property
+    def features(self) -> TileFeatures | None:
+        """If the samples are feature files, the most that one says of itself."""
+        kinds = (fact.features.kind for fact in self.facts if fact.features)
+        return max(kinds, key=lambda it: (bool(it.encoder), bool(it.tile_um)), default=None)
+
+    def mixed_patients(self) -> tuple[str, ...]:
+        """Those whose slides have different labels."""
+        first: dict[object, Sample] = {}
+        pairs = ((first.setdefault(_bag_key(each), each), each) for each in self.samples)
+        return tuple(dict.fromkeys(str(a.patient) for a, b in pairs if a.label != b.label))
+
+    def by_patient(self) -> "Cohort":
+        """One sample for all of a patient's slides, unless some patient's differ in their labels.
+
+        Then the labels describe slides. Merging only the other patients' slides would let a bag's
+        size tell its label.
+        """
+        firsts = np.array([own[0] for own in self._by_key.values()], np.intp)
+        if len(firsts) == len(self) or self.mixed_patients():
+            return self
+        return replace(self.select(firsts), merged=self)
+
+    @cached_property
+    def bags(self) -> list[list[int]]:
+        """For each sample, the indices of its slides in `merged`, or else its own."""
+        if self.merged is None:
+            return [[index] for index in range(len(self))]
+        return [self.merged._by_key[_bag_key(each)] for each in self.samples]
+
+    @property
+    def slides(self) -> "Cohort":
+        """Every file that the samples stand for."""
+        if self.merged is None:
+            return self
+        return self.merged.select(np.array([at for bag in self.bags for at in bag], np.intp))
+
+    @cached_property
+    def _by_key(self) -> dict[object, list[int]]:
+        members: dict[object, list[int]] = {}
+        for index, sample in enumerate(self.samples):
+            members.setdefault(_bag_key(sample), []).append(index)
+        return members
+
     def lonely_classes(self) -> list[str]:
         """The classes that come from a single group."""
         pairs = np.unique(np.column_stack([self.labels, self.groups]), axis=0)
@@ -131,3 +178,10 @@ class Cohort:
             ):
                 return [str(getattr(sample, role) or "") for sample in self.samples]
         raise UsageError(f"The data has no column '{heading}'. {suggest(key, roles + others)}")
+
+
+def _bag_key(sample: Sample) -> object:
+    """Two tables may each number their patients from 1, so a bag keeps to one table."""
+    if sample.patient is None:
+        return sample.path, sample.region, sample.annotation
+    return label_key(sample.patient), sample.source

@@ -12,6 +12,7 @@ from PIL import Image
 
 from wsikit.cohorts.colours import colour_summary
 from wsikit.cohorts.duplicates import SIDE_PX
+from wsikit.cohorts.feature_files import FeatureFile, is_feature_file, open_features
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
 from wsikit.slides.fingerprint import fingerprint
@@ -36,6 +37,8 @@ class FileFacts:
     colour: Colour = "rgb"
     colours: np.ndarray | None = field(default=None, repr=False, compare=False)
     """An image's `colour_summary`."""
+    features: FeatureFile | None = None
+    """A feature file stands for a whole slide, and has no pixels."""
 
 
 def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileFacts | str]:
@@ -62,6 +65,10 @@ def small_picture(pixels: np.ndarray) -> np.ndarray:
 
 def _inspect(path: Path) -> FileFacts | str:
     try:
+        if is_feature_file(path):
+            if not (file := open_features(path)).tiles:
+                return f"{path} holds no tile. Leave the slide out."
+            return FileFacts((0, 0), None, True, file.digest(), None, features=file)
         with open_slide(path) as slide:
             size = slide.size_level0
             if slide.is_whole_slide:

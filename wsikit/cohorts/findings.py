@@ -36,5 +36,5 @@ def refuse_errors(findings: Iterable[Finding]) -> None:
     errors = [finding for finding in findings if finding.level == "error"]
     if errors:
         cut = any(len(error.items) > _SHOWN for error in errors)
-        lines = [*map(str, errors), *(["`wsikit check` lists them all."] if cut else [])]
+        lines = [*map(str, errors), *(["`wsikit check --all` lists them all."] if cut else [])]
         raise WsikitError("\n".join(lines))

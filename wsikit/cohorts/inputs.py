@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.feature_folders import FeatureIndex, file_index, slides_or_features
+from wsikit.cohorts.readers.filters import keep_where
+from wsikit.cohorts.readers.paths import FileIndex
+from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
 from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import DataFrame, PathLike, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.slides.discovery import find_slides
 from wsikit.slides.slide import Slide
 
 Input = PathLike | Slide | Sample | DataFrame
@@ -28,13 +31,21 @@ def sample_of(slide: Slide) -> Sample:
     return Sample(slide.path.absolute(), str(slide.path), mpp=given)
 
 
-def collect_inputs(inputs: Inputs) -> list[Sample]:
+def collect_inputs(inputs: Inputs, columns: Columns | None = None) -> list[Sample]:
     """Every input once, in the order given, with an absolute path.
 
     A table's row is kept though its file is missing, so that it fails alone and is reported.
     """
     unique: dict[object, Sample] = {}
-    for sample in (each for given in listed(inputs) for each in _expand(given)):
+    columns = columns or Columns()
+    index = file_index(columns)
+    samples = [each for given in listed(inputs) for each in _expand(given, columns, index)]
+    if columns.patient_pattern:
+        samples = patients_from_names(samples, columns.patient_pattern)
+    if columns.patient_table is not None:
+        table = open_patient_table(columns.patient_table, columns)
+        samples = join_patients(samples, table, columns, [])
+    for sample in keep_where(samples, columns, []) if samples else ():
         key = os.path.realpath(sample.path), sample.region
         first = unique.setdefault(key, sample)
         if _facts(first) and _facts(sample) not in (None, _facts(first)):
@@ -49,16 +60,17 @@ def collect_inputs(inputs: Inputs) -> list[Sample]:
     return list(unique.values())
 
 
-def _expand(given: Input) -> list[Sample]:
+def _expand(given: Input, columns: Columns, index: FileIndex | None) -> list[Sample]:
     if isinstance(given, Slide | Sample):
         return [sample_of(given) if isinstance(given, Slide) else given]
     path = path_or_table(given)
     if not isinstance(path, Path) or is_table(path):
-        return to_samples(open_listing(path, Columns()), Columns())
-    files = find_slides(path) if path.is_dir() else [path]
+        return to_samples(open_listing(path, columns), columns, index)
+    files = slides_or_features(path) if path.is_dir() else [path]
     if not files:
         raise UsageError(f"{path} holds no slides or images.")
-    return [Sample(file.absolute(), str(file)) for file in files]
+    samples = [Sample(file.absolute(), str(file)) for file in files]
+    return index.redirect(samples) if isinstance(index, FeatureIndex) else samples
 
 
 def _facts(sample: Sample) -> tuple[object, ...] | None:

@@ -94,7 +94,7 @@ def evaluate(
         As in `train`.
     task, time_column, event_column, clinical
         As in `train`. The task is the model's, and so are the columns unless others are named.
-    slides, patients, patient_pattern, group_by, skip_unreadable, data_options
+    slides, features, where, patients, patient_pattern, group_by, skip_unreadable, data_options
         As in `train`.
     ensemble, tile_px, overlap_px, mpp, stain, rule
         As in `classify`.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,6 +36,7 @@ Scale = Literal["physical", "pixel", "whole_image"]
 StainMethod = Literal["macenko", "none", "vahadane", "reinhard"]
 Family = Literal["timm", "transformers", "tiatoolbox", "torchvision"]
 Pooling = Literal["own", "mean", "mean_std", "class_and_mean"]
+SlidePooling = Literal["attention", "mean", "top-k"]
 
 
 # What a card may pass to a network's constructor, with the largest value of each. timm's other
@@ -183,12 +185,52 @@ class TissueCheck(Strict):
         return self.above + self.margin / math.sqrt(tiles)
 
 
+class TileFeatures(Strict):
+    """What another tool's feature files say of themselves. CLAM's give only their width."""
+
+    tool: Literal["TRIDENT", "CLAM", "STAMP"]
+    encoder: str | None = None
+    width: Annotated[int, Field(ge=1, le=65_536)]
+    tile_um: PositiveFloat | None = None
+
+    def __str__(self) -> str:
+        tiles = f", of {self.tile_um:.4g} µm tiles" if self.tile_um else ""
+        return f"{self.width:,} features from {self.encoder or 'an unnamed encoder'}{tiles}"
+
+    def has_other_tiles(self, other: "TileFeatures") -> bool:
+        sides = self.tile_um, other.tile_um
+        return bool(sides[0] and sides[1] and not math.isclose(sides[0], sides[1], rel_tol=0.1))
+
+    def differs(self, other: "TileFeatures") -> bool:
+        """Sizes count within one tool only: TRIDENT's rest on a nominal magnification."""
+        names = {it.encoder.casefold().replace("-", "_") for it in (self, other) if it.encoder}
+        is_resized = self.tool == other.tool and self.has_other_tiles(other)
+        return self.width != other.width or len(names) > 1 or is_resized
+
+
 class SlideHead(Strict):
-    """The widths of a head that pools a slide's tiles by attention."""
+    """A head that pools a slide's tiles. A key that format 1 lacks is written only if it is set."""
 
     features: Annotated[int, Field(ge=1, le=65_536)]
     embedding: Annotated[int, Field(ge=1, le=4096)] = 128
     attention: Annotated[int, Field(ge=1, le=4096)] = 64
+    pooling: Annotated[SlidePooling, Field(exclude_if="attention".__eq__)] = "attention"
+    top: Annotated[int, Field(ge=0, le=1024, exclude_if=operator.not_)] = 0
+    """For `top-k`, how many tiles count."""
+    by_patient: Annotated[bool, Field(exclude_if=operator.not_)] = False
+    """Whether it learnt from bags that hold all of a patient's slides."""
+    reads: Annotated[TileFeatures | None, Field(exclude_if=operator.not_)] = None
+    """With this, the model takes such feature files, and has no backbone to run on slides."""
+
+    @model_validator(mode="after")
+    def _top_suits_pooling(self) -> Self:
+        if bool(self.top) != (self.pooling == "top-k"):
+            raise ValueError("'top' goes with the pooling 'top-k', and no other")
+        return self
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.pooling == "attention" and not (self.by_patient or self.reads)
 
 
 class Outcome(Strict):
@@ -253,8 +295,14 @@ class ModelCard(Strict):
                 raise ValueError(f"'{name}' is not a class. {suggest(name, self.classes)}")
         return self
 
+    @property
+    def reads(self) -> TileFeatures | None:
+        """The feature files that it takes in place of slides."""
+        return self.slide_head and self.slide_head.reads
+
     def describe(self) -> str:
-        return f"{self.name}: trained on {self.organ}; sees {self.preprocessing.describe()}"
+        seen = f"takes {self.reads}" if self.reads else f"sees {self.preprocessing.describe()}"
+        return f"{self.name}: trained on {self.organ}; {seen}"
 
 
 def read_card(path: Path) -> ModelCard:

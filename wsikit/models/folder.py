@@ -181,6 +181,7 @@ def _write_card(folder: Path, card: ModelCard) -> None:
     if (
         is_new
         or card.outcome
+        or (card.slide_head and not card.slide_head.is_format_1)
         or card.rule.startswith("focus")
         or card.preprocessing.read_at != "window"
     ):

@@ -30,6 +30,7 @@ class _Stored(Record):
     renames: dict[str, str]
     ignored: tuple[str, ...]
     group_by: str
+    where: tuple[str, ...] = ()
 
 
 def report_folder(model: Model) -> Path | None:
@@ -47,6 +48,7 @@ def keep_options(model: Model, options: DataOptions) -> None:
             if isinstance(value, str | Path)
         }
         given = {"columns": columns, "group_by": options.group_by} | asdict(options.class_map)
+        given["where"] = options.columns.where
         with replacing(folder / _FILE) as draft:
             draft.write_text(_Stored(digest=model.digest, **given).model_dump_json(), "utf-8")
 
@@ -62,7 +64,7 @@ def kept_options(model: Model) -> DataOptions:
                 if name in vars(Columns())
             }
             class_map = ClassMap(stored.renames, stored.ignored)
-            return DataOptions(Columns(**columns), class_map, stored.group_by)  # type: ignore[arg-type]
+            return DataOptions(Columns(**columns, where=stored.where), class_map, stored.group_by)  # type: ignore[arg-type]
     return DataOptions()
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from wsikit.cohorts.audit import DataKeywords, take_data_options
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.inputs import Inputs
+from wsikit.cohorts.readers.feature_folders import holds_feature_files
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
@@ -138,11 +139,11 @@ def train(
     task, time_column, event_column, clinical
         `regression` learns the label as a score. `survival` learns a risk from a time and an event.
         Both report their gain over the `clinical` columns. See docs/outcomes.md.
-    slides, patients, patient_pattern, group_by, skip_unreadable, data_options
+    slides, where, patients, patient_pattern, group_by, skip_unreadable, data_options
         The same. A `DataOptions` holds all of these in one object.
     features, workers, scheduler, embedding
-        For `mil`: the `out` of `embed`, and who computes missing features. An `Embedding` holds
-        all three in one object.
+        For `mil`: a folder of TRIDENT's, CLAM's or STAMP's files, or else the `out` of `embed`,
+        and who computes missing features. An `Embedding` holds all three in one object.
     device, precision, overwrite, progress
         As in `classify`.
 
@@ -170,14 +171,20 @@ def train(
     given = {name: value for name, value in keywords.items() if value is not None}
     given |= {"model": model and os.fspath(model), "overlap": overlap_px}
     settings = Settings.checked(given, "", UsageError)
-    spelled_out = Embedding(Path(features) if features else None, workers, scheduler)
+    folder = Path(features).expanduser() if features else options.columns.feature_folder
+    spelled_out = Embedding(folder, workers, scheduler)
     if embedding and spelled_out != Embedding():
         raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
+    embedding = embedding or spelled_out
+    theirs = (
+        embedding.folder if embedding.folder and holds_feature_files(embedding.folder) else None
+    )
+    options = replace(options, columns=replace(options.columns, feature_folder=theirs))
     extras = dict.fromkeys(str(existing(each)) for each in path_texts(extra))
     cohort, name = load_with_extras(data, extras, options, progress), Path(out).resolve().name
     job = plan_job(cohort, settings, name, options.class_map, progress, extras)
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
-    trained = train_job(job, Path(out), compute, embedding or spelled_out, overwrite, progress)
+    trained = train_job(job, Path(out), compute, embedding, overwrite, progress)
     if labs:
         trained = replace(trained, model=check_trained(trained.model, labs, job, compute, progress))
     keep_options(trained.model, options)

@@ -105,7 +105,6 @@ def train(
     penalties: Annotated[
         list[float] | None, _probe("X", "Probe: L2 penalty. Repeat for candidates.", "--penalty")
     ] = None,
-    features: Annotated[Path | None, _probe("DIR", "MIL: the --out of `wsikit embed`.")] = None,
     epochs: Annotated[int | None, _loop("N", "Passes over the training part.")] = None,
     unfreeze: Annotated[
         int | None, _loop("N", "Finetune: only the last N blocks; 0 for the head alone.")

@@ -52,6 +52,10 @@ class Columns:
     """A table with a row per patient, whose columns are added to that patient's rows."""
     patient_pattern: str | None = None
     """A regular expression that finds the patient's id in a file's name."""
+    feature_folder: Path | None = None
+    """Where to look for another tool's feature files, which then stand for the slides."""
+    where: tuple[str, ...] = ()
+    """Conditions on the rows, each as `COLUMN=PATTERN`."""
     task: str | None = None
     """`classification`, `regression` or `survival`. A time or an event column implies the last."""
     time: str | None = None

@@ -9,14 +9,15 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing, spellings
 from wsikit.cohorts.readers.class_folders import FOLDER, read_folder
 from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.feature_folders import FeatureIndex, file_index
+from wsikit.cohorts.readers.filters import keep_where
 from wsikit.cohorts.readers.outcomes import advice_on_numbers, outcome_columns, with_outcomes
-from wsikit.cohorts.readers.paths import FileIndex, existing
+from wsikit.cohorts.readers.paths import FileIndex
 from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
 from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import Data, Table, is_table, paths_and_tables
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.slides.discovery import find_slides
 
 MAX_CLASSES = 1000
 
@@ -28,10 +29,7 @@ def read_labelled(
     columns = columns or Columns()
     samples: list[Sample] = []
     findings: list[Finding] = []
-    index = None
-    if columns.slide_folder is not None:
-        folder = existing(columns.slide_folder)
-        index = FileIndex(folder, find_slides(folder))
+    index = file_index(columns)
     sources = paths_and_tables(data)
     for number, path in enumerate(sources):
         if path in sources[:number]:
@@ -39,7 +37,8 @@ def read_labelled(
         if isinstance(path, Table) or is_table(path):
             samples += to_samples(open_listing(path, columns), columns, index)
         elif path.is_dir():
-            samples += read_folder(path, columns, findings)
+            found = read_folder(path, columns, findings)
+            samples += index.redirect(found) if isinstance(index, FeatureIndex) else found
         else:
             raise UsageError(f"{path} has no label. Pass a folder of class folders, or a table.")
     if not samples:
@@ -52,6 +51,7 @@ def read_labelled(
         table = open_patient_table(columns.patient_table, columns)
         samples = join_patients(samples, table, columns, findings)
     _require_columns(samples, columns)
+    samples = keep_where(samples, columns, findings)
     class_map = class_map or ClassMap()
     if outcome := outcome_columns(samples, columns):
         samples = with_outcomes(samples, outcome, class_map, findings)

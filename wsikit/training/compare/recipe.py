@@ -43,6 +43,8 @@ class Data(Dataset):
     site_column: str | None = None
     split_column: str | None = None
     slides: str | None = None
+    features: str | None = None
+    where: Texts = ()
     patients: str | None = None
     patient_pattern: str | None = None
     group_by: Literal["patient", "site"] = "patient"
@@ -50,7 +52,8 @@ class Data(Dataset):
 
     def options(self, folder: Path) -> DataOptions:
         given = self.model_dump(include=set(DataKeywords.__annotations__))
-        paths = {key: _located(given[key], folder) for key in ("slides", "patients") if given[key]}
+        places = "slides", "features", "patients"
+        paths = {key: _located(given[key], folder) for key in places if given[key]}
         return take_data_options(given | paths)
 
 

@@ -1,0 +1,82 @@
+"""Find each slide's feature file in a folder that another tool wrote."""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+from wsikit.cohorts.feature_files import HDF5_SUFFIXES, holds_no_features, is_feature_file
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.paths import FileIndex, existing
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, WsikitError
+from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, find_slides
+
+_SLIDE_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.zarr", ".zarr", *SLIDE_SUFFIXES, *IMAGE_SUFFIXES)
+
+
+def find_feature_files(folder: Path) -> list[Path]:
+    """One for each slide. CLAM stores a slide twice, and only its `.h5` says where tiles lie."""
+    twins = defaultdict(list)
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".") and ".zarr" not in name]
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            if is_feature_file(path) and not (_is_hdf5(path) and holds_no_features(path)):
+                is_clam = path.parent.name in ("h5_files", "pt_files")
+                twins[path.parents[is_clam], path.stem].append(path)
+    return sorted(max(paths, key=_is_hdf5) for paths in twins.values())
+
+
+def slides_or_features(folder: Path) -> list[Path]:
+    """The folder's slides, or else its feature files. STAMP leaves a picture beside each."""
+    slides = find_slides(folder)
+    if any(each.suffix.lower() not in IMAGE_SUFFIXES for each in slides):
+        return slides
+    files = find_feature_files(folder)
+    return files if {each.stem for each in slides} <= {each.stem for each in files} else slides
+
+
+def holds_feature_files(folder: Path) -> bool:
+    """As opposed to the features of `embed`, or to a folder that is still to be made."""
+    return not (folder / RUN_MARKER).exists() and bool(find_feature_files(folder))
+
+
+def file_index(columns: Columns) -> FileIndex | None:
+    """Where a table's names are looked up, if not beside the table."""
+    if columns.feature_folder is not None:
+        folder = existing(columns.feature_folder)
+        if not (files := find_feature_files(folder)):
+            raise UsageError(
+                f"{folder} holds no .h5 or .pt file of features. Give --features a folder that "
+                "TRIDENT, CLAM or STAMP wrote."
+            )
+        return FeatureIndex(folder, files)
+    if columns.slide_folder is None:
+        return None
+    files = slides_or_features(folder := existing(columns.slide_folder))
+    return (FeatureIndex if files and is_feature_file(files[0]) else FileIndex)(folder, files)
+
+
+class FeatureIndex(FileIndex):
+    """Takes the name of a feature file, or that of its slide with any folder and extension."""
+
+    def find(self, name: str) -> Path:
+        """A slide with no features gets a path that does not exist, and never the slide's own."""
+        stem = PureWindowsPath(name).name
+        endings = (*_SLIDE_ENDINGS, *HDF5_SUFFIXES, ".pt")
+        stem = next((stem[: -len(it)] for it in endings if stem.lower().endswith(it)), stem)
+        try:
+            for spelling in (name, name.removesuffix(PureWindowsPath(name).name) + stem, stem):
+                if (path := super().find(spelling)) and is_feature_file(path):
+                    return path
+        except WsikitError as error:
+            raise WsikitError(f"{error} Or name the folder of one encoder's features.") from None
+        return self.folder / f"{stem}.h5"
+
+    def redirect(self, samples: list[Sample]) -> list[Sample]:
+        """For slides that a folder listed, and not a table."""
+        return [replace(each, path=self.find(each.path.name)) for each in samples]
+
+
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in HDF5_SUFFIXES

@@ -1,0 +1,70 @@
+"""Keep the rows that `--where` asks for."""
+
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.labels import label_key
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.tables import heading_key
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import UsageError, suggest
+
+_ROLES = "slide", "path", "patient", "label", "site", "split"
+_REGEX_SIGNS = re.compile(r"[|^$\\+(\[]|\.[*?]")
+
+
+def keep_where(samples: list[Sample], columns: Columns, findings: list[Finding]) -> list[Sample]:
+    """A row must match in every column that is named, by any of that column's patterns."""
+    matches: dict[str, set[int]] = defaultdict(set)
+    for condition in columns.where:
+        heading, _, pattern = (part.strip() for part in condition.partition("="))
+        if not heading or "=" not in condition:
+            raise UsageError(
+                f"--where takes COLUMN=PATTERN, such as 'slide_id=*-DX*', not '{condition}'."
+            )
+        cells, are_names = _cells(samples, heading, columns)
+        matches[heading_key(heading)] |= _matching(cells, pattern, are_names)
+    if not matches:
+        return samples
+    if not (kept := sorted(set.intersection(*matches.values()))):
+        heading = columns.where[0].partition("=")[0].strip()
+        for each in columns.where:
+            if not matches[heading_key(named := each.partition("=")[0].strip())]:
+                heading = named
+        usual = Counter(_cells(samples, heading, columns)[0]).most_common(4)
+        raise UsageError(
+            f"--where {' '.join(columns.where)} keeps no row. '{heading}' holds "
+            f"{', '.join(repr(cell) for cell, _ in usual)}. In a pattern, * stands for any text."
+        )
+    message = f"Kept {len(kept):,} of {count(len(samples), 'row')}, as --where asks."
+    findings.append(Finding("note", message))
+    return [samples[index] for index in kept]
+
+
+def _matching(cells: list[str], pattern: str, are_names: bool) -> set[int]:
+    """A whole cell must match, since `I` is part of `II`. A file's name may match in part."""
+    wanted, keys = label_key(pattern), list(map(label_key, cells))
+    found = {at for at, key in enumerate(keys) if key == wanted or fnmatchcase(key, wanted)}
+    if not found and pattern and (are_names or _REGEX_SIGNS.search(pattern)):
+        with suppress(re.error):
+            regex = re.compile(pattern, re.IGNORECASE)
+            test = regex.search if are_names else regex.fullmatch
+            return {at for at, cell in enumerate(cells) if test(cell)}
+    return found
+
+
+def _cells(samples: list[Sample], heading: str, columns: Columns) -> tuple[list[str], bool]:
+    """Each sample's text under the heading, and whether those are the names of files."""
+    key = heading_key(heading)
+    others = list(dict.fromkeys(name for sample in samples for name in sample.extra))
+    if own := [name for name in others if heading_key(name) == key]:
+        return [next(filter(None, map(it.extra.get, own)), "") for it in samples], False
+    for role in _ROLES:
+        cells = [getattr(each, "name" if role == "path" else role) or "" for each in samples]
+        if any(cells) and key in (role, *map(heading_key, columns.headings(role))):
+            return cells, role in ("slide", "path")
+    advice = suggest(heading, ["path", *others])
+    raise UsageError(f"--where: {samples[0].source} has no column '{heading}'. {advice}")
