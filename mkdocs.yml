@@ -30,7 +30,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             docstring_section_style: list
             heading_level: 3
             inherited_members: true

@@ -11,7 +11,7 @@ import wsikit
 from wsikit_cli.app import app
 
 _ROOT = Path(__file__).parents[2]
-_CODE = re.compile(r"\[([^]]+)\]\((?:\.\./)+(?:examples|benchmarks|LICENSE)[^)]*\)")
+_CODE = re.compile(r"\[([^]]+)\]\((?:\.\./)+(?:examples|benchmarks|Dockerfile|LICENSE)[^)]*\)")
 
 
 def on_files(files, config):

@@ -1,5 +1,6 @@
 """A slide's tiles as the AnnData that scanpy and squidpy take."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,8 +35,7 @@ def as_anndata(table: TileTable) -> "AnnData":
         "flags": "; ".join(header.flags),
         "mpp": header.source.mpp and list(header.source.mpp),
     }
-    # HDF5 would take a slash in the slide's name for a group.
-    library = header.source.name.replace("/", "_")
+    library = Path(header.source.path).name
     return AnnData(
         values,
         obs=tiles,
