@@ -27,7 +27,9 @@ class OutcomeColumns:
     @property
     def name(self) -> str:
         """What a model of it gives."""
-        return "risk" if self.task == "survival" else self.headings[0]
+        if self.task == "survival":
+            return "risk"
+        return "score" if self.headings[0] == "label" else self.headings[0]
 
 
 def as_label(number: float, happened: bool = True) -> str:

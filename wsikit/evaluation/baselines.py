@@ -1,8 +1,6 @@
 """A head that sees only mean colour and glass. A model that cannot beat it has shown nothing."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -11,37 +9,39 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from wsikit.cohorts.cohort import Cohort, Indices
+from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.colours import colour_summary
 from wsikit.cohorts.files import map_files
 from wsikit.cohorts.findings import Finding
-from wsikit.cohorts.splits import assign_folds
-from wsikit.errors import WsikitError
-from wsikit.evaluation.metrics import paired_difference, score
+from wsikit.evaluation.metrics import Answers, paired_difference, score
+from wsikit.evaluation.outcomes.linear import Split, cross_validation, held_out_values
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report.wording import NAMES, UNBEATEN, format_figure
+from wsikit.evaluation.report.wording import DECISIVE, UNBEATEN, format_figure, in_a_sentence
 from wsikit.progress import Progress
 from wsikit.slides.opening import open_slide
 
-_FOLDS = 5
 _REGION_PX, _SLIDE_PX = 64, 512
-_DECISIVE = "accuracy", "auroc"
-
-Split = tuple[Indices, Indices]
-"""The samples to train on, and those to test."""
 
 
 def colour_baseline(
     cohort: Cohort, splits: Sequence[Split] | None, progress: Progress, *, balanced: bool = False
-) -> Predictions | None:
+) -> Answers | None:
     """Held-out answers for the tested samples, in the cohort's order.
 
     With no `splits` it is cross-validated by patient. One class alone has no baseline.
     """
-    splits = _cross_validation(cohort) if splits is None else splits
-    if len(cohort.classes) < 2 or not splits:
+    if splits is None:
+        splits = cross_validation(
+            cohort.labels, cohort.groups, cohort.units, np.arange(len(cohort))
+        )
+    if len(cohort.classes) == 1 or not splits:
         return None
     colours, labels = _colours(cohort, progress), cohort.labels
+    tested = np.sort(np.concatenate([test for _, test in splits]))
+    if cohort.outcome:
+        values = held_out_values(cohort.task, colours, cohort.outcomes, splits)
+        return Values.of(cohort.select(tested), values[tested])
     probabilities = np.zeros((len(cohort), len(cohort.classes)))
     for train, test in splits:
         if len(taught := np.unique(labels[train])) == 1:
@@ -50,27 +50,25 @@ def colour_baseline(
         head = LogisticRegression(C=10, class_weight="balanced" if balanced else None, max_iter=500)
         fitted = make_pipeline(StandardScaler(), head).fit(colours[train], labels[train])
         probabilities[np.ix_(test, taught)] = fitted.predict_proba(colours[test])
-    tested = np.sort(np.concatenate([test for _, test in splits]))
     return Predictions.of(cohort.select(tested), probabilities[tested], classes=cohort.classes)
 
 
 def against_colour(
-    ours: Predictions, colour: Predictions | None, positive: str | None
+    ours: Answers, colour: Answers | None, positive: str | None
 ) -> tuple[dict[str, Any], list[Finding]]:
     """The baseline's figures, and a warning unless the model is surely better by one of them."""
+    decisive = DECISIVE[ours.task]
     if colour is None:
-        return dict.fromkeys(_DECISIVE), []
-    target = positive if positive in colour.classes else None
-    theirs = score(colour, target, 0).overall
-    figures = {name: None if math.isnan(it.value) else it.value for name, it in theirs.items()}
+        return dict.fromkeys(decisive), []
+    figures = score(colour, positive if positive in colour.classes else None, 0).values
     gains = paired_difference(ours, colour)
-    if any(np.fmin(gains[name].value, gains[name].low) > 1e-9 for name in _DECISIVE):
+    if any(np.fmin(gains[name].value, gains[name].low) > 1e-9 for name in decisive):
         return figures, []
-    mine = score(ours, None, 0).overall
+    mine = score(ours, None, 0).values
     both = " and ".join(
-        f"{NAMES[name].replace('Acc', 'acc')} {format_figure(figures[name])} against the model's "
-        + format_figure(mine[name].value)
-        for name in _DECISIVE
+        f"{in_a_sentence(name)} {format_figure(figures[name])} against the model's "
+        + format_figure(mine[name])
+        for name in decisive
     )
     message = (
         f"{UNBEATEN}. A head that sees only "
@@ -78,16 +76,6 @@ def against_colour(
         "model has learnt anything about the tissue."
     )
     return figures, [Finding("warning", message)]
-
-
-def _cross_validation(cohort: Cohort) -> list[Split]:
-    everything = np.arange(len(cohort))
-    for groups in (cohort.groups, cohort.units, everything):
-        with suppress(WsikitError):  # There are too few groups.
-            folds = min(_FOLDS, len(np.unique(groups)))
-            fold_of = assign_folds(cohort.labels, groups, folds)
-            return [(everything[fold_of != k], everything[fold_of == k]) for k in range(folds)]
-    return []
 
 
 def _colours(cohort: Cohort, progress: Progress) -> np.ndarray:

@@ -13,7 +13,8 @@ from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
 from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import keep_unseen
-from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
+from wsikit.evaluation.metrics import Answers
+from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split, columns_for
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.evaluation.verdicts import stored_slides, verdicts
@@ -118,6 +119,9 @@ def evaluate(
     by = [by] if isinstance(by, str) else by
     model = choose_model(model, ensemble)
     models, card = model.members, model.card
+    options = replace(options, columns=columns_for(card, options.columns))
+    if card.outcome and (positive or fitting):
+        raise UsageError(f"{card.name} gives a value. Leave out --positive and --fit-threshold.")
     tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
     compute = Compute(device, precision, batch_size)
     spec = tile_options.spec(card.preprocessing)
@@ -177,11 +181,14 @@ def evaluate(
         tables = list(score_plans(plans, model, compute, progress))
 
     asked = protocol
+    predictions: Answers
     if fitting:
         protocol, predictions, method = threshold.fit(protocol, tables)
     else:
-        predictions, method = protocol.predictions(verdicts(tables, protocol.rule)), ""
-    findings = [*protocol.cohort.findings, *[_POOLED_SCORES] * protocol.pools_tiles]
+        predictions, method = protocol.answers(verdicts(tables, protocol.rule)), ""
+    findings = protocol.cohort.findings + [_POOLED_SCORES] * (
+        protocol.pools_tiles and not card.outcome
+    )
     if odd := tuple(
         it.header.source.name for it in tables if card.tissue_check and it.header.is_unfamiliar
     ):
@@ -248,6 +255,6 @@ def _about(
         lines["Resolution"] = f"{tile_options.mpp:g} µm/px for files that state none"
     if spec is not None and protocol.pools_tiles:
         lines["Tiles"] = "{} × {} px, with an overlap of {}".format(*spec.tile_px, spec.overlap_px)
-    if protocol.pools_tiles or rule != Rule("mean"):
+    if not card.outcome and (protocol.pools_tiles or rule != Rule("mean")):
         lines["Rule"] = f"{rule}: {rule.describe()}"
     return {name: text for name, text in (lines | {"Threshold": fitted}).items() if text}

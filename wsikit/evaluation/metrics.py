@@ -15,6 +15,8 @@ from scipy.sparse import csr_array
 
 from wsikit.cohorts.findings import Finding, count
 from wsikit.errors import UsageError
+from wsikit.evaluation.outcomes.resampling import Draws, ValueSums
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 
 RESAMPLES = 2000
@@ -23,7 +25,8 @@ PER_CLASS = ("sensitivity", "specificity", "ppv", "npv", "f1", "auroc", "average
 _FEW_UNITS = 20
 _CELLS_AT_ONCE = 2_000_000
 
-Draws = dict[str, np.ndarray]
+Answers = Predictions | Values
+"""A model's, in any task."""
 
 
 class Estimate(NamedTuple):
@@ -33,6 +36,10 @@ class Estimate(NamedTuple):
     low: float = math.nan
     high: float = math.nan
 
+    @property
+    def interval(self) -> list[float] | None:
+        return None if math.isnan(self.low) else [self.low, self.high]
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -40,10 +47,14 @@ class Scores:
     per_class: dict[str, dict[str, Estimate]]
     """Each class against the rest."""
 
+    @property
+    def values(self) -> dict[str, float | None]:
+        return {
+            name: None if math.isnan(it.value) else it.value for name, it in self.overall.items()
+        }
 
-def score(
-    predictions: Predictions, positive: str | None = None, resamples: int = RESAMPLES
-) -> Scores:
+
+def score(predictions: Answers, positive: str | None = None, resamples: int = RESAMPLES) -> Scores:
     """Overall sensitivity, specificity, PPV, NPV, F1 and average precision are those of `positive`.
 
     Without one they are means over the classes that have samples, as AUROC always is.
@@ -59,7 +70,7 @@ def score(
 
 
 def paired_difference(
-    first: Predictions, second: Predictions, positive: str | None = None, resamples: int = RESAMPLES
+    first: Answers, second: Answers, positive: str | None = None, resamples: int = RESAMPLES
 ) -> dict[str, Estimate]:
     """Each overall figure of `first` minus that of `second`, both on the same resamples."""
     cases = [
@@ -72,7 +83,7 @@ def paired_difference(
     return {name: _estimate(ours[name] - theirs[name]) for name in ours}
 
 
-def resamplable(predictions: Predictions) -> tuple[Predictions, list[Finding]]:
+def resamplable(predictions: Answers) -> tuple[Answers, list[Finding]]:
     """The predictions with the units that intervals will resample, and what limits those."""
     units, unit, noun = len(np.unique(predictions.units)), predictions.unit, predictions.noun
     if units == 1 and len(predictions) > 1:
@@ -109,9 +120,9 @@ def _estimate(draws: np.ndarray) -> Estimate:
     return Estimate(value, low, high) if high - low > 1e-12 else Estimate(value)
 
 
-def _draw(predictions: Predictions, positive: str | None, resamples: int) -> tuple[Draws, Draws]:
+def _draw(predictions: Answers, positive: str | None, resamples: int) -> tuple[Draws, Draws]:
     """Overall figures (1 + resamples,) and per-class ones (1 + resamples, classes)."""
-    sums = _UnitSums(predictions)
+    sums = ValueSums(predictions) if isinstance(predictions, Values) else _UnitSums(predictions)
     target = None if positive is None else predictions.classes.index(positive)
     step = max(_CELLS_AT_ONCE // max(len(predictions), len(predictions.classes) ** 2), 1)
     with np.errstate(divide="ignore", invalid="ignore"):

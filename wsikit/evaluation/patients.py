@@ -7,18 +7,22 @@ import numpy as np
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.groups import connect, patient_keys
 from wsikit.cohorts.samples import Sample
-from wsikit.evaluation.predictions import Predictions, members_by_key
+from wsikit.evaluation.metrics import Answers
+from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.predictions import members_by_key
 from wsikit.models.card import UNCERTAIN
 from wsikit.results.header import Verdict
 from wsikit.results.patients import Pooling
 
 
-def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions | None, Finding]:
+def by_patient(slides: Answers, positive: str | None) -> tuple[Answers | None, Finding]:
     """The pooled predictions, if they can be had, and a sentence on how they were pooled.
 
     The answers are pooled as `classify` pools them. In the truth, one positive slide makes a
     positive patient.
     """
+    if isinstance(slides, Values):
+        return _by_mean(slides)
     members = members_by_key(connect(patient_keys(slides.samples)))
     target = -1 if positive is None else slides.classes.index(positive)
     mixed = [own for own in members if len(set(slides.labels[own])) > 1]
@@ -64,3 +68,11 @@ def by_patient(slides: Predictions, positive: str | None) -> tuple[Predictions |
         uncertain=uncertain if uncertain.any() or slides.uncertain is not None else None,
     )
     return pooled, Finding("note", pooling.describe())
+
+
+def _by_mean(samples: Values) -> tuple[Values | None, Finding]:
+    pooled = samples.by_case()
+    if len(pooled) > len(np.unique(connect(patient_keys(samples.samples)))):
+        message = f"There are no figures by patient, because a patient's {samples.noun}s differ"
+        return None, Finding("note", f"{message} in their '{samples.outcome.headings[0]}'.")
+    return pooled, Finding("note", f"A patient's value is the mean over their {samples.noun}s.")

@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
 from wsikit.evaluation.matching import Matching
+from wsikit.evaluation.metrics import Answers
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.verdicts import SlideVerdict
 from wsikit.models.card import UNCERTAIN, ModelCard
@@ -38,6 +42,12 @@ class Protocol:
         target = self.matching.find(str(self.rule.target))
         return np.array([sample.label == target for sample in self.cohort.samples])
 
+    def answers(self, verdicts: Sequence[Verdict]) -> Answers:
+        if self.card.outcome is None:
+            return self.predictions(verdicts)
+        values = np.array([verdict.value for verdict in verdicts])
+        return Values.of(self.cohort, values, clinical=clinical_table(self.cohort))
+
     def predictions(self, verdicts: Sequence[Verdict]) -> Predictions:
         matching, card = self.matching, self.card
         probabilities = matching.merge(np.array([verdict.scores for verdict in verdicts]))
@@ -57,6 +67,16 @@ class Protocol:
             pooling=replace(pooling, decisive=tuple(map(matching.find, pooling.decisive))),
             areas=matching.merge(np.array(areas)) if areas else None,
         )
+
+
+def columns_for(card: ModelCard, columns: Columns) -> Columns:
+    """The model settles the task, and its own headings serve where none are named."""
+    task = card.outcome.task if card.outcome else "classification"
+    if (columns.task or columns.time or columns.event) and columns.chosen_task != task:
+        raise UsageError(
+            f"{card.name} was trained for {task}, and cannot be scored for {columns.chosen_task}."
+        )
+    return replace(columns, task=task, usual=card.outcome.headings if card.outcome else ())
 
 
 def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:
@@ -88,6 +108,8 @@ def choose_protocol(
     if unlabelled := [sample.name for sample in cohort.samples if sample.label is None]:
         raise UsageError(f"{card.name} labels slides, not outlines. Give {unlabelled[0]} a label.")
     rule, pools_tiles = choose_rule(card, rule_text), _pools_tiles(card, cohort, tile_options)
+    if card.outcome:
+        return Protocol(card, cohort, Matching.of(card.classes, ()), rule, None, pools_tiles)
     asked = rule.target if rule.name == "focus" else None
     is_tile_model = card.preprocessing.window_px is not None and card.slide_head is None
     if rule_text is None and is_tile_model and not pools_tiles:

@@ -153,7 +153,7 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
             network = Network(encoder, GatedAttention(card.slide_head, len(card.classes)), None)
         else:
             head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
-            network = Network(encoder, head, card.calibration.temperature)
+            network = Network(encoder, head, None if card.outcome else card.calibration.temperature)
             if card.tissue_check:
                 network.check = nn.Linear(head.in_features, 1)
         network.load_state_dict(

@@ -143,11 +143,13 @@ class Model:
         return self.card.preprocessing
 
     @property
-    def kind(self) -> Literal["probabilities", "attention", "features"]:
+    def kind(self) -> Literal["probabilities", "values", "attention", "features"]:
         """What it gives each tile."""
         if not self.card.classes:
             return "features"
-        return "attention" if self.card.slide_head else "probabilities"
+        if self.card.slide_head:
+            return "attention"
+        return "values" if self.card.outcome else "probabilities"
 
     @property
     def members(self) -> tuple["Model", ...]:

@@ -52,4 +52,6 @@ def pool_slide(outputs: np.ndarray, card: ModelCard) -> tuple[np.ndarray, np.nda
     """The tiles' attention (N,), which sums to 1, and the slide's calibrated probabilities."""
     logits = pool_logits(torch.tensor(outputs, dtype=torch.float64)).numpy()
     attention = softmax(outputs[:, 0].astype(np.float64)).astype(np.float32)
+    if card.outcome:
+        return attention, card.outcome.value(logits)
     return attention, softmax(logits / card.calibration.temperature)

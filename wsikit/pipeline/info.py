@@ -113,7 +113,7 @@ def _model_facts(path: Path) -> dict[str, str]:
     return {
         "Kind": "wsikit model",
         "Model": card.describe(),
-        "Classes": ", ".join(card.classes),
+        f"Value ({card.outcome.task})" if card.outcome else "Classes": ", ".join(card.classes),
         "Rule": str(choose_rule(card)),
     } | (
         {"Caution": "This model is not validated."}

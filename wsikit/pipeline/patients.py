@@ -10,7 +10,7 @@ import numpy as np
 from wsikit.cohorts.labels import label_key, spellings
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.marker import Marker
-from wsikit.pipeline.summary import Row
+from wsikit.pipeline.summary import Row, significant
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule
 from wsikit.spreadsheet import write_csv
@@ -23,6 +23,8 @@ class Patient:
     """`None` if a slide that failed or waits could have changed it, or if none has tissue."""
     slides: Counter[str]
     """How many slides have each label, or each status that gives none."""
+    value: float | None = None
+    """A score or a risk. It is `None` unless every slide has run."""
 
     @property
     def slide_labels(self) -> str:
@@ -39,14 +41,30 @@ def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], 
     for _, own in sorted(by_patient.items()):
         typed = [str(row.patient) for row in own]
         slides = Counter(row.label or row.status for row in own)
-        patients.append(Patient(spellings(typed)[typed[0]], _label(own, marker), slides))
+        label, value = _value(own, marker) if marker.gives_value else (_label(own, marker), None)
+        patients.append(Patient(spellings(typed)[typed[0]], label, slides, value))
     how = _pooling(str(marker.rule), marker).describe()
-    return sorted(patients, key=lambda patient: patient.label is not None), how
+    how = "A patient's value is the mean of their slides'." if marker.gives_value else how
+    return sorted(patients, key=lambda it: (it.label, it.value) != (None, None)), how
 
 
-def write_patients(path: Path, patients: Sequence[Patient]) -> None:
-    lines = ((each.name, each.label, each.slides.total(), each.slide_labels) for each in patients)
-    write_csv(path, ["patient", "label", "slides", "slide_labels"], lines)
+def write_patients(path: Path, patients: Sequence[Patient], marker: Marker) -> None:
+    columns = ["patient", "label", "slides", "slide_labels", *["value"] * marker.gives_value]
+    lines = (
+        (it.name, it.label, it.slides.total(), it.slide_labels, significant(it.value))[
+            : len(columns)
+        ]
+        for it in patients
+    )
+    write_csv(path, columns, lines)
+
+
+def _value(rows: Sequence[Row], marker: Marker) -> tuple[str | None, float | None]:
+    verdicts = [row.header.verdict for row in rows if row.header and row.header.verdict]
+    if not verdicts or any(row.went_wrong or row.status == "waiting" for row in rows):
+        return None, None
+    pooled = _pooling(str(marker.rule), marker).pool(marker.classes, verdicts)
+    return pooled.label, pooled.value
 
 
 def _label(rows: Sequence[Row], marker: Marker) -> str | None:

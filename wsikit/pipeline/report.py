@@ -25,7 +25,7 @@ from wsikit.pipeline.summary import (
 )
 from wsikit.progress import Progress
 from wsikit.results.rules import Rule
-from wsikit.results.wording import format_area, headline
+from wsikit.results.wording import format_area, format_value, headline
 
 _PICTURE_PX = 160
 _TRIES, _RETRY_S = 5, 1
@@ -65,7 +65,7 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
         waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - by_name]
         patients, pooling = label_patients([*rows, *waiting], marker)
         if patients:
-            writers[PATIENTS] = partial(write_patients, folder.path / PATIENTS, patients)
+            writers[PATIENTS] = partial(write_patients, folder.path / PATIENTS, patients, marker)
         writers[REPORT] = partial(_write_report, folder, marker, rows, patients, pooling)
     shut = []
     for name, write in writers.items():
@@ -101,12 +101,13 @@ def _write_report(
         statuses=Counter(row.status for row in rows),
         labels=Counter(row.label for row in rows if row.label).most_common(),
         flags=Counter(flag for header in headers for flag in header.flags).most_common(),
-        rules={rule: Rule.parse(rule).describe() for rule in rules},
+        rules={rule: Rule.parse(rule).describe() for rule in rules if not marker.gives_value},
         patients=patients,
         pooling=pooling,
         picture=partial(_embedded, folder),
         headline=headline,
         format_area=format_area,
+        format_value=format_value,
         version=wsikit.__version__,
     )
     with replacing(folder.path / REPORT) as draft, draft.open("w", encoding="utf-8") as file:

@@ -41,7 +41,7 @@ class Row:
     """In a dry run, the tiles that would be inferred."""
 
     def __repr__(self) -> str:
-        return f"<Row {self.slide!r}: {self.status}, {self.error or self.label!r}>"
+        return f"<Row {self.slide!r}: {self.status}, {self.error or self.label or self.value!r}>"
 
     @property
     def status(self) -> str:
@@ -57,6 +57,11 @@ class Row:
     @property
     def label(self) -> str | None:
         return self.header.label if self.header else None
+
+    @property
+    def value(self) -> float | None:
+        """The score or the risk, from a regression or a survival model."""
+        return self.header.value if self.header else None
 
     @property
     def tiles(self) -> int | None:
@@ -129,7 +134,7 @@ def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
 
     marker = require_marker(folder := Folder(Path(out)))
     columns, lines = _table(marker, list(rows_by_name(folder, marker).values()))
-    numbers = [name for name in columns if name.startswith(("area_", "confidence"))]
+    numbers = [name for name in columns if name.startswith(("area_", "confidence", "value"))]
     return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
@@ -187,9 +192,9 @@ def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[lis
         else:
             line += [None] * 3
         region = (row.region or [None] * 4) if has_regions else []
-        return [*line, row.patient, str(row.path), *region, marker.organ]
+        return [*line, row.patient, str(row.path), *region, marker.organ, significant(row.value)]
 
-    return columns + list(REGION) * has_regions + ["organ"], map(cells, rows)
+    return columns + list(REGION) * has_regions + ["organ", "value"], map(cells, rows)
 
 
 def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
@@ -205,6 +210,11 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
         stale = f"{store.name} is of an earlier file or settings. Replace it with --overwrite."
         return row_of(entry, out, stale)
     return row_of(entry, out, header)
+
+
+def significant(value: float | None) -> float | None:
+    """A score may be in any unit, however small."""
+    return None if value is None else float(f"{value:.7g}")
 
 
 def _rounded(value: float | None) -> float | None:

@@ -11,6 +11,25 @@ from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 
+HIGH_RISK, LOW_RISK = "high risk", "low risk"
+
+
+def risk_group(risk: float) -> str:
+    """A risk of 0 is that of the median training patient."""
+    return HIGH_RISK if risk > 0 else LOW_RISK
+
+
+def valued(name: str, value: float, is_risk: bool) -> Verdict:
+    """The verdict of a model that gives a value. Only a risk has a label."""
+    label = risk_group(value) if is_risk else None
+    return Verdict(label=label, top=name, scores=[], confidence=0, value=value)
+
+
+def mean_inside(values: np.ndarray, grid: TileGrid, region: Box) -> np.ndarray:
+    """Each column's mean over the tiles, which count by their part inside `region`."""
+    weights = inside_px(grid.boxes_level0, region)
+    return np.array([weights @ column for column in values.T]) / weights.sum()
+
 
 def class_areas(probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp) -> np.ndarray:
     """Area per class in mm², or in level-0 pixels where `mpp` is None."""
@@ -41,8 +60,9 @@ def aggregate(
             f"The rule '{rule}' needs a resolution, and the image has none. "
             "Give --mpp, or a threshold in % or px."
         )
-    weights = inside_px(grid.boxes_level0, region)
-    mean = np.array([weights @ column for column in probabilities.T]) / weights.sum()
+    weights, mean = inside_px(grid.boxes_level0, region), mean_inside(probabilities, grid, region)
+    if card.outcome:
+        return judge_slide(rule, card, mean)
     if rule.name == "focus":
         if len(grid) == 1 or is_like_training(card, region, mpp):
             return _decide(Rule("mean"), card, mean, mean, may_abstain=True)
@@ -65,6 +85,9 @@ def aggregate(
 
 def judge_slide(rule: Rule, card: ModelCard, slide_probabilities: np.ndarray) -> Verdict:
     """Label a slide from the probabilities (classes,) that a slide-level head gave it."""
+    if card.outcome:  # Its one number is the value.
+        is_risk = card.outcome.task == "survival"
+        return valued(card.classes[0], float(slide_probabilities[0]), is_risk)
     probabilities = slide_probabilities.astype(np.float64)
     return _decide(rule, card, probabilities, probabilities, may_abstain=True)
 

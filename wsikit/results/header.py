@@ -134,6 +134,7 @@ class Verdict(_Record):
     scores: list[float]  # per class, summing to 1
     confidence: float
     measure: float | None = None  # what a rule compared with its threshold; for `focus`, a %
+    value: float | None = None  # a score or a risk, from a model that has no classes to score
 
 
 class Header(_Record):
@@ -172,10 +173,14 @@ class Header(_Record):
         return self.verdict.label if self.verdict else None
 
     @property
+    def value(self) -> float | None:
+        return self.verdict.value if self.verdict else None
+
+    @property
     def confidence(self) -> float | None:
         return (
             self.verdict.confidence
-            if self.verdict and self.label and not self.is_unfamiliar
+            if self.verdict and self.label and self.verdict.scores and not self.is_unfamiliar
             else None
         )
 

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from wsikit.models.card import UNCERTAIN
+from wsikit.results.aggregation import valued
 from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule
 
@@ -48,6 +49,9 @@ class Pooling:
         `areas` (slides, classes) are those of the tissue classes, in one unit. Without them,
         slides that were labelled by area vote.
         """
+        if (first := slides[0]).value is not None:
+            mean = float(np.mean([each.value or 0 for each in slides]))
+            return valued(first.top, mean, is_risk=first.label is not None)
         if self.by_area and areas is not None and areas.any():
             shares = areas.sum(axis=0) / areas.sum()
             best = classes[shares.argmax()]

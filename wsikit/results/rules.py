@@ -111,6 +111,13 @@ def default_rule(card: "ModelCard") -> Rule:
 
 def choose_rule(card: "ModelCard", text: str | None = None) -> Rule:
     """The rule that `text` names, or else the card's own, checked against the card's classes."""
+    if card.outcome:
+        own = Rule("attention" if card.slide_head else "mean")
+        if Rule.parse(card.rule if text is None else text) != own:
+            raise UsageError(
+                f"{card.name} gives a value and no classes, so it takes no other rule."
+            )
+        return own
     if text is None and card.rule == "mean" and not _chose_mean(card):
         return default_rule(card)
     rule = Rule.parse(card.rule if text is None else text)

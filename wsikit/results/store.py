@@ -73,7 +73,8 @@ class Result(ViewableTable):
     @cached_property
     def card(self) -> ModelCard:  # type: ignore[override]
         """The card of the model that classified the slide."""
-        self._require("probabilities", "attention")
+        if self.header.rule is None:
+            self._require("probabilities", "attention")
         return ModelCard.checked(self._attributes("model")["card"], self.path)
 
     @cached_property

@@ -68,6 +68,7 @@ class TileTable(ABC):
         header = self.header
         found = f"{header.tiles:,} tiles of {header.kind}"
         label = f", label {self.label!r}" if self.label else ""
+        label += "" if self.value is None else f", value {self.value:.4g}"
         return f"<{type(self).__name__} {header.source.name!r}: {self.status}, {found}{label}>"
 
     @property
@@ -77,6 +78,11 @@ class TileTable(ABC):
     @property
     def label(self) -> str | None:
         return self.header.label
+
+    @property
+    def value(self) -> float | None:
+        """The slide's score or risk, from a regression or a survival model."""
+        return self.header.value
 
     @property
     def classes(self) -> list[str]:
@@ -204,13 +210,14 @@ class TileTable(ABC):
 
         A slide with no tiles has no verdict, nor has one with unreadable tiles.
         """
-        self._require("probabilities", "attention")
+        if self.header.rule is None:
+            self._require("probabilities", "attention")
         return self._judge(self.header, rule)
 
     def labelled(self, header: Header, rule: str | None) -> Header:
         """`header` with the verdict and status that this rule gives."""
         verdict = self._judge(header, rule)
-        found = "ok" if verdict and verdict.label else "no_tissue"
+        found = "ok" if verdict and (verdict.label or self.card.outcome) else "no_tissue"
         status = "partial" if header.unreadable_tiles else found
         update = {"rule": str(choose_rule(self.card, rule)), "verdict": verdict, "status": status}
         return header.model_copy(update=update | {"organ": self.card.organ})

@@ -78,7 +78,7 @@ class ViewableTable(TileTable):
         from wsikit.pages import captioned
         from wsikit.results.pictures.overlay import draw_overlay
 
-        if self.header.kind == "values":
+        if self.header.kind == "values" and self.header.rule is None:
             from wsikit.results.pictures.plots import pixels_of
 
             return captioned(pixels_of(self.plot()), self)

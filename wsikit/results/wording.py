@@ -25,6 +25,10 @@ def format_area(area: float, unit: str) -> str:
     return f"{area:,.{decimals}f} mm²"
 
 
+def format_value(value: float) -> str:
+    return f"{value:z.3g}" if abs(value) < 100 else f"{value:,.0f}"
+
+
 def headline(header: Header, positive_class: str | None = None) -> str:
     """The label, or why there is none. It leads with the organ, which no model can be sure of."""
     return ". ".join(filter(None, (outcome(header, positive_class), advice(header))))
@@ -77,14 +81,14 @@ def score_line(header: Header) -> str:
 def _answer(header: Header, positive_class: str | None) -> str:
     if header.kind == "features":
         return f"Features of {header.tiles:,} tiles"
-    if header.kind == "values":
+    if header.kind == "values" and header.rule is None:
         return f"{', '.join(header.classes)} of {header.tiles:,} tiles"
     if header.kind == "clusters" and header.tiles:
         found = sum(map(bool, header.areas.values()))
         return f"{found} of the {len(header.classes)} clusters, none of which is a diagnosis"
     if header.status == "partial":
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
-    if header.verdict is None or header.label is None:
+    if header.verdict is None or (header.label is None and header.value is None):
         return "No tissue found"
     is_stated = header.organ and not header.organ.startswith("unstated")
     organ = header.organ if is_stated else "the tissue that the model was trained on"
@@ -109,6 +113,9 @@ def advice(header: Header) -> str:
 def _label(header: Header, positive_class: str | None) -> str:
     """A label by area comes with the positive class's area."""
     assert header.verdict is not None
+    if header.value is not None:
+        value = f"{header.verdict.top} {format_value(header.value)}"
+        return f"{header.label} (log hazard ratio {header.value:+z.2f})" if header.label else value
     rule = Rule.parse(header.rule or "")
     text = f"Most area: {header.label}" if rule.name == "largest-area" else str(header.label)
     if header.label == UNCERTAIN:
@@ -128,6 +135,10 @@ def rule_line(header: Header) -> str:
     """The rule in words, with the figure that it came to."""
     if header.rule is None:
         return ""
+    if len(header.classes) == 1:
+        how = "from the slide-level head" if header.kind == "attention" else "the tiles' mean"
+        zero = ", and 0 is the median training patient's" if header.label else ""
+        return f"The {header.classes[0]} is {how}{zero}"
     rule, verdict = Rule.parse(header.rule), header.verdict
     text = f"Rule {rule}: {rule.describe()}"
     if verdict is None or header.confidence is None or rule.name == "largest-area":

@@ -55,6 +55,8 @@ class ResultWriter:
         """Write the table, but for values that `add` has written, and put the store in place."""
         if self._rows is None:
             self.add(np.arange(self._tiles), table.values)
+        if table.header.rule and self._kind == "values":  # Only a user's own may hold NaN.
+            self._filled &= np.isfinite(table.values).all(1)
         if lost := np.sum(table.readable & ~self._filled):
             raise WsikitError(
                 f"{self._path.stem}: {lost:,} tiles are NaN or never came back. Run it again."
@@ -76,14 +78,15 @@ class ResultWriter:
             write_heatmap(
                 store / "heatmap", self._kind, colours, planes, table.grid, header.source.mpp
             )
-        if self._kind in ("probabilities", "attention"):
+        if header.rule:
             write_group(store / "model", {"card": json.loads(table.card.model_dump_json())})
-        if self._is_classified:
+        if has_picture := self._is_classified or header.rule:
+            check_overlay_replaceable(overlay_path(self._path))
             save_overlay(table, picture := self._draft.folder / "overlay.png")
         recorded = header.provenance.recorded | measure_store(store)
         provenance = header.provenance.model_copy(update={"recorded": recorded})
         write_header(store, header := header.model_copy(update={"provenance": provenance}))
-        if self._is_classified:
+        if has_picture:
             # The picture goes first, so that no kill leaves a finished store without one.
             picture.replace(overlay_path(self._path))
         self._draft.publish()

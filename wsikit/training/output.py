@@ -18,11 +18,17 @@ from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import Independence, independence_by_ids, record_training_data
-from wsikit.evaluation.metrics import paired_difference, score
+from wsikit.evaluation.metrics import Answers, paired_difference, score
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.figures import assess
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
-from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate, format_figure
+from wsikit.evaluation.report.wording import (
+    DECISIVE,
+    MAIN_FIGURES,
+    NAMES,
+    format_estimate,
+    format_figure,
+)
 from wsikit.models.card import Calibration, ModelCard, read_card
 from wsikit.models.folder import (
     CARD_FILE,
@@ -52,8 +58,6 @@ _FILES = (*REPORT_FILES, TRAINED_PATIENTS, _RUN_FILE, *_INNER)
 _REPLACED = (*_FILES, *MODEL_FILES)
 NOT_VALIDATED = "This model is not validated: it was tested on nothing, so its accuracy is unknown."
 MEAN_POOLING = "Mean-pooling baseline"
-_CARD_FIGURES = (*MAIN_FIGURES, "calibration_error")
-_BRIEF = "accuracy", "auroc"
 # Accuracy this far above balanced accuracy is owed to the large classes.
 _LOPSIDED = 0.1
 
@@ -138,7 +142,7 @@ class Fitted:
     about: dict[str, str]
     refit: Callable[[Job], list[Fit]]
     """Trains again, on the rounds of another job with the same samples."""
-    mean_pooling: Predictions | None = None
+    mean_pooling: Answers | None = None
 
 
 def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> Evaluation | None:
@@ -187,7 +191,8 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
     }
     if job.cohort.read_with:
         training[READ_WITH] = list(job.cohort.read_with)
-    update = {"calibration": calibration, "training": training, "figures": figures}
+    update: dict[str, Any] = {"calibration": calibration, "training": training, "figures": figures}
+    update["outcome"] = fitted.scorer.outcome(fitted.fits)
     save_model(folder / MODEL_FOLDER, fitted.card.model_copy(update=update), fitted.weights)
     trained_on = job.cohort.select(job.trained_on)
     record_training_data(folder, trained_on, job.tuned_donor, settings.mpp, progress)
@@ -199,13 +204,16 @@ def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str,
     warnings = [each["message"] for each in metrics.findings if each["level"] == "warning"]
     if metrics.held_out is None:
         warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
-    names = *_CARD_FIGURES, "samples", "units", "unit", "abstention"
+    brief, main = DECISIVE[predictions.task], MAIN_FIGURES[predictions.task]
+    main += ("calibration_error",) * ("calibration_error" in metrics)
+    names = *main, "samples", "units", "unit", "abstention"
     figures = {name: metrics[name] for name in names if name in metrics}
-    figures["baselines"] = {"colour": {it: metrics.baselines["colour"][it] for it in _BRIEF}}
+    figures["baselines"] = {"colour": {it: metrics.baselines["colour"][it] for it in brief}}
     if metrics.by_site:
-        figures["by_site"] = {name: metrics.by_site[name] for name in _BRIEF}
-    figures["intervals"] = {name: metrics.intervals[name] for name in _CARD_FIGURES}
+        figures["by_site"] = {name: metrics.by_site[name] for name in brief}
+    figures["intervals"] = {name: metrics.intervals[name] for name in main}
     if choose_rule(fitted.card).name == "focus" and job.settings.rule is None and plans:
+        assert isinstance(predictions, Predictions)
         images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in plans]
         figures |= held_out_figures(
             fitted.card, images, predictions.probabilities, predictions.labels
@@ -213,7 +221,7 @@ def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str,
     return figures | {"warnings": warnings}
 
 
-def _colour_baseline(job: Job, progress: Progress) -> Predictions | None:
+def _colour_baseline(job: Job, progress: Progress) -> Answers | None:
     splits = [(np.union1d(fold.train, fold.val), fold.test) for fold in job.folds]
     return colour_baseline(job.cohort, splits, progress, balanced=job.settings.balance != "none")
 
@@ -225,10 +233,12 @@ def _independence(job: Job) -> Independence:
 
 
 def _shortcomings(
-    job: Job, fitted: Fitted, predictions: Predictions, calibration: Calibration
+    job: Job, fitted: Fitted, predictions: Answers, calibration: Calibration
 ) -> Iterator[Finding]:
     if len(fitted.fits) == 1 and fitted.fits[0].validation is None:
         yield Finding("warning", "With no validation part, the model is not calibrated.")
+    if job.card.outcome:
+        return
     if calibration.uncertain_below == 1:
         yield Finding(
             "warning",
@@ -261,12 +271,12 @@ def _about(job: Job, fitted: Fitted, settings: dict[str, Any]) -> dict[str, str]
     return about
 
 
-def _against(ours: Predictions, baseline: Predictions) -> tuple[dict[str, Any], str]:
+def _against(ours: Answers, baseline: Answers) -> tuple[dict[str, Any], str]:
     """The baseline's figures, and a line for each that sets it beside the model's."""
     theirs, gains = assess(baseline), paired_difference(ours, baseline)
     lines = [
         f"{NAMES[name]} {format_figure(theirs[name])}, to which attention adds "
         + format_estimate(gains[name])
-        for name in MAIN_FIGURES
+        for name in MAIN_FIGURES[ours.task]
     ]
-    return {name: theirs[name] for name in MAIN_FIGURES}, "\n".join(lines)
+    return {name: theirs[name] for name in MAIN_FIGURES[ours.task]}, "\n".join(lines)

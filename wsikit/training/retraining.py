@@ -50,6 +50,8 @@ def retrain(
     """
     if model.card.slide_head is not None:
         raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
+    if model.card.outcome is not None:
+        raise UsageError(f"{model.name} gives a value, so its tiles have no class to correct.")
     options = take_data_options({"data_options": kept_options(model)} | dict(reading))
     left_out, sources = ClassMap(ignored=tuple(ignored)), []
     if original:

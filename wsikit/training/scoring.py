@@ -6,16 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.splits import Indices
 from wsikit.evaluation.calibration import choose_uncertain_below, fit_temperature, with_temperature
+from wsikit.evaluation.metrics import Answers
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
-from wsikit.models.card import Calibration
+from wsikit.models.card import Calibration, Outcome
 from wsikit.planning.plan import TilePlan
-from wsikit.results.aggregation import aggregate, judge_slide
+from wsikit.results.aggregation import aggregate, judge_slide, mean_inside
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows
+from wsikit.training.objectives import value_objective
 
 
 class Logits(NamedTuple):
@@ -44,8 +48,10 @@ class Scorer:
     plans: Sequence[TilePlan] | None = None
     """`None` if each sample has one row, as with a slide-level head."""
 
-    def score(self, fits: Sequence[Fit]) -> tuple[Predictions, Calibration]:
+    def score(self, fits: Sequence[Fit]) -> tuple[Answers, Calibration]:
         """The held-out predictions, in the cohort's order, and the last round's calibration."""
+        if self.job.card.outcome:
+            return self._values(fits), Calibration()
         calibrations = [self.calibrate(fit, fits) for fit in fits]
         parts = []
         for fold, (fit, fitted) in enumerate(zip(fits, calibrations, strict=True)):
@@ -69,11 +75,8 @@ class Scorer:
         return predictions, calibrations[-1]
 
     def calibrate(self, fit: Fit, fits: Sequence[Fit]) -> Calibration:
-        """On the round's own validation answers, or else on the other folds' test answers."""
-        others = [each.test for each in fits if each is not fit and len(each.test.samples)]
-        if not (sources := [fit.validation] if fit.validation else others):
+        if self.job.card.outcome or (held_out := _to_calibrate(fit, fits)) is None:
             return Calibration()
-        held_out = Logits(*map(np.concatenate, zip(*sources, strict=True)))
         labels = self.job.cohort.labels[held_out.samples]
         logits = self.rows.select(held_out.samples).means(held_out.logits)
         temperature, wanted = fit_temperature(logits, labels), self.job.settings.target_accuracy
@@ -82,6 +85,43 @@ class Scorer:
         _, top, confidence = self._aggregate(held_out, temperature)
         bar = choose_uncertain_below(confidence, top == labels, wanted)
         return Calibration(temperature=temperature, uncertain_below=bar)
+
+    def outcome(self, fits: Sequence[Fit], index: int = -1) -> Outcome | None:
+        """How one round's outputs become values. `None` for a model of classes."""
+        job, fold = self.job, self.job.rounds[index]
+        if job.card.outcome is None:
+            return None
+        held_out = _to_calibrate(fits[index], fits) or Logits(fold.test[:0], np.zeros((0, 1)))
+        objective = value_objective(job.cohort, np.union1d(fold.train, fold.val))
+        offset, scale = objective.to_value(self._means(held_out)[:, None], held_out.samples)
+        outputs = np.percentile(held_out.logits, (2, 98)) if len(held_out.logits) else (-2, 2)
+        span = tuple(float(offset + scale * each) for each in outputs)
+        return job.card.outcome.model_copy(update={"offset": offset, "scale": scale, "span": span})
+
+    def _values(self, fits: Sequence[Fit]) -> Values:
+        cohort = self.job.cohort
+        values, folds = np.zeros(len(cohort)), np.full(len(cohort), -1)
+        for index, fit in enumerate(fits):
+            if len(samples := fit.test.samples) and (outcome := self.outcome(fits, index)):
+                values[samples], folds[samples] = outcome.value(self._means(fit.test)), index
+        tested, clinical = np.flatnonzero(folds >= 0), clinical_table(cohort)
+        return Values.of(
+            cohort.select(tested),
+            values[tested],
+            folds=folds[tested] if folds.max() else None,
+            clinical=None if clinical is None else clinical[tested],
+        )
+
+    def _means(self, held_out: Logits) -> np.ndarray:
+        """Each sample's one output. A tile counts by its part inside the image."""
+        rows, means = self.rows.select(held_out.samples), []
+        for sample, start, size in zip(held_out.samples, rows.starts, rows.counts, strict=True):
+            outputs = held_out.logits[start : start + size].astype(np.float64)
+            if self.plans and len((plan := self.plans[sample]).grid) > 1:
+                tiles = outputs.reshape(len(plan.grid), -1, 1).mean(axis=1)
+                outputs = mean_inside(tiles, plan.grid, plan.source.region)
+            means.append(outputs.mean())
+        return np.array(means)
 
     def _aggregate(
         self, held_out: Logits, temperature: float
@@ -109,3 +149,10 @@ class Scorer:
                 )
             scores[index], top[index] = verdict.scores, card.classes.index(verdict.top)
         return scores, top, scores[np.arange(len(top)), top]
+
+
+def _to_calibrate(fit: Fit, fits: Sequence[Fit]) -> Logits | None:
+    """The round's own validation answers, or else the other folds' test answers."""
+    others = [each.test for each in fits if each is not fit and len(each.test.samples)]
+    sources = [fit.validation] if fit.validation else others
+    return Logits(*map(np.concatenate, zip(*sources, strict=True))) if sources else None

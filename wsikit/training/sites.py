@@ -10,20 +10,19 @@ from wsikit.cohorts.groups import connect
 from wsikit.cohorts.sites import site_findings
 from wsikit.cohorts.splits import plan_folds
 from wsikit.errors import WsikitError
-from wsikit.evaluation.metrics import score
-from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report.wording import format_figure
+from wsikit.evaluation.metrics import Answers, score
+from wsikit.evaluation.report.wording import DECISIVE, format_figure, in_a_sentence
 from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.scoring import Fit, Scorer
 
 _FOLDS = 5
-_TELLING_FALL = 0.1
+_TELLING_FALL = {"classification": 0.1, "regression": 0.15, "survival": 0.05}
 
 
 def score_by_site(
-    scorer: Scorer, refit: Callable[[Job], list[Fit]], usual: Predictions, progress: Progress
-) -> tuple[Predictions | None, list[Finding]]:
+    scorer: Scorer, refit: Callable[[Job], list[Fit]], usual: Answers, progress: Progress
+) -> tuple[Answers | None, list[Finding]]:
     """The answers with folds by site, where those can be made, and what there is to say of them."""
     job, findings = _by_site(scorer.job)
     if job is None:
@@ -69,15 +68,16 @@ def _by_site(job: Job) -> tuple[Job | None, list[Finding]]:
     return replace(job, rounds=folds), []
 
 
-def _fall(usual: Predictions, held_out: Predictions) -> Iterator[Finding]:
+def _fall(usual: Answers, held_out: Answers) -> Iterator[Finding]:
     before, after = (score(each, resamples=0).overall for each in (usual, held_out))
-    if any(before[it].value - after[it].value > _TELLING_FALL for it in ("auroc", "accuracy")):
-        auroc, accuracy = (
-            f"from {format_figure(before[name].value)} to {format_figure(after[name].value)}"
-            for name in ("auroc", "accuracy")
+    names = DECISIVE[usual.task][::-1]
+    if any(before[it].value - after[it].value > _TELLING_FALL[usual.task] for it in names):
+        falls = " and ".join(
+            f"the {in_a_sentence(name)} {'' if at else 'goes '}from "
+            f"{format_figure(before[name].value)} to {format_figure(after[name].value)}"
+            for at, name in enumerate(names)
         )
         yield Finding(
             "warning",
-            f"With whole sites held out, the AUROC goes {auroc} and the accuracy {accuracy}. "
-            "Expect the lower figures at a new site.",
+            f"With whole sites held out, {falls}. Expect the lower figures at a new site.",
         )

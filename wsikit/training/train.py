@@ -14,7 +14,7 @@ from wsikit.cohorts.readers.feature_folders import holds_feature_files
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import summarise
@@ -53,7 +53,7 @@ class Trained:
         Ready for `classify` and `predict`.
     metrics : Metrics or None
         The held-out figures, as in metrics.json. None after `unscored=True`.
-    predictions : Predictions or None
+    predictions : Predictions, Values or None
         The held-out answers, as in predictions.csv. None after `unscored=True`.
 
     Examples
@@ -65,7 +65,7 @@ class Trained:
 
     model: Model
     metrics: Metrics | None = None
-    predictions: Predictions | None = None
+    predictions: Answers | None = None
 
     def __repr__(self) -> str:
         figures = output.NOT_VALIDATED if self.metrics is None else summarise(self.metrics)

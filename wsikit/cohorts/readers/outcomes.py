@@ -55,7 +55,7 @@ def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns |
                 f"{samples[0].source} has no scores. Pass --label-column, or --patients if they "
                 f"are in a patient table. Its columns: {', '.join(list(known.values())[:40])}."
             )
-        return OutcomeColumns("regression", (columns.label or usual or "score",), columns.clinical)
+        return OutcomeColumns("regression", (columns.label or usual or "label",), columns.clinical)
     if columns.clinical:
         raise UsageError("--clinical goes with --task survival or --task regression.")
     return None
@@ -69,8 +69,7 @@ def with_outcomes(
     The map applies to the score's cells, or to the event's.
     """
     heading, source = outcome.headings[-1], samples[0].source
-    is_extra = any(heading in each.extra for each in samples)
-    cells = [(each.extra.get(heading) if is_extra else each.label) or "" for each in samples]
+    cells = _cells(samples, heading)
     findings += [Finding("warning", sentence) for sentence in class_map.unused(filter(None, cells))]
     mapped = {cell: class_map.apply(cell) for cell in set(cells)}
     if ignored := sum(mapped[cell] is None for cell in cells):
@@ -144,6 +143,14 @@ def advice_on_numbers(labels: Iterable[str], task: str | None) -> Iterator[Findi
         yield Finding("warning" if all(map(str.isdigit, known)) else "error", message)
 
 
+def _cells(samples: list[Sample], heading: str) -> list[str]:
+    """Tables may spell a heading differently. One that no table has to spare is the label's."""
+    headings = {name for sample in samples for name in sample.extra}
+    if not (names := [name for name in headings if heading_key(name) == heading_key(heading)]):
+        return [sample.label or "" for sample in samples]
+    return [next((it.extra[name] for name in names if name in it.extra), "") for it in samples]
+
+
 def _plain(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
     return re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
@@ -193,7 +200,7 @@ def _timed(
 ) -> list[str | None]:
     heading, event_heading = outcome.headings
     where = f"{rows[0][0].source if rows else 'The data'}: the time column '{heading}'"
-    cells = [sample.extra.get(heading, "") for sample, _ in rows]
+    cells = _cells([sample for sample, _ in rows], heading)
     mend = "Write the time from the start of follow-up, in one unit such as months."
     times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)
     labels: list[str | None] = []

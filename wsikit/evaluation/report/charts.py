@@ -22,9 +22,9 @@ Curves = Mapping[str, Sequence[float]]
 """A value per epoch, under names such as `train_loss` and `val_accuracy`."""
 
 # Okabe and Ito's colours, without the yellow, which is too pale for a line.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#777777")
-_RIGHT, _WRONG = _COLOURS[:2]
-_GUIDE = {"color": "#999999", "linewidth": 0.8, "linestyle": ":"}
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#777777")
+_RIGHT, _WRONG = COLOURS[:2]
+GUIDE = {"color": "#999999", "linewidth": 0.8, "linestyle": ":"}
 _UNIT_RANGE = (-0.02, 1.02)
 _MAX_NUMBERED_CLASSES = 20
 _STYLE: Any = {
@@ -80,8 +80,8 @@ def confusion(predictions: Predictions, figure: Figure) -> None:
 def ranking(predictions: Predictions, shown: Sequence[int], figure: Figure) -> None:
     """ROC and precision-recall curves of the `shown` classes, each against the rest."""
     roc, precise = figure.subplots(1, 2)
-    roc.plot([0, 1], [0, 1], **_GUIDE)
-    styles = cycle((colour, dashes) for dashes in ("-", "--", ":") for colour in _COLOURS)
+    roc.plot([0, 1], [0, 1], **GUIDE)
+    styles = cycle((colour, dashes) for dashes in ("-", "--", ":") for colour in COLOURS)
     lines = []
     for index, (colour, dashes) in zip(shown, styles, strict=False):
         truth, scores = predictions.labels == index, predictions.probabilities[:, index]
@@ -89,7 +89,7 @@ def ranking(predictions: Predictions, shown: Sequence[int], figure: Figure) -> N
         precision, recall, _ = precision_recall_curve(truth, scores, drop_intermediate=True)
         precise.step(recall, precision, where="post", color=colour, linestyle=dashes)
         if len(shown) == 1:
-            precise.axhline(truth.mean(), **_GUIDE)
+            precise.axhline(truth.mean(), **GUIDE)
     _square(roc, "1 – specificity", "Sensitivity")
     _square(precise, "Recall (sensitivity)", "Precision (PPV)")
     names = [_short(predictions.classes[index]) for index in shown]
@@ -106,7 +106,7 @@ def reliability(predictions: Predictions, figure: Figure) -> None:
     said, right = (
         np.bincount(bins, each)[sizes > 0] / sizes[sizes > 0] for each in (confidence, correct)
     )
-    diagram.plot([0, 1], [0, 1], **_GUIDE)
+    diagram.plot([0, 1], [0, 1], **GUIDE)
     diagram.plot(said, right, color=_RIGHT, linewidth=0.8)
     diagram.scatter(said, right, 6 + 90 * sizes[sizes > 0] / sizes.max(), _RIGHT, clip_on=False)
     _square(diagram, "Confidence", "Accuracy")

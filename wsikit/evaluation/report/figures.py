@@ -1,6 +1,5 @@
 """Everything that metrics.json holds, with its keys. `None` means undefined."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,8 +8,18 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
-from wsikit.evaluation.metrics import RESAMPLES, Estimate, confusion_matrix, resamplable, score
+from wsikit.evaluation.metrics import (
+    RESAMPLES,
+    Answers,
+    Estimate,
+    Scores,
+    confusion_matrix,
+    resamplable,
+    score,
+)
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions, members_by_key
+from wsikit.evaluation.report.outcomes import outcome_figures
 
 _MIN_UNITS_IN_PART = 5
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
@@ -38,6 +47,12 @@ class Figures(BaseModel, Mapping[str, Any]):
     brier: float | None = None
     log_loss: float | None = None
     calibration_error: float | None = None
+    spearman: float | None = None
+    pearson: float | None = None
+    r2: float | None = None
+    mae: float | None = None
+    rmse: float | None = None
+    c_index: float | None = None
     intervals: dict[str, list[float] | None]
     samples: int
     units: int | None = None
@@ -67,6 +82,7 @@ class Metrics(Figures):
     True
     """
 
+    task: str = "classification"
     sample: str
     unit: str
     classes: list[str]
@@ -84,37 +100,24 @@ class Metrics(Figures):
 
 
 def assess(
-    predictions: Predictions,
+    predictions: Answers,
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
 ) -> Json:
     """`subgroups` gives, under each heading, every sample's value."""
     predictions = resamplable(predictions)[0]
-    supports = np.bincount(predictions.labels, minlength=len(predictions.classes))
-    guess = replace(
-        predictions,
-        probabilities=np.tile(supports / supports.sum(), (len(predictions), 1)),
-        predicted=np.full(len(predictions), supports.argmax()),
-    )
     metrics = {
         **_summary(predictions, positive, RESAMPLES),
+        "task": predictions.task,
         "sample": predictions.noun,
         "unit": predictions.unit,
         "classes": list(predictions.classes),
         "positive_class": positive,
-        "confusion_matrix": confusion_matrix(predictions).tolist(),
-        "baseline": {
-            "class": predictions.classes[supports.argmax()],
-            **_values(score(guess, positive, 0).overall),
-        },
-        "coverage": _coverage(predictions),
     }
-    if predictions.uncertain is not None:
-        answered = predictions.correct[~predictions.uncertain]
-        metrics["abstention"] = {
-            "coverage": len(answered) / len(predictions),
-            "accuracy": float(answered.mean()) if len(answered) else None,
-        }
+    if isinstance(predictions, Values):
+        metrics |= outcome_figures(predictions)
+    else:
+        metrics |= _class_figures(predictions, positive)
     if predictions.folds is not None:
         folds = list(_parts(predictions, positive, predictions.folds).values())
         metrics["folds"] = folds
@@ -132,9 +135,34 @@ def assess(
     return metrics
 
 
-def _summary(predictions: Predictions, positive: str | None, resamples: int) -> Json:
+def _class_figures(predictions: Predictions, positive: str | None) -> Json:
+    supports = np.bincount(predictions.labels, minlength=len(predictions.classes))
+    guess = replace(
+        predictions,
+        probabilities=np.tile(supports / supports.sum(), (len(predictions), 1)),
+        predicted=np.full(len(predictions), supports.argmax()),
+    )
+    metrics: Json = {
+        "confusion_matrix": confusion_matrix(predictions).tolist(),
+        "baseline": {
+            "class": predictions.classes[supports.argmax()],
+            **score(guess, positive, 0).values,
+        },
+        "coverage": _coverage(predictions),
+    }
+    if predictions.uncertain is not None:
+        answered = predictions.correct[~predictions.uncertain]
+        metrics["abstention"] = {
+            "coverage": len(answered) / len(predictions),
+            "accuracy": float(answered.mean()) if len(answered) else None,
+        }
+    return metrics
+
+
+def _summary(predictions: Answers, positive: str | None, resamples: int) -> Json:
     scores = score(predictions, positive, resamples)
-    supports = np.bincount(predictions.labels, minlength=len(predictions.classes)).tolist()
+    labels = predictions.labels if isinstance(predictions, Predictions) else np.zeros(0, int)
+    supports = np.bincount(labels, minlength=len(predictions.classes)).tolist()
     return {
         **_with_intervals(scores.overall),
         "samples": len(predictions),
@@ -146,7 +174,7 @@ def _summary(predictions: Predictions, positive: str | None, resamples: int) -> 
     }
 
 
-def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> dict[str, Json]:
+def _parts(predictions: Answers, positive: str | None, keys: np.ndarray) -> dict[str, Json]:
     parts = {}
     for members in members_by_key(keys):
         part = predictions.select(members)
@@ -155,16 +183,9 @@ def _parts(predictions: Predictions, positive: str | None, keys: np.ndarray) -> 
     return parts
 
 
-def _values(figures: dict[str, Estimate]) -> Json:
-    return {name: None if math.isnan(each.value) else each.value for name, each in figures.items()}
-
-
 def _with_intervals(figures: dict[str, Estimate]) -> Json:
-    intervals = {
-        name: None if math.isnan(each.low) else [each.low, each.high]
-        for name, each in figures.items()
-    }
-    return {**_values(figures), "intervals": intervals}
+    intervals = {name: each.interval for name, each in figures.items()}
+    return {**Scores(figures, {}).values, "intervals": intervals}
 
 
 def _spread(folds: list[Json]) -> Json:

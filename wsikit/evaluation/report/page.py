@@ -13,21 +13,26 @@ from PIL import Image
 import wsikit
 from wsikit.atomic import replacing
 from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.evaluation.baselines import against_colour
 from wsikit.evaluation.leakage import HELD_OUT, Independence
-from wsikit.evaluation.metrics import PER_CLASS, RESAMPLES, resamplable
+from wsikit.evaluation.metrics import PER_CLASS, RESAMPLES, Answers, resamplable
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report import charts
+from wsikit.evaluation.report import charts, outcome_charts
 from wsikit.evaluation.report.figures import Metrics, assess
+from wsikit.evaluation.report.outcomes import cautions, clinical_gain
 from wsikit.evaluation.report.wording import (
     MAIN_FIGURES,
     NAMES,
     figure_name,
     format_figure,
     format_interval,
+    format_p,
+    format_ratio,
     overall_figures,
     summarise,
 )
@@ -36,7 +41,6 @@ from wsikit.slides.opening import open_slide
 
 REPORT_FILES = ("metrics.json", "predictions.csv", "predictions-by-patient.csv", "report.html")
 FORMAT_VERSION = 1
-_TEMPLATE = Path(__file__).with_name("report.html.jinja")
 _MISTAKES = 12
 _PICTURE_PX = 300
 
@@ -49,12 +53,12 @@ class Evaluation:
     ----------
     metrics : Metrics
         What metrics.json holds.
-    predictions : Predictions
+    predictions : Predictions or Values
         What predictions.csv holds.
     """
 
     metrics: Metrics
-    predictions: Predictions
+    predictions: Answers
 
     def __repr__(self) -> str:
         return summarise(self.metrics)
@@ -63,8 +67,11 @@ class Evaluation:
     def read(cls, out: Path) -> "Evaluation":
         try:
             metrics = Metrics.model_validate(json.loads((out / "metrics.json").read_bytes()))
-            kinds = metrics.classes, metrics.unit, metrics.sample
-            return cls(metrics, Predictions.read_csv(out / "predictions.csv", *kinds))
+            table, nouns = out / "predictions.csv", (metrics.unit, metrics.sample)
+            if metrics.task == "classification":
+                return cls(metrics, Predictions.read_csv(table, metrics.classes, *nouns))
+            outcome = OutcomeColumns(metrics["task"], tuple(metrics["outcome"]))
+            return cls(metrics, Values.read_csv(table, outcome, *nouns))
         except (ValueError, LookupError, AttributeError, TypeError) as error:
             raise WsikitError(
                 f"metrics.json or predictions.csv in {out} has been changed. Restore it, or pass "
@@ -74,7 +81,7 @@ class Evaluation:
 
 def write_report(
     out: Path,
-    predictions: Predictions,
+    predictions: Answers,
     *,
     title: str,
     about: Mapping[str, str] | None = None,
@@ -83,8 +90,8 @@ def write_report(
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
     curves: Sequence[charts.Curves] = (),
-    colour: Predictions | None = None,
-    by_site: Predictions | None = None,
+    colour: Answers | None = None,
+    by_site: Answers | None = None,
 ) -> Evaluation:
     """Score the predictions, and write the files into `out`.
 
@@ -96,15 +103,19 @@ def write_report(
     figures, unbeaten = against_colour(predictions, colour, positive)
     metrics["baselines"] = {"colour": figures}
     findings = [*unbeaten, *findings, *resamplable(predictions)[1]]
+    is_of_values = isinstance(predictions, Values)
+    if isinstance(predictions, Values):
+        metrics["clinical"] = clinical_gain(predictions)
+        findings = [*cautions(metrics), *findings]
     if by_site is not None:
         sites = [str(sample.site) for sample in by_site.samples]
         metrics["by_site"] = assess(by_site, positive, {"site": sites})
     patients = None
-    if predictions.noun == "slide" and predictions.unit == "patient":
+    if predictions.unit == "patient" and (predictions.noun == "slide" or is_of_values):
         patients, how = by_patient(predictions, positive)
         if patients is None:
             findings.append(how)
-        else:
+        elif not is_of_values or len(patients) < len(predictions.counted()):  # type: ignore[union-attr]
             metrics["by_patient"] = {**assess(patients, positive), "method": how.message}
     curves = [run for run in curves if run]
     metrics |= {
@@ -113,7 +124,9 @@ def write_report(
         "findings": [asdict(finding) | {"items": list(finding.items)} for finding in findings],
         "format_version": FORMAT_VERSION,
     }
-    template = load_template(_TEMPLATE, figure=format_figure, interval=format_interval, of=count)
+    file = Path(__file__).with_name(f"{'values' if is_of_values else 'classes'}.html.jinja")
+    formats = {"figure": format_figure, "interval": format_interval, "ratio": format_ratio}
+    template = load_template(file, of=count, p=format_p, **formats)
     page = template.render(
         metrics=metrics,
         figures=_figures(predictions, positive, curves),
@@ -121,7 +134,7 @@ def write_report(
         version=wsikit.__version__,
         figure_name=figure_name,
         overall_figures=overall_figures,
-        MAIN_FIGURES=MAIN_FIGURES,
+        MAIN_FIGURES=MAIN_FIGURES[predictions.task],
         NAMES=NAMES,
         PER_CLASS=PER_CLASS,
         RESAMPLES=RESAMPLES,
@@ -141,33 +154,41 @@ def write_report(
 
 
 def _figures(
-    predictions: Predictions, positive: str | None, curves: Sequence[charts.Curves]
+    predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
 ) -> dict[str, str]:
-    drawings = {
-        "confusion": partial(charts.confusion, predictions),
-        "reliability": partial(charts.reliability, predictions),
-    }
-    if len(present := np.unique(predictions.labels).tolist()) > 1:
-        if positive is not None and len(predictions.classes) == 2:
-            present = [predictions.classes.index(positive)]
-        drawings["ranking"] = partial(charts.ranking, predictions, present)
-    if curves:
-        drawings["training"] = partial(charts.training, curves)
+    drawings = {"training": partial(charts.training, curves)} if curves else {}
+    if isinstance(predictions, Predictions):
+        drawings["confusion"] = partial(charts.confusion, predictions)
+        drawings["reliability"] = partial(charts.reliability, predictions)
+        if len(present := np.unique(predictions.labels).tolist()) > 1:
+            if positive is not None and len(predictions.classes) == 2:
+                present = [predictions.classes.index(positive)]
+            drawings["ranking"] = partial(charts.ranking, predictions, present)
+    elif predictions.task == "survival":
+        drawings["kaplan-meier"] = partial(outcome_charts.survival_curves, predictions.by_case())
+    else:
+        drawings["scatter"] = partial(outcome_charts.scatter, predictions)
     return {name: image_url(charts.render(draw), "svg+xml") for name, draw in drawings.items()}
 
 
-def _mistakes(predictions: Predictions) -> list[dict[str, object]]:
-    wrong = np.flatnonzero(~predictions.correct)
-    confidence = predictions.confidence
+def _mistakes(predictions: Answers) -> list[dict[str, object]]:
+    """The worst first. A risk alone is neither right nor wrong."""
+    if isinstance(predictions, Predictions):
+        sizes = np.where(predictions.correct, 0, predictions.confidence + 1e-12)
+        true, said = np.array(predictions.classes)[[predictions.labels, predictions.predicted]]
+    else:
+        true, said = predictions.outcomes[0], predictions.values
+        sizes = np.abs(said - true) * (predictions.task == "regression")
     return [
         {
             "name": predictions.samples[index].title,
-            "label": predictions.classes[predictions.labels[index]],
-            "predicted": predictions.classes[predictions.predicted[index]],
-            "confidence": confidence[index],
+            "label": true[index].item(),
+            "predicted": said[index].item(),
+            "confidence": sizes[index],
             "picture": _picture(predictions.samples[index]),
         }
-        for index in wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]
+        for index in np.argsort(-sizes, kind="stable")[:_MISTAKES]
+        if sizes[index]
     ]
 
 

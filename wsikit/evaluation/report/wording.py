@@ -7,8 +7,26 @@ from typing import Any
 from wsikit.cohorts.findings import count
 from wsikit.evaluation.metrics import PER_CLASS, Estimate
 
-MAIN_FIGURES = ("accuracy", "balanced_accuracy", "auroc")
+MAIN_FIGURES = {
+    "classification": ("accuracy", "balanced_accuracy", "auroc"),
+    "regression": ("spearman", "r2", "mae"),
+    "survival": ("c_index",),
+}
+DECISIVE = {
+    "classification": ("accuracy", "auroc"),
+    "regression": ("spearman", "r2"),
+    "survival": ("c_index",),
+}
+"""Those by which a model is set against a baseline. Higher is better."""
 UNBEATEN = "The model does not beat the colour baseline by more than chance"
+OF_VALUES = {
+    "spearman": "Spearman correlation",
+    "pearson": "Pearson correlation",
+    "r2": "R²",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+    "c_index": "C-index",
+}
 NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -25,16 +43,18 @@ NAMES = {
     "brier": "Brier score",
     "log_loss": "Log loss",
     "calibration_error": "Calibration error",
+    **OF_VALUES,
 }
 
 
 def overall_figures(metrics: Mapping[str, Any]) -> list[str]:
     """Those worth showing. Over two classes, a mean sensitivity or specificity is the balanced
     accuracy again, and would pass for that of the disease."""
+    names = [name for name in NAMES if name in metrics["intervals"]]
     if metrics["positive_class"]:
-        return list(NAMES)
+        return names
     repeats = ("sensitivity", "specificity", "ppv", "npv") if len(metrics["classes"]) == 2 else ()
-    return [name for name in NAMES if name not in ("macro_f1", *repeats)]
+    return [name for name in names if name not in ("macro_f1", *repeats)]
 
 
 def figure_name(name: str, metrics: Mapping[str, Any]) -> str:
@@ -43,6 +63,20 @@ def figure_name(name: str, metrics: Mapping[str, Any]) -> str:
         return NAMES[name]
     positive = None if name == "auroc" else metrics["positive_class"]
     return f"{NAMES[name]} ({positive or 'mean of classes'})"
+
+
+def in_a_sentence(name: str) -> str:
+    return NAMES[name].replace("Acc", "acc")
+
+
+def format_p(p: float | None) -> str:
+    return "p is undefined" if p is None else "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+
+
+def format_ratio(ratio: Mapping[str, Any] | None) -> str:
+    if ratio is None:
+        return "undefined"
+    return "{:.2f} ({:.2f} to {:.2f})".format(ratio["value"], *ratio["interval"])
 
 
 def format_figure(value: float | None) -> str:
@@ -58,15 +92,18 @@ def format_estimate(estimate: Estimate) -> str:
     return figure if math.isnan(estimate.low) else f"{figure} ({format_interval(estimate[1:])})"
 
 
-def _main_pair(figures: Mapping[str, Any]) -> str:
-    return (
-        f"{format_figure(figures['accuracy'])} accuracy and {format_figure(figures['auroc'])} AUROC"
+def _decisive(figures: Mapping[str, Any], task: str) -> str:
+    return " and ".join(
+        f"{format_figure(figures[it])} {in_a_sentence(it)}" for it in DECISIVE[task]
     )
 
 
 def summarise(metrics: Mapping[str, Any]) -> str:
     """The main figures, as lines for a terminal."""
-    names = MAIN_FIGURES + (("sensitivity", "specificity") if metrics["positive_class"] else ())
+    task = metrics.get("task", "classification")
+    names = MAIN_FIGURES[task] + (
+        ("sensitivity", "specificity") if metrics["positive_class"] else ()
+    )
     width = max(len(figure_name(name, metrics)) for name in names)
     heading = count(metrics["samples"], metrics["sample"])
     if metrics["unit"] != metrics["sample"]:
@@ -77,6 +114,23 @@ def summarise(metrics: Mapping[str, Any]) -> str:
         interval = format_interval(metrics["intervals"][name])
         line = f"  {figure_name(name, metrics):<{width}}  {format_figure(metrics[name])}"
         lines.append(f"{line}  ({interval})" if interval else line)
+    lines += _of_classes(metrics) if task == "classification" else _of_values(metrics)
+    if (colour := metrics.get("baselines", {}).get("colour", {})).get(
+        DECISIVE[task][0]
+    ) is not None:
+        lines.append(f"  Mean colour and glass alone score {_decisive(colour, task)}.")
+    if by_site := metrics.get("by_site"):
+        lines.append(f"  With whole sites held out, the model scores {_decisive(by_site, task)}.")
+    for finding in metrics.get("findings", ()):
+        if finding["message"].startswith(UNBEATEN):
+            lines.append(f"  {UNBEATEN}.")
+    if "by_patient" in metrics:
+        lines.append(summarise(metrics["by_patient"]))
+    return "\n".join(lines)
+
+
+def _of_classes(metrics: Mapping[str, Any]) -> list[str]:
+    lines = []
     found = {
         name: part["sensitivity"] for name, part in metrics["per_class"].items() if part["samples"]
     }
@@ -90,15 +144,24 @@ def summarise(metrics: Mapping[str, Any]) -> str:
         )
     guess = metrics["baseline"]
     lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
-    if (colour := metrics.get("baselines", {}).get("colour", {})).get("accuracy") is not None:
-        lines.append(f"  Mean colour and glass alone score {_main_pair(colour)}.")
-    if "by_site" in metrics:
+    return lines
+
+
+def _of_values(metrics: Mapping[str, Any]) -> list[str]:
+    if metrics["task"] == "regression":
+        guess = metrics["baseline"]
+        lines = [f"  Always answering {guess['value']:.4g} errs by {guess['mae']:.3f} on average."]
+    else:
+        lines = [
+            f"  There are {count(metrics['events'], 'event')}, and chance has a C-index of 0.5.",
+            f"  High against low risk: hazard ratio {format_ratio(metrics['hazard_ratio'])}, "
+            f"log-rank {format_p(metrics['log_rank_p'])}.",
+        ]
+    if gain := metrics.get("clinical"):
+        interval = format_interval(gain["intervals"]["gain"])
         lines.append(
-            f"  With whole sites held out, the model scores {_main_pair(metrics['by_site'])}."
+            f"  The clinical columns ({', '.join(gain['columns'])}) alone score "
+            f"{format_figure(gain['clinical'])} {NAMES[gain['figure']]}, to which the model adds "
+            f"{format_figure(gain['gain'])}{interval and f' ({interval})'}."
         )
-    for finding in metrics.get("findings", ()):
-        if finding["message"].startswith(UNBEATEN):
-            lines.append(f"  {UNBEATEN}.")
-    if "by_patient" in metrics:
-        lines.append(summarise(metrics["by_patient"]))
-    return "\n".join(lines)
+    return lines

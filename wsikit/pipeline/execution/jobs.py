@@ -155,13 +155,20 @@ class Jobs:
         scores = TileScores(plan, values, readable, model.kind, provenance, card, settings.rule)
         if model.card.tissue_check:
             scores.values, scores.unfamiliarity = values[:, :-1].copy(), values[:, -1]
+        if model.kind == "values" and model.card.outcome:
+            scores.values = model.card.outcome.value(values)
         if model.kind == "attention":
             scores.values = np.full((len(plan), 1), np.nan, np.float32)
             if readable.any():
                 pooling = Task(tasks.pool, (values[readable],), files, infers=True)
                 scores.values[readable, 0], scores.slide_probabilities = yield from call(pooling)
         is_whole_image = not (model.voters or model.preprocessing.window_px)
-        if explains and is_whole_image and model.kind == "probabilities" and readable.any():
+        if (
+            explains
+            and is_whole_image
+            and model.kind in ("probabilities", "values")
+            and readable.any()
+        ):
             task = Task(tasks.explain, (plan.block(np.arange(1)),), files, infers=True)
             scores.explanation = yield from call(task)
         return scores

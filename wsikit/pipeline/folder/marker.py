@@ -32,6 +32,11 @@ class Marker(SharedSettings):
     organ: str | None = None
     colours: dict[str, str] = Field(default_factory=dict)
 
+    @property
+    def gives_value(self) -> bool:
+        """A model of a score or a risk has that one class."""
+        return len(self.classes) == 1
+
     @classmethod
     def of(cls, settings: RunSettings) -> "Marker":
         model, card = settings.model, settings.model.card

@@ -34,6 +34,9 @@ def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) ->
     if result.header.kind == "attention":
         values, box = result.heatmap("attention")
         layers = [Placed(ramp_colours(values / np.nanmax(values, initial=1e-30)), box)]
+    elif result.header.kind == "values":
+        (values, box), (low, high) = result.heatmap(result.channels[0]), value_span(result)
+        layers = [Placed(ramp_colours((values - low) / (high - low or 1)), box)]
     else:
         values, box = result.top_classes()
         table = [(*colour, _OPACITY) for colour in result.colours.values()]
@@ -45,6 +48,12 @@ def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) ->
         values, box = result.unreadable_cells()
         layers.append(Placed(values[..., None] * np.array([*UNREADABLE, 255], np.uint8), box))
     return with_outline(_over_grey(picture, frame, layers), result)
+
+
+def value_span(result: TileTable) -> tuple[float, float]:
+    """The model's own, so that one colour means one value on every slide."""
+    assert result.card.outcome is not None
+    return result.card.outcome.span
 
 
 def with_outline(picture: Image.Image, result: TileTable) -> Image.Image:

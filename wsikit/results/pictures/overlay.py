@@ -19,12 +19,21 @@ from wsikit.results.pictures.blending import (
     blended_thumbnail,
     plain_thumbnail,
     ramp_colours,
+    value_span,
     with_outline,
 )
 from wsikit.results.pictures.certainty import unsure_below
 from wsikit.results.pictures.colours import Colour
 from wsikit.results.table import TileTable
-from wsikit.results.wording import advice, caveats, format_area, other_flags, outcome, rule_line
+from wsikit.results.wording import (
+    advice,
+    caveats,
+    format_area,
+    format_value,
+    other_flags,
+    outcome,
+    rule_line,
+)
 
 _MARGIN, _ROW, _LEGEND_WIDTH, _MIN_WIDTH = 20, 26, 300, 900
 _INK, _FAINT, _WARNING = (25, 25, 25), (95, 95, 95), (170, 60, 0)
@@ -115,16 +124,23 @@ def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: TileTable, y: int, panel_p
 def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
     pen, header = ImageDraw.Draw(page), result.header
     rows: list[tuple[Colour | None, str, str]]
-    if result.explanation is not None or header.kind == "attention":
+    if result.explanation is not None or header.kind in ("attention", "values"):
         method = result.explanation.method if result.explanation else "attention"
+        ends, note = ["least", "most"], "Where the model looked, not a probability"
+        if result.explanation is None and header.kind == "values":
+            method, ends = (
+                f"{header.classes[0]} of each tile",
+                [*map(format_value, value_span(result))],
+            )
+            note = "Values beyond the ends take their colours"
         write_line(pen, (x, y), method[0].upper() + method[1:], _LEGEND_WIDTH)
         ramp = ramp_colours(np.tile(np.linspace(0, 1, _LEGEND_WIDTH), (14, 1)))
         page.paste(Image.fromarray(ramp[..., :3]), (x, y + _ROW))
-        write_line(pen, (x, y + _ROW + 18), "least", 100, 13, _FAINT)
-        write_line(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), "most", 100, 13, _FAINT, "ra")
-        write_line(pen, (x, y + 64), "Where the model looked, not a probability", 300, 13, _FAINT)
+        write_line(pen, (x, y + _ROW + 18), ends[0], 100, 13, _FAINT)
+        write_line(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), ends[1], 100, 13, _FAINT, "ra")
+        write_line(pen, (x, y + 64), note, 300, 13, _FAINT)
         y += 4 * _ROW
-        scores = zip(header.classes, header.verdict.scores, strict=True) if header.verdict else ()
+        scores = zip(header.classes, header.verdict.scores, strict=False) if header.verdict else ()
         rows = [(None, name, f"{score:.2f}") for name, score in scores]
         title = "Score per class" if rows else ""
     else:

@@ -13,9 +13,10 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.metrics import Estimate, paired_difference, resamplable, score
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.page import Evaluation
-from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate
+from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, OF_VALUES, format_estimate
 from wsikit.spreadsheet import write_csv
 
+_MAIN = MAIN_FIGURES["classification"]
 _UNDEFINED = Estimate(math.nan)
 
 
@@ -91,14 +92,14 @@ def write_table(path: Path, standings: Sequence[Standing]) -> None:
         values = (value for name in names for value in estimates.get(name, _UNDEFINED))
         return [None if math.isnan(value) else round(value, 6) for value in values]
 
-    others = [name for name in NAMES if name not in MAIN_FIGURES]
-    names = [*MAIN_FIGURES, *(f"{name}_difference" for name in MAIN_FIGURES), *others]
+    others = [name for name in NAMES if name not in (*_MAIN, *OF_VALUES)]
+    names = [*_MAIN, *(f"{name}_difference" for name in _MAIN), *others]
     figures = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
     rows = [
         [
             *(each.data, each.run, each.samples),
-            *numbers(each.figures, MAIN_FIGURES),
-            *numbers(each.differences, MAIN_FIGURES),
+            *numbers(each.figures, _MAIN),
+            *numbers(each.differences, _MAIN),
             *numbers(each.figures, others),
             *(each.baseline, each.report, each.note),
         ]
@@ -110,11 +111,11 @@ def write_table(path: Path, standings: Sequence[Standing]) -> None:
 def format_table(standings: Sequence[Standing]) -> str:
     """As a Markdown table, which also reads well in a terminal."""
     rows = [["Data", "Run"]]
-    rows[0] += [text for name in MAIN_FIGURES for text in (NAMES[name], "Minus baseline")]
+    rows[0] += [text for name in _MAIN for text in (NAMES[name], "Minus baseline")]
     for each in standings:
         cells = [
             format_estimate(estimates[name]) if estimates else ""
-            for name in MAIN_FIGURES
+            for name in _MAIN
             for estimates in (each.figures, each.differences)
         ]
         rows.append([each.data, each.run, *cells])

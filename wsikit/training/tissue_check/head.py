@@ -108,6 +108,8 @@ def labs_for(job: Job, other: Inputs) -> list[Lab]:
     """What `train` is to learn a check from. A wrong call fails here, before any training."""
     if job.settings.mode == "mil":
         raise UsageError("--other-tissue is for a model of tiles or images, and not --mode mil.")
+    if job.card.outcome:
+        raise UsageError(f"--other-tissue is for classes, not for --task {job.cohort.task}.")
     own = [job.cohort.samples[at] for at in job.trained_on]
     named = [(it, it.source) for it in own if it.label not in job.card.non_tissue_classes]
     require_apart(labs := [*labs_of(named, is_own=True), *given_labs(other, is_own=False)])

@@ -1,0 +1,1 @@
+"""Scoring a model that gives a value: a score, or a risk."""
