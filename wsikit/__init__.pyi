@@ -32,6 +32,7 @@ from .teaching.session import teach as teach
 from .tiling.tissue import TissueMask as TissueMask
 from .tiling.tissue import find_tissue as find_tissue
 from .training.compare.run import compare as compare
+from .training.distill.distill import distill as distill
 from .training.tissue_check.head import add_check as add_check
 from .training.train import train as train
 

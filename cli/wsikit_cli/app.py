@@ -13,7 +13,15 @@ from wsikit_cli.options import option
 
 _PANELS = {
     "Start here": ("demo", "classify", "view", "models"),
-    "Make and test a model": ("check", "train", "evaluate", "compare", "embed", "cluster"),
+    "Make and test a model": (
+        "check",
+        "train",
+        "evaluate",
+        "compare",
+        "distill",
+        "embed",
+        "cluster",
+    ),
     "Use results": ("export", "aggregate", "explain"),
     "Look at slides": ("info", "tile", "normalize"),
 }

@@ -20,6 +20,8 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.progress import SILENT, Progress
 
+UNRECORDED = "unrecorded_teacher"
+"""In a card's `training`: whether it imitates a model whose own data is not known."""
 _DIGITS = 12
 _FILE = "file "
 
@@ -43,20 +45,21 @@ def record_training_data(
     earlier: Model | None = None,
     mpp: float | None = None,
     progress: Progress = SILENT,
+    teacher: Model | None = None,
 ) -> None:
     """Keep the files' hashes and looks with the model that `folder` holds, and ids in `folder`.
 
-    `earlier` is a model that this one builds on, whose data then counts too. `mpp`, here and below,
-    is the resolution of the files that state none.
+    `earlier` is a model that this one builds on, and `teacher` one that it imitates. Their data
+    then counts too. `mpp`, here and below, is the resolution of the files that state none.
     """
-    model, donors = load_model(folder), [earlier] if earlier else []
+    model, donors = load_model(folder), [each for each in (earlier, teacher) if each]
     assert model.folder is not None
     records = {model.folder / TRAINED_ON: _files, folder / TRAINED_PATIENTS: _patients}
     for path, hashes in records.items():
         known = set(filter(None, hashes(cohort))) | _recorded(donors, path.name)
         with replacing(path) as draft:
             draft.write_text("".join(f"{each}\n" for each in sorted(known)), "ascii", "replace")
-    record_looks(model, cohort, earlier, mpp, progress)
+    record_looks(model, cohort, donors, mpp, progress)
 
 
 def seen_by(model: Model, cohort: Cohort, mpp: float | None = None) -> tuple[str, ...]:
@@ -121,11 +124,14 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
             "If they are the same people, take their rows out."
         )
         return Independence(None, str(Finding("warning", message, ids)))
+    return HELD_OUT if all(map(has_records, models)) else Independence(None)
+
+
+def has_records(model: Model) -> bool:
+    """Whether its folder lists all that it has learnt from."""
     # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
-    is_recorded = all(
-        it.card.training and it.folder and (it.folder / TRAINED_ON).is_file() for it in models
-    )
-    return HELD_OUT if is_recorded else Independence(None)
+    is_whole = model.card.training and not model.card.training.get(UNRECORDED)
+    return bool(is_whole and model.folder and (model.folder / TRAINED_ON).is_file())
 
 
 def _seen_in_training(

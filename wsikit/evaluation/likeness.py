@@ -35,13 +35,12 @@ _READ_PX = 2 * SIDE_PX
 
 
 def record_looks(
-    model: Model, cohort: Cohort, earlier: Model | None, mpp: float | None, progress: Progress
+    model: Model, cohort: Cohort, earlier: list[Model], mpp: float | None, progress: Progress
 ) -> None:
     """Sorted, so that their order tells nothing."""
     parts = _parts(cohort, model.preprocessing, mpp, _RECORDED_WINDOWS, progress)
     looks = [looks_of(_pictures(cohort)[1]), *(looks_of(pictures) for _, pictures in parts)]
-    if earlier:
-        looks.append(_recorded(earlier))
+    looks += map(_recorded, earlier)
     assert model.folder is not None
     with replacing(model.folder / TRAINED_LOOKS) as draft:
         draft.write_bytes(np.unique(np.concatenate(looks), axis=0).tobytes())

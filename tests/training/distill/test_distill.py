@@ -1,0 +1,166 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import wsikit
+from tests.tiny_models import write_tiny_model
+from tests.training.cohorts import read_rows, write_cohort
+from wsikit.cohorts.audit import load_cohort
+from wsikit.errors import UsageError, WsikitError
+from wsikit.evaluation.leakage import record_training_data
+from wsikit.models.card import TissueCheck
+from wsikit.models.folder import amend_model
+from wsikit.slides.synthetic import write_slide
+from wsikit.training.distill import teacher as teaching
+from wsikit.training.learners import loop
+
+QUICK = {"device": "cpu", "precision": "fp32", "input_size": 32, "batch_size": 16}
+
+
+class Log(list):
+    note = list.append
+
+    def advance(self, task, done, total):
+        self.append(task)
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slides")
+    for seed in range(3):
+        write_slide(folder / f"{seed}.svs", (1792, 1536), seed=seed)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("labelled"), size_px=(128, 128))
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory, labelled):
+    said = {"positive_class": "tumor", "non_tissue_classes": ("glass",), "rule": "area:tumor:5%"}
+    said |= {"training": {"mode": "probe"}, "figures": {"accuracy": 0.99}}
+    model = write_tiny_model(tmp_path_factory.mktemp("teacher"), **said)
+    record_training_data(model.folder, load_cohort([labelled]), mpp=0.5)
+    return model
+
+
+@pytest.fixture(scope="module")
+def learnt(slides, teacher, tiny_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    return out, wsikit.distill(slides, teacher, out, model=tiny_model.folder, epochs=8, **QUICK)
+
+
+def test_the_figures_are_those_of_the_two_models_on_a_held_out_slide(learnt, teacher):
+    out, result = learnt
+    (held_out,) = result.metrics.held_out
+    taught, said = (wsikit.predict(held_out, it).values for it in (teacher, result.model))
+    agrees, tumour = taught.argmax(1) == said.argmax(1), teacher.card.classes.index("tumor")
+    metrics = json.loads((out / "metrics.json").read_bytes())
+    assert metrics["agreement"] == pytest.approx(agrees.mean())
+    assert metrics["agreement"] > 0.75
+    is_tumour = taught.argmax(1) == tumour
+    assert metrics["per_class"]["tumor"]["windows"] == is_tumour.sum()
+    assert metrics["per_class"]["tumor"]["agreement"] == pytest.approx(agrees[is_tumour].mean())
+    stored = [float(row["student_prob_tumor"]) for row in read_rows(out / "predictions.csv")]
+    assert stored == pytest.approx(said[:, tumour], abs=1e-4)
+    assert result.metrics.verdict in (out / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_student_keeps_what_the_teacher_means_and_none_of_its_accuracy(learnt, teacher):
+    card = learnt[1].model.card
+    for name in ("classes", "positive_class", "non_tissue_classes", "rule", "organ"):
+        assert getattr(card, name) == getattr(teacher.card, name)
+    assert card.preprocessing.describe() == teacher.preprocessing.describe()
+    assert (card.preprocessing.read_px, card.preprocessing.stain) == ((32, 32), "none")
+    assert "accuracy" not in card.figures
+    assert ".svs" not in card.model_dump_json()
+
+
+def test_what_the_teacher_learnt_from_is_no_test_of_the_student(learnt, labelled, tmp_path):
+    assert wsikit.evaluate(labelled, learnt[0], tmp_path, mpp=0.5).metrics.held_out is False
+
+
+def test_a_finished_run_returns_at_once_and_is_not_replaced(learnt, slides, teacher, tiny_model):
+    log, given = Log(), {"model": tiny_model.folder} | QUICK
+    again = wsikit.distill(slides, teacher, learnt[0], epochs=8, progress=log, **given)
+    assert (again.metrics, again.model.digest) == (learnt[1].metrics, learnt[1].model.digest)
+    assert "Student" not in log
+    with pytest.raises(UsageError, match="overwrite=True"):
+        wsikit.distill(slides, teacher, learnt[0], epochs=9, **given)
+
+
+def test_a_stopped_run_asks_the_teacher_nothing_twice_and_ends_the_same(
+    slides, teacher, tiny_model, tmp_path, monkeypatch
+):
+    class Stopper(Log):
+        def advance(self, task, done, total):
+            if task == "Student" and done > 0.6 * total:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "SECONDS_PER_BYTE", 0)
+    monkeypatch.setattr(teaching, "CHUNK_WINDOWS", 20)
+    given = {"model": tiny_model.folder, "epochs": 2, "windows": 48, "name": "same"} | QUICK
+    with pytest.raises(KeyboardInterrupt):
+        wsikit.distill(slides, teacher, tmp_path / "broken", progress=Stopper(), **given)
+    resumed = wsikit.distill(slides, teacher, tmp_path / "broken", progress=(log := Log()), **given)
+    assert "Teacher" not in log
+    assert "Student: resuming after epoch 1." in log
+    monkeypatch.setattr(teaching, "CHUNK_WINDOWS", 16)
+    unbroken = wsikit.distill(slides, teacher, tmp_path / "whole", **given)
+    assert (resumed.metrics.trained_windows, resumed.metrics.windows) == (32, 16)
+    assert resumed.metrics.curves["train_loss"] == pytest.approx(
+        unbroken.metrics.curves["train_loss"], rel=0.01
+    )
+
+
+def test_the_command_says_when_a_student_is_poor_and_its_results_are_flagged(
+    cli, slides, tiny_model, labelled, tmp_path
+):
+    options = "--model", tiny_model.folder, "--epochs", 1, "--windows", 30, "--input-size", 32
+    call = cli("distill", slides, "--teacher", tiny_model.folder, "--out", tmp_path, *options)
+    assert call.status == 0
+    assert "The student is not good enough to stand in for tiny." in call.out
+    assert "not validated" in str(wsikit.predict(slides / "0.svs", tmp_path).header.flags)
+    # This teacher lists no training data, so nobody can say that any is new to its student.
+    assert wsikit.evaluate(labelled, tmp_path, tmp_path / "test", mpp=0.5).metrics.held_out is None
+
+
+def test_a_tissue_check_needs_other_tissue_and_its_loss_is_reported(labelled, tiny_model, tmp_path):
+    plain = write_tiny_model(tmp_path / "teacher")
+    head = {"check.weight": plain.network().head.weight[:1] * 0, "check.bias": torch.tensor([-9.0])}
+    card = plain.card.model_copy(update={"tissue_check": TissueCheck(above=0.5)})
+    teacher = amend_model(plain, card, head)
+    other = write_cohort(tmp_path / "other", size_px=(128, 128), classes={"a": "lymphocytes"})
+    given = {"model": tiny_model.folder, "epochs": 1, "mpp": 0.5} | QUICK
+    without = wsikit.distill(labelled, teacher, tmp_path / "without", **given)
+    assert without.model.card.tissue_check is None
+    assert "the student does not" in repr(without)
+    assert (without.metrics.unit, without.metrics.windows) == ("patient", 6)
+    checked = wsikit.distill(labelled, teacher, tmp_path / "with", other_tissue=other, **given)
+    assert "the student does not" not in repr(checked)
+    own, strange = (
+        wsikit.predict(path, checked.model, mpp=0.5).unfamiliarity
+        for path in (labelled.parent / "stroma/0-0.png", other.parent / "a/0-0.png")
+    )
+    assert own < strange
+
+
+def test_data_that_cannot_test_a_student_is_refused(slides, tiny_model, tmp_path):
+    def distill(*data):
+        wsikit.distill(data, tiny_model, tmp_path / "out", model=tiny_model.folder, mpp=0.5)
+
+    with pytest.raises(UsageError, match="one slide to learn from and another"):
+        distill(slides / "0.svs", shutil.copy(slides / "0.svs", tmp_path / "copy.svs"))
+    Image.fromarray(np.full((300, 300, 3), 244, np.uint8)).save(tmp_path / "glass.png")
+    with pytest.raises(UsageError, match="has 1 with tissue"):
+        distill(slides / "0.svs", tmp_path / "glass.png")
+    (tmp_path / "broken.svs").write_bytes(b"no slide")
+    with pytest.raises(WsikitError, match=r"broken\.svs"):
+        distill(slides, tmp_path / "broken.svs")
+    assert not (tmp_path / "out" / "model").exists()

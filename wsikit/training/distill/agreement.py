@@ -1,0 +1,152 @@
+"""How closely a student follows its teacher on held-out windows, and whether that is enough."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from wsikit.cohorts.findings import Finding, count
+from wsikit.documents import Record
+from wsikit.models.card import ModelCard
+from wsikit.results.rules import choose_rule
+from wsikit.training.distill.timing import Speed
+
+LEAST_AGREEMENT, LEAST_CLASS_AGREEMENT, LEAST_SPEED_UP = 0.9, 0.8, 1.5
+ENOUGH_WINDOWS = 20
+SURE = 0.7
+"""A tile under this probability is drawn faint."""
+
+
+class Part(Record):
+    """A class, or a held-out patient or slide."""
+
+    windows: int
+    agreement: float | None
+    """The share of those windows to which the two models give the same class."""
+
+
+class ClassPart(Part):
+    """Its `windows` are those that the teacher gives it."""
+
+    student_windows: int
+    confirmed: float | None
+    """The share of the student's windows that the teacher gives this class too."""
+
+
+class Agreement(Record):
+    """What `distill` writes to metrics.json. docs/distill.md describes each key."""
+
+    format_version: int = 1
+    student: str
+    teacher: str
+    good_enough: bool
+    shortcomings: list[str]
+    speed_up: float
+    speeds: dict[str, Speed]
+    windows: int
+    agreement: float
+    where_sure: Part
+    per_class: dict[str, ClassPart]
+    confusion: list[list[int]]
+    unit: str
+    held_out: dict[str, Part]
+    trained_units: int
+    trained_windows: int
+    curves: dict[str, list[float]]
+    findings: list[Finding]
+
+    @property
+    def verdict(self) -> str:
+        if self.good_enough:
+            return f"The student is good enough to stand in for {self.teacher} on data like this."
+        return f"The student is not good enough to stand in for {self.teacher}."
+
+    def __str__(self) -> str:
+        width = max(map(len, self.per_class))
+        classes = [
+            f"  {name:{width}}  {share(it.agreement):>4} of {count(it.windows, 'window')}"
+            for name, it in self.per_class.items()
+        ]
+        lines = [
+            f"Speed-up: {self.speed_up:.1f} times, with reading, on this machine.",
+            f"Agreement with the teacher: {self.agreement:.1%} of {count(self.windows, 'window')} "
+            f"from {count(len(self.held_out), f'held-out {self.unit}')}. By the teacher's class:",
+            *classes,
+            self.verdict,
+            *(f"  {each}" for each in self.shortcomings),
+            *(f"Warning: {each}" for each in self.findings if each.level == "warning"),
+        ]
+        return "\n".join(lines)
+
+
+def share(value: float | None) -> str:
+    return "–" if value is None else f"{value:.0%}"
+
+
+def part_of(agrees: np.ndarray) -> Part:
+    return Part(windows=len(agrees), agreement=float(agrees.mean()) if len(agrees) else None)
+
+
+def by_class(classes: Sequence[str], taught: np.ndarray, said: np.ndarray) -> dict[str, ClassPart]:
+    """`taught` and `said` (N,) are the teacher's and the student's top classes."""
+    parts = {}
+    for index, name in enumerate(classes):
+        theirs, ours = (
+            part_of(said[taught == index] == index),
+            part_of(taught[said == index] == index),
+        )
+        parts[name] = ClassPart(
+            **theirs.model_dump(), student_windows=ours.windows, confirmed=ours.agreement
+        )
+    return parts
+
+
+def shortcomings(
+    card: ModelCard, agreement: float, per_class: dict[str, ClassPart], speed_up: float
+) -> Iterator[str]:
+    """Why the student cannot stand in for its teacher. Each sentence ends with a mend."""
+    more = "Add slides, or raise --windows, --epochs or --input-size."
+    sought = (
+        (card.positive_class,) if card.positive_class else choose_rule(card).sought(card.classes)
+    )
+    tested = {name: it for name, it in per_class.items() if it.windows >= ENOUGH_WINDOWS}
+    if agreement < LEAST_AGREEMENT:
+        yield f"It agrees on {agreement:.1%} of the windows, not {LEAST_AGREEMENT:.0%}. {more}"
+    if missed := [
+        name for name, it in tested.items() if (it.agreement or 0) < LEAST_CLASS_AGREEMENT
+    ]:
+        yield (
+            f"It finds under {LEAST_CLASS_AGREEMENT:.0%} of what the teacher calls "
+            f"{', '.join(missed)}. Add slides that hold more of that."
+        )
+    for name in sought:
+        it = per_class[name]
+        if name not in tested:
+            yield (
+                f"The held-out data has only {count(it.windows, 'window')} of {name}, too few to "
+                "test on. Add slides that hold some."
+            )
+        if it.student_windows >= ENOUGH_WINDOWS and (it.confirmed or 0) < LEAST_CLASS_AGREEMENT:
+            yield (
+                f"The teacher confirms only {share(it.confirmed)} of what it calls {name}. Add "
+                f"slides that hold no {name}."
+            )
+    if len(tested) < 2:
+        yield (
+            f"Fewer than two classes have {ENOUGH_WINDOWS} held-out windows, so agreement proves "
+            "little. Add slides that hold the other classes."
+        )
+    if speed_up < LEAST_SPEED_UP:
+        yield (
+            f"It runs at only {speed_up:.1f} times the teacher's speed. Keep the teacher, or lower "
+            "--input-size."
+        )
+
+
+def untested(card: ModelCard, per_class: dict[str, ClassPart]) -> Iterator[Finding]:
+    rare = [name for name, it in per_class.items() if it.windows < ENOUGH_WINDOWS]
+    if names := tuple(name for name in rare if name not in card.non_tissue_classes):
+        message = (
+            f"The student may never give a class that the data lacks. These have under "
+            f"{ENOUGH_WINDOWS} held-out windows, and so are untested:"
+        )
+        yield Finding("warning", message, names)

@@ -1,0 +1,245 @@
+"""From a teacher and unlabelled slides to a student's model folder, with a report."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import wsikit
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import count
+from wsikit.cohorts.inputs import Inputs
+from wsikit.errors import UsageError
+from wsikit.evaluation.leakage import UNRECORDED, has_records, record_training_data
+from wsikit.inference.compute import Compute
+from wsikit.keywords import public
+from wsikit.models.card import ModelCard
+from wsikit.models.folder import MODEL_FOLDER, amend_model, save_model
+from wsikit.models.loading import load_model
+from wsikit.models.model import Model
+from wsikit.models.pretrained import find_pretrained
+from wsikit.models.registry import BACKBONES
+from wsikit.pipeline.predict import score_plans
+from wsikit.planning.options import TileOptions
+from wsikit.planning.selection import PathLike
+from wsikit.progress import SILENT, Progress
+from wsikit.training import output
+from wsikit.training.distill import report
+from wsikit.training.distill.agreement import Agreement
+from wsikit.training.distill.sampling import hold_out_groups, load_unlabelled, sample_windows
+from wsikit.training.distill.student import (
+    AUGMENTATION,
+    DEFAULT_STUDENT,
+    student_card,
+    student_plans,
+    train_student,
+)
+from wsikit.training.distill.teacher import teacher_answers
+from wsikit.training.distill.timing import measure_speed, timed_plans
+from wsikit.training.job import FROM_HUB, TUNED_BACKBONE, Job
+from wsikit.training.learners.finetune import initial_network
+from wsikit.training.settings import Settings
+from wsikit.training.tissue_check.head import fit_check, given_labs, labs_for
+
+_LEAST_WINDOWS = 20
+
+
+@dataclass(frozen=True)
+class Distilled:
+    """What `distill` returns. It prints as its main figures and its verdict.
+
+    Attributes
+    ----------
+    model : Model
+        The student, ready for `classify` and `predict`.
+    metrics : Agreement
+        What metrics.json holds, such as `agreement`, `per_class`, `speed_up` and `good_enough`.
+    """
+
+    model: Model
+    metrics: Agreement
+
+    def __repr__(self) -> str:
+        return f"{self.model.card.describe()}\n{self.metrics}"
+
+
+@public
+def distill(
+    data: Inputs,
+    teacher: PathLike | Model,
+    out: Path,
+    *,
+    model: PathLike | None = None,
+    other_tissue: Inputs | None = None,
+    mpp: float | None = None,
+    windows: int = 20_000,
+    test_share: float = 0.2,
+    input_size: int | None = None,
+    augment: str | None = None,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Distilled:
+    """Train a small, fast network to imitate a slow model, from slides that need no labels.
+
+    The student keeps the teacher's classes, window, rule and organ. It is compared with the teacher
+    on held-out patients or slides. The same call again resumes a run that was killed, and returns
+    at once from one that finished. The method is that of Hinton et al., arXiv:1503.02531 (2015).
+
+    Parameters
+    ----------
+    data : path-like, DataFrame, or several
+        Slides, images, folders or tables, like those that the student will be used on.
+    teacher : Model, name or path-like
+        Any model that gives tiles probabilities.
+    out : path-like
+        For the report, and the student in `out/model`.
+    model : name or path-like, optional
+        The student's backbone. By default, MobileNetV3.
+    other_tissue : path-like, DataFrame, or several
+        Unlabelled images of other organs. The student then gets a check, as from `add_check`.
+    mpp : float, optional
+        µm/px of the files that state no resolution.
+    windows : int
+        The most to sample from all the data. The teacher is run once on each.
+    test_share : float
+        The share of the patients or slides to hold out, unless a table has its own split.
+    input_size : int, optional
+        The side of the student's input. By default, that which gives about 1.2 µm/px.
+    augment, epochs, learning_rate, batch_size, seed, name
+        As in `train`, with defaults that suit a student.
+    device, precision, overwrite, progress
+        As in `classify`.
+
+    Returns
+    -------
+    Distilled
+
+    Examples
+    --------
+    >>> result = wsikit.distill("tiles.csv", "tiny-model", "fast", model="tiny-model", epochs=1)
+    >>> result.model.card.classes == wsikit.load_model("tiny-model").card.classes
+    True
+    >>> print(result.metrics.verdict)
+    The student is not good enough to stand in for tiny.
+    """
+    teacher, compute = load_model(teacher), Compute(device, precision)
+    if teacher.kind != "probabilities" or teacher.voters:
+        raise UsageError(
+            f"{teacher.name} cannot be a teacher. Give a single model that gives tiles "
+            "probabilities, and not a slide-level one."
+        )
+    if windows < _LEAST_WINDOWS:
+        raise UsageError(f"--windows must be at least {_LEAST_WINDOWS}, not {windows}.")
+    backbone = DEFAULT_STUDENT if model is None else os.fspath(model)
+    is_stained = teacher.preprocessing.brightfield
+    given = {"model": backbone, "name": name or out.resolve().name, "seed": seed, "mpp": mpp}
+    given |= {"input_size": input_size, "epochs": epochs, "learning_rate": learning_rate}
+    given |= {"batch_size": batch_size, "test_share": test_share, "photographs": not is_stained}
+    given["augment"] = augment or (AUGMENTATION if is_stained else None)
+    has_weights = backbone not in BACKBONES or BACKBONES[backbone].pretrained
+    given["mode"] = "finetune" if has_weights else "scratch"
+    settings = Settings.checked(given, "", UsageError)
+    job = _plan_job(load_unlabelled(data, progress), teacher, settings)
+    others = [] if other_tissue is None else given_labs(other_tissue, is_own=False)
+    files = [str(sample.path) for lab in others for sample in lab.samples]
+    named = job.key, job.card.model_dump_json(), teacher.digest, windows, files
+    key = hashlib.sha256(ascii(named).encode()).hexdigest()[:16]
+    if output.is_finished(out, key) and not overwrite:
+        progress.note(f"{out} already holds this student. Pass --overwrite to train it again.")
+    else:
+        with output.claim(out, key, overwrite) as work:
+            _run(job, teacher, windows, other_tissue, compute, work, progress)
+    return Distilled(load_model(out), report.read_metrics(out))
+
+
+def _plan_job(cohort: Cohort, teacher: Model, settings: Settings) -> Job:
+    pretrained = find_pretrained(str(settings.model), pretrained=settings.mode != "scratch")
+    card = student_card(teacher.card, settings, pretrained.resolved)
+    # On a grid every tile is one window, even in an image that `classify` would take as one tile.
+    options = TileOptions(mpp=settings.mpp, always_grid=True)
+    return Job(
+        settings, pretrained, [card.backbone], card, options, **_split(cohort, card, settings)
+    )
+
+
+def _split(cohort: Cohort, card: ModelCard, settings: Settings) -> dict[str, Any]:
+    """The part of a job that follows its samples. Any class is allowed, since none has a label."""
+    return {
+        "cohort": cohort,
+        "train_only": np.zeros(len(cohort), bool),
+        "targets": np.ones((len(cohort), len(card.classes)), bool),
+        "rounds": [hold_out_groups(cohort, settings.test_share or 0, settings.seed)],
+    }
+
+
+def _run(
+    job: Job,
+    teacher: Model,
+    windows: int,
+    other_tissue: Inputs | None,
+    compute: Compute,
+    work: Path,
+    progress: Progress,
+) -> None:
+    # These come first because they can fail, and the teacher may take hours.
+    settings, gradients, initial = job.settings, compute.for_gradients(), initial_network(job)
+    cohort, plans, whole = sample_windows(
+        job.cohort, teacher, job.tile_options, windows, settings.seed, progress
+    )
+    job = replace(job, **_split(cohort, job.card, settings))
+    labs = [] if other_tissue is None else labs_for(job, other_tissue)
+    held_out, seen = job.rounds[0].test, job.card.preprocessing
+    progress.note(
+        f"Sampled {count(sum(map(len, plans)), 'window')} of {seen.describe()}, and held out "
+        f"{len(set(cohort.groups[held_out]))} of {count(len(set(cohort.groups)), cohort.unit)}. "
+        f"The student is {job.card.backbone.name} at {seen.input_px} px."
+    )
+
+    taught, unfamiliarity = teacher_answers(teacher, plans, compute, progress)
+    own_plans = student_plans(plans, seen)
+    card, weights, curves = train_student(
+        job, initial, own_plans, taught, gradients, work / "epoch.pt", progress
+    )
+    card = card.model_copy(update={"training": _training(job, teacher)})
+    student = save_model(work / MODEL_FOLDER, card, weights)
+    if labs:
+        student = amend_model(student, *fit_check(student, labs, settings.mpp, compute, progress))
+
+    scored = score_plans([own_plans[at] for at in held_out], student, compute, progress)
+    said = np.concatenate([each.values for each in scored])
+    progress.note("Timing the teacher and the student.")
+    timed = timed_plans(whole, compute)
+    speeds = {
+        "teacher": measure_speed(teacher, timed, compute),
+        "student": measure_speed(student, student_plans(timed, seen), compute),
+    }
+    answers = report.Answers(job, teacher, plans, taught, unfamiliarity, said)
+    metrics = report.assess_student(answers, student.card, speeds, curves)
+    figures = report.card_figures(answers, student.card, metrics)
+    amend_model(student, student.card.model_copy(update={"figures": figures}), {})
+    trained_on = cohort.select(job.trained_on)
+    record_training_data(work, trained_on, job.tuned_donor, settings.mpp, progress, teacher)
+    report.write_report(work, answers, student.card, metrics)
+
+
+def _training(job: Job, teacher: Model) -> dict[str, Any]:
+    """For the card. With it, `train` on corrections goes on as it would for a tuned model."""
+    seen = job.card.preprocessing
+    training = job.settings.recorded() | {"model": job.card.backbone.name, "rule": job.card.rule}
+    training |= {"input_size": seen.input_px, "read_at": seen.read_at}
+    training |= {"teacher": teacher.name, "wsikit": wsikit.__version__, TUNED_BACKBONE: True}
+    training[FROM_HUB] = job.pretrained.donor is None and job.card.backbone.repository is not None
+    training[UNRECORDED] = not has_records(teacher)
+    if "colours" in teacher.card.training:
+        training["colours"] = teacher.card.training["colours"]
+    return training

@@ -1,0 +1,166 @@
+"""Test a student on the held-out windows, and write its report and its card's figures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import wsikit
+from wsikit.atomic import replacing
+from wsikit.cohorts.findings import Finding, count
+from wsikit.documents import read_json
+from wsikit.models.card import ModelCard
+from wsikit.models.model import Model
+from wsikit.pages import load_template
+from wsikit.planning.plan import TilePlan
+from wsikit.results.aggregation import check_tissue
+from wsikit.results.foci import held_out_figures
+from wsikit.results.rules import choose_rule
+from wsikit.results.table import BOX_COLUMNS
+from wsikit.spreadsheet import write_csv
+from wsikit.training.distill import agreement as bars
+from wsikit.training.distill.agreement import Agreement, by_class, part_of, share
+from wsikit.training.distill.timing import Speed
+from wsikit.training.job import Job
+from wsikit.training.learners.rows import Rows
+from wsikit.training.tissue_check.head import NO_CHECK
+
+_TEMPLATE = Path(__file__).with_name("report.html.jinja")
+_FOCUS_FIGURES = "false_alarms", "sure_false_alarms"
+_LOST_CHECK = Finding(
+    "warning",
+    "The teacher withholds its label from other organs, and the student does not: it has seen "
+    "none. Give it that check with --other-tissue, or with `wsikit models add-check`.",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """The two models' answers on the job's samples."""
+
+    job: Job
+    teacher: Model
+    plans: Sequence[TilePlan]
+    taught: np.ndarray
+    """(windows, classes): the teacher's probabilities."""
+    unfamiliarity: np.ndarray
+    """(windows,): the teacher's tissue check."""
+    said: np.ndarray
+    """(held-out windows, classes): the student's probabilities."""
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(np.array([len(plan) for plan in self.plans]))
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return self.job.rounds[0].test
+
+    @property
+    def expected(self) -> np.ndarray:
+        """The teacher's probabilities for the rows of `said`."""
+        return self.taught[self.rows.of(self.held_out)]
+
+
+def assess_student(
+    answers: Answers, card: ModelCard, speeds: dict[str, Speed], curves: dict[str, list[float]]
+) -> Agreement:
+    cohort, trained_on = answers.job.cohort, answers.job.trained_on
+    taught, said = answers.expected.argmax(1), answers.said.argmax(1)
+    agrees, per_class = taught == said, by_class(card.classes, taught, said)
+    speed_up = speeds["student"].with_reading / speeds["teacher"].with_reading
+    faults = list(bars.shortcomings(card, agrees.mean(), per_class, speed_up))
+    findings = [*cohort.findings, *bars.untested(card, per_class)]
+    if strange := tuple(_unfamiliar(answers)):
+        message = (
+            f"The teacher withholds its label from {count(len(strange), 'file')} as unfamiliar "
+            "tissue, and the student has learnt to label the like. Leave out other organs."
+        )
+        findings.append(Finding("warning", message, strange))
+        faults += [message] * (2 * len(strange) > len(cohort))
+    if answers.teacher.card.tissue_check and not card.tissue_check:
+        findings.append(_LOST_CHECK)
+    groups, held_out = answers.rows.spread(cohort.groups)[answers.rows.of(answers.held_out)], {}
+    for group, first in zip(*np.unique(cohort.groups, return_index=True), strict=True):
+        if group in groups:
+            sample = cohort.samples[first]
+            held_out[sample.patient or sample.slide or sample.title] = part_of(
+                agrees[groups == group]
+            )
+    confusion = np.zeros((len(card.classes),) * 2, int)
+    np.add.at(confusion, (taught, said), 1)
+    return Agreement(
+        student=card.name,
+        teacher=answers.teacher.name,
+        good_enough=not faults,
+        shortcomings=faults,
+        speed_up=speed_up,
+        speeds=speeds,
+        windows=len(agrees),
+        agreement=agrees.mean(),
+        where_sure=part_of(agrees[answers.expected.max(1) >= bars.SURE]),
+        per_class=per_class,
+        confusion=confusion.tolist(),
+        unit=cohort.unit,
+        held_out=held_out,
+        trained_units=len(set(cohort.groups[trained_on])),
+        trained_windows=len(answers.rows.select(trained_on)),
+        curves=curves,
+        findings=findings,
+    )
+
+
+def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> dict[str, Any]:
+    """None of the teacher's accuracy is claimed. The rule `focus` still needs its false alarms."""
+    theirs, held_out = answers.teacher.card.figures, count(len(metrics.held_out), metrics.unit)
+    figures = {"tissue_check": NO_CHECK} | card.figures
+    figures |= {"method": f"agreement with {metrics.teacher} on {held_out} held out"}
+    figures |= metrics.model_dump(include={"agreement", "per_class", "speed_up", "good_enough"})
+    figures["warnings"] = [] if metrics.good_enough else [metrics.verdict]
+    if not metrics.good_enough or theirs.get("validated") is False:
+        figures["validated"] = False
+    if choose_rule(card).name == "focus":
+        ours = held_out_figures(card, [], answers.said, answers.expected.argmax(1))
+        for name in ("image_windows", *_FOCUS_FIGURES):
+            if isinstance(figure := theirs.get(name), int | float):
+                figures[name] = max(figure, ours.get(name, 0))
+    return figures
+
+
+def write_report(folder: Path, answers: Answers, card: ModelCard, metrics: Agreement) -> None:
+    plans, names = [answers.plans[at] for at in answers.held_out], card.classes
+    places = [(plan.sample.name, *box) for plan in plans for box in plan.boxes_level0.tolist()]
+    headings = ["path", *BOX_COLUMNS, "teacher", "student"]
+    headings += [f"{who}_prob_{name}" for who in ("teacher", "student") for name in names]
+    both = np.hstack([answers.expected, answers.said]).astype(float).round(5).tolist()
+    tops = zip(answers.expected.argmax(1), answers.said.argmax(1), strict=True)
+    rows = (
+        (*place, names[taught], names[said], *values)
+        for place, (taught, said), values in zip(places, tops, both, strict=True)
+    )
+    write_csv(folder / "predictions.csv", headings, rows)
+    page = load_template(_TEMPLATE, share=share, of=count).render(
+        metrics=metrics,
+        card=card,
+        teacher=answers.teacher.card,
+        bars=bars,
+        version=wsikit.__version__,
+    )
+    for name, text in (("report.html", page), ("metrics.json", metrics.model_dump_json(indent=1))):
+        with replacing(folder / name) as draft:
+            draft.write_text(text + "\n", encoding="utf-8", errors="replace")
+
+
+def read_metrics(folder: Path) -> Agreement:
+    return Agreement.checked(read_json(path := folder / "metrics.json"), path)
+
+
+def _unfamiliar(answers: Answers) -> Iterator[str]:
+    for plan, start in zip(answers.plans, answers.rows.starts, strict=True):
+        own = slice(start, start + len(plan))
+        if check_tissue(answers.teacher.card, answers.unfamiliarity[own], answers.taught[own], 1)[
+            1
+        ]:
+            yield plan.sample.title

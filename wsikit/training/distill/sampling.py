@@ -1,0 +1,74 @@
+"""Which windows of the unlabelled slides a student learns from, and which test it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.files import FileFacts, inspect_files
+from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.groups import connect, copy_sets, patient_keys, slide_keys
+from wsikit.cohorts.inputs import Inputs, collect_inputs
+from wsikit.cohorts.samples import split_name
+from wsikit.cohorts.splits import Fold
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.model import Model
+from wsikit.pipeline.predict import plan_cohort
+from wsikit.planning.options import TileOptions
+from wsikit.planning.plan import TilePlan
+from wsikit.progress import Progress
+
+
+def load_unlabelled(data: Inputs, progress: Progress) -> Cohort:
+    """Grouped as labelled data is: by patient, by slide, and with copies of the same image."""
+    samples = [replace(each, label=None, annotation=None) for each in collect_inputs(data)]
+    found = inspect_files(list(dict.fromkeys(each.path for each in samples)), progress)
+    if faults := tuple(each for each in found.values() if isinstance(each, str)):
+        message = f"Cannot read {count(len(faults), 'file')}. Copy again, or leave out:"
+        refuse_errors([Finding("error", message, faults)])
+    facts = [it for each in samples if isinstance(it := found[each.path], FileFacts)]
+    groups = connect(patient_keys(samples), slide_keys(samples), copy_sets(samples, facts).tolist())
+    return Cohort(samples, facts, groups, groups, [])
+
+
+def sample_windows(
+    cohort: Cohort, teacher: Model, options: TileOptions, most: int, seed: int, progress: Progress
+) -> tuple[Cohort, list[TilePlan], list[TilePlan]]:
+    """The samples that gave a window, the teacher's plans of `most` in all, and its whole plans.
+
+    The samples give a window each in turn, so that a large slide does not crowd out a biopsy.
+    """
+    plans, rng = (
+        plan_cohort(cohort.samples, teacher, options, progress),
+        np.random.default_rng(seed),
+    )
+    sizes = np.array([len(plan) for plan in plans])
+    turns = np.concatenate([np.arange(min(size, most)) + rng.random() for size in sizes])
+    owners = np.repeat(np.arange(len(plans)), sizes.clip(max=most))
+    taken = np.bincount(owners[np.argsort(turns)[:most]], minlength=len(plans))
+    if empty := tuple(plan.sample.title for plan in plans if not len(plan)):
+        message = f"Found no tissue in {count(len(empty), 'file')}, left out."
+        cohort = replace(cohort, findings=[*cohort.findings, Finding("note", message, empty)])
+    if not len(kept := np.flatnonzero(taken)):
+        raise WsikitError("Found no tissue in any of the data. Check it with `wsikit info`.")
+    chosen = [np.sort(rng.choice(sizes[at], taken[at], replace=False)) for at in kept]
+    whole = [plans[at] for at in kept]
+    return cohort.select(kept), list(map(TilePlan.select, whole, chosen)), whole
+
+
+def hold_out_groups(cohort: Cohort, share: float, seed: int) -> Fold:
+    """The groups that the data itself keeps from training, or else a random share of them."""
+    marked = [split_name(each.split or "") in ("val", "test") for each in cohort.samples]
+    groups, held = np.unique(cohort.groups), cohort.groups[np.array(marked, bool)]
+    if not len(held):
+        wanted = np.clip(round(share * len(groups)), 1, max(len(groups) - 1, 1))
+        held = np.random.default_rng(seed).permutation(groups)[:wanted]
+    is_held = np.isin(cohort.groups, held)
+    if is_held.all():
+        unit, why = cohort.unit, "all are marked for testing"
+        why = why if len(groups) > 1 else f"the data has {len(groups)} with tissue, copies aside"
+        raise UsageError(
+            f"A student needs one {unit} to learn from and another to be tested on, and {why}. "
+            f"Add more {unit}s."
+        )
+    return Fold(np.flatnonzero(~is_held), np.empty(0, np.intp), np.flatnonzero(is_held))

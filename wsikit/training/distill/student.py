@@ -1,0 +1,122 @@
+"""The small network: what it takes over from its teacher, and how it learns (Hinton et al., 2015).
+
+The teacher answers each window once, as `classify` would show it. The student sees that window
+unnormalised and under strong random changes, and must give the same probabilities. So it learns to
+ignore the stain, and needs no stain fit.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wsikit.cohorts.splits import Indices
+from wsikit.errors import WsikitError
+from wsikit.inference.compute import Compute
+from wsikit.models.backbones import ResolvedBackbone
+from wsikit.models.card import Calibration, ModelCard, Preprocessing
+from wsikit.models.network import Network
+from wsikit.planning.plan import Feed, TilePlan
+from wsikit.progress import Progress
+from wsikit.results.rules import choose_rule
+from wsikit.stain.group import GroupStain
+from wsikit.training.job import Job
+from wsikit.training.learners.finetune import WindowDataset
+from wsikit.training.learners.loop import Defaults, Run, Weights
+from wsikit.training.settings import Augmentation, Settings
+from wsikit.training.windows.data import Windows, read_windows
+
+DEFAULT_STUDENT = "mobilenet_v3"
+AUGMENTATION = Augmentation(
+    flip=True, rotate=180, zoom=0.15, stain=1, blur=0.8, sharpen=0.3, colour=0.1
+)
+
+# Tissue classes survive this resolution, and a 40x JPEG is then decoded at a quarter size.
+_INPUT_MPP = 1.16
+_INPUT_STEP_PX, _LEAST_INPUT_PX, _MOST_INPUT_PX = 16, 64, 224
+_BATCH_SIZE = 64
+_EPOCHS, _LEAST_STEPS = 15, 150
+_LEARNING_RATE = 1e-3
+_HEAVIEST_CLASS = 4
+
+
+def student_card(teacher: ModelCard, settings: Settings, backbone: ResolvedBackbone) -> ModelCard:
+    """The teacher's stain target stays, since it says which stains the model refuses."""
+    seen = teacher.preprocessing
+    input_px = settings.input_size or _input_px(seen)
+    shrinks = seen.window_px is not None and input_px < min(seen.window_px)
+    changes = {"input_px": input_px, "read_at": "input" if shrinks else "window", "stain": "none"}
+    kept = {"classes", "positive_class", "non_tissue_classes", "organ", "training_data", "licence"}
+    return ModelCard(
+        name=str(settings.name),
+        backbone=backbone.backbone,
+        preprocessing=seen.model_copy(
+            update=changes | {"mean": backbone.mean, "std": backbone.std}
+        ),
+        rule=str(choose_rule(teacher)),
+        calibration=Calibration(uncertain_below=teacher.calibration.uncertain_below),
+        **teacher.model_dump(include=kept),
+    )
+
+
+def student_plans(plans: Sequence[TilePlan], seen: Preprocessing) -> list[TilePlan]:
+    """The teacher's windows, as the student is shown them."""
+    return [replace(plan, feeds=(Feed(seen, GroupStain()),), stain_method="none") for plan in plans]
+
+
+class Imitation(WindowDataset):
+    """Windows whose targets are the teacher's probabilities."""
+
+    def __init__(
+        self, job: Job, initial: Network, windows: Windows, compute: Compute, answers: np.ndarray
+    ) -> None:
+        super().__init__(job, initial, windows, compute)
+        trained = answers[windows.rows.of(job.trained_on)]
+        self.batch_size, self._targets = job.settings.batch_size or _BATCH_SIZE, answers
+        epochs = max(_EPOCHS, _LEAST_STEPS // math.ceil(len(trained) / self.batch_size))
+        rate = self.defaults.learning_rate * (1 if job.settings.mode == "scratch" else 3)
+        self.defaults = Defaults(epochs, min(rate, _LEARNING_RATE))
+        # A slide is mostly of a few classes, and the rare ones are often those that matter.
+        shares = trained.mean(0)
+        weights = np.sqrt(shares.max() / shares.clip(1e-6)).clip(max=_HEAVIEST_CLASS)
+        self._weights = torch.from_numpy(weights / (weights @ shares)).to(self._device)
+
+    def loss(self, logits: Tensor, rows: Indices) -> Tensor:
+        """A whole window is weighted, and not its classes, so the best answer is the teacher's."""
+        divergence = functional.kl_div(logits.log_softmax(1), self._taught, reduction="none")
+        return divergence.sum(1) * (self._taught @ self._weights)
+
+
+def train_student(
+    job: Job,
+    initial: Network,
+    plans: list[TilePlan],
+    answers: np.ndarray,
+    compute: Compute,
+    checkpoint: Path,
+    progress: Progress,
+) -> tuple[ModelCard, Weights, dict[str, list[float]]]:
+    """Its card, the weights for its folder, and its curves. `plans` are the student's."""
+    windows = read_windows(job, plans, progress)
+    if len(train := windows.rows.of(job.trained_on)) < 2:
+        raise WsikitError("The data leaves a single window to learn from. Add more slides.")
+    dataset = Imitation(job, initial, windows, compute, answers)
+    try:
+        run = Run(dataset, answers.argmax(1), train, job.settings, compute)
+        run.train(train[:0], checkpoint, "Student", progress)
+    except torch.OutOfMemoryError:
+        raise WsikitError("The GPU ran out of memory. Lower --batch-size.") from None
+    backbone, weights = dataset.for_card(run.network.cpu().state_dict())
+    return job.card.model_copy(update={"backbone": backbone}), weights, run.curves
+
+
+def _input_px(seen: Preprocessing) -> int:
+    side = float(max(seen.window_px or [seen.input_px]))
+    if seen.mpp:
+        side *= min(seen.mpp / _INPUT_MPP, 1)
+    return min(max(round(side / _INPUT_STEP_PX) * _INPUT_STEP_PX, _LEAST_INPUT_PX), _MOST_INPUT_PX)

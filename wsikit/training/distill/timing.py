@@ -1,0 +1,59 @@
+"""How fast a model gets through tissue on this machine, once it has started."""
+
+import time
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from wsikit.documents import Record
+from wsikit.inference.compute import Compute
+from wsikit.inference.engine import Engine
+from wsikit.models.model import Model
+from wsikit.pipeline.predict import read_windows
+from wsikit.planning.plan import TilePlan
+
+_BATCHES = 16
+_MOST_WINDOWS = 1024
+
+
+class Speed(Record):
+    """In windows a second."""
+
+    network: float
+    with_reading: float
+
+
+def timed_plans(plans: Sequence[TilePlan], compute: Compute) -> list[TilePlan]:
+    """Whole blocks of the largest plans: scattered windows take longer to read than a slide's."""
+    wanted = min(_BATCHES * (compute.resolved().batch_size or 1), _MOST_WINDOWS)
+    chosen = []
+    for plan in sorted(plans, key=len, reverse=True)[:wanted]:
+        blocks = sorted(plan.block_indices(), key=len, reverse=True)
+        chosen.append(plan.select(np.sort(np.concatenate(blocks)[:wanted])))
+        if (wanted := wanted - len(chosen[-1])) == 0:
+            break
+    return chosen
+
+
+def measure_speed(model: Model, plans: Sequence[TilePlan], compute: Compute) -> Speed:
+    """Reading and the network are timed in turn and added, as on a CPU, where they share cores."""
+    starts = [0, *accumulate(map(len, plans))]
+    pixels = np.empty((starts[-1], *model.preprocessing.read_px[::-1], 3), np.uint8)
+    stains = np.repeat([plan.stain.matrix for plan in plans], np.diff(starts), axis=0)
+
+    def keep(at: int, windows: np.ndarray, read: np.ndarray, _: np.ndarray) -> None:
+        pixels[starts[at] + windows] = read
+
+    began = time.perf_counter()
+    read_windows(plans, keep)
+    reading_s = time.perf_counter() - began
+    with Engine(model, compute) as engine:
+        warm_up = slice(2 * engine.batch_size)
+        engine.run(pixels[warm_up], stains[warm_up])
+        began = time.perf_counter()
+        engine.run(pixels, stains)
+        network_s = time.perf_counter() - began
+    return Speed(
+        network=len(pixels) / network_s, with_reading=len(pixels) / (network_s + reading_s)
+    )
