@@ -12,6 +12,7 @@ from .pipeline.classify import classify as classify
 from .pipeline.demo import demo as demo
 from .pipeline.embed import embed as embed
 from .pipeline.info import info as info
+from .pipeline.measure import measure as measure
 from .pipeline.predict import predict as predict
 from .pipeline.previews import explain as explain
 from .pipeline.previews import normalize as normalize

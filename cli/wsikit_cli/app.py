@@ -22,7 +22,7 @@ _PANELS = {
         "embed",
         "cluster",
     ),
-    "Use results": ("export", "aggregate", "explain"),
+    "Use results": ("measure", "export", "aggregate", "explain"),
     "Look at slides": ("info", "tile", "normalize"),
 }
 

@@ -70,7 +70,7 @@ def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_pat
         assert rows["other.svs"]["flags"].startswith("unfamiliar tissue")
         assert float(rows["other.svs"]["area_mm2_lymphocytes"]) > 0
         assert "unfamiliar" not in rows["own.svs"]["flags"]
-        assert list(rows["own.svs"].items())[-1] == ("organ", "synthetic tissue")
+        assert list(rows["own.svs"].items())[-2:] == [("organ", "synthetic tissue"), ("value", "")]
         patients = read_rows(tmp_path / "patient-labels.csv")
         assert [each["label"] == "uncertain" for each in patients] == [False, True]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -10,6 +10,15 @@ _BENIGN = re.compile(
 )
 
 
+def names_cancer(name: str) -> bool:
+    """True of `Tumour 2`, and not of `non-tumor`."""
+    return bool(re.search(_CANCER, _words(name))) and not _BENIGN.fullmatch(_words(name))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", name.casefold()).strip("0123456789 ")
+
+
 def sought_classes(classes: Sequence[str]) -> tuple[str, ...]:
     """The classes that a detector looks for. Empty if the names are not those of a detector.
 
@@ -22,9 +31,9 @@ def sought_classes(classes: Sequence[str]) -> tuple[str, ...]:
     >>> sought_classes(["adipose", "stroma", "tumor"])
     ()
     """
-    words = {name: re.sub(r"[\W_]+", " ", name.casefold()).strip("0123456789 ") for name in classes}
+    words = {name: _words(name) for name in classes}
     others = tuple(name for name in classes if not _BENIGN.fullmatch(words[name]))
-    cancers = tuple(name for name in others if re.search(_CANCER, words[name]))
+    cancers = tuple(filter(names_cancer, classes))
     if len(classes) == 2:
         return next((found for found in (others, cancers) if len(found) == 1), ())
     if len(others) == len(classes):

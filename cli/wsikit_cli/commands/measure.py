@@ -1,0 +1,40 @@
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wsikit
+from wsikit_cli import options
+from wsikit_cli.display import progress_display
+from wsikit_cli.options import option
+
+_measured = partial(option, panel="What is measured")
+
+
+def measure(
+    results: Annotated[
+        Path, typer.Argument(metavar="RESULTS", help="The --out of classify or cluster.")
+    ],
+    out: Annotated[Path, option("FILE.csv", "The table to write.")],
+    level: Annotated[str | None, option("slide|patient", "Keep those rows only.")] = None,
+    overwrite: options.Overwrite = False,
+    ratio: Annotated[
+        list[str] | None, _measured("A:B", "The area of A over that of B. Repeatable.")
+    ] = None,
+    near: Annotated[
+        list[str] | None, _measured("A:B", "A within --distance-mm of B. Repeatable.")
+    ] = None,
+    distance_mm: Annotated[float, _measured("X", "How far is near.")] = 0.5,
+    min_focus_mm: Annotated[float, _measured("X", "A shorter focus is not counted.")] = 0.0,
+) -> None:
+    """Make one table of areas, ratios, foci and margins, per slide and patient.
+
+    With no --ratio or --near, the disease class is paired with each other tissue class.
+    """
+    given = {name: value for name, value in locals().items() if value is not None}
+    with progress_display() as progress:
+        table = wsikit.measure(**given, progress=progress)
+    counts = table["level"].value_counts(sort=False).items()
+    typer.echo(", ".join(f"{rows:,} {kind}{'s' * (rows != 1)}" for kind, rows in counts))
+    typer.echo(f"Table: {out}")

@@ -1,0 +1,96 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wsikit
+from tests.builders import glass, write_tiff
+from wsikit.errors import UsageError
+from wsikit.results.header import UNFAMILIAR, read_header, write_header
+from wsikit.slides.synthetic import tissue_pixels
+
+TILE_MM = 0.064
+KINDS = {"s": "stroma", "t": "tumor", "l": "lymphocytes"}
+BANDS = {"a": "ttlsssl", "b": "tsstsss", "c": "ssssss"}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, tiny_model):
+    """Slides of upright bands, each one tile wide and two high. They are deleted once run."""
+    folder = tmp_path_factory.mktemp("measure")
+    for name, bands in BANDS.items():
+        pixels = np.hstack([tissue_pixels((128, 256), KINDS[each]) for each in bands])
+        write_tiff(folder / "slides" / f"{name}.tif", pixels)
+    write_tiff(folder / "slides" / "d.tif", glass((768, 256)))
+    table = pd.DataFrame({"path": [folder / "slides" / f"{name}.tif" for name in "abcde"]})
+    table["patient"] = ["007", "007", "8", "8", "9"]
+    wsikit.classify(table, tiny_model, folder / "results", stain="none", workers=0)
+    wsikit.embed(table[:2], tiny_model.folder, folder / "features", tile_px=128, workers=0)
+    shutil.rmtree(folder / "slides")
+    return folder / "results"
+
+
+def test_one_table_holds_slides_and_their_patients(results, tmp_path, cli):
+    call = cli("measure", results, "--out", tmp_path / "m.csv", "--distance-mm", 0.128)
+    assert (call.status, call.out.splitlines()[0]) == (0, "5 slides, 3 patients")
+    table = pd.read_csv(tmp_path / "m.csv", dtype={"patient": str})
+    a, b, c, blank, failed, first, second, third = (row for _, row in table.iterrows())
+    assert a.area_mm2_tumor == pytest.approx(4 * TILE_MM**2)
+    assert (a.share_tumor, a.ratio_tumor_to_stroma) == pytest.approx((2 / 7, 2 / 3))
+    assert (a.foci_tumor, b.foci_tumor, c.foci_tumor) == (1, 2, 0)
+    assert a.largest_focus_mm_tumor == pytest.approx(TILE_MM * 8**0.5)
+    assert a["lymphocytes_within_0.128mm_of_tumor"] == 0.5
+    assert a["stroma_in_0.128mm_margin_of_tumor"] == 0.5
+    assert np.isnan(c.ratio_tumor_to_lymphocytes)
+    assert (blank.status, blank.area_mm2_tumor) == ("no_tissue", 0)
+
+    assert (first.level, first.patient, first.slides) == ("patient", "007", 2)
+    assert (first.ratio_tumor_to_stroma, first.foci_tumor) == (0.5, 3)
+    assert first.largest_focus_mm_tumor == a.largest_focus_mm_tumor
+    assert (second.status, second.share_stroma) == ("ok", 1)
+    assert failed["area_mm2_glass":].isna().all()
+    assert (third.status, third["area_mm2_glass":].isna().all()) == ("failed", True)
+    summary = wsikit.read_summary(results)
+    np.testing.assert_allclose(table.area_mm2_stroma[:5], summary.area_mm2_stroma, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("status", "change"),
+    [
+        ("partial", {"status": "partial", "unreadable_tiles": 1}),
+        ("unfamiliar", {"flags": [UNFAMILIAR]}),
+        ("damaged", {}),
+    ],
+)
+def test_a_slide_in_doubt_is_blank_and_so_is_its_patient(results, tmp_path, status, change):
+    store = shutil.copytree(results, tmp_path / "copy") / "b.zarr"
+    write_header(store, read_header(store).model_copy(update=change))
+    if not change:
+        shutil.rmtree(store / "tiles" / "cells")
+    table = wsikit.measure(store.parent)
+    assert list(table.status[[0, 1, 5]]) == ["ok", status, status]
+    assert table.loc[[1, 5], "area_mm2_glass":].isna().all(axis=None)
+
+
+def test_clusters_are_measured_and_features_are_not(results, tmp_path):
+    wsikit.cluster(results.with_name("features"), 3, tmp_path)
+    table = wsikit.measure(tmp_path, ratio="1:Cluster 2", level="patient")
+    areas = wsikit.read_summary(tmp_path).filter(like="area_").sum()
+    np.testing.assert_allclose(table.filter(like="share_").iloc[0], areas / areas.sum(), 1e-4)
+    assert list(table.filter(like="ratio_")) == ["ratio_cluster 1_to_cluster 2"]
+    with pytest.raises(UsageError, match="no map of classes"):
+        wsikit.measure(results.with_name("features"))
+
+
+def test_a_wrong_call_names_its_mend_and_replaces_nothing(results, tmp_path):
+    (notes := tmp_path / "notes.csv").write_text("mine")
+    for given, mend in (
+        ({"ratio": "tumour:stroma"}, "The classes are: glass, fat"),
+        ({"distance_mm": 500}, "in millimetres"),
+        ({"out": notes}, "overwrite=True"),
+        ({"out": results / "summary.csv", "overwrite": True}, "own table"),
+    ):
+        with pytest.raises(UsageError, match=mend):
+            wsikit.measure(results, **given)
+    assert notes.read_text() == "mine"
