@@ -33,7 +33,7 @@ def test_every_result_of_an_untested_model_says_so(cli, teach, bands, tiny_model
     assert wsikit.predict(bands[1], tiny_model).header.flags == []
 
 
-@pytest.mark.parametrize("region", [(128, 128, 512, 384)])
+@pytest.mark.parametrize("region", [(128, 128, 512, 384), shapely.Point(600, 330).buffer(250)])
 def test_a_regions_result_says_that_the_rest_was_not_examined(
     cli, bands, tiny_model, tmp_path, region
 ):

@@ -72,15 +72,16 @@ def plan_slide(
     require_suitable(slide, sample, model)
     box = _extent(slide, sample.region, model.preprocessing)
     grid, window, tissue = _lay_tiles(slide, sample, box, model, options)
+    source = Source.of(slide, sample.name, content or fingerprint(slide.path), box, sample.patient)
     if options.outlined:
-        grid = keep_outlined(grid, options.outlines(slide, sample))
+        outlines = options.outlines(slide, sample)
+        grid, source = keep_outlined(grid, outlines), source.outlined(outlines.outlined)
     stains = stains or fit_slide(slide, None if sample.region else tissue, model, options)
     for member, stain in zip(model.members, stains, strict=True):
         require_same_stains(slide, stain, member)
-    content = content or fingerprint(slide.path)
     plan = TilePlan(
         sample=sample,
-        source=Source.of(slide, sample.name, content, box, sample.patient),
+        source=source,
         grid=grid,
         window_level0=window,
         feeds=tuple(map(Feed, (it.preprocessing for it in model.members), stains)),
