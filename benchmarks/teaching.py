@@ -1,14 +1,14 @@
-"""How well and how fast a few painted tiles map a slide.
+"""How well a dozen painted tiles of each class map the rest of a slide. The target is 0.85.
 
-python benchmarks/teaching.py accuracy TABLE PATIENT...   # tiles of 150 px at 0.495 µm/px
-python benchmarks/teaching.py speed SLIDE MPP
-python benchmarks/teaching.py refit
+    python benchmarks/teaching.py TABLE [PATIENT...]
+
+TABLE has the path, label and patient of tiles of 150 px at 0.495 µm/px. Each patient's tiles are
+laid out as one slide. It is taught at the default scale, and at the scale of its tiles.
 """
 
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +37,9 @@ def mosaic(table: Path, patient: str, path: Path) -> tuple[np.ndarray, list[str]
 
 
 def accuracy(work: Path, table: str, *patients: str) -> None:
-    for patient in patients:
+    for patient in patients or sorted(set(pd.read_csv(table).patient)):
         bands, classes = mosaic(Path(table), patient, path := work / f"{patient}.svs")
-        for scale in (SIDE_PX * MPP, "glands"):
+        for scale in ("glands", SIDE_PX * MPP):
             with wsikit.teach(path, scale=scale) as session:
                 session.wait()
                 [slide], scores = session.slides, []
@@ -63,52 +63,7 @@ def accuracy(work: Path, table: str, *patients: str) -> None:
             print(patient, scale, f"{len(own)} classes, {rest.sum()} tiles: {np.mean(scores):.3f}")
 
 
-def speed(_: Path, path: str, mpp: str) -> None:
-    start = time.monotonic()
-
-    def say(what: str) -> None:
-        print(f"{what}: {time.monotonic() - start:.1f} s, CPU {time.process_time():.1f} s")
-
-    with wsikit.teach(path, mpp=float(mpp), device="cpu") as session:
-        [slide] = session.slides
-        say(f"{len(slide.plan):,} tiles planned")
-        for at, name in enumerate("ab"):
-            slide.label_tiles(np.arange(PAINTED) + at * len(slide.plan) // 2, name)
-        session.wait(examples_only=True)
-        slide.scores()
-        say("First map")
-        session.wait()
-        slide.scores()
-        say("Whole map")
-
-
-def refit(work: Path) -> None:
-    """On made-up features, since the time does not depend on them."""
-    tissue = array_painter(wsikit.slides.synthetic.tissue_pixels((4096, 4096)))
-    path = write_slide(work / "large.svs", (224 * 224,) * 2, tissue, period_px=4096)
-    with wsikit.teach(path) as session:
-        [slide] = session.slides
-    tiles, random = np.arange(len(slide.plan)), np.random.default_rng(0)
-    kinds = tiles * 4 // len(tiles)
-    features = random.standard_normal((len(tiles), 768), np.float32)
-    slide.features.values = features + random.standard_normal((4, 768), np.float32)[kinds] / 3
-    slide.features.known[:] = True
-    for painted in (PAINTED, 5000):
-        for kind in range(4):
-            slide.label_tiles(tiles[kinds == kind][:painted], f"class {kind}")
-        slide.scores()
-        start = time.process_time()
-        slide.paint([(500, 500), (3000, 900)], 200, "class 0")
-        slide.scores().top_classes()
-        print(
-            f"{len(tiles):,} tiles, {4 * painted} marked: CPU {time.process_time() - start:.2f} s"
-        )
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["WSIKIT_HOME"] = folder
-        os.environ.setdefault("WSIKIT_CACHE", folder)
-        {it.__name__: it for it in (accuracy, speed, refit)}[sys.argv[1]](
-            Path(folder), *sys.argv[2:]
-        )
+        os.environ["WSIKIT_HOME"] = os.environ["WSIKIT_CACHE"] = folder
+        accuracy(Path(folder), *sys.argv[1:])

@@ -124,7 +124,7 @@ def measure(folder, plain):
     viewer.close()
 
 
-class Teacher:
+class Window:
     """The window of `wsikit view` on a slide, under Teach."""
 
     def __init__(self, path, mpp=None):
@@ -137,7 +137,7 @@ class Teacher:
         self.viewer.window.resize(*WINDOW_PX)
         assert panels.stage.open(path, mpp)
         panels.show_panel(panels.teach)
-        self.panels, self.teach, self.lesson = panels, panels.teach, panels.teach.lesson
+        self.panels, self.teach, self.state = panels, panels.teach, panels.teach.state
         self.until(lambda: True)
 
     def until(self, is_done):
@@ -150,9 +150,9 @@ class Teacher:
         QApplication.processEvents()
 
     def start(self):
-        self.teach.start.start()
-        self.until(lambda: self.lesson.slide is not None)
-        return self.lesson.session, self.lesson.slide
+        self.teach.setup.start()
+        self.until(lambda: self.state.slide is not None)
+        return self.state.session, self.state.slide
 
     def press(self, name, tiles):
         """Paint from the first tile to the last, and return what lets go of the button."""
@@ -161,8 +161,8 @@ class Teacher:
 
         from wsikit_napari.scene.viewport import canvas_of
 
-        self.teach.pick_class(self.lesson.session.add_class(name))
-        boxes, canvas = self.lesson.slide.plan.boxes_level0[tiles], canvas_of(self.viewer)
+        self.teach.pick_class(self.state.session.add_class(name))
+        boxes, canvas = self.state.slide.plan.boxes_level0[tiles], canvas_of(self.viewer)
         places = self.panels.stage.viewport.to_screen(boxes[:, :2] + boxes[:, 2:] / 2)
         first, last = (QPoint(*it) for it in places.round().astype(int).tolist())
         QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
@@ -171,7 +171,7 @@ class Teacher:
         return lambda: QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=last)
 
     def close(self):
-        self.lesson.begin(None)
+        self.state.begin(None)
         self.viewer.close()
 
 
@@ -186,9 +186,9 @@ def strokes(folder):
         folder.mkdir(parents=True, exist_ok=True)
         size, levels = (224 * 224,) * 2, (1, 4, 16, 32)
         synthetic.write_slide(path, size, tissue, mpp=0.5, downsamples=levels, period_px=8192)
-    teacher = Teacher(path)
-    session, slide = teacher.start()
-    teacher.until(slide.features.known.any)
+    window = Window(path)
+    session, slide = window.start()
+    window.until(slide.features.known.any)
     session.close()
     count, width = slide.features.values.shape
     random = np.random.default_rng(0)
@@ -198,33 +198,38 @@ def strokes(folder):
     seconds = []
     for number in range(11):
         first = (number % 4 * 56 + 10 + number * 3) * 224 + 20
-        release = teacher.press(f"class {number % 4}", [first, first + 30])
-        teacher.until(lambda: not _running)
-        last, start = teacher.lesson.map, time.perf_counter()
+        release = window.press(f"class {number % 4}", [first, first + 30])
+        window.until(lambda: not _running)
+        last, start = window.state.map, time.perf_counter()
         release()
-        teacher.until(lambda: number == 0 or teacher.lesson.map is not last)  # noqa: B023
+        window.until(lambda: number == 0 or window.state.map is not last)  # noqa: B023
         seconds.append(time.perf_counter() - start)
     print(
         f"A stroke to the map: {np.median(seconds[1:]):.2f} s (median of 10; the longest "
         f"{max(seconds[1:]):.2f} s), for {count:,} tiles of {width} features, with up to "
-        f"{sum(session.counts().values()):,} examples"
+        f"{sum(session.counts().values()):,} examples. The target is 1 s."
     )
-    teacher.close()
+    window.close()
 
 
 def first_map(path, mpp):
-    teacher = Teacher(path, mpp)
-    start = time.perf_counter()
-    session, slide = teacher.start()
+    window = Window(path, mpp)
+    start, cpu_before = time.perf_counter(), time.process_time()
+    session, slide = window.start()
     count = len(slide.plan)
-    print(f"Ready to paint: {time.perf_counter() - start:.1f} s ({count:,} tiles)")
+
+    def say(what):
+        cpu = time.process_time() - cpu_before
+        print(f"{what}: {time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU time)")
+
+    say(f"Ready to paint on {count:,} tiles")
     for name, tile in (("one", count // 4), ("other", 3 * count // 4)):
-        teacher.press(name, [tile, tile])()
-    teacher.until(lambda: teacher.lesson.map is not None)
-    print(f"First map, of {session.status().done:,} tiles: {time.perf_counter() - start:.1f} s")
-    teacher.until(lambda: (teacher.lesson.map.cells.values >= 0).sum() == count)
-    print(f"Whole map: {time.perf_counter() - start:.1f} s")
-    teacher.close()
+        window.press(name, [tile, tile])()
+    window.until(lambda: window.state.map is not None)
+    say(f"First map, of {session.status().done:,} tiles")
+    window.until(lambda: (window.state.map.cells.values >= 0).sum() == count)
+    say("Whole map (the target is 120 s on two cores)")
+    window.close()
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from wsikit_napari.scene.scene import Scene
     from wsikit_napari.workbench import Workbench
 
+_WELCOME = "Press Open slide… or Ctrl+O,\nor drop a slide or a folder of results here."
 _WINDOW_PX = 1600, 1000
 _OPEN_FILE, _OPEN_FOLDER = "open_files_dialog", "open_folder_dialog"
 
@@ -39,8 +40,9 @@ def view(path: Path | None) -> None:
 
     is_folder = path is not None and (path / RUN_MARKER).exists()
     scene = None if path is None or is_folder else open_scene(path)
-    workbench = dock(napari.Viewer(title="wsikit"))
+    workbench = dock(napari.Viewer(title="wsikit", show_welcome_screen=False))
     take_over_window(workbench)
+    workbench.marks.welcome = _WELCOME
     if path is not None and is_folder:
         workbench.open(path)
     elif scene is not None:

@@ -61,6 +61,7 @@ class Workbench(QWidget):
         self.classify.classified_slide.connect(lambda: self.show_panel(self.result))
         self.classify.classified_folder.connect(self.open)
         self.result.correcting.connect(self._correct)
+        self.result.teaching.connect(lambda: self.show_panel(self.teach))
         self.teach.model.saved.connect(self.classify.use_model)
         stage.adopt_layers()
 
@@ -93,7 +94,7 @@ class Workbench(QWidget):
 
     def _correct(self) -> None:
         self.show_panel(self.teach)
-        guarded(self, self.teach.start.correct)
+        guarded(self, self.teach.setup.correct)
 
 
 def _scrolling(panel: QWidget) -> QScrollArea:

@@ -180,7 +180,7 @@ def desk(_napari, tmp_path, monkeypatch):
     yield desk
     desk.settle()
     unread = desk.notice()
-    desk.panels.teach.lesson.begin(None)
+    desk.panels.teach.state.begin(None)
     desk.panels.stage.show(None)
     desk.panels.stage.restyle(outlines=False, opacity=0.4)
     desk.panels.show_panel(desk.panels.classify)

@@ -4,7 +4,7 @@ import pytest
 import wsikit
 from tests.teaching.conftest import KINDS, paint_bands, write_bands
 from wsikit.errors import WsikitError
-from wsikit.teaching.saving import saved_models
+from wsikit.teaching.rounds import saved_models
 
 
 def painted(teach, slides, patients=(), **options):
@@ -31,6 +31,15 @@ def test_classify_gives_the_map_that_was_taught(teach, bands, tmp_path):
     assert saved_models() == [tmp_path / "mine"]
     for file in saved.model.folder.iterdir():
         assert not any(it in file.read_bytes() for it in (b"Secret", b"0.svs"))
+
+
+def test_a_class_for_glass_is_never_the_label(teach, bands):
+    session = painted(teach, bands[0])
+    session.rename_class("stroma", "Glass")
+    session.rename_class("lymphocytes", "glass")
+    session.wait()
+    scores = session.slides[0].scores()
+    assert (max(scores.areas, key=scores.areas.get), scores.label) == ("Glass", "tumor")
 
 
 def test_only_other_patients_validate_a_model(teach, bands, tmp_path):
@@ -71,6 +80,25 @@ def test_slides_that_the_corrected_model_learnt_from_test_nothing(teach, bands, 
     assert (
         painted(teach, others, "ac", model=first.folder).save(tmp_path / "third").score.units == 1
     )
+
+
+def test_a_round_on_another_slide_keeps_the_last_rounds_examples(
+    teach, bands, tiny_model, tmp_path, monkeypatch
+):
+    session = teach(old := write_bands(tmp_path / "old.svs", 5), model=tiny_model)
+    session.slides[0].label_tiles([0, 1, 2], "scar")
+    first = session.save(tmp_path / "first")
+    monkeypatch.setenv("WSIKIT_HOME", str(tmp_path / "a colleague"))
+    assert teach(bands[0], model=first.folder).counts()["scar"] == 3
+
+    old.rename(tmp_path / "away")
+    session = teach(bands[0], model=first.folder)
+    assert "old.svs has moved" in session.lost[0]
+    session.slides[0].label_tiles([5], "tumor")
+    second = session.save(tmp_path / "second")
+    (tmp_path / "away").rename(old)
+    counts = teach(model=second.folder).counts()
+    assert (counts["scar"], counts["tumor"]) == (3, 1)
 
 
 def test_a_model_is_replaced_only_when_asked(teach, bands, tmp_path):

@@ -11,9 +11,9 @@ from tests.teaching.conftest import KINDS, TILE, paint_bands, truth, write_bands
 from tests.tiny_models import write_tiny_model
 from wsikit.errors import WsikitError
 from wsikit.inference.engine import Engine
-from wsikit.results.corrections.file import correct_tile, has_examples
+from wsikit.results.corrections.file import correct_tile
 from wsikit.teaching import features
-from wsikit.teaching.session import Session
+from wsikit.teaching.teach import correct
 
 
 def mapped(session, slide):
@@ -57,7 +57,6 @@ def test_examples_colours_and_the_way_back_outlive_a_restart_and_a_move(teach, b
     first.close()
     again = teach(shutil.copy(bands[0], tmp_path / "moved.svs"))
     [slide] = again.slides
-    assert has_examples(slide.plan.source.fingerprint)
     assert (again.counts(), again.colours["tumor"]) == ({"stroma": 4, "tumor": 4}, (1, 2, 3))
     assert slide.patient == "007"
     assert (slide.redo(), slide.redo()) == (True, False)
@@ -66,6 +65,19 @@ def test_examples_colours_and_the_way_back_outlive_a_restart_and_a_move(teach, b
     slide.label_tiles([0], "stroma")
     assert not slide.can_redo
     assert [each.name for each in tmp_path.iterdir()] == ["moved.svs"]
+
+
+def test_slides_that_were_painted_with_the_same_classes_can_be_added_again(teach, bands, tmp_path):
+    first = teach([*bands, write_bands(tmp_path / "other.svs", 4)])
+    paint_bands(first.slides[0], KINDS[:1])
+    paint_bands(first.slides[1])
+    first.slides[1].patient = "B"
+    first.slides[2].label_tiles([0], "glomerulus")
+    again = teach(bands[0])
+    [review] = again.other_painted_slides()
+    again.add_painted_slide(review)
+    assert (again.counts()["stroma"], again.slides[1].patient) == (8, "B")
+    assert again.other_painted_slides() == []
 
 
 def test_examples_carry_over_to_another_scale(teach, bands):
@@ -207,7 +219,7 @@ def test_a_correction_keeps_the_classes_that_it_did_not_touch(bands, tmp_path, k
         spare = write_tiny_model(tmp_path / "spare").folder
         patch.setattr("wsikit.teaching.encoders.DEFAULT_BACKBONE", str(spare))
         patch.setattr("wsikit.teaching.encoders._DEFAULT_STAGES", (3, 4))
-        session = Session.correcting(result)
+        session = correct(result)
     with session:
         after = mapped(session, session.slides[0])
         saved = session.save(tmp_path / "better")

@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from wsikit.errors import UsageError, suggest
+from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.folder import WEIGHTS_FILE
 from wsikit.models.model import Model
+from wsikit.planning.options import TileOptions
+from wsikit.planning.plan import TilePlan
+from wsikit.planning.stains import other_stain
+from wsikit.planning.tiles import plan_one
+from wsikit.slides.slide import MAX_UPSAMPLING, Slide
+from wsikit.stain.hues import has_eosin
 from wsikit.stain.macenko import REFERENCE
 
 if TYPE_CHECKING:
@@ -43,6 +49,26 @@ class Encoder:
         target = None if method == "none" else self.preprocessing.stain_target or REFERENCE
         wanted = self.preprocessing.model_dump() | {"stain": method, "stain_target": target}
         return replace(self, preprocessing=Preprocessing.checked(wanted, "--stain", UsageError))
+
+    def plan(self, slide: Slide, may_skip_stain: bool) -> tuple[Self, TilePlan]:
+        """The slide's tiles, and the encoder that suits it: normalising is only for H&E."""
+        seen, coarsest = self.preprocessing, max(slide.mpp or [0])
+        if not self.base and coarsest > (seen.mpp or 0) * MAX_UPSAMPLING:
+            raise WsikitError(
+                f"{slide.path} has {coarsest:.3g} µm/px, too coarse for tiles that are read at "
+                f"{seen.mpp:.3g}. Choose a larger scale, such as regions."
+            )
+        plan = plan_one(slide, self.model, TileOptions(), None)
+        if not len(plan):
+            raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
+        reason = other_stain(slide, plan.stain, photograph=seen.mpp is None)
+        if reason and seen.stain != "none" and has_eosin(seen.stain_target or REFERENCE):
+            if may_skip_stain:
+                return self.with_stain("none").plan(slide, may_skip_stain=False)
+            raise WsikitError(
+                f"{slide.path} {reason}, and this model expects H&E. Teach it on its own."
+            )
+        return self, replace(plan, source=plan.source.model_copy(update={"name": slide.path.name}))
 
 
 def backbone_encoder(scale: str | float, backbone: str | os.PathLike[str] | None) -> Encoder:

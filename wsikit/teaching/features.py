@@ -113,7 +113,7 @@ class Features:
         self.known[tiles] = True
 
 
-class Worker:
+class FeatureWorker:
     """The thread that fills a session's `Features`. It loads the network once, if it needs it."""
 
     def __init__(self, model: Model, compute: Compute) -> None:
@@ -174,13 +174,13 @@ class Worker:
             raise WsikitError("The session is closed.")
 
     def _jobs(self, jobs: Jobs) -> Iterator[Job[None]]:
-        """Each batch is chosen only when there is room for it, so new wishes are heard."""
+        """Each batch is chosen only when there is room for it, so new examples go first."""
         count = _TILES_AT_ONCE[self._settings.compute.resolved().device]
         while True:
-            wishes = ((it, it.take(urgency, count)) for urgency in range(3) for it in self.slides)
-            if (wish := next((it for it in wishes if len(it[1])), None)) is None:
+            batches = ((it, it.take(urgency, count)) for urgency in range(3) for it in self.slides)
+            if (batch := next((it for it in batches if len(it[1])), None)) is None:
                 return
-            yield self._compute(jobs, *wish)
+            yield self._compute(jobs, *batch)
 
     def _compute(self, jobs: Jobs, features: Features, tiles: np.ndarray) -> Job[None]:
         try:

@@ -109,7 +109,9 @@ def score_slides(
     for fold in range(min(len(fresh), _MAX_FOLDS) if len(units) > 1 else 0):
         held = fresh[fold::_MAX_FOLDS]
         head = fit_slides([it for it in slides if keys[it] not in held], len(classes), encoder)
-        for slide in (it for it in marked if keys[it] in held) if head else ():
+        if head is None:
+            continue
+        for slide in (it for it in marked if keys[it] in held):
             labels = slide.labels()
             tiles = np.flatnonzero((labels >= 0) & slide.features.known & head.known[labels])
             if len(tiles):

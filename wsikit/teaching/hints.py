@@ -43,7 +43,7 @@ def most_like(session: "Session", tile: Tile, count: int) -> list[Tile]:
     return [each for each in _lowest(distances, count + 1) if each != tile][:count]
 
 
-class Groups:
+class TileClusters:
     """Clusters of a session's tiles, the largest first. They are looks, and not diagnoses.
 
     Attributes
@@ -96,7 +96,7 @@ def _lowest(keys: dict[TaughtSlide, np.ndarray], count: int) -> list[Tile]:
     """NaN is left out, and so are slivers at an image's edge, which hold too little to judge."""
     found = []
     for slide, values in keys.items():
-        inside = inside_px(slide.lattice.boxes, slide.plan.source.region)
+        inside = inside_px(slide.tile_index.boxes, slide.plan.source.region)
         tiles = np.flatnonzero(np.isfinite(values) & (inside >= inside.max() / 2))
         best = tiles[np.argsort(values[tiles], kind="stable")[: max(count, 0)]]
         found += [(values[tile], Tile(slide, int(tile))) for tile in best]

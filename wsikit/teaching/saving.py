@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,23 +10,24 @@ import numpy as np
 
 import wsikit
 from wsikit.atomic import replacing
-from wsikit.cache import home_dir
 from wsikit.cohorts.findings import count
-from wsikit.documents import Record, read_json
-from wsikit.errors import UsageError, WsikitError
+from wsikit.errors import UsageError
 from wsikit.models.card import Calibration, ModelCard
-from wsikit.models.folder import MODEL_FOLDER, model_folder, save_model
+from wsikit.models.folder import MODEL_FOLDER, save_model
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.progress import Progress
-from wsikit.results.corrections.records import now, write_reviews
+from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
 from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.spreadsheet import write_csv
+from wsikit.teaching.base_model import earlier_examples
+from wsikit.teaching.classes import is_glass
 from wsikit.teaching.encoders import Encoder
 from wsikit.teaching.fitting import Part, Score, chosen_examples, score_slides
 from wsikit.teaching.head import Head
+from wsikit.teaching.rounds import Round, last_score
 
 if TYPE_CHECKING:
     import torch
@@ -37,15 +37,6 @@ if TYPE_CHECKING:
     from wsikit.teaching.slide import TaughtSlide
 
 EXAMPLES_FILE = "examples.csv"
-
-
-class _Round(Record):
-    """One save. It is kept in the user's own folder, since a card may name no slide."""
-
-    folder: str
-    slides: list[str]
-    classes: list[str]
-    score: Score | None = None
 
 
 @dataclass(frozen=True)
@@ -87,12 +78,6 @@ class Saved:
         return " ".join(lines)
 
 
-def saved_models() -> list[Path]:
-    """The folders of the models that this user has taught and still has, the newest first."""
-    folders = dict.fromkeys(Path(each.folder) for each in _rounds())
-    return list(filter(model_folder, folders))
-
-
 def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
     """A corrected model keeps its card, but for what was measured on the old head."""
     fields: dict[str, Any] = {"name": "taught", "rule": "largest-area", "training_data": "Examples"}
@@ -107,8 +92,10 @@ def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
             "rule": str(rule) if rule.target in (None, *colours) else "largest-area",
             "training_data": ". ".join(filter(None, (old.training_data, "Corrections"))),
             "positive_class": old.positive_class if old.positive_class in colours else None,
-            "non_tissue_classes": [name for name in old.non_tissue_classes if name in colours],
         }
+    stated = encoder.base.card.non_tissue_classes if encoder.base else ()
+    glass = [name for name in colours if name in stated or is_glass(name)]
+    fields["non_tissue_classes"] = glass if len(glass) < len(colours) else []
     if fields["rule"].startswith("focus:"):
         fields["format_version"] = 2
     shown = {name: as_hex(colour) for name, colour in colours.items()}
@@ -153,7 +140,7 @@ def save(
             seen = _seen(earlier, cohort, slides) if earlier else []
             score = score_slides(slides, classes, encoder, seen)
         contents = [each.plan.source.fingerprint for each in slides]
-        previous = _last_score(contents, classes)
+        previous = last_score(contents, classes)
         card = taught_card(
             encoder, {it: colours[it] for it in np.array(classes)[head.known].tolist()}
         )
@@ -165,10 +152,12 @@ def save(
         examples = table.read_bytes()
     with replacing(folder / EXAMPLES_FILE) as draft:
         draft.write_bytes(examples)
-    write_reviews(folder / ROUNDS_FILE, [each.review for each in slides if each.review.standing])
-    saved = _Round(folder=str(folder), slides=contents, classes=classes, score=score)
-    with replacing(home_dir("rounds") / f"{now():%Y%m%d-%H%M%S-%f}.json") as draft:
-        draft.write_text(saved.model_dump_json(), encoding="utf-8")
+    # A slide of an earlier round may have gone. Its examples are still handed on.
+    reviews = [it for it in earlier_examples(base) if it.source.fingerprint not in contents]
+    write_reviews(
+        folder / ROUNDS_FILE, reviews + [it.review for it in slides if it.review.standing]
+    )
+    Round(folder=str(folder), slides=contents, classes=classes, score=score).record()
     left_out = tuple(name for name in classes if name not in card.classes)
     return Saved(load_model(folder), folder, score, previous, left_out)
 
@@ -186,25 +175,12 @@ def _seen(model: Model, cohort: "Cohort", slides: list["TaughtSlide"]) -> list["
     return seen
 
 
-def _rounds() -> list[_Round]:
-    rounds = []
-    for path in sorted(home_dir("rounds").glob("[!.]*.json"), reverse=True):
-        with suppress(WsikitError):
-            rounds.append(_Round.checked(read_json(path), path))
-    return rounds
-
-
-def _last_score(slides: list[str], classes: list[str]) -> Score | None:
-    alike = (it for it in _rounds() if {*it.slides} & {*slides} and {*it.classes} & {*classes})
-    return next(filter(None, (each.score for each in alike)), None)
-
-
 def _rows(parts: list[Part], classes: list[str]) -> list[list[object]]:
     return [
         [str(slide.path.absolute()), classes[label], slide.patient, slide.plan.given_mpp, *box]
         for slide, tiles in parts
         for label, box in zip(
-            slide.labels()[tiles], slide.lattice.boxes[tiles].round(3).tolist(), strict=True
+            slide.labels()[tiles], slide.tile_index.boxes[tiles].round(3).tolist(), strict=True
         )
     ]
 
@@ -215,7 +191,9 @@ def _figures(score: Score | None, previous: Score | None) -> dict[str, Any]:
     if score is None:
         return {"method": "not validated", "validated": False, "warnings": [NOT_VALIDATED]}
     warnings = ["The score is on the tiles that were marked, and not on whole slides."]
-    figures = {"method": f"each of {count(score.units, score.unit)} held out in turn"}
+    figures: dict[str, Any] = {
+        "method": f"each of {count(score.units, score.unit)} held out in turn"
+    }
     figures |= score.model_dump(mode="json") | {"warnings": warnings}
     if score.unit != "patient":
         warnings.insert(0, "This model is not validated: its slides may be of one patient.")

@@ -1,45 +1,34 @@
 """A teaching session: some slides, the user's classes, and the head that their examples give."""
 
-import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Self
 
 import numpy as np
 
-from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.keywords import public
-from wsikit.models.card import UNCERTAIN, ModelCard
-from wsikit.models.loading import load_model
-from wsikit.models.model import Model
+from wsikit.models.card import ModelCard
 from wsikit.pipeline.predict import predict
-from wsikit.pipeline.replay import model_of
-from wsikit.planning.options import TileOptions
-from wsikit.planning.plan import TilePlan
-from wsikit.planning.selection import PathLike
-from wsikit.planning.stains import other_stain
-from wsikit.planning.tiles import SlideLike, plan_one
+from wsikit.planning.tiles import SlideLike
 from wsikit.progress import SILENT, Progress
-from wsikit.results.corrections.file import class_name
+from wsikit.results.corrections.file import painted_slides
 from wsikit.results.corrections.records import Review
-from wsikit.results.locating import find_slide
 from wsikit.results.pictures.colours import Colour, as_hex, class_colours
-from wsikit.results.pictures.palette import free_colour
 from wsikit.results.store import Result
 from wsikit.results.table import TileTable
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
-from wsikit.slides.slide import MAX_UPSAMPLING, Slide
-from wsikit.stain.hues import has_eosin
-from wsikit.stain.macenko import REFERENCE
+from wsikit.slides.slide import Slide
 from wsikit.teaching import hints, saving
-from wsikit.teaching.encoders import Encoder, backbone_encoder, model_encoder
-from wsikit.teaching.features import Features, Status, Worker
+from wsikit.teaching.base_model import earlier_examples, map_on, reopen
+from wsikit.teaching.classes import ClassList
+from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.features import Features, FeatureWorker, Status
 from wsikit.teaching.fitting import fit_slides, sampled
 from wsikit.teaching.head import Head
 from wsikit.teaching.slide import TaughtSlide, Tile
@@ -56,63 +45,23 @@ class Session:
     Attributes
     ----------
     slides : list of TaughtSlide
-    colours : dict
-        Each class's RGB, in the order of `classes`.
+    lost : list of str
+        Why each slide of the corrected model's earlier rounds could not be added, if any.
     """
 
-    def __init__(
-        self,
-        slides: SlideLike | Iterable[SlideLike] = (),
-        scale: str | float = "glands",
-        backbone: PathLike | None = None,
-        model: Model | PathLike | None = None,
-        device: str = "auto",
-        stain: str | None = None,
-        mpp: float | None = None,
-    ) -> None:
-        if model is not None and (scale, backbone) != ("glands", None):
-            raise UsageError("A model that is corrected keeps its own scale and backbone.")
+    def __init__(self, encoder: Encoder, device: str = "auto", stain: str | None = None) -> None:
         # Features that are kept must not depend on the device that computed them.
         self._compute = Compute(device, "fp32")
-        base = None if model is None else load_model(model)
-        encoder = model_encoder(base) if base else backbone_encoder(scale, backbone)
-        self.encoder: Encoder = encoder.with_stain(stain) if stain else encoder
+        self.encoder = encoder.with_stain(stain) if stain else encoder
         self.slides: list[TaughtSlide] = []
-        self.colours: dict[str, Colour] = class_colours(base.card) if base else {}
+        self.lost: list[str] = []
         self.lock = threading.RLock()
-        self._own_classes = len(self.colours)
-        self._may_skip_stain = stain is None and base is None
-        self._worker: Worker | None = None
+        self._classes = ClassList(class_colours(encoder.base.card) if encoder.base else {})
+        self._may_skip_stain = stain is None and encoder.base is None
+        self._worker: FeatureWorker | None = None
         self._adding = threading.Lock()
         self._edits = 0
         self._fitted: tuple[object, Head | None] = None, None
-        for slide in [slides] if isinstance(slides, Slide | str | os.PathLike) else slides:
-            self.add_slide(slide, mpp=mpp)
-
-    @classmethod
-    def correcting(
-        cls, result: Result, slide: SlideLike | None = None, device: str = "auto"
-    ) -> Self:
-        """Correct the model that made `result`, starting from that map.
-
-        For an ensemble, TorchScript or a model that has gone, the new one learns from the map.
-        """
-        source, card = result.header.source, result.card
-        try:
-            base = model_of(result)
-        except WsikitError:
-            base = Model(card, "", _no_network)
-        stain = result.header.provenance.settings.stain or "+"
-        session = cls(model=base, device=device, stain=None if "+" in stain else stain)
-        if (slide := slide or find_slide(source)) is None:
-            raise WsikitError(f"{source.path} has moved or changed. Locate the slide first.")
-        path = slide.path if isinstance(slide, Slide) else Path(slide)
-        if fingerprint(path) != source.fingerprint:
-            raise UsageError(f"{path} is not the slide that was classified as {source.name}.")
-        if (opened := open_slide(path)).mpp != source.mpp and source.mpp:
-            opened = open_slide(path, override_mpp=source.mpp[0])
-        session.add_slide(opened, source.patient, result=result)
-        return session
 
     def __repr__(self) -> str:
         return f"<Session of {len(self.slides)} slides, with the examples {self.counts()}>"
@@ -142,12 +91,35 @@ class Session:
         """
         slide = slide if isinstance(slide, Slide) else open_slide(slide, mpp=mpp)
         with self._adding:
-            content = fingerprint(slide.path)
-            taught = next((it for it in self.slides if it.plan.source.fingerprint == content), None)
-            taught = taught or self._add(slide, result)
+            taught = self._fingerprints().get(fingerprint(slide.path)) or self._add(slide, result)
         if patient is not None and patient != taught.patient:
             taught.patient = patient
         return taught
+
+    def other_painted_slides(self) -> list[Review]:
+        """The examples of slides that share a class with this session but are not in it."""
+        own, classes = self._fingerprints(), {name.casefold() for name in self.classes}
+        return [
+            review
+            for review in painted_slides()
+            if review.source.fingerprint not in own
+            and any((it.label or "").casefold() in classes for it in review.standing)
+        ]
+
+    def add_painted_slide(self, review: Review) -> None:
+        """Add the slide of these examples, which may have been painted on another computer."""
+        slide = self._fingerprints().get(review.source.fingerprint)
+        slide = slide or self.add_slide(reopen(review.source))
+        slide.history.merge(review)
+        slide.reload()
+
+    def add_earlier_slides(self) -> None:
+        """Add those that the corrected model learnt from, so that a round builds on the last."""
+        for review in earlier_examples(self.encoder.base):
+            try:
+                self.add_painted_slide(review)
+            except WsikitError as error:
+                self.lost.append(str(error))
 
     def remove_slide(self, slide: TaughtSlide) -> None:
         """Its examples stay with the slide, and no longer teach this model."""
@@ -178,6 +150,11 @@ class Session:
             time.sleep(_POLL_S)
 
     @property
+    def colours(self) -> dict[str, Colour]:
+        """Each class's RGB, in the order of `classes`."""
+        return self._classes.colours
+
+    @property
     def classes(self) -> list[str]:
         return list(self.colours)
 
@@ -191,30 +168,26 @@ class Session:
     def add_class(self, name: str, colour: Sequence[int] | None = None) -> str:
         """Return its name as the session spells it. A class that exists is left as it is."""
         with self.lock:
-            if (name := self._spelled(name)) not in self.colours:
-                chosen = free_colour(self.colours.values()) if colour is None else _rgb(colour)
-                self.colours = self.colours | {name: chosen}
-                self._edits += 1
-            return name
+            self._edits += 1
+            return self._classes.add(name, colour)
 
     def set_colour(self, name: str, colour: Sequence[int]) -> None:
         with self.lock:
-            name, chosen = self._existing(name), _rgb(colour)
-            self.colours = self.colours | {name: chosen}
+            self._classes.set_colour(name := self._classes.find(name), colour)
             for slide in self.slides:
-                slide.history.keep({name: as_hex(chosen)})
+                slide.history.keep({name: as_hex(self.colours[name])})
             self._edits += 1
 
     def rename_class(self, old: str, new: str) -> None:
         """With the name of another class, the two become one."""
         with self.lock:
-            old = self._existing(old)
-            self._replace_class(old, self._spelled(new, but=old))
+            old = self._classes.find(old)
+            self._replace_class(old, self._classes.spell(new, but=old))
 
     def remove_class(self, name: str) -> None:
         """Its examples are undone, so each slide's `redo` brings them back."""
         with self.lock:
-            self._replace_class(self._existing(name), None)
+            self._replace_class(self._classes.find(name), None)
 
     def missing(self) -> str | None:
         """Why there is no map yet, or `None` if there is one."""
@@ -237,9 +210,9 @@ class Session:
         """The tiles of all the slides that look most like this one, the closest first."""
         return hints.most_like(self, Tile(slide, tile), count)
 
-    def find_clusters(self, count: int = 8) -> hints.Groups:
+    def find_clusters(self, count: int = 8) -> hints.TileClusters:
         """Group the tiles that are ready by their looks, so that the groups only need names."""
-        return hints.Groups(self, count)
+        return hints.TileClusters(self, count)
 
     @public
     def save(
@@ -280,30 +253,29 @@ class Session:
 
     def adopt(self, review: Review) -> None:
         """Take in the classes of a slide's examples, with the colours that they were given."""
-        for name in dict.fromkeys(filter(None, (each.label for each in review.standing))):
-            if name.casefold() != UNCERTAIN:
-                code = review.colours.get(name)
-                colour = tuple(bytes.fromhex(code)) if code else None
-                self.add_class(name, None if colour in self.colours.values() else colour)
+        self._classes.add_from(review)
         self._edits += 1
+
+    def _fingerprints(self) -> dict[str, TaughtSlide]:
+        return {each.plan.source.fingerprint: each for each in self.slides}
 
     def _add(self, slide: Slide, result: Result | None) -> TaughtSlide:
         if result is not None and result.header.source.fingerprint != fingerprint(slide.path):
             raise UsageError(f"{result.path} is not a result of {slide.path}.")
-        plan, model = self._plan(slide), self.encoder.model
-        base, table = self.encoder.base, result
+        # The first slide tells whether it is H&E that is being taught.
+        self.encoder, plan = self.encoder.plan(slide, self._may_skip_stain and not self._worker)
+        model, base = self.encoder.model, self.encoder.base
+        table: TileTable | None = result
         if base and table is None and self.encoder.base_head is None and base.digest:
-            stain = self.encoder.preprocessing.stain
-            table = predict(
-                slide, base, device=self._compute.device, stain=None if base.voters else stain
-            )  # type: ignore[assignment]
+            stain = None if base.voters else self.encoder.preprocessing.stain
+            table = predict(slide, base, device=self._compute.device, stain=stain)
         taught = TaughtSlide(self, slide, Features(plan, model), result.path if result else None)
         if result and taught.review.standing:
             taught.history.keep({})  # They may have come with the result, which can be deleted.
         if base and table is not None and table.classes == list(base.card.classes):
-            taught.base_map = _laid_on(taught, table)
+            taught.base_map = map_on(plan, table)
         if self._worker is None:
-            self._worker = Worker(model, self._compute)
+            self._worker = FeatureWorker(model, self._compute)
             weakref.finalize(self, self._worker.stop)
         with self.lock:
             self.slides = [*self.slides, taught]
@@ -311,122 +283,11 @@ class Session:
         self._worker.add(taught.features)
         return taught
 
-    def _plan(self, slide: Slide) -> TilePlan:
-        """Normalising is for H&E. The first slide tells whether that is what is being taught."""
-        seen = self.encoder.preprocessing
-        if not self.encoder.base and max(slide.mpp or [0]) > (seen.mpp or 0) * MAX_UPSAMPLING:
-            raise WsikitError(
-                f"{slide.path} has {max(slide.mpp or [0]):.3g} µm/px, too coarse for tiles that "
-                f"are read at {seen.mpp:.3g}. Choose a larger scale, such as regions."
-            )
-        plan = plan_one(slide, self.encoder.model, TileOptions(), None)
-        if not len(plan):
-            raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
-        reason = other_stain(slide, plan.stain, photograph=seen.mpp is None)
-        if reason and seen.stain != "none" and has_eosin(seen.stain_target or REFERENCE):
-            if self._worker or not self._may_skip_stain:
-                raise WsikitError(
-                    f"{slide.path} {reason}, and this model expects H&E. Teach it on its own."
-                )
-            self.encoder = self.encoder.with_stain("none")
-            return self._plan(slide)
-        return replace(plan, source=plan.source.model_copy(update={"name": slide.path.name}))
-
-    def _spelled(self, name: str, but: str | None = None) -> str:
-        name = class_name(name, [each for each in self.colours if each != but])
-        if name.casefold() == UNCERTAIN:
-            raise UsageError(f"'{UNCERTAIN}' is what a model says when it abstains. Rename it.")
-        return name
-
-    def _existing(self, name: str) -> str:
-        if (spelled := class_name(name, self.classes)) not in self.colours:
-            raise UsageError(f"There is no class '{name}'. {suggest(name, self.classes)}")
-        return spelled
-
     def _replace_class(self, old: str, new: str | None) -> None:
-        if old in self.classes[: self._own_classes]:
-            raise UsageError(
-                f"'{old}' is a class of the model that is being corrected, so it stays."
-            )
-        is_gone = new is None or (new != old and new in self.colours)
-        kept = {name: rgb for name, rgb in self.colours.items() if name != old or not is_gone}
+        self._classes.require_own(old)
         for slide in self.slides:
             slide.history.rename(old, new)
-        self.colours = {str(new) if name == old else name: rgb for name, rgb in kept.items()}
+        self._classes.replace(old, new)
         for slide in self.slides:
             slide.reload()
         self._edits += 1
-
-
-@public
-def teach(
-    slides: SlideLike | Iterable[SlideLike] = (),
-    *,
-    scale: str | float = "glands",
-    backbone: PathLike | None = None,
-    model: Model | PathLike | None = None,
-    mpp: float | None = None,
-    stain: str | None = None,
-    device: str = "auto",
-) -> Session:
-    """Start teaching a model by marking examples on slides. Features come in the background.
-
-    Parameters
-    ----------
-    slides : Slide, path-like, or several
-        More can be added later. Examples that were marked on them before come with them.
-    scale : {"cells", "glands", "regions"} or float
-        What one tile should hold: it is 56, 112 or 448 µm wide, or else this many µm.
-    backbone : str or path-like, optional
-        Any that `train` takes. By default DINO ViT-S/16 at a small input, which suits a CPU.
-    model : Model, name or path-like, optional
-        Correct this model's map. It keeps its classes, scale and backbone, and its training data
-        is not needed.
-    mpp : float, optional
-        The µm/px of files that state none.
-    stain : {"macenko", "vahadane", "reinhard", "none"}, optional
-        By default as the backbone expects, and none if the first slide is not H&E.
-    device : {"auto", "cpu", "cuda", "mps"}
-
-    Returns
-    -------
-    Session
-
-    Examples
-    --------
-    >>> with wsikit.teach("slide.svs", scale="cells", backbone="tiny-model") as session:
-    ...     slide = session.slides[0]
-    ...     _ = slide.paint([(500, 450), (650, 550)], 40, "tumor")
-    ...     _ = slide.paint([(600, 900), (750, 900)], 40, "stroma")
-    ...     session.wait()
-    ...     scores = slide.scores()
-    ...     saved = session.save("my-model", organ="made-up tissue")
-    >>> scores.classes, saved.validated
-    (['tumor', 'stroma'], False)
-    """
-    return Session(slides, scale, backbone, model, device, stain, mpp)
-
-
-def _laid_on(slide: TaughtSlide, table: TileTable) -> np.ndarray:
-    """A map's probabilities at the centre of each of the slide's tiles, however it was tiled."""
-    boxes, region = slide.lattice.boxes, np.array(table.header.source.bounds)
-    ends = np.minimum(boxes[:, :2] + boxes[:, 2:], region[:2] + region[2:])
-    maps = [table.heatmap(name) for name in table.classes]
-    planes = np.pad(
-        np.dstack([it.values for it in maps]), ((1, 1), (1, 1), (0, 0)), constant_values=np.nan
-    )
-    steps = ((boxes[:, :2] + ends) / 2 - table.grid.origin_level0) // table.grid.stride_level0 + 1
-    across, down = steps.clip(0, np.subtract(planes.shape[1::-1], 1)).astype(int).T
-    return planes[down, across]
-
-
-def _rgb(colour: Sequence[int]) -> Colour:
-    try:
-        red, green, blue = bytes(list(colour))
-    except (TypeError, ValueError):
-        raise UsageError(f"A colour is three whole numbers from 0 to 255, not {colour}.") from None
-    return red, green, blue
-
-
-def _no_network() -> NoReturn:
-    raise WsikitError("Only this model's map is at hand, and not its network.")

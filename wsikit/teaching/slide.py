@@ -22,7 +22,7 @@ from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.teaching.features import Features
 from wsikit.teaching.head import standardised
-from wsikit.teaching.marks import Lattice
+from wsikit.teaching.tile_index import TileIndex
 from wsikit.tiling.annotation_files.outlines import polygon, vertices
 from wsikit.tiling.annotations import read_annotations
 from wsikit.tiling.windows import read_boxes
@@ -52,7 +52,7 @@ class TaughtSlide:
     ) -> None:
         self.plan: TilePlan = features.plan
         self.name, self.path = self.plan.source.name, slide.path
-        self.features, self.lattice = features, Lattice(self.plan.grid)
+        self.features, self.tile_index = features, TileIndex(self.plan.grid)
         self.history = History(self.plan.source, store)
         self.base_map: np.ndarray | None = None
         """The corrected model's (tiles, its classes), and NaN for tiles that it has not seen."""
@@ -87,7 +87,7 @@ class TaughtSlide:
         path = _points(points)
         if not (len(path) and 0 <= radius_level0 < np.inf):
             raise UsageError("A stroke needs a point, and a radius of 0 or more.")
-        tiles = self.lattice.under_stroke(path, radius_level0)
+        tiles = self.tile_index.under_stroke(path, radius_level0)
         return self._add([(label, tiles, {"stroke": path.tolist(), "radius": radius_level0})])
 
     def outline(self, shape: ArrayLike | shapely.Geometry, label: str | None) -> int:
@@ -150,12 +150,12 @@ class TaughtSlide:
         return Placed(plane, Box(*grid.origin_level0, *size))
 
     def tile_at(self, x: float, y: float) -> int | None:
-        return next(map(int, self.lattice.under_stroke(np.array([[x, y]]), 0)), None)
+        return next(map(int, self.tile_index.under_stroke(np.array([[x, y]]), 0)), None)
 
     def tile_pixels(self, tile: int) -> np.ndarray:
         """uint8 (H, W, 3), as scanned."""
         size = self.plan.feeds[0].preprocessing.read_px
-        return read_boxes(self._slide, self.lattice.boxes[tile], size)[0][0]
+        return read_boxes(self._slide, self.tile_index.boxes[tile], size)[0][0]
 
     def probabilities(self) -> np.ndarray | None:
         """float32 (tiles, classes), NaN for tiles still to come. `None` while there is no map."""
@@ -189,11 +189,11 @@ class TaughtSlide:
         """How like `tile` each tile is: a cosine up to 1, and NaN for tiles still to come."""
         if not tile.slide.features.known[tile.index]:
             raise UsageError("That tile's features are not ready yet. Try again in a moment.")
-        usual, known = self._session.sample(), np.flatnonzero(self.features.known)
-        chosen = standardised(tile.slide.features.values[[tile.index]], usual)[0]
+        sample, known = self._session.sample(), np.flatnonzero(self.features.known)
+        chosen = standardised(tile.slide.features.values[[tile.index]], sample)[0]
         values = np.full(len(self.plan), np.nan, np.float32)
         for rows in np.array_split(known, len(known) // _ROWS_AT_ONCE + 1) if len(known) else ():
-            values[rows] = standardised(self.features.values[rows], usual) @ chosen
+            values[rows] = standardised(self.features.values[rows], sample) @ chosen
         return values
 
     def reload(self) -> None:
@@ -203,7 +203,7 @@ class TaughtSlide:
             standing, strokes = self.review.standing, np.full(len(self.plan), -1)
             for at, mark in enumerate(standing):
                 if (key := mark.key) not in self._tiles_of:
-                    self._tiles_of[key] = self.lattice.under(mark)
+                    self._tiles_of[key] = self.tile_index.under(mark)
                 strokes[self._tiles_of[key]] = at if mark.label else -1
             self.strokes, self.features.marked = strokes, strokes >= 0
             self._marks = strokes, [(mark.label or "").casefold() for mark in standing]
@@ -214,7 +214,7 @@ class TaughtSlide:
         return [
             (
                 label,
-                self.lattice.inside(part),
+                self.tile_index.inside(part),
                 {
                     "outline": np.round(part.exterior.coords, 1).tolist(),
                     "holes": [np.round(it.coords, 1).tolist() for it in part.interiors] or None,
@@ -231,7 +231,7 @@ class TaughtSlide:
             added = [
                 Correction(
                     label=None if label is None else session.add_class(label),
-                    tiles=self.lattice.boxes[tiles].tolist(),
+                    tiles=self.tile_index.boxes[tiles].tolist(),
                     **drawn,
                 )
                 for label, tiles, drawn in marks

@@ -9,7 +9,7 @@ def view(
         Path | None, typer.Argument(help="A result, a folder of results, or a slide.")
     ] = None,
 ) -> None:
-    """Open napari to judge a result, run a model and correct it."""
+    """Open the viewer: see a slide, run a model, or teach one by painting."""
     from wsikit_napari import window
 
     window.view(path)

@@ -14,15 +14,27 @@ from wsikit.cohorts.inputs import sample_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import StainMethod
-from wsikit.models.loading import bundled_names, load_model
+from wsikit.models.loading import bundled_cards, bundled_names, load_model
+from wsikit.models.organs import organ_of
 from wsikit.pipeline.folder.naming import folder_for
 from wsikit.progress import Progress
-from wsikit.teaching.saving import saved_models
+from wsikit.teaching.rounds import remember_model, saved_models
 from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.grid import MAX_TILE_PX
 from wsikit_napari.qt.job_bar import JobBar
-from wsikit_napari.qt.notice import in_panel_words
-from wsikit_napari.qt.widgets import FolderField, button, choice, form, heading, row, stack, text
+from wsikit_napari.qt.notice import in_panel_words, tell
+from wsikit_napari.qt.widgets import (
+    FolderField,
+    button,
+    choice,
+    form,
+    heading,
+    main_button,
+    row,
+    shortcut,
+    stack,
+    text,
+)
 from wsikit_napari.scene.pointer import Pointer
 from wsikit_napari.scene.stage import Stage
 
@@ -40,13 +52,13 @@ class ClassifyPanel(QWidget):
         super().__init__()
         self._stage, self._pointer = stage, pointer
         self.model, self.about = choice(), text()
-        for name in bundled_names():
-            self.model.addItem(name, name)
+        for name, card in zip(bundled_names(), bundled_cards(), strict=True):
+            self.model.addItem(f"{name} ({organ_of(card.organ)})", name)
         for folder in saved_models():
             self.model.addItem(f"{folder.name} (yours)", str(folder))
         self.draw = button("Draw a region", self._toggle_drawing)
         self.draw.setCheckable(True)
-        self.run_slide = button("Classify the whole slide", self.run)
+        self.run_slide = main_button("Classify the whole slide", self.run)
         self.run_region = button("Classify the region", partial(self.run, region=True))
         self._clear = button("Clear", lambda: stage.set_regions([]))
         self.out = FolderField("Choose a folder for the results", Path.home() / "wsikit-results")
@@ -71,6 +83,7 @@ class ClassifyPanel(QWidget):
         self.model.parentWidget().layout().setStretchFactor(self.model, 1)
         stack(self, self._controls, self.job).addStretch(1)
 
+        shortcut(self, "Ctrl+Z", lambda: stage.set_regions(stage.regions[:-1]))
         settings.hide()
         self.more.toggled.connect(settings.setVisible)
         self.job.busy.connect(self._controls.setDisabled)
@@ -174,8 +187,11 @@ class ClassifyPanel(QWidget):
         self._pointer.use("outline" if self.draw.isChecked() else "move")
 
     def _add_region(self, points: np.ndarray) -> None:
-        if self.isVisible() and len(points) > 2 and polygon(points).area:
+        if not self.isVisible():
+            return
+        if is_closed := len(points) > 2 and polygon(points).area > 0:
             self._stage.set_regions([*self._stage.regions, points])
+        tell(self, "" if is_closed else "Hold the button down, and trace right round the region.")
 
     def _follow_stage(self) -> None:
         has_slide = bool(self._stage.scene and self._stage.scene.slide)
@@ -192,6 +208,7 @@ class ClassifyPanel(QWidget):
     def _choose_model(self) -> None:
         if chosen := QFileDialog.getExistingDirectory(self, "Choose a model folder"):
             self.use_model(Path(chosen))
+            remember_model(Path(chosen))
 
     def _describe_model(self) -> None:
         try:
@@ -199,7 +216,8 @@ class ClassifyPanel(QWidget):
         except WsikitError as error:
             self.about.setText(in_panel_words(str(error)))
             return
+        caveat = "It is not validated. " * (card.figures.get("validated") is False)
         self.about.setText(
             f"Trained on {card.organ}, and only for that. Classes: {', '.join(card.classes)}.\n"
-            "For other tissue, make your own model under Teach."
+            f"{caveat}For other tissue, make your own model under Teach."
         )

@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError, WsikitError
+from wsikit.results.wording import format_value
 from wsikit.slides.discovery import RUN_MARKER
 from wsikit_napari.panels.wording import score_heading, title, warnings
 from wsikit_napari.qt.jobs import Job
@@ -150,6 +151,8 @@ def _item(index: int, name: str, slide: "Row") -> QTreeWidgetItem:
     if header is not None and header.confidence is not None:
         is_share = score_heading(header) == "Share"
         score = f"{header.confidence:4.0%}" if is_share else f"{header.confidence:.3f}"
+    elif header is not None and header.value is not None:
+        score = format_value(header.value)
     label = slide.label or _NO_LABEL.get(slide.status, "")
     item = QTreeWidgetItem([name, label, score, ", ".join(header.flags) if header else ""])
     if slide.went_wrong:

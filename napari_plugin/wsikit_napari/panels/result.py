@@ -13,12 +13,13 @@ from wsikit.results.wording import format_area, rule_line
 from wsikit.slides.geometry import Box
 from wsikit_napari.panels.tile import TileView
 from wsikit_napari.panels.wording import format_measure, shares, title, warnings
-from wsikit_napari.qt.gallery import SIDE_PX, Exhibit, Gallery
+from wsikit_napari.qt.gallery import SIDE_PX, Gallery, Thumbnail
 from wsikit_napari.qt.widgets import (
     WARNING_STYLE,
     button,
     choice,
     fill_table,
+    main_button,
     row,
     shortcut,
     stack,
@@ -36,6 +37,7 @@ _AT_CURSOR = 3
 
 class ResultPanel(QWidget):
     correcting = Signal()
+    teaching = Signal()
 
     def __init__(self, stage: Stage, pointer: Pointer) -> None:
         super().__init__()
@@ -57,7 +59,8 @@ class ResultPanel(QWidget):
         self.tile = TileView(stage)
         self.destroyed.connect(self.tile.deleteLater)
         self._correct = button("Correct this map", self.correcting.emit)
-        actions = row(self._correct, button("Export for QuPath…", self._export))
+        self._teach = main_button("Teach a model for this tissue", self.teaching.emit)
+        actions = row(self._correct, self._teach, button("Export for QuPath…", self._export))
         self._maps = self.legend, self._threshold_row, self.order, self.gallery, actions
         stack(self, self.label, self.warning, self.details, *self._maps, self.note).addStretch(1)
 
@@ -101,19 +104,18 @@ class ResultPanel(QWidget):
             self.label.setText("Not classified yet")
             self.details.setText("Run a model under Classify, or make your own under Teach.")
         else:
-            header, card = result.header, scene.card
+            header = result.header
             self.label.setText(title(scene))
-            self.details.setText(
-                f"{rule_line(header)}. Model {header.provenance.model}, trained on {card.organ}."
-                if card
-                else f"From {header.provenance.model}."
-            )
+            is_unfamiliar = header.is_unfamiliar
+            facts = f"Model {header.provenance.model}", "" if is_unfamiliar else rule_line(header)
+            self.details.setText("".join(f"{it}. " for it in facts if it))
             self._correct.setEnabled(header.kind == "probabilities")
+            self._correct.setVisible(not is_unfamiliar)
+            self._teach.setVisible(is_unfamiliar)
             self._fill_legend(result)
-            for widget in (self._threshold_row, self.order, self.gallery) * (
-                header.kind == "clusters"
-            ):
-                widget.hide()
+            if header.kind == "clusters" or is_unfamiliar:
+                for widget in (self._threshold_row, self.order, self.gallery):
+                    widget.hide()
 
     def _fill_legend(self, result: Result) -> None:
         header = result.header
@@ -130,6 +132,8 @@ class ResultPanel(QWidget):
                 area = format_area(header.areas[name], header.area_unit)
                 rows.append(table_row(colour, name, area, share.get(name, ""), ""))
         fill_table(self.legend, rows)
+        for column in range(1, self.legend.columnCount()):
+            self.legend.setColumnHidden(column, header.is_unfamiliar)
 
     def _pick_channel(self, item: QTreeWidgetItem | None) -> None:
         if item is not None:
@@ -174,15 +178,15 @@ class ResultPanel(QWidget):
         if scene is None or result is None:
             return
         ranked = highest_tiles(result, channel) if channel else least_certain_tiles(result)
-        self._tiles, exhibits = ranked[: len(self.gallery.tiles)].tolist(), []
+        self._tiles, thumbnails = ranked[: len(self.gallery.tiles)].tolist(), []
         for box, values in zip(
             result.boxes_level0[self._tiles], result.values[self._tiles], strict=True
         ):
             index = result.channels.index(channel) if channel else int(np.argmax(values))
             figure = format_measure(result, values[index])
             tip = f"{result.channels[index]} {figure}"
-            exhibits.append(Exhibit(scene.picture(Box(*box), SIDE_PX), figure, tip))
-        self.gallery.fill(exhibits)
+            thumbnails.append(Thumbnail(scene.picture(Box(*box), SIDE_PX), figure, tip))
+        self.gallery.fill(thumbnails)
 
     def _show_cursor(self) -> None:
         if (result := self._stage.result) is None or not self.isVisible():

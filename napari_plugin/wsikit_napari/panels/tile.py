@@ -85,7 +85,8 @@ class TileView(QFrame):
         best = (f"{result.channels[i]} {format_measure(result, values[i])}" for i in highest)
         is_cluster = result.header.kind == "clusters"
         found = result.channels[highest[0]] if is_cluster else ", ".join(best)
-        self.caption.setText(f"This tile: {found}")
+        doubt = " (unfamiliar tissue)" * result.header.is_unfamiliar
+        self.caption.setText(f"This tile: {found}{doubt}")
         pixels = scene.picture(box, _SIDE_PX)
         self.scanned.setPixmap(pixmap(pixels))
 

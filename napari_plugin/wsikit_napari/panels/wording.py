@@ -3,7 +3,7 @@
 from wsikit.results.header import Header
 from wsikit.results.rules import Rule
 from wsikit.results.table import TileTable
-from wsikit.results.wording import caveats, headline, other_flags
+from wsikit.results.wording import advice, caveats, other_flags, outcome
 from wsikit_napari.scene.scene import Scene
 
 _FLAGS = {
@@ -19,12 +19,14 @@ _FLAGS = {
 
 def warnings(header: Header) -> list[str]:
     """All that should make a reader doubt a result, in sentences."""
-    return caveats(header) + [_FLAGS.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
+    flags = [_FLAGS.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
+    what_next = advice(header).replace("in `wsikit view`", "under Teach")
+    return caveats(header) + flags + [f"{what_next}."] * bool(what_next)
 
 
 def title(scene: Scene) -> str:
     assert scene.result is not None
-    return headline(scene.result.header, scene.card.positive_class if scene.card else None)
+    return outcome(scene.result.header, scene.card.positive_class if scene.card else None)
 
 
 def format_measure(result: TileTable, value: float) -> str:

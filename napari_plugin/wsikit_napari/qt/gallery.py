@@ -10,12 +10,12 @@ from qtpy.QtWidgets import QGridLayout, QPushButton, QWidget
 
 from wsikit_napari.qt.widgets import icon, pixmap
 
-SIDE_PX = 62
+SIDE_PX = 58  # Six must fit beside a scrollbar.
 _COLUMNS = 6
 _STYLE = "QPushButton { padding: 0; background: none } QPushButton:checked { background: #FFD400 }"
 
 
-class Exhibit(NamedTuple):
+class Thumbnail(NamedTuple):
     pixels: np.ndarray
     """uint8 RGB, of any size."""
     caption: str = ""
@@ -42,23 +42,23 @@ class Gallery(QWidget):
             grid.addWidget(tile, *divmod(index, _COLUMNS))
         self.fill([])
 
-    def fill(self, exhibits: Sequence[Exhibit]) -> None:
+    def fill(self, thumbnails: Sequence[Thumbnail]) -> None:
         self.mark(None)
         for index, tile in enumerate(self.tiles):
-            tile.setVisible(index < len(exhibits))
-        for tile, exhibit in zip(self.tiles, exhibits, strict=False):
-            picture = pixmap(exhibit.pixels).scaled(
+            tile.setVisible(index < len(thumbnails))
+        for tile, thumbnail in zip(self.tiles, thumbnails, strict=False):
+            picture = pixmap(thumbnail.pixels).scaled(
                 tile.iconSize(), transformMode=Qt.TransformationMode.SmoothTransformation
             )
-            if exhibit.caption:
+            if thumbnail.caption:
                 painter = QPainter(picture)
                 band = QRect(0, SIDE_PX - 14, SIDE_PX, 14)
                 painter.fillRect(band, QColor(0, 0, 0, 150))
                 painter.setPen(QColor("white"))
-                painter.drawText(band, Qt.AlignmentFlag.AlignCenter, exhibit.caption)
+                painter.drawText(band, Qt.AlignmentFlag.AlignCenter, thumbnail.caption)
                 painter.end()
             tile.setIcon(icon(picture))
-            tile.setToolTip(exhibit.tip)
+            tile.setToolTip(thumbnail.tip)
 
     def mark(self, chosen: int | None) -> None:
         for index, tile in enumerate(self.tiles):

@@ -29,6 +29,10 @@ from wsikit.results.pictures.colours import Colour
 from wsikit_napari.qt.notice import plain_errors, tell
 
 WARNING_STYLE = "color: #E69F00"
+_MAIN_STYLE = """
+    QPushButton:enabled { background: #4560C4; color: white; font-weight: bold }
+    QPushButton:enabled:hover { background: #5872D6 }
+"""
 _ROW_PX = 20
 
 
@@ -77,6 +81,13 @@ def heading(words: str) -> QLabel:
 def button(words: str, action: Callable[[], object]) -> QPushButton:
     made = QPushButton(words.replace("&", "&&"))
     made.clicked.connect(lambda: guarded(made, action))
+    return made
+
+
+def main_button(words: str, action: Callable[[], object]) -> QPushButton:
+    """The one that most people want on its page."""
+    made = button(words, action)
+    made.setStyleSheet(_MAIN_STYLE)
     return made
 
 

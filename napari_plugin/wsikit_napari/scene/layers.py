@@ -26,7 +26,7 @@ OPACITY = 0.4  # Nuclei can still be read under it.
 MAP_ROLES = "heatmap", "classes", "explanation", "live"
 
 
-class Planned(NamedTuple):
+class LazyLayer(NamedTuple):
     """A layer whose values are not read until it is made."""
 
     name: str
@@ -42,34 +42,35 @@ def scene_layers(scene: Scene) -> list[LayerData]:
     return [layer.make() for layer in plan_layers(scene)]
 
 
-def plan_layers(scene: Scene) -> list[Planned]:
+def plan_layers(scene: Scene) -> list[LazyLayer]:
     """From the bottom up. Over the slide, only the map that matters most starts visible."""
     name = scene.slide.path.name if scene.slide else f"{scene.name} (thumbnail)"
-    layers = [Planned(name, True, partial(_slide, scene))]
+    layers = [LazyLayer(name, True, partial(_slide, scene))]
     result = scene.result
     if result is None:
         return layers
     if result.tissue is not None:
         tissue = partial(_mask, scene, "tissue mask", result.tissue, (0, 158, 115))
-        layers.append(Planned("tissue mask", False, tissue))
+        layers.append(LazyLayer("tissue mask", False, tissue))
     kind, first = result.header.kind, first_channel(result)
     for name in sorted(result.channels, key=lambda name: name == first):
         if kind == "probabilities":
             heatmap = partial(_probability, scene, result, name)
-            layers.append(Planned(f"{name} probability", name == first, heatmap))
+            layers.append(LazyLayer(f"{name} probability", name == first, heatmap))
         elif kind != "clusters":
-            layers.append(Planned(name, name == first, partial(_measure, scene, result, name)))
+            layers.append(LazyLayer(name, name == first, partial(_measure, scene, result, name)))
     if result.colours:
         name = "clusters" if kind == "clusters" else "predicted classes"
-        layers.append(Planned(name, kind == "clusters", partial(_classes, scene)))
+        is_first = first is None and result.explanation is None
+        layers.append(LazyLayer(name, is_first, partial(_classes, scene)))
     if result.explanation is not None:
         method, values, box = result.explanation
         look = {"interpolation2d": "linear"} | _ramp(0.0, 1.0)
         explanation = partial(_layer, scene, "explanation", Placed(values, box), "image", look)
-        layers.append(Planned(method, True, explanation))
+        layers.append(LazyLayer(method, True, explanation))
     if result.header.unreadable_tiles:
         unreadable = partial(_mask, scene, "unreadable", result.unreadable_cells(), UNREADABLE)
-        layers.append(Planned("unreadable", True, unreadable))
+        layers.append(LazyLayer("unreadable", True, unreadable))
     return layers
 
 
@@ -97,6 +98,10 @@ def draw_live_map(viewer: ViewerModel, scene: Scene, classes: ClassMap) -> None:
 def first_channel(result: Result) -> str | None:
     """The heatmap that is shown first, or None for all the classes or the explanation."""
     if result.explanation is not None or result.header.kind == "clusters":
+        return None
+    if result.header.is_unfamiliar:  # A lone heatmap of tumour would read as a finding.
+        return None
+    if result.header.rule == "largest-area" and result.colours and not result.card.positive_class:
         return None
     return result.channels[0] if result.header.kind == "values" else leading_channel(result)
 
@@ -129,7 +134,7 @@ def _probability(scene: Scene, result: Result, name: str) -> LayerData:
     colour = result.colours[name]
     rgb = np.divide(colour, 255)
     fading = Colormap(
-        [[*rgb, 0.6], [*rgb, 1]], name=f"wsikit {as_hex(colour)}", low_color="transparent"
+        [[*rgb, FAINT], [*rgb, 1]], name=f"wsikit {as_hex(colour)}", low_color="transparent"
     )
     look = {"colormap": fading, "contrast_limits": (_THRESHOLD, 1), "opacity": OPACITY}
     return _layer(scene, "heatmap", result.heatmap(name), "image", look, channel=name)
@@ -151,7 +156,10 @@ def _measure(scene: Scene, result: Result, name: str) -> LayerData:
     """Attention, or values of the user's own, which have no fixed range."""
     heatmap = result.heatmap(name)
     finite = heatmap.values[np.isfinite(heatmap.values)]
-    least, most = float(finite.min(initial=0)), float(finite.max(initial=1e-30))
+    # A model's own span gives its slides the same colours, unless one goes beyond it.
+    outcome = scene.card.outcome if scene.card and name != "attention" else None
+    low, high = outcome.span if outcome else (0, 1e-30)
+    least, most = float(finite.min(initial=low)), float(finite.max(initial=high))
     data, look, kind = _layer(scene, "heatmap", heatmap, "image", _ramp(least, most), channel=name)
     look["metadata"][_LEAST] = least
     return data, look, kind

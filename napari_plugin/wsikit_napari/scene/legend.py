@@ -33,19 +33,22 @@ def shown_map(stage: Stage) -> ClassMap | None:
         name = f"{channel}, probability over {threshold_of(layer):.2f}"
         colour = result.colours[channel]
     over = np.where(layer.data > layer.contrast_limits[0], 0, -1)
-    return ClassMap(Placed(over, layer.metadata[BOX]), {name: colour})
+    faint = over == 0 if stage.is_unfamiliar else None
+    return ClassMap(Placed(over, layer.metadata[BOX]), {name: colour}, faint)
 
 
 def draw_legend(painter: QPainter, stage: Stage, shown: ClassMap | None, is_part: bool) -> None:
     lines: list[tuple[str, Colour | None]] = list(shown.colours.items()) if shown else []
     if len(lines) > _MOST_CLASSES:
         lines[_MOST_CLASSES - 1 :] = [(f"and {len(lines) - _MOST_CLASSES + 1} more", None)]
-    if shown and shown.faint is not None and shown.faint.any() and not stage.look.outlines:
+    if shown and stage.is_unfamiliar:
+        lines.append(("Unfamiliar tissue: do not rely on this", None))
+    elif shown and shown.faint is not None and shown.faint.any() and not stage.look.outlines:
         lines.append((shown.faint_means, None))
     if stage.look.hidden:
         lines.append(("The map is hidden (H)", None))
     if is_part:
-        lines.append(("Grey: not examined", None))
+        lines.append(("Darkened: not examined", None))
     if stage.scene and stage.scene.slide is None:
         lines.append(("Thumbnail only: the slide has moved", None))
     if not lines:

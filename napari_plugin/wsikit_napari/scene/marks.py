@@ -12,14 +12,12 @@ from qtpy.QtCore import QEvent, QObject, QPointF, Qt
 from qtpy.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
 from qtpy.QtWidgets import QWidget
 
-from wsikit.results.pictures.colours import Colour
 from wsikit_napari.scene.class_map import ClassMap
 from wsikit_napari.scene.legend import draw_legend, shown_map
 from wsikit_napari.scene.pointer import Pointer
 from wsikit_napari.scene.stage import Stage
 from wsikit_napari.scene.viewport import Viewport, canvas_of
 
-_CHOSEN, _REGION = (255, 212, 0), (255, 255, 255)
 _NOT_EXAMINED = QColor(60, 60, 60, 110)
 _BLACK = 255  # The last entry of an 8-bit picture's table.
 
@@ -29,10 +27,12 @@ class Marks(QWidget):
         canvas = canvas_of(stage.viewer)
         super().__init__(canvas)
         self._stage, self._pointer = stage, pointer
+        self.welcome = ""
+        """What an empty canvas says, where napari's own words are turned off."""
         self._map: ClassMap | None = None
         self._drawn: tuple[Viewport, QPixmap] | None = None
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        self.setStyleSheet("background: transparent")
+        self.setStyleSheet("background: transparent; color: #AAA")
         self.resize(canvas.size())
         canvas.installEventFilter(self)
         stage.look_changed.connect(self._follow_look)
@@ -48,6 +48,8 @@ class Marks(QWidget):
 
     def paintEvent(self, event: QEvent) -> None:
         if self._stage.scene is None:
+            if not self._stage.viewer.layers:
+                QPainter(self).drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, self.welcome)
             return
         viewport = self._stage.viewport
         if self._drawn is None or self._drawn[0] != viewport:
@@ -92,11 +94,11 @@ class Marks(QWidget):
             outside = QPainterPath(inside)
             outside.addRect(0, 0, *viewport.size_px)
             painter.fillPath(outside, _NOT_EXAMINED)
-            _trace(painter, inside, _REGION)
-        _trace(painter, _path(viewport, stage.regions), _REGION)
+            _trace(painter, inside)
+        _trace(painter, _path(viewport, stage.regions))
         if stage.chosen is not None:
             corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * stage.chosen[2:]
-            _trace(painter, _path(viewport, [corners + stage.chosen[:2]]), _CHOSEN)
+            _trace(painter, _path(viewport, [corners + stage.chosen[:2]]))
         draw_legend(painter, stage, self._map, examined is not None)
         painter.end()
         return sheet
@@ -141,8 +143,8 @@ def _path(viewport: Viewport, rings: Iterable[np.ndarray]) -> QPainterPath:
     return path
 
 
-def _trace(painter: QPainter, path: QPainterPath, colour: Colour) -> None:
-    """A light line on a dark one shows on any stain."""
+def _trace(painter: QPainter, path: QPainterPath) -> None:
+    """A white line on a black one shows on any stain, and is no class's colour."""
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     painter.strokePath(path, QPen(QColor("black"), 4))
-    painter.strokePath(path, QPen(QColor(*colour), 2))
+    painter.strokePath(path, QPen(QColor("white"), 2))

@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
+from qtpy.QtCore import QCoreApplication, QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QCursor, QMouseEvent, QPainter, QPen, QPixmap
 
 from wsikit.results.pictures.colours import Colour
@@ -42,6 +42,9 @@ class Pointer(QObject):
     def use(self, tool: Tool, colour: Colour = (0, 0, 0)) -> None:
         self.tool, self.colour = tool, colour
         self.stroke.clear()
+        # While the window is busy, Qt would drop moves, and a curved stroke would cut corners.
+        compress = Qt.ApplicationAttribute.AA_CompressHighFrequencyEvents
+        QCoreApplication.setAttribute(compress, tool == "move")
         self._canvas.setCursor(self._cursor())
         self.tool_changed.emit()
 

@@ -61,7 +61,11 @@ class Scene:
     def card(self) -> ModelCard | None:
         """Clusters and a user's own values come from no classifier."""
         result = self.result
-        return result.card if result and result.header.kind in _CLASSIFIED else None
+        return (
+            result.card
+            if result and (result.header.rule or result.header.kind in _CLASSIFIED)
+            else None
+        )
 
     @property
     def bounds(self) -> Box:

@@ -17,7 +17,8 @@ from wsikit.slides.geometry import Box
 from wsikit_napari.qt.jobs import Job
 from wsikit_napari.qt.notice import plain_errors, tell
 from wsikit_napari.qt.process import no_collecting
-from wsikit_napari.scene.class_map import ClassMap
+from wsikit_napari.scene.class_map import FAINT, ClassMap
+from wsikit_napari.scene.layer_list import place_scene, remove_other_scenes
 from wsikit_napari.scene.layers import (
     CHANNEL,
     MAP_ROLES,
@@ -28,7 +29,6 @@ from wsikit_napari.scene.layers import (
     first_channel,
     layers_with,
 )
-from wsikit_napari.scene.placement import place_scene, remove_other_scenes
 from wsikit_napari.scene.scene import Scene, open_scene
 from wsikit_napari.scene.viewport import Viewport
 
@@ -37,7 +37,7 @@ _FIRST_DRAW_MS, _BETWEEN_LAYERS_MS = 800, 30
 
 
 @dataclass(frozen=True)
-class Look:
+class MapStyle:
     """How the map is drawn. It carries over from slide to slide."""
 
     channel: str | None = None
@@ -47,7 +47,7 @@ class Look:
     hidden: bool = False
 
 
-class Live(NamedTuple):
+class TaughtMaps(NamedTuple):
     """What teaching shows in place of a result's maps."""
 
     map: ClassMap | None = None
@@ -67,8 +67,8 @@ class Stage(QObject):
         super().__init__(parent)
         self.viewer = viewer
         self.scene: Scene | None = None
-        self.look = Look()
-        self.live: Live | None = None
+        self.look = MapStyle()
+        self.live: TaughtMaps | None = None
         self.chosen: Box | None = None
         self.regions: list[np.ndarray] = []
         self._sharpening: Job | None = None
@@ -88,6 +88,11 @@ class Stage(QObject):
     @property
     def result(self) -> Result | None:
         return self.scene.result if self.scene else None
+
+    @property
+    def is_unfamiliar(self) -> bool:
+        """Whether the map on show is of tissue that its model does not know."""
+        return self.live is None and self.result is not None and self.result.header.is_unfamiliar
 
     @property
     def viewport(self) -> Viewport:
@@ -121,7 +126,7 @@ class Stage(QObject):
             return
         if self._sharpening is not None:
             self._sharpening.cancel()
-        last = self.scene.card if self.scene else None
+        last, was_unfamiliar = self.scene.card if self.scene else None, self.is_unfamiliar
         self.scene, self._unplaced = scene, unplaced or []
         self.live, self.chosen, self.regions = None, None, []
         tell(self, "")
@@ -133,7 +138,8 @@ class Stage(QObject):
             self.viewer.canvas.overlays.scale_bar.box = True
             self.viewer.reset_view()
             self._sharpen(scene)
-        if scene and scene.result and (last is None or last != scene.card):
+        is_alike = scene and last and (last, was_unfamiliar) == (scene.card, self.is_unfamiliar)
+        if scene and scene.result and not is_alike:
             self.look = replace(self.look, channel=first_channel(scene.result))
         self.scene_changed.emit()
         self.restyle(hidden=False)
@@ -155,7 +161,7 @@ class Stage(QObject):
         return next(iter(layers), None)
 
     def restyle(self, **changes: Any) -> None:
-        """Change some of the `Look`."""
+        """Change some of the `MapStyle`."""
         self.look = look = replace(self.look, **changes)
         if self.live is None and self.map_layer() is None:
             self.finish_placing()
@@ -166,15 +172,17 @@ class Stage(QObject):
             visible = layer is chosen and not look.hidden and not as_outlines
             if layer.visible != visible:
                 layer.visible = visible
-        if chosen is not None and chosen.opacity != look.opacity:
-            chosen.opacity = look.opacity
+        # The map of all classes has its faint cells in its own colours.
+        opacity = look.opacity * (FAINT if self.is_unfamiliar and look.channel else 1)
+        if chosen is not None and chosen.opacity != opacity:
+            chosen.opacity = opacity
         # napari's own opacity slider acts on the active layer, which must then not be the slide.
         active = chosen if chosen is not None else next(iter(self.layers("slide")), None)
         if active is not None and self.viewer.layers.selection.active is not active:
             self.viewer.layers.selection.active = active
         self.look_changed.emit()
 
-    def show_live(self, live: Live | None) -> None:
+    def show_live(self, live: TaughtMaps | None) -> None:
         last, self.live = self.live, live
         if self.scene and live and live.map and not (last and last.map is live.map):
             draw_live_map(self.viewer, self.scene, live.map)

@@ -75,14 +75,24 @@ def test_a_clicked_tile_is_shown_as_the_model_saw_it(desk, tmp_path, tiny_model)
     assert not tile.isVisible()
 
 
-def test_flags_are_sentences_under_the_headline(desk, tmp_path):
-    store = write_marked(tmp_path)
+def test_unfamiliar_tissue_gets_a_faint_map_and_no_tumour_figure(desk, tmp_path):
+    store, panel = write_marked(tmp_path), desk.panels.result
+    desk.drop(store)
+    assert panel.label.text().startswith("Assuming ")
+    familiar = np.ptp(desk.colour_at(1000, 700))
     flags = {"flags": ["unfamiliar tissue", "blur"]}
     write_header(store, read_header(store).model_copy(update=flags))
     desk.drop(store)
-    assert desk.panels.result.warning.isVisible()
-    assert "unfamiliar to the model" in desk.panels.result.warning.text()
-    assert "out of focus" in desk.panels.result.warning.text()
+    assert panel.label.text().endswith("uncertain (unfamiliar tissue)")
+    assert "out of focus" in panel.warning.text()
+    assert panel.warning.text().endswith("teach a model under Teach.")
+    assert all(map(panel.legend.isColumnHidden, (1, 2, 3)))
+    assert (panel.gallery.isVisible(), desk.panels.stage.look.channel) == (False, None)
+    assert 0 < np.ptp(desk.colour_at(1000, 700)) < familiar / 2
+    desk.click_row(panel.legend, "tumor")
+    assert 0 < np.ptp(desk.colour_at(1000, 700)) < familiar / 2
+    desk.click(panel, "Teach a model for this tissue")
+    assert desk.panels.teach.setup.isVisible()
 
 
 def test_the_map_is_exported_for_qupath(desk, tmp_path, monkeypatch):
@@ -99,7 +109,7 @@ def test_clusters_and_a_users_own_values_are_shown_as_what_they_are(desk, tmp_pa
     wsikit.embed(slide, tiny_model.folder, tmp_path / "features", tile_px=128)
     desk.drop(wsikit.cluster(tmp_path / "features", 2, tmp_path / "clusters")[0].result)
     panel = desk.panels.result
-    assert "not diagnoses" in panel.label.text()
+    assert "none of which is a diagnosis" in panel.label.text()
     desk.click_row(panel.legend, "cluster 2")
     assert [it.name for it in desk.viewer.layers if it.visible] == ["a.svs", "clusters"]
     desk.trace((300, 300))

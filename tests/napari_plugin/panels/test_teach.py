@@ -22,11 +22,11 @@ def teach(desk, tmp_path, tiny_model):
     """The Teach panel, started on a raw slide."""
     panel = desk.panels.teach
     desk.drop(write_section(tmp_path / "a.svs"))
-    panel.start.scale.setCurrentIndex(panel.start.scale.findData("cells"))
-    panel.start.backbone.setEditText(str(tiny_model.folder))
+    panel.setup.scale.setCurrentIndex(panel.setup.scale.findData("cells"))
+    panel.setup.backbone.setEditText(str(tiny_model.folder))
     panel.parts.setCurrentIndex(0)
     desk.click(panel, "Start teaching")
-    panel.lesson.session.wait()
+    panel.state.session.wait()
     return panel
 
 
@@ -51,9 +51,9 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     assert desk.notice().startswith("Add a class")
     paint_all(desk, teach)
     assert examples(desk, teach) == dict.fromkeys(KINDS, "3")
-    assert accuracy(teach.lesson.map.cells.values) > 0.85
+    assert accuracy(teach.state.map.cells.values) > 0.85
     desk.panels.view_bar.opacity.setValue(100)
-    colours = teach.lesson.session.colours
+    colours = teach.state.session.colours
     assert len(set(colours.values())) == 3
     np.testing.assert_allclose(desk.colour_at(504, 168), colours["tumor"], atol=2)
     assert desk.colour_at(504, 113, desk.marks())[:3].tolist() == list(colours["tumor"])
@@ -66,13 +66,14 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     assert desk.panels.stage.result.header.provenance.model == "my-model"
     assert accuracy(desk.panels.stage.result.top_classes().values) > 0.85
     assert "not validated" in desk.panels.result.warning.text()
+    assert [it.name for it in desk.viewer.layers if it.visible] == ["b.svs", "predicted classes"]
 
 
 def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
     paint_all(desk, teach)
     desk.press("Ctrl+Z")
     assert examples(desk, teach)["lymphocytes"] == "0"
-    assert 2 not in teach.lesson.map.cells.values
+    assert 2 not in teach.state.map.cells.values
     desk.press("Ctrl+Shift+Z")
     assert examples(desk, teach)["lymphocytes"] == "3"
     desk.press("E")
@@ -93,23 +94,23 @@ def test_after_an_outline_a_class_does_not_label_the_tile_chosen_before(desk, te
     paint_all(desk, teach)
     desk.press("M")
     desk.trace((56, 392))
-    tile = teach.lesson.tile
+    tile = teach.state.tile
     desk.press("O")
     desk.trace((790, 340), (1000, 340), (1000, 444), (790, 444))
     desk.click_row(teach.classes.table, "tumor")
     desk.press("2")
-    assert teach.lesson.slide.labels()[tile] == -1
+    assert teach.state.slide.labels()[tile] == -1
     assert examples(desk, teach) == {"stroma": "3", "tumor": "3", "lymphocytes": "5"}
 
 
 def test_the_least_sure_tiles_are_labelled_by_key_and_similar_ones_found(desk, teach):
     paint_all(desk, teach)
     desk.press("N")
-    first = teach.lesson.tile
+    first = teach.state.tile
     desk.press("2")
-    second = teach.lesson.tile
+    second = teach.state.tile
     desk.press("A")
-    labels = teach.lesson.slide.labels()
+    labels = teach.state.slide.labels()
     assert (labels[first], labels[second] >= 0, (labels >= 0).sum()) == (1, True, 11)
 
     desk.viewer.reset_view()
@@ -134,12 +135,12 @@ def test_clusters_only_need_names(desk, teach):
 
 def test_a_second_patient_gives_a_score_beside_the_last_rounds(desk, teach, tmp_path, monkeypatch):
     paint_all(desk, teach)
-    teach.parts.setCurrentWidget(teach.sources)
-    desk.type(teach.sources.patient, "A")
+    teach.parts.setCurrentWidget(teach.slides)
+    desk.type(teach.slides.patient, "A")
     desk.drop(write_section(tmp_path / "b.svs", seed=1))
     assert (desk.panels.stage.live, desk.panels.pointer.tool) == (None, "move")
     desk.click(teach, "Teach with this slide too")
-    desk.type(teach.sources.patient, "B")
+    desk.type(teach.slides.patient, "B")
 
     def outline(strip, name):
         ring = np.array([[0, 0], [336, 0], [336, 112], [0, 112], [0, 0]]) + np.array(
@@ -156,15 +157,23 @@ def test_a_second_patient_gives_a_score_beside_the_last_rounds(desk, teach, tmp_
     drawn.write_text(json.dumps([outline(*each) for each in enumerate(KINDS)]))
     monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getOpenFileName", lambda *_: (str(drawn), ""))
     desk.click(teach, "Import outlines…")
-    assert desk.column(teach.sources.slides, 2) == ["9", "9"]
-    desk.click_row(teach.sources.slides, "a.svs")
-    assert (desk.panels.stage.scene.name, teach.sources.patient.text()) == ("a.svs", "A")
+    assert desk.column(teach.slides.table, 2) == ["9", "9"]
+    desk.click_row(teach.slides.table, "a.svs")
+    assert (desk.panels.stage.scene.name, teach.slides.patient.text()) == ("a.svs", "A")
 
     teach.parts.setCurrentWidget(teach.model)
     desk.click(teach, "Save the model")
     assert "2 patients" in teach.model.score.text()
     desk.click(teach, "Save the model")
     assert "last round" in teach.model.score.text()
+
+    desk.click(teach, "Finish teaching")
+    desk.click(teach, "Start teaching")
+    teach.parts.setCurrentWidget(teach.slides)
+    teach.slides.earlier.menu().aboutToShow.emit()
+    teach.slides.earlier.menu().actions()[0].trigger()
+    desk.settle()
+    assert desk.column(teach.slides.table, 1) == ["A", "B"]
 
 
 def test_a_second_round_of_corrections_keeps_the_firsts(desk, tmp_path, tiny_model):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from wsikit.cache import home_dir
-from wsikit.errors import UsageError
+from wsikit.errors import UsageError, WsikitError
 from wsikit.results.corrections.records import (
     Correction,
     Review,
@@ -39,8 +39,11 @@ def examples_path(fingerprint: str) -> Path:
     return home_dir("examples") / f"{name}{SUFFIX}"
 
 
-def has_examples(fingerprint: str) -> bool:
-    return any(review.standing for review in read_reviews(examples_path(fingerprint)))
+def painted_slides() -> Iterator[Review]:
+    """Each slide that this user has painted or corrected. A damaged file is passed over."""
+    for path in sorted(home_dir("examples").glob(f"[!.]*{SUFFIX}")):
+        with suppress(WsikitError):
+            yield from (review for review in read_reviews(path) if review.standing)
 
 
 class History:
@@ -89,6 +92,13 @@ class History:
         """Store the classes' colours, and whatever only the result's file had."""
         with self._editing() as review:
             review.colours |= colours
+
+    def merge(self, other: Review) -> None:
+        """Take in another copy of the slide's corrections. The later change to each one stands."""
+        with self._editing() as review:
+            both = merged([other, review])
+            review.source, review.colours = both.source, both.colours
+            review.corrections = both.corrections
 
     def name_patient(self, patient: str | None) -> None:
         self.source = self.source.model_copy(update={"patient": patient})
@@ -187,8 +197,8 @@ def class_name(label: str, classes: Sequence[str]) -> str:
 
 def no_tissue() -> UsageError:
     return UsageError(
-        "A region covers no tile of tissue, so nothing was saved. "
-        "Draw a larger one, or click a single tile."
+        "That covers no tile of tissue, so nothing was marked. Glass has no tiles, and an "
+        "outline must hold half of one."
     )
 
 

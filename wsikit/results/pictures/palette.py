@@ -1,6 +1,7 @@
 """Colours that stand out on H&E: none is pink, purple or violet, as eosin and haematoxylin are.
 
-The first six are from Okabe and Ito's palette for colour-blind readers (2008).
+The first six are from Okabe and Ito's palette for colour-blind readers (2008). Green and yellow
+lead, since a translucent blue or red over eosin comes out like a stain again.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from itertools import count, islice
 Colour = tuple[int, int, int]
 
 VERMILION = 213, 94, 0
-_FIRST = "56B4E9 D55E00 F0E442 009E73 0072B2 E69F00 8FE04A 00E5D4 6B4A1B 14532D 999933"
+_FIRST = "009E73 F0E442 56B4E9 D55E00 0072B2 E69F00 8FE04A 00E5D4 6B4A1B 14532D 999933"
 
 
 def colours() -> Iterator[Colour]:

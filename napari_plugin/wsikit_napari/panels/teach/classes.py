@@ -13,7 +13,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from wsikit_napari.panels.teach.lesson import Lesson
+from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.widgets import (
     button,
     fill_table,
@@ -31,9 +31,9 @@ KEYS = "1234567890"
 class Classes(QWidget):
     picked = Signal(str)
 
-    def __init__(self, lesson: Lesson) -> None:
+    def __init__(self, state: TeachState) -> None:
         super().__init__()
-        self._lesson = lesson
+        self._state = state
         self.table = table("Class", "Key", "Examples", "Share")
         self.table.setToolTip("Share is of the area that is mapped on this slide.")
         self.table.itemClicked.connect(self._pick)
@@ -44,18 +44,18 @@ class Classes(QWidget):
         self.change.setMinimumWidth(80)
         add = button("Add class", self.add)
         stack(self, self.table, row(self.name, add, self.change), margin=0)
-        lesson.changed.connect(self.refresh)
-        lesson.mapped.connect(self.refresh)
+        state.changed.connect(self.refresh)
+        state.mapped.connect(self.refresh)
 
     def add(self) -> None:
-        session, _ = self._lesson.require()
+        session, _ = self._state.require()
         name = session.add_class(self.name.text())
         self.name.clear()
-        self._lesson.edited()
+        self._state.edited()
         self.picked.emit(name)
 
     def refresh(self) -> None:
-        lesson, session = self._lesson, self._lesson.session
+        state, session = self._state, self._state.session
         if session is None:
             return
         counts, names = session.counts(), session.classes
@@ -65,19 +65,19 @@ class Classes(QWidget):
                 name,
                 KEYS[at : at + 1],
                 f"{counts.get(name, 0):,}",
-                lesson.shares.get(name, ""),
+                state.shares.get(name, ""),
             )
             for at, name in enumerate(names)
         ]
-        fill_table(self.table, rows, names.index(lesson.label) if lesson.label else None)
+        fill_table(self.table, rows, names.index(state.label) if state.label else None)
         self.table.setVisible(bool(rows))
-        self.change.setEnabled(lesson.label is not None)
+        self.change.setEnabled(state.label is not None)
 
     def _pick(self, item: QTreeWidgetItem) -> None:
         self.picked.emit(item.text(0))
 
     def _changes(self) -> dict[str, Callable[[], object]]:
-        name = self._lesson.label
+        name = self._state.label
         return {
             f"Colour of {name}…": self._recolour,
             f"Rename {name}…": self._rename,
@@ -85,23 +85,23 @@ class Classes(QWidget):
         }
 
     def _recolour(self) -> None:
-        session, name = self._lesson.require()[0], str(self._lesson.label)
+        session, name = self._state.require()[0], str(self._state.label)
         colour = QColorDialog.getColor(QColor(*session.colours[name]), self)
         if colour.isValid():
             session.set_colour(name, colour.getRgb()[:3])
-            self._lesson.edited()
+            self._state.edited()
             self.picked.emit(name)
 
     def _rename(self) -> None:
-        session, name = self._lesson.require()[0], str(self._lesson.label)
+        session, name = self._state.require()[0], str(self._state.label)
         typed, is_given = QInputDialog.getText(self, "Rename a class", "Its name:", text=name)
         if is_given:
             session.rename_class(name, typed)
-            self._lesson.edited()
+            self._state.edited()
 
     def _remove(self) -> None:
-        session, name = self._lesson.require()[0], str(self._lesson.label)
+        session, name = self._state.require()[0], str(self._state.label)
         question = f"Remove {name}, and its {session.counts().get(name, 0):,} example tiles?"
         if QMessageBox.question(self, "Remove a class", question) == QMessageBox.StandardButton.Yes:
             session.remove_class(name)
-            self._lesson.edited()
+            self._state.edited()

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from qtpy.QtCore import QEvent, QSignalBlocker
 from qtpy.QtWidgets import QLineEdit, QSpinBox, QWidget
 
-from wsikit_napari.panels.teach.lesson import Lesson
+from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.panels.wording import format_share
-from wsikit_napari.qt.gallery import Exhibit, Gallery
+from wsikit_napari.qt.gallery import Gallery, Thumbnail
 from wsikit_napari.qt.job_bar import JobBar
 from wsikit_napari.qt.widgets import button, choice, guarded, row, stack, swatch, text
 from wsikit_napari.scene.class_map import ClassMap
@@ -20,9 +20,9 @@ _ABOUT = "Tiles that look alike are grouped for you to name. A cluster is not a 
 
 
 class Clusters(QWidget):
-    def __init__(self, lesson: Lesson) -> None:
+    def __init__(self, state: TeachState) -> None:
         super().__init__()
-        self._lesson = lesson
+        self._state = state
         self._clusters: Any = None
         self._slides: list[object] = []
         self._typical: list[Tile] = []
@@ -44,12 +44,12 @@ class Clusters(QWidget):
         self.job.busy.connect(self.find_button.setDisabled)
         self.cluster.currentIndexChanged.connect(self._show_cluster)
         self.name.returnPressed.connect(lambda: guarded(self, self.name_cluster))
-        self.gallery.chosen.connect(lambda at: lesson.go_to(self._typical[at]))
-        lesson.changed.connect(self._follow)
+        self.gallery.chosen.connect(lambda at: state.go_to(self._typical[at]))
+        state.changed.connect(self._follow)
         self._follow()
 
     def find_clusters(self) -> None:
-        session, _ = self._lesson.require()
+        session, _ = self._state.require()
         find = partial(session.find_clusters, self.count.value())
         slides = list(session.slides)
         self.job.run(lambda _: find(), partial(self._list, slides), "Grouping the tiles…")
@@ -59,7 +59,7 @@ class Clusters(QWidget):
         self._clusters.name(at, name)
         self.cluster.setItemText(at, f"{self._clusters.names[at]}: {name}")
         self.name.clear()
-        self._lesson.edited()
+        self._state.edited()
         self.cluster.setCurrentIndex(min(at + 1, self.cluster.count() - 1))
 
     def showEvent(self, event: QEvent) -> None:
@@ -67,7 +67,7 @@ class Clusters(QWidget):
 
     def hideEvent(self, event: QEvent) -> None:
         if not event.spontaneous():
-            self._lesson.show_instead(None)
+            self._state.show_instead(None)
 
     def _list(self, slides: list[object], clusters: Any) -> None:
         self._clusters, self._slides = clusters, slides
@@ -81,7 +81,7 @@ class Clusters(QWidget):
         self._show_cluster()
 
     def _follow(self) -> None:
-        session = self._lesson.session
+        session = self._state.session
         if session is None or list(session.slides) != self._slides:
             self._clusters = None
         self._found.setVisible(self._clusters is not None)
@@ -92,11 +92,11 @@ class Clusters(QWidget):
         if self._clusters is not None:
             typical = self._clusters.typical(self.cluster.currentIndex(), len(self.gallery.tiles))
             self._typical = typical
-            self.gallery.fill([Exhibit(it.slide.tile_pixels(it.index)) for it in typical])
+            self.gallery.fill([Thumbnail(it.slide.tile_pixels(it.index)) for it in typical])
             self._draw()
 
     def _draw(self) -> None:
-        clusters, slide = self._clusters, self._lesson.slide
+        clusters, slide = self._clusters, self._state.slide
         if not self.isVisible():
             return
         shown = None
@@ -105,4 +105,4 @@ class Clusters(QWidget):
             colours = dict(zip(clusters.names, clusters.colours, strict=True))
             others = cells.values != self.cluster.currentIndex()
             shown = ClassMap(cells, colours, others, "Faint: the other clusters")
-        self._lesson.show_instead(shown)
+        self._state.show_instead(shown)

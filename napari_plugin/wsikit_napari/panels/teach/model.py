@@ -9,31 +9,40 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLineEdit, QWidget
 
 from wsikit.errors import UsageError
-from wsikit_napari.panels.teach.lesson import Lesson
+from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.job_bar import JobBar
-from wsikit_napari.qt.widgets import WARNING_STYLE, FolderField, button, form, row, stack, text
+from wsikit_napari.qt.widgets import (
+    WARNING_STYLE,
+    FolderField,
+    button,
+    form,
+    main_button,
+    row,
+    stack,
+    text,
+)
 
 
 class SaveModel(QWidget):
     saved = Signal(object)
 
-    def __init__(self, lesson: Lesson) -> None:
+    def __init__(self, state: TeachState) -> None:
         super().__init__()
-        self._lesson = lesson
+        self._state, self._session = state, state.session
         self.name, self.organ = QLineEdit("my-model"), QLineEdit()
         self.organ.setPlaceholderText("such as breast, frozen section")
         self.out = FolderField("Choose a folder for the model", Path.home() / "wsikit-models")
-        self.save_button = button("Save the model", self.save)
-        finish = button("Finish teaching", partial(lesson.begin, None))
+        self.save_button = main_button("Save the model", self.save)
+        finish = button("Finish teaching", partial(state.begin, None))
         finish.setToolTip("Your examples are kept with their slides.")
         self.score, self.job = text(), JobBar()
         fields = form(("Name", self.name), ("Tissue", self.organ), ("Save under", self.out))
         stack(self, fields, row(self.save_button, finish), self.score, self.job).addStretch(1)
         self.job.busy.connect(self.save_button.parentWidget().setDisabled)
-        lesson.changed.connect(self._follow)
+        state.changed.connect(self._follow)
 
     def save(self) -> None:
-        session, _ = self._lesson.require()
+        session, _ = self._state.require()
         name, root = self.name.text().strip(), self.out.require()
         if not name or Path(name).name != name:
             raise UsageError("Give the model a name, with no slash in it.")
@@ -52,6 +61,8 @@ class SaveModel(QWidget):
         self.saved.emit(saved.folder)
 
     def _follow(self) -> None:
-        if self._lesson.session is None:
-            self.score.clear()
-            self.job.note.clear()
+        """The last model's tissue must not end up in the next one's card."""
+        if self._state.session is not self._session:
+            self._session = self._state.session
+            for each in (self.organ, self.score, self.job.note):
+                each.clear()

@@ -9,10 +9,10 @@ from qtpy.QtWidgets import QProgressBar, QSlider, QTabWidget, QWidget
 from wsikit.errors import UsageError
 from wsikit_napari.panels.teach.classes import KEYS, Classes
 from wsikit_napari.panels.teach.clusters import Clusters
-from wsikit_napari.panels.teach.lesson import Lesson
 from wsikit_napari.panels.teach.model import SaveModel
-from wsikit_napari.panels.teach.sources import Sources
-from wsikit_napari.panels.teach.start import Start
+from wsikit_napari.panels.teach.setup import Setup
+from wsikit_napari.panels.teach.slides import SlideList
+from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.panels.teach.suggestions import Suggestions
 from wsikit_napari.qt.job_bar import time_left
 from wsikit_napari.qt.notice import tell
@@ -29,14 +29,14 @@ class TeachPanel(QWidget):
     def __init__(self, stage: Stage, pointer: Pointer) -> None:
         super().__init__()
         self._pointer = pointer
-        self.lesson = lesson = Lesson(stage, self)
-        self.start, self.classes = Start(lesson), Classes(lesson)
-        self.suggestions, self.clusters = Suggestions(lesson), Clusters(lesson)
-        self.sources, self.model = Sources(lesson), SaveModel(lesson)
+        self.state = state = TeachState(stage, self)
+        self.setup, self.classes = Setup(state), Classes(state)
+        self.suggestions, self.clusters = Suggestions(state), Clusters(state)
+        self.slides, self.model = SlideList(state), SaveModel(state)
         self.parts = QTabWidget()
         self.parts.addTab(self.suggestions, "Check tiles")
         self.parts.addTab(self.clusters, "Clusters")
-        self.parts.addTab(self.sources, "Examples")
+        self.parts.addTab(self.slides, "Examples")
         self.parts.addTab(self.model, "Save")
         self.reading, self.hint = QProgressBar(), text(style="font-weight: bold")
         self._error = ""
@@ -51,7 +51,7 @@ class TeachPanel(QWidget):
         self._working = QWidget()
         top = self.hint, self.classes, row(*self.tools.values()), history, self.reading
         stack(self._working, *top, self.parts, margin=0).setStretchFactor(self.parts, 1)
-        layout = stack(self, self.start, self._working)
+        layout = stack(self, self.setup, self._working)
         layout.setStretchFactor(self._working, 1000)
         layout.addStretch(1)
 
@@ -61,62 +61,62 @@ class TeachPanel(QWidget):
         pointer.tool_changed.connect(self._follow_pointer)
         pointer.clicked.connect(self._on_click)
         pointer.traced.connect(lambda *stroke: guarded(self, partial(self.apply, *stroke)))
-        lesson.changed.connect(self._follow_lesson)
-        lesson.tile_changed.connect(self._follow_tile)
-        lesson.mapped.connect(self._follow_reading)
-        for signal in (lesson.changed, lesson.mapped, lesson.tile_changed):
+        state.changed.connect(self._follow_state)
+        state.tile_changed.connect(self._follow_tile)
+        state.mapped.connect(self._follow_reading)
+        for signal in (state.changed, state.mapped, state.tile_changed):
             signal.connect(self._advise)
-        lesson.ticked.connect(self._follow_reading)
-        self._follow_lesson()
+        state.ticked.connect(self._follow_reading)
+        self._follow_state()
         self._follow_pointer()
 
     def use(self, tool: Tool) -> None:
         """Any tool that draws lets go of the chosen tile, so that a key cannot label it unseen."""
-        lesson = self.lesson
+        state = self.state
         colour = (0, 0, 0)
         if tool != "move":
-            lesson.choose_tile(None)
-        if lesson.session is not None and lesson.label is not None:
-            colour = lesson.session.colours[lesson.label]
+            state.choose_tile(None)
+        if state.session is not None and state.label is not None:
+            colour = state.session.colours[state.label]
         self._pointer.use(tool, _ERASER if tool == "eraser" else colour)
 
     def pick_class(self, name: str) -> None:
-        self.lesson.label = name
+        self.state.label = name
         self.use("outline" if self._pointer.tool == "outline" else "brush")
         self.classes.refresh()
         if not self.classes.name.hasFocus():
-            canvas_of(self.lesson.stage.viewer).setFocus()
+            canvas_of(self.state.stage.viewer).setFocus()
 
     def apply(self, points: np.ndarray, radius: float) -> None:
         """Turn a stroke, in level-0 pixels, into examples."""
-        tool, lesson = self._pointer.tool, self.lesson
+        tool, state = self._pointer.tool, self.state
         if not self._working.isVisible():
             return
-        _, slide = lesson.require()
-        if tool != "eraser" and lesson.label is None:
+        _, slide = state.require()
+        if tool != "eraser" and state.label is None:
             raise UsageError("Add a class, or choose one in the list, before you paint.")
-        label = None if tool == "eraser" else lesson.label
+        label = None if tool == "eraser" else state.label
         if tool == "outline":
             slide.outline(points, label)
         else:
             slide.paint(points, radius, label)
-        lesson.edited()
+        state.edited()
 
     def undo(self) -> None:
-        self.lesson.require()[1].undo()
-        self.lesson.edited()
+        self.state.require()[1].undo()
+        self.state.edited()
 
     def redo(self) -> None:
-        self.lesson.require()[1].redo()
-        self.lesson.edited()
+        self.state.require()[1].redo()
+        self.state.edited()
 
     def showEvent(self, event: QEvent) -> None:
-        self.lesson.set_shown(True)
+        self.state.set_shown(True)
 
     def hideEvent(self, event: QEvent) -> None:
         if not event.spontaneous():
-            self.lesson.choose_tile(None)
-            self.lesson.set_shown(False)
+            self.state.choose_tile(None)
+            self.state.set_shown(False)
             self._pointer.use("move")
 
     def _add_keys(self) -> None:
@@ -127,28 +127,27 @@ class TeachPanel(QWidget):
             keyed(key, partial(self.use, tool))
         for index, key in enumerate(KEYS):
             keyed(key, partial(self._press_number, index))
-        for key in ("Ctrl+Z", "U"):
-            keyed(key, self.undo)
+        keyed("Ctrl+Z", self.undo)
         for key in ("Ctrl+Shift+Z", "Ctrl+Y"):
             keyed(key, self.redo)
         keyed("[", lambda: self._pointer.resize(self._pointer.radius_px - 4))
         keyed("]", lambda: self._pointer.resize(self._pointer.radius_px + 4))
-        keyed("Esc", lambda: self.lesson.choose_tile(None))
+        keyed("Esc", lambda: self.state.choose_tile(None))
         self.suggestions.add_keys(self._working)
 
     def _press_number(self, index: int) -> None:
-        for name in self.lesson.require()[0].classes[index : index + 1]:
-            if self.lesson.tile is None:
+        for name in self.state.require()[0].classes[index : index + 1]:
+            if self.state.tile is None:
                 self.pick_class(name)
             else:
                 self.suggestions.label_tile(name)
 
     def _on_click(self, x: float, y: float) -> None:
-        if self._working.isVisible() and self.lesson.slide is not None:
-            self.lesson.choose_tile(self.lesson.slide.tile_at(x, y))
+        if self._working.isVisible() and self.state.slide is not None:
+            self.state.choose_tile(self.state.slide.tile_at(x, y))
 
     def _follow_tile(self) -> None:
-        if self.lesson.tile is not None:
+        if self.state.tile is not None:
             self._pointer.use("move")
 
     def _follow_pointer(self) -> None:
@@ -156,9 +155,14 @@ class TeachPanel(QWidget):
             control.setChecked(tool == self._pointer.tool)
         self.brush.setValue(self._pointer.radius_px)
 
-    def _follow_lesson(self) -> None:
-        slide = self.lesson.slide
+    def _follow_state(self) -> None:
+        slide = self.state.slide
+        is_new = slide is not None and self._working.isHidden()
         self._working.setVisible(slide is not None)
+        if is_new and self.parts.currentWidget() is self.model:
+            self.parts.setCurrentWidget(self.suggestions)
+        if is_new and not self.state.require()[0].classes:
+            self.classes.name.setFocus()
         if slide is not None:
             self.undo_button.setEnabled(slide.can_undo)
             self.redo_button.setEnabled(slide.can_redo)
@@ -167,7 +171,7 @@ class TeachPanel(QWidget):
         self._follow_reading()
 
     def _follow_reading(self) -> None:
-        if (session := self.lesson.session) is None:
+        if (session := self.state.session) is None:
             return
         done, total, seconds_left, error = session.status()
         self.reading.setVisible(done < total)
@@ -179,12 +183,12 @@ class TeachPanel(QWidget):
         self._error = error or ""
 
     def _advise(self) -> None:
-        lesson = self.lesson
-        if lesson.session is None or not lesson.session.classes:
+        state = self.state
+        if state.session is None or not state.session.classes:
             self.hint.setText("Name a class, then paint a few examples of it.")
-        elif answer := lesson.answer():
+        elif answer := state.answer():
             self.hint.setText("This tile: {} {:.2f}. Press A to agree.".format(*answer))
-        elif lesson.map is None:
-            self.hint.setText(lesson.missing or "The map is on its way.")
+        elif state.map is None:
+            self.hint.setText(state.missing or "The map is on its way.")
         else:
             self.hint.setText("Choose a class, and paint where the map is wrong.")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from qtpy.QtWidgets import QWidget
 
 from wsikit.errors import UsageError
-from wsikit_napari.panels.teach.lesson import Lesson
-from wsikit_napari.qt.gallery import Exhibit, Gallery
+from wsikit_napari.panels.teach.state import TeachState
+from wsikit_napari.qt.gallery import Gallery, Thumbnail
 from wsikit_napari.qt.jobs import Job
 from wsikit_napari.qt.notice import tell
 from wsikit_napari.qt.widgets import button, menu_button, row, shortcut, stack, text
@@ -22,9 +22,9 @@ _NONE_YET = "Once there is a map, the tiles that it is least sure of are offered
 
 
 class Suggestions(QWidget):
-    def __init__(self, lesson: Lesson) -> None:
+    def __init__(self, state: TeachState) -> None:
         super().__init__()
-        self._lesson = lesson
+        self._state = state
         self._tiles: list[Tile] = []
         self._at: int | None = None
         """Where in the gallery the chosen tile is, if it came from there."""
@@ -35,9 +35,9 @@ class Suggestions(QWidget):
         self.next = button("Next unsure (N)", self.next_unsure)
         stack(self, row(self.next, self.like, self.mark), self.caption, self.gallery).addStretch(1)
         self.gallery.chosen.connect(self._go_to)
-        lesson.mapped.connect(self._offer)
-        lesson.changed.connect(self._forget_closed)
-        lesson.tile_changed.connect(self._follow_tile)
+        state.mapped.connect(self._offer)
+        state.changed.connect(self._forget_closed)
+        state.tile_changed.connect(self._follow_tile)
         self._follow_tile()
 
     def add_keys(self, panel: QWidget) -> None:
@@ -45,9 +45,9 @@ class Suggestions(QWidget):
         shortcut(panel, "A", self.accept)
 
     def next_unsure(self) -> None:
-        session, _ = self._lesson.require()
-        if self._lesson.map is None:
-            raise UsageError(self._lesson.missing or "There is no map yet.")
+        session, _ = self._state.require()
+        if self._state.map is None:
+            raise UsageError(self._state.missing or "There is no map yet.")
         following = 0 if self._at is None else self._at + 1
         if self.caption.text() == _LEAST_SURE and following < len(self._tiles):
             self.gallery.choose(following)
@@ -55,55 +55,55 @@ class Suggestions(QWidget):
             self._find(session.least_sure, _LEAST_SURE, then_go=True)
 
     def most_like(self) -> None:
-        session, slide = self._lesson.require()
+        session, slide = self._state.require()
         self._find(partial(session.most_like, slide, self._chosen()), _MOST_LIKE)
 
     def accept(self) -> None:
         """Make the map's class for the chosen tile an example."""
         self._chosen()
-        if (answer := self._lesson.answer()) is None:
+        if (answer := self._state.answer()) is None:
             raise UsageError("This tile is not on the map yet. Press the key of its class.")
         self.label_tile(answer[0])
 
     def label_tile(self, label: str) -> None:
         """A tile from the gallery is followed by the next. A clicked one stays in view."""
-        self._lesson.require()[1].label_tiles([self._chosen()], label)
+        self._state.require()[1].label_tiles([self._chosen()], label)
         at = self._at
-        self._lesson.edited()
+        self._state.edited()
         if at is not None and at + 1 < len(self._tiles):
             self.gallery.choose(at + 1)
         elif at is not None and self.caption.text() == _LEAST_SURE:
             self.next_unsure()
         else:
-            self._lesson.choose_tile(None)
+            self._state.choose_tile(None)
 
     def _chosen(self) -> int:
-        if self._lesson.tile is None:
+        if self._state.tile is None:
             raise UsageError("Choose a tile first: press N, or click one with the Move tool.")
-        return self._lesson.tile
+        return self._state.tile
 
     def _classes(self) -> dict[str, Callable[[], object]]:
-        return {name: partial(self.label_tile, name) for name in self._lesson.require()[0].classes}
+        return {name: partial(self.label_tile, name) for name in self._state.require()[0].classes}
 
     def _offer(self) -> None:
         """The gallery holds still while the user works through it."""
-        lesson = self._lesson
-        if lesson.session and lesson.map and lesson.tile is None and self._search is None:
-            self._find(lesson.session.least_sure, _LEAST_SURE)
+        state = self._state
+        if state.session and state.map and state.tile is None and self._search is None:
+            self._find(state.session.least_sure, _LEAST_SURE)
 
     def _find(
         self, search: "Callable[..., list[Tile]]", caption: str, then_go: bool = False
     ) -> None:
-        count, session = len(self.gallery.tiles), self._lesson.session
+        count, session = len(self.gallery.tiles), self._state.session
 
-        def work(_: object) -> "tuple[list[Tile], list[Exhibit]]":
+        def work(_: object) -> "tuple[list[Tile], list[Thumbnail]]":
             tiles = search(count=count)
             return tiles, [
-                Exhibit(it.slide.tile_pixels(it.index), "", it.slide.name) for it in tiles
+                Thumbnail(it.slide.tile_pixels(it.index), "", it.slide.name) for it in tiles
             ]
 
         def show(found: Any) -> None:
-            if session is self._lesson.session:
+            if session is self._state.session:
                 self._show(*found, caption)
                 if then_go and self._tiles:
                     self.gallery.choose(0)
@@ -120,22 +120,22 @@ class Suggestions(QWidget):
         self.destroyed.connect(job.cancel)
         job.start()
 
-    def _show(self, tiles: "list[Tile]", exhibits: list[Exhibit], caption: str) -> None:
+    def _show(self, tiles: "list[Tile]", thumbnails: list[Thumbnail], caption: str) -> None:
         self._tiles, self._at = tiles, None
-        self.gallery.fill(exhibits)
+        self.gallery.fill(thumbnails)
         self.caption.setText(caption)
 
     def _forget_closed(self) -> None:
-        slides = self._lesson.session.slides if self._lesson.session else []
+        slides = self._state.session.slides if self._state.session else []
         if any(it.slide not in slides for it in self._tiles):
             self._show([], [], _NONE_YET)
 
     def _go_to(self, at: int) -> None:
-        self._lesson.go_to(self._tiles[at])
+        self._state.go_to(self._tiles[at])
         self._at = at
 
     def _follow_tile(self) -> None:
         self._at = None
         self.gallery.mark(None)
         for control in (self.mark, self.like):
-            control.setEnabled(self._lesson.tile is not None)
+            control.setEnabled(self._state.tile is not None)

@@ -12,7 +12,7 @@ from wsikit.tiling.grid import TileGrid
 _LEAST_COVERAGE = 0.2
 
 
-class Lattice:
+class TileIndex:
     """Examples are kept as shapes on the slide, so they carry over to any scale or model."""
 
     def __init__(self, grid: TileGrid) -> None:
@@ -34,7 +34,7 @@ class Lattice:
         return near[shares >= np.clip(shares.max(initial=0), _LEAST_COVERAGE, MIN_COVERAGE)]
 
     def same_as(self, boxes: np.ndarray) -> np.ndarray | None:
-        """Each box's tile, or -1 off tissue. `None` if the boxes are of another lattice."""
+        """Each box's tile, or -1 off tissue. `None` if the boxes are of another grid."""
         grid = self._grid
         steps = (boxes[:, :2] - grid.origin_level0) / grid.stride_level0
         cells = steps.round()

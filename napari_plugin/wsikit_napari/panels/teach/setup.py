@@ -9,9 +9,10 @@ from qtpy.QtWidgets import QWidget
 from wsikit.errors import UsageError
 from wsikit.models.registry import BACKBONES
 from wsikit.teaching.encoders import DEFAULT_BACKBONE, SCALES
-from wsikit_napari.panels.teach.lesson import Lesson
+from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.job_bar import JobBar
-from wsikit_napari.qt.widgets import button, choice, form, heading, stack, text
+from wsikit_napari.qt.notice import tell
+from wsikit_napari.qt.widgets import button, choice, form, heading, main_button, stack, text
 from wsikit_napari.scene.scene import Scene
 
 if TYPE_CHECKING:
@@ -25,10 +26,10 @@ _CORRECT = "Keep this model's classes, and paint only where its map is wrong."
 _ADD = "This slide is not one of those that you are teaching with."
 
 
-class Start(QWidget):
-    def __init__(self, lesson: Lesson) -> None:
+class Setup(QWidget):
+    def __init__(self, state: TeachState) -> None:
         super().__init__()
-        self._lesson = lesson
+        self._state = state
         self.scale = choice()
         for name, microns in SCALES.items():
             self.scale.addItem(f"{name} (tiles of {microns:g} µm)", name)
@@ -40,17 +41,17 @@ class Start(QWidget):
         self.job = JobBar()
         self._anew, self._correcting, self._adding, self._parts = (QWidget() for _ in range(4))
         fields = form(("Classes differ in their", self.scale), ("Backbone", self.backbone))
-        start = button("Start teaching", self.start)
+        start = main_button("Start teaching", self.start)
         stack(self._anew, heading("Make a model"), text(_ABOUT), fields, start, margin=0)
         correct = button("Correct this map", self.correct)
         stack(self._correcting, heading("Or mend this one"), text(_CORRECT), correct, margin=0)
-        add = button("Teach with this slide too", self.add)
-        finish = button("Finish, and start anew", partial(lesson.begin, None))
+        add = main_button("Teach with this slide too", self.add)
+        finish = button("Finish, and start anew", partial(state.begin, None))
         stack(self._adding, text(_ADD), add, finish, margin=0)
         stack(self._parts, self._anew, self._correcting, self._adding, margin=0)
         stack(self, self._parts, self.job, margin=0)
         self.job.busy.connect(self._parts.setDisabled)
-        lesson.changed.connect(self._follow)
+        state.changed.connect(self._follow)
         self._follow()
 
     def start(self) -> None:
@@ -58,9 +59,9 @@ class Start(QWidget):
         backbone = self.backbone.currentText().strip()
 
         def make() -> "Session":
-            from wsikit.teaching.session import Session
+            from wsikit.teaching.teach import teach
 
-            return Session(scene.slide or (), scale=scale, backbone=backbone or None)
+            return teach(scene.slide or (), scale=scale, backbone=backbone or None)
 
         self._begin(make)
 
@@ -68,21 +69,21 @@ class Start(QWidget):
         scene = self._scene()
         if self.job.job is not None:
             return
-        base = self._lesson.session.encoder.base if self._lesson.session else None
+        base = self._state.session.encoder.base if self._state.session else None
         if base is not None and base.card == scene.card:
             self.add()  # One model is being corrected on several slides.
             return
 
         def make() -> "Session":
-            from wsikit.teaching.session import Session
+            from wsikit.teaching.teach import correct
 
             assert scene.result is not None
-            return Session.correcting(scene.result, scene.slide)
+            return correct(scene.result, scene.slide)
 
         self._begin(make)
 
     def add(self) -> None:
-        scene, session = self._scene(), self._lesson.session
+        scene, session = self._scene(), self._state.session
         assert session is not None
         assert scene.slide is not None
         result, base = scene.result, session.encoder.base
@@ -93,7 +94,7 @@ class Start(QWidget):
             if source.fingerprint == scene.fingerprint and source.mpp != scene.mpp:
                 session.remove_slide(old)
         work = partial(session.add_slide, scene.slide, patient, result=own)
-        self.job.run(lambda _: work(), lambda _: self._lesson.follow_scene(), "Finding the tissue…")
+        self.job.run(lambda _: work(), lambda _: self._state.follow_scene(), "Finding the tissue…")
 
     def _begin(self, make: "Callable[[], Session]") -> None:
         def work(progress: object) -> "Session":
@@ -102,17 +103,22 @@ class Start(QWidget):
                 session.close()
             return session
 
-        self.job.run(work, self._lesson.begin, "Loading the network, finding the tissue…")
+        def begin(session: "Session") -> None:
+            self._state.begin(session)
+            if session.lost:
+                tell(self, f"Some slides of the last round are left out. {session.lost[0]}")
+
+        self.job.run(work, begin, "Loading the network, finding the tissue…")
 
     def _scene(self) -> Scene:
-        scene = self._lesson.stage.scene
+        scene = self._state.stage.scene
         if scene is None or scene.slide is None:
             raise UsageError("Open a slide first, or locate the one that has moved.")
         return scene
 
     def _follow(self) -> None:
-        lesson, result = self._lesson, self._lesson.stage.result
+        state, result = self._state, self._state.stage.result
         is_correctable = result is not None and result.header.kind == "probabilities"
-        self._anew.setVisible(lesson.session is None)
-        self._correcting.setVisible(lesson.session is None and is_correctable)
-        self._adding.setVisible(lesson.session is not None and lesson.slide is None)
+        self._anew.setVisible(state.session is None)
+        self._correcting.setVisible(state.session is None and is_correctable)
+        self._adding.setVisible(state.session is not None and state.slide is None)

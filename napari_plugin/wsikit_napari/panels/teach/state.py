@@ -12,7 +12,7 @@ from wsikit_napari.panels.wording import shares
 from wsikit_napari.qt.jobs import Job
 from wsikit_napari.qt.notice import tell
 from wsikit_napari.scene.class_map import ClassMap
-from wsikit_napari.scene.stage import Live, Stage
+from wsikit_napari.scene.stage import Stage, TaughtMaps
 
 if TYPE_CHECKING:
     from wsikit.teaching.session import Session
@@ -23,7 +23,7 @@ _POLL_MS = 1000
 _BETWEEN_MAPS_S = 2.5
 
 
-class Lesson(QObject):
+class TeachState(QObject):
     changed = Signal()
     """The session, its slide on show, its classes or its examples."""
     mapped = Signal()
@@ -121,7 +121,9 @@ class Lesson(QObject):
     def _draw(self) -> None:
         if self._is_shown and self.session is not None and self.slide is not None:
             examples = ClassMap(self.slide.label_map(), dict(self.session.colours))
-            self.stage.show_live(Live(self._instead or self.map, examples))
+            # Clusters take the same colours as classes, so the two are never shown together.
+            maps = TaughtMaps(self._instead) if self._instead else TaughtMaps(self.map, examples)
+            self.stage.show_live(maps)
         elif self.stage.live is not None:
             self.stage.show_live(None)
 
