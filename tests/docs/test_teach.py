@@ -1,0 +1,62 @@
+"""The pages on teaching and clusters, as they are written, on a generated slide."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import shapely
+
+import wsikit
+from tests.docs.pages import DOCS, run_page
+from tests.teaching.conftest import KINDS, TILE, paint_bands, write_bands
+
+
+@pytest.fixture
+def swap(tiny_model, tmp_path, monkeypatch):
+    """A tiny backbone stands in for the downloads, and one slide for worker processes."""
+    monkeypatch.chdir(tmp_path)
+    Path("slides").mkdir()
+    write_bands(tmp_path / "slides/a.svs")
+    return dict.fromkeys(["vit_b16", "dino_vit_s16"], tiny_model.folder) | {
+        "slides/": "slides/a.svs",
+        "~/wsikit-models/my-model": "my-model",
+        "~/wsikit-models/my-model/examples.csv": "my-model/examples.csv",
+    }
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
+
+
+def outline(band, name):
+    shape = shapely.box(4 * TILE * band, 0, 4 * TILE * (band + 1), 6 * TILE)
+    about = {"classification": {"name": name}}
+    return {"type": "Feature", "geometry": shape.__geo_interface__, "properties": about}
+
+
+def test_the_tutorial_runs(swap, tiny_model):
+    with wsikit.teach("slides/a.svs", scale="cells", backbone=tiny_model.folder) as session:
+        paint_bands(session.slides[0])
+        session.save("my-model")
+    Path("outlines.csv").write_text(block("tutorials/teach.md", "csv"))
+    Path("a.geojson").write_text(json.dumps([outline(*each) for each in enumerate(KINDS)]))
+    run_page("tutorials/teach.md", swap)
+    areas = wsikit.open_result("results/a.zarr").areas
+    assert areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2))
+    for name in ("larger-model", "outlined-model"):
+        card = wsikit.load_model(name).card
+        assert (set(card.classes), card.figures["validated"]) == (set(KINDS), False)
+
+
+def test_the_program_runs(swap, tiny_model):
+    program = block("teaching.md", "python").replace("scale=", "backbone=tiny, scale=")
+    exec(program, {"tiny": tiny_model.folder})
+    assert wsikit.load_model("python-model").card.classes == ("stroma", "tumor")
+
+
+def test_the_clusters_are_found_and_exported(swap):
+    run_page("clusters.md", swap)
+    features = json.loads(Path("a-types.geojson").read_text())["features"]
+    assert len({it["properties"]["classification"]["name"] for it in features}) == 8
+    assert Path("types/clusters/typical-tiles.png").exists()
