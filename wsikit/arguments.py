@@ -1,6 +1,7 @@
 """Hold an argument to its annotation. Only the standard library is imported."""
 
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
@@ -8,7 +9,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from wsikit.errors import UsageError, suggest
+from wsikit.errors import UsageError, redacted, suggest
 
 _NOUNS: dict[object, str] = {
     NoneType: "None",
@@ -74,6 +75,8 @@ def _fitted_to_one(value: Any, hint: Any) -> Any:
     elif kind in (int, float):
         fits = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
     elif kind is Path and isinstance(value, str | os.PathLike):
+        if re.match(r"\w\w+://", text := os.fspath(value)):
+            raise UsageError(f"{redacted(text)} is a URL, and a local path is needed here.")
         return Path(value)
     elif getattr(kind, "_is_protocol", False) and kind is not os.PathLike:
         fits = any(hasattr(value, name) for name in vars(kind) if not name.startswith("_"))

@@ -1,7 +1,12 @@
 """The errors that wsikit raises on purpose. A message names the file, the cause and the mend."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+LOGIN = r"(?:[^/?#\s]*@|[^/?#:@\[\s]*:(?!\d+(?:[/?#\s]|$))[^@\s]*@)"
+"""The `user:password@` of a URL. A password may hold a slash, and a port is no password."""
+_URL = re.compile(rf"\b([a-z][a-z0-9+]{{1,15}}:/+){LOGIN}?([^\s?]*)(?:\?\S*)?", re.IGNORECASE)
 
 
 class WsikitError(Exception):
@@ -15,6 +20,9 @@ class WsikitError(Exception):
     ...     print(error)
     lost.svs: no such file or folder.
     """
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(redacted(message) if isinstance(message, str) else message)
 
 
 class UsageError(WsikitError):
@@ -33,6 +41,11 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
     return MissingExtraError(
         f"{purpose} needs the '{extra}' extra. In a clone of wsikit, run: pip install '.[{extra}]'"
     )
+
+
+def redacted(text: str) -> str:
+    """The text without the password and the query of any URL in it, which may be credentials."""
+    return _URL.sub(r"\1\2", text) if ":/" in text else text
 
 
 def suggest(unknown: str, known: Iterable[str]) -> str:

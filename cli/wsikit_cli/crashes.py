@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 _LAST_WORDS_S = 5
 
@@ -41,12 +40,12 @@ def _last_words(number: int) -> None:
     os._exit(1)
 
 
-def _being_read() -> Path | None:
+def _being_read() -> os.PathLike[str] | None:
     """The slide that the innermost of wsikit's calls on the crashed thread was given."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__", "").startswith("wsikit."):
             for name in ("path", "slide"):
                 held = frame.f_locals.get(name)
-                if isinstance(path := getattr(held, "path", held), Path):
+                if isinstance(path := getattr(held, "path", held), os.PathLike):
                     return path
     return None

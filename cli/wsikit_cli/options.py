@@ -20,7 +20,7 @@ def switch(flag: str, text: str, panel: str | None = None) -> Any:
 Inputs = Annotated[
     list[str], typer.Argument(metavar="INPUT...", help="Slides, images, folders or tables.")
 ]
-Image = Annotated[Path, typer.Argument(metavar="IMAGE", help="An image or a slide.")]
+Image = Annotated[str, typer.Argument(metavar="IMAGE", help="An image or a slide.")]
 Picture = Annotated[Path, option("FILE.png", "The picture to write.")]
 Mpp = Annotated[float | None, option("X", "µm/px of the files that state no resolution.")]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace what is already there.")]

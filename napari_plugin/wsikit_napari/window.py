@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from wsikit.errors import UsageError, missing_extra
 from wsikit.slides.discovery import RUN_MARKER
+from wsikit.slides.remote.paths import as_path
 from wsikit_napari.qt.process import no_collecting
 
 if TYPE_CHECKING:
@@ -21,8 +22,9 @@ _WINDOW_PX = 1600, 1000
 _OPEN_FILE, _OPEN_FOLDER = "open_files_dialog", "open_folder_dialog"
 
 
-def view(path: Path | None) -> None:
+def view(given: Path | str | None) -> None:
     """Open napari on a result, a folder of results or a slide, until its window is closed."""
+    path = None if given is None else as_path(given)
     if path is not None and not path.exists():
         raise UsageError(f"{path} does not exist. Give a result, a folder of results or a slide.")
     if find_spec("napari") is None:

@@ -280,7 +280,7 @@ def test_a_bad_file_is_refused_in_one_line_that_names_it(tmp_path, name):
 
 def test_a_url_is_refused_by_name():
     with pytest.raises(UsageError, match="is a URL"):
-        open_slide("s3://bucket/a.svs")
+        open_slide("ftp://bucket/a.svs")
 
 
 def test_jp2_names_the_missing_extra(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.feature_folders import FeatureIndex, file_index, slides_or_features
@@ -10,7 +9,7 @@ from wsikit.cohorts.readers.filters import keep_where
 from wsikit.cohorts.readers.paths import FileIndex
 from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
 from wsikit.cohorts.readers.rows import open_listing, to_samples
-from wsikit.cohorts.readers.tables import DataFrame, PathLike, is_table, path_or_table
+from wsikit.cohorts.readers.tables import DataFrame, PathLike, Table, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.slides.slide import Slide
@@ -64,7 +63,7 @@ def _expand(given: Input, columns: Columns, index: FileIndex | None) -> list[Sam
     if isinstance(given, Slide | Sample):
         return [sample_of(given) if isinstance(given, Slide) else given]
     path = path_or_table(given)
-    if not isinstance(path, Path) or is_table(path):
+    if isinstance(path, Table) or is_table(path):
         return to_samples(open_listing(path, columns), columns, index)
     files = slides_or_features(path) if path.is_dir() else [path]
     if not files:

@@ -16,6 +16,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.results.patients import Pooling
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import as_path
 from wsikit.spreadsheet import unescape, write_csv
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def read_scored(
     for row in rows:
         ids = (row.get(role) or None for role in ("label", "patient", "slide", "site"))
         box = Box(*(float(row[edge]) for edge in REGION)) if row.get(REGION[0]) else None
-        sample = Sample(Path(row["path"]), row["path"], *ids)  # type: ignore[arg-type]
+        sample = Sample(as_path(row["path"]), row["path"], *ids)  # type: ignore[arg-type]
         samples.append(replace(sample, region=box, source=row.get("source", "")))
     cases = [each.patient or each.slide or each.name for each in samples]
     folds = np.array([int(row["fold"]) - 1 for row in rows]) if "fold" in rows[0] else None

@@ -15,6 +15,7 @@ from wsikit.results.rules import choose_rule
 from wsikit.results.store import open_result
 from wsikit.results.writer import relabel
 from wsikit.slides.discovery import is_result
+from wsikit.slides.remote.paths import as_path
 
 
 @public
@@ -64,7 +65,7 @@ def aggregate(
             header = relabel(store, rule)
             source = header.source
             rows.append(
-                Row(source.name, Path(source.path), source.part, source.patient, store, header)
+                Row(source.name, as_path(source.path), source.part, source.patient, store, header)
             )
             progress.advance("Results", len(rows), len(stores))
     return rows

@@ -1,5 +1,6 @@
 """The facts of a slide, a result or a model, for `wsikit info`."""
 
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +11,7 @@ from wsikit.keywords import public
 from wsikit.models.card import read_card
 from wsikit.models.folder import CARD_FILE, model_folder
 from wsikit.pipeline.installation import installation_facts
-from wsikit.planning.selection import PathLike, path_texts
+from wsikit.planning.selection import PathLike
 from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
 from wsikit.slides.geometry import Box
@@ -44,10 +45,11 @@ def info(
     """
     if paths is None:
         return {Path(sys.prefix): installation_facts()}
-    return {path: _facts(path, mpp) for given in path_texts(paths) for path in things_in(given)}
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return {path: _facts(path, mpp) for given in listed for path in things_in(given)}
 
 
-def things_in(given: str) -> list[Path]:
+def things_in(given: PathLike) -> list[Path]:
     """The path itself, or the slides of a plain folder, or the results of a run's."""
     path = existing(given)
     if not path.is_dir() or is_zarr(path) or model_folder(path):

@@ -25,6 +25,7 @@ from wsikit.results.pictures.sheets import Panel, check_new_picture, save_sheet
 from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
+from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
 from wsikit.stain.batches import restain_bytes
 from wsikit.stain.macenko import REFERENCE, StainFit
@@ -70,7 +71,7 @@ def explain(
     if not 1 <= top <= _MAX_TILES:
         raise UsageError(f"--top must be from 1 to {_MAX_TILES}.")
     model, compute = load_model(model), Compute(device)
-    card, path = model.card, image.path if isinstance(image, Slide) else Path(image)
+    card, path = model.card, image.path if isinstance(image, Slide) else as_path(image)
     check_new_picture(out, overwrite)
     if class_name is not None and class_name not in card.classes:
         raise UsageError(f"No class is called '{class_name}'. {suggest(class_name, card.classes)}")
@@ -132,7 +133,7 @@ def normalize(
     check_new_picture(out, overwrite)
     model = None if model is None else load_model(model)
     path, mpp = (
-        (image.path, sample_of(image).mpp) if isinstance(image, Slide) else (Path(image), None)
+        (image.path, sample_of(image).mpp) if isinstance(image, Slide) else (as_path(image), None)
     )
     with open_slide(path, override_mpp=mpp) as slide:
         slide.require_brightfield()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from wsikit.errors import UsageError
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.marker import Marker
@@ -17,6 +18,7 @@ from wsikit.planning.selection import PathLike, Selection
 from wsikit.progress import Progress
 from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import write_header
+from wsikit.slides.remote.paths import is_url
 
 _REMOVED = "Its result was removed during the run. Run the command again."
 
@@ -31,6 +33,8 @@ def run(
     progress: Progress,
 ) -> list[Row]:
     """A row for each sample, in order. With nothing left to do, no worker is started."""
+    if is_url(out):
+        raise UsageError(f"--out {out} is a URL. Write to a local folder, and upload that.")
     folder, samples = Folder(Path(out)), selection.samples
     where = where.for_one_slide() if selection.single else where
     folder.require_usable()

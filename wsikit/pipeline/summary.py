@@ -16,6 +16,7 @@ from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.results.header import Header, read_header
 from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import as_path
 from wsikit.spreadsheet import write_csv
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ def rows_by_name(folder: Folder, marker: Marker) -> dict[str, Row]:
 
 def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
     """`outcome` is the result's header, the reason that there is none, or the tiles to come."""
-    known = entry.slide, Path(entry.path), entry.region, entry.patient
+    known = entry.slide, as_path(entry.path), entry.region, entry.patient
     if isinstance(outcome, int):
         return Row(*known, waiting_tiles=outcome)
     if isinstance(outcome, str):

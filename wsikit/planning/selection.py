@@ -16,6 +16,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.planning.options import TileOptions
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import FILE_NAME
 
@@ -48,7 +49,7 @@ def select(inputs: Inputs, region: Region | None = None) -> Selection:
     ready = [each for each in given if isinstance(each, Sample)]
     samples = ready if ready and len(ready) == len(given) else collect_inputs(given)
     single = len(samples) == 1 and all(
-        Path(each).resolve() == samples[0].path.resolve()
+        as_path(each).resolve() == samples[0].path.resolve()
         if isinstance(each, str | os.PathLike)
         else isinstance(each, Slide | Sample)
         for each in given
@@ -69,7 +70,7 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
     """A slide that is left with no outlines fails alone, later."""
     if region == FROM_TABLE and any(sample.annotation for sample in samples):
         return samples
-    path, slides = Path(region).absolute(), {sample.path for sample in samples}
+    path, slides = as_path(region).absolute(), {sample.path for sample in samples}
     if path.is_file():
         if len(slides) > 1:
             raise UsageError(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError
+from wsikit.errors import StorageError, WsikitError
 from wsikit.models.card import Preprocessing
 from wsikit.models.model import Model
 from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
@@ -79,6 +79,8 @@ def fit_group(samples: Sequence[Sample], model: Model, options: TileOptions) -> 
                     require_suitable(slide, files[index], model)
                     patches = _PATCHES // len(chosen)
                     sampled.append(_sample_tissue(slide, None, model.preprocessing, patches))
+        except StorageError:
+            raise
         except WsikitError:
             continue  # It fails on its own when it is planned.
     return _fit_each(lambda: sampled, model, options)

@@ -8,6 +8,7 @@ from wsikit.cache import cache_dir
 from wsikit.errors import WsikitError
 from wsikit.results.header import Source
 from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.remote.paths import as_path
 
 _LAST_FOLDER = "last-folder"
 
@@ -16,7 +17,7 @@ def find_slide(source: Source) -> Path | None:
     """Look where it was, where the user showed it to be, and beside the last slide shown."""
     name = PureWindowsPath(source.path).name  # It splits at either kind of slash.
     folder = _recall(_LAST_FOLDER)
-    for path in (Path(source.path), _recall(_key(source)), folder and folder / name):
+    for path in (as_path(source.path), _recall(_key(source)), folder and folder / name):
         if path and _is_slide_of(path, source):
             return path
     return None

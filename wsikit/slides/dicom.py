@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from wsikit.errors import StorageError
+
 _SERIES_TAG = 0x0020000E
 
 
@@ -29,11 +31,18 @@ def series_id(file: Path) -> str:
 
     try:
         # pydicom inflates such a file whole, and OpenSlide cannot read it.
-        if pydicom.filereader.read_file_meta_info(file).TransferSyntaxUID.is_deflated:
+        with file.open("rb") as stream:
+            pydicom.filereader.read_preamble(stream, False)
+            meta = pydicom.filereader.read_dataset(
+                stream, False, True, stop_when=lambda tag, *_: tag.group != 2
+            )
+        if meta.TransferSyntaxUID.is_deflated:
             return str(file)
         header = read_until(file, _SERIES_TAG + 1)[0]
         # The raw bytes: pydicom would print a value that is not a valid UID.
         return repr(header.get_item("SeriesInstanceUID").value)
+    except StorageError:
+        raise
     except Exception:
         return str(file)
 
@@ -50,5 +59,5 @@ def read_until(file: Path, tag: int) -> tuple[Any, int]:
 def dicom_series(file: Path) -> list[Path]:
     """The files beside a DICOM file that belong to its series, itself included."""
     series = series_id(file)
-    siblings = sorted(filter(is_dicom, file.parent.iterdir()))
+    siblings = sorted(filter(is_dicom, file.parent.glob("*")))
     return [other for other in siblings if other == file or series_id(other) == series]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wsikit.errors import WsikitError
 from wsikit.slides.dicom import is_dicom, series_id
+from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
 SLIDE_SUFFIXES = frozenset(
@@ -39,7 +40,7 @@ def find_slides(folder: Path) -> list[Path]:
         seen.add(real)
         if is_zarr(current):
             found += [] if is_result(current) else [current]
-        elif current == folder or not os.path.exists(current / TILES_MARKER):  # noqa: PTH110
+        elif current == folder or not _is_file(current / TILES_MARKER):
             try:
                 files, folders = _list(current)
             except OSError as error:
@@ -54,23 +55,40 @@ def find_slides(folder: Path) -> list[Path]:
 
 
 def is_zarr(path: Path) -> bool:
-    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zgroup", ".zarray"))  # noqa: PTH113
+    if isinstance(path, RemotePath) and path.is_listable and path.is_dir():
+        path.iterdir()  # One request answers for every name.
+    return any(_is_file(path / name) for name in ZARR_MARKERS)
 
 
 def is_result(path: Path) -> bool:
     """Whether this is a store that wsikit wrote."""
     try:
-        return "wsikit" in json.loads((path / "zarr.json").read_bytes())["attributes"]
+        return (
+            path.is_dir()
+            and "wsikit" in json.loads((path / "zarr.json").read_bytes())["attributes"]
+        )
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
 
-def _list(folder: Path) -> tuple[list[Path], list[Path]]:
+def _is_file(path: Path) -> bool:
+    """`Path.is_file` raises in a locked folder."""
+    return path.is_file() if isinstance(path, RemotePath) else os.path.isfile(path)  # noqa: PTH113
+
+
+def _entries(folder: Path) -> tuple[dict[str, bool], set[str]]:
+    """Whether each name that is not hidden is a folder, and the links that lead nowhere."""
+    if isinstance(folder, RemotePath):
+        return {it.name: it.is_dir() for it in folder.glob("[!.]*")}, set()
     with os.scandir(folder) as entries:
         shown = [entry for entry in entries if not entry.name.startswith(".")]
     # `os.path` answers False where `DirEntry` would raise, as for a link that leads in a circle.
     is_folder = {it.name: os.path.isdir(it) if it.is_symlink() else it.is_dir() for it in shown}  # noqa: PTH112
-    dangling = {it.name for it in shown if it.is_symlink() and not os.path.exists(it)}  # noqa: PTH110
+    return is_folder, {it.name for it in shown if it.is_symlink() and not os.path.exists(it)}  # noqa: PTH110
+
+
+def _list(folder: Path) -> tuple[list[Path], list[Path]]:
+    is_folder, dangling = _entries(folder)
     names = sorted(is_folder)
     parts = _parts_of_others(folder, names)
     files, folders, series = [], [], set()
@@ -102,13 +120,13 @@ def _parts_of_others(folder: Path, names: list[str]) -> set[str]:
         elif suffix == "vsi":
             parts.add(f"_{stem}_")
         elif suffix in ("vms", "vmu"):
-            parts |= _named_in(folder / name) - {name.lower()}
+            parts |= named_in(folder / name) - {name.lower()}
         elif suffix == "zarr" and is_results and is_result(folder / name):
             parts.add(f"{stem}.png")
     return parts
 
 
-def _named_in(index: Path) -> set[str]:
+def named_in(index: Path) -> set[str]:
     """The lower-case values of a Hamamatsu index. One that cannot be read fails when opened."""
     try:
         lines = index.read_text("latin-1").lower().splitlines()

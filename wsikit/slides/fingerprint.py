@@ -1,10 +1,21 @@
 """Recognise a slide by its content, wherever it is and whenever it was copied."""
 
 import hashlib
+import itertools
+from contextlib import closing, suppress
+from copy import copy
 from pathlib import Path
+from typing import Any
 
+from wsikit.atomic import replacing
+from wsikit.cache import cache_dir
 from wsikit.errors import WsikitError
 from wsikit.slides.dicom import dicom_series, is_dicom
+from wsikit.slides.discovery import named_in
+from wsikit.slides.remote import transfers
+from wsikit.slides.remote.copies import LocalCopy
+from wsikit.slides.remote.paths import RemotePath
+from wsikit.slides.remote.ranges import RemoteFile
 
 _SAMPLES = 32
 _SAMPLE_BYTES = 16_384
@@ -18,36 +29,71 @@ def fingerprint(path: Path) -> str:
     A file of up to 4 MiB is hashed whole. In a larger one, an edit that keeps the size and misses
     every sample goes unseen.
     """
-    digest = hashlib.sha256()
     try:
-        files = _files(path)
-        step = -(-len(files) // _SAMPLED_FILES)
-        for number, file in enumerate(files):
-            size = file.stat().st_size
-            digest.update(size.to_bytes(8))
-            if number % step == 0 or file.name in (".zattrs", "zarr.json", "Slidedat.ini"):
-                digest.update(_sample(file, size))
-    except OSError as error:
-        raise WsikitError(f"{path} cannot be read: {error.strerror}.") from error
-    return digest.hexdigest()[:32]
-
-
-def stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
-    """The inode, size and time of change of each of the slide's files. No pixel is read."""
-    try:
-        return tuple((it.st_ino, it.st_size, it.st_mtime_ns) for it in map(Path.stat, _files(path)))
+        files = files_of(path := copy(path))
+        return _recalled(files) if isinstance(path, RemotePath) else _digest(files)
     except OSError as error:
         raise WsikitError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def _files(path: Path) -> list[Path]:
+def stamp(path: Path) -> tuple[tuple[object, ...], ...]:
+    """The size and the marks of change of each of the slide's files. No pixel is read."""
+    try:
+        statuses = [file.stat() for file in files_of(copy(path))]
+    except OSError as error:
+        raise WsikitError(f"{path} cannot be read: {error.strerror}.") from error
+    return tuple(
+        it[:2] if isinstance(it, transfers.Status) else (it.st_ino, it.st_size, it.st_mtime_ns)
+        for it in statuses
+    )
+
+
+def files_of(path: Path, *, indexed: bool = False) -> list[Path]:
+    """The files that make up a slide. A Hamamatsu index brings its own only with `indexed`."""
+    suffix = path.suffix.lower()
     if path.is_dir():
+        if isinstance(path, RemotePath) and not path.is_listable:
+            from wsikit.slides.formats.zarr.source import telling_files
+
+            return telling_files(path)
         return _files_under(path)
-    if path.suffix.lower() == ".mrxs":
+    if suffix == ".mrxs":
         return [path, *_files_under(path.with_suffix(""))]
+    if suffix == ".vsi":
+        return [path, *_files_under(path.parent / f"_{path.stem}_")]
+    if suffix in (".vms", ".vmu") and indexed:
+        named = named_in(path) - {path.name.lower()}
+        return [path, *(it for it in path.parent.iterdir() if it.name.lower() in named)]
     if is_dicom(path):
         return dicom_series(path) or [path]
     return [path]
+
+
+def _digest(files: list[Path]) -> str:
+    digest, step = hashlib.sha256(), -(-len(files) // _SAMPLED_FILES)
+    is_sampled = [
+        number % step == 0 or file.name in (".zattrs", "zarr.json", "Slidedat.ini")
+        for number, file in enumerate(files)
+    ]
+    each = transfers.threads("samples").map if files and isinstance(files[0], RemotePath) else map
+    samples = each(_sample, itertools.compress(files, is_sampled))
+    for file, sampled in zip(files, is_sampled, strict=True):
+        digest.update(file.stat().st_size.to_bytes(8))
+        digest.update(next(samples) if sampled else b"")
+    return digest.hexdigest()[:32]
+
+
+def _recalled(files: list[Any]) -> str:
+    """The same digest as of local files, noted under their ETags so that it is fetched once."""
+    if not all(it.stat().cache_key == it.stat().version for it in files):
+        return _digest(files)
+    key = hashlib.sha256(repr([(str(it), it.stat()[:2]) for it in files]).encode()).hexdigest()
+    with suppress(OSError):
+        return (cache_dir("fingerprints") / key).read_text()
+    digest = _digest(files)
+    with suppress(OSError), replacing(cache_dir("fingerprints") / key) as draft:
+        draft.write_text(digest)
+    return digest
 
 
 def _files_under(folder: Path) -> list[Path]:
@@ -58,12 +104,19 @@ def _files_under(folder: Path) -> list[Path]:
     )
 
 
-def _sample(path: Path, size: int) -> bytes:
+def _sample(path: Path) -> bytes:
+    if (size := path.stat().st_size) <= _WHOLE_BYTES:
+        return path.read_bytes()
+    starts = [(size - _SAMPLE_BYTES) * number // (_SAMPLES - 1) for number in range(_SAMPLES)]
+    if isinstance(path, RemotePath):
+        if not path.stat().has_ranges:
+            with closing(LocalCopy(path, [path])) as local:
+                return _sample(local.path)
+        (remote := RemoteFile(path)).expect((start, _SAMPLE_BYTES) for start in starts)
+        return b"".join(remote.read(start, _SAMPLE_BYTES) for start in starts)
     with path.open("rb") as file:
-        if size <= _WHOLE_BYTES:
-            return file.read()
         samples = []
-        for number in range(_SAMPLES):
-            file.seek((size - _SAMPLE_BYTES) * number // (_SAMPLES - 1))
+        for start in starts:
+            file.seek(start)
             samples.append(file.read(_SAMPLE_BYTES))
         return b"".join(samples)

@@ -3,16 +3,19 @@
 import copyreg
 import errno
 import os
-import re
+import weakref
+from copy import copy
 from pathlib import Path
 
-from wsikit.errors import UsageError, WsikitError
+from wsikit.errors import WsikitError
 from wsikit.keywords import public
 from wsikit.slides import resolution
 from wsikit.slides.dicom import is_dicom
 from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
+from wsikit.slides.fingerprint import files_of
 from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats.image import IMAGE_MAGIC, ImageSource
+from wsikit.slides.remote.paths import RemotePath, as_path
 from wsikit.slides.slide import Slide
 from wsikit.slides.source import Mpp, Source
 
@@ -43,7 +46,8 @@ def open_slide(
     Parameters
     ----------
     path : path-like
-        A file, or the folder of an OME-Zarr or DICOM slide.
+        A file, or the folder of an OME-Zarr or DICOM slide. With the `remote` extra, it may be an
+        `s3://`, `gs://` or `https://` URL.
     mpp : float, optional
         The µm/px of a file that states none.
     override_mpp : float, optional
@@ -58,8 +62,7 @@ def open_slide(
     >>> wsikit.open_slide("slide.svs")
     <Slide 'slide.svs': 1,536 × 1,152 px at 0.5 µm/px>
     """
-    refuse_url(path)
-    file = Path(path)
+    file = copy(as_path(path))
     assumed, forced = (
         None if it is None else resolution.from_user(it) for it in (mpp, override_mpp)
     )
@@ -88,11 +91,6 @@ def _reopen(path: Path, mpp: Mpp | None) -> Slide:
 copyreg.pickle(Slide, lambda slide: (_reopen, (slide.path.absolute(), slide.mpp)))
 
 
-def refuse_url(path: str | os.PathLike[str]) -> None:
-    if re.match(r"[a-zA-Z][a-zA-Z0-9+]+:/", os.fspath(path)):
-        raise UsageError(f"{path} is a URL. Download or mount it, and give the local path.")
-
-
 def _open_source(path: Path) -> Source:
     """Go by the content, not the name. Each reader is imported only when it is needed."""
     if path.is_dir():
@@ -107,6 +105,8 @@ def _open_source(path: Path) -> Source:
     # A .vsi file is a TIFF of a preview, and a .mrxs file a JPEG of one: neither is the slide.
     if suffix in UNREADABLE_SUFFIXES:
         raise WsikitError(f"{path} is a {suffix} file, which wsikit cannot read. {_CONVERT}")
+    if isinstance(path, RemotePath):
+        return _open_remote(path, magic)
     if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
         return ImageSource(path, magic)
     if magic.startswith(_JP2_MAGIC):
@@ -141,11 +141,32 @@ def _open_source(path: Path) -> Source:
     raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
 
 
+def _open_remote(path: RemotePath, magic: bytes) -> Source:
+    """By ranges if wsikit decodes it, and from a copy if another library does."""
+    from wsikit.slides.formats.tiff import needs_local_file, open_tiff
+    from wsikit.slides.remote.copies import LocalCopy
+
+    is_tiff = magic.startswith(_TIFF_MAGIC) and magic[128:] != b"DICM"
+    is_ours = is_tiff and path.suffix.lower() not in (*_VENDOR_TIFF_SUFFIXES, ".avs", ".vsi")
+    if is_ours and path.stat().has_ranges and not needs_local_file(path):
+        return open_tiff(path)
+    if path.stat().is_page:
+        raise WsikitError(f"{path} is a web page, not a slide. Give the address of the file.")
+    local = LocalCopy(path, files_of(path, indexed=True))
+    try:
+        source = _open_source(local.path)
+    except WsikitError as error:
+        error.args = (str(error).replace(str(local.path), str(path)),)
+        raise
+    weakref.finalize(source, local.close)
+    return source
+
+
 def _open_folder(path: Path) -> Source:
     if is_result(path):
         raise WsikitError(f"{path} is a wsikit result. Give the slide that it came from.")
     if is_zarr(path):
-        from wsikit.slides.formats.ome_zarr import OmeZarrSource
+        from wsikit.slides.formats.zarr.source import OmeZarrSource
 
         return OmeZarrSource(path)
     slides = find_slides(path)

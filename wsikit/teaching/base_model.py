@@ -1,6 +1,5 @@
 """The model that is being corrected: how to find it, its map, and what it learnt from before."""
 
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -18,6 +17,7 @@ from wsikit.results.store import Result
 from wsikit.results.table import TileTable
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
+from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
 from wsikit.training.reading import report_folder
 
@@ -40,7 +40,7 @@ def reopen(source: Source, slide: SlideLike | None = None) -> Slide:
     """The very file that was classified or painted, at the resolution that it had then."""
     if (slide := slide or find_slide(source)) is None:
         raise WsikitError(f"{source.path} has moved or changed. Open it where it is now.")
-    path = slide.path if isinstance(slide, Slide) else Path(slide)
+    path = slide.path if isinstance(slide, Slide) else as_path(slide)
     if fingerprint(path) != source.fingerprint:
         raise UsageError(f"{path} is not the slide that was classified as {source.name}.")
     if (opened := open_slide(path)).mpp != source.mpp and source.mpp:

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -6,7 +5,7 @@ import typer
 
 def view(
     path: Annotated[
-        Path | None, typer.Argument(help="A result, a folder of results, or a slide.")
+        str | None, typer.Argument(help="A result, a folder of results, or a slide or its URL.")
     ] = None,
 ) -> None:
     """Open the viewer: see a slide, run a model, or teach one by painting."""

@@ -143,7 +143,7 @@ def test_an_images_width_and_height_are_no_region(tmp_path):
         (b"path\tmpp\tminx\tminy\twidth\theight\na\t0,5\t1.200\t2\t3\t4\n", "thousands"),
         (b"path,case,subject\na.png,1,2\n", "'case' and 'subject' could each be the patient"),
         (b"path,label,Label\na.png,x,y\n", "could each be the label"),
-        (b"path\nhttps://example.invalid/a.svs\n", "is a URL"),
+        (b"path\nftp://example.invalid/a.svs\n", "is a URL"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_cause(tmp_path, content, message):
@@ -222,7 +222,7 @@ def test_a_link_to_itself_is_one_more_input(tmp_path):
 
 def test_a_url_a_wrong_path_and_an_empty_folder_are_wrong_calls(tmp_path):
     for given, message in [
-        ("s3://b/a.svs", "URL"),
+        ("ftp://b/a.svs", "URL"),
         (tmp_path / "x", "no such"),
         (tmp_path, "no sl"),
     ]:

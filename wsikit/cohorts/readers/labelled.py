@@ -43,7 +43,7 @@ def read_labelled(
             raise UsageError(f"{path} has no label. Pass a folder of class folders, or a table.")
     if not samples:
         raise UsageError("No data was given. Pass a folder of class folders, or a table.")
-    if not any(isinstance(path, Path) and path.is_dir() for path in sources):
+    if not any(not isinstance(path, Table) and path.is_dir() for path in sources):
         findings += _files_with_no_row(samples, index)
     if columns.patient_pattern:
         samples = patients_from_names(samples, columns.patient_pattern)

@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from wsikit.errors import UsageError, WsikitError
-from wsikit.slides.opening import refuse_url
+from wsikit.slides.remote.paths import as_path, is_url
 
 
-def existing(name: str | Path) -> Path:
+def existing(name: str | os.PathLike[str]) -> Path:
     """A path that the user gave, which must be there."""
-    refuse_url(str(name))
-    path = Path(name).expanduser()
+    path = as_path(name).expanduser()
     if not path.exists():
-        raise UsageError(f"{name}: no such file or folder.")
+        raise UsageError(f"{path if is_url(name) else name}: no such file or folder.")
     return path
 
 
 def locate(name: str, folder: Path) -> Path:
     """`name` relative to `folder`, also if written on Windows. It may not exist."""
-    refuse_url(name)
+    if is_url(name):
+        return as_path(name)
     folder = folder.absolute()
     for spelling in dict.fromkeys([name, name.replace("\\", "/")]):
         for form in ("", "NFC", "NFD"):
@@ -49,7 +49,8 @@ class FileIndex:
                     self._by_name[_key("/".join([*parts[depth:-1], name]))].append(file)
 
     def find(self, name: str) -> Path | None:
-        refuse_url(name)
+        if is_url(name):
+            return as_path(name)
         matches = self._by_name.get(_key(name), [])
         if len(matches) == 1:
             return matches[0]

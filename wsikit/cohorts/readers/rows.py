@@ -10,8 +10,9 @@ from wsikit.cohorts.readers.columns import HEADINGS, REGION, Columns
 from wsikit.cohorts.readers.paths import FileIndex, locate
 from wsikit.cohorts.readers.tables import Table, read_table
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError
+from wsikit.errors import WsikitError, redacted
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import shown
 
 _NO_PATHS = "no column names the files. Call it 'path' or 'slide_id'."
 _NEVER_IDS = ("annotation", "mpp", *REGION)
@@ -43,7 +44,7 @@ def to_samples(table: Table, columns: Columns, index: FileIndex | None = None) -
         samples.append(
             Sample(
                 path=(index and index.find(name)) or locate(name, folder),
-                name=name,
+                name=shown(name),
                 label=cells.get("label"),
                 patient=cells.get("patient"),
                 slide=cells.get("slide"),
@@ -52,7 +53,7 @@ def to_samples(table: Table, columns: Columns, index: FileIndex | None = None) -
                 annotation=locate(cells["annotation"], folder) if "annotation" in cells else None,
                 mpp=_resolution(cells["mpp"], where) if "mpp" in cells else None,
                 region=_region(cells, where, decimal_comma),
-                extra={table.header[column]: row[column] for column in others},
+                extra={table.header[column]: redacted(row[column]) for column in others},
                 source=source,
             )
         )
@@ -65,7 +66,7 @@ def _filled_cells(row: list[str], roles: dict[str, int], where: str) -> dict[str
         text = row[column]
         if _CONTROL.search(text):
             raise WsikitError(
-                f"{where}: the {role} {text!r:.60} holds a control character. "
+                f"{where}: the {role} {redacted(text)!r:.60} holds a control character. "
                 "Remove it, or save the table as 'CSV UTF-8' or xlsx."
             )
         # Rows whose lookup failed would all pass for one patient, with one stain and one label.
@@ -74,7 +75,7 @@ def _filled_cells(row: list[str], roles: dict[str, int], where: str) -> dict[str
                 f"{where}: the {role} is {text}, a formula's error. Mend it, or leave it empty."
             )
         if text and not (role in _NEVER_IDS and may_mean_missing(text)):
-            cells[role] = text
+            cells[role] = text if role in ("path", "annotation") else redacted(text)
     return cells
 
 

@@ -68,7 +68,7 @@ def is_table(path: Path) -> bool:
 def path_or_table(given: PathLike | DataFrame, name: str = "DataFrame") -> Path | Table:
     """A path that exists, or else a DataFrame's cells as text. A named index is a column."""
     if not isinstance(given, DataFrame):
-        return existing(os.fspath(given))
+        return existing(given)
     frame: Any = given
     levels = [level for level in frame.index.names if level not in (None, *frame.columns)]
     frame = frame.reset_index(levels) if levels else frame

@@ -1,5 +1,6 @@
 """The sheets of an xlsx workbook, with each cell as the text that it shows."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from wsikit.errors import WsikitError
+from wsikit.slides.remote.paths import is_url
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_PACKING = 100
@@ -27,7 +29,7 @@ def visible_sheets(path: Path) -> Iterator[dict[str, Sheet]]:
 
     try:
         _require_modest(path)
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+        book = openpyxl.load_workbook(_file(path), read_only=True, data_only=True, keep_links=False)
         with closing(book):
             yield {
                 sheet.title: partial(_rows, sheet)
@@ -54,7 +56,7 @@ def visible_sheets(path: Path) -> Iterator[dict[str, Sheet]]:
 
 def _require_modest(path: Path) -> None:
     """Real sheets pack about tenfold. One that packs far better is there to fill the memory."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(_file(path)) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > min(MAX_UNPACKED_BYTES, MAX_PACKING * path.stat().st_size):
         raise WsikitError(
@@ -111,3 +113,7 @@ def _as_shown(cell: Any) -> str:
         if float(shown) == value:
             return shown
     return str(value) if isinstance(value, int) else f"{value:.15g}"
+
+
+def _file(path: Path) -> Path | io.BytesIO:
+    return io.BytesIO(path.read_bytes()) if is_url(path) else path

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError
+from wsikit.errors import StorageError, WsikitError
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import FatalError, Task
 from wsikit.pipeline.execution.steps import Job, Step, call
@@ -184,8 +184,8 @@ class Jobs:
                 break
             try:
                 self._stains[key] = yield from fit(members)
-            except WsikitError:
-                if not tries_left:
+            except WsikitError as error:
+                if not tries_left or isinstance(error, StorageError):
                     raise
                 # A file that kills its worker fails alone, and takes no part in the fit.
                 suspects, members = members, []

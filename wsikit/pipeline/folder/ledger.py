@@ -19,6 +19,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.results.header import Header, read_header
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import as_path, is_url
 
 _MAX_STEM_BYTES = 150
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. =+@-]+')
@@ -82,11 +83,11 @@ def name_inputs(
     elsewhere = defaultdict(list)
     for place in sorted(at_place.keys() - set(places), key=str):
         entry = at_place[place]
-        elsewhere[Path(entry.path).name, entry.region, entry.fingerprint].append(entry)
+        elsewhere[as_path(entry.path).name, entry.region, entry.fingerprint].append(entry)
     owners = [
         at_place.get(place) or _take_moved(path, elsewhere[path.name, place[1], fingerprint])
         for place, fingerprint in zip(places, fingerprints, strict=True)
-        for path in [Path(place[0])]
+        for path in [as_path(place[0])]
     ]
     taken = {_folded(name) for name in known}
     taken |= {
@@ -94,7 +95,7 @@ def name_inputs(
     }
     stems = [_stem(sample) for sample in samples]
     shared = Counter(map(_folded, stems))
-    tables = {each: _place(Path(each)) for each in {it.source for it in samples} if each}
+    tables = {each: _place(as_path(each)) for each in {it.source for it in samples} if each}
     entries = []
     for sample, place, fingerprint, owner, stem in zip(
         samples, places, fingerprints, owners, stems, strict=True
@@ -122,7 +123,7 @@ def withdrawn(samples: Sequence[Sample], left_out: Iterable[Entry], out: Path) -
     Such a row would stay failed for ever, and keep its patient from getting a label. If the
     patient has left the table too, the table is another batch's, and the row stays.
     """
-    tables = {_place(Path(each)) for each in {sample.source for sample in samples} if each}
+    tables = {_place(as_path(each)) for each in {sample.source for sample in samples} if each}
     patients = {"", *(label_key(sample.patient or "") for sample in samples)}
     return [
         entry.model_copy(update={"error": None, "patient": None, "table": None})
@@ -143,7 +144,7 @@ def _entry_of(name: str, header: Header) -> Entry:
     return Entry(
         name=name,
         slide=source.name,
-        path=_place(Path(source.path)),
+        path=_place(as_path(source.path)),
         region=source.part,
         fingerprint=source.fingerprint,
         patient=source.patient,
@@ -152,7 +153,7 @@ def _entry_of(name: str, header: Header) -> Entry:
 
 def _place(path: Path) -> str:
     """A link to a slide is its own place, so that pointing it elsewhere is a changed slide."""
-    return printable(str(path.parent.resolve() / path.name))
+    return printable(str(path if is_url(path) else path.parent.resolve() / path.name))
 
 
 def _take_moved(path: Path, copies: list[Entry]) -> Entry | None:
@@ -160,12 +161,14 @@ def _take_moved(path: Path, copies: list[Entry]) -> Entry | None:
 
     A copy that still exists in a folder of another name is a second input, and keeps its result.
     """
-    for copy in sorted(copies, key=lambda copy: -_shared_tail(path, Path(copy.path))):
-        before = Path(copy.path)
+    for copy in sorted(copies, key=lambda copy: -_shared_tail(path, as_path(copy.path))):
+        before = as_path(copy.path)
         try:
-            moved = before.samefile(path) or _shared_tail(path, before) > 1
+            moved = _shared_tail(path, before) > 1 or before.samefile(path)
         except OSError:
             moved = True
+        except WsikitError:  # Its server does not say whether it is still there.
+            moved = False
         if moved:
             copies.remove(copy)
             return copy

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +38,12 @@ from wsikit.slides.formats.tiff_layout import (
 from wsikit.slides.formats.tiff_planes import (
     JPEG_COMPRESSIONS,
     Plane,
-    SharedFile,
     busiest_chunks,
     planes_of,
+    shared_file,
 )
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import RemotePath
 from wsikit.slides.source import Level, Mpp, Source
 
 # JPEG 2000 as Aperio and vips write it, with nothing that tells the decoder to convert.
@@ -62,7 +63,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def open_tiff(path: Path) -> Source:
     """Read it directly if we can; Pillow and OpenSlide take the rarer layouts."""
-    with TiffFile(path, **_AS_PLAIN_TIFF) as tiff:
+    with _parsed(path) as tiff:
         first = tiff.pages.first
         limits.check_size(path, size_of(first))
         # Counting the pages would never end if they form a loop.
@@ -71,6 +72,7 @@ def open_tiff(path: Path) -> Source:
         main, facts = main_image(path, tiff)
         # OpenSlide has no focal planes.
         is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
+        is_ours |= isinstance(path, RemotePath)
         if is_aperio(first) and (not is_ours or first.imagedepth > 1):
             _require_compressed_end(path, first)
             return OpenSlideSource(path)
@@ -86,11 +88,35 @@ def open_tiff(path: Path) -> Source:
             raise WsikitError(
                 f"{path} holds {name} colours, which wsikit cannot read. Save it as RGB."
             )
-        with closing(SharedFile(path)) as file:
+        with closing(shared_file(path)) as file:
             for plane in planes_of(file, key) if not key.is_subsampled else ():
                 plane.require_whole()
         _require_compressed_end(path, key)
         return ImageSource(path)
+
+
+def needs_local_file(path: Path) -> bool:
+    """Whether OpenSlide or Pillow reads it. These are the marks by which OpenSlide knows a TIFF."""
+    with _parsed(path) as tiff:
+        first = tiff.pages.first
+        if is_aperio(first):
+            return first.imagedepth > 1
+        return (
+            first.is_ndpi
+            or "leica-microsystems.com/scn" in first.description
+            or first.software.startswith(("Philips", "MedScan"))
+            or str(first.tags.valueof("Make", "")).startswith("Huron")
+            or "iScan" in str(first.tags.valueof("XMP", ""))
+            or first.tags.valueof("Orientation", 1) != 1
+            or not _is_plain_colour(first)
+        )
+
+
+@contextmanager
+def _parsed(path: Path) -> Iterator[TiffFile]:
+    opened: Any = path.open("rb") if isinstance(path, RemotePath) else nullcontext(path)
+    with opened as file, TiffFile(file, **_AS_PLAIN_TIFF) as tiff:
+        yield tiff
 
 
 class TiffSource(Source):
@@ -101,7 +127,7 @@ class TiffSource(Source):
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
         self.mpp = facts.mpp or _tagged_mpp(tiff, key)
         check_samples(path, key.dtype)
-        self._file = SharedFile(path)
+        self._file = shared_file(path)
         try:
             self._lay_out(tiff, main, facts)
         except Exception:

@@ -13,6 +13,8 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFrame, TiffPage
 
 from wsikit.slides.formats import damage
 from wsikit.slides.formats.jpeg import Jpeg, looks_like_ycbcr, parse_jpeg
+from wsikit.slides.remote.paths import RemotePath
+from wsikit.slides.remote.ranges import RemoteFile
 
 JPEG_COMPRESSIONS = COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG
 _RAW_CHUNK_PX = 4096, 128
@@ -41,6 +43,16 @@ class SharedFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+class _RemoteSharedFile(RemoteFile, SharedFile):
+    def __init__(self, path: RemotePath) -> None:
+        RemoteFile.__init__(self, path)
+        self.size, self.filled = self.status.st_size, damage.filled_length(path)
+
+
+def shared_file(path: Path) -> SharedFile:
+    return _RemoteSharedFile(path) if isinstance(path, RemotePath) else SharedFile(path)
 
 
 class Plane:

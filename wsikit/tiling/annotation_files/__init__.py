@@ -1,6 +1,7 @@
 """Parse the outlines in QuPath GeoJSON, and in the XML of ASAP, ImageScope and HALO."""
 
 import gzip
+import io
 import json
 import re
 import zlib
@@ -66,7 +67,7 @@ def _unpacked(path: Path) -> bytes | None:
     if data.startswith(b"PK\3\4"):
         raise WsikitError(f"{path} is a zip archive. Unpack it, or export it with gzip.")
     if data.startswith(b"\x1f\x8b"):
-        with gzip.open(path) as file:
+        with gzip.open(io.BytesIO(data)) as file:
             data = file.read(MAX_BYTES + 1)
     return data if len(data) <= MAX_BYTES else None
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from wsikit.slides.formats import damage
-from wsikit.slides.formats.zarr_arrays import stored_chunks
+from wsikit.slides.formats.zarr.arrays import stored_chunks
+from wsikit.slides.remote.paths import RemotePath
 from wsikit.slides.source import Level
 
 _FAR_FROM_BLANK = 1 / 8
@@ -27,11 +28,7 @@ class Picture:
         self.size = array.shape[axes.index("x")], array.shape[axes.index("y")]
         self.chunk = array.chunks[axes.index("x")], array.chunks[axes.index("y")]
         self.fill = array.fill_value or 0
-        self.is_empty = all(
-            name.startswith(".") or name == "zarr.json"
-            for _, _, names in os.walk(folder, followlinks=True)
-            for name in names
-        )
+        self.is_empty = not _holds_chunks(folder)
 
     def read(self, plane: int, start: Any, stop: Any) -> np.ndarray:
         return self._select(self._array.__getitem__, plane, *map(slice, start, stop))
@@ -170,6 +167,16 @@ class Gaps:
             and picture.is_stored(plane, (0, 0), (width, 1)).all()
             and not picture.is_stored(plane, (0, height - 1), (width, height)).any()
         )
+
+
+def _holds_chunks(folder: Path) -> bool:
+    if isinstance(folder, RemotePath):
+        return not folder.is_listable or any(it.name != "zarr.json" for it in folder.glob("[!.]*"))
+    return any(
+        not name.startswith(".") and name != "zarr.json"
+        for _, _, names in os.walk(folder, followlinks=True)
+        for name in names
+    )
 
 
 def _equals(samples: np.ndarray, value: float) -> np.ndarray:

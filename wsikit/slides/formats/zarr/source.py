@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,27 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.depth import check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
-from wsikit.slides.formats.zarr_arrays import guarded
-from wsikit.slides.formats.zarr_gaps import Gaps, Picture
+from wsikit.slides.formats.zarr.arrays import guarded
+from wsikit.slides.formats.zarr.gaps import Gaps, Picture
+from wsikit.slides.formats.zarr.remote_store import RemoteStore
+from wsikit.slides.remote import transfers
+from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
+from wsikit.slides.remote.ranges import ReadAhead
 from wsikit.slides.source import Level, Mpp, Source
 
 _MIN_CHUNK_PX = 256
+_TELLING_CHUNKS = 16
+
+_Place = tuple[Level, int, int, int]
+"""A level, a focal plane, a column and a row."""
 
 
 class OmeZarrSource(Source):
     format = "ome-zarr"
 
     def __init__(self, path: Path) -> None:
-        images = _images(path, zarr.open(path, mode="r"))
+        images = _images(path, _open(path))
+        self._ahead = ReadAhead(self._start) if isinstance(path, RemotePath) else None
         if not images:
             raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
         described = [_describe(*image) for image in images]
@@ -64,13 +74,47 @@ class OmeZarrSource(Source):
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
         corner = np.multiply((col, row), level.chunk)
-        samples = self._pictures[level.index].read(self.plane, corner, corner + level.chunk)
+        samples = (self._ahead.get if self._ahead else self._read)((level, self.plane, col, row))
         if self._gaps:
             self._gaps.require_none(level, self.plane, corner, samples, self.depth.white)
         return samples
 
+    def expect(self, level: Level, chunks: Iterable[tuple[int, int]]) -> None:
+        if self._ahead:
+            size = 3 * math.prod(level.chunk)
+            self._ahead.expect(((level, self.plane, *at) for at in chunks), lambda _: size)
+
     def close(self) -> None:
         pass
+
+    def _read(self, place: _Place) -> np.ndarray:
+        level, plane, *cell = place
+        corner = np.multiply(cell, level.chunk)
+        return self._pictures[level.index].read(plane, corner, corner + level.chunk)
+
+    def _start(self, places: list[_Place]) -> dict[_Place, Callable[[], np.ndarray]]:
+        return {it: transfers.threads("chunks").submit(self._read, it).result for it in places}
+
+
+def telling_files(path: RemotePath) -> list[Path]:
+    """For a store that cannot be listed: its metadata, and chunks from all over each image."""
+    names = [*ZARR_MARKERS, ".zattrs"]
+    try:
+        for group, multiscale in _images(path, _open(path)):
+            for dataset in (multiscale["datasets"][0], multiscale["datasets"][-1]):
+                array = group[dataset["path"]]
+                grid = -(-np.array(array.shape) // (array.shards or array.chunks))
+                spread = np.linspace(0, grid.prod() - 1, _TELLING_CHUNKS).astype(int)
+                cells = np.transpose(np.unravel_index(spread, grid)).tolist()
+                names += [f"{array.path}/{array.metadata.encode_chunk_key(it)}" for it in cells]
+    except (LookupError, TypeError, ValueError):
+        pass  # Opening it says what is wrong.
+    files = [path / name for name in dict.fromkeys(names)]
+    return list(itertools.compress(files, transfers.threads().map(RemotePath.is_file, files)))
+
+
+def _open(path: Path) -> Any:
+    return zarr.open(RemoteStore(path) if isinstance(path, RemotePath) else path, mode="r")
 
 
 def _check_array(path: Path, array: Any, x: int, y: int) -> None:

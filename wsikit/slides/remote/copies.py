@@ -1,0 +1,97 @@
+"""A bounded cache of the remote slides whose readers need a local file."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from wsikit.atomic import replacing
+from wsikit.cache import cache_dir
+from wsikit.errors import StorageError, UsageError
+from wsikit.slides.remote import transfers
+from wsikit.slides.remote.paths import RemotePath
+from wsikit.slides.remote.ranges import RemoteFile
+
+LIMIT_VARIABLE, DEFAULT_LIMIT_GB = "WSIKIT_REMOTE_CACHE_GB", 20
+_PIECE_BYTES = 2**21
+
+
+class LocalCopy:
+    """A slide's files on disk. No process deletes them until this is closed or dropped."""
+
+    def __init__(self, slide: RemotePath, files: Sequence[RemotePath]) -> None:
+        names = [file.relative_to(slide.parent) for file in files]
+        if any(part == ".." or "\\" in part for name in names for part in name.parts):
+            raise StorageError(f"{slide} has a part whose name no file can have. Rename it.")
+        statuses = [file.stat() for file in files]
+        key = repr([(str(file), it[:2]) for file, it in zip(files, statuses, strict=True)])
+        key += "".join(it.cache_key for it in statuses if not it.version)
+        root = cache_dir("remote")
+        folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
+        self.path, size = folder / "files" / slide.name, sum(it.st_size for it in statuses)
+        self._use = FileLock(folder / f"{uuid.uuid4().hex}.use", thread_local=False)
+        try:
+            with FileLock(root / "lock"):
+                folder.mkdir(exist_ok=True)
+                self._use.acquire()
+                (folder / "size").write_text(str(size))
+                _prune(root)
+            with FileLock(folder / "lock"):  # Of several workers, one downloads.
+                for file, name in zip(files, names, strict=True):
+                    if not (target := folder / "files" / name).exists():
+                        _download(file, target)
+        except OSError as error:
+            raise StorageError(
+                f"{slide} cannot be copied to {root}: {error.strerror}. "
+                "Set WSIKIT_CACHE to a folder with room for it."
+            ) from error
+
+    def close(self) -> None:
+        self._use.release()
+        with suppress(OSError):
+            Path(self._use.lock_file).unlink()
+
+
+def _download(path: RemotePath, target: Path) -> None:
+    file, pool = RemoteFile(path), transfers.threads()
+    with replacing(target) as draft, draft.open("wb") as sink:
+        if file.status.has_ranges:
+            starts = range(0, file.status.st_size, _PIECE_BYTES)
+            for first in range(0, len(starts), transfers.CONNECTIONS):
+                some = starts[first : first + transfers.CONNECTIONS]
+                sink.writelines(pool.map(lambda at: file.fetch(at, at + _PIECE_BYTES), some))
+        else:
+            transfers.stream(path.url, sink)
+        file.require_unchanged()
+
+
+def _prune(root: Path) -> None:
+    """Delete the copies that were opened longest ago and are not in use, until the rest fit."""
+    notes = sorted(root.glob("*/size"), key=lambda note: note.stat().st_mtime_ns)
+    sizes = [int(note.read_text() or 0) for note in notes]
+    excess = sum(sizes) - _limit_bytes()
+    for note, size in zip(notes, sizes, strict=True):
+        if excess > 0 and not any(map(_is_held, note.parent.glob("*.use"))):
+            shutil.rmtree(note.parent, ignore_errors=True)
+            excess -= size
+
+
+def _is_held(file: Path) -> bool:
+    try:
+        with FileLock(file, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _limit_bytes() -> float:
+    text = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) * 1e9
+    raise UsageError(f"{LIMIT_VARIABLE} is '{text}'. Set it to a number of gigabytes.")

@@ -1,0 +1,231 @@
+"""A URL that stands in for a `Path`, and never shows its credentials."""
+
+import errno
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+from wsikit.errors import LOGIN, StorageError, UsageError
+from wsikit.slides.remote import transfers
+from wsikit.slides.remote.ranges import RemoteFile, Stream
+from wsikit.slides.remote.transfers import Status
+
+ZARR_MARKERS = "zarr.json", ".zgroup", ".zarray"
+
+# A `Path` that was made of a URL has only one slash left.
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+):/+")
+_SCHEMES = {"s3": "s3", "gs": "gs", "gcs": "gs", "https": "https", "http": "http"}
+# What AWS, Google and Azure sign a URL with. Any other field may say which file is meant.
+_SIGNING = re.compile(
+    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id"
+    r"|sig|s[eprtv]|spr|srt|ss|sk(oid|tid|[estv])|pass.*|pwd|.*secret.*)=",
+    re.IGNORECASE,
+)
+_IN_URLS = "%/:=&?~+!$,;'@()*[]"
+
+# Annotations say `Path` for both. The class has the part of its interface that reading needs.
+_Base: Any = Path if TYPE_CHECKING else object
+
+
+def is_url(name: object) -> bool:
+    return bool(_SCHEME.match(str(name)))
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """A local path, or a URL. No request is made."""
+    if isinstance(name, RemotePath):
+        return name
+    if not (scheme := _SCHEME.match(text := os.fspath(name))):
+        return Path(text)
+    if not (protocol := _SCHEMES.get(scheme[1].lower())):
+        raise UsageError(f"{text} is a URL that wsikit cannot read. Use s3://, gs:// or https://.")
+    rest = text[scheme.end() :]
+    login = found[0] if (found := re.match(LOGIN, rest)) else ""
+    rest = rest.removeprefix(login)
+    if not transfers.is_web(protocol):
+        if login or re.search(r"\?[\w-]+=", rest):
+            raise UsageError(
+                f"{protocol}://{rest.partition('?')[0]} cannot take a password or a query. Put "
+                "credentials where the cloud's own tools find them, or give an https:// URL."
+            )
+        return RemotePath(protocol, rest.rstrip("/"))
+    rest, _, fragment = rest.partition("#")
+    place, _, query = rest.partition("?")
+    naming = "&".join(sorted(it for it in query.split("&") if not _SIGNING.match(it)))
+    tag = hashlib.sha256(os.fsencode(naming)).hexdigest()[:12] if naming else fragment
+    tag = tag if re.fullmatch("[0-9a-f]{12}", tag) else ""
+    return RemotePath(protocol, place.rstrip("/"), tag, login, query)
+
+
+def shown(name: str) -> str:
+    """A path or URL as the user wrote it, less any credentials."""
+    return str(as_path(name)) if is_url(name) else name
+
+
+class RemotePath(_Base):
+    """Its text has no password or query. Only `url` and a pickle, for the workers, hold those.
+
+    URLs whose queries name different files are told apart by a short hash, as in `get#1f0c…`.
+    What the server said of the file is kept. A `copy` asks again.
+    """
+
+    def __init__(
+        self, protocol: str, place: str, tag: str = "", login: str = "", query: str = ""
+    ) -> None:
+        self._protocol, self._place, self._tag, self._secrets = protocol, place, tag, (login, query)
+        self.is_listable = not transfers.is_web(protocol)
+        self.parts = f"{protocol}:", *(place if self.is_listable else unquote(place)).split("/")
+        last = PurePosixPath(self.parts[-1])
+        self.name, self.stem, self.suffix = last.name, last.stem, last.suffix
+        self._status: Status | None = None
+        self._is_absent = False
+        self._children: dict[str, RemotePath] | None = None
+
+    @property
+    def url(self) -> str:
+        if self.is_listable:
+            return str(self)
+        login, query = self._secrets
+        login = quote(login[:-1], "%:") + login[-1:]
+        target = quote(self._place + "?" * bool(query) + query, _IN_URLS)
+        return f"{self._protocol}://{login}{target}"
+
+    def __str__(self) -> str:
+        return f"{self._protocol}://{self._place}{'#' * bool(self._tag)}{self._tag}"
+
+    __fspath__ = as_posix = __str__
+
+    def __repr__(self) -> str:
+        return f"RemotePath({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemotePath, (self._protocol, self._place, self._tag, *self._secrets)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RemotePath) and str(self) == str(other)
+
+    def __lt__(self, other: Path) -> bool:
+        return self.parts < other.parts
+
+    def __gt__(self, other: Path) -> bool:
+        return self.parts > other.parts
+
+    def __truediv__(self, name: str | os.PathLike[str]) -> "RemotePath":
+        text = os.fspath(name)
+        if self._children is not None and text in self._children:
+            return self._children[text]
+        child = self._at(f"{self._place}/{text if self.is_listable else quote(text)}")
+        is_unlisted = self._children is not None and "/" not in text
+        child._is_absent = is_unlisted or bool(self._status and not self._status.is_dir)
+        return child
+
+    @property
+    def parent(self) -> "RemotePath":
+        return self._at(self._place.rpartition("/")[0] or self._place)
+
+    @property
+    def parents(self) -> list["RemotePath"]:
+        return [self.parent, *self.parent.parents] if "/" in self._place else []
+
+    def with_suffix(self, suffix: str) -> "RemotePath":
+        return self.parent / (self.stem + suffix)
+
+    def is_relative_to(self, other: Path) -> bool:
+        return self.parts[: len(other.parts)] == other.parts
+
+    def relative_to(self, other: Path) -> Path:
+        if not self.is_relative_to(other):
+            raise ValueError(f"{self} is not under {other}")
+        return Path(*self.parts[len(other.parts) :])
+
+    def absolute(self) -> "RemotePath":
+        return self
+
+    resolve = expanduser = absolute
+
+    def samefile(self, other: Path) -> bool:
+        self.stat()  # It raises if this file is gone, as a `Path` does.
+        return self == other
+
+    def stat(self) -> Status:
+        if self._is_absent:
+            raise FileNotFoundError(errno.ENOENT, "No such file on the server", str(self))
+        self._status = self._status or self._ask()
+        return self._status
+
+    def exists(self) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.stat())
+        return False
+
+    def is_dir(self) -> bool:
+        return self.exists() and self.stat().is_dir
+
+    def is_file(self) -> bool:
+        return self.exists() and not self.stat().is_dir
+
+    def iterdir(self) -> Iterator["RemotePath"]:
+        if self._children is None:
+            self._children = self._listed(recursive=False)
+        return iter(self._children.values())
+
+    def glob(self, pattern: str) -> Iterator["RemotePath"]:
+        with suppress(FileNotFoundError):
+            found = self.iterdir() if self.is_listable else ()
+            yield from (it for it in found if fnmatchcase(it.name, pattern))
+
+    def rglob(self, pattern: str) -> Iterator["RemotePath"]:
+        return (it for it in self._listed(recursive=True).values() if fnmatchcase(it.name, pattern))
+
+    def open(self, mode: str = "r", **text: Any) -> Any:
+        if mode == "rb":
+            return Stream(RemoteFile(self))
+        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), **text)
+
+    def read_bytes(self) -> bytes:
+        if self._is_absent:
+            self.stat()
+        return transfers.read(self.url)
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return self.read_bytes().decode(encoding)
+
+    def _at(self, place: str) -> "RemotePath":
+        return RemotePath(self._protocol, place, self._tag, *self._secrets)
+
+    def _listed(self, recursive: bool) -> dict[str, "RemotePath"]:
+        found = {}
+        for name, status in transfers.listing(self.url, recursive=recursive).items():
+            found[name] = self._at(f"{self._place}/{name}")
+            found[name]._status = status
+        return found
+
+    def _ask(self) -> Status:
+        """A web server has no folders, so an OME-Zarr is known by the files in it."""
+        fault: Exception | None = None
+        try:
+            status = transfers.status(self.url)
+            if not status.is_page:
+                return status
+        except (FileNotFoundError, StorageError) as error:
+            is_final = isinstance(error, StorageError) and "denied" not in str(error)
+            if self.is_listable or is_final or self.name in ZARR_MARKERS:
+                raise
+            fault = error
+        for name in ZARR_MARKERS:
+            with suppress(FileNotFoundError, StorageError):
+                if not (marker := transfers.status(self._at(f"{self._place}/{name}").url)).is_page:
+                    return marker._replace(is_dir=True)
+        if fault:
+            raise fault
+        return status
