@@ -18,7 +18,7 @@ contributions:
       filename_patterns:
         ["*.svs", "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.qptiff", "*.ndpi", "*.vms",
          "*.vmu", "*.scn", "*.mrxs", "*.svslide", "*.bif", "*.avs", "*.czi", "*.dcm", "*.jp2",
-         "*.dicom", "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.webp", "*.zarr"]
+         "*.dicom", "*.vsi", "*.isyntax", "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.webp", "*.zarr"]
   sample_data:
     - command: wsikit.sample
       key: synthetic_slide

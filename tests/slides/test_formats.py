@@ -219,12 +219,6 @@ def two_fields(path):
             tiff.write(pixels, photometric="rgb")
 
 
-def two_scenes(path):
-    with tifffile.TiffWriter(path) as tiff:
-        for pixels in PIXELS, PIXELS[:100]:
-            tiff.write(pixels, metadata={"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5})
-
-
 def result(path):
     zarr.open_group(path, mode="w").attrs["wsikit"] = {}
 
@@ -256,10 +250,9 @@ REFUSED = {
         "Unsupported TIFF compression: 50002",
     ),
     "stack.tif": (lambda path: builders.write_tiff(path, np.stack([PIXELS] * 2)), "2 pages"),
-    "scenes.ome.tif": (two_scenes, "2 scanned regions"),
     "fields.tif": (two_fields, "2 images"),
     "fields.ome.tif": (two_fields, "2 images"),
-    "preview.vsi": (lambda path: builders.write_tiff(path, PIXELS), "cannot read"),
+    "preview.vsi": (lambda path: builders.write_tiff(path, PIXELS), "data folder|extra"),
     "preview.scn": (lambda path: builders.write_tiff(path, PIXELS), "damaged"),
     "alone.mrxs": (lambda path: builders.write_image(path, format="jpeg"), "data folder"),
     "other.zarr": (lambda path: zarr.open_group(path, mode="w"), "no OME-Zarr image"),

@@ -61,7 +61,7 @@ def test_what_a_model_cannot_take_is_refused_by_its_cause(folder, classified):
     whole = builders.write_svs(folder / "cut.svs", PIXELS).read_bytes()
     (folder / "cut.svs").write_bytes(whole[: len(whole) // 2])
     (folder / "text.tif").write_text("not an image")
-    (folder / "other.isyntax").write_text("<DataObject>")
+    (folder / "other.i2syntax").write_text("<DataObject>")
     causes = {
         "20x.svs": "--mpp",
         "nan.svs": "--mpp",
@@ -72,7 +72,7 @@ def test_what_a_model_cannot_take_is_refused_by_its_cause(folder, classified):
         "glowing.svs": "a fluorescence",
         "cut.svs": "cut short",
         "text.tif": "not a slide or image",
-        "other.isyntax": "Convert it",
+        "other.i2syntax": "Convert it",
     }
     for name, row in classified().items():
         assert row.status == "failed"

@@ -138,6 +138,8 @@ class Preprocessing(Strict):
     input_px: Side
     read_at: Annotated[Literal["window", "input"], Field(exclude_if="window".__eq__)] = "window"
     """`input` reads a window straight at the input's size, so a JPEG is decoded smaller."""
+    icc: Annotated[bool, Field(exclude_if=False.__eq__)] = False
+    """Whether a slide's ICC profile turns its colours into sRGB, before anything else does."""
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     stain: StainMethod = "macenko"

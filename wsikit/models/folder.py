@@ -184,6 +184,7 @@ def _write_card(folder: Path, card: ModelCard) -> None:
         or (card.slide_head and not card.slide_head.is_format_1)
         or card.rule.startswith("focus")
         or card.preprocessing.read_at != "window"
+        or card.preprocessing.icc
     ):
         card = card.model_copy(update={"format_version": 2})
     unknown_to_1: dict[str, Any] = {} if card.backbone.quarters else {"backbone": {"quarters"}}

@@ -180,7 +180,8 @@ def _require_same_input(plan: TilePlan, model: Model) -> None:
     is_plain = plan.options.always_grid
     is_its_own = not is_plain and planned == [member.preprocessing for member in model.members]
     is_same_window = all(
-        getattr(planned[0], it) == getattr(wanted, it) for it in ("window_px", "read_px", "mpp")
+        getattr(planned[0], it) == getattr(wanted, it)
+        for it in ("window_px", "read_px", "mpp", "icc")
     )
     is_same_stain = (plan.stain_method, plan.stain.target) == TileOptions().stain_of(wanted)
     is_alike = is_same_window and is_same_stain and wanted.window_px and not model.voters

@@ -95,7 +95,8 @@ def explain(
         block = plan.block(np.array([tile]))
         windows = block.read_whole(slides)
         method, maps = explainer(windows, block.stain.matrix, index)
-        for pixels, values_01, box in zip(windows, maps, block.windows_level0[0], strict=True):
+        shown = windows if block.icc else slides.get(*block.file).to_srgb(windows)
+        for pixels, values_01, box in zip(shown, maps, block.windows_level0[0], strict=True):
             picture = Image.fromarray(pixels).resize(
                 (_SHOWN_PX, round(_SHOWN_PX * box[3] / box[2]))
             )
@@ -141,12 +142,14 @@ def normalize(
         stain, *_ = fit_slide(slide, None, fitted_as, TileOptions(stain="macenko"))
         if reason := other_stain(slide, stain, photograph=not slide.is_whole_slide):
             raise WsikitError(f"{path} {reason}. Normalising is for H&E: give an H&E image.")
-        before = slide.thumbnail(_SIDE_PX)
+        stored = slide.overview(slide.bounds, slide.bounds.fitted(_SIDE_PX))[0]
+        before = slide.to_srgb(stored)
     if stain.fit is None:
         raise WsikitError(f"{path}: no stain could be fitted: {stain.unfitted_because}.")
     target = model.preprocessing.stain_target if model else None
     matrix = stain.towards(target or REFERENCE).matrix
-    after = restain_bytes(remove_tint(before[None], stain.glass), matrix)[0]
+    fitted = before if fitted_as.preprocessing.icc else stored
+    after = restain_bytes(remove_tint(fitted[None], stain.glass), matrix)[0]
     towards = f"the target of {model.name}" if model and target else "the reference target"
     panels = [("Before", before), ("After", after)]
     save_sheet(out, f"{path.name}: Macenko, to {towards}", panels, columns=2)

@@ -43,6 +43,8 @@ class Block:
     """(N, K, 4): the K windows of each tile."""
     window_px: tuple[int, int]
     stain: GroupStain
+    icc: bool = False
+    """Whether the slide's ICC profile is applied first."""
 
     @property
     def path(self) -> Path:
@@ -63,6 +65,7 @@ class Block:
             part = boxes[start : start + step]
             pixels, readable = read_boxes(slide, part, self.window_px)
             _mirror_overhang(pixels, part, slide.bounds)
+            pixels = slide.to_srgb(pixels, strict=True) if self.icc else pixels
             yield self.stain.correct(pixels), readable
 
     def read_whole(self, slides: OpenSlides) -> np.ndarray:

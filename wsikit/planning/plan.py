@@ -122,7 +122,8 @@ class TilePlan:
         windows = window_boxes(self.grid.select(tiles).boxes_level0, self.window_level0)
         preprocessing, stain = self.feeds[member]
         file = self.sample.path, self.given_mpp, self.source.fingerprint
-        return Block(file, moved_inside(windows, self.source.bounds), preprocessing.read_px, stain)
+        windows = moved_inside(windows, self.source.bounds)
+        return Block(file, windows, preprocessing.read_px, stain, preprocessing.icc)
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
         """The tiles in groups of neighbours, each to be passed to `block`."""

@@ -184,4 +184,4 @@ def _with_pictures(plan: TilePlan, slide: Slide, tissue: TissueMask | None) -> T
         tissue = replace(tissue, thumbnail=(thumbnail := np.asarray(small)))
     plan = replace(plan, tissue=tissue, thumbnail=thumbnail)
     quality, flags = assess(slide, plan)
-    return replace(plan, quality=quality, flags=tuple(flags))
+    return replace(plan, thumbnail=slide.to_srgb(thumbnail), quality=quality, flags=tuple(flags))

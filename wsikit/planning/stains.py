@@ -71,26 +71,27 @@ def fit_group(samples: Sequence[Sample], model: Model, options: TileOptions) -> 
     """Fit one of `stain_groups`, whatever its order. Whole slides in it take no part."""
     files = sorted({sample.path: sample for sample in samples}.values(), key=lambda s: s.path)
     chosen = np.sort(np.random.default_rng(0).permutation(len(files))[:_PATCHES])
-    sampled = []
+    sampled: dict[bool, list[_Patches]] = {it.preprocessing.icc: [] for it in model.members}
     for index in chosen:
         try:
             with options.open(files[index]) as slide:
                 if not slide.is_whole_slide:
                     require_suitable(slide, files[index], model)
                     patches = _PATCHES // len(chosen)
-                    sampled.append(_sample_tissue(slide, None, model.preprocessing, patches))
+                    for icc, found in sampled.items():
+                        found.append(_sample_tissue(slide, None, model.preprocessing, patches, icc))
         except StorageError:
             raise
         except WsikitError:
             continue  # It fails on its own when it is planned.
-    return _fit_each(lambda: sampled, model, options)
+    return _fit_each(sampled.__getitem__, model, options)
 
 
 def fit_slide(
     slide: Slide, tissue: TissueMask | None, model: Model, options: TileOptions
 ) -> Stains:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
-    sampled = cache(lambda: [_sample_tissue(slide, tissue, model.preprocessing, _PATCHES)])
+    sampled = cache(lambda icc: [_sample_tissue(slide, tissue, model.preprocessing, _PATCHES, icc)])
     return _fit_each(sampled, model, options, is_section=tissue is not None)
 
 
@@ -122,7 +123,7 @@ def require_same_stains(slide: Slide, stain: GroupStain, model: Model) -> None:
 
 
 def _fit_each(
-    sampled: Callable[[], list[_Patches]],
+    sampled: Callable[[bool], list[_Patches]],
     model: Model,
     options: TileOptions,
     is_section: bool = False,
@@ -135,7 +136,7 @@ def _fit_each(
             stains.append(GroupStain())
         else:
             seen = member.preprocessing.model_copy(update={"stain": method})
-            stains.append(_fit(sampled(), seen).towards(target))
+            stains.append(_fit(sampled(seen.icc), seen).towards(target))
     return tuple(stains)
 
 
@@ -200,7 +201,7 @@ def _fit_stains(pixels: np.ndarray, preprocessing: Preprocessing) -> GroupStain:
 
 
 def _sample_tissue(
-    slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int
+    slide: Slide, tissue: TissueMask | None, preprocessing: Preprocessing, patches: int, icc: bool
 ) -> _Patches:
     """At the model's resolution, and whatever the tile size and overlap."""
     size_px = (_PATCH_PX, _PATCH_PX)
@@ -213,10 +214,14 @@ def _sample_tissue(
     grid = grid.select(np.sort(np.random.default_rng(0).permutation(len(grid))[:patches]))
     boxes = grid.boxes_level0
     pixels, readable = read_boxes(slide, boxes, size_px)
+    glass = tissue and tissue.glass
+    if icc:
+        pixels = slide.to_srgb(pixels, strict=True)
+        glass = glass and tuple(slide.to_srgb(np.array([[glass]], np.uint8)).ravel().tolist())
     if tissue is None:
         return _Patches(pixels[readable], None, None)
     on_tissue = _on_tissue(tissue, boxes[readable], _PATCH_PX // _PIXEL_STEP)
-    return _Patches(pixels[readable], on_tissue, tissue.glass)
+    return _Patches(pixels[readable], on_tissue, glass)
 
 
 def _free_of_ink(patches: np.ndarray) -> np.ndarray:

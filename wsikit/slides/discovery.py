@@ -11,10 +11,10 @@ from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
 SLIDE_SUFFIXES = frozenset(
     {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".avs", ".czi", ".jp2"}
-    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".dcm", ".dicom"}
+    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".dcm", ".dicom", ".vsi", ".isyntax"}
 )
 UNREADABLE_SUFFIXES = frozenset(
-    {".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
+    {".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
     | {".nd2", ".lif", ".oib", ".oir", ".zvi", ".ims", ".heic"}
 )
 RUN_MARKER = "wsikit-run.json"

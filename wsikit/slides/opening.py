@@ -4,6 +4,7 @@ import copyreg
 import errno
 import os
 import weakref
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from wsikit.slides.slide import Slide
 from wsikit.slides.source import Mpp, Source
 
 _TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_CZI_MAGIC = b"ZISRAWFILE"
 _JP2_MAGIC = b"\0\0\0\x0cjP  "
 # As plain TIFF these would open on a preview, or with their tiles out of place.
 _VENDOR_TIFF_SUFFIXES = ".ndpi", ".scn", ".bif"
@@ -102,11 +104,13 @@ def _open_source(path: Path) -> Source:
     if not magic:
         raise WsikitError(f"{path} is empty. Copy it again.")
     suffix = path.suffix.lower()
-    # A .vsi file is a TIFF of a preview, and a .mrxs file a JPEG of one: neither is the slide.
     if suffix in UNREADABLE_SUFFIXES:
         raise WsikitError(f"{path} is a {suffix} file, which wsikit cannot read. {_CONVERT}")
     if isinstance(path, RemotePath):
         return _open_remote(path, magic)
+    # A .vsi file is a TIFF of a preview, and a .mrxs file a JPEG of one: neither is the slide.
+    if suffix in (".vsi", ".isyntax") or (suffix == ".czi" and magic.startswith(_CZI_MAGIC)):
+        return _open_vendor(path)
     if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
         return ImageSource(path, magic)
     if magic.startswith(_JP2_MAGIC):
@@ -141,6 +145,19 @@ def _open_source(path: Path) -> Source:
     raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
 
 
+def _open_vendor(path: Path) -> Source:
+    """OpenSlide reads a CZI that is not JPEG XR, and keeps its scenes in their true places."""
+    from openslide import OpenSlideError
+
+    from wsikit.slides.formats.scanner import OpenSlideSource
+    from wsikit.slides.formats.vendors import open_vendor
+
+    if path.suffix.lower() == ".czi":
+        with suppress(WsikitError, OpenSlideError):
+            return OpenSlideSource(path)
+    return open_vendor(path)
+
+
 def _open_remote(path: RemotePath, magic: bytes) -> Source:
     """By ranges if wsikit decodes it, and from a copy if another library does."""
     from wsikit.slides.formats.tiff import needs_local_file, open_tiff
@@ -166,9 +183,9 @@ def _open_folder(path: Path) -> Source:
     if is_result(path):
         raise WsikitError(f"{path} is a wsikit result. Give the slide that it came from.")
     if is_zarr(path):
-        from wsikit.slides.formats.zarr.source import OmeZarrSource
+        from wsikit.slides.formats.zarr.source import open_zarr
 
-        return OmeZarrSource(path)
+        return open_zarr(path)
     slides = find_slides(path)
     if len(slides) == 1 and is_dicom(slides[0]):
         return _open_source(slides[0])

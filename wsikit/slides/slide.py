@@ -9,7 +9,7 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.keywords import public
 from wsikit.pages import PICTURE_PX, captioned
-from wsikit.slides import resampling, resolution
+from wsikit.slides import icc, resampling, resolution
 from wsikit.slides.colour import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
 from wsikit.slides.source import Colour, Mpp, Source
@@ -42,6 +42,8 @@ class Slide:
         µm/px across and down.
     bounds : Box
         The scanned rectangle, in level-0 pixels.
+    regions : tuple of Box
+        Where each scanned region lies, if the file's several are laid side by side. Else empty.
 
     Examples
     --------
@@ -58,6 +60,7 @@ class Slide:
         self.focal_plane = source.plane if source.planes > 1 else None
         self.size_level0 = source.levels[0].size
         self.bounds = source.bounds or Box(0, 0, *self.size_level0)
+        self.regions = source.regions
         stored = [level for level in source.levels if level.shrink == 1]
         self.level_sizes = tuple(level.size for level in stored)
         self.downsamples = tuple(sum(level.downsample) / 2 for level in stored)
@@ -138,8 +141,29 @@ class Slide:
         return resampling.read_overview(self.source, Box(*box), size_px, levels)
 
     def thumbnail(self, max_px: int = 1024) -> np.ndarray:
-        """The scanned bounds, at most `max_px` a side."""
-        return self.overview(self.bounds, self.bounds.fitted(max_px))[0]
+        """The scanned bounds, at most `max_px` a side, in the colours of `to_srgb`."""
+        return self.to_srgb(self.overview(self.bounds, self.bounds.fitted(max_px))[0])
+
+    def to_srgb(self, pixels: np.ndarray, *, strict: bool = False) -> np.ndarray:
+        """Apply the file's ICC profile, if it has one, to uint8 (..., W, 3) pixels of this slide.
+
+        Reads give the colours as stored, and a screen needs these. A damaged profile is passed
+        over, or with `strict` is an error.
+        """
+        transform, is_damaged = self._transform
+        if is_damaged and strict:
+            raise WsikitError(
+                f"{self.path} has a damaged ICC profile, and the model needs it. Copy it again."
+            )
+        return icc.in_srgb(pixels, transform) if transform else pixels
+
+    @cached_property
+    def _transform(self) -> tuple[icc.Transform | None, bool]:
+        profile = self.source.icc_profile()
+        try:
+            return (icc.transform_of(profile) if profile else None), False
+        except ValueError:
+            return None, True
 
     def close(self) -> None:
         self.source.close()

@@ -37,6 +37,10 @@ class Source(ABC):
     levels: list[Level]
     mpp: Mpp | None = None
     bounds: Box | None = None
+    regions: tuple[Box, ...] = ()
+    """Where wsikit has laid each scanned region, if the file holds several."""
+    centre_nm: tuple[float, float] | None = None
+    """Of a Hamamatsu scan, from the centre of the glass slide."""
     colour: Colour = "rgb"
     depth = Depth()
     from_scanner = False
@@ -57,6 +61,10 @@ class Source(ABC):
 
     def expect(self, level: Level, chunks: Iterable[tuple[int, int]]) -> None:  # noqa: B027
         """A hint that these (col, row) are read next, in this order. A remote file fetches them."""
+
+    def icc_profile(self) -> bytes | None:
+        """It can be many megabytes, so it is read only when it is wanted."""
+        return None
 
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
         """`read_samples` as uint8 (H, W, 3)."""

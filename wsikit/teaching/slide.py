@@ -155,7 +155,8 @@ class TaughtSlide:
     def tile_pixels(self, tile: int) -> np.ndarray:
         """uint8 (H, W, 3), as scanned."""
         size = self.plan.feeds[0].preprocessing.read_px
-        return read_boxes(self._slide, self.tile_index.boxes[tile], size)[0][0]
+        stored = read_boxes(self._slide, self.tile_index.boxes[tile], size)[0][0]
+        return self._slide.to_srgb(stored)
 
     def probabilities(self) -> np.ndarray | None:
         """float32 (tiles, classes), NaN for tiles still to come. `None` while there is no map."""

@@ -94,6 +94,7 @@ def _from_slide(result: Result, boxes: np.ndarray) -> list[Image.Image] | None:
     try:
         with open_slide(path) as slide:
             pixels, _ = read_boxes(slide, moved_inside(boxes, slide.bounds), (_SIDE_PX, _SIDE_PX))
+            pixels = slide.to_srgb(pixels)
     except WsikitError:
         return None
     return list(map(Image.fromarray, pixels))

@@ -49,8 +49,15 @@ class Annotations:
 
 
 def read_annotations(path: Path, slide: Slide) -> Annotations:
-    """Read QuPath GeoJSON, or XML from ASAP, ImageScope or HALO, that was drawn on `slide`."""
+    """Read QuPath GeoJSON, or XML from ASAP, ImageScope, HALO or NDP.view, drawn on `slide`."""
+    if slide.regions:
+        raise WsikitError(
+            f"{slide.path} holds {len(slide.regions)} scanned regions, and {path} does not say "
+            "which it was drawn on. Export that region as a file of its own."
+        )
     file = parse_annotations(path)
+    if file.in_nanometres:
+        file.outlines = _in_pixels(path, file.outlines, slide)
     corner = slide.bounds[:2] if file.from_bounds else (0, 0)
     outlines = [Outline(label, translate(it, *corner)) for label, it in file.outlines if it.area]
     regions = [translate(it, *corner) for it in file.reviewed if it.area]
@@ -198,6 +205,20 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
         nested = others[_shares_inside(shape, shapely.bounds(others), others.take) >= _NESTED_SHARE]
         pieces[label].append(shape - shapely.union_all(nested) if len(nested) else shape)
     return {label: shapely.union_all(parts) for label, parts in pieces.items()}
+
+
+def _in_pixels(path: Path, outlines: list[Outline], slide: Slide) -> list[Outline]:
+    centre, mpp = slide.source.centre_nm, slide.source.mpp
+    if centre is None or mpp is None:
+        raise WsikitError(
+            f"{path} counts from the centre of the glass, and {slide.path} does not say where "
+            "that is. Give the scanner's own NDPI file, or export the outlines as GeoJSON."
+        )
+
+    def placed(points: np.ndarray) -> np.ndarray:
+        return (points - centre) / np.multiply(mpp, 1000) + np.divide(slide.size_level0, 2)
+
+    return [Outline(label, shapely.transform(shape, placed)) for label, shape in outlines]
 
 
 def _require_on_slide(

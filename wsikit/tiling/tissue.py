@@ -50,6 +50,8 @@ class TissueMask:
     """Its colour, where some lies bare."""
     obscured: np.ndarray | None = None
     """Like `mask`: coloured pen, and the black round a scan or a microscope's round field."""
+    picture: np.ndarray | None = None
+    """A small copy of `thumbnail` to look at, with the slide's ICC profile applied."""
 
     @property
     def pixel_level0(self) -> tuple[float, float]:
@@ -78,7 +80,8 @@ class TissueMask:
     def _repr_html_(self) -> str:
         """What is not tissue is darkened."""
         size = self.box.fitted(PICTURE_PX)
-        pixels, mask = (Image.fromarray(it).resize(size) for it in (self.thumbnail, self.mask))
+        shown = self.thumbnail if self.picture is None else self.picture
+        pixels, mask = (Image.fromarray(it).resize(size) for it in (shown, self.mask))
         return captioned(Image.composite(pixels, pixels.point(lambda it: it // 2), mask), self)
 
     def __reduce__(self) -> tuple:
@@ -129,6 +132,9 @@ def find_tissue(
         mask_mpp,
         glass,
         obscured if obscured.any() else None,
+        slide.to_srgb(
+            np.asarray(Image.fromarray(thumbnail).reduce(-(-max(size_px) // PICTURE_PX)))
+        ),
     )
 
 

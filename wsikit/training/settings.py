@@ -109,6 +109,7 @@ class Settings(Strict):
     overlap: Annotated[int, Field(ge=0)] = 0
     input_size: Side | None = None
     read_at: Literal["window", "input"] = "window"
+    icc: bool = False
     stain: StainMethod | None = None
     photographs: bool = False
     crop_to_tissue: bool = False

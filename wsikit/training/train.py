@@ -124,6 +124,8 @@ def train(
         What the network sees. By default, the data decides.
     read_at : {"window", "input"}
         With `input`, a window is read straight at `input_size`: faster, if that is small.
+    icc : bool
+        Apply each slide's ICC profile before the network sees it, now and whenever it is run.
     outside, augment, balance
         The class of tissue outside outlines, random changes, and the remedy for unequal classes.
     stages, pooling, penalties, quarters, views

@@ -65,6 +65,7 @@ def train(
     read_at: Annotated[
         str, _tiles("window|input", "The size to read at; input is faster if that is small.")
     ] = "window",
+    icc: Annotated[bool, _tiles("", "Apply each slide's ICC profile first.", "--icc")] = False,
     stain: options.Stain = None,
     photographs: Annotated[
         bool, _tiles("", "The images are not stained sections.", "--photographs")

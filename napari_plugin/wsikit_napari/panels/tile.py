@@ -95,7 +95,8 @@ class TileView(QFrame):
             if stain is None or not (stain.fit or stain.lab):
                 reason = (stain and stain.unfitted_because) or "it was turned off"
                 return None, f"Not normalised: {reason}"
-            return replay.normalised(result, pixels), "Normalised"
+            icc = scene.card is not None and scene.card.preprocessing.icc
+            return replay.normalised(result, scene.picture(box, _SIDE_PX, icc=icc)), "Normalised"
 
         def explain() -> Picture:
             if scene.slide is None:

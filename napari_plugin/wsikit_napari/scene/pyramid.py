@@ -80,6 +80,7 @@ class Pyramid:
         across, down = width / size[0], height / size[1]
         box = Box(x + x0 * across, y + y0 * down, (x1 - x0) * across, (y1 - y0) * down)
         pixels, unreadable = self.slide.overview(box, (x1 - x0, y1 - y0))
+        pixels = self.slide.to_srgb(pixels)
         pixels[unreadable] = 0  # White would pass for glass.
         return pixels
 

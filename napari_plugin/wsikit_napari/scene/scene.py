@@ -111,12 +111,13 @@ class Scene:
             "units": self.units,
         }
 
-    def picture(self, box: Box, max_px: int) -> np.ndarray:
+    def picture(self, box: Box, max_px: int, *, icc: bool = True) -> np.ndarray:
         """uint8 RGB of a box, from the slide or else from the stored thumbnail."""
         extent = np.multiply(box[2:], self.mpp or 1)
         width, height = (extent / extent.max() * max_px).round().astype(int).clip(1).tolist()
         if self.slide is not None:
-            return self.slide.overview(box, (width, height))[0]
+            stored = self.slide.overview(box, (width, height))[0]
+            return self.slide.to_srgb(stored) if icc else stored
         assert self.result is not None
         pixels, frame = self.result.thumbnail
         scale = np.divide(pixels.shape[1::-1], frame[2:])

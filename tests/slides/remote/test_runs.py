@@ -84,7 +84,7 @@ def test_an_outage_fails_the_slide_and_the_next_run_finishes_it(web, tmp_path, t
     (web.folder / "bucket").mkdir()
     builders.write_svs(web.folder / "bucket" / "a.svs")
     web.fault = lambda _: "drop" if len(web.sent) > 6 else None
-    call = ["s3://bucket/a.svs"], tiny_model
+    call = ["s3://bucket/a.svs"], tiny_model.folder
     [row] = wsikit.embed(*call, out=tmp_path / "out")
     assert (row.status, "could not be fetched" in row.error) == ("failed", True)
     web.fault = lambda _: None

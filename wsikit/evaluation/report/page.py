@@ -196,7 +196,7 @@ def _picture(sample: Sample) -> str | None:
     try:
         with open_slide(sample.path) as slide:
             box = sample.region or slide.bounds
-            pixels = slide.overview(box, box.fitted(_PICTURE_PX))[0]
+            pixels = slide.to_srgb(slide.overview(box, box.fitted(_PICTURE_PX))[0])
     except WsikitError:
         return None  # The file has gone since it was scored, which should not cost the report.
     jpeg = io.BytesIO()

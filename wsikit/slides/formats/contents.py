@@ -44,19 +44,18 @@ def names_an_extra(name: str) -> bool:
     return bool(_EXTRA_NAME.fullmatch(name.strip()))
 
 
-def slide_among(path: Path, series: Sequence[Series]) -> int:
-    """The index of the finest image. Labels and overviews are named so, or coarser, or smaller."""
+def regions_among(path: Path, series: Sequence[Series]) -> list[int]:
+    """The finest images' indices. Labels and overviews are named so, or coarser, or smaller."""
     scans = [it for it in series if not names_an_extra(it.name)] or series
     ranks = [(it.mpp[0] if it.mpp else _UNSTATED_MPP, -math.prod(it.size)) for it in scans]
     best = scans[ranks.index(min(ranks))]
     if best.mpp:
-        rivals = sum(it.mpp is not None and it.mpp[0] < 1.5 * best.mpp[0] for it in scans)
-        check_one_picture(path, rivals, "scanned regions")
-    else:
-        least = LARGEST_LEVEL_SHARE * math.prod(best.size)
-        rivals = sum(not it.mpp and math.prod(it.size) > least for it in scans)
-        check_one_picture(path, rivals, "images")
-    return series.index(best)
+        limit = 1.5 * best.mpp[0]
+        return [at for at, it in enumerate(series) if it in scans and it.mpp and it.mpp[0] < limit]
+    least = LARGEST_LEVEL_SHARE * math.prod(best.size)
+    rivals = sum(not it.mpp and math.prod(it.size) > least for it in scans)
+    check_one_picture(path, rivals, "images")
+    return [series.index(best)]
 
 
 def check_one_picture(path: Path, count: int, what: str) -> None:

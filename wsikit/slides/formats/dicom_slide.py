@@ -221,6 +221,10 @@ class FrameSource(Source):
             return None
         return instance.read(self._files[instance], frames[col, row])
 
+    def icc_profile(self) -> bytes | None:
+        paths = self._stacks[0][0][0].header.get("OpticalPathSequence") or [{}]
+        return paths[0].get("ICCProfile")
+
     def close(self) -> None:
         for file in self._files.values():
             file.close()

@@ -45,6 +45,7 @@ class ImageSource(Source):
             if Image.getmodebase(image.mode) == "L" and image.mode != "P":
                 self.colour = "grey"
             across, down = image.info.get("dpi", (0, 0))
+            self._profile = image.info.get("icc_profile")
             exif = image.getexif()
             self.from_camera = ExifTags.Base.Make in exif
             orientation = exif.get(ExifTags.Base.Orientation, 1)
@@ -62,6 +63,9 @@ class ImageSource(Source):
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
         return self._samples
+
+    def icc_profile(self) -> bytes | None:
+        return self._profile
 
     def close(self) -> None:
         pass

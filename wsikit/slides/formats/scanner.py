@@ -56,6 +56,10 @@ class OpenSlideSource(Source):
         stated = [(it, it) for it in self._own_downsamples]
         known = stated if spacings is None else list(map(spacings.get, sizes))
         self.levels = pyramid(sizes, list(map(_handy, tiles)), known)
+        offsets = [facts.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
+        if offsets[0] and offsets[1]:
+            self.centre_nm = float(offsets[0]), float(offsets[1])
+        self._has_profile = "openslide.icc-size" in facts
         if "openslide.bounds-width" in facts:
             self.bounds = Box(*(int(facts[f"openslide.bounds-{side}"]) for side in Box._fields))
 
@@ -76,6 +80,12 @@ class OpenSlideSource(Source):
         opaque = Image.new("RGB", level.chunk, self._background)
         opaque.paste(region, mask=region)
         return np.asarray(opaque)
+
+    def icc_profile(self) -> bytes | None:
+        if not self._has_profile:
+            return None
+        with openslide.OpenSlide(self._path) as handle:
+            return handle.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
 
     def close(self) -> None:
         while self._idle:

@@ -27,11 +27,12 @@ from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Series, check_one_picture
 from wsikit.slides.formats.image import ImageSource
 from wsikit.slides.formats.jpeg import looks_like_ycbcr
+from wsikit.slides.formats.regions import as_one
 from wsikit.slides.formats.scanner import OpenSlideSource
 from wsikit.slides.formats.tiff_layout import (
     is_aperio,
     level_pages,
-    main_image,
+    main_images,
     page_places,
     size_of,
 )
@@ -69,7 +70,10 @@ def open_tiff(path: Path) -> Source:
         # Counting the pages would never end if they form a loop.
         with suppress(IndexError):
             limits.check_pages(path, tiff.pages[limits.MAX_PAGES].treeindex[0] + 1)
-        main, facts = main_image(path, tiff)
+        (main, facts), *others = regions = main_images(path, tiff)
+        if others and all(_is_plain_colour(it.keyframe) for it, _ in regions):
+            return as_one(path, [TiffSource(path, tiff, *it) for it in regions])
+        check_one_picture(path, len(regions), "scanned regions")
         # OpenSlide has no focal planes.
         is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
         is_ours |= isinstance(path, RemotePath)
@@ -126,6 +130,8 @@ class TiffSource(Source):
         self.from_camera = "Make" in key.tags
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
         self.mpp = facts.mpp or _tagged_mpp(tiff, key)
+        tags = (page.tags.get("InterColorProfile") for page in (key, tiff.pages.first))
+        self._profile = next(((it.valueoffset, it.valuebytecount) for it in tags if it), (0, 0))
         check_samples(path, key.dtype)
         self._file = shared_file(path)
         try:
@@ -205,6 +211,10 @@ class TiffSource(Source):
     def expect(self, level: Level, chunks: Iterable[tuple[int, int]]) -> None:
         planes = self._stacks[level.index][self.plane]
         self._file.expect(it for at in chunks for plane in planes for it in plane.ranges(*at))
+
+    def icc_profile(self) -> bytes | None:
+        offset, length = self._profile
+        return self._file.read(offset, min(length, self._file.size)) if length else None
 
     def close(self) -> None:
         self._file.close()

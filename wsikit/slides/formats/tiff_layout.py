@@ -27,20 +27,21 @@ def size_of(page: TiffPage) -> tuple[int, int]:
     return page.imagewidth, page.imagelength
 
 
-def main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
+def main_images(path: Path, tiff: TiffFile) -> list[tuple[TiffPageSeries, Series]]:
+    """One for each scanned region."""
     first = tiff.pages.first
     if is_aperio(first):
         stack = [it for it in _pages(tiff) if it.shape == first.shape and not it.is_reduced]
         stack = stack or [first]
         main = TiffPageSeries(stack, (len(stack), *first.shape), first.dtype, "Z" + first.axes)
-        return main, Series("", size_of(first), None)
+        return [(main, Series("", size_of(first), None))]
     if tiff.ome_metadata and (described := _ome_series(path, tiff.ome_metadata)):
-        facts = described[contents.slide_among(path, described)]
-        fitting = [it for it in tiff.series if size_of(it.keyframe) == facts.size]
+        chosen = contents.regions_among(path, described)
         if len(tiff.series) == len(described):
-            return tiff.series[described.index(facts)], facts
-        if len(fitting) == 1:
-            return fitting[0], facts
+            return [(tiff.series[at], described[at]) for at in chosen]
+        fitting = [it for it in tiff.series if size_of(it.keyframe) == described[chosen[0]].size]
+        if len(fitting) == len(chosen) == 1:
+            return [(fitting[0], described[chosen[0]])]
         if len(described) > len(tiff.series):
             raise damage.cut_short(path)
     scans = [
@@ -53,7 +54,7 @@ def main_image(path: Path, tiff: TiffFile) -> tuple[TiffPageSeries, Series]:
     check_one_picture(path, sum(math.prod(size_of(it)) > least for it in keys), "images")
     labels = (tiff.imagej_metadata or {}).get("Labels", ())
     channels = tuple(map(Channel, labels if isinstance(labels, list) else ()))
-    return main, Series("", size_of(main.keyframe), None, channels)
+    return [(main, Series("", size_of(main.keyframe), None, channels))]
 
 
 def page_places(path: Path, main: TiffPageSeries) -> np.ndarray:

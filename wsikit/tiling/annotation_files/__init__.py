@@ -1,4 +1,4 @@
-"""Parse the outlines in QuPath GeoJSON, and in the XML of ASAP, ImageScope and HALO."""
+"""Parse the outlines in QuPath GeoJSON, and in the XML of ASAP, ImageScope, HALO and NDP.view."""
 
 import gzip
 import io
@@ -12,15 +12,21 @@ from shapely.errors import ShapelyError
 
 from wsikit.errors import WsikitError
 from wsikit.tiling.annotation_files.asap import parse_asap
+from wsikit.tiling.annotation_files.hamamatsu import parse_ndpa
 from wsikit.tiling.annotation_files.imagescope import parse_layers
 from wsikit.tiling.annotation_files.outlines import AnnotationFile
 from wsikit.tiling.annotation_files.qupath import parse_geojson
 
 MAX_VERTICES = 2_000_000
 MAX_BYTES = 128 * 2**20
-FILE_NAME = re.compile(r"(.+)\.(?:geojson|json|xml|annotations)(?:\.gz)?", re.IGNORECASE)
+FILE_NAME = re.compile(r"(.+)\.(?:geojson|json|xml|annotations|ndpa)(?:\.gz)?", re.IGNORECASE)
 """The name of a file of outlines. Its group is the part that names the slide."""
 
+_XML_PARSERS = {
+    "ASAP_Annotations": parse_asap,
+    "Annotations": parse_layers,
+    "annotations": parse_ndpa,
+}
 _MALFORMED = (
     *(ValueError, LookupError, TypeError, AttributeError),
     *(SyntaxError, OverflowError, RecursionError, ShapelyError),
@@ -33,13 +39,13 @@ def parse_annotations(path: Path) -> AnnotationFile:
         if _is_json(data):
             return parse_geojson(json.loads(data))
         root = ElementTree.fromstring(data)
-        return {"ASAP_Annotations": parse_asap, "Annotations": parse_layers}[root.tag](root)
+        return _XML_PARSERS[root.tag](root)
     except DefusedXmlException as error:
         raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
     except _MALFORMED as error:
         raise WsikitError(
-            f"{path} is not QuPath GeoJSON, or XML from ASAP, ImageScope or HALO, or it is "
-            f"damaged ({type(error).__name__}: {error!s:.100}). Export it again."
+            f"{path} is not QuPath GeoJSON, or XML from ASAP, ImageScope, HALO or NDP.view, or it "
+            f"is damaged ({type(error).__name__}: {error!s:.100}). Export it again."
         ) from error
 
 

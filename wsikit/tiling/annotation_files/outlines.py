@@ -31,6 +31,8 @@ class AnnotationFile:
     is_one_unnamed_layer: bool = False
     from_bounds: bool = False
     """Coordinates count from the scanned bounds' corner, not from level 0's."""
+    in_nanometres: bool = False
+    """Coordinates count in nm from the centre of the glass slide."""
     mpp: float | None = None
 
 

@@ -57,6 +57,7 @@ def choose_preprocessing(
         crop_to_tissue=settings.crop_to_tissue,
         input_px=settings.input_size or backbone.input_px,
         read_at=settings.read_at,
+        icc=settings.icc,
         mean=backbone.mean,
         std=backbone.std,
         stain=stain,

@@ -14,6 +14,7 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.depth import check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
+from wsikit.slides.formats.regions import as_one
 from wsikit.slides.formats.zarr.arrays import guarded
 from wsikit.slides.formats.zarr.gaps import Gaps, Picture
 from wsikit.slides.formats.zarr.remote_store import RemoteStore
@@ -29,17 +30,19 @@ _Place = tuple[Level, int, int, int]
 """A level, a focal plane, a column and a row."""
 
 
+def open_zarr(path: Path) -> Source:
+    if not (images := _images(path, _open(path))):
+        raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
+    chosen = contents.regions_among(path, [_describe(*image) for image in images])
+    return as_one(path, [OmeZarrSource(path, *images[at]) for at in chosen])
+
+
 class OmeZarrSource(Source):
     format = "ome-zarr"
 
-    def __init__(self, path: Path) -> None:
-        images = _images(path, _open(path))
+    def __init__(self, path: Path, group: Any, multiscale: Any) -> None:
         self._ahead = ReadAhead(self._start) if isinstance(path, RemotePath) else None
-        if not images:
-            raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
-        described = [_describe(*image) for image in images]
-        chosen = contents.slide_among(path, described)
-        (group, multiscale), facts = images[chosen], described[chosen]
+        facts = _describe(group, multiscale)
         self.mpp, datasets = facts.mpp, multiscale["datasets"]
         axes = [axis["name"] for axis in _axes(multiscale)]
         limits.check_pages(path, len(datasets))
@@ -153,7 +156,7 @@ def _describe(group: Any, multiscale: Any) -> Series:
     axes = {axis["name"]: axis for axis in _axes(multiscale)}
     full = multiscale["datasets"][0]
     shape = dict(zip(axes, group[full["path"]].shape, strict=True))
-    spacing, units = _spacing(multiscale, full), (axes["x"].get("unit"), axes["y"].get("unit"))
+    spacing, units = _spacing(multiscale, full), _units(multiscale, _onward(multiscale)[1])
     channels = tuple(
         Channel(str(it.get("label", "")), str(it.get("color", "")).lstrip("#"))
         for it in _metadata(group).get("omero", {}).get("channels", [])
@@ -162,28 +165,60 @@ def _describe(group: Any, multiscale: Any) -> Series:
     return Series(str(multiscale.get("name", "")), (shape["x"], shape["y"]), mpp, channels)
 
 
-def _axes(multiscale: Any) -> list[dict[str, Any]]:
+def _axes(multiscale: Any, system: str | None = None) -> list[dict[str, Any]]:
     """Before version 0.4 an axis is only a name, before 0.3 there are always five, and from 0.6
-    they belong to a coordinate system."""
-    listed = multiscale.get("coordinateSystems", [multiscale])[0].get("axes", "tczyx")
+    they belong to a coordinate system: by default, the one that the levels are placed in."""
+    systems = multiscale.get("coordinateSystems", [multiscale])
+    system = system or _own_system(multiscale)
+    owner = next((it for it in systems if it.get("name") == system), systems[0])
+    listed = owner.get("axes", "tczyx")
     axes = [{"name": it} if isinstance(it, str) else it for it in listed]
     return [
         it | {"name": "c" if it.get("type") == "channel" else it["name"].lower()} for it in axes
     ]
 
 
+def _system(end: Any) -> str | None:
+    """Drafts of 0.6 give a transformation's input and output as bare names."""
+    return end.get("name") if isinstance(end, dict) else end
+
+
+def _own_system(multiscale: Any) -> str | None:
+    steps = multiscale["datasets"][0].get("coordinateTransformations") or [{}]
+    return _system(steps[0].get("output"))
+
+
+def _units(multiscale: Any, system: str | None) -> tuple[object, object]:
+    units = {axis["name"]: axis.get("unit") for axis in _axes(multiscale, system)}
+    return units.get("x"), units.get("y")
+
+
+def _onward(multiscale: Any) -> tuple[list[Any], str | None]:
+    """The transformations that all levels share, and the coordinate system that they end in.
+
+    In 0.6 they are other views of the image, which count only if its own system has no unit.
+    """
+    listed, own = multiscale.get("coordinateTransformations", []), _own_system(multiscale)
+    if "coordinateSystems" not in multiscale:
+        return listed, own
+    for entry in listed if not any(_units(multiscale, own)) else ():
+        kinds = {it["type"] for it in entry.get("transformations", [entry])}
+        if _system(entry.get("input")) == own and kinds <= {"scale", "translation", "identity"}:
+            return [entry], _system(entry.get("output"))
+    return [], own
+
+
 def _spacing(multiscale: Any, dataset: Any) -> Mpp | None:
     """A level's pixel, in the axes' own units."""
+    names = [axis["name"] for axis in _axes(multiscale)]
     scales = [
-        step["scale"]
-        for owner in (dataset, multiscale)
-        for entry in owner.get("coordinateTransformations", [])
+        step.get("scale", [1] * len(names))
+        for entry in (*dataset.get("coordinateTransformations", []), *_onward(multiscale)[0])
         for step in entry.get("transformations", [entry])
-        if "scale" in step
+        if "scale" in step or step.get("type") == "identity"
     ]
     if not scales:
         return None
-    names = [axis["name"] for axis in _axes(multiscale)]
     sides = dict(zip(names, np.prod(scales, axis=0).tolist(), strict=True))
     return (sides["x"], sides["y"]) if sides["x"] > 0 < sides["y"] else None
 
