@@ -15,8 +15,10 @@ class Preprocessor(nn.Module):
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.size = (preprocessing.input_px, preprocessing.input_px)
-        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1))
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            # A whole row of pixels, since torch would not vectorise a loop over three colours.
+            row = torch.tensor(values).repeat(1, self.size[1], 1).permute(2, 0, 1)
+            self.register_buffer(name, row)
 
     def forward(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
         """uint8 (N, H, W, 3) and (N, 3, 3) stain matrices give float32 (N, 3, input, input)."""
@@ -24,6 +26,9 @@ class Preprocessor(nn.Module):
 
     def to_colours(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
         """The first half: float32 (N, 3, H, W) in 0 to 1. Augmentation comes after it."""
+        # A GPU would have to stop to answer, and has time to spare for the product.
+        if stains.is_cpu and bool((stains == torch.eye(3)).all()):
+            return windows.float().div_(255).permute(0, 3, 1, 2)
         return restain(windows, stains).permute(0, 3, 1, 2)
 
     def to_input(self, colours: torch.Tensor) -> torch.Tensor:

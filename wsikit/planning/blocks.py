@@ -11,6 +11,7 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
+from wsikit.slides.mosaic import ChunkCache
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit.stain.group import GroupStain
@@ -24,9 +25,13 @@ File = tuple[Path, float | None, str]
 
 
 class OpenSlides:
-    """The last few slides that were read, kept open between their blocks."""
+    """The last few slides that were read, kept open between their blocks.
 
-    def __init__(self) -> None:
+    Up to `chunk_bytes` of their decoded pixels are kept too.
+    """
+
+    def __init__(self, chunk_bytes: int = 0) -> None:
+        self.chunks = ChunkCache(chunk_bytes)
         self.get = lru_cache(_OPEN_SLIDES)(_open)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -34,6 +39,7 @@ class OpenSlides:
 
     def close(self) -> None:
         self.get.cache_clear()
+        self.chunks = ChunkCache(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +69,7 @@ class Block:
         step = max(MAX_BLOCK_PIXELS // math.prod(self.window_px), 1)
         for start in range(0, len(boxes), step):
             part = boxes[start : start + step]
-            pixels, readable = read_boxes(slide, part, self.window_px)
+            pixels, readable = read_boxes(slide, part, self.window_px, slides.chunks)
             _mirror_overhang(pixels, part, slide.bounds)
             pixels = slide.to_srgb(pixels, strict=True) if self.icc else pixels
             yield self.stain.correct(pixels), readable

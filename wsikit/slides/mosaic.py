@@ -1,7 +1,9 @@
 """Assemble rectangles of one level from its chunks, decoding each chunk once."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import threading
+import weakref
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,8 +15,26 @@ Rect = tuple[int, int, int, int]
 """Left, top, right and bottom, in a level's whole pixels."""
 
 
+class ChunkCache:
+    """The chunks that were decoded last, since the next blocks share those on their edges."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._room = max_bytes
+        self._lock = threading.Lock()
+        self._chunks: OrderedDict[Hashable, np.ndarray] = OrderedDict()
+        self.get = self._chunks.get
+
+    def keep(self, key: Hashable, chunk: np.ndarray) -> None:
+        with self._lock:
+            if key not in self._chunks:
+                self._chunks[key] = chunk
+                self._room -= _held_bytes(chunk)
+            while self._room < 0:
+                self._room += _held_bytes(self._chunks.popitem(last=False)[1])
+
+
 def assemble(
-    source: Source, level: Level, rects: Sequence[Rect]
+    source: Source, level: Level, rects: Sequence[Rect], cache: ChunkCache | None = None
 ) -> Iterator[tuple[int, np.ndarray, list[Rect]]]:
     """Yield each rectangle's index, its pixels and the parts of it that could not be decoded.
 
@@ -34,7 +54,9 @@ def assemble(
         for row in rows:
             wanted_in_row[row].append((index, cols))
 
-    source.expect(level, _in_order(wanted_in_row))
+    # A weak reference, so that the cache keeps no file open.
+    owner, cache = (weakref.ref(source), level.index, level.shrink), cache or ChunkCache(0)
+    source.expect(level, (at for at in _in_order(wanted_in_row) if cache.get((owner, *at)) is None))
     unfinished: dict[int, tuple[np.ndarray, list[Rect]]] = {}
     for row in sorted(wanted_in_row):
         wanted_in_col = defaultdict(list)
@@ -46,7 +68,11 @@ def assemble(
         for col in sorted(wanted_in_col):
             x = col * chunk_width
             x_end = min(x + chunk_width, width)
-            chunk, readable = _decode(source, level, col, row, (y_end - y, x_end - x))
+            chunk, readable = cache.get((owner, col, row)), True
+            if chunk is None:
+                chunk, readable = _decode(source, level, col, row, (y_end - y, x_end - x))
+                if chunk is not None:
+                    cache.keep((owner, col, row), chunk)
             for index in wanted_in_col[col]:
                 if index not in unfinished:
                     unfinished[index] = _blank(rects[index]), []
@@ -81,6 +107,11 @@ def _decode(
     if chunk is not None and (chunk.shape[0] < shape[0] or chunk.shape[1] < shape[1]):
         return None, False
     return chunk, True
+
+
+def _held_bytes(chunk: np.ndarray) -> int:
+    """A view keeps the whole of its image alive."""
+    return max(chunk.nbytes, getattr(chunk.base, "nbytes", 0))
 
 
 def _chunks_over(start: int, stop: int, size: int, chunk: int) -> range:

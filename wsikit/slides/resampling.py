@@ -9,7 +9,8 @@ from PIL import Image
 
 from wsikit.slides.depth import WHITE
 from wsikit.slides.geometry import Box
-from wsikit.slides.mosaic import Rect, assemble
+from wsikit.slides.mosaic import ChunkCache, Rect, assemble
+from wsikit.slides.resizing import Edges, resize
 from wsikit.slides.source import Level, Source
 
 # "40x" runs up to 0.264 µm/px, so its half-size decode may be this much coarser than 0.5 µm/px.
@@ -21,22 +22,22 @@ _PIECE_PX = 2048, 256
 _MAX_REDUCTION = 256
 _EPSILON = 1e-6
 
-Edges = tuple[float, float, float, float]
-
 
 def read_boxes(
-    source: Source, boxes: Sequence[Box], size_px: tuple[int, int], levels: Sequence[Level] = ()
+    source: Source,
+    boxes: Sequence[Box],
+    size_px: tuple[int, int],
+    levels: Sequence[Level] = (),
+    cache: ChunkCache | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """uint8 (M, H, W, 3) and whether each box was wholly readable, from its level or a finer."""
     levels = levels or source.levels
     pixels = np.empty((len(boxes), size_px[1], size_px[0], 3), np.uint8)
     readable = np.ones(len(boxes), bool)
-    level_for: dict[tuple[float, float], Level] = {}
-    jobs = defaultdict(list)
+    jobs, size = defaultdict(list), None
     for index, box in enumerate(boxes):
-        if box[2:] not in level_for:
-            level_for[box[2:]] = _best_level(levels, box, size_px)
-        level = level_for[box[2:]]
+        if box[2:] != size:
+            level, size = _best_level(levels, box, size_px), box[2:]
         rect, edges = _footprint(level, box, size_px)
         if (rect[2] - rect[0]) * (rect[3] - rect[1]) > _MAX_GATHERED_PIXELS:
             pixels[index], unreadable = read_overview(source, box, size_px, levels)
@@ -44,10 +45,10 @@ def read_boxes(
         else:
             jobs[level].append((index, rect, edges))
     for level, level_jobs in jobs.items():
-        damaged = []
-        for job, gathered, damage in assemble(source, level, [job[1] for job in level_jobs]):
+        damaged, rects = [], [job[1] for job in level_jobs]
+        for job, gathered, damage in assemble(source, level, rects, cache):
             index, _, edges = level_jobs[job]
-            pixels[index] = gathered if edges is None else _resize(gathered, size_px, edges)
+            pixels[index] = gathered if edges is None else resize(gathered, size_px, edges)
             if damage:
                 damaged.append(index)
         if damaged and level.index:
@@ -139,7 +140,3 @@ def _span(start: float, length: float, output: int, size: int) -> tuple[int, int
         math.floor(min(start + _EPSILON, max(start - reach, 0))),
         math.ceil(max(stop - _EPSILON, min(stop + reach, size))),
     )
-
-
-def _resize(pixels: np.ndarray, size_px: tuple[int, int], edges: Edges) -> np.ndarray:
-    return np.asarray(Image.fromarray(pixels).resize(size_px, Image.Resampling.BICUBIC, edges))

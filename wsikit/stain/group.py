@@ -37,6 +37,6 @@ class GroupStain(BaseModel):
         """All that comes before the matrix. The uint8 (N, H, W, 3) may be overwritten."""
         windows = remove_tint(windows, self.glass)
         if self.specks:
-            for window in windows:
-                self.specks.fill(window)
+            for index in np.flatnonzero(self.specks.suspects(windows)):
+                self.specks.fill(windows[index])
         return apply_reinhard(windows, self.lab) if self.lab else windows

@@ -51,13 +51,18 @@ class Specks:
     """Dim glass is grey too, so a speck must be well below the brightest that there is."""
     dusty: bool
 
-    def find(self, window: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """bool (H, W) for (H, W, 3). A clean window costs a glance at a quarter of its pixels."""
-        specks = np.zeros(window.shape[:2], bool)
-        glance = _is_sooty(window[::2, ::2])
+    def suspects(self, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """Which of (N, H, W, 3) may have specks, by a glance at a quarter of their pixels."""
+        planes = np.ascontiguousarray(np.moveaxis(windows[:, ::2, ::2], -1, 0))
+        glance = _is_sooty(np.moveaxis(planes, 0, -1))
         # Noise leaves single pixels of tissue with no hue, but not four in a square.
-        solid = glance[1:, 1:] & glance[1:, :-1] & glance[:-1, 1:] & glance[:-1, :-1]
-        if not self.dusty and not solid.any():
+        pairs = glance[:, 1:] & glance[:, :-1]
+        return np.asarray((pairs[..., 1:] & pairs[..., :-1]).any((1, 2)) | self.dusty)
+
+    def find(self, window: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """bool (H, W) for (H, W, 3)."""
+        specks = np.zeros(window.shape[:2], bool)
+        if not self.suspects(window[None])[0]:
             return specks
         luma = window @ _LUMA
         cores, rims = _is_sooty(window), _is_sooty(window, _RIM_HUE)

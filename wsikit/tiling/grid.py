@@ -13,6 +13,7 @@ MAX_TILES = 20_000_000
 MAX_TILE_PX = 16_384
 # The work grows with the square of this, and a finer map only repeats its neighbours.
 MAX_STEPS_PER_TILE = 16
+_BAND_TILES = 48
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,12 @@ def blocks(grid: TileGrid, max_tiles: int = 256) -> list[np.ndarray]:
 
     Tiles are taken column by column along bands of rows, so that a block is near square, shares
     few stored tiles with others, and is full however ragged the tissue (but for the last).
+    Bands are short, so that the stored tiles between two are still decoded when the second is read.
     """
-    rows, cols = grid.cells.T
-    order = np.lexsort((rows, cols, rows // math.isqrt(max_tiles)))
+    (rows, cols), side = grid.cells.astype(np.int64).T, math.isqrt(max_tiles)
+    length = side * math.ceil(_BAND_TILES * grid.tile_level0[0] / grid.stride_level0[0] / side)
+    band = cols // length * grid.shape[0] + rows // side
+    order = np.argsort((band * grid.shape[1] + cols) * side + rows % side, kind="stable")
     return [np.sort(order[start : start + max_tiles]) for start in range(0, len(grid), max_tiles)]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from wsikit.slides import resampling
 from wsikit.slides.geometry import Box
+from wsikit.slides.mosaic import ChunkCache
 from wsikit.slides.slide import Slide
 from wsikit.tiling.grid import tiles_to_cover
 
@@ -41,7 +42,7 @@ def moved_inside(windows: np.ndarray, bounds: Box) -> np.ndarray:
 
 
 def read_boxes(
-    slide: Slide, boxes: np.ndarray, size_px: tuple[int, int]
+    slide: Slide, boxes: np.ndarray, size_px: tuple[int, int], cache: ChunkCache | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Read (M, 4) level-0 boxes as uint8 (M, H, W, 3), with a bool (M,) of which were readable.
 
@@ -49,4 +50,4 @@ def read_boxes(
     depend on the other boxes. Decoding and resizing release the GIL.
     """
     rows = np.asarray(boxes, float).reshape(-1, 4).tolist()
-    return resampling.read_boxes(slide.source, list(map(Box._make, rows)), size_px)
+    return resampling.read_boxes(slide.source, list(map(Box._make, rows)), size_px, cache=cache)

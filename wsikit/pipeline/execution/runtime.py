@@ -16,6 +16,9 @@ from wsikit.planning.blocks import Block, OpenSlides
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine
 
+# A band of blocks and a little more: see `tiling.grid.blocks`.
+_CHUNK_BYTES = 96 * 2**20
+
 T = TypeVar("T")
 
 Watch = Callable[[float], AbstractContextManager[None]]
@@ -34,7 +37,7 @@ class Runtime:
     """The engines are built by the first task that needs them, and go when the run ends."""
 
     def __init__(self, settings: RunSettings, watch: Watch) -> None:
-        self.settings, self.watch, self.slides = settings, watch, OpenSlides()
+        self.settings, self.watch, self.slides = settings, watch, OpenSlides(_CHUNK_BYTES)
         self._loading = threading.Lock()
         self._engines: list[Engine] = []
         self._fault: WsikitError | None = None
