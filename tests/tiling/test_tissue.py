@@ -10,7 +10,7 @@ from tests import builders
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.tiling.detection import detect_tissue
+from wsikit.tiling.detection import detect_tissue, opened
 from wsikit.tiling.grid import TileSpec, lay_grid
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
 from wsikit.tiling.windows import read_boxes
@@ -204,3 +204,11 @@ def test_tiles_cover_the_tissue_up_to_a_fringe(left, top, tile_px, overlap):
     fringe = tile_px // 3
     assert covered[top * 10 + fringe : 1000 - fringe, left * 10 + fringe : 1000 - fringe].all()
     assert (mask.fractions(grid.boxes_level0) > 0).all()
+
+
+@pytest.mark.parametrize("side_px", [1, 3, 5, 13, 61])
+def test_an_opening_is_scipys(side_px):
+    plane = np.random.default_rng(0).random((23, 40))
+    expected = ndimage.maximum_filter(ndimage.minimum_filter(plane, side_px), side_px)
+    assert np.array_equal(opened(plane, side_px), expected)
+    assert np.array_equal(opened(plane > 0.02, side_px), expected > 0.02)

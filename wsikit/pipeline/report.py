@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import wsikit
 from wsikit.atomic import replacing
@@ -26,6 +27,9 @@ from wsikit.pipeline.summary import (
 from wsikit.progress import Progress
 from wsikit.results.rules import Rule
 from wsikit.results.wording import format_area, format_value, headline
+
+if TYPE_CHECKING:
+    from wsikit.results.table import TileTable
 
 _PICTURE_PX = 160
 _TRIES, _RETRY_S = 5, 1
@@ -76,17 +80,22 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
     return by_name, shut
 
 
-def picture(folder: Folder, store: Path) -> Path:
-    """A small WebP of the result's heatmap. It is kept, and drawn again if the store is newer."""
+def picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Path:
+    """A small WebP of the result's heatmap. It is kept, and drawn again if the store is newer.
+
+    `held` is what has just been stored, which saves reading it back.
+    """
     file = folder.private / "pictures" / f"{store.stem}.webp"
     with suppress(FileNotFoundError):
-        if file.stat().st_mtime_ns >= (store / "thumbnail" / "zarr.json").stat().st_mtime_ns:
+        stored_at = (store / "thumbnail" / "zarr.json").stat().st_mtime_ns
+        if held is None and file.stat().st_mtime_ns >= stored_at:
             return file
     from wsikit.results.pictures.blending import blended_thumbnail
     from wsikit.results.store import open_result
 
     with replacing(file) as draft:
-        blended_thumbnail(open_result(store), _PICTURE_PX).save(draft, quality=60, method=2)
+        table = open_result(store) if held is None else held
+        blended_thumbnail(table, _PICTURE_PX).save(draft, quality=60, method=2)
     return file
 
 

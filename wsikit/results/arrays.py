@@ -1,32 +1,61 @@
-"""Write the Zarr arrays of a store, in a number of files that no slide's size changes."""
+"""Write the Zarr arrays of a store, in a number of files that no slide's size changes.
 
+The files are written here, by Zarr's specification 3. The library takes milliseconds for each array
+and chunk, which was most of a small image's time.
+"""
+
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import BytesCodec, ShardingCodec
+from numcodecs import zstd
 
 from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.tiling.grid import TileGrid
 
 _CHUNK_BYTES = 1 << 20
-# Chunks lie beside their array's metadata, and all are written, so that a missing one shows.
-_LAYOUT: dict[str, Any] = {
-    "chunk_key_encoding": {"name": "default", "separator": "."},
-    "config": {"write_empty_chunks": True},
-}
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 
 
 def write_group(path: Path, attributes: dict[str, Any]) -> None:
-    zarr.create_group(path, attributes=attributes)
+    _write_node(path, node_type="group", attributes=attributes)
 
 
 def write_array(path: Path, values: np.ndarray, **attributes: Any) -> None:
-    chunks = tuple(max(1, side) for side in values.shape)
-    zarr.create_array(path, data=values, chunks=chunks, attributes=attributes, **_LAYOUT)
+    chunk = [max(1, side) for side in values.shape]
+    _declare_array(path, values.shape, values.dtype, chunk, attributes=attributes)
+    if values.size:
+        _write_chunk(path, [0] * values.ndim, values)
+
+
+def _write_node(path: Path, **fields: Any) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    (path / "zarr.json").write_text(json.dumps({"zarr_format": 3} | fields), encoding="utf-8")
+
+
+def _declare_array(
+    path: Path, shape: Sequence[int], dtype: np.dtype, chunk: Sequence[int], **others: Any
+) -> None:
+    """Chunks lie beside their array's metadata, and all are written, so a missing one shows."""
+    _write_node(
+        path,
+        node_type="array",
+        shape=list(map(int, shape)),
+        data_type=dtype.name,
+        chunk_grid={"name": "regular", "configuration": {"chunk_shape": list(map(int, chunk))}},
+        chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
+        fill_value={"f": "NaN", "b": False}.get(dtype.kind, 0),
+        **{"codecs": [_BYTES, _ZSTD]} | others,
+    )
+
+
+def _write_chunk(path: Path, index: Sequence[int], values: np.ndarray) -> None:
+    data = values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+    (path / ".".join(map(str, ["c", *index]))).write_bytes(zstd.compress(data, 1))
 
 
 class RowFile:
@@ -42,19 +71,10 @@ class RowFile:
         width = max(1, width)
         chunk_rows = max(1, min(rows, _CHUNK_BYTES // (4 * width)))
         chunks = max(1, math.ceil(rows / chunk_rows))
-        plain = [BytesCodec(endian="little")]
-        zarr.create_array(
-            path,
-            shape=(rows, self.width),
-            dtype="float32",
-            chunks=(chunks * chunk_rows, width),
-            serializer=ShardingCodec(
-                chunk_shape=(chunk_rows, width), codecs=plain, index_codecs=plain
-            ),
-            compressors=None,
-            fill_value=np.nan,
-            **_LAYOUT,
-        )
+        inner = {"chunk_shape": [chunk_rows, width], "codecs": [_BYTES], "index_codecs": [_BYTES]}
+        sharded = [{"name": "sharding_indexed", "configuration": inner}]
+        shard = chunks * chunk_rows, width
+        _declare_array(path, (rows, self.width), np.dtype("f4"), shard, codecs=sharded)
         size = 4 * width * chunk_rows
         with self._file.open("wb") as file:
             file.seek(chunks * size)
@@ -89,16 +109,9 @@ def write_heatmap(
     shown = []
     for index, ((label, colour), plane) in enumerate(zip(channels.items(), planes, strict=True)):
         if index == 0:
-            array = zarr.create_array(
-                path / "0",
-                shape=(len(channels), *plane.shape),
-                chunks=(1, *plane.shape),
-                dtype="float32",
-                fill_value=np.nan,
-                dimension_names=("c", "y", "x"),
-                **_LAYOUT,
-            )
-        array[index] = plane
+            shape, chunk = (len(channels), *plane.shape), (1, *plane.shape)
+            _declare_array(path / "0", shape, np.dtype("f4"), chunk, dimension_names=list("cyx"))
+        _write_chunk(path / "0", (index, 0, 0), plane.astype("f4", copy=False))
         finite = plane[np.isfinite(plane)]
         low, high = float(finite.min(initial=0)), float(finite.max(initial=1))
         window = {"min": low, "max": high, "start": low, "end": high}

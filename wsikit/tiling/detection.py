@@ -5,6 +5,7 @@ to the picture's histogram, as Otsu's is, so a field with no glass is not cut in
 Pictures here are float32 (3, H, W), scaled so that glass is 255 in every channel.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
         ink = opened(ink & (contrast < _CELL_CONTRAST), px(_INK_WIDTH_UM))
     black_pen = _away_from_edges(black)
     surround = _with_fade(black & ~black_pen, rgb, px(_FADE_STEP_UM))
-    covered = ndimage.maximum_filter(ink | black | strokes, px(_INK_HALO_UM)) | surround
+    covered = _grown(ink | black | strokes, px(_INK_HALO_UM)) | surround
     stained &= ~_shaded_glass(rgb, contrast, stained)
     del rgb, contrast
 
@@ -93,7 +94,7 @@ def _bare_glass(rgb: np.ndarray, contrast: np.ndarray, texture_px: int) -> np.nd
     reach = 2 * (texture_px // step) + 3
     pixels, flat = rgb[:, ::step, ::step], contrast[::step, ::step] < _BARE_CONTRAST
     light, white = pixels.mean(0), pixels.min(0) >= _UNSCANNED
-    scanned = ~ndimage.maximum_filter(white, reach)
+    scanned = ~_grown(white, reach)
     if not scanned.any():
         return None
     brightest = scanned & (light >= np.percentile(light[scanned], 99) - 10)
@@ -101,7 +102,7 @@ def _bare_glass(rgb: np.ndarray, contrast: np.ndarray, texture_px: int) -> np.nd
     if bare.mean() < _LEAST_BARE_SHARE or 4 * bare.sum() < brightest.sum():
         return None
     glass = np.median(pixels[:, bare], axis=1)
-    beside = ndimage.maximum_filter(scanned & ~flat & (light < glass.mean() - 20), 2 * reach + 1)
+    beside = _grown(scanned & ~flat & (light < glass.mean() - 20), 2 * reach + 1)
     if (white & beside).sum() > (brightest & beside).sum():
         return None
     return glass if glass.min() > max(_DIMMEST_GLASS, glass.max() / 2) else None
@@ -143,7 +144,7 @@ def _brightest(pixels: np.ndarray) -> np.ndarray:
 def _contrast(rgb: np.ndarray, side_px: int) -> np.ndarray:
     """The range of brightness around each pixel."""
     light = ndimage.uniform_filter(rgb.mean(0), 3)
-    return ndimage.maximum_filter(light, side_px) - ndimage.minimum_filter(light, side_px)
+    return _grown(light, side_px) - _shrunk(light, side_px)
 
 
 def _stained(rgb: np.ndarray, textured: np.ndarray) -> np.ndarray:
@@ -187,7 +188,7 @@ def _coloured_ink(rgb: np.ndarray, width_px: int) -> np.ndarray:
     # Over eosin, green ink turns dark grey and blue ink violet.
     murky = (lead > -25) & (red < 150) & ((blue - green < 35) | (blue - red > 80))
     murky = ndimage.uniform_filter(murky.astype(np.float32), width_px) > 0.5
-    near = ndimage.maximum_filter(ink, _INK_FRINGE_WIDTHS * width_px)
+    near = _grown(ink, _INK_FRINGE_WIDTHS * width_px)
     return ndimage.binary_propagation(ink, mask=ink | (murky & near))
 
 
@@ -210,13 +211,29 @@ def _with_fade(surround: np.ndarray, rgb: np.ndarray, step_px: int) -> np.ndarra
 
 
 def opened(mask: np.ndarray, side_px: int) -> np.ndarray:
-    return ndimage.maximum_filter(ndimage.minimum_filter(mask, side_px), side_px)
+    return _grown(_shrunk(mask, side_px), side_px)
+
+
+def _extreme(pick: np.ufunc, plane: np.ndarray, side_px: int) -> np.ndarray:
+    """SciPy's maximum or minimum filter of an odd side. Shifts that double are far faster."""
+    plane = plane.copy()
+    for view in plane, plane.T:
+        reach = 0
+        while step := min(reach + 1, side_px // 2 - reach):
+            before = view.copy("K")
+            pick(view[step:], before[:-step], out=view[step:])
+            pick(view[:-step], before[step:], out=view[:-step])
+            reach += step
+    return plane
+
+
+_grown, _shrunk = partial(_extreme, np.maximum), partial(_extreme, np.minimum)
 
 
 def _closed(mask: np.ndarray, side_px: int) -> np.ndarray:
     """Glass lies beyond the picture, unless it is so small as to show only part of a fat cell."""
     margin = side_px if max(mask.shape) > 2 * side_px else 0
-    closed = ndimage.minimum_filter(ndimage.maximum_filter(np.pad(mask, margin), side_px), side_px)
+    closed = _shrunk(_grown(np.pad(mask, margin), side_px), side_px)
     return closed[margin : margin + mask.shape[0], margin : margin + mask.shape[1]]
 
 

@@ -70,10 +70,12 @@ def shows_a_line(thumbnail: np.ndarray, tissue: np.ndarray, length_um: float | N
     leaving tiles out. `length_um` is that of the picture's longer side, if it is known.
     """
     small = Image.fromarray(thumbnail).reduce(max(max(thumbnail.shape) // _LINE_PICTURE_PX, 1))
+    least_px = max(small.size) * (_LEAST_LENGTH_UM / length_um if length_um else 0.4)
+    if least_px >= sum(small.size):
+        return False
     tissue = np.asarray(Image.fromarray(tissue).resize(small.size))
     rgb = np.moveaxis(np.asarray(small, np.float32), 2, 0)
     red, green, blue = np.log(ndimage.uniform_filter(rgb, 3, axes=(1, 2)) + 20)
-    least_px = max(small.size) * (_LEAST_LENGTH_UM / length_um if length_um else 0.4)
     is_bare = _grain(rgb.mean(0)) < _LARGEST_GRAIN
     is_covered = tissue & (np.minimum(rgb[1], rgb[2]) < _BARE_LIGHT - 20)
     for hue in (red - blue, red - green, blue - green) if is_covered.any() else ():

@@ -37,6 +37,7 @@ from wsikit.results.wording import (
 
 _MARGIN, _ROW, _LEGEND_WIDTH, _MIN_WIDTH = 20, 26, 300, 900
 _INK, _FAINT, _WARNING = (25, 25, 25), (95, 95, 95), (170, 60, 0)
+_MARK, _PNG_HEADER_BYTES = b"Software\0wsikit", 33
 _CJK = re.compile("[\u2e80-\ud7ff]")
 _CJK_FONTS = "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "Arial Unicode.ttf", "msyh.ttc"
 
@@ -47,16 +48,21 @@ def save_overlay(result: TileTable, path: Path) -> None:
 
 def save_marked(picture: Image.Image, path: Path) -> None:
     """The mark tells it from a picture of the user's own."""
-    mark = PngImagePlugin.PngInfo()
-    mark.add_text("Software", "wsikit")
-    picture.save(path, "PNG", compress_level=2, pnginfo=mark)
+    from imagecodecs import PNG, png_encode
+
+    # Pillow tries every filter on every row, which takes three times as long.
+    data = png_encode(np.asarray(picture), 1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.UP)
+    with path.open("wb") as file:
+        file.write(data[:_PNG_HEADER_BYTES])
+        PngImagePlugin.putchunk(file, b"tEXt", _MARK)
+        file.write(data[_PNG_HEADER_BYTES:])
 
 
 def check_overlay_replaceable(path: Path) -> None:
     """Refuse to draw over a picture that is the user's own."""
     if path.exists():
         with path.open("rb") as file:
-            if b"Software\0wsikit" not in file.read(100):
+            if _MARK not in file.read(100):
                 raise WsikitError(
                     f"{path} exists and is not a wsikit overlay, so it is kept. "
                     "Move it, or use a new --out."
