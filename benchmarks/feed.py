@@ -1,47 +1,113 @@
-"""The feed alone: 224 px tiles at 0.5 µm/px from a 40x JPEG slide, with no model behind it."""
+"""The feed alone: a worker's tasks on a 40x JPEG slide, behind a network that costs nothing.
+
+Each window is decoded, resized and cleaned for Macenko, as it would be for a GPU. Linux only.
+"""
 
 import argparse
-import tempfile
+import resource
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import numpy as np
 import tissue_slide
 from dask.system import cpu_count
 
 from wsikit import plan_tiles
-from wsikit.planning.blocks import OpenSlides
+from wsikit.pipeline.execution import tasks
+from wsikit.pipeline.execution.jobs import batches
+from wsikit.pipeline.execution.runtime import Runtime
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.planner import plain_grid
+from wsikit.tiling.grid import TileSpec
 
-SLIDES = OpenSlides()
+# The window's side and µm/px, the overlap, and the slide's µm/px.
+CASES = (
+    (224, 0.5, 0, 0.25),
+    (224, 0.5, 0, 0.2527),
+    (224, 0.5, 0, 0.2456),
+    (224, 0.5, 112, 0.2527),
+    (64, 1.16, 0, 0.2527),
+)
+
+
+class FreeEngine:
+    """Stands for a GPU that answers at once."""
+
+    backend, precision, compute = "none", "fp16", SimpleNamespace(device="cuda")
+    batch_size = full_batch_size = 256
+
+    def __init__(self, outputs=8):
+        self._outputs = outputs
+
+    def run(self, windows, stains):
+        return np.full((len(windows), self._outputs), 1 / self._outputs, np.float32)
+
+
+def start_runtime():
+    global RUNTIME
+    RUNTIME = Runtime(RunSettings(*plain_grid(TileSpec((1, 1)))), lambda _: nullcontext())
+    RUNTIME.engines = lambda: [FreeEngine()]
 
 
 def read(block):
-    return sum(len(pixels) for pixels, _ in block.read(SLIDES))
+    tasks.predict(RUNTIME, [[block]])
+    return block.window_count
 
 
 def rate(pool, blocks, readers):
+    start_runtime()
     with pool(readers) as running:
         list(running.map(read, blocks[:readers]))
         start = time.perf_counter()
-        tiles = sum(running.map(read, (blocks * readers)[: 8 * readers]))
-        return tiles / (time.perf_counter() - start)
+        return sum(running.map(read, blocks[readers:])) / (time.perf_counter() - start)
+
+
+def gil_share(work):
+    """The share of its time for which `work` holds the GIL.
+
+    This thread sleeps and wakes. If it then has to wait for the GIL, Linux counts a second switch.
+    """
+
+    def switches():
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+    with ThreadPoolExecutor(1) as pool:
+        working, waited = pool.submit(work), []
+        while not working.done():
+            before = switches()
+            time.sleep(0.001)
+            waited.append(switches() - before > 1)
+    working.result()
+    return np.mean(waited)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tissue", type=Path, help=tissue_slide.TISSUE_HELP)
-    pixels = tissue_slide.texture(parser.parse_args().tissue)
-    with tempfile.TemporaryDirectory() as folder:
-        path = tissue_slide.build(Path(folder), pixels, 48, 224 * 0.5)
-        print("| Cores | Overlap | Threads, tiles/s | Processes, tiles/s |\n|" + " --- |" * 4)
-        counts = [(2**n, 0) for n in range(cpu_count().bit_length())]
-        for readers, overlap in [*counts, (1, 112)]:
-            plan = plan_tiles(path, overlap_px=overlap, stain="macenko")
-            blocks = [plan.block(indices) for indices in plan.block_indices()]
-            rates = [
-                rate(pool, blocks, readers) for pool in (ThreadPoolExecutor, ProcessPoolExecutor)
-            ]
-            print(f"| {readers} | {overlap} px | {rates[0]:,.0f} | {rates[1]:,.0f} |", flush=True)
+    tissue_slide.add_options(parser)
+    parser.add_argument("--side-mm", type=float, default=6)
+    options, cores = parser.parse_args(), cpu_count()
+    free, held = (
+        gil_share(lambda: time.sleep(0.3)),
+        gil_share(lambda: sum(it for it in range(10**7))),
+    )
+    print(f"The probe reads {free:.0%} for a thread that sleeps and {held:.0%} for pure Python.\n")
+    print(
+        f"| Window | Overlap | Slide, µm/px | 1 thread | {cores} threads | {cores} processes | "
+        "Holds the GIL | Limit of one process |\n|" + " --- |" * 8
+    )
+    for side, mpp, overlap, slide_mpp in CASES:
+        path = tissue_slide.build(options, options.side_mm, slide_mpp)
+        plan = plan_tiles(path, tile_px=side, mpp=mpp, overlap_px=overlap, stain="macenko")
+        blocks = [plan.block(tiles) for [(_, tiles)] in batches([plan], 128)]
+        pools = (ThreadPoolExecutor, 1), (ThreadPoolExecutor, cores), (ProcessPoolExecutor, cores)
+        rates = [rate(pool, blocks, readers) for pool, readers in pools]
+        start_runtime()
+        share = gil_share(lambda blocks=blocks: list(map(read, blocks)))
+        cells = f"{side} px at {mpp} µm/px", f"{overlap} px", slide_mpp
+        cells += *(f"{each:,.0f}" for each in rates), f"{share:.0%}", f"{rates[0] / share:,.0f}"
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

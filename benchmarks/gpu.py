@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import tissue_slide
 import torch
 from bare import bare_rate
@@ -19,6 +20,7 @@ from wsikit.inference.engine import Engine
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.folder import save_model
 from wsikit.models.network import Network, build_encoder, feature_width
+from wsikit.slides.synthetic import tissue_pixels
 
 
 class Stopwatch:
@@ -57,13 +59,11 @@ def random_twin(name, folder):
     return save_model(folder, card, Network(encoder, head, 1.0).state_dict())
 
 
-def archive(folder, pixels, model, across, slides):
+def archive(folder, slide, count):
     """One slide under several names."""
-    tile_um = model.preprocessing.window_px[0] * model.preprocessing.mpp
     folder.mkdir()
-    first = tissue_slide.build(folder, pixels, across, tile_um)
-    for number in range(1, slides):
-        (folder / f"{number}.svs").hardlink_to(first)
+    for number in range(count):
+        (folder / f"{number}.svs").hardlink_to(slide)
     return folder
 
 
@@ -78,23 +78,29 @@ def classify_rate(slides, model, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "models", nargs="*", default=["resnet18", "vit_b16", "vit_b16@224", "uni@224"]
+        "models", nargs="*", default=["colorectal_fast", "vit_b16", "vit_b16@224", "uni@224"]
     )
-    parser.add_argument("--tissue", type=Path, help=tissue_slide.TISSUE_HELP)
-    parser.add_argument("--across", type=int, default=80, help="Tiles along a slide's side.")
+    tissue_slide.add_options(parser)
+    parser.add_argument("--side-mm", type=float, default=15, help="Of each slide.")
     parser.add_argument("--slides", type=int, default=16)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
-    pixels = tissue_slide.texture(options.tissue)
-    print("| Model | Precision | Bare, tiles/s | classify, tiles/s | Of bare |\n|" + " --- |" * 5)
+    slide = tissue_slide.build(options, options.side_mm)
+    print(
+        "| Model | Precision | Bare on one device, tiles/s | classify, tiles/s | Of bare |\n|"
+        + " --- |" * 5
+    )
     for name in options.models:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(dir=options.work) as folder:
             model = random_twin(name, Path(folder, "model"))
-            slides = archive(Path(folder, "slides"), pixels, model, options.across, options.slides)
+            slides = archive(Path(folder, "slides"), slide, options.slides)
             rate = classify_rate(slides, model, device=options.device, workers=options.workers)
-            engine = Engine(model, Compute(options.device))
-            bare = bare_rate(engine, model.preprocessing.input_px, options.across**2)
+            with Engine(model, Compute(options.device)) as engine:
+                # On a GPU, the first tissue settles the precision.
+                windows = tissue_pixels(model.preprocessing.read_px)[None].repeat(32, 0)
+                engine.run(windows, np.eye(3, dtype=np.float32))
+                bare = bare_rate(engine, model.preprocessing.input_px, 5 * rate)
         cells = name, engine.precision, f"{bare:,.0f}", f"{rate:,.0f}", f"{rate / bare:.0%}"
         print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -1,8 +1,8 @@
 """Measure how `wsikit classify` scales: a giant slide, a growing cohort, and a resume.
 
-    python benchmarks/scale.py [--slides 10 100 1000] [--giant 200000 100000] [--workers N...]
+    python benchmarks/scale.py [--slides 10 110] [--images 10 310] [--giant 200000 100000]
 
-The network is tiny, so that the pipeline's own time and memory show. Each run is the real
+The cohorts' network is tiny, so that the pipeline's own time and memory show. Each run is the real
 command on a local cluster; memory is each process's highest resident size, as Linux reports it.
 """
 
@@ -19,16 +19,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 from dask.system import cpu_count
+from tissue_slide import WORK
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tests.builders import tissue_on_glass, write_svs
+from tests.builders import tissue_on_glass, write_image, write_svs
 from tests.tiny_models import write_tiny_model
 from wsikit.pipeline.summary import read_rows
-from wsikit.slides.synthetic import array_painter, write_slide
+from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 
 PERIOD_PX = 32_768
-DISTINCT_SLIDES = 10
+DISTINCT = 10
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Measured:
         )
 
 
-def classify(slides: Path, model: Path, out: Path, *options: object) -> Measured:
+def classify(slides: Path, model: Path | str, out: Path, *options: object) -> Measured:
     command = [sys.executable, "-m", "wsikit_cli", "classify", slides, "--model", model]
     command = [str(each) for each in (*command, "--out", out, *options)]
     started, peaks, cpu = time.monotonic(), {}, {}
@@ -55,7 +56,7 @@ def classify(slides: Path, model: Path, out: Path, *options: object) -> Measured
             for process in (driver, *driver.children(recursive=True)):
                 peaks[process.pid] = peak_bytes(process.pid)
                 cpu[process.pid] = sum(process.cpu_times()[:2])
-        time.sleep(0.2)
+        time.sleep(0.1)
     if driver.returncode:
         raise SystemExit(f"wsikit classify ended with status {driver.returncode}.")
     driver_mib, worker_mib = peaks.pop(driver.pid) / 2**20, max(peaks.values(), default=0) / 2**20
@@ -66,64 +67,71 @@ def peak_bytes(pid: int) -> int:
     return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
-def giant(size_px: tuple[int, int], root: Path, model: Path, workers: list[int]) -> None:
-    """Glass with an island of tissue in every period."""
-    island = array_painter(tissue_on_glass((2048, 2048), (0, 0, 2048, 2048)))
+def giant_slide(size_px: tuple[int, int], work: Path) -> Path:
+    """A folder with one slide: glass, with an island of tissue in every period."""
+    path = work / "giant-{}-{}".format(*size_px) / "giant.svs"
+    if not path.exists():
+        island = array_painter(tissue_on_glass((2048, 2048), (0, 0, 2048, 2048)))
 
-    def paint(x: int, y: int, side: int, downsample: int) -> np.ndarray:
-        tile = np.full((side, side, 3), 245, np.uint8)
-        width, height = (max(2048 // downsample - start, 0) for start in (x, y))
-        if width and height:
-            tile[:height, :width] = island(x, y, side, downsample)[:height, :width]
-        return tile
+        def paint(x: int, y: int, side: int, downsample: int) -> np.ndarray:
+            tile = np.full((side, side, 3), 245, np.uint8)
+            width, height = (max(2048 // downsample - start, 0) for start in (x, y))
+            if width and height:
+                tile[:height, :width] = island(x, y, side, downsample)[:height, :width]
+            return tile
 
-    (folder := root / "giant").mkdir()
-    write_slide(
-        folder / "giant.svs", size_px, paint, downsamples=(1, 4, 16, 64), period_px=PERIOD_PX
-    )
-    for count in workers or [None]:
-        out = root / f"giant-{count}"
-        measured = classify(
-            folder, model, out, *(["--workers", count] if count is not None else [])
-        )
-        [row] = read_rows(out)
-        print(
-            f"{size_px[0]:,} × {size_px[1]:,} px, {row.tiles:,} tiles, "
-            f"workers {'by default' if count is None else count}: {measured}"
-        )
+        write_slide(path, size_px, paint, downsamples=(1, 4, 16, 64), period_px=PERIOD_PX)
+    return path.parent
 
 
-def cohort(count: int, root: Path, model: Path) -> float:
-    folder, out = root / f"cohort-{count}", root / f"cohort-{count}-results"
-    folder.mkdir()
-    for number in range(min(count, DISTINCT_SLIDES)):
-        pixels = tissue_on_glass((512, 512), (0, 0, 384, 384), seed=number)
-        write_svs(folder / f"{number}.svs", pixels)
-    for number in range(DISTINCT_SLIDES, count):
-        original = folder / f"{number % DISTINCT_SLIDES}.svs"
-        (folder / f"{number}.svs").write_bytes(original.read_bytes())
-    measured = classify(folder, model, out)
-    print(f"{count:,} slides: {measured}")
-    print(f"{count:,} slides, resumed: {classify(folder, model, out)}")
-    return measured.seconds
+def cohort(kind: str, count: int, work: Path) -> Path:
+    """A folder of slides of 512 px, or of microscope images of 224 px."""
+    folder, suffix = work / f"{count}-{kind}", {"slides": "svs", "images": "jpg"}[kind]
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        if (path := folder / f"{number}.{suffix}").exists():
+            continue
+        if number >= DISTINCT:
+            path.write_bytes(path.with_stem(str(number % DISTINCT)).read_bytes())
+        elif kind == "slides":
+            write_svs(path, tissue_on_glass((512, 512), (0, 0, 384, 384), seed=number))
+        else:
+            write_image(path, tissue_pixels((224, 224), seed=number))
+    return folder
+
+
+def grow(kind: str, counts: list[int], work: Path, model: Path, scratch: Path) -> None:
+    seconds = {}
+    for count in counts:
+        command = cohort(kind, count, work), model, scratch / f"{count}-{kind}", "--mpp", 0.5
+        print(f"{count:,} {kind}: {(measured := classify(*command))}")
+        seconds[count] = measured.seconds
+        if count == counts[-1]:
+            print(f"{count:,} {kind}, resumed: {classify(*command)}")
+    for fewer, more in pairwise(seconds):
+        each_s = (seconds[more] - seconds[fewer]) / (more - fewer)
+        print(f"From {fewer:,} to {more:,} {kind}, each one more takes {each_s:.3f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--slides", type=int, nargs="*", default=[10, 100, 1000])
+    parser.add_argument("--slides", type=int, nargs="*", default=[10, 110])
+    parser.add_argument("--images", type=int, nargs="*", default=[10, 310])
     parser.add_argument("--giant", type=int, nargs="*", default=[200_000, 100_000])
-    parser.add_argument("--workers", type=int, nargs="*", default=[], help="for the giant slide")
-    arguments = parser.parse_args()
+    parser.add_argument("--model", default="colorectal_fast", help="for the giant slide")
+    parser.add_argument("--workers", type=int, nargs="+", default=[0, 1], help="likewise")
+    parser.add_argument("--work", type=Path, default=WORK, help="keeps the inputs")
+    options = parser.parse_args()
     print(f"{cpu_count()} cores")
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        model = write_tiny_model(root / "model").folder
-        if arguments.giant:
-            giant(tuple(arguments.giant), root, model, arguments.workers)
-        seconds = {count: cohort(count, root, model) for count in arguments.slides}
-    for fewer, more in pairwise(seconds):
-        each_s = (seconds[more] - seconds[fewer]) / (more - fewer)
-        print(f"From {fewer:,} to {more:,} slides, each one more takes {each_s:.3f} s")
+        for count in options.workers if options.giant else ():
+            folder, out = giant_slide(options.giant, options.work), Path(scratch, f"giant-{count}")
+            measured = classify(folder, options.model, out, "--workers", count)
+            size = "{:,} × {:,} px".format(*options.giant)
+            print(f"{size}, {read_rows(out)[0].tiles:,} tiles, {count} workers: {measured}")
+        model = write_tiny_model(Path(scratch, "model")).folder
+        for kind in ("slides", "images"):
+            grow(kind, getattr(options, kind), options.work, model, Path(scratch))
 
 
 if __name__ == "__main__":

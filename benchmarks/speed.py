@@ -1,7 +1,8 @@
-"""wsikit against TIAToolbox on the CPU: the same network and tiles, with Macenko, in one run.
+"""wsikit against TIAToolbox on the CPU, in mm² of tissue a second, from one run.
 
-Each contender is a process. It classifies a small slide cold, the small slide again, and a large
-one. Its rate is the extra tiles over the extra time, and its start-up is the cold run.
+TIAToolbox runs twice: with its own colorectal model, and with each of wsikit's networks. Each
+contender is a process, which classifies a tiny slide cold, the tiny slide again, and a large one.
+Its rate is the extra area over the extra time, and its start-up is the cold run.
 """
 
 import argparse
@@ -12,158 +13,205 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
-import psutil
+TINY_MM, SECTION_MM2 = 0.25, 15 * 15
+OWN_MODEL = "resnet18-kather100k"
+CORES = len(os.sched_getaffinity(0))
 
-SMALL_ACROSS = 2
-PRECISION = os.environ.get("BENCHMARK_PRECISION", "auto")
+
+def tile_mm2(preprocessing):
+    return preprocessing.window_px[0] * preprocessing.window_px[1] * preprocessing.mpp**2 / 1e6
 
 
-def wsikit_runner(name, workers):
+def timed(run, tiny, large):
+    """The rate of `run`, which returns the area that it classified, and when it first ended."""
+    areas, ends = [], []
+    with tempfile.TemporaryDirectory() as out:
+        for index, slide in enumerate((tiny, tiny, large)):
+            areas.append(run(Path(slide), Path(out, str(index))))
+            ends.append(time.time())
+    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    return {
+        "rate": (areas[2] - areas[1]) / (ends[2] - 2 * ends[1] + ends[0]),
+        "started": ends[0],
+        "gib": max(resource.getrusage(who).ru_maxrss for who in whose) / 2**20,
+    }
+
+
+def run_wsikit(name, tiny, large):
+    """With default settings, but for the device."""
     import wsikit
 
+    model = wsikit.load_model(name)
+    area = tile_mm2(model.preprocessing)
+
     def run(slide, out):
-        (row,) = wsikit.classify(slide, name, out, device="cpu", **options)
-        return len(row.open().grid)
+        (row,) = wsikit.classify(slide, model, out, device="cpu")
+        return row.tiles * area
 
-    options = {"workers": workers, "precision": PRECISION}
-    return run
+    row = timed(run, tiny, large)
+    from bare import bare_rate
+
+    from wsikit.inference.compute import Compute
+    from wsikit.inference.engine import Engine
+
+    with Engine(model, Compute("cpu")) as engine:
+        bare = area * bare_rate(engine, model.preprocessing.input_px, 4 * row["rate"] / area)
+    return row | {"bare": bare, "how": f"{engine.backend}, {engine.precision}"}
 
 
-def tiatoolbox_runner(name, workers):
-    import numpy as np
+def own_network():
+    """TIAToolbox's model as it builds it, but with random weights, which run as fast."""
+    from tiatoolbox.models.architecture.vanilla import CNNModel
+    from tiatoolbox.models.dataset.classification import predefined_preproc_func
+
+    network = CNNModel("resnet18", num_classes=9)
+    network.preproc_func = predefined_preproc_func("kather100k")
+    return network, 224, 0.5
+
+
+def same_network(name):
+    """wsikit's network, on windows read at the same size, and with Macenko if the card has it."""
     import torch
-    import zarr
     from tiatoolbox.data import stain_norm_target
     from tiatoolbox.models.architecture.vanilla import CNNModel
-    from tiatoolbox.models.engine.io_config import IOPatchPredictorConfig
-    from tiatoolbox.models.engine.patch_predictor import PatchPredictor
     from tiatoolbox.tools.stainnorm import MacenkoNormalizer
 
     import wsikit
     from wsikit.models.preprocess import Preprocessor
 
     model = wsikit.load_model(name)
+    seen = model.preprocessing
 
     class SameNetwork(CNNModel):
         def __init__(self):
             super(CNNModel, self).__init__()
-            self.network = model.network()
-            self.preprocess = Preprocessor(model.preprocessing)
+            self.network, self.preprocess = model.network(), Preprocessor(seen)
 
         def forward(self, images):
             return self.network(self.preprocess.to_input(images / 255)).softmax(1)
 
-    normalizer = MacenkoNormalizer()
+    normalizer, network = MacenkoNormalizer(), SameNetwork()
     normalizer.fit(stain_norm_target())
-    network = SameNetwork()
-    network.preproc_func = lambda tile: torch.from_numpy(normalizer.transform(tile.copy()))
-    predictor = PatchPredictor(network, batch_size=16, num_workers=workers, verbose=False)
-    window = list(model.preprocessing.window_px)
+    restain = normalizer.transform if seen.stain != "none" else lambda tile: tile
+    network.preproc_func = lambda tile: torch.from_numpy(restain(tile.copy()))
+    return network, seen.read_px[0], seen.mpp * seen.window_px[0] / seen.read_px[0]
+
+
+def run_tiatoolbox(name, tiny, large):
+    """The better of reading in the same process, which is its default, and a worker a core."""
+    import numpy as np
+    import zarr
+    from tiatoolbox.models.engine.io_config import IOPatchPredictorConfig
+    from tiatoolbox.models.engine.patch_predictor import PatchPredictor
+
+    network, side, mpp = own_network() if name == OWN_MODEL else same_network(name)
     config = IOPatchPredictorConfig(
-        input_resolutions=[{"units": "mpp", "resolution": model.preprocessing.mpp}],
-        patch_input_shape=window,
-        stride_shape=window,
+        input_resolutions=[{"units": "mpp", "resolution": mpp}],
+        patch_input_shape=[side, side],
+        stride_shape=[side, side],
     )
 
-    def run(slide, out):
-        (path,) = predictor.run(
-            [slide],
-            masks=[np.ones((64, 64), np.uint8)],
-            patch_mode=False,
-            ioconfig=config,
-            save_dir=out,
-            output_type="zarr",
-            return_probabilities=True,
-        ).values()
-        return zarr.open(path, mode="r")["probabilities"].shape[0]
+    def measure(workers):
+        batch_size = 64 if side <= 96 else 16
+        predictor = PatchPredictor(network, batch_size, workers, verbose=False)
 
-    return run
+        def run(slide, out):
+            (path,) = predictor.run(
+                [slide],
+                # Its own mask, by Otsu's threshold, would drop half of a slide with no glass.
+                masks=[np.ones((64, 64), np.uint8)],
+                patch_mode=False,
+                ioconfig=config,
+                save_dir=out,
+                output_type="zarr",
+                return_probabilities=True,
+            ).values()
+            return zarr.open(path, mode="r")["probabilities"].shape[0] * (side * mpp) ** 2 / 1e6
+
+        return timed(run, tiny, large) | {"how": f"{workers} workers"}
+
+    rows = [measure(workers) for workers in (0, CORES)]
+    return max(rows, key=lambda row: row["rate"]) | {"started": rows[0]["started"]}
 
 
-def contend(tool, name, workers, small, large):
-    if tool == "bare":
-        from bare import bare_rate
+def contend(tool, name, slides, **environment):
+    command, start = [sys.executable, __file__, "--contend", tool, name, *slides], time.time()
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    row = json.loads(done.stdout.splitlines()[-1])
+    return row | {"tool": tool, "name": Path(name).name, "start_s": row["started"] - start}
 
-        import wsikit
-        from wsikit.inference.compute import Compute
-        from wsikit.inference.engine import Engine
 
-        model = wsikit.load_model(name)
-        engine = Engine(model, Compute("cpu", PRECISION))
-        rate = bare_rate(engine, model.preprocessing.input_px, int(workers))
-        return {"rate": rate, "how": f"{engine.backend}, {engine.precision}"}
-    run = {"wsikit": wsikit_runner, "tiatoolbox": tiatoolbox_runner}[tool](name, int(workers))
-    tiles, ends = [], []
+def show(row, own, same):
+    cells = (
+        f"{row['tool']} ({row['how']})",
+        f"`{row['name']}`",
+        f"{row['rate']:.2f}",
+        f"{(row['start_s'] + SECTION_MM2 / row['rate']) / 60:.1f}",
+        f"{row['rate'] / own['rate']:.1f}",
+        f"{row['rate'] / same['rate']:.1f}",
+        f"{row['rate'] / row['bare']:.0%}" if "bare" in row else "",
+        f"{row['start_s']:.0f} s",
+        f"{row['gib']:.2f} GiB",
+    )
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def watch_command(name, slide):
+    """The real command, as a log sees it."""
     with tempfile.TemporaryDirectory() as out:
-        for index, slide in enumerate((small, small, large)):
-            tiles.append(run(Path(slide), Path(out, str(index))))
-            ends.append(time.time())
-    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    return {
-        "rate": (tiles[2] - tiles[1]) / (ends[2] - 2 * ends[1] + ends[0]),
-        "tiles": tiles[2],
-        "start_s": ends[0] - psutil.Process().create_time(),
-        "gib": max(resource.getrusage(who).ru_maxrss for who in whose) / 2**20,
-    }
-
-
-def compare(name, across, pixels, folder):
-    import tissue_slide
-
-    import wsikit
-
-    preprocessing = wsikit.load_model(name).preprocessing
-    tile_um = preprocessing.window_px[0] * preprocessing.mpp
-    slides = [tissue_slide.build(folder, pixels, n, tile_um) for n in (SMALL_ACROSS, across)]
-
-    def measure(tool, workers, **environment):
-        command = [sys.executable, __file__, "--contend", tool, name, str(workers), *slides]
-        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-        return json.loads(done.stdout.splitlines()[-1])
-
-    cores = len(psutil.Process().cpu_affinity())
-    peers = {n: measure("tiatoolbox", n) for n in sorted({0, 1, cores // 2, cores})}
-    rows = {f"TIAToolbox, {n} workers": each for n, each in peers.items()}
-    for environment in ({}, {"WSIKIT_BACKEND": "torch"}):
-        bare = measure("bare", across**2, **environment)
-        for workers in (0,) if environment else (0, 1):
-            title = f"wsikit ({bare['how']})" + ", on a cluster" * workers
-            rows[title] = measure("wsikit", workers, **environment) | {"bare": bare["rate"]}
-    assert {row["tiles"] for row in rows.values()} == {across**2}, rows
-    best = max(each["rate"] for each in peers.values())
-    print(f"\n| {name}, {across**2} tiles | Tiles/s | × TIAToolbox | Of bare | Start-up | Memory |")
-    print("|" + " --- |" * 6)
-    for title, row in rows.items():
-        share = f"{row['rate'] / row['bare']:.0%} of {row['bare']:.1f}" if "bare" in row else ""
-        print(
-            f"| {title} | {row['rate']:.1f} | {row['rate'] / best:.2f} | {share} | "
-            f"{row['start_s']:.0f} s | {row['gib']:.2f} GiB |",
-            flush=True,
-        )
+        command = [sys.executable, "-m", "wsikit_cli", "classify", slide, "--model", name]
+        times = [time.monotonic()]
+        with subprocess.Popen(
+            [*command, "--out", out], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            times += [time.monotonic() for _ in process.stdout]
+    assert not process.returncode, command
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    print(
+        f"\nwsikit classify {slide.name} --model {name}: {time.monotonic() - times[0]:.1f} s in "
+        f"all, the first line after {gaps[0]:.1f} s, and at most {max(gaps):.1f} s between lines."
+    )
 
 
 def main():
     if sys.argv[1:2] == ["--contend"]:
-        return print(json.dumps(contend(*sys.argv[2:])))
+        run = {"wsikit": run_wsikit, "TIAToolbox": run_tiatoolbox}[sys.argv[2]]
+        return print(json.dumps(run(*sys.argv[3:])))
     import tissue_slide
 
-    from wsikit.inference.compute import cpu_has_bf16
+    import wsikit
+    from wsikit.inference.compute import Compute
+    from wsikit.inference.engine import Engine
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tissue", type=Path, help=tissue_slide.TISSUE_HELP)
-    parser.add_argument(
-        "sizes", nargs="*", default=["resnet18=32", "vit_b16=16"], metavar="MODEL=TILES_ACROSS"
+    tissue_slide.add_options(parser)
+    usual = ["colorectal_fast=15", "resnet18=3", "vit_b16=1.25"]
+    parser.add_argument("sizes", nargs="*", default=usual, metavar="MODEL=SIDE_MM")
+    parser.add_argument("--peer-mm", type=float, default=2, help="TIAToolbox's largest side.")
+    options = parser.parse_args()
+    sizes = [(name, float(mm)) for name, mm in (it.rsplit("=", 1) for it in options.sizes)]
+
+    def slides(side_mm):
+        return [tissue_slide.build(options, each) for each in (TINY_MM, side_mm)]
+
+    print(
+        f"{CORES} cores\n\n| Tool | Model | mm²/s | Minutes a slide | × own model | "
+        "× same network | Of bare | Start-up | Memory |\n|" + " --- |" * 9
     )
-    arguments = parser.parse_args()
-    print(f"Cores: {len(psutil.Process().cpu_affinity())}. The CPU has bf16: {cpu_has_bf16()}.")
-    pixels = tissue_slide.texture(arguments.tissue)
-    for name, across in (size.rsplit("=", 1) for size in arguments.sizes):
-        with tempfile.TemporaryDirectory() as folder:
-            compare(name, int(across), pixels, Path(folder))
+    own = contend("TIAToolbox", OWN_MODEL, slides(options.peer_mm))
+    show(own, own, own)
+    for name, side_mm in sizes:
+        Engine(wsikit.load_model(name), Compute("cpu")).close()  # Downloads and compiles it.
+        same = contend("TIAToolbox", name, slides(min(side_mm, options.peer_mm)))
+        show(same, own, same)
+        for backend in ("auto", "torch"):
+            show(contend("wsikit", name, slides(side_mm), WSIKIT_BACKEND=backend), own, same)
+    watch_command(sizes[0][0], slides(sizes[0][1])[1])
 
 
 if __name__ == "__main__":

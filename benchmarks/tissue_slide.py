@@ -1,6 +1,8 @@
-"""The benchmarks' slide: 40x, tiled JPEG, and tissue from edge to edge."""
+"""The benchmarks' slide: a 40x JPEG pyramid in Aperio's layout, with tissue from edge to edge."""
 
 import math
+import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +10,23 @@ import numpy as np
 import wsikit
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 
-MPP = 0.25
+MPP = 0.2527
+WORK = Path(tempfile.gettempdir(), "wsikit-benchmarks")
 _PERIOD_PX = 4096
-TISSUE_HELP = "An H&E image full of tissue, with a resolution. By default, synthetic tissue."
+
+
+def add_options(parser):
+    parser.add_argument(
+        "--tissue",
+        type=Path,
+        help="An H&E image full of tissue, with a resolution. By default, synthetic tissue.",
+    )
+    parser.add_argument(
+        "--work",
+        type=Path,
+        default=WORK,
+        help="The folder that keeps the slides for the next run.",
+    )
 
 
 def texture(tissue: Path | None) -> np.ndarray:
@@ -25,7 +41,11 @@ def texture(tissue: Path | None) -> np.ndarray:
     return np.pad(pixels, ((0, side), (0, side), (0, 0)), mode="symmetric")
 
 
-def build(folder: Path, pixels: np.ndarray, tiles_across: int, tile_um: float) -> Path:
-    side = math.floor(tiles_across * tile_um / MPP)
-    path = folder / f"{tiles_across}-across.svs"
-    return write_slide(path, (side, side), array_painter(pixels), mpp=MPP, period_px=_PERIOD_PX)
+def build(options, side_mm: float, mpp: float = MPP, downsamples=(1, 4, 16)) -> Path:
+    """A square slide of `options.tissue`, unless `options.work` has it already."""
+    key = zlib.crc32(f"{options.tissue} {downsamples}".encode())
+    path = options.work / f"{side_mm:g}mm-at-{mpp:g}-{key:x}.svs"
+    if not path.exists():
+        size, paint = (round(side_mm * 1000 / mpp),) * 2, array_painter(texture(options.tissue))
+        write_slide(path, size, paint, mpp=mpp, downsamples=downsamples, period_px=_PERIOD_PX)
+    return path
