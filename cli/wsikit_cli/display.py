@@ -10,7 +10,8 @@ from rich.console import Console
 
 from wsikit.progress import Progress
 
-_LOG_EVERY_S = 30
+# A log gets a line this often at first, and more rarely as the run goes on.
+_LOG_FIRST_S, _LOG_EVERY_S = 5, 30
 
 
 class _Display:
@@ -18,7 +19,7 @@ class _Display:
         self._console = console
         self._live = live
         self._tasks: dict[str, tuple[bars.TaskID, float, int]] = {}
-        self._logged_at = time.monotonic()
+        self._started_at = self._logged_at = time.monotonic()
 
     def advance(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
@@ -26,13 +27,14 @@ class _Display:
             self._tasks[task] = self._live.add_task(task, pace=""), now, done
         bar, started_at, done_at_start = self._tasks[task]
         detail = getattr(task, "detail", "")
-        pace = detail or f"{done:,} of {total:,}"
+        pace = detail or (f"{done:,} of {total:,}" if total > 1 else f"{now - started_at:.0f} s")
         if done > done_at_start and now > started_at:
             rate = (done - done_at_start) / (now - started_at)
             pace += "" if detail else f", {rate:,.1f}/s"
             pace += f", {timedelta(seconds=round((total - done) / rate))} left"
         self._live.update(bar, completed=done, total=total, pace=pace)
-        is_due = now - self._logged_at > _LOG_EVERY_S or (is_new and detail)
+        wait_s = min(max((now - self._started_at) / 10, _LOG_FIRST_S), _LOG_EVERY_S)
+        is_due = now - self._logged_at > wait_s or (is_new and detail)
         if is_due and not self._console.is_terminal and (detail or done < total):
             self._logged_at = now
             self.note(f"{task}: {pace}")

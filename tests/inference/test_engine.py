@@ -190,6 +190,25 @@ def test_running_out_of_memory_halves_the_batch(tiny_model, windows, expected, e
     assert engine.batch_size == 4
 
 
+def test_a_halved_batch_grows_back_and_is_seldom_tried_in_vain(tiny_model, windows, expected):
+    room, refused = [5], []
+
+    def refuse_large(_, inputs):
+        if len(inputs[0]) > room[0]:
+            refused.append(len(inputs[0]))
+            raise torch.OutOfMemoryError
+
+    small = Altered(tiny_model, lambda net: net.encoder.register_forward_pre_hook(refuse_large))
+    engine = Engine(small, Compute("cpu", "fp32", 16, threads=1))
+    for _ in range(7):
+        np.testing.assert_allclose(engine.run(windows, UNCHANGED), expected, atol=1e-4)
+    assert 2 < len(refused) < 6
+    room[0] = 16
+    for _ in range(14):
+        engine.run(windows, UNCHANGED)
+    assert engine.batch_size == 16
+
+
 @pytest.mark.gpu
 def test_a_gpus_own_choice_of_precision_keeps_the_probabilities(tiny_model, windows, expected):
     with Engine(tiny_model, Compute("cuda")) as engine:

@@ -133,3 +133,17 @@ def test_one_thread_uses_mps_for_every_model_and_explanation(tiny_model, monkeyp
             list(pool.map(lambda job: job(*batch), jobs))
     assert len(threads) == 1
     assert threading.get_ident() not in threads
+
+
+@pytest.mark.parametrize(
+    ("visible", "processes"), [("0", 7), ("0,1", 1), ("2", 1), ("3", 0), ("", 0), ("MIG-1f", 1)]
+)
+def test_a_gpu_takes_as_many_processes_as_it_has_room_for(monkeypatch, visible, processes):
+    table = (
+        "index, memory.free [MiB], compute_mode\n0, 80995, Default\n1, 14930, Default\n"
+        "2, 80995, Exclusive_Process\n3, 900, Default\n"
+    )
+    answer = subprocess.CompletedProcess([], 0, table)
+    monkeypatch.setattr(gpus.subprocess, "run", lambda *_, **__: answer)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert gpus.processes_per_gpu() == processes

@@ -55,6 +55,8 @@ def test_one_slide_runs_with_no_socket_and_reports_on_the_callers_thread(
     np.testing.assert_allclose(row.open().probabilities, *directly(slide, tiny_model), atol=1e-4)
     assert "trained on synthetic tissue" in heard.notes[0]
     assert heard.steps[-1] == ("Tiles", 80, 80)
+    ended = [task for task, done, total in heard.steps if done == total]
+    assert ended[-3:] == ["Finding tissue", "Loading the model", "Tiles"]
     assert threads == {threading.current_thread()}
     assert list(slide.parent.iterdir()) == [slide]
 

@@ -20,6 +20,9 @@ from wsikit.models.model import Model
 from wsikit.models.sources.opaque import OwnModule
 
 _MAX_CPU_STREAMS = 8
+_CPU_BATCH_PIXELS, _MAX_CPU_BATCH = 16 * 144**2, 64
+# Batches that fit before a halved size is doubled again. Each failure doubles the wait.
+_GROW_AFTER = 16
 # MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
 _FULL = re.compile("out of memory|STATUS_ALLOC_FAILED")
 
@@ -38,6 +41,13 @@ class Engine:
         assert self.compute.batch_size
         assert self.compute.threads
         self.batch_size = self.compute.batch_size
+        if compute.batch_size is None and self.compute.device == "cpu":
+            # A small input leaves each layer too little work to pay for its call.
+            fitting = _CPU_BATCH_PIXELS // model.preprocessing.input_px**2
+            self.batch_size = min(max(fitting // 16 * 16, self.batch_size), _MAX_CPU_BATCH)
+        self.full_batch_size = self._least_size = self.batch_size
+        """What `batch_size` grows back to, after a full GPU has halved it."""
+        self._patience, self._fitted = _GROW_AFTER, 0
         self._name = model.name
         self._transfer = CudaTransfer() if self.compute.device == "cuda" else None
         self.explain = Explainer(model, self.compute.device)
@@ -116,7 +126,9 @@ class Engine:
     def _infer(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
         if len(windows) <= self.batch_size:
             try:
-                return self.forward(windows, stains)
+                output = self.forward(windows, stains)
+                self._grow()
+                return output
             except RuntimeError as error:
                 if not (isinstance(error, torch.OutOfMemoryError) or _FULL.search(str(error))):
                     raise
@@ -125,10 +137,23 @@ class Engine:
                         f"One window of {self._name} does not fit in the GPU's memory. "
                         "Free the GPU, or use --device cpu."
                     ) from None
-            self.batch_size = len(windows) // 2
-            _log.warning("The GPU ran out of memory; batches are now %d windows.", self.batch_size)
+            self._shrink(len(windows) // 2)
         parts = zip(windows.split(self.batch_size), stains.split(self.batch_size), strict=True)
         return torch.cat([self._infer(*part) for part in parts])
+
+    def _shrink(self, size: int) -> None:
+        if size < self._least_size:
+            self._least_size = size
+            _log.warning("The GPU ran out of memory; batches are now %d windows.", size)
+        else:  # It grew back too soon.
+            self._patience *= 2
+        self.batch_size, self._fitted = size, 0
+
+    def _grow(self) -> None:
+        """Another program may have held the memory for only a moment."""
+        self._fitted += 1
+        if self.batch_size < self.full_batch_size and self._fitted >= self._patience:
+            self.batch_size, self._fitted = min(2 * self.batch_size, self.full_batch_size), 0
 
 
 def _start_streams(streams: int, threads_each: int) -> ThreadPoolExecutor:

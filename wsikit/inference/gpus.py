@@ -22,6 +22,8 @@ _SURVEY = "import json, wsikit.inference.gpus as it; print(json.dumps(it.survey(
 _BUILDS = "https://pytorch.org/get-started/locally"
 _CPU_BUILD = f"This build of torch has no CUDA. To use the GPU, install one that has: {_BUILDS}."
 _THREAD_NAME = "wsikit-gpu"
+# The largest encoders have 4.5 GiB of weights, and need nearly as much again for a batch.
+_MIB_PER_PROCESS = 10 * 1024
 
 GPU_THREAD = ThreadPoolExecutor(1, _THREAD_NAME)
 """Every model of a process shares it, because MPS is not thread-safe. It starts on first use."""
@@ -47,6 +49,22 @@ def usable_gpus(device: str) -> tuple[list[str], str | None]:
         raise no_such_device(device, note)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [visible.split(",")[index] if visible else str(index) for index in indices], note
+
+
+def processes_per_gpu() -> int:
+    """How many processes the fullest GPU has room for. With no word from NVIDIA's tool, any."""
+    query = ["nvidia-smi", "--query-gpu=index,memory.free,compute_mode", "--format=csv,nounits"]
+    try:
+        table = subprocess.run(query, capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        table = ""
+    cards = re.findall(r"^(\d+), (\d+), (\w+)", table, re.MULTILINE)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if "MIG-" in visible:  # The table gives the whole card's memory, and not the slice's.
+        return 1
+    cards = [card for card in cards if card[0] in visible.split(",")] or cards
+    room = (int(free) // _MIB_PER_PROCESS if mode == "Default" else 1 for _, free, mode in cards)
+    return min(room, default=sys.maxsize)
 
 
 def no_such_device(device: str, note: str | None) -> UsageError:

@@ -241,7 +241,11 @@ def test_two_runs_share_a_folder_and_lose_no_row(scheduler, start, tiny_model, t
 def test_workers_follow_the_gpus_or_else_the_cores_and_memory(monkeypatch):
     monkeypatch.setattr(local_cluster, "cpu_count", lambda: 32)
     monkeypatch.setattr(local_cluster, "MEMORY_LIMIT", 128 * 2**30)
-    assert [local_cluster.default_workers("cpu", gpus) for gpus in (0, 1, 3)] == [8, 1, 3]
+    monkeypatch.setattr(local_cluster, "processes_per_gpu", lambda: 8)
+    assert local_cluster.default_workers("cpu", 0) == 8
+    assert [local_cluster.default_workers("cuda", gpus) for gpus in (1, 3, 8, 16)] == [4, 6, 8, 16]
+    monkeypatch.setattr(local_cluster, "processes_per_gpu", lambda: 0)
+    assert local_cluster.default_workers("cuda", 2) == 2
     monkeypatch.setattr(local_cluster, "MEMORY_LIMIT", 5 * 2**30)
     assert local_cluster.default_workers("cpu", 0) == 2
 

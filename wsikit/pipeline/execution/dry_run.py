@@ -67,7 +67,8 @@ def estimate(
     if largest:
         most, each, plan = largest
         [windows] = scheduler.run([stores.jobs.block_windows()])
-        attempt = partial(_try, each, plan, stores, scheduler, scratch.path)
+        order = np.concatenate(plan.block_indices())
+        attempt = partial(_try, each, plan, order, stores, scheduler, scratch.path)
         attempt(1)  # The first batch is slow.
         windows *= scheduler.executor.capacity
         trial = attempt(max(windows // plan.windows_per_tile, 1))
@@ -85,10 +86,16 @@ def estimate(
 
 
 def _try(
-    each: Input, plan: TilePlan, stores: Stores, scheduler: Scheduler, scratch: Path, tiles: int
+    each: Input,
+    plan: TilePlan,
+    order: np.ndarray,
+    stores: Stores,
+    scheduler: Scheduler,
+    scratch: Path,
+    tiles: int,
 ) -> _Trial:
-    """Really run the input's first blocks."""
-    part = plan.select(np.sort(np.concatenate(plan.block_indices())[:tiles]))
+    """Really run the first of the input's tiles, which are in `order` block by block."""
+    part = plan.select(np.sort(order[:tiles]))
     started = inferred = time.monotonic()
     done = stores.jobs.done
 

@@ -22,8 +22,9 @@ from wsikit.planning.stains import Stains, stain_groups
 from wsikit.results.header import Provenance
 
 _STAIN_FIT_TRIES = 4
-# Enough to fill the engine's streams, yet few enough to show progress.
-_MIN_BLOCK_WINDOWS = 64
+# Enough to fill the engine's streams and to spare the driver, yet few enough to show progress.
+_TASK_BATCHES, _MIN_TASK_WINDOWS, _MAX_TASK_WINDOWS = 4, 64, 1024
+_MAX_BLOCK_WINDOWS = 256
 # Planning a slide with no pyramid reads all of it.
 _PLANNING_BYTES_PER_TIMEOUT = 2**30
 _BUNDLE_FILES, _BUNDLE_BYTES = 32, 2**21
@@ -38,14 +39,17 @@ Sink = Callable[[np.ndarray, np.ndarray], None]
 class Jobs:
     """`samples` are all of the call's, since loose tiles share a stain fit with finished ones."""
 
-    def __init__(self, settings: RunSettings, samples: Sequence[Sample] = ()) -> None:
+    def __init__(
+        self, settings: RunSettings, samples: Sequence[Sample] = (), *, will_score: bool = False
+    ) -> None:
         self.done = 0
         """The tiles that have been scored."""
-        self._settings = settings
+        self._settings, self._imports_early = settings, will_score
         groups = stain_groups(samples, settings.model, settings.options)
         self._groups = {group[0].stain_group: group for group in groups}
         self._stains: dict[object, Stains] = {}
-        self._block_windows = 0
+        self.task_windows = 0
+        """How many windows a task takes, once the model has been loaded."""
 
     def fit_ahead(self, bundled: Sequence[Sequence[Sample]]) -> list[Job[None]]:
         """A job for each group of small images that several bundles would else each fit at once."""
@@ -66,13 +70,20 @@ class Jobs:
     ) -> Job[list[TilePlan | WsikitError]]:
         """One slide, or a bundle of small images that share a task."""
         files = list(dict.fromkeys(sample.path for sample in samples))
-        patience = 1 + sum(map(_size_of, files)) / _PLANNING_BYTES_PER_TIMEOUT
+        size = sum(map(_size_of, files))
+        patience = 1 + size / _PLANNING_BYTES_PER_TIMEOUT
         try:
             stains = []
             for sample in samples:
                 stains.append((yield from self._group_stains(sample.stain_group)))
             task = Task(tasks.plan, (samples, stains, shown), files, patience=patience)
-            return (yield from call(task))
+            planned: list[TilePlan | WsikitError] = []
+            steps: list[Step] = [(task, planned.extend)]
+            if self._imports_early and size > _LOOSE_IMAGE_BYTES:
+                self._imports_early = False
+                steps.append((Task(tasks.import_networks, infers=True), bool))
+            yield steps
+            return planned
         except WsikitError as error:
             if len(files) == 1:
                 return [error] * len(samples)
@@ -129,14 +140,15 @@ class Jobs:
         return scored
 
     def block_windows(self) -> Job[int]:
-        """How many windows a task takes. A model that loads nowhere ends the run here."""
-        if not self._block_windows:
+        """Find `task_windows`. A model that loads nowhere ends the run here."""
+        if not self.task_windows:
             try:
                 batch_size = yield from call(Task(tasks.batch_size, infers=True))
             except WsikitError as error:
                 raise FatalError(error) from error
-            self._block_windows = max(batch_size, _MIN_BLOCK_WINDOWS)
-        return self._block_windows
+            wanted = min(_TASK_BATCHES * batch_size, _MAX_TASK_WINDOWS)
+            self.task_windows = max(wanted, batch_size, _MIN_TASK_WINDOWS)
+        return self.task_windows
 
     def _scores(
         self,
@@ -233,13 +245,19 @@ def _size_of(path: Path) -> float:
 
 
 def batches(plans: Sequence[TilePlan], max_windows: int) -> Iterator[list[Part]]:
-    """A task's worth of tiles at a time. Small images fill a task together."""
+    """A task's worth of tiles at a time. Small images fill a task together.
+
+    A GPU's task is several blocks, which are read in turn.
+    """
     parts: list[Part] = []
-    windows = 0
+    windows, block_windows = 0, max_windows
+    if max_windows % _MAX_BLOCK_WINDOWS == 0:
+        block_windows = _MAX_BLOCK_WINDOWS
     for at, plan in enumerate(plans):
         per_tile = plan.windows_per_tile
-        for tiles in plan.block_indices(max_windows):
-            if parts and (parts[-1][0] == at or windows + len(tiles) * per_tile > max_windows):
+        for tiles in plan.block_indices(block_windows):
+            is_second = bool(parts) and parts[-1][0] == at and max_windows == block_windows
+            if is_second or (parts and windows + len(tiles) * per_tile > max_windows):
                 yield parts
                 parts, windows = [], 0
             parts.append((at, tiles))

@@ -18,14 +18,15 @@ from distributed.system import MEMORY_LIMIT
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.inference.gpus import usable_gpus
+from wsikit.inference.gpus import processes_per_gpu, usable_gpus
 from wsikit.pipeline.execution.cluster import Cluster
 from wsikit.pipeline.execution.executor import task_threads
 from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
 
-_CORES_PER_CPU_WORKER = 4
-_BYTES_PER_WORKER = 2 * 2**30
+_CORES_PER_WORKER = 4
+_BYTES_PER_WORKER, _BYTES_PER_GPU_WORKER = 2 * 2**30, 4 * 2**30
+_MAX_WORKERS_PER_GPU = 4
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 _LOCAL_CONFIG = {
     "distributed.scheduler.allowed-failures": 0,
@@ -75,12 +76,17 @@ def open_cluster(
 
 
 def default_workers(device: str, gpu_count: int) -> int:
-    """One for each GPU, or else a split of the cores and memory that this process may use."""
+    """A split of the cores and memory that this process may use.
+
+    One process's readers share the GIL, and cannot fill a fast GPU, so each GPU gets several.
+    """
     if gpu_count:
-        return gpu_count
+        fitting = min(cpu_count() // _CORES_PER_WORKER, MEMORY_LIMIT // _BYTES_PER_GPU_WORKER)
+        each = min(fitting // gpu_count, _MAX_WORKERS_PER_GPU, processes_per_gpu())
+        return max(each, 1) * gpu_count
     if sys.platform == "darwin" and Compute(device).resolved().device == "mps":
         return 1
-    return max(min(cpu_count() // _CORES_PER_CPU_WORKER, MEMORY_LIMIT // _BYTES_PER_WORKER), 1)
+    return max(min(cpu_count() // _CORES_PER_WORKER, MEMORY_LIMIT // _BYTES_PER_WORKER), 1)
 
 
 def _join(address: object) -> Client:

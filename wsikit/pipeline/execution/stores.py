@@ -33,7 +33,7 @@ class Stores:
     def __init__(
         self, settings: RunSettings, samples: Sequence[Sample], folder: Folder, progress: Progress
     ) -> None:
-        self.jobs, self.tally = Jobs(settings, samples), Tally(progress)
+        self.jobs, self.tally = Jobs(settings, samples, will_score=True), Tally(progress)
         self._settings, self._folder, self._progress = settings, folder, progress
 
     def run(self, inputs: Sequence[Input], scheduler: Scheduler) -> None:
@@ -42,7 +42,7 @@ class Stores:
 
         def report() -> None:
             nonlocal summarised_at
-            self.tally.report(self.jobs.done)
+            self.tally.report(self.jobs.done, is_loaded=self.jobs.task_windows > 0)
             if time.monotonic() - summarised_at > _SUMMARY_EVERY_S + self.tally.ended / 20:
                 summarise(self._folder, report=False)
                 summarised_at = time.monotonic()
@@ -95,10 +95,10 @@ class Stores:
         try:
             if (stamp(path), fingerprint(path)) != (before, source.fingerprint):
                 raise changed(path)
-            plan = replace(plan, source=source)
-            header = writer.finish(replace(scores, plan=plan, provenance=provenance))
+            scores = replace(scores, plan=replace(plan, source=source), provenance=provenance)
+            header = writer.finish(scores)
             if header.rule:
-                picture(self._folder, each.entry.store(self._folder.path))
+                picture(self._folder, each.entry.store(self._folder.path), scores)
         except WsikitError as error:
             return error
         return header

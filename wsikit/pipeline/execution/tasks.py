@@ -1,7 +1,9 @@
 """The tasks that decode or infer. They run on workers, and write nothing."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +39,15 @@ def plan(
     return plan_samples(samples, settings.model, settings.options, group_stains, shown=shown)
 
 
+def import_networks(_runtime: Runtime) -> None:
+    """Torch and timm take seconds to import, which can pass while a large slide is planned."""
+    with suppress(Exception):  # Loading the model will say what is wrong.
+        import_module("wsikit.inference.engine")
+
+
 def batch_size(runtime: Runtime) -> int:
     """Loads the model, since the batch size depends on the device."""
-    return runtime.engines()[0].batch_size
+    return runtime.engines()[0].full_batch_size
 
 
 def predict(
