@@ -34,8 +34,7 @@ def _examples():
             documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
             if documented and ">>>" in (text := ast.get_docstring(node) or ""):
                 name = f"{module}.{getattr(node, 'name', '')}"
-                marks = [pytest.mark.hub] * name.endswith(".demo")
-                yield pytest.param(module.removesuffix(".__init__"), text, id=name, marks=marks)
+                yield pytest.param(module.removesuffix(".__init__"), text, id=name)
 
 
 @pytest.fixture(scope="session")

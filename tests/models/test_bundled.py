@@ -16,3 +16,12 @@ def test_the_edge_of_the_tissue_is_not_called_fat(real_data, tmp_path):
     called = np.array(result.classes)[result.probabilities[at_edge].argmax(1)]
     assert len(called) > 20
     assert np.mean(called == "adipose") < 0.2
+
+
+def test_the_fast_model_is_small_needs_no_download_and_can_stand_in_for_the_slow_one():
+    fast, slow = map(wsikit.load_model, ("colorectal_fast", "vit_b16"))
+    assert fast.card.backbone.repository is None
+    assert sum(each.stat().st_size for each in fast.folder.iterdir()) < 10e6
+    assert fast.card.classes == slow.card.classes
+    assert fast.preprocessing.describe() == slow.preprocessing.describe()
+    assert fast.card.tissue_check

@@ -118,7 +118,7 @@ def test_a_backbone_gives_no_labels():
 def test_models_are_bundled_with_pinned_backbones_and_credit():
     assert {"resnet18", "vit_b16", "vit_b16_lymph_node", "vit_b16_oral"} <= set(bundled_names())
     for card in (load_model(name).card for name in bundled_names()):
-        assert len(card.backbone.revision) == 40
+        assert card.backbone.repository is None or len(card.backbone.revision) == 40
         assert "doi:10." in card.training_data
         assert card.calibration.temperature != 1
 

@@ -32,7 +32,6 @@ def test_explain_draws_a_slides_top_tiles_and_names_the_method(cli, tiny_model, 
     assert (wrong.status, "Did you mean 'tumor'" in wrong.err) == (2, True)
 
 
-@pytest.mark.hub
 def test_the_demo_needs_no_slide_and_says_that_its_own_is_synthetic(cli, tmp_path):
     call = cli("demo", "--out", tmp_path)
     assert call.status == 0
@@ -40,4 +39,6 @@ def test_the_demo_needs_no_slide_and_says_that_its_own_is_synthetic(cli, tmp_pat
     assert "trained on colorectal" in call.err
     (store,) = tmp_path.glob("results/*.zarr")
     assert str(store.with_suffix(".png")) in call.out
-    assert open_result(store).status == "ok"
+    result = open_result(store)
+    assert (result.status, result.card.name, result.label) == ("ok", "colorectal_fast", "stroma")
+    assert result.areas["tumor"] == pytest.approx(0.22, abs=0.1)  # As drawn, in mm².

@@ -11,7 +11,7 @@ from wsikit.slides.synthetic import write_slide
 
 @public
 def demo(out: Path = Path("wsikit-demo"), *, progress: Progress = SILENT) -> Row:
-    """Generate a synthetic slide in the folder `out`, and classify it with `resnet18`.
+    """Generate a synthetic slide in the folder `out`, and classify it with `colorectal_fast`.
 
     Examples
     --------
@@ -22,5 +22,5 @@ def demo(out: Path = Path("wsikit-demo"), *, progress: Progress = SILENT) -> Row
     progress.note(f"{slide} is synthetic, not real tissue: its result only shows how one looks.")
     if not slide.exists():
         write_slide(slide, (3072, 2304))
-    (row,) = classify(slide, "resnet18", out / "results", progress=progress)
+    (row,) = classify(slide, "colorectal_fast", out / "results", progress=progress)
     return row

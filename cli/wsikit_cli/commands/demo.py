@@ -12,7 +12,7 @@ from wsikit_cli.options import option
 def demo(
     out: Annotated[Path, option("DIR", "For the slide and its result.")] = Path("wsikit-demo"),
 ) -> None:
-    """Generate a synthetic slide, and classify it with resnet18."""
+    """Generate a synthetic slide, and classify it with colorectal_fast. It downloads nothing."""
     with progress_display() as progress:
         row = wsikit.demo(out, progress=progress)
     runs.show_rows([row], "tumor")

@@ -18,6 +18,9 @@ from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
 
+# Of a great many loose tiles only some are planned, with room for those that hold no tissue.
+_FILES_PER_WINDOW = 3
+
 
 def load_unlabelled(data: Inputs, progress: Progress) -> Cohort:
     """Grouped as labelled data is: by patient, by slide, and with copies of the same image."""
@@ -38,10 +41,10 @@ def sample_windows(
 
     The samples give a window each in turn, so that a large slide does not crowd out a biopsy.
     """
-    plans, rng = (
-        plan_cohort(cohort.samples, teacher, options, progress),
-        np.random.default_rng(seed),
-    )
+    rng = np.random.default_rng(seed)
+    if len(cohort) > (enough := _FILES_PER_WINDOW * most):
+        cohort = cohort.select(np.sort(rng.choice(len(cohort), enough, replace=False)))
+    plans = plan_cohort(cohort.samples, teacher, options, progress)
     sizes = np.array([len(plan) for plan in plans])
     turns = np.concatenate([np.arange(min(size, most)) + rng.random() for size in sizes])
     owners = np.repeat(np.arange(len(plans)), sizes.clip(max=most))
