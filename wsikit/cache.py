@@ -1,6 +1,7 @@
 """Where wsikit keeps what it can compute again, and the user's own work, which it cannot."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,14 +28,19 @@ def home_dir(kind: str) -> Path:
 
 
 def prune(folder: Path, pattern: str, keep_bytes: int) -> None:
-    """Delete the files that were touched longest ago, until the rest fit. The newest stays."""
-    files = []
-    for file in folder.glob(pattern):
+    for file in stalest(folder, pattern, keep_bytes):
+        file.unlink(missing_ok=True)
+
+
+def stalest(folder: Path, pattern: str, keep_bytes: int) -> Iterator[Path]:
+    """The files or folders that were touched longest ago, until the rest fit. Never the newest."""
+    found = []
+    for path in folder.glob(pattern):
         with suppress(FileNotFoundError):  # Another run prunes too.
-            status = file.stat()
-            files.append((status.st_mtime_ns, status.st_size, file))
-    excess = sum(size for _, size, _ in files) - keep_bytes
-    for _, size, file in sorted(files)[:-1]:
+            size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+            found.append((path.stat().st_mtime_ns, size, path))
+    excess = sum(size for _, size, _ in found) - keep_bytes
+    for _, size, path in sorted(found)[:-1]:
         if excess > 0:
-            file.unlink(missing_ok=True)
+            yield path
             excess -= size

@@ -13,7 +13,8 @@ from wsikit.inference.compute import Compute
 from wsikit.pipeline.embed import embed
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import array_painter, write_slide
-from wsikit.training.mil import Embedding, embed_slides
+from wsikit.training.mil import Embedding
+from wsikit.training.mil.embeddings import slide_features
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -43,7 +44,7 @@ def from_labels(tiny_model, tmp_path_factory):
 def test_slide_labels_lead_to_a_label_with_attention_on_the_focus(from_labels):
     _, metrics, result = from_labels
     assert metrics["auroc"] > 0.9
-    assert "attention adds" in metrics["about"]["Mean-pooling baseline"]
+    assert "the model adds" in metrics["about"]["Mean-pooling baseline"]
     assert (result.label, result.channels) == ("tumor", ["attention"])
     assert result.grid.cells[result.attention.argmax()].tolist() == [1, 2]
 
@@ -90,7 +91,8 @@ def test_a_slide_that_changed_is_embedded_again_in_the_cache(from_labels, job_fo
 
     def features():
         job = job_for(tmp_path / "slides.csv", mode="mil", tile_size=128)
-        return embed_slides(job, Embedding(workers=0), Compute(), SILENT)[0]
+        with slide_features(job, Embedding(workers=0), Compute(), SILENT) as slides:
+            return np.concatenate([block for each in slides for block in each.blocks()])
 
     before = features()
     shutil.copy(from_labels[0] / "5.svs", tmp_path / "3.svs")

@@ -14,7 +14,7 @@ from wsikit.inference.gpus import on_device
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
-from wsikit.models.slide_head import GatedAttention
+from wsikit.models.slide_head import GatedAttention, LinearHead
 
 _BATCH = 4
 
@@ -128,7 +128,7 @@ def _grad_cam(network: Network, images: torch.Tensor, class_index: int | None) -
     try:
         with torch.enable_grad():
             logits = network(images.requires_grad_())
-            if isinstance(network.head, GatedAttention):
+            if isinstance(network.head, GatedAttention | LinearHead):
                 logits = logits[:, 1:]
             # Logits are defined up to a constant: what counts is a class against the rest.
             logits = logits - logits.mean(1, keepdim=True)

@@ -137,7 +137,7 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     from torch import nn
 
     from wsikit.models.network import Network, build_encoder
-    from wsikit.models.slide_head import GatedAttention
+    from wsikit.models.slide_head import NoEncoder, slide_head
 
     # A worker may start days into a run, or on a machine with other files.
     if open_folder(folder).digest != digest:
@@ -145,12 +145,14 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     fetched = folder / BACKBONE_FILE
     is_fetched = card.backbone.repository is not None and fetched.exists()
     from_hub = card.backbone.repository is not None and not is_fetched
-    encoder = build_encoder(card.backbone, card.preprocessing.input_px, pretrained=from_hub)
+    encoder: nn.Module = NoEncoder(card)
+    if not card.reads:
+        encoder = build_encoder(card.backbone, card.preprocessing.input_px, pretrained=from_hub)
     try:
         weights = load_file(fetched) if is_fetched else {}
         weights |= load_file(folder / WEIGHTS_FILE)
         if card.slide_head:
-            network = Network(encoder, GatedAttention(card.slide_head, len(card.classes)), None)
+            network = Network(encoder, slide_head(card.slide_head, len(card.classes)), None)
         else:
             head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
             network = Network(encoder, head, None if card.outcome else card.calibration.temperature)

@@ -9,7 +9,7 @@ from torch import nn
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
-from wsikit.models.card import Backbone, ModelCard, Preprocessing
+from wsikit.models.card import Backbone, ModelCard, Preprocessing, TileFeatures
 from wsikit.models.folder import BACKBONE_FILE, WEIGHTS_FILE, model_folder
 from wsikit.models.loading import bundled_names, load_model
 from wsikit.models.model import Model, headless
@@ -62,12 +62,23 @@ def without_source(backbone: Backbone) -> Backbone:
     return backbone.model_copy(update={"repository": None, "revision": None, "checkpoint": None})
 
 
+def ran_elsewhere(features: TileFeatures) -> tuple[Pretrained, Preprocessing]:
+    """What stands in a card for the backbone and window that made another tool's features."""
+    backbone = Backbone(name=features.encoder or "an unnamed encoder", architecture="external")
+    seen = Preprocessing(
+        scale="whole_image", input_px=1, mean=(0, 0, 0), std=(1, 1, 1), stain="none"
+    )
+    return Pretrained(ResolvedBackbone(backbone, 1, seen.mean, seen.std, "unstated")), seen
+
+
 def find_pretrained(name: str, *, pretrained: bool) -> Pretrained:
     """A backbone's name, or a model's name or folder, which stands for its backbone."""
     if name in BACKBONES or not (name in bundled_names() or model_folder(name)):
         return Pretrained(resolve_backbone(name, pretrained=pretrained))
     model = load_model(name)
     assert model.folder is not None
+    if model.card.reads:
+        raise UsageError(f"{name} learnt from another tool's features, and has no backbone.")
     backbone, seen = model.card.backbone, model.preprocessing
     try:
         with safe_open(model.folder / WEIGHTS_FILE, "np") as file:

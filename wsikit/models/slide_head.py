@@ -1,14 +1,12 @@
-"""A head that labels a slide from its tiles' features, by gated attention.
-
-Ilse, Tomczak and Welling, "Attention-based deep multiple instance learning", ICML 2018.
-"""
+"""The heads that label a slide from its tiles' features. `pooling` joins their outputs."""
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import nn
 
+from wsikit.errors import UsageError
 from wsikit.models.card import ModelCard, SlideHead
+from wsikit.models.pooling import bag_answer, tile_weights
 
 
 class GatedAttention(nn.Module):
@@ -16,6 +14,8 @@ class GatedAttention(nn.Module):
 
     The classifier is linear, so pooling the tiles' logits equals classifying their pooled
     embedding. Tiles can therefore go through in blocks, with `pool_slide` at the end.
+
+    Ilse, Tomczak and Welling, "Attention-based deep multiple instance learning", ICML 2018.
     """
 
     centre: torch.Tensor
@@ -25,9 +25,9 @@ class GatedAttention(nn.Module):
         super().__init__()
         self.register_buffer("centre", torch.zeros(shape.features))
         self.register_buffer("spread", torch.ones(shape.features))
-        self.embed = nn.Sequential(
-            nn.Dropout(dropout), nn.Linear(shape.features, shape.embedding), nn.ReLU()
-        )
+        linear = nn.Linear(shape.features, shape.embedding)
+        # Stored weights know the linear layer as `embed.1`.
+        self.embed = nn.Sequential(nn.Identity(), linear, nn.ReLU(), nn.Dropout(dropout))
         self.content = nn.Linear(shape.embedding, shape.attention)
         self.gate = nn.Linear(shape.embedding, shape.attention)
         self.score = nn.Linear(shape.attention, 1, bias=False)
@@ -43,15 +43,45 @@ class GatedAttention(nn.Module):
         return torch.cat([scores * self._gain, self.classify(embedded)], dim=1)
 
 
-def pool_logits(outputs: torch.Tensor) -> torch.Tensor:
-    """One slide's logits (classes,) from the head's outputs for all of its tiles."""
-    return outputs[:, 0].softmax(0) @ outputs[:, 1:]
+class LinearHead(nn.Module):
+    """The same layout for mean and top-k pooling, with a score of 0 for every tile.
+
+    Top-k has a detector for each class, or for a value one of high and one of low. It sees every
+    tile at one length, or else the tiles that are merely unusual would come out on top.
+    """
+
+    centre: torch.Tensor
+    spread: torch.Tensor
+
+    def __init__(self, shape: SlideHead, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(shape.features))
+        self.register_buffer("spread", torch.ones(shape.features))
+        self._is_top_k = shape.pooling == "top-k"
+        self.classify = nn.Linear(shape.features, max(classes, 1 + self._is_top_k))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        scaled = (features - self.centre) / self.spread
+        if self._is_top_k:
+            scaled = nn.functional.normalize(scaled) * scaled.shape[1] ** 0.5
+        return nn.functional.pad(self.classify(scaled), (1, 0))
+
+
+class NoEncoder(nn.Module):
+    """In the place of the encoder that another tool ran."""
+
+    def __init__(self, card: ModelCard) -> None:
+        super().__init__()
+        self._refusal = f"{card.name} takes files of {card.reads}, not pixels. Use classify."
+
+    def forward(self, _: torch.Tensor) -> torch.Tensor:
+        raise UsageError(self._refusal)
+
+
+def slide_head(shape: SlideHead, classes: int) -> GatedAttention | LinearHead:
+    return (GatedAttention if shape.pooling == "attention" else LinearHead)(shape, classes)
 
 
 def pool_slide(outputs: np.ndarray, card: ModelCard) -> tuple[np.ndarray, np.ndarray]:
     """The tiles' attention (N,), which sums to 1, and the slide's calibrated probabilities."""
-    logits = pool_logits(torch.tensor(outputs, dtype=torch.float64)).numpy()
-    attention = softmax(outputs[:, 0].astype(np.float64)).astype(np.float32)
-    if card.outcome:
-        return attention, card.outcome.value(logits)
-    return attention, softmax(logits / card.calibration.temperature)
+    return tile_weights(outputs, card), bag_answer(outputs, card)

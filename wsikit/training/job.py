@@ -20,10 +20,10 @@ from wsikit.errors import UsageError, suggest
 from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.models.backbones import ResolvedBackbone
-from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing
+from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing, SlideHead
 from wsikit.models.model import Model
 from wsikit.models.network import build_encoder
-from wsikit.models.pretrained import Pretrained, find_pretrained, stage_modules
+from wsikit.models.pretrained import Pretrained, find_pretrained, ran_elsewhere, stage_modules
 from wsikit.planning.options import TileOptions
 from wsikit.progress import Progress
 from wsikit.results.rules import choose_rule
@@ -35,6 +35,8 @@ from wsikit.training.windows.scale import choose_preprocessing
 
 _FOLDS = 5
 _VAL_SHARE = 0.15
+_FOR_PIXELS = ["model", "scale", "fit", "mpp", "target_mpp", "tile_size", "overlap", "input_size"]
+_FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling"]
 # A run's key is stored, so its text is spelled out here and follows no class of the library.
 _KEY_BACKBONE = {"name", "architecture", "family", "arguments", "swiglu", "repository", "revision"}
 _KEY_BACKBONE |= {"filename", "checkpoint", "pooling", "stages"}
@@ -79,7 +81,7 @@ class Job:
 
     @property
     def tested(self) -> Cohort:
-        return self.cohort.select(np.concatenate([fold.test for fold in self.rounds]))
+        return self.cohort.select(np.concatenate([fold.test for fold in self.rounds])).slides
 
     @property
     def tuned_donor(self) -> Model | None:
@@ -100,7 +102,7 @@ class Job:
         fields |= backbone.model_dump(exclude_defaults=True)
         spelled = ", ".join(f"{name}={value!r}" for name, value in fields.items())
         key = hashlib.sha256(f"{self.settings.recorded()} Backbone({spelled}) {donor}".encode())
-        key.update(describe_rows(self.cohort).encode())
+        key.update(describe_rows(self.cohort.slides).encode())
         key.update(self.targets[self.targets.sum(1) > 1].tobytes())
         if self.cohort.outcome:
             clinical = clinical_table(self.cohort)
@@ -145,15 +147,20 @@ def plan_job(
 ) -> Job:
     """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
     _require_suits(settings, cohort.task)
-    model = DEFAULT_BACKBONE if settings.model is None else settings.model
-    pretrained = find_pretrained(model, pretrained=settings.mode != "scratch")
-    if settings.model is None and settings.mode == "probe":
-        seen = choose_preprocessing(cohort, settings, pretrained.resolved)
-        settings = default_probe(settings, cohort, seen)
-    candidates = _candidates(pretrained.resolved, settings)
-    preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
-    if preprocessing.window_px is None and settings.tile_size:
-        raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
+    if cohort.features:
+        settings = _for_feature_files(settings, progress)
+        pretrained, preprocessing = ran_elsewhere(cohort.features)
+        candidates = [pretrained.resolved.backbone]
+    else:
+        model = DEFAULT_BACKBONE if settings.model is None else settings.model
+        pretrained = find_pretrained(model, pretrained=settings.mode != "scratch")
+        if settings.model is None and settings.mode == "probe":
+            seen = choose_preprocessing(cohort, settings, pretrained.resolved)
+            settings = default_probe(settings, cohort, seen)
+        candidates = _candidates(pretrained.resolved, settings)
+        preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
+        if preprocessing.window_px is None and settings.tile_size:
+            raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
     tile_options = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
     if settings.ignore_patients:
         cohort = _ungrouped(cohort)
@@ -176,6 +183,30 @@ def plan_job(
         )
         refuse_errors([Finding("error", message, names)])
     return job
+
+
+def _for_feature_files(settings: Settings, progress: Progress) -> Settings:
+    if settings.mode != "mil":
+        raise UsageError("Feature files hold whole slides, with one label each. Pass --mode mil.")
+    defaults = {name: Settings.model_fields[name].default for name in _FOR_PIXELS}
+    if given := [name for name, value in defaults.items() if getattr(settings, name) != value]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        progress.note(f"The features are in the files, so no use is made of {flags}.")
+    return settings.model_copy(update=defaults)
+
+
+def _in_bags(cohort: Cohort, progress: Progress) -> Cohort:
+    bags = cohort.by_patient()
+    if bags.merged is not None:
+        counts = f"{count(len(cohort), 'slide')} make {count(len(bags), 'bag')}"
+        note = Finding("note", f"A patient's slides share a label, and form one bag: {counts}.")
+    elif mixed := cohort.mixed_patients():
+        message = "Some patients' slides differ in their labels, so each slide is its own bag."
+        note = Finding("note", message, mixed)
+    else:
+        return cohort
+    progress.note(str(note))
+    return replace(bags, findings=[*bags.findings, note])
 
 
 def _require_suits(settings: Settings, task: str) -> None:
@@ -221,9 +252,10 @@ def _labelled(
     if settings.mode == "mil":
         if bare := next((each for each in cohort.samples if each.label is None), None):
             raise UsageError(f"--mode mil learns from slide labels, and {bare.name} has none.")
-        if spec is None:
+        if spec is None and not cohort.features:
             raise UsageError("--mode mil needs tiles. Give --mpp, or --tile-size.")
-        return replace(cohort, samples=[replace(each, annotation=None) for each in cohort.samples])
+        cohort = replace(cohort, samples=[replace(it, annotation=None) for it in cohort.samples])
+        return cohort if settings.ignore_patients else _in_bags(cohort, progress)
     if not any(sample.annotation for sample in cohort.samples):
         if settings.outside:
             raise UsageError("--outside is for a table with an annotation column.")
@@ -321,7 +353,7 @@ def _card(
             f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. "
             f"Pass --map {UNCERTAIN}=NAME, or --ignore {UNCERTAIN}."
         )
-    mil, outcome = settings.mode == "mil", cohort.outcome
+    mil, outcome, reads = settings.mode == "mil", cohort.outcome, cohort.slides.features
     card = ModelCard(
         name=name,
         backbone=backbone,
@@ -330,6 +362,7 @@ def _card(
         outcome=outcome and Outcome(task=outcome.task, headings=outcome.headings),
         positive_class=known(settings.positive) if settings.positive else None,
         non_tissue_classes=tuple(map(known, settings.non_tissue)),
+        slide_head=reads and SlideHead(features=reads.width, reads=reads),
         rule="attention" if mil else "mean",
         organ=settings.organ,
         training_data=settings.credit,

@@ -194,7 +194,7 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
     update: dict[str, Any] = {"calibration": calibration, "training": training, "figures": figures}
     update["outcome"] = fitted.scorer.outcome(fitted.fits)
     save_model(folder / MODEL_FOLDER, fitted.card.model_copy(update=update), fitted.weights)
-    trained_on = job.cohort.select(job.trained_on)
+    trained_on = job.cohort.select(job.trained_on).slides
     record_training_data(folder, trained_on, job.tuned_donor, settings.mpp, progress)
     return evaluation
 
@@ -275,7 +275,7 @@ def _against(ours: Answers, baseline: Answers) -> tuple[dict[str, Any], str]:
     """The baseline's figures, and a line for each that sets it beside the model's."""
     theirs, gains = assess(baseline), paired_difference(ours, baseline)
     lines = [
-        f"{NAMES[name]} {format_figure(theirs[name])}, to which attention adds "
+        f"{NAMES[name]} {format_figure(theirs[name])}, to which the model adds "
         + format_estimate(gains[name])
         for name in MAIN_FIGURES[ours.task]
     ]

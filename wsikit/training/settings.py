@@ -26,7 +26,7 @@ _USED_BY = {
     "probe": {"stages", "pooling", "quarters", "penalties", "views", "augment", "outside"},
     "finetune": _LOOP | {"unfreeze", "augment", "outside"},
     "scratch": _LOOP | {"augment", "outside"},
-    "mil": _LOOP | {"stages", "pooling"},
+    "mil": _LOOP | {"stages", "pooling", "slide_pooling"},
 }
 
 
@@ -134,6 +134,7 @@ class Settings(Strict):
         tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)
     ] = (0.001, 0.01, 0.05, 0.2, 1.0)
     quarters: bool | None = None
+    slide_pooling: Literal["auto", "mean", "top-k", "attention"] = "auto"
     views: Annotated[int, Field(ge=0, le=64)] = 0
 
     unfreeze: Annotated[int, Field(ge=0)] | None = None

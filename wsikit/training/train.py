@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,9 @@ from wsikit.training.job import Job, plan_job
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Dataset, Weights, train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
-from wsikit.training.mil import BagDataset, Embedding, embed_slides
+from wsikit.training.mil import Embedding
+from wsikit.training.mil.embeddings import slide_features
+from wsikit.training.mil.learner import fit_slide_head
 from wsikit.training.output import Fitted
 from wsikit.training.reading import keep_options
 from wsikit.training.scoring import Fit, Scorer
@@ -130,6 +133,8 @@ def train(
         The class of tissue outside outlines, random changes, and the remedy for unequal classes.
     stages, pooling, penalties, quarters, views
         A probe's candidates, whether it also sees each window's quarters, and its augmented copies.
+    slide_pooling : {"auto", "mean", "top-k", "attention"}
+        How `mil` pools a slide's tiles. By default each training fold chooses.
     unfreeze, epochs, batch_size, learning_rate, optimiser, weight_decay, schedule, step_epochs
         Gradient descent, in the other modes.
     dropout, patience, keep
@@ -178,9 +183,7 @@ def train(
     if embedding and spelled_out != Embedding():
         raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
     embedding = embedding or spelled_out
-    theirs = (
-        embedding.folder if embedding.folder and holds_feature_files(embedding.folder) else None
-    )
+    theirs = folder if (folder := embedding.folder) and holds_feature_files(folder) else None
     options = replace(options, columns=replace(options.columns, feature_folder=theirs))
     extras = dict.fromkeys(str(existing(each)) for each in path_texts(extra))
     cohort, name = load_with_extras(data, extras, options, progress), Path(out).resolve().name
@@ -209,7 +212,11 @@ def train_job(
 def run_job(
     job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
 ) -> Evaluation | None:
-    with output.claim(out, job.key, overwrite) as work:
+    if any(
+        out.resolve() == it.features.path.parent.resolve() for it in job.cohort.facts if it.features
+    ):
+        raise UsageError(f"{out} holds the feature files, and is never written to. Change --out.")
+    with output.claim(out, job.key, overwrite) as work, ExitStack() as stack:
         asked, (job, plans) = job.card.preprocessing, plan_samples(job, progress)
         if job.card.preprocessing != asked:
             embedding = replace(embedding, folder=None)  # Its features were normalised.
@@ -217,7 +224,9 @@ def run_job(
         if job.settings.mode == "probe":
             fitted = _probe(job, plans, compute, progress)
         elif job.settings.mode == "mil":
-            fitted = _mil(job, compute, embedding, work, progress)
+            slides = stack.enter_context(slide_features(job, embedding, compute, progress))
+            fitted = fit_slide_head(job, slides, compute, work, progress)
+            fitted.weights.update(_backbone_weights(job, fitted.card))
         else:
             fitted = _finetune(job, plans, compute, work, progress)
         return output.write_output(job, fitted, work, progress)
@@ -225,7 +234,8 @@ def run_job(
 
 def _advise(job: Job, progress: Progress) -> None:
     """Before the work, because adding any of these options afterwards means training again."""
-    if job.card.preprocessing.mpp is None and not (job.settings.scale or job.settings.photographs):
+    is_meant = job.settings.scale or job.settings.photographs or job.card.reads
+    if job.card.preprocessing.mpp is None and not is_meant:
         progress.note("With no resolution, the model will refuse whole slides. --mpp gives one.")
     if job.card.positive_class is None and len(job.card.classes) == 2:
         progress.note("For sensitivity and specificity, name the disease class with --positive.")
@@ -236,10 +246,12 @@ def _advise(job: Job, progress: Progress) -> None:
 def _announce(job: Job, progress: Progress) -> None:
     preprocessing = job.card.preprocessing
     progress.note(
-        f"Scale: {preprocessing.scale.replace('_', '-')}; window: {preprocessing.describe()}; "
+        f"The files hold {job.card.reads}."
+        if job.card.reads
+        else f"Scale: {preprocessing.scale.replace('_', '-')}; window: {preprocessing.describe()}; "
         f"input: {preprocessing.input_px} px; stain: {preprocessing.stain}."
     )
-    if job.settings.model is None:
+    if job.settings.model is None and not job.card.reads:
         progress.note(f"Features: {DEFAULT_BACKBONE}; {describe_features(job.card.backbone)}.")
     progress.note(f"Scoring: {job.describe_split()}.")
     if unused := [f"--{name.replace('_', '-')}" for name in job.settings.unused]:
@@ -286,22 +298,6 @@ def _finetune(
     scorer = Scorer(job, windows.rows, windows.plans)
     refit = partial(_descend_again, dataset, compute, work, progress)
     return Fitted(card, weights, fits, scorer, windows.findings, about, refit)
-
-
-def _mil(
-    job: Job, compute: Compute, embedding: Embedding, work: Path, progress: Progress
-) -> Fitted:
-    features, tiles = embed_slides(job, embedding, compute, progress)
-    compute = replace(compute, precision="fp32").resolved()
-    dataset = BagDataset(job, features, tiles, compute)
-    fits, weights = train_rounds(job, dataset, compute, work, progress)
-    card = job.card.model_copy(update={"slide_head": dataset.shape})
-    weights = {f"head.{key}": value for key, value in weights.items()}
-    weights |= _backbone_weights(job, card)
-    about = {"Features": f"{count(len(tiles), 'tile')}; {describe_features(card.backbone)}"}
-    baseline = None if job.settings.unscored else dataset.mean_pooling(progress)
-    refit = partial(_descend_again, dataset, compute, work, progress)
-    return Fitted(card, weights, fits, Scorer(job, dataset.rows), [], about, refit, baseline)
 
 
 def _descend_again(

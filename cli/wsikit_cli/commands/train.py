@@ -106,6 +106,9 @@ def train(
     penalties: Annotated[
         list[float] | None, _probe("X", "Probe: L2 penalty. Repeat for candidates.", "--penalty")
     ] = None,
+    slide_pooling: Annotated[
+        str, _probe("HOW", "MIL: mean, top-k or attention. With auto, each fold chooses.")
+    ] = "auto",
     epochs: Annotated[int | None, _loop("N", "Passes over the training part.")] = None,
     unfreeze: Annotated[
         int | None, _loop("N", "Finetune: only the last N blocks; 0 for the head alone.")

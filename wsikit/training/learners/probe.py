@@ -60,7 +60,7 @@ def fit_probes(
     """
     targets = rows.spread(job.targets)[None] if targets is None else targets
     trains = [np.union1d(fold.train, fold.val) for fold in job.rounds]
-    inner = [_inner_splits(job, fold) for fold in job.rounds]
+    inner = [inner_splits(job, fold) for fold in job.rounds]
     outer = {train.tobytes(): train for train in trains}
     others = {t.tobytes(): t for splits in inner for t, _ in splits if t.tobytes() not in outer}
     is_default = job.cohort.outcome and "penalties" not in job.settings.model_fields_set
@@ -97,13 +97,13 @@ def fit_probes(
     return [fit for _, fit, _ in best.values()], best[len(best) - 1][2]
 
 
-def _inner_splits(job: Job, fold: Fold) -> list[tuple[Indices, Indices]]:
+def inner_splits(job: Job, fold: Fold, most: int = _FEW_GROUPS) -> list[tuple[Indices, Indices]]:
     """Training and held-out samples that lie wholly outside the fold's test part."""
     labels, groups = job.cohort.labels, job.cohort.groups
     scored = fold.train[~job.train_only[fold.train]]
     parts = [fold.val]
     if not len(fold.val) and (count := len(np.unique(groups[scored]))) > 1:
-        count = count if count <= _FEW_GROUPS else _INNER_FOLDS
+        count = min(count if count <= _FEW_GROUPS else _INNER_FOLDS, most)
         fold_of = assign_folds(labels[scored], groups[scored], count, job.settings.seed)
         parts = [scored[fold_of == part] for part in range(count)]
     splits = []
