@@ -19,6 +19,19 @@ def _text(metavar: str, text: str) -> Any:
     return option(metavar, text, panel=DATA)
 
 
+PatientColumn = Annotated[str | None, _text("NAME", "The column of patient ids.")]
+PathColumn = Annotated[str | None, _text("NAME", "The column of paths or slide ids.")]
+Slides = Annotated[Path | None, _text("DIR", "Find a table's slide ids in this folder.")]
+Features = Annotated[
+    Path | None, _text("DIR", "Tile features from TRIDENT, CLAM or STAMP, in place of slides.")
+]
+Where = Annotated[
+    list[str] | None, _text("COLUMN=PATTERN", "Keep these rows; * is any text. Repeatable.")
+]
+Patients = Annotated[Path | None, _text("TABLE", "Join a table with a row per patient.")]
+PatientPattern = Annotated[str | None, _text("REGEX", "Find patients in file names.")]
+
+
 def _data_options(
     label_column: Annotated[str | None, _text("NAME", "The column of labels.")] = None,
     task: Annotated[str | None, _text("TASK", "classification, regression or survival.")] = None,
@@ -27,20 +40,16 @@ def _data_options(
     clinical: Annotated[
         list[str] | None, _text("NAME", "A column to measure the gain over. Repeatable.")
     ] = None,
-    patient_column: Annotated[str | None, _text("NAME", "The column of patient ids.")] = None,
-    path_column: Annotated[str | None, _text("NAME", "The column of paths or slide ids.")] = None,
+    patient_column: PatientColumn = None,
+    path_column: PathColumn = None,
     slide_column: Annotated[str | None, _text("NAME", "The column of tiles' slides.")] = None,
     site_column: Annotated[str | None, _text("NAME", "The column of sites.")] = None,
     split_column: Annotated[str | None, _text("NAME", "The column of train, val, test.")] = None,
-    slides: Annotated[Path | None, _text("DIR", "Find a table's slide ids in this folder.")] = None,
-    features: Annotated[
-        Path | None, _text("DIR", "Tile features from TRIDENT, CLAM or STAMP, in place of slides.")
-    ] = None,
-    where: Annotated[
-        list[str] | None, _text("COLUMN=PATTERN", "Keep these rows; * is any text. Repeatable.")
-    ] = None,
-    patients: Annotated[Path | None, _text("TABLE", "Join a table with a row per patient.")] = None,
-    patient_pattern: Annotated[str | None, _text("REGEX", "Find patients in file names.")] = None,
+    slides: Slides = None,
+    features: Features = None,
+    where: Where = None,
+    patients: Patients = None,
+    patient_pattern: PatientPattern = None,
     map: Annotated[list[str] | None, _text("THEIRS=OURS", "Rename a label. Repeatable.")] = None,
     ignore: Annotated[list[str] | None, _text("LABEL", "Leave a label out. Repeatable.")] = None,
     group_by: Annotated[str, _text("patient|site", "What a split keeps together.")] = "patient",

@@ -17,7 +17,8 @@ from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_keys
 from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.pitfalls import tcga_normals, unused_splits
-from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.columns import RECORDED_ROLES, Columns
+from wsikit.cohorts.readers.filters import conditions
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.readers.outcomes import outcome_columns
 from wsikit.cohorts.readers.tables import Data, DataFrame
@@ -113,9 +114,8 @@ def take_data_options(keywords: Any) -> DataOptions:
     own = {name: given.pop(name) for name in ("group_by", "skip_unreadable") if name in given}
     if (clinical := given.get("clinical")) is not None:
         given["clinical"] = (clinical,) if isinstance(clinical, str) else tuple(clinical)
-    if (where := given.get("where")) is not None:
-        where = [f"{k}={v}" for k, v in where.items()] if isinstance(where, Mapping) else where
-        given["where"] = (where,) if isinstance(where, str) else tuple(where)
+    if "where" in given:
+        given["where"] = conditions(given["where"])
     fields = {"slides": "slide_folder", "features": "feature_folder", "patients": "patient_table"}
     columns = {fields.get(name, name.removesuffix("_column")): it for name, it in given.items()}
     return replace(base, columns=replace(base.columns, **columns), class_map=class_map, **own)
@@ -162,6 +162,8 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
     cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive, outcome)
+    named = ((role, getattr(options.columns, role)) for role in RECORDED_ROLES)
+    cohort = replace(cohort, headings=tuple((role, name) for role, name in named if name))
     if samples:
         clinical_table(cohort)  # So that a bad column is refused before any work.
     return replace(cohort, findings=[*findings, *site_findings(cohort)])

@@ -36,6 +36,8 @@ class Cohort:
     """The options without which the same data would give other labels or groups."""
     outcome: OutcomeColumns | None = None
     """With one, the labels are scores or times, and there are no classes."""
+    headings: tuple[tuple[str, str], ...] = ()
+    """The columns of files, patients and slides that the user named, by their roles."""
     merged: "Cohort | None" = None
     """After `by_patient`, the cohort of single slides. Each sample here is a patient's first."""
 

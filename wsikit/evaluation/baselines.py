@@ -29,15 +29,18 @@ def colour_baseline(
 ) -> Answers | None:
     """Held-out answers for the tested samples, in the cohort's order.
 
-    With no `splits` it is cross-validated by patient. One class alone has no baseline.
+    With no `splits` it is cross-validated by patient. One class, or feature files, have none.
     """
     if splits is None:
         splits = cross_validation(
             cohort.labels, cohort.groups, cohort.units, np.arange(len(cohort))
         )
-    if len(cohort.classes) == 1 or not splits:
+    if len(cohort.classes) == 1 or not splits or cohort.features:
         return None
-    colours, labels = _colours(cohort, progress), cohort.labels
+    colours, labels = _colours(cohort.slides, progress), cohort.labels
+    if cohort.merged is not None:
+        ends = np.cumsum(list(map(len, cohort.bags)))[:-1]
+        colours = np.array([bag.mean(axis=0) for bag in np.split(colours, ends)])
     tested = np.sort(np.concatenate([test for _, test in splits]))
     if cohort.outcome:
         values = held_out_values(cohort.task, colours, cohort.outcomes, splits)

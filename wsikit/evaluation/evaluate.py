@@ -25,6 +25,7 @@ from wsikit.pipeline.classify import classify
 from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.predict import plan_cohort, score_plans
+from wsikit.pipeline.run import require_suited
 from wsikit.pipeline.settings import Models, choose_model
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike
@@ -128,6 +129,7 @@ def evaluate(
     _require_free(out, overwrite)
 
     audited = load_cohort(data, options, progress)
+    require_suited(card, audited.samples, out)
     sources = list(dict.fromkeys(sample.source for sample in audited.samples))
     cohort = choose_split(audited, split, fitting)
     to_fit = threshold.is_validation(cohort) & fitting
@@ -251,6 +253,8 @@ def _about(
         "Labels": "; ".join(f"{old} as {new}" for old, new in options.class_map.renames.items()),
         "Stain": tile_options.stain_of(card.preprocessing)[0],
     }
+    if card.reads:
+        del lines["Stain"]
     if tile_options.mpp is not None:
         lines["Resolution"] = f"{tile_options.mpp:g} µm/px for files that state none"
     if spec is not None and protocol.pools_tiles:

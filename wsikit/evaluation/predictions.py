@@ -30,6 +30,8 @@ def members_by_key(keys: np.ndarray) -> list[np.ndarray]:
 
 
 def noun_of(cohort: Cohort) -> str:
+    if cohort.merged is not None:
+        return "patient"
     tiles = all(sample.region for sample in cohort.samples)
     return "slide" if cohort.has_sections else "tile" if tiles else "image"
 
@@ -98,8 +100,13 @@ class Scored(ABC):
         columns = self._columns()
         write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
+    @property
+    def _has_ids(self) -> bool:
+        """A patient's bag has, and its path is that of its first slide."""
+        return any(sample.patient for sample in self.samples)
+
     def _columns(self) -> dict[str, Sequence[object]]:
-        first = "patient" if self.noun == "patient" else "path"
+        first = "patient" if self.noun == "patient" and not self._has_ids else "path"
         columns = {first: [each.name for each in self.samples], **self._answers()}
         if self.folds is not None:
             columns["fold"] = (self.folds + 1).tolist()

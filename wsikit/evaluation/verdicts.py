@@ -11,7 +11,7 @@ from wsikit.errors import WsikitError
 from wsikit.pipeline.summary import Row
 from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule
-from wsikit.results.store import Result
+from wsikit.results.store import Result, as_one_bag
 from wsikit.results.table import TileTable
 
 
@@ -24,7 +24,10 @@ class SlideVerdict(Verdict):
 def stored_slides(
     cohort: Cohort, rows: Sequence[Row], skip: bool
 ) -> tuple[Cohort, list[TileTable]]:
-    """From what `classify` made of the samples. Keeps the slides that can have a label."""
+    """From what `classify` made of the samples. Keeps the slides that can have a label.
+
+    A model that learnt from patients' bags is scored on such bags.
+    """
     findings = list(cohort.findings)
     if failed := tuple(f"{row.title}: {row.error}" for row in rows if row.went_wrong):
         what = f"{count(len(failed), 'slide')} that could not be classified"
@@ -38,8 +41,11 @@ def stored_slides(
     good = np.flatnonzero([row.status == "ok" for row in rows])
     if not len(good):
         raise WsikitError(f"No slide is left to score. {findings[-1]}")
-    results: list[TileTable] = [rows[index].open() for index in good.tolist()]
-    return replace(cohort.select(good), findings=findings), results
+    results = [rows[index].open() for index in good.tolist()]
+    cohort = replace(cohort.select(good), findings=findings)
+    if results[0].header.bag and (cohort := cohort.by_patient()).merged is not None:
+        results = [as_one_bag([results[at] for at in bag]) for bag in cohort.bags]
+    return cohort, list(results)
 
 
 def verdicts(tables: Sequence[TileTable], rule: Rule) -> list[Verdict]:

@@ -42,3 +42,9 @@ def tile_weights(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
         shown = card.classes.index(named) if named else bag_answer(outputs, card).argmax()
         evidence = columns[:, shown] - columns.mean(axis=1)
     return softmax(_SHARPNESS * evidence / (evidence.std() or 1)).astype(np.float32)
+
+
+def patient_summary(outputs: np.ndarray, card: ModelCard) -> list[list[float]] | None:
+    """What a slide's result keeps, if the model pools a patient's slides as one bag."""
+    is_pooled = card.slide_head and card.slide_head.by_patient
+    return summarise_bag(outputs, card).tolist() if is_pooled else None

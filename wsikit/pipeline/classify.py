@@ -1,5 +1,12 @@
 """Classify slides, images, folders or tables into a results folder."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from wsikit.cohorts.readers.columns import Columns, familiar_headings
+from wsikit.cohorts.readers.filters import conditions
+from wsikit.cohorts.readers.tables import DataFrame
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.keywords import public
@@ -25,6 +32,13 @@ def classify(
     rule: str | None = None,
     region: Region | None = None,
     ensemble: bool = False,
+    slides: Path | None = None,
+    features: Path | None = None,
+    where: str | Iterable[str] | Mapping[str, str] | None = None,
+    path_column: str | None = None,
+    patient_column: str | None = None,
+    patients: Path | DataFrame | None = None,
+    patient_pattern: str | None = None,
     device: str = "auto",
     precision: str = "auto",
     batch_size: int | None = None,
@@ -54,6 +68,12 @@ def classify(
     region : tuple, shapely geometry or path-like, optional
         Keep to (x, y, width, height) or a shape, in level-0 pixels, or to a file or folder of
         outlines, or to a table's column with `"annotation"`.
+    slides, features : path-like, optional
+        A folder in which to find a table's slide ids: of slides, or of the feature files that a
+        model takes if it learnt from such files.
+    where, path_column, patient_column, patients, patient_pattern : optional
+        How a table is read, as in `train`. A table may also keep the headings that the model's
+        training table had.
     device, precision, batch_size : optional
         They change only the speed and the rounding.
     workers, scheduler : optional
@@ -81,8 +101,24 @@ def classify(
     if chosen.kind == "features":
         raise UsageError(f"{chosen.name} has no head, so it gives no labels. Use embed.")
     compute = Compute(device, precision, batch_size)
-    where = WorkerOptions(workers, scheduler, timeout_s)
-    selection = select(inputs, region)
+    place = WorkerOptions(workers, scheduler, timeout_s)
+    columns = Columns(
+        path=path_column,
+        patient=patient_column,
+        slide_folder=slides,
+        feature_folder=features,
+        patient_table=patients,
+        patient_pattern=patient_pattern,
+        where=conditions(where),
+        familiar=familiar_headings(chosen.card),
+    )
+    selection = select(inputs, region, columns)
+    if chosen.kind == "attention":  # A label would spare a small image the mask of its training.
+        selection = replace(
+            selection, samples=[replace(it, label=None) for it in selection.samples]
+        )
+    if chosen.card.reads and (tile_px or overlap_px or stain or region is not None):
+        raise UsageError("Feature files take no --tile-size, --overlap, --stain or --region.")
     settings = RunSettings(chosen, selection.options(options), compute, rule)
     progress.note(chosen.card.describe())
-    return run(selection, settings, out, where, overwrite, dry_run, progress)
+    return run(selection, settings, out, place, overwrite, dry_run, progress)

@@ -37,14 +37,22 @@ def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], 
     for row in rows:
         if row.patient is not None:
             by_patient[label_key(row.patient)].append(row)
-    patients = []
+    patients, is_bagged = [], any(row.header and row.header.bag for row in rows)
     for _, own in sorted(by_patient.items()):
         typed = [str(row.patient) for row in own]
         slides = Counter(row.label or row.status for row in own)
-        label, value = _value(own, marker) if marker.gives_value else (_label(own, marker), None)
+        if is_bagged:
+            label, value = _as_bag(own, marker)
+        else:
+            label, value = (
+                _value(own, marker) if marker.gives_value else (_label(own, marker), None)
+            )
         patients.append(Patient(spellings(typed)[typed[0]], label, slides, value))
     how = _pooling(str(marker.rule), marker).describe()
     how = "A patient's value is the mean of their slides'." if marker.gives_value else how
+    how = (
+        "The model answers for the tiles of all a patient's slides together." if is_bagged else how
+    )
     return sorted(patients, key=lambda it: (it.label, it.value) != (None, None)), how
 
 
@@ -57,6 +65,18 @@ def write_patients(path: Path, patients: Sequence[Patient], marker: Marker) -> N
         for it in patients
     )
     write_csv(path, columns, lines)
+
+
+def _as_bag(rows: Sequence[Row], marker: Marker) -> tuple[str | None, float | None]:
+    """A slide that is lacking could move the answer either way."""
+    from wsikit.results.store import Result, as_one_bag
+
+    done = [Result(row.result, row.header) for row in rows if row.result and row.header]
+    done = [each for each in done if each.header.bag]
+    if not done or any(row.went_wrong or row.status == "waiting" for row in rows):
+        return None, None
+    verdict = done[0].header.verdict if len(done) == 1 else as_one_bag(done).judge(marker.rule)
+    return (verdict.label, verdict.value) if verdict else (None, None)
 
 
 def _value(rows: Sequence[Row], marker: Marker) -> tuple[str | None, float | None]:

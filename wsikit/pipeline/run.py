@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from wsikit.cohorts.feature_files import is_feature_file
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.models.card import ModelCard
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.marker import Marker
@@ -38,6 +41,7 @@ def run(
     folder, samples = Folder(Path(out)), selection.samples
     where = where.for_one_slide() if selection.single else where
     folder.require_usable()
+    require_suited(settings.model.card, samples, folder.path)
     if not overwrite:  # Before the slides are read, which takes a while.
         require_same_settings(folder, settings, folder.entries(), replaced=None)
     found = take_fingerprints(samples, progress)
@@ -54,7 +58,11 @@ def run(
             _enrol(inputs, known, folder)
         sweep_drafts(folder.path)
         try:
-            if waiting := _announce(inputs, progress):
+            if (waiting := _announce(inputs, progress)) and settings.model.card.reads:
+                from wsikit.pipeline.execution.feature_stores import FeatureStores
+
+                FeatureStores(settings, folder, progress).run_here(waiting)
+            elif waiting:
                 from wsikit.pipeline.execution.stores import Stores
 
                 with open_scheduler(settings, where, progress) as scheduler:
@@ -65,6 +73,23 @@ def run(
             raise
         rows = summarise(folder, progress)
     return [rows.get(it.entry.name) or row_of(it.entry, folder.path, _REMOVED) for it in inputs]
+
+
+def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> None:
+    """A model takes either slides or feature files. A stray one of the others fails alone."""
+    files = [each.path for each in samples if is_feature_file(each.path)]
+    if card.reads and not files:
+        raise UsageError(
+            f"{card.name} takes files of {card.reads}, and not slides such as {samples[0].name}. "
+            "Give those files, or name their folder with --features."
+        )
+    if len(files) == len(samples) and not card.reads:
+        raise UsageError(
+            f"{files[0]} holds features, and {card.name} takes slides. Give the slides, or a model "
+            "that `wsikit train --mode mil` made from such files."
+        )
+    if out.resolve() in {each.resolve() for each in {file.parent for file in files}}:
+        raise UsageError(f"{out} holds the feature files, and is never written to. Change --out.")
 
 
 def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> None:
@@ -103,7 +128,12 @@ def _rehearse(
     progress: Progress,
 ) -> list[Row]:
     outcomes: dict[Input, int | str] = {}
-    if waiting := _announce(inputs, progress):
+    if (waiting := _announce(inputs, progress)) and settings.model.card.reads:
+        from wsikit.pipeline.execution.feature_stores import FeatureStores
+
+        stores = FeatureStores(settings, folder, progress)
+        outcomes = {each: stores.rehearse(each) for each in waiting}
+    elif waiting:
         from wsikit.pipeline.execution.dry_run import estimate
 
         with (

@@ -57,6 +57,8 @@ class TileScores(ViewableTable):
     explanation: Explanation | None = None
     unfamiliarity: np.ndarray | None = None
     """(tiles,): the tissue check's probability that each is of another organ than the model's."""
+    bag: list[list[float]] | None = None
+    """As in the header."""
 
     def __post_init__(self) -> None:
         plan, tissue = self.plan, self.plan.tissue
@@ -93,7 +95,8 @@ class TileScores(ViewableTable):
             unreadable_tiles=unreadable,
             classes=classes,
             areas=areas,
-            stain=plan.stain,
+            stain=plan.stain if plan.feeds else None,
+            bag=self.bag,
             quality=quality,
             flags=flags,
         )

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from shapely import Geometry
 
 from wsikit.cohorts.inputs import Inputs, collect_inputs, listed
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import PathLike
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
@@ -44,10 +45,12 @@ def path_texts(given: PathLike | Iterable[PathLike]) -> list[str]:
     return [os.fspath(each) for each in paths]
 
 
-def select(inputs: Inputs, region: Region | None = None) -> Selection:
+def select(
+    inputs: Inputs, region: Region | None = None, columns: Columns | None = None
+) -> Selection:
     given = listed(inputs)
     ready = [each for each in given if isinstance(each, Sample)]
-    samples = ready if ready and len(ready) == len(given) else collect_inputs(given)
+    samples = ready if ready and len(ready) == len(given) else collect_inputs(given, columns)
     single = len(samples) == 1 and all(
         as_path(each).resolve() == samples[0].path.resolve()
         if isinstance(each, str | os.PathLike)

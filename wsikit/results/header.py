@@ -1,12 +1,14 @@
 """What a result says about itself. Reading it is one small JSON file, and no array."""
 
 import json
+import operator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     SerializerFunctionWrapHandler,
     ValidationError,
     model_serializer,
@@ -30,6 +32,7 @@ UNFAMILIAR = "unfamiliar tissue"
 
 Kind = Literal["probabilities", "attention", "features", "values", "clusters"]
 Status = Literal["ok", "no_tissue", "partial"]
+Coordinates = Literal["level0", "um", "none"]
 
 REGION_ONLY, NOT_VALIDATED = "region only", "not validated"
 """Flags that qualify the answer itself, and so stand in the headline too."""
@@ -52,6 +55,8 @@ class Source(_Record):
     mpp: tuple[float, float] | None
     patient: str | None = None  # from the user's table, so that corrections keep their patient
     outline: str | None = None  # WKT in level-0 pixels, if only the tiles inside it were taken
+    # A feature file may place its tiles in µm, which then stand for pixels, or not at all.
+    coordinates: Annotated[Coordinates, Field(exclude_if="level0".__eq__)] = "level0"
 
     @property
     def part(self) -> Box | None:
@@ -155,6 +160,8 @@ class Header(_Record):
     quality: dict[str, float | None] = {}
     flags: list[str] = []
     organ: str | None = None  # the model's
+    # From a model of patients: the few rows of its head's outputs that stand for all the tiles.
+    bag: Annotated[list[list[float]] | None, Field(exclude_if=operator.not_)] = None
 
     @property
     def is_unfamiliar(self) -> bool:

@@ -1,5 +1,6 @@
 """Open a stored result. Arrays are read when they are first asked for."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,11 +11,13 @@ import zarr
 
 from wsikit.keywords import public
 from wsikit.models.card import ModelCard
+from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.table import Explanation, Placed
 from wsikit.results.viewing import ViewableTable
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
+from wsikit.tiling.scattered import ScatteredGrid
 
 
 @public
@@ -35,6 +38,12 @@ def open_result(path: str | PathLike[str]) -> "Result":
     <Result 'slide.svs': ok, ... tiles of probabilities, label ...>
     """
     return Result(Path(path), read_header(Path(path)))
+
+
+def as_one_bag(results: Sequence["Result"]) -> "Result":
+    """The first of a patient's results, changed to be judged by the tiles of them all."""
+    rows = [row for each in results for row in each.header.bag or ()]
+    return Result(results[0].path, results[0].header.model_copy(update={"bag": rows}))
 
 
 def overlay_path(store: Path) -> Path:
@@ -82,9 +91,11 @@ class Result(ViewableTable):
         """Every tile, readable or not. `grid.boxes_level0` is (N, 4): x, y, width, height."""
         stored = self._attributes("tiles")
         pairs = ("origin_level0", "tile_level0", "stride_level0", "shape")
-        return TileGrid(
-            **{key: tuple(stored[key]) for key in pairs}, cells=self._read("tiles/cells")
-        )
+        lattice: dict[str, Any] = {key: tuple(stored[key]) for key in pairs}
+        lattice["cells"] = self._read("tiles/cells")
+        if stored.get("scattered"):
+            return ScatteredGrid(**lattice, corners_level0=self._read("tiles/corners_level0"))
+        return TileGrid(**lattice)
 
     @cached_property
     def readable(self) -> np.ndarray:  # type: ignore[override]
@@ -98,6 +109,8 @@ class Result(ViewableTable):
     def slide_probabilities(self) -> np.ndarray | None:  # type: ignore[override]
         if self.header.kind != "attention" or not self.readable.any():
             return None
+        if self.header.bag:
+            return bag_answer(np.array(self.header.bag), self.card)
         return np.array(self._attributes("tiles")["slide_probabilities"])
 
     @property

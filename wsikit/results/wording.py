@@ -42,7 +42,9 @@ def outcome(header: Header, positive_class: str | None) -> str:
 
 def caveats(header: Header) -> list[str]:
     """What the headline's brackets mean, in sentences."""
-    return [text for flag, text in _CAVEATS.items() if flag in header.flags]
+    found = [text for flag, text in _CAVEATS.items() if flag in header.flags]
+    unplaced = "There is no map, because the feature file does not say where its tiles lie."
+    return found + [unplaced] * (header.source.coordinates == "none")
 
 
 def other_flags(header: Header) -> list[str]:

@@ -15,6 +15,7 @@ from wsikit.results.pictures.colours import RAMP
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.store import open_result, overlay_path
 from wsikit.results.table import TileTable
+from wsikit.tiling.scattered import ScatteredGrid
 
 
 class ResultWriter:
@@ -112,6 +113,8 @@ def _write_tiles(folder: Path, table: TileTable) -> None:
         "stride_level0": [float(value) for value in grid.stride_level0],
         "shape": [int(value) for value in grid.shape],
     }
+    if isinstance(grid, ScatteredGrid):
+        attributes["scattered"] = True
     if table.slide_probabilities is not None:
         attributes["slide_probabilities"] = [float(value) for value in table.slide_probabilities]
     write_group(folder, attributes)

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 import wsikit
 from wsikit.cache import cache_dir
 from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.readers.columns import HEADINGS_KEY
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import Independence, independence_by_ids, record_training_data
@@ -189,6 +190,8 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
         TUNED_BACKBONE: job.has_tuned_backbone,
         FROM_HUB: job.pretrained.donor is None and job.card.backbone.repository is not None,
     }
+    if job.cohort.headings:
+        training[HEADINGS_KEY] = dict(job.cohort.headings)
     if job.cohort.read_with:
         training[READ_WITH] = list(job.cohort.read_with)
     update: dict[str, Any] = {"calibration": calibration, "training": training, "figures": figures}

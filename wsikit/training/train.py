@@ -25,6 +25,7 @@ from wsikit.models.card import ModelCard
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.workers import DaskScheduler
+from wsikit.pipeline.run import require_suited
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
@@ -212,10 +213,7 @@ def train_job(
 def run_job(
     job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
 ) -> Evaluation | None:
-    if any(
-        out.resolve() == it.features.path.parent.resolve() for it in job.cohort.facts if it.features
-    ):
-        raise UsageError(f"{out} holds the feature files, and is never written to. Change --out.")
+    require_suited(job.card, job.cohort.slides.samples, out)
     with output.claim(out, job.key, overwrite) as work, ExitStack() as stack:
         asked, (job, plans) = job.card.preprocessing, plan_samples(job, progress)
         if job.card.preprocessing != asked:

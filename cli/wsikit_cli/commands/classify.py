@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import wsikit
-from wsikit_cli import options, runs
+from wsikit_cli import columns, options, runs
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option, switch
 
@@ -22,6 +22,13 @@ def classify(
         str | None, option("RULE", "How tiles become a label.", "--aggregate", panel=_LABEL)
     ] = None,
     ensemble: Annotated[bool, switch("--ensemble", "Average several --model.", _LABEL)] = False,
+    slides: columns.Slides = None,
+    features: columns.Features = None,
+    where: columns.Where = None,
+    path_column: columns.PathColumn = None,
+    patient_column: columns.PatientColumn = None,
+    patients: columns.Patients = None,
+    patient_pattern: columns.PatientPattern = None,
     region: runs.Region = None,
     tile_px: options.TileSize = None,
     overlap_px: options.Overlap = 0,

@@ -6,8 +6,10 @@ from pathlib import Path
 from wsikit.cohorts.outcomes import TASKS
 from wsikit.cohorts.readers.tables import DataFrame, Table, heading_key
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.models.card import ModelCard
 
 REGION = ("minx", "miny", "width", "height")
+HEADINGS_KEY, RECORDED_ROLES = "headings", ("path", "patient", "slide")
 
 HEADINGS = {
     "path": (
@@ -56,6 +58,8 @@ class Columns:
     """Where to look for another tool's feature files, which then stand for the slides."""
     where: tuple[str, ...] = ()
     """Conditions on the rows, each as `COLUMN=PATTERN`."""
+    familiar: tuple[tuple[str, str], ...] = ()
+    """A model's training table's heading for some roles, which serves if a table has it too."""
     task: str | None = None
     """`classification`, `regression` or `survival`. A time or an event column implies the last."""
     time: str | None = None
@@ -78,7 +82,8 @@ class Columns:
 
     def headings(self, role: str) -> tuple[str, ...]:
         named = getattr(self, role, None)
-        return (named,) if named else HEADINGS[role]
+        familiar = (heading for own, heading in self.familiar if own == role)
+        return (named,) if named else (*familiar, *HEADINGS[role])
 
     def find(self, table: Table, role: str) -> int | None:
         """The index of the column that plays `role`, if one does."""
@@ -89,6 +94,8 @@ class Columns:
             if heading_key(self.path or "") == keys[0]:
                 return None
         header = list(map(heading_key, table.header))
+        if role in dict(self.familiar) and keys[0] not in header and len(keys) > 1:
+            del keys[0]
         matches = [index for index, key in enumerate(header) if key == keys[0]] or [
             index for index, key in enumerate(header) if key in keys
         ]
@@ -119,3 +126,10 @@ class Columns:
                 f"{table.path}: a region needs {', '.join(REGION)}. Add {' and '.join(absent)}."
             )
         return roles
+
+
+def familiar_headings(card: ModelCard) -> tuple[tuple[str, str], ...]:
+    """Those that `train` was given for the columns of files, patients and slides."""
+    named = card.training.get(HEADINGS_KEY)
+    pairs = named.items() if isinstance(named, dict) else ()
+    return tuple((role, str(heading)) for role, heading in pairs if role in RECORDED_ROLES)

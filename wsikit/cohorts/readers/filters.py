@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -14,6 +15,12 @@ from wsikit.errors import UsageError, suggest
 
 _ROLES = "slide", "path", "patient", "label", "site", "split"
 _REGEX_SIGNS = re.compile(r"[|^$\\+(\[]|\.[*?]")
+
+
+def conditions(where: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
+    if isinstance(where, Mapping):
+        return tuple(f"{heading}={pattern}" for heading, pattern in where.items())
+    return (where,) if isinstance(where, str) else tuple(where or ())
 
 
 def keep_where(samples: list[Sample], columns: Columns, findings: list[Finding]) -> list[Sample]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import StorageError, WsikitError
+from wsikit.models.pooling import patient_summary
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import FatalError, Task
 from wsikit.pipeline.execution.steps import Job, Step, call
@@ -174,6 +175,7 @@ class Jobs:
             if readable.any():
                 pooling = Task(tasks.pool, (values[readable],), files, infers=True)
                 scores.values[readable, 0], scores.slide_probabilities = yield from call(pooling)
+                scores.bag = patient_summary(values[readable], model.card)
         is_whole_image = not (model.voters or model.preprocessing.window_px)
         if (
             explains

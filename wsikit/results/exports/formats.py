@@ -3,11 +3,21 @@
 from os import PathLike
 from pathlib import Path
 
-from wsikit.errors import UsageError
+from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
+from wsikit.progress import SILENT, Progress
 from wsikit.results.corrections.table import write_correction_table
-from wsikit.results.exports.writers import choose_format, write_file
+from wsikit.results.exports.writers import (
+    choose_format,
+    export_table,
+    files_for,
+    is_file_name,
+    write_file,
+)
 from wsikit.results.store import open_result
+
+_TOOLS = "trident", "clam", "stamp"
+_FAULTS_SHOWN = 10
 
 
 @public
@@ -17,24 +27,67 @@ def export(
     format: str | None = None,
     *,
     overwrite: bool = False,
+    progress: Progress = SILENT,
 ) -> None:
     """Write the result in a format, or else in the one that `out`'s suffix names.
 
     Parameters
     ----------
     result : path-like
-        A `.zarr` result. For the format `corrections`, it may also be a folder of results.
-    out, format, overwrite
-        As in `Result.export`.
+        A `.zarr` result, or a folder of results.
+    out : path-like
+        A file. For a folder of results it is a folder, which gets a file for each slide, except
+        that `corrections` makes one table of them all.
+    format, overwrite
+        As in `Result.export`. Features also take `trident`, `clam` and `stamp`.
+    progress : Progress
+        It is told of slides that are left out because they have no tiles.
 
     Examples
     --------
     >>> wsikit.export("results/slide.zarr", "scores.csv")
+    >>> wsikit.export("results", "for-qupath", "geojson")
     """
     path, out = Path(result), Path(out)
-    if choose_format(out, format) == "corrections":
+    is_folder = path.suffix != ".zarr" and any(path.glob("[!.]*.zarr"))
+    if is_folder and not format and not out.suffix:
+        raise UsageError(f"{path} is a folder of results. Name the --format to write them in.")
+    if (format := choose_format(out, format)) == "corrections":
         write_file(out, lambda draft: write_correction_table(path, draft), overwrite)
-    elif path.suffix != ".zarr" and (store := min(path.glob("[!.]*.zarr"), default=None)):
-        raise UsageError(f"{path} is a folder of results. Name one of them, such as {store}.")
+    elif is_folder:
+        stores = sorted(path.glob("[!.]*.zarr"))
+        if is_file_name(out):
+            raise UsageError(
+                f"{path} is a folder of results. Give --out a folder, or name one of them, such "
+                f"as {stores[0]}."
+            )
+        _export_all(stores, out, format, overwrite, progress)
+    elif format in _TOOLS and not is_file_name(out):
+        _export_all([path], out, format, overwrite, progress)
     else:
         open_result(path).export(out, format, overwrite=overwrite)
+
+
+def _export_all(
+    stores: list[Path], out: Path, format: str, overwrite: bool, progress: Progress
+) -> None:
+    """A slide that cannot be written stops no other, and is reported at the end."""
+    faults = []
+    for done, store in enumerate(stores, 1):
+        try:
+            result = open_result(store)
+            if not result.readable.any():  # The other tools' loaders fail on an empty bag.
+                progress.note(f"Left out {store.name}, which has no tiles.")
+            else:
+                for name in files_for(store.stem, format):
+                    export_table(result, out / name, format, overwrite)
+                if lost := result.header.unreadable_tiles:
+                    progress.note(f"{store.name} is partial: {lost:,} of its tiles are unreadable.")
+        except UsageError:
+            raise
+        except WsikitError as error:
+            faults.append(str(error))
+        progress.advance("Exporting", done, len(stores))
+    if faults:
+        message = f"Could not export {len(faults):,} of {len(stores):,} results."
+        raise WsikitError("\n".join([message, *faults[:_FAULTS_SHOWN]]))

@@ -1,34 +1,106 @@
-"""Features in the HDF5 layout that CLAM and TRIDENT read."""
+"""Features in the files that TRIDENT, CLAM and STAMP read."""
 
-from pathlib import Path
+import math
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
+from wsikit.errors import WsikitError
 from wsikit.results.table import TileTable
 
 _FEATURE_ROWS_AT_ONCE = 4096
+# TRIDENT takes 20x for 0.5 µm/px.
+_UM_AT_1X = 10
 
 
 def write_features(result: TileTable, path: Path) -> None:
+    """CLAM's layout, in which a patch's size is that at level 0."""
+    _write_level0(result, path, patch_level=0, patch_size=_side_level0(result))
+
+
+def write_trident(result: TileTable, path: Path) -> None:
+    """Magnifications are exact and not nominal, so that they give the tile's true size."""
+    mpp, side_px, side_um = _scale(result, "trident")
+    _write_level0(
+        result,
+        path,
+        patch_size=side_px,
+        level0_magnification=_magnification(mpp[0]),
+        target_magnification=_magnification(side_um / side_px),
+        overlap=result.header.provenance.settings.overlap_px,
+    )
+
+
+def write_stamp(result: TileTable, path: Path) -> None:
     import h5py
 
-    features, readable, source = result.features, result.readable, result.header.source
+    mpp, side_px, side_um = _scale(result, "stamp")
     with h5py.File(path, "w") as file:
-        corners = result.grid.boxes_level0[readable, :2].round().astype(np.int64)
-        side = round(result.grid.tile_level0[0])
+        file["coords"] = result.grid.boxes_level0[result.readable, :2] * mpp
+        _write_table(result, file, "feats")
+        file.attrs.update(extractor=result.header.provenance.model, feat_type="tile", unit="um")
+        file.attrs.update(tile_size_um=side_um, tile_size_px=side_px, **_own_mpp(result))
+
+
+def write_tensor(result: TileTable, path: Path) -> None:
+    """What CLAM trains from."""
+    import torch
+
+    with path.open("wb") as file:  # Given a path, torch would put the draft's name in the file.
+        torch.save(torch.from_numpy(np.asarray(result.features[:])[result.readable]), file)
+
+
+def _write_level0(result: TileTable, path: Path, **attributes: float) -> None:
+    import h5py
+
+    source = result.header.source
+    with h5py.File(path, "w") as file:
+        corners = result.grid.boxes_level0[result.readable, :2].round().astype(np.int64)
         file.create_dataset("coords", data=corners).attrs.update(
-            patch_level=0,
-            patch_size=side,
-            patch_size_level0=side,
+            attributes | _own_mpp(result),
+            patch_size_level0=_side_level0(result),
             level0_width=source.size_level0[0],
             level0_height=source.size_level0[1],
-            name=Path(source.name).stem,
+            name=PureWindowsPath(source.name).stem,
         )
-        table = file.create_dataset("features", (len(corners), features.shape[1]), "float32")
-        table.attrs["encoder"] = result.header.provenance.model
-        written = 0
-        for start in range(0, len(readable), _FEATURE_ROWS_AT_ONCE):
-            block = slice(start, start + _FEATURE_ROWS_AT_ONCE)
-            rows = np.asarray(features[block])[readable[block]]
-            table[written : written + len(rows)] = rows
-            written += len(rows)
+        _write_table(result, file, "features").attrs["encoder"] = result.header.provenance.model
+
+
+def _write_table(result: TileTable, file: Any, name: str) -> Any:
+    features, readable, written = result.features, result.readable, 0
+    table = file.create_dataset(name, (readable.sum(), features.shape[1]), "float32")
+    for start in range(0, len(readable), _FEATURE_ROWS_AT_ONCE):
+        block = slice(start, start + _FEATURE_ROWS_AT_ONCE)
+        rows = np.asarray(features[block])[readable[block]]
+        table[written : written + len(rows)] = rows
+        written += len(rows)
+    return table
+
+
+def _side_level0(result: TileTable) -> int:
+    """Rounded down: TITAN divides corners by it, and merges the tiles that then coincide."""
+    return max(math.floor(min(result.grid.tile_level0) + 1e-6), 1)
+
+
+def _scale(result: TileTable, format: str) -> tuple[tuple[float, float], int, float]:
+    """The slide's µm/px, and a tile's side in the network's pixels and in µm."""
+    mpp, side = result.header.source.mpp, result.grid.tile_level0[0]
+    if mpp is None:
+        raise WsikitError(
+            f"{result.title} has no resolution, which the format {format} needs. Embed the slide "
+            "again with --mpp."
+        )
+    tile_px = result.header.provenance.settings.tile_px
+    return mpp, tile_px[0] if tile_px else round(side), round(side * mpp[0], 6)
+
+
+def _magnification(mpp: float) -> float:
+    power = round(_UM_AT_1X / mpp, 4)
+    return int(power) if power.is_integer() else power
+
+
+def _own_mpp(result: TileTable) -> dict[str, float]:
+    """The other tools ignore it. It lets wsikit place these tiles on their slide again."""
+    mpp = result.header.source.mpp
+    return {"mpp": mpp[0]} if mpp and math.isclose(*mpp, rel_tol=1e-4) else {}

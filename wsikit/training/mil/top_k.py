@@ -21,7 +21,7 @@ from wsikit.progress import Progress
 from wsikit.training.mil.bags import Bags
 from wsikit.training.objectives import Objective
 
-_STEPS = 4
+_STEPS, _STARTS = 4, 2
 _MOST_TOP = 10
 # Directions along which tiles vary more than this, in units of a typical feature, are damped.
 _SHRINKAGE = 3.0
@@ -98,24 +98,30 @@ def fit_detectors(
     pulls = torch.stack([_pulls(len(bags), *each, width) for each in trains], 1).to(bags.device)
     tiles = _UnitTiles(bags, centres, spreads)
     covariances = [_Covariance(tiles, fit, train) for fit, (train, _) in enumerate(trains)]
-    weights, top = centres.new_zeros(*pulls.shape[1:], bags.width), top_tiles(bags)
-    peaks = torch.zeros_like(pulls)
+    top, pulls = top_tiles(bags), pulls.repeat(1, 1, _STARTS)
+    weights, peaks = centres.new_zeros(*pulls.shape[1:], bags.width), torch.zeros_like(pulls)
     for step in range(_STEPS + 2):
         pulled = torch.zeros_like(weights)
         for bag in range(len(bags)):
             if step:
                 peaks[bag], pooled = tiles.best(bag, weights, top)
             else:
-                pooled = tiles.mean(bag)[:, None]
+                pooled = tiles.starts(bag, top).repeat_interleave(pulls.shape[2] // _STARTS, 1)
             pulled += pulls[bag, :, :, None] * pooled
             progress.advance("Top-k pooling", step * len(bags) + bag + 1, (_STEPS + 2) * len(bags))
         if step <= _STEPS:
             steps = zip(covariances, weights, pulled, strict=True)
             weights = torch.stack([each.step(old, toward) for each, old, toward in steps])
-    return [
-        Detectors(*scaling, weights[fit].cpu(), peaks[:, fit].double().cpu().numpy())
-        for fit, scaling in enumerate(scalings)
-    ]
+    found = []
+    for fit, (scaling, (train, _)) in enumerate(zip(scalings, trains, strict=True)):
+        # Each detector keeps the start whose peaks best follow the labels of its training bags.
+        own = peaks[train, fit]
+        agreement = (pulls[train, fit] * own).sum(0) / (own.std(0, correction=0) + 1e-6)
+        best = agreement.view(_STARTS, -1).argmax(0).cpu()
+        kept = best * len(best) + torch.arange(len(best))
+        chosen = peaks[:, fit, kept].double().cpu().numpy()
+        found.append(Detectors(*scaling, weights[fit, kept].cpu(), chosen))
+    return found
 
 
 def _pulls(size: int, train: Indices, objective: Objective, width: int) -> Tensor:
@@ -142,12 +148,19 @@ class _UnitTiles:
         scaled = (tiles - self._origin - self._centres[fit]) / self._spreads[fit]
         return functional.normalize(scaled) * self.bags.width**0.5
 
-    def mean(self, bag: int) -> Tensor:
-        """(fits, width)."""
-        total = torch.zeros_like(self._centres)
+    def starts(self, bag: int, top: int) -> Tensor:
+        """(fits, 2, width): the bag's mean, and the way from there to its most unusual tiles.
+
+        A slide's own tint can hide a focus in the first, and folds or ink in the second.
+        """
+        total, away = torch.zeros_like(self._centres), torch.zeros_like(self._centres)
+        middle = self.bags.means[bag].to(self.bags.device) - self._origin
         for block, factors in self._blocks(bag):
             total += factors.T @ block - factors.sum(0)[:, None] * self._centres
-        return total / self._spreads / self.bags.sizes[bag]
+            distances = (block - middle).square_() @ self._spreads.square().reciprocal().T
+            rows = distances.topk(min(top, len(block)), 0).indices
+            away += (block[rows].mean(0) - middle) * len(block)
+        return torch.stack([total, away], 1) / self._spreads[:, None] / self.bags.sizes[bag]
 
     def best(self, bag: int, weights: Tensor, top: int) -> tuple[Tensor, Tensor]:
         """The mean score (fits, detectors) and features (fits, detectors, width) of the top."""

@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wsikit
+from tests.feature_files import MPP, bag, contents, corners, write_cohort, write_features
+from wsikit.errors import UsageError, WsikitError
+
+QUICK = {"mode": "mil", "folds": 2, "slide_pooling": "top-k", "positive": "tumor"}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    table, features = write_cohort(folder := tmp_path_factory.mktemp("trident"))
+    before = contents(features)
+    trained = wsikit.train(table, out=folder / "out", features=features, **QUICK)
+    assert (trained.metrics.auroc > 0.95, contents(features)) == (True, before)
+    return trained.model
+
+
+@pytest.fixture
+def tumour():
+    return bag(np.random.default_rng(9), focus=4)
+
+
+def boxes_by_attention(result, out):
+    result.export(out, overwrite=True)
+    tiles = json.loads(out.read_text())["features"]
+    tiles.sort(key=lambda tile: -tile["properties"]["measurements"]["attention"])
+    return [[*(ring := tile["geometry"]["coordinates"][0])[0], *ring[2]] for tile in tiles]
+
+
+def test_the_card_names_the_encoder_and_width(model):
+    card = json.loads((model.folder / "model.json").read_text())
+    assert card["format_version"] == 2
+    reads = {"tool": "TRIDENT", "encoder": "uni_v1", "width": 16, "tile_um": 128}
+    assert card["slide_head"]["reads"] == reads
+
+
+@pytest.mark.parametrize("tool", ["trident", "clam", "stamp"])
+def test_a_file_gets_a_label_and_qupath_objects_on_its_focus(model, tumour, tmp_path, tool):
+    xy = corners(30)
+    xy[:3] += [7000, 131]  # CLAM starts a lattice in each piece of tissue.
+    write_features(tmp_path / "in", "a", tumour, tool, xy=xy)
+    before = contents(tmp_path / "in")
+    [row] = wsikit.classify(tmp_path / "in", model, tmp_path / "out", mpp=MPP)
+    assert (row.label, row.tiles, contents(tmp_path / "in")) == ("tumor", 30, before)
+    top = boxes_by_attention(row.open(), tmp_path / "a.geojson")[:3]
+    assert sorted(top) == np.hstack([xy[:3], xy[:3] + 512]).tolist()
+    assert np.isfinite(row.open().heatmap("attention").values).sum() == 30
+
+
+@pytest.mark.parametrize(("tool", "words"), [("stamp", "mpp"), ("pt", "where its tiles lie")])
+def test_tiles_that_cannot_be_placed_give_no_qupath_objects(model, tumour, tmp_path, tool, words):
+    [row] = wsikit.classify(write_features(tmp_path, "a", tumour, tool), model, tmp_path / "out")
+    assert (row.label, row.open().attention.argmax() < 3) == ("tumor", True)
+    with pytest.raises(WsikitError, match=words):
+        row.open().export(tmp_path / "a.geojson")
+    row.open().export(tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a.csv")["minx"].isna().all()
+
+
+def test_other_features_and_damaged_files_fail_alone(model, tumour, tmp_path):
+    folder = tmp_path / "in"
+    write_features(folder, "encoder", tumour, encoder="conch_v1")
+    write_features(folder, "good", tumour)
+    write_features(folder, "nan", tumour * np.nan)
+    write_features(folder, "none", tumour[:0])
+    (folder / "torn.h5").write_bytes((folder / "good.h5").read_bytes()[:999])
+    write_features(folder, "width", tumour[:, :8])
+    rows = wsikit.classify(folder, model, tmp_path / "out")
+    assert [row.status for row in rows] == ["failed", "ok", "failed", "no_tissue", *["failed"] * 2]
+    for at, words in {0: "conch_v1", 2: "NaN", 4: "HDF5", 5: "8 features"}.items():
+        assert words in rows[at].error
+    assert "takes 16 features from uni_v1" in rows[0].error
+
+
+def test_an_unnamed_encoder_of_the_same_width_is_known_by_its_means(tmp_path):
+    rng = np.random.default_rng(0)
+    ours, theirs = rng.normal(size=(2, 128))
+    for name in range(6):
+        write_features(tmp_path / "in", name, bag(rng, width=128) + ours, "pt")
+    table = pd.DataFrame({"slide": range(6), "label": ["normal", "tumor"] * 3})
+    model = wsikit.train(table, out=tmp_path / "m", slides=tmp_path / "in", **QUICK).model
+    for name, means in (("ours", ours + 0.5), ("theirs", theirs)):
+        write_features(tmp_path / "new", name, bag(rng, width=128) + means, "pt")
+    good, bad = wsikit.classify(tmp_path / "new", model, tmp_path / "out")
+    assert (good.status, "another encoder" in bad.error) == ("ok", True)
+
+
+def test_slides_and_features_are_not_taken_for_each_other(model, tiny_model, tumour, tmp_path):
+    file = write_features(tmp_path / "in", "a", tumour)
+    (tmp_path / "a.svs").touch()
+    with pytest.raises(UsageError, match="takes files of 16 features"):
+        wsikit.classify(tmp_path / "a.svs", model, tmp_path / "out")
+    with pytest.raises(UsageError, match="holds features"):
+        wsikit.classify(file, tiny_model, tmp_path / "out")
+    with pytest.raises(UsageError, match="never written to"):
+        wsikit.classify(file, model, file.parent)
+    table, features = write_cohort(tmp_path, patients=4)
+    with pytest.raises(UsageError, match="mil"):
+        wsikit.train(table, out=tmp_path / "probe", features=features)
+
+
+def test_evaluate_takes_a_second_site_and_knows_the_first(cli, model, tmp_path):
+    table, features = write_cohort(tmp_path / "new", patients=6, seed=1)
+    call = cli(
+        "evaluate", table, "--features", features, "--model", model.folder, "--out", tmp_path
+    )
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert (call.status, metrics["auroc"], metrics["held_out"]) == (0, 1, True), call.err
+    table, features = write_cohort(tmp_path / "again", "stamp", patients=4)
+    again = wsikit.evaluate(table, model, tmp_path / "seen", features=features)
+    assert again.metrics.held_out is False

@@ -1,0 +1,100 @@
+"""Take other tools' feature files to their stores. Only a head runs, so no worker is started."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from wsikit.cohorts.feature_files import FeatureFile, open_features
+from wsikit.errors import WsikitError
+from wsikit.models.pooling import bag_answer, patient_summary, tile_weights
+from wsikit.pipeline.execution.stores import Outcome, Stores
+from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.scores import TileScores
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.feature_plans import plan_features
+from wsikit.progress import Progress
+from wsikit.results.header import Provenance
+from wsikit.results.writer import ResultWriter
+from wsikit.slides.fingerprint import stamp
+
+OTHER_TILES = "other tile size"
+# With fewer features, or means that are all alike, an encoder's means are no signature.
+_TELLING_WIDTH, _TELLING_MEANS, _LEAST_CORRELATION = 64, 0.5, 0.2
+
+
+class FeatureStores(Stores):
+    def __init__(self, settings: RunSettings, folder: Folder, progress: Progress) -> None:
+        super().__init__(settings, (), folder, progress)
+        self._card, self._head = settings.model.card, settings.model.network().head
+
+    def run_here(self, inputs: Sequence[Input]) -> None:
+        for done, each in enumerate(inputs, 1):
+            try:
+                outcome = self._store(each)
+            except WsikitError as error:
+                outcome = error
+            self._end(each, outcome)
+            if isinstance(outcome, WsikitError):
+                self._progress.note(f"Failed: {outcome}")
+            self._progress.advance("Slides", done, len(inputs))
+
+    def rehearse(self, each: Input) -> int | str:
+        """The input's tiles, or why it would fail."""
+        try:
+            return self._open(each).tiles
+        except WsikitError as error:
+            return str(error)
+
+    def _open(self, each: Input) -> FeatureFile:
+        file, wanted = open_features(each.sample.path), self._card.reads
+        assert wanted is not None
+        if file.kind.differs(wanted):
+            raise WsikitError(
+                f"{file.path} holds {file.kind}, and {self._card.name} takes {wanted}. Extract "
+                "them as for its training."
+            )
+        if each.sample.region:
+            raise WsikitError(f"{file.path} is a feature file, which takes no region.")
+        return file
+
+    def _store(self, each: Input) -> Outcome:
+        before, file, card = stamp(each.sample.path), self._open(each), self._card
+        plan = plan_features(each.sample, file, self._settings.options.mpp)
+        if card.reads and card.reads.has_other_tiles(file.kind):
+            plan = replace(plan, flags=(OTHER_TILES,))
+        provenance = Provenance(model=card.name, recorded={"features": str(file.kind)})
+        values, readable = np.zeros((len(plan), 1), np.float32), np.ones(len(plan), bool)
+        scores = TileScores(plan, values, readable, "attention", provenance, card)
+        scores.rule = self._settings.rule
+        if len(plan):
+            outputs = self._outputs(file)
+            values[:, 0] = tile_weights(outputs, card)
+            scores.slide_probabilities = bag_answer(outputs, card)
+            scores.bag = patient_summary(outputs, card)
+        with ResultWriter(each.entry.store(self._folder.path), "attention", len(plan)) as writer:
+            return self._publish(each, scores, before, writer)
+
+    @torch.no_grad()
+    def _outputs(self, file: FeatureFile) -> np.ndarray:
+        outputs, total = [], np.zeros(file.kind.width)
+        for block in file.blocks():
+            outputs.append(self._head(torch.from_numpy(block)).numpy())
+            total += block.sum(axis=0)
+        if not (file.kind.encoder and self._card.reads and self._card.reads.encoder):
+            self._require_familiar(file, total / file.tiles)
+        return np.concatenate(outputs)
+
+    def _require_familiar(self, file: FeatureFile, means: np.ndarray) -> None:
+        """Two encoders may have one width, but not the same pattern of high and low features."""
+        centre, spread = (self._head.get_buffer(name).numpy() for name in ("centre", "spread"))
+        if len(centre) < _TELLING_WIDTH or centre.std() < _TELLING_MEANS * spread.mean():
+            return
+        if not means.std() or np.corrcoef(means, centre)[0, 1] < _LEAST_CORRELATION:
+            raise WsikitError(
+                f"{file.path} has as many features as {self._card.name} takes, but their means "
+                "bear no likeness to those of its training: another encoder made them. Extract "
+                "them as for its training."
+            )
