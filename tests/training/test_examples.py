@@ -13,7 +13,7 @@ from wsikit.inference.compute import Compute
 from wsikit.pipeline.embed import embed
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import array_painter, write_slide
-from wsikit.training.mil import Embedding
+from wsikit.training.mil import Embedding, embeddings
 from wsikit.training.mil.embeddings import slide_features
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -99,3 +99,17 @@ def test_a_slide_that_changed_is_embedded_again_in_the_cache(from_labels, job_fo
     after = features()
     assert np.array_equal(before[:27], after[:27])
     assert not np.allclose(before[27:], after[27:])
+
+
+def test_the_cache_drops_the_slides_that_were_used_longest_ago(
+    from_labels, job_for, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path))
+    monkeypatch.setattr(embeddings, "KEPT_BYTES", 1)
+    for names in ("01", "12", "01"):
+        table = from_labels[0] / "some.csv"
+        table.write_text("path,label\n{}.svs,a\n{}.svs,b".format(*names))
+        job = job_for(table, mode="mil", tile_size=128, unscored=True)
+        with slide_features(job, Embedding(workers=0), Compute(), SILENT) as slides:
+            assert [each.tiles for each in slides] == [9, 9]
+        assert sorted(it.stem for it in tmp_path.glob("embeddings/*/*.zarr")) == list(names)

@@ -47,7 +47,8 @@ class ViewableTable(TileTable):
         ----------
         out : path-like
             The file to write.
-        format : {"csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox", "hdf5"}, optional
+        format : {"csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"}, optional
+            For features, `trident`, `clam`, `stamp` or `hdf5`.
             By default, the one that the suffix of `out` names.
         overwrite : bool
             Whether a file that holds something else may be replaced.

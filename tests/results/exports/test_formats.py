@@ -158,7 +158,7 @@ def test_a_folder_or_an_unsuited_format_gets_what_would_work(cli, tmp_path):
     store, out = write_result(tmp_path / "a.zarr", card=MIL, kind="attention").path, tmp_path / "x"
     call = cli("export", store, "--format", "geojson-regions", "--out", out)
     assert (call.status, "Choose from: csv, geojson," in call.err) == (2, True)
-    call = cli("export", tmp_path, "--format", "geojson", "--out", out)
+    call = cli("export", tmp_path, "--out", tmp_path / "all.geojson")
     assert (call.status, f"such as {store}" in call.err) == (2, True)
 
 
