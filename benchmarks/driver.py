@@ -13,17 +13,18 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
 import numpy as np
 import tissue_slide
-from distributed import Client, Scheduler, Security, SpecCluster, Worker
+from distributed import Scheduler, Security, SpecCluster, Worker
 from feed import FreeEngine
 
 import wsikit
 from wsikit.pipeline.execution import local_cluster, tasks
-from wsikit.pipeline.execution.cluster import Cluster
 from wsikit.pipeline.execution.runtime import Runtime
+from wsikit.pipeline.execution.stores import Stores
 
 THREADS = 4
 
@@ -57,22 +58,21 @@ def serve(orders, address, security, plan, outputs):
 
 
 def spent(slides, model, cluster):
-    """The driver's CPU seconds, those of the threads that store results, the tasks and tiles."""
-    submitted, submit = [], Cluster.submit
-    Cluster.submit = lambda self, task: submitted.append(None) or submit(self, task)
-    start, main = time.process_time(), time.thread_time()
-    loop = cluster.sync(loop_time)
-    with tempfile.TemporaryDirectory() as out:
+    """The driver's CPU seconds, those that went on storing results, and the tasks and tiles."""
+    stored, publish = [], Stores._publish
+
+    def timed(*arguments):
+        start = time.thread_time()
+        outcome = publish(*arguments)
+        stored.append(time.thread_time() - start)
+        return outcome
+
+    start, before = time.process_time(), cluster.scheduler.n_tasks
+    with tempfile.TemporaryDirectory() as out, patch.object(Stores, "_publish", timed):
         rows = wsikit.classify(slides, model, out, scheduler=cluster)
-        total, main = time.process_time() - start, time.thread_time() - main
-    Cluster.submit = submit
+        total = time.process_time() - start
     assert all(row.status == "ok" for row in rows), rows
-    storing = total - main - (cluster.sync(loop_time) - loop)
-    return total, storing, len(submitted), sum(row.tiles for row in rows)
-
-
-async def loop_time():
-    return time.thread_time()
+    return total, sum(stored), cluster.scheduler.n_tasks - before, sum(row.tiles for row in rows)
 
 
 def main():
@@ -91,7 +91,6 @@ def main():
     with (
         dask.config.set(local_cluster._LOCAL_CONFIG),
         SpecCluster({}, scheduler, security=security, silence_logs=logging.CRITICAL) as cluster,
-        Client(cluster),
         tempfile.TemporaryDirectory(dir=options.work) as folder,
     ):
         for number in range(options.slides):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import simplejpeg
@@ -125,6 +126,7 @@ def looks_like_ycbcr(components: np.ndarray) -> bool:
     return bool(as_ycbcr < as_rgb)
 
 
+@cache
 def _usual_samplings(components: int) -> list[bytes]:
     """The samplings that libjpeg-turbo's fast interface knows."""
     firsts = b"\x11", b"\x21", b"\x12", b"\x22", b"\x41"
