@@ -7,6 +7,8 @@ import imagecodecs
 from tests.slides.making import padded, reduced
 
 TILE = 256
+# The ends of two pixel formats' GUIDs. Zeiss's own library takes only the second.
+_RGB, _BGR = b"\x3d\x77\x76\x8d\xc9\x0d", b"\x3d\x77\x76\x8d\xc9\x0c"
 
 
 def tiles_of(pixels, factors):
@@ -40,7 +42,7 @@ def write_czi(path, scenes, *, mpp=0.5, spoiled=(), missing=()):
             ]
             entry = struct.pack("<2siqiiB5xi", b"DV", 3, len(data), 0, 4, level, len(axes))
             entries.append(entry + b"".join(struct.pack("<4siifi", *it) for it in axes))
-            coded = imagecodecs.jpegxr_encode(tile, level=1.0)
+            coded = imagecodecs.jpegxr_encode(tile, level=1.0).replace(_RGB, _BGR, 1)
             coded = bytes(len(coded)) if (level, col, row) in spoiled else coded
             head = (struct.pack("<iiq", 0, 0, len(coded)) + entries[-1]).ljust(256, b"\0")
             data += segment(b"ZISRAWSUBBLOCK", head + coded)

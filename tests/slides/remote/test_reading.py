@@ -8,6 +8,9 @@ import pytest
 
 from tests import builders
 from tests.slides.making import reduced, write_dicom, write_zarr_image
+from tests.slides.test_icc import TRUE
+from tests.slides.test_icc import WRITERS as PROFILED
+from tests.slides.vendor_files import write_vsi
 from wsikit import open_slide, plan_tiles
 from wsikit.cache import cache_dir
 from wsikit.errors import StorageError, UsageError, WsikitError
@@ -201,3 +204,20 @@ def test_real_slides_read_as_they_do_locally(web, real_data, name):
     box = (remote.size_level0[0] // 2, remote.size_level0[1] // 2, 500, 500)
     ours, theirs = (it.read_box(box, (500, 500)).astype(int) for it in (remote, local))
     assert abs(ours - theirs).max() <= 2
+
+
+def test_a_slide_of_several_files_is_copied_whole(upload, tmp_path):
+    pytest.importorskip("fastslide")
+    path = write_vsi(tmp_path / "a.vsi", {"40x": (PIXELS, 0.25)})
+    [remote] = find_slides(as_path(upload(tmp_path)))
+    assert everything(remote) == everything(path)
+
+
+def test_the_viewer_shows_a_url_in_the_colours_of_its_profile(web):
+    pytest.importorskip("napari")
+    from wsikit_napari.scene.scene import open_scene
+
+    PROFILED["a.tif"](web.folder / "a.tif")
+    scene = open_scene(as_path(f"{web.url}/a.tif?sig=SECRET"))
+    assert scene.name == "a.tif"
+    assert np.abs(scene.picture(scene.slide.bounds, 640) - TRUE.astype(int)).max() <= 1

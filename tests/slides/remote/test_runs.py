@@ -103,3 +103,14 @@ def test_results_go_to_a_local_folder_only(tmp_path, tiny_model, cli, web, monke
         "s3://b/out",
     )
     assert (call.status, "is a URL" in call.err) == (2, True)
+
+
+def test_labelled_rows_may_be_urls(web, tmp_path):
+    rows = ["path,label,patient"]
+    for at, kind in enumerate(("tumor", "stroma") * 2):
+        builders.write_image(web.folder / f"{at}.png", kind=kind, seed=at)
+        rows.append(f"{web.url}/{at}.png?sig=SECRET,{kind},P{at}")
+    (tmp_path / "tiles.csv").write_text("\n".join(rows))
+    checked = wsikit.check(tmp_path / "tiles.csv")
+    assert [it.name for it in checked.samples] == [f"{web.url}/{at}.png" for at in range(4)]
+    assert "SECRET" not in repr(checked.samples) + repr(checked.findings)
