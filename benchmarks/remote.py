@@ -1,6 +1,6 @@
 """Compare the rate on a remote slide with the local rate, with 30 ms added to each request.
 
-    python benchmarks/remote.py [--model resnet18] [--delay-ms 30] [--across 24]
+    python benchmarks/remote.py [--model resnet18] [--delay-ms 30] [--across 56]
 
 Each rate is of a whole `wsikit.predict`: opening, finding tissue, the stain fit and the network.
 A server on loopback, in a process of its own, answers for HTTP and for S3.
@@ -50,7 +50,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="resnet18")
     parser.add_argument("--delay-ms", type=float, default=30)
-    parser.add_argument("--across", type=int, default=24, help="Tiles along each side.")
+    parser.add_argument("--across", type=int, default=56, help="Tiles along each side.")
     parser.add_argument("--tissue", type=Path, help=tissue_slide.TISSUE_HELP)
     given = parser.parse_args()
     model, pixels = wsikit.load_model(given.model), tissue_slide.texture(given.tissue)
