@@ -348,6 +348,8 @@ def _card(
             raise UsageError(f"No class is called '{label}'. {suggest(label, cohort.classes)}")
         return classes[label_key(label)]
 
+    for weighted in settings.class_weights or ():
+        known(weighted)
     if UNCERTAIN in classes:
         raise UsageError(
             f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. "

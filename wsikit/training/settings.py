@@ -22,8 +22,9 @@ _DEFAULT_AMOUNTS |= {"glass": 0.4, "blur": 1, "sharpen": 0.3, "fade": 0.6}
 HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
+_PROBE = {"quarters", "penalties", "views", "class_weights"}
 _USED_BY = {
-    "probe": {"stages", "pooling", "quarters", "penalties", "views", "augment", "outside"},
+    "probe": _PROBE | {"stages", "pooling", "augment", "outside"},
     "finetune": _LOOP | {"unfreeze", "augment", "outside"},
     "scratch": _LOOP | {"augment", "outside"},
     "mil": _LOOP | {"stages", "pooling", "slide_pooling"},
@@ -39,6 +40,16 @@ def _stage_set(value: Any) -> Any:
     if not numbers or not all(str(number).strip().isdecimal() for number in numbers):
         raise ValueError(f"write it like 8 or 4,8, not '{value}'")
     return sorted(set(map(int, numbers)))
+
+
+def _class_weights(value: Any) -> Any:
+    """`stroma=2,tumor=1.5` as a table."""
+    if not isinstance(value, str):
+        return value
+    items = [item.rpartition("=") for item in value.split(",")]
+    if not all(name.strip() for name, _, _ in items):
+        raise ValueError(f"write it like stroma=2,tumor=1.5, not '{value}'")
+    return {name.strip(): weight for name, _, weight in items}
 
 
 def _augmentation(value: Any) -> Any:
@@ -124,6 +135,9 @@ class Settings(Strict):
 
     augment: Annotated[Augmentation | None, BeforeValidator(_augmentation)] = None
     balance: Literal["none", "weights", "oversample", "undersample"] = "none"
+    class_weights: Annotated[
+        dict[str, Annotated[float, Field(gt=0, le=1000)]] | None, BeforeValidator(_class_weights)
+    ] = None
 
     stages: Annotated[
         tuple[Annotated[tuple[PositiveInt, ...], BeforeValidator(_stage_set)], ...],

@@ -132,6 +132,8 @@ def train(
         Apply each slide's ICC profile before the network sees it, now and whenever it is run.
     outside, augment, balance
         The class of tissue outside outlines, random changes, and the remedy for unequal classes.
+    class_weights : dict
+        For a probe, how much more than the others some classes count.
     stages, pooling, penalties, quarters, views
         A probe's candidates, whether it also sees each window's quarters, and its augmented copies.
     slide_pooling : {"auto", "mean", "top-k", "attention"}

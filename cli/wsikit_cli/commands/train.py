@@ -93,6 +93,9 @@ def train(
     balance: Annotated[
         str, _balance("HOW", "For unequal classes: none, weights, oversample or undersample.")
     ] = "none",
+    class_weights: Annotated[
+        str | None, _balance("LIST", "Probe: make classes count more or less, as in tumor=2.")
+    ] = None,
     stages: Annotated[
         list[str] | None, _probe("N,N", "Pool these blocks. Repeat for candidates.")
     ] = None,

@@ -45,6 +45,24 @@ def test_the_card_keeps_the_window_the_choice_and_the_figures(trained):
     assert card.calibration.temperature != 1
 
 
+def test_a_class_that_weighs_more_is_answered_more(trained, table, tiny_model, tmp_path):
+    settings = SETTINGS | {"unscored": True, "penalties": 1}
+    plain, eager = (
+        wsikit.train(table, tiny_model.folder, tmp_path / str(at), class_weights=it, **settings)
+        for at, it in enumerate((None, "Tumor=20"))
+    )
+    assert eager.model.card.training["class_weights"] == {"Tumor": 20}
+    tile, tumor = (
+        table.parent / read_rows(table)[0]["path"],
+        plain.model.card.classes.index("tumor"),
+    )
+    before, after = (wsikit.predict(tile, it.model, mpp=0.5).values for it in (plain, eager))
+    assert after[0, tumor] > before[0, tumor]
+    for wrong, message in (("tumour=2", "Did you mean 'tumor'"), ("2", "like stroma=2")):
+        with pytest.raises(UsageError, match=message):
+            wsikit.train(table, tiny_model.folder, tmp_path / "no", class_weights=wrong, **SETTINGS)
+
+
 def test_the_same_call_again_trains_nothing_and_another_destroys_nothing(
     trained, table, tiny_model
 ):

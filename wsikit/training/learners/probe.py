@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.splits import Fold, Indices, assign_folds
 from wsikit.inference.compute import Compute
 from wsikit.models.card import Backbone
@@ -158,5 +159,8 @@ def _shares(job: Job, train: Indices) -> np.ndarray:
     balance, partial = job.settings.balance, job.targets[train].sum(1) > 1
     labels = np.where(partial, len(job.card.classes), job.cohort.labels[train])
     drawn = resample(labels, balance, np.random.default_rng(job.settings.seed))
-    shares = np.bincount(train[drawn], loss_weights(labels, balance)[drawn], len(job.cohort))
+    given = {label_key(name): it for name, it in (job.settings.class_weights or {}).items()}
+    by_class = np.array([*(given.get(label_key(name), 1) for name in job.card.classes), 1])
+    weights = loss_weights(labels, balance) * by_class[labels]
+    shares = np.bincount(train[drawn], weights[drawn], len(job.cohort))
     return shares / shares.sum()
