@@ -14,6 +14,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.models.card import TileFeatures
+from wsikit.slides.remote.paths import is_url
 
 HDF5_SUFFIXES = frozenset({".h5", ".hdf5"})
 FEATURE_SUFFIXES = HDF5_SUFFIXES | {".pt"}
@@ -86,6 +87,8 @@ def is_feature_file(path: Path) -> bool:
 def open_features(path: Path) -> FeatureFile:
     if not is_feature_file(path):
         raise WsikitError(f"{path} is no feature file. Give the slide's .h5 or .pt file.")
+    if is_url(path):
+        raise WsikitError(f"{path}: feature files are read many times over. Download them first.")
     with _opened(path) as (table, file):
         if table.ndim not in (1, 2) or not 0 < table.shape[-1] <= 2**16:
             if table.shape == (0,):

@@ -11,12 +11,15 @@ from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, find_slides
+from wsikit.slides.remote.paths import is_url
 
 _SLIDE_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.zarr", ".zarr", *SLIDE_SUFFIXES, *IMAGE_SUFFIXES)
 
 
 def find_feature_files(folder: Path) -> list[Path]:
     """One for each slide. CLAM stores a slide twice, and only its `.h5` says where tiles lie."""
+    if is_url(folder):
+        return []
     twins = defaultdict(list)
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and ".zarr" not in name]
@@ -47,8 +50,8 @@ def file_index(columns: Columns) -> FileIndex | None:
         folder = existing(columns.feature_folder)
         if not (files := find_feature_files(folder)):
             raise UsageError(
-                f"{folder} holds no .h5 or .pt file of features. Give --features a folder that "
-                "TRIDENT, CLAM or STAMP wrote."
+                f"{folder} holds no .h5 or .pt file of features. Give --features a local folder "
+                "that TRIDENT, CLAM or STAMP wrote."
             )
         return FeatureIndex(folder, files)
     if columns.slide_folder is None:

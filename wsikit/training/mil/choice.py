@@ -1,6 +1,6 @@
 """Choose among mean, top-k and attention pooling, inside each round's training bags."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from wsikit.training.objectives import Objective, objective_for
 from wsikit.training.scoring import Fit, Logits
 
 # Attention is slow, so it has fewer inner folds, and stops when this many bags have been held out.
-_ATTENTION_FOLDS, _ENOUGH_BAGS = 3, 100
+_ATTENTION_FOLDS, _ENOUGH_BAGS, _TELLING_BAGS = 3, 100, 20
 # A pooling must beat the simpler one by this many standard errors, and by this much loss.
 _MARGIN, _LEAST_GAIN, _RESAMPLES = 0.5, 0.01, 20
 
@@ -79,7 +79,7 @@ class Choice:
         held_out = best.fit.validation
         assert held_out is not None
         if judge.held_out_loss(held_out.logits, held_out.samples) > _LEAST_GAIN and beats(
-            validation := self._attention_validation(index), held_out
+            validation := self._attention_validation(index, held_out), held_out
         ):
             return self._attention(index, validation)
         return best
@@ -146,15 +146,21 @@ class Choice:
         )
         return Pooled("top-k", fit, detectors.head(shape, mixing).state_dict())
 
-    def _attention_validation(self, index: int) -> Logits | None:
-        parts: list[Logits] = []
-        for number, (train, held) in enumerate(
-            inner_splits(self.job, self._folds[index], _ATTENTION_FOLDS)
-        ):
-            if sum(len(each.samples) for each in parts) < _ENOUGH_BAGS:
-                outcome = self._descend(index, Fold(train, held[:0], held), number + 1)
-                parts.append(Logits(held, outcome["test"].numpy()))
-        return Logits(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+    def _attention_validation(self, index: int, rival: Logits | None = None) -> Logits | None:
+        """Attention's inner answers. It gives up early if they fall behind the rival's."""
+        found = None
+        splits = inner_splits(self.job, self._folds[index], _ATTENTION_FOLDS)
+        for number, (train, held) in enumerate(splits, 1):
+            outcome = self._descend(index, Fold(train, held[:0], held), number)
+            parts = [*([found] if found else []), Logits(held, outcome["test"].numpy())]
+            found = Logits(*map(np.concatenate, zip(*parts, strict=True)))
+            if len(found.samples) >= _ENOUGH_BAGS:
+                break
+            if rival and len(found.samples) >= _TELLING_BAGS:
+                bags, gain = _gains(self._objectives[index], found, rival)
+                if len(bags) and gain(np.arange(len(bags))) < 0:
+                    return None
+        return found
 
     def _attention(self, index: int, validation: Logits | None) -> Pooled:
         outcome = self._descend(index, fold := self.job.rounds[index], 0)
@@ -173,19 +179,27 @@ class Choice:
 
 
 def _beats(judge: Objective, groups: Indices, ours: Logits | None, theirs: Logits) -> bool:
-    """On the bags that both held out. The standard error comes from resampling their groups."""
+    """The standard error comes from resampling patients, or whatever the groups are."""
     if ours is None:
         return False
-    bags, *places = np.intersect1d(ours.samples, theirs.samples, return_indices=True)
-    both: Sequence[np.ndarray] = ours.logits[places[0]], theirs.logits[places[1]]
-
-    def gain(rows: Indices) -> float:
-        new, old = (judge.held_out_loss(each[rows], bags[rows]) for each in both)
-        return old - new
-
+    bags, gain = _gains(judge, ours, theirs)
     if not len(bags) or (found := gain(np.arange(len(bags)))) <= _LEAST_GAIN:
         return False
     members = [np.flatnonzero(groups[bags] == each) for each in np.unique(groups[bags])]
     draws = np.random.default_rng(0).integers(len(members), size=(_RESAMPLES, len(members)))
     gains = [gain(np.concatenate([members[at] for at in draw])) for draw in draws]
     return bool(found > _MARGIN * np.std(gains))
+
+
+def _gains(
+    judge: Objective, ours: Logits, theirs: Logits
+) -> tuple[Indices, Callable[[Indices], float]]:
+    """The bags that both held out, and by how much our loss is lower on some rows of those."""
+    bags, *places = np.intersect1d(ours.samples, theirs.samples, return_indices=True)
+    both = ours.logits[places[0]], theirs.logits[places[1]]
+
+    def gain(rows: Indices) -> float:
+        new, old = (judge.held_out_loss(each[rows], bags[rows]) for each in both)
+        return old - new
+
+    return bags, gain

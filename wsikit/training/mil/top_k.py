@@ -7,6 +7,7 @@ score high, and away from those of the rest. All folds take each step in one pas
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +29,8 @@ _SHRINKAGE = 3.0
 _AXES, _COVARIANCE_TILES = 48, 2048
 _WEIGHT_PRIOR, _LEAST_WEIGHT = 1.0, 1e-3
 
+_Table = TypeVar("_Table", np.ndarray, Tensor)
+
 
 def top_tiles(bags: Bags) -> int:
     """How many tiles count: 3 of 36, 5 of 100, and 10 of a thousand or more."""
@@ -36,7 +39,7 @@ def top_tiles(bags: Bags) -> int:
 
 @dataclass(frozen=True)
 class Detectors:
-    """One for each class, or for a value one of high and one of low."""
+    """From each of two starts: one for each class, or for a value one of high and one of low."""
 
     centre: Tensor
     spread: Tensor
@@ -47,7 +50,7 @@ class Detectors:
 
     def head(self, shape: SlideHead, mixing: "Mixing") -> LinearHead:
         head = LinearHead(shape, mixing.outputs)
-        weights = self.weights * torch.tensor(mixing.factors[:, None], dtype=torch.float32)
+        weights = self.weights[mixing.kept] * torch.tensor(mixing.factors[:, None]).float()
         state = {"centre": self.centre, "spread": self.spread, "classify.weight": weights}
         head.load_state_dict(state | {"classify.bias": torch.tensor(mixing.offsets)})
         return head
@@ -57,12 +60,14 @@ class Detectors:
 class Mixing:
     """How much each detector's peak counts. A class with no tiles of its own gets next to none."""
 
+    kept: Indices
+    """Of each detector, the start that did better."""
     factors: np.ndarray
     offsets: np.ndarray
     outputs: int
 
     def __call__(self, peaks: np.ndarray) -> np.ndarray:
-        return _as_outputs(peaks * self.factors + self.offsets, self.outputs)
+        return _as_outputs(peaks[:, self.kept] * self.factors + self.offsets, self.outputs)
 
     @classmethod
     def fit(
@@ -70,7 +75,10 @@ class Mixing:
     ) -> "Mixing":
         """Give it held-out peaks: a detector scores the bags that it learnt from too high."""
         middle, deviation = peaks.mean(0), peaks.std(0) + 1e-3
-        scaled, size = torch.tensor((peaks - middle) / deviation), peaks.shape[1]
+        scaled, size = torch.tensor((peaks - middle) / deviation), peaks.shape[1] // _STARTS
+        agreement = _pulls(bags, objective, width)[:, None] * scaled.view(-1, _STARTS, size)
+        kept = agreement.sum(0).argmax(0).numpy() * size + np.arange(size)
+        scaled, middle, deviation = scaled[:, kept], middle[kept], deviation[kept]
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             tracked = torch.tensor(values, requires_grad=True)
@@ -82,10 +90,10 @@ class Mixing:
         bounds = [(_LEAST_WEIGHT, None)] * size + [(None, None)] * size
         best = minimize(loss, np.zeros(2 * size), jac=True, bounds=bounds).x
         factors = best[:size] / deviation
-        return cls(factors, best[size:] - factors * middle, width)
+        return cls(kept, factors, best[size:] - factors * middle, width)
 
 
-def _as_outputs(columns: "np.ndarray | Tensor", width: int):  # type: ignore[no-untyped-def]
+def _as_outputs(columns: _Table, width: int) -> _Table:
     return columns if width > 1 else columns[:, :1] - columns[:, 1:]
 
 
@@ -95,10 +103,12 @@ def fit_detectors(
     """For each set of training bags, with `width` outputs. No other bag has a bearing on it."""
     scalings = [bags.scaling(train) for train, _ in trains]
     centres, spreads = (torch.stack(each).to(bags.device) for each in zip(*scalings, strict=True))
-    pulls = torch.stack([_pulls(len(bags), *each, width) for each in trains], 1).to(bags.device)
+    pulls = torch.zeros(len(bags), len(trains), max(width, 2))
+    for fit, (train, objective) in enumerate(trains):
+        pulls[train, fit] = _pulls(train, objective, width)
     tiles = _UnitTiles(bags, centres, spreads)
     covariances = [_Covariance(tiles, fit, train) for fit, (train, _) in enumerate(trains)]
-    top, pulls = top_tiles(bags), pulls.repeat(1, 1, _STARTS)
+    top, pulls = top_tiles(bags), pulls.repeat(1, 1, _STARTS).to(bags.device)
     weights, peaks = centres.new_zeros(*pulls.shape[1:], bags.width), torch.zeros_like(pulls)
     for step in range(_STEPS + 2):
         pulled = torch.zeros_like(weights)
@@ -112,24 +122,17 @@ def fit_detectors(
         if step <= _STEPS:
             steps = zip(covariances, weights, pulled, strict=True)
             weights = torch.stack([each.step(old, toward) for each, old, toward in steps])
-    found = []
-    for fit, (scaling, (train, _)) in enumerate(zip(scalings, trains, strict=True)):
-        # Each detector keeps the start whose peaks best follow the labels of its training bags.
-        own = peaks[train, fit]
-        agreement = (pulls[train, fit] * own).sum(0) / (own.std(0, correction=0) + 1e-6)
-        best = agreement.view(_STARTS, -1).argmax(0).cpu()
-        kept = best * len(best) + torch.arange(len(best))
-        chosen = peaks[:, fit, kept].double().cpu().numpy()
-        found.append(Detectors(*scaling, weights[fit, kept].cpu(), chosen))
-    return found
+    return [
+        Detectors(*scaling, weights[fit].cpu(), peaks[:, fit].double().cpu().numpy())
+        for fit, scaling in enumerate(scalings)
+    ]
 
 
-def _pulls(size: int, train: Indices, objective: Objective, width: int) -> Tensor:
+def _pulls(bags: Indices, objective: Objective, width: int) -> Tensor:
     """(bags, detectors): how much each bag wants each detector's peak to rise."""
-    outputs = torch.zeros(len(train), width, requires_grad=True)
-    slopes = torch.autograd.grad(objective.losses(outputs, train).sum(), outputs)[0]
-    pulls = torch.zeros(size, width)
-    pulls[train] = slopes.mean(0) - slopes
+    outputs = torch.zeros(len(bags), width, requires_grad=True)
+    slopes = torch.autograd.grad(objective.losses(outputs, bags).sum(), outputs)[0]
+    pulls = slopes.mean(0) - slopes
     return pulls if width > 1 else torch.cat([pulls, -pulls], 1)
 
 
