@@ -1,0 +1,115 @@
+"""Slide-level learning with its defaults, beside its own baseline, on cohorts of real tiles.
+
+    python benchmarks/poolings.py DATA --out poolings [--cohorts foci biopsies] [--seed 0]
+
+DATA holds `colorectal` (doi:10.5281/zenodo.53169) and `colon-biopsies`
+(doi:10.6084/m9.figshare.21540159), each with its labels.csv. Every image is embedded once, by
+ResNet18 at 160 px, and the cohorts are feature files made of those rows.
+"""
+
+import argparse
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+import wsikit
+from wsikit.models.backbones import resolve_backbone
+from wsikit.models.network import build_encoder
+
+INPUT_PX, TILES, FOCUS, SLIDES_EACH = 160, 36, 4, 6
+BENIGN = ("stroma", "debris", "lymphocytes")
+
+
+def embedded(folder, out):
+    """The data set's table, and a row of features for each of its images."""
+    table = pd.read_csv(folder / "labels.csv").query("label != 'background'").reset_index(drop=True)
+    if not (path := out / f"{folder.name}.npy").exists():
+        resolved = resolve_backbone("resnet18", pretrained=True)
+        encoder, parts = build_encoder(resolved.backbone, INPUT_PX).eval(), []
+        for start in range(0, len(table), 32):
+            images = (Image.open(folder / it).convert("RGB") for it in table.path[start:][:32])
+            pixels = np.stack([it.resize((INPUT_PX,) * 2, Image.BILINEAR) for it in images])
+            batch = torch.tensor((pixels / 255 - resolved.mean) / resolved.std).float()
+            with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+                parts.append(encoder(batch.permute(0, 3, 1, 2)).float().numpy())
+        np.save(path, np.concatenate(parts))
+    return table, np.load(path)
+
+
+def mosaics(table, rng, tumour_tiles):
+    """Slides of one patient's tiles each, as (patient, label, rows of the table)."""
+    for patient, own in table.groupby("patient"):
+        benign, tumour = own.index[own.label.isin(BENIGN)], own.index[own.label == "tumor"]
+        for number in range(SLIDES_EACH):
+            rows, size = np.resize(rng.permutation(benign), TILES), tumour_tiles(number % 2)
+            rows[:size] = np.resize(rng.permutation(tumour), size)
+            yield patient, "yes" if number % 2 else "no", rows
+
+
+def cases(table, label_of):
+    """Each field is a slide of one tile, under the label of its case's worst grade."""
+    for patient, own in table.groupby("patient"):
+        for row in own.index:
+            yield patient, label_of(own.grade.max()), [row]
+
+
+def cohort(name, table, rng):
+    if name == "foci":
+        return list(mosaics(table, rng, lambda positive: FOCUS * positive))
+    if name == "diffuse":  # Every slide has tumour, and the label is how much.
+        return list(mosaics(table, rng, lambda positive: rng.binomial(TILES, 0.2 + 0.3 * positive)))
+    if name == "grades":
+        return list(cases(table, int))
+    slides = list(cases(table, lambda grade: "yes" if grade == 4 else "no"))
+    if name == "shuffled":
+        labels = {patient: label for patient, label, _ in slides}
+        labels = dict(zip(labels, rng.permutation(list(labels.values())), strict=True))
+        return [(patient, labels[patient], rows) for patient, _, rows in slides]
+    return slides
+
+
+def main():
+    names = ["foci", "diffuse", "biopsies", "shuffled", "grades"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("poolings"))
+    parser.add_argument("--cohorts", nargs="+", choices=names, default=names)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    for name in options.cohorts:
+        (folder := options.out / f"{name}-{options.seed}").mkdir(parents=True, exist_ok=True)
+        source = "colorectal" if name in ("foci", "diffuse") else "colon-biopsies"
+        table, features = embedded(options.data / source, options.out)
+        slides = cohort(name, table, np.random.default_rng(options.seed))
+        for number, (_, _, rows) in enumerate(slides):
+            with h5py.File(folder / f"{number}.h5", "w") as file:
+                file["features"] = features[rows]
+        frame = pd.DataFrame([it[:2] for it in slides], columns=["patient", "label"])
+        task, figure = ("regression", "spearman") if name == "grades" else (None, "auroc")
+        trained = wsikit.train(
+            frame.rename_axis("slide"),
+            out=folder / "model",
+            mode="mil",
+            task=task,
+            features=folder,
+            folds=3,
+            seed=options.seed,
+            overwrite=True,
+        )
+        metrics, baseline = trained.metrics, trained.model.card.figures["mean_pooling"]
+        low, high = metrics.intervals[figure]
+        print(
+            f"{name}: {metrics.samples} bags, {figure} {metrics[figure]:.2f} ({low:.2f} to "
+            f"{high:.2f}), mean pooling {baseline[figure]:.2f}; "
+            f"{metrics.about['Chosen inside the folds']}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
