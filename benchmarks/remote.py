@@ -1,6 +1,6 @@
 """Compare the rate on a remote slide with the local rate, with 30 ms added to each request.
 
-    python benchmarks/remote.py [--model resnet18] [--delay-ms 30] [--across 56]
+    python benchmarks/remote.py [--model resnet18] [--delay-ms 30] [--side-mm 2.4]
 
 Each rate is of a whole `wsikit.predict`: opening, finding tissue, the stain fit and the network.
 A server on loopback, in a process of its own, answers for HTTP and for S3.
@@ -9,9 +9,11 @@ A server on loopback, in a process of its own, answers for HTTP and for S3.
 import argparse
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +42,9 @@ def write_zarr(path, svs):
     return path
 
 
-def timed(slide, model):
+def rate_of(slide, model, precision):
     start = time.perf_counter()
-    values = wsikit.predict(slide, model).values
+    values = wsikit.predict(slide, model, precision=precision).values
     return values, len(values) / (time.perf_counter() - start)
 
 
@@ -50,14 +52,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="resnet18")
     parser.add_argument("--delay-ms", type=float, default=30)
-    parser.add_argument("--across", type=int, default=56, help="Tiles along each side.")
-    parser.add_argument("--tissue", type=Path, help=tissue_slide.TISSUE_HELP)
+    parser.add_argument("--side-mm", type=float, default=2.4, help="Of the square slide.")
+    parser.add_argument("--precision", default="fp32")
+    tissue_slide.add_options(parser)
     given = parser.parse_args()
-    model, pixels = wsikit.load_model(given.model), tissue_slide.texture(given.tissue)
-    tile_um = model.preprocessing.window_px[0] * model.preprocessing.mpp
+    timed = partial(rate_of, model=wsikit.load_model(given.model), precision=given.precision)
     with tempfile.TemporaryDirectory() as folder:
         (bucket := Path(folder, "bucket")).mkdir()
-        svs = tissue_slide.build(bucket, pixels, given.across, tile_um)
+        svs, small = (
+            Path(shutil.copy(tissue_slide.build(given, side_mm), bucket))
+            for side_mm in (given.side_mm, 0.3)
+        )
         store = write_zarr(bucket / "slide.zarr", svs)
         ours, theirs = multiprocessing.Pipe()
         arguments = bucket.parent, given.delay_ms / 1000, theirs
@@ -66,16 +71,15 @@ def main():
         os.environ.pop("AWS_PROFILE", None)
         os.environ.update(NO_CLOUD, AWS_ENDPOINT_URL=url, AWS_ENDPOINT_URL_S3=url)
         # What a run pays once, whatever its slides: loading the model and the clients.
-        small = tissue_slide.build(bucket, pixels, 3, tile_um)
         for root in (f"{url}/bucket", "s3://bucket"):
-            timed(f"{root}/{small.name}", model)
+            timed(f"{root}/{small.name}")
 
         print("| Slide | From | Tiles/s | Local tiles/s | Share | Requests |\n|" + " --- |" * 6)
         for file, roots in ((svs, (f"{url}/bucket", "s3://bucket")), (store, (f"{url}/bucket",))):
-            expected, local = timed(file, model)
+            expected, local = timed(file)
             for root in roots:
                 ours.send(True), ours.recv()
-                values, rate = timed(f"{root}/{file.name}", model)
+                values, rate = timed(f"{root}/{file.name}")
                 ours.send(True)
                 if not np.allclose(values, expected, atol=1e-3):
                     raise SystemExit(f"{root} gave other values than the local file.")

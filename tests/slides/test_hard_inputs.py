@@ -63,9 +63,9 @@ def test_what_a_model_cannot_take_is_refused_by_its_cause(folder, classified):
     (folder / "text.tif").write_text("not an image")
     (folder / "other.i2syntax").write_text("<DataObject>")
     causes = {
-        "20x.svs": "--mpp",
-        "nan.svs": "--mpp",
-        "72-dpi.tif": "--mpp",
+        "20x.svs": "mpp",
+        "nan.svs": "mpp",
+        "72-dpi.tif": "mpp",
         "coarse.svs": "1.2 µm/px, too coarse to work at 0.5 µm/px",
         "grey.png": "a grey image",
         "channels.tif": "a many-channel image",
