@@ -1,4 +1,4 @@
-"""The figures of docs/slides.md on other stains come from here."""
+"""The figures of docs/tissue.md on other stains come from here."""
 
 import itertools
 from collections import defaultdict
