@@ -48,6 +48,7 @@ def plan_features(sample: Sample, file: FeatureFile, mpp: float | None) -> TileP
         bounds=bounds,
         region=bounds,
         mpp=(mpp, mpp) if mpp else None,
+        from_features=True,
         coordinates=coordinates,
     )
     picture = _silhouette(grid if coordinates != "none" else grid.select([]), bounds)

@@ -55,6 +55,7 @@ class Source(_Record):
     mpp: tuple[float, float] | None
     patient: str | None = None  # from the user's table, so that corrections keep their patient
     outline: str | None = None  # WKT in level-0 pixels, if only the tiles inside it were taken
+    from_features: Annotated[bool, Field(exclude_if=operator.not_)] = False  # and not from pixels
     # A feature file may place its tiles in µm, which then stand for pixels, or not at all.
     coordinates: Annotated[Coordinates, Field(exclude_if="level0".__eq__)] = "level0"
 

@@ -15,6 +15,8 @@ _LAST_FOLDER = "last-folder"
 
 def find_slide(source: Source) -> Path | None:
     """Look where it was, where the user showed it to be, and beside the last slide shown."""
+    if source.from_features:
+        return None
     name = PureWindowsPath(source.path).name  # It splits at either kind of slash.
     folder = _recall(_LAST_FOLDER)
     for path in (as_path(source.path), _recall(_key(source)), folder and folder / name):
