@@ -107,9 +107,10 @@ def take_over_window(workbench: "Workbench") -> None:
     # Each blink would repaint the window, which software OpenGL does at a job's expense.
     QApplication.setCursorFlashTime(0)
     # napari's own reader, which it preselects, loads all of a slide into memory.
+    viewer = workbench.stage.viewer
     ours = {
-        _OPEN_FILE: workbench.slide_bar.open_slide,
-        _OPEN_FOLDER: workbench.slide_bar.open_folder,
+        _OPEN_FILE: lambda: dock(viewer).slide_bar.open_slide(),
+        _OPEN_FOLDER: lambda: dock(viewer).slide_bar.open_folder(),
     }
     actions: list[QAction] = [it for menu in window.findChildren(QMenu) for it in menu.actions()]
     for action in actions:

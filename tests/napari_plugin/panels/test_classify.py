@@ -7,6 +7,10 @@ def test_a_regions_result_keeps_its_outline_and_says_so(desk, tmp_path, tiny_mod
     panel.use_model(tiny_model.folder)
     assert not panel.run_region.isEnabled()
     desk.click(panel, "Draw a region")
+    desk.trace((256, 256), (1280, 900))
+    assert "trace right round" in desk.notice()
+    desk.trace((100, 700), (500, 700), (300, 1000))
+    desk.press("Ctrl+Z")
     desk.trace((256, 256), (1280, 256), (1280, 900))
     desk.click(panel, "Classify the region")
     x, y = (desk.panels.stage.result.boxes_level0[:, :2] + 64).T

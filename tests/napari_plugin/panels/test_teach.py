@@ -52,6 +52,7 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     paint_all(desk, teach)
     assert examples(desk, teach) == dict.fromkeys(KINDS, "3")
     assert accuracy(teach.state.map.cells.values) > 0.85
+    assert all(share.endswith("%") for share in desk.column(teach.classes.table, 3))
     desk.panels.view_bar.opacity.setValue(100)
     colours = teach.state.session.colours
     assert len(set(colours.values())) == 3

@@ -35,7 +35,7 @@ class Classes(QWidget):
         super().__init__()
         self._state = state
         self.table = table("Class", "Key", "Examples", "Share")
-        self.table.setToolTip("Share is of the area that is mapped on this slide.")
+        self.table.setToolTip("Share is of this slide's tissue, once all of it is mapped.")
         self.table.itemClicked.connect(self._pick)
         self.name = QLineEdit()
         self.name.setPlaceholderText("A new class, such as tumour")

@@ -147,7 +147,9 @@ class TeachState(QObject):
             if scores is None or not np.any(scores.readable):
                 return None, {}, session.missing()
             colours = {name: session.colours.get(name, (0, 0, 0)) for name in scores.classes}
-            return ClassMap.of(scores, colours), shares(scores), None
+            # The first tiles are those painted and in view, whose shares are not the slide's.
+            is_whole = len(scores.readable) == len(slide.plan)
+            return ClassMap.of(scores, colours), shares(scores) if is_whole else {}, None
 
         def show(answer: Any) -> None:
             if slide is self.slide:
