@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from wsikit.errors import UsageError, suggest
 from wsikit.models.card import UNCERTAIN
+from wsikit.models.class_names import names_cancer
 from wsikit.results.corrections.file import class_name
 from wsikit.results.corrections.records import Review
 from wsikit.results.pictures.colours import Colour
-from wsikit.results.pictures.palette import free_colour
+from wsikit.results.pictures.palette import VERMILION, free_colour
 
 _GLASS_NAMES = "glass", "background", "empty"
 _GLASS_COLOUR = 187, 187, 187
@@ -43,8 +44,7 @@ class ClassList:
 
     def add(self, name: str, colour: Sequence[int] | None = None) -> str:
         if (name := self.spell(name)) not in self.colours:
-            unused = _GLASS_COLOUR if is_glass(name) else free_colour(self.colours.values())
-            self.set_colour(name, unused if colour is None else colour)
+            self.set_colour(name, self._colour_for(name) if colour is None else colour)
         return name
 
     def add_from(self, review: Review) -> None:
@@ -73,3 +73,12 @@ class ClassList:
         is_gone = new is None or (new != old and new in self.colours)
         kept = {name: rgb for name, rgb in self.colours.items() if name != old or not is_gone}
         self.colours = {str(new) if name == old else name: rgb for name, rgb in kept.items()}
+
+    def _colour_for(self, name: str) -> Colour:
+        """Red is kept for cancer, as in every other model's map."""
+        taken = list(self.colours.values())
+        if is_glass(name):
+            return _GLASS_COLOUR
+        if names_cancer(name) and VERMILION not in taken:
+            return VERMILION
+        return free_colour([*taken, VERMILION])
