@@ -60,7 +60,7 @@ class TeachPanel(QWidget):
         self.classes.picked.connect(self.pick_class)
         pointer.tool_changed.connect(self._follow_pointer)
         pointer.clicked.connect(self._on_click)
-        pointer.traced.connect(lambda *stroke: guarded(self, partial(self.apply, *stroke)))
+        pointer.traced.connect(self._on_stroke)
         state.changed.connect(self._follow_state)
         state.tile_changed.connect(self._follow_tile)
         state.mapped.connect(self._follow_reading)
@@ -90,8 +90,6 @@ class TeachPanel(QWidget):
     def apply(self, points: np.ndarray, radius: float) -> None:
         """Turn a stroke, in level-0 pixels, into examples."""
         tool, state = self._pointer.tool, self.state
-        if not self._working.isVisible():
-            return
         _, slide = state.require()
         if tool != "eraser" and state.label is None:
             raise UsageError("Add a class, or choose one in the list, before you paint.")
@@ -141,6 +139,10 @@ class TeachPanel(QWidget):
                 self.pick_class(name)
             else:
                 self.suggestions.label_tile(name)
+
+    def _on_stroke(self, points: np.ndarray, radius: float) -> None:
+        if self._working.isVisible():
+            guarded(self, partial(self.apply, points, radius))
 
     def _on_click(self, x: float, y: float) -> None:
         if self._working.isVisible() and self.state.slide is not None:
