@@ -15,7 +15,9 @@ from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.errors import UsageError
+from wsikit.evaluation.metrics import score
 from wsikit.inference.compute import Compute
+from wsikit.inference.explaining import explain_windows
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.job import plan_job
@@ -115,6 +117,11 @@ def test_a_slide_gets_a_map_of_values_and_no_class(run, tmp_path, cli):
         wsikit.aggregate(tmp_path / "r", "vote")
 
 
+def test_the_explanation_of_a_value_is_not_blank(run):
+    pixels, stain = tissue_pixels((64, 64), "tumor")[None], np.eye(3, dtype="f4")
+    assert explain_windows(run[1].model, pixels, stain)[1].max() == 1
+
+
 def job_of(frame, task, tiny_model, **settings):
     named = {key.removesuffix("_column"): name for key, name in TASKS[task].items()}
     cohort = load_cohort(frame, DataOptions(Columns(task=task, **named)))
@@ -149,8 +156,6 @@ def test_the_solver_agrees_with_scikit_learn(frame, tiny_model, task):
     ("task", "name", "chance"), [("regression", "spearman", 0), ("survival", "c_index", 0.5)]
 )
 def test_features_of_noise_score_chance_with_folds_pooled(frame, tiny_model, task, name, chance):
-    from wsikit.evaluation.metrics import score
-
     job, rng = job_of(frame, task, tiny_model, folds=3), np.random.default_rng(0)
     # A patient's two images look alike, which a split by image would reward.
     draws = [np.repeat(rng.normal(size=(60, 30)), 2, axis=0).astype("f4") for _ in range(6)]
@@ -176,3 +181,19 @@ def test_values_follow_neither_the_test_parts_outcomes_nor_the_unit(frame, tiny_
 def test_options_for_classes_are_refused(frame, tiny_model, given):
     with pytest.raises(UsageError, match=r"--task survival|gives a value"):
         job_of(frame, "survival", tiny_model, **given)
+
+
+def test_a_risk_that_is_only_the_site_falls_to_chance_with_sites_held_out(tmp_path):
+    rng, sites = np.random.default_rng(0), np.arange(80) % 4
+    looks = rng.normal(size=(4, 16))
+    for patient, site in enumerate(sites):
+        torch.save(torch.tensor(looks[site] + rng.normal(size=(1, 16))), tmp_path / f"{patient}.pt")
+    table = pd.DataFrame({"slide": range(80), "patient": range(80), "site": sites, "event": 1})
+    table["time"] = rng.exponential(np.array([1, 4, 16, 64])[sites])
+    given = {"mode": "mil", "task": "survival", "features": tmp_path, "folds": 2}
+    out = tmp_path.with_name(f"{tmp_path.name}-out")
+    metrics = wsikit.train(table, out=out, **given).metrics
+    assert metrics.c_index > 0.7 > metrics.by_site.c_index
+    warnings = " ".join(each["message"] for each in metrics.findings)
+    assert "The site predicts the outcome" in warnings
+    assert "With whole sites held out, the C-index goes from" in warnings

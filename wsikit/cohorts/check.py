@@ -217,6 +217,8 @@ def _counts(cohort: Cohort, mpp: float | None) -> str:
         _outcomes(cohort) if cohort.outcome else by_class.reset_index().to_string(index=False),
     ]
     for role in frame.columns[2:]:
+        if role == "patient" and cohort.outcome:
+            continue  # A patient has one outcome, or few.
         table = pd.crosstab(frame[role], frame["class"].rename(None)).rename_axis(columns=role)
         blocks.append(table.rename_axis(index=None).to_string(max_rows=_ROWS_SHOWN))
     return "\n\n".join(blocks)

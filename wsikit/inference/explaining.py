@@ -131,7 +131,8 @@ def _grad_cam(network: Network, images: torch.Tensor, class_index: int | None) -
             if isinstance(network.head, GatedAttention | LinearHead):
                 logits = logits[:, 1:]
             # Logits are defined up to a constant: what counts is a class against the rest.
-            logits = logits - logits.mean(1, keepdim=True)
+            # One output alone is a value, and its map shows what raises it.
+            logits = logits - logits.mean(1, keepdim=True) * (logits.shape[1] > 1)
             chosen = logits.amax(1) if class_index is None else logits[:, class_index]
             gradients = torch.autograd.grad(chosen.sum(), maps, allow_unused=True)
     finally:

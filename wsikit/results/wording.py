@@ -138,9 +138,11 @@ def rule_line(header: Header) -> str:
     if header.rule is None:
         return ""
     if len(header.classes) == 1:
-        how = "from the slide-level head" if header.kind == "attention" else "the tiles' mean"
-        zero = ", and 0 is the median training patient's" if header.label else ""
-        return f"The {header.classes[0]} is {how}{zero}"
+        is_mean = header.kind == "values" and header.tiles > 1
+        parts = [f"The {header.classes[0]} is the mean over the tiles"] * is_mean
+        return ". ".join(
+            parts + ["A risk of 0 is the median training patient's"] * bool(header.label)
+        )
     rule, verdict = Rule.parse(header.rule), header.verdict
     text = f"Rule {rule}: {rule.describe()}"
     if verdict is None or header.confidence is None or rule.name == "largest-area":

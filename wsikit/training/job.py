@@ -215,7 +215,14 @@ def _require_suits(settings: Settings, task: str) -> None:
     if settings.mode not in ("probe", "mil"):
         raise UsageError(f"--task {task} takes --mode probe or --mode mil.")
     given = settings.model_dump(exclude_defaults=True)
-    for name in ("positive", "non_tissue", "target_accuracy", "balance", "outside"):
+    for name in (
+        "positive",
+        "non_tissue",
+        "target_accuracy",
+        "balance",
+        "class_weights",
+        "outside",
+    ):
         if name in given:
             raise UsageError(f"--{name.replace('_', '-')} is for classes, not for --task {task}.")
 

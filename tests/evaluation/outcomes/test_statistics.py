@@ -104,6 +104,7 @@ def test_only_a_risk_that_the_clinical_columns_lack_is_a_gain():
     assert gain["intervals"]["gain"][0] > 0.03
     assert gain["gain"] == pytest.approx(gain["combined"] - gain["clinical"])
     assert gain["hazard_ratio_per_sd"]["value"] == pytest.approx(3.220097, 1e-3)
+    assert clinical_gain(replace(new, values=-tissue))["gain"] == 0
     assert abs(clinical_gain(replace(new, values=age + rng.normal(0, 0.3, 200)))["gain"]) < 0.01
 
 

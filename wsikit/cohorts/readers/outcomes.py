@@ -113,10 +113,16 @@ def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float
     if bad := sorted(text for text, number in numbers.items() if not math.isfinite(number)):
         shown = ", ".join(f"'{text:.40}'" for text in bad[:4])
         raise WsikitError(f"{where} must hold numbers, and holds {shown}. {mend}")
-    if commas and is_decimal == has_points:
+    # Among whole numbers, as days are, `1.250` may be a thousand and more.
+    points = [text for text, cell in cells.items() if "." in cell]
+    may_group = all(_THOUSANDS.fullmatch(cells[text].replace(".", ",")) for text in points)
+    may_group &= not any("," in cells[text] for text in points)
+    is_among_whole = 3 * sum(cell.isdigit() for cell in cells.values()) > len(cells)
+    doubtful = points if may_group and (is_decimal or is_among_whole) else []
+    if doubtful := doubtful or (commas if is_decimal == has_points else []):
         raise WsikitError(
-            f"{where} holds '{min(commas)}', whose comma may mark decimals or thousands. Write "
-            "the column with decimal points and no thousands separator."
+            f"{where} holds '{min(doubtful)}', whose mark may stand for decimals or thousands. "
+            "Write the column with no thousands separator, or with another number of decimals."
         )
     if len({cell.endswith("%") for text, cell in plain.items() if numbers[text]}) > 1:
         raise WsikitError(f"{where} has a % sign in some cells only. Write them all in one unit.")

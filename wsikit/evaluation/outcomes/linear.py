@@ -33,21 +33,34 @@ def cross_validation(labels: Indices, *groupings: Indices) -> list[Split]:
 
 
 def held_out_values(
-    task: str, table: np.ndarray, outcomes: tuple[np.ndarray, np.ndarray], splits: Sequence[Split]
+    task: str,
+    table: np.ndarray,
+    outcomes: tuple[np.ndarray, np.ndarray],
+    splits: Sequence[Split],
+    *,
+    last_rises: bool = False,
 ) -> np.ndarray:
-    """Each tested row's score or risk. A risk of 0 is its training part's mean, so folds pool."""
-    numbers, observed = outcomes
+    """Each tested row's score or risk. A risk of 0 is its training part's mean, so folds pool.
+
+    With `last_rises`, the last column is left out of a fit that would use it backwards.
+    """
     values = np.zeros(len(table))
     for train, test in splits:
         scaled = StandardScaler().fit(table[train]).transform(table)
-        if task == "regression":
-            values[test] = Ridge(_RIDGE).fit(scaled[train], numbers[train]).predict(scaled[test])
-        elif observed[train].any():
-            ridge = np.full(table.shape[1], _RIDGE)
-            values[test] = (
-                scaled[test] @ cox(scaled[train], numbers[train], observed[train], ridge)[0]
-            )
+        numbers, observed = (each[train] for each in outcomes)
+        weights = _weights(task, scaled[train], numbers, observed)
+        if last_rises and weights[-1] < 0:
+            weights = np.append(_weights(task, scaled[train, :-1], numbers, observed), 0)
+        values[test] = scaled[test] @ weights + (numbers.mean() if task == "regression" else 0)
     return values
+
+
+def _weights(task: str, table: np.ndarray, numbers: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    if task == "regression":
+        return Ridge(_RIDGE).fit(table, numbers).coef_
+    if not observed.any():
+        return np.zeros(table.shape[1])
+    return cox(table, numbers, observed, np.full(table.shape[1], _RIDGE))[0]
 
 
 def cox(

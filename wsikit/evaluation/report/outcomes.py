@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -40,10 +41,11 @@ def clinical_gain(values: Values) -> Json | None:
     else:
         folds = rows.folds
         splits = [(everything[folds != k], everything[folds == k]) for k in np.unique(folds)]
-    alone, combined = (
-        replace(rows, values=held_out_values(rows.task, table, rows.outcomes, splits))
-        for table in (rows.clinical, np.column_stack([rows.clinical, rows.values]))
-    )
+    fitted = partial(held_out_values, rows.task, outcomes=rows.outcomes, splits=splits)
+    alone = replace(rows, values=fitted(rows.clinical))
+    # A value that is right only when it is turned round is no gain.
+    both = np.column_stack([rows.clinical, rows.values])
+    combined = replace(rows, values=fitted(both, last_rises=True))
     name = DECISIVE[rows.task][-1]
     estimates = {
         "clinical": score(alone).overall[name],

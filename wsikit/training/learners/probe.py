@@ -161,6 +161,6 @@ def _shares(job: Job, train: Indices) -> np.ndarray:
     drawn = resample(labels, balance, np.random.default_rng(job.settings.seed))
     given = {label_key(name): it for name, it in (job.settings.class_weights or {}).items()}
     by_class = np.array([*(given.get(label_key(name), 1) for name in job.card.classes), 1])
-    weights = loss_weights(labels, balance) * by_class[labels]
+    weights = loss_weights(labels, balance) * (by_class[labels] if given else 1)
     shares = np.bincount(train[drawn], weights[drawn], len(job.cohort))
     return shares / shares.sum()

@@ -1,0 +1,81 @@
+"""Scores and survival on real features, with true, planted and random outcomes.
+
+    python benchmarks/outcomes.py colon-biopsies/labels.csv
+
+The table has a `patient` and a numeric `grade` for each image. docs/outcomes.md has the figures.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.outcomes import OutcomeColumns, as_label
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.evaluation.metrics import score
+from wsikit.evaluation.report.wording import format_estimate
+from wsikit.inference.compute import Compute
+from wsikit.progress import SILENT
+from wsikit.training.job import plan_job
+from wsikit.training.learners.probe import fit_probes
+from wsikit.training.learners.rows import Rows
+from wsikit.training.scoring import Scorer
+from wsikit.training.settings import Settings
+from wsikit.training.windows.data import plan_samples, read_windows
+from wsikit.training.windows.features import Features
+
+DRAWS = 20
+
+
+def job_of(cohort):
+    return plan_job(cohort, Settings(model="resnet18", stain="none"), "probe", ClassMap(), SILENT)
+
+
+def followed(log_hazards, rng):
+    """Whole months, so that times tie, with about a third of the patients censored."""
+    deaths = rng.exponential(30 * np.exp(-log_hazards)).round()
+    ends = rng.uniform(10, 60, len(deaths)).round()
+    return list(map(as_label, np.minimum(deaths, ends).tolist(), deaths <= ends))
+
+
+def main(table):
+    cohort = load_cohort(table, DataOptions(Columns(label="grade", task="regression")))
+    compute, (job, plans) = Compute().resolved(), plan_samples(job_of(cohort), SILENT)
+    features = Features(job, read_windows(job, plans, SILENT), compute, SILENT).of(
+        job.candidates[0]
+    )
+    grades = np.bincount(cohort.units, cohort.outcomes[0]) / np.bincount(cohort.units)
+
+    def held_out(task, labels, patients):
+        """`labels` has one for each patient, and only `patients` take part."""
+        kept = np.flatnonzero(np.isin(cohort.units, patients))
+        samples = [replace(cohort.samples[at], label=labels[cohort.units[at]]) for at in kept]
+        outcome = OutcomeColumns(task, ("outcome", "event"))
+        own, rows = (
+            job_of(replace(cohort.select(kept, samples), outcome=outcome)),
+            Rows(kept * 0 + 1),
+        )
+        fits, _ = fit_probes(own, rows, lambda _: features[:, kept], compute, SILENT)
+        return Scorer(own, rows).score(fits)[0]
+
+    labels = followed(0.7 * (grades - 2), np.random.default_rng(0))
+    risks = held_out("survival", labels, cohort.units)
+    for name, values in (("model", risks.values), ("true hazard", grades[cohort.units])):
+        figure = score(replace(risks, values=values)).overall["c_index"]
+        print(f"Hazard planted by grade, {name}: C-index {format_estimate(figure)}")
+    for patients in (len(grades), 60):
+        for task, name in (("regression", "spearman"), ("survival", "c_index")):
+            figures = []
+            for rng in map(np.random.default_rng, range(DRAWS)):
+                shuffled = list(map(as_label, rng.permutation(grades).tolist()))
+                labels = shuffled if task == "regression" else followed(grades * 0, rng)
+                values = held_out(task, labels, rng.permutation(len(grades))[:patients])
+                figures.append(score(values, resamples=0).values[name])
+            spread = f"{np.mean(figures):.3f} ± {np.std(figures, ddof=1):.3f}"
+            print(f"Random outcomes, {patients} patients: {name} {spread}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
