@@ -25,7 +25,7 @@ def plain_thumbnail(result: TileTable, max_px: int) -> Image.Image:
 def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) -> Image.Image:
     """The predicted classes, attention or explanation in colour, over the slide in grey."""
     picture = plain_thumbnail(result, max_px)
-    if not result.header.tiles:
+    if not result.header.tiles or result.header.source.coordinates == "none":
         return with_outline(picture, result)
     frame = result.thumbnail.box
     if explained and result.explanation is not None:

@@ -104,7 +104,8 @@ def draw_overlay(result: TileTable) -> Image.Image:
         x, y = _MARGIN + index * step[0], top + index * step[1]
         page.paste(panel, (x, y))
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=(200, 200, 200))
-    _draw_scale_bar(pen, result, bar_y, width)
+    if header.source.coordinates != "none":
+        _draw_scale_bar(pen, result, bar_y, width)
     _draw_legend(page, result, legend_x, top)
     organ = f"  ·  Organ: {card.organ}" if card else ""
     footer = f"Model: {header.provenance.model}{organ}  ·  For research, not diagnosis"
