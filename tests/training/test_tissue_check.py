@@ -87,6 +87,15 @@ def test_the_headline_assumes_the_organ_or_says_what_to_try(checked, slides):
     assert "mm²" not in shown
 
 
+def test_a_given_bar_takes_the_place_of_the_held_out_labs(plain, labs, slides, tmp_path):
+    model = wsikit.add_check(plain, tmp_path / "strict", mpp=0.5, bar=0.001, **labs, **CPU)
+    assert model.card.tissue_check.above == 0.001
+    assert "bar was given" in model.card.figures["tissue_check"]["method"]
+    assert wsikit.predict(slides / "own.svs", model, **CPU).header.is_unfamiliar
+    with pytest.raises(UsageError, match="between 0 and 1"):
+        wsikit.add_check(plain, tmp_path / "percent", bar=50, **labs)
+
+
 def test_a_check_changes_no_probability_and_fades_the_map(checked, plain, slides):
     before, after = (wsikit.predict(slides / "other.svs", it, **CPU) for it in (plain, checked))
     np.testing.assert_array_equal(before.values, after.values)

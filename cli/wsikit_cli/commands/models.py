@@ -61,6 +61,9 @@ def add_check(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
     mpp: options.Mpp = None,
     windows: Annotated[int, typer.Option(metavar="N", help="To sample on each side.")] = 1000,
+    bar: Annotated[
+        float | None, typer.Option(metavar="X", help="The highest score of a familiar slide.")
+    ] = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
@@ -68,7 +71,7 @@ def add_check(
 
     DATA is a slide, a folder or a table, and needs no labels. Each site in a table is a lab.
     """
-    given = {"mpp": mpp, "windows": windows, "device": device, "precision": precision}
+    given = {"mpp": mpp, "windows": windows, "bar": bar, "device": device, "precision": precision}
     from wsikit.training.tissue_check.head import add_check as add
 
     with progress_display() as progress:

@@ -38,6 +38,7 @@ _FOLDS = 3
 _OWN_WITHHELD = 0.1
 _LEAST_BAR = 0.5
 _MARGIN = 0.25
+_WEAK = 0.5
 # How much stranger than any lab so far the next one may look.
 _NEXT_LAB = 0.05
 
@@ -54,6 +55,7 @@ def add_check(
     other: Inputs,
     mpp: float | None = None,
     windows: int = WINDOWS,
+    bar: float | None = None,
     device: str = "auto",
     precision: str = "auto",
     progress: Progress = SILENT,
@@ -75,6 +77,8 @@ def add_check(
         The µm/px of the files that state none.
     windows : int
         How many to sample on each side.
+    bar : float, optional
+        The highest score that a slide may have, from 0 to 1. By default, the held-out labs set it.
     device, precision, progress
         As in `classify`.
 
@@ -98,9 +102,11 @@ def add_check(
         )
     if windows < 20:
         raise UsageError(f"--windows must be at least 20, not {windows}.")
+    if bar is not None and not 0 < bar < 1:
+        raise UsageError(f"--bar must lie between 0 and 1, not {bar:g}.")
     require_no_model(out)
     labs = [*given_labs(own, is_own=True), *given_labs(other, is_own=False)]
-    card, weights = fit_check(model, labs, mpp, compute, progress, windows)
+    card, weights = fit_check(model, labs, mpp, compute, progress, windows, bar)
     return amend_model(copy_model(model, out), card, weights)
 
 
@@ -161,12 +167,14 @@ def fit_check(
     compute: Compute,
     progress: Progress,
     windows: int = WINDOWS,
+    bar: float | None = None,
 ) -> tuple[ModelCard, dict[str, torch.Tensor]]:
     """The model's card with a check, and the check's weights. The card names no lab."""
     require_apart(labs)
     views = view_labs(model, labs, windows, mpp, compute, progress)
     held_out = [_held_out(lab, views) for lab in views]
-    check = _bars([(lab, it) for lab, it in zip(views, held_out, strict=True) if lab.lab.is_own])
+    own = [(lab, it) for lab, it in zip(views, held_out, strict=True) if lab.lab.is_own]
+    check = TissueCheck(above=bar or _bar(own), margin=_MARGIN)
     withheld: dict[bool, list[float]] = {True: [], False: []}
     for each, scores in zip(views, held_out, strict=True):
         means, sizes = _means(scores, each.images)
@@ -175,15 +183,21 @@ def fit_check(
         side = "own organ" if each.lab.is_own else "other tissue"
         progress.note(
             f"{each.lab.name} ({side}): the label is withheld from {share:.0%} of "
-            f"{count(len(means), 'held-out image')}."
+            f"{count(len(means), 'held-out image')}. Their mean score is {scores.mean():.2f}."
         )
-    method = "Each lab was held out in turn. The bar was chosen on the own organ's scores."
+    chosen = "given" if bar else "chosen on the own organ's scores"
+    method = f"Each lab was held out in turn. The bar was {chosen}."
     if min(map(len, withheld.values())) < 2:
         method = (
             "One side had a single lab, so the check may have learnt that lab and not the organ. "
             "Its patients were held out in its place. Add another lab's images."
         )
         progress.note(method)
+    elif not bar and np.mean(withheld[False]) < _WEAK:
+        progress.note(
+            f"At a bar of {check.above:g}, the check misses most other tissue. Add another lab of "
+            "the model's organ, or set a lower bar with `wsikit models add-check --bar`."
+        )
     figures = {"method": method, "own_withheld": withheld[True], "other_withheld": withheld[False]}
     update = {"tissue_check": check, "figures": model.card.figures | {"tissue_check": figures}}
     weight, bias = _fit([(each, slice(None)) for each in views])
@@ -229,14 +243,14 @@ def _parts(lab: LabViews, can_be_spared: bool) -> Iterator[np.ndarray]:
     yield from (folds == fold for fold in np.unique(folds))
 
 
-def _bars(own: Sequence[tuple[LabViews, np.ndarray]]) -> TissueCheck:
+def _bar(own: Sequence[tuple[LabViews, np.ndarray]]) -> float:
     """As low as leaves every held-out lab nine tenths of its images, and of its patients."""
     bars = [_LEAST_BAR]
     for lab, scores in own:
         bars.append(scores.mean() + _NEXT_LAB)
         for means, sizes in (_means(scores, lab.images), _means(scores, lab.cases)):
             bars.append(np.quantile(means - _MARGIN / np.sqrt(sizes), 1 - _OWN_WITHHELD))
-    return TissueCheck(above=round(min(float(max(bars)), 1), 3), margin=_MARGIN)
+    return round(min(float(max(bars)), 1), 3)
 
 
 def _means(scores: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

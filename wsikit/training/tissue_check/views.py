@@ -31,7 +31,7 @@ _FIELD_WINDOWS = 9
 _MOST_COPIES = 8
 _CHUNK_WINDOWS = 128
 # Far stronger than a classifier's, since colour, focus and scale are what tell labs apart.
-_AUGMENTATION = Augmentation(flip=True, rotate=180, zoom=0.35, stain=1.5, colour=0.2)
+_AUGMENTATION = Augmentation(flip=True, rotate=180, zoom=0.35, stain=1.5, fade=0.5, colour=0.2)
 _BLUR_SHARE = 1 / 75
 
 
@@ -68,8 +68,8 @@ def view_labs(
     pretrained = find_pretrained(str(model.folder), pretrained=True)
     featurizer = pretrained.headless(model.card.backbone, seen)
     blur_px = min(max(seen.read_px) * _BLUR_SHARE, 4)
-    stain = _AUGMENTATION.stain * seen.brightfield
-    amounts = _AUGMENTATION.model_copy(update={"blur": blur_px, "stain": stain})
+    unstained = {} if seen.brightfield else {"stain": 0, "fade": 0}
+    amounts = _AUGMENTATION.model_copy(update={"blur": blur_px} | unstained)
     step = min(max(MAX_BLOCK_PIXELS // math.prod(seen.read_px), 1), _CHUNK_WINDOWS)
     with ExitStack() as engines:
         backbone = Pass(featurizer, compute.resolved(), engines)
@@ -83,8 +83,11 @@ def view_labs(
             pixels = _read(plans, rows, seen.read_px)
             stains = rows.spread(np.array([plan.stain.matrix for plan in plans]))
             changes = [Changes(torch.from_numpy(stains))]
-            for _ in range(np.clip(share // len(rows), 1, _MOST_COPIES)):
-                changes.append(draw_changes(amounts, stains, seen, rng))
+            for copy in range(np.clip(share // len(rows), 1, _MOST_COPIES)):
+                # Small images get no stain fit, and that must not be what tells the sides apart.
+                some_raw = stains.copy()
+                some_raw[copy % 2 :: 2] = np.eye(3)
+                changes.append(draw_changes(amounts, some_raw, seen, rng))
             chunks = []
             for part in (slice(start, start + step) for start in range(0, len(rows), step)):
                 digest = hashlib.sha256(pixels[part].data).digest()
