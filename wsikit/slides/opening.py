@@ -7,6 +7,7 @@ import weakref
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
+from typing import cast
 
 from wsikit.errors import WsikitError
 from wsikit.keywords import public
@@ -169,7 +170,7 @@ def _open_remote(path: RemotePath, magic: bytes) -> Source:
         return open_tiff(path)
     if path.stat().is_page:
         raise WsikitError(f"{path} is a web page, not a slide. Give the address of the file.")
-    local = LocalCopy(path, files_of(path, indexed=True))
+    local = LocalCopy(path, cast(list[RemotePath], files_of(path, indexed=True)))
     try:
         source = _open_source(local.path)
     except WsikitError as error:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from wsikit.errors import StorageError
@@ -92,7 +93,8 @@ class RemoteFile:
     """A remote file that many threads read at once."""
 
     def __init__(self, path: "RemotePath") -> None:
-        self.path, self.status = path, path.stat()
+        self.path: Path = path
+        self._url, self.status = path.url, path.stat()
         self._ahead: ReadAhead[Range, bytes] = ReadAhead(self._start)
 
     def expect(self, ranges: Iterable[Range]) -> None:
@@ -106,14 +108,14 @@ class RemoteFile:
 
     def fetch(self, start: int, stop: int) -> bytes:
         try:
-            return transfers.read(self.path.url, (start, min(stop, self.status.st_size)))
+            return transfers.read(self._url, (start, min(stop, self.status.st_size)))
         except FileNotFoundError:
             raise self._changed() from None
 
     def require_unchanged(self) -> None:
         """An open local file stays as it was. A remote one can be replaced between two ranges."""
         try:
-            if transfers.status(self.path.url)[:2] == self.status[:2]:
+            if transfers.status(self._url)[:2] == self.status[:2]:
                 return
         except FileNotFoundError:
             pass
