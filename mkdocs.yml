@@ -41,4 +41,45 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Start: index.md
+  - Tutorials:
+      - Your first slide: tutorials/first-slide.md
+      - Teach your own classes: tutorials/teach.md
+      - From a cohort to a validated model: tutorials/cohort.md
+  - concepts.md
+  - Use a model:
+      - models.md
+      - classify.md
+      - rules.md
+      - unfamiliar-tissue.md
+      - results.md
+      - The viewer: napari.md
+      - measures.md
+      - Clusters: clusters.md
+      - archives.md
+      - remote.md
+  - Make a model:
+      - data.md
+      - annotations.md
+      - training.md
+      - teaching.md
+      - corrections.md
+      - slide-labels.md
+      - outcomes.md
+      - evaluation.md
+      - compare.md
+      - distill.md
+  - python.md
+  - Reference:
+      - commands.md
+      - api.md
+      - slides.md
+      - tissue.md
+      - model-folder.md
+      - accuracy.md
+      - speed.md
+      - status.md
+      - CHANGELOG.md
+  - Develop:
+      - architecture.md
+      - CONTRIBUTING.md

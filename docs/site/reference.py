@@ -23,7 +23,8 @@ def on_files(files, config):
 
 def on_page_markdown(markdown, **_):
     """The site holds no code, so a link to the repository's examples keeps only its words."""
-    markdown = _CODE.sub(r"\1", markdown).replace("](../CHANGELOG", "](CHANGELOG")
+    markdown = _CODE.sub(r"\1", markdown)
+    markdown = re.sub(r"]\(\.\./(CHANGELOG|CONTRIBUTING)", r"](\1", markdown)
     if "<!-- commands -->" in markdown:
         pages = _commands(typer.main.get_command(app), "wsikit")
         markdown = markdown.replace("<!-- commands -->", "\n\n".join(pages))
