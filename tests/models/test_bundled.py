@@ -1,9 +1,11 @@
 """The bundled heads, with their real backbones, on a real slide."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wsikit
+from wsikit.models.loading import bundled_cards
 from wsikit.tiling.tissue import find_tissue
 
 
@@ -16,6 +18,26 @@ def test_the_edge_of_the_tissue_is_not_called_fat(real_data, tmp_path):
     called = np.array(result.classes)[result.probabilities[at_edge].argmax(1)]
     assert len(called) > 20
     assert np.mean(called == "adipose") < 0.2
+
+
+@pytest.mark.hub
+def test_skin_gets_no_colorectal_label_and_another_labs_colon_does(real_data, tmp_path):
+    skin = wsikit.predict(real_data / "slides/CMU-1-Small-Region.svs", "resnet18").header
+    assert (skin.label, skin.is_unfamiliar) == ("uncertain", True)
+    files = sorted((real_data / "colorectal-second-lab").glob("*/*.jpg"))[::10]
+    table = pd.DataFrame({"path": files, "slide": "pooled"})
+    rows = wsikit.classify(table, "resnet18", tmp_path, mpp=0.5, workers=0)
+    assert np.mean([row.open().header.is_unfamiliar for row in rows]) < 0.25
+
+
+def test_every_tile_model_has_a_check_and_the_detectors_look_for_foci():
+    cards = {card.name: card for card in bundled_cards()}
+    assert [name for name, card in cards.items() if not card.tissue_check] == ["vit_b16_oral"]
+    assert cards["vit_b16_oral"].figures["tissue_check"].startswith("None")
+    assert cards["vit_b16_breast"].classes == ("invasive", "other")
+    assert cards["vit_b16_breast"].rule == "focus:invasive"
+    assert cards["vit_b16_lymph_node"].classes == ("normal", "tumor")
+    assert cards["vit_b16_lymph_node"].rule == "focus:tumor"
 
 
 def test_the_fast_model_is_small_needs_no_download_and_can_stand_in_for_the_slow_one():

@@ -34,6 +34,12 @@ def test_a_bundled_model_is_found_for_a_result_from_another_machine(tmp_path):
     assert model_of(made_by(tmp_path / "a.zarr", model, "resnet18", "/elsewhere")) == model
 
 
+def test_new_bundled_weights_do_not_pass_for_those_of_an_earlier_release(tmp_path, tiny_model):
+    folder = str(wsikit.load_model("resnet18").folder)
+    with pytest.raises(WsikitError, match="resnet18 that made this result has moved or changed"):
+        model_of(made_by(tmp_path / "a.zarr", tiny_model, "resnet18", folder))
+
+
 def test_an_edge_tile_is_explained_on_the_pixels_that_the_model_saw(
     tmp_path, tiny_model, monkeypatch
 ):

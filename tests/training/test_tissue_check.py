@@ -82,7 +82,8 @@ def test_the_headline_assumes_the_organ_or_says_what_to_try(checked, slides):
     own, other = (wsikit.predict(slides / f"{it}.svs", checked, **CPU) for it in ("own", "other"))
     assert headline(own.header, "tumor").startswith("Assuming synthetic tissue – Most area: stroma")
     shown = headline(other.header, "tumor")
-    assert shown.startswith("Unlike synthetic tissue: uncertain (unfamiliar tissue). Try resnet18")
+    assert shown.startswith("Unlike synthetic tissue: uncertain (unfamiliar tissue). Try ")
+    assert "vit_b16_breast" in shown
     assert "teach" in shown
     assert "mm²" not in shown
 
