@@ -223,7 +223,7 @@ def _mixed_features(samples: list[Sample], facts: list[FileFacts]) -> Iterator[F
     """A model would learn to tell the encoders apart."""
     names = defaultdict(list)
     for sample, fact in zip(samples, facts, strict=True):
-        names[fact.features and fact.features.kind].append(sample.name)
+        names[fact.features.kind if fact.features else None].append(sample.name)
     if any(not (a and b) or a.differs(b) for a, b in combinations(names, 2)):
         message = "The files hold different features. Extract them all alike, or leave some out."
         items = (

@@ -131,7 +131,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         yield _tensor(path), None
         return
     with _hdf5(path) as file:
-        table = next((file[name] for name in _TABLES if name in file), None)
+        table: Any = next((file[name] for name in _TABLES if name in file), None)
         if not hasattr(table, "dtype") or table.dtype.kind not in "fiu":
             raise WsikitError(
                 f"{path} has no table of numbers called 'features' or 'feats'. It has: "

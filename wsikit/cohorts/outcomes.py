@@ -54,7 +54,7 @@ def strata(numbers: np.ndarray, observed: np.ndarray, units: np.ndarray) -> np.n
             bands = np.clip(len(np.unique(units[part])) // _UNITS_IN_STRATUM, 2, _MOST_STRATA)
             ordered = np.sort(numbers[part])
             # The middle of each run of ties, so that a common value is never cut in two.
-            places = sum(np.searchsorted(ordered, numbers[part], it) for it in ("left", "right"))  # type: ignore[call-overload]
+            places = sum(np.searchsorted(ordered, numbers[part], it) for it in ("left", "right"))
             found[part] = offset + places * bands // (2 * len(ordered))
     return np.unique(found, return_inverse=True)[1]
 

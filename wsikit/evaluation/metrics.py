@@ -8,7 +8,7 @@ cluster bootstrap (Field and Welsh, J R Stat Soc B 69:369, 2007). NaN means unde
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -26,6 +26,7 @@ _FEW_UNITS = 20
 _CELLS_AT_ONCE = 2_000_000
 
 Answers = Predictions | Values
+A = TypeVar("A", bound=Answers)
 """A model's, in any task."""
 
 
@@ -83,7 +84,7 @@ def paired_difference(
     return {name: _estimate(ours[name] - theirs[name]) for name in ours}
 
 
-def resamplable(predictions: Answers) -> tuple[Answers, list[Finding]]:
+def resamplable(predictions: A) -> tuple[A, list[Finding]]:
     """The predictions with the units that intervals will resample, and what limits those."""
     units, unit, noun = len(np.unique(predictions.units)), predictions.unit, predictions.noun
     if units == 1 and len(predictions) > 1:

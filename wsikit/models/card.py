@@ -300,7 +300,7 @@ class ModelCard(Strict):
     @property
     def reads(self) -> TileFeatures | None:
         """The feature files that it takes in place of slides."""
-        return self.slide_head and self.slide_head.reads
+        return self.slide_head.reads if self.slide_head else None
 
     def describe(self) -> str:
         seen = f"takes {self.reads}" if self.reads else f"sees {self.preprocessing.describe()}"

@@ -173,16 +173,16 @@ class _Layout:
         flags = "; ".join(dict.fromkeys(flag for header in headers for flag in header.flags))
         first = slides[0].row
         facts = level, first.title if level == "slide" else None, first.patient, len(slides)
-        known = (None, None) if faults else (Measures.joined(measured), own_units.pop())
+        found, unit = (None, None) if faults else (Measures.joined(measured), own_units.pop())
         figures = {
             name: None
             if math.isnan(it)
             else int(it)
             if name.startswith("foci_")
             else significant(it)
-            for name, it in self.figures(*known, units)
+            for name, it in self.figures(found, unit, units)
         }
-        return dict(zip(_FIRST, (*facts, status, flags), strict=True)) | figures
+        return {**dict(zip(_FIRST, (*facts, status, flags), strict=True)), **figures}
 
     def figures(
         self, found: Measures | None, unit: str | None, units: Sequence[str]

@@ -214,10 +214,11 @@ def _sample_tissue(
     grid = grid.select(np.sort(np.random.default_rng(0).permutation(len(grid))[:patches]))
     boxes = grid.boxes_level0
     pixels, readable = read_boxes(slide, boxes, size_px)
-    glass = tissue and tissue.glass
+    glass = tissue.glass if tissue else None
     if icc:
         pixels = slide.to_srgb(pixels, strict=True)
-        glass = glass and tuple(slide.to_srgb(np.array([[glass]], np.uint8)).ravel().tolist())
+        if glass:
+            glass = tuple(slide.to_srgb(np.array([[glass]], np.uint8)).ravel().tolist())
     if tissue is None:
         return _Patches(pixels[readable], None, None)
     on_tissue = _on_tissue(tissue, boxes[readable], _PATCH_PX // _PIXEL_STEP)

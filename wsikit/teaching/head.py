@@ -43,7 +43,7 @@ class Head(NamedTuple):
 
 def fit_head(examples: Examples) -> Head | None:
     """Each class counts the same, however much of it was painted. It takes two classes."""
-    known = examples.targets.any(0)
+    known = np.any(examples.targets, axis=0)
     if known.sum() < 2:
         return None
     weights = np.zeros((len(known), examples.features.shape[1] + 1), np.float32)

@@ -105,7 +105,7 @@ def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
         preprocessing=encoder.preprocessing,
         classes=tuple(colours),
         calibration=Calibration(),
-        training={"rule": fields["rule"], "colours": shown, "wsikit": wsikit.__version__},
+        training={"rule": fields["rule"], "colours": {**shown}, "wsikit": wsikit.__version__},
         figures={"validated": False},
     )
 
@@ -157,7 +157,7 @@ def save(
     write_reviews(
         folder / ROUNDS_FILE, reviews + [it.review for it in slides if it.review.standing]
     )
-    Round(folder=str(folder), slides=contents, classes=classes, score=score).record()
+    Round(folder=str(folder), slides=tuple(contents), classes=tuple(classes), score=score).record()
     left_out = tuple(name for name in classes if name not in card.classes)
     return Saved(load_model(folder), folder, score, previous, left_out)
 

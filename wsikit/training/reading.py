@@ -48,9 +48,11 @@ def keep_options(model: Model, options: DataOptions) -> None:
             if isinstance(value, str | Path)
         }
         given = {"columns": columns, "group_by": options.group_by} | asdict(options.class_map)
-        given["where"] = options.columns.where
+        stored = _Stored.model_validate(
+            given | {"digest": model.digest, "where": options.columns.where}
+        )
         with replacing(folder / _FILE) as draft:
-            draft.write_text(_Stored(digest=model.digest, **given).model_dump_json(), "utf-8")
+            draft.write_text(stored.model_dump_json(), "utf-8")
 
 
 def kept_options(model: Model) -> DataOptions:

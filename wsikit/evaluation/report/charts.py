@@ -24,7 +24,7 @@ Curves = Mapping[str, Sequence[float]]
 # Okabe and Ito's colours, without the yellow, which is too pale for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#777777")
 _RIGHT, _WRONG = COLOURS[:2]
-GUIDE = {"color": "#999999", "linewidth": 0.8, "linestyle": ":"}
+GUIDE: dict[str, Any] = {"color": "#999999", "linewidth": 0.8, "linestyle": ":"}
 _UNIT_RANGE = (-0.02, 1.02)
 _MAX_NUMBERED_CLASSES = 20
 _STYLE: Any = {

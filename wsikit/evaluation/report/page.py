@@ -125,8 +125,14 @@ def write_report(
         "format_version": FORMAT_VERSION,
     }
     file = Path(__file__).with_name(f"{'values' if is_of_values else 'classes'}.html.jinja")
-    formats = {"figure": format_figure, "interval": format_interval, "ratio": format_ratio}
-    template = load_template(file, of=count, p=format_p, **formats)
+    template = load_template(
+        file,
+        of=count,
+        p=format_p,
+        figure=format_figure,
+        interval=format_interval,
+        ratio=format_ratio,
+    )
     page = template.render(
         metrics=metrics,
         figures=_figures(predictions, positive, curves),

@@ -1,5 +1,7 @@
 """What a results folder says of itself, and how two sets of settings differ, in words."""
 
+from typing import Any
+
 from pydantic import Field
 
 from wsikit.errors import UsageError
@@ -40,7 +42,12 @@ class Marker(SharedSettings):
     @classmethod
     def of(cls, settings: RunSettings) -> "Marker":
         model, card = settings.model, settings.model.card
-        fields = {"model": model.name, "kind": model.kind, "rule": settings.rule, "classes": []}
+        fields: dict[str, Any] = {
+            "model": model.name,
+            "kind": model.kind,
+            "rule": settings.rule,
+            "classes": [],
+        }
         if model.kind != "features":
             colours = {name: as_hex(colour) for name, colour in class_colours(card).items()}
             shown = {"classes", "positive_class", "non_tissue_classes", "organ"}

@@ -58,7 +58,8 @@ def teacher_answers(
 
 
 def _chunks(plans: Sequence[TilePlan]) -> Iterator[list[TilePlan]]:
-    chunk, room = [], CHUNK_WINDOWS
+    chunk: list[TilePlan] = []
+    room = CHUNK_WINDOWS
     for plan in plans:
         while len(plan) > room:
             yield [*chunk, plan.select(slice(room))] if room else chunk

@@ -111,7 +111,7 @@ def _sample(
     plans = plan_cohort(samples[:_TRIAL_FILES], model, options)
     each = np.mean([min(len(plan) * plan.windows_per_tile, most) for plan in plans])
     if len(samples) > _TRIAL_FILES:
-        plans = plan_cohort(samples[: math.ceil(windows / max(each, 1))], model, options)
+        plans = plan_cohort(samples[: math.ceil(windows / max(float(each), 1))], model, options)
     kept = [
         plan.select(np.sort(rng.permutation(len(plan))[: max(most // plan.windows_per_tile, 1)]))
         for plan in plans

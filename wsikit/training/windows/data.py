@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def load_with_extras(
 
     They are audited with the data, so that shared patients and copies are known.
     """
-    given = [*listed(data), *extras]
+    given: list[Any] = [*listed(data), *extras]
     cohort, samples = load_cohort(given, options, progress), []
     named = {str(existing(each)) for each in given if isinstance(each, str | os.PathLike)}
     for sample, facts in zip(cohort.samples, cohort.facts, strict=True):

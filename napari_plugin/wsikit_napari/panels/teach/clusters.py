@@ -24,7 +24,7 @@ class Clusters(QWidget):
         super().__init__()
         self._state = state
         self._clusters: Any = None
-        self._slides: list[object] = []
+        self._slides: list[Any] = []
         self._typical: list[Tile] = []
         self.count = QSpinBox()
         self.count.setRange(2, 12)
@@ -69,7 +69,7 @@ class Clusters(QWidget):
         if not event.spontaneous():
             self._state.show_instead(None)
 
-    def _list(self, slides: list[object], clusters: Any) -> None:
+    def _list(self, slides: list[Any], clusters: Any) -> None:
         self._clusters, self._slides = clusters, slides
         with QSignalBlocker(self.cluster):
             self.cluster.clear()

@@ -66,8 +66,9 @@ class SlideList(QWidget):
         reviews = self._state.require()[0].other_painted_slides()
         if not reviews:
             return {"No other slide has examples of these classes": lambda: None}
-        each = {it.source.path: partial(self._add, [it]) for it in reviews}
-        return {f"All {len(reviews)}": partial(self._add, reviews)} | each if reviews[1:] else each
+        choices = {f"All {len(reviews)}": reviews} if reviews[1:] else {}
+        choices |= {it.source.path: [it] for it in reviews}
+        return {name: partial(self._add, chosen) for name, chosen in choices.items()}
 
     def _add(self, reviews: list[Review]) -> None:
         session, _ = self._state.require()

@@ -45,6 +45,7 @@ class TeachState(QObject):
         self._instead: ClassMap | None = None
         self._is_shown = self._is_stale = False
         self._mapping: Job | None = None
+        self._closing: object = None
         self._revision, self._mapped_at = -1, 0.0
         self._clock = QTimer(self)
         self._clock.timeout.connect(self._tick)

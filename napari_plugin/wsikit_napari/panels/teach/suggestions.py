@@ -104,7 +104,7 @@ class Suggestions(QWidget):
 
         def show(found: Any) -> None:
             if session is self._state.session:
-                self._show(*found, caption)
+                self._show(found[0], found[1], caption)
                 if then_go and self._tiles:
                     self.gallery.choose(0)
 
