@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -23,6 +23,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.fingerprint import stamp
 
+_TRYING = "Trying a few tiles"
 _TRIAL_S = 5
 _MAX_TRIAL_TILES = 20_000
 
@@ -51,8 +52,13 @@ def estimate(
     picture_px = []
     grouped = bundles([each.sample for each in inputs], scheduler.executor.workers)
     jobs = (stores.jobs.plan([inputs[at].sample for at in bundle]) for bundle in grouped)
-    progress.advance("Planning", 0, len(inputs))
-    for bundle, answers in zip(grouped, scheduler.run(jobs), strict=True):
+
+    def count() -> None:
+        if len(outcomes) < len(inputs):
+            progress.advance("Planning", len(outcomes), len(inputs))
+
+    planned = scheduler.run(jobs, count)
+    for bundle, answers in zip(grouped, planned, strict=True):
         for each, plan in zip((inputs[at] for at in bundle), answers, strict=True):
             if isinstance(plan, WsikitError):
                 outcomes[each] = printable(str(plan))
@@ -61,20 +67,22 @@ def estimate(
             picture_px.append(_picture_px(plan))
             if tiles > (largest[0] if largest else 0):
                 largest = tiles, each, plan
-        progress.advance("Planning", len(outcomes), len(inputs))
+    progress.advance("Planning", len(inputs), len(inputs))
     seconds, size = time.monotonic() - started, 0.0
     counts = [each for each in outcomes.values() if isinstance(each, int)]
     if largest:
         most, each, plan = largest
-        [windows] = scheduler.run([stores.jobs.block_windows()])
+        report = partial(progress.advance, _TRYING, 0, 1)
+        [windows] = scheduler.run([stores.jobs.block_windows()], report)
         order = np.concatenate(plan.block_indices())
-        attempt = partial(_try, each, plan, order, stores, scheduler, scratch.path)
+        attempt = partial(_try, each, plan, order, stores, scheduler, scratch.path, report)
         attempt(1)  # The first batch is slow.
         windows *= scheduler.executor.capacity
         trial = attempt(max(windows // plan.windows_per_tile, 1))
         wanted = min(int(trial.tiles * _TRIAL_S / trial.inferring_s), _MAX_TRIAL_TILES)
         if wanted > 2 * trial.tiles and most > trial.tiles:
             trial = attempt(wanted)
+        progress.advance(_TRYING, 1, 1)
         seconds += sum(counts) * trial.inferring_s / trial.tiles + len(counts) * trial.writing_s
         size += sum(counts) * trial.tile_bytes / trial.tiles
         size += sum(picture_px) * trial.other_bytes / _picture_px(plan)
@@ -92,6 +100,7 @@ def _try(
     stores: Stores,
     scheduler: Scheduler,
     scratch: Path,
+    report: Callable[[], None],
     tiles: int,
 ) -> _Trial:
     """Really run the first of the input's tiles, which are in `order` block by block."""
@@ -101,6 +110,7 @@ def _try(
 
     def clock() -> None:
         nonlocal inferred, done
+        report()
         if stores.jobs.done > done:
             inferred, done = time.monotonic(), stores.jobs.done
 
