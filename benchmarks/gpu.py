@@ -55,7 +55,8 @@ def random_twin(name, folder):
     backbone = backbone.model_copy(update={"repository": None, "revision": None})
     encoder = build_encoder(backbone, preprocessing.input_px)
     head = torch.nn.Linear(feature_width(encoder, preprocessing.input_px), len(card.classes))
-    card = card.model_copy(update={"backbone": backbone, "preprocessing": preprocessing})
+    changes = {"backbone": backbone, "preprocessing": preprocessing, "tissue_check": None}
+    card = card.model_copy(update=changes)
     return save_model(folder, card, Network(encoder, head, 1.0).state_dict())
 
 
