@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.builders import corrupt_tile, glass, tissue_on_glass, write_image, wr
 from tests.pipeline.running import Heard, drafts, run, small_slide, stamps, statuses, summary
 from tests.planning.making import predict_plans, windows_of
 from tests.tiny_models import write_tiny_model
-from wsikit import plan_tiles
+from wsikit import embed, plan_tiles
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
@@ -259,3 +260,9 @@ def test_embed_stores_the_backbones_features_and_resumes(slide, tiny_model, tmp_
     assert cli(*call, "--tile-size", 128).status == 2
     with pytest.raises(UsageError, match="holds features"):
         run(slide, tiny_model, tmp_path)
+
+    # The loaded model stands for its folder, so it finds the folder's result finished.
+    [row] = embed(slide, tiny_model, tmp_path)
+    assert (row.status, stamps(tmp_path)) == ("ok", before)
+    with pytest.raises(UsageError, match="your own module"):
+        embed(slide, replace(tiny_model, folder=None), tmp_path)

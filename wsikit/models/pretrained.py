@@ -1,6 +1,7 @@
 """The backbone that training starts from: the hub's, another model's, or a random one."""
 
 import hashlib
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -71,14 +72,20 @@ def ran_elsewhere(features: TileFeatures) -> tuple[Pretrained, Preprocessing]:
     return Pretrained(ResolvedBackbone(backbone, 1, seen.mean, seen.std, "unstated")), seen
 
 
-def find_pretrained(name: str, *, pretrained: bool) -> Pretrained:
-    """A backbone's name, or a model's name or folder, which stands for its backbone."""
-    if name in BACKBONES or not (name in bundled_names() or model_folder(name)):
-        return Pretrained(resolve_backbone(name, pretrained=pretrained))
-    model = load_model(name)
-    assert model.folder is not None
+def find_pretrained(given: str | os.PathLike[str] | Model, *, pretrained: bool) -> Pretrained:
+    """A backbone's name, or else a model, its name or its folder, which stands for its backbone."""
+    if not isinstance(given, Model):
+        given = os.fspath(given)
+        if given in BACKBONES or not (given in bundled_names() or model_folder(given)):
+            return Pretrained(resolve_backbone(given, pretrained=pretrained))
+    model = load_model(given)
+    if model.folder is None or not (model.folder / WEIGHTS_FILE).is_file():
+        raise UsageError(
+            f"{model.name} is an ensemble, TorchScript or your own module, so its backbone cannot "
+            "be taken apart from its head. Give a backbone's name, or a wsikit model's folder."
+        )
     if model.card.reads:
-        raise UsageError(f"{name} learnt from another tool's features, and has no backbone.")
+        raise UsageError(f"{model.name} learnt from another tool's features, and has no backbone.")
     backbone, seen = model.card.backbone, model.preprocessing
     try:
         with safe_open(model.folder / WEIGHTS_FILE, "np") as file:

@@ -1,6 +1,5 @@
 """Store a backbone's features for the tiles of slides."""
 
-import os
 from typing import Any
 
 from wsikit.errors import UsageError
@@ -45,7 +44,7 @@ def embed(
 
     Parameters
     ----------
-    model : name or path-like
+    model : name, path-like or Model
         A backbone, or a model that stands for its backbone.
     tile_px, target_mpp : optional
         The window that the backbone sees: by default 224 px at 0.5 µm/px.
@@ -67,10 +66,10 @@ def embed(
     compute = Compute(device, precision, batch_size)
     where = WorkerOptions(workers, scheduler, timeout_s)
     selection = select(inputs, region)
-    if not isinstance(model, Model):
-        model = feature_model(os.fspath(model), tile_px, target_mpp, input_px, stain)
-    elif model.kind != "features" or (tile_px, target_mpp, input_px) != (None, None, None):
-        raise UsageError("To embed with a model's backbone, give its name or its folder.")
+    if not (isinstance(model, Model) and model.kind == "features"):
+        model = feature_model(model, tile_px, target_mpp, input_px, stain)
+    elif (tile_px, target_mpp, input_px) != (None, None, None):
+        raise UsageError(f"{model.name} has its window already. Give a backbone's name instead.")
     options = selection.options(TileOptions(overlap_px=overlap_px, mpp=mpp, stain=stain))
     progress.note(f"{model.name}: features of {model.preprocessing.describe()}")
     settings = RunSettings(model, options, compute)
@@ -78,20 +77,20 @@ def embed(
 
 
 def feature_model(
-    name: str,
+    model: PathLike | Model,
     tile_px: int | None = None,
     target_mpp: float | None = None,
     input_px: int | None = None,
     stain: str | None = None,
 ) -> Model:
-    """`name` is a backbone, or a model that stands for its backbone.
+    """`model` is a backbone, or a model that stands for its backbone.
 
     By default it sees 224 px at 0.5 µm/px. A pathology encoder sees them as scanned, and any other
     backbone normalised by Macenko to the customary reference.
     """
     from wsikit.models.pretrained import find_pretrained
 
-    start = find_pretrained(name, pretrained=True)
+    start = find_pretrained(model, pretrained=True)
     resolved = start.resolved
     stain = stain or resolved.stain
     side = DEFAULT_TILE_PX if tile_px is None else tile_px

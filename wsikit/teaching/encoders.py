@@ -75,7 +75,7 @@ def backbone_encoder(scale: str | float, backbone: str | os.PathLike[str] | None
     from wsikit.models.pretrained import find_pretrained
 
     side_um = _side_um(scale)
-    pretrained = find_pretrained(os.fspath(backbone or DEFAULT_BACKBONE), pretrained=True)
+    pretrained = find_pretrained(backbone or DEFAULT_BACKBONE, pretrained=True)
     found = pretrained.resolved
     chosen, input_px = found.backbone, found.input_px
     if backbone in (None, DEFAULT_BACKBONE):
@@ -109,7 +109,7 @@ def model_encoder(base: Model) -> Encoder:
         default = backbone_encoder("glands", None)
         own = {name: getattr(default.preprocessing, name) for name in ("input_px", "mean", "std")}
         return replace(default, preprocessing=base.preprocessing.model_copy(update=own), base=base)
-    pretrained = find_pretrained(str(base.folder), pretrained=True)
+    pretrained = find_pretrained(base, pretrained=True)
     weights = load_file(base.folder / WEIGHTS_FILE)
     head = np.column_stack([weights["head.weight"], weights["head.bias"]]).astype(np.float32)
     head /= base.card.calibration.temperature
