@@ -6,8 +6,9 @@ import pytest
 from tests.pipeline.running import run, small_slide, stamps, summary
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.pipeline.folder.ledger import append_entries, name_inputs, read_ledger
+from wsikit.pipeline.folder.ledger import append_entries, name_inputs, read_ledger, withdrawn
 from wsikit.slides.geometry import Box
+from wsikit.slides.remote.paths import as_path
 
 HARD = [
     *("a/1.svs", "b/1.svs", "x.svs", "x.tif", "X.svs", "x.ome.tif", "a.1.svs", "a.2.svs"),
@@ -82,3 +83,11 @@ def test_results_inside_the_input_folder_are_not_taken_for_slides(tiny_model, tm
     small_slide(tmp_path / "a.svs")
     for _ in range(2):
         assert len(run(tmp_path, tiny_model, tmp_path / "results")) == 1
+
+
+def test_a_remote_slide_that_failed_is_not_taken_for_a_mistyped_row(tmp_path):
+    urls = [f"s3://bucket/{name}.svs" for name in ("kept", "damaged", "mistyped")]
+    table = str(tmp_path / "slides.csv")
+    samples = [Sample(as_path(url), url, patient="1", source=table) for url in urls]
+    _, *left_out = name_inputs(samples, ["read", "also read", None], {}, tmp_path)
+    assert [entry.name for entry in withdrawn(samples[:1], left_out, tmp_path)] == ["mistyped"]

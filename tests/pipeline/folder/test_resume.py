@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,21 @@ def done(_first_run, tmp_path):
     """A folder of two slides, and their results."""
     shutil.copytree(_first_run, tmp_path, dirs_exist_ok=True)
     return tmp_path / "in", tmp_path / "out"
+
+
+RESUME_SCRIPT = """
+import sys
+from wsikit_cli.app import main
+try:
+    main(["classify", sys.argv[1], "--model", sys.argv[2], "--out", sys.argv[3]])
+finally:
+    print(sorted({"torch", "dask", "distributed"} & set(sys.modules)))
+"""
+
+
+def test_a_rerun_with_nothing_to_do_imports_neither_torch_nor_dask(done, tiny_model):
+    command = [sys.executable, "-c", RESUME_SCRIPT, done[0], tiny_model.folder, done[1]]
+    assert subprocess.check_output(command, text=True).splitlines()[-1] == "[]"
 
 
 def test_a_rerun_with_nothing_to_do_starts_no_worker(done, tiny_model, monkeypatch):

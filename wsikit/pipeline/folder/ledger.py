@@ -130,8 +130,13 @@ def withdrawn(samples: Sequence[Sample], left_out: Iterable[Entry], out: Path) -
         for entry in left_out
         if entry.table in tables
         and label_key(entry.patient or "") in patients
-        and not (os.path.lexists(entry.path) or entry.store(out).exists())
+        and not (_is_real(entry) or entry.store(out).exists())
     ]
+
+
+def _is_real(entry: Entry) -> bool:
+    """A URL that has ever been read was not mistyped. Asking again would need its credentials."""
+    return entry.fingerprint is not None if is_url(entry.path) else os.path.lexists(entry.path)
 
 
 def printable(text: str) -> str:
