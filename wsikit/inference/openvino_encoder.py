@@ -180,14 +180,15 @@ def _wins(
         if baseline is None:
             raise ValueError("its answer differs from torch's")
         return False
-    return baseline is None or _seconds(compiled, images) < _seconds(baseline, images)
+    if baseline is None:
+        return True
+    # Planning may start or end on another thread meanwhile. In this order that favours neither.
+    first, *others, last = (_seconds(it, images) for it in (compiled, baseline, baseline, compiled))
+    return min(first, last) < min(others)
 
 
 def _seconds(encode: Encode, images: torch.Tensor) -> float:
     """Processor time, which other programs on the machine do not disturb."""
-    times = []
-    for _ in range(2):
-        start = time.process_time()
-        encode(images)
-        times.append(time.process_time() - start)
-    return min(times)
+    start = time.process_time()
+    encode(images)
+    return time.process_time() - start
