@@ -11,7 +11,7 @@ from tests.teaching.conftest import paint_bands
 from wsikit.results.pictures.blending import blended_thumbnail
 from wsikit.results.pictures.colours import class_colours
 from wsikit.results.pictures.palette import colours
-from wsikit.results.wording import examined, headline, score_line
+from wsikit.results.wording import examined, headline
 
 
 def everywhere(cli, row, out):
@@ -28,7 +28,7 @@ def test_every_result_of_an_untested_model_says_so(cli, teach, bands, tiny_model
     assert all("not validated" in text for text in everywhere(cli, row, out))
     assert "not validated" in cli("info", saved.folder).out
     assert row.open().colours == session.colours
-    assert score_line(row.header).endswith("has 33% of the tissue")
+    assert "has 33% of the tissue" in (out / "report.html").read_text()
     assert "not validated" in headline(wsikit.aggregate(out, "vote")[0].header)
     assert wsikit.predict(bands[1], tiny_model).header.flags == []
 

@@ -26,7 +26,7 @@ from wsikit.pipeline.summary import (
 )
 from wsikit.progress import Progress
 from wsikit.results.rules import Rule
-from wsikit.results.wording import format_area, format_value, headline
+from wsikit.results.wording import format_area, format_value, headline, score_line
 
 if TYPE_CHECKING:
     from wsikit.results.table import TileTable
@@ -115,6 +115,7 @@ def _write_report(
         pooling=pooling,
         picture=partial(_embedded, folder),
         headline=headline,
+        score_line=score_line,
         format_area=format_area,
         format_value=format_value,
         version=wsikit.__version__,
