@@ -52,7 +52,7 @@ def mosaics(table, rng, tumour_tiles):
 
 def cases(table, label_of):
     """Each field is a slide of one tile, under the label of its case's worst grade."""
-    for patient, own in table.groupby("patient"):
+    for patient, own in table.groupby(table.patient.str.upper()):  # Some are spelled both ways.
         for row in own.index:
             yield patient, label_of(own.grade.max()), [row]
 

@@ -1,5 +1,6 @@
 """Labelled samples that have been audited."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from wsikit.errors import UsageError, suggest
 from wsikit.models.card import TileFeatures
 
 Indices = NDArray[np.intp]
+_FEW_MIXED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,29 +106,35 @@ class Cohort:
         kinds = (fact.features.kind for fact in self.facts if fact.features)
         return max(kinds, key=lambda it: (bool(it.encoder), bool(it.tile_um)), default=None)
 
-    def mixed_patients(self) -> tuple[str, ...]:
-        """Those whose slides have different labels."""
+    @cached_property
+    def mixed_patients(self) -> dict[object, str]:
+        """The names of those whose slides have different labels."""
         first: dict[object, Sample] = {}
-        pairs = ((first.setdefault(_bag_key(each), each), each) for each in self.samples)
-        return tuple(dict.fromkeys(str(a.patient) for a, b in pairs if a.label != b.label))
+        pairs = ((first.setdefault(_patient_key(each), each), each) for each in self.samples)
+        return {_patient_key(a): str(a.patient) for a, b in pairs if a.label != b.label}
 
     def by_patient(self) -> "Cohort":
-        """One sample for all of a patient's slides, unless some patient's differ in their labels.
+        """One sample for all of a patient's slides, where they have one label.
 
-        Then the labels describe slides. Merging only the other patients' slides would let a bag's
-        size tell its label.
+        If patients' slides often differ, the labels describe slides, and none are merged: a bag's
+        size would then tell its label.
         """
-        firsts = np.array([own[0] for own in self._by_key.values()], np.intp)
-        if len(firsts) == len(self) or self.mixed_patients():
+        several = sum(size > 1 for size in Counter(map(_patient_key, self.samples)).values())
+        if not several or len(self.mixed_patients) > _FEW_MIXED * several:
             return self
+        firsts = np.array([own[0] for own in self._by_key.values()], np.intp)
         return replace(self.select(firsts), merged=self)
+
+    def _bag_key(self, sample: Sample) -> object:
+        key = _patient_key(sample)
+        return (sample.path, sample.region) if key in self.mixed_patients else key
 
     @cached_property
     def bags(self) -> list[list[int]]:
         """For each sample, the indices of its slides in `merged`, or else its own."""
         if self.merged is None:
             return [[index] for index in range(len(self))]
-        return [self.merged._by_key[_bag_key(each)] for each in self.samples]
+        return [self.merged._by_key[self.merged._bag_key(each)] for each in self.samples]
 
     @property
     def slides(self) -> "Cohort":
@@ -139,7 +147,7 @@ class Cohort:
     def _by_key(self) -> dict[object, list[int]]:
         members: dict[object, list[int]] = {}
         for index, sample in enumerate(self.samples):
-            members.setdefault(_bag_key(sample), []).append(index)
+            members.setdefault(self._bag_key(sample), []).append(index)
         return members
 
     def lonely_classes(self) -> list[str]:
@@ -182,7 +190,7 @@ class Cohort:
         raise UsageError(f"The data has no column '{heading}'. {suggest(key, roles + others)}")
 
 
-def _bag_key(sample: Sample) -> object:
+def _patient_key(sample: Sample) -> object:
     """Two tables may each number their patients from 1, so a bag keeps to one table."""
     if sample.patient is None:
         return sample.path, sample.region, sample.annotation

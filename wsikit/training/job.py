@@ -196,15 +196,16 @@ def _for_feature_files(settings: Settings, progress: Progress) -> Settings:
 
 
 def _in_bags(cohort: Cohort, progress: Progress) -> Cohort:
-    bags = cohort.by_patient()
+    bags, mixed = cohort.by_patient(), tuple(cohort.mixed_patients.values())
     if bags.merged is not None:
         counts = f"{count(len(cohort), 'slide')} make {count(len(bags), 'bag')}"
-        note = Finding("note", f"A patient's slides share a label, and form one bag: {counts}.")
-    elif mixed := cohort.mixed_patients():
+        message = f"A patient's slides share a label, and form one bag: {counts}."
+        message += " These patients' slides differ in their labels, and stay apart." * bool(mixed)
+    elif mixed:
         message = "Some patients' slides differ in their labels, so each slide is its own bag."
-        note = Finding("note", message, mixed)
     else:
         return cohort
+    note = Finding("note", message, mixed)
     progress.note(str(note))
     return replace(bags, findings=[*bags.findings, note])
 
