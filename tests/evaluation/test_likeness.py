@@ -7,7 +7,7 @@ from tests.builders import write_svs
 from tests.cohorts.making import write_table
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.audit import audit, load_cohort
-from wsikit.cohorts.looks import looks_of
+from wsikit.cohorts.pictures.looks import looks_of
 from wsikit.errors import WsikitError
 from wsikit.evaluation.leakage import independence_by_ids, record_training_data, seen_by
 from wsikit.models.folder import copy_model

@@ -2,8 +2,8 @@ import pytest
 
 from wsikit.models.listing import describe_models
 from wsikit.models.loading import bundled_names
-from wsikit.models.organs import organ_of
 from wsikit.models.sources import tiatoolbox, wsinfer
+from wsikit.models.vocabulary import organ_of
 
 
 def test_every_classifier_is_listed_by_name_with_its_licence_and_whether_it_was_run():

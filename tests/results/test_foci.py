@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.results.making import BINARY, TISSUES, make_card, write_result
 from wsikit.errors import UsageError
-from wsikit.models.class_names import sought_classes
 from wsikit.models.model import Model
+from wsikit.models.vocabulary import sought_classes
 from wsikit.pipeline.settings import choose_model
 from wsikit.results.aggregation import aggregate
 from wsikit.results.foci import held_out_figures

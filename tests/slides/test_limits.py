@@ -25,7 +25,7 @@ PIXELS = tissue_pixels((128, 128))
 CAPPED = """
 import os, resource, sys, time
 import pydicom, wsikit.pipeline.info, wsikit.pipeline.tiles
-import wsikit.slides.formats.zarr.source, wsikit.slides.formats.tiff
+import wsikit.slides.formats.zarr.reader, wsikit.slides.formats.tiff
 from wsikit_cli.app import main
 mebibytes, seconds = map(int, sys.argv[1:3])
 with open("/proc/self/statm") as file:

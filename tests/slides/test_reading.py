@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests import builders
 from wsikit.errors import WsikitError
-from wsikit.slides.formats.scanner import OpenSlideSource
+from wsikit.slides.formats.scanner import OpenSlideReader
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
@@ -23,7 +23,7 @@ PIXELS = builders.tissue_on_glass((1203, 901), (100, 100, 1000, 700))
 
 
 def through_openslide(path):
-    return Slide(path, OpenSlideSource(path), (0.5, 0.5))
+    return Slide(path, OpenSlideReader(path), (0.5, 0.5))
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +59,8 @@ def test_a_spot_at_the_far_corner_is_in_place_at_every_level(tmp_path, opener, s
 @pytest.mark.parametrize("opener", [open_slide, through_openslide])
 def test_a_level_of_4_0003_serves_a_read_at_4(tmp_path, monkeypatch, opener):
     with opener(builders.write_svs(tmp_path / "a.svs", PIXELS)) as slide:
-        levels, read = set(), slide.source.read_chunk
-        monkeypatch.setattr(slide.source, "read_chunk", lambda *at: levels.add(at[0]) or read(*at))
+        levels, read = set(), slide.reader.read_chunk
+        monkeypatch.setattr(slide.reader, "read_chunk", lambda *at: levels.add(at[0]) or read(*at))
         slide.read_box(Box(0, 0, 400, 400), (100, 100))
     assert [(level.index, level.shrink) for level in levels] == [(1, 1)]
 
@@ -113,7 +113,7 @@ def test_a_resized_image_matches_pillow_up_to_its_edges(tmp_path):
 
 def test_a_slide_pickles_with_the_resolution_that_it_was_given(svs):
     with open_slide(svs.path, override_mpp=0.3) as slide, pickle.loads(pickle.dumps(slide)) as copy:
-        assert (copy.mpp, copy.source.mpp) == ((0.3, 0.3), (0.5, 0.5))
+        assert (copy.mpp, copy.reader.mpp) == ((0.3, 0.3), (0.5, 0.5))
         assert np.array_equal(copy.thumbnail(100), slide.thumbnail(100))
 
 
@@ -135,8 +135,8 @@ def test_a_box_does_not_depend_on_its_company(svs, squares):
 
 
 def test_overlap_adds_no_decoding(svs, monkeypatch):
-    chunks, read = [], svs.source.read_chunk
-    monkeypatch.setattr(svs.source, "read_chunk", lambda *at: chunks.append(at) or read(*at))
+    chunks, read = [], svs.reader.read_chunk
+    monkeypatch.setattr(svs.reader, "read_chunk", lambda *at: chunks.append(at) or read(*at))
     grid = lay_grid(svs.bounds, svs.mpp, TileSpec((100, 100), 60, 0.99))
     read_boxes(svs, grid.boxes_level0, (100, 100))
     assert len(chunks) == len(set(chunks)) == 5 * 4

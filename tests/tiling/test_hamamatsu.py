@@ -35,7 +35,7 @@ def test_nanometres_from_the_glass_centre_become_pixels(tmp_path):
     assert FILE_NAME.fullmatch(file.name)[1] == "a.ndpi"
     with pytest.raises(WsikitError, match="scanner's own NDPI"):
         read_annotations(file, slide)
-    slide.source.centre_nm = 4_000_000, -2_000_000
+    slide.reader.centre_nm = 4_000_000, -2_000_000
     areas = read_annotations(file, slide).areas
     assert sorted(areas) == ["Duct", "Tumor"]
     assert areas["Tumor"].bounds == (700, 450, 740, 490)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wsikit.cohorts.colours import colour_summary
-from wsikit.cohorts.duplicates import SIDE_PX
 from wsikit.cohorts.feature_files import FeatureFile, is_feature_file, open_features
+from wsikit.cohorts.pictures.colours import colour_summary
+from wsikit.cohorts.pictures.duplicates import SIDE_PX
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
-from wsikit.slides.source import Colour
+from wsikit.slides.reader import Colour
 
 _READ_PX = 512
 _THREADS = 4

@@ -8,9 +8,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from wsikit.cohorts.cohort import Indices
-from wsikit.cohorts.duplicates import find_copies
 from wsikit.cohorts.files import FileFacts
 from wsikit.cohorts.labels import label_key
+from wsikit.cohorts.pictures.duplicates import find_copies
 from wsikit.cohorts.samples import Sample
 
 Keys = Sequence[Hashable | None]

@@ -26,7 +26,7 @@ def listed(inputs: Inputs) -> list[Input]:
 
 def sample_of(slide: Slide) -> Sample:
     """An open slide as an input, with the resolution that it was given."""
-    given = slide.mpp[0] if slide.mpp and slide.mpp != slide.source.mpp else None
+    given = slide.mpp[0] if slide.mpp and slide.mpp != slide.reader.mpp else None
     return Sample(slide.path.absolute(), str(slide.path), mpp=given)
 
 

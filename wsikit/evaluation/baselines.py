@@ -10,9 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.colours import colour_summary
 from wsikit.cohorts.files import map_files
 from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.pictures.colours import colour_summary
 from wsikit.evaluation.metrics import Answers, paired_difference, score
 from wsikit.evaluation.outcomes.linear import Split, cross_validation, held_out_values
 from wsikit.evaluation.outcomes.values import Values

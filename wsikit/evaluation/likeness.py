@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.duplicates import SIDE_PX, are_textured
 from wsikit.cohorts.files import map_files, small_picture
-from wsikit.cohorts.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
+from wsikit.cohorts.pictures.duplicates import SIDE_PX, are_textured
+from wsikit.cohorts.pictures.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.card import Preprocessing

@@ -5,9 +5,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from wsikit.models.loading import bundled_cards
-from wsikit.models.organs import ANY_ORGAN, organ_of
 from wsikit.models.registry import BACKBONES
 from wsikit.models.sources import tiatoolbox, wsinfer
+from wsikit.models.vocabulary import ANY_ORGAN, organ_of
 
 _OWN_MODEL = "For another organ or task, teach a model in `wsikit view`, or use `wsikit train`."
 

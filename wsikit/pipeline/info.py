@@ -83,7 +83,7 @@ def _slide_facts(slide: Slide) -> dict[str, str]:
         across, down = slide.mpp
         sides = " × ".join(dict.fromkeys(f"{side:.4g}" for side in slide.mpp))
         facts["Size"] += f", {width * across / 1000:.2f} × {height * down / 1000:.2f} mm"
-        facts["Resolution"] = f"{sides} µm/px" + ("" if slide.source.mpp else ", as given")
+        facts["Resolution"] = f"{sides} µm/px" + ("" if slide.reader.mpp else ", as given")
     for number, region in enumerate(slide.regions, 1):
         facts[f"Region {number}"] = "{2} × {3} px from ({0}, {1})".format(*region)
     if slide.bounds != Box(0, 0, width, height):

@@ -14,7 +14,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
-from wsikit.models.class_names import names_cancer
+from wsikit.models.vocabulary import names_cancer
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, SUMMARY, Folder
 from wsikit.pipeline.summary import Row, require_marker, row_of, rows_by_name, significant

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from wsikit.errors import UsageError, suggest
-from wsikit.models.class_names import sought_classes
+from wsikit.models.vocabulary import sought_classes
 
 if TYPE_CHECKING:
     from wsikit.models.card import ModelCard

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from wsikit.models.card import UNCERTAIN
 from wsikit.models.loading import bundled_cards
-from wsikit.models.organs import organ_of
+from wsikit.models.vocabulary import organ_of
 from wsikit.results.header import NOT_VALIDATED, REGION_ONLY, UNFAMILIAR, Header, Source
 from wsikit.results.rules import Rule
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from wsikit.slides.depth import WHITE
 from wsikit.slides.mosaic import Rect, assemble
-from wsikit.slides.source import Colour, Level, Source, coarsest
+from wsikit.slides.reader import Colour, Level, Reader, coarsest
 
 _PATCH_PX = 256
 _PATCHES_A_SIDE = 8
@@ -24,11 +24,11 @@ def spread_patches(level: Level) -> list[Rect]:
     return [(left, top, left + width, top + height) for top in tops for left in lefts]
 
 
-def sample_pixels(source: Source) -> np.ndarray:
+def sample_pixels(reader: Reader) -> np.ndarray:
     """uint8 (N, H, W, 3): thinned patches of the coarsest level."""
-    level = coarsest(source.levels)
+    level = coarsest(reader.levels)
     step = max(min(*level.size, _PATCH_PX) // _SAMPLES_A_SIDE, 1)
-    patches = assemble(source, level, spread_patches(level))
+    patches = assemble(reader, level, spread_patches(level))
     return np.stack([pixels[::step, ::step] for _, pixels, _ in patches])
 
 

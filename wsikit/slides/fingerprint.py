@@ -53,7 +53,7 @@ def files_of(path: Path, *, indexed: bool = False) -> list[Path]:
     suffix = path.suffix.lower()
     if path.is_dir():
         if isinstance(path, RemotePath) and not path.is_listable:
-            from wsikit.slides.formats.zarr.source import telling_files
+            from wsikit.slides.formats.zarr.reader import telling_files
 
             return telling_files(path)
         return _files_under(path)

@@ -7,7 +7,7 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.slides.colour import spread_patches
 from wsikit.slides.mosaic import Rect, assemble
-from wsikit.slides.source import Source, coarsest
+from wsikit.slides.reader import Reader, coarsest
 
 _PATCHES = 24
 _PATCH_PX = 128
@@ -16,14 +16,14 @@ _ALIKE_CELLS_A_SIDE = 8
 _LEAST_LIKENESS = 0.3
 
 
-def sharpest_plane(path: Path, source: Source) -> int:
+def sharpest_plane(path: Path, reader: Reader) -> int:
     """The plane with the most fine contrast, in the same patches of tissue at full resolution."""
-    source.plane = source.planes // 2
-    rects = _on_tissue(source)
+    reader.plane = reader.planes // 2
+    rects = _on_tissue(reader)
     patches: list[dict[int, np.ndarray]] = []
-    for plane in range(source.planes):
-        source.plane = plane
-        read = assemble(source, source.levels[0], rects)
+    for plane in range(reader.planes):
+        reader.plane = plane
+        read = assemble(reader, reader.levels[0], rects)
         patches.append({at: it.mean(2, dtype=np.float32) for at, it, damage in read if not damage})
     shared = sorted(set(patches[0]).intersection(*patches))
     if not shared:
@@ -31,7 +31,7 @@ def sharpest_plane(path: Path, source: Source) -> int:
     stack = np.array([[plane[at] for at in shared] for plane in patches])
     if not _show_one_field(stack):
         raise WsikitError(
-            f"{path} holds {source.planes:,} planes that show different pictures. "
+            f"{path} holds {reader.planes:,} planes that show different pictures. "
             "Export each as a file of its own."
         )
     # A step of two pixels is less swayed by noise than one (Brenner et al., 1976).
@@ -39,11 +39,11 @@ def sharpest_plane(path: Path, source: Source) -> int:
     return int(np.argmax((across**2).sum((1, 2, 3)) + (down**2).sum((1, 2, 3))))
 
 
-def _on_tissue(source: Source) -> list[Rect]:
+def _on_tissue(reader: Reader) -> list[Rect]:
     """Level-0 patches, spread over the most colourful places."""
-    level = coarsest(source.levels)
+    level = coarsest(reader.levels)
     rects, places = spread_patches(level), []
-    for index, pixels, _ in assemble(source, level, rects):
+    for index, pixels, _ in assemble(reader, level, rects):
         chroma = np.ptp(pixels, axis=2)
         down, across = (max(side // _CANDIDATES_A_SIDE, 1) for side in chroma.shape)
         for y in range(0, chroma.shape[0] - down + 1, down):
@@ -54,8 +54,8 @@ def _on_tissue(source: Source) -> list[Rect]:
     # Ink may be the most colourful of all, so the bar is well under the top.
     centres = table[table[:, 0] >= table[:, 0].max() / 4, 1:] * level.downsample
     centres = centres[np.unique(np.linspace(0, len(centres) - 1, _PATCHES).astype(int))]
-    size = np.minimum(source.levels[0].size, _PATCH_PX)
-    corners = (centres - size / 2).clip(0, source.levels[0].size - size).astype(int)
+    size = np.minimum(reader.levels[0].size, _PATCH_PX)
+    corners = (centres - size / 2).clip(0, reader.levels[0].size - size).astype(int)
     return list(map(tuple, np.hstack([corners, corners + size]).tolist()))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.errors import StorageError
 from wsikit.slides.depth import WHITE
-from wsikit.slides.source import Level, Source
+from wsikit.slides.reader import Level, Reader
 
 Rect = tuple[int, int, int, int]
 """Left, top, right and bottom, in a level's whole pixels."""
@@ -34,7 +34,7 @@ class ChunkCache:
 
 
 def assemble(
-    source: Source, level: Level, rects: Sequence[Rect], cache: ChunkCache | None = None
+    reader: Reader, level: Level, rects: Sequence[Rect], cache: ChunkCache | None = None
 ) -> Iterator[tuple[int, np.ndarray, list[Rect]]]:
     """Yield each rectangle's index, its pixels and the parts of it that could not be decoded.
 
@@ -55,8 +55,8 @@ def assemble(
             wanted_in_row[row].append((index, cols))
 
     # A weak reference, so that the cache keeps no file open.
-    owner, cache = (weakref.ref(source), level.index, level.shrink), cache or ChunkCache(0)
-    source.expect(level, (at for at in _in_order(wanted_in_row) if cache.get((owner, *at)) is None))
+    owner, cache = (weakref.ref(reader), level.index, level.shrink), cache or ChunkCache(0)
+    reader.expect(level, (at for at in _in_order(wanted_in_row) if cache.get((owner, *at)) is None))
     unfinished: dict[int, tuple[np.ndarray, list[Rect]]] = {}
     for row in sorted(wanted_in_row):
         wanted_in_col = defaultdict(list)
@@ -70,7 +70,7 @@ def assemble(
             x_end = min(x + chunk_width, width)
             chunk, readable = cache.get((owner, col, row)), True
             if chunk is None:
-                chunk, readable = _decode(source, level, col, row, (y_end - y, x_end - x))
+                chunk, readable = _decode(reader, level, col, row, (y_end - y, x_end - x))
                 if chunk is not None:
                     cache.keep((owner, col, row), chunk)
             for index in wanted_in_col[col]:
@@ -96,10 +96,10 @@ def _in_order(wanted_in_row: dict[int, list[tuple[int, range]]]) -> Iterator[tup
 
 
 def _decode(
-    source: Source, level: Level, col: int, row: int, shape: tuple[int, int]
+    reader: Reader, level: Level, col: int, row: int, shape: tuple[int, int]
 ) -> tuple[np.ndarray | None, bool]:
     try:
-        chunk = source.read_chunk(level, col, row)
+        chunk = reader.read_chunk(level, col, row)
     except (MemoryError, StorageError):
         raise
     except Exception:  # Every codec has errors of its own.

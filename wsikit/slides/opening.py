@@ -16,10 +16,10 @@ from wsikit.slides.dicom import is_dicom
 from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
 from wsikit.slides.fingerprint import files_of
 from wsikit.slides.focus import sharpest_plane
-from wsikit.slides.formats.image import IMAGE_MAGIC, ImageSource
+from wsikit.slides.formats.image import IMAGE_MAGIC, ImageReader
+from wsikit.slides.reader import Mpp, Reader
 from wsikit.slides.remote.paths import RemotePath, as_path
 from wsikit.slides.slide import Slide
-from wsikit.slides.source import Mpp, Source
 
 _TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _CZI_MAGIC = b"ZISRAWFILE"
@@ -70,9 +70,9 @@ def open_slide(
         None if it is None else resolution.from_user(it) for it in (mpp, override_mpp)
     )
     try:
-        source = _open_source(file)
-        if source.planes > 1:
-            source.plane = sharpest_plane(file, source)
+        reader = _open_reader(file)
+        if reader.planes > 1:
+            reader.plane = sharpest_plane(file, reader)
     except WsikitError:
         raise
     except MemoryError as error:
@@ -84,17 +84,17 @@ def open_slide(
             f"{file} is damaged or incomplete, or encoded in a way that wsikit cannot read "
             f"({type(error).__name__}). Copy it again, or convert it to OME-TIFF."
         ) from error
-    return Slide(file, source, forced or source.mpp or assumed)
+    return Slide(file, reader, forced or reader.mpp or assumed)
 
 
 def _reopen(path: Path, mpp: Mpp | None) -> Slide:
-    return Slide(path, open_slide(path).source, mpp)
+    return Slide(path, open_slide(path).reader, mpp)
 
 
 copyreg.pickle(Slide, lambda slide: (_reopen, (slide.path.absolute(), slide.mpp)))
 
 
-def _open_source(path: Path) -> Source:
+def _open_reader(path: Path) -> Reader:
     """Go by the content, not the name. Each reader is imported only when it is needed."""
     if path.is_dir():
         return _open_folder(path)
@@ -113,11 +113,11 @@ def _open_source(path: Path) -> Source:
     if suffix in (".vsi", ".isyntax") or (suffix == ".czi" and magic.startswith(_CZI_MAGIC)):
         return _open_vendor(path)
     if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
-        return ImageSource(path, magic)
+        return ImageReader(path, magic)
     if magic.startswith(_JP2_MAGIC):
-        from wsikit.slides.formats.jp2 import Jp2Source
+        from wsikit.slides.formats.jp2 import Jp2Reader
 
-        return Jp2Source(path)
+        return Jp2Reader(path)
 
     # A DICOM file may begin as a TIFF does.
     if magic[128:] == b"DICM":
@@ -125,7 +125,7 @@ def _open_source(path: Path) -> Source:
 
         return open_dicom(path)
 
-    from wsikit.slides.formats.scanner import OpenSlideSource, vendor_of
+    from wsikit.slides.formats.scanner import OpenSlideReader, vendor_of
 
     vendor = vendor_of(path)
     if magic.startswith(_TIFF_MAGIC) and vendor in (None, "aperio", "generic-tiff"):
@@ -134,7 +134,7 @@ def _open_source(path: Path) -> Source:
         if vendor or suffix not in _VENDOR_TIFF_SUFFIXES:
             return open_tiff(path)
     if vendor:
-        return OpenSlideSource(path)
+        return OpenSlideReader(path)
     if suffix == ".mrxs":
         raise WsikitError(f"{path} needs its data folder, {path.stem}, beside it. Copy both.")
     kinds = [kind for start, kind in _OTHER_KINDS.items() if magic.startswith(start)]
@@ -146,20 +146,20 @@ def _open_source(path: Path) -> Source:
     raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
 
 
-def _open_vendor(path: Path) -> Source:
+def _open_vendor(path: Path) -> Reader:
     """OpenSlide reads a CZI that is not JPEG XR, and keeps its scenes in their true places."""
     from openslide import OpenSlideError
 
-    from wsikit.slides.formats.scanner import OpenSlideSource
+    from wsikit.slides.formats.scanner import OpenSlideReader
     from wsikit.slides.formats.vendors import open_vendor
 
     if path.suffix.lower() == ".czi":
         with suppress(WsikitError, OpenSlideError):
-            return OpenSlideSource(path)
+            return OpenSlideReader(path)
     return open_vendor(path)
 
 
-def _open_remote(path: RemotePath, magic: bytes) -> Source:
+def _open_remote(path: RemotePath, magic: bytes) -> Reader:
     """By ranges if wsikit decodes it, and from a copy if another library does."""
     from wsikit.slides.formats.tiff import needs_local_file, open_tiff
     from wsikit.slides.remote.copies import LocalCopy
@@ -172,22 +172,22 @@ def _open_remote(path: RemotePath, magic: bytes) -> Source:
         raise WsikitError(f"{path} is a web page, not a slide. Give the address of the file.")
     local = LocalCopy(path, cast(list[RemotePath], files_of(path, indexed=True)))
     try:
-        source = _open_source(local.path)
+        reader = _open_reader(local.path)
     except WsikitError as error:
         error.args = (str(error).replace(str(local.path), str(path)),)
         raise
-    weakref.finalize(source, local.close)
-    return source
+    weakref.finalize(reader, local.close)
+    return reader
 
 
-def _open_folder(path: Path) -> Source:
+def _open_folder(path: Path) -> Reader:
     if is_result(path):
         raise WsikitError(f"{path} is a wsikit result. Give the slide that it came from.")
     if is_zarr(path):
-        from wsikit.slides.formats.zarr.source import open_zarr
+        from wsikit.slides.formats.zarr.reader import open_zarr
 
         return open_zarr(path)
     slides = find_slides(path)
     if len(slides) == 1 and is_dicom(slides[0]):
-        return _open_source(slides[0])
+        return _open_reader(slides[0])
     raise WsikitError(f"{path} is a folder, not a slide. Give one of the slides in it.")

@@ -10,9 +10,18 @@ from PIL import Image
 from wsikit.slides.depth import WHITE
 from wsikit.slides.geometry import Box
 from wsikit.slides.mosaic import ChunkCache, Rect, assemble
-from wsikit.slides.resizing import Edges, resize
-from wsikit.slides.source import Level, Source
+from wsikit.slides.reader import Level, Reader
 
+try:
+    import cykooz_resizer as simd
+except ImportError:  # It has no wheels for some platforms, such as Linux on ARM.
+    simd = None
+
+Edges = tuple[float, float, float, float]
+"""Left, top, right and bottom, which need not be whole."""
+
+# Pillow's bicubic filter under its other name.
+_BICUBIC = simd and simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
 # "40x" runs up to 0.264 µm/px, so its half-size decode may be this much coarser than 0.5 µm/px.
 _LEVEL_TOLERANCE = 1.06
 _BICUBIC_REACH = 2
@@ -24,14 +33,14 @@ _EPSILON = 1e-6
 
 
 def read_boxes(
-    source: Source,
+    reader: Reader,
     boxes: Sequence[Box],
     size_px: tuple[int, int],
     levels: Sequence[Level] = (),
     cache: ChunkCache | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """uint8 (M, H, W, 3) and whether each box was wholly readable, from its level or a finer."""
-    levels = levels or source.levels
+    levels = levels or reader.levels
     pixels = np.empty((len(boxes), size_px[1], size_px[0], 3), np.uint8)
     readable = np.ones(len(boxes), bool)
     jobs, size = defaultdict(list), None
@@ -40,13 +49,13 @@ def read_boxes(
             level, size = _best_level(levels, box, size_px), box[2:]
         rect, edges = _footprint(level, box, size_px)
         if (rect[2] - rect[0]) * (rect[3] - rect[1]) > _MAX_GATHERED_PIXELS:
-            pixels[index], unreadable = read_overview(source, box, size_px, levels)
+            pixels[index], unreadable = read_overview(reader, box, size_px, levels)
             readable[index] = not unreadable.any()
         else:
             jobs[level].append((index, rect, edges))
     for level, level_jobs in jobs.items():
         damaged, rects = [], [job[1] for job in level_jobs]
-        for job, gathered, damage in assemble(source, level, rects, cache):
+        for job, gathered, damage in assemble(reader, level, rects, cache):
             index, _, edges = level_jobs[job]
             pixels[index] = gathered if edges is None else resize(gathered, size_px, edges)
             if damage:
@@ -54,14 +63,14 @@ def read_boxes(
         if damaged and level.index:
             finer = [other for other in levels if other.index < level.index]
             again = [boxes[index] for index in damaged]
-            pixels[damaged], readable[damaged] = read_boxes(source, again, size_px, finer)
+            pixels[damaged], readable[damaged] = read_boxes(reader, again, size_px, finer)
         else:
             pixels[damaged], readable[damaged] = WHITE, False
     return pixels, readable
 
 
 def read_overview(
-    source: Source, box: Box, size_px: tuple[int, int], levels: Sequence[Level]
+    reader: Reader, box: Box, size_px: tuple[int, int], levels: Sequence[Level]
 ) -> tuple[np.ndarray, np.ndarray]:
     """A box of any size in bounded memory: uint8 (H, W, 3) and a bool (H, W) of unreadable pixels.
 
@@ -81,7 +90,7 @@ def read_overview(
     ]
     canvas = Image.new("RGB", (-((left - right) // factor), -((top - bottom) // factor)))
     damaged: list[Rect] = []
-    for index, gathered, damage in assemble(source, level, pieces):
+    for index, gathered, damage in assemble(reader, level, pieces):
         corner = (pieces[index][0] - left) // factor, (pieces[index][1] - top) // factor
         canvas.paste(Image.fromarray(gathered).reduce(factor), corner)
         damaged += damage
@@ -99,10 +108,27 @@ def read_overview(
         place, cols, rows = np.s_[row:row_end, col:col_end], col_end - col, row_end - row
         if finer and cols and rows:
             part = Box(box.x + col * step_x, box.y + row * step_y, cols * step_x, rows * step_y)
-            pixels[place], unreadable[place] = read_overview(source, part, (cols, rows), finer)
+            pixels[place], unreadable[place] = read_overview(reader, part, (cols, rows), finer)
         else:
             unreadable[place] = True
     return pixels, unreadable
+
+
+def resize(pixels: np.ndarray, size_px: tuple[int, int], edges: Edges) -> np.ndarray:
+    """What lies within `edges` of uint8 (H, W, 3), at `size_px` and with antialiasing.
+
+    Pillow takes longer over this than the decoder does. The two ways differ only by rounding, and
+    a whole image keeps Pillow's, which is what other people's networks were trained on.
+    """
+    (height, width, _), (left, top, right, bottom) = pixels.shape, edges
+    if simd is None or edges == (0, 0, width, height):
+        return np.asarray(Image.fromarray(pixels).resize(size_px, Image.Resampling.BICUBIC, edges))
+    # The library refuses a box that rounding has taken past the last pixel.
+    box = simd.CropBox(left, top, (right - left) * (1 - 1e-12), (bottom - top) * (1 - 1e-12))
+    source = simd.ImageData(width, height, simd.PixelType.U8x3, pixels.tobytes())
+    resized = simd.ImageData(*size_px, simd.PixelType.U8x3)
+    simd.Resizer().resize(source, resized, simd.ResizeOptions(_BICUBIC, crop_box=box))
+    return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size_px[1], size_px[0], 3)
 
 
 def _best_level(levels: Sequence[Level], box: Box, size_px: tuple[int, int]) -> Level:

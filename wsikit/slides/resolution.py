@@ -3,7 +3,7 @@
 import math
 
 from wsikit.errors import UsageError
-from wsikit.slides.source import Mpp
+from wsikit.slides.reader import Mpp
 
 _FINEST_MPP = 0.01
 _FINEST_GIVEN_MPP = 0.001

@@ -12,7 +12,7 @@ from wsikit.pages import PICTURE_PX, captioned
 from wsikit.slides import icc, resampling, resolution
 from wsikit.slides.colour import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
-from wsikit.slides.source import Colour, Mpp, Source
+from wsikit.slides.reader import Colour, Mpp, Reader
 
 # "20x" runs a little over 0.5 µm/px, and must serve a model of 0.25.
 MAX_UPSAMPLING = 2.1
@@ -52,16 +52,16 @@ class Slide:
     (100, 200, 3)
     """
 
-    def __init__(self, path: Path, source: Source, mpp: Mpp | None) -> None:
+    def __init__(self, path: Path, reader: Reader, mpp: Mpp | None) -> None:
         self.path = path
-        self.source = source
+        self.reader = reader
         self.mpp = mpp
-        self.format = source.format
-        self.focal_plane = source.plane if source.planes > 1 else None
-        self.size_level0 = source.levels[0].size
-        self.bounds = source.bounds or Box(0, 0, *self.size_level0)
-        self.regions = source.regions
-        stored = [level for level in source.levels if level.shrink == 1]
+        self.format = reader.format
+        self.focal_plane = reader.plane if reader.planes > 1 else None
+        self.size_level0 = reader.levels[0].size
+        self.bounds = reader.bounds or Box(0, 0, *self.size_level0)
+        self.regions = reader.regions
+        stored = [level for level in reader.levels if level.shrink == 1]
         self.level_sizes = tuple(level.size for level in stored)
         self.downsamples = tuple(sum(level.downsample) / 2 for level in stored)
 
@@ -69,10 +69,10 @@ class Slide:
     def is_whole_slide(self) -> bool:
         """False for a tile or a microscope photograph."""
         side_px = max(self.size_level0)
-        tiled = self.source.levels[0].chunk[0] < self.size_level0[0]
-        largest = _LARGEST_PHOTOGRAPH_PX if self.source.from_camera else _LARGEST_FIELD_PX
+        tiled = self.reader.levels[0].chunk[0] < self.size_level0[0]
+        largest = _LARGEST_PHOTOGRAPH_PX if self.reader.from_camera else _LARGEST_FIELD_PX
         return (
-            self.source.from_scanner
+            self.reader.from_scanner
             or len(self.downsamples) > 1
             or side_px > (_LARGEST_TILED_FIELD_PX if tiled else largest)
             or (self.mpp is not None and side_px * max(self.mpp) > _LARGEST_FIELD_UM)
@@ -81,9 +81,9 @@ class Slide:
     @cached_property
     def colour(self) -> Colour:
         """From the header, and from the pixels where the header says RGB."""
-        if self.source.colour != "rgb":
-            return self.source.colour
-        return judge_colour(sample_pixels(self.source))
+        if self.reader.colour != "rgb":
+            return self.reader.colour
+        return judge_colour(sample_pixels(self.reader))
 
     @property
     def is_brightfield_rgb(self) -> bool:
@@ -117,7 +117,7 @@ class Slide:
 
     def read_box(self, box: Box, size_px: tuple[int, int]) -> np.ndarray:
         """A level-0 box, resampled to `size_px` with antialiasing."""
-        pixels, readable = resampling.read_boxes(self.source, [Box(*box)], size_px)
+        pixels, readable = resampling.read_boxes(self.reader, [Box(*box)], size_px)
         if not readable[0]:
             raise WsikitError(
                 f"{self.path} is damaged near x={box[0]:.0f}, y={box[1]:.0f}. Copy it again."
@@ -137,8 +137,8 @@ class Slide:
         self, box: Box, size_px: tuple[int, int], *, from_level0: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Like `read_box`, but damage is left white and marked in a bool (H, W)."""
-        levels = self.source.levels[:1] if from_level0 else self.source.levels
-        return resampling.read_overview(self.source, Box(*box), size_px, levels)
+        levels = self.reader.levels[:1] if from_level0 else self.reader.levels
+        return resampling.read_overview(self.reader, Box(*box), size_px, levels)
 
     def thumbnail(self, max_px: int = 1024) -> np.ndarray:
         """The scanned bounds, at most `max_px` a side, in the colours of `to_srgb`."""
@@ -159,14 +159,14 @@ class Slide:
 
     @cached_property
     def _transform(self) -> tuple[icc.Transform | None, bool]:
-        profile = self.source.icc_profile()
+        profile = self.reader.icc_profile()
         try:
             return (icc.transform_of(profile) if profile else None), False
         except ValueError:
             return None, True
 
     def close(self) -> None:
-        self.source.close()
+        self.reader.close()
 
     def __enter__(self) -> Self:
         return self

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from wsikit.errors import UsageError, suggest
 from wsikit.models.card import UNCERTAIN
-from wsikit.models.class_names import names_cancer
+from wsikit.models.vocabulary import names_cancer
 from wsikit.results.corrections.file import class_name
 from wsikit.results.corrections.records import Review
 from wsikit.results.pictures.colours import Colour

@@ -208,7 +208,7 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
 
 
 def _in_pixels(path: Path, outlines: list[Outline], slide: Slide) -> list[Outline]:
-    centre, mpp = slide.source.centre_nm, slide.source.mpp
+    centre, mpp = slide.reader.centre_nm, slide.reader.mpp
     if centre is None or mpp is None:
         raise WsikitError(
             f"{path} counts from the centre of the glass, and {slide.path} does not say where "
@@ -225,7 +225,7 @@ def _require_on_slide(
     path: Path, file: AnnotationFile, shapes: list[shapely.Geometry], slide: Slide
 ) -> None:
     """A hand may overshoot the edge a little. More means another slide, or another scale."""
-    stated = slide.source.mpp
+    stated = slide.reader.mpp
     if file.mpp and stated and not 0.9 < file.mpp / stated[0] < 1.1:
         raise WsikitError(
             f"{path} was drawn at {file.mpp:.4g} µm/px, and {slide.path} has {stated[0]:.4g}. "

@@ -50,4 +50,4 @@ def read_boxes(
     depend on the other boxes. Decoding and resizing release the GIL.
     """
     rows = np.asarray(boxes, float).reshape(-1, 4).tolist()
-    return resampling.read_boxes(slide.source, list(map(Box._make, rows)), size_px, cache=cache)
+    return resampling.read_boxes(slide.reader, list(map(Box._make, rows)), size_px, cache=cache)

@@ -15,7 +15,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import StainMethod
 from wsikit.models.loading import bundled_cards, bundled_names, load_model
-from wsikit.models.organs import organ_of
+from wsikit.models.vocabulary import organ_of
 from wsikit.pipeline.folder.naming import folder_for
 from wsikit.progress import Progress
 from wsikit.teaching.rounds import remember_model, saved_models

@@ -12,11 +12,11 @@ from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.planning.blocks import Block
 from wsikit.slides import opening
 
-_open, _read = opening._open_source, Block.read
+_open, _read = opening._open_reader, Block.read
 _predict, _load = tasks._infer, Runtime._load
 
 
-def open_source(path):
+def open_reader(path):
     if path.stem == "hang":
         ctypes.PyDLL(None).sleep(3600)  # Keeps the GIL.
     while path.with_suffix(".shut").exists():
@@ -56,4 +56,4 @@ def pretend(busy=False, version=wsikit.__version__, precision=None):
 
 def dask_setup(_worker):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    opening._open_source, Block.read = open_source, read
+    opening._open_reader, Block.read = open_reader, read

@@ -12,7 +12,7 @@ from wsikit.pipeline.execution.jobs import batches
 from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import OpenSlides
-from wsikit.slides.formats.tiff import TiffSource
+from wsikit.slides.formats.tiff import TiffReader
 from wsikit.slides.synthetic import tissue_pixels, write_slide
 
 
@@ -38,8 +38,8 @@ def plan(tiny_model, tmp_path_factory):
 
 
 def test_overlapping_tiles_decode_each_stored_tile_once(tiny_model, plan, monkeypatch):
-    chunks, read = [], TiffSource.read_samples
-    monkeypatch.setattr(TiffSource, "read_samples", lambda *at: chunks.append(at[1:]) or read(*at))
+    chunks, read = [], TiffReader.read_samples
+    monkeypatch.setattr(TiffReader, "read_samples", lambda *at: chunks.append(at[1:]) or read(*at))
     runtime = Runtime(RunSettings(tiny_model), lambda _: nullcontext())
     runtime.slides.get(*plan.block([0]).file)
     chunks.clear()

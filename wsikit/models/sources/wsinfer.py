@@ -10,11 +10,10 @@ from pydantic import Field, PositiveFloat, model_validator
 from wsikit.documents import Record, Strict, read_json
 from wsikit.errors import WsikitError
 from wsikit.models.card import ClassName, ModelCard, Side
-from wsikit.models.class_names import sought_classes
 from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.model import Model
-from wsikit.models.organs import ANY_ORGAN
 from wsikit.models.sources import hub
+from wsikit.models.vocabulary import ANY_ORGAN, sought_classes
 
 if TYPE_CHECKING:
     from wsikit.models.network import Network

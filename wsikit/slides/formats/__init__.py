@@ -1,1 +1,1 @@
-"""One `Source` for each family of files."""
+"""One `Reader` for each family of files."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.slides.source import Colour, Mpp, Source
+from wsikit.slides.reader import Colour, Mpp, Reader
 
 _EXTRA_NAME = re.compile(
     r"(.* - )?(slide ?)?(label|macro|thumbnail|overview|preview)( mask)?([ _]?(image|\d+))*", re.I
@@ -89,14 +89,14 @@ def arrange_channels(count: int, channels: Sequence[Channel] = ()) -> tuple[Colo
     return "rgb", order + [at for at in range(count) if at not in order]
 
 
-def fourth_is_opacity(source: Source, dtype: np.dtype) -> bool:
+def fourth_is_opacity(reader: Reader, dtype: np.dtype) -> bool:
     """For a fourth channel that no header explains. One that holds a picture is no spare."""
-    samples = source.spread_samples(dtype)
+    samples = reader.spread_samples(dtype)
     fourth = samples[:, -1]
     if not len(fourth) or fourth.min() == fourth.max():
         return False
     is_clear = fourth == 0
     if np.mean(is_clear | (fourth == fourth.max())) < 0.95:
-        source.colour = "multichannel"
+        reader.colour = "multichannel"
         return False
     return not np.ptp(samples[is_clear, :3], axis=0).any() if is_clear.any() else False

@@ -19,9 +19,9 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.dicom import dicom_series, read_until
 from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.jpeg import parse_jpeg
-from wsikit.slides.formats.scanner import OpenSlideSource
+from wsikit.slides.formats.scanner import OpenSlideReader
 from wsikit.slides.formats.tiff_planes import SharedFile
-from wsikit.slides.source import Level, Mpp, Source
+from wsikit.slides.reader import Level, Mpp, Reader
 
 _CONVERT = "Convert it to OME-TIFF or OME-Zarr."
 _RAW = uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian
@@ -41,7 +41,7 @@ _PER_FRAME_TAG, _PIXELS_TAG = 0x52009230, 0x7FE00010
 warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
 
 
-def open_dicom(path: Path) -> Source:
+def open_dicom(path: Path) -> Reader:
     headers = {file: _header(file) for file in sorted({path, *dicom_series(path)})}
     # A file that was copied twice is one instance.
     unique = {it.SOPInstanceUID: Instance(file, it) for file, it in headers.items() if it}
@@ -53,10 +53,10 @@ def open_dicom(path: Path) -> Source:
     is_shared = len({it.size for it in instances}) < len(instances)
     is_split = any("ConcatenationUID" in it.header for it in instances)
     if all(it.is_usual for it in instances) and (is_split or not is_shared):
-        return OpenSlideSource(path, {it.size: it.spacing for it in instances})
+        return OpenSlideReader(path, {it.size: it.spacing for it in instances})
     if is_split:
         raise WsikitError(f"{path} splits an unusual image over several files. {_CONVERT}")
-    return FrameSource(path, instances)
+    return FrameReader(path, instances)
 
 
 class Instance:
@@ -188,7 +188,7 @@ class Instance:
         return damage.is_torn(read_tile, self.size, self.chunk, last_row, top)
 
 
-class FrameSource(Source):
+class FrameReader(Reader):
     """Focal stacks, more than 8 bits, and padded levels that are of one size."""
 
     format = "dicom"

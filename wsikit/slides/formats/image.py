@@ -20,7 +20,7 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.depth import Depth, check_samples
 from wsikit.slides.formats import damage
 from wsikit.slides.formats.jpeg import parse_jpeg
-from wsikit.slides.source import Level, Source
+from wsikit.slides.reader import Level, Reader
 
 # Not `Image.open`, which would apply a size limit of its own before ours.
 _PARSERS: dict[bytes, Callable[[Path], Image.Image]] = {
@@ -34,7 +34,7 @@ _PNG_END = b"IEND\xaeB`\x82"
 _PNG_BITS_AT = 24
 
 
-class ImageSource(Source):
+class ImageReader(Reader):
     def __init__(self, path: Path, magic: bytes = b"") -> None:
         if magic.startswith(b"\xff\xd8") and (bits := parse_jpeg(path.read_bytes()).bits) != 8:
             raise WsikitError(f"{path} is a {bits}-bit JPEG. Save it as a TIFF or an 8-bit JPEG.")

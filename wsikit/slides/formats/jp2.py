@@ -10,20 +10,20 @@ from wsikit.errors import missing_extra
 from wsikit.slides import limits, resolution
 from wsikit.slides.depth import check_samples
 from wsikit.slides.formats import contents, damage
-from wsikit.slides.source import Level, Source
+from wsikit.slides.reader import Level, Reader
 
 _CHUNK_PX = 1024
 
 
-class Jp2Source(Source):
+class Jp2Reader(Reader):
     format = "jp2"
 
     def __init__(self, path: Path) -> None:
         if damage.closing_zeros(path) > damage.MOST_CLOSING_ZEROS:
             raise damage.ends_in_zeros(path)
-        self._reader = _open_reader(path)
+        self._file = _open(path)
         self._lock = threading.Lock()
-        info, image = self._reader.info, self._reader.glymur_jp2
+        info, image = self._file.info, self._file.glymur_jp2
         size, chunk = tuple(info.slide_dimensions), (_CHUNK_PX, _CHUNK_PX)
         limits.check_size(path, size)
         check_samples(path, dtype := np.dtype(image.dtype))
@@ -43,23 +43,23 @@ class Jp2Source(Source):
         rows = slice(row * span, min((row + 1) * span, height), level.shrink)
         cols = slice(col * span, min((col + 1) * span, width), level.shrink)
         with self._lock:
-            samples = self._reader.glymur_jp2[rows, cols]
+            samples = self._file.glymur_jp2[rows, cols]
         return np.atleast_3d(samples)
 
     def close(self) -> None:
         pass
 
 
-def _open_reader(path: Path) -> Any:
+def _open(path: Path) -> Any:
     try:
         from tiatoolbox.wsicore.wsireader import JP2WSIReader
     except ImportError as error:
         raise missing_extra("tiatoolbox", f"Reading {path}") from error
 
-    class Reader(JP2WSIReader):
+    class Unguessing(JP2WSIReader):
         @staticmethod
         def _estimate_mpp_objective_power(objective_power: Any, mpp: Any) -> tuple[Any, Any]:
             """TIAToolbox would guess µm/px from the objective, which may be wrong twofold."""
             return objective_power, mpp
 
-    return Reader(path)
+    return Unguessing(path)

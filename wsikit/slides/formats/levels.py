@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from wsikit.slides.geometry import Box
 from wsikit.slides.limits import count_chunks
+from wsikit.slides.reader import Level, Mpp, Reader
 from wsikit.slides.resampling import read_overview
-from wsikit.slides.source import Level, Mpp, Source
 
 Size = tuple[int, int]
 
@@ -41,21 +41,21 @@ def pyramid(
     return levels
 
 
-def confirmed(source: Source, stored_sizes: Sequence[Size]) -> list[Level]:
-    """The source's levels, less any that does not show what the finer one does.
+def confirmed(reader: Reader, stored_sizes: Sequence[Size]) -> list[Level]:
+    """The reader's levels, less any that does not show what the finer one does.
 
     A level of a few whole tiles may be mostly padding, and its size then fits a wrong factor.
     """
-    kept = [level for level in source.levels if not level.index]
+    kept = [level for level in reader.levels if not level.index]
     box = Box(0, 0, *kept[0].size)
-    for index in sorted({level.index for level in source.levels} - {0}):
+    for index in sorted({level.index for level in reader.levels} - {0}):
         finer = [level for level in kept if level.index == kept[-1].index]
-        own = [level for level in source.levels if level.index == index]
+        own = [level for level in reader.levels if level.index == index]
         is_cheap = count_chunks(finer[0].size, finer[0].chunk) <= _MOST_CHUNKS_COMPARED
         if is_cheap and not np.mod(stored_sizes[index], own[0].chunk).any():
             size = box.fitted(min(_COMPARED_PX, max(own[0].size)))
             (ours, lost), (theirs, also_lost) = (
-                read_overview(source, box, size, each) for each in (own, finer)
+                read_overview(reader, box, size, each) for each in (own, finer)
             )
             change = np.where((lost | also_lost)[..., None], 0, ours.astype(np.float32) - theirs)
             # Blurred, since the two are resampled differently.

@@ -14,8 +14,8 @@ from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats.contents import check_one_picture
 from wsikit.slides.formats.levels import has_shape_of
 from wsikit.slides.geometry import Box
+from wsikit.slides.reader import Level, Reader
 from wsikit.slides.resampling import read_boxes
-from wsikit.slides.source import Level, Source
 
 _CHUNK_PX = 512
 # Regions start on multiples of this, and lie at least half as far apart.
@@ -23,16 +23,16 @@ _STEP_PX = 2048
 _PATCH_PX, _PATCHES_A_SIDE = 32, 5
 
 
-def as_one(path: Path, regions: Sequence[Source]) -> Source:
-    return regions[0] if len(regions) == 1 else RegionsSource(path, regions)
+def as_one(path: Path, regions: Sequence[Reader]) -> Reader:
+    return regions[0] if len(regions) == 1 else RegionsReader(path, regions)
 
 
-class RegionsSource(Source):
+class RegionsReader(Reader):
     """Many files give no places, so they lie in rows, at the finest of their resolutions."""
 
     from_scanner = True
 
-    def __init__(self, path: Path, regions: Sequence[Source]) -> None:
+    def __init__(self, path: Path, regions: Sequence[Reader]) -> None:
         if len({it.colour for it in regions}) > 1 or not all(it.mpp for it in regions):
             check_one_picture(path, len(regions), "images that are not scanned alike")
         for region in regions:
@@ -44,7 +44,7 @@ class RegionsSource(Source):
                 f"{path} holds a smaller copy of its image under the same µm/px, so its scale is "
                 "in doubt. Export it as one pyramid."
             )
-        self._sources, self.format, self.colour = regions, largest.format, largest.colour
+        self._readers, self.format, self.colour = regions, largest.format, largest.colour
         self._largest, self.mpp = largest, min(it.mpp for it in regions if it.mpp)
         self._scales = [np.divide(it.mpp or 1, self.mpp) for it in regions]
         sizes = [it * each.levels[0].size for it, each in zip(self._scales, regions, strict=True)]
@@ -61,7 +61,7 @@ class RegionsSource(Source):
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray | None:
         corner, chunk = np.multiply((col, row), _CHUNK_PX), None
-        for source, place, scale in zip(self._sources, self.regions, self._scales, strict=True):
+        for reader, place, scale in zip(self._readers, self.regions, self._scales, strict=True):
             origin = np.divide(place[:2], level.downsample).round()
             end = origin + np.divide(place[2:], level.downsample).round()
             start, stop = np.maximum(origin, corner), np.minimum(end, corner + _CHUNK_PX)
@@ -71,7 +71,7 @@ class RegionsSource(Source):
                     (stop - start).astype(int).tolist(),
                 )
                 box = Box(*((start - origin) * step).tolist(), *((stop - start) * step).tolist())
-                [pixels], [is_readable] = read_boxes(source, [box], (width, height))
+                [pixels], [is_readable] = read_boxes(reader, [box], (width, height))
                 if not is_readable:
                     raise ValueError("a region is damaged")
                 if chunk is None:
@@ -84,8 +84,8 @@ class RegionsSource(Source):
         return self._largest.icc_profile()
 
     def close(self) -> None:
-        for source in self._sources:
-            source.close()
+        for reader in self._readers:
+            reader.close()
 
 
 def _laid_out(sizes: np.ndarray) -> tuple[Box, ...]:
@@ -100,7 +100,7 @@ def _laid_out(sizes: np.ndarray) -> tuple[Box, ...]:
     return tuple(boxes)
 
 
-def _is_level_of(full: Source, other: Source) -> bool:
+def _is_level_of(full: Reader, other: Reader) -> bool:
     """Some converters write each level as an image, and repeat level 0's resolution on it."""
     sizes = full.levels[0].size, other.levels[0].size
     if not has_shape_of(*sizes) or (factor := sizes[0][0] / sizes[1][0]) < 1.9:
@@ -108,10 +108,10 @@ def _is_level_of(full: Source, other: Source) -> bool:
     places = (np.linspace(0, max(side - _PATCH_PX, 0), _PATCHES_A_SIDE) // 1 for side in sizes[1])
     boxes = np.array([(*it, _PATCH_PX, _PATCH_PX) for it in itertools.product(*places)])
     ours, theirs = (
-        read_boxes(source, list(map(Box._make, each.tolist())), (_PATCH_PX, _PATCH_PX))[0]
+        read_boxes(reader, list(map(Box._make, each.tolist())), (_PATCH_PX, _PATCH_PX))[0]
         .mean(3)
         .reshape(len(boxes), -1)
-        for source, each in ((full, boxes * factor), (other, boxes))
+        for reader, each in ((full, boxes * factor), (other, boxes))
     )
     textured = [(a, b) for a, b in zip(ours, theirs, strict=True) if min(a.std(), b.std()) > 3]
     return bool(textured) and np.median([np.corrcoef(*it)[0, 1] for it in textured]) > 0.8

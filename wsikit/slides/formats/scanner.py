@@ -12,7 +12,7 @@ from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
 from wsikit.slides.formats.levels import Size, pyramid
 from wsikit.slides.geometry import Box
-from wsikit.slides.source import Level, Mpp, Source
+from wsikit.slides.reader import Level, Mpp, Reader
 
 _CHUNK_PX = 512
 # OpenSlide's other messages are about damage, and may quote the file's free text.
@@ -25,7 +25,7 @@ def vendor_of(path: Path) -> str | None:
     return openslide.OpenSlide.detect_format(path)
 
 
-class OpenSlideSource(Source):
+class OpenSlideReader(Reader):
     from_scanner = True
 
     def __init__(self, path: Path, spacings: Mapping[Size, Mpp | None] | None = None) -> None:

@@ -25,10 +25,10 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.depth import check_samples
 from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Series, check_one_picture
-from wsikit.slides.formats.image import ImageSource
+from wsikit.slides.formats.image import ImageReader
 from wsikit.slides.formats.jpeg import looks_like_ycbcr
 from wsikit.slides.formats.regions import as_one
-from wsikit.slides.formats.scanner import OpenSlideSource
+from wsikit.slides.formats.scanner import OpenSlideReader
 from wsikit.slides.formats.tiff_layout import (
     is_aperio,
     level_pages,
@@ -44,8 +44,8 @@ from wsikit.slides.formats.tiff_planes import (
     shared_file,
 )
 from wsikit.slides.geometry import Box
+from wsikit.slides.reader import Level, Mpp, Reader
 from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.source import Level, Mpp, Source
 
 # JPEG 2000 as Aperio and vips write it, with nothing that tells the decoder to convert.
 _MAYBE_YCBCR = COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY
@@ -62,7 +62,7 @@ _AS_PLAIN_TIFF: dict[str, Any] = {"_multifile": False} | {
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_tiff(path: Path) -> Source:
+def open_tiff(path: Path) -> Reader:
     """Read it directly if we can; Pillow and OpenSlide take the rarer layouts."""
     with _parsed(path) as tiff:
         first = tiff.pages.first
@@ -72,20 +72,20 @@ def open_tiff(path: Path) -> Source:
             limits.check_pages(path, tiff.pages[limits.MAX_PAGES].treeindex[0] + 1)
         (main, facts), *others = regions = main_images(path, tiff)
         if others and all(_is_plain_colour(it.keyframe) for it, _ in regions):
-            return as_one(path, [TiffSource(path, tiff, *it) for it in regions])
+            return as_one(path, [TiffReader(path, tiff, *it) for it in regions])
         check_one_picture(path, len(regions), "scanned regions")
         # OpenSlide has no focal planes.
         is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
         is_ours |= isinstance(path, RemotePath)
         if is_aperio(first) and (not is_ours or first.imagedepth > 1):
             _require_compressed_end(path, first)
-            return OpenSlideSource(path)
+            return OpenSlideReader(path)
         key = main.keyframe
         if key.compression not in TIFF.DECOMPRESSORS:
             raise WsikitError(f"{path} uses an unknown compression. Save it as a JPEG or LZW TIFF.")
         is_upright = key.tags.valueof("Orientation", 1) == 1 or is_aperio(first)
         if _is_plain_colour(key) and is_upright:
-            return TiffSource(path, tiff, main, facts)
+            return TiffReader(path, tiff, main, facts)
         check_one_picture(path, len(main.pages), "pages")
         if key.offset != first.offset or key.photometric not in _PILLOW_COLOURS:
             name = getattr(key.photometric, "name", "unknown")
@@ -96,7 +96,7 @@ def open_tiff(path: Path) -> Source:
             for plane in planes_of(file, key) if not key.is_subsampled else ():
                 plane.require_whole()
         _require_compressed_end(path, key)
-        return ImageSource(path)
+        return ImageReader(path)
 
 
 def needs_local_file(path: Path) -> bool:
@@ -123,7 +123,7 @@ def _parsed(path: Path) -> Iterator[TiffFile]:
         yield tiff
 
 
-class TiffSource(Source):
+class TiffReader(Reader):
     def __init__(self, path: Path, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
         key = main.keyframe
         self.from_scanner = is_aperio(tiff.pages.first)

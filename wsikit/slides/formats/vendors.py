@@ -12,7 +12,7 @@ from wsikit.slides.depth import WHITE, check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
 from wsikit.slides.formats.regions import as_one
-from wsikit.slides.source import Level, Source
+from wsikit.slides.reader import Level, Reader
 
 VENDORS = {".czi": "zeiss", ".vsi": "olympus", ".isyntax": "philips-isyntax"}
 _CHUNK_PX = 512
@@ -21,7 +21,7 @@ _CACHE_BYTES = 2**27
 _CELL_PX = 32
 
 
-def open_vendor(path: Path) -> Source:
+def open_vendor(path: Path) -> Reader:
     try:
         import fastslide
     except ImportError:
@@ -42,10 +42,10 @@ def open_vendor(path: Path) -> Source:
     if not all(it.mpp for it in described):
         contents.check_one_picture(path, len(images), "images, not all with a resolution")
     chosen = contents.regions_among(path, described)
-    return as_one(path, [VendorSource(path, file, images[at]) for at in chosen])
+    return as_one(path, [VendorReader(path, file, images[at]) for at in chosen])
 
 
-class VendorSource(Source):
+class VendorReader(Reader):
     from_scanner = True
 
     def __init__(self, path: Path, file: Any, image: Any) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from wsikit.slides.formats import damage
 from wsikit.slides.formats.zarr.arrays import stored_chunks
+from wsikit.slides.reader import Level
 from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.source import Level
 
 _FAR_FROM_BLANK = 1 / 8
 _LEAST_LOST_SHARE = 0.01

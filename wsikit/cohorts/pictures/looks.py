@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
-from wsikit.cohorts.duplicates import SIDE_PX, in_chunks
+from wsikit.cohorts.pictures.duplicates import SIDE_PX, in_chunks
 
 LOOK_BYTES = 16
 Looks = NDArray[np.uint64]

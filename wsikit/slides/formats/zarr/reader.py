@@ -18,10 +18,10 @@ from wsikit.slides.formats.regions import as_one
 from wsikit.slides.formats.zarr.arrays import guarded
 from wsikit.slides.formats.zarr.gaps import Gaps, Picture
 from wsikit.slides.formats.zarr.remote_store import RemoteStore
+from wsikit.slides.reader import Level, Mpp, Reader
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
 from wsikit.slides.remote.ranges import ReadAhead
-from wsikit.slides.source import Level, Mpp, Source
 
 _MIN_CHUNK_PX = 256
 _TELLING_CHUNKS = 16
@@ -30,14 +30,14 @@ _Place = tuple[Level, int, int, int]
 """A level, a focal plane, a column and a row."""
 
 
-def open_zarr(path: Path) -> Source:
+def open_zarr(path: Path) -> Reader:
     if not (images := _images(path, _open(path))):
         raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
     chosen = contents.regions_among(path, [_describe(*image) for image in images])
-    return as_one(path, [OmeZarrSource(path, *images[at]) for at in chosen])
+    return as_one(path, [OmeZarrReader(path, *images[at]) for at in chosen])
 
 
-class OmeZarrSource(Source):
+class OmeZarrReader(Reader):
     format = "ome-zarr"
 
     def __init__(self, path: Path, group: Any, multiscale: Any) -> None:

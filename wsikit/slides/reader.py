@@ -30,7 +30,7 @@ class Level:
     shrink: int = 1
 
 
-class Source(ABC):
+class Reader(ABC):
     """An open file. `levels[0]` is the full resolution."""
 
     format: str

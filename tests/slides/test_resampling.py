@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from wsikit.slides.resizing import resize
+from wsikit.slides.resampling import resize
 from wsikit.slides.synthetic import tissue_pixels
 
 PIXELS = tissue_pixels((160, 120))

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from tests.builders import write_image
-from wsikit.cohorts import duplicates as copies
 from wsikit.cohorts.audit import audit
+from wsikit.cohorts.pictures import duplicates as copies
 from wsikit.slides.synthetic import tissue_pixels
 
 

@@ -1,8 +1,18 @@
-"""What class names say about a model whose card names no positive class."""
+"""What the names of a model's classes and organ say about it, however they are worded."""
 
 import re
 from collections.abc import Sequence
 
+ANY_ORGAN = "any organ"
+ORGANS = {
+    "breast": "breast|mamma|brca",
+    "colon and rectum": "colo|rect|bowel|intestin|crc",
+    "lung": "lung|pulmon|luad",
+    "lymph node": "lymph(?!oc)|node|sentinel",
+    "mouth": "mouth|oral|oscc|tongue",
+    "pancreas": "pancrea|paad",
+    "prostate": "prostat|prad",
+}
 _CANCER = r"tumou?r|cancer|carcinoma|malignan|metasta|mets\b|invasive|in ?situ|neoplas|melanoma"
 _BENIGN = re.compile(
     rf"(normal|benign|healthy|other|rest)( tissue)?|(no|non|not) ?({_CANCER}).*"
@@ -40,3 +50,10 @@ def sought_classes(classes: Sequence[str]) -> tuple[str, ...]:
         return ()
     # Beside `benign` the rest are grades or patterns. Beside `normal` they may be any tissue.
     return cancers or (others if "benign" in words.values() else ())
+
+
+def organ_of(text: str) -> str:
+    """The first organ that the text names, or else the text itself."""
+    found = (re.search(rf"(?<![a-z])({words})", text.casefold()) for words in ORGANS.values())
+    named = [(match.start(), organ) for match, organ in zip(found, ORGANS, strict=True) if match]
+    return min(named)[1] if named else text

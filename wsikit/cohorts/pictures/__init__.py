@@ -1,0 +1,1 @@
+"""Small summaries of images, by which copies and colour shortcuts are found."""
