@@ -1,4 +1,4 @@
-"""What `train` does when no backbone is named. docs/accuracy.md has the trials behind it."""
+"""What `train` does when no backbone is named. docs/accuracy.md has its figures."""
 
 from statistics import median_high
 from typing import Any
