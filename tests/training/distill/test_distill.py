@@ -93,6 +93,8 @@ def test_a_finished_run_returns_at_once_and_is_not_replaced(learnt, slides, teac
     assert "Student" not in log
     with pytest.raises(UsageError, match="overwrite=True"):
         wsikit.distill(slides, teacher, learnt[0], epochs=9, **given)
+    with pytest.raises(UsageError, match="holds the teacher"):
+        wsikit.distill(slides, learnt[0], learnt[0], overwrite=True, **given)
 
 
 def test_a_stopped_run_asks_the_teacher_nothing_twice_and_ends_the_same(
@@ -164,3 +166,20 @@ def test_data_that_cannot_test_a_student_is_refused(slides, tiny_model, tmp_path
     with pytest.raises(WsikitError, match=r"broken\.svs"):
         distill(slides, tmp_path / "broken.svs")
     assert not (tmp_path / "out" / "model").exists()
+
+
+def test_a_model_of_whole_images_and_a_plain_module_can_teach(labelled, tiny_model, tmp_path):
+    net = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 2, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+    )
+    teachers = {
+        24: write_tiny_model(tmp_path / "whole", scale="whole_image"),
+        96: wsikit.Model.from_module(
+            net, classes=["a", "b"], window_px=64, mpp=None, mean=0, std=1
+        ),
+    }
+    for windows, teacher in teachers.items():
+        given = {"model": tiny_model.folder, "epochs": 1} | QUICK
+        result = wsikit.distill(labelled, teacher, tmp_path / str(windows), **given)
+        assert result.metrics.windows + result.metrics.trained_windows == windows
+        assert result.model.preprocessing.window_px == teacher.preprocessing.window_px

@@ -17,7 +17,7 @@ from wsikit.evaluation.leakage import UNRECORDED, has_records, record_training_d
 from wsikit.inference.compute import Compute
 from wsikit.keywords import public
 from wsikit.models.card import ModelCard
-from wsikit.models.folder import MODEL_FOLDER, amend_model, save_model
+from wsikit.models.folder import MODEL_FOLDER, amend_model, model_folder, save_model
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.models.pretrained import find_pretrained
@@ -138,6 +138,8 @@ def distill(
             f"{teacher.name} cannot be a teacher. Give a single model that gives tiles "
             "probabilities, and not a slide-level one."
         )
+    if teacher.folder and (held := model_folder(out)) and held.samefile(teacher.folder):
+        raise UsageError(f"{out} holds the teacher, which would be lost. Choose a new --out.")
     if windows < _LEAST_WINDOWS:
         raise UsageError(f"--windows must be at least {_LEAST_WINDOWS}, not {windows}.")
     backbone = DEFAULT_STUDENT if model is None else os.fspath(model)
