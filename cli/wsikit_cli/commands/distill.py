@@ -32,7 +32,7 @@ def distill(
     windows: Annotated[int, _data("N", "The most to sample from all the data.")] = 20_000,
     test_share: Annotated[float, _data("X", "The share of the slides to hold out.")] = 0.2,
     seed: Annotated[int, _data("N", "For the sample, the split and training.")] = 0,
-    input_size: Annotated[int | None, _loop("PX", "The side of its input.")] = None,
+    input_px: Annotated[int | None, _loop("PX", "The side of its input.", "--input-size")] = None,
     augment: Annotated[str | None, _loop("LIST", "Random changes, as in wsikit train.")] = None,
     epochs: Annotated[int | None, _loop("N", "Passes over the windows; 15 or more.")] = None,
     learning_rate: Annotated[float | None, _loop("X", "At its peak.")] = None,

@@ -18,7 +18,7 @@ from wsikit.slides.synthetic import write_slide
 from wsikit.training.distill import teacher as teaching
 from wsikit.training.learners import loop
 
-QUICK = {"device": "cpu", "precision": "fp32", "input_size": 32, "batch_size": 16}
+QUICK = {"device": "cpu", "precision": "fp32", "input_px": 32, "batch_size": 16}
 
 
 class Log(list):

@@ -77,7 +77,7 @@ def distill(
     mpp: float | None = None,
     windows: int = 20_000,
     test_share: float = 0.2,
-    input_size: int | None = None,
+    input_px: int | None = None,
     augment: str | None = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
@@ -113,11 +113,13 @@ def distill(
         The most to sample from all the data. The teacher is run once on each.
     test_share : float
         The share of the patients or slides to hold out, unless a table has its own split.
-    input_size : int, optional
+    input_px : int, optional
         The side of the student's input. By default, that which gives about 1.2 µm/px.
     augment, epochs, learning_rate, batch_size, seed, name
         As in `train`, with defaults that suit a student.
-    device, precision, overwrite, progress
+    precision : str
+        For the teacher and for training. The student is tested and timed at `auto`.
+    device, overwrite, progress
         As in `classify`.
 
     Returns
@@ -145,7 +147,7 @@ def distill(
     backbone = DEFAULT_STUDENT if model is None else os.fspath(model)
     is_stained = teacher.preprocessing.brightfield
     given = {"model": backbone, "name": name or out.resolve().name, "seed": seed, "mpp": mpp}
-    given |= {"input_size": input_size, "epochs": epochs, "learning_rate": learning_rate}
+    given |= {"input_size": input_px, "epochs": epochs, "learning_rate": learning_rate}
     given |= {"batch_size": batch_size, "test_share": test_share, "photographs": not is_stained}
     given["augment"] = augment or (AUGMENTATION if is_stained else None)
     has_weights = backbone not in BACKBONES or BACKBONES[backbone].pretrained
@@ -214,6 +216,8 @@ def _run(
     )
     card = card.model_copy(update={"training": _training(job, teacher)})
     student = save_model(work / MODEL_FOLDER, card, weights)
+    # A small network rounds badly, so it is judged as `classify` runs it by default.
+    asked, compute = compute, replace(compute, precision="auto")
     if labs:
         student = amend_model(student, *fit_check(student, labs, settings.mpp, compute, progress))
 
@@ -222,7 +226,7 @@ def _run(
     progress.note("Timing the teacher and the student.")
     timed = timed_plans(whole, compute)
     speeds = {
-        "teacher": measure_speed(teacher, timed, compute),
+        "teacher": measure_speed(teacher, timed, asked),
         "student": measure_speed(student, student_plans(timed, seen), compute),
     }
     answers = report.Answers(job, teacher, plans, taught, unfamiliarity, said)
