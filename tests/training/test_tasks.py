@@ -193,7 +193,7 @@ def test_a_risk_that_is_only_the_site_falls_to_chance_with_sites_held_out(tmp_pa
     given = {"mode": "mil", "task": "survival", "features": tmp_path, "folds": 2}
     out = tmp_path.with_name(f"{tmp_path.name}-out")
     metrics = wsikit.train(table, out=out, **given).metrics
-    assert metrics.c_index > 0.7 > metrics.by_site.c_index
+    assert metrics.c_index > 0.7 > metrics.by_site["across_folds"]["c_index"]["mean"]
     warnings = " ".join(each["message"] for each in metrics.findings)
     assert "The site predicts the outcome" in warnings
     assert "With whole sites held out, the C-index goes from" in warnings

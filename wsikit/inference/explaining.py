@@ -131,8 +131,8 @@ def _grad_cam(network: Network, images: torch.Tensor, class_index: int | None) -
             if isinstance(network.head, GatedAttention | LinearHead):
                 logits = logits[:, 1:]
             # Logits are defined up to a constant: what counts is a class against the rest.
-            # One output alone is a value, and its map shows what raises it.
-            logits = logits - logits.mean(1, keepdim=True) * (logits.shape[1] > 1)
+            is_value = logits.shape[1] == 1
+            logits = logits if is_value else logits - logits.mean(1, keepdim=True)
             chosen = logits.amax(1) if class_index is None else logits[:, class_index]
             gradients = torch.autograd.grad(chosen.sum(), maps, allow_unused=True)
     finally:
@@ -141,4 +141,6 @@ def _grad_cam(network: Network, images: torch.Tensor, class_index: int | None) -
     last, gradient = [pair for pair in zip(maps, gradients, strict=True) if pair[1] is not None][-1]
     if getattr(network.encoder.body, "output_fmt", "NCHW") == "NHWC":
         last, gradient = last.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
-    return (gradient.mean((2, 3), keepdim=True) * last).sum(1).relu()
+    found = (gradient.mean((2, 3), keepdim=True) * last).sum(1)
+    # A score or a risk has no natural zero, so its map shows what raises it most.
+    return found - found.amin((1, 2), keepdim=True) if is_value else found.relu()

@@ -35,6 +35,7 @@ from wsikit.training.windows.scale import choose_preprocessing
 
 _FOLDS = 5
 _VAL_SHARE = 0.15
+_FOR_CLASSES = "positive", "non_tissue", "target_accuracy", "balance", "class_weights", "outside"
 _FOR_PIXELS = ["model", "scale", "fit", "mpp", "target_mpp", "tile_size", "overlap", "input_size"]
 _FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling"]
 # A run's key is stored, so its text is spelled out here and follows no class of the library.
@@ -216,14 +217,7 @@ def _require_suits(settings: Settings, task: str) -> None:
     if settings.mode not in ("probe", "mil"):
         raise UsageError(f"--task {task} takes --mode probe or --mode mil.")
     given = settings.model_dump(exclude_defaults=True)
-    for name in (
-        "positive",
-        "non_tissue",
-        "target_accuracy",
-        "balance",
-        "class_weights",
-        "outside",
-    ):
+    for name in _FOR_CLASSES:
         if name in given:
             raise UsageError(f"--{name.replace('_', '-')} is for classes, not for --task {task}.")
 

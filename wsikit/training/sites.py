@@ -11,6 +11,7 @@ from wsikit.cohorts.sites import site_findings
 from wsikit.cohorts.splits import plan_folds
 from wsikit.errors import WsikitError
 from wsikit.evaluation.metrics import Answers, score
+from wsikit.evaluation.predictions import members_by_key
 from wsikit.evaluation.report.wording import DECISIVE, format_figure, in_a_sentence
 from wsikit.progress import Progress
 from wsikit.training.job import Job
@@ -29,7 +30,7 @@ def score_by_site(
         return None, findings
     progress.note(f"Scoring again, in {len(job.folds)} folds with whole sites held out.")
     predictions = replace(scorer, job=job).score(refit(job))[0]
-    return predictions, list(_fall(usual, predictions))
+    return predictions, list(_fall(usual, predictions)) or list(_within(usual, predictions))
 
 
 def _by_site(job: Job) -> tuple[Job | None, list[Finding]]:
@@ -80,4 +81,22 @@ def _fall(usual: Answers, held_out: Answers) -> Iterator[Finding]:
         yield Finding(
             "warning",
             f"With whole sites held out, {falls}. Expect the lower figures at a new site.",
+        )
+
+
+def _within(usual: Answers, held_out: Answers) -> Iterator[Finding]:
+    """A few sites can come in the right order by luck, and a new hospital is only one of them."""
+    if usual.task == "classification":
+        return
+    name, sites = DECISIVE[usual.task][0], np.array([each.site for each in held_out.samples])
+    parts = map(held_out.select, members_by_key(sites))
+    known = [(score(each, resamples=0).values[name], len(each)) for each in parts]
+    known = [(figure, size) for figure, size in known if figure is not None]
+    within = sum(figure * size for figure, size in known) / max(sum(n for _, n in known), 1)
+    overall = score(usual, resamples=0).overall[name].value
+    if known and overall - within > _TELLING_FALL[usual.task]:
+        yield Finding(
+            "warning",
+            f"With whole sites held out, the {in_a_sentence(name)} goes from {overall:.3f} to "
+            f"{within:.3f} within a site. Expect the lower figure at a new site.",
         )
