@@ -18,8 +18,8 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.verdicts import SlideVerdict
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.planning.options import TileOptions, is_loose_tile
-from wsikit.results.foci import is_like_training
 from wsikit.results.header import Verdict
+from wsikit.results.maps.foci import is_like_training
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box

@@ -21,7 +21,7 @@ from wsikit.pipeline.summary import Row, require_marker, row_of, rows_by_name, s
 from wsikit.planning.selection import PathLike
 from wsikit.progress import SILENT, Progress
 from wsikit.results.exports.writers import write_file
-from wsikit.results.measures import Measures, measure_map
+from wsikit.results.maps.measures import Measures, measure_map
 from wsikit.spreadsheet import write_csv
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from wsikit.models.ensemble import ensemble as vote_of
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.options import TileOptions
-from wsikit.results.foci import joint_figures
 from wsikit.results.header import SlideSettings
+from wsikit.results.maps.foci import joint_figures
 from wsikit.results.rules import Rule, choose_rule, default_rule
 
 Named = str | os.PathLike[str] | Model

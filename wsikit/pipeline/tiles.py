@@ -22,7 +22,7 @@ from wsikit.planning.outlines import outlined_tiles
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid, plan_slide
 from wsikit.progress import SILENT, Progress
-from wsikit.results.cells import inside_px
+from wsikit.results.maps.cells import inside_px
 from wsikit.slides import resolution
 from wsikit.slides.discovery import TILES_MARKER
 from wsikit.slides.opening import open_slide

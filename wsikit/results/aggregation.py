@@ -4,9 +4,9 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.models.card import UNCERTAIN, ModelCard
-from wsikit.results.cells import CellMap, inside_px
-from wsikit.results.foci import Foci, Mpp, find_foci, is_like_training
 from wsikit.results.header import Verdict
+from wsikit.results.maps.cells import CellMap, inside_px
+from wsikit.results.maps.foci import Foci, Mpp, find_foci, is_like_training
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid

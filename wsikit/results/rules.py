@@ -25,7 +25,7 @@ _CLASS_AND_THRESHOLD = re.compile(
 class Rule:
     """`NAME`, or `NAME:CLASS:THRESHOLD` to ask whether one class is over a threshold.
 
-    `focus:CLASS` has no threshold: see `wsikit.results.foci`.
+    `focus:CLASS` has no threshold: see `wsikit.results.maps.foci`.
     """
 
     name: str

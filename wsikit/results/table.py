@@ -11,8 +11,8 @@ from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.keywords import public
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.aggregation import aggregate, judge_slide
-from wsikit.results.cells import CellMap
 from wsikit.results.header import Header, Kind, Verdict
+from wsikit.results.maps.cells import CellMap
 from wsikit.results.pictures.colours import Colour, class_colours
 from wsikit.results.pictures.palette import palette
 from wsikit.results.rules import choose_rule

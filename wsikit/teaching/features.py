@@ -25,7 +25,7 @@ from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.settings import ALGORITHM_VERSION, RunSettings
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import SILENT
-from wsikit.results.cells import inside_px
+from wsikit.results.maps.cells import inside_px
 from wsikit.slides.geometry import Box
 
 _KEPT_BYTES = 5 * 2**30

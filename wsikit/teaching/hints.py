@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsikit.errors import UsageError
-from wsikit.results.cells import inside_px
+from wsikit.results.maps.cells import inside_px
 from wsikit.results.pictures.palette import palette
 from wsikit.results.table import Placed
 from wsikit.teaching.centres import cluster_names, fit_centres

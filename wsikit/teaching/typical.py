@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
 from wsikit.progress import Progress
-from wsikit.results.cells import inside_px
 from wsikit.results.locating import find_slide
+from wsikit.results.maps.cells import inside_px
 from wsikit.results.pictures.overlay import save_marked, write_line
 from wsikit.results.pictures.palette import palette
 from wsikit.results.store import Result, open_result

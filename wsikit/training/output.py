@@ -41,7 +41,7 @@ from wsikit.models.folder import (
     save_model,
 )
 from wsikit.progress import Progress
-from wsikit.results.foci import held_out_figures
+from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
 from wsikit.training.learners.loop import Weights

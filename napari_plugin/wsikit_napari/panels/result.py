@@ -6,8 +6,8 @@ import numpy as np
 from qtpy.QtCore import QEvent, QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QFileDialog, QSlider, QTreeWidgetItem, QWidget
 
+from wsikit.results.maps.ranking import highest_tiles, leading_channel, least_certain_tiles, tile_at
 from wsikit.results.pictures.colours import RAMP
-from wsikit.results.ranking import highest_tiles, leading_channel, least_certain_tiles, tile_at
 from wsikit.results.store import Result
 from wsikit.results.wording import format_area, rule_line
 from wsikit.slides.geometry import Box

@@ -9,9 +9,9 @@ from napari.components import ViewerModel
 from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
+from wsikit.results.maps.ranking import leading_channel
 from wsikit.results.pictures.blending import UNREADABLE
 from wsikit.results.pictures.colours import RAMP, Colour, as_hex
-from wsikit.results.ranking import leading_channel
 from wsikit.results.store import Result
 from wsikit.results.table import Placed
 from wsikit_napari.scene.class_map import FAINT, ClassMap

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wsikit.models.card import ModelCard
-from wsikit.results.cells import CellMap
+from wsikit.results.maps.cells import CellMap
 from wsikit.results.table import TileTable
 
 _UNSURE_BELOW = 0.7

@@ -16,7 +16,7 @@ from wsikit.models.model import Model
 from wsikit.pages import load_template
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import check_tissue
-from wsikit.results.foci import held_out_figures
+from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.results.table import BOX_COLUMNS
 from wsikit.spreadsheet import write_csv

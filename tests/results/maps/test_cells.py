@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wsikit.results.cells import CellMap
+from wsikit.results.maps.cells import CellMap
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
 

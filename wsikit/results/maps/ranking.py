@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsikit.results.cells import inside_px
+from wsikit.results.maps.cells import inside_px
 from wsikit.results.table import TileTable
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from wsikit.models.card import ModelCard
-from wsikit.results.cells import CellMap
+from wsikit.results.maps.cells import CellMap
 from wsikit.results.rules import choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid

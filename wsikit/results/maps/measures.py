@@ -12,7 +12,7 @@ from scipy import ndimage, signal
 from scipy.spatial.distance import pdist
 
 from wsikit.errors import UsageError
-from wsikit.results.cells import CellMap
+from wsikit.results.maps.cells import CellMap
 from wsikit.results.table import TileTable
 
 _CORNERS = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])

@@ -13,8 +13,8 @@ from wsikit.models.model import Model
 from wsikit.models.vocabulary import sought_classes
 from wsikit.pipeline.settings import choose_model
 from wsikit.results.aggregation import aggregate
-from wsikit.results.foci import held_out_figures
 from wsikit.results.header import read_header
+from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.results.wording import headline
 from wsikit.results.writer import relabel

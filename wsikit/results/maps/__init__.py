@@ -1,0 +1,1 @@
+"""A result's map: its cells, its foci, its sizes, and the tiles that are worth a look."""
