@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.readers.outcomes import is_missing, looks_numeric, read_numbers
+from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.errors import UsageError
 

@@ -47,6 +47,8 @@ def test_events_are_read_as_labs_write_them(events):
         ("status", ["Dead", "Transplanted"]),
         ("censorship", ["0", "1"]),
         ("is_alive", ["TRUE", "FALSE"]),
+        ("overall_survival", ["0", "1"]),
+        ("5-year survival", ["Yes", "No"]),
     ],
 )
 def test_an_ambiguous_event_column_is_refused_by_name(heading, events):
@@ -73,6 +75,8 @@ def test_rows_with_no_time_or_no_event_are_left_out_and_listed():
     ("given", "fault"),
     [
         ({"events": ["Dead", "Alive"], "times": ["400", ""]}, "empty for all patients who are"),
+        ({"events": ["1", "", "1"]}, "'status' is ambiguous: it marks no one as censored"),
+        ({"events": ["Relapse", "None"]}, "has 'None' for some who have a time"),
         ({"events": ["0", "0"]}, "No patient has an event"),
         ({"times": ["3", "-2"]}, "is negative"),
         ({"times": ["3", "4"], "patients": ["a", "A"]}, "A patient has one time"),

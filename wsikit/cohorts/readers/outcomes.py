@@ -1,32 +1,19 @@
-"""Read scores, times and events as labs write them, and refuse those with two meanings."""
+"""Give each sample its score, or its time and event, as its label."""
 
-import math
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing
+from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label
 from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.events import read_events
+from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.errors import UsageError, suggest
 
-_EVENTS = {
-    True: {"event", "dead", "deceased", "died", "death", "expired", "dead with tumor"}
-    | {"recurred", "recurrence", "relapse", "relapsed", "progressed", "progression"}
-    | {"recurred/progressed", "uncensored"},
-    False: {"censored", "no event", "alive", "living", "lost to follow up", "diseasefree"}
-    | {"disease free", "no recurrence", "no relapse", "no progression"},
-}
-_FLAGS = {True: {"1", "true", "t", "yes", "y"}, False: {"0", "false", "f", "no", "n"}}
-# Under such a heading, 1 means an event in some tables and none in others.
-_EITHER_WAY = re.compile(r"cens(?!us)|cnsr|alive|living|survived|survivor|free$")
-_UNKNOWN = {"unknown", "not reported", "not available", "missing", "none", "."}
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _MANY_CLASSES = 10
 
 
@@ -83,7 +70,7 @@ def with_outcomes(
         scores = read_numbers(texts.values(), f"{source}: the column '{heading}'", mend)
         labels = [as_label(scores[texts[cell]]) if cell in texts else None for _, cell in rows]
     else:
-        events = _events(texts, f"{source}: the event column '{heading}'", heading)
+        events = read_events(texts, f"{source}: the event column '{heading}'", heading)
         labels = _timed(rows, events, outcome, findings)
     pairs = list(zip(rows, labels, strict=True))
     if blank := tuple(sample.title for (sample, _), label in pairs if label is None):
@@ -94,43 +81,6 @@ def with_outcomes(
     if outcome.task == "survival":
         findings += _patients_at_odds(kept)
     return kept
-
-
-def is_missing(text: str) -> bool:
-    return not text or may_mean_missing(text) or label_key(text) in _UNKNOWN
-
-
-def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float]:
-    """One column's cells. Whether `1,250` holds a decimal comma is settled by the other cells."""
-    plain = {text: _plain(text) for text in texts}
-    cells = {text: cell.removesuffix("%").strip() for text, cell in plain.items()}
-    commas = [text for text, cell in cells.items() if "," in cell]
-    is_decimal = any(not _THOUSANDS.fullmatch(cells[text]) for text in commas)
-    has_points = any("." in cell or cell.count(",") > 1 for cell in cells.values())
-    numbers = {
-        text: _float(cell.replace(",", "." if is_decimal else "")) for text, cell in cells.items()
-    }
-    if bad := sorted(text for text, number in numbers.items() if not math.isfinite(number)):
-        shown = ", ".join(f"'{text:.40}'" for text in bad[:4])
-        raise WsikitError(f"{where} must hold numbers, and holds {shown}. {mend}")
-    # Among whole numbers, as days are, `1.250` may be a thousand and more.
-    points = [text for text, cell in cells.items() if "." in cell]
-    may_group = all(_THOUSANDS.fullmatch(cells[text].replace(".", ",")) for text in points)
-    may_group &= not any("," in cells[text] for text in points)
-    is_among_whole = 3 * sum(cell.isdigit() for cell in cells.values()) > len(cells)
-    doubtful = points if may_group and (is_decimal or is_among_whole) else []
-    if doubtful := doubtful or (commas if is_decimal == has_points else []):
-        raise WsikitError(
-            f"{where} holds '{min(doubtful)}', whose mark may stand for decimals or thousands. "
-            "Write the column with no thousands separator, or with another number of decimals."
-        )
-    if len({cell.endswith("%") for text, cell in plain.items() if numbers[text]}) > 1:
-        raise WsikitError(f"{where} has a % sign in some cells only. Write them all in one unit.")
-    return numbers
-
-
-def looks_numeric(text: str) -> bool:
-    return math.isfinite(_float(_plain(text).removesuffix("%").replace(",", ".", 1)))
 
 
 def advice_on_numbers(labels: Iterable[str], task: str | None) -> Iterator[Finding]:
@@ -157,47 +107,6 @@ def _cells(samples: list[Sample], heading: str) -> list[str]:
     return [next((it.extra[name] for name in names if name in it.extra), "") for it in samples]
 
 
-def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
-    return re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
-
-
-def _float(text: str) -> float:
-    try:
-        return math.nan if "_" in text else float(text)
-    except ValueError:
-        return math.nan
-
-
-def _events(texts: dict[str, str], where: str, heading: str) -> dict[str, bool]:
-    """Whether each cell is an event. `texts` gives each as the user's map left it."""
-
-    def meaning(text: str) -> bool | None:
-        code, _, words = (it.strip() for it in re.sub("[-_]", " ", label_key(text)).partition(":"))
-        worded = {event for event, known in _EVENTS.items() if (words or code) in known}
-        flagged = {event for event, known in _FLAGS.items() if code in known}
-        if text.startswith("-") or (_EITHER_WAY.search(heading_key(heading)) and not worded):
-            return None
-        return (worded | flagged).pop() if len(worded | flagged) == 1 else None
-
-    meanings = {cell: meaning(text) for cell, text in texts.items()}
-    # In a column of 1 and 2, or of 0, 1 and 2, the 1 is in doubt too.
-    if unclear := sorted(cell for cell, event in meanings.items() if event is None):
-        shown = ", ".join(f"'{cell:.40}'" for cell in sorted(meanings)[:8])
-        raise WsikitError(
-            f"{where} is ambiguous: '{unclear[-1]:.40}' could mean an event or none. It holds "
-            f"{shown}. Say what each means, with --map 'VALUE=event' or --map 'VALUE=censored', "
-            "or leave its rows out with --ignore 'VALUE'."
-        )
-    is_recoded = any(cell != text and label_key(cell).isdigit() for cell, text in texts.items())
-    if is_recoded and {"1", "2"} <= set(map(label_key, texts)) and "1" in texts.values():
-        raise WsikitError(
-            f"{where} is ambiguous: beside a 2, '1' could mean an event or none. Pass "
-            "--map '1=event' or --map '1=censored'."
-        )
-    return {cell: bool(event) for cell, event in meanings.items()}
-
-
 def _timed(
     rows: list[tuple[Sample, str]],
     events: dict[str, bool],
@@ -210,7 +119,7 @@ def _timed(
     mend = "Write the time from the start of follow-up, in one unit such as months."
     times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)
     labels: list[str | None] = []
-    negative, read, untimed = [], Counter[str](), set()
+    negative, read, untimed, unmarked = [], Counter[str](), set(), set()
     for (sample, event), time in zip(rows, cells, strict=True):
         if event in events and time in times:
             labels.append(as_label(times[time], events[event]))
@@ -219,6 +128,7 @@ def _timed(
         else:
             labels.append(None)
             untimed.add(events.get(event))
+            unmarked |= {event} if time in times else set()
     if negative:
         message = f"{where} is negative for {count(len(negative), 'input')}. Mend or empty those."
         findings.append(Finding("error", message, tuple(negative)))
@@ -232,6 +142,13 @@ def _timed(
         findings.append(Finding("error", message))
     elif read and True not in timed:
         message = f"No patient has an event in the column '{event_heading}', so none can be ranked."
+        findings.append(Finding("error", message))
+    elif unmarked and timed == {True}:
+        message = (
+            f"The event column '{event_heading}' is ambiguous: it marks no one as censored, and "
+            f"has '{min(unmarked)}' for some who have a time. Leaving those out would bias the "
+            "result. Write 0 for the censored, and empty the time where the outcome is unknown."
+        )
         findings.append(Finding("error", message))
     readings = (
         f"'{cell}' as {'an event' if events[cell] else 'censored'} in {count(rows, 'row')}"
