@@ -1,15 +1,21 @@
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import wsikit
+from tests import feature_files
 from tests.training.cohorts import read_rows, write_cohort
 from wsikit.errors import UsageError, WsikitError
+from wsikit.evaluation.report.wording import NAMES
 from wsikit.models.backbones import resolve_backbone
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 from wsikit.training.compare.recipe import read_recipe
 from wsikit.training.compare.run import compare
+from wsikit.training.compare.table import format_table
 
 RECIPES = Path(__file__).parents[3] / "examples" / "recipes"
 RECIPE = """
@@ -79,6 +85,34 @@ def test_runs_share_their_folds_and_are_paired_with_the_baseline(study):
         for run in ("deep", "shallow")
     ]
     assert folds[0] == folds[1]
+
+
+@pytest.mark.parametrize(
+    ("task", "figure"),
+    [("task = 'regression'\nlabel_column = 'time'", "spearman"), ("task = 'survival'", "c_index")],
+)
+def test_scores_and_risks_are_compared_by_their_own_figures(tmp_path, task, figure):
+    for seed, site in enumerate(("home", "away")):
+        table, _ = feature_files.write_cohort(tmp_path / site, patients=10, seed=seed, diffuse=3)
+        rows = pd.read_csv(table)
+        times = np.where(rows.pop("label") == "tumor", 1, 30) + rows.index
+        rows.assign(time=times, event=1).to_csv(table, index=False)
+    (tmp_path / "recipe.toml").write_text(
+        f"[data]\npath = 'home/slides.csv'\nfeatures = 'home'\n{task}\n"
+        "[test.away]\npath = 'away/slides.csv'\nfeatures = 'away'\n"
+        "[settings]\nmode = 'mil'\nfolds = 2\n"
+        "[[run]]\nname = 'mean'\nslide_pooling = 'mean'\n"
+        "[[run]]\nname = 'top'\nslide_pooling = 'top-k'\ntests = []"
+    )
+    standings = compare(tmp_path / "recipe.toml", out := tmp_path / "out")
+    assert NAMES[figure] in format_table(standings)
+    mean, top, away = read_rows(out / "comparison.csv")
+    for row in (mean, top, away):
+        reported = json.loads((out / row["report"]).with_name("metrics.json").read_text())
+        assert float(row[figure]) == pytest.approx(reported[figure], abs=1e-5)
+    gain = float(top[figure]) - float(mean[figure])
+    assert float(top[f"{figure}_difference"]) == pytest.approx(gain, abs=1e-5)
+    assert "accuracy" not in mean
 
 
 def test_only_the_run_that_names_an_extra_source_trains_on_it(study):

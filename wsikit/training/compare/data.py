@@ -1,5 +1,7 @@
 """Load a recipe's data, and check that its external tests are external."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wsikit.cohorts.audit import load_cohort
@@ -18,7 +20,11 @@ def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Coh
     cohort, tests = load_with_extras(recipe.data.path, mpps, options, progress), {}
     for name, test in recipe.tests.items():
         if test.path:
-            tests[name] = load_cohort(test.path, test.options(recipe.folder), progress)
+            own = test.options(recipe.folder)
+            if outcome := cohort.outcome:  # As `evaluate` will read it.
+                columns = replace(own.columns, task=outcome.task, usual=outcome.headings)
+                own = replace(own, columns=columns)
+            tests[name] = load_cohort(test.path, own, progress)
             _require_unseen(cohort, tests[name], name)
             if shared := _shared_patients(cohort, tests[name]):
                 progress.note(f"{name}: {shared}")

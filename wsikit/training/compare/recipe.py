@@ -42,6 +42,10 @@ class Data(Dataset):
     slide_column: str | None = None
     site_column: str | None = None
     split_column: str | None = None
+    task: str | None = None
+    time_column: str | None = None
+    event_column: str | None = None
+    clinical: Texts = ()
     slides: str | None = None
     features: str | None = None
     where: Texts = ()
@@ -69,7 +73,7 @@ class Run(Settings):
     """The keys that are no settings of a model are left out of what its card records."""
 
     name: str
-    model: str
+    model: str | None
     unscored: Literal[False] = False
     extra: Texts = Field((), exclude=True)
     tests: Texts | None = Field(None, exclude=True)
@@ -148,7 +152,8 @@ def read_recipe(
 
 def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
     runs: dict[str, Run] = {}
-    shared = ({"mpp": file.data.mpp} if file.data.mpp else {}) | file.settings
+    shared: dict[str, Any] = {"mpp": file.data.mpp} if file.data.mpp else {}
+    shared |= ({"model": None} if file.data.features else {}) | file.settings
     for number, table in enumerate(file.run, start=1):
         for run in _expand(shared, table, overrides, path, f"{path}: run {number}"):
             if runs.setdefault(run.folder, run) != run:
@@ -200,7 +205,7 @@ def _run_name(given: Mapping[str, Any], point: Mapping[str, Any]) -> str:
     def last_part(model: object) -> str:
         return Path(str(model)).name
 
-    own = given.get("name") or ("" if "model" in point else last_part(given.get("model", "run")))
+    own = given.get("name") or ("" if "model" in point else last_part(given.get("model") or "run"))
     place = [last_part(it) if key == "model" else f"{key}={it}" for key, it in point.items()]
     return " ".join([str(own), *place]).strip()
 

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from wsikit.atomic import replacing
+from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.evaluation.metrics import Estimate, paired_difference, resamplable, score
+from wsikit.evaluation.metrics import Answers, Estimate, paired_difference, resamplable, score
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.page import Evaluation
-from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, OF_VALUES, format_estimate
+from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate
 from wsikit.spreadsheet import write_csv
 
-_MAIN = MAIN_FIGURES["classification"]
 _UNDEFINED = Estimate(math.nan)
 
 
@@ -24,25 +26,36 @@ _UNDEFINED = Estimate(math.nan)
 class Scored:
     """As much of a run's predictions as a table needs, kept so that a rerun can skip the run."""
 
-    predictions: Predictions
+    predictions: Answers
     positive: str | None
 
     @staticmethod
     def save(path: Path, evaluation: Evaluation) -> None:
-        predictions, positive = evaluation.predictions, evaluation.metrics.positive_class
-        cases = [ascii((each.name, each.region)) for each in predictions.samples]
-        arrays = ("classes", "labels", "probabilities", "predicted", "units")
+        answers, positive = evaluation.predictions, evaluation.metrics.get("positive_class")
+        arrays: tuple[str, ...] = ("classes", "labels", "probabilities", "predicted", "units")
+        stored: dict[str, Any] = {"cases": [ascii((it.name, it.region)) for it in answers.samples]}
+        if isinstance(answers, Values):
+            arrays = ("task", "values", "units")
+            stored |= {"outcomes": [it.label for it in answers.samples], "alike": answers.cases}
+        stored |= {name: getattr(answers, name) for name in arrays}
         with replacing(path) as draft:
-            stored = {name: getattr(predictions, name) for name in arrays}
-            np.savez_compressed(draft, cases=cases, positive=positive or "", **stored)
+            np.savez_compressed(draft, positive=positive or "", **stored)
 
     @classmethod
     def load(cls, path: Path) -> "Scored":
         with np.load(path) as file:
             stored = dict(file)
         samples = [Sample(Path(case), case) for case in stored.pop("cases").tolist()]
-        classes, positive = tuple(stored.pop("classes").tolist()), str(stored.pop("positive"))
-        return cls(resamplable(Predictions(samples, classes, **stored))[0], positive or None)
+        positive = str(stored.pop("positive")) or None
+        answers: Answers
+        if "task" in stored:
+            pairs = zip(samples, stored["outcomes"].tolist(), strict=True)
+            samples = [replace(sample, label=label) for sample, label in pairs]
+            outcome = OutcomeColumns(stored["task"].item(), ("label",))
+            answers = Values(samples, outcome, stored["values"], stored["units"], stored["alike"])
+        else:
+            answers = Predictions(samples, tuple(stored.pop("classes").tolist()), **stored)
+        return cls(resamplable(answers)[0], positive)
 
 
 @dataclass(frozen=True)
@@ -92,14 +105,15 @@ def write_table(path: Path, standings: Sequence[Standing]) -> None:
         values = (value for name in names for value in estimates.get(name, _UNDEFINED))
         return [None if math.isnan(value) else round(value, 6) for value in values]
 
-    others = [name for name in NAMES if name not in (*_MAIN, *OF_VALUES)]
-    names = [*_MAIN, *(f"{name}_difference" for name in _MAIN), *others]
+    main = _main_figures(standings)
+    others = [it for it in NAMES if it not in main and any(it in s.figures for s in standings)]
+    names = [*main, *(f"{name}_difference" for name in main), *others]
     figures = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
     rows = [
         [
             *(each.data, each.run, each.samples),
-            *numbers(each.figures, _MAIN),
-            *numbers(each.differences, _MAIN),
+            *numbers(each.figures, main),
+            *numbers(each.differences, main),
             *numbers(each.figures, others),
             *(each.baseline, each.report, each.note),
         ]
@@ -110,12 +124,12 @@ def write_table(path: Path, standings: Sequence[Standing]) -> None:
 
 def format_table(standings: Sequence[Standing]) -> str:
     """As a Markdown table, which also reads well in a terminal."""
-    rows = [["Data", "Run"]]
-    rows[0] += [text for name in _MAIN for text in (NAMES[name], "Minus baseline")]
+    rows, main = [["Data", "Run"]], _main_figures(standings)
+    rows[0] += [text for name in main for text in (NAMES[name], "Minus baseline")]
     for each in standings:
         cells = [
             format_estimate(estimates[name]) if estimates else ""
-            for name in _MAIN
+            for name in main
             for estimates in (each.figures, each.differences)
         ]
         rows.append([each.data, each.run, *cells])
@@ -124,3 +138,10 @@ def format_table(standings: Sequence[Standing]) -> str:
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     notes = [f"{each.run} ({each.data}): {each.note}" for each in standings if each.note]
     return "\n".join([*lines, "", *notes])
+
+
+def _main_figures(standings: Sequence[Standing]) -> tuple[str, ...]:
+    """Those of the runs' task."""
+    scored = {name for each in standings for name in each.figures}
+    tasks = (names for names in MAIN_FIGURES.values() if names[0] in scored)
+    return next(tasks, MAIN_FIGURES["classification"])
