@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +49,20 @@ def test_a_condition_that_keeps_nothing_says_why(where, words):
 def test_tcga_normals_are_pointed_out_only_under_a_patients_label():
     assert found(wsikit.check(TABLE), "TCGA normal") == [(NAMES[1],)]
     assert not found(wsikit.check(TABLE.assign(label=["tumor", "normal", "tumor"])), "TCGA normal")
+
+
+def test_each_condition_that_the_warning_offers_leaves_the_normals_out():
+    names = ["TCGA-HV-A7OL-01Z-00-DX1", "TCGA-HV-A7OL-11Z-00-DX1"]
+    table = pd.DataFrame({"slide_id": names, "label": "mutant"})
+    [warning] = (it.message for it in wsikit.check(table).findings if "TCGA" in it.message)
+    kept = (wsikit.check(table, where=it) for it in re.findall(r"path=[\w*?-]+", warning))
+    assert [found(it, "missing") for it in kept] == [[(names[0],)]] * 2
+
+
+def test_a_test_set_that_only_the_names_show_is_pointed_out():
+    table = pd.DataFrame({"slide_id": ["normal_001", "tumor_001", "test_001"], "label": [0, 1, 1]})
+    assert found(wsikit.check(table), "official test set") == [("test_001",)]
+    assert not found(wsikit.check(table[:2]), "official")
 
 
 def test_an_official_split_is_pointed_out_until_it_is_used():

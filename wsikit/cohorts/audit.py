@@ -139,7 +139,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     samples, findings = read_labelled(data, options.columns, options.class_map)
     outcome = outcome_columns(samples, options.columns) if samples else None
     findings += [*tcga_normals(samples), *unused_splits(samples)]
-    samples, facts = _readable(samples, options.skip_unreadable, findings, progress)
+    samples, facts = _readable(samples, options, findings, progress)
     findings += _mixed_features(samples, facts)
     copies = copy_sets(samples, facts)
     links: dict[str, Keys] = {
@@ -183,7 +183,7 @@ def _source_keys(samples: list[Sample]) -> list[Path | None]:
 
 
 def _readable(
-    samples: list[Sample], skip: bool, findings: list[Finding], progress: Progress
+    samples: list[Sample], options: DataOptions, findings: list[Finding], progress: Progress
 ) -> tuple[list[Sample], list[FileFacts]]:
     paths = [path for path in dict.fromkeys(sample.path for sample in samples) if path.exists()]
     found = inspect_files(paths, progress)
@@ -208,12 +208,15 @@ def _readable(
             facts.append(fact)
     for fault, names in faults.items():
         what = count(len(names), fault)
-        if skip:
+        if options.skip_unreadable:
             findings.append(Finding("warning", f"Left out {what}.", tuple(names)))
             continue
         mend = "Mend them"
         if fault == "missing file":
-            mend = "Paths are relative to the table; --slides names a folder to search. Mend them"
+            place = "Paths are relative to the table; --slides names a folder to search"
+            if folder := options.columns.feature_folder or options.columns.slide_folder:
+                place = f"They were looked for by name in {folder}"
+            mend = f"{place}. Mend them"
         message = f"Found {what}. {mend}, or pass --skip-unreadable."
         findings.append(Finding("error", message, tuple(names)))
     return kept, facts

@@ -66,7 +66,7 @@ class FeatureFile:
         """A `.pt` file has none of its own, but its tool keeps them in a folder beside it."""
         above, stem = self.path.parent.parent, self.path.stem
         places = [above / "h5_files" / f"{stem}.h5", above / "patches" / f"{stem}_patches.h5"]
-        path = self.path if _is_hdf5(self.path) else next(filter(Path.is_file, places), None)
+        path = self.path if is_hdf5(self.path) else next(filter(Path.is_file, places), None)
         if path is None:
             return None
         with _hdf5(path) as file:
@@ -127,7 +127,7 @@ def _origin(table: Any, file: Any) -> tuple[Any, str | None, float | None]:
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """The features, still on disk, and the HDF5 file that they are in, if it is one."""
-    if not _is_hdf5(path):
+    if not is_hdf5(path):
         yield _tensor(path), None
         return
     with _hdf5(path) as file:
@@ -167,7 +167,7 @@ def _tensor(path: Path) -> Any:
     return found.detach()
 
 
-def _is_hdf5(path: Path) -> bool:
+def is_hdf5(path: Path) -> bool:
     return path.suffix.lower() in HDF5_SUFFIXES
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.columns import Columns, familiar_headings
 from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
 from wsikit.evaluation.matching import Matching
@@ -76,7 +76,8 @@ def columns_for(card: ModelCard, columns: Columns) -> Columns:
         raise UsageError(
             f"{card.name} was trained for {task}, and cannot be scored for {columns.chosen_task}."
         )
-    return replace(columns, task=task, usual=card.outcome.headings if card.outcome else ())
+    usual = card.outcome.headings if card.outcome else ()
+    return replace(columns, task=task, usual=usual, familiar=familiar_headings(card))
 
 
 def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:

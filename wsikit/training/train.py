@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from wsikit.cohorts.audit import DataKeywords, take_data_options
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.inputs import Inputs
-from wsikit.cohorts.readers.feature_folders import holds_feature_files
+from wsikit.cohorts.readers.feature_folders import is_of_another_tool
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
@@ -186,7 +186,7 @@ def train(
     if embedding and spelled_out != Embedding():
         raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
     embedding = embedding or spelled_out
-    theirs = folder if (folder := embedding.folder) and holds_feature_files(folder) else None
+    theirs = folder if (folder := embedding.folder) and is_of_another_tool(folder) else None
     options = replace(options, columns=replace(options.columns, feature_folder=theirs))
     extras = dict.fromkeys(str(existing(each)) for each in path_texts(extra))
     cohort, name = load_with_extras(data, extras, options, progress), Path(out).resolve().name

@@ -1,5 +1,6 @@
 import json
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,6 +105,16 @@ def test_slides_and_features_are_not_taken_for_each_other(model, tiny_model, tum
         wsikit.train(table, out=tmp_path / "probe", features=features)
 
 
+def test_a_folder_of_coordinates_is_refused_and_not_embedded_into(tiny_model, tmp_path):
+    (patches := tmp_path / "patches").mkdir()
+    with h5py.File(patches / "a_patches.h5", "w") as file:
+        file["coords"] = corners(30)
+    table = pd.DataFrame({"path": ["a.svs", "b.svs"], "label": ["normal", "tumor"]})
+    with pytest.raises(UsageError, match="not that of the tiles' coordinates"):
+        wsikit.train(table, tiny_model, tmp_path / "out", features=patches, **QUICK)
+    assert len(list(patches.iterdir())) == 1
+
+
 def test_evaluate_takes_a_second_site_and_knows_the_first(cli, model, tmp_path):
     table, features = write_cohort(tmp_path / "new", patients=6, seed=1)
     call = cli(
@@ -114,3 +125,15 @@ def test_evaluate_takes_a_second_site_and_knows_the_first(cli, model, tmp_path):
     table, features = write_cohort(tmp_path / "again", "stamp", patients=4)
     again = wsikit.evaluate(table, model, tmp_path / "seen", features=features)
     assert again.metrics.held_out is False
+
+
+def test_evaluate_knows_the_headings_of_the_training_table(tmp_path):
+    def site(name, seed):
+        table, features = write_cohort(tmp_path / name, patients=6, slides=2, seed=seed)
+        return pd.read_csv(table).rename(columns={"slide_id": "scan", "patient": "who"}), features
+
+    (home, ours), (away, theirs) = site("home", 0), site("away", 1)
+    named = {"path_column": "scan", "patient_column": "who"}
+    model = wsikit.train(home, out=tmp_path / "model", features=ours, **named, **QUICK).model
+    metrics = wsikit.evaluate(away, model, tmp_path / "report", features=theirs).metrics
+    assert (metrics.samples, metrics["unit"]) == (6, "patient")

@@ -2,10 +2,11 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from wsikit.cohorts.feature_files import HDF5_SUFFIXES, holds_no_features, is_feature_file
+from wsikit.cohorts.feature_files import HDF5_SUFFIXES, holds_no_features, is_feature_file, is_hdf5
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.samples import Sample
@@ -21,13 +22,11 @@ def find_feature_files(folder: Path) -> list[Path]:
     if is_url(folder):
         return []
     twins = defaultdict(list)
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and ".zarr" not in name]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            if is_feature_file(path) and not (_is_hdf5(path) and holds_no_features(path)):
-                is_clam = path.parent.name in ("h5_files", "pt_files")
-                twins[path.parents[is_clam], path.stem].append(path)
-    return sorted(max(paths, key=_is_hdf5) for paths in twins.values())
+    for path in _tool_files(folder):
+        if not (is_hdf5(path) and holds_no_features(path)):
+            is_clam = path.parent.name in ("h5_files", "pt_files")
+            twins[path.parents[is_clam], path.stem].append(path)
+    return sorted(max(paths, key=is_hdf5) for paths in twins.values())
 
 
 def slides_or_features(folder: Path) -> list[Path]:
@@ -39,9 +38,19 @@ def slides_or_features(folder: Path) -> list[Path]:
     return files if {each.stem for each in slides} <= {each.stem for each in files} else slides
 
 
-def holds_feature_files(folder: Path) -> bool:
-    """As opposed to the features of `embed`, or to a folder that is still to be made."""
-    return not (folder / RUN_MARKER).exists() and bool(find_feature_files(folder))
+def is_of_another_tool(folder: Path) -> bool:
+    """As opposed to the features of `embed`, or to a folder that is still to be made.
+
+    Tile coordinates alone count, so that `embed` does not write among them.
+    """
+    return not (is_url(folder) or (folder / RUN_MARKER).exists()) and any(_tool_files(folder))
+
+
+def _tool_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".") and ".zarr" not in name]
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from filter(is_feature_file, paths)
 
 
 def file_index(columns: Columns) -> FileIndex | None:
@@ -51,7 +60,7 @@ def file_index(columns: Columns) -> FileIndex | None:
         if not (files := find_feature_files(folder)):
             raise UsageError(
                 f"{folder} holds no .h5 or .pt file of features. Give --features a local folder "
-                "that TRIDENT, CLAM or STAMP wrote."
+                "that TRIDENT, CLAM or STAMP wrote, and not that of the tiles' coordinates."
             )
         return FeatureIndex(folder, files)
     if columns.slide_folder is None:
@@ -79,7 +88,3 @@ class FeatureIndex(FileIndex):
     def redirect(self, samples: list[Sample]) -> list[Sample]:
         """For slides that a folder listed, and not a table."""
         return [replace(each, path=self.find(each.path.name)) for each in samples]
-
-
-def _is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in HDF5_SUFFIXES
