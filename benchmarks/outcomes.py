@@ -18,9 +18,9 @@ from wsikit.evaluation.metrics import score
 from wsikit.evaluation.report.wording import format_estimate
 from wsikit.inference.compute import Compute
 from wsikit.progress import SILENT
-from wsikit.training.job import plan_job
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows
+from wsikit.training.preparation import plan_job
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
 from wsikit.training.windows.data import plan_samples, read_windows

@@ -22,9 +22,9 @@ from wsikit.cohorts.labels import ClassMap
 from wsikit.inference.compute import Compute
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.job import plan_job
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Run
+from wsikit.training.preparation import plan_job
 from wsikit.training.settings import Settings
 from wsikit.training.windows.data import plan_samples, read_windows
 

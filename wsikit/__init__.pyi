@@ -11,11 +11,11 @@ from .pipeline.aggregate import aggregate as aggregate
 from .pipeline.classify import classify as classify
 from .pipeline.demo import demo as demo
 from .pipeline.embed import embed as embed
-from .pipeline.info import info as info
+from .pipeline.inspection.info import info as info
+from .pipeline.inspection.previews import explain as explain
+from .pipeline.inspection.previews import normalize as normalize
 from .pipeline.measure import measure as measure
 from .pipeline.predict import predict as predict
-from .pipeline.previews import explain as explain
-from .pipeline.previews import normalize as normalize
 from .pipeline.scores import TileScores as TileScores
 from .pipeline.summary import read_summary as read_summary
 from .pipeline.tiles import tile as tile

@@ -24,7 +24,7 @@ PIXELS = tissue_pixels((128, 128))
 # Once the libraries are loaded, the command gets this much more memory and CPU time, or dies.
 CAPPED = """
 import os, resource, sys, time
-import pydicom, wsikit.pipeline.info, wsikit.pipeline.tiles
+import pydicom, wsikit.pipeline.inspection.info, wsikit.pipeline.tiles
 import wsikit.slides.formats.zarr.reader, wsikit.slides.formats.tiff
 from wsikit_cli.app import main
 mebibytes, seconds = map(int, sys.argv[1:3])

@@ -5,7 +5,7 @@ from tests.training.cohorts import write_cohort
 from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.progress import SILENT
-from wsikit.training.job import plan_job
+from wsikit.training.preparation import plan_job
 from wsikit.training.settings import Settings
 
 

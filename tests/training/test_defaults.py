@@ -11,7 +11,7 @@ from tests.training.cohorts import probabilities, read_rows, write_cohort
 from wsikit.inference.explaining import explain_windows
 from wsikit.models.card import Backbone
 from wsikit.models.network import build_encoder
-from wsikit.training import defaults, job
+from wsikit.training import defaults, preparation
 from wsikit.training.settings import Settings
 
 
@@ -63,7 +63,7 @@ def test_quarters_are_the_mean_of_five_views():
 def test_training_needs_no_option_and_its_model_answers_as_its_report(
     cli, tiny_model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(job, "DEFAULT_BACKBONE", str(tiny_model.folder))
+    monkeypatch.setattr(preparation, "DEFAULT_BACKBONE", str(tiny_model.folder))
     monkeypatch.setattr(defaults, "_STAGES", (2, 4))
     classes = {"stroma": "tumor", "tumor": "tumor"}
     table = write_cohort(tmp_path / "data", each=2, size_px=(240, 224), classes=classes)

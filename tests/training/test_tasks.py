@@ -20,11 +20,11 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.explaining import explain_windows
 from wsikit.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.job import plan_job
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows
 from wsikit.training.learners.values import ValueRegressions
 from wsikit.training.objectives import value_objective
+from wsikit.training.preparation import plan_job
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
 

@@ -19,8 +19,9 @@ from wsikit.progress import SILENT, Progress
 from wsikit.results.corrections.records import merged, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
 from wsikit.results.rules import choose_rule, default_rule
-from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, plan_job
+from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE
 from wsikit.training.mil import Embedding
+from wsikit.training.preparation import plan_job
 from wsikit.training.reading import as_plain_table, keep_options, kept_options, report_folder
 from wsikit.training.settings import HOLDING_OUT, Settings
 from wsikit.training.train import Trained, train_job

@@ -31,7 +31,7 @@ from wsikit.planning.selection import PathLike, path_texts
 from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
-from wsikit.training.job import Job, plan_job
+from wsikit.training.job import Job
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Dataset, Weights, train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
@@ -39,6 +39,7 @@ from wsikit.training.mil import Embedding
 from wsikit.training.mil.embeddings import slide_features
 from wsikit.training.mil.learner import fit_slide_head
 from wsikit.training.output import Fitted
+from wsikit.training.preparation import plan_job
 from wsikit.training.reading import keep_options
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.settings import Settings, Switches

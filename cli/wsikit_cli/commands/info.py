@@ -18,7 +18,7 @@ def info(
 
     With no path, show the versions, devices, readers and caches that a bug report needs.
     """
-    from wsikit.pipeline.info import things_in
+    from wsikit.pipeline.inspection.info import things_in
 
     errors = []
     for thing in [thing for given in paths for thing in things_in(given)] if paths else [None]:

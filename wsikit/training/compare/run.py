@@ -22,8 +22,9 @@ from wsikit.training import output
 from wsikit.training.compare.data import load_data
 from wsikit.training.compare.recipe import Recipe, Run, read_recipe, slug
 from wsikit.training.compare.table import Scored, Standing, rank, write_table
-from wsikit.training.job import Job, describe_rows, plan_job
+from wsikit.training.job import Job, describe_rows
 from wsikit.training.mil import Embedding
+from wsikit.training.preparation import plan_job
 from wsikit.training.train import run_job
 
 TABLE = "comparison.csv"

@@ -10,7 +10,7 @@ from wsikit.errors import UsageError
 from wsikit.keywords import public
 from wsikit.models.card import read_card
 from wsikit.models.folder import CARD_FILE, model_folder
-from wsikit.pipeline.installation import installation_facts
+from wsikit.pipeline.inspection.installation import installation_facts
 from wsikit.planning.selection import PathLike
 from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr

@@ -1,0 +1,280 @@
+"""Settle everything about a run that needs no network, so that a wrong call fails at once."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.groups import copy_sets
+from wsikit.cohorts.labels import ClassMap, label_key
+from wsikit.cohorts.splits import Fold, hold_out, plan_folds, require_learnable
+from wsikit.errors import UsageError, suggest
+from wsikit.evaluation.leakage import seen_by
+from wsikit.evaluation.tiles import label_tiles
+from wsikit.models.backbones import ResolvedBackbone
+from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing, SlideHead
+from wsikit.models.network import build_encoder
+from wsikit.models.pretrained import find_pretrained, ran_elsewhere, stage_modules
+from wsikit.planning.options import TileOptions
+from wsikit.progress import Progress
+from wsikit.results.rules import choose_rule
+from wsikit.tiling.grid import TileSpec
+from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
+from wsikit.training.job import Job
+from wsikit.training.settings import Settings
+from wsikit.training.windows.scale import choose_preprocessing
+
+_FOLDS = 5
+_VAL_SHARE = 0.15
+_FOR_CLASSES = "positive", "non_tissue", "target_accuracy", "balance", "class_weights", "outside"
+_FOR_PIXELS = ["model", "scale", "fit", "mpp", "target_mpp", "tile_size", "overlap", "input_size"]
+_FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling"]
+_WEAK_LABELS = Finding(
+    "warning",
+    "Every tile of a labelled slide takes the slide's label. If the label rests on a small part "
+    "of the slide, use --mode mil or outlines.",
+)
+
+
+def plan_job(
+    cohort: Cohort,
+    settings: Settings,
+    name: str,
+    class_map: ClassMap,
+    progress: Progress,
+    train_only_sources: Collection[str] = (),
+) -> Job:
+    """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
+    _require_suits(settings, cohort.task)
+    if cohort.features:
+        settings = _for_feature_files(settings, progress)
+        pretrained, preprocessing = ran_elsewhere(cohort.features)
+        candidates = [pretrained.resolved.backbone]
+    else:
+        model = DEFAULT_BACKBONE if settings.model is None else settings.model
+        pretrained = find_pretrained(model, pretrained=settings.mode != "scratch")
+        if settings.model is None and settings.mode == "probe":
+            seen = choose_preprocessing(cohort, settings, pretrained.resolved)
+            settings = default_probe(settings, cohort, seen)
+        candidates = _candidates(pretrained.resolved, settings)
+        preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
+        if preprocessing.window_px is None and settings.tile_size:
+            raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
+    tile_options = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
+    if settings.ignore_patients:
+        cohort = _ungrouped(cohort)
+        progress.note(str(cohort.findings[0]))
+    cohort = _labelled(cohort, settings, tile_options.spec(preprocessing), class_map, progress)
+    train_only = np.array([sample.source in train_only_sources for sample in cohort.samples])
+    if train_only.all():
+        raise UsageError("All the data is extra, so none is left to score. Name each source once.")
+    cohort, targets = _targets(cohort, settings, train_only)
+    rounds = _rounds(cohort, settings, train_only)
+    card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
+    job = Job(
+        settings, pretrained, candidates, card, tile_options, cohort, train_only, targets, rounds
+    )
+    donor = None if settings.unscored else job.tuned_donor
+    if donor and (names := seen_by(donor, job.tested, settings.mpp)):
+        message = (
+            f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
+            "run would test on. Start from a pretrained backbone, or test on other patients."
+        )
+        refuse_errors([Finding("error", message, names)])
+    return job
+
+
+def _for_feature_files(settings: Settings, progress: Progress) -> Settings:
+    if settings.mode != "mil":
+        raise UsageError("Feature files hold whole slides, with one label each. Pass --mode mil.")
+    defaults = {name: Settings.model_fields[name].default for name in _FOR_PIXELS}
+    if given := [name for name, value in defaults.items() if getattr(settings, name) != value]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        progress.note(f"The features are in the files, so no use is made of {flags}.")
+    return settings.model_copy(update=defaults)
+
+
+def _in_bags(cohort: Cohort, progress: Progress) -> Cohort:
+    bags, mixed = cohort.by_patient(), tuple(cohort.mixed_patients.values())
+    if bags.merged is not None:
+        counts = f"{count(len(cohort), 'slide')} make {count(len(bags), 'bag')}"
+        message = f"A patient's slides share a label, and form one bag: {counts}."
+        message += " These patients' slides differ in their labels, and stay apart." * bool(mixed)
+    elif mixed:
+        message = "Some patients' slides differ in their labels, so each slide is its own bag."
+    else:
+        return cohort
+    note = Finding("note", message, mixed)
+    progress.note(str(note))
+    return replace(bags, findings=[*bags.findings, note])
+
+
+def _require_suits(settings: Settings, task: str) -> None:
+    if task == "classification":
+        return
+    if settings.mode not in ("probe", "mil"):
+        raise UsageError(f"--task {task} takes --mode probe or --mode mil.")
+    given = settings.model_dump(exclude_defaults=True)
+    for name in _FOR_CLASSES:
+        if name in given:
+            raise UsageError(f"--{name.replace('_', '-')} is for classes, not for --task {task}.")
+
+
+def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone]:
+    backbone = resolved.backbone
+    if settings.mode in ("finetune", "scratch"):
+        if settings.dropout is None:
+            return [backbone]
+        arguments = backbone.arguments | {"drop_rate": settings.dropout}
+        return [backbone.model_copy(update={"arguments": arguments})]
+    if settings.stages:
+        with torch.device("meta"):
+            stages = stage_modules(build_encoder(backbone, resolved.input_px, pretrained=False))
+        if max(map(max, settings.stages)) > len(stages):
+            raise UsageError(f"{backbone.name} has {count(len(stages), 'stage')}. Lower --stages.")
+    if settings.quarters is not None and settings.mode == "probe":
+        backbone = backbone.model_copy(update={"quarters": settings.quarters})
+    poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
+    candidates = [backbone] * ("own" in poolings) + [
+        backbone.model_copy(update={"pooling": pooling, "stages": stages})
+        for stages in settings.stages
+        for pooling in poolings
+        if pooling != "own"
+    ]
+    if settings.mode == "mil" and len(candidates) > 1:
+        raise UsageError("--mode mil takes one --stages and one --pooling. Compare with a recipe.")
+    return candidates
+
+
+def _labelled(
+    cohort: Cohort, settings: Settings, spec: TileSpec | None, names: ClassMap, progress: Progress
+) -> Cohort:
+    if settings.mode == "mil":
+        if bare := next((each for each in cohort.samples if each.label is None), None):
+            raise UsageError(f"--mode mil learns from slide labels, and {bare.name} has none.")
+        if spec is None and not cohort.features:
+            raise UsageError("--mode mil needs tiles. Give --mpp, or --tile-size.")
+        cohort = replace(cohort, samples=[replace(it, annotation=None) for it in cohort.samples])
+        return cohort if settings.ignore_patients else _in_bags(cohort, progress)
+    if not any(sample.annotation for sample in cohort.samples):
+        if settings.outside:
+            raise UsageError("--outside is for a table with an annotation column.")
+        if cohort.has_sections:
+            progress.note(str(_WEAK_LABELS))
+            return replace(cohort, findings=[*cohort.findings, _WEAK_LABELS])
+        return cohort
+    if spec is None:
+        raise UsageError("Outlines label tiles, not whole images. Leave out --scale whole-image.")
+    return label_tiles(
+        cohort, spec, mpp=settings.mpp, outside=settings.outside, class_map=names, progress=progress
+    )
+
+
+def _targets(
+    cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]
+) -> tuple[Cohort, NDArray[np.bool_]]:
+    """In extra data, `stroma|fat` means one of the two. The first stands in as its label."""
+    if cohort.outcome:
+        return cohort, np.ones((len(cohort), 1), bool)
+    scored = set(cohort.labels[~train_only].tolist())
+    partial = [name for i, name in enumerate(cohort.classes) if "|" in name and i not in scored]
+    classes = {label_key(name): name for name in cohort.classes if name not in partial}
+    parts = {name: [name] for name in cohort.classes}
+    for name in partial:
+        if settings.mode == "mil":
+            raise UsageError(f"--mode mil cannot learn from a label of several classes: '{name}'.")
+        if unknown := [each for each in name.split("|") if label_key(each) not in classes]:
+            advice = suggest(unknown[0], classes.values())
+            raise UsageError(f"In the label '{name}', '{unknown[0]}' is no class. {advice}")
+        parts[name] = [classes[label_key(each)] for each in name.split("|")]
+    allowed = np.array([[each in part for each in classes.values()] for part in parts.values()])
+    samples = [replace(each, label=parts[str(each.label)][0]) for each in cohort.samples]
+    return replace(cohort, samples=samples), allowed[cohort.labels]
+
+
+def _ungrouped(cohort: Cohort) -> Cohort:
+    if cohort.by_site or cohort.has_split:
+        raise UsageError("--ignore-patients goes with neither --group-by site nor a given split.")
+    message = (
+        "Patients were ignored in splitting, so one patient's images are both trained and tested "
+        "on. The figures are likely to be too high for new patients."
+    )
+    groups = copy_sets(cohort.samples, cohort.facts)
+    return replace(cohort, groups=groups, findings=[Finding("warning", message), *cohort.findings])
+
+
+def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
+    if settings.unscored:
+        require_learnable(cohort)
+        everything = np.arange(len(cohort))
+        return [Fold(everything, everything[:0], everything[:0])]
+    folds, test_share = settings.folds, settings.test_share or 0
+    if cohort.has_split and test_share:
+        raise UsageError("The data has its own split. Leave out --test-share, or remove the split.")
+    if not (folds or test_share or cohort.has_split):
+        folds = max(min(_FOLDS, len(np.unique(cohort.groups[~train_only]))), 2)
+    val_share = settings.val_share
+    if val_share is None:
+        # A probe has inner folds, and a slide head can be calibrated on the other folds.
+        spared = settings.mode == "probe" or (settings.mode == "mil" and folds)
+        val_share = 0 if spared and not settings.patience else _VAL_SHARE * (1 - test_share)
+    rounds = plan_folds(
+        cohort,
+        folds,
+        test_fraction=test_share,
+        val_fraction=val_share / (1 - test_share),
+        seed=settings.seed,
+        train_only=train_only,
+    )
+    if len(rounds) == 1:
+        return rounds
+    scored = np.flatnonzero(~train_only)
+    val = scored[:0]
+    if val_share:
+        val = scored[
+            hold_out(cohort.labels[scored], cohort.groups[scored], val_share, settings.seed)
+        ]
+    train = np.flatnonzero(~np.isin(cohort.groups, cohort.groups[val]))
+    return [*rounds, Fold(train, val, val[:0])]
+
+
+def _card(
+    cohort: Cohort, settings: Settings, name: str, backbone: Backbone, preprocessing: Preprocessing
+) -> ModelCard:
+    classes = {label_key(each): each for each in cohort.classes}
+
+    def known(label: str) -> str:
+        if label_key(label) not in classes:
+            raise UsageError(f"No class is called '{label}'. {suggest(label, cohort.classes)}")
+        return classes[label_key(label)]
+
+    for weighted in settings.class_weights or ():
+        known(weighted)
+    if UNCERTAIN in classes:
+        raise UsageError(
+            f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. "
+            f"Pass --map {UNCERTAIN}=NAME, or --ignore {UNCERTAIN}."
+        )
+    mil, outcome, reads = settings.mode == "mil", cohort.outcome, cohort.slides.features
+    card = ModelCard(
+        name=name,
+        backbone=backbone,
+        preprocessing=preprocessing,
+        classes=(outcome.name,) if outcome else cohort.classes,
+        outcome=Outcome(task=outcome.task, headings=outcome.headings) if outcome else None,
+        positive_class=known(settings.positive) if settings.positive else None,
+        non_tissue_classes=tuple(map(known, settings.non_tissue)),
+        slide_head=SlideHead(features=reads.width, reads=reads) if reads else None,
+        rule="attention" if mil else "mean",
+        organ=settings.organ,
+        training_data=settings.credit,
+        licence=settings.licence,
+    )
+    rule = choose_rule(card, settings.rule)
+    if rule.unit == "mm2" and preprocessing.mpp is None:
+        raise UsageError(f"The rule '{rule}' needs a resolution. Give --mpp, or use % or px.")
+    return card.model_copy(update={"rule": str(rule)})
