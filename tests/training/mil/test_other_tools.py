@@ -7,7 +7,9 @@ import pytest
 
 import wsikit
 from tests.feature_files import MPP, bag, contents, corners, write_cohort, write_features
+from wsikit.cohorts.readers.feature_folders import is_of_another_tool
 from wsikit.errors import UsageError, WsikitError
+from wsikit.slides.discovery import RUN_MARKER
 
 QUICK = {"mode": "mil", "folds": 2, "slide_pooling": "top-k", "positive": "tumor"}
 
@@ -113,6 +115,14 @@ def test_a_folder_of_coordinates_is_refused_and_not_embedded_into(tiny_model, tm
     with pytest.raises(UsageError, match="not that of the tiles' coordinates"):
         wsikit.train(table, tiny_model, tmp_path / "out", features=patches, **QUICK)
     assert len(list(patches.iterdir())) == 1
+
+
+def test_files_are_not_overlooked_in_a_folder_that_was_once_embedded_into(tumour, tmp_path):
+    (tmp_path / RUN_MARKER).write_text('{"model": "resnet18"}')
+    write_features(tmp_path, "a", tumour, encoder="resnet18")
+    assert not is_of_another_tool(tmp_path)
+    write_features(tmp_path, "a", tumour, encoder="uni_v1")
+    assert is_of_another_tool(tmp_path)
 
 
 def test_evaluate_takes_a_second_site_and_knows_the_first(cli, model, tmp_path):

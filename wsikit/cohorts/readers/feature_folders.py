@@ -6,10 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from wsikit.cohorts.feature_files import HDF5_SUFFIXES, holds_no_features, is_feature_file, is_hdf5
+from wsikit.cohorts.feature_files import (
+    HDF5_SUFFIXES,
+    holds_no_features,
+    is_feature_file,
+    is_hdf5,
+    open_features,
+)
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.samples import Sample
+from wsikit.documents import read_json
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, find_slides
 from wsikit.slides.remote.paths import is_url
@@ -41,9 +48,15 @@ def slides_or_features(folder: Path) -> list[Path]:
 def is_of_another_tool(folder: Path) -> bool:
     """As opposed to the features of `embed`, or to a folder that is still to be made.
 
-    Tile coordinates alone count, so that `embed` does not write among them.
+    Tile coordinates alone count, so that `embed` does not write among them. Where it has done so,
+    the files count if they name another encoder than its own, which its exports would not.
     """
-    return not (is_url(folder) or (folder / RUN_MARKER).exists()) and any(_tool_files(folder))
+    if is_url(folder):
+        return False
+    if not (marker := folder / RUN_MARKER).exists():
+        return any(_tool_files(folder))
+    ours = None, read_json(marker).get("model")
+    return any(open_features(it).kind.encoder not in ours for it in find_feature_files(folder)[:1])
 
 
 def _tool_files(folder: Path) -> Iterator[Path]:
