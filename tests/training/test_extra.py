@@ -53,7 +53,7 @@ def test_a_wrong_label_of_several_classes_is_refused(
     own, other_lab, tiny_model, tmp_path, label, mode, message
 ):
     with pytest.raises(UsageError, match=message):
-        wsikit.train(own, tiny_model, tmp_path, extra=extra(other_lab, label), mode=mode)
+        wsikit.train(own, tiny_model, tmp_path, extra=extra(other_lab, label), mode=mode, mpp=0.5)
 
 
 def test_the_data_cannot_all_be_extra(table, tiny_model, tmp_path):
