@@ -192,7 +192,7 @@ def test_a_risk_that_is_only_the_site_falls_to_chance_with_sites_held_out(tmp_pa
     table["time"] = rng.exponential(np.array([1, 4, 16, 64])[sites])
     given = {"mode": "mil", "task": "survival", "features": tmp_path, "folds": 2}
     out = tmp_path.with_name(f"{tmp_path.name}-out")
-    metrics = wsikit.train(table, out=out, **given).metrics
+    metrics = wsikit.train(table[["slide", "patient"]], out=out, patients=table, **given).metrics
     assert metrics.c_index > 0.7 > metrics.by_site["across_folds"]["c_index"]["mean"]
     warnings = " ".join(each["message"] for each in metrics.findings)
     assert "The site predicts the outcome" in warnings

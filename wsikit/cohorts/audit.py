@@ -44,6 +44,11 @@ class DataOptions:
             raise UsageError(f"--group-by takes patient or site, not '{self.group_by}'.")
 
     @property
+    def is_plain(self) -> bool:
+        """Whether no option is given. A DataFrame of patients cannot be compared."""
+        return self.columns.patient_table is None and self == DataOptions()
+
+    @property
     def decisive(self) -> tuple[str, ...]:
         """Those in use that change a label or a group, by their names on the command line."""
         roles = "label", "patient", "slide", "site", "split", "time", "event"

@@ -41,7 +41,7 @@ def report_folder(model: Model) -> Path | None:
 
 def keep_options(model: Model, options: DataOptions) -> None:
     """A DataFrame of patients is not kept, so it has to be given again."""
-    if (folder := report_folder(model)) and options != DataOptions():
+    if (folder := report_folder(model)) and not options.is_plain:
         columns = {
             name: str(value.absolute()) if isinstance(value, Path) else value
             for name, value in vars(options.columns).items()

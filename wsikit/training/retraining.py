@@ -59,7 +59,7 @@ def retrain(
         _require_same_reading(model, options, ignored)
         # The options are not for the corrections, which have the model's own class names.
         sources = [
-            as_plain_table(original, options, progress) if options != DataOptions() else original
+            as_plain_table(original, options, progress) if not options.is_plain else original
         ]
     before = report_folder(model)
     reviews = gather_reviews(corrected, read_reviews(before / ROUNDS_FILE) if before else [])
