@@ -12,6 +12,7 @@ from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
+from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.patients import label_patients
 from wsikit.pipeline.summary import Row
 from wsikit.results.header import Header, Verdict
@@ -46,8 +47,9 @@ def row(label, rule, patient="p"):
 
 
 def classified(rows, rule, positive):
-    marker = {"rule": rule, "positive_class": positive, "non_tissue_classes": ["glass"]}
-    return label_patients(rows, marker | {"classes": CLASSES})[0]
+    model = {"model": "m", "kind": "probabilities", "classes": CLASSES, "positive_class": positive}
+    marker = Marker(format_version=1, rule=rule, non_tissue_classes=["glass"], **model)
+    return label_patients(rows, marker)[0]
 
 
 @pytest.mark.parametrize(
