@@ -51,4 +51,5 @@ def test_a_job_that_is_cancelled_while_queued_or_running_is_replaced(tiny_model,
             with suppress(ProcessLookupError):
                 os.killpg(int(job), signal.SIGKILL)
     assert (driver.returncode, statuses(tmp_path / "out")) == (0, {"a.svs": "ok"}), log
-    assert len(listed.read_text().split()) == 3
+    # Dask itself cancels a replacement that takes over 15 s to start, which is then replaced too.
+    assert len(listed.read_text().split()) >= 3
