@@ -266,3 +266,17 @@ def test_openvino_agrees_with_torch_caches_its_model_and_has_no_telemetry(
     subprocess.run([sys.executable, "-c", OPENVINO_SCRIPT, tiny_model.folder, tmp_path], check=True)
     for run in ("first", "cached"):
         np.testing.assert_allclose(np.load(tmp_path / f"{run}.npy"), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("busy_runs", range(5))
+def test_planning_on_another_thread_does_not_make_openvino_look_slower(busy_runs, monkeypatch):
+    from wsikit.inference import openvino_encoder
+
+    def compiled(images):
+        return images
+
+    loads = iter([2] * busy_runs + [1] * 4)
+    monkeypatch.setattr(
+        openvino_encoder, "_seconds", lambda run, _: next(loads) * (2 if run is compiled else 3)
+    )
+    assert openvino_encoder._wins(compiled, torch.clone, torch.clone, torch.ones(2), "fp32")

@@ -42,8 +42,8 @@ def model_of(net, **changes):
 
 
 @torch.no_grad()
-def own_loop(plan, net, side):
-    mean, std = (torch.tensor(each).view(3, 1, 1) for each in (MEAN, STD))
+def own_loop(plan, net, side, scaling=(MEAN, STD)):
+    mean, std = (torch.tensor(each).view(3, 1, 1) for each in scaling)
     found = []
     for pixels, boxes in DataLoader(wsikit.TileDataset(plan), batch_size=7):
         images = nn.functional.interpolate(pixels / 255, side, mode="bilinear", antialias=True)
@@ -86,6 +86,15 @@ class Regions(Dataset):
 
     def __getitem__(self, index):
         return torch.tensor(self.slide.read_region((index * 700, 0), (96, 96), 0.5)), 0
+
+
+def test_a_model_that_reads_at_its_input_size_agrees_with_a_loop_too(slide):
+    model = wsikit.load_model("colorectal_fast")
+    plan, network = wsikit.plan_tiles(slide, model), model.network()
+    seen, temperature = model.preprocessing, model.card.calibration.temperature
+    scaling = seen.mean, seen.std
+    expected, _ = own_loop(plan, lambda it: network(it) / temperature, seen.input_px, scaling)
+    np.testing.assert_allclose(wsikit.predict(slide, model).values, expected, atol=1e-4)
 
 
 def test_a_slide_and_its_tiles_go_to_a_spawned_worker(slide):
