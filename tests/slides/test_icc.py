@@ -9,6 +9,7 @@ import wsikit
 from tests import builders
 from tests.slides.making import dataset, write_dicom, write_dicom_level
 from wsikit.errors import WsikitError
+from wsikit.slides.synthetic import tissue_pixels
 
 TRUE = builders.tissue_on_glass((640, 512))
 STORED = TRUE[..., ::-1].copy()
@@ -61,3 +62,17 @@ def test_a_damaged_profile_stops_only_a_model_that_needs_it(tmp_path):
     assert distance(slide.thumbnail(640), TRUE) == 0
     with pytest.raises(WsikitError, match="damaged ICC profile"):
         slide.to_srgb(TRUE, strict=True)
+
+
+def test_tiles_that_lost_their_profile_do_not_train_a_model_that_applies_one(tmp_path, tiny_model):
+    rows = ["path,label,patient"]
+    for seed, label in enumerate(["a", "b"]):
+        pixels = tissue_pixels((256, 128), seed=seed)
+        builders.write_tiff(tmp_path / f"{label}.tif", pixels, iccprofile=SWAPPED)
+        rows.append(f"{label}.tif,{label},{seed}")
+    (table := tmp_path / "slides.csv").write_text("\n".join(rows))
+    wsikit.tile(table, tmp_path / "cut", tile_px=128, mpp=0.5)
+    with pytest.raises(WsikitError, match="lack their slide's ICC profile"):
+        wsikit.train(
+            tmp_path / "cut/tiles.csv", tiny_model, tmp_path / "out", icc=True, unscored=True
+        )

@@ -24,8 +24,9 @@ from wsikit.planning.planner import plain_grid, plan_slide
 from wsikit.progress import SILENT, Progress
 from wsikit.results.maps.cells import inside_px
 from wsikit.slides import resolution
-from wsikit.slides.discovery import TILES_MARKER
+from wsikit.slides.discovery import PROFILE_LEFT_OUT, TILES_MARKER
 from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
 from wsikit.spreadsheet import write_csv
 from wsikit.tiling.grid import TileSpec
 
@@ -109,8 +110,12 @@ def tile(
     def rows(folder: Path) -> Iterator[list[object]]:
         for sample, name in zip(samples, _folder_names(samples), strict=True):
             try:
-                plan, labels = _choose(sample, spec, mpp, outside)
+                with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
+                    plan, labels = _choose(slide, sample, spec, outside)
+                    has_profile = bool(slide.reader.icc_profile())
                 outcome, written = _write(sample, plan, labels, folder / name, format, progress)
+                if written and has_profile:
+                    (folder / name / PROFILE_LEFT_OUT).touch()
             except WsikitError as error:
                 outcome, written = Tiled(sample.title, "failed", error=str(error)), []
             yield from ([*row, *map(sample.extra.get, extras)] for row in written)
@@ -162,14 +167,13 @@ def _write(
 
 
 def _choose(
-    sample: Sample, spec: TileSpec, mpp: float | None, outside: str | None
+    slide: Slide, sample: Sample, spec: TileSpec, outside: str | None
 ) -> tuple[TilePlan, Sequence[str | None]]:
-    with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
-        if spec.mpp is None and (slide.mpp or slide.is_whole_slide):
-            spec = replace(spec, mpp=DEFAULT_MPP)
-        if sample.annotation is not None:
-            return outlined_tiles(slide, sample, spec, outside)
-        plan = plan_slide(slide, sample, *plain_grid(spec), shown=False)
+    if spec.mpp is None and (slide.mpp or slide.is_whole_slide):
+        spec = replace(spec, mpp=DEFAULT_MPP)
+    if sample.annotation is not None:
+        return outlined_tiles(slide, sample, spec, outside)
+    plan = plan_slide(slide, sample, *plain_grid(spec), shown=False)
     if sample.label is not None and len(plan):
         # A tile that is mostly outside a labelled image would only repeat its neighbour.
         inside = inside_px(plan.boxes_level0, plan.source.region)

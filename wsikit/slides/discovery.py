@@ -19,6 +19,8 @@ UNREADABLE_SUFFIXES = frozenset(
 )
 RUN_MARKER = "wsikit-run.json"
 TILES_MARKER = "wsikit-tiles.json"
+PROFILE_LEFT_OUT = ".icc-profile-left-out"
+"""Beside the tiles of a slide that has a profile. It can be too large to go into each."""
 
 _SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES | UNREADABLE_SUFFIXES
 _JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}

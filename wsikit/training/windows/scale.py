@@ -12,6 +12,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import MAX_SIDE_PX, Preprocessing
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
+from wsikit.slides.discovery import PROFILE_LEFT_OUT
 from wsikit.stain.macenko import REFERENCE
 from wsikit.training.settings import Settings
 
@@ -48,6 +49,12 @@ def choose_preprocessing(
         window_px = settings.tile_size, settings.tile_size
     if settings.fit == "crop" and window_px:
         raise UsageError("--fit crop goes with --scale whole-image.")
+    for folder in {sample.path.parent for sample in cohort.samples} if settings.icc else ():
+        if (folder / PROFILE_LEFT_OUT).exists():
+            raise UsageError(
+                f"The tiles in {folder} lack their slide's ICC profile, so the model would learn "
+                "other colours than it will see. Train on the slides, or leave out --icc."
+            )
     stain = settings.stain or ("none" if settings.photographs else backbone.stain)
     return Preprocessing(
         scale="whole_image" if scale == "whole-image" else scale,
