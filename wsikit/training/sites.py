@@ -89,9 +89,9 @@ def _within(usual: Answers, held_out: Answers) -> Iterator[Finding]:
     if usual.task == "classification":
         return
     name, sites = DECISIVE[usual.task][0], np.array([each.site for each in held_out.samples])
-    parts = map(held_out.select, members_by_key(sites))
-    known = [(score(each, resamples=0).values[name], len(each)) for each in parts]
-    known = [(figure, size) for figure, size in known if figure is not None]
+    parts = (held_out.select(members) for members in members_by_key(sites))
+    figures = ((score(each, resamples=0).values[name], len(each)) for each in parts)
+    known = [(figure, size) for figure, size in figures if figure is not None]
     within = sum(figure * size for figure, size in known) / max(sum(n for _, n in known), 1)
     overall = score(usual, resamples=0).overall[name].value
     if known and overall - within > _TELLING_FALL[usual.task]:
