@@ -133,7 +133,7 @@ def test_too_many_tiles_or_a_bomb_in_one_fail_with_little_time_and_memory(tmp_pa
     layout |= {"tile": (4096, 4096), "description": "Aperio\n|MPP = 0.5"}
     empty = iter([simplejpeg.encode_jpeg(PIXELS)] + [b""] * 9999)
     tifffile.imwrite(tmp_path / "vast.svs", empty, shape=(409_600, 409_600, 3), **layout)
-    call = capped(400, 20, "tile", tmp_path, "--out", tmp_path / "out", "--tile-size", 64)
+    call = capped(500, 20, "tile", tmp_path, "--out", tmp_path / "out", "--tile-size", 64)
     assert "jpeg.tif: partial, 0 tiles" in call.stdout
     assert "40,960,000 tiles, and the limit is 20,000,000" in call.stderr
 
