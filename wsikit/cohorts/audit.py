@@ -150,7 +150,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     links: dict[str, Keys] = {
         "are of one patient": patient_keys(samples),
         "are of one slide": slide_keys(samples),
-        "are a slide and a tile of it": _source_keys(samples),
+        "are a slide and a tile of it": source_keys(samples),
         "are of one image, or copies of it": copies.tolist(),
     }
     conflicting = _report_copies(samples, copies, findings)
@@ -163,7 +163,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
         groups = connect(*links.values())
         findings += _site_group_findings(samples, groups)
     findings += _leaks(samples, links)
-    findings += _patient_findings(samples, facts, units)
+    findings += patient_findings(samples, facts, units)
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
     cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive, outcome)
@@ -174,7 +174,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     return replace(cohort, findings=[*findings, *site_findings(cohort)])
 
 
-def _source_keys(samples: list[Sample]) -> list[Path | None]:
+def source_keys(samples: list[Sample]) -> list[Path | None]:
     """Ties the tiles that `tile` wrote to their slide, if one file in the data has its name."""
     named: dict[str, set[Path]] = defaultdict(set)
     for sample in samples:
@@ -287,7 +287,7 @@ def _leaks(samples: list[Sample], links: dict[str, Keys]) -> Iterator[Finding]:
         yield Finding("error", message, tuple(leaks))
 
 
-def _patient_findings(
+def patient_findings(
     samples: list[Sample], facts: Sequence[FileFacts], units: np.ndarray
 ) -> Iterator[Finding]:
     blank = tuple(dict.fromkeys(sample.name for sample in samples if sample.patient is None))

@@ -14,8 +14,10 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.leakage import record_training_data
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import amend_model
+from wsikit.progress import SILENT
 from wsikit.slides.synthetic import write_slide
 from wsikit.training.distill import teacher as teaching
+from wsikit.training.distill.sampling import load_unlabelled
 from wsikit.training.learners import loop
 
 QUICK = {"device": "cpu", "precision": "fp32", "input_px": 32, "batch_size": 16}
@@ -183,3 +185,11 @@ def test_a_model_of_whole_images_and_a_plain_module_can_teach(labelled, tiny_mod
         result = wsikit.distill(labelled, teacher, tmp_path / str(windows), **given)
         assert result.metrics.windows + result.metrics.trained_windows == windows
         assert result.model.preprocessing.window_px == teacher.preprocessing.window_px
+
+
+def test_a_slide_is_held_out_with_its_tiles_and_unnamed_patients_are_reported(slides, tmp_path):
+    Image.fromarray(np.full((64, 64, 3), 200, np.uint8)).save(tmp_path / "tile.png")
+    (tmp_path / "tiles.csv").write_text("path,source,source_x\ntile.png,0.svs,0\n")
+    cohort = load_unlabelled([slides, tmp_path / "tiles.csv"], SILENT)
+    assert cohort.groups.tolist() == [0, 1, 2, 0]
+    assert "no patient column" in cohort.select(np.arange(2)).findings[0].message

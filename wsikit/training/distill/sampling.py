@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wsikit.cohorts.audit import patient_findings, source_keys
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
@@ -30,8 +31,9 @@ def load_unlabelled(data: Inputs, progress: Progress) -> Cohort:
         message = f"Cannot read {count(len(faults), 'file')}. Copy again, or leave out:"
         refuse_errors([Finding("error", message, faults)])
     facts = [it for each in samples if isinstance(it := found[each.path], FileFacts)]
-    groups = connect(patient_keys(samples), slide_keys(samples), copy_sets(samples, facts).tolist())
-    return Cohort(samples, facts, groups, groups, [])
+    copies = copy_sets(samples, facts).tolist()
+    groups = connect(patient_keys(samples), slide_keys(samples), source_keys(samples), copies)
+    return Cohort(samples, facts, groups, groups, list(patient_findings(samples, facts, groups)))
 
 
 def sample_windows(
