@@ -13,7 +13,7 @@ from PIL import Image
 from wsikit.cohorts.feature_files import FeatureFile, is_feature_file, open_features
 from wsikit.cohorts.pictures.colours import colour_summary
 from wsikit.cohorts.pictures.duplicates import SIDE_PX
-from wsikit.errors import WsikitError
+from wsikit.errors import StorageError, WsikitError
 from wsikit.progress import Progress
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
@@ -78,5 +78,7 @@ def _inspect(path: Path) -> FileFacts | str:
             digest = hashlib.sha256(pixels.tobytes()).hexdigest() if contrast > 8 else None
             picture, colours = small_picture(pixels), colour_summary(pixels)
             return FileFacts(size, slide.mpp, False, digest, picture, slide.colour, colours)
+    except StorageError:  # Or --skip-unreadable would let an outage choose the data.
+        raise
     except (WsikitError, OSError) as error:
         return str(error)

@@ -14,12 +14,14 @@ from wsikit.documents import Record, read_json
 from wsikit.models.folder import model_folder
 from wsikit.models.model import Model
 from wsikit.progress import Progress
+from wsikit.slides.remote.paths import as_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # With the report, and not in the card: the options may name files.
 _FILE = ".wsikit-data-options.json"
+_PLACES = "_folder", "_table"
 _ROLES = "label", "patient", "slide", "site", "split", "annotation", "mpp"
 
 
@@ -43,7 +45,10 @@ def keep_options(model: Model, options: DataOptions) -> None:
     """A DataFrame of patients is not kept, so it has to be given again."""
     if (folder := report_folder(model)) and not options.is_plain:
         columns = {
-            name: str(value.absolute()) if isinstance(value, Path) else value
+            # As text, a URL has no password or signature.
+            name: str(as_path(value).expanduser().absolute())
+            if name.endswith(_PLACES)
+            else str(value)
             for name, value in vars(options.columns).items()
             if isinstance(value, str | Path)
         }
@@ -61,7 +66,7 @@ def kept_options(model: Model) -> DataOptions:
         stored = _Stored.checked(read_json(path), path)
         if stored.digest == model.digest:
             columns = {
-                name: Path(value) if value and name.endswith(("_folder", "_table")) else value
+                name: as_path(value) if value and name.endswith(_PLACES) else value
                 for name, value in stored.columns.items()
                 if name in vars(Columns())
             }

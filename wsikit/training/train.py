@@ -189,8 +189,9 @@ def train(
     embedding = embedding or spelled_out
     theirs = folder if (folder := embedding.folder) and is_of_another_tool(folder) else None
     options = replace(options, columns=replace(options.columns, feature_folder=theirs))
-    extras = dict.fromkeys(str(existing(each)) for each in path_texts(extra))
-    cohort, name = load_with_extras(data, extras, options, progress), Path(out).resolve().name
+    as_given = dict.fromkeys(path_texts(extra))  # A URL keeps its signature only in this form.
+    extras = dict.fromkeys(str(existing(each)) for each in as_given)
+    cohort, name = load_with_extras(data, as_given, options, progress), Path(out).resolve().name
     job = plan_job(cohort, settings, name, options.class_map, progress, extras)
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
     trained = train_job(job, Path(out), compute, embedding, overwrite, progress)

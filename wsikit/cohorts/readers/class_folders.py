@@ -10,7 +10,7 @@ from wsikit.cohorts.readers.paths import FileIndex
 from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import Table, is_table
 from wsikit.cohorts.samples import Sample, split_name
-from wsikit.errors import UsageError, WsikitError
+from wsikit.errors import StorageError, UsageError, WsikitError
 from wsikit.slides.discovery import find_slides, is_zarr
 
 FOLDER = "folder"
@@ -66,7 +66,7 @@ def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table
             table = open_listing(path, columns)
             roles = columns.locate(table)
         except WsikitError as error:
-            if named:
+            if named or isinstance(error, StorageError):
                 raise
             findings.append(Finding("warning", f"A table in the folder was not used. {error}"))
             continue

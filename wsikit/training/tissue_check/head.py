@@ -26,6 +26,7 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
 from wsikit.progress import SILENT, Progress
+from wsikit.slides.remote.paths import shown
 from wsikit.training.job import Job
 from wsikit.training.tissue_check.views import Lab, LabViews, view_labs
 
@@ -135,7 +136,8 @@ def given_labs(inputs: Inputs, *, is_own: bool) -> list[Lab]:
     named = [
         (
             sample,
-            sample.source or (str(item) if isinstance(item, str | os.PathLike) else sample.name),
+            sample.source
+            or (shown(str(item)) if isinstance(item, str | os.PathLike) else sample.name),
         )
         for item in items
         for sample in collect_inputs([item])

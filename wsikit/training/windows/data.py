@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.blocks import damaged_tiles
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
+from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
 from wsikit.training.job import Job
@@ -54,8 +54,9 @@ def load_with_extras(
     given: list[Any] = [*listed(data), *extras]
     cohort, samples = load_cohort(given, options, progress), []
     named = {str(existing(each)) for each in given if isinstance(each, str | os.PathLike)}
+    extras = {str(existing(each)): mpp for each, mpp in extras.items()}
     for sample, facts in zip(cohort.samples, cohort.facts, strict=True):
-        if sample.source not in named and (folder := str(Path(sample.source).parent)) in named:
+        if sample.source not in named and (folder := str(as_path(sample.source).parent)) in named:
             sample = replace(sample, source=folder)  # The folder's own table listed it.
         if sample.source in extras:
             mpp = sample.mpp or (None if facts.mpp else extras[sample.source])

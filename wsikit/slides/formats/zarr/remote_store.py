@@ -1,16 +1,19 @@
 """A remote folder as a Zarr store, in which a chunk is absent only if the server says so."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 
+from wsikit.errors import StorageError
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.paths import RemotePath
 
 _KEPT_ANSWERS = 64
+_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)
 
 
 class RemoteStore(Store):
@@ -45,7 +48,10 @@ class RemoteStore(Store):
         url = (self._root / key).url
         try:
             if part is None:
-                return transfers.read(url)
+                if _PAGE.match(data := transfers.read(url)):
+                    # A portal whose session has run out answers with its login page.
+                    raise StorageError(f"{self._root} sent a web page for {key}. Sign in again.")
+                return data
             if part[1] is not None:
                 return transfers.read(url, (part[0], part[1]))
             return transfers.read(url, slice(*part).indices(transfers.status(url).st_size)[:2])
