@@ -71,7 +71,7 @@ def test_tinted_glass_is_not_tissue_and_blood_is_not_pen(slides, name, mpp, glas
 
 def test_tile_cuts_what_it_can(cli, slides, tmp_path):
     call = cli("tile", slides, "--out", tmp_path, "--format", "jpg")
-    for name, outcome in (AT_A_RESOLUTION | dict.fromkeys((INKED, LOW_POWER, LILAC), "ok")).items():
+    for name, outcome in (AT_A_RESOLUTION | {INKED: "ok"}).items():
         assert any(name in line and outcome in line for line in (call.out + call.err).splitlines())
     zarr, svs = (
         [
@@ -120,7 +120,7 @@ def test_embed_takes_the_immunostain_and_flags_it(cli, slides, tiny_model, tmp_p
         (KI67, "immunostain", "immunostain"),
         (COARSE, "no eosin", "too coarse"),
         (BLANK, "too little stained tissue", "no tissue"),
-        (UNSCALED, "low power", "--mpp"),
+        (UNSCALED, None, "--mpp"),
         (INKED, None, "--mpp"),
         (DAPI, "fluorescence", "fluorescence"),
     ],

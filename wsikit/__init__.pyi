@@ -28,7 +28,7 @@ from .results.store import open_result as open_result
 from .slides.opening import open_slide as open_slide
 from .slides.slide import Slide as Slide
 from .stain.batches import normalize_stain as normalize_stain
-from .teaching.clusters import cluster as cluster
+from .teaching.clusters.folder import cluster as cluster
 from .teaching.teach import teach as teach
 from .tiling.tissue import TissueMask as TissueMask
 from .tiling.tissue import find_tissue as find_tissue

@@ -9,7 +9,7 @@ from PIL import Image
 import wsikit
 from tests.teaching.conftest import TILE
 from wsikit.errors import WsikitError
-from wsikit.teaching import clusters
+from wsikit.teaching.clusters import folder as clusters
 
 NAMES = ["cluster 1", "cluster 2", "cluster 3"]
 
@@ -88,7 +88,7 @@ def test_a_damaged_store_fails_alone_and_the_slides_need_not_be_at_hand(
     copy = shutil.copytree(features, tmp_path / "copy")
     shard = copy / "1.zarr/tiles/features/c.0.0"
     shard.write_bytes(shard.read_bytes()[:5000])
-    monkeypatch.setattr("wsikit.teaching.typical.find_slide", lambda _: None)
+    monkeypatch.setattr("wsikit.teaching.clusters.typical.find_slide", lambda _: None)
     rows = wsikit.cluster(copy, 3, tmp_path / "out")
     assert [row.status for row in rows] == ["ok", "failed"]
     assert "damaged" in rows[1].error

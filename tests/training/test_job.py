@@ -154,4 +154,5 @@ def test_a_runs_key_is_the_one_that_the_first_release_stored():
         targets=np.array([[True, False]]),
         rounds=[SimpleNamespace(train=np.arange(1), val=np.arange(0), test=np.arange(0))],
     )
+    job.cohort.slides = job.cohort
     assert Job.key.func(job) == "703e2aabf3153edb"

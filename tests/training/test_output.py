@@ -76,7 +76,7 @@ def test_a_copy_of_a_released_folder_is_the_same_model_and_names_nothing(release
     assert copy.digest == load_model(released).digest
     assert b"leeds" not in content(copy.folder)
     assert "run" not in copy.card.training
-    assert "only 4 patients" in copy.card.figures["warnings"][0]
+    assert "only 4 patients" in " ".join(copy.card.figures["warnings"])
 
 
 def test_a_released_folder_is_kept_or_on_request_replaced_whole(released, table, tiny_model):

@@ -1,7 +1,6 @@
 """Run an encoder through OpenVINO, where that is installed and was measured to be faster."""
 
 import hashlib
-import io
 import logging
 import platform
 import sys
@@ -41,8 +40,8 @@ _log = logging.getLogger(__name__)
 class Compiled:
     """Callable from several threads: each has a request of its own."""
 
-    def __init__(self, compiled: Any, precision: str) -> None:
-        self.model = compiled
+    def __init__(self, compiled: Any, precision: str, weights: object = None) -> None:
+        self.model, self._weights = compiled, weights  # It may point into them.
         # Where the processor lacks the half precision that was asked for, it runs in fp32.
         taken = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = "int8" if precision == "int8" else _TAKEN[taken]
@@ -126,10 +125,10 @@ def _cached(
     with FileLock(blob.with_name("lock")):
         if slower.exists():
             return None
-        if exported := _load(blob):
-            return Compiled(
-                core.import_model(io.BytesIO(exported), "CPU", config), compute.precision
-            )
+        if (exported := _load(blob)) is not None:
+            # A stream would be copied, which takes a ViT-B over 2 GiB.
+            shared = openvino.Tensor(exported, shared_memory=True)
+            return Compiled(core.import_model(shared, "CPU", config), compute.precision, exported)
         images = sample_images(model.preprocessing, ("stroma", "tumor"), seed=1)
         graph = _converted(model, encoder, images, compute.precision == "int8")
         compiled = Compiled(core.compile_model(graph, "CPU", config), compute.precision)
@@ -147,14 +146,14 @@ def _save(blob: Path, exported: memoryview) -> None:
     prune(blob.parent, "*.blob", _KEPT_BYTES)
 
 
-def _load(blob: Path) -> bytes | None:
+def _load(blob: Path) -> np.ndarray | None:
     """`None` if it is absent or damaged. OpenVINO itself would run damaged weights."""
     if not blob.exists():
         return None
     blob.touch()
     with blob.open("rb") as file:
-        checksum, exported = file.read(4), file.read()
-    return exported if checksum == zlib.crc32(exported).to_bytes(4) else None
+        checksum, exported = file.read(4), np.fromfile(file, np.uint8)
+    return exported if checksum == zlib.crc32(exported.data).to_bytes(4) else None
 
 
 @torch.no_grad()

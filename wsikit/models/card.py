@@ -25,7 +25,7 @@ from wsikit.errors import UsageError, suggest
 from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
-"""2 adds the rule `focus`, the family `torchvision`, `quarters` and `read_at`. Others stay at 1."""
+"""A card stays at 1 unless it uses something that 0.1.0 lacks. docs/model-folder.md lists those."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from wsikit.errors import StorageError
-from wsikit.slides.depth import WHITE
+from wsikit.slides.colours.depth import WHITE
 from wsikit.slides.reader import Level, Reader
 
 Rect = tuple[int, int, int, int]

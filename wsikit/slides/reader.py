@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from wsikit.errors import StorageError
-from wsikit.slides.depth import Depth, measure_white
+from wsikit.slides.colours.depth import Depth, measure_white
 from wsikit.slides.geometry import Box
 
 _CHUNKS_A_SIDE = 4

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from wsikit.slides.depth import WHITE
+from wsikit.slides.colours.depth import WHITE
 from wsikit.slides.geometry import Box
 from wsikit.slides.mosaic import ChunkCache, Rect, assemble
 from wsikit.slides.reader import Level, Reader

@@ -9,8 +9,9 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.keywords import public
 from wsikit.pages import PICTURE_PX, captioned
-from wsikit.slides import icc, resampling, resolution
-from wsikit.slides.colour import judge_colour, sample_pixels
+from wsikit.slides import resampling, resolution
+from wsikit.slides.colours import icc
+from wsikit.slides.colours.brightfield import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Colour, Mpp, Reader
 

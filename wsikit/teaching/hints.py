@@ -8,7 +8,7 @@ from wsikit.errors import UsageError
 from wsikit.results.maps.cells import inside_px
 from wsikit.results.pictures.palette import palette
 from wsikit.results.table import Placed
-from wsikit.teaching.centres import cluster_names, fit_centres
+from wsikit.teaching.clusters.centres import cluster_names, fit_centres
 from wsikit.teaching.head import standardised
 from wsikit.teaching.slide import TaughtSlide, Tile
 

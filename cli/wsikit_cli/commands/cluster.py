@@ -17,7 +17,7 @@ def cluster(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Group the tiles of many slides by their looks, with no labels."""
-    from wsikit.teaching.clusters import SHEET
+    from wsikit.teaching.clusters.folder import SHEET
 
     with progress_display() as progress:
         rows = wsikit.cluster(

@@ -24,7 +24,7 @@ from wsikit.results.header import Provenance
 
 _STAIN_FIT_TRIES = 4
 # Enough to fill the engine's streams and to spare the driver, yet few enough to show progress.
-_TASK_BATCHES, _MIN_TASK_WINDOWS, _MAX_TASK_WINDOWS = 4, 64, 1024
+_TASK_BATCHES, _MIN_TASK_WINDOWS, _GPU_TASK_WINDOWS = 4, 64, 2560
 _MAX_BLOCK_WINDOWS = 256
 # Planning a slide with no pyramid reads all of it.
 _PLANNING_BYTES_PER_TIMEOUT = 2**30
@@ -147,7 +147,8 @@ class Jobs:
                 batch_size = yield from call(Task(tasks.batch_size, infers=True))
             except WsikitError as error:
                 raise FatalError(error) from error
-            wanted = min(_TASK_BATCHES * batch_size, _MAX_TASK_WINDOWS)
+            is_gpu_sized = batch_size >= _MAX_BLOCK_WINDOWS
+            wanted = _GPU_TASK_WINDOWS if is_gpu_sized else _TASK_BATCHES * batch_size
             self.task_windows = max(wanted, batch_size, _MIN_TASK_WINDOWS)
         return self.task_windows
 

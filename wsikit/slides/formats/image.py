@@ -17,7 +17,7 @@ from PIL import (
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.depth import Depth, check_samples
+from wsikit.slides.colours.depth import Depth, check_samples
 from wsikit.slides.formats import damage
 from wsikit.slides.formats.jpeg import parse_jpeg
 from wsikit.slides.reader import Level, Reader

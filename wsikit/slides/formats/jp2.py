@@ -8,7 +8,7 @@ import numpy as np
 
 from wsikit.errors import missing_extra
 from wsikit.slides import limits, resolution
-from wsikit.slides.depth import check_samples
+from wsikit.slides.colours.depth import check_samples
 from wsikit.slides.formats import contents, damage
 from wsikit.slides.reader import Level, Reader
 

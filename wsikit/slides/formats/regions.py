@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits
-from wsikit.slides.depth import WHITE
+from wsikit.slides.colours.depth import WHITE
 from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats.contents import check_one_picture
 from wsikit.slides.formats.levels import has_shape_of

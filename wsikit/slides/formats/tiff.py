@@ -22,7 +22,7 @@ from tifffile import (
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.depth import check_samples
+from wsikit.slides.colours.depth import check_samples
 from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Series, check_one_picture
 from wsikit.slides.formats.image import ImageReader

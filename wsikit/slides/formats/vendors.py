@@ -8,7 +8,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError, missing_extra
 from wsikit.slides import limits, resolution
-from wsikit.slides.depth import WHITE, check_samples
+from wsikit.slides.colours.depth import WHITE, check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
 from wsikit.slides.formats.regions import as_one

@@ -11,7 +11,7 @@ import zarr
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.depth import check_samples
+from wsikit.slides.colours.depth import check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
 from wsikit.slides.formats.regions import as_one

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageCms
 
-from wsikit.slides.depth import WHITE
+from wsikit.slides.colours.depth import WHITE
 
 Transform = ImageCms.ImageCmsTransform
 

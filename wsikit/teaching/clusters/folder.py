@@ -25,8 +25,8 @@ from wsikit.results.pictures.palette import palette
 from wsikit.results.store import Result
 from wsikit.results.table import TileTable
 from wsikit.results.writer import ResultWriter
-from wsikit.teaching.centres import Centres, cluster_names, fit_centres
-from wsikit.teaching.typical import TypicalTiles
+from wsikit.teaching.clusters.centres import Centres, cluster_names, fit_centres
+from wsikit.teaching.clusters.typical import TypicalTiles
 
 # In a folder of its own, since a slide's picture may have any name.
 SHEET = Path("clusters", "typical-tiles.png")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsikit.slides.depth import WHITE
+from wsikit.slides.colours.depth import WHITE
 from wsikit.slides.mosaic import Rect, assemble
 from wsikit.slides.reader import Colour, Level, Reader, coarsest
 

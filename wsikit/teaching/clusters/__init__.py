@@ -1,0 +1,1 @@
+"""Tissue types that nobody has named, for a folder of features or a teaching session."""
