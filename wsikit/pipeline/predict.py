@@ -168,7 +168,7 @@ def _score(
     jobs, total = Jobs(settings), sum(len(plan) for plan in plans)
     score = partial(jobs.score, explains=explains)
     starts = range(0, len(plans), _PLANS_PER_JOB)
-    with open_scheduler(settings, _HERE, progress) as scheduler:
+    with open_scheduler(settings, _HERE, progress, (it.sample.path for it in plans)) as scheduler:
         started = (score(plans[start : start + _PLANS_PER_JOB]) for start in starts)
         for scored in scheduler.run(started, lambda: progress.advance("Tiles", jobs.done, total)):
             yield from scored

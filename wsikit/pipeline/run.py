@@ -65,7 +65,8 @@ def run(
             elif waiting:
                 from wsikit.pipeline.execution.stores import Stores
 
-                with open_scheduler(settings, where, progress) as scheduler:
+                files = (each.sample.path for each in waiting)
+                with open_scheduler(settings, where, progress, files) as scheduler:
                     Stores(settings, samples, folder, progress).run(waiting, scheduler)
         except BaseException:
             with suppress(OSError):

@@ -35,17 +35,20 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def task_threads(cores: int) -> int:
-    """How many tasks a process runs at once. With two, one reads while the other is inferred."""
-    return min(max(cores, 2), _MAX_THREADS)
+def task_threads(cores: int, remote: bool = False) -> int:
+    """How many tasks a process runs at once. With two, one reads while the other is inferred.
+
+    A task on a remote slide also waits for its bytes, so more of them keep the cores busy.
+    """
+    return min(max(cores, 2) * (2 if remote else 1), _MAX_THREADS)
 
 
 class InProcess:
     """No socket and no second process, so a decoder's crash is the caller's crash."""
 
-    def __init__(self, settings: RunSettings, timeout_s: float) -> None:
+    def __init__(self, settings: RunSettings, timeout_s: float, remote: bool) -> None:
         self.timeout_s, self.workers = timeout_s, 1
-        self._threads = task_threads(settings.compute.threads or cpu_count())
+        self._threads = task_threads(settings.compute.threads or cpu_count(), remote)
         self.capacity = self._threads + 1
         self._runtime = Runtime(settings, self._watch)
         self._queue: SimpleQueue[tuple[Task, Future] | None] = SimpleQueue()

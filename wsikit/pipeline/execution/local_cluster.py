@@ -52,6 +52,7 @@ def open_cluster(
     address: object,
     timeout_s: float,
     progress: Progress,
+    remote: bool = False,
 ) -> Iterator[Cluster]:
     if address is not None:
         with _join(address) as client:
@@ -70,7 +71,7 @@ def open_cluster(
         f"Starting {count} worker{'s' * (count > 1)}{where} with {cores} "
         f"core{'s' * (cores > 1)}{' each' * (count > 1)}."
     )
-    with _start(count, task_threads(cores), gpus) as client:
+    with _start(count, task_threads(cores, remote), gpus) as client:
         settings = replace(settings, compute=replace(settings.compute, threads=cores))
         yield Cluster(client, settings, timeout_s, local=True)
 

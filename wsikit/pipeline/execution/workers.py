@@ -1,13 +1,15 @@
 """The user's say in where the work runs. None of it changes the answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from wsikit.errors import UsageError
 from wsikit.pipeline.settings import RunSettings
 from wsikit.progress import Progress
+from wsikit.slides.remote.paths import RemotePath
 
 if TYPE_CHECKING:
     from wsikit.pipeline.execution.scheduler import Scheduler
@@ -48,20 +50,22 @@ class WorkerOptions:
 
 @contextmanager
 def open_scheduler(
-    settings: RunSettings, where: WorkerOptions, progress: Progress
+    settings: RunSettings, where: WorkerOptions, progress: Progress, files: Iterable[Path] = ()
 ) -> Iterator["Scheduler"]:
+    """If any of the `files` to be read is a URL, each process runs more tasks at once."""
     from wsikit.pipeline.execution.executor import Executor, InProcess
     from wsikit.pipeline.execution.scheduler import Scheduler
 
     workers, address, timeout_s = where.workers, where.scheduler, where.timeout_s
+    remote = any(isinstance(file, RemotePath) for file in files)
     with ExitStack() as stack:
         executor: Executor
         if workers == 0:
-            executor = InProcess(settings, timeout_s)
+            executor = InProcess(settings, timeout_s, remote)
         else:
             from wsikit.pipeline.execution.local_cluster import open_cluster
 
             executor = stack.enter_context(
-                open_cluster(settings, workers, address, timeout_s, progress)
+                open_cluster(settings, workers, address, timeout_s, progress, remote)
             )
         yield stack.enter_context(closing(Scheduler(executor, progress)))
