@@ -3,14 +3,27 @@
 import gc
 import os
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 WINDOW_PX = 1040, 600  # Software OpenGL pays for every pixel.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Parallel test processes take turns, since a new window takes the keyboard from the others."""
+    if not item.path.is_relative_to(Path(__file__).parent):
+        return (yield)
+    run = os.environ.get("PYTEST_XDIST_TESTRUNUID", os.getpid())
+    with FileLock(Path(tempfile.gettempdir(), f"wsikit-display-{run}.lock")):
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +81,8 @@ class Desk:
         from qtpy.QtGui import QKeySequence
         from qtpy.QtTest import QTest
 
+        self.canvas.window().activateWindow()
+        assert QTest.qWaitForWindowActive(self.canvas.window())
         self.canvas.setFocus()
         QTest.keySequence(self.canvas, QKeySequence(key))
         self.settle()
