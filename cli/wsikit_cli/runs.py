@@ -57,12 +57,23 @@ def stopping_on_signals() -> Iterator[None]:
 
 def show_rows(rows: Sequence["Row"], positive_class: str | None, every: bool = False) -> None:
     """Each row of a short run, or only the counts of a long one. Failures were told already."""
-    for row in rows if every or len(rows) <= _MAX_LISTED else ():
+    is_listed = every or len(rows) <= _MAX_LISTED
+    for row in rows if is_listed else ():
         if every or row.status != "failed":
             typer.echo(row.describe(positive_class))
+            show_notes(row.notes)
     if len(rows) > 1:
         counts = Counter(row.status for row in rows).most_common()
         typer.echo(", ".join(f"{count:,} {status}" for status, count in counts))
+    noted = sum(bool(row.notes) for row in rows)
+    if noted and not is_listed:
+        typer.echo(f"Something was left out or overruled on {noted:,}: see notes in summary.csv.")
+
+
+def show_notes(notes: Sequence[str]) -> None:
+    """Print an input's notes under its line."""
+    for note in notes:
+        typer.echo(f"  Note: {note}")
 
 
 def exit_by(rows: Sequence["Row"]) -> None:

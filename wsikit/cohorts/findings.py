@@ -1,6 +1,6 @@
 """What an audit of labelled data has to tell the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,6 +30,21 @@ class Finding:
 def count(number: int, noun: str) -> str:
     """`1 image`, `2 images`."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def slide_notes(noted: Iterable[tuple[str, Sequence[str]]]) -> list[Finding]:
+    """Return one warning with the notes of each (file's name, notes), or none if none has any."""
+    by_file: dict[str, list[str]] = {}
+    for name, notes in noted:
+        for note in notes:
+            known = by_file.setdefault(name, [])
+            if note not in known:
+                known.append(note)
+    if not by_file:
+        return []
+    message = f"Something was left out or overruled in {count(len(by_file), 'file')}."
+    items = tuple(f"{name}: {' '.join(notes)}" for name, notes in by_file.items())
+    return [Finding("warning", message, items)]
 
 
 def refuse_errors(findings: Iterable[Finding]) -> None:

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.findings import Finding, slide_notes
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
@@ -191,6 +191,7 @@ def evaluate(
     findings = protocol.cohort.findings + [_POOLED_SCORES] * (
         protocol.pools_tiles and not card.outcome
     )
+    findings += slide_notes((table.header.source.name, table.header.notes) for table in tables)
     if odd := tuple(
         it.header.source.name for it in tables if card.tissue_check and it.header.is_unfamiliar
     ):

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.findings import Finding, count, slide_notes
 from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.planning.outlines import outlined_samples, tissue_tiles
+from wsikit.planning.outlines import labelled_regions, outlined_tiles, tissue_tiles
 from wsikit.progress import SILENT, Progress
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
@@ -37,11 +37,15 @@ def label_tiles(
     ignored: Counter[str] = Counter()
     whole: list[str] = []
     blank: list[str] = []
+    noted: list[tuple[str, list[str]]] = []
     for index, (sample, fact) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):
         tiles = [sample]
         if sample.annotation is not None:
             with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
-                drawn = outlined_samples(slide, sample, spec, outside)
+                plan, labels = outlined_tiles(slide, sample, spec, outside)
+            drawn = labelled_regions(sample, plan, labels)
+            # The slide's own notes are said later, when its tiles are planned.
+            noted.append((sample.name, [note for note in plan.notes if note not in slide.notes]))
             # The row's own label has been through the map already.
             names = {
                 name: name if name == sample.label else class_map.apply(name)
@@ -64,6 +68,7 @@ def label_tiles(
         Finding("note", f"Left out {count(tiles, 'tile')} outlined as '{name}', as asked.")
         for name, tiles in ignored.items()
     ]
+    findings += slide_notes(noted)
     if whole:
         message = (
             f"Every tile takes its slide's label on {count(len(whole), 'slide')} not outlined."

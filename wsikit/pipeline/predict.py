@@ -86,6 +86,8 @@ def predict(
         )
     else:
         _require_same_input(plan := slide, chosen)
+    for note in plan.notes:
+        progress.note(f"{plan.source.name}: {note}")
     [scores] = _score([plan], replace(settings, options=plan.options), progress, explains=True)
     return scores
 

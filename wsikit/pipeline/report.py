@@ -110,6 +110,7 @@ def _write_report(
         statuses=Counter(row.status for row in rows),
         labels=Counter(row.label for row in rows if row.label).most_common(),
         flags=Counter(flag for header in headers for flag in header.flags).most_common(),
+        noted=sum(bool(row.notes) for row in rows),
         rules={rule: Rule.parse(rule).describe() for rule in rules if not marker.gives_value},
         patients=patients,
         pooling=pooling,
@@ -125,7 +126,8 @@ def _write_report(
 
 
 def _urgency(row: Row) -> tuple[int, bool]:
-    return STATUSES.index(row.status), not (row.header and row.header.flags)
+    needs_a_look = row.notes or (row.header and row.header.flags)
+    return STATUSES.index(row.status), not needs_a_look
 
 
 def _embedded(folder: Folder, store: Path) -> str:

@@ -99,6 +99,7 @@ class TileScores(ViewableTable):
             bag=self.bag,
             quality=quality,
             flags=flags,
+            notes=list(plan.notes),
         )
         return self.labelled(header, self.rule) if self.model_card else header
 

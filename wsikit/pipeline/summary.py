@@ -69,6 +69,11 @@ class Row:
         return self.header.tiles if self.header else self.waiting_tiles
 
     @property
+    def notes(self) -> list[str]:
+        """What was left out or overruled in reading and tiling the input."""
+        return self.header.notes if self.header else []
+
+    @property
     def title(self) -> str:
         return Sample(self.path, self.slide, region=self.region).title
 
@@ -193,9 +198,10 @@ def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[lis
         else:
             line += [None] * 3
         region = (row.region or [None] * 4) if has_regions else []
-        return [*line, row.patient, str(row.path), *region, marker.organ, significant(row.value)]
+        line += [row.patient, str(row.path), *region]
+        return [*line, marker.organ, significant(row.value), " ".join(row.notes)]
 
-    return columns + list(REGION) * has_regions + ["organ", "value"], map(cells, rows)
+    return columns + list(REGION) * has_regions + ["organ", "value", "notes"], map(cells, rows)
 
 
 def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:

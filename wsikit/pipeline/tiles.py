@@ -51,6 +51,8 @@ class Tiled:
     status: str
     tiles: int = 0
     error: str | None = None
+    notes: tuple[str, ...] = ()
+    """What was left out or overruled in reading and tiling the input."""
 
 
 @public
@@ -162,8 +164,9 @@ def _write(
     ]
     if len(rows) < len(plan):
         error = f"{len(plan) - len(rows):,} tiles of {sample.path} are unreadable. Copy it again."
-        return Tiled(sample.title, "partial", len(rows), error), rows
-    return Tiled(sample.title, "ok" if rows else "no_tissue", len(rows)), rows
+        return Tiled(sample.title, "partial", len(rows), error, plan.notes), rows
+    status = "ok" if rows else "no_tissue"
+    return Tiled(sample.title, status, len(rows), notes=plan.notes), rows
 
 
 def _choose(

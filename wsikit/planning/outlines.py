@@ -41,7 +41,11 @@ def outlined_samples(
     slide: Slide, sample: Sample, spec: TileSpec, outside: str | None = None
 ) -> list[Sample]:
     """`outlined_tiles` as rows that each have a `region` and a `label`."""
-    plan, labels = outlined_tiles(slide, sample, spec, outside)
+    return labelled_regions(sample, *outlined_tiles(slide, sample, spec, outside))
+
+
+def labelled_regions(sample: Sample, plan: TilePlan, labels: list[str]) -> list[Sample]:
+    """Return a row for each tile of the sample's plan, with its `region` and its `label`."""
     return [
         replace(sample, label=label, region=Box(*box), annotation=None)
         for box, label in zip(plan.boxes_level0.tolist(), labels, strict=True)

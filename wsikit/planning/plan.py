@@ -46,6 +46,8 @@ class TilePlan:
         The slide's path, fingerprint, size and µm/px, and the region that was tiled.
     quality, flags
         Measures that make an answer doubtful, such as blur, and the flags that they raise.
+    notes : tuple of str
+        What was left out or overruled in reading and tiling the slide, in sentences.
 
     Examples
     --------
@@ -72,6 +74,7 @@ class TilePlan:
     flags: tuple[str, ...] = ()
     options: TileOptions = field(default_factory=TileOptions)
     """What `plan_tiles` was given, for the scores to record."""
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -113,6 +116,10 @@ class TilePlan:
         except IndexError as error:
             raise UsageError(f"Select among the plan's {len(self):,} tiles: {error}.") from None
         return replace(self, grid=grid)
+
+    def with_notes(self, *notes: str) -> Self:
+        """Return the same plan with these notes after its own. None is kept twice."""
+        return replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))
 
     def with_stain(self, stain: GroupStain) -> Self:
         return replace(self, feeds=tuple(it._replace(stain=stain) for it in self.feeds))

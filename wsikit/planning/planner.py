@@ -89,6 +89,7 @@ def plan_slide(
         is_whole_slide=slide.is_whole_slide,
         stain_method=options.stain_of(model.preprocessing)[0],
         focal_plane=slide.focal_plane,
+        notes=slide.notes,
     )
     return _with_pictures(plan, slide, tissue) if shown else plan
 

@@ -160,6 +160,7 @@ class Header(_Record):
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
     flags: list[str] = []
+    notes: Annotated[list[str], Field(exclude_if=operator.not_)] = []  # left out or overruled
     organ: str | None = None  # the model's
     # From a model of patients: the few rows of its head's outputs that stand for all the tiles.
     bag: Annotated[list[list[float]] | None, Field(exclude_if=operator.not_)] = None

@@ -48,6 +48,11 @@ class Reader(ABC):
     planes = 1
     """How many focal planes there are. `plane` is the one that is read."""
     plane = 0
+    notes: tuple[str, ...] = ()
+    """A sentence for each thing in the file that is left out or overruled, with its count.
+
+    They go on every result. So they quote no text from the file, which may name a patient.
+    """
 
     @abstractmethod
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray | None:

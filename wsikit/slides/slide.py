@@ -45,6 +45,8 @@ class Slide:
         The scanned rectangle, in level-0 pixels.
     regions : tuple of Box
         Where each scanned region lies, if the file's several are laid side by side. Else empty.
+    notes : tuple of str
+        What wsikit leaves out of the file or overrules, in sentences.
 
     Examples
     --------
@@ -62,6 +64,7 @@ class Slide:
         self.size_level0 = reader.levels[0].size
         self.bounds = reader.bounds or Box(0, 0, *self.size_level0)
         self.regions = reader.regions
+        self.notes = reader.notes
         stored = [level for level in reader.levels if level.shrink == 1]
         self.level_sizes = tuple(level.size for level in stored)
         self.downsamples = tuple(sum(level.downsample) / 2 for level in stored)

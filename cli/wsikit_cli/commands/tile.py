@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import wsikit
-from wsikit_cli import options
+from wsikit_cli import options, runs
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option
 
@@ -25,6 +25,7 @@ def tile(
         outcomes = wsikit.tile(**given, progress=progress)
     for outcome in outcomes:
         typer.echo(f"{outcome.name}: {outcome.status}, {outcome.tiles:,} tiles")
+        runs.show_notes(outcome.notes)
         if outcome.error:
             typer.echo(f"Error: {outcome.error}", err=True)
     total = sum(outcome.tiles for outcome in outcomes)

@@ -21,7 +21,7 @@ def warnings(header: Header) -> list[str]:
     """All that should make a reader doubt a result, in sentences."""
     flags = [_FLAGS.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
     what_next = advice(header).replace("in `wsikit view`", "under Teach")
-    return caveats(header) + flags + [f"{what_next}."] * bool(what_next)
+    return caveats(header) + flags + header.notes + [f"{what_next}."] * bool(what_next)
 
 
 def title(scene: Scene) -> str:

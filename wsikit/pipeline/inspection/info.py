@@ -88,6 +88,8 @@ def _slide_facts(slide: Slide) -> dict[str, str]:
         facts[f"Region {number}"] = "{2} × {3} px from ({0}, {1})".format(*region)
     if slide.bounds != Box(0, 0, width, height):
         facts["Scanned"] = "{2} × {3} px from ({0}, {1})".format(*slide.bounds)
+    if slide.notes:
+        facts["Notes"] = " ".join(slide.notes)
     return facts
 
 
@@ -107,8 +109,10 @@ def _result_facts(path: Path) -> dict[str, str]:
     }
     if header.source.part:
         facts["Region"] = "{2:.0f} × {3:.0f} px from ({0:.0f}, {1:.0f})".format(*header.source.part)
-    if notes := caveats(header):
-        facts["Caution"] = " ".join(notes)
+    if cautions := caveats(header):
+        facts["Caution"] = " ".join(cautions)
+    if header.notes:
+        facts["Notes"] = " ".join(header.notes)
     return facts | ({"Model": card.describe()} if card else {})
 
 

@@ -90,6 +90,8 @@ def draw_overlay(result: TileTable) -> Image.Image:
     lines = [line for line in lines if line[0]] + [(it, 15, _WARNING) for it in caveats(header)]
     if flags := other_flags(header):
         lines.append((f"Flags: {', '.join(flags)}", 15, _WARNING))
+    for note in header.notes:
+        lines += [(line, 15, _WARNING) for line in _wrapped(note, room_px, 15)]
     top = _MARGIN + sum(size + 9 for _, size, _ in lines) + 6
     bar_y = top + step[1] + height + 12
     footer_y = max(bar_y + 30, top + _ROW * (len(header.classes) + 6))

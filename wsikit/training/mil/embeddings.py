@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.cache import cache_dir, stalest
-from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.findings import Finding, count, refuse_errors, slide_notes
 from wsikit.inference.compute import Compute
 from wsikit.pipeline.embed import embed
 from wsikit.pipeline.folder.state import Folder
@@ -71,6 +71,8 @@ def slide_features(
             with folder.lock:
                 stack.enter_context(folder.in_use())
         rows = _embed_all(job, embedded, is_cached)
+        for noted in slide_notes((row.slide, row.notes) for row in rows):
+            progress.note(str(noted))
         stores = {row.result for row in rows if row.result and is_cached}
         for store in stores:
             store.touch()

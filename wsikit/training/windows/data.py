@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.cohorts.audit import DataOptions, load_cohort
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.findings import Finding, count, refuse_errors
+from wsikit.cohorts.findings import Finding, count, refuse_errors, slide_notes
 from wsikit.cohorts.inputs import listed
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
@@ -106,6 +106,9 @@ def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
     else:
         plans = _plan(job, job.cohort.samples, progress)
         trained = [plans[index] for index in job.trained_on]
+    for noted in slide_notes((plan.sample.name, plan.notes) for plan in plans):
+        progress.note(str(noted))
+        job = replace(job, cohort=replace(job.cohort, findings=[*job.cohort.findings, noted]))
     windows = np.array([len(plan.grid) for plan in trained])
     raw = windows[[bool(plan.stain.unfitted_because) for plan in trained]].sum()
     if 2 * raw <= windows.sum():
