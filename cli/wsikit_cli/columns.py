@@ -45,6 +45,7 @@ def _data_options(
     slide_column: Annotated[str | None, _text("NAME", "The column of tiles' slides.")] = None,
     site_column: Annotated[str | None, _text("NAME", "The column of sites.")] = None,
     split_column: Annotated[str | None, _text("NAME", "The column of train, val, test.")] = None,
+    fold_column: Annotated[str | None, _text("NAME", "The column of your own folds.")] = None,
     slides: Slides = None,
     features: Features = None,
     where: Where = None,

@@ -10,20 +10,20 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from wsikit.cohorts.clinical import clinical_table
+from wsikit.cohorts.clinical import clinical_findings, clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_keys
 from wsikit.cohorts.labels import ClassMap
-from wsikit.cohorts.pitfalls import tcga_normals, unused_splits
+from wsikit.cohorts.pitfalls import tcga_normals, tcga_patient, unused_folds, unused_splits
 from wsikit.cohorts.readers.columns import RECORDED_ROLES, Columns
 from wsikit.cohorts.readers.filters import conditions
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.readers.outcomes import outcome_columns
 from wsikit.cohorts.readers.tables import Data, DataFrame
 from wsikit.cohorts.samples import Sample
-from wsikit.cohorts.sites import site_findings
+from wsikit.cohorts.sites import scanner_findings, site_findings
 from wsikit.errors import UsageError
 from wsikit.progress import SILENT, Progress
 
@@ -72,6 +72,8 @@ class DataKeywords(TypedDict, total=False):
         Labels to rename or merge, as `{"TUM": "tumor"}`, and one label or several to leave out.
     path_column, label_column, patient_column, slide_column, site_column, split_column
         Headings to use in place of the usual ones.
+    fold_column
+        The heading of a column that gives each row's fold, in which `train` then cross-validates.
     task, time_column, event_column, clinical
         `classification`, `regression` or `survival`; the headings of a survival time and of its
         event; and one or several columns over which to measure the gain of a score or a risk.
@@ -95,6 +97,7 @@ class DataKeywords(TypedDict, total=False):
     slide_column: str | None
     site_column: str | None
     split_column: str | None
+    fold_column: str | None
     task: str | None
     time_column: str | None
     event_column: str | None
@@ -143,12 +146,13 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     options = options or DataOptions()
     samples, findings = read_labelled(data, options.columns, options.class_map)
     outcome = outcome_columns(samples, options.columns) if samples else None
-    findings += [*tcga_normals(samples), *unused_splits(samples)]
+    findings += [*tcga_normals(samples), *unused_splits(samples), *unused_folds(samples)]
     samples, facts = _readable(samples, options, findings, progress)
     findings += _mixed_features(samples, facts)
     copies = copy_sets(samples, facts)
     links: dict[str, Keys] = {
         "are of one patient": patient_keys(samples),
+        "have one patient's TCGA barcode": _barcode_keys(samples),
         "are of one slide": slide_keys(samples),
         "are a slide and a tile of it": source_keys(samples),
         "are of one image, or copies of it": copies.tolist(),
@@ -162,7 +166,8 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
         links["are of one site"] = [sample.site for sample in samples]
         groups = connect(*links.values())
         findings += _site_group_findings(samples, groups)
-    findings += _leaks(samples, links)
+    findings += _leaks(samples, links, "split")
+    findings += _leaks(samples, links, "fold")
     findings += patient_findings(samples, facts, units)
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
@@ -171,7 +176,17 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     cohort = replace(cohort, headings=tuple((role, name) for role, name in named if name))
     if samples:
         clinical_table(cohort)  # So that a bad column is refused before any work.
-    return replace(cohort, findings=[*findings, *site_findings(cohort)])
+        findings += clinical_findings(cohort)
+    return replace(cohort, findings=[*findings, *site_findings(cohort), *scanner_findings(cohort)])
+
+
+def _barcode_keys(samples: list[Sample]) -> list[str | None]:
+    """Return the TCGA barcodes that the table divides among several patients, and else `None`."""
+    barcodes = list(map(tcga_patient, samples))
+    patients = defaultdict(set)
+    for barcode, patient in zip(barcodes, patient_keys(samples), strict=True):
+        patients[barcode].add(patient)
+    return [barcode if len(patients[barcode]) > 1 else None for barcode in barcodes]
 
 
 def source_keys(samples: list[Sample]) -> list[Path | None]:
@@ -270,13 +285,15 @@ def _report_copies(
     return conflicting
 
 
-def _leaks(samples: list[Sample], links: dict[str, Keys]) -> Iterator[Finding]:
+def _leaks(samples: list[Sample], links: dict[str, Keys], role: str) -> Iterator[Finding]:
+    """Report what belongs together and lies in two parts. `role` is `split` or `fold`."""
     leaks = []
     for reason, keys in links.items():
         sides: dict[object, dict[str, Sample]] = defaultdict(dict)
         for key, sample in zip(keys, samples, strict=True):
-            if key is not None and sample.split is not None:
-                sides[key].setdefault(sample.split, sample)
+            part = getattr(sample, role)
+            if key is not None and part is not None:
+                sides[key].setdefault(part, sample)
         leaks += [
             f"{' and '.join(f'{one.title} ({split})' for split, one in side.items())} {reason}"
             for side in sides.values()
@@ -284,6 +301,8 @@ def _leaks(samples: list[Sample], links: dict[str, Keys]) -> Iterator[Finding]:
         ]
     if leaks:
         message = "The given split leaks. Move these to one side, or remove the split."
+        if role == "fold":
+            message = "The given folds leak. Move these to one fold, or leave out --fold-column."
         yield Finding("error", message, tuple(leaks))
 
 
@@ -306,9 +325,19 @@ def patient_findings(
             "its slide's, so the figures may be too high.",
             blank,
         )
+    doubtful = tuple(dict.fromkeys(sample.name for sample in samples if sample.patient == "NA"))
+    if len(doubtful) > 1:
+        message = (
+            f"The patient of {count(len(doubtful), 'file')} is 'NA', which counts as one person. "
+            "If it means that they are not known, empty those cells."
+        )
+        yield Finding("warning", message, doubtful)
     keys, names = patient_keys(samples), [sample.patient for sample in samples]
     if joined := _sharing(units.tolist(), keys, names):
-        message = "Some patients share a file, a slide or copies of an image, and count as one."
+        message = (
+            "Some patients share a file, a slide, a TCGA barcode or copies of an image, and "
+            "count as one."
+        )
         yield Finding("warning", message, joined)
     if alike := _sharing([key and _bare_id(key) for key in keys], units.tolist(), names):
         message = (

@@ -1,10 +1,12 @@
 """The clinical columns that a user names, as a table of numbers for a linear model."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.errors import UsageError
@@ -41,3 +43,16 @@ def clinical_table(cohort: Cohort) -> np.ndarray | None:
         else:
             terms += [[cell == name for cell in cells] for name in sorted(set(cells))]
     return np.array(terms, float).T
+
+
+def clinical_findings(cohort: Cohort) -> Iterator[Finding]:
+    """Name the inputs for which a clinical column has no value."""
+    for heading in cohort.outcome.clinical if cohort.outcome else ():
+        cells = zip(cohort.samples, cohort.column(heading), strict=True)
+        blank = tuple(sample.title for sample, cell in cells if is_missing(cell))
+        if blank:
+            message = (
+                f"The clinical column '{heading}' has no value for {count(len(blank), 'input')}. "
+                "They take its median, or else form a category of their own."
+            )
+            yield Finding("warning", message, blank)

@@ -94,6 +94,10 @@ class Cohort:
     def has_split(self) -> bool:
         return any(sample.split in ("val", "test") for sample in self.samples)
 
+    @property
+    def has_folds(self) -> bool:
+        return any(sample.fold for sample in self.samples)
+
     @cached_property
     def has_sections(self) -> bool:
         """Whether any sample is a whole slide, and not a region of one."""

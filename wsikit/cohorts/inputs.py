@@ -5,9 +5,12 @@ from collections.abc import Iterable
 
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.feature_folders import FeatureIndex, file_index, slides_or_features
-from wsikit.cohorts.readers.filters import keep_where
 from wsikit.cohorts.readers.paths import FileIndex
-from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
+from wsikit.cohorts.readers.patients import (
+    columns_of_slides,
+    complete_and_filter,
+    open_patient_table,
+)
 from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import DataFrame, PathLike, Table, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
@@ -38,13 +41,14 @@ def collect_inputs(inputs: Inputs, columns: Columns | None = None) -> list[Sampl
     unique: dict[object, Sample] = {}
     columns = columns or Columns()
     index = file_index(columns)
-    samples = [each for given in listed(inputs) for each in _expand(given, columns, index)]
-    if columns.patient_pattern:
-        samples = patients_from_names(samples, columns.patient_pattern)
-    if columns.patient_table is not None:
-        table = open_patient_table(columns.patient_table, columns)
-        samples = join_patients(samples, table, columns, [])
-    for sample in keep_where(samples, columns, []) if samples else ():
+    patients = open_patient_table(columns)
+    slide_columns = columns_of_slides(columns, patients)
+    samples = []
+    for given in listed(inputs):
+        samples += _expand(given, slide_columns, index)
+    if samples:
+        samples = complete_and_filter(samples, patients, columns, [], read_barcodes=False)
+    for sample in samples:
         key = os.path.realpath(sample.path), sample.region
         first = unique.setdefault(key, sample)
         if _facts(first) and _facts(sample) not in (None, _facts(first)):

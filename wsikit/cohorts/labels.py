@@ -1,5 +1,6 @@
 """Class names: one spelling for each, and the user's renames."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,12 +9,24 @@ from typing import Any
 
 from wsikit.errors import UsageError, suggest
 
-SPREADSHEET_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
-_MAYBE_MISSING = {
-    *("na", "n/a", "n.a.", "nan", "null", "<na>", "-", "--", "'--", "?", "uncertain"),
-    *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]"),
-    *map(str.casefold, SPREADSHEET_ERRORS),
-}
+_SPREADSHEET_ERROR = re.compile(
+    r"#(N/A|N/D|NV|DIV/0!|[A-Z_]{3,}[!?])|#{3,}|Err:\d{3}",
+    re.IGNORECASE,
+)
+_SIGNS_FOR_NOTHING = re.compile(r"'?[-\u2013\u2014]+|\?+|\.+|\\N")
+_WORDS_FOR_NOTHING = re.compile(
+    r"n ?a|nan|null|unk|unkn?own|missing|no (data|value|result|information)|pending|tbd"
+    r"|un(available|specified|reported|labell?ed|tested)"
+    r"|not (available|applicable|reported|recorded|known|stated|specified|documented|provided"
+    r"|collected|evaluated|assessed|examined|tested|done|performed|allowed to collect)"
+)
+# The X of a grade or a TNM stage, as in `GX` and `pNX`, means that it cannot be assessed.
+_WORDS_FOR_NO_VERDICT = re.compile(
+    r"uncertain|indeterminate|undetermined|inconclusive|equivocal|discrepancy|n ?d"
+    r"|(not|non|un) ?(determined|evaluable|assessable|interpretable)"
+    r"|can ?not be (assessed|determined|evaluated)|performed but not available"
+    r"|(g|grade |stage |y?[cp]?[tnm])x"
+)
 
 
 def label_key(text: str) -> str:
@@ -31,8 +44,26 @@ def spellings(texts: Iterable[str]) -> dict[str, str]:
     return {text: best[label_key(text)] for text in counts}
 
 
+def is_spreadsheet_error(text: str) -> bool:
+    """Return whether a cell holds what a failed formula leaves, such as `#REF!`."""
+    return bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
+def is_placeholder(text: str) -> bool:
+    """Return whether a cell is a way to write a blank, such as `NA` or `[Not Reported]`."""
+    if is_spreadsheet_error(text) or _SIGNS_FOR_NOTHING.fullmatch(text):
+        return True
+    return bool(_WORDS_FOR_NOTHING.fullmatch(_words(text)))
+
+
 def may_mean_missing(label: str) -> bool:
-    return label_key(label) in _MAYBE_MISSING
+    """Return whether a label is a placeholder, or says that no verdict was reached."""
+    return is_placeholder(label) or bool(_WORDS_FOR_NO_VERDICT.fullmatch(_words(label)))
+
+
+def _words(text: str) -> str:
+    """Return the text in lower case, without the brackets and marks that divide its words."""
+    return " ".join(re.sub(r"[][()<>_/.-]", " ", label_key(text)).split())
 
 
 @dataclass(frozen=True)

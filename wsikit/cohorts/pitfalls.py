@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.samples import Sample, split_name
@@ -10,6 +12,70 @@ from wsikit.cohorts.samples import Sample, split_name
 # A barcode's fourth part is the sample's type: 01 to 09 for tumours, and 10 to 19 for normals.
 _TCGA = re.compile(r"(TCGA-\w{2}-\w{4})-([01])\d(?!\d)", re.IGNORECASE)
 _TEST = re.compile(r"test_\d", re.IGNORECASE)  # As in CAMELYON16.
+# A barcode's first three parts name the patient, and the second is the hospital that sent them.
+_TCGA_PATIENT = re.compile(r"TCGA[-_.]([A-Z0-9]{2})[-_.]([A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
+_FOLD_HEADING = re.compile(
+    r"(k|cv|test|val|outer)?[\W_]*folds?[\W_]*(id|no|nr|num|number|idx|index)?"
+)
+
+
+def tcga_patient(sample: Sample) -> str | None:
+    """Return the patient's barcode, such as `TCGA-A1-A0SB`, if the sample's names hold one."""
+    for text in (sample.path.name, sample.slide, sample.patient, sample.name):
+        match = _TCGA_PATIENT.search(text or "")
+        if match:
+            return f"TCGA-{match[1]}-{match[2]}".upper()
+    return None
+
+
+def tcga_site(sample: Sample) -> str | None:
+    """Return the code of the hospital in the sample's TCGA barcode, if it has one."""
+    patient = tcga_patient(sample)
+    return patient.split("-")[1] if patient else None
+
+
+def patients_from_barcodes(samples: list[Sample], findings: list[Finding]) -> list[Sample]:
+    """Fill blank patients from TCGA barcodes."""
+    patients = [None if sample.patient else tcga_patient(sample) for sample in samples]
+    return _filled_in(samples, "patient", patients, findings)
+
+
+def sites_from_barcodes(samples: list[Sample], findings: list[Finding]) -> list[Sample]:
+    """Fill the sites from TCGA barcodes, in each table that names no site."""
+    with_sites = {sample.source for sample in samples if sample.site}
+    sites = [None if sample.source in with_sites else tcga_site(sample) for sample in samples]
+    return _filled_in(samples, "site", sites, findings)
+
+
+def _filled_in(
+    samples: list[Sample], role: str, values: list[str | None], findings: list[Finding]
+) -> list[Sample]:
+    found = set(values) - {None}
+    if not found:
+        return samples
+    findings.append(Finding("note", f"Read {count(len(found), role)} from the barcodes."))
+    filled = []
+    for sample, value in zip(samples, values, strict=True):
+        change: dict[str, Any] = {role: value}
+        filled.append(replace(sample, **change) if value else sample)
+    return filled
+
+
+def unused_folds(samples: Sequence[Sample]) -> Iterator[Finding]:
+    """Name a column of folds that is not in use. Unasked, it might as well mark folded tissue."""
+    if any(sample.fold for sample in samples):
+        return
+    for heading in dict.fromkeys(name for sample in samples for name in sample.extra):
+        if not _FOLD_HEADING.fullmatch(heading.casefold()):
+            continue
+        cells = {sample.extra.get(heading, "") for sample in samples} - {""}
+        is_split = all(map(split_name, cells))  # `unused_splits` names that.
+        if len(cells) > 1 and not is_split:
+            message = (
+                f"The column '{heading}' looks like the folds of a cross-validation, and is not "
+                f"used. To train in those folds, pass --fold-column '{heading}'."
+            )
+            yield Finding("warning", message)
 
 
 def tcga_normals(samples: Sequence[Sample]) -> Iterator[Finding]:

@@ -48,6 +48,8 @@ class Sample:
     """The table's other columns, under their own headings."""
     source: str = ""
     """The table or folder that listed it."""
+    fold: str | None = None
+    """The fold of a cross-validation that tests it, if the user named a column of folds."""
 
     @property
     def stain_group(self) -> tuple[str, str] | None:

@@ -1,14 +1,18 @@
-"""Whether the site gives the label away. A network tells hospitals apart far more easily than
-diseases (Howard et al., Nat Commun 12:4423, 2021)."""
+"""Whether the site or the scanner gives the label away.
 
-from collections.abc import Iterator
+A network tells hospitals apart far more easily than diseases
+(Howard et al., Nat Commun 12:4423, 2021).
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
-from wsikit.cohorts.outcomes import expected_events
+from wsikit.cohorts.outcomes import expected_events, strata
+from wsikit.cohorts.pitfalls import tcga_site
 
 # Cramér's V of two sites that have 65% and 35% of one class.
 _TELLING = 0.3
@@ -16,22 +20,73 @@ _BY_CHANCE = 0.05
 # The share of an outcome's variance that is as telling.
 _TELLING_SHARE = 0.06
 _OTHER_UNIT = 6
-_ADVICE = (
+_MOST_RESOLUTIONS = 8
+_SITE = "site"
+_SITE_ADVICE = (
     "A model can score well here by recognising a site's stain or scanner. Rely on figures with "
     "whole sites held out"
+)
+_RESOLUTION_ADVICE = (
+    "A model can score well here by recognising the scanner or the magnification. Check the "
+    "values, and test on data in which they do not go with the answer."
+)
+_BARCODE_ADVICE = (
+    "The column of sites does not tell these hospitals apart. Remove it, and the sites are read "
+    "from the barcodes."
 )
 
 
 def site_findings(cohort: Cohort) -> Iterator[Finding]:
-    """Each patient counts once, however many images they gave."""
-    sited = np.array([each.site is not None for each in cohort.samples], bool)
-    known = cohort.select(np.flatnonzero(sited & (cohort.labels >= 0)))
+    """Warn if the site predicts the label or the outcome."""
     ending = ", as they are here." if cohort.by_site else ", as with --group-by site."
+    sites = [sample.site for sample in cohort.samples]
+    return _predicts(cohort, _SITE, sites, _SITE_ADVICE + ending)
+
+
+def scanner_findings(cohort: Cohort) -> Iterator[Finding]:
+    """Warn of the other signs of where a slide was made: its resolution and its barcode."""
+    yield from _predicts(cohort, "resolution (mpp)", _resolutions(cohort), _RESOLUTION_ADVICE)
+    # A column called `site` may well hold the organ.
+    hospitals = list(map(tcga_site, cohort.samples))
+    if any(hospitals) and not any(site_findings(cohort)):
+        yield from _predicts(cohort, "hospital in the TCGA barcode", hospitals, _BARCODE_ADVICE)
+
+
+def _resolutions(cohort: Cohort) -> list[str]:
+    """Return each sample's µm/px in words, or its band if there are many different ones."""
+    values = np.zeros(len(cohort))
+    for index, (sample, facts) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):
+        stated = facts.mpp[0] if facts.mpp else 0
+        values[index] = float(f"{sample.mpp or stated:.4g}")
+    known = values > 0
+    bands = np.unique(values, return_inverse=True)[1]
+    if len(np.unique(values)) > _MOST_RESOLUTIONS:
+        bands = strata(values, known, cohort.units)
+    names = {}
+    for band in np.unique(bands):
+        lowest, highest = values[bands == band].min(), values[bands == band].max()
+        if not highest:
+            names[band] = "not stated"
+        elif lowest == highest:
+            names[band] = f"{lowest:g} µm/px"
+        else:
+            names[band] = f"{lowest:g} to {highest:g} µm/px"
+    return [names[band] for band in bands]
+
+
+def _predicts(
+    cohort: Cohort, noun: str, origins: Sequence[str | None], advice: str
+) -> Iterator[Finding]:
+    """Warn if the samples' origins go with their labels. Each patient counts once."""
+    is_stated = np.array([origin is not None for origin in origins], bool)
+    indices = np.flatnonzero(is_stated & (cohort.labels >= 0))
+    known = cohort.select(indices)
+    stated = np.array([origins[index] for index in indices])
     if known.outcome and len(known):
-        yield from _outcome_findings(known, ending)
+        yield from _outcome_findings(known, noun, stated, advice)
     if len(known.classes) < 2:
         return
-    names, sites = np.unique(known.column("site"), return_inverse=True)
+    names, sites = np.unique(stated, return_inverse=True)
     table = np.zeros((len(names), len(known.classes)))
     np.add.at(table, (sites, known.labels), 1 / np.bincount(known.units)[known.units])
     total, freedom = table.sum(), np.subtract(table.shape, 1)
@@ -44,22 +99,25 @@ def site_findings(cohort: Cohort) -> Iterator[Finding]:
     if chdtrc(freedom.prod(), chi_squared) > _BY_CHANCE:
         return
     message = (
-        f"The site predicts the label: the site alone gives an accuracy of "
+        f"The {noun} predicts the label: it alone gives an accuracy of "
         f"{table.max(1).sum() / total:.2f}, and always answering the largest class gives "
-        f"{table.sum(0).max() / total:.2f}. {_ADVICE}"
+        f"{table.sum(0).max() / total:.2f}. {advice}"
     )
     shares = table / table.sum(1, keepdims=True)
     items = (
         f"{name}: {row.max():.0%} {known.classes[row.argmax()]}"
         for name, row in zip(names, shares, strict=True)
     )
-    yield Finding("warning", message + ending, tuple(items))
+    yield Finding("warning", message, tuple(items))
 
 
-def _outcome_findings(cohort: Cohort, ending: str) -> Iterator[Finding]:
+def _outcome_findings(
+    cohort: Cohort, noun: str, origins: np.ndarray, advice: str
+) -> Iterator[Finding]:
     """An analysis of variance, of the scores or of each patient's events less those expected."""
-    cases = cohort.select(np.unique(cohort.cases, return_index=True)[1])
-    names, sites = np.unique(cases.column("site"), return_inverse=True)
+    firsts = np.unique(cohort.cases, return_index=True)[1]
+    cases = cohort.select(firsts)
+    names, sites = np.unique(origins[firsts], return_inverse=True)
     numbers, observed = cases.outcomes
     sizes, freedom = np.bincount(sites), (len(names) - 1, len(cases) - len(names))
     if min(freedom) < 1:
@@ -68,7 +126,7 @@ def _outcome_findings(cohort: Cohort, ending: str) -> Iterator[Finding]:
     items = [f"{name}: median {each:.4g}" for name, each in zip(names, medians, strict=True)]
     if cohort.task == "survival":
         large = medians[sizes >= 10]
-        if len(large) and large.max() > _OTHER_UNIT * large.min():
+        if noun == _SITE and len(large) and large.max() > _OTHER_UNIT * large.min():
             message = "The sites' times differ so much that they may be in different units."
             yield Finding("warning", f"{message} If so, write them in one.", tuple(items))
         expected = expected_events(numbers, observed, np.ones(len(cases)))
@@ -83,5 +141,5 @@ def _outcome_findings(cohort: Cohort, ending: str) -> Iterator[Finding]:
         share > _TELLING_SHARE
         and fdtrc(*freedom, (total - within) / freedom[0] / noise) < _BY_CHANCE
     ):
-        message = f"The site predicts the outcome: it explains {share:.0%} of the variation."
-        yield Finding("warning", f"{message} {_ADVICE}{ending}", tuple(items))
+        message = f"The {noun} predicts the outcome: it explains {share:.0%} of the variation."
+        yield Finding("warning", f"{message} {advice}", tuple(items))

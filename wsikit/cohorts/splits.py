@@ -1,5 +1,7 @@
 """The parts that train, validate and test: stratified, and never cutting a group."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +31,7 @@ def plan_folds(
     seed: int = 0,
     train_only: NDArray[np.bool_] | None = None,
 ) -> list[Fold]:
-    """The data's own split, or else `folds` folds, or else one split with `test_fraction`.
+    """The data's own split or folds, or else `folds` folds, or else one split with `test_fraction`.
 
     `val` is the data's own, or `val_fraction` of the training part; it is empty if that is 0.
     Data that has only `train` and `val` is scored on its `val`. Samples marked `train_only` are
@@ -40,7 +42,9 @@ def plan_folds(
     scored = np.flatnonzero(np.ones(len(cohort), bool) if train_only is None else ~train_only)
     given = np.array([sample.split or "train" for sample in cohort.samples])[scored]
     val = scored[:0]
-    if cohort.has_split:
+    if cohort.has_folds:
+        tests = _given_folds(cohort, scored, folds)
+    elif cohort.has_split:
         if folds is not None:
             raise UsageError("The data has its own split. Leave out --folds, or remove the split.")
         tests = [scored[given == ("test" if "test" in given else "val")]]
@@ -64,6 +68,33 @@ def plan_folds(
             fold_of = assign_folds(labels[scored], groups[scored], folds, seed)
             tests = [scored[fold_of == fold] for fold in range(folds)]
     return [_around(cohort, scored, test, val, val_fraction, seed) for test in tests]
+
+
+def _given_folds(cohort: Cohort, scored: Indices, folds: int | None) -> list[Indices]:
+    """Return the test part of each of the data's own folds, in the order of their names."""
+    if cohort.has_split:
+        raise UsageError(
+            "The data has both a split and folds. Leave out --fold-column, or cross-validate in "
+            "the training part with --where 'split=train'."
+        )
+    members = defaultdict(list)
+    for index in scored:
+        sample = cohort.samples[index]
+        if sample.fold is None:
+            raise UsageError(
+                f"{sample.source} has no column of folds. Add it, or give that data as --extra."
+            )
+        members[sample.fold].append(index)
+    if len(members) < 2:
+        raise UsageError("The column of folds holds one fold, and cross-validation needs two.")
+    if folds not in (None, len(members)):
+        raise UsageError(f"The data has {len(members)} folds of its own. Leave out --folds.")
+    return [np.array(members[name], np.intp) for name in sorted(members, key=_by_number)]
+
+
+def _by_number(name: str) -> tuple[list[int], str]:
+    """Return a key that sorts `fold 2` before `fold 10`."""
+    return [int(digits) for digits in re.findall(r"[0-9]{1,9}", name)], name
 
 
 def require_learnable(cohort: Cohort, train: Indices | None = None) -> None:

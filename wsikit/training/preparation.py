@@ -199,6 +199,8 @@ def _targets(
 def _ungrouped(cohort: Cohort) -> Cohort:
     if cohort.by_site or cohort.has_split:
         raise UsageError("--ignore-patients goes with neither --group-by site nor a given split.")
+    if cohort.has_folds:
+        raise UsageError("Give --ignore-patients or --fold-column, not both.")
     message = (
         "Patients were ignored in splitting, so one patient's images are both trained and tested "
         "on. The figures are likely to be too high for new patients."
@@ -208,6 +210,8 @@ def _ungrouped(cohort: Cohort) -> Cohort:
 
 
 def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
+    if cohort.has_folds and (settings.unscored or settings.test_share):
+        raise UsageError("--fold-column goes with neither --unscored nor --test-share.")
     if settings.unscored:
         require_learnable(cohort)
         everything = np.arange(len(cohort))
@@ -215,7 +219,9 @@ def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -
     folds, test_share = settings.folds, settings.test_share or 0
     if cohort.has_split and test_share:
         raise UsageError("The data has its own split. Leave out --test-share, or remove the split.")
-    if not (folds or test_share or cohort.has_split):
+    if cohort.has_folds:
+        folds = folds or len({cohort.samples[index].fold for index in np.flatnonzero(~train_only)})
+    elif not (folds or test_share or cohort.has_split):
         folds = max(min(_FOLDS, len(np.unique(cohort.groups[~train_only]))), 2)
     val_share = settings.val_share
     if val_share is None:

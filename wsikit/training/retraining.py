@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.labels import ClassMap, label_key
+from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing
 from wsikit.errors import UsageError
 from wsikit.evaluation.threshold import FITTED
 from wsikit.inference.compute import Compute
@@ -67,7 +67,7 @@ def retrain(
     write_reviews_table(reviews, table)
     try:
         plain = DataOptions(
-            class_map=left_out,
+            class_map=_keeping_classes(model, left_out),
             group_by=options.group_by if original else "patient",
             skip_unreadable=options.skip_unreadable,
         )
@@ -97,6 +97,13 @@ def retrain(
     write_reviews(out / ROUNDS_FILE, [merged(each) for each in reviews])
     keep_options(trained.model, replace(options, class_map=class_map))
     return trained
+
+
+def _keeping_classes(model: Model, class_map: ClassMap) -> ClassMap:
+    """Return the map with the model's classes such as `unknown` marked as true classes."""
+    doubtful = filter(may_mean_missing, model.card.classes)
+    renames = {name: name for name in doubtful if not class_map.names(name)}
+    return replace(class_map, renames=renames)
 
 
 def _ignoring(class_map: ClassMap, ignored: Sequence[str]) -> ClassMap:

@@ -57,7 +57,7 @@ def _by_site(job: Job) -> tuple[Job | None, list[Finding]]:
         return none("some rows have no site")
     if (available := len(np.unique(groups[scored]))) < 2:
         return none("the sites share patients or images")
-    samples = [replace(sample, split=None) for sample in cohort.samples]
+    samples = [replace(sample, split=None, fold=None) for sample in cohort.samples]
     regrouped = replace(cohort, samples=samples, groups=groups, by_site=True)
     if regrouped.lonely_classes():
         return none("a class comes from one site only. Nothing here can tell the two apart")

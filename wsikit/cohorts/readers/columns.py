@@ -35,7 +35,10 @@ _RARER_FOR_PATIENT = (
     *("patient_nr", "patient_num", "patient_code", "patient_name", "patient_barcode", "pid"),
     *("patient_identifier", "pat_id", "pt_id", "case_no", "case_nr", "case_number", "donor"),
     *("donor_id", "animal_id", "mouse_id", "mrn", "bcr_patient_barcode", "case_submitter_id"),
+    "cases.submitter_id",
 )
+PATIENT_HEADINGS = (*HEADINGS["patient"], *_RARER_FOR_PATIENT, "cases.case_id", "submitter_id")
+"""Those that a table of patients may keep its ids under. The GDC's tables have several."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Columns:
     clinical: tuple[str, ...] = ()
     usual: tuple[str, ...] = ()
     """The headings of a model's own outcome, which serve where none are named."""
+    fold: str | None = None
+    """The column that gives each row's fold of a cross-validation."""
 
     def __post_init__(self) -> None:
         if self.task not in (None, *TASKS):
@@ -79,6 +84,32 @@ class Columns:
     @property
     def chosen_task(self) -> str:
         return self.task or ("survival" if self.time or self.event else "classification")
+
+    @property
+    def others_in_use(self) -> tuple[str, ...]:
+        """The headings that have no role, and still bear on a result."""
+        headings = [*self.clinical, *self.usual]
+        if self.chosen_task == "survival":
+            headings += [self.time or "time", self.event or "event"]
+        if self.fold:
+            headings.append(self.fold)
+        return tuple(headings)
+
+    @property
+    def filtered(self) -> tuple[str, ...]:
+        """The headings that `where` names."""
+        return tuple(condition.partition("=")[0].strip() for condition in self.where)
+
+    def require_unambiguous(self, table: Table) -> None:
+        """Refuse a table in which two different columns answer to a heading that is in use."""
+        keys = list(map(heading_key, table.header))
+        for heading in (*self.others_in_use, *self.filtered):
+            matches = [index for index, key in enumerate(keys) if key == heading_key(heading)]
+            if _differ(table, matches):
+                names = " and ".join(repr(table.header[index]) for index in matches)
+                raise WsikitError(
+                    f"{table.path}: the columns {names} could each be '{heading}'. Rename one."
+                )
 
     def headings(self, role: str) -> tuple[str, ...]:
         named = getattr(self, role, None)
@@ -102,7 +133,7 @@ class Columns:
         if not matches and role == "patient" and not self.patient:
             rarer = set(map(heading_key, _RARER_FOR_PATIENT)) - taken
             matches = [index for index, key in enumerate(header) if key in rarer]
-        if any(row[index] != row[matches[0]] for index in matches[1:] for row in table.rows):
+        if _differ(table, matches):
             names = " and ".join(repr(table.header[index]) for index in matches)
             raise WsikitError(
                 f"{table.path}: the columns {names} could each be the {role}. "
@@ -126,6 +157,11 @@ class Columns:
                 f"{table.path}: a region needs {', '.join(REGION)}. Add {' and '.join(absent)}."
             )
         return roles
+
+
+def _differ(table: Table, indices: list[int]) -> bool:
+    """Return whether these columns differ in any row."""
+    return any(row[index] != row[indices[0]] for index in indices[1:] for row in table.rows)
 
 
 def familiar_headings(card: ModelCard) -> tuple[tuple[str, str], ...]:

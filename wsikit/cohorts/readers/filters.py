@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
@@ -23,8 +22,8 @@ def conditions(where: str | Iterable[str] | Mapping[str, str] | None) -> tuple[s
     return (where,) if isinstance(where, str) else tuple(where or ())
 
 
-def keep_where(samples: list[Sample], columns: Columns, findings: list[Finding]) -> list[Sample]:
-    """A row must match in every column that is named, by any of that column's patterns."""
+def rows_where(samples: list[Sample], columns: Columns) -> set[int]:
+    """Return the indices of the rows that match in every column named, by any of its patterns."""
     matches: dict[str, set[int]] = defaultdict(set)
     for condition in columns.where:
         heading, _, pattern = (part.strip() for part in condition.partition("="))
@@ -35,8 +34,9 @@ def keep_where(samples: list[Sample], columns: Columns, findings: list[Finding])
         cells, are_names = _cells(samples, heading, columns)
         matches[heading_key(heading)] |= _matching(cells, pattern, are_names)
     if not matches:
-        return samples
-    if not (kept := sorted(set.intersection(*matches.values()))):
+        return set(range(len(samples)))
+    kept = set.intersection(*matches.values())
+    if not kept:
         heading = columns.where[0].partition("=")[0].strip()
         for each in columns.where:
             if not matches[heading_key(named := each.partition("=")[0].strip())]:
@@ -46,9 +46,7 @@ def keep_where(samples: list[Sample], columns: Columns, findings: list[Finding])
             f"--where {' '.join(columns.where)} keeps no row. '{heading}' holds "
             f"{', '.join(repr(cell) for cell, _ in usual)}. In a pattern, * stands for any text."
         )
-    message = f"Kept {len(kept):,} of {count(len(samples), 'row')}, as --where asks."
-    findings.append(Finding("note", message))
-    return [samples[index] for index in kept]
+    return kept
 
 
 def _matching(cells: list[str], pattern: str, are_names: bool) -> set[int]:

@@ -1,7 +1,6 @@
 """Read labelled data, from class folders or tables, without opening any image."""
 
-import os
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +9,17 @@ from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing, spellin
 from wsikit.cohorts.readers.class_folders import FOLDER, read_folder
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.feature_folders import FeatureIndex, file_index
-from wsikit.cohorts.readers.filters import keep_where
+from wsikit.cohorts.readers.numbers import missing_codes
 from wsikit.cohorts.readers.outcomes import advice_on_numbers, outcome_columns, with_outcomes
 from wsikit.cohorts.readers.paths import FileIndex
-from wsikit.cohorts.readers.patients import join_patients, open_patient_table, patients_from_names
+from wsikit.cohorts.readers.patients import (
+    columns_of_slides,
+    complete_and_filter,
+    open_patient_table,
+)
+from wsikit.cohorts.readers.repeats import merge_file_rows
 from wsikit.cohorts.readers.rows import open_listing, to_samples
-from wsikit.cohorts.readers.tables import Data, Table, is_table, paths_and_tables
+from wsikit.cohorts.readers.tables import Data, Table, heading_key, is_table, paths_and_tables
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import UsageError, WsikitError, suggest
 
@@ -31,13 +35,17 @@ def read_labelled(
     findings: list[Finding] = []
     index = file_index(columns)
     sources = paths_and_tables(data)
+    patients = open_patient_table(columns)
+    slide_columns = columns_of_slides(columns, patients)
     for number, path in enumerate(sources):
         if path in sources[:number]:
             continue
         if isinstance(path, Table) or is_table(path):
-            samples += to_samples(open_listing(path, columns), columns, index)
+            table = open_listing(path, slide_columns)
+            findings += _rows_left_out(table)
+            samples += to_samples(table, slide_columns, index)
         elif path.is_dir():
-            found = read_folder(path, columns, findings)
+            found = read_folder(path, slide_columns, findings)
             samples += index.redirect(found) if isinstance(index, FeatureIndex) else found
         else:
             raise UsageError(f"{path} has no label. Pass a folder of class folders, or a table.")
@@ -45,13 +53,10 @@ def read_labelled(
         raise UsageError("No data was given. Pass a folder of class folders, or a table.")
     if not any(not isinstance(path, Table) and path.is_dir() for path in sources):
         findings += _files_with_no_row(samples, index)
-    if columns.patient_pattern:
-        samples = patients_from_names(samples, columns.patient_pattern)
-    if columns.patient_table is not None:
-        table = open_patient_table(columns.patient_table, columns)
-        samples = join_patients(samples, table, columns, findings)
+    if patients:
+        findings += _rows_left_out(patients)
+    samples = complete_and_filter(samples, patients, columns, findings, read_barcodes=True)
     _require_columns(samples, columns)
-    samples = keep_where(samples, columns, findings)
     class_map = class_map or ClassMap()
     if outcome := outcome_columns(samples, columns):
         samples = with_outcomes(samples, outcome, class_map, findings)
@@ -62,7 +67,18 @@ def read_labelled(
         samples = _settle_labels(samples, class_map, findings)
     sites = spellings(sample.site for sample in samples if sample.site)
     samples = [replace(sample, site=sites.get(sample.site or "")) for sample in samples]
-    return _drop_repeated_rows(_settle_splits(samples, findings), findings), findings
+    samples = _settle_splits(samples, findings)
+    samples = merge_file_rows(samples, columns, findings)
+    if columns.fold and samples:
+        samples = _settle_folds(samples, columns.fold, findings)
+    return samples, findings
+
+
+def _rows_left_out(table: Table) -> list[Finding]:
+    if not table.left_out:
+        return []
+    message = f"Left out {count(len(table.left_out), 'row')} of {table.path} with no data."
+    return [Finding("note", message, table.left_out)]
 
 
 def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[Finding]:
@@ -134,6 +150,7 @@ def _settle_labels(
             "For a score, pass --task regression."
         )
     mapped = {name: class_map.apply(name) for name in names if class_map.names(name)}
+    codes = missing_codes(names)
     for sample in samples:
         name = sample.extra.get(FOLDER) if sample.extra.get(FOLDER) in mapped else sample.label
         if name is None:
@@ -142,7 +159,7 @@ def _settle_labels(
             else:
                 kept.append(sample)
         elif name not in mapped:
-            doubtful[name] += may_mean_missing(name)
+            doubtful[name] += 1
             kept.append(sample)
         elif mapped[name] is None:
             ignored[name] += 1
@@ -156,7 +173,7 @@ def _settle_labels(
             f"--ignore '{name}' to leave them out, or --map '{name}=NAME' to keep them as a class.",
         )
         for name, rows in doubtful.items()
-        if rows
+        if may_mean_missing(name) or name in codes
     ]
     findings += [
         Finding("note", f"Left out {count(rows, 'row')} labelled '{name}', as asked.")
@@ -195,31 +212,35 @@ def _settle_splits(samples: list[Sample], findings: list[Finding]) -> list[Sampl
     return settled
 
 
-def _drop_repeated_rows(samples: list[Sample], findings: list[Finding]) -> list[Sample]:
-    rows: dict[object, list[Sample]] = defaultdict(list)
-    real = {path: os.path.realpath(path) for path in {sample.path for sample in samples}}
+def _settle_folds(samples: list[Sample], heading: str, findings: list[Finding]) -> list[Sample]:
+    """Give each sample its fold. A source that lacks the column has none, and cannot be scored."""
+    headings = list(dict.fromkeys(name for sample in samples for name in sample.extra))
+    matching = [name for name in headings if heading_key(name) == heading_key(heading)]
+    if not matching:
+        advice = suggest(heading, headings) if headings else ""
+        raise UsageError(f"{samples[0].source} has no column '{heading}'. {advice}".strip())
+    settled, unplaced = [], []
     for sample in samples:
-        rows[real[sample.path], sample.region, sample.annotation].append(sample)
-    repeated, clashes = [], []
-    for same in (same for same in rows.values() if len(same) > 1):
-        differences = [
-            f"the {role}s {' and '.join(repr(value or '') for value in values.values())}"
-            for role in ("label", "patient", "split", "mpp")
-            if len(values := _distinct(same, role)) > 1
-        ]
-        if differences:
-            clashes.append(f"{same[0].title} has {', '.join(differences)}")
+        cells = [sample.extra[name] for name in matching if name in sample.extra]
+        if not cells:
+            settled.append(sample)
+        elif _is_fold(cells[0]):
+            fold = label_key(cells[0]).lstrip("0") or "0"
+            settled.append(replace(sample, fold=fold))
         else:
-            repeated.append(same[0].title)
-    if clashes:
-        message = f"Rows disagree about {count(len(clashes), 'file')}. Keep one row for each."
-        findings.append(Finding("error", message, tuple(clashes)))
-    if repeated:
-        message = f"Kept one row for {count(len(repeated), 'file')} listed more than once."
-        findings.append(Finding("note", message, tuple(repeated)))
-    return [same[0] for same in rows.values()]
+            unplaced.append(f"{sample.title} has '{cells[0]}'")
+            settled.append(sample)
+    if unplaced:
+        message = (
+            f"The column '{heading}' names no fold in {count(len(unplaced), 'row')}. Give each a "
+            "fold, or leave them out with --where. For train and test, pass --split-column."
+        )
+        findings.append(Finding("error", message, tuple(unplaced)))
+    return settled
 
 
-def _distinct(samples: list[Sample], role: str) -> dict[str, object]:
-    values = [getattr(sample, role) for sample in samples]
-    return {label_key(str(value)): value for value in values}
+def _is_fold(cell: str) -> bool:
+    """Return whether a cell names a fold. A test set beside the folds is often marked as -1."""
+    if not cell or cell.startswith("-") or may_mean_missing(cell):
+        return False
+    return split_name(cell) is None or any(map(str.isdigit, cell))

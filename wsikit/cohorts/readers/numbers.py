@@ -8,12 +8,42 @@ from collections.abc import Iterable
 from wsikit.cohorts.labels import label_key, may_mean_missing
 from wsikit.errors import WsikitError
 
-_UNKNOWN = {"unknown", "not reported", "not available", "missing", "none", "."}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_CODE = re.compile(r"(-?(9+|8{3,}|7{3,}|99+[78])|-1)([.,]0+)?")
+# How far a code lies beyond a column's other values, as a multiple of their range.
+_SHORT_CODE_GAP, _LONG_CODE_GAP = 3.0, 0.5
+_LONG_CODE = 100
+_MANY_VALUES = 5
 
 
 def is_missing(text: str) -> bool:
-    return not text or may_mean_missing(text) or label_key(text) in _UNKNOWN
+    """Return whether a cell that should hold a number or an event holds none."""
+    return not text or may_mean_missing(text) or label_key(text) == "none"
+
+
+def missing_codes(texts: Iterable[str]) -> list[str]:
+    """Return the cells such as -999 or 99 that stand apart from a column's other numbers.
+
+    Statistics programs and registries write these for a missing value.
+    """
+    numbers = {text: _float(_plain(text).replace(",", ".", 1)) for text in texts}
+    candidates = [text for text in numbers if _CODE.fullmatch(_plain(text))]
+    others = {number for text, number in numbers.items() if text not in candidates}
+    others = set(filter(math.isfinite, others))
+    return sorted(text for text in candidates if _stands_apart(numbers[text], others))
+
+
+def _stands_apart(code: float, others: set[float]) -> bool:
+    is_long = abs(code) > _LONG_CODE
+    if len(others) < 2:
+        return code < -_LONG_CODE or (is_long and not others)
+    lowest, highest = min(others), max(others)
+    if code < 0 <= lowest and (code < -1 or len(others) >= _MANY_VALUES):
+        return True
+    gap = max(lowest - code, code - highest)
+    if code > 0 and code < lowest:
+        return False
+    return gap >= (_LONG_CODE_GAP if is_long else _SHORT_CODE_GAP) * (highest - lowest)
 
 
 def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float]:
@@ -29,6 +59,12 @@ def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float
     if bad := sorted(text for text, number in numbers.items() if not math.isfinite(number)):
         shown = ", ".join(f"'{text:.40}'" for text in bad[:4])
         raise WsikitError(f"{where} must hold numbers, and holds {shown}. {mend}")
+    codes = missing_codes(numbers)
+    if codes:
+        raise WsikitError(
+            f"{where} holds '{codes[0]}', far from its other values, which looks like a code for "
+            f"a missing one. Empty those cells, or write a true value as {numbers[codes[0]]:e}."
+        )
     # Among whole numbers, as days are, `1.250` may be a thousand and more.
     points = [text for text, cell in cells.items() if "." in cell]
     may_group = all(_THOUSANDS.fullmatch(cells[text].replace(".", ",")) for text in points)

@@ -4,17 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from scipy.stats import fisher_exact
+
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.events import read_events
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
+from wsikit.cohorts.readers.repeats import filled
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, suggest
 
 _MANY_CLASSES = 10
+_BY_CHANCE = 0.05
+# Differences between the shares of the events and of the censored that lack a time. One below the
+# first cannot move a figure, and one above the second does, even in a cohort too small for a test.
+_SLIGHT_GAP, _GROSS_GAP = 0.05, 0.4
 
 
 def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns | None:
@@ -56,11 +63,16 @@ def with_outcomes(
     The map applies to the score's cells, or to the event's.
     """
     heading, source = outcome.headings[-1], samples[0].source
-    cells = _cells(samples, heading)
+    if outcome.task == "survival":
+        cells = _patients_cells(samples, heading)
+    else:
+        cells = _cells(samples, heading)
     findings += [Finding("warning", sentence) for sentence in class_map.unused(filter(None, cells))]
     mapped = {cell: class_map.apply(cell) for cell in set(cells)}
-    if ignored := sum(mapped[cell] is None for cell in cells):
-        findings.append(Finding("note", f"Left out {count(ignored, 'row')}, as asked."))
+    ignored = tuple(samples[row].title for row, cell in enumerate(cells) if mapped[cell] is None)
+    if ignored:
+        message = f"Left out {count(len(ignored), 'row')}, as asked."
+        findings.append(Finding("note", message, ignored))
     rows = [(it, cell) for it, cell in zip(samples, cells, strict=True) if mapped[cell] is not None]
     texts = {cell: str(new) for cell, new in mapped.items() if new and not is_missing(str(new))}
 
@@ -107,6 +119,50 @@ def _cells(samples: list[Sample], heading: str) -> list[str]:
     return [next((it.extra[name] for name in names if name in it.extra), "") for it in samples]
 
 
+def _patients_cells(samples: list[Sample], heading: str) -> list[str]:
+    """Return the column with blanks filled from the patient's other rows, as survival is theirs."""
+    cells = _cells(samples, heading)
+    rows_of_patient = defaultdict(list)
+    for row, sample in enumerate(samples):
+        if sample.patient:
+            rows_of_patient[sample.source, label_key(sample.patient)].append(row)
+    for rows in rows_of_patient.values():
+        for row, cell in zip(rows, filled([cells[row] for row in rows]), strict=True):
+            cells[row] = cell
+    return cells
+
+
+def _times_follow_events(
+    where: str, timed: dict[bool, set[str]], untimed: dict[bool, set[str]]
+) -> Finding | None:
+    """Return an error if a missing time is likelier with an event than without, or the reverse.
+
+    Both arguments hold the patients with an event under `True`, and the censored under `False`.
+    """
+    missing = {event: len(untimed[event]) for event in (True, False)}
+    total = {event: len(timed[event]) + missing[event] for event in (True, False)}
+    share = {event: missing[event] / max(total[event], 1) for event in (True, False)}
+    worse = share[True] >= share[False]
+    gap = abs(share[True] - share[False])
+    mend = "Make one column with the time of the event, or else of the last follow-up."
+    if share[worse] == 1:
+        whose = "with an event" if worse else "who are censored"
+        fault = f"all patients {whose}"
+    else:
+        table = [[missing[event], len(timed[event])] for event in (True, False)]
+        is_gross = gap >= _GROSS_GAP and missing[worse] > 1
+        if not all(total.values()) or gap < _SLIGHT_GAP:
+            return None
+        if not is_gross and fisher_exact(table).pvalue >= _BY_CHANCE:
+            return None
+        fault = (
+            f"{missing[True]:,} of {count(total[True], 'patient')} with an event and "
+            f"{missing[False]:,} of {total[False]:,} who are censored"
+        )
+    message = f"{where} is empty for {fault}, and leaving them out would bias the result. {mend}"
+    return Finding("error", message, tuple(sorted(untimed[worse])))
+
+
 def _timed(
     rows: list[tuple[Sample, str]],
     events: dict[str, bool],
@@ -115,31 +171,31 @@ def _timed(
 ) -> list[str | None]:
     heading, event_heading = outcome.headings
     where = f"{rows[0][0].source if rows else 'The data'}: the time column '{heading}'"
-    cells = _cells([sample for sample, _ in rows], heading)
+    cells = _patients_cells([sample for sample, _ in rows], heading)
     mend = "Write the time from the start of follow-up, in one unit such as months."
     times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)
     labels: list[str | None] = []
-    negative, read, untimed, unmarked = [], Counter[str](), set(), set()
+    negative, read, unmarked = [], Counter[str](), set()
+    with_time: dict[bool, set[str]] = {True: set(), False: set()}
+    without_time: dict[bool, set[str]] = {True: set(), False: set()}
     for (sample, event), time in zip(rows, cells, strict=True):
+        if event in events:
+            patients = with_time if time in times else without_time
+            patients[events[event]].add(sample.patient or sample.slide or sample.name)
         if event in events and time in times:
             labels.append(as_label(times[time], events[event]))
             negative += [f"{sample.title} has {time}"] * (times[time] < 0)
             read[event] += 1
         else:
             labels.append(None)
-            untimed.add(events.get(event))
             unmarked |= {event} if time in times else set()
     if negative:
         message = f"{where} is negative for {count(len(negative), 'input')}. Mend or empty those."
         findings.append(Finding("error", message, tuple(negative)))
     timed = {events[cell] for cell in read}
-    if lost := untimed - timed - {None}:
-        whose = "with an event" if True in lost else "who are censored"
-        message = (
-            f"{where} is empty for all patients {whose}, and leaving them out would bias the "
-            "result. Make one column with the time of the event, or else of the last follow-up."
-        )
-        findings.append(Finding("error", message))
+    bias = _times_follow_events(where, with_time, without_time)
+    if bias:
+        findings.append(bias)
     elif read and True not in timed:
         message = f"No patient has an event in the column '{event_heading}', so none can be ranked."
         findings.append(Finding("error", message))
@@ -154,6 +210,12 @@ def _timed(
         f"'{cell}' as {'an event' if events[cell] else 'censored'} in {count(rows, 'row')}"
         for cell, rows in sorted(read.items())
     )
+    if not bias and (without_time[True] or without_time[False]):
+        message = (
+            f"The time is missing for {count(len(without_time[True]), 'patient')} with an event, "
+            f"and for {len(without_time[False]):,} who are censored."
+        )
+        findings.append(Finding("note", message))
     findings.append(Finding("note", f"Read the column '{event_heading}'.", tuple(readings)))
     return labels
 

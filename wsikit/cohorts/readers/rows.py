@@ -5,7 +5,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from wsikit.cohorts.labels import SPREADSHEET_ERRORS, may_mean_missing
+from wsikit.cohorts.labels import is_placeholder, is_spreadsheet_error
 from wsikit.cohorts.readers.columns import HEADINGS, REGION, Columns
 from wsikit.cohorts.readers.paths import FileIndex, locate
 from wsikit.cohorts.readers.tables import Table, read_table
@@ -16,6 +16,7 @@ from wsikit.slides.remote.paths import shown
 
 _NO_PATHS = "no column names the files. Call it 'path' or 'slide_id'."
 _NEVER_IDS = ("annotation", "mpp", *REGION)
+_IDS = ("patient", "slide", "site")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
@@ -30,6 +31,7 @@ def to_samples(table: Table, columns: Columns, index: FileIndex | None = None) -
     roles = columns.locate(table)
     if "path" not in roles:
         raise WsikitError(f"{table.path}: {_NO_PATHS} It has: {', '.join(table.header[:12])}.")
+    columns.require_unambiguous(table)
     others = [i for i, heading in enumerate(table.header) if heading and i not in roles.values()]
     folder, source = table.path.parent, str(table.path)
     numeric = [roles[role] for role in ("mpp", *REGION) if role in roles]
@@ -69,14 +71,22 @@ def _filled_cells(row: list[str], roles: dict[str, int], where: str) -> dict[str
                 f"{where}: the {role} {redacted(text)!r:.60} holds a control character. "
                 "Remove it, or save the table as 'CSV UTF-8' or xlsx."
             )
-        # Rows whose lookup failed would all pass for one patient, with one stain and one label.
-        if text in SPREADSHEET_ERRORS and role in ("patient", "slide", "site"):
+        # A failed lookup is no blank: the row has a value, which is not here.
+        if role in (*_IDS, *_NEVER_IDS) and is_spreadsheet_error(text):
             raise WsikitError(
                 f"{where}: the {role} is {text}, a formula's error. Mend it, or leave it empty."
             )
-        if text and not (role in _NEVER_IDS and may_mean_missing(text)):
+        is_slide_name = role == "slide" and column == roles.get("path")
+        if role in _IDS and not is_slide_name and is_blank_id(text):
+            continue
+        if text and not (role in _NEVER_IDS and is_placeholder(text)):
             cells[role] = text if role in ("path", "annotation") else redacted(text)
     return cells
+
+
+def is_blank_id(text: str) -> bool:
+    """Return whether a cell names no patient, slide or site. `NA` may be initials or a code."""
+    return not text or (is_placeholder(text) and text.upper() != "NA")
 
 
 def _number(text: str) -> float:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -52,6 +52,8 @@ class Table:
     lines: list[int]
     """Each row's number, as a spreadsheet shows it. A DataFrame's count from 0."""
     separator: str = ""
+    left_out: tuple[str, ...] = ()
+    """The filled rows that are no data, such as titles and totals, in words."""
 
 
 class _Header(NamedTuple):
@@ -159,7 +161,8 @@ def _headers(
         top = enumerate(map(_cleaned, islice(rows, _HEADER_WITHIN_ROWS)), 1)
         headers = [_as_header(line, row, keys) for line, row in top if any(row)]
         if headers:
-            best[name] = max(headers, key=lambda header: header.score)
+            best[name] = _best_header(headers)
+            _require_one_table(path, headers, best[name])
     if found := {name: header for name, header in best.items() if header.score[0]}:
         return found
     if not best:
@@ -167,6 +170,29 @@ def _headers(
     widest = max(best.values(), key=lambda header: header.score)
     seen = ", ".join(cell[:30] for cell in widest.cells[:12] if cell)
     raise WsikitError(f"{path}: {advice} It has: {seen}.")
+
+
+def _best_header(rows: list[_Header]) -> _Header:
+    """Return the first row with the most known headings.
+
+    cBioPortal describes its columns in rows that start with `#`, above the true headings.
+    """
+    comments = len(list(takewhile(lambda row: row.cells[0].startswith("#"), rows)))
+    if 1 < comments < len(rows) and rows[comments].score[0]:
+        return rows[comments]
+    return max(rows, key=lambda row: row.score)
+
+
+def _require_one_table(path: Path, rows: list[_Header], header: _Header) -> None:
+    """Refuse a table that lies above the header, whose rows would be taken for titles."""
+    keys = set(map(heading_key, header.cells))
+    above = [row for row in rows if row.line < header.line and not row.cells[0].startswith("#")]
+    for row in above[:-1]:
+        if row.score[0] > 1 and keys.issuperset(map(heading_key, row.cells)):
+            raise WsikitError(
+                f"{path} has headings in row {row.line}, and others in row {header.line}. "
+                "Make it one table, or save each as a file of its own."
+            )
 
 
 def _as_header(line: int, row: list[str], keys: set[str]) -> _Header:
@@ -179,11 +205,21 @@ def _gather(
     path: Path, numbered: Iterable[tuple[int, list[str]]], header: _Header, separator: str = ""
 ) -> Table:
     width = len(header.cells)
-    rows, lines = [], []
-    for line, cells in islice(numbered, header.line, None):
+    rows, lines, left_out = [], [], []
+    numbered = iter(numbered)
+    for line, cells in islice(numbered, header.line):
+        row = _cleaned(cells)
+        if line < header.line and any(row) and not row[0].startswith("#"):
+            left_out.append(f"row {line}, above the headings")
+    for line, cells in numbered:
         if not any(cells):
             continue
         row = _cleaned(cells)
+        if separator == "\t" and any("\n" in cell and "\t" in cell for cell in row):
+            raise WsikitError(
+                f"{path}, row {line}: a quotation mark is left open, and takes in the next rows. "
+                "Close or remove it."
+            )
         if any(row[width:]):
             raise WsikitError(
                 f"{path}, row {line}: more cells than the header has. "
@@ -195,10 +231,11 @@ def _gather(
             lines.append(line)
             _require_few_cells(path, len(rows), header)
     if rows and _ends_in_totals(rows):
+        left_out.append(f"row {lines[-1]}, of totals")
         del rows[-1], lines[-1]
     if not rows:
         raise WsikitError(f"{path} has a header and no rows.")
-    return Table(path, header.cells, rows, lines, separator)
+    return Table(path, header.cells, rows, lines, separator, tuple(left_out))
 
 
 def _ends_in_totals(rows: list[list[str]]) -> bool:

@@ -42,6 +42,7 @@ class Data(Dataset):
     slide_column: str | None = None
     site_column: str | None = None
     split_column: str | None = None
+    fold_column: str | None = None
     task: str | None = None
     time_column: str | None = None
     event_column: str | None = None
