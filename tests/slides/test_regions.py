@@ -58,8 +58,10 @@ def test_a_coarser_region_is_brought_to_the_scale_of_the_others(tmp_path):
 
 def test_a_level_that_claims_the_full_resolution_is_no_region(tmp_path):
     path = write_series(tmp_path / "a.ome.tif", ("", FIRST, 0.5), ("", reduced(FIRST, 2), 0.5))
-    with pytest.raises(WsikitError, match="smaller copy"):
-        wsikit.open_slide(path)
+    slide = wsikit.open_slide(path)
+    assert (slide.regions, slide.downsamples, slide.mpp) == ((), (1, 2), (0.5, 0.5))
+    assert np.array_equal(slide.read_box(slide.bounds, (450, 350)), reduced(FIRST, 2))
+    assert "1 repeat another" in slide.notes[0]
 
 
 def test_outlines_are_refused_since_they_name_no_region(tmp_path):

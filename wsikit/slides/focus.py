@@ -19,7 +19,7 @@ _LEAST_LIKENESS = 0.3
 def sharpest_plane(path: Path, reader: Reader) -> int:
     """The plane with the most fine contrast, in the same patches of tissue at full resolution."""
     reader.plane = reader.planes // 2
-    rects = _on_tissue(reader)
+    rects = patches_on_tissue(reader)
     patches: list[dict[int, np.ndarray]] = []
     for plane in range(reader.planes):
         reader.plane = plane
@@ -39,7 +39,7 @@ def sharpest_plane(path: Path, reader: Reader) -> int:
     return int(np.argmax((across**2).sum((1, 2, 3)) + (down**2).sum((1, 2, 3))))
 
 
-def _on_tissue(reader: Reader) -> list[Rect]:
+def patches_on_tissue(reader: Reader) -> list[Rect]:
     """Level-0 patches, spread over the most colourful places."""
     level = coarsest(reader.levels)
     rects, places = spread_patches(level), []

@@ -7,6 +7,9 @@ from wsikit.errors import WsikitError
 MAX_SIDE_PX = 1_000_000
 MAX_PIXELS = 250_000_000_000
 MAX_CHUNK_PIXELS = 150_000_000
+MAX_DECODING_BYTES = 1_250_000_000
+"""For an image that decodes whole: its file and its samples. A worker has 2 GiB in all."""
+LARGEST_PHOTOGRAPH_PX = 10_000
 MAX_CHUNKS = 20_000_000
 MAX_PAGES = 1_000
 _SAMPLES_A_PIXEL = 4
@@ -36,6 +39,16 @@ def check_level(
         raise WsikitError(
             f"{path} is stored in {count:,} pieces, and the limit is {MAX_CHUNKS:,}. "
             "Save it with larger tiles."
+        )
+
+
+def check_decoding(path: Path, sample_bytes: int) -> None:
+    """Refuse an image that must be decoded whole, if a worker's memory would not hold that."""
+    needed = sample_bytes + path.stat().st_size
+    if needed > MAX_DECODING_BYTES:
+        raise WsikitError(
+            f"{path} takes {needed / 1e9:.2f} GB to decode in one piece, and the limit is "
+            f"{MAX_DECODING_BYTES / 1e9:.2f} GB. Save it as a tiled TIFF."
         )
 
 

@@ -16,7 +16,7 @@ from wsikit.slides.dicom import is_dicom
 from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
 from wsikit.slides.fingerprint import files_of
 from wsikit.slides.focus import sharpest_plane
-from wsikit.slides.formats.image import IMAGE_MAGIC, ImageReader
+from wsikit.slides.formats.image import IMAGE_MAGIC, open_image
 from wsikit.slides.reader import Mpp, Reader
 from wsikit.slides.remote.paths import RemotePath, as_path
 from wsikit.slides.slide import Slide
@@ -52,7 +52,7 @@ def open_slide(
         A file, or the folder of an OME-Zarr or DICOM slide. With the `remote` extra, it may be an
         `s3://`, `gs://` or `https://` URL.
     mpp : float, optional
-        The µm/px of a file that states none.
+        The µm/px of a file that states none, or exactly 1 µm/px, which is a writer's default.
     override_mpp : float, optional
         The µm/px to use whatever the file states.
 
@@ -84,14 +84,14 @@ def open_slide(
             f"{file} is damaged or incomplete, or encoded in a way that wsikit cannot read "
             f"({type(error).__name__}). Copy it again, or convert it to OME-TIFF."
         ) from error
-    return Slide(file, reader, forced or reader.mpp or assumed)
+    return Slide(file, reader, forced or resolution.choose(reader.mpp, mpp), forced or assumed)
 
 
-def _reopen(path: Path, mpp: Mpp | None) -> Slide:
-    return Slide(path, open_slide(path).reader, mpp)
+def _reopen(path: Path, mpp: Mpp | None, given_mpp: Mpp | None = None) -> Slide:
+    return Slide(path, open_slide(path).reader, mpp, given_mpp)
 
 
-copyreg.pickle(Slide, lambda slide: (_reopen, (slide.path.absolute(), slide.mpp)))
+copyreg.pickle(Slide, lambda slide: (_reopen, (slide.path.absolute(), slide.mpp, slide.given_mpp)))
 
 
 def _open_reader(path: Path) -> Reader:
@@ -113,7 +113,7 @@ def _open_reader(path: Path) -> Reader:
     if suffix in (".vsi", ".isyntax") or (suffix == ".czi" and magic.startswith(_CZI_MAGIC)):
         return _open_vendor(path)
     if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
-        return ImageReader(path, magic)
+        return open_image(path, magic)
     if magic.startswith(_JP2_MAGIC):
         from wsikit.slides.formats.jp2 import Jp2Reader
 

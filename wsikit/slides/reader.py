@@ -45,6 +45,8 @@ class Reader(ABC):
     depth = Depth()
     from_scanner = False
     from_camera = False
+    is_turned = False
+    """Whether the pixels were turned or mirrored as the file's orientation tag asks."""
     planes = 1
     """How many focal planes there are. `plane` is the one that is read."""
     plane = 0
@@ -70,6 +72,12 @@ class Reader(ABC):
     def icc_profile(self) -> bytes | None:
         """It can be many megabytes, so it is read only when it is wanted."""
         return None
+
+    def describe_as(self, image: "Reader") -> None:
+        """Take over what is known of an image that this reader serves in another way."""
+        self.format, self.colour, self.notes = image.format, image.colour, image.notes
+        self.mpp, self.bounds, self.is_turned = image.mpp, image.bounds, image.is_turned
+        self.from_scanner, self.from_camera = image.from_scanner, image.from_camera
 
     def read_chunk(self, level: Level, col: int, row: int) -> np.ndarray | None:
         """`read_samples` as uint8 (H, W, 3)."""

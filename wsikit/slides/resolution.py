@@ -5,6 +5,10 @@ import math
 from wsikit.errors import UsageError
 from wsikit.slides.reader import Mpp
 
+DEFAULT_MPP = 1.0
+"""What writers state when they were given no resolution."""
+
+_SAME_WITHIN = 0.01
 _FINEST_MPP = 0.01
 _FINEST_GIVEN_MPP = 0.001
 # Converters copy print defaults into every kind of header; the finest of them, 300 dpi, is 84.7.
@@ -47,6 +51,48 @@ def from_user(mpp: float) -> Mpp:
     if mpp < _FINEST_GIVEN_MPP:
         raise UsageError(f"--mpp {mpp:g} is too fine. Give µm per pixel, such as 0.25.")
     return float(mpp), float(mpp)
+
+
+def is_default(mpp: Mpp | None) -> bool:
+    """Return whether a resolution is exactly 1 µm/px, which no calibrated scanner gives."""
+    return mpp is not None and all(math.isclose(side, DEFAULT_MPP, rel_tol=1e-6) for side in mpp)
+
+
+def choose(stated: Mpp | None, assumed: float | None) -> Mpp | None:
+    """Return the resolution to use, from what the file states and what `--mpp` gives."""
+    if assumed and (stated is None or is_default(stated)):
+        return from_user(assumed)
+    return stated
+
+
+def differ(first: Mpp, second: Mpp) -> bool:
+    """Return whether two resolutions differ by more than rounding."""
+    pairs = zip(first, second, strict=True)
+    return not all(math.isclose(*pair, rel_tol=_SAME_WITHIN) for pair in pairs)
+
+
+def describe(mpp: Mpp) -> str:
+    """Return `0.25 µm/px`, or `0.25 × 0.5 µm/px` for pixels that are not square."""
+    return " × ".join(dict.fromkeys(f"{side:.4g}" for side in mpp)) + " µm/px"
+
+
+def conflict_notes(stated: Mpp | None, given: Mpp | None, used: Mpp | None) -> tuple[str, ...]:
+    """Return a note if the file's or the user's resolution is overruled, or is in doubt."""
+    if stated is None or used is None:
+        return ()
+    if differ(stated, used):
+        return (f"The file states {describe(stated)}, and the given {describe(used)} is used.",)
+    if given and differ(given, used):
+        return (
+            f"The given {describe(given)} is not used, because the file states {describe(stated)}. "
+            "To overrule the file, list it in a table with an mpp column.",
+        )
+    if is_default(stated) and not given:
+        return (
+            "The file states exactly 1 µm/px, which writers do when they know no resolution. "
+            "If that is wrong, so are the areas and the label: give the true value as its mpp.",
+        )
+    return ()
 
 
 def _within(x: float, y: float, coarsest: float) -> Mpp | None:

@@ -9,7 +9,7 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.keywords import public
 from wsikit.pages import PICTURE_PX, captioned
-from wsikit.slides import resampling, resolution
+from wsikit.slides import limits, resampling, resolution
 from wsikit.slides.colours import icc
 from wsikit.slides.colours.brightfield import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
@@ -18,7 +18,7 @@ from wsikit.slides.reader import Colour, Mpp, Reader
 # "20x" runs a little over 0.5 µm/px, and must serve a model of 0.25.
 MAX_UPSAMPLING = 2.1
 # Microscope cameras end near 6,000 px. Phones and system cameras go further, and name their maker.
-_LARGEST_FIELD_PX, _LARGEST_PHOTOGRAPH_PX = 6_500, 10_000
+_LARGEST_FIELD_PX = 6_500
 _LARGEST_FIELD_UM = 5_000
 _LARGEST_TILED_FIELD_PX = 2_048
 _COLOUR_NAMES = {
@@ -55,16 +55,21 @@ class Slide:
     (100, 200, 3)
     """
 
-    def __init__(self, path: Path, reader: Reader, mpp: Mpp | None) -> None:
+    def __init__(
+        self, path: Path, reader: Reader, mpp: Mpp | None, given_mpp: Mpp | None = None
+    ) -> None:
         self.path = path
         self.reader = reader
         self.mpp = mpp
+        self.given_mpp = given_mpp
         self.format = reader.format
         self.focal_plane = reader.plane if reader.planes > 1 else None
         self.size_level0 = reader.levels[0].size
         self.bounds = reader.bounds or Box(0, 0, *self.size_level0)
         self.regions = reader.regions
-        self.notes = reader.notes
+        self.notes = reader.notes + resolution.conflict_notes(reader.mpp, given_mpp, mpp)
+        if reader.planes > 1:
+            self.notes += (f"Of {reader.planes:,} focal planes, only the sharpest is read.",)
         stored = [level for level in reader.levels if level.shrink == 1]
         self.level_sizes = tuple(level.size for level in stored)
         self.downsamples = tuple(sum(level.downsample) / 2 for level in stored)
@@ -74,7 +79,7 @@ class Slide:
         """False for a tile or a microscope photograph."""
         side_px = max(self.size_level0)
         tiled = self.reader.levels[0].chunk[0] < self.size_level0[0]
-        largest = _LARGEST_PHOTOGRAPH_PX if self.reader.from_camera else _LARGEST_FIELD_PX
+        largest = limits.LARGEST_PHOTOGRAPH_PX if self.reader.from_camera else _LARGEST_FIELD_PX
         return (
             self.reader.from_scanner
             or len(self.downsamples) > 1
@@ -104,10 +109,11 @@ class Slide:
         """The slide's µm/px, if it is known and fine enough to work at `working_mpp`."""
         mpp = self._known_mpp()
         if max(mpp) > working_mpp * MAX_UPSAMPLING * 1.0001:
-            raise WsikitError(
+            refusal = (
                 f"{self.path} has {max(mpp):.4g} µm/px, too coarse to work at {working_mpp:.4g} "
                 f"µm/px. Give a scan of {working_mpp * MAX_UPSAMPLING:.4g} µm/px or finer."
             )
+            raise WsikitError(" ".join([refusal, *self.notes]))
         return mpp
 
     def require_overlap(self, box: Box) -> None:

@@ -1,6 +1,5 @@
 """Which of a file's images is the slide, and what its channels are."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +13,9 @@ from wsikit.slides.reader import Colour, Mpp, Reader
 _EXTRA_NAME = re.compile(
     r"(.* - )?(slide ?)?(label|macro|thumbnail|overview|preview)( mask)?([ _]?(image|\d+))*", re.I
 )
+_OVERVIEW_WORD = re.compile("overview|preview", re.I)
 _FLUOROPHORE = re.compile(r"dapi|hoechst|fitc|tritc|[gry]fp|cy\d|alexa|af ?\d{3}|opal|texas", re.I)
 _PRIMARIES = {"FF0000": "r(ed)?", "00FF00": "g(reen)?", "0000FF": "b(lue)?"}
-# An image that states no resolution ranks after any scan, and before a photograph of the slide.
-_UNSTATED_MPP = 4.0
-LARGEST_LEVEL_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -44,18 +41,9 @@ def names_an_extra(name: str) -> bool:
     return bool(_EXTRA_NAME.fullmatch(name.strip()))
 
 
-def regions_among(path: Path, series: Sequence[Series]) -> list[int]:
-    """The finest images' indices. Labels and overviews are named so, or coarser, or smaller."""
-    scans = [it for it in series if not names_an_extra(it.name)] or series
-    ranks = [(it.mpp[0] if it.mpp else _UNSTATED_MPP, -math.prod(it.size)) for it in scans]
-    best = scans[ranks.index(min(ranks))]
-    if best.mpp:
-        limit = 1.5 * best.mpp[0]
-        return [at for at, it in enumerate(series) if it in scans and it.mpp and it.mpp[0] < limit]
-    least = LARGEST_LEVEL_SHARE * math.prod(best.size)
-    rivals = sum(not it.mpp and math.prod(it.size) > least for it in scans)
-    check_one_picture(path, rivals, "images")
-    return [series.index(best)]
+def names_an_overview(name: str) -> bool:
+    """Return whether this is what writers call a low-power scan of the whole glass."""
+    return names_an_extra(name) and bool(_OVERVIEW_WORD.search(name.rpartition(" - ")[2]))
 
 
 def check_one_picture(path: Path, count: int, what: str) -> None:

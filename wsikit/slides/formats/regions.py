@@ -1,18 +1,14 @@
 """A file's several scanned regions, laid side by side as one slide."""
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from wsikit.errors import WsikitError
-from wsikit.slides import limits
+from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import WHITE
-from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats.contents import check_one_picture
-from wsikit.slides.formats.levels import has_shape_of
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Level, Reader
 from wsikit.slides.resampling import read_boxes
@@ -20,32 +16,36 @@ from wsikit.slides.resampling import read_boxes
 _CHUNK_PX = 512
 # Regions start on multiples of this, and lie at least half as far apart.
 _STEP_PX = 2048
-_PATCH_PX, _PATCHES_A_SIDE = 32, 5
-
-
-def as_one(path: Path, regions: Sequence[Reader]) -> Reader:
-    return regions[0] if len(regions) == 1 else RegionsReader(path, regions)
+SAME_OBJECTIVE = 1.5
+"""Scans whose resolutions differ by less than this factor."""
 
 
 class RegionsReader(Reader):
-    """Many files give no places, so they lie in rows, at the finest of their resolutions."""
+    """Many files give no places, so they lie in rows.
+
+    Their common resolution is that of the coarsest objective, so that a model which needs a finer
+    one refuses the slide. `hidden` has, for a region, the boxes of it that another region repeats.
+    """
 
     from_scanner = True
 
-    def __init__(self, path: Path, regions: Sequence[Reader]) -> None:
-        if len({it.colour for it in regions}) > 1 or not all(it.mpp for it in regions):
+    def __init__(
+        self, path: Path, regions: Sequence[Reader], hidden: Mapping[Reader, Sequence[Box]]
+    ) -> None:
+        mpps = [region.mpp for region in regions if region.mpp]
+        if len({region.colour for region in regions}) > 1 or len(mpps) < len(regions):
             check_one_picture(path, len(regions), "images that are not scanned alike")
-        for region in regions:
-            if region.planes > 1:
-                region.plane = sharpest_plane(path, region)
-        largest = max(regions, key=lambda it: math.prod(it.levels[0].size))
-        if any(_is_level_of(largest, it) for it in regions):
-            raise WsikitError(
-                f"{path} holds a smaller copy of its image under the same µm/px, so its scale is "
-                "in doubt. Export it as one pyramid."
-            )
+        self.mpp = min(mpp for mpp in mpps if mpp[0] * SAME_OBJECTIVE > max(mpps)[0])
+        coarse = [region for region in regions if region.mpp and region.mpp >= self.mpp]
+        largest = max(coarse, key=lambda region: math.prod(region.levels[0].size))
         self._readers, self.format, self.colour = regions, largest.format, largest.colour
-        self._largest, self.mpp = largest, min(it.mpp for it in regions if it.mpp)
+        self._largest, self._hidden = largest, hidden
+        self.notes = tuple(note for region in regions for note in region.notes)
+        if len(coarse) < len(regions):
+            self.notes += (
+                f"Of the file's {len(regions):,} scans, {len(regions) - len(coarse):,} came from a "
+                f"stronger objective. All are read at {resolution.describe(self.mpp)}.",
+            )
         self._scales = [np.divide(it.mpp or 1, self.mpp) for it in regions]
         sizes = [it * each.levels[0].size for it, each in zip(self._scales, regions, strict=True)]
         self.regions = _laid_out(np.round(sizes).astype(int))
@@ -74,6 +74,8 @@ class RegionsReader(Reader):
                 [pixels], [is_readable] = read_boxes(reader, [box], (width, height))
                 if not is_readable:
                     raise ValueError("a region is damaged")
+                for repeated in self._hidden.get(reader, ()):
+                    _whiten(pixels, box, repeated)
                 if chunk is None:
                     chunk = np.full((_CHUNK_PX, _CHUNK_PX, 3), WHITE, np.uint8)
                 x, y = (start - corner).astype(int)
@@ -88,6 +90,16 @@ class RegionsReader(Reader):
             reader.close()
 
 
+def _whiten(pixels: np.ndarray, shown: Box, hidden: Box) -> None:
+    """Paint white the part of `hidden` that lies in `pixels`, which show the box `shown`."""
+    scale = np.divide(pixels.shape[1::-1], shown[2:])
+    start = np.subtract(hidden[:2], shown[:2]) * scale
+    end = start + np.multiply(hidden[2:], scale)
+    left, top = start.round().clip(0).astype(int)
+    right, bottom = end.round().clip(0).astype(int)
+    pixels[top:bottom, left:right] = WHITE
+
+
 def _laid_out(sizes: np.ndarray) -> tuple[Box, ...]:
     spaces = -(-(sizes + _STEP_PX // 2) // _STEP_PX) * _STEP_PX
     widest, boxes = 2 * math.sqrt(spaces.prod(1).sum()), []
@@ -98,20 +110,3 @@ def _laid_out(sizes: np.ndarray) -> tuple[Box, ...]:
         boxes.append(Box(x, y, *size))
         x, bottom = x + across, max(bottom, y + down)
     return tuple(boxes)
-
-
-def _is_level_of(full: Reader, other: Reader) -> bool:
-    """Some converters write each level as an image, and repeat level 0's resolution on it."""
-    sizes = full.levels[0].size, other.levels[0].size
-    if not has_shape_of(*sizes) or (factor := sizes[0][0] / sizes[1][0]) < 1.9:
-        return False
-    places = (np.linspace(0, max(side - _PATCH_PX, 0), _PATCHES_A_SIDE) // 1 for side in sizes[1])
-    boxes = np.array([(*it, _PATCH_PX, _PATCH_PX) for it in itertools.product(*places)])
-    ours, theirs = (
-        read_boxes(reader, list(map(Box._make, each.tolist())), (_PATCH_PX, _PATCH_PX))[0]
-        .mean(3)
-        .reshape(len(boxes), -1)
-        for reader, each in ((full, boxes * factor), (other, boxes))
-    )
-    textured = [(a, b) for a, b in zip(ours, theirs, strict=True) if min(a.std(), b.std()) > 3]
-    return bool(textured) and np.median([np.corrcoef(*it)[0, 1] for it in textured]) > 0.8

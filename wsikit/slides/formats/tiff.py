@@ -1,9 +1,11 @@
 """Plain TIFF, OME-TIFF and Aperio's JPEG slides, read without OpenSlide."""
 
 import logging
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +27,29 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import check_samples
 from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Series, check_one_picture
-from wsikit.slides.formats.image import ImageReader
+from wsikit.slides.formats.image import open_image
 from wsikit.slides.formats.jpeg import looks_like_ycbcr
-from wsikit.slides.formats.regions import as_one
+from wsikit.slides.formats.overlaps import is_copy
 from wsikit.slides.formats.scanner import OpenSlideReader
+from wsikit.slides.formats.scans import (
+    FINEST_MACRO_MPP,
+    is_photograph,
+    left_out_note,
+    open_scans,
+    overview_notes,
+    scans_among,
+    tissue_places,
+)
+from wsikit.slides.formats.spill import MOST_HELD_PIXELS, spilled
 from wsikit.slides.formats.tiff_layout import (
+    ONE_PAGE,
+    fills_its_tiles,
     is_aperio,
     level_pages,
-    main_images,
     page_places,
     size_of,
+    stored_images,
+    unexplained_pages,
 )
 from wsikit.slides.formats.tiff_planes import (
     JPEG_COMPRESSIONS,
@@ -52,6 +67,9 @@ _MAYBE_YCBCR = COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)
 # White is zero, black is zero, RGB, palette, CMYK, YCbCr and Lab.
 _PILLOW_COLOURS = 0, 1, 2, 3, 5, 6, 8
+# A level has a quarter of the pixels or so. An image of nearly the main one's size is another.
+_LARGEST_LEVEL_SHARE = 0.6
+_MOST_PADDING_PX = 256
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 # For these microscopes' layouts tifffile would open other files, or follow pages without a limit.
 _AS_PLAIN_TIFF: dict[str, Any] = {"_multifile": False} | {
@@ -70,33 +88,117 @@ def open_tiff(path: Path) -> Reader:
         # Counting the pages would never end if they form a loop.
         with suppress(IndexError):
             limits.check_pages(path, tiff.pages[limits.MAX_PAGES].treeindex[0] + 1)
-        (main, facts), *others = regions = main_images(path, tiff)
-        if others and all(_is_plain_colour(it.keyframe) for it, _ in regions):
-            return as_one(path, [TiffReader(path, tiff, *it) for it in regions])
-        check_one_picture(path, len(regions), "scanned regions")
-        # OpenSlide has no focal planes.
-        is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
-        is_ours |= isinstance(path, RemotePath)
-        if is_aperio(first) and (not is_ours or first.imagedepth > 1):
-            _require_compressed_end(path, first)
-            return OpenSlideReader(path)
-        key = main.keyframe
-        if key.compression not in TIFF.DECOMPRESSORS:
-            raise WsikitError(f"{path} uses an unknown compression. Save it as a JPEG or LZW TIFF.")
-        is_upright = key.tags.valueof("Orientation", 1) == 1 or is_aperio(first)
-        if _is_plain_colour(key) and is_upright:
-            return TiffReader(path, tiff, main, facts)
-        check_one_picture(path, len(main.pages), "pages")
-        if key.offset != first.offset or key.photometric not in _PILLOW_COLOURS:
-            name = getattr(key.photometric, "name", "unknown")
-            raise WsikitError(
-                f"{path} holds {name} colours, which wsikit cannot read. Save it as RGB."
-            )
-        with closing(shared_file(path)) as file:
-            for plane in planes_of(file, key) if not key.is_subsampled else ():
-                plane.require_whole()
-        _require_compressed_end(path, key)
-        return ImageReader(path)
+        images = stored_images(path, tiff)
+        described = [facts for _, facts in images]
+        candidates = scans_among(described)
+        if len(candidates) > 1:
+            return _open_several(path, tiff, images)
+        main, facts = images[candidates[0]]
+        reader = _open_one(path, tiff, main, facts)
+        notes = overview_notes(described) + _other_pages(path, tiff, main, reader)
+        reader.notes = tuple(dict.fromkeys(reader.notes + notes))
+        return reader
+
+
+def _open_several(
+    path: Path, tiff: TiffFile, images: list[tuple[TiffPageSeries, Series]]
+) -> Reader:
+    """Open an OME-TIFF of several images. Only a label may have colours that need Pillow."""
+    readable, labels = [], []
+    for series, facts in images:
+        if _is_plain_colour(series.keyframe) or contents.names_an_extra(facts.name):
+            readable.append((series, facts))
+        elif facts.mpp and max(facts.mpp) < FINEST_MACRO_MPP:
+            check_one_picture(path, len(images), "images, not all in RGB")
+        else:
+            labels.append(facts.size)
+    if not readable:
+        check_one_picture(path, len(images), "images, not all in RGB")
+    described = [facts for _, facts in readable]
+    reader = open_scans(path, described, lambda index: TiffReader(path, tiff, *readable[index]))
+    reader.notes += left_out_note(labels)
+    return reader
+
+
+def _other_pages(
+    path: Path, tiff: TiffFile, main: TiffPageSeries, reader: Reader
+) -> tuple[str, ...]:
+    """Return a note for the pages that are not read, and refuse one that shows other tissue.
+
+    A plain TIFF need not mark its levels, so a page that has a level's size must prove to be one.
+    """
+    left_out = []
+    full_size = reader.levels[0].size
+    for page in unexplained_pages(tiff, main):
+        size = size_of(page)
+        if math.prod(size) > _LARGEST_LEVEL_SHARE * math.prod(full_size):
+            raise _other_image(path)
+        if not _is_plain_colour(page):
+            left_out.append(size)
+            continue
+        # Padding to whole tiles hides a level's shape, and `levels.confirmed` has judged those.
+        if fills_its_tiles(page) and _is_padded_level(full_size, page):
+            continue
+        series = TiffPageSeries([page], page.shape, page.dtype, page.axes, kind=ONE_PAGE)
+        with closing(TiffReader(path, tiff, series, Series("", size, None))) as other:
+            is_shaped_alike = levels.has_shape_of(full_size, size)
+            factor = full_size[0] / size[0]
+            if is_shaped_alike and _is_copy(reader, other, factor):
+                continue
+            if (is_shaped_alike and page.is_tiled) or not is_photograph(other):
+                raise _other_image(path)
+            left_out.append(size)
+    return left_out_note(left_out)
+
+
+def _is_copy(reader: Reader, other: Reader, factor: float) -> bool:
+    """Return whether `other` shows what the full resolution does, or nothing at all."""
+    return is_copy(reader, other, factor, tissue_places(other)) is not False
+
+
+def _is_padded_level(full_size: tuple[int, int], page: TiffPage) -> bool:
+    """Return whether some whole factor gives the page's size, once it is padded to whole tiles."""
+    size, tile = np.array(size_of(page)), np.array([page.tilewidth, page.tilelength])
+    factor = max(round(float(np.divide(full_size, size).max())), 2)
+    spare = size - np.divide(full_size, factor)
+    return bool((spare < np.maximum(tile, _MOST_PADDING_PX)).all())
+
+
+def _other_image(path: Path) -> WsikitError:
+    return WsikitError(
+        f"{path} holds 2 images or more, and nothing in it says how they belong together. "
+        "Export each as a file of its own."
+    )
+
+
+def _open_one(path: Path, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> Reader:
+    first = tiff.pages.first
+    # OpenSlide has no focal planes.
+    is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
+    is_ours |= isinstance(path, RemotePath)
+    if is_aperio(first) and (not is_ours or first.imagedepth > 1):
+        _require_compressed_end(path, first)
+        return OpenSlideReader(path)
+    key = main.keyframe
+    if key.compression not in TIFF.DECOMPRESSORS:
+        raise WsikitError(f"{path} uses an unknown compression. Save it as a JPEG or LZW TIFF.")
+    if _is_plain_colour(key) and not _is_turned_photograph(tiff, key):
+        open_directly = partial(TiffReader, path, tiff, main, facts)
+        if len(main.pages) == 1 and _has_huge_strips(key):
+            strip_samples = key.imagewidth * key.rowsperstrip * key.samplesperpixel
+            limits.check_level(path, size_of(key), (key.imagewidth, key.rowsperstrip))
+            limits.check_decoding(path, strip_samples * key.bitspersample // 8)
+            return spilled(path, open_directly)
+        return open_directly()
+    check_one_picture(path, len(main.pages), "pages")
+    if key.offset != first.offset or key.photometric not in _PILLOW_COLOURS:
+        name = getattr(key.photometric, "name", "unknown")
+        raise WsikitError(f"{path} holds {name} colours, which wsikit cannot read. Save it as RGB.")
+    with closing(shared_file(path)) as file:
+        for plane in planes_of(file, key) if not key.is_subsampled else ():
+            plane.require_whole()
+    _require_compressed_end(path, key)
+    return open_image(path)
 
 
 def needs_local_file(path: Path) -> bool:
@@ -111,7 +213,7 @@ def needs_local_file(path: Path) -> bool:
             or first.software.startswith(("Philips", "MedScan"))
             or str(first.tags.valueof("Make", "")).startswith("Huron")
             or "iScan" in str(first.tags.valueof("XMP", ""))
-            or first.tags.valueof("Orientation", 1) != 1
+            or _is_turned_photograph(tiff, first)
             or not _is_plain_colour(first)
         )
 
@@ -129,7 +231,12 @@ class TiffReader(Reader):
         self.from_scanner = is_aperio(tiff.pages.first)
         self.from_camera = "Make" in key.tags
         self.format = "aperio" if self.from_scanner else "ome-tiff" if tiff.is_ome else "tiff"
-        self.mpp = facts.mpp or _tagged_mpp(tiff, key)
+        self._settle_mpp(facts.mpp, _tagged_mpp(tiff, key))
+        if _is_tagged_as_turned(key):
+            self.notes += (
+                "The orientation tag is ignored. The pixels are read in their stored order, as "
+                "OpenSlide reads them.",
+            )
         tags = (page.tags.get("InterColorProfile") for page in (key, tiff.pages.first))
         self._profile = next(((it.valueoffset, it.valuebytecount) for it in tags if it), (0, 0))
         check_samples(path, key.dtype)
@@ -139,6 +246,21 @@ class TiffReader(Reader):
         except Exception:
             self.close()
             raise
+
+    def _settle_mpp(self, described: Mpp | None, tagged: Mpp | None) -> None:
+        """Take the OME description's resolution, unless it is a default and the tags have one."""
+        self.mpp = described or tagged
+        if not (described and tagged and resolution.differ(described, tagged)):
+            return
+        if resolution.is_default(tagged):
+            return
+        self.mpp, other = (
+            (tagged, described) if resolution.is_default(described) else (described, tagged)
+        )
+        self.notes += (
+            f"The file states both {resolution.describe(self.mpp)} and "
+            f"{resolution.describe(other)}. The first is taken as its own.",
+        )
 
     def _lay_out(self, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> None:
         path, key = self._file.path, main.keyframe
@@ -248,6 +370,25 @@ def _is_plain_colour(page: TiffPage) -> bool:
     if page.photometric == PHOTOMETRIC.YCBCR:
         return page.compression in (*JPEG_COMPRESSIONS, *_MAYBE_YCBCR)
     return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) and page.bitspersample > 1
+
+
+def _is_tagged_as_turned(page: TiffPage) -> bool:
+    return page.tags.valueof("Orientation", 1) in range(2, 9)
+
+
+def _is_turned_photograph(tiff: TiffFile, page: TiffPage) -> bool:
+    """Return whether to obey the orientation tag, as viewers of photos but not of slides do."""
+    if not _is_tagged_as_turned(page) or page.is_tiled or tiff.is_ome:
+        return False
+    is_pyramid = len(tiff.series[0].levels) > 1
+    return not is_pyramid and max(size_of(page)) <= limits.LARGEST_PHOTOGRAPH_PX
+
+
+def _has_huge_strips(page: TiffPage) -> bool:
+    """Return whether one compressed strip is too large to decode anew for every read."""
+    if page.is_tiled or page.compression == COMPRESSION.NONE:
+        return False
+    return page.imagewidth * page.rowsperstrip > MOST_HELD_PIXELS
 
 
 def _require_compressed_end(path: Path, page: TiffPage) -> None:

@@ -15,6 +15,10 @@ from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
 from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Channel, Series, check_one_picture
+from wsikit.slides.formats.scans import scans_among
+
+ONE_PAGE = "one page"
+"""The kind of a series that is made to look at a single page, and so has no levels."""
 
 _EXTRA_WORD = re.compile(r"\b(label|macro|thumbnail|overview)\b", re.IGNORECASE)
 
@@ -27,8 +31,8 @@ def size_of(page: TiffPage) -> tuple[int, int]:
     return page.imagewidth, page.imagelength
 
 
-def main_images(path: Path, tiff: TiffFile) -> list[tuple[TiffPageSeries, Series]]:
-    """One for each scanned region."""
+def stored_images(path: Path, tiff: TiffFile) -> list[tuple[TiffPageSeries, Series]]:
+    """Return every image that an OME-TIFF describes, or the main image of any other TIFF."""
     first = tiff.pages.first
     if is_aperio(first):
         stack = [it for it in _pages(tiff) if it.shape == first.shape and not it.is_reduced]
@@ -36,25 +40,42 @@ def main_images(path: Path, tiff: TiffFile) -> list[tuple[TiffPageSeries, Series
         main = TiffPageSeries(stack, (len(stack), *first.shape), first.dtype, "Z" + first.axes)
         return [(main, Series("", size_of(first), None))]
     if tiff.ome_metadata and (described := _ome_series(path, tiff.ome_metadata)):
-        chosen = contents.regions_among(path, described)
         if len(tiff.series) == len(described):
-            return [(tiff.series[at], described[at]) for at in chosen]
-        fitting = [it for it in tiff.series if size_of(it.keyframe) == described[chosen[0]].size]
-        if len(fitting) == len(chosen) == 1:
-            return [(fitting[0], described[chosen[0]])]
+            return list(zip(tiff.series, described, strict=True))
+        wanted = [described[index] for index in scans_among(described)]
+        sizes = [facts.size for facts in wanted]
+        fitting = [series for series in tiff.series if size_of(series.keyframe) in sizes]
+        if [size_of(series.keyframe) for series in fitting] == sizes:
+            return list(zip(fitting, wanted, strict=True))
         if len(described) > len(tiff.series):
             raise damage.cut_short(path)
-    scans = [
-        it for it in tiff.series if not (contents.names_an_extra(it.name) or _is_extra(it.keyframe))
-    ] or list(tiff.series)
-    main = max(scans, key=lambda it: math.prod(size_of(it.keyframe)))
-    # With no resolutions to tell them apart, an image of nearly the main one's size is another.
-    least = contents.LARGEST_LEVEL_SHARE * math.prod(size_of(main.keyframe))
-    keys = [it.keyframe for it in scans if not it.keyframe.subfiletype]
-    check_one_picture(path, sum(math.prod(size_of(it)) > least for it in keys), "images")
+    main = max(_unnamed_series(tiff), key=lambda series: math.prod(size_of(series.keyframe)))
     labels = (tiff.imagej_metadata or {}).get("Labels", ())
     channels = tuple(map(Channel, labels if isinstance(labels, list) else ()))
     return [(main, Series("", size_of(main.keyframe), None, channels))]
+
+
+def unexplained_pages(tiff: TiffFile, main: TiffPageSeries) -> list[TiffPage]:
+    """Return the first page of each other image that no tag or name calls a level or an extra."""
+    if is_aperio(tiff.pages.first) or main.kind == "ome":
+        return []
+    keys = [level.keyframe for series in _unnamed_series(tiff) for level in series.levels]
+    return [
+        key
+        for key in keys
+        if key.offset != main.keyframe.offset
+        and not (key.is_reduced or key.is_mask or key.is_subifd or _is_extra(key))
+    ]
+
+
+def _unnamed_series(tiff: TiffFile) -> list[TiffPageSeries]:
+    """Return the series that are not named as a label or another extra, or else all of them."""
+    unnamed = [
+        series
+        for series in tiff.series
+        if not (contents.names_an_extra(series.name) or _is_extra(series.keyframe))
+    ]
+    return unnamed or list(tiff.series)
 
 
 def page_places(path: Path, main: TiffPageSeries) -> np.ndarray:
@@ -80,7 +101,7 @@ def level_pages(tiff: TiffFile, main: TiffPageSeries) -> list[list[Any]]:
     """The pages of the main image, then those of each smaller copy."""
     key, full = main.keyframe, size_of(main.keyframe)
     found: defaultdict[tuple[int, int], list[Any]] = defaultdict(list)
-    if tiff.is_ome:
+    if tiff.is_ome or main.kind == ONE_PAGE:
         for level in main.levels[1:]:
             found.setdefault(size_of(level.keyframe), list(level.pages))
     else:
@@ -93,7 +114,7 @@ def level_pages(tiff: TiffFile, main: TiffPageSeries) -> list[list[Any]]:
         if size < full
         and len(pages) >= len(main.pages)
         and None not in pages
-        and (levels.has_shape_of(full, size) or _fills_its_tiles(pages[0].keyframe))
+        and (levels.has_shape_of(full, size) or fills_its_tiles(pages[0].keyframe))
     ]
 
 
@@ -114,7 +135,7 @@ def _is_extra(page: TiffPage) -> bool:
     return is_own and bool(_EXTRA_WORD.search(page.description.partition("|")[0]))
 
 
-def _fills_its_tiles(page: TiffPage) -> bool:
+def fills_its_tiles(page: TiffPage) -> bool:
     return page.is_tiled and not np.mod(size_of(page), (page.tilewidth, page.tilelength)).any()
 
 

@@ -11,7 +11,7 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import WHITE, check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
-from wsikit.slides.formats.regions import as_one
+from wsikit.slides.formats.scans import open_scans
 from wsikit.slides.reader import Level, Reader
 
 VENDORS = {".czi": "zeiss", ".vsi": "olympus", ".isyntax": "philips-isyntax"}
@@ -31,18 +31,21 @@ def open_vendor(path: Path) -> Reader:
     if is_vsi and not stacks:
         raise WsikitError(f"{path} needs its data folder, {folder.name}, beside it. Copy both.")
     file = fastslide.FastSlide.from_file_path(path, cache=_CACHE_BYTES)
-    images = [it for it in file.images if not contents.names_an_extra(it.name)]
-    images = [it for it in images if not it.name.startswith("navigator")] or images
+    images = list(file.images)
+    described = [_describe(image) for image in images]
+    has_scan = any(not contents.names_an_extra(image.name) for image in images)
     # fastslide leaves out a stack that it cannot read, and would answer with the others.
-    if not images or len(file.images) < stacks:
+    if not has_scan or len(images) < stacks:
         raise WsikitError(
             f"{path} has a scan that is missing or damaged. Copy {folder.name} again."
         )
-    described = [Series("", it.dimensions, resolution.from_length(*it.mpp)) for it in images]
-    if not all(it.mpp for it in described):
-        contents.check_one_picture(path, len(images), "images, not all with a resolution")
-    chosen = contents.regions_among(path, described)
-    return as_one(path, [VendorReader(path, file, images[at]) for at in chosen])
+    return open_scans(path, described, lambda index: VendorReader(path, file, images[index]))
+
+
+def _describe(image: Any) -> Series:
+    """Return the facts of one of fastslide's images. It calls Olympus's overview a navigator."""
+    name = "overview" if image.name.startswith("navigator") else image.name
+    return Series(name, tuple(image.dimensions), resolution.from_length(*image.mpp))
 
 
 class VendorReader(Reader):

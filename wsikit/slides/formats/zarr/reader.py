@@ -14,7 +14,7 @@ from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import check_samples
 from wsikit.slides.formats import contents, levels
 from wsikit.slides.formats.contents import Channel, Series
-from wsikit.slides.formats.regions import as_one
+from wsikit.slides.formats.scans import open_scans
 from wsikit.slides.formats.zarr.arrays import guarded
 from wsikit.slides.formats.zarr.gaps import Gaps, Picture
 from wsikit.slides.formats.zarr.remote_store import RemoteStore
@@ -33,8 +33,8 @@ _Place = tuple[Level, int, int, int]
 def open_zarr(path: Path) -> Reader:
     if not (images := _images(path, _open(path))):
         raise WsikitError(f"{path} holds no OME-Zarr image. Give the folder of one image.")
-    chosen = contents.regions_among(path, [_describe(*image) for image in images])
-    return as_one(path, [OmeZarrReader(path, *images[at]) for at in chosen])
+    described = [_describe(*image) for image in images]
+    return open_scans(path, described, lambda index: OmeZarrReader(path, *images[index]))
 
 
 class OmeZarrReader(Reader):
