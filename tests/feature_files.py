@@ -12,29 +12,56 @@ def corners(tiles):
 
 
 def write_features(folder, name, values, tool="trident", encoder="uni_v1", xy=None):
-    """`pt` is a bare tensor with nothing beside it."""
+    """Write one slide's files, and return the one that wsikit reads.
+
+    `pt` is CLAM's tensor with nothing beside it, and `trident-pt` is TRIDENT's other format.
+    """
     values, xy = np.float32(values), corners(len(values)) if xy is None else xy
+    if tool == "pt":
+        return save(torch.from_numpy(values), folder / f"{name}.pt")
+    if tool == "trident-pt":
+        with new_hdf5(folder / "patches" / f"{name}_patches.h5") as file:
+            add_trident_coordinates(file, name, xy)
+        return save(values, folder / f"features_{encoder}" / f"{name}.pt")
     path = folder / ("h5_files" if tool == "clam" else "") / f"{name}.h5"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if tool in ("clam", "pt"):
-        tensor = folder / ("pt_files" if tool == "clam" else "") / f"{name}.pt"
-        tensor.parent.mkdir(exist_ok=True)
-        torch.save(torch.from_numpy(values), tensor)
-        if tool == "pt":
-            return tensor
-    with h5py.File(path, "w") as file:
+    with new_hdf5(path) as file:
         if tool == "stamp":
-            file["feats"], file["coords"] = values.astype("f2"), xy * MPP
+            file["feats"], file["coords"] = values.astype("f2"), np.float32(xy * MPP)
             file.attrs.update(extractor=encoder, unit="um", feat_type="tile")
             file.attrs.update(tile_size_um=SIDE_LEVEL0 * MPP, tile_size_px=256)
+            file.attrs.update(stamp_version="2.5.0", code_hash="0123abcd")
+        elif tool == "clam":
+            add_growing(file, "features", values, chunk_rows=32)
+            add_growing(file, "coords", np.int32(xy), chunk_rows=32)
+            save(torch.from_numpy(values), folder / "pt_files" / f"{name}.pt")
         else:
-            file["features"], file["coords"] = values, xy
-        if tool == "trident":
-            file["features"].attrs["encoder"] = encoder
-            file["coords"].attrs.update(patch_size=256, patch_size_level0=SIDE_LEVEL0, overlap=0)
-            file["coords"].attrs.update(level0_magnification=40, target_magnification=20)
-            file["coords"].attrs.update(level0_width=20_000, level0_height=10_000)
+            table = add_growing(file, "features", values, chunk_rows=1)
+            table.attrs.update(encoder=encoder, name=name, savetodir=f"job/features_{encoder}")
+            add_trident_coordinates(file, name, xy)
     return path
+
+
+def save(values, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(values, path)
+    return path
+
+
+def new_hdf5(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return h5py.File(path, "w")
+
+
+def add_growing(file, name, values, chunk_rows):
+    row = values.shape[1:]
+    return file.create_dataset(name, data=values, maxshape=(None, *row), chunks=(chunk_rows, *row))
+
+
+def add_trident_coordinates(file, name, xy):
+    stated = add_growing(file, "coords", np.int64(xy), chunk_rows=1).attrs
+    stated.update(patch_size=256, patch_size_level0=SIDE_LEVEL0, overlap=0)
+    stated.update(level0_magnification=40, target_magnification=20)
+    stated.update(level0_width=20_000, level0_height=10_000, name=name, savetodir="job")
 
 
 def bag(rng, focus=0.0, diffuse=0.0, tiles=30, width=16):

@@ -1,28 +1,38 @@
 """One slide's tile features as TRIDENT, CLAM or STAMP stored them. They are only ever read."""
 
 import hashlib
-import pickle
 import re
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wsikit.cohorts.feature_tables import (
+    HDF5_SUFFIXES,
+    OpenTable,
+    Rows,
+    holds_numbers,
+    is_hdf5,
+    is_stored,
+    open_hdf5,
+    open_table,
+    require_table,
+)
 from wsikit.errors import WsikitError
 from wsikit.models.card import TileFeatures
 from wsikit.slides.remote.paths import is_url
 
-HDF5_SUFFIXES = frozenset({".h5", ".hdf5"})
 FEATURE_SUFFIXES = HDF5_SUFFIXES | {".pt"}
-_TABLES = "features", "feats"
+SLIDE_ENCODER = " (slide encoder)"
+"""Follows the name of one, since GigaPath's has that of its tile encoder."""
 _BLOCK_VALUES = 2**22
-_HASHED_VALUES, _HASHED_ROWS = 2**20, 64
+_SAMPLED_VALUES, _SAMPLED_ROWS = 2**20, 64
 # TRIDENT takes 20x for 0.5 µm/px.
 _UM_AT_1X = 10
+# What these tools' other files hold: tiles' corners and pixels, and CLAM's maps.
+_NOT_FEATURES = {"coords", "imgs", "attention_scores"}
 
 
 class Corners(NamedTuple):
@@ -34,6 +44,8 @@ class Corners(NamedTuple):
     """Of a tile, in the same unit."""
     size_level0: tuple[int, int] | None
     mpp: float | None
+    is_in_um: bool
+    """Whether the file says that the unit is µm."""
 
 
 @dataclass(frozen=True)
@@ -44,40 +56,49 @@ class FeatureFile:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """float32 (some tiles, width), in the file's order, so that no slide is held whole."""
-        with _opened(self.path) as (table, _):
+        with open_table(self.path) as table:
             step = max(_BLOCK_VALUES // self.kind.width, 1)
             for start in range(0, self.tiles, step):
-                block = _floats(table[start : start + step] if table.ndim == 2 else table[:][None])
+                block = table.rows.read(slice(start, start + step))
                 if not np.isfinite(block).all():
                     raise WsikitError(
                         f"{self.path} holds features that are NaN or infinite. Extract them again."
                     )
-                yield block
+                yield block if block.flags.writeable else block.copy()
+
+    def sampled_rows(self) -> np.ndarray:
+        """Return all the rows of a small file, or some evenly spaced ones of a large file."""
+        is_small = self.tiles * self.kind.width <= _SAMPLED_VALUES
+        step = 1 if is_small else max(self.tiles // _SAMPLED_ROWS, 1)
+        with open_table(self.path) as table:
+            return table.rows.read(slice(None, None, step))
 
     def digest(self) -> str:
         """Equal for the same features in any tool's layout, and at half precision."""
-        with _opened(self.path) as (table, _):
-            is_small = table.ndim == 1 or self.tiles * self.kind.width <= _HASHED_VALUES
-            rows = table[:] if is_small else table[:: max(self.tiles // _HASHED_ROWS, 1)]
-            with np.errstate(over="ignore"):
-                return hashlib.sha256(_floats(rows).astype("<f2").tobytes()).hexdigest()
+        with np.errstate(over="ignore"):
+            return hashlib.sha256(self.sampled_rows().astype("<f2").tobytes()).hexdigest()
 
     def corners(self) -> Corners | None:
-        """A `.pt` file has none of its own, but its tool keeps them in a folder beside it."""
-        above, stem = self.path.parent.parent, self.path.stem
-        places = [above / "h5_files" / f"{stem}.h5", above / "patches" / f"{stem}_patches.h5"]
-        path = self.path if is_hdf5(self.path) else next(filter(Path.is_file, places), None)
+        """Return where the tiles lie, if the file or the one beside it says so."""
+        path = self.path if is_hdf5(self.path) else _coordinates_beside(self.path)
         if path is None:
             return None
-        with _hdf5(path) as file:
-            if "coords" not in file or file["coords"].shape != (self.tiles, 2):
+        with open_hdf5(path) as file:
+            coordinates = _coordinates(file)
+            if coordinates is None or coordinates.shape[0] != self.tiles:
                 return None
-            xy, stated = file["coords"][:].astype(float), {**file.attrs, **file["coords"].attrs}
+            if not is_stored(coordinates.array):
+                return None
+            xy = coordinates.read(dtype=np.float64)
+            stated = {**file.attrs, **coordinates.array.attrs}
+        if not np.isfinite(xy).all():
+            return None
         width, height = (_number(stated, f"level0_{side}") for side in ("width", "height"))
         size = (int(width), int(height)) if width and height else None
         is_stamp = self.kind.tool == "STAMP"
         side = self.kind.tile_um if is_stamp else _number(stated, "patch_size_level0")
-        return Corners(xy, side, size, _number(stated, "mpp")) if np.isfinite(xy).all() else None
+        is_in_um = is_stamp and (side is not None or _text(stated, "unit") == "um")
+        return Corners(xy, side, size, _number(stated, "mpp"), is_in_um)
 
 
 def is_feature_file(path: Path) -> bool:
@@ -89,98 +110,142 @@ def open_features(path: Path) -> FeatureFile:
         raise WsikitError(f"{path} is no feature file. Give the slide's .h5 or .pt file.")
     if is_url(path):
         raise WsikitError(f"{path}: feature files are read many times over. Download them first.")
-    with _opened(path) as (table, file):
-        if table.ndim not in (1, 2) or not 0 < table.shape[-1] <= 2**16:
-            if table.shape == (0,):
-                raise WsikitError(f"{path} holds no tile. Leave the slide out.")
-            raise WsikitError(f"{path} holds features of shape {tuple(table.shape)}, not a table.")
-        tool, encoder, tile_um = _origin(table, file)
-        kind = TileFeatures(tool=tool, encoder=encoder, width=table.shape[-1], tile_um=tile_um)
-        return FeatureFile(path, len(table) if table.ndim == 2 else 1, kind)
+    with open_table(path) as table:
+        require_table(path, table.rows)
+        tiles, width = table.rows.shape
+        if table.file is not None:
+            _require_finished(path, table)
+        origin = _origin(path, table)
+        return FeatureFile(path, tiles, TileFeatures.checked(origin | {"width": width}, path))
 
 
 def holds_no_features(path: Path) -> bool:
-    """As with the coordinates that these tools store first. A damaged file is not passed over."""
+    """Return whether this is one of the tools' other files, such as that of the coordinates.
+
+    A damaged file is not passed over, nor is one whose features have a name that we do not know.
+    """
     try:
-        with _hdf5(path) as file:
-            return not any(name in file for name in _TABLES)
+        with open_hdf5(path) as file:
+            return len(file) > 0 and set(file) <= _NOT_FEATURES
     except WsikitError:
         return False
 
 
-def _origin(table: Any, file: Any) -> tuple[Any, str | None, float | None]:
-    """The tool whose layout this is, and the encoder and tile size in µm if it states them."""
-    if file is None:
-        return "CLAM", None, None
-    if "features" not in file:
-        # Some releases add a hash of their own code to the extractor's name.
-        name = re.sub(r"-[0-9a-f]{8}$", "", _text(file.attrs, "extractor"))
-        older = _number(file.attrs, "tile_size") if _text(file.attrs, "unit") == "um" else None
-        return "STAMP", name or None, _number(file.attrs, "tile_size_um") or older
-    stated = file["coords"].attrs if "coords" in file else {}
-    side, power = _number(stated, "patch_size"), _number(stated, "target_magnification")
-    tile_um = side * _UM_AT_1X / power if side and power else None
-    encoder = _text(table.attrs, "encoder") or None
-    return "TRIDENT" if encoder or tile_um else "CLAM", encoder, tile_um
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    """The features, still on disk, and the HDF5 file that they are in, if it is one."""
-    if not is_hdf5(path):
-        yield _tensor(path), None
-        return
-    with _hdf5(path) as file:
-        table: Any = next((file[name] for name in _TABLES if name in file), None)
-        if not hasattr(table, "dtype") or table.dtype.kind not in "fiu":
-            raise WsikitError(
-                f"{path} has no table of numbers called 'features' or 'feats'. It has: "
-                f"{', '.join(list(file)[:8]) or 'nothing'}. Give the file with the features."
-            )
-        yield table, file
-
-
-@contextmanager
-def _hdf5(path: Path) -> Iterator[Any]:
-    import h5py
-
-    try:
-        # A lock would fail on a read-only share, and would keep the file's own tool waiting.
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, KeyError) as error:
-        raise WsikitError(f"{path} cannot be read as HDF5. Copy or extract it again.") from error
-
-
-def _tensor(path: Path) -> Any:
-    import torch
-
-    try:
-        found = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (OSError, EOFError, LookupError, RuntimeError, ValueError, pickle.UnpicklingError):
-        found = None
-    if not isinstance(found, torch.Tensor):
+def _require_finished(path: Path, table: OpenTable) -> None:
+    """Refuse an HDF5 file that holds only some of its slide's tiles."""
+    tiles = table.rows.shape[0]
+    coordinates = _coordinates(table.file)
+    # A slide encoder's one vector comes with the corners of all the tiles that it summed up.
+    if coordinates and tiles > 1 and coordinates.shape[0] != tiles:
         raise WsikitError(
-            f"{path} is damaged, or holds something other than one tensor of features. Copy or "
-            "extract it again."
+            f"{path} has features for {tiles:,} tiles and coordinates for "
+            f"{coordinates.shape[0]:,}. Extract its features again."
         )
-    return found.detach()
+    # CLAM grows the .h5 a batch at a time, and writes the .pt when the slide is done.
+    is_growing = table.rows.array.maxshape[0] is None
+    tensors = path.parent.with_name("pt_files") if path.parent.name == "h5_files" else None
+    if not is_growing or tensors is None or (tensors / f"{path.stem}.pt").exists():
+        return
+    if any(tensors.glob("*.pt")):
+        raise WsikitError(
+            f"{path} has no .pt file in {tensors}, so CLAM was stopped partway through this "
+            "slide. Run its extraction again."
+        )
 
 
-def is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in HDF5_SUFFIXES
+def _origin(path: Path, table: OpenTable) -> dict[str, Any]:
+    """Return the tool whose layout this is, and what the file says of how it was made."""
+    if table.file is None:
+        origin = _origin_of_torch_file(path, table)
+    elif "features" in table.file:
+        origin = _origin_in_level0_layout(table)
+    else:
+        origin = _origin_in_stamps_layout(table.file.attrs)
+    origin["stain"] = _stain(table)
+    origin["made_by"] = _text(table.attributes, "wsikit_digest") or None
+    return origin
 
 
-def _floats(rows: Any) -> np.ndarray:
-    return np.asarray(rows if isinstance(rows, np.ndarray) else rows.float().numpy(), np.float32)
+def _origin_of_torch_file(path: Path, table: OpenTable) -> dict[str, Any]:
+    if not isinstance(table.rows.array, np.ndarray):
+        return {"tool": "CLAM", "encoder": _text(table.attributes, "encoder") or None}
+    # TRIDENT names the folder for the encoder. With no coordinates beside it, it may be anyone's.
+    beside = _coordinates_beside(path)
+    if beside is None:
+        return {"tool": "TRIDENT"}
+    with open_hdf5(beside) as file:
+        tile_um = _tile_um(file)
+    folder = path.absolute().parent.name
+    encoder = folder.removeprefix("features_") if folder.startswith("features_") else None
+    return {"tool": "TRIDENT", "encoder": encoder, "tile_um": tile_um}
 
 
-def _text(stated: Any, name: str) -> str:
+def _origin_in_level0_layout(table: OpenTable) -> dict[str, Any]:
+    encoder = _text(table.attributes, "encoder")
+    if encoder == "None":  # TRIDENT's word for an encoder that has no name.
+        encoder = ""
+    folder = PureWindowsPath(_text(table.attributes, "savetodir")).name
+    if not encoder and folder.startswith("slide_features_"):
+        encoder = folder.removeprefix("slide_features_") + SLIDE_ENCODER
+    tile_um = _tile_um(table.file)
+    tool = "TRIDENT" if encoder or tile_um else "CLAM"
+    return {"tool": tool, "encoder": encoder or None, "tile_um": tile_um}
+
+
+def _origin_in_stamps_layout(stated: Mapping[str, Any]) -> dict[str, Any]:
+    # Some releases add a hash of their own code to the extractor's name.
+    encoder = re.sub(r"-[0-9a-fA-F]{6,}$", "", _text(stated, "extractor"))
+    if not encoder and _text(stated, "encoder"):
+        encoder = _text(stated, "encoder") + SLIDE_ENCODER
+    tile_um = _number(stated, "tile_size_um")
+    if tile_um is None and _text(stated, "unit") == "um":
+        tile_um = _number(stated, "tile_size")
+    return {"tool": "STAMP", "encoder": encoder or None, "tile_um": tile_um}
+
+
+def _stain(table: OpenTable) -> str | None:
+    """Return how the stain was normalised. The other tools leave it as it was scanned."""
+    stated = _text(table.attributes, "wsikit_stain")
+    if stated:
+        return stated
+    if table.file is None:
+        return "none"
+    # wsikit 0.2.0 did not say. Its exports have an `mpp`, and lack the marks of the other tools.
+    marks = {*table.file.attrs, *table.attributes}
+    if "coords" in table.file:
+        marks.update(table.file["coords"].attrs)
+    is_old_export = "mpp" in marks and marks.isdisjoint({"savetodir", "stamp_version"})
+    return None if is_old_export else "none"
+
+
+def _tile_um(file: Any) -> float | None:
+    stated = file["coords"].attrs if "coords" in file else {}
+    side_px, power = _number(stated, "patch_size"), _number(stated, "target_magnification")
+    return side_px * _UM_AT_1X / power if side_px and power else None
+
+
+def _coordinates(file: Any) -> Rows | None:
+    """Return the file's table of (x, y), if it has one."""
+    dataset = file.get("coords")
+    if not holds_numbers(dataset):
+        return None
+    rows = Rows(dataset)
+    return rows if rows.shape[1:] == (2,) else None
+
+
+def _coordinates_beside(path: Path) -> Path | None:
+    """A `.pt` file has none of its own, but its tool keeps them in a folder beside it."""
+    above = path.absolute().parent.parent
+    places = above / "h5_files" / f"{path.stem}.h5", above / "patches" / f"{path.stem}_patches.h5"
+    return next(filter(Path.is_file, places), None)
+
+
+def _text(stated: Mapping[str, Any], name: str) -> str:
     value = stated.get(name, "")
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
-def _number(stated: Any, name: str) -> float | None:
+def _number(stated: Mapping[str, Any], name: str) -> float | None:
     try:
         value = float(stated[name])
     except (KeyError, TypeError, ValueError):

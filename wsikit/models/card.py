@@ -22,6 +22,7 @@ from pydantic import (
 
 from wsikit.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.errors import UsageError, suggest
+from wsikit.models.encoder_names import encoder_identity
 from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
@@ -102,6 +103,9 @@ class Backbone(Strict):
     """Blocks of a ViT or stages of a CNN, counted from 1. Later ones are not run."""
     quarters: bool = False
     """Whether features are the mean over the input's four quarters and the whole at half size."""
+
+    def at_commit(self, revision: str) -> Self:
+        return self.model_copy(update={"revision": revision})
 
     @field_validator("arguments")
     @classmethod
@@ -194,20 +198,45 @@ class TileFeatures(Strict):
     encoder: str | None = None
     width: Annotated[int, Field(ge=1, le=65_536)]
     tile_um: PositiveFloat | None = None
+    stain: str | None = None
+    """How the tiles were normalised. Unknown for the exports and the cards of wsikit 0.2.0."""
+    made_by: Sha256 | None = None
+    """For wsikit's own exports, a hash of the encoder's weights and of how tiles were fed to it."""
 
     def __str__(self) -> str:
-        tiles = f", of {self.tile_um:.4g} µm tiles" if self.tile_um else ""
-        return f"{self.width:,} features from {self.encoder or 'an unnamed encoder'}{tiles}"
+        text = f"{self.width:,} features from {self.encoder or 'an unnamed encoder'}"
+        if self.tile_um:
+            text += f", of {self.tile_um:.4g} µm tiles"
+        if self.stain not in (None, "none"):
+            text += f", with the stain normalised by {self.stain}"
+        return text
 
-    def has_other_tiles(self, other: "TileFeatures") -> bool:
-        sides = self.tile_um, other.tile_um
-        return bool(sides[0] and sides[1] and not math.isclose(sides[0], sides[1], rel_tol=0.1))
+    def has_other_tiles(self, other: "TileFeatures", tolerance: float = 0.1) -> bool:
+        if not (self.tile_um and other.tile_um):
+            return False
+        return not math.isclose(self.tile_um, other.tile_um, rel_tol=tolerance)
+
+    def difference(self, other: "TileFeatures") -> str | None:
+        """Return in words why one head cannot take both kinds, or `None` if it can."""
+        if self.width != other.width:
+            return "the number of features differs"
+        if self.encoder and other.encoder:
+            ours = encoder_identity(self.encoder, self.width, self.tool)
+            if ours != encoder_identity(other.encoder, other.width, other.tool):
+                return "the encoder differs"
+        if (self.stain is None) != (other.stain is None):
+            return "files that wsikit 0.2.0 exported do not state their stain: export them again"
+        if self.stain != other.stain:
+            return "the stain normalisation differs"
+        # Sizes count within one tool only: TRIDENT's rest on a nominal magnification.
+        if self.tool == other.tool and self.has_other_tiles(other):
+            return "the tile size differs"
+        if self.made_by and other.made_by and self.made_by != other.made_by:
+            return "the encoder's weights, the tile size or the input size differ"
+        return None
 
     def differs(self, other: "TileFeatures") -> bool:
-        """Sizes count within one tool only: TRIDENT's rest on a nominal magnification."""
-        names = {it.encoder.casefold().replace("-", "_") for it in (self, other) if it.encoder}
-        is_resized = self.tool == other.tool and self.has_other_tiles(other)
-        return self.width != other.width or len(names) > 1 or is_resized
+        return self.difference(other) is not None
 
 
 class SlideHead(Strict):

@@ -51,6 +51,10 @@ class Model:
     folder: Path | None = None
     voters: tuple["Model", ...] = ()
     """An ensemble's models."""
+    feature_digest: str | None = None
+    """For a backbone with no head, a hash of its weights' content and of its input."""
+    former_digests: frozenset[str] = field(default=frozenset(), compare=False)
+    """What `digest` was in wsikit 0.2.0, which hashed the hub's commit in place of the weights."""
 
     @classmethod
     @public

@@ -1,5 +1,6 @@
 """The backbone that training starts from: the hub's, another model's, or a random one."""
 
+import glob
 import hashlib
 import os
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from wsikit.models.loading import bundled_names, load_model
 from wsikit.models.model import Model, headless
 from wsikit.models.network import Encoder, Network, build_encoder
 from wsikit.models.registry import BACKBONES
+from wsikit.models.sources import hub
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,21 @@ class Pretrained:
     def headless(self, backbone: Backbone, preprocessing: Preprocessing) -> Model:
         """A model that yields this backbone's features."""
         model = headless(backbone, preprocessing)
-        if self.donor is None:
-            return model
-        digest = hashlib.sha256((model.digest + self.donor.digest).encode()).hexdigest()
-        return replace(model, digest=digest, network=partial(self._features, model.card))
+        if self.donor is not None:
+            digest = hashlib.sha256((model.digest + self.donor.digest).encode()).hexdigest()
+            model = replace(model, digest=digest, network=partial(self._features, model.card))
+        elif backbone.repository:
+            # A commit that changes only a repository's README must not make another encoder.
+            weights = hub.download(backbone.repository, backbone.filename, backbone.revision)
+            content = {"checkpoint": hub.content_hash(weights)}
+            by_content = without_source(backbone).model_copy(update=content)
+            pinned = [backbone.at_commit(commit) for commit in equal_commits(backbone)]
+            model = replace(
+                model,
+                digest=headless(by_content, preprocessing).digest,
+                former_digests=frozenset(headless(old, preprocessing).digest for old in pinned),
+            )
+        return replace(model, feature_digest=model.digest)
 
     def _features(self, card: ModelCard) -> Network:
         encoder = self.encoder(card.backbone, card.preprocessing.input_px)
@@ -56,6 +69,17 @@ def stage_modules(encoder: Encoder) -> list[nn.Module]:
     described = getattr(encoder.body, "feature_info", [])
     names = [each["module"] for each in getattr(described, "info", described)]
     return [modules[name] for name in names if name in modules]
+
+
+def equal_commits(backbone: Backbone) -> list[str]:
+    """Return the commits in the hub's cache at which this backbone has the same weights."""
+    if not backbone.repository:
+        return []
+    weights = hub.download(backbone.repository, backbone.filename, backbone.revision)
+    copies = weights.parent.parent.glob(f"*/{glob.escape(weights.name)}")
+    content = hub.content_hash(weights)
+    same = [copy for copy in copies if copy.is_file() and hub.content_hash(copy) == content]
+    return sorted(map(hub.revision_of, same))
 
 
 def without_source(backbone: Backbone) -> Backbone:

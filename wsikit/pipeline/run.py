@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from wsikit.cohorts.feature_files import is_feature_file
@@ -42,6 +43,7 @@ def run(
     where = where.for_one_slide() if selection.single else where
     folder.require_usable()
     require_suited(settings.model.card, samples, folder.path)
+    settings = _as_known_in(folder, settings)
     if not overwrite:  # Before the slides are read, which takes a while.
         require_same_settings(folder, settings, folder.entries(), replaced=None)
     found = take_fingerprints(samples, progress)
@@ -74,6 +76,26 @@ def run(
             raise
         rows = summarise(folder, progress)
     return [rows.get(it.entry.name) or row_of(it.entry, folder.path, _REMOVED) for it in inputs]
+
+
+def survey(
+    samples: Sequence[Sample], settings: RunSettings, folder: Folder, progress: Progress
+) -> list[Input]:
+    """Return which samples are finished in a folder, and which it refuses. Nothing is written."""
+    folder.require_usable()
+    settings = _as_known_in(folder, settings)
+    known = folder.entries()
+    require_same_settings(folder, settings, known, replaced=None)
+    found = take_fingerprints(samples, progress)
+    return triage(samples, found, known, folder, settings, overwrite=False)
+
+
+def _as_known_in(folder: Folder, settings: RunSettings) -> RunSettings:
+    """Return the settings with the model under the digest that an older folder knows it by."""
+    marker = folder.marker()
+    if marker is None or marker.model_digest not in settings.model.former_digests:
+        return settings
+    return replace(settings, model=replace(settings.model, digest=marker.model_digest))
 
 
 def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from wsikit.cohorts.feature_files import FeatureFile
+from wsikit.cohorts.feature_files import Corners, FeatureFile
 from wsikit.cohorts.samples import Sample
 from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Coordinates, Source
@@ -14,6 +14,7 @@ from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.scattered import scatter, usual_step
 
 _PICTURE_PX = 512
+_SAME_MPP = 0.01
 _TISSUE = 214, 200, 214
 # STAMP's first releases counted in pixels of a 224 px tile that spans 256 µm.
 _OLD_STAMP_PX, _OLD_STAMP_UM = 224, 256
@@ -23,15 +24,27 @@ def plan_features(sample: Sample, file: FeatureFile, mpp: float | None) -> TileP
     """It has no pixels to feed a network, and its thumbnail is the outline of its tiles."""
     grid: TileGrid | None = None
     coordinates: Coordinates = "level0"
-    mpp, size = sample.mpp or mpp, None
-    if corners := file.corners():
-        xy, side, size, stated = corners
-        mpp = sample.mpp or stated or mpp
-        if file.kind.tool == "STAMP":
-            if side is None and round(usual_step(xy) or 0) == _OLD_STAMP_PX:
-                xy, side = xy * _OLD_STAMP_UM / _OLD_STAMP_PX, _OLD_STAMP_UM
+    size, notes = None, []
+    corners = file.corners()
+    if corners and file.kind.tool == "STAMP":
+        corners = _in_um(corners)
+    if corners:
+        xy, side, size = corners.xy, corners.side, corners.size_level0
+        given = sample.mpp or mpp
+        mpp = sample.mpp or corners.mpp or mpp
+        if given and corners.mpp and not math.isclose(given, corners.mpp, rel_tol=_SAME_MPP):
+            notes.append(
+                f"The feature file states {corners.mpp:.4g} µm/px, and {given:.4g} was given. "
+                f"Its tiles were placed by {mpp:.4g}."
+            )
+        if corners.is_in_um:
             coordinates, mpp = ("level0", mpp) if mpp else ("um", 1.0)
             xy, side = xy / mpp, side and side / mpp
+        if size and (xy >= size).any():
+            size = None
+            notes.append(
+                "Tiles lie beyond the slide's size in the feature file, which was ignored."
+            )
         grid = scatter(xy, side)
     if grid is None:
         cells = np.zeros((file.tiles, 2), np.int32)
@@ -52,7 +65,18 @@ def plan_features(sample: Sample, file: FeatureFile, mpp: float | None) -> TileP
         coordinates=coordinates,
     )
     picture = _silhouette(grid if coordinates != "none" else grid.select([]), bounds)
-    return TilePlan(sample, source, grid, grid.tile_level0, (), thumbnail=picture)
+    plan = TilePlan(sample, source, grid, grid.tile_level0, (), thumbnail=picture)
+    return plan.with_notes(*notes)
+
+
+def _in_um(corners: Corners) -> Corners | None:
+    """Return STAMP's corners in µm, or `None` if nothing tells their unit."""
+    if corners.is_in_um:
+        return corners
+    if round(usual_step(corners.xy) or 0) != _OLD_STAMP_PX:
+        return None
+    xy_um = corners.xy * _OLD_STAMP_UM / _OLD_STAMP_PX
+    return corners._replace(xy=xy_um, side=_OLD_STAMP_UM, is_in_um=True)
 
 
 def _silhouette(grid: TileGrid, bounds: Box) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import namedtuple
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 
 from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.feature_files import SLIDE_ENCODER
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import Fold, Indices
 from wsikit.models.card import Backbone, ModelCard
 from wsikit.models.model import Model
-from wsikit.models.pretrained import Pretrained
+from wsikit.models.pretrained import Pretrained, equal_commits, ran_elsewhere
 from wsikit.planning.options import TileOptions
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.training.settings import Settings
@@ -88,6 +90,18 @@ class Job:
         for fold in self.rounds:
             key.update(b"|".join(part.tobytes() for part in (fold.train, fold.val, fold.test)))
         return key.hexdigest()[:16]
+
+    def equivalents(self) -> Iterator["Job"]:
+        """Yield this job with each other description that its encoder may have had in a run."""
+        if self.card.reads and self.card.backbone.name.endswith(SLIDE_ENCODER):
+            # wsikit 0.2.0 did not read the name of a slide encoder.
+            unnamed, _ = ran_elsewhere(self.card.reads.model_copy(update={"encoder": None}))
+            card = self.card.model_copy(update={"backbone": unnamed.resolved.backbone})
+            yield replace(self, card=card)
+        for commit in equal_commits(self.card.backbone):
+            card = self.card.model_copy(update={"backbone": self.card.backbone.at_commit(commit)})
+            candidates = [backbone.at_commit(commit) for backbone in self.candidates]
+            yield replace(self, card=card, candidates=candidates)
 
     def describe_split(self) -> str:
         if self.settings.unscored:

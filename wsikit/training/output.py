@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +80,17 @@ def is_finished(out: Path, key: str) -> bool:
         )
     except (WsikitError, FileNotFoundError):
         return False
+
+
+def as_begun(out: Path, job: Job, key_of: Callable[[Job], str] = attrgetter("key")) -> Job:
+    """Return the job as it was when `out` began it, if only the hub's commit has moved since."""
+    if not out.is_dir():
+        return job
+    for candidate in chain([job], job.equivalents()):
+        key = key_of(candidate)
+        if is_finished(out, key) or (out / UNFINISHED / key).is_dir():
+            return candidate
+    return job
 
 
 def require_free(out: Path, key: str, overwrite: bool) -> None:

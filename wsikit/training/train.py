@@ -194,6 +194,7 @@ def train(
     cohort, name = load_with_extras(data, as_given, options, progress), Path(out).resolve().name
     job = plan_job(cohort, settings, name, options.class_map, progress, extras)
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
+    job = output.as_begun(Path(out), job)
     trained = train_job(job, Path(out), compute, embedding, overwrite, progress)
     if labs:
         trained = replace(trained, model=check_trained(trained.model, labs, job, compute, progress))

@@ -1,8 +1,10 @@
 """The real hub client, against a small hub on loopback."""
 
 import hashlib
+import json
 import shutil
 import socket
+import sys
 import threading
 from copy import copy
 from functools import partial
@@ -11,18 +13,23 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
+import pandas as pd
 import pytest
 import timm
 import torch
 from huggingface_hub.utils import _http
+from safetensors.torch import save_file
 
+from tests.builders import tissue_on_glass, write_image, write_svs
 from tests.models.sources.test_other_tools import write_wsinfer
-from wsikit import load_model
+from wsikit import embed, load_model, train
 from wsikit.errors import WsikitError
 from wsikit.models import backbones
 from wsikit.models.backbones import resolve_backbone
+from wsikit.models.model import headless
 from wsikit.models.network import build_encoder
 from wsikit.models.sources import hub
+from wsikit.pipeline.embed import feature_model
 
 COMMIT = "c" * 40
 
@@ -37,8 +44,11 @@ class Hub(SimpleHTTPRequestHandler):
 
     def end_headers(self):
         self.send_header("X-Repo-Commit", COMMIT)
-        self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
-        if not Path(self.translate_path(self.path)).exists() and "MahmoodLab" not in self.path:
+        file = Path(self.translate_path(self.path))
+        self.send_header(
+            "ETag", hashlib.sha256(file.read_bytes() if file.exists() else b"").hexdigest()
+        )
+        if not file.exists() and "MahmoodLab" not in self.path:
             self.send_header("X-Error-Code", "EntryNotFound")
         super().end_headers()
 
@@ -132,3 +142,63 @@ def test_weights_that_timm_keeps_at_a_url_are_fetched_from_there(served, monkeyp
     torch.save(theirs.state_dict(), served / "files/x.pth", _use_new_zipfile_serialization=False)
     ours = build_encoder(resolve_backbone("xception").backbone, 71).eval()
     assert torch.equal(ours.body.conv4.pointwise.weight, theirs.conv4.pointwise.weight)
+
+
+ENCODER = "hf-hub:lab/encoder"
+
+
+@pytest.fixture
+def commit(served, monkeypatch):
+    """Return a function that makes a commit to a small encoder's repository."""
+    (served / "encoder").mkdir()
+    config = {"architecture": "test_vit", "input_size": [3, 160, 160]}
+    (served / "encoder/config.json").write_text(json.dumps(config))
+
+    def make(digit, has_new_weights=False):
+        monkeypatch.setattr(sys.modules[__name__], "COMMIT", digit * 40)
+        if has_new_weights:
+            weights = timm.create_model("test_vit", num_classes=0).state_dict()
+            save_file(weights, served / "encoder/model.safetensors")
+
+    make("1", has_new_weights=True)
+    return make
+
+
+def test_embedding_resumes_until_the_weights_change(served, commit):
+    slides = [write_svs(served / f"{seed}.svs", tissue_on_glass(seed=seed)) for seed in range(2)]
+    run = partial(embed, model=ENCODER, out=served / "features", workers=0)
+    [first] = run(slides[:1])
+    commit("2")
+    shutil.rmtree(served / "cache")  # As on another machine.
+    again, added = run(slides)
+    assert (again.header, added.status) == (first.header, "ok")
+    commit("3", has_new_weights=True)
+    with pytest.raises(WsikitError, match="the backbone's weights"):
+        run(slides)
+
+
+def test_features_that_are_known_by_a_commit_resume_too(served, commit):
+    slides = [write_svs(served / f"{seed}.svs", tissue_on_glass(seed=seed)) for seed in range(2)]
+    card = feature_model(ENCODER).card
+    as_released = headless(card.backbone, card.preprocessing)
+    run = partial(embed, out=served / "features", workers=0)
+    [first] = run(slides[:1], as_released)
+    for digit in "12":
+        commit(digit)
+        again, added = run(slides, ENCODER)
+        assert (again.header, added.status) == (first.header, "ok")
+    commit("3", has_new_weights=True)
+    with pytest.raises(WsikitError, match="the backbone's weights"):
+        run(slides, ENCODER)
+
+
+def test_training_is_finished_until_the_weights_change(served, commit):
+    images = [write_image(served / f"{seed}.png", seed=seed) for seed in range(8)]
+    table = pd.DataFrame({"path": images, "label": list("ab" * 4), "patient": range(8)})
+    run = partial(train, table, ENCODER, served / "out", folds=2)
+    first = run().model
+    commit("2")
+    assert run().model == first
+    commit("3", has_new_weights=True)
+    with pytest.raises(WsikitError, match="other data or settings"):
+        run()

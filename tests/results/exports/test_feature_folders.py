@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import wsikit
+from tests.feature_files import bag, write_features
 from tests.results.making import make_scores, make_source, write_result
 from wsikit.cohorts.feature_files import open_features
 from wsikit.cohorts.samples import Sample
@@ -72,3 +73,59 @@ def test_a_damaged_result_stops_no_other(cli, tmp_path):
     call = cli("export", tmp_path, "--format", "geojson", "--out", tmp_path / "out")
     assert (call.status, "a.zarr" in call.err) == (1, True)
     assert [it.name for it in (tmp_path / "out").iterdir()] == ["b.geojson"]
+
+
+def store(path, model, width, stain="none", digest="a" * 64):
+    source = make_source(Box(0, 0, 1024, 1024), (0.5, 0.5))
+    grid = lay_grid(source.bounds, source.mpp, TileSpec((256, 256), mpp=0.5))
+    values = bag(np.random.default_rng(0), tiles=len(grid), width=width)
+    scores = make_scores(source, grid, values, kind="features")
+    settings = SlideSettings(tile_px=(256, 256), stain=stain)
+    recorded = {"feature_digest": digest}
+    scores.provenance = Provenance(model=model, settings=settings, recorded=recorded)
+    return scores.save(path)
+
+
+@pytest.mark.parametrize(
+    ("model", "width", "trident", "stamp", "stamps_width"),
+    [
+        ("prov_gigapath", 1536, "gigapath", "gigapath", 1536),
+        ("h_optimus_0", 1536, "hoptimus0", "h-optimus-0", 1536),
+        ("virchow", 2560, "virchow", "virchow-full", 2560),
+        ("virchow2", 2560, "virchow2", "virchow2", 1280),
+    ],
+)
+def test_each_tool_gets_its_own_name(cli, tmp_path, model, width, trident, stamp, stamps_width):
+    result = store(tmp_path / "a.zarr", model, width)
+    wsikit.export(result.path, tmp_path / "trident.h5", "trident")
+    call = cli("export", result.path, "--format", "stamp", "--out", tmp_path / "stamp")
+    with h5py.File(tmp_path / "trident.h5") as file:
+        assert file["features"].attrs["encoder"] == trident
+    with h5py.File(tmp_path / "stamp/a.h5") as file:
+        assert file.attrs["extractor"] == stamp
+        np.testing.assert_array_equal(file["feats"], result.features[:, :stamps_width])
+    assert ("first 1,280 of the 2,560" in call.err) == (stamps_width < width)
+
+
+@pytest.mark.parametrize(
+    ("format", "suffix"), [("trident", ".h5"), ("stamp", ".h5"), ("clam", ".h5"), ("clam", ".pt")]
+)
+def test_an_export_says_how_it_was_made(tmp_path, format, suffix):
+    def exported(name, **made):
+        result = store(tmp_path / f"{name}.zarr", "uni", 16, **made)
+        wsikit.export(result.path, tmp_path / f"{name}{suffix}", format)
+        return open_features(tmp_path / f"{name}{suffix}").kind
+
+    raw, normalised = exported("raw"), exported("normalised", stain="macenko")
+    theirs = open_features(write_features(tmp_path, "theirs", np.ones((3, 16)))).kind
+    assert (raw.difference(theirs), raw.difference(exported("again"))) == (None, None)
+    assert "stain" in normalised.difference(raw)
+    assert "stain" in normalised.difference(theirs)
+    assert "weights" in raw.difference(exported("tuned", digest="b" * 64))
+
+
+def test_an_export_that_does_not_state_its_stain_joins_no_other_kind(stored, tmp_path):
+    wsikit.export(stored.path, tmp_path / "a.h5", "trident")
+    theirs = write_features(tmp_path, "b", np.ones((3, 3)), encoder="resnet18")
+    unstated = open_features(tmp_path / "a.h5").kind
+    assert "export them again" in unstated.difference(open_features(theirs).kind)

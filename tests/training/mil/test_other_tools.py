@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -39,10 +40,11 @@ def test_the_card_names_the_encoder_and_width(model):
     card = json.loads((model.folder / "model.json").read_text())
     assert card["format_version"] == 2
     reads = {"tool": "TRIDENT", "encoder": "uni_v1", "width": 16, "tile_um": 128}
+    reads |= {"stain": "none", "made_by": None}
     assert card["slide_head"]["reads"] == reads
 
 
-@pytest.mark.parametrize("tool", ["trident", "clam", "stamp"])
+@pytest.mark.parametrize("tool", ["trident", "trident-pt", "clam", "stamp"])
 def test_a_file_gets_a_label_and_qupath_objects_on_its_focus(model, tumour, tmp_path, tool):
     xy = corners(30)
     xy[:3] += [7000, 131]  # CLAM starts a lattice in each piece of tissue.
@@ -147,3 +149,18 @@ def test_evaluate_knows_the_headings_of_the_training_table(tmp_path):
     model = wsikit.train(home, out=tmp_path / "model", features=ours, **named, **QUICK).model
     metrics = wsikit.evaluate(away, model, tmp_path / "report", features=theirs).metrics
     assert (metrics.samples, metrics["unit"]) == (6, "patient")
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_normalised_features_fail_for_a_model_of_raw_ones(model, tumour, tmp_path, is_released):
+    folder = shutil.copytree(model.folder, tmp_path / "model")
+    if is_released:  # Its card had no word of the stain.
+        card = json.loads((folder / "model.json").read_text())
+        del card["slide_head"]["reads"]["stain"], card["slide_head"]["reads"]["made_by"]
+        (folder / "model.json").write_text(json.dumps(card))
+    write_features(tmp_path / "in", "raw", tumour, "stamp", encoder="uni")
+    with h5py.File(write_features(tmp_path / "in", "normalised", tumour), "r+") as file:
+        file["features"].attrs.update(wsikit_stain="macenko", wsikit_digest="a" * 64)
+    normalised, raw = wsikit.classify(tmp_path / "in", folder, tmp_path / "out")
+    assert (raw.label, raw.notes) == ("tumor", [])
+    assert "the stain normalisation differs" in normalised.error

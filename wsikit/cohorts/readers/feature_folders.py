@@ -6,18 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from wsikit.cohorts.feature_files import (
-    HDF5_SUFFIXES,
-    holds_no_features,
-    is_feature_file,
-    is_hdf5,
-    open_features,
-)
+from wsikit.cohorts.feature_files import holds_no_features, is_feature_file, open_features
+from wsikit.cohorts.feature_tables import HDF5_SUFFIXES, is_hdf5
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.samples import Sample
 from wsikit.documents import read_json
 from wsikit.errors import UsageError, WsikitError
+from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, find_slides
 from wsikit.slides.remote.paths import is_url
 
@@ -33,7 +29,10 @@ def find_feature_files(folder: Path) -> list[Path]:
         if not (is_hdf5(path) and holds_no_features(path)):
             is_clam = path.parent.name in ("h5_files", "pt_files")
             twins[path.parents[is_clam], path.stem].append(path)
-    return sorted(max(paths, key=is_hdf5) for paths in twins.values())
+    found = []
+    for paths in twins.values():
+        found += list(filter(is_hdf5, paths)) or paths
+    return sorted(found)
 
 
 def slides_or_features(folder: Path) -> list[Path]:
@@ -55,8 +54,13 @@ def is_of_another_tool(folder: Path) -> bool:
         return False
     if not (marker := folder / RUN_MARKER).exists():
         return any(_tool_files(folder))
-    ours = None, read_json(marker).get("model")
-    return any(open_features(it).kind.encoder not in ours for it in find_feature_files(folder)[:1])
+    files = find_feature_files(folder)
+    if not files:
+        return False
+    kind, model = open_features(files[0]).kind, str(read_json(marker).get("model"))
+    stamp_name, _ = stamp_features(model, kind.width)
+    is_named_alike = kind.encoder in (None, model, trident_name(model), stamp_name)
+    return not is_named_alike
 
 
 def _tool_files(folder: Path) -> Iterator[Path]:

@@ -4,9 +4,11 @@ import errno
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from wsikit.errors import WsikitError
+from wsikit.models.digests import sha256_of
 
 PREFIX = "hf-hub:"
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS
@@ -57,6 +59,20 @@ def download_any(repository: str, filenames: Sequence[str], revision: str | None
 def revision_of(downloaded: Path) -> str:
     """The commit of a file that `download` returned."""
     return next(folder.name for folder in downloaded.parents if folder.parent.name == "snapshots")
+
+
+def content_hash(downloaded: Path) -> str:
+    """Return the SHA-256 of a file that `download` returned."""
+    blob = downloaded.resolve()
+    # The cache names a large file for its hash, which saves reading gigabytes.
+    if re.fullmatch("[0-9a-f]{64}", blob.name):
+        return blob.name
+    return _hash_of(blob, blob.stat().st_mtime_ns)
+
+
+@cache
+def _hash_of(path: Path, _modified_ns: int) -> str:
+    return sha256_of(path)
 
 
 def _advice(error: BaseException, repository: str) -> str:

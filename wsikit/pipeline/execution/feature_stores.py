@@ -8,7 +8,10 @@ import torch
 
 from wsikit.cohorts.feature_files import FeatureFile, open_features
 from wsikit.errors import WsikitError
+from wsikit.models.card import TileFeatures
+from wsikit.models.encoder_names import ENCODERS
 from wsikit.models.pooling import bag_answer, patient_summary, tile_weights
+from wsikit.models.registry import BACKBONES
 from wsikit.pipeline.execution.stores import Outcome, Stores
 from wsikit.pipeline.folder.resume import Input
 from wsikit.pipeline.folder.state import Folder
@@ -23,6 +26,20 @@ from wsikit.slides.fingerprint import stamp
 OTHER_TILES = "other tile size"
 # With fewer features, or means that are all alike, an encoder's means are no signature.
 _TELLING_WIDTH, _TELLING_MEANS, _LEAST_CORRELATION = 64, 0.5, 0.2
+
+
+def _likely_stain(trained_on: TileFeatures, given: TileFeatures) -> str | None:
+    """Return the stain to compare with, for a model whose card does not record one."""
+    if given.stain is None or _is_of_wsikit(trained_on, given):
+        return given.stain
+    return "none"
+
+
+def _is_of_wsikit(trained_on: TileFeatures, given: TileFeatures) -> bool:
+    """Return whether both kinds may be wsikit's exports, which alone can be normalised."""
+    is_export = given.stain is None or given.made_by is not None
+    their_names = {name for row in ENCODERS for name in row.spellings} - BACKBONES.keys()
+    return is_export and trained_on.encoder not in their_names
 
 
 class FeatureStores(Stores):
@@ -51,10 +68,13 @@ class FeatureStores(Stores):
     def _open(self, each: Input) -> FeatureFile:
         file, wanted = open_features(each.sample.path), self._card.reads
         assert wanted is not None
-        if file.kind.differs(wanted):
+        if wanted.stain is None:
+            wanted = wanted.model_copy(update={"stain": _likely_stain(wanted, file.kind)})
+        difference = file.kind.difference(wanted)
+        if difference:
             raise WsikitError(
-                f"{file.path} holds {file.kind}, and {self._card.name} takes {wanted}. Extract "
-                "them as for its training."
+                f"{file.path} holds {file.kind}, and {self._card.name} takes {wanted}: "
+                f"{difference}. Extract them as for its training."
             )
         if each.sample.region:
             raise WsikitError(f"{file.path} is a feature file, which takes no region.")
@@ -65,6 +85,11 @@ class FeatureStores(Stores):
         plan = plan_features(each.sample, file, self._settings.options.mpp)
         if card.reads and card.reads.has_other_tiles(file.kind):
             plan = replace(plan, flags=(OTHER_TILES,))
+        if card.reads and card.reads.stain is None and _is_of_wsikit(card.reads, file.kind):
+            plan = plan.with_notes(
+                "The model does not record how the stain of its training features was normalised, "
+                "so that could not be compared. Export them again, and train it again."
+            )
         provenance = Provenance(model=card.name, recorded={"features": str(file.kind)})
         values, readable = np.zeros((len(plan), 1), np.float32), np.ones(len(plan), bool)
         scores = TileScores(plan, values, readable, "attention", provenance, card)
@@ -83,7 +108,8 @@ class FeatureStores(Stores):
         for block in file.blocks():
             outputs.append(self._head(torch.from_numpy(block)).numpy())
             total += block.sum(axis=0)
-        if not (file.kind.encoder and self._card.reads and self._card.reads.encoder):
+        # A name can be wrong, or stand for other weights. Only a hash vouches for the features.
+        if not (file.kind.made_by and self._card.reads and self._card.reads.made_by):
             self._require_familiar(file, total / file.tiles)
         return np.concatenate(outputs)
 

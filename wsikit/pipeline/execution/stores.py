@@ -90,6 +90,8 @@ class Stores:
         unused |= {"assumed_mpp"} if each.sample.mpp or not plan.given_mpp else set()
         settings = each.settings(self._settings, unused)
         recorded = scores.provenance.recorded | {"overwrite": each.entry.overwrite}
+        if self._settings.model.feature_digest:
+            recorded["feature_digest"] = self._settings.model.feature_digest
         provenance = Provenance(model=scores.provenance.model, settings=settings, recorded=recorded)
         source = plan.source.model_copy(update={"patient": each.entry.patient})
         try:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
+from wsikit.models.encoder_names import stamp_features
 from wsikit.progress import SILENT, Progress
 from wsikit.results.corrections.table import write_correction_table
 from wsikit.results.exports.writers import (
@@ -14,7 +15,7 @@ from wsikit.results.exports.writers import (
     is_file_name,
     write_file,
 )
-from wsikit.results.store import open_result
+from wsikit.results.store import Result, open_result
 
 _TOOLS = "trident", "clam", "stamp"
 _FAULTS_SHOWN = 10
@@ -68,11 +69,24 @@ def export(
         open_result(path).export(out, format, overwrite=overwrite)
 
 
+def _narrowed_for_stamp(result: Result) -> str | None:
+    """Return a sentence on the features that STAMP's layout has no place for, if there are any."""
+    width = result.features.shape[1]
+    name, kept = stamp_features(result.header.provenance.model, width)
+    if kept == width:
+        return None
+    return (
+        f"STAMP's {name} is the class token alone, so the files hold the first {kept:,} of the "
+        f"{width:,} features."
+    )
+
+
 def _export_all(
     stores: list[Path], out: Path, format: str, overwrite: bool, progress: Progress
 ) -> None:
     """A slide that cannot be written stops no other, and is reported at the end."""
     faults = []
+    narrowed = set()
     for done, store in enumerate(stores, 1):
         try:
             result = open_result(store)
@@ -81,6 +95,8 @@ def _export_all(
             else:
                 for name in files_for(store.stem, format):
                     export_table(result, out / name, format, overwrite)
+                if format == "stamp":
+                    narrowed.add(_narrowed_for_stamp(result))
                 if lost := result.header.unreadable_tiles:
                     progress.note(f"{store.name} is partial: {lost:,} of its tiles are unreadable.")
         except UsageError:
@@ -88,6 +104,8 @@ def _export_all(
         except WsikitError as error:
             faults.append(str(error))
         progress.advance("Exporting", done, len(stores))
+    for note in filter(None, narrowed):
+        progress.note(note)
     if faults:
         message = f"Could not export {len(faults):,} of {len(stores):,} results."
         raise WsikitError("\n".join([message, *faults[:_FAULTS_SHOWN]]))

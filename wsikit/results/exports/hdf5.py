@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.results.table import TileTable
 
 _FEATURE_ROWS_AT_ONCE = 4096
@@ -16,7 +17,8 @@ _UM_AT_1X = 10
 
 def write_features(result: TileTable, path: Path) -> None:
     """CLAM's layout, in which a patch's size is that at level 0."""
-    _write_level0(result, path, patch_level=0, patch_size=_side_level0(result))
+    encoder = result.header.provenance.model
+    _write_level0(result, path, encoder, patch_level=0, patch_size=_side_level0(result))
 
 
 def write_trident(result: TileTable, path: Path) -> None:
@@ -25,6 +27,7 @@ def write_trident(result: TileTable, path: Path) -> None:
     _write_level0(
         result,
         path,
+        trident_name(result.header.provenance.model),
         patch_size=side_px,
         level0_magnification=_magnification(mpp[0]),
         target_magnification=_magnification(side_um / side_px),
@@ -36,10 +39,11 @@ def write_stamp(result: TileTable, path: Path) -> None:
     import h5py
 
     mpp, side_px, side_um = _scale(result, "stamp")
+    extractor, width = stamp_features(result.header.provenance.model, result.features.shape[1])
     with h5py.File(path, "w") as file:
         file["coords"] = result.grid.boxes_level0[result.readable, :2] * mpp
-        _write_table(result, file, "feats")
-        file.attrs.update(extractor=result.header.provenance.model, feat_type="tile", unit="um")
+        _write_table(result, file, "feats", width)
+        file.attrs.update(extractor=extractor, feat_type="tile", unit="um")
         file.attrs.update(tile_size_um=side_um, tile_size_px=side_px, **_own_mpp(result))
 
 
@@ -47,11 +51,14 @@ def write_tensor(result: TileTable, path: Path) -> None:
     """What CLAM trains from."""
     import torch
 
+    tensor = torch.from_numpy(np.asarray(result.features[:])[result.readable])
+    # torch saves a tensor's attributes with it, and it still loads as a plain tensor.
+    vars(tensor).update(_how_made(result), encoder=result.header.provenance.model)
     with path.open("wb") as file:  # Given a path, torch would put the draft's name in the file.
-        torch.save(torch.from_numpy(np.asarray(result.features[:])[result.readable]), file)
+        torch.save(tensor, file)
 
 
-def _write_level0(result: TileTable, path: Path, **attributes: float) -> None:
+def _write_level0(result: TileTable, path: Path, encoder: str, **attributes: float) -> None:
     import h5py
 
     source = result.header.source
@@ -64,18 +71,31 @@ def _write_level0(result: TileTable, path: Path, **attributes: float) -> None:
             level0_height=source.size_level0[1],
             name=PureWindowsPath(source.name).stem,
         )
-        _write_table(result, file, "features").attrs["encoder"] = result.header.provenance.model
+        table = _write_table(result, file, "features", result.features.shape[1])
+        table.attrs["encoder"] = encoder
 
 
-def _write_table(result: TileTable, file: Any, name: str) -> Any:
+def _write_table(result: TileTable, file: Any, name: str, width: int) -> Any:
+    """Write the first `width` features of each readable tile, and how they were made."""
     features, readable, written = result.features, result.readable, 0
-    table = file.create_dataset(name, (readable.sum(), features.shape[1]), "float32")
+    table = file.create_dataset(name, (readable.sum(), width), "float32")
+    table.attrs.update(_how_made(result))
     for start in range(0, len(readable), _FEATURE_ROWS_AT_ONCE):
         block = slice(start, start + _FEATURE_ROWS_AT_ONCE)
-        rows = np.asarray(features[block])[readable[block]]
+        rows = np.asarray(features[block])[readable[block], :width]
         table[written : written + len(rows)] = rows
         written += len(rows)
     return table
+
+
+def _how_made(result: TileTable) -> dict[str, str]:
+    """Return what the other tools' layouts leave unsaid, by which wsikit refuses a mixture."""
+    provenance = result.header.provenance
+    stated = {
+        "wsikit_stain": provenance.settings.stain,
+        "wsikit_digest": provenance.recorded.get("feature_digest"),
+    }
+    return {name: value for name, value in stated.items() if value}
 
 
 def _side_level0(result: TileTable) -> int:

@@ -90,6 +90,7 @@ def compare(
     cohort, tests = load_data(read, progress)
     jobs, standings = _plan(read, cohort, progress)
     comparison = _Comparison(read, tests, out, compute, overwrite, progress)
+    jobs = [(run, output.as_begun(comparison.folder(job), job)) for run, job in jobs]
     for _, job in jobs:
         output.require_free(comparison.folder(job), job.key, overwrite)
     (out / _SCORES).mkdir(parents=True, exist_ok=True)

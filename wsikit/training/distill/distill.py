@@ -156,8 +156,13 @@ def distill(
     job = _plan_job(load_unlabelled(data, progress), teacher, settings)
     others = [] if other_tissue is None else given_labs(other_tissue, is_own=False)
     files = [str(sample.path) for lab in others for sample in lab.samples]
-    named = job.key, job.card.model_dump_json(), teacher.digest, windows, files
-    key = hashlib.sha256(ascii(named).encode()).hexdigest()[:16]
+
+    def key_of(job: Job) -> str:
+        named = job.key, job.card.model_dump_json(), teacher.digest, windows, files
+        return hashlib.sha256(ascii(named).encode()).hexdigest()[:16]
+
+    job = output.as_begun(out, job, key_of)
+    key = key_of(job)
     if output.is_finished(out, key) and not overwrite:
         progress.note(f"{out} already holds this student. Pass --overwrite to train it again.")
     else:

@@ -13,11 +13,14 @@ import numpy as np
 
 from wsikit.cache import cache_dir, stalest
 from wsikit.cohorts.findings import Finding, count, refuse_errors, slide_notes
+from wsikit.cohorts.samples import Sample
 from wsikit.inference.compute import Compute
 from wsikit.pipeline.embed import embed
+from wsikit.pipeline.folder.resume import Input
 from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.run import survey
 from wsikit.pipeline.settings import RunSettings
-from wsikit.pipeline.summary import Row
+from wsikit.pipeline.summary import Row, row_of
 from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.mil import Embedding
@@ -47,8 +50,8 @@ def slide_features(
         yield [fact.features for fact in job.cohort.slides.facts if fact.features]
         return
     featurizer = job.pretrained.headless(job.card.backbone, job.card.preprocessing)
-    shared = RunSettings(featurizer, job.tile_options).shared
-    decisive = shared.model_dump() | {"mpp": job.tile_options.mpp}
+    settings = RunSettings(featurizer, job.tile_options)
+    decisive = settings.shared.model_dump() | {"mpp": job.tile_options.mpp}
     key = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
     folder = Folder(embedding.folder or cache_dir("embeddings") / key)
     progress.note(f"Tile features are kept in {folder.path}.")
@@ -66,11 +69,16 @@ def slide_features(
         progress=progress,
     )
     is_cached = embedding.folder is None
+    # With no label a small image is masked, as it is in `classify`.
+    samples = [replace(sample, label=None) for sample in job.cohort.slides.samples]
     with ExitStack() as stack:
         if is_cached:
             with folder.lock:
                 stack.enter_context(folder.in_use())
-        rows = _embed_all(job, embedded, is_cached)
+            rows = _from_cache(samples, embedded)
+        else:
+            rows = _from_users_folder(survey(samples, settings, folder, progress), folder, embedded)
+        _require_embedded(rows, is_cached)
         for noted in slide_notes((row.slide, row.notes) for row in rows):
             progress.note(str(noted))
         stores = {row.result for row in rows if row.result and is_cached}
@@ -81,23 +89,43 @@ def slide_features(
         _prune(stores)
 
 
-def _embed_all(job: Job, embedded: "partial[list[Row]]", is_cached: bool) -> list[Row]:
-    # With no label a small image is masked, as it is in `classify`.
-    samples = [replace(each, label=None) for each in job.cohort.slides.samples]
+def _from_cache(samples: list[Sample], embedded: "partial[list[Row]]") -> list[Row]:
+    """Return a row for each sample. A slide that has changed since it was cached is renewed."""
     rows = embedded(samples)
     failed = [index for index, row in enumerate(rows) if row.status == "failed"]
-    if failed and is_cached:
-        # A slide may have changed since it was cached. The user's own folder is never replaced.
+    if failed:
         again = embedded([samples[index] for index in failed], overwrite=True)
         for index, row in zip(failed, again, strict=True):
             rows[index] = row
-    if bad := tuple(
-        f"{row.title}: {row.error or row.status}" for row in rows if row.status != "ok"
-    ):
+    return rows
+
+
+def _from_users_folder(
+    inputs: list[Input], folder: Folder, embedded: "partial[list[Row]]"
+) -> list[Row]:
+    """Return a row for each input. The folder is written to only to add the slides it lacks."""
+    rows = {}
+    for given in inputs:
+        outcome = given.refusal or given.finished
+        if outcome:
+            rows[given] = row_of(given.entry, folder.path, outcome)
+    _require_embedded(list(rows.values()), is_cached=False)
+    missing = [given for given in inputs if given not in rows]
+    if missing:
+        # Small images that share a stain fit must be given together.
+        groups = {given.stain_group for given in missing} - {None}
+        needed = [given for given in inputs if given not in rows or given.stain_group in groups]
+        added = embedded([given.sample for given in needed])
+        rows.update(zip(needed, added, strict=True))
+    return [rows[given] for given in inputs]
+
+
+def _require_embedded(rows: list[Row], is_cached: bool) -> None:
+    bad = tuple(f"{row.title}: {row.error or row.status}" for row in rows if row.status != "ok")
+    if bad:
         stale = "" if is_cached else "renew their features with `wsikit embed --overwrite`, "
         message = f"Could not embed {count(len(bad), 'slide')}. Mend them, {stale}or drop them."
         refuse_errors([Finding("error", message, bad)])
-    return rows
 
 
 def _prune(spared: set[Path]) -> None:

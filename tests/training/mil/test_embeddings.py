@@ -1,0 +1,39 @@
+import pandas as pd
+import pytest
+
+import wsikit
+from tests.builders import tissue_on_glass, write_svs
+from tests.feature_files import contents
+from wsikit.errors import WsikitError
+
+SETTINGS = {"mode": "mil", "folds": 2, "slide_pooling": "mean", "workers": 0, "stain": "none"}
+SETTINGS |= {"tile_size": 128, "input_size": 128, "target_mpp": 0.5}
+
+
+def write_slide(folder, number, seed):
+    pixels = tissue_on_glass((640, 640), kind=["tumor", "stroma"][number % 2], seed=seed)
+    return write_svs(folder / f"{number}.svs", pixels)
+
+
+def test_a_folder_of_features_is_written_to_only_to_add_slides(tiny_model, tmp_path):
+    slides = [write_slide(tmp_path, number, number) for number in range(7)]
+    table = pd.DataFrame({"path": slides, "label": list("abababa"), "patient": list("pqrstuv")})
+    features = tmp_path / "features"
+    wsikit.embed(slides[:6], tiny_model, features, tile_px=128, stain="none", workers=0)
+    before = contents(features)
+
+    def train(rows, out):
+        wsikit.train(rows, tiny_model, tmp_path / out, features=features, **SETTINGS)
+
+    train(table[:6], "first")
+    assert contents(features) == before
+
+    write_slide(tmp_path, 0, seed=99)
+    with pytest.raises(WsikitError, match="the file has changed"):
+        train(table, "failed")
+    assert contents(features) == before
+
+    train(table[1:], "more")
+    assert pd.read_csv(features / "summary.csv")["status"].tolist() == ["ok"] * 7
+    for path, content in before.items():
+        assert ".zarr" not in str(path.parent) or not content or path.read_bytes() == content
