@@ -64,7 +64,7 @@ def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
     assert score(predictions).overall["calibration_error"].value == pytest.approx(gap)
 
 
-def test_intervals_are_those_of_a_plain_bootstrap_over_patients():
+def test_resamples_are_those_of_a_plain_bootstrap_over_patients():
     labels, probabilities = calibrated(120, 2)
     units = np.arange(120) // 4
     draws = []
@@ -78,9 +78,9 @@ def test_intervals_are_those_of_a_plain_bootstrap_over_patients():
                 oracle.average_precision_score(truth, scores),
             ]
         )
-    found = score(predictions_of(labels, probabilities, units), "b", resamples=100).overall
-    intervals = [found[name][1:] for name in ("accuracy", "auroc", "average_precision")]
-    np.testing.assert_allclose(intervals, np.percentile(draws, [2.5, 97.5], axis=0).T)
+    found = metrics._draw(predictions_of(labels, probabilities, units), "b", resamples=100)[0]
+    ours = [found[name][1:] for name in ("accuracy", "auroc", "average_precision")]
+    np.testing.assert_allclose(np.transpose(ours), draws)
 
 
 def test_more_tiles_of_the_same_patients_do_not_narrow_an_interval():
@@ -107,12 +107,6 @@ def test_a_class_that_the_data_lacks_is_left_out_of_the_means():
     found = assess(predictions_of([0, 0, 1, 1], np.eye(3)[[0, 2, 1, 1]]))
     assert found["balanced_accuracy"] == 0.75
     assert found["per_class"]["c"]["sensitivity"] is None
-
-
-def test_a_faultless_score_claims_no_certain_interval():
-    accuracy = score(predictions_of([0, 1] * 5, [0.1, 0.9] * 5)).overall["accuracy"]
-    assert accuracy.value == 1
-    assert math.isnan(accuracy.low)
 
 
 def test_nan_from_a_model_is_never_scored():

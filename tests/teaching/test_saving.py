@@ -53,6 +53,7 @@ def test_only_other_patients_validate_a_model(teach, bands, tmp_path):
     assert two.validated
     assert "validated" not in two.model.card.figures
     assert (two.score.accuracy, two.score.samples, two.score.units) == (1, 24, 2)
+    assert "With only 2 patients, its 95% interval is 0.16 to 1.00." in two.describe()
 
 
 def test_the_score_is_of_held_out_patients_and_stands_beside_the_last(teach, bands, tmp_path):

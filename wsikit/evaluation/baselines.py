@@ -65,7 +65,7 @@ def against_colour(
         return dict.fromkeys(decisive), []
     figures = score(colour, positive if positive in colour.classes else None, 0).values
     gains = paired_difference(ours, colour)
-    if any(np.fmin(gains[name].value, gains[name].low) > 1e-9 for name in decisive):
+    if any(gains[name].low > 1e-9 for name in decisive):
         return figures, []
     mine = score(ours, None, 0).values
     both = " and ".join(

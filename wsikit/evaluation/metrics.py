@@ -1,8 +1,9 @@
 """Figures of merit, with intervals from resampling patients.
 
 A resample only changes how often each patient counts. So everything is first summed per patient,
-and all resamples are then a few matrix products. The intervals are those of the percentile
-cluster bootstrap (Field and Welsh, J R Stat Soc B 69:369, 2007). NaN means undefined.
+and all resamples are then a few matrix products. That is the cluster bootstrap (Field and Welsh,
+J R Stat Soc B 69:369, 2007). A share has its exact interval instead, and a figure that has an
+interval of each kind gets the one that spans both. NaN means undefined.
 """
 
 import math
@@ -13,8 +14,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError
+from wsikit.evaluation.handfuls import SHARES, UnitCounts, scarcest, value_intervals
+from wsikit.evaluation.intervals import NO_INTERVAL, Interval, bootstrap_interval
 from wsikit.evaluation.outcomes.resampling import Draws, ValueSums
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
@@ -22,7 +25,7 @@ from wsikit.evaluation.predictions import Predictions
 RESAMPLES = 2000
 CONFIDENCE_BINS = 10
 PER_CLASS = ("sensitivity", "specificity", "ppv", "npv", "f1", "auroc", "average_precision")
-_FEW_UNITS = 20
+_LEAST_TO_RESAMPLE = 5
 _CELLS_AT_ONCE = 2_000_000
 
 Answers = Predictions | Values
@@ -58,16 +61,26 @@ class Scores:
 def score(predictions: Answers, positive: str | None = None, resamples: int = RESAMPLES) -> Scores:
     """Overall sensitivity, specificity, PPV, NPV, F1 and average precision are those of `positive`.
 
-    Without one they are means over the classes that have samples, as AUROC always is.
+    Without one they are means over the classes that have samples, as AUROC always is. With no
+    `resamples` there are no intervals.
     """
-    overall, per_class = _draw(predictions, positive, resamples)
-    return Scores(
-        {name: _estimate(draws) for name, draws in overall.items()},
-        {
-            label: {name: _estimate(per_class[name][:, index]) for name in PER_CLASS}
-            for index, label in enumerate(predictions.classes)
-        },
-    )
+    units = len(np.unique(predictions.units))
+    draws, class_draws = _draw(predictions, positive, resamples)
+    values = _as_seen(draws)
+    counted: dict[str, Interval] = {}
+    counts = None
+    if resamples and isinstance(predictions, Values):
+        counted = value_intervals(predictions, values)
+    if resamples and isinstance(predictions, Predictions):
+        counts = UnitCounts(predictions)
+        counted = counts.overall_intervals(_index_of(positive, predictions), values)
+
+    per_class = {}
+    for index, label in enumerate(predictions.classes):
+        columns = {name: class_draws[name][:, index] for name in PER_CLASS}
+        of_class = counts.class_intervals([index], _as_seen(columns)) if counts else {}
+        per_class[label] = _estimates(columns, of_class, units)
+    return Scores(_estimates(draws, counted, units), per_class)
 
 
 def paired_difference(
@@ -80,8 +93,14 @@ def paired_difference(
     ]
     if cases[0] != cases[1] or not np.array_equal(first.units, second.units):
         raise UsageError("A paired comparison needs the same samples, in the same order.")
-    ours, theirs = (_draw(resamplable(each)[0], positive, resamples)[0] for each in (first, second))
-    return {name: _estimate(ours[name] - theirs[name]) for name in ours}
+    first, second = resamplable(first)[0], resamplable(second)[0]
+    ours = _draw(first, positive, resamples)[0]
+    theirs = _draw(second, positive, resamples)[0]
+    counted: dict[str, Interval] = {}
+    if isinstance(first, Predictions) and isinstance(second, Predictions):
+        counted = UnitCounts(first).gain_intervals(UnitCounts(second), _index_of(positive, first))
+    differences = {name: ours[name] - theirs[name] for name in ours}
+    return _estimates(differences, counted, scarcest(first))
 
 
 def resamplable(predictions: A) -> tuple[A, list[Finding]]:
@@ -94,8 +113,7 @@ def resamplable(predictions: A) -> tuple[A, list[Finding]]:
         )
         singly = replace(predictions, units=np.arange(len(predictions)), unit=noun)
         return singly, [Finding("warning", message)]
-    message = f"The intervals rest on only {count(units, unit)}, and are likely to be too narrow."
-    return predictions, [Finding("warning", message)] if units < _FEW_UNITS else []
+    return predictions, []
 
 
 def confusion_matrix(predictions: Predictions) -> np.ndarray:
@@ -109,22 +127,39 @@ def confidence_bins(confidence: np.ndarray) -> np.ndarray:
     return np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
 
 
-def _estimate(draws: np.ndarray) -> Estimate:
-    """The first draw is the data as it is.
+def _index_of(positive: str | None, predictions: Answers) -> int | None:
+    return None if positive is None else predictions.classes.index(positive)
 
-    Resamples that all agree, as with no mistakes or one patient, say nothing about the error.
-    """
-    value, defined = float(draws[0]), draws[1:][~np.isnan(draws[1:])]
-    if math.isnan(value) or 2 * len(defined) < len(draws):
-        return Estimate(value)
-    low, high = np.percentile(defined, [2.5, 97.5]).tolist()
-    return Estimate(value, low, high) if high - low > 1e-12 else Estimate(value)
+
+def _as_seen(draws: Draws) -> dict[str, float]:
+    """The first draw is the data as it is."""
+    return {name: float(column[0]) for name, column in draws.items()}
+
+
+def _estimates(draws: Draws, counted: dict[str, Interval], units: int) -> dict[str, Estimate]:
+    """Join each figure's interval from the counts with that from resampling so many units."""
+    estimates = {}
+    for name, value in _as_seen(draws).items():
+        low, high = counted.get(name, NO_INTERVAL)
+        if name not in SHARES or name not in counted:
+            resampled_low, resampled_high = _resampled(draws[name], units)
+            low = float(np.fmin(low, resampled_low))
+            high = float(np.fmax(high, resampled_high))
+        estimates[name] = Estimate(value) if math.isnan(value) else Estimate(value, low, high)
+    return estimates
+
+
+def _resampled(draws: np.ndarray, units: int) -> Interval:
+    defined = draws[1:][~np.isnan(draws[1:])]
+    if units < _LEAST_TO_RESAMPLE or 2 * len(defined) < len(draws):
+        return NO_INTERVAL
+    return bootstrap_interval(defined, units)
 
 
 def _draw(predictions: Answers, positive: str | None, resamples: int) -> tuple[Draws, Draws]:
     """Overall figures (1 + resamples,) and per-class ones (1 + resamples, classes)."""
     sums = ValueSums(predictions) if isinstance(predictions, Values) else _UnitSums(predictions)
-    target = None if positive is None else predictions.classes.index(positive)
+    target = _index_of(positive, predictions)
     step = max(_CELLS_AT_ONCE // max(len(predictions), len(predictions.classes) ** 2), 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         parts = [sums.figures(weights, target) for weights in _weights(sums.size, resamples, step)]
@@ -139,7 +174,7 @@ def _weights(units: int, resamples: int, step: int) -> Iterator[np.ndarray]:
     """How often each unit counts, (units, draws): once each, and then as resampled."""
     yield np.ones((units, 1))
     rng = np.random.default_rng(0)
-    for start in range(0, resamples if units > 1 else 0, step):
+    for start in range(0, resamples if units >= _LEAST_TO_RESAMPLE else 0, step):
         draws = min(step, resamples - start)
         picks = rng.integers(units, size=(draws, units)) * draws + np.arange(draws)[:, None]
         yield np.bincount(picks.ravel(), minlength=units * draws).reshape(units, draws) * 1.0

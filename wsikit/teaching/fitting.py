@@ -7,6 +7,7 @@ import numpy as np
 
 from wsikit.cohorts.labels import label_key
 from wsikit.documents import Record
+from wsikit.evaluation.intervals import share_interval
 from wsikit.teaching.encoders import Encoder
 from wsikit.teaching.head import Examples, Head, correct_head, fit_head
 
@@ -33,6 +34,8 @@ class Score(Record):
     unit: str
     untested: tuple[str, ...] = ()
     """The classes that no patient could be tested on, as no other had examples of them."""
+    interval: tuple[float, float] | None = None
+    """The balanced accuracy's 95% interval, which counts patients or slides and not tiles."""
 
 
 def fit_slides(slides: Sequence["TaughtSlide"], classes: int, encoder: Encoder) -> Head | None:
@@ -105,7 +108,8 @@ def score_slides(
     }
     units = sorted({keys[each] for each in marked})
     fresh = [unit for unit in units if unit not in {keys[each] for each in seen}]
-    truth, answers, tested = [np.empty(0, int)], [np.empty(0, int)], set()
+    hits = np.zeros((len(units), len(classes)))
+    totals = np.zeros_like(hits)
     for fold in range(min(len(fresh), _MAX_FOLDS) if len(units) > 1 else 0):
         held = fresh[fold::_MAX_FOLDS]
         head = fit_slides([it for it in slides if keys[it] not in held], len(classes), encoder)
@@ -115,19 +119,20 @@ def score_slides(
             labels = slide.labels()
             tiles = np.flatnonzero((labels >= 0) & slide.features.known & head.known[labels])
             if len(tiles):
-                truth.append(labels[tiles])
-                answers.append(head.probabilities(slide.features.values[tiles]).argmax(1))
-                tested.add(keys[slide])
-    true = np.concatenate(truth)
-    right, found = np.concatenate(answers) == true, np.unique(true)
+                said = head.probabilities(slide.features.values[tiles]).argmax(1)
+                unit = units.index(keys[slide])
+                np.add.at(hits[unit], labels[tiles], said == labels[tiles])
+                np.add.at(totals[unit], labels[tiles], 1)
+    found = np.flatnonzero(totals.any(axis=0))
     if len(found) < 2:
         return None
     painted = np.unique(np.concatenate([each.labels() for each in marked]))
     return Score(
-        accuracy=right.mean(),
-        balanced_accuracy=np.mean([right[true == label].mean() for label in found]),
-        samples=len(true),
-        units=len(tested),
+        accuracy=hits.sum() / totals.sum(),
+        balanced_accuracy=np.mean(hits.sum(axis=0)[found] / totals.sum(axis=0)[found]),
+        interval=share_interval(hits[:, found], totals[:, found]),
+        samples=int(totals.sum()),
+        units=int(totals.any(axis=1).sum()),
         unit="patient" if all(each.patient for each in marked) else "slide",
         untested=tuple(classes[it] for it in np.setdiff1d(painted, found) if it >= 0),
     )

@@ -12,6 +12,7 @@ import wsikit
 from wsikit.atomic import replacing
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
+from wsikit.evaluation.handfuls import FEW
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.folder import MODEL_FOLDER, save_model
 from wsikit.models.loading import load_model
@@ -69,6 +70,13 @@ class Saved:
                 f"{count(score.samples, 'marked tile')} of {count(score.units, score.unit)}, "
                 "each held out in turn."
             ]
+            if score.interval:
+                low, high = score.interval
+                only = "only " if score.units < FEW else ""
+                lines.append(
+                    f"With {only}{count(score.units, score.unit)}, its 95% interval is "
+                    f"{low:.2f} to {high:.2f}."
+                )
             if not self.validated:
                 lines.append("Not validated until each slide's patient is named.")
             if score.untested:

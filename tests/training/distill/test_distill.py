@@ -66,6 +66,8 @@ def test_the_figures_are_those_of_the_two_models_on_a_held_out_slide(learnt, tea
     metrics = json.loads((out / "metrics.json").read_bytes())
     assert metrics["agreement"] == pytest.approx(agrees.mean())
     assert metrics["agreement"] > 0.75
+    assert metrics["interval"][0] < 0.1
+    assert "rest on only 1 held-out slide" in str(result.metrics)
     is_tumour = taught.argmax(1) == tumour
     assert metrics["per_class"]["tumor"]["windows"] == is_tumour.sum()
     assert metrics["per_class"]["tumor"]["agreement"] == pytest.approx(agrees[is_tumour].mean())

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.metrics import (
-    RESAMPLES,
     Answers,
     Estimate,
     Scores,
@@ -21,7 +20,6 @@ from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.evaluation.report.outcomes import outcome_figures
 
-_MIN_UNITS_IN_PART = 5
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
 
 Json = dict[str, Any]
@@ -107,7 +105,7 @@ def assess(
     """`subgroups` gives, under each heading, every sample's value."""
     predictions = resamplable(predictions)[0]
     metrics = {
-        **_summary(predictions, positive, RESAMPLES),
+        **_summary(predictions, positive),
         "task": predictions.task,
         "sample": predictions.noun,
         "unit": predictions.unit,
@@ -159,8 +157,8 @@ def _class_figures(predictions: Predictions, positive: str | None) -> Json:
     return metrics
 
 
-def _summary(predictions: Answers, positive: str | None, resamples: int) -> Json:
-    scores = score(predictions, positive, resamples)
+def _summary(predictions: Answers, positive: str | None) -> Json:
+    scores = score(predictions, positive)
     labels = predictions.labels if isinstance(predictions, Predictions) else np.zeros(0, int)
     supports = np.bincount(labels, minlength=len(predictions.classes)).tolist()
     return {
@@ -177,9 +175,7 @@ def _summary(predictions: Answers, positive: str | None, resamples: int) -> Json
 def _parts(predictions: Answers, positive: str | None, keys: np.ndarray) -> dict[str, Json]:
     parts = {}
     for members in members_by_key(keys):
-        part = predictions.select(members)
-        enough = len(np.unique(part.units)) >= _MIN_UNITS_IN_PART
-        parts[str(keys[members[0]])] = _summary(part, positive, RESAMPLES if enough else 0)
+        parts[str(keys[members[0]])] = _summary(predictions.select(members), positive)
     return parts
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.outcomes import strata
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.outcomes.linear import cross_validation, held_out_values
@@ -15,7 +15,6 @@ from wsikit.evaluation.outcomes.survival import Json, hazard_ratio, standardised
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.report.wording import DECISIVE, NAMES
 
-_FEW_EVENTS = 20
 _CHANCE = {"c_index": 0.5, "spearman": 0.0}
 
 
@@ -62,7 +61,7 @@ def clinical_gain(values: Values) -> Json | None:
 
 def cautions(metrics: Json) -> Iterator[Finding]:
     name = DECISIVE[metrics["task"]][0]
-    low, chance = (metrics["intervals"][name] or [metrics[name]])[0], _CHANCE[name]
+    low, chance = (metrics["intervals"][name] or [None])[0], _CHANCE[name]
     if low is None or low <= chance:
         message = (
             f"The model does not beat chance: its {NAMES[name]} is not surely over {chance:g}."
@@ -76,9 +75,6 @@ def cautions(metrics: Json) -> Iterator[Finding]:
         )
     if metrics["task"] != "survival":
         return
-    if metrics["events"] < _FEW_EVENTS:
-        message = f"The figures rest on only {count(metrics['events'], 'event')}."
-        yield Finding("warning", f"{message} They may change much with more patients.")
     sizes = {name: group["patients"] for name, group in metrics["risk_groups"].items()}
     if (share := max(sizes.values()) / sum(sizes.values())) > 0.9:
         yield Finding(

@@ -17,6 +17,7 @@ from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.evaluation.baselines import against_colour
+from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.leakage import HELD_OUT, Independence
 from wsikit.evaluation.metrics import PER_CLASS, RESAMPLES, Answers, resamplable
 from wsikit.evaluation.outcomes.values import Values
@@ -102,7 +103,8 @@ def write_report(
     metrics = asdict(independence) | assess(predictions, positive, subgroups)
     figures, unbeaten = against_colour(predictions, colour, positive)
     metrics["baselines"] = {"colour": figures}
-    findings = [*unbeaten, *findings, *resamplable(predictions)[1]]
+    resampled, of_one_unit = resamplable(predictions)
+    findings = [*unbeaten, *handfuls(resampled, positive), *findings, *of_one_unit]
     is_of_values = isinstance(predictions, Values)
     if isinstance(predictions, Values):
         metrics["clinical"] = clinical_gain(predictions)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wsikit.cohorts.findings import count
+from wsikit.evaluation.handfuls import HANDFUL
 from wsikit.evaluation.metrics import PER_CLASS, Estimate
 
 MAIN_FIGURES = {
@@ -124,6 +125,8 @@ def summarise(metrics: Mapping[str, Any]) -> str:
     for finding in metrics.get("findings", ()):
         if finding["message"].startswith(UNBEATEN):
             lines.append(f"  {UNBEATEN}.")
+        if finding["message"].startswith(HANDFUL):
+            lines.append(f"  {finding['message']}")
     if "by_patient" in metrics:
         lines.append(summarise(metrics["by_patient"]))
     return "\n".join(lines)
@@ -136,11 +139,15 @@ def _of_classes(metrics: Mapping[str, Any]) -> list[str]:
     }
     if not metrics["positive_class"] and min(found.values()) < max(found.values()):
         worst = min(found, key=found.__getitem__)
-        lines.append(f"  The weakest class is '{worst}', with a sensitivity of {found[worst]:.3f}.")
+        interval = format_interval(metrics["per_class"][worst]["intervals"]["sensitivity"])
+        sensitivity = f"{found[worst]:.3f} ({interval})" if interval else f"{found[worst]:.3f}"
+        lines.append(f"  The weakest class is '{worst}', with a sensitivity of {sensitivity}.")
     if (answered := metrics.get("abstention", {}).get("coverage", 1)) < 1:
+        rest = count(round(answered * metrics["samples"]), metrics["sample"])
+        accuracy = format_figure(metrics["abstention"]["accuracy"])
         lines.append(
             f"  {1 - answered:.1%} are uncertain, and count as the class that they lean to. "
-            f"The accuracy of the rest is {format_figure(metrics['abstention']['accuracy'])}."
+            f"The accuracy of the rest is {accuracy}, on {rest}."
         )
     guess = metrics["baseline"]
     lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")

@@ -12,6 +12,7 @@ from wsikit.atomic import replacing
 from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.metrics import Answers, Estimate, paired_difference, resamplable, score
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
@@ -37,7 +38,7 @@ class Scored:
         if isinstance(answers, Values):
             arrays = ("task", "values", "units")
             stored |= {"outcomes": [it.label for it in answers.samples], "alike": answers.cases}
-        stored |= {name: getattr(answers, name) for name in arrays}
+        stored |= {name: getattr(answers, name) for name in (*arrays, "unit", "noun")}
         with replacing(path) as draft:
             np.savez_compressed(draft, positive=positive or "", **stored)
 
@@ -47,6 +48,7 @@ class Scored:
             stored = dict(file)
         samples = [Sample(Path(case), case) for case in stored.pop("cases").tolist()]
         positive = str(stored.pop("positive")) or None
+        nouns = {name: str(stored.pop(name)) for name in ("unit", "noun") if name in stored}
         answers: Answers
         if "task" in stored:
             pairs = zip(samples, stored["outcomes"].tolist(), strict=True)
@@ -55,7 +57,8 @@ class Scored:
             answers = Values(samples, outcome, stored["values"], stored["units"], stored["alike"])
         else:
             answers = Predictions(samples, tuple(stored.pop("classes").tolist()), **stored)
-        return cls(resamplable(answers)[0], positive)
+        unit, noun = nouns.get("unit", answers.unit), nouns.get("noun", answers.noun)
+        return cls(resamplable(replace(answers, unit=unit, noun=noun))[0], positive)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class Standing:
         same resamples of patients.
     report, note, failed
         The report's path under `out`, why a figure is missing, and whether that is an error.
+    caution : str or None
+        What there are few of, if the figures rest on a handful of patients or events.
     """
 
     data: str
@@ -82,13 +87,16 @@ class Standing:
     report: str | None = None
     note: str | None = None
     failed: bool = False
+    caution: str | None = None
 
 
 def rank(data: str, run: str, report: str, ours: Scored, baseline: tuple[str, Scored]) -> Standing:
-    figures, size = score(ours.predictions, ours.positive).overall, len(ours.predictions)
+    figures = score(ours.predictions, ours.positive).overall
+    caution = " ".join(map(str, handfuls(ours.predictions, ours.positive))) or None
+    standing = Standing(data, run, len(ours.predictions), figures, report=report, caution=caution)
     name, theirs = baseline
     if name == run:
-        return Standing(data, run, size, figures, report=report, note="the baseline")
+        return replace(standing, note="the baseline")
     try:
         alike = ours.positive == theirs.positive
         gains = paired_difference(
@@ -96,8 +104,8 @@ def rank(data: str, run: str, report: str, ours: Scored, baseline: tuple[str, Sc
         )
     except UsageError:
         note = f"scored on other tiles than {name}, so not paired"
-        return Standing(data, run, size, figures, report=report, note=note)
-    return Standing(data, run, size, figures, name, gains, report)
+        return replace(standing, note=note)
+    return replace(standing, baseline=name, differences=gains)
 
 
 def write_table(path: Path, standings: Sequence[Standing]) -> None:
@@ -115,11 +123,12 @@ def write_table(path: Path, standings: Sequence[Standing]) -> None:
             *numbers(each.figures, main),
             *numbers(each.differences, main),
             *numbers(each.figures, others),
-            *(each.baseline, each.report, each.note),
+            *(each.baseline, each.report, each.note, each.caution),
         ]
         for each in standings
     ]
-    write_csv(path, ["data", "run", "samples", *figures, "baseline", "report", "note"], rows)
+    headings = ["data", "run", "samples", *figures, "baseline", "report", "note", "caution"]
+    write_csv(path, headings, rows)
 
 
 def format_table(standings: Sequence[Standing]) -> str:
@@ -137,7 +146,8 @@ def format_table(standings: Sequence[Standing]) -> str:
     rows.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     notes = [f"{each.run} ({each.data}): {each.note}" for each in standings if each.note]
-    return "\n".join([*lines, "", *notes])
+    cautions = dict.fromkeys(f"{row.data}: {row.caution}" for row in standings if row.caution)
+    return "\n".join([*lines, "", *notes, *cautions])
 
 
 def _main_figures(standings: Sequence[Standing]) -> tuple[str, ...]:

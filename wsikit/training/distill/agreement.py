@@ -44,6 +44,8 @@ class Agreement(Record):
     speeds: dict[str, Speed]
     windows: int
     agreement: float
+    interval: tuple[float, float] | None = None
+    """The agreement's 95% interval, which counts held-out patients or slides and not windows."""
     where_sure: Part
     per_class: dict[str, ClassPart]
     confusion: list[list[int]]
@@ -60,6 +62,13 @@ class Agreement(Record):
             return f"The student is good enough to stand in for {self.teacher} on data like this."
         return f"The student is not good enough to stand in for {self.teacher}."
 
+    @property
+    def interval_note(self) -> str:
+        if self.interval is None:
+            return ""
+        low, high = self.interval
+        return f" (95% interval {low:.0%} to {high:.0%})"
+
     def __str__(self) -> str:
         width = max(map(len, self.per_class))
         classes = [
@@ -69,7 +78,8 @@ class Agreement(Record):
         lines = [
             f"Speed-up: {self.speed_up:.1f} times, with reading, on this machine.",
             f"Agreement with the teacher: {self.agreement:.1%} of {count(self.windows, 'window')} "
-            f"from {count(len(self.held_out), f'held-out {self.unit}')}. By the teacher's class:",
+            f"from {count(len(self.held_out), f'held-out {self.unit}')}{self.interval_note}. "
+            "By the teacher's class:",
             *classes,
             self.verdict,
             *(f"  {each}" for each in self.shortcomings),

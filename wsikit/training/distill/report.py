@@ -11,6 +11,8 @@ import wsikit
 from wsikit.atomic import replacing
 from wsikit.cohorts.findings import Finding, count
 from wsikit.documents import read_json
+from wsikit.evaluation.handfuls import FEW, handful_finding
+from wsikit.evaluation.intervals import share_interval
 from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
 from wsikit.pages import load_template
@@ -89,6 +91,8 @@ def assess_student(
             held_out[sample.patient or sample.slide or sample.title] = part_of(
                 agrees[groups == group]
             )
+    if len(held_out) < FEW:
+        findings.append(handful_finding([count(len(held_out), f"held-out {cohort.unit}")]))
     confusion = np.zeros((len(card.classes),) * 2, int)
     np.add.at(confusion, (taught, said), 1)
     return Agreement(
@@ -100,6 +104,7 @@ def assess_student(
         speeds=speeds,
         windows=len(agrees),
         agreement=agrees.mean(),
+        interval=share_interval(np.bincount(groups, agrees), np.bincount(groups)),
         where_sure=part_of(agrees[answers.expected.max(1) >= bars.SURE]),
         per_class=per_class,
         confusion=confusion.tolist(),

@@ -1,0 +1,173 @@
+"""What figures rest on: each unit's counts, the intervals that follow, and whether they are few."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from wsikit.cohorts.findings import Finding, count
+from wsikit.evaluation.intervals import (
+    NO_INTERVAL,
+    Interval,
+    auroc_interval,
+    binomial_interval,
+    concordance_interval,
+    correlation_interval,
+    effective_units,
+    share_gain_interval,
+    share_interval,
+)
+from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.predictions import Predictions
+
+FEW = 20
+"""Patients or events. Under this, one more mistake moves a share by over 0.05."""
+HANDFUL = "Some figures rest on only"
+"""How each such finding begins."""
+SHARES = "accuracy", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"
+
+
+class UnitCounts:
+    """Tables (units, classes) of each unit's samples: true, predicted, and both."""
+
+    def __init__(self, predictions: Predictions) -> None:
+        units = np.unique(predictions.units, return_inverse=True)[1]
+        shape = units.max() + 1, len(predictions.classes)
+        self.true, self.said, self.hits = np.zeros((3, *shape))
+        np.add.at(self.true, (units, predictions.labels), 1)
+        np.add.at(self.said, (units, predictions.predicted), 1)
+        np.add.at(self.hits, (units, predictions.labels), predictions.correct)
+        self.sizes = self.true.sum(axis=1, keepdims=True)
+        self.present: list[int] = np.flatnonzero(self.true.any(axis=0)).tolist()
+
+    def class_intervals(self, classes: list[int], values: dict[str, float]) -> dict[str, Interval]:
+        """Return the intervals of one class's figures, or of their means over several classes."""
+        true, said, hits = self.true[:, classes], self.said[:, classes], self.hits[:, classes]
+        rejections = self.sizes - true - said + hits
+        found = {
+            "sensitivity": share_interval(hits, true),
+            "specificity": share_interval(rejections, self.sizes - true),
+            "ppv": share_interval(hits, said),
+            "npv": share_interval(rejections, self.sizes - said),
+            "f1": share_interval(2 * hits, true + said),
+            "auroc": auroc_interval(values["auroc"], true, self.sizes - true),
+            "average_precision": NO_INTERVAL,
+        }
+        if true.any(axis=0).all():
+            # Average precision is a mean over the positives (Boyd, Eng and Page, ECML 2013).
+            positives = effective_units((true / true.sum(axis=0)).sum(axis=1))
+            found["average_precision"] = binomial_interval(values["average_precision"], positives)
+        return found
+
+    def overall_intervals(
+        self, target: int | None, values: dict[str, float]
+    ) -> dict[str, Interval]:
+        means = self.class_intervals(self.present, values)
+        headline = means if target is None else self.class_intervals([target], values)
+        accuracy = share_interval(self.hits.sum(axis=1), self.sizes)
+        overall = {
+            "accuracy": accuracy,
+            "balanced_accuracy": means["sensitivity"],
+            "auroc": means["auroc"],
+            "macro_f1": means["f1"],
+        }
+        return headline | overall | self._beyond_chance(accuracy)
+
+    def gain_intervals(self, other: "UnitCounts", target: int | None) -> dict[str, Interval]:
+        """Return the intervals of this model's shares less another's, on the same samples."""
+        gains = self.hits - other.hits
+        fewer_false_alarms = gains - (self.said - other.said)
+        classes = self.present if target is None else [target]
+        negatives = self.sizes - self.true
+        return {
+            "accuracy": share_gain_interval(gains.sum(axis=1), self.sizes[:, 0]),
+            "balanced_accuracy": share_gain_interval(
+                gains[:, self.present], self.true[:, self.present]
+            ),
+            "sensitivity": share_gain_interval(gains[:, classes], self.true[:, classes]),
+            "specificity": share_gain_interval(
+                fewer_false_alarms[:, classes], negatives[:, classes]
+            ),
+        }
+
+    def _beyond_chance(self, accuracy: Interval) -> dict[str, Interval]:
+        """Kappa and the MCC are the accuracy on other scales, given the classes' shares."""
+        true = self.true.sum(axis=0) / self.sizes.sum()
+        said = self.said.sum(axis=0) / self.sizes.sum()
+        chance = true @ said
+        scales = {"kappa": 1 - chance, "mcc": np.sqrt((1 - true @ true) * (1 - said @ said))}
+        found = {}
+        for name, scale in scales.items():
+            if scale > 0:
+                low, high = np.clip((np.array(accuracy) - chance) / scale, -1, 1).tolist()
+                found[name] = low, high
+        return found
+
+
+def value_intervals(answers: Values, values: dict[str, float]) -> dict[str, Interval]:
+    """Return the intervals that follow from the counts, for a model of scores or of risks."""
+    if answers.task == "survival":
+        return {"c_index": concordance_interval(values["c_index"], *answers.counted().outcomes)}
+    units = len(np.unique(answers.units))
+    return {
+        "spearman": correlation_interval(values["spearman"], units, of_ranks=True),
+        "pearson": correlation_interval(values["pearson"], units, of_ranks=False),
+    }
+
+
+def scarcest(answers: Predictions | Values) -> int:
+    """Return the units of the rarest class, the events, or for a score all the units."""
+    if isinstance(answers, Predictions):
+        return min(_units_by_class(answers, answers.labels).values())
+    if answers.task == "survival":
+        return int(answers.counted().outcomes[1].sum())
+    return len(np.unique(answers.units))
+
+
+def handfuls(answers: Predictions | Values, positive: str | None) -> list[Finding]:
+    """Return a warning that names whatever there are few of: units, a class's units, or events."""
+    scarce = list(_scarce(answers, positive))
+    return [handful_finding(scarce)] if scarce else []
+
+
+def handful_finding(scarce: list[str]) -> Finding:
+    """Return the warning for these counts in words, such as `2 events`."""
+    message = (
+        f"{HANDFUL} {'; '.join(scarce)}. They may change much with more data, so go by their "
+        "intervals."
+    )
+    return Finding("warning", message)
+
+
+def _scarce(answers: Predictions | Values, positive: str | None) -> Iterator[str]:
+    units = len(np.unique(answers.units))
+    if answers.task == "survival" and scarcest(answers) < FEW:
+        yield count(scarcest(answers), "event")
+    if units < FEW:
+        yield f"{count(units, answers.unit)} in all"
+    if isinstance(answers, Values):
+        if answers.task == "regression":
+            yield from _scarce_scores(answers, units)
+        return
+    for name, members in _units_by_class(answers, answers.labels).items():
+        if members < min(FEW, units):
+            yield f"{count(members, answers.unit)} with '{name}'"
+    called = _units_by_class(answers, answers.predicted).get(positive or "", 0)
+    if 0 < called < FEW <= scarcest(answers):
+        yield f"{count(called, answers.unit)} that the model calls '{positive}'"
+
+
+def _scarce_scores(answers: Values, units: int) -> Iterator[str]:
+    """A score that is nearly always the same is a rare class by another name."""
+    truths = answers.outcomes[0]
+    scores, repeats = np.unique(truths, return_counts=True)
+    usual = scores[repeats.argmax()]
+    unusual_units = len(np.unique(answers.units[truths != usual]))
+    if 0 < unusual_units < min(FEW, units / 2):
+        yield f"{count(unusual_units, answers.unit)} whose score is not {usual:g}"
+
+
+def _units_by_class(answers: Predictions, labels: np.ndarray) -> dict[str, int]:
+    return {
+        answers.classes[label]: len(np.unique(answers.units[labels == label]))
+        for label in np.unique(labels)
+    }
