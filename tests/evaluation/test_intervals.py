@@ -181,3 +181,18 @@ def test_a_gain_is_sure_only_where_the_exact_sign_test_agrees(wins):
     is_sure = wins > 0 and stats.binomtest(wins, wins).pvalue < 0.05
     assert (gains["accuracy"].low > 0) == is_sure
     assert gains["accuracy"].high > wins / 40
+
+
+def test_two_faultless_models_are_not_surely_equal():
+    labels = np.arange(16) % 2
+    faultless = predictions_of(labels, labels)
+    gain = paired_difference(faultless, faultless)["auroc"]
+    assert gain.low < -0.1 < 0.1 < gain.high
+
+
+def test_a_gain_matches_classes_by_name():
+    labels = np.arange(40) % 2
+    ours = predictions_of(labels + 1, np.eye(3)[labels + 1])
+    theirs = predictions_of(1 - labels, 1 - labels, classes=("c", "b"))
+    gain = paired_difference(ours, theirs, "c")["sensitivity"]
+    assert (gain.value, gain.low) == pytest.approx((0, -gain.high))

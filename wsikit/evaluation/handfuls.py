@@ -36,6 +36,7 @@ class UnitCounts:
         np.add.at(self.true, (units, predictions.labels), 1)
         np.add.at(self.said, (units, predictions.predicted), 1)
         np.add.at(self.hits, (units, predictions.labels), predictions.correct)
+        self.classes = predictions.classes
         self.sizes = self.true.sum(axis=1, keepdims=True)
         self.present: list[int] = np.flatnonzero(self.true.any(axis=0)).tolist()
 
@@ -74,8 +75,10 @@ class UnitCounts:
 
     def gain_intervals(self, other: "UnitCounts", target: int | None) -> dict[str, Interval]:
         """Return the intervals of this model's shares less another's, on the same samples."""
-        gains = self.hits - other.hits
-        fewer_false_alarms = gains - (self.said - other.said)
+        # The other model may have other classes, or the same in another order.
+        same_class = np.equal.outer(np.array(other.classes), np.array(self.classes))
+        gains = self.hits - other.hits @ same_class
+        fewer_false_alarms = gains - (self.said - other.said @ same_class)
         classes = self.present if target is None else [target]
         negatives = self.sizes - self.true
         return {

@@ -66,14 +66,8 @@ def score(predictions: Answers, positive: str | None = None, resamples: int = RE
     """
     units = len(np.unique(predictions.units))
     draws, class_draws = _draw(predictions, positive, resamples)
-    values = _as_seen(draws)
-    counted: dict[str, Interval] = {}
-    counts = None
-    if resamples and isinstance(predictions, Values):
-        counted = value_intervals(predictions, values)
-    if resamples and isinstance(predictions, Predictions):
-        counts = UnitCounts(predictions)
-        counted = counts.overall_intervals(_index_of(positive, predictions), values)
+    counted = _counted(predictions, positive, draws) if resamples else {}
+    counts = UnitCounts(predictions) if resamples and isinstance(predictions, Predictions) else None
 
     per_class = {}
     for index, label in enumerate(predictions.classes):
@@ -100,7 +94,15 @@ def paired_difference(
     if isinstance(first, Predictions) and isinstance(second, Predictions):
         counted = UnitCounts(first).gain_intervals(UnitCounts(second), _index_of(positive, first))
     differences = {name: ours[name] - theirs[name] for name in ours}
-    return _estimates(differences, counted, scarcest(first))
+    estimates = _estimates(differences, counted, scarcest(first))
+
+    # Where resampling says nothing, each model's own interval still bounds the difference.
+    our_figures = _estimates(ours, _counted(first, positive, ours), units=0)
+    their_figures = _estimates(theirs, _counted(second, positive, theirs), units=0)
+    for name, estimate in estimates.items():
+        if estimate.interval is None:
+            estimates[name] = _unpaired_difference(our_figures[name], their_figures[name])
+    return estimates
 
 
 def resamplable(predictions: A) -> tuple[A, list[Finding]]:
@@ -125,6 +127,22 @@ def confusion_matrix(predictions: Predictions) -> np.ndarray:
 
 def confidence_bins(confidence: np.ndarray) -> np.ndarray:
     return np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
+
+
+def _unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
+    """Square and add the two margins on each side (Newcombe, Stat Med 17:873, 1998)."""
+    value = first.value - second.value
+    below = math.hypot(first.value - first.low, second.high - second.value)
+    above = math.hypot(first.high - first.value, second.value - second.low)
+    return Estimate(value, value - below, value + above)
+
+
+def _counted(predictions: Answers, positive: str | None, draws: Draws) -> dict[str, Interval]:
+    """Return the intervals of the overall figures that follow from the counts alone."""
+    if isinstance(predictions, Values):
+        return value_intervals(predictions, _as_seen(draws))
+    target = _index_of(positive, predictions)
+    return UnitCounts(predictions).overall_intervals(target, _as_seen(draws))
 
 
 def _index_of(positive: str | None, predictions: Answers) -> int | None:
