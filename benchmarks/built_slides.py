@@ -53,16 +53,17 @@ def build(table, folder, slides_each, side, seed):
     return slides
 
 
-def weight_on_foci(model, slides, features):
-    """For each tumour slide, the focus's share of the map."""
+def top_tiles_on_foci(model, slides, features):
+    """For each tumour slide, the share of the map's highest tiles that are its focus."""
     head = model.network().head
     for store in features.glob("*.zarr"):
         result = wsikit.open_result(store)
         _, focus = slides.get(Path(result.header.source.path).resolve(), (None, np.zeros(0)))
         if focus.any():
             with torch.no_grad():
-                weights, _ = pool_slide(head(torch.tensor(result.features[:])).numpy(), model.card)
-            yield weights[focus[tuple(result.grid.cells.T)]].sum()
+                values, _ = pool_slide(head(torch.tensor(result.features[:])).numpy(), model.card)
+            is_focus = focus[tuple(result.grid.cells.T)]
+            yield is_focus[np.argsort(-values)[: is_focus.sum()]].mean()
 
 
 def main():
@@ -100,9 +101,11 @@ def main():
     print(f"{len(slides)} built slides of {options.side**2} tiles, with a focus of {FOCUS**2}.")
     print(trained)
     for name in ("Chosen inside the folds", MEAN_POOLING):
-        print(f"{name}: {trained.metrics.about[name]}")
-    share = np.mean(list(weight_on_foci(trained.model, slides, features)))
-    print(f"The model, which learnt from all the slides, puts {share:.0%} of its map on the foci.")
+        print(f"{name}: {trained.metrics.about.get(name, 'none')}")
+    share = np.mean(list(top_tiles_on_foci(trained.model, slides, features)))
+    print(
+        f"The model learnt from all the slides. {share:.0%} of its highest tiles are on the foci."
+    )
 
 
 if __name__ == "__main__":

@@ -101,11 +101,13 @@ def main():
             seed=options.seed,
             overwrite=True,
         )
-        metrics, baseline = trained.metrics, trained.model.card.figures["mean_pooling"]
+        metrics = trained.metrics
+        baseline = trained.model.card.figures.get("mean_pooling")
+        compared = f"{baseline[figure]:.2f}" if baseline else "was chosen"
         low, high = metrics.intervals[figure]
         print(
             f"{name}: {metrics.samples} bags, {figure} {metrics[figure]:.2f} ({low:.2f} to "
-            f"{high:.2f}), mean pooling {baseline[figure]:.2f}; "
+            f"{high:.2f}), mean pooling {compared}; "
             f"{metrics.about['Chosen inside the folds']}",
             flush=True,
         )

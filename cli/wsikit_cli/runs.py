@@ -63,8 +63,8 @@ def show_rows(rows: Sequence["Row"], positive_class: str | None, every: bool = F
             typer.echo(row.describe(positive_class))
             show_notes(row.notes)
     if len(rows) > 1:
-        counts = Counter(row.status for row in rows).most_common()
-        typer.echo(", ".join(f"{count:,} {status}" for status, count in counts))
+        counts = Counter(row.outcome for row in rows).most_common()
+        typer.echo(", ".join(f"{count:,} {outcome}" for outcome, count in counts))
     noted = sum(bool(row.notes) for row in rows)
     if noted and not is_listed:
         typer.echo(f"Something was left out or overruled on {noted:,}: see notes in summary.csv.")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.napari_plugin.marked import MARK, write_marked
-from tests.results.making import BINARY, MIL, write_result
+from tests.results.making import BINARY, MEAN_POOLED, MIL, write_result
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit_napari import reader
@@ -66,6 +66,19 @@ def test_a_moved_slide_leaves_its_thumbnail_until_it_is_located(desk, tmp_path, 
     desk.click(desk.panels.slide_bar, "Locate the slide…")
     assert (desk.viewer.layers[0].name, desk.viewer.layers[0].multiscale) == ("moved.tif", True)
     assert not desk.panels.slide_bar.locate_button.isVisible()
+
+
+def test_evidence_is_drawn_with_both_signs_and_never_called_attention(desk, tmp_path):
+    desk.drop(write_result(tmp_path / "a.zarr", card=MEAN_POOLED, kind="evidence").path)
+    layer = desk.viewer.layers["evidence for tumor"]
+    assert (layer.visible, list(layer.contrast_limits)) == (True, [-4, 4])
+    against, favouring, off_tissue = layer.colormap.map(np.array([-0.2, 0.9, np.nan]))
+    assert (against[2] > against[0], favouring[0] > favouring[2]) == (True, True)
+    assert (against[3], off_tissue[3]) == (1, 0)
+    assert desk.panels.result.legend.topLevelItem(0).text(0) == "evidence for tumor"
+
+    desk.drop(write_result(tmp_path / "old.zarr", card=MEAN_POOLED, kind="attention").path)
+    assert [it.name for it in desk.viewer.layers][1:] == ["tissue mask", "relative evidence"]
 
 
 def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):

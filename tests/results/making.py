@@ -45,6 +45,7 @@ def make_card(card, uncertain=None, **changes):
 
 BINARY = make_card(TISSUES, classes=("normal", "tumor"), non_tissue_classes=(), rule="mean")
 MIL = make_card(BINARY, rule="attention")
+MEAN_POOLED = make_card(MIL, format_version=2, slide_head={"features": 4, "pooling": "mean"})
 
 
 def make_source(bounds=BOUNDS, mpp=(0.5, 0.5), name="a.svs"):
@@ -95,6 +96,8 @@ def write_result(
             values[:, 2] / values[:, 2].sum(),
             np.array([0.2, 0.8]),
         )
+    elif kind == "evidence":
+        values, finish["slide_probabilities"] = 10 * values[:, 2] - 6, np.array([0.2, 0.8])
     elif len(card.classes) == 2:
         values = np.column_stack([1 - values[:, 2], values[:, 2]])
     readable = ~np.isin(np.arange(len(grid)), unreadable)

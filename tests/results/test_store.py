@@ -183,7 +183,7 @@ def test_another_rule_changes_the_label_and_the_picture_but_no_tile(copy, stored
 
 def test_a_newer_format_is_refused(copy):
     root = json.loads((copy / "zarr.json").read_text())
-    root["attributes"]["wsikit"] = {"format_version": 3}
+    root["attributes"]["wsikit"] = {"format_version": 4}
     (copy / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(WsikitError, match=r"format 3.*Upgrade"):
         open_result(copy)

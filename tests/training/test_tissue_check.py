@@ -61,6 +61,17 @@ def slides(tmp_path_factory):
     return folder
 
 
+def test_a_withheld_label_is_never_counted_as_a_label(checked, slides, tmp_path, cli):
+    options = "--model", checked.folder, "--out", tmp_path, "--workers", 0
+    call = cli("classify", slides / "slides.csv", *options)
+    assert "2 labelled, 1 withheld" in call.out
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<b>2</b>labelled" in page
+    assert "<b>1</b>with the label withheld" in page
+    assert "2 patients</a>: <b>1</b> labelled, <b>1</b> uncertain" in page
+    assert "1 withheld" in read_rows(tmp_path / "patient-labels.csv")[1]["slide_labels"]
+
+
 def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_path):
     wsikit.classify(slides / "slides.csv", checked, tmp_path, workers=0, **CPU)
     for rule in ("largest-area", "vote", "area:lymphocytes:1%", "focus"):

@@ -5,9 +5,6 @@ from scipy.special import logsumexp, softmax
 
 from wsikit.models.card import ModelCard
 
-# A tile with one standard deviation more evidence than another gets e² times its weight.
-_SHARPNESS = 2
-
 
 def summarise_bag(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
     """A few rows that pool as all these tiles' do, also together with other slides' rows."""
@@ -26,22 +23,45 @@ def bag_answer(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
     return softmax(pooled / card.calibration.temperature)
 
 
-def tile_weights(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
-    """float32 (tiles,), summing to 1: the attention, or else what each tile says for the answer."""
+def tile_map(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
+    """Return float32 (tiles,): the attention, which sums to 1, or else each tile's evidence."""
     assert card.slide_head is not None
     outputs = outputs.astype(np.float64)
     if card.slide_head.pooling == "attention":
         return softmax(outputs[:, 0]).astype(np.float32)
-    columns = outputs[:, 1:] - outputs[:, 1:].mean(axis=0)
-    if card.slide_head.pooling == "top-k":
-        evidence = columns.max(axis=1)
-    elif card.outcome:
-        evidence = columns[:, 0]
-    else:
-        named = card.positive_class
-        shown = card.classes.index(named) if named else bag_answer(outputs, card).argmax()
-        evidence = columns[:, shown] - columns.mean(axis=1)
-    return softmax(_SHARPNESS * evidence / (evidence.std() or 1)).astype(np.float32)
+    evidence = _value_evidence(outputs, card) if card.outcome else _class_evidence(outputs, card)
+    return evidence.astype(np.float32)
+
+
+def mapped_class(card: ModelCard, answer: np.ndarray | None) -> int:
+    """Return the class that evidence is for: the positive one, the last of two, or the slide's."""
+    if card.positive_class:
+        return card.classes.index(card.positive_class)
+    if len(card.classes) <= 2 or answer is None:
+        return len(card.classes) - 1
+    return int(answer.argmax())
+
+
+def _class_evidence(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
+    """Return each tile's log-odds of the mapped class against the slide's likeliest other class.
+
+    The slide's own log-odds are their mean, or under top-k the mean of the k highest.
+    """
+    assert card.slide_head is not None
+    logits = outputs[:, 1:]
+    pooled = summarise_bag(outputs, card)[:, 1:].mean(axis=0)
+    mapped = mapped_class(card, pooled)
+    rival = np.where(np.arange(len(pooled)) == mapped, -np.inf, pooled).argmax()
+    # Under top-k each class picks its own tiles, so a tile competes with the rival's best.
+    against = pooled[rival] if card.slide_head.top else logits[:, rival]
+    return (logits[:, mapped] - against) / card.calibration.temperature
+
+
+def _value_evidence(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
+    """Return the risk that each tile alone would get, or its score less the usual one."""
+    assert card.outcome is not None
+    values = card.outcome.value(outputs[:, 1] - outputs[:, 2:].sum(axis=1))
+    return values if card.outcome.task == "survival" else values - card.outcome.offset
 
 
 def patient_summary(outputs: np.ndarray, card: ModelCard) -> list[list[float]] | None:

@@ -6,7 +6,7 @@ from torch import nn
 
 from wsikit.errors import UsageError
 from wsikit.models.card import ModelCard, SlideHead
-from wsikit.models.pooling import bag_answer, tile_weights
+from wsikit.models.pooling import bag_answer, tile_map
 
 
 class GatedAttention(nn.Module):
@@ -83,5 +83,5 @@ def slide_head(shape: SlideHead, classes: int) -> GatedAttention | LinearHead:
 
 
 def pool_slide(outputs: np.ndarray, card: ModelCard) -> tuple[np.ndarray, np.ndarray]:
-    """The tiles' attention (N,), which sums to 1, and the slide's calibrated probabilities."""
-    return tile_weights(outputs, card), bag_answer(outputs, card)
+    """The tiles' attention or evidence (N,), and the slide's calibrated probabilities."""
+    return tile_map(outputs, card), bag_answer(outputs, card)

@@ -113,7 +113,7 @@ def classify(
         familiar=familiar_headings(chosen.card),
     )
     selection = select(inputs, region, columns)
-    if chosen.kind == "attention":  # A label would spare a small image the mask of its training.
+    if chosen.card.slide_head:  # A label would spare a small image the mask of its training.
         selection = replace(
             selection, samples=[replace(it, label=None) for it in selection.samples]
         )

@@ -22,7 +22,7 @@ class Patient:
     label: str | None
     """`None` if a slide that failed or waits could have changed it, or if none has tissue."""
     slides: Counter[str]
-    """How many slides have each label, or each status that gives none."""
+    """How many slides have each label, or each outcome that gives none."""
     value: float | None = None
     """A score or a risk. It is `None` unless every slide has run."""
 
@@ -40,7 +40,7 @@ def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], 
     patients, is_bagged = [], any(row.header and row.header.bag for row in rows)
     for _, own in sorted(by_patient.items()):
         typed = [str(row.patient) for row in own]
-        slides = Counter(row.label or row.status for row in own)
+        slides = Counter(row.answer for row in own)
         if is_bagged:
             label, value = _as_bag(own, marker)
         else:

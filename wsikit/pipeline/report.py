@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 import wsikit
 from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
+from wsikit.models.card import UNCERTAIN
 from wsikit.pages import load_template
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, Folder
-from wsikit.pipeline.patients import label_patients, write_patients
+from wsikit.pipeline.patients import Patient, label_patients, write_patients
 from wsikit.pipeline.summary import (
     STATUSES,
     Row,
@@ -70,7 +71,9 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
         patients, pooling = label_patients([*rows, *waiting], marker)
         if patients:
             writers[PATIENTS] = partial(write_patients, folder.path / PATIENTS, patients, marker)
-        writers[REPORT] = partial(_write_report, folder, marker, rows, patients, pooling)
+        writers[REPORT] = partial(
+            _write_report, folder, marker, rows, patients, pooling, len(waiting)
+        )
     shut = []
     for name, write in writers.items():
         try:
@@ -100,7 +103,12 @@ def picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Pat
 
 
 def _write_report(
-    folder: Folder, marker: Marker, rows: Sequence[Row], patients: Sequence, pooling: str
+    folder: Folder,
+    marker: Marker,
+    rows: Sequence[Row],
+    patients: Sequence[Patient],
+    pooling: str,
+    waiting: int,
 ) -> None:
     headers = [row.header for row in rows if row.header]
     rules = sorted({header.rule for header in headers if header.rule} or [str(marker.rule)])
@@ -108,7 +116,11 @@ def _write_report(
         marker=marker,
         rows=sorted(rows, key=_urgency),
         statuses=Counter(row.status for row in rows),
-        labels=Counter(row.label for row in rows if row.label).most_common(),
+        outcomes=Counter(row.outcome for row in rows),
+        waiting=waiting,
+        labels=Counter(row.answer for row in rows if row.label).most_common(),
+        patient_outcomes=Counter(map(_patient_outcome, patients)).most_common(),
+        captions=_map_captions(rows),
         flags=Counter(flag for header in headers for flag in header.flags).most_common(),
         noted=sum(bool(row.notes) for row in rows),
         rules={rule: Rule.parse(rule).describe() for rule in rules if not marker.gives_value},
@@ -123,6 +135,24 @@ def _write_report(
     )
     with replacing(folder.path / REPORT) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(page)
+
+
+def _patient_outcome(patient: Patient) -> str:
+    if patient.label is None:
+        return "with no answer" if patient.value is None else "with a value"
+    return UNCERTAIN if patient.label == UNCERTAIN else "labelled"
+
+
+def _map_captions(rows: Sequence[Row]) -> list[str]:
+    """Return a sentence for each kind of map that a slide-level model has drawn in the folder."""
+    from wsikit.results.pictures.captions import map_sentence
+
+    examples = {row.header.kind: row for row in rows if row.header}
+    sentences = []
+    for kind in sorted(examples.keys() & {"attention", "evidence"}):
+        with suppress(WsikitError):
+            sentences.append(map_sentence(examples[kind].open()))
+    return sentences
 
 
 def _urgency(row: Row) -> tuple[int, bool]:

@@ -30,8 +30,8 @@ class TileScores(ViewableTable):
     plan : TilePlan
         The tiles that the rows belong to.
     values : numpy.ndarray
-        float32 (tiles, columns): probabilities in the order of `classes`, attention or features.
-        The row of a tile that could not be read is NaN.
+        float32 (tiles, columns): probabilities in the order of `classes`, attention, evidence or
+        features. The row of a tile that could not be read is NaN.
     boxes_level0 : numpy.ndarray
         float64 (tiles, 4): x, y, width and height in level-0 pixels.
     label, status, areas

@@ -10,6 +10,7 @@ from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.keywords import public
+from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import SUMMARY, Folder
@@ -50,6 +51,23 @@ class Row:
         if self.waiting_tiles is not None:
             return "waiting"
         return self.header.status if self.header else "failed"
+
+    @property
+    def outcome(self) -> str:
+        """The `status`, with `ok` told apart as `labelled`, `uncertain` or `withheld`.
+
+        A label is withheld from unfamiliar tissue. Features and scores have none, and stay `ok`.
+        """
+        if self.status != "ok" or self.header is None or self.label is None:
+            return self.status
+        if self.header.is_unfamiliar:
+            return "withheld"
+        return UNCERTAIN if self.label == UNCERTAIN else "labelled"
+
+    @property
+    def answer(self) -> str:
+        """The label, or else the outcome that says why there is none."""
+        return str(self.label) if self.outcome == "labelled" else self.outcome
 
     @property
     def went_wrong(self) -> bool:

@@ -141,7 +141,7 @@ def _lay_tiles(
 ) -> tuple[TileGrid, tuple[float, float], TissueMask | None]:
     """The tiles that count, the size of a window, and the mask if one was needed."""
     seen = model.preprocessing
-    is_section = model.kind == "attention" or (slide.is_whole_slide and sample.region is None)
+    is_section = bool(model.card.slide_head) or (slide.is_whole_slide and sample.region is None)
     masked = seen.brightfield and (sample.label is None or is_section)
     tissue = find_tissue(slide, box) if masked or seen.crop_to_tissue else None
     if (spec := options.spec(seen)) is None:

@@ -27,10 +27,12 @@ if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
+_EVIDENCE_FORMAT = 3
+"""Only a result of evidence has it, so release 0.2.0 still opens the other kinds."""
 UNFAMILIAR = "unfamiliar tissue"
 """The flag of a slide that does not look like the model's organ, and so gets no diagnosis."""
 
-Kind = Literal["probabilities", "attention", "features", "values", "clusters"]
+Kind = Literal["probabilities", "attention", "evidence", "features", "values", "clusters"]
 Status = Literal["ok", "no_tissue", "partial"]
 Coordinates = Literal["level0", "um", "none"]
 
@@ -203,7 +205,7 @@ def read_header(path: Path) -> Header:
     if stored is None:
         problem = "is not a wsikit result" if path.exists() else "does not exist"
         raise WsikitError(f"{path} {problem}. Name a .zarr folder that wsikit classify wrote.")
-    refuse_newer(path, stored, FORMAT_VERSION)
+    refuse_newer(path, stored, _EVIDENCE_FORMAT)
     try:
         return Header.model_validate(stored)
     except ValidationError as error:
@@ -214,6 +216,8 @@ def write_header(path: Path, header: Header) -> None:
     """Write the store's root group: the header, and the way to the heatmap for other tools."""
     if header.format_version < 2 and (header.rule or "").startswith("focus"):
         header = header.model_copy(update={"format_version": 2})  # Format 1 has no such rule.
+    if header.kind == "evidence":
+        header = header.model_copy(update={"format_version": _EVIDENCE_FORMAT})
     root = {
         "zarr_format": 3,
         "node_type": "group",

@@ -107,7 +107,7 @@ class Result(ViewableTable):
 
     @cached_property
     def slide_probabilities(self) -> np.ndarray | None:  # type: ignore[override]
-        if self.header.kind != "attention" or not self.readable.any():
+        if self.header.kind not in ("attention", "evidence") or not self.readable.any():
             return None
         if self.header.bag:
             return bag_answer(np.array(self.header.bag), self.card)

@@ -10,6 +10,7 @@ import numpy as np
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.keywords import public
 from wsikit.models.card import UNCERTAIN, ModelCard
+from wsikit.models.pooling import mapped_class
 from wsikit.results.aggregation import aggregate, judge_slide
 from wsikit.results.header import Header, Kind, Verdict
 from wsikit.results.maps.cells import CellMap
@@ -118,6 +119,18 @@ class TileTable(ABC):
         return self.values[:, 0]
 
     @property
+    def evidence(self) -> np.ndarray:
+        """What each tile (tiles,) says under mean or top-k pooling: above 0, for `evidence_for`."""
+        self._require("evidence")
+        return self.values[:, 0]
+
+    @property
+    def evidence_for(self) -> str:
+        """The class that positive `evidence` favours, or the name of the score or risk."""
+        self._require("evidence")
+        return self.classes[mapped_class(self.card, self.slide_probabilities)]
+
+    @property
     def features(self) -> np.ndarray:
         """float32 (tiles, width)."""
         self._require("features")
@@ -126,8 +139,9 @@ class TileTable(ABC):
     @property
     def channels(self) -> list[str]:
         """The names of the heatmap's channels."""
-        self._require("probabilities", "attention", "values", "clusters")
-        return ["attention"] if self.header.kind == "attention" else self.classes
+        self._require("probabilities", "attention", "evidence", "values", "clusters")
+        kind = self.header.kind
+        return [kind] if kind in ("attention", "evidence") else self.classes
 
     @cached_property
     def columns(self) -> list[str]:
@@ -136,6 +150,8 @@ class TileTable(ABC):
             return [f"feature_{index}" for index in range(self.values.shape[1])]
         if self.header.kind == "clusters":
             return ["cluster"]
+        if self.header.kind == "evidence":
+            return [f"evidence_{self.evidence_for}"]
         prefix = "prob_" if self.header.kind == "probabilities" else ""
         return [prefix + name for name in self.channels]
 

@@ -26,7 +26,7 @@ class ResultWriter:
 
     def __init__(self, path: Path, kind: Kind, tiles: int) -> None:
         self._path, self._kind, self._tiles = path, kind, tiles
-        self._is_classified = kind in ("probabilities", "attention", "clusters")
+        self._is_classified = kind in ("probabilities", "attention", "evidence", "clusters")
         self._rows: RowFile | None = None
         self._filled = np.zeros(tiles, bool)
         if self._is_classified:

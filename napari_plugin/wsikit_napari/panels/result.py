@@ -7,7 +7,8 @@ from qtpy.QtCore import QEvent, QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QFileDialog, QSlider, QTreeWidgetItem, QWidget
 
 from wsikit.results.maps.ranking import highest_tiles, leading_channel, least_certain_tiles, tile_at
-from wsikit.results.pictures.colours import RAMP
+from wsikit.results.pictures.captions import channel_title
+from wsikit.results.pictures.colours import RAMP, SIGNED_RAMP
 from wsikit.results.store import Result
 from wsikit.results.wording import format_area, rule_line
 from wsikit.slides.geometry import Box
@@ -113,6 +114,8 @@ class ResultPanel(QWidget):
             self._correct.setVisible(not is_unfamiliar)
             self._teach.setVisible(is_unfamiliar)
             self._fill_legend(result)
+            if header.kind == "evidence":
+                self._threshold_row.hide()
             if header.kind == "clusters" or is_unfamiliar:
                 for widget in (self._threshold_row, self.order, self.gallery):
                     widget.hide()
@@ -122,7 +125,9 @@ class ResultPanel(QWidget):
         if not result.colours:
             self._channels = [*result.channels]
             note = " (not a probability)" * (header.kind == "attention")
-            rows = [table_row(RAMP[-1], name + note, "", "", "") for name in result.channels]
+            highest = (SIGNED_RAMP if header.kind == "evidence" else RAMP)[-1]
+            titles = [channel_title(result, name) + note for name in result.channels]
+            rows = [table_row(highest, words, "", "", "") for words in titles]
         else:
             is_clusters, share = header.kind == "clusters", shares(result)
             self._channels = [None, *(None if is_clusters else it for it in result.classes)]
@@ -167,7 +172,7 @@ class ResultPanel(QWidget):
         chosen = max(self.order.currentIndex(), 0)
         with QSignalBlocker(self.order):
             self.order.clear()
-            self.order.addItem(f"Tiles with the highest {channel}", channel)
+            self.order.addItem(f"Tiles with the highest {channel_title(result, channel)}", channel)
             if result.header.kind == "probabilities":
                 self.order.addItem("Least certain tiles")
                 self.order.setCurrentIndex(chosen)

@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QCheckBox, QFrame, QGridLayout, QLabel
 
 from wsikit.pipeline import replay
 from wsikit.results.pictures.blending import painted_maps
+from wsikit.results.pictures.captions import channel_title
 from wsikit.slides.geometry import Box
 from wsikit_napari.panels.wording import format_measure
 from wsikit_napari.qt.jobs import Job
@@ -82,7 +83,8 @@ class TileView(QFrame):
         box = Box(*result.grid.select([tile]).boxes_level0[0])
         values = result.values[tile]
         highest = np.argsort(-values)[:2]
-        best = (f"{result.channels[i]} {format_measure(result, values[i])}" for i in highest)
+        titles = [channel_title(result, name) for name in result.channels]
+        best = (f"{titles[i]} {format_measure(result, values[i])}" for i in highest)
         is_cluster = result.header.kind == "clusters"
         found = result.channels[highest[0]] if is_cluster else ", ".join(best)
         doubt = " (unfamiliar tissue)" * result.header.is_unfamiliar

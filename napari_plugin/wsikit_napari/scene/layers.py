@@ -11,7 +11,13 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from wsikit.results.maps.ranking import leading_channel
 from wsikit.results.pictures.blending import UNREADABLE
-from wsikit.results.pictures.colours import RAMP, Colour, as_hex
+from wsikit.results.pictures.captions import (
+    channel_title,
+    evidence_reach,
+    is_ranking,
+    relative_evidence,
+)
+from wsikit.results.pictures.colours import RAMP, SIGNED_RAMP, Colour, as_hex
 from wsikit.results.store import Result
 from wsikit.results.table import Placed
 from wsikit_napari.scene.class_map import FAINT, ClassMap
@@ -58,7 +64,8 @@ def plan_layers(scene: Scene) -> list[LazyLayer]:
             heatmap = partial(_probability, scene, result, name)
             layers.append(LazyLayer(f"{name} probability", name == first, heatmap))
         elif kind != "clusters":
-            layers.append(LazyLayer(name, name == first, partial(_measure, scene, result, name)))
+            measure = partial(_evidence if kind == "evidence" else _measure, scene, result, name)
+            layers.append(LazyLayer(channel_title(result, name), name == first, measure))
     if result.colours:
         name = "clusters" if kind == "clusters" else "predicted classes"
         is_first = first is None and result.explanation is None
@@ -154,7 +161,7 @@ def _classes(scene: Scene) -> LayerData:
 
 def _measure(scene: Scene, result: Result, name: str) -> LayerData:
     """Attention, or values of the user's own, which have no fixed range."""
-    heatmap = result.heatmap(name)
+    heatmap = relative_evidence(result) if is_ranking(result) else result.heatmap(name)
     finite = heatmap.values[np.isfinite(heatmap.values)]
     # A model's own span gives its slides the same colours, unless one goes beyond it.
     outcome = scene.card.outcome if scene.card and name != "attention" else None
@@ -162,6 +169,16 @@ def _measure(scene: Scene, result: Result, name: str) -> LayerData:
     least, most = float(finite.min(initial=low)), float(finite.max(initial=high))
     data, look, kind = _layer(scene, "heatmap", heatmap, "image", _ramp(least, most), channel=name)
     look["metadata"][_LEAST] = least
+    return data, look, kind
+
+
+def _evidence(scene: Scene, result: Result, name: str) -> LayerData:
+    """Evidence against is drawn too, so this map has no threshold."""
+    reach = evidence_reach(result.card)
+    colormap = Colormap(np.divide(SIGNED_RAMP, 255), name="wsikit evidence")
+    look = {"colormap": colormap, "contrast_limits": (-reach, reach), "opacity": OPACITY}
+    data, look, kind = _layer(scene, "heatmap", result.heatmap(name), "image", look, channel=name)
+    look["metadata"][_LEAST] = -reach
     return data, look, kind
 
 

@@ -4,7 +4,8 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QPainter
 
-from wsikit.results.pictures.colours import RAMP, Colour
+from wsikit.results.pictures.captions import channel_title
+from wsikit.results.pictures.colours import RAMP, SIGNED_RAMP, Colour
 from wsikit.results.table import Placed
 from wsikit_napari.scene.class_map import ClassMap
 from wsikit_napari.scene.layers import BOX, ROLE, threshold_of
@@ -25,8 +26,12 @@ def shown_map(stage: Stage) -> ClassMap | None:
     assert result is not None
     if channel is None:
         return stage.scene.class_map
+    if result.header.kind == "evidence":
+        sides = np.select([layer.data > 0, layer.data < 0], [0, 1], -1)
+        colours = {channel_title(result, channel): SIGNED_RAMP[-1], "against it": SIGNED_RAMP[0]}
+        return ClassMap(Placed(sides, layer.metadata[BOX]), colours)
     if result.header.kind == "attention":
-        name, colour = "attention (not a probability)", RAMP[-1]
+        name, colour = f"{channel_title(result, channel)} (not a probability)", RAMP[-1]
     elif result.header.kind == "values":
         name, colour = "{}, from {:.3g} to {:.3g}".format(channel, *layer.contrast_limits), RAMP[-1]
     else:

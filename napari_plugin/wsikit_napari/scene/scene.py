@@ -26,7 +26,7 @@ from wsikit.slides.slide import Slide
 from wsikit_napari.scene.class_map import ClassMap
 from wsikit_napari.scene.pyramid import Pyramid
 
-_CLASSIFIED = "probabilities", "attention"
+_CLASSIFIED = "probabilities", "attention", "evidence"
 
 
 @dataclass(frozen=True, eq=False)

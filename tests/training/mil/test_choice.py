@@ -17,7 +17,11 @@ def test_the_pooling_suits_the_signal(tmp_path, signal, pooling):
     trained = wsikit.train(table, out=tmp_path / "out", features=features, **BRIEF)
     card = trained.model.card
     assert card.slide_head.pooling == pooling
-    assert trained.metrics.auroc >= max(0.9, card.figures["mean_pooling"]["auroc"] - 0.02)
+    assert trained.metrics.auroc >= 0.9
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert ("the model adds" in page) == ("mean_pooling" in card.figures) == (pooling != "mean")
+    if pooling != "mean":
+        assert trained.metrics.auroc >= card.figures["mean_pooling"]["auroc"] - 0.02
 
 
 def test_labels_that_mean_nothing_give_chance(tmp_path):

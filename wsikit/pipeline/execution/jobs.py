@@ -101,9 +101,7 @@ class Jobs:
         With `explains`, a whole-image model also shows where it looked, since it has no heatmap.
         """
         model, done = self._settings.model, 0
-        width = len(model.card.classes) + (
-            model.kind == "attention" or bool(model.card.tissue_check)
-        )
+        width = len(model.card.classes) + bool(model.card.slide_head or model.card.tissue_check)
         values = [np.full((len(plan), width), np.nan, np.float32) for plan in plans]
         readable = [np.ones(len(plan), bool) for plan in plans]
         facts: list[list[dict[str, Any]]] = [[] for _ in plans]
@@ -160,7 +158,7 @@ class Jobs:
         facts: Sequence[dict[str, Any]],
         explains: bool,
     ) -> Job[TileScores]:
-        """With what needs every tile: a slide-level head's attention, or an image's explanation."""
+        """With what needs every tile: a slide-level head's map, or an image's explanation."""
         settings, model, files = self._settings, self._settings.model, [plan.sample.path]
         recorded = {"model_folder": model.folder and str(model.folder), **_joined(facts)}
         recorded |= {} if plan.focal_plane is None else {"focal_plane": plan.focal_plane}
@@ -171,7 +169,7 @@ class Jobs:
             scores.values, scores.unfamiliarity = values[:, :-1].copy(), values[:, -1]
         if model.kind == "values" and model.card.outcome:
             scores.values = model.card.outcome.value(values)
-        if model.kind == "attention":
+        if model.card.slide_head:
             scores.values = np.full((len(plan), 1), np.nan, np.float32)
             if readable.any():
                 pooling = Task(tasks.pool, (values[readable],), files, infers=True)

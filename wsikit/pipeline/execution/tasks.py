@@ -70,7 +70,7 @@ def predict(
 
 
 def pool(runtime: Runtime, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slide-level head's last step: the tiles' attention, and the slide's probabilities."""
+    """The slide-level head's last step: the tiles' map, and the slide's probabilities."""
     from wsikit.models.slide_head import pool_slide
 
     return pool_slide(outputs, runtime.settings.model.card)

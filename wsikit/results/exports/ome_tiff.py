@@ -23,7 +23,8 @@ def write_ome_tiff(result: TileTable, path: Path) -> None:
         levels.append(_halve(levels[-1]))
 
     mpp, channels = result.header.source.mpp, len(result.channels)
-    metadata: dict[str, Any] = {"axes": "CYX", "Channel": {"Name": result.channels}, "Plane": {}}
+    names = result.columns if result.header.kind == "evidence" else result.channels
+    metadata: dict[str, Any] = {"axes": "CYX", "Channel": {"Name": names}, "Plane": {}}
     for index, axis in enumerate("XY"):
         pixel, unit = (mpp[index], "µm") if mpp else (1.0, "pixel")
         metadata[f"PhysicalSize{axis}"] = result.grid.stride_level0[index] / repeats * pixel

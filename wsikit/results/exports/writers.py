@@ -29,6 +29,7 @@ _SUITED = {
     "probabilities": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
     "clusters": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
     "attention": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
+    "evidence": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
     "values": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
     "features": ("hdf5", "trident", "clam", "stamp"),
 }

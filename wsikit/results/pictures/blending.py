@@ -1,11 +1,14 @@
 """Lay a result's map over its thumbnail."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
+from wsikit.results.pictures.captions import evidence_reach, is_ranking, relative_evidence
 from wsikit.results.pictures.certainty import unsure_cells
-from wsikit.results.pictures.colours import RAMP
+from wsikit.results.pictures.colours import RAMP, SIGNED_RAMP, Colour
 from wsikit.results.table import Placed, TileTable
 from wsikit.results.wording import examined
 from wsikit.slides.geometry import Box
@@ -23,7 +26,7 @@ def plain_thumbnail(result: TileTable, max_px: int) -> Image.Image:
 
 
 def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) -> Image.Image:
-    """The predicted classes, attention or explanation in colour, over the slide in grey."""
+    """The result's map or explanation in colour, over the slide in grey."""
     picture = plain_thumbnail(result, max_px)
     if not result.header.tiles or result.header.source.coordinates == "none":
         return with_outline(picture, result)
@@ -31,7 +34,14 @@ def blended_thumbnail(result: TileTable, max_px: int, explained: bool = True) ->
     if explained and result.explanation is not None:
         _, values, box = result.explanation
         return painted_maps(picture, frame, [Placed(values, box)])
-    if result.header.kind == "attention":
+    if result.header.kind == "evidence":
+        values, box = result.heatmap("evidence")
+        shares = (values / evidence_reach(result.card) + 1) / 2
+        layers = [Placed(ramp_colours(shares, SIGNED_RAMP), box)]
+    elif is_ranking(result):
+        values, box = relative_evidence(result)
+        layers = [Placed(ramp_colours(values), box)]
+    elif result.header.kind == "attention":
         values, box = result.heatmap("attention")
         layers = [Placed(ramp_colours(values / np.nanmax(values, initial=1e-30)), box)]
     elif result.header.kind == "values":
@@ -81,10 +91,10 @@ def painted_maps(picture: Image.Image, frame: Box, maps: list[Placed]) -> Image.
     return _over_grey(picture, frame, layers)
 
 
-def ramp_colours(values: np.ndarray) -> np.ndarray:
+def ramp_colours(values: np.ndarray, ramp: Sequence[Colour] = RAMP) -> np.ndarray:
     """uint8 RGBA for values from 0 to 1. NaN is transparent."""
     steps = np.linspace(0, 1, 256)
-    bands = [np.interp(steps, np.linspace(0, 1, len(RAMP)), band) for band in np.transpose(RAMP)]
+    bands = [np.interp(steps, np.linspace(0, 1, len(ramp)), band) for band in np.transpose(ramp)]
     table = np.column_stack([*bands, np.full(256, _OPACITY)]).astype(np.uint8)
     rgba = table[(np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8)]
     rgba[np.isnan(values)] = 0

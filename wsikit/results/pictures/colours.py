@@ -14,6 +14,8 @@ _NON_TISSUE = (187, 187, 187), (119, 119, 119)
 
 # Attention and explanations are no class's probability, so they get a ramp of their own (viridis).
 RAMP: Sequence[Colour] = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
+# Evidence has a sign: blue against, white for neither, and the positive class's vermilion for.
+SIGNED_RAMP: Sequence[Colour] = ((0, 114, 178), (247, 247, 247), VERMILION)
 
 
 def class_colours(card: "ModelCard") -> dict[str, Colour]:

@@ -22,8 +22,9 @@ from wsikit.results.pictures.blending import (
     value_span,
     with_outline,
 )
+from wsikit.results.pictures.captions import Caption, looked, map_caption
 from wsikit.results.pictures.certainty import unsure_below
-from wsikit.results.pictures.colours import Colour
+from wsikit.results.pictures.colours import RAMP, SIGNED_RAMP, Colour
 from wsikit.results.table import TileTable
 from wsikit.results.wording import (
     advice,
@@ -130,24 +131,31 @@ def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: TileTable, y: int, panel_p
     write_line(pen, (end + 8, y), text, 300, 14)
 
 
+def _ramp_caption(result: TileTable) -> Caption | None:
+    """Return the words for a map of continuous colours. A map of classes has none."""
+    if result.explanation is not None:
+        return looked(result.explanation.method)
+    if result.header.kind in ("attention", "evidence"):
+        return map_caption(result)
+    if result.header.kind != "values":
+        return None
+    low, high = map(format_value, value_span(result))
+    note = "Values beyond the ends take their colours"
+    return Caption(f"{result.classes[0]} of each tile", low, high, note)
+
+
 def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
     pen, header = ImageDraw.Draw(page), result.header
     rows: list[tuple[Colour | None, str, str]]
-    if result.explanation is not None or header.kind in ("attention", "values"):
-        method = result.explanation.method if result.explanation else "attention"
-        ends, note = ["least", "most"], "Where the model looked, not a probability"
-        if result.explanation is None and header.kind == "values":
-            method, ends = (
-                f"{header.classes[0]} of each tile",
-                [*map(format_value, value_span(result))],
-            )
-            note = "Values beyond the ends take their colours"
-        write_line(pen, (x, y), method[0].upper() + method[1:], _LEGEND_WIDTH)
-        ramp = ramp_colours(np.tile(np.linspace(0, 1, _LEGEND_WIDTH), (14, 1)))
+    caption = _ramp_caption(result)
+    if caption is not None:
+        write_line(pen, (x, y), caption.title[0].upper() + caption.title[1:], _LEGEND_WIDTH)
+        steps = np.tile(np.linspace(0, 1, _LEGEND_WIDTH), (14, 1))
+        ramp = ramp_colours(steps, SIGNED_RAMP if header.kind == "evidence" else RAMP)
         page.paste(Image.fromarray(ramp[..., :3]), (x, y + _ROW))
-        write_line(pen, (x, y + _ROW + 18), ends[0], 100, 13, _FAINT)
-        write_line(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), ends[1], 100, 13, _FAINT, "ra")
-        write_line(pen, (x, y + 64), note, 300, 13, _FAINT)
+        write_line(pen, (x, y + _ROW + 18), caption.low, 140, 13, _FAINT)
+        write_line(pen, (x + _LEGEND_WIDTH, y + _ROW + 18), caption.high, 140, 13, _FAINT, "ra")
+        write_line(pen, (x, y + 64), caption.note, 300, 13, _FAINT)
         y += 4 * _ROW
         scores = zip(header.classes, header.verdict.scores, strict=False) if header.verdict else ()
         rows = [(None, name, f"{score:.2f}") for name, score in scores]

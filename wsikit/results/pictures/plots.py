@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -17,6 +17,13 @@ from wsikit.results.pictures.blending import (
     plain_thumbnail,
     with_outline,
 )
+from wsikit.results.pictures.captions import (
+    channel_title,
+    evidence_reach,
+    is_ranking,
+    relative_evidence,
+)
+from wsikit.results.pictures.colours import SIGNED_RAMP
 from wsikit.results.table import TileTable
 from wsikit.results.wording import caveats
 from wsikit.slides.geometry import Box
@@ -45,10 +52,14 @@ def plot_table(table: TileTable, channel: str | None, ax: Axes | None) -> Figure
         values, box = table.heatmap(channel := channel or channels[0])
         grey = plain_thumbnail(table, _SIDE_PX).convert("L").convert("RGB")
         ax.imshow(with_outline(grey, table), extent=_extent(frame))
-        low, high = (0, 1) if table.colours else (None, None)
-        shown = ax.imshow(values, "viridis", vmin=low, vmax=high, extent=_extent(box), alpha=0.75)
+        if is_ranking(table):
+            values, box = relative_evidence(table)
+        ramp, low, high = _colour_scale(table)
+        shown = ax.imshow(values, ramp, vmin=low, vmax=high, extent=_extent(box), alpha=0.75)
         shown.set_interpolation("nearest")
-        label = channel if header.kind == "clusters" else table.columns[channels.index(channel)]
+        label = channel_title(table, channel)
+        if header.kind == "probabilities":
+            label = table.columns[channels.index(channel)]
         ax.figure.colorbar(shown, ax=ax, label=_plain(label))
         if header.unreadable_tiles:
             lost, box = table.unreadable_cells()
@@ -63,6 +74,14 @@ def plot_table(table: TileTable, channel: str | None, ax: Axes | None) -> Figure
     title = "\n".join([header.source.name.rpartition("/")[2], *caveats(header)])
     ax.set(title=_plain(title), xlabel="level-0 pixels")
     return cast(Figure, ax.figure.figure)
+
+
+def _colour_scale(table: TileTable) -> tuple[Colormap | str, float | None, float | None]:
+    if table.header.kind == "evidence":
+        reach = evidence_reach(table.card)
+        signed = LinearSegmentedColormap.from_list("evidence", np.divide(SIGNED_RAMP, 255))
+        return signed, -reach, reach
+    return ("viridis", 0, 1) if table.colours else ("viridis", None, None)
 
 
 def pixels_of(figure: Figure) -> np.ndarray:

@@ -14,7 +14,7 @@ from wsikit.training.job import Job
 from wsikit.training.learners.probe import describe_features
 from wsikit.training.learners.rows import Rows
 from wsikit.training.mil.bags import Bags, Tiles
-from wsikit.training.mil.choice import Choice
+from wsikit.training.mil.choice import Choice, Pooled
 from wsikit.training.output import Fitted
 from wsikit.training.scoring import Fit, Scorer
 
@@ -32,9 +32,17 @@ def fit_slide_head(
     weights = {f"head.{key}": value for key, value in rounds[-1].weights.items()}
     tiles = f"{count(bags.sizes.sum(), 'tile')} of {count(len(slides), 'slide')}"
     about = {"Features": f"{tiles}; {card.reads or describe_features(card.backbone)}"}
-    baseline = None if job.settings.unscored else scorer.score(choice.baseline)[0]
+    baseline = None
+    if not job.settings.unscored and _differs_from_mean(rounds, len(job.folds)):
+        baseline = scorer.score(choice.baseline)[0]
 
     def refit(other: Job) -> list[Fit]:
         return [each.fit for each in replace(choice, job=other, work=work / "by-site").rounds()]
 
     return Fitted(card, weights, [each.fit for each in rounds], scorer, [], about, refit, baseline)
+
+
+def _differs_from_mean(rounds: Sequence[Pooled], folds: int) -> bool:
+    """Whether the model, and a fold that scores it, have another pooling to set against mean."""
+    is_scored_otherwise = any(fold.pooling != "mean" for fold in rounds[:folds])
+    return is_scored_otherwise and rounds[-1].pooling != "mean"
