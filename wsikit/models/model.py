@@ -147,12 +147,12 @@ class Model:
         return self.card.preprocessing
 
     @property
-    def kind(self) -> Literal["probabilities", "values", "attention", "features"]:
+    def kind(self) -> Literal["probabilities", "values", "attention", "evidence", "features"]:
         """What it gives each tile."""
         if not self.card.classes:
             return "features"
         if self.card.slide_head:
-            return "attention"
+            return "attention" if self.card.slide_head.pooling == "attention" else "evidence"
         return "values" if self.card.outcome else "probabilities"
 
     @property

@@ -29,10 +29,10 @@ def tumour():
     return bag(np.random.default_rng(9), focus=4)
 
 
-def boxes_by_attention(result, out):
+def boxes_by_evidence(result, out):
     result.export(out, overwrite=True)
     tiles = json.loads(out.read_text())["features"]
-    tiles.sort(key=lambda tile: -tile["properties"]["measurements"]["attention"])
+    tiles.sort(key=lambda tile: -tile["properties"]["measurements"]["evidence_tumor"])
     return [[*(ring := tile["geometry"]["coordinates"][0])[0], *ring[2]] for tile in tiles]
 
 
@@ -52,15 +52,15 @@ def test_a_file_gets_a_label_and_qupath_objects_on_its_focus(model, tumour, tmp_
     before = contents(tmp_path / "in")
     [row] = wsikit.classify(tmp_path / "in", model, tmp_path / "out", mpp=MPP)
     assert (row.label, row.tiles, contents(tmp_path / "in")) == ("tumor", 30, before)
-    top = boxes_by_attention(row.open(), tmp_path / "a.geojson")[:3]
+    top = boxes_by_evidence(row.open(), tmp_path / "a.geojson")[:3]
     assert sorted(top) == np.hstack([xy[:3], xy[:3] + 512]).tolist()
-    assert np.isfinite(row.open().heatmap("attention").values).sum() == 30
+    assert np.isfinite(row.open().heatmap("evidence").values).sum() == 30
 
 
 @pytest.mark.parametrize(("tool", "words"), [("stamp", "mpp"), ("pt", "where its tiles lie")])
 def test_tiles_that_cannot_be_placed_give_no_qupath_objects(model, tumour, tmp_path, tool, words):
     [row] = wsikit.classify(write_features(tmp_path, "a", tumour, tool), model, tmp_path / "out")
-    assert (row.label, row.open().attention.argmax() < 3) == ("tumor", True)
+    assert (row.label, row.open().evidence.argmax() < 3) == ("tumor", True)
     with pytest.raises(WsikitError, match=words):
         row.open().export(tmp_path / "a.geojson")
     row.open().export(tmp_path / "a.csv")

@@ -10,7 +10,7 @@ from wsikit.cohorts.feature_files import FeatureFile, open_features
 from wsikit.errors import WsikitError
 from wsikit.models.card import TileFeatures
 from wsikit.models.encoder_names import ENCODERS
-from wsikit.models.pooling import bag_answer, patient_summary, tile_weights
+from wsikit.models.pooling import bag_answer, patient_summary, tile_map
 from wsikit.models.registry import BACKBONES
 from wsikit.pipeline.execution.stores import Outcome, Stores
 from wsikit.pipeline.folder.resume import Input
@@ -92,14 +92,15 @@ class FeatureStores(Stores):
             )
         provenance = Provenance(model=card.name, recorded={"features": str(file.kind)})
         values, readable = np.zeros((len(plan), 1), np.float32), np.ones(len(plan), bool)
-        scores = TileScores(plan, values, readable, "attention", provenance, card)
+        kind = self._settings.model.kind
+        scores = TileScores(plan, values, readable, kind, provenance, card)
         scores.rule = self._settings.rule
         if len(plan):
             outputs = self._outputs(file)
-            values[:, 0] = tile_weights(outputs, card)
+            values[:, 0] = tile_map(outputs, card)
             scores.slide_probabilities = bag_answer(outputs, card)
             scores.bag = patient_summary(outputs, card)
-        with ResultWriter(each.entry.store(self._folder.path), "attention", len(plan)) as writer:
+        with ResultWriter(each.entry.store(self._folder.path), kind, len(plan)) as writer:
             return self._publish(each, scores, before, writer)
 
     @torch.no_grad()
