@@ -21,7 +21,10 @@ NO_CLOUD = {
 
 
 class WebServer(ThreadingHTTPServer):
-    """`fault(handler)` may give a status to answer with, or "drop" to hang up in mid-answer."""
+    """`fault(handler)` may give a status to answer with, or "drop" to hang up in mid-answer.
+
+    It may also give a status, headers and a body. `rewrite(headers)` may change those of a file.
+    """
 
     request_queue_size = 128
 
@@ -29,6 +32,7 @@ class WebServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.delay_s, self.has_ranges = folder, delay_s, True
         self.fault = lambda handler: None
+        self.rewrite = lambda headers: None
         self.sent = []
         """The name, start and stop of each answer."""
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -50,8 +54,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         time.sleep(self.server.delay_s)
-        name = unquote(self.path.partition("?")[0]).lstrip("/")
+        name = unquote(re.sub(r";[^/]*", "", self.path.partition("?")[0])).lstrip("/")
         file, fault = self.server.folder / name, self.server.fault(self)
+        if isinstance(fault, tuple):
+            status, headers, body = fault
+            self._begin(status, len(body), headers)
+            return self.wfile.write(body if self.command == "GET" else b"")
         if isinstance(fault, int) or not file.is_file():
             return self._begin(fault if isinstance(fault, int) else 404, 0)
         status, facts = 200, file.stat()
@@ -60,6 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         if asked and self.server.has_ranges:
             status, start, stop = 206, int(asked[1]), min(int(asked[2]) + 1, stop)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{facts.st_size}"
+        self.server.rewrite(headers)
         self._begin(status, stop - start, headers)
         if self.command == "GET":
             self.server.sent.append((name, start, stop))

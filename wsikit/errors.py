@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 LOGIN = r"(?:[^/?#\s]*@|[^/?#:@\[\s]*:(?!\d+(?:[/?#\s]|$))[^@\s]*@)"
 """The `user:password@` of a URL. A password may hold a slash, and a port is no password."""
+SESSION = r"(?i:;(?:[\w.-]*(?:sess(?:ion)?[_-]?id|session|token)|sid)=[^;/?#\s]*|/\(S\(\w+\)\))"
+"""A session that a server keeps in a URL's path, as Java's `;jsessionid=` or ASP.NET's `(S())`."""
 _URL = re.compile(rf"\b([a-z][a-z0-9+]{{1,15}}:/+){LOGIN}?([^\s?]*)(?:\?\S*)?", re.IGNORECASE)
 
 
@@ -44,8 +46,10 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
 
 
 def redacted(text: str) -> str:
-    """The text without the password and the query of any URL in it, which may be credentials."""
-    return _URL.sub(r"\1\2", text) if ":/" in text else text
+    """The text without the password, session and query of any URL, which may be credentials."""
+    if ":/" not in text:
+        return text
+    return _URL.sub(lambda url: url[1] + re.sub(SESSION, "", url[2]), text)
 
 
 def suggest(unknown: str, known: Iterable[str]) -> str:

@@ -15,10 +15,8 @@ from wsikit.slides.discovery import named_in
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.copies import LocalCopy
 from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.remote.ranges import RemoteFile
+from wsikit.slides.remote.ranges import RemoteFile, sampled_ranges
 
-_SAMPLES = 32
-_SAMPLE_BYTES = 16_384
 _WHOLE_BYTES = 4 * 2**20
 _SAMPLED_FILES = 64
 
@@ -42,10 +40,14 @@ def stamp(path: Path) -> tuple[tuple[object, ...], ...]:
         statuses = [file.stat() for file in files_of(copy(path))]
     except OSError as error:
         raise WsikitError(f"{path} cannot be read: {error.strerror}.") from error
-    return tuple(
-        it[:2] if isinstance(it, transfers.Status) else (it.st_ino, it.st_size, it.st_mtime_ns)
-        for it in statuses
-    )
+    return tuple(map(_marks, statuses))
+
+
+def _marks(status: Any) -> tuple[object, ...]:
+    """A server's time of change is left out, since it may be the time of the request."""
+    if isinstance(status, transfers.Status):
+        return status.st_size, status.etag
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def files_of(path: Path, *, indexed: bool = False) -> list[Path]:
@@ -85,7 +87,7 @@ def _digest(files: list[Path]) -> str:
 
 def _recalled(files: list[Any]) -> str:
     """The same digest as of local files, noted under their ETags so that it is fetched once."""
-    if not all(it.stat().cache_key == it.stat().version for it in files):
+    if not all(file.stat().etag for file in files):
         return _digest(files)
     key = hashlib.sha256(repr([(str(it), it.stat()[:2]) for it in files]).encode()).hexdigest()
     with suppress(OSError):
@@ -107,16 +109,14 @@ def _files_under(folder: Path) -> list[Path]:
 def _sample(path: Path) -> bytes:
     if (size := path.stat().st_size) <= _WHOLE_BYTES:
         return path.read_bytes()
-    starts = [(size - _SAMPLE_BYTES) * number // (_SAMPLES - 1) for number in range(_SAMPLES)]
     if isinstance(path, RemotePath):
         if not path.stat().has_ranges:
             with closing(LocalCopy(path, [path])) as local:
                 return _sample(local.path)
-        (remote := RemoteFile(path)).expect((start, _SAMPLE_BYTES) for start in starts)
-        return b"".join(remote.read(start, _SAMPLE_BYTES) for start in starts)
+        return RemoteFile(path).sample()
     with path.open("rb") as file:
         samples = []
-        for start in starts:
+        for start, length in sampled_ranges(size):
             file.seek(start)
-            samples.append(file.read(_SAMPLE_BYTES))
+            samples.append(file.read(length))
         return b"".join(samples)

@@ -29,8 +29,7 @@ class LocalCopy:
         if any(part == ".." or "\\" in part for name in names for part in name.parts):
             raise StorageError(f"{slide} has a part whose name no file can have. Rename it.")
         statuses = [file.stat() for file in files]
-        key = repr([(str(file), it[:2]) for file, it in zip(files, statuses, strict=True)])
-        key += "".join(it.cache_key for it in statuses if not it.version)
+        key = repr([(str(file), _identity(file)) for file in files])
         root = cache_dir("remote")
         folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
         self.path, size = folder / "files" / slide.name, sum(it.st_size for it in statuses)
@@ -55,6 +54,16 @@ class LocalCopy:
         self._use.release()
         with suppress(OSError):
             Path(self._use.lock_file).unlink()
+
+
+def _identity(path: RemotePath) -> tuple[int, str]:
+    """Return the size and the version, or a hash of samples where the server states no version."""
+    status = path.stat()
+    if status.version:
+        return status.st_size, status.version
+    if not status.has_ranges:
+        return status.st_size, status.cache_key
+    return status.st_size, hashlib.sha256(RemoteFile(path).sample()).hexdigest()
 
 
 def _download(path: RemotePath, target: Path) -> None:

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from wsikit.errors import LOGIN, StorageError, UsageError
+from wsikit.errors import LOGIN, SESSION, StorageError, UsageError
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.ranges import RemoteFile, Stream
 from wsikit.slides.remote.transfers import Status
@@ -22,13 +23,20 @@ ZARR_MARKERS = "zarr.json", ".zgroup", ".zarray"
 # A `Path` that was made of a URL has only one slash left.
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+):/+")
 _SCHEMES = {"s3": "s3", "gs": "gs", "gcs": "gs", "https": "https", "http": "http"}
-# What AWS, Google and Azure sign a URL with. Any other field may say which file is meant.
-_SIGNING = re.compile(
-    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id"
-    r"|sig|s[eprtv]|spr|srt|ss|sk(oid|tid|[estv])|pass.*|pwd|.*secret.*)=",
+# The fields of a query that are credentials. Any other field may say which file is meant.
+_CREDENTIAL = re.compile(
+    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|signature|key-pair-id|sig"
+    r"|pass(word|wd|phrase|code|key)|pwd|.*secret([_-]?(access)?[_-]?key)?)=|pass=(?!\d{1,2}$)",
     re.IGNORECASE,
 )
-_IN_URLS = "%/:=&?~+!$,;'@()*[]"
+# These belong to a signature only beside it: elsewhere `sp` may be a specimen.
+_SIGNED_WITH = {
+    "sig": {"se", "sp", "sr", "st", "sv", "spr", "srt", "ss"}
+    | {"skoid", "sktid", "ske", "sks", "skt", "skv"},
+    "signature": {"expires", "policy"},
+}
+_WILDCARD = re.compile(r"[*?]")
+_ANY_FOLDERS = "**"
 
 # Annotations say `Path` for both. The class has the part of its interface that reading needs.
 _Base: Any = Path if TYPE_CHECKING else object
@@ -58,10 +66,33 @@ def as_path(name: str | os.PathLike[str]) -> Path:
         return RemotePath(protocol, rest.rstrip("/"))
     rest, _, fragment = rest.partition("#")
     place, _, query = rest.partition("?")
-    naming = "&".join(sorted(it for it in query.split("&") if not _SIGNING.match(it)))
+    naming = "&".join(_naming_fields(query) + re.findall(r"(?i);[\w.-]*token=[^;/]*", place))
     tag = hashlib.sha256(os.fsencode(naming)).hexdigest()[:12] if naming else fragment
     tag = tag if re.fullmatch("[0-9a-f]{12}", tag) else ""
-    return RemotePath(protocol, place.rstrip("/"), tag, login, query)
+    # A session ends the URL of every file beside this one too. A slash before a query is kept.
+    ending = re.search(rf"/?(?:{SESSION})+$|/$" if query else rf"(?:{SESSION})+$", place)
+    if ending is None:
+        return RemotePath(protocol, place.rstrip("/"), tag, login, query)
+    return RemotePath(protocol, place[: ending.start()].rstrip("/"), tag, login, query, ending[0])
+
+
+def _naming_fields(query: str) -> list[str]:
+    """Return the fields of a query that may say which file is meant, in sorted order."""
+    fields = sorted(filter(None, query.split("&")))
+    names = [field.partition("=")[0].lower() for field in fields]
+    signed = set()
+    for name in names:
+        signed |= _SIGNED_WITH.get(name, set())
+    return [
+        field
+        for field, name in zip(fields, names, strict=True)
+        if name not in signed and not _CREDENTIAL.match(field)
+    ]
+
+
+def real_name(path: Path) -> str:
+    """Return a text that is equal for two names of one file. In a key, `//` is not `/`."""
+    return str(path) if isinstance(path, RemotePath) else os.path.realpath(path)
 
 
 def shown(name: str) -> str:
@@ -70,18 +101,28 @@ def shown(name: str) -> str:
 
 
 class RemotePath(_Base):
-    """Its text has no password or query. Only `url` and a pickle, for the workers, hold those.
+    """Its text has no password, session or query. Only `url` and a pickle hold those.
 
     URLs whose queries name different files are told apart by a short hash, as in `get#1f0c…`.
     What the server said of the file is kept. A `copy` asks again.
+    A bucket's URL with wildcards, which no key is named by, is a folder of what they match.
     """
 
     def __init__(
-        self, protocol: str, place: str, tag: str = "", login: str = "", query: str = ""
+        self,
+        protocol: str,
+        place: str,
+        tag: str = "",
+        login: str = "",
+        query: str = "",
+        ending: str = "",
     ) -> None:
-        self._protocol, self._place, self._tag, self._secrets = protocol, place, tag, (login, query)
+        self._protocol, self._place, self._tag = protocol, place, tag
+        self._secrets = login, query, ending
         self.is_listable = not transfers.is_web(protocol)
-        self.parts = f"{protocol}:", *(place if self.is_listable else unquote(place)).split("/")
+        self._shown = place if self.is_listable else re.sub(SESSION, "", place)
+        names = place if self.is_listable else unquote(self._shown)
+        self.parts = f"{protocol}:", *names.split("/")
         last = PurePosixPath(self.parts[-1])
         self.name, self.stem, self.suffix = last.name, last.stem, last.suffix
         self._status: Status | None = None
@@ -92,13 +133,13 @@ class RemotePath(_Base):
     def url(self) -> str:
         if self.is_listable:
             return str(self)
-        login, query = self._secrets
+        login, query, ending = self._secrets
         login = quote(login[:-1], "%:") + login[-1:]
-        target = quote(self._place + "?" * bool(query) + query, _IN_URLS)
+        target = transfers.escaped(self._place + ending + "?" * bool(query) + query)
         return f"{self._protocol}://{login}{target}"
 
     def __str__(self) -> str:
-        return f"{self._protocol}://{self._place}{'#' * bool(self._tag)}{self._tag}"
+        return f"{self._protocol}://{self._shown}{'#' * bool(self._tag)}{self._tag}"
 
     __fspath__ = as_posix = __str__
 
@@ -141,12 +182,13 @@ class RemotePath(_Base):
         return self.parent / (self.stem + suffix)
 
     def is_relative_to(self, other: Path) -> bool:
-        return self.parts[: len(other.parts)] == other.parts
+        start = self._start_under(other)
+        return self.parts[: len(start)] == start
 
     def relative_to(self, other: Path) -> Path:
         if not self.is_relative_to(other):
             raise ValueError(f"{self} is not under {other}")
-        return Path(*self.parts[len(other.parts) :])
+        return Path(*self.parts[len(self._start_under(other)) :])
 
     def absolute(self) -> "RemotePath":
         return self
@@ -175,6 +217,8 @@ class RemotePath(_Base):
         return self.exists() and not self.stat().is_dir
 
     def iterdir(self) -> Iterator["RemotePath"]:
+        if self._children is None and _WILDCARD.search(self._place):
+            self.exists()  # It finds what the wildcards match.
         if self._children is None:
             self._children = self._listed(recursive=False)
         return iter(self._children.values())
@@ -201,7 +245,39 @@ class RemotePath(_Base):
         return self.read_bytes().decode(encoding)
 
     def _at(self, place: str) -> "RemotePath":
-        return RemotePath(self._protocol, place, self._tag, *self._secrets)
+        login, query, ending = self._secrets
+        return RemotePath(self._protocol, place, self._tag, login, query, ending.lstrip("/"))
+
+    def _start_under(self, folder: Path) -> tuple[str, ...]:
+        """Return the parts of `folder`, up to its first wildcard unless this path has that too."""
+        if self.parts[: len(folder.parts)] == folder.parts:
+            return folder.parts
+        return _before_wildcards(folder.parts)
+
+    def _find_matches(self) -> bool:
+        """Make this the folder of what its wildcards match. Return whether there is any."""
+        fixed = _before_wildcards(self.parts)
+        if not self.is_listable or fixed == self.parts or len(fixed) < 2:
+            return False
+        patterns = self.parts[len(fixed) :]
+        matches = self._at("/".join(fixed[1:]))._matching({patterns})
+        self._children = matches or None
+        return bool(matches)
+
+    def _matching(self, patterns: set[tuple[str, ...]]) -> dict[str, "RemotePath"]:
+        """Return the children that match a pattern, and the folders that lead to a match."""
+        matches = {}
+        for name, child in self._listed(recursive=False).items():
+            remaining = set()
+            for pattern in patterns:
+                remaining |= _remaining(pattern, name)
+            if () in remaining:
+                matches[name] = child
+            elif remaining and child.is_dir():
+                child._children = child._matching(remaining)
+                if child._children:
+                    matches[name] = child
+        return matches
 
     def _listed(self, recursive: bool) -> dict[str, "RemotePath"]:
         found = {}
@@ -218,6 +294,8 @@ class RemotePath(_Base):
             if not status.is_page:
                 return status
         except (FileNotFoundError, StorageError) as error:
+            if isinstance(error, FileNotFoundError) and self._find_matches():
+                return Status(is_dir=True)
             is_final = isinstance(error, StorageError) and "denied" not in str(error)
             if self.is_listable or is_final or self.name in ZARR_MARKERS:
                 raise
@@ -229,3 +307,15 @@ class RemotePath(_Base):
         if fault:
             raise fault
         return status
+
+
+def _before_wildcards(parts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(takewhile(lambda part: not _WILDCARD.search(part), parts))
+
+
+def _remaining(pattern: tuple[str, ...], name: str) -> set[tuple[str, ...]]:
+    """Return what is left of a pattern once it has matched a name, in each way that it can."""
+    first, rest = pattern[0], pattern[1:]
+    if first == _ANY_FOLDERS and rest:
+        return {pattern} | _remaining(rest, name)
+    return {rest} if fnmatchcase(name, first) else set()

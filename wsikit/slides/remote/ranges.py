@@ -26,6 +26,8 @@ _MOST_UNREAD_BYTES = 2**27
 _LARGEST_GAP_BYTES = 2**13
 _LARGEST_REQUEST_BYTES = 2**21
 _HEADER_BLOCK_BYTES = 2**15
+_SAMPLES = 32
+_SAMPLE_BYTES = 16_384
 
 
 @dataclass(eq=False)
@@ -103,6 +105,12 @@ class RemoteFile:
     def read(self, offset: int, length: int) -> bytes:
         return self._ahead.get((offset, length))
 
+    def sample(self) -> bytes:
+        """Fetch the bytes that a large file is recognised by."""
+        ranges = sampled_ranges(self.status.st_size)
+        self.expect(ranges)
+        return b"".join(self.read(offset, length) for offset, length in ranges)
+
     def close(self) -> None:
         pass
 
@@ -115,11 +123,15 @@ class RemoteFile:
     def require_unchanged(self) -> None:
         """An open local file stays as it was. A remote one can be replaced between two ranges."""
         try:
-            if transfers.status(self._url)[:2] == self.status[:2]:
-                return
+            now = transfers.status(self._url)
+            is_same = now.st_size == self.status.st_size
+            if is_same and self.status.version not in ("", now.version):
+                # A version that differs in every answer says nothing of the file.
+                is_same = transfers.status(self._url).version != now.version
         except FileNotFoundError:
-            pass
-        raise self._changed()
+            is_same = False
+        if not is_same:
+            raise self._changed()
 
     def _changed(self) -> StorageError:
         return StorageError(f"{self.path} was changed or removed while it was read. Run it again.")
@@ -146,6 +158,14 @@ class RemoteFile:
             whole = pool.submit(fetch, start, stop)
             answers |= {it: partial(cut, whole, it[0] - start, it[1]) for it in members}
         return answers
+
+
+def sampled_ranges(size: int) -> list[Range]:
+    """Return ranges that are spread evenly over a file, or one for all of a small file."""
+    if size <= _SAMPLES * _SAMPLE_BYTES:
+        return [(0, size)]
+    last = size - _SAMPLE_BYTES
+    return [(last * number // (_SAMPLES - 1), _SAMPLE_BYTES) for number in range(_SAMPLES)]
 
 
 def merged(ranges: Iterable[Range]) -> Iterator[tuple[int, int, list[Range]]]:

@@ -11,19 +11,34 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import IO, Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 from wsikit.errors import StorageError, missing_extra, redacted
+from wsikit.slides.remote.answers import Part, asked_pause_s, last_change, stated_part
 
 T = TypeVar("T")
 
 CONNECTIONS = 32
 PAUSES_S = 0, 0.1, 0.2, 0.5, 1, 2, 4, 8
 """Before each new try."""
+MOST_WAIT_S = 300
+"""For one request in all, where the server asks for longer pauses."""
 _SILENCE_S = 30
+_PARTIAL_CONTENT = 206
+_ERROR_PAGE_BYTES = 1024
+_IN_URLS = "%/:=&?~+!$,;'@()*[]"
+_ARCHIVED = "it is in archive storage, such as Glacier. Restore it there, and run it again."
+# By the names that S3 and Azure give to refusals which no other credentials would mend.
+_CAUSES = {
+    "InvalidObjectState": _ARCHIVED,
+    "BlobArchived": _ARCHIVED,
+    "BlobBeingRehydrated": "it is still being restored from archive storage. Run it again later.",
+    "RequestTimeTooSkewed": "this machine's clock differs from the server's. Set the clock.",
+}
 _DENIED = {
     "s3": "Check your AWS credentials, or set FSSPEC_S3_ANON=true for a public bucket.",
     "gs": "Check your Google Cloud credentials.",
@@ -45,6 +60,27 @@ class Status(NamedTuple):
     st_ino: int = 0
     st_dev: int = -1
 
+    @property
+    def etag(self) -> str:
+        return self.version if self.version == self.cache_key else ""
+
+
+class _Refusal(NamedTuple):
+    """What a failed request says. Its `name` is the one that a cloud gives to the cause."""
+
+    code: int
+    name: str = ""
+    pause_s: float = 0
+
+
+class _RefusedError(Exception):
+    """A web server answered with an error. The argument is its `_Refusal`."""
+
+
+def escaped(target: str) -> str:
+    """Escape what a URL cannot hold, and keep every escape that it has: they may be signed."""
+    return quote(target, _IN_URLS, errors="surrogateescape")
+
 
 def is_web(url: str) -> bool:
     return url.startswith("http")
@@ -56,26 +92,44 @@ def threads(purpose: str = "requests") -> ThreadPoolExecutor:
 
 
 def status(url: str) -> Status:
-    if is_web(url):
-        return _tried(url, lambda system: _on_web(system, url, (0, 1), None))
-    return _status_of(_tried(url, lambda system: system.info(url)))
+    if not is_web(url):
+        return _status_of(_tried(url, lambda system: system.info(url)))
+    found = _tried(url, lambda system: _on_web(system, url, (0, 1), None))
+    if found.st_size > 1 or found.is_page:
+        return found
+    # The server stated no size, or only that of the one byte that was asked for.
+    whole = _tried(url, lambda system: _on_web(system, url, None, None))
+    return whole._replace(has_ranges=found.has_ranges)
 
 
 def listing(url: str, *, recursive: bool = False) -> dict[str, Status]:
-    """What a bucket holds under a prefix, by its name from there on."""
+    """What a bucket holds under a prefix, by its name from there on.
+
+    Two slashes in a key, as in `a//b.svs`, enclose a folder whose name is empty.
+    """
     if is_web(url):
         raise StorageError(f"{redacted(url)} cannot be listed. Give its s3:// or gs:// address.")
+    # fsspec drops the slashes that end a path, and keeps those of a prefix.
+    folder = url.rstrip("/")
+    slashes = url.removeprefix(folder)
+
+    def once(system: Any) -> Any:
+        if recursive or slashes:
+            return system.find(folder, prefix=slashes, detail=True).values()
+        return system.ls(folder, detail=True)
+
     start = len(url.partition("://")[2]) + 1
-    found = _tried(
-        url, lambda it: it.find(url, detail=True).values() if recursive else it.ls(url, detail=True)
-    )
-    # Some tools mark a folder with an empty object of its name.
-    named = ((it["name"][start:], _status_of(it)) for it in found)
-    return {
-        name.rstrip("/"): it
-        for name, it in named
-        if name.strip("/") and (it.is_dir or not name.endswith("/"))
-    }
+    found = {}
+    for facts in _tried(url, once):
+        name, entry = facts["name"][start:], _status_of(facts)
+        # Some tools mark a folder with an empty object of its name.
+        is_marker = not entry.is_dir and facts["name"].endswith("/")
+        if is_marker or len(facts["name"]) < start:
+            continue
+        if not recursive and "/" in name:
+            name, entry = name.partition("/")[0], Status(is_dir=True)
+        found[name] = entry
+    return found
 
 
 def read(url: str, span: tuple[int, int] | None = None) -> bytes:
@@ -106,6 +160,7 @@ def stream(url: str, sink: IO[bytes]) -> None:
 
 
 def _tried(url: str, request: Callable[[Any], T]) -> T:
+    waited_s = 0.0
     for pause in (*PAUSES_S, None):
         try:
             return request(_file_system(url))
@@ -116,21 +171,51 @@ def _tried(url: str, request: Callable[[Any], T]) -> T:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            cause, code = type(error).__name__, _code_of(error)
+            cause, refusal = type(error).__name__, _refusal_of(error)
+        code = refusal.code
         if pause is None or (400 <= code < 500 and code not in (408, 429)):
             break
-        time.sleep(pause)
+        pause_s = max(pause, refusal.pause_s)
+        waited_s += pause_s
+        if waited_s > MOST_WAIT_S:
+            break
+        time.sleep(pause_s)
     # Outside the handler, so that no traceback shows the library's error.
     shown = redacted(url)
+    if refusal.name in _CAUSES:
+        raise StorageError(f"{shown} cannot be read: {_CAUSES[refusal.name]}")
     if code in (404, 410):
         raise FileNotFoundError(errno.ENOENT, "No such file on the server", shown)
     if code in (401, 403):
         advice = _DENIED["http" if is_web(url) else url[:2]]
         raise StorageError(f"{shown} cannot be read: access is denied. {advice}")
+    if refusal.pause_s:
+        raise StorageError(
+            f"{shown} could not be fetched: the server is busy (HTTP {code}), and asks for a wait "
+            f"of {refusal.pause_s:,.0f} s. Run it again later."
+        )
     raise StorageError(
         f"{shown} could not be fetched ({f'HTTP {code}' if code else cause}). "
         "Check the address and the connection, and run it again."
     )
+
+
+def _refusal_of(error: Exception) -> _Refusal:
+    if isinstance(error, _RefusedError):
+        return error.args[0]
+    # s3fs raises a built-in error, whose cause holds the answer of S3.
+    answer = getattr(error.__cause__, "response", None)
+    if not isinstance(answer, dict):
+        return _Refusal(_code_of(error))
+    facts = answer.get("ResponseMetadata", {})
+    pause_s = asked_pause_s(facts.get("HTTPHeaders", {}))
+    code = facts.get("HTTPStatusCode", 0) if pause_s else _code_of(error)
+    return _Refusal(code, answer.get("Error", {}).get("Code", ""), pause_s)
+
+
+def _web_refusal(code: int, headers: Mapping[str, str], page: bytes) -> _Refusal:
+    named = re.search(r"<Code>(\w+)</Code>", page.decode("latin-1"))
+    return _Refusal(code, named[1] if named else "", asked_pause_s(headers))
 
 
 def _code_of(error: Exception) -> int:
@@ -164,25 +249,35 @@ def _on_web(system: Any, url: str, span: tuple[int, int] | None, sink: IO[bytes]
         async with session.get(system.encode_url(url), **options) as answer:
             if answer.status == 416 and sink is None:
                 return Status()
-            answer.raise_for_status()
-            facts, at, size = answer.headers, 0, answer.content_length
-            if part := re.fullmatch(r"bytes (\d+)-\d+/(\d+)", facts.get("Content-Range", "")):
-                at, size = int(part[1]), int(part[2])
+            if not answer.ok:
+                page = await answer.content.read(_ERROR_PAGE_BYTES)
+                raise _RefusedError(_web_refusal(answer.status, answer.headers, page))
+            part = stated_part(answer.headers)
+            if part is None and span and answer.status == _PARTIAL_CONTENT:
+                part = Part(span[0], None)
             if sink is not None:
-                start, stop = span or (0, 2**62)
-                async for piece in answer.content.iter_any():
-                    sink.write(piece[max(start - at, 0) : max(stop - at, 0)])
-                    if (at := at + len(piece)) > stop:
-                        break
-            elif part:
+                await _copy(answer, part.start if part else 0, span, sink)
+            elif part and span:
                 await answer.read()  # Only then is the connection used again.
-            is_page, tag = answer.content_type == "text/html", facts.get("ETag", "")
-            if size is None and sink is None and not is_page:
+            size = part.file_size if part else answer.content_length
+            is_page = answer.content_type == "text/html"
+            if size is None and span is None and sink is None and not is_page:
                 raise StorageError(f"{redacted(url)} is served with no size. Download it first.")
-            version, key = tag or facts.get("Last-Modified", ""), tag or uuid.uuid4().hex
-            return Status(size or 0, version, key, has_ranges=bool(part), is_page=is_page)
+            tag = answer.headers.get("ETag", "")
+            version, key = tag or last_change(answer.headers), tag or uuid.uuid4().hex
+            return Status(size or 0, version, key, has_ranges=part is not None, is_page=is_page)
 
     return sync(system.loop, get)
+
+
+async def _copy(answer: Any, position: int, span: tuple[int, int] | None, sink: IO[bytes]) -> None:
+    """Write the bytes of `span`, from an answer that starts at `position` in the file."""
+    start, stop = span or (0, 2**62)
+    async for piece in answer.content.iter_any():
+        sink.write(piece[max(start - position, 0) : max(stop - position, 0)])
+        position += len(piece)
+        if position > stop:
+            break
 
 
 @cache
@@ -215,7 +310,23 @@ def _connect(protocol: str, process: int, settings: int) -> Any:
     elif is_web(protocol):
         timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_S, sock_read=_SILENCE_S)
         usual = {"timeout": timeout, "trust_env": True}
+        usual |= {"requote_redirect_url": False, "request_class": _exact_request_class()}
         options |= {"client_kwargs": usual | own.get("client_kwargs", {}), "encoded": True}
     system = fsspec.filesystem(protocol, **options)
     system.retries = 1  # Or its tries would multiply ours.
     return system
+
+
+def _exact_request_class() -> type:
+    """Make a request that follows a redirect as it is written, but for spaces and the like.
+
+    aiohttp would either rewrite `%27` as a quote, which breaks a signature, or escape nothing.
+    """
+    from aiohttp import ClientRequest
+
+    class ExactRequest(ClientRequest):
+        def __init__(self, method: str, url: Any, **options: Any) -> None:
+            address = str(url.origin()) + escaped(url.raw_path_qs)
+            super().__init__(method, type(url)(address, encoded=True), **options)
+
+    return ExactRequest
