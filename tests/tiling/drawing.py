@@ -1,4 +1,15 @@
-"""The text of annotation files."""
+"""The text of annotation files, and a picture of the labels that they give."""
+
+from wsikit.slides.geometry import Box
+from wsikit.tiling.annotations import label_tiles
+from wsikit.tiling.grid import TileSpec, lay_grid
+
+GRID = lay_grid(Box(0, 0, 500, 300), None, TileSpec((100, 100)))
+
+
+def picture(annotations, **options):
+    letters = "".join(it[0] if it else "." for it in label_tiles(GRID, annotations, **options))
+    return " ".join(letters[start : start + 5] for start in (0, 5, 10))
 
 
 def square(x, y, width, height=None):

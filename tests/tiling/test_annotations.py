@@ -1,5 +1,4 @@
 import gzip
-import json
 import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,34 +10,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import builders
-from tests.tiling.drawing import asap, feature, halo, imagescope, layer, layers, square
+from tests.tiling.drawing import (
+    GRID,
+    asap,
+    feature,
+    halo,
+    imagescope,
+    layer,
+    layers,
+    picture,
+    square,
+)
 from wsikit.errors import WsikitError
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.tiling import annotation_files
 from wsikit.tiling.annotation_files import parse_annotations
 from wsikit.tiling.annotation_files.outlines import polygon
-from wsikit.tiling.annotations import coverage, keep_outlined, label_tiles, read_annotations
+from wsikit.tiling.annotations import coverage, keep_outlined
 from wsikit.tiling.grid import TileSpec, lay_grid
-
-GRID = lay_grid(Box(0, 0, 500, 300), None, TileSpec((100, 100)))
-
-
-@pytest.fixture
-def read(tmp_path):
-    with open_slide(builders.write_tiff(tmp_path / "a.tif", builders.glass((500, 300)))) as plain:
-
-        def call(content, slide=plain, pack=bytes):
-            text = content if isinstance(content, str) else json.dumps(content)
-            (tmp_path / "outlines").write_bytes(pack(text.encode("utf-8-sig")))
-            return read_annotations(tmp_path / "outlines", slide)
-
-        yield call
-
-
-def picture(annotations, **options):
-    letters = "".join(it[0] if it else "." for it in label_tiles(GRID, annotations, **options))
-    return " ".join(letters[start : start + 5] for start in (0, 5, 10))
 
 
 def sides(ring):
@@ -64,7 +54,7 @@ RING, HOLE = square(0, 0, 300), square(100, 100, 100)
             *(("", it) for it in sides(RING)), *(('NegativeROA="1"', it) for it in sides(HOLE))
         ),
         halo(("Rectangle", 0, [(300, 300), (0, 0)]), ("Ellipse", 1, [(100, 100), (200, 200)])),
-        halo(("Polygon", 0, RING), ("Rectangle", 1, HOLE), ("Pin", 0, [(450, 50)])),
+        halo(("Polygon", 0, RING), ("Rectangle", 1, HOLE), ("Pin", 0, [(50, 50)])),
         halo(
             *(("Polygon", 0, it) for it in sides(RING)),
             *(("Polygon", 1, it) for it in sides(HOLE)),

@@ -34,7 +34,8 @@ def outlined_tiles(
             f"No outline in {sample.annotation} covers half a tile of tissue on {slide.path}. "
             "Check that they belong together, or use smaller tiles."
         )
-    return plan.select([it is not None for it in labels]), list(filter(None, labels))
+    plan = plan.with_notes(*annotations.notes, *annotations.class_notes)
+    return plan.select([label is not None for label in labels]), list(filter(None, labels))
 
 
 def outlined_samples(

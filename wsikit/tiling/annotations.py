@@ -1,6 +1,6 @@
 """Outlines placed on their slide, and the tiles that they label."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from shapely.affinity import translate
 
 from wsikit.errors import WsikitError
 from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import parse_annotations
-from wsikit.tiling.annotation_files.outlines import AnnotationFile, Outline
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, Doubt, Kind, Outline
 from wsikit.tiling.grid import TileGrid
+from wsikit.tiling.left_out import encircles, merged_doubts, notes_on, refusal
 
 MIN_COVERAGE = 0.5
 _NEGLIGIBLE_COVERAGE = 0.001
@@ -33,6 +33,13 @@ class Annotations:
     reviewed: shapely.Geometry = field(default_factory=shapely.Polygon)
     """QuPath's `Region*`: where the annotator looked. Empty if the file does not say."""
     is_one_unnamed_layer: bool = False
+    told_apart_by: str | None = None
+    """What differs between the outlines of a file that names no classes."""
+    doubts: tuple[Doubt, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Sentences that count the shapes which were left out."""
+    class_notes: tuple[str, ...] = ()
+    """The same for the outlines that count as an area, and label no tile."""
 
     @property
     def classes(self) -> list[str]:
@@ -56,19 +63,44 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
             "which it was drawn on. Export that region as a file of its own."
         )
     file = parse_annotations(path)
-    if file.in_nanometres:
-        file.outlines = _in_pixels(path, file.outlines, slide)
-    corner = slide.bounds[:2] if file.from_bounds else (0, 0)
-    outlines = [Outline(label, translate(it, *corner)) for label, it in file.outlines if it.area]
-    regions = [translate(it, *corner) for it in file.reviewed if it.area]
+    place = _placing(path, file, slide)
+    outlines, regions, ignored = [], [], []
+    classless: Counter[str | None] = Counter()
+    for label, drawn in file.outlines:
+        shape = shapely.transform(drawn, place)
+        if not shape.area:
+            file.left_out[Kind.FLAT] += 1
+        elif str(label).casefold() == "ignore*":
+            ignored.append(shape)
+        elif str(label).casefold() == "region*":
+            regions.append(shape)
+        elif label is None or label.endswith("*"):
+            # A star marks a class that QuPath itself leaves out of analysis.
+            outlines.append(Outline(None, shape))
+            classless[label] += 1
+        else:
+            outlines.append(Outline(label, shape))
     if not outlines and not regions:
-        raise WsikitError(f"{path} holds no outlines. Points and lines enclose no tissue.")
+        raise WsikitError(f"{path} holds no outlines. Points and open lines enclose no tissue.")
     _require_on_slide(path, file, [shape for _, shape in outlines] + regions, slide)
-    ignored = translate(shapely.union_all(file.ignored), *corner)
-    areas, reviewed = _merge(outlines), shapely.union_all(regions)
-    if not ignored.is_empty:
-        areas = {label: area - ignored for label, area in areas.items()}
-    return Annotations(path, areas, ignored, reviewed, file.is_one_unnamed_layer)
+    cut_out = shapely.union_all(ignored)
+    areas = _merge(outlines)
+    if not cut_out.is_empty:
+        areas = {label: area - cut_out for label, area in areas.items()}
+    has_classes = any(areas)
+    told_apart_by = "starred class" if len(classless) > 1 else file.told_apart_by
+    notes, class_notes = notes_on(path, file.left_out, classless if has_classes else Counter())
+    return Annotations(
+        path,
+        areas,
+        cut_out,
+        reviewed=shapely.union_all(regions),
+        is_one_unnamed_layer=file.is_one_unnamed_layer,
+        told_apart_by=told_apart_by,
+        doubts=merged_doubts(file.doubts, place),
+        notes=notes,
+        class_notes=class_notes,
+    )
 
 
 def label_tiles(
@@ -82,6 +114,7 @@ def label_tiles(
 
     `outside` is the class of tiles that no outline touches, within the reviewed region if the file
     has one. `unnamed` is the class of the outlines in a file that names none.
+    A file is refused if a shape that was left out, such as an open line, contradicts a label.
     """
     areas = _class_areas(annotations, outside, unnamed)
     boxes = grid.boxes_level0
@@ -92,6 +125,7 @@ def label_tiles(
         labels[covered] = label
         claims += covered
     labels[claims > 1] = None
+    clear = np.zeros(len(grid), bool)
     if outside is not None:
         marked = shapely.union_all([*annotations.areas.values(), annotations.ignored])
         clear = coverage(marked, boxes) < _NEGLIGIBLE_COVERAGE
@@ -99,7 +133,53 @@ def label_tiles(
             clear &= coverage(annotations.reviewed, boxes) >= MIN_COVERAGE - 1e-9
         same = (label for label in areas if label.casefold() == outside.casefold())
         labels[clear] = next(same, outside)
+    classes = {label.casefold() for label in areas}
+    for doubt in annotations.doubts:
+        meant = doubt.label or (None if annotations.names_classes else unnamed)
+        disputed = _disputed(doubt, meant, boxes, labels, clear)
+        if not disputed.any():
+            continue
+        is_drawn_class = meant is not None and meant.casefold() in classes
+        is_guessed = not annotations.names_classes or clear[disputed].any()
+        if is_drawn_class or _is_serious(doubt, boxes[disputed], is_guessed):
+            first = disputed.argmax()
+            outcome = f"would be labelled '{labels[first]}'"
+            raise refusal(annotations.path, doubt, boxes[first], outcome)
+        if not doubt.shape.area:
+            labels[disputed] = None
     return labels.tolist()
+
+
+def _is_serious(doubt: Doubt, disputed_boxes: np.ndarray, is_guessed: bool) -> bool:
+    """Whether a shape of a class that no outline has still puts labels in doubt.
+
+    A mitosis or an invasive front may well lie on labelled tissue. `is_guessed` says that the
+    labels come from the row or from `outside`, and not from a class that was drawn.
+    """
+    if not doubt.shape.area:
+        return False
+    if doubt.kind == Kind.OPEN_LINE:
+        return encircles(doubt.shape, disputed_boxes)
+    return is_guessed or doubt.kind == Kind.STRAY_HOLE
+
+
+def _disputed(
+    doubt: Doubt, label: str | None, boxes: np.ndarray, labels: np.ndarray, is_outside: np.ndarray
+) -> np.ndarray:
+    """Return which tiles have another label than the one that a shape left out would give them.
+
+    A point or a line disputes only that a tile is outside everything that was drawn.
+    """
+    meant = label and label.casefold()
+    differs = np.array([name is not None and name.casefold() != meant for name in labels], bool)
+    if doubt.kind == Kind.STRAY_HOLE:
+        differs &= ~is_outside
+    if doubt.shape.area:
+        return differs & (coverage(doubt.shape, boxes) >= MIN_COVERAGE - 1e-9)
+    shapely.prepare(doubt.shape)
+    differs &= is_outside
+    differs[differs] = shapely.intersects(doubt.shape, box_polygons(boxes[differs]))
+    return differs
 
 
 def _class_areas(
@@ -113,6 +193,12 @@ def _class_areas(
             )
         return {}
     if unnamed is not None and not annotations.names_classes:
+        if annotations.told_apart_by:
+            raise WsikitError(
+                f"The outlines in {annotations.path} have no classes, and differ in their "
+                f"{annotations.told_apart_by}, so they may not all be the row's '{unnamed}'. "
+                "Give each its class."
+            )
         return {unnamed: next(iter(annotations.areas.values()), annotations.outlined)}
     if not annotations.classes:
         raise WsikitError(
@@ -137,6 +223,11 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
         near = touched[tree.query(part, "intersects")]
         if len(near) and not keep[near].any():
             keep[near[coverage(part, boxes[near]).argmax()]] = True
+    for doubt in annotations.doubts:
+        if doubt.kind == Kind.OPEN_LINE and doubt.shape.area:
+            lost = ~keep & (coverage(doubt.shape, boxes) >= MIN_COVERAGE - 1e-9)
+            if lost.any() and encircles(doubt.shape, boxes[lost]):
+                raise refusal(annotations.path, doubt, boxes[lost][0], "would be left out")
     if not keep.any():
         raise WsikitError(
             f"The outlines in {annotations.path} hold no tissue. Check that they were drawn on "
@@ -192,7 +283,10 @@ def _areal(shape: shapely.Geometry) -> shapely.Geometry:
 
 
 def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
-    """Join each class's outlines. One drawn inside an outline of another class is cut out of it."""
+    """Join each class's outlines. One drawn inside an outline of another class is cut out of it.
+
+    So is one with no class, since it may have been meant as another.
+    """
     spellings: dict[str, str] = {}
     labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
     shapes = np.array([shape for _, shape in outlines], object)
@@ -201,13 +295,17 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     for label, shape, size in zip(labels, shapes, sizes, strict=True):
         near = tree.query(shape)
         smaller = near[sizes[near] <= _NESTED_SHARE * size]
-        others = shapes[[it for it in smaller if labels[it] not in (label, None)]]
+        others = shapes[[it for it in smaller if labels[it] != label]]
         nested = others[_shares_inside(shape, shapely.bounds(others), others.take) >= _NESTED_SHARE]
         pieces[label].append(shape - shapely.union_all(nested) if len(nested) else shape)
     return {label: shapely.union_all(parts) for label, parts in pieces.items()}
 
 
-def _in_pixels(path: Path, outlines: list[Outline], slide: Slide) -> list[Outline]:
+def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.ndarray], np.ndarray]:
+    """Return what turns the file's points (N, 2) into level-0 pixels."""
+    if not file.in_nanometres:
+        corner = slide.bounds[:2] if file.from_bounds else (0, 0)
+        return lambda points: points + corner
     centre, mpp = slide.reader.centre_nm, slide.reader.mpp
     if centre is None or mpp is None:
         raise WsikitError(
@@ -218,7 +316,7 @@ def _in_pixels(path: Path, outlines: list[Outline], slide: Slide) -> list[Outlin
     def placed(points: np.ndarray) -> np.ndarray:
         return (points - centre) / np.multiply(mpp, 1000) + np.divide(slide.size_level0, 2)
 
-    return [Outline(label, shapely.transform(shape, placed)) for label, shape in outlines]
+    return placed
 
 
 def _require_on_slide(

@@ -14,7 +14,7 @@ from wsikit.errors import WsikitError
 from wsikit.tiling.annotation_files.asap import parse_asap
 from wsikit.tiling.annotation_files.hamamatsu import parse_ndpa
 from wsikit.tiling.annotation_files.imagescope import parse_layers
-from wsikit.tiling.annotation_files.outlines import AnnotationFile
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, UnclearClassError
 from wsikit.tiling.annotation_files.qupath import parse_geojson
 
 MAX_VERTICES = 2_000_000
@@ -42,6 +42,8 @@ def parse_annotations(path: Path) -> AnnotationFile:
         return _XML_PARSERS[root.tag](root)
     except DefusedXmlException as error:
         raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
+    except UnclearClassError as error:
+        raise WsikitError(f"In {path}, {error}") from error
     except _MALFORMED as error:
         raise WsikitError(
             f"{path} is not QuPath GeoJSON, or XML from ASAP, ImageScope, HALO or NDP.view, or it "

@@ -1,9 +1,13 @@
 """ASAP's XML, as in the CAMELYON challenges."""
 
+import re
 from xml.etree.ElementTree import Element
+
+import shapely
 
 from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
+    Kind,
     Outline,
     clean_name,
     cut_holes,
@@ -12,22 +16,37 @@ from wsikit.tiling.annotation_files.outlines import (
 )
 
 _CAMELYON16_GROUPS = {"_0": "Tumor", "_1": "Tumor", "_2": "Exclusion"}
-_MARKS = ("dot", "pointset", "measurement")
+_DEFAULT_NAME = re.compile(r"(Annotation ?|_)?\d*")
 
 
 def parse_asap(root: Element) -> AnnotationFile:
     annotations = root.findall("Annotations/Annotation")
     groups = [clean_name(annotation.get("PartOfGroup")) for annotation in annotations]
     renamed = _CAMELYON16_GROUPS if set(groups) <= {*_CAMELYON16_GROUPS, "None"} else {}
-    outlines, holes = [], []
+    file = AnnotationFile()
+    outlines, holes, colours, names = [], [], set(), set()
     for annotation, group in zip(annotations, groups, strict=True):
-        if annotation.get("Type", "").lower() in _MARKS:
-            continue
+        kind = annotation.get("Type", "").strip().lower()
         corners = sorted(annotation.iter("Coordinate"), key=lambda it: float(it.get("Order", 0)))
-        shape = polygon(xml_points(corners))
+        points = xml_points(corners)
         label = None if group in (None, "None") else renamed.get(str(group), group)
+        if kind in ("dot", "pointset"):
+            file.add_points(label, points)
+            continue
+        if kind == "measurement":
+            file.left_out[Kind.RULER] += 1
+            continue
+        is_two_corners = kind == "rectangle" and len(points) == 2
+        shape = shapely.box(*points.ravel()) if is_two_corners else polygon(points)
         if str(label).lower() == "exclusion":
             holes.append(shape)
         else:
             outlines.append(Outline(label, shape))
-    return AnnotationFile(cut_holes(outlines, holes))
+            colours.add(annotation.get("Color", "").lower())
+            names.add(_DEFAULT_NAME.sub("", annotation.get("Name", "")).strip().casefold())
+    file.outlines = cut_holes(outlines, holes)
+    if len(names - {""}) > 1:
+        file.told_apart_by = "name"
+    elif len(colours) > 1:
+        file.told_apart_by = "colour"
+    return file

@@ -1,5 +1,6 @@
 """The layered XML of Aperio's ImageScope, and HALO's, which differs only in its words."""
 
+import re
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -8,6 +9,7 @@ from shapely import affinity
 
 from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
+    Kind,
     Outline,
     clean_name,
     cut_holes,
@@ -17,27 +19,52 @@ from wsikit.tiling.annotation_files.outlines import (
 from wsikit.tiling.annotation_files.pen import Stroke, join_strokes
 
 _RECTANGLES, _ELLIPSES = ("1", "rectangle"), ("2", "ellipse")
-_MARKS = ("3", "4", "5", "ruler", "pin")
+_ARROWS_AND_RULERS = ("3", "4", "ruler", "arrow")
+_POINTS = ("5", "pin")
+_DEFAULT_LAYER_NAME = re.compile(r"Layer \d+")
 
 
 def parse_layers(root: Element) -> AnnotationFile:
     file = AnnotationFile(mpp=decimal(root.get("MicronsPerPixel") or "0") or None)
     layers = root.findall("Annotation")
     for number, layer in enumerate(layers, start=1):
-        name = clean_name(layer.get("Name")) or _attribute(layer)
-        drawn, holes = [], []
-        for region in layer.findall("Regions/Region"):
-            if region.get("NegativeROA", "").strip().lower() in ("1", "true"):
-                holes.append(Stroke(None, _path(region)))
-            else:
-                own = clean_name(region.get("Text")) or _attribute(region)
-                drawn.append(Stroke(name or own, _path(region)))
-        outlines = cut_holes(join_strokes(drawn), [shape for _, shape in join_strokes(holes)])
+        outlines = _outlines(layer, file)
         file.is_one_unnamed_layer = len(layers) == 1 and not any(label for label, _ in outlines)
         # Layers are how ImageScope keeps classes apart, named or not.
-        numbered = clean_name(f"Layer {layer.get('Id', number)}")
+        numbered = clean_name(layer.get("Name")) or clean_name(f"Layer {layer.get('Id', number)}")
         file.outlines += [Outline(label or numbered, shape) for label, shape in outlines]
     return file
+
+
+def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
+    """Return a layer's outlines with their holes cut, and tell `file` what is left out."""
+    name = clean_name(layer.get("Name"))
+    if name is None or _DEFAULT_LAYER_NAME.fullmatch(name):
+        name = _attribute(layer)
+    drawn, negative = [], []
+    for region in layer.findall("Regions/Region"):
+        kind = region.get("Type", "").strip().lower()
+        if kind in _ARROWS_AND_RULERS:
+            file.left_out[Kind.RULER] += 1
+            continue
+        label = name or clean_name(region.get("Text")) or _attribute(region)
+        points = xml_points(vertex for vertex in region.iter() if vertex.tag in ("Vertex", "V"))
+        if kind in _POINTS:
+            file.add_points(label, points)
+        elif len(points) < 2:
+            file.left_out[Kind.FLAT] += 1
+        elif region.get("NegativeROA", "").strip().lower() in ("1", "true"):
+            negative.append(Stroke(None, _path(kind, points)))
+        else:
+            drawn.append(Stroke(label, _path(kind, points)))
+    outlines = join_strokes(drawn)
+    holes = [shape for _, shape in join_strokes(negative)]
+    tree = shapely.STRtree([shape for _, shape in outlines])
+    for hole in holes:
+        if not len(tree.query(hole, "intersects")):
+            file.left_out[Kind.STRAY_HOLE] += 1
+            file.add_doubt(Kind.STRAY_HOLE, None, hole)
+    return cut_holes(outlines, holes)
 
 
 def _attribute(owner: Element) -> str | None:
@@ -49,12 +76,8 @@ def _attribute(owner: Element) -> str | None:
     return None
 
 
-def _path(region: Element) -> np.ndarray:
+def _path(kind: str, points: np.ndarray) -> np.ndarray:
     """The (N, 2) line of a region. That of a ready-made shape ends where it starts."""
-    kind = region.get("Type", "").strip().lower()
-    if kind in _MARKS:
-        return np.empty((0, 2))
-    points = xml_points(it for it in region.iter() if it.tag in ("Vertex", "V"))
     if len(points) == 2 and kind in _ELLIPSES:
         circle = shapely.Point(points.mean(0)).buffer(0.5, quad_segs=32)
         return shapely.get_coordinates(affinity.scale(circle, *np.ptp(points, axis=0)))

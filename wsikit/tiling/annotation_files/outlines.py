@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -15,6 +17,32 @@ MAX_COORDINATE = 1e12
 _UNWRITABLE = re.compile(r"(?!\s)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+class UnclearClassError(ValueError):
+    """An outline has a class that cannot be told. The message has the cause and the mend."""
+
+
+class Kind(StrEnum):
+    """What a file may hold that labels no tile, by the name that users are told."""
+
+    POINT = "point"
+    OPEN_LINE = "open line"
+    RULER = "straight line"
+    FLAT = "empty outline"
+    CELL = "cell"
+    DETECTION = "detection"
+    CORE = "TMA core"
+    MISSING_CORE = "missing TMA core"
+    STRAY_HOLE = "stray negative region"
+
+
+class Doubt(NamedTuple):
+    """Shapes that were left out, and that may have been meant to give their place a class."""
+
+    kind: Kind
+    label: str | None
+    shape: shapely.Geometry
+
+
 class Outline(NamedTuple):
     label: str | None
     shape: shapely.Geometry
@@ -22,18 +50,28 @@ class Outline(NamedTuple):
 
 @dataclass
 class AnnotationFile:
-    """Outlines with their holes cut, in the file's own frame. Points and lines are left out."""
+    """Outlines with their holes cut, in the file's own frame, and what was left out."""
 
     outlines: list[Outline] = field(default_factory=list)
-    ignored: list[shapely.Geometry] = field(default_factory=list)
-    reviewed: list[shapely.Geometry] = field(default_factory=list)
-    """Where the annotator looked, if the file says so."""
+    left_out: Counter[Kind] = field(default_factory=Counter)
+    doubts: list[Doubt] = field(default_factory=list)
+    told_apart_by: str | None = None
+    """What differs between outlines that have no class, such as their colour."""
     is_one_unnamed_layer: bool = False
     from_bounds: bool = False
     """Coordinates count from the scanned bounds' corner, not from level 0's."""
     in_nanometres: bool = False
     """Coordinates count in nm from the centre of the glass slide."""
     mpp: float | None = None
+
+    def add_doubt(self, kind: Kind, label: str | None, shape: shapely.Geometry) -> None:
+        self.doubts.append(Doubt(kind, label, shape))
+
+    def add_points(self, label: str | None, points: np.ndarray) -> None:
+        """Count points (N, 2) as left out. One that has a class is a doubt."""
+        self.left_out[Kind.POINT] += len(points)
+        if label is not None and len(points):
+            self.add_doubt(Kind.POINT, label, shapely.MultiPoint(points))
 
 
 def vertices(points: Any) -> np.ndarray:

@@ -8,12 +8,14 @@ import numpy as np
 import scipy  # Its parts load on first use, and these two are slow to load.
 import shapely
 
-from wsikit.tiling.annotation_files.outlines import Outline, polygon
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, Kind, Outline, polygon
 
 # Gaps are shares of a stroke's extent, since a hand's error grows as the view is zoomed out.
 _GAP_SHARE = 0.25
 _FORK_GAP_SHARE = 0.05
 _NEAREST_ENDS = 8
+# A line, unlike a stroke of an outline, may be meant to stay open, so its ends must be nearer.
+_LOOP_GAP_SHARE = 0.1
 
 _Link = tuple[int, int]
 """Two ends. Stroke n has the ends 2n and 2n + 1."""
@@ -24,29 +26,75 @@ class Stroke(NamedTuple):
     points: np.ndarray
 
 
+class _Chain(NamedTuple):
+    """Strokes whose ends meet, and the straight lines (N, 2, 2) that close them."""
+
+    strokes: list[Stroke]
+    bridges: np.ndarray
+
+
 def join_strokes(strokes: list[Stroke]) -> list[Outline]:
     """The areas that strokes enclose, in whatever order and direction they were drawn.
 
     Open strokes whose ends meet are one outline. A straight line closes what is left open.
     """
-    lines = [it for it in strokes if len(it.points) > 1]
-    is_open = [bool((it.points[0] != it.points[-1]).any()) for it in lines]
-    outlines = [_alone(it) for it, opened in zip(lines, is_open, strict=True) if not opened]
-    lines = [it for it, opened in zip(lines, is_open, strict=True) if opened]
+    outlines = []
+    for chain in _chains(strokes):
+        outlines += _enclosed(chain.strokes, chain.bridges)
+    return outlines
+
+
+def add_lines(file: AnnotationFile, lines: list[Stroke]) -> None:
+    """Add the lines that form loops as outlines, and count the others as left out."""
+    file.left_out[Kind.FLAT] += sum(len(line.points) < 2 for line in lines)
+    for chain in _chains(lines):
+        areas = _enclosed(chain.strokes, chain.bridges)
+        vertex_count = sum(len(line.points) for line in chain.strokes)
+        is_straight = vertex_count == 2 * len(chain.strokes)
+        # Two rulers that lie side by side have ends that meet, and are no loop.
+        if _is_loop(chain) and (len(chain.strokes) > 2 or not is_straight):
+            file.outlines += areas
+            continue
+        file.left_out[Kind.RULER if is_straight else Kind.OPEN_LINE] += len(chain.strokes)
+        if is_straight and len(chain.strokes) < 3:
+            continue
+        for label, area in areas:
+            file.add_doubt(Kind.OPEN_LINE, label, area)
+        for label, points in chain.strokes:
+            if label is not None:
+                file.add_doubt(Kind.OPEN_LINE, label, shapely.LineString(points))
+
+
+def _is_loop(chain: _Chain) -> bool:
+    points = np.concatenate([stroke.points for stroke in chain.strokes])
+    extent = np.hypot(*np.ptp(points, axis=0))
+    gaps = np.linalg.norm(chain.bridges[:, 0] - chain.bridges[:, 1], axis=1)
+    return bool((gaps <= _LOOP_GAP_SHARE * extent).all())
+
+
+def _chains(strokes: list[Stroke]) -> Iterator[_Chain]:
+    """Group the strokes whose ends meet. A closed stroke is alone."""
+    lines = []
+    for stroke in strokes:
+        if len(stroke.points) < 2:
+            continue
+        if (stroke.points[0] == stroke.points[-1]).all():
+            yield _Chain([stroke], np.empty((0, 2, 2)))
+        else:
+            lines.append(stroke)
     if not lines:
-        return outlines
-    ends = np.concatenate([it.points[[0, -1]] for it in lines])
+        return
+    ends = np.concatenate([line.points[[0, -1]] for line in lines])
     links = _links(lines, ends)
     groups = scipy.cluster.hierarchy.DisjointSet(range(len(lines)))
-    for one, other in links:
-        groups.merge(one // 2, other // 2)
+    for first, second in links:
+        groups.merge(first // 2, second // 2)
     links_of = defaultdict(list)
     for link in links:
         links_of[groups[link[0] // 2]].append(link)
     for members in map(sorted, groups.subsets()):
-        own = _closed(members, links_of[groups[members[0]]])
-        outlines += _enclosed([lines[it] for it in members], ends[own])
-    return outlines
+        closing = _closed(members, links_of[groups[members[0]]])
+        yield _Chain([lines[index] for index in members], ends[closing])
 
 
 def _links(strokes: list[Stroke], ends: np.ndarray) -> list[_Link]:

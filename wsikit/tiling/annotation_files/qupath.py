@@ -1,75 +1,136 @@
-"""GeoJSON, as QuPath and scripts write it."""
+"""GeoJSON, as QuPath, the Digital Slide Archive and scripts write it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from wsikit.tiling.annotation_files.outlines import AnnotationFile, Outline, clean_name, polygon
+import numpy as np
+import shapely
+from shapely import affinity
 
-_GEOJSON_NAMES = ("class", "label", "name")
-_QUPATH_DETECTIONS = ("PathCellObject", "PathDetectionObject", "PathTileObject", "TMACoreObject")
+from wsikit.tiling.annotation_files.outlines import (
+    AnnotationFile,
+    Kind,
+    Outline,
+    polygon,
+    vertices,
+)
+from wsikit.tiling.annotation_files.pen import Stroke, add_lines
+from wsikit.tiling.annotation_files.properties import (
+    Properties,
+    classes_of,
+    differing_property,
+    plain_keys,
+    qupath_classes,
+)
+
+# QuPath takes an object of any other type for an annotation.
+_NOT_ANNOTATIONS = {
+    "cell": Kind.CELL,
+    "PathCellObject": Kind.CELL,
+    "detection": Kind.DETECTION,
+    "PathDetectionObject": Kind.DETECTION,
+    "tile": Kind.DETECTION,
+    "PathTileObject": Kind.DETECTION,
+    "tmaCore": Kind.CORE,
+    "tma_core": Kind.CORE,
+    "TMACoreObject": Kind.CORE,
+}
+_STRUCTURE = ("type", "id", "geometry", "nucleusGeometry", "properties", "coordinates", "bbox")
+_BOX_VERTICES = 5
+
+
+class _Feature(NamedTuple):
+    geometry: Any
+    properties: Properties
+    kind: Kind | None
+    """None for an annotation."""
 
 
 def parse_geojson(document: Any) -> AnnotationFile:
-    top = document if isinstance(document, list) else document.get("features", [document])
-    items = list(_present_objects(top))
-    features = [
-        (item["geometry"], item.get("properties") or {}) if "geometry" in item else (item, {})
-        for item in list(filter(_is_qupath_annotation, items)) or items
-    ]
-    labels = [_qupath_class(properties.get("classification")) for _, properties in features]
-    if not any(labels):
-        labels = [_geojson_name(properties) for _, properties in features]
-
     file = AnnotationFile(from_bounds=True)
-    for (geometry, _), label in zip(features, labels, strict=True):
-        for rings in _geojson_polygons(geometry):
-            shape = polygon(rings[0], rings[1:])
-            if label == "Ignore*":
-                file.ignored.append(shape)
-            elif label == "Region*":
-                file.reviewed.append(shape)
+    top = document if isinstance(document, list) else [document]
+    features = list(_features(top, file))
+    drawn = [feature for feature in features if feature.kind is None]
+    if drawn:
+        _leave_out([feature for feature in features if feature.kind is not None], file)
+    else:
+        drawn = features
+
+    lines, areas = [], []
+    labels = classes_of([feature.properties for feature in drawn])
+    for feature, label in zip(drawn, labels, strict=True):
+        for kind, coordinates in _parts(feature.geometry):
+            if kind == "Polygon":
+                file.outlines.append(Outline(label, _area(coordinates, feature.properties)))
+                areas.append(feature.properties)
+            elif kind == "LineString":
+                lines.append(Stroke(label, vertices(coordinates)))
+                if len(coordinates) > 2:
+                    areas.append(feature.properties)
             else:
-                # A star marks a class that QuPath itself leaves out of analysis.
-                file.outlines.append(Outline(None if label and label[-1] == "*" else label, shape))
+                file.add_points(label, vertices([coordinates]))
+    add_lines(file, lines)
+    if not any(labels):
+        file.told_apart_by = differing_property(areas)
     return file
 
 
-def _present_objects(items: Any) -> Iterator[Any]:
+def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
     """With their children. A TMA's grid keeps a place, even off the slide, for a missing core."""
     for item in items:
-        properties = item.get("properties") or {}
-        if str(properties.get("isMissing")).lower() != "true":
-            yield item
-            yield from _present_objects(properties.get("childObjects") or ())
+        if "features" in item:
+            yield from _features(item["features"], file)
+            continue
+        beside = {key: value for key, value in item.items() if key not in _STRUCTURE}
+        properties = plain_keys(beside | (item.get("properties") or {}))
+        if str(properties.get("ismissing")).lower() == "true":
+            file.left_out[Kind.MISSING_CORE] += 1
+            continue
+        # The root of QuPath's hierarchy has an empty geometry.
+        geometry = item.get("geometry", item)
+        if geometry:
+            # QuPath 0.2 gives the type in `id`.
+            kind = properties.get("objecttype") or properties.get("type") or item.get("id")
+            yield _Feature(geometry, properties, _NOT_ANNOTATIONS.get(str(kind)))
+        yield from _features(
+            properties.get("childobjects") or properties.get("children") or (), file
+        )
 
 
-def _is_qupath_annotation(item: Any) -> bool:
-    """Not a cell or a tile. QuPath 0.2 says which in `id`, and 0.3 in `object_type`."""
-    properties = item.get("properties") or {}
-    if kind := properties.get("objectType") or properties.get("object_type"):
-        return kind == "annotation"
-    return item.get("id") not in _QUPATH_DETECTIONS
+def _leave_out(features: list[_Feature], file: AnnotationFile) -> None:
+    """Count the objects that are no annotations. A large one with a class is a doubt."""
+    for feature in features:
+        assert feature.kind is not None
+        file.left_out[feature.kind] += 1
+    large = [feature for feature in features if feature.kind != Kind.CELL]
+    labels = qupath_classes([feature.properties for feature in large])
+    for feature, label in zip(large, labels, strict=True):
+        for kind, coordinates in _parts(feature.geometry):
+            if label and feature.kind and kind == "Polygon":
+                file.add_doubt(feature.kind, label, _area(coordinates, feature.properties))
 
 
-def _qupath_class(classification: Any) -> str | None:
-    if isinstance(classification, dict):
-        return clean_name(classification.get("name") or ": ".join(classification.get("names", ())))
-    return clean_name(classification)
-
-
-def _geojson_name(properties: Any) -> str | None:
-    """Scripts and other viewers put the class in a property of their own."""
-    names = (_qupath_class(properties.get(key)) for key in _GEOJSON_NAMES)
-    return next(filter(None, names), None)
-
-
-def _geojson_polygons(geometry: Any) -> Iterator[Any]:
-    kind = "Point" if geometry is None else geometry["type"]
+def _parts(geometry: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the type and the coordinates of each point, line and polygon."""
+    kind = geometry["type"]
     if kind == "GeometryCollection":
         for part in geometry["geometries"]:
-            yield from _geojson_polygons(part)
-    elif kind in ("Polygon", "MultiPolygon"):
-        coordinates = geometry["coordinates"]
-        yield from filter(None, [coordinates] if kind == "Polygon" else coordinates)
-    elif kind not in ("Point", "MultiPoint", "LineString", "MultiLineString"):
+            yield from _parts(part)
+        return
+    single = kind.removeprefix("Multi")
+    if single not in ("Point", "LineString", "Polygon"):
         raise ValueError(f"'{kind}' is not a kind of geometry")
+    parts = [geometry["coordinates"]] if kind == single else geometry["coordinates"]
+    for coordinates in filter(None, parts):
+        yield single, coordinates
+
+
+def _area(rings: Any, properties: Properties) -> shapely.Geometry:
+    """The Digital Slide Archive writes a circle or an ellipse as the box around it."""
+    is_round = properties.get("type") in ("circle", "ellipse")
+    if not is_round or len(rings[0]) != _BOX_VERTICES:
+        return polygon(rings[0], rings[1:])
+    corners = vertices(rings[0])
+    sides = np.column_stack([corners[1] - corners[0], corners[3] - corners[0]])
+    in_unit_square = shapely.Point(0.5, 0.5).buffer(0.5, quad_segs=32)
+    return affinity.affine_transform(in_unit_square, [*sides.ravel(), *corners[0]])
