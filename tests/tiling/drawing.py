@@ -17,7 +17,7 @@ def square(x, y, width, height=None):
     return [[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]
 
 
-def feature(label, *rings, **properties):
+def feature(label, /, *rings, **properties):
     properties |= {"classification": {"name": label}} if label else {}
     geometry = {"type": "Polygon", "coordinates": rings}
     return {"type": "Feature", "geometry": geometry, "properties": properties}

@@ -145,6 +145,8 @@ def test_the_commands_say_what_was_left_out(read, tmp_path):
     note = "Left out of outlines: 1 point."
     [tiled] = wsikit.tile(tmp_path / "table.csv", tmp_path / "tiles")
     assert tiled.notes == (note,)
-    result = wsikit.classify(slide, "colorectal_fast", region=tmp_path / "outlines")
-    assert note in result.header.notes
+    [row] = wsikit.classify(
+        slide, "colorectal_fast", out=tmp_path / "out", region=tmp_path / "outlines"
+    )
+    assert note in row.notes
     assert note in str(wsikit.check(tmp_path / "table.csv"))
