@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import shapely
 import tifffile
 import zarr
 
@@ -62,6 +63,23 @@ def test_a_level_that_claims_the_full_resolution_is_no_region(tmp_path):
     assert (slide.regions, slide.downsamples, slide.mpp) == ((), (1, 2), (0.5, 0.5))
     assert np.array_equal(slide.read_box(slide.bounds, (450, 350)), reduced(FIRST, 2))
     assert "1 repeat another" in slide.notes[0]
+
+
+@pytest.mark.parametrize("format", ["geojson", "geojson-regions"])
+def test_an_export_for_qupath_fits_one_region_or_is_refused(tmp_path, format):
+    path = write_series(tmp_path / "a.ome.tif", ("one", FIRST, 0.5), ("two", SECOND, 0.6))
+    alone = builders.write_tiff(tmp_path / "alone.tif", SECOND, mpp=0.6)
+
+    def exported_bounds(slide, name, region=None):
+        wsikit.classify(slide, "colorectal_fast", out=tmp_path / name, region=region)
+        [store] = (tmp_path / name).glob("*.zarr")
+        wsikit.export(store, tmp_path / f"{name}.geojson", format)
+        return shapely.from_geojson((tmp_path / f"{name}.geojson").read_text()).bounds
+
+    second = exported_bounds(path, "second", wsikit.open_slide(path).regions[1])
+    assert second == pytest.approx(exported_bounds(alone, "alone"), abs=1)
+    with pytest.raises(WsikitError, match="tiles on 2 scanned regions"):
+        exported_bounds(path, "both")
 
 
 def test_outlines_are_refused_since_they_name_no_region(tmp_path):

@@ -15,6 +15,7 @@ from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import DataFrame, PathLike, Table, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.slides.remote.paths import real_name
 from wsikit.slides.slide import Slide
 
 Input = PathLike | Slide | Sample | DataFrame
@@ -49,7 +50,7 @@ def collect_inputs(inputs: Inputs, columns: Columns | None = None) -> list[Sampl
     if samples:
         samples = complete_and_filter(samples, patients, columns, [], read_barcodes=False)
     for sample in samples:
-        key = os.path.realpath(sample.path), sample.region
+        key = real_name(sample.path), sample.region
         first = unique.setdefault(key, sample)
         if _facts(first) and _facts(sample) not in (None, _facts(first)):
             raise UsageError(

@@ -73,9 +73,11 @@ def plan_slide(
     box = _extent(slide, sample.region, model.preprocessing)
     grid, window, tissue = _lay_tiles(slide, sample, box, model, options)
     source = Source.of(slide, sample.name, content or fingerprint(slide.path), box, sample.patient)
+    outline_notes: tuple[str, ...] = ()
     if options.outlined:
         outlines = options.outlines(slide, sample)
         grid, source = keep_outlined(grid, outlines), source.outlined(outlines.outlined)
+        outline_notes = outlines.notes
     stains = stains or fit_slide(slide, None if sample.region else tissue, model, options)
     for member, stain in zip(model.members, stains, strict=True):
         require_same_stains(slide, stain, member)
@@ -91,6 +93,7 @@ def plan_slide(
         focal_plane=slide.focal_plane,
         notes=slide.notes,
     )
+    plan = plan.with_notes(*outline_notes)
     return _with_pictures(plan, slide, tissue) if shown else plan
 
 

@@ -45,6 +45,13 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
+class Scan(_Record):
+    """One of a file's several scanned regions, which other viewers open as an image of its own."""
+
+    box: Box  # where it was laid, in level-0 pixels
+    size: tuple[int, int]  # as the file stores it
+
+
 class Source(_Record):
     """The image that a result describes. No property of the file itself is copied."""
 
@@ -58,6 +65,7 @@ class Source(_Record):
     patient: str | None = None  # from the user's table, so that corrections keep their patient
     outline: str | None = None  # WKT in level-0 pixels, if only the tiles inside it were taken
     from_features: Annotated[bool, Field(exclude_if=operator.not_)] = False  # and not from pixels
+    scans: Annotated[tuple[Scan, ...], Field(exclude_if=operator.not_)] = ()
     # A feature file may place its tiles in µm, which then stand for pixels, or not at all.
     coordinates: Annotated[Coordinates, Field(exclude_if="level0".__eq__)] = "level0"
 
@@ -85,6 +93,7 @@ class Source(_Record):
         region: Box | None = None,
         patient: str | None = None,
     ) -> Self:
+        scans = zip(slide.regions, slide.reader.region_sizes, strict=True)
         return cls(
             name=name,
             path=str(slide.path.absolute()),
@@ -94,6 +103,7 @@ class Source(_Record):
             region=region or slide.bounds,
             mpp=slide.mpp,
             patient=patient,
+            scans=tuple(Scan(box=box, size=size) for box, size in scans),
         )
 
 

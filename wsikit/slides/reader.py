@@ -37,6 +37,8 @@ class Reader(ABC):
     levels: list[Level]
     mpp: Mpp | None = None
     bounds: Box | None = None
+    region_sizes: tuple[tuple[int, int], ...] = ()
+    """The size that the file stores each of `regions` at."""
     regions: tuple[Box, ...] = ()
     """Where wsikit has laid each scanned region, if the file holds several."""
     centre_nm: tuple[float, float] | None = None

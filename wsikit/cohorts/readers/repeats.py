@@ -1,6 +1,5 @@
 """Several rows about one file or one patient. They fill each other's blanks, and must agree."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from wsikit.cohorts.labels import is_placeholder, label_key
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
+from wsikit.slides.remote.paths import real_name
 
 _ROLES = "label", "patient", "slide", "site", "split", "mpp"
 _MUST_AGREE = "label", "patient", "site", "split", "mpp"
@@ -80,7 +80,7 @@ def merge_file_rows(
     samples: list[Sample], columns: Columns, findings: list[Finding]
 ) -> list[Sample]:
     """Return one sample for each file. Rows that differ in a column in use are an error."""
-    real_paths = {path: os.path.realpath(path) for path in {sample.path for sample in samples}}
+    real_paths = {path: real_name(path) for path in {sample.path for sample in samples}}
     rows_of_file = defaultdict(list)
     for sample in samples:
         rows_of_file[real_paths[sample.path], sample.region, sample.annotation].append(sample)

@@ -1,7 +1,10 @@
-"""QuPath GeoJSON. QuPath crops a slide to its scanned bounds, so their corner is the origin."""
+"""QuPath GeoJSON. QuPath crops a slide to its scanned bounds, so their corner is the origin.
+
+It opens each of a file's several scanned regions as an image of its own, at its stored size.
+"""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +12,19 @@ import numpy as np
 import shapely
 from shapely.geometry import mapping
 
+from wsikit.errors import WsikitError
+from wsikit.results.header import Scan
 from wsikit.results.table import TileTable
+from wsikit.slides.geometry import Box
+from wsikit.tiling.annotations import coverage
 
 Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
 
 
 def write_tiles(result: TileTable, path: Path) -> None:
     """Each readable tile, cut at the image's edge, with its class and its measurements."""
-    source, boxes = result.header.source, result.grid.boxes_level0
-    low, high = source.region[:2], np.add(source.region[:2], source.region[2:])
-    starts = (np.maximum(boxes[:, :2], low) - source.bounds[:2]).round(3)
-    ends = (np.minimum(boxes[:, :2] + boxes[:, 2:], high) - source.bounds[:2]).round(3)
+    boxes, to_qupath = result.grid.boxes_level0, _to_qupath(result)
+    starts, ends = to_qupath(boxes[:, :2]), to_qupath(boxes[:, :2] + boxes[:, 2:])
     classes = _classifications(result)
 
     def tile(index: int) -> Feature:
@@ -36,14 +41,10 @@ def write_tiles(result: TileTable, path: Path) -> None:
 def write_regions(result: TileTable, path: Path) -> None:
     """Touching cells of one predicted class, merged into an annotation with its holes."""
     top, frame = result.top_classes()
-    source = result.header.source
-    x, y, width, height = source.region
-    origin = np.subtract(frame[:2], source.bounds[:2])
-    low = np.subtract((x, y), source.bounds[:2])
-    high = np.add(low, (width, height))
+    to_qupath = _to_qupath(result)
 
     def place(cells: np.ndarray) -> np.ndarray:
-        return (origin + cells * result.grid.stride_level0).clip(low, high).round(3)
+        return to_qupath(frame[:2] + cells * result.grid.stride_level0)
 
     def regions() -> Iterator[Feature]:
         for index, classification in enumerate(_classifications(result)):
@@ -53,6 +54,36 @@ def write_regions(result: TileTable, path: Path) -> None:
                     yield mapping(outline), properties
 
     _write(path, regions())
+
+
+def _to_qupath(result: TileTable) -> Callable[[np.ndarray], np.ndarray]:
+    """Return what turns level-0 points (N, 2) into QuPath's, cut at the edge of what was tiled."""
+    source = result.header.source
+    low, high = np.array(source.region[:2]), np.add(source.region[:2], source.region[2:])
+    origin, scale = np.array(source.bounds[:2]), np.ones(2)
+    if source.scans:
+        scan = _only_scan(result)
+        origin, scale = np.array(scan.box[:2]), np.divide(scan.size, scan.box[2:])
+        low, high = np.maximum(low, origin), np.minimum(high, origin + scan.box[2:])
+    return lambda points: ((points.clip(low, high) - origin) * scale).round(3)
+
+
+def _only_scan(result: TileTable) -> Scan:
+    """Return the scanned region that the tiles lie on, or refuse tiles that lie on several."""
+    source, boxes = result.header.source, result.grid.boxes_level0
+    tiled = _shape(source.region)
+    used = [scan for scan in source.scans if coverage(_shape(scan.box) & tiled, boxes).any()]
+    if len(used) > 1:
+        raise WsikitError(
+            f"{result.title} has tiles on {len(used):,} scanned regions, which QuPath opens as "
+            "separate images. Make a result for each, from a table whose minx, miny, width and "
+            "height are the boxes that `wsikit info` lists."
+        )
+    return used[0] if used else source.scans[0]
+
+
+def _shape(box: Box) -> shapely.Geometry:
+    return shapely.box(box.x, box.y, box.x + box.width, box.y + box.height)
 
 
 def _outlines(mask: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ class RegionsReader(Reader):
             )
         self._scales = [np.divide(it.mpp or 1, self.mpp) for it in regions]
         sizes = [it * each.levels[0].size for it, each in zip(self._scales, regions, strict=True)]
+        self.region_sizes = tuple(region.levels[0].size for region in regions)
         self.regions = _laid_out(np.round(sizes).astype(int))
         width, height = np.max([np.add(it[:2], it[2:]) for it in self.regions], axis=0).tolist()
         limits.check_size(path, (width, height))
