@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from wsikit.errors import WsikitError
-from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, is_zarr
+from wsikit.slides.discovery import RUN_MARKER, is_zarr
+from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
 Layers = list[tuple[Any, ...]]
 _NOTHING: Layers = [(None,)]  # napari's way to say that there is no layer to add

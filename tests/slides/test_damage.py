@@ -226,3 +226,22 @@ def test_half_written_files_are_partial_or_failed(tiny_model, tmp_path):
             chunk.unlink()
     rows = run(folder, tiny_model, tmp_path / "out")
     assert [row.status for row in rows] == ["failed", "partial", "failed"]
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if "tiles" in name or "dicom" in name])
+def test_a_last_tile_that_is_black_beside_tissue_is_no_damage(tmp_path, name):
+    pixels = builders.tissue_on_glass((512, 384), Box(128, 64, 384, 320))
+    pixels[256:, 384:] = 0
+    FILES[name](tmp_path / "a", pixels)
+    with open_slide(tmp_path / "a") as slide:
+        assert np.abs(slide.read_box(slide.bounds, (512, 384)).astype(int) - pixels).mean() < 5
+
+
+@pytest.mark.parametrize("name", ["svs", "tables last", "png", "jpeg", "jpeg dicom"])
+@pytest.mark.parametrize("kept", [8, 150, 400])
+def test_a_damaged_header_is_explained_in_words(written, tmp_path, name, kept):
+    path = shutil.copy(written(name)[0], tmp_path / "a")
+    spoil(path, kept, zeroed=False)
+    with pytest.raises(WsikitError, match=r"damaged|cut short|no whole-slide image") as refusal:
+        open_slide(path)
+    assert "Error" not in str(refusal.value)

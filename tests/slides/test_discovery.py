@@ -1,5 +1,7 @@
+import gzip
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,9 @@ import zarr
 from tests import builders
 from tests.pipeline.running import run
 from tests.slides.making import write_dicom
+from wsikit.cohorts.readers.class_folders import read_folder
+from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.readers.paths import FileIndex
 from wsikit.errors import WsikitError
 from wsikit.slides.discovery import RUN_MARKER, find_slides
 from wsikit.slides.fingerprint import fingerprint
@@ -45,6 +50,41 @@ def test_a_dicom_series_counts_once_and_a_damaged_file_is_listed(tmp_path):
     assert found(tmp_path) == {"a.dcm", "IM01", "broken.dcm"}
     assert fingerprint(tmp_path / "a.dcm") == fingerprint(tmp_path / "b.dcm")
     assert fingerprint(tmp_path / "a.dcm") != fingerprint(tmp_path / "IM01")
+
+
+def write_zip(path, *names):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in names:
+            archive.writestr(name, name)
+
+
+def test_a_slide_under_any_name_is_read_or_named(tiny_model, tmp_path):
+    folder = tmp_path / "in"
+    data = builders.write_svs(folder / "plain.svs").read_bytes()
+    readable = {"a.svs.bak", "bare", "space.svs ", "b.svs.1", "S12.3 H&E", "c.dat"}
+    for name in readable:
+        (folder / name).write_bytes(data)
+    (folder / "d.svs.gz").write_bytes(gzip.compress(data))
+    write_zip(folder / "e.zip", "scans/e.svs", "notes.txt")
+    (folder / "f.svs.part").write_bytes(data[: len(data) // 2])
+    builders.write_image(folder / "preview.mrxs.bak", format="jpeg")
+    touch(folder, "g.tar", "lost/Slidedat.ini")
+    touch(folder, "LICENSE", "plain.svs.xml", "plain.svs.md5", "labels.csv.gz", "h.svs.parcel")
+    write_zip(folder / "outlines.zip", "plain.geojson")
+    refused = {
+        "d.svs.gz": "Unpack it",
+        "e.zip": "Unpack it",
+        "g.tar": "Unpack it",
+        "f.svs.part": "cut short",
+        "preview.mrxs.bak": "Rename it",
+        "lost/Slidedat.ini": "lost.mrxs",
+    }
+    assert found(folder) == {"plain.svs", *readable, *refused}
+    rows = run(folder, tiny_model, tmp_path / "out")
+    assert sum(row.status == "ok" for row in rows) == len(readable) + 1
+    errors = [row.error for row in rows if row.status == "failed"]
+    for name, mend in refused.items():
+        assert any(name in error and mend in error for error in errors)
 
 
 def test_linked_folders_are_followed_once(tmp_path):
@@ -92,3 +132,15 @@ def test_a_fingerprint_covers_a_mirax_data_folder(tmp_path):
 def test_a_missing_file_has_no_fingerprint(tmp_path):
     with pytest.raises(WsikitError, match="cannot be read"):
         fingerprint(tmp_path / "a.svs")
+
+
+def test_an_archive_among_class_folders_is_named_and_hides_no_slide(tmp_path):
+    for name in "tumor/a.png", "normal/b.png":
+        builders.write_image(tmp_path / name)
+    write_zip(tmp_path / "tumor/a.zip", "c.png")
+    (tmp_path / "labels.csv").write_text("path,label\na,tumor\nb,normal\n")
+    findings = []
+    samples = read_folder(tmp_path, Columns(), findings)
+    assert [sample.path.name for sample in samples] == ["a.png", "b.png"]
+    assert "tumor/a.zip" in str(findings[0])
+    assert FileIndex(tmp_path, find_slides(tmp_path)).find("a") == tmp_path / "tumor/a.png"

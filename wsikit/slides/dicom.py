@@ -1,32 +1,55 @@
 """Recognise DICOM files, and group them into the series that make a slide each."""
 
+import time
+from collections import defaultdict
+from copy import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from wsikit.errors import StorageError
+from wsikit.slides.remote.paths import RemotePath
+from wsikit.slides.suffixes import DICOM_SUFFIXES, has_telling_suffix
 
 _SERIES_TAG = 0x0020000E
+_REMEMBERED_FILES = 2**17
+_REMEMBERED_FOLDERS = 8
+_MOST_FILES_LISTED_AFRESH = 64
+_LISTING_LIFE_S = 60
 
 
 def is_dicom(path: Path) -> bool:
-    """By its suffix, or by its magic where it is named by a number, as archives do."""
+    """Return whether the suffix says DICOM, or says nothing and the first bytes do."""
     if path.name.startswith(".") or path.name == "DICOMDIR":
         return False
-    if path.suffix.lower() in (".dcm", ".dicom"):
+    if path.suffix.lower() in DICOM_SUFFIXES:
         return True
-    if path.suffix and not path.suffix[1:].isdigit():
+    # Some files are DICOM and TIFF at once. Asking that of each remote TIFF would cost a request.
+    is_local_tiff = path.suffix.lower() in (".tif", ".tiff") and not isinstance(path, RemotePath)
+    if has_telling_suffix(path) and not is_local_tiff:
         return False
     try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(132)[128:] == b"DICM"
+        return path.is_file() and _has_magic(path, _marks_of_change(path))
     except OSError:
         return False
 
 
+@lru_cache(_REMEMBERED_FILES)
+def _has_magic(path: Path, marks_of_change: object) -> bool:
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
 def series_id(file: Path) -> str:
-    """A damaged file is a series of its own, so that it is reported."""
+    """Return what names a file's series. A damaged file is a series of its own, and is reported."""
+    try:
+        return _read_series_id(file, _marks_of_change(file))
+    except OSError:
+        return str(file)
+
+
+@lru_cache(_REMEMBERED_FILES)
+def _read_series_id(file: Path, marks_of_change: object) -> str:
     import pydicom
 
     try:
@@ -57,7 +80,40 @@ def read_until(file: Path, tag: int) -> tuple[Any, int]:
 
 
 def dicom_series(file: Path) -> list[Path]:
-    """The files beside a DICOM file that belong to its series, itself included."""
+    """Return the files beside a DICOM file that belong to its series, itself included.
+
+    The listing of a crowded folder is kept until the folder changes, so that opening all of its
+    series does not look at every file for each. It also expires, since a file can be rewritten
+    with no change to its folder.
+    """
+    folder = file.parent
     series = series_id(file)
-    siblings = sorted(filter(is_dicom, file.parent.glob("*")))
-    return [other for other in siblings if other == file or series_id(other) == series]
+    marks_of_change = None if isinstance(folder, RemotePath) else _marks_of_change(folder)
+    period = int(time.monotonic() // _LISTING_LIFE_S)
+    count, names = _remembered_listing(folder, marks_of_change, period)
+    if count <= _MOST_FILES_LISTED_AFRESH or file.name not in names.get(series, ()):
+        _, names = _list_series(folder)
+    return [folder / name for name in names.get(series, ())]
+
+
+@lru_cache(_REMEMBERED_FOLDERS)
+def _remembered_listing(
+    folder: Path, marks_of_change: object, period: int
+) -> tuple[int, dict[str, list[str]]]:
+    return _list_series(copy(folder))
+
+
+def _list_series(folder: Path) -> tuple[int, dict[str, list[str]]]:
+    """Return how many files a folder has, and the sorted names of those of each series."""
+    files = sorted(folder.glob("*"))
+    names = defaultdict(list)
+    for file in filter(is_dicom, files):
+        names[series_id(file)].append(file.name)
+    return len(files), names
+
+
+def _marks_of_change(path: Path) -> tuple[object, ...]:
+    if isinstance(path, RemotePath):
+        return path.stat()[:2]
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

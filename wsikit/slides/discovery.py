@@ -2,35 +2,40 @@
 
 import json
 import os
+import zipfile
 from pathlib import Path
 
 from wsikit.errors import WsikitError
 from wsikit.slides.dicom import is_dicom, series_id
 from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
+from wsikit.slides.suffixes import (
+    COMPANION_SUFFIXES,
+    PICTURE_SUFFIXES,
+    has_telling_suffix,
+    inner_suffix,
+    is_packed,
+)
 
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
-SLIDE_SUFFIXES = frozenset(
-    {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".avs", ".czi", ".jp2"}
-    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".dcm", ".dicom", ".vsi", ".isyntax"}
-)
-UNREADABLE_SUFFIXES = frozenset(
-    {".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
-    | {".nd2", ".lif", ".oib", ".oir", ".zvi", ".ims", ".heic"}
-)
 RUN_MARKER = "wsikit-run.json"
 TILES_MARKER = "wsikit-tiles.json"
 PROFILE_LEFT_OUT = ".icc-profile-left-out"
 """Beside the tiles of a slide that has a profile. It can be too large to go into each."""
 
-_SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES | UNREADABLE_SUFFIXES
+TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+CZI_MAGIC = b"ZISRAWFILE"
+JP2_MAGIC = b"\0\0\0\x0cjP  "
+MIRAX_INDEX = "slidedat.ini"
+
+_PICTURE_MAGIC = *TIFF_MAGIC, CZI_MAGIC, JP2_MAGIC, b"\xff\xd8\xff", b"\x89PNG"
 _JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
 def find_slides(folder: Path) -> list[Path]:
     """Every slide or image under `folder`, sorted, with one path for a slide of many files.
 
-    Slide types, subfolders and links that cannot be read are included, so that opening them tells
-    the user why. Hidden files and wsikit's own results are not. Links to folders are followed once.
+    Slide types, archives, subfolders and links that cannot be read are included, so that opening
+    them tells the user why. Hidden files and wsikit's own results are not. Links to folders are
+    followed once.
     """
     found: list[Path] = []
     seen = set()
@@ -81,7 +86,9 @@ def _is_file(path: Path) -> bool:
 def _entries(folder: Path) -> tuple[dict[str, bool], set[str]]:
     """Whether each name that is not hidden is a folder, and the links that lead nowhere."""
     if isinstance(folder, RemotePath):
-        return {it.name: it.is_dir() for it in folder.glob("[!.]*")}, set()
+        # A name may be empty, as in the key `a//b.svs`.
+        children = [child for child in folder.glob("*") if not child.name.startswith(".")]
+        return {child.name: child.is_dir() for child in children}, set()
     with os.scandir(folder) as entries:
         shown = [entry for entry in entries if not entry.name.startswith(".")]
     # `os.path` answers False where `DirEntry` would raise, as for a link that leads in a circle.
@@ -106,9 +113,37 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
             if (identifier := series_id(path)) not in series:
                 series.add(identifier)
                 files.append(path)
-        elif path.suffix.lower() in _SUFFIXES:
+        elif _may_hold_a_slide(path):
             files.append(path)
     return files, folders
+
+
+def _may_hold_a_slide(path: Path) -> bool:
+    """Go by the name, and by the first bytes where the name tells nothing."""
+    suffix = inner_suffix(path.name)
+    # A MIRAX data folder is only listed if its `.mrxs` file is gone.
+    if suffix in PICTURE_SUFFIXES or path.name.lower() == MIRAX_INDEX:
+        return True
+    if is_packed(path):
+        return suffix not in COMPANION_SUFFIXES and not _is_zip_of_companions(path)
+    if has_telling_suffix(path) or not _is_file(path):
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(16).startswith(_PICTURE_MAGIC)
+    except OSError:
+        return True
+
+
+def _is_zip_of_companions(path: Path) -> bool:
+    """Return whether this is a ZIP file of nothing but tables, outlines and the like."""
+    try:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            names = [member.filename for member in archive.infolist() if not member.is_dir()]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return False
+    is_zarr_store = any(name.endswith(ZARR_MARKERS) for name in names)
+    return not is_zarr_store and all(inner_suffix(name) in COMPANION_SUFFIXES for name in names)
 
 
 def _parts_of_others(folder: Path, names: list[str]) -> set[str]:

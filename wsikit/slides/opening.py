@@ -13,24 +13,32 @@ from wsikit.errors import WsikitError
 from wsikit.keywords import public
 from wsikit.slides import resolution
 from wsikit.slides.dicom import is_dicom
-from wsikit.slides.discovery import UNREADABLE_SUFFIXES, find_slides, is_result, is_zarr
+from wsikit.slides.discovery import (
+    CZI_MAGIC,
+    JP2_MAGIC,
+    MIRAX_INDEX,
+    TIFF_MAGIC,
+    find_slides,
+    is_result,
+    is_zarr,
+)
 from wsikit.slides.fingerprint import files_of
 from wsikit.slides.focus import sharpest_plane
+from wsikit.slides.formats import damage
 from wsikit.slides.formats.image import IMAGE_MAGIC, open_image
 from wsikit.slides.reader import Mpp, Reader
 from wsikit.slides.remote.paths import RemotePath, as_path
 from wsikit.slides.slide import Slide
+from wsikit.slides.suffixes import UNREADABLE_SUFFIXES, inner_suffix, is_packed
 
-_TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
-_CZI_MAGIC = b"ZISRAWFILE"
-_JP2_MAGIC = b"\0\0\0\x0cjP  "
 # As plain TIFF these would open on a preview, or with their tiles out of place.
 _VENDOR_TIFF_SUFFIXES = ".ndpi", ".scn", ".bif"
+# These are known by their names alone, and the first two would open on a preview.
+_NAMED_SUFFIXES = ".mrxs", ".vsi", ".vms", ".vmu", ".isyntax", ".czi"
+_PACKED_MAGIC = b"PK\3\4", b"\x1f\x8b"
 _OTHER_KINDS = {
     b"GIF8": "GIF",
     b"%PDF": "PDF",
-    b"PK\3\4": "ZIP",
-    b"\x1f\x8b": "gzip",
     b"\x89HDF": "HDF5",
     b"8BPS": "Photoshop",
     b"\xff\x0a": "JPEG XL",
@@ -80,10 +88,7 @@ def open_slide(
     except Exception as error:  # Every parser has errors of its own, and they may quote the file.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise WsikitError(f"{file} cannot be opened: {error.strerror}.") from error
-        raise WsikitError(
-            f"{file} is damaged or incomplete, or encoded in a way that wsikit cannot read "
-            f"({type(error).__name__}). Copy it again, or convert it to OME-TIFF."
-        ) from error
+        raise damage.unparsable(file, error) from error
     return Slide(file, reader, forced or resolution.choose(reader.mpp, mpp), forced or assumed)
 
 
@@ -104,31 +109,30 @@ def _open_reader(path: Path) -> Reader:
         magic = file.read(132)
     if not magic:
         raise WsikitError(f"{path} is empty. Copy it again.")
-    suffix = path.suffix.lower()
-    if suffix in UNREADABLE_SUFFIXES:
-        raise WsikitError(f"{path} is a {suffix} file, which wsikit cannot read. {_CONVERT}")
+    _require_readable_kind(path, magic)
+    suffix = inner_suffix(path.name)
     if isinstance(path, RemotePath):
         return _open_remote(path, magic)
     # A .vsi file is a TIFF of a preview, and a .mrxs file a JPEG of one: neither is the slide.
-    if suffix in (".vsi", ".isyntax") or (suffix == ".czi" and magic.startswith(_CZI_MAGIC)):
+    if suffix in (".vsi", ".isyntax") or (suffix == ".czi" and magic.startswith(CZI_MAGIC)):
         return _open_vendor(path)
     if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
         return open_image(path, magic)
-    if magic.startswith(_JP2_MAGIC):
+    if magic.startswith(JP2_MAGIC):
         from wsikit.slides.formats.jp2 import Jp2Reader
 
         return Jp2Reader(path)
 
     # A DICOM file may begin as a TIFF does.
     if magic[128:] == b"DICM":
-        from wsikit.slides.formats.dicom_slide import open_dicom
+        from wsikit.slides.formats.dicom.reader import open_dicom
 
         return open_dicom(path)
 
     from wsikit.slides.formats.scanner import OpenSlideReader, vendor_of
 
     vendor = vendor_of(path)
-    if magic.startswith(_TIFF_MAGIC) and vendor in (None, "aperio", "generic-tiff"):
+    if magic.startswith(TIFF_MAGIC) and vendor in (None, "aperio", "generic-tiff"):
         from wsikit.slides.formats.tiff import open_tiff
 
         if vendor or suffix not in _VENDOR_TIFF_SUFFIXES:
@@ -144,6 +148,25 @@ def _open_reader(path: Path) -> Reader:
     if magic.startswith(b"version https://git-lfs"):
         raise WsikitError(f"{path} is a Git LFS pointer, not the file. Run: git lfs pull")
     raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
+
+
+def _require_readable_kind(path: Path, magic: bytes) -> None:
+    """Refuse what the name or the first bytes rule out, before a remote file is fetched."""
+    suffix = inner_suffix(path.name)
+    is_picture = magic.startswith((*TIFF_MAGIC, *IMAGE_MAGIC)) or magic[128:] == b"DICM"
+    if not is_picture and (is_packed(path) or magic.startswith(_PACKED_MAGIC)):
+        raise WsikitError(
+            f"{path} is an archive or a compressed file. Unpack it, or move it out of the folder."
+        )
+    if suffix in UNREADABLE_SUFFIXES:
+        raise WsikitError(f"{path} is a {suffix} file, which wsikit cannot read. {_CONVERT}")
+    if suffix in _NAMED_SUFFIXES and suffix != path.suffix.lower():
+        raise WsikitError(f"{path} can only be read if its name ends in {suffix}. Rename it.")
+    if path.name.lower() == MIRAX_INDEX:
+        raise WsikitError(
+            f"{path} is part of a MIRAX slide. Give {path.parent.name}.mrxs, which belongs beside "
+            "its folder."
+        )
 
 
 def _open_vendor(path: Path) -> Reader:
@@ -164,8 +187,8 @@ def _open_remote(path: RemotePath, magic: bytes) -> Reader:
     from wsikit.slides.formats.tiff import needs_local_file, open_tiff
     from wsikit.slides.remote.copies import LocalCopy
 
-    is_tiff = magic.startswith(_TIFF_MAGIC) and magic[128:] != b"DICM"
-    is_ours = is_tiff and path.suffix.lower() not in (*_VENDOR_TIFF_SUFFIXES, ".avs", ".vsi")
+    is_tiff = magic.startswith(TIFF_MAGIC) and magic[128:] != b"DICM"
+    is_ours = is_tiff and inner_suffix(path.name) not in (*_VENDOR_TIFF_SUFFIXES, ".avs", ".vsi")
     if is_ours and path.stat().has_ranges and not needs_local_file(path):
         return open_tiff(path)
     if path.stat().is_page:
@@ -187,7 +210,7 @@ def _open_folder(path: Path) -> Reader:
         from wsikit.slides.formats.zarr.reader import open_zarr
 
         return open_zarr(path)
-    slides = find_slides(path)
+    slides = [file for file in find_slides(path) if not is_packed(file)]
     if len(slides) == 1 and is_dicom(slides[0]):
         return _open_reader(slides[0])
     raise WsikitError(f"{path} is a folder, not a slide. Give one of the slides in it.")

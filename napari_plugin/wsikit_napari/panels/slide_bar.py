@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QWidget
 
 from wsikit.errors import UsageError
 from wsikit.results.locating import remember_slide
-from wsikit.slides.discovery import IMAGE_SUFFIXES, SLIDE_SUFFIXES
+from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 from wsikit_napari.qt.widgets import WARNING_STYLE, Name, button, guarded, row, stack, text, word
 from wsikit_napari.scene.stage import Stage
 

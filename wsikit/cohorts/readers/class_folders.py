@@ -12,6 +12,7 @@ from wsikit.cohorts.readers.tables import Table, is_table
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import StorageError, UsageError, WsikitError
 from wsikit.slides.discovery import find_slides, is_zarr
+from wsikit.slides.suffixes import is_packed
 
 FOLDER = "folder"
 """The key in `Sample.extra` of the class folder's name, where a table gave another label."""
@@ -19,7 +20,14 @@ FOLDER = "folder"
 
 def read_folder(folder: Path, columns: Columns, findings: list[Finding]) -> list[Sample]:
     """`class/...` gives labels, and `train/class/...` a split as well."""
-    index = FileIndex(folder, find_slides(folder))
+    files = find_slides(folder)
+    # A data set is often kept beside the archive that it came in.
+    archives = [file for file in files if is_packed(file)]
+    if archives:
+        message = f"Left out {count(len(archives), 'archive')}. Unpack any that holds more slides."
+        names = tuple(file.relative_to(folder).as_posix() for file in archives)
+        findings.append(Finding("warning", message, names))
+    index = FileIndex(folder, [file for file in files if not is_packed(file)])
     # A subfolder that cannot be listed may be a whole class.
     if shut := next((each for each in index.files if each.is_dir() and not is_zarr(each)), None):
         raise WsikitError(f"{shut} cannot be listed. Check its permissions.")
@@ -28,7 +36,8 @@ def read_folder(folder: Path, columns: Columns, findings: list[Finding]) -> list
         findings.append(Finding("note", f"Read {table.path}, which lies in the folder."))
         return _join(samples, to_samples(table, columns, index), table.path, findings)
     if not samples:
-        raise UsageError(f"{folder} holds no slides or images.")
+        mend = f" Unpack {archives[0].name} first." if archives else ""
+        raise UsageError(f"{folder} holds no slides or images.{mend}")
     return samples
 
 

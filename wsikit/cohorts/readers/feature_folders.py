@@ -14,8 +14,9 @@ from wsikit.cohorts.samples import Sample
 from wsikit.documents import read_json
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.encoder_names import stamp_features, trident_name
-from wsikit.slides.discovery import IMAGE_SUFFIXES, RUN_MARKER, SLIDE_SUFFIXES, find_slides
+from wsikit.slides.discovery import RUN_MARKER, find_slides
 from wsikit.slides.remote.paths import is_url
+from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES, is_packed
 
 _SLIDE_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.zarr", ".zarr", *SLIDE_SUFFIXES, *IMAGE_SUFFIXES)
 
@@ -38,10 +39,13 @@ def find_feature_files(folder: Path) -> list[Path]:
 def slides_or_features(folder: Path) -> list[Path]:
     """The folder's slides, or else its feature files. STAMP leaves a picture beside each."""
     slides = find_slides(folder)
-    if any(each.suffix.lower() not in IMAGE_SUFFIXES for each in slides):
+    # Features are often kept beside the archive that they came in.
+    pictures = [path for path in slides if not is_packed(path)]
+    if any(path.suffix.lower() not in IMAGE_SUFFIXES for path in pictures):
         return slides
     files = find_feature_files(folder)
-    return files if {each.stem for each in slides} <= {each.stem for each in files} else slides
+    has_features = {path.stem for path in pictures} <= {path.stem for path in files}
+    return files if files and has_features else slides
 
 
 def is_of_another_tool(folder: Path) -> bool:

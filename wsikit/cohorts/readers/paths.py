@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.remote.paths import as_path, is_url
+from wsikit.slides.suffixes import COPY_SUFFIXES, is_packed
 
 
 def existing(name: str | os.PathLike[str]) -> Path:
@@ -44,7 +45,9 @@ class FileIndex:
             stem = re.sub(r"(\.ome)?\.[^.]+$", "", parts[-1], flags=re.IGNORECASE)
             # Archives such as TCGA's add a dot and a UUID to the slide's id.
             short = re.sub(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", stem, flags=re.I)
-            for name in {parts[-1], stem, short}:
+            # An archive or a backup is no rival to the slide that it lies beside.
+            is_second = is_packed(file) or file.suffix.lower() in COPY_SUFFIXES
+            for name in {parts[-1]} if is_second else {parts[-1], stem, short}:
                 for depth in range(len(parts)):
                     self._by_name[_key("/".join([*parts[depth:-1], name]))].append(file)
 

@@ -4,6 +4,7 @@ Downloads and copies give a file its full length before they fill it. Zeros are 
 data, but in raw pixels they are also black, and only their shape tells a tear from a border.
 """
 
+import json
 import logging
 import math
 import struct
@@ -19,7 +20,7 @@ MOST_CLOSING_ZEROS = 16
 _STEP_BYTES = 2**12, 2**22
 _TEXTURE = 0.04
 _WIDEST_BORDER = 0.25
-_JPEG_2000_START = b"\xff\x4f\xff\x51"
+JPEG_2000_START = b"\xff\x4f\xff\x51"
 
 # With no handler, Python would print libpng's complaints about harmless chunks.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -38,7 +39,7 @@ def decode_within(
     if decode.__name__ in ("jpeg2k_decode", "htj2k_decode"):
         require_end(data)
         # OpenJPEG decodes into memory of its own first.
-        at = data.index(_JPEG_2000_START) + 8
+        at = data.index(JPEG_2000_START) + 8
         right, bottom, left, top, *_, samples = struct.unpack_from(">8IH", data, at)
         if (right - left) * (bottom - top) * samples > math.prod(shape):
             raise ValueError("the tile is larger than was stated")
@@ -51,6 +52,22 @@ def cut_short(path: Path) -> WsikitError:
 
 def ends_in_zeros(path: Path) -> WsikitError:
     return WsikitError(f"{path} ends in zeros where its pixels should be. Copy it again.")
+
+
+def unparsable(path: Path, error: Exception) -> WsikitError:
+    """Put a parser's error into words. Its own message may quote the file, and name a patient."""
+    if isinstance(error, IndexError | EOFError | struct.error):
+        cause = "a part that its header points to is missing, as when a copy is cut short"
+    elif isinstance(error, KeyError | AttributeError):
+        cause = "its header lacks an entry that is needed to read the pixels"
+    elif isinstance(error, json.JSONDecodeError | SyntaxError):
+        cause = "its header or its metadata is malformed"
+    else:
+        cause = "its header or its pixels cannot be decoded"
+    return WsikitError(
+        f"{path} is damaged or incomplete: {cause}. Copy it again. If other programs open it, "
+        "convert it to OME-TIFF."
+    )
 
 
 def filled_length(path: Path) -> int:

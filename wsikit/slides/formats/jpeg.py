@@ -16,6 +16,10 @@ _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 _SURPLUS = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 # Damage that ends the scan early leaves at least one block's bytes over.
 _HARMLESS_SURPLUS = 8
+LEAST_TEXTURE = 2
+"""The standard deviation under which a component is plain, and shows nothing by varying."""
+# How far green and blue follow red, at the least. Colour differences hardly follow brightness.
+_LEAST_RGB_SLOPE = 0.25
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,9 @@ def looks_like_ycbcr(components: np.ndarray) -> bool:
     """For uint8 (N, 3) whose markers disagree. Red, green and blue rise and fall together, while
     the two colour differences stay near their middle."""
     first, others = components[:, :1].astype(np.float32), components[:, 1:].astype(np.float32)
+    if first.std() >= LEAST_TEXTURE:
+        slope = np.cov(first[:, 0], others.mean(axis=1))[0, 1] / first.var()
+        return bool(slope < _LEAST_RGB_SLOPE)
     as_ycbcr, as_rgb = (
         4 * colour.std(0).sum() + np.abs(colour).mean(0).sum()
         for colour in (others - 128, others - first)

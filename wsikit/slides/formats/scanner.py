@@ -1,7 +1,6 @@
 """Scanners' own formats, through OpenSlide."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,9 @@ from PIL import Image
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.formats.levels import Size, pyramid
+from wsikit.slides.formats.levels import pyramid
 from wsikit.slides.geometry import Box
-from wsikit.slides.reader import Level, Mpp, Reader
+from wsikit.slides.reader import Level, Reader
 
 _CHUNK_PX = 512
 # OpenSlide's other messages are about damage, and may quote the file's free text.
@@ -28,8 +27,7 @@ def vendor_of(path: Path) -> str | None:
 class OpenSlideReader(Reader):
     from_scanner = True
 
-    def __init__(self, path: Path, spacings: Mapping[Size, Mpp | None] | None = None) -> None:
-        """`spacings` gives the stated one for a level of each size, where OpenSlide ignores it."""
+    def __init__(self, path: Path) -> None:
         self._path = path
         try:
             handle = openslide.OpenSlide(path)
@@ -54,8 +52,7 @@ class OpenSlideReader(Reader):
             limits.check_level(path, size, tile)
         self._own_downsamples = handle.level_downsamples
         stated = [(it, it) for it in self._own_downsamples]
-        known = stated if spacings is None else list(map(spacings.get, sizes))
-        self.levels = pyramid(sizes, list(map(_handy, tiles)), known)
+        self.levels = pyramid(sizes, list(map(_handy, tiles)), stated)
         offsets = [facts.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
         if offsets[0] and offsets[1]:
             self.centre_nm = float(offsets[0]), float(offsets[1])

@@ -115,6 +115,8 @@ class Plane:
         before = np.where(self._offsets < file.filled, self._offsets, 0)
         if not before.any():
             return True
+        if self._ends_with_a_black_tile(end):
+            return False
         row = int(before.argmax()) // before.shape[1]
         row_bytes = -(-across * self.samples * self._key.bitspersample // 8)
         last_row = row * down + min((file.filled - 1 - before.max()) // row_bytes, down - 1)
@@ -123,6 +125,11 @@ class Plane:
             return True
         top = row * down if self._key.is_tiled else None
         return damage.is_torn(self.read, self.size, self.chunk, min(last_row, height - 1), top)
+
+    def _ends_with_a_black_tile(self, end: int) -> bool:
+        """Return whether the closing zeros are exactly the last tile. No copy stops just there."""
+        is_last_tile = self._file.filled == self._offsets.max() and self._file.size == end
+        return bool(self._key.is_tiled and is_last_tile)
 
     def _bytes(self, col: int, row: int) -> bytes:
         return self._file.read(int(self._offsets[row, col]), int(self.lengths[row, col]))

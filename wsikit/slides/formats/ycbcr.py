@@ -1,0 +1,47 @@
+"""Tell whether a tile's three components are red, green and blue, or YCbCr."""
+
+import struct
+
+import numpy as np
+
+from wsikit.slides.formats.damage import JPEG_2000_START
+from wsikit.slides.formats.jpeg import LEAST_TEXTURE, looks_like_ycbcr
+
+_CODING_STYLE = b"\xff\x52"
+_FIRST_TILE = b"\xff\x90"
+_TRANSFORM_FLAG_AT = 8
+_COMPONENTS_AT = 40
+_JP2_IN_YCBCR = b"colr\x01\0\0\0\0\0\x12"
+_MOST_CHROMA_SPREAD = 0.6
+# No stain takes both colour differences this far from their middle, as glass in RGB does.
+_WIDEST_CHROMA = 80
+_MIDDLE = 128
+
+
+def jpeg_2000_decodes_to_rgb(data: bytes) -> bool:
+    """Return whether the stream itself makes its decoder turn the components into RGB.
+
+    It does if it sets the flag of the colour transform, subsamples the colours or names sYCC.
+    """
+    start = data.index(JPEG_2000_START)
+    [components] = struct.unpack_from(">H", data, start + _COMPONENTS_AT)
+    across = data[start + _COMPONENTS_AT + 3 :][: 3 * components : 3]
+    if len(set(across)) > 1 or _JP2_IN_YCBCR in data[:start]:
+        return True
+    position = start + 2
+    while data[position : position + 2] not in (_CODING_STYLE, _FIRST_TILE):
+        position += 2 + struct.unpack_from(">H", data, position + 2)[0]
+    return data.startswith(_CODING_STYLE, position) and bool(data[position + _TRANSFORM_FLAG_AT])
+
+
+def holds_ycbcr(components: np.ndarray, expected: bool) -> bool:
+    """Return `expected`, unless uint8 (N, 3) components plainly show the other."""
+    chroma = np.abs(components[:, 1:].astype(np.int16) - _MIDDLE)
+    if np.median(chroma.min(axis=1)) > _WIDEST_CHROMA:
+        return False
+    spreads = components.std(axis=0)
+    if spreads[0] < LEAST_TEXTURE:
+        return expected
+    if not expected and spreads[1:].mean() > _MOST_CHROMA_SPREAD * spreads[0]:
+        return False
+    return looks_like_ycbcr(components)

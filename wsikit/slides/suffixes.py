@@ -1,0 +1,49 @@
+"""What a file's name says about its content."""
+
+from pathlib import Path
+
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
+SLIDE_SUFFIXES = frozenset(
+    {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".avs", ".czi", ".jp2"}
+    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".dcm", ".dicom", ".vsi", ".isyntax"}
+)
+UNREADABLE_SUFFIXES = frozenset(
+    {".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
+    | {".nd2", ".lif", ".oib", ".oir", ".zvi", ".ims", ".heic", ".heif", ".avif", ".jxl"}
+    | {".gif", ".j2k", ".ppm", ".psd"}
+)
+PICTURE_SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES | UNREADABLE_SUFFIXES
+PACKED_SUFFIXES = frozenset({".zip", ".tar", ".tgz", ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst"})
+COPY_SUFFIXES = frozenset(
+    {".bak", ".backup", ".old", ".orig", ".copy", ".tmp"}
+    | {".part", ".partial", ".filepart", ".crdownload", ".download"}
+)
+"""What backups and unfinished downloads add to a name."""
+COMPANION_SUFFIXES = frozenset(
+    {".csv", ".tsv", ".txt", ".xls", ".xlsx", ".json", ".geojson", ".xml", ".ndpa", ".qpdata"}
+    | {".h5", ".hdf5", ".pt", ".npy", ".npz", ".parquet", ".html", ".md", ".pdf", ".log", ".md5"}
+    | {".ovr", ".db", ".ini", ".py", ".yaml"}
+)
+"""Tables, outlines, features and the like, which lie among slides and are never one."""
+
+
+def has_telling_suffix(path: Path) -> bool:
+    """Return whether the name settles what a file is, so that a search need not open it."""
+    suffix = path.suffix.lower()
+    return suffix in PICTURE_SUFFIXES or suffix in COMPANION_SUFFIXES or is_packed(path)
+
+
+def is_packed(path: Path) -> bool:
+    """Return whether the name is that of an archive or of a compressed file."""
+    return path.suffix.lower().strip() in PACKED_SUFFIXES
+
+
+def inner_suffix(name: str) -> str:
+    """Return the lower-case suffix under what was added to a name: `.svs` for `a.SVS.bak `."""
+    _, *endings = name.lower().rstrip(" .~").split(".")
+    for ending in reversed(endings):
+        suffix = f".{ending.strip()}"
+        if suffix not in PACKED_SUFFIXES and suffix not in COPY_SUFFIXES:
+            return suffix
+    return ""
