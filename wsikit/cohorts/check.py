@@ -199,8 +199,7 @@ def _counts(cohort: Cohort, mpp: float | None) -> str:
     units = f"{cohort.unit}s" if cohort.unit != "image" else "distinct"
     by_class = frame.groupby("class")["unit"].agg(**{"inputs": "size", units: "nunique"})
     resolutions = [
-        sample.mpp or (fact.mpp and fact.mpp[0]) or mpp
-        for sample, fact in zip(samples, cohort.facts, strict=True)
+        fact.mpp_across(sample.mpp, mpp) for sample, fact in zip(samples, cohort.facts, strict=True)
     ]
     classes = f"{count(len(cohort.classes), 'class')}, " if cohort.classes else ""
     sizes = (

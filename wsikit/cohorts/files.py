@@ -15,6 +15,7 @@ from wsikit.cohorts.pictures.colours import colour_summary
 from wsikit.cohorts.pictures.duplicates import SIDE_PX
 from wsikit.errors import StorageError, WsikitError
 from wsikit.progress import Progress
+from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 from wsikit.slides.reader import Colour
@@ -39,6 +40,15 @@ class FileFacts:
     """An image's `colour_summary`."""
     features: FeatureFile | None = None
     """A feature file stands for a whole slide, and has no pixels."""
+
+    def mpp_with(self, own: float | None, assumed: float | None) -> tuple[float, float] | None:
+        """Return the resolution that the file is read at, given its row's and that of `--mpp`."""
+        return (own, own) if own else resolution.choose(self.mpp, assumed)
+
+    def mpp_across(self, own: float | None, assumed: float | None) -> float | None:
+        """Return the width in µm of a pixel of `mpp_with`."""
+        mpp = self.mpp_with(own, assumed)
+        return mpp[0] if mpp else None
 
 
 def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileFacts | str]:

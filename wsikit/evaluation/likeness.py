@@ -93,7 +93,7 @@ def _parts(
     spec = TileSpec(seen.window_px, mpp=seen.mpp) if seen.window_px else None
     files: dict[Path, list[int]] = defaultdict(list)
     for index, (sample, fact) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):
-        own_mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or mpp
+        own_mpp = fact.mpp_across(sample.mpp, mpp)
         zoom = own_mpp / seen.mpp if own_mpp and seen.mpp else 1
         size = fact.size_px[0] * zoom, fact.size_px[1] * zoom
         if sample.region or (spec and not is_loose_tile(size, spec.tile_px)):

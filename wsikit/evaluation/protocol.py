@@ -140,7 +140,7 @@ def _pools_tiles(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> 
     if spec is None or card.slide_head is not None:
         return False
     for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
-        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or tile_options.mpp
+        mpp = fact.mpp_across(sample.mpp, tile_options.mpp)
         zoom = mpp / spec.mpp if mpp and spec.mpp else 1
         width, height = sample.region[2:] if sample.region else fact.size_px
         if not is_loose_tile((width * zoom, height * zoom), spec.tile_px):
@@ -150,7 +150,7 @@ def _pools_tiles(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> 
 
 def _are_like_training(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> bool:
     for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
-        mpp = sample.mpp or (fact.mpp and fact.mpp[0]) or tile_options.mpp
+        mpp = fact.mpp_across(sample.mpp, tile_options.mpp)
         box = sample.region or Box(0, 0, *fact.size_px)
         if not is_like_training(card, box, (mpp, mpp) if mpp else None):
             return False

@@ -60,7 +60,8 @@ def run(
             _enrol(inputs, known, folder)
         sweep_drafts(folder.path)
         try:
-            if (waiting := _announce(inputs, progress)) and settings.model.card.reads:
+            waiting = _announce(inputs, progress) + _to_check(inputs, progress)
+            if waiting and settings.model.card.reads:
                 from wsikit.pipeline.execution.feature_stores import FeatureStores
 
                 FeatureStores(settings, folder, progress).run_here(waiting)
@@ -141,6 +142,17 @@ def _announce(inputs: Sequence[Input], progress: Progress) -> list[Input]:
         if each.refusal:
             progress.note(f"Failed: {each.refusal}")
     return [each for each in inputs if not (each.finished or each.refusal)]
+
+
+def _to_check(inputs: Sequence[Input], progress: Progress) -> list[Input]:
+    """Say how many finished inputs will be planned again, and return them."""
+    earlier = [each for each in inputs if each.needs_check]
+    if earlier:
+        progress.note(
+            f"An earlier wsikit finished {len(earlier):,}. They are checked once, and any that is "
+            "now read otherwise is run again."
+        )
+    return earlier
 
 
 def _rehearse(

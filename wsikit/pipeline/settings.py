@@ -20,6 +20,9 @@ Models = Named | Sequence[Named]
 
 # Raise it when a release changes the tiles or probabilities that the same settings give.
 ALGORITHM_VERSION = 2
+# Raise this one when only some slides come to be read, tiled or flagged otherwise. A resumed run
+# then plans each finished slide again, and runs only those whose plan has changed.
+READING_VERSION = 1
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The options that say how an input is cut, and the inputs that a model refuses."""
 
+import math
 from dataclasses import dataclass
 from typing import get_args
 
@@ -16,7 +17,7 @@ from wsikit.slides.slide import Slide
 from wsikit.stain import reinhard
 from wsikit.stain.macenko import REFERENCE, StainFit
 from wsikit.tiling.annotations import Annotations, read_annotations
-from wsikit.tiling.grid import TileSpec
+from wsikit.tiling.grid import MAX_STEPS_PER_TILE, TileSpec
 
 DEFAULT_TILE_PX, DEFAULT_MPP = 224, 0.5
 """Tiles that no model asks for."""
@@ -29,7 +30,7 @@ class TileOptions:
     tile_px: int | None = None
     overlap_px: int = 0
     mpp: float | None = None
-    """The resolution of the files that state none."""
+    """The resolution of the files that state none, or only a writer's default."""
     stain: str | None = None
     outlined: bool = False
     """Only tiles inside `shape`, or else inside each sample's `annotation`, are wanted."""
@@ -51,7 +52,9 @@ class TileOptions:
                 raise UsageError("A whole-image model takes no --tile-size or --overlap.")
             return None
         tile_px = preprocessing.window_px if self.tile_px is None else (self.tile_px, self.tile_px)
-        return TileSpec(tile_px, self.overlap_px, preprocessing.mpp)
+        spec = TileSpec(tile_px, self.overlap_px, preprocessing.mpp)
+        _require_useful_step(spec, preprocessing.window_px)
+        return spec
 
     def stain_of(self, preprocessing: Preprocessing) -> tuple[str, StainFit | None]:
         """The stain method and target that will be used."""
@@ -70,6 +73,16 @@ class TileOptions:
 
     def open(self, sample: Sample) -> Slide:
         return open_slide(sample.path, mpp=self.mpp, override_mpp=sample.mpp)
+
+
+def _require_useful_step(spec: TileSpec, window_px: tuple[int, int]) -> None:
+    """Refuse tiles so close together that each one's window only repeats its neighbour's."""
+    least_step = math.ceil(min(window_px) / MAX_STEPS_PER_TILE)
+    if min(spec.tile_px) < min(window_px) and min(spec.tile_px) - spec.overlap_px < least_step:
+        raise UsageError(
+            f"--tile-size less --overlap must be at least {least_step} px, which is "
+            f"1/{MAX_STEPS_PER_TILE} of the model's window. Give larger tiles or less overlap."
+        )
 
 
 def require_suitable(slide: Slide, sample: Sample, model: Model) -> None:

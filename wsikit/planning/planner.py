@@ -9,12 +9,13 @@ from PIL import Image
 
 from wsikit.cohorts.inputs import sample_of
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError
+from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.model import Model, headless
 from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.planning.quality import assess
+from wsikit.planning.scale import resolution_doubts
 from wsikit.planning.stains import Stains, fit_slide, require_same_stains
 from wsikit.results.header import Source
 from wsikit.results.store import Result
@@ -27,6 +28,8 @@ from wsikit.tiling.grid import TileGrid, TileSpec, lay_grid, single_tile
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
 
 _THUMBNAIL_PX = 1280
+_SMALLEST_TILE_PX = 8
+_LARGE_TILE_WINDOWS = 4
 _NO_NETWORK = Backbone(name="the tiling", architecture="none")
 
 
@@ -94,7 +97,10 @@ def plan_slide(
         notes=slide.notes,
     )
     plan = plan.with_notes(*outline_notes)
-    return _with_pictures(plan, slide, tissue) if shown else plan
+    if shown:
+        plan = _with_pictures(plan, slide, tissue)
+    flags, notes = resolution_doubts(slide, grid)
+    return replace(plan, flags=(*plan.flags, *flags)).with_notes(*notes)
 
 
 def plain_grid(spec: TileSpec, stain: str = "none") -> tuple[Model, TileOptions]:
@@ -150,6 +156,8 @@ def _lay_tiles(
     if (spec := options.spec(seen)) is None:
         grid = single_tile(_whole_image(box, tissue, seen))
         window = grid.tile_level0
+    elif min(spec.tile_px) < _SMALLEST_TILE_PX:
+        raise UsageError(f"--tile-size must be at least {_SMALLEST_TILE_PX} px. Give a larger one.")
     else:
         grid, window = lay_grid(box, slide.mpp, spec), window_level0(slide, seen)
         by_default = spec.tile_px == seen.window_px and not spec.overlap_px
@@ -158,12 +166,33 @@ def _lay_tiles(
     if tissue is not None:
         kept = keep_tissue(grid, tissue)
         grid = kept if masked or len(kept) else grid
+        if masked and options.tile_px and not seen.crop_to_tissue:
+            _require_mostly_tissue(slide, grid, window, tissue, model)
     if len(grid) and (2 * np.array(slide.bounds[2:]) < window).any():
         raise WsikitError(
             f"{slide.path} is under half as wide or high as the window of {model.name} "
             f"({seen.describe()}). Give a larger image, or check its µm/px."
         )
     return grid, window, tissue
+
+
+def _require_mostly_tissue(
+    slide: Slide, grid: TileGrid, window: tuple[float, float], tissue: TissueMask, model: Model
+) -> None:
+    """Refuse tiles so large that glass would outvote most of the tissue, and take its label."""
+    is_large = np.prod(grid.tile_level0) > _LARGE_TILE_WINDOWS * np.prod(window)
+    if not (is_large and len(grid) and model.card.non_tissue_classes):
+        return
+    boxes = grid.boxes_level0
+    end = np.add(tissue.box[:2], tissue.box[2:])
+    boxes[:, 2:] = np.minimum(boxes[:, 2:], end - boxes[:, :2])
+    shares = tissue.fractions(boxes)
+    areas = shares * boxes[:, 2:].prod(1)
+    if areas[shares < 0.5].sum() > areas.sum() / 2:
+        raise WsikitError(
+            f"Tiles of this size are mostly glass on {slide.path}, so {model.name} would take most "
+            "of its tissue for glass. Give a smaller --tile-size."
+        )
 
 
 def _whole_image(box: Box, tissue: TissueMask | None, preprocessing: Preprocessing) -> Box:

@@ -62,6 +62,12 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
             f"{slide.path} holds {len(slide.regions)} scanned regions, and {path} does not say "
             "which it was drawn on. Export that region as a file of its own."
         )
+    if slide.reader.is_turned:
+        raise WsikitError(
+            f"{slide.path} has a tag that turns or mirrors it, which only some viewers obey, and "
+            f"{path} does not say which way it was drawn. Save the image without the tag, as it "
+            "looked when you drew on it."
+        )
     file = parse_annotations(path)
     place = _placing(path, file, slide)
     outlines, regions, ignored = [], [], []

@@ -11,6 +11,7 @@ _FLAGS = {
     "pen": "There are pen marks. Tissue under them was not classified.",
     "stain far from target": "The stain is far from the one that the model was trained on.",
     "stain not fitted": "The stain could not be normalised.",
+    "doubtful resolution": "The resolution may be wrong.",
     "not H&E": "This does not look like H&E.",
     "unreadable tiles": "Part of the file is damaged, and is drawn black.",
     "unfamiliar tissue": "This tissue is unfamiliar to the model, so do not rely on its map.",

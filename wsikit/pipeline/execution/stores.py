@@ -12,11 +12,12 @@ from wsikit.pipeline.execution.jobs import Jobs, bundles
 from wsikit.pipeline.execution.scheduler import Scheduler
 from wsikit.pipeline.execution.steps import Job, call
 from wsikit.pipeline.execution.tally import Tally
+from wsikit.pipeline.folder import earlier
 from wsikit.pipeline.folder.resume import Input
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import picture, summarise
 from wsikit.pipeline.scores import TileScores
-from wsikit.pipeline.settings import RunSettings
+from wsikit.pipeline.settings import READING_VERSION, RunSettings
 from wsikit.planning.blocks import changed
 from wsikit.planning.plan import TilePlan
 from wsikit.progress import Progress
@@ -90,6 +91,7 @@ class Stores:
         unused |= {"assumed_mpp"} if each.sample.mpp or not plan.given_mpp else set()
         settings = each.settings(self._settings, unused)
         recorded = scores.provenance.recorded | {"overwrite": each.entry.overwrite}
+        recorded[earlier.READING_KEY] = READING_VERSION
         if self._settings.model.feature_digest:
             recorded["feature_digest"] = self._settings.model.feature_digest
         provenance = Provenance(model=scores.provenance.model, settings=settings, recorded=recorded)
@@ -116,6 +118,10 @@ class Stores:
                 if isinstance(plan, WsikitError):
                     left.remove(each)
                     self._end(each, plan)
+                elif each.finished and (yield from call(partial(self._still_holds, each, plan))):
+                    left.remove(each)
+                    self.tally.plan(1, 0)
+                    self._end(each, each.finished)
                 else:
                     ready.append((each, plan, before))
             outcomes = yield from self.write(ready)
@@ -127,6 +133,17 @@ class Stores:
             outcomes = [error]
         for each, outcome in zip(left, outcomes, strict=True):
             self._end(each, outcome)
+
+    def _still_holds(self, each: Input, plan: TilePlan) -> bool:
+        """Return whether an earlier release's result agrees with the plan, and remember if so."""
+        assert each.finished is not None
+        store = each.entry.store(self._folder.path)
+        difference = earlier.difference(store, plan)
+        if difference:
+            self.tally.note(f"{each.sample.title} is run again, for a change in its {difference}.")
+            return False
+        earlier.confirm(each.finished, store, self._folder)
+        return True
 
     def _end(self, each: Input, outcome: Outcome) -> None:
         entry = each.entry.model_copy(update={"overwrite": None})

@@ -25,6 +25,10 @@ class Tally:
         self._planned_inputs += inputs
         self._planned += tiles
 
+    def note(self, message: str) -> None:
+        """Keep a note for the next report."""
+        self._notes.append(message)
+
     def end(self, title: str, outcome: object) -> None:
         """`outcome` is the input's header, or why it failed."""
         self.ended += 1

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
+from wsikit.pipeline.folder.earlier import needs_check
 from wsikit.pipeline.folder.ledger import Entry, name_inputs, printable
 from wsikit.pipeline.folder.marker import Marker, other_settings
 from wsikit.pipeline.folder.state import Folder
@@ -18,6 +19,7 @@ from wsikit.planning.stains import stain_groups
 from wsikit.progress import Progress
 from wsikit.results.drafts import measure_store
 from wsikit.results.header import Header, SlideSettings, read_header
+from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 
 _CHECKING_THREADS = 4
@@ -39,6 +41,8 @@ class Input:
     """A hash of the outlines that it is kept to."""
     finished: Header | None = None
     refusal: str | None = None
+    needs_check: bool = False
+    """Whether an earlier release `finished` it, so that it is to be planned again."""
 
     def settings(self, run: RunSettings, unused: Collection[str] = ()) -> SlideSettings:
         """All that may decide its result. A store leaves out the keys that were `unused`."""
@@ -94,6 +98,8 @@ def triage(
                 each = replace(each, entry=entry.model_copy(update={"overwrite": mark}))
             elif entry.store(folder.path).exists():
                 each = replace(each, finished=_reusable(each, folder.path, settings))
+            if each.finished and needs_check(each.finished, entry.store(folder.path), folder):
+                each = replace(each, needs_check=True)
         except UsageError:
             raise
         except WsikitError as error:
@@ -182,6 +188,8 @@ def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
         changed = ["the model or its settings"]
     elif header.provenance.recorded.get("saved"):
         changed = ["the choice of tiles"]
+    elif _overrules_a_default(header, each, settings):
+        changed = ["its resolution"]
     if changed:
         raise WsikitError(
             f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. "
@@ -191,6 +199,15 @@ def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
     recorded = header.provenance.recorded
     is_whole = all(now >= recorded.get(key, 0) for key, now in measure_store(store).items())
     return header if is_whole else None
+
+
+def _overrules_a_default(header: Header, each: Input, settings: RunSettings) -> bool:
+    """Return whether `--mpp` now replaces the 1 µm/px that the result took from its file."""
+    source = header.source
+    if each.sample.mpp or header.provenance.settings.assumed_mpp or source.from_features:
+        return False
+    is_given = settings.options.mpp not in (None, resolution.DEFAULT_MPP)
+    return is_given and resolution.is_default(source.mpp)
 
 
 def _require_same_options(header: Header, out: Path, settings: RunSettings) -> None:

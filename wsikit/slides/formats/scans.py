@@ -174,7 +174,7 @@ def _pixel_count(image: Reader) -> int:
 def _joined_into_pyramids(images: list[Reader]) -> list[Reader]:
     """Return the images in order, with each whole copy of another folded into that one."""
     # Of two that are alike, the later is the copy.
-    by_size = sorted(images[::-1], key=_pixel_count)
+    by_size = sorted(images, key=lambda image: (_pixel_count(image), -images.index(image)))
     copies: dict[Reader, list[Reader]] = {image: [] for image in images}
     for position, image in enumerate(by_size):
         size = image.levels[0].size
@@ -238,7 +238,7 @@ def _repeated_tissue(scans: list[Reader]) -> tuple[dict[Reader, list[Box]], list
         if repeated:
             shared[pair] = repeated
     kept = sorted(sketches, key=lambda sketch: sketch.grey.size, reverse=True)
-    for sketch in sorted(kept[::-1], key=lambda sketch: -sketch.mpp.max()):
+    for sketch in sorted(kept, key=lambda sketch: (-sketch.mpp.max(), -kept.index(sketch))):
         left_over = sketch.tissue
         boxes = [shared[sketch, other] for other in kept if (sketch, other) in shared]
         for box in boxes:

@@ -27,9 +27,7 @@ def choose_preprocessing(
     The stain target is the customary one, as in `embed`, until the groups' fits are known.
     """
     mpps = [
-        (sample.mpp, sample.mpp)
-        if sample.mpp
-        else fact.mpp or (settings.mpp and (settings.mpp,) * 2)
+        fact.mpp_with(sample.mpp, settings.mpp)
         for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
     ]
     scale = settings.scale or _infer_scale(cohort, settings, mpps)
