@@ -1,4 +1,4 @@
-"""From slide labels alone to a report, and to attention on a new slide. The slides are synthetic.
+"""From slide labels alone to a report, and to a map of a new slide. The slides are synthetic.
 
     python examples/slide_labels_to_report.py OUT [BACKBONE]
 
@@ -59,7 +59,7 @@ def main(out: Path, backbone: str = "resnet18") -> None:
 
     make_slide(out / "new.svs", seed=104, label="tumor")
     (row,) = wsikit.classify(out / "new.svs", trained.model, out / "results")
-    print(f"The new slide is labelled {row.label}. Attention: {row.result.with_suffix('.png')}")
+    print(f"The new slide is labelled {row.label}. Map: {row.result.with_suffix('.png')}")
 
 
 if __name__ == "__main__":

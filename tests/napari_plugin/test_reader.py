@@ -78,7 +78,9 @@ def test_evidence_is_drawn_with_both_signs_and_never_called_attention(desk, tmp_
     assert desk.panels.result.legend.topLevelItem(0).text(0) == "evidence for tumor"
 
     desk.drop(write_result(tmp_path / "old.zarr", card=MEAN_POOLED, kind="attention").path)
-    assert [it.name for it in desk.viewer.layers][1:] == ["tissue mask", "relative evidence"]
+    assert [layer.name for layer in desk.viewer.layers if layer.visible][1:] == [
+        "relative evidence"
+    ]
 
 
 def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):

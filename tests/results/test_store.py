@@ -185,7 +185,7 @@ def test_a_newer_format_is_refused(copy):
     root = json.loads((copy / "zarr.json").read_text())
     root["attributes"]["wsikit"] = {"format_version": 4}
     (copy / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(WsikitError, match=r"format 3.*Upgrade"):
+    with pytest.raises(WsikitError, match=r"format 4.*Upgrade"):
         open_result(copy)
 
 

@@ -41,12 +41,12 @@ def from_labels(tiny_model, tmp_path_factory):
     return out, *run_example("slide_labels_to_report.py", out, tiny_model)
 
 
-def test_slide_labels_lead_to_a_label_with_attention_on_the_focus(from_labels):
+def test_slide_labels_lead_to_a_label_with_evidence_on_the_focus(from_labels):
     _, metrics, result = from_labels
     assert metrics["auroc"] > 0.9
     assert "the model adds" in metrics["about"]["Mean-pooling baseline"]
-    assert (result.label, result.channels) == ("tumor", ["attention"])
-    assert result.grid.cells[result.attention.argmax()].tolist() == [1, 2]
+    assert (result.label, result.channels) == ("tumor", ["evidence"])
+    assert result.grid.cells[result.evidence.argmax()].tolist() == [1, 2]
 
 
 def test_classify_gives_a_slide_the_probability_that_training_reported(from_labels, tiny_model):

@@ -88,7 +88,7 @@ def picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Pat
 
     `held` is what has just been stored, which saves reading it back.
     """
-    file = folder.private / "pictures" / f"{store.stem}.webp"
+    file = _picture_path(folder, store)
     with suppress(FileNotFoundError):
         stored_at = (store / "thumbnail" / "zarr.json").stat().st_mtime_ns
         if held is None and file.stat().st_mtime_ns >= stored_at:
@@ -102,6 +102,33 @@ def picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Pat
     return file
 
 
+def _picture_path(folder: Folder, store: Path) -> Path:
+    return folder.private / "pictures" / f"{store.stem}.webp"
+
+
+def _redraw_rankings(folder: Folder, rows: Sequence[Row]) -> None:
+    """Draw again, once, the pictures that release 0.2.0 captioned as attention that they lack."""
+    from wsikit.results.pictures.captions import is_ranking
+    from wsikit.results.writer import redraw
+
+    done = folder.private / "rankings-redrawn"
+    if done.exists():
+        return
+    redrawn = False
+    for row in rows:
+        if row.header is None or row.header.kind != "attention":
+            continue
+        with suppress(WsikitError):
+            result = row.open()
+            if not is_ranking(result):
+                return  # A folder's results are all of one model.
+            _picture_path(folder, result.path).unlink(missing_ok=True)
+            redraw(result)
+            redrawn = True
+    if redrawn:
+        done.touch()
+
+
 def _write_report(
     folder: Folder,
     marker: Marker,
@@ -110,6 +137,7 @@ def _write_report(
     pooling: str,
     waiting: int,
 ) -> None:
+    _redraw_rankings(folder, rows)
     headers = [row.header for row in rows if row.header]
     rules = sorted({header.rule for header in headers if header.rule} or [str(marker.rule)])
     page = load_template(Path(__file__).with_name("report.html.jinja")).stream(

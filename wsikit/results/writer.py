@@ -13,7 +13,7 @@ from wsikit.results.drafts import Draft, measure_store
 from wsikit.results.header import Header, Kind, write_header
 from wsikit.results.pictures.colours import RAMP
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
-from wsikit.results.store import open_result, overlay_path
+from wsikit.results.store import Result, open_result, overlay_path
 from wsikit.results.table import TileTable
 from wsikit.tiling.scattered import ScatteredGrid
 
@@ -103,6 +103,13 @@ def relabel(path: Path, rule: str | None) -> Header:
         save_overlay(result, draft)
         write_header(path, result.header)
     return result.header
+
+
+def redraw(result: Result) -> None:
+    """Replace a stored result's picture, unless that is the user's own."""
+    check_overlay_replaceable(overlay_path(result.path))
+    with replacing(overlay_path(result.path)) as draft:
+        save_overlay(result, draft)
 
 
 def _write_tiles(folder: Path, table: TileTable) -> None:

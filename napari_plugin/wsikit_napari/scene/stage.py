@@ -139,8 +139,10 @@ class Stage(QObject):
             self.viewer.reset_view()
             self._sharpen(scene)
         is_alike = scene and last and (last, was_unfamiliar) == (scene.card, self.is_unfamiliar)
-        if scene and scene.result and not is_alike:
-            self.look = replace(self.look, channel=first_channel(scene.result))
+        if scene and scene.result:
+            has_channel = self.look.channel in (None, *scene.result.channels)
+            if not (is_alike and has_channel):
+                self.look = replace(self.look, channel=first_channel(scene.result))
         self.scene_changed.emit()
         self.restyle(hidden=False)
 

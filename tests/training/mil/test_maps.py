@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
-from scipy.special import logit
+import zarr
+from scipy.special import logit, softmax
 
 import wsikit
 from tests.feature_files import bag, write_cohort, write_features
@@ -82,3 +85,22 @@ def test_a_released_result_of_mean_pooling_is_not_shown_as_attention(tmp_path):
     assert result.plot().axes[1].get_ylabel() == "relative evidence"
     shown = relative_evidence(result).values
     assert (np.nanmin(shown), np.nanmax(shown)) == (0, 1)
+
+
+def test_a_run_redraws_the_pictures_of_released_results_and_keeps_their_values(tmp_path):
+    bags = {"a": bag(np.random.default_rng(1))}
+    [result] = train_and_classify(tmp_path, *write_cohort(tmp_path), bags, slide_pooling="mean")
+    weights, store = softmax(result.values), result.path
+    (store / "tiles" / "evidence").rename(store / "tiles" / "attention")
+    zarr.open_array(store / "tiles" / "attention")[:] = weights
+    root = json.loads((store / "zarr.json").read_bytes())
+    header = root["attributes"]["wsikit"]
+    header.update(kind="attention", format_version=2)
+    header["provenance"]["recorded"] = {}
+    (store / "zarr.json").write_text(json.dumps(root))
+    picture = store.with_suffix(".png").read_bytes()
+
+    [row] = wsikit.classify(result.header.source.path, tmp_path / "model", store.parent)
+    np.testing.assert_array_equal(row.open().values, weights)
+    assert store.with_suffix(".png").read_bytes() != picture
+    assert "Maps show relative evidence" in (store.parent / "report.html").read_text("utf-8")
