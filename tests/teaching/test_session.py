@@ -113,9 +113,12 @@ def test_outlines_from_qupath_are_one_step(teach, bands, tmp_path):
         }
         for name, shape in (("Stroma", outer), ("Vessel", inner))
     ]
+    drawn.append({"type": "Point", "coordinates": [5, 5]})
     (file := tmp_path / "a.geojson").write_text(json.dumps(drawn))
     session = teach(bands[0])
-    assert session.slides[0].import_outlines(file) == 16
+    notes = []
+    assert session.slides[0].import_outlines(file, notes.append) == 16
+    assert notes == ["Left out of a.geojson: 1 point."]
     assert session.counts() == {"Stroma": 15, "Vessel": 1}
     assert teach(bands[0], scale=28).counts() == {"Stroma": 60, "Vessel": 4}
     session.slides[0].undo()

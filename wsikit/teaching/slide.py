@@ -1,6 +1,6 @@
 """One slide of a teaching session: its examples, its features and its map."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +13,7 @@ from wsikit.errors import UsageError
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike
+from wsikit.progress import SILENT
 from wsikit.results.corrections.file import History, last_step, next_step, no_tissue
 from wsikit.results.corrections.records import Correction
 from wsikit.results.header import Provenance
@@ -24,7 +25,7 @@ from wsikit.teaching.features import Features
 from wsikit.teaching.head import standardised
 from wsikit.teaching.tile_index import TileIndex
 from wsikit.tiling.annotation_files.outlines import polygon, vertices
-from wsikit.tiling.annotations import read_annotations
+from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.windows import read_boxes
 
 if TYPE_CHECKING:
@@ -103,11 +104,15 @@ class TaughtSlide:
             raise UsageError(f"Give the numbers of tiles, from 0 to {len(self.plan) - 1:,}.")
         return self._add([(label, chosen, {})])
 
-    def import_outlines(self, path: PathLike) -> int:
-        """Take the classes outlined in QuPath's GeoJSON, or in ASAP's or ImageScope's XML."""
+    def import_outlines(self, path: PathLike, note: Callable[[str], None] = SILENT.note) -> int:
+        """Take the classes in a file of outlines. `note` is told of the shapes left out."""
         found = read_annotations(Path(path), self._slide)
         if not found.classes:
             raise UsageError(f"No outline in {path} has a class. Give them classes first.")
+        label_tiles(self.plan.grid, found)  # It refuses what training would refuse.
+        notes = found.notes + found.class_notes
+        if notes:
+            note(" ".join(notes))
         parts = [it for name in found.classes for it in self._parts(found.areas[name], name)]
         # As in training, a tile that two classes claim is an example of neither.
         claims = np.bincount(np.concatenate([[-1], *(it[1] for it in parts)]) + 1)[1:]

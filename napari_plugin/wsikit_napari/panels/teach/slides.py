@@ -10,6 +10,7 @@ from wsikit.progress import Progress
 from wsikit.results.corrections.records import Review
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.job_bar import JobBar
+from wsikit_napari.qt.notice import tell
 from wsikit_napari.qt.widgets import (
     button,
     fill_table,
@@ -90,7 +91,7 @@ class SlideList(QWidget):
         folder = str(slide.path.parent)
         chosen, _ = QFileDialog.getOpenFileName(self, "Import outlines", folder, _OUTLINES)
         if chosen:
-            slide.import_outlines(Path(chosen))
+            slide.import_outlines(Path(chosen), partial(tell, self))
             self._state.edited()
 
     def _remove(self) -> None:
