@@ -20,7 +20,7 @@ from wsikit.keywords import public
 from wsikit.progress import SILENT, Progress
 from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
-from wsikit.tiling.annotations import read_annotations
+from wsikit.tiling.annotations import Annotations, read_annotations
 
 _ROWS_SHOWN, _MISSING_SHOWN = 40, 10
 _LEVELS = "note", "warning", "error"
@@ -105,16 +105,20 @@ def _shown(finding: Finding) -> int:
 def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -> Iterator[Finding]:
     """The files that cannot label their slides, and the classes that the others draw."""
     outlined = [sample for sample in cohort.samples if sample.annotation]
-    faults, drawn = [], []
+    faults, drawn, left_out = [], [], []
     for done, sample in enumerate(outlined, start=1):
         try:
-            drawn.append(_classes(sample))
+            annotations = _annotations(sample)
+            drawn.append(_classes(sample, annotations))
+            left_out += annotations.notes + annotations.class_notes
         except WsikitError as error:
             faults.append(str(error))
         progress.advance("Checking outlines", done, len(outlined))
     if faults:
         message = f"Found {count(len(faults), 'annotation file')} that cannot be used."
         yield Finding("error", message, tuple(faults))
+    if left_out:
+        yield Finding("note", "Some shapes in the annotation files label no tile.", tuple(left_out))
     spelled = spellings(name for names in drawn for name in names)
     slides = Counter(name for names in drawn for name in {spelled[each] for each in names})
     lines = []
@@ -126,11 +130,15 @@ def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -
         yield Finding("note", f"The outlines have {count(len(lines), 'class')}.", tuple(lines))
 
 
-def _classes(sample: Sample) -> list[str]:
+def _annotations(sample: Sample) -> Annotations:
     assert sample.annotation is not None
     with open_slide(sample.path) as slide:
-        annotations = read_annotations(sample.annotation, slide)
+        return read_annotations(sample.annotation, slide)
+
+
+def _classes(sample: Sample, annotations: Annotations) -> list[str]:
     if sample.label is not None and not annotations.names_classes:
+        annotations.require_alike(sample.label)
         return [sample.label]
     # A Region* with nothing in it is a slide that was reviewed and found clear, for --outside.
     if annotations.areas and not annotations.classes:

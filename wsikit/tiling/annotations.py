@@ -50,6 +50,15 @@ class Annotations:
         """Whether the file says what its outlines are. A lone layer's number does not."""
         return bool(self.classes) and not self.is_one_unnamed_layer
 
+    def require_alike(self, label: str) -> None:
+        """Refuse to give one label to outlines that have no class, and yet differ."""
+        if self.told_apart_by:
+            raise WsikitError(
+                f"The outlines in {self.path} have no classes, and differ in their "
+                f"{self.told_apart_by}, so they may not all be the row's '{label}'. "
+                "Give each its class."
+            )
+
     @cached_property
     def outlined(self) -> shapely.Geometry:
         return shapely.union_all([*self.areas.values(), self.reviewed - self.ignored])
@@ -199,12 +208,7 @@ def _class_areas(
             )
         return {}
     if unnamed is not None and not annotations.names_classes:
-        if annotations.told_apart_by:
-            raise WsikitError(
-                f"The outlines in {annotations.path} have no classes, and differ in their "
-                f"{annotations.told_apart_by}, so they may not all be the row's '{unnamed}'. "
-                "Give each its class."
-            )
+        annotations.require_alike(unnamed)
         return {unnamed: next(iter(annotations.areas.values()), annotations.outlined)}
     if not annotations.classes:
         raise WsikitError(
