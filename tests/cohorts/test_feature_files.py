@@ -29,10 +29,10 @@ def plan(path, mpp=None):
     return plan_features(Sample(path, "a"), open_features(path), mpp)
 
 
-def errors(folder, count):
+def findings(folder, count, level):
     table = pd.DataFrame({"slide": range(count), "label": ["a", "b"] * (count // 2)})
-    findings = wsikit.check(table, features=folder).findings
-    return " ".join(str(finding) for finding in findings if finding.level == "error")
+    found = wsikit.check(table, features=folder).findings
+    return " ".join(str(finding) for finding in found if finding.level == level)
 
 
 def test_tridents_array_is_read_with_its_encoder_and_tiles(tmp_path):
@@ -79,10 +79,9 @@ def test_axes_of_length_one_are_no_part_of_the_table(tmp_path, shape):
     with new_hdf5(tmp_path / "a.h5") as file:
         file["features"], file["coords"] = VALUES.reshape(shape), corners(30)[None]
     tensor = save(torch.from_numpy(VALUES.reshape(shape)), tmp_path / "a.pt")
-    plain = open_features(write_features(tmp_path, "plain", VALUES))
     for path in (tmp_path / "a.h5", tensor):
         np.testing.assert_array_equal(read(path), VALUES)
-        assert open_features(path).digest() == plain.digest()
+        np.testing.assert_array_equal(open_features(path).sampled_rows(), VALUES)
     np.testing.assert_array_equal(plan(tmp_path / "a.h5").boxes_level0[:, :2], corners(30))
 
 
@@ -199,3 +198,33 @@ def test_slide_encoders_are_told_apart(tmp_path):
     chief, titan, tridents = (open_features(path).kind for path in sorted(tmp_path.iterdir()))
     assert (chief.differs(titan), tridents.differs(titan)) == (True, False)
     assert tridents.differs(chief)
+
+
+@pytest.mark.parametrize(
+    ("stated", "words"),
+    [
+        ({}, None),
+        ({"tile_size_um": 112}, None),
+        ({"tile_size_um": 256}, "the tile size differs"),
+        ({"extractor": "conch"}, "the encoder differs"),
+    ],
+)
+def test_a_cohort_may_mix_tools_and_not_ways_of_extracting(tmp_path, stated, words):
+    rng = np.random.default_rng(0)
+    write_features(tmp_path, "0", bag(rng), "trident-pt")
+    with h5py.File(write_features(tmp_path, "1", bag(rng), "stamp", "uni"), "r+") as file:
+        file.attrs.update(stated)
+    errors = findings(tmp_path, 2, "error")
+    assert words in errors if words else not errors
+
+
+def test_files_of_a_second_unnamed_encoder_are_named(tmp_path):
+    rng = np.random.default_rng(0)
+    usual, other = rng.normal(size=(2, 128))
+    for name in range(6):
+        write_features(tmp_path, name, bag(rng, width=128) + usual, "clam")
+    assert "another encoder" not in findings(tmp_path, 6, "warning")
+    write_features(tmp_path, 0, bag(rng, width=128) + other, "clam")
+    assert "another encoder had made them. Extract them all alike. [0]" in findings(
+        tmp_path, 6, "warning"
+    )

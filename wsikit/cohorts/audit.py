@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypedDict
 
@@ -16,6 +15,7 @@ from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_keys
 from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.mixed_features import mixed_features
 from wsikit.cohorts.pitfalls import tcga_normals, tcga_patient, unused_folds, unused_splits
 from wsikit.cohorts.readers.columns import RECORDED_ROLES, Columns
 from wsikit.cohorts.readers.filters import conditions
@@ -148,7 +148,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     outcome = outcome_columns(samples, options.columns) if samples else None
     findings += [*tcga_normals(samples), *unused_splits(samples), *unused_folds(samples)]
     samples, facts = _readable(samples, options, findings, progress)
-    findings += _mixed_features(samples, facts)
+    findings += mixed_features(samples, facts)
     copies = copy_sets(samples, facts)
     links: dict[str, Keys] = {
         "are of one patient": patient_keys(samples),
@@ -240,20 +240,6 @@ def _readable(
         message = f"Found {what}. {mend}, or pass --skip-unreadable."
         findings.append(Finding("error", message, tuple(names)))
     return kept, facts
-
-
-def _mixed_features(samples: list[Sample], facts: list[FileFacts]) -> Iterator[Finding]:
-    """A model would learn to tell the encoders apart."""
-    names = defaultdict(list)
-    for sample, fact in zip(samples, facts, strict=True):
-        names[fact.features.kind if fact.features else None].append(sample.name)
-    if any(not (a and b) or a.differs(b) for a, b in combinations(names, 2)):
-        message = "The files hold different features. Extract them all alike, or leave some out."
-        items = (
-            f"{kind or 'pixels'} in {count(len(own), 'file')}, such as {own[0]}"
-            for kind, own in sorted(names.items(), key=lambda item: len(item[1]))
-        )
-        yield Finding("error", message, tuple(items))
 
 
 def _report_copies(

@@ -59,11 +59,7 @@ class FeatureFile:
         with open_table(self.path) as table:
             step = max(_BLOCK_VALUES // self.kind.width, 1)
             for start in range(0, self.tiles, step):
-                block = table.rows.read(slice(start, start + step))
-                if not np.isfinite(block).all():
-                    raise WsikitError(
-                        f"{self.path} holds features that are NaN or infinite. Extract them again."
-                    )
+                block = self._finite(table.rows.read(slice(start, start + step)))
                 yield block if block.flags.writeable else block.copy()
 
     def sampled_rows(self) -> np.ndarray:
@@ -71,12 +67,14 @@ class FeatureFile:
         is_small = self.tiles * self.kind.width <= _SAMPLED_VALUES
         step = 1 if is_small else max(self.tiles // _SAMPLED_ROWS, 1)
         with open_table(self.path) as table:
-            return table.rows.read(slice(None, None, step))
+            return self._finite(table.rows.read(slice(None, None, step)))
 
-    def digest(self) -> str:
-        """Equal for the same features in any tool's layout, and at half precision."""
-        with np.errstate(over="ignore"):
-            return hashlib.sha256(self.sampled_rows().astype("<f2").tobytes()).hexdigest()
+    def _finite(self, rows: np.ndarray) -> np.ndarray:
+        if not np.isfinite(rows).all():
+            raise WsikitError(
+                f"{self.path} holds features that are NaN or infinite. Extract them again."
+            )
+        return rows
 
     def corners(self) -> Corners | None:
         """Return where the tiles lie, if the file or the one beside it says so."""
@@ -99,6 +97,12 @@ class FeatureFile:
         side = self.kind.tile_um if is_stamp else _number(stated, "patch_size_level0")
         is_in_um = is_stamp and (side is not None or _text(stated, "unit") == "um")
         return Corners(xy, side, size, _number(stated, "mpp"), is_in_um)
+
+
+def digest_of(sampled_rows: np.ndarray) -> str:
+    """Return a hash that is equal for the same features in any layout, and at half precision."""
+    with np.errstate(over="ignore"):
+        return hashlib.sha256(sampled_rows.astype("<f2").tobytes()).hexdigest()
 
 
 def is_feature_file(path: Path) -> bool:

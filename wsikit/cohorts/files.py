@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wsikit.cohorts.feature_files import FeatureFile, is_feature_file, open_features
+from wsikit.cohorts.feature_files import FeatureFile, digest_of, is_feature_file, open_features
 from wsikit.cohorts.pictures.colours import colour_summary
 from wsikit.cohorts.pictures.duplicates import SIDE_PX
 from wsikit.errors import StorageError, WsikitError
@@ -40,6 +40,8 @@ class FileFacts:
     """An image's `colour_summary`."""
     features: FeatureFile | None = None
     """A feature file stands for a whole slide, and has no pixels."""
+    feature_moments: np.ndarray | None = field(default=None, repr=False, compare=False)
+    """(2, width): the mean and the standard deviation of each feature, over a sample of tiles."""
 
     def mpp_with(self, own: float | None, assumed: float | None) -> tuple[float, float] | None:
         """Return the resolution that the file is read at, given its row's and that of `--mpp`."""
@@ -73,12 +75,20 @@ def small_picture(pixels: np.ndarray) -> np.ndarray:
     return np.asarray(grey.resize((SIDE_PX, SIDE_PX), Image.Resampling.BILINEAR))
 
 
+def _inspect_features(file: FeatureFile) -> FileFacts | str:
+    if not file.tiles:
+        return f"{file.path} holds no tile. Leave the slide out."
+    rows = file.sampled_rows()
+    moments = np.stack([rows.mean(axis=0), rows.std(axis=0)])
+    return FileFacts(
+        (0, 0), None, True, digest_of(rows), None, features=file, feature_moments=moments
+    )
+
+
 def _inspect(path: Path) -> FileFacts | str:
     try:
         if is_feature_file(path):
-            if not (file := open_features(path)).tiles:
-                return f"{path} holds no tile. Leave the slide out."
-            return FileFacts((0, 0), None, True, file.digest(), None, features=file)
+            return _inspect_features(open_features(path))
         with open_slide(path) as slide:
             size = slide.size_level0
             if slide.is_whole_slide:

@@ -7,7 +7,7 @@ from tests.feature_files import contents
 from wsikit.errors import WsikitError
 
 SETTINGS = {"mode": "mil", "folds": 2, "slide_pooling": "mean", "workers": 0, "stain": "none"}
-SETTINGS |= {"tile_size": 128, "input_size": 128, "target_mpp": 0.5}
+SETTINGS |= {"tile_size": 128, "target_mpp": 0.5}
 
 
 def write_slide(folder, number, seed):

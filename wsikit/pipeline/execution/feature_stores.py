@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from wsikit.cohorts.feature_files import FeatureFile, open_features
+from wsikit.cohorts.mixed_features import is_signature, resembles
 from wsikit.errors import WsikitError
 from wsikit.models.card import TileFeatures
 from wsikit.models.encoder_names import ENCODERS
@@ -24,8 +25,6 @@ from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import stamp
 
 OTHER_TILES = "other tile size"
-# With fewer features, or means that are all alike, an encoder's means are no signature.
-_TELLING_WIDTH, _TELLING_MEANS, _LEAST_CORRELATION = 64, 0.5, 0.2
 
 
 def _likely_stain(trained_on: TileFeatures, given: TileFeatures) -> str | None:
@@ -117,9 +116,7 @@ class FeatureStores(Stores):
     def _require_familiar(self, file: FeatureFile, means: np.ndarray) -> None:
         """Two encoders may have one width, but not the same pattern of high and low features."""
         centre, spread = (self._head.get_buffer(name).numpy() for name in ("centre", "spread"))
-        if len(centre) < _TELLING_WIDTH or centre.std() < _TELLING_MEANS * spread.mean():
-            return
-        if not means.std() or np.corrcoef(means, centre)[0, 1] < _LEAST_CORRELATION:
+        if is_signature(centre, spread) and not resembles(means, centre):
             raise WsikitError(
                 f"{file.path} has as many features as {self._card.name} takes, but their means "
                 "bear no likeness to those of its training: another encoder made them. Extract "
