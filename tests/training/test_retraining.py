@@ -61,7 +61,7 @@ def test_original_data_is_read_with_the_options_that_it_needed(tiny_model, table
     frame["path"] = [str(table.parent / path) for path in frame["path"]]
     frame.to_csv(original := tmp_path / "original.csv", index=False)
     # The corrections' `tumor` is the model's, and must not be mapped a second time.
-    swap = {"stroma": "tumor", "tumor": "benign"}
+    swap = {"stroma": "tumor", "tumor": "unknown"}  # Once mapped, `unknown` is a true class.
     reading = {"map": swap, "label_column": "grade", "patient_column": "who"}
     model = wsikit.train(
         original, tiny_model.folder, tmp_path / "old", mpp=0.5, stain="none", **reading

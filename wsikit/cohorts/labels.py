@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from wsikit.errors import UsageError, suggest
@@ -49,6 +50,7 @@ def is_spreadsheet_error(text: str) -> bool:
     return bool(_SPREADSHEET_ERROR.fullmatch(text))
 
 
+@lru_cache(maxsize=4096)
 def is_placeholder(text: str) -> bool:
     """Return whether a cell is a way to write a blank, such as `NA` or `[Not Reported]`."""
     if is_spreadsheet_error(text) or _SIGNS_FOR_NOTHING.fullmatch(text):

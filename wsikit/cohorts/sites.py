@@ -64,7 +64,8 @@ def _resolutions(cohort: Cohort) -> list[str]:
         bands = strata(values, known, cohort.units)
     names = {}
     for band in np.unique(bands):
-        lowest, highest = values[bands == band].min(), values[bands == band].max()
+        lowest = values[bands == band].min()
+        highest = values[bands == band].max()
         if not highest:
             names[band] = "not stated"
         elif lowest == highest:
@@ -125,8 +126,7 @@ def _outcome_findings(
     medians = np.array([np.median(numbers[sites == site]) for site in range(len(names))])
     items = [f"{name}: median {each:.4g}" for name, each in zip(names, medians, strict=True)]
     if cohort.task == "survival":
-        large = medians[sizes >= 10]
-        if noun == _SITE and len(large) and large.max() > _OTHER_UNIT * large.min():
+        if noun == _SITE and _has_outlier(medians[sizes >= 10]):
             message = "The sites' times differ so much that they may be in different units."
             yield Finding("warning", f"{message} If so, write them in one.", tuple(items))
         expected = expected_events(numbers, observed, np.ones(len(cases)))
@@ -143,3 +143,14 @@ def _outcome_findings(
     ):
         message = f"The {noun} predicts the outcome: it explains {share:.0%} of the variation."
         yield Finding("warning", f"{message} {advice}", tuple(items))
+
+
+def _has_outlier(medians: np.ndarray) -> bool:
+    """Return whether a site's median time is so far from the others' as to be in another unit."""
+    if len(medians) < 2:
+        return False
+    for index, median in enumerate(medians):
+        usual = np.median(np.delete(medians, index))
+        if max(median, usual) > _OTHER_UNIT * min(median, usual):
+            return True
+    return False

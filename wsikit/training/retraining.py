@@ -67,11 +67,13 @@ def retrain(
     write_reviews_table(reviews, table)
     try:
         plain = DataOptions(
-            class_map=_keeping_classes(model, left_out),
+            class_map=left_out,
             group_by=options.group_by if original else "patient",
             skip_unreadable=options.skip_unreadable,
         )
-        cohort = load_cohort([*sources, table], plain, progress)
+        keeping = replace(plain, class_map=_keeping_classes(model, left_out))
+        cohort = load_cohort([*sources, table], keeping, progress)
+        cohort = replace(cohort, read_with=plain.decisive)
         if original:
             cohort = replace(
                 cohort, read_with=(*dict.fromkeys(cohort.read_with + options.decisive),)

@@ -105,6 +105,14 @@ def test_spellings_of_a_label_are_one_class(tmp_path):
     assert Counter(s.label for s in samples) == {"tumor": 4, "HER2+": 1, "HER2-": 1, "1": 2}
 
 
+def test_classes_that_differ_in_punctuation_are_named(tmp_path):
+    labels = ["tumor", "tumor.", "Non-tumor", "non tumor", "HER2+", "HER2-", "1-2", "12"]
+    rows = (f"{number}.png,{label}" for number, label in enumerate(labels))
+    findings = read_labelled([write_table(tmp_path / "t.csv", "path,label", *rows)])[1]
+    similar = "'Non-tumor' and 'non tumor'", "'tumor' and 'tumor.'"
+    assert finding(findings, "punctuation").items == similar
+
+
 def test_labels_are_merged_and_ignored_and_every_row_is_accounted_for(tmp_path):
     table = write_table(tmp_path / "t.csv", "path,label", "a,MUS", "b,str", "c,DEB", "d,")
     class_map = ClassMap.parse(["MUS=stroma", "STR = stroma", "TUN=tumor"], ["deb"])

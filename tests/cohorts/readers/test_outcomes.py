@@ -90,6 +90,7 @@ def test_a_comma_is_read_by_its_column_or_refused():
     assert read(times=["1,250", "12,5"])[0] == ["1.25", "12.5"]
     assert read(times=["1,250", "12.5"])[0] == ["1250", "12.5"]
     assert read(times=["1.250", "0.125", "3"])[0] == ["1.25", "0.125", "3"]
+    assert read(times=["1.250,5", "12"])[0] == ["1250.5", "12"]
     for times in (["1,250", "300"], ["1.250", "12,5"], ["1.250", "300"]):
         with pytest.raises(WsikitError, match="decimals or thousands"):
             read(times=times)

@@ -1,6 +1,8 @@
 """Read labelled data, from class folders or tables, without opening any image."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +61,7 @@ def read_labelled(
     _require_columns(samples, columns)
     class_map = class_map or ClassMap()
     if outcome := outcome_columns(samples, columns):
-        samples = with_outcomes(samples, outcome, class_map, findings)
+        samples = with_outcomes(samples, patients, outcome, class_map, findings)
     else:
         _require_labels(samples)
         labels = (it.label for it in samples if it.label and not class_map.names(it.label))
@@ -187,7 +189,19 @@ def _settle_labels(
     labels = spellings(sample.label for sample in kept if sample.label)
     if respelled := tuple(f"'{old}' as '{new}'" for old, new in labels.items() if old != new):
         findings.append(Finding("note", "Read other spellings as one class.", respelled))
+    findings += _similar_classes(labels.values())
     return [replace(sample, label=labels.get(sample.label or "")) for sample in kept]
+
+
+def _similar_classes(classes: Iterable[str]) -> list[Finding]:
+    """Name classes that differ in a full stop, or in the mark between two words."""
+    alike = defaultdict(list)
+    for name in sorted(set(classes)):
+        bare = re.sub(r"(?<=[a-z]{2})[ _-](?=[a-z]{2})", "", label_key(name).rstrip(".,;"))
+        alike[bare].append(repr(name))
+    similar = tuple(" and ".join(names) for names in alike.values() if len(names) > 1)
+    message = "Some classes differ only in punctuation. If they are one, merge them with --map."
+    return [Finding("warning", message, similar)] if similar else []
 
 
 def _settle_splits(samples: list[Sample], findings: list[Finding]) -> list[Sample]:

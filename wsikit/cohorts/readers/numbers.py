@@ -9,6 +9,7 @@ from wsikit.cohorts.labels import label_key, may_mean_missing
 from wsikit.errors import WsikitError
 
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_POINTS_AND_DECIMAL_COMMA = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+,\d+")
 _CODE = re.compile(r"(-?(9+|8{3,}|7{3,}|99+[78])|-1)([.,]0+)?")
 # How far a code lies beyond a column's other values, as a multiple of their range.
 _SHORT_CODE_GAP, _LONG_CODE_GAP = 3.0, 0.5
@@ -26,18 +27,22 @@ def missing_codes(texts: Iterable[str]) -> list[str]:
 
     Statistics programs and registries write these for a missing value.
     """
-    numbers = {text: _float(_plain(text).replace(",", ".", 1)) for text in texts}
-    candidates = [text for text in numbers if _CODE.fullmatch(_plain(text))]
-    others = {number for text, number in numbers.items() if text not in candidates}
-    others = set(filter(math.isfinite, others))
-    return sorted(text for text in candidates if _stands_apart(numbers[text], others))
+    candidates, others = {}, set()
+    for text in texts:
+        number = _float(_plain(text).replace(",", ".", 1))
+        if _CODE.fullmatch(_plain(text)):
+            candidates[text] = number
+        elif math.isfinite(number):
+            others.add(number)
+    return sorted(text for text, number in candidates.items() if _stands_apart(number, others))
 
 
 def _stands_apart(code: float, others: set[float]) -> bool:
     is_long = abs(code) > _LONG_CODE
     if len(others) < 2:
         return code < -_LONG_CODE or (is_long and not others)
-    lowest, highest = min(others), max(others)
+    lowest = min(others)
+    highest = max(others)
     if code < 0 <= lowest and (code < -1 or len(others) >= _MANY_VALUES):
         return True
     gap = max(lowest - code, code - highest)
@@ -87,6 +92,8 @@ def looks_numeric(text: str) -> bool:
 
 def _plain(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
+    if _POINTS_AND_DECIMAL_COMMA.fullmatch(text):
+        return text.replace(".", "")
     return re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
 
 

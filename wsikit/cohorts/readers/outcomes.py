@@ -13,7 +13,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.events import read_events
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.repeats import filled
-from wsikit.cohorts.readers.tables import heading_key
+from wsikit.cohorts.readers.tables import Table, heading_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, suggest
 
@@ -56,13 +56,18 @@ def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns |
 
 
 def with_outcomes(
-    samples: list[Sample], outcome: OutcomeColumns, class_map: ClassMap, findings: list[Finding]
+    samples: list[Sample],
+    patients: Table | None,
+    outcome: OutcomeColumns,
+    class_map: ClassMap,
+    findings: list[Finding],
 ) -> list[Sample]:
     """The samples that have an outcome, with it as their label. Outlines have no part in it.
 
     The map applies to the score's cells, or to the event's.
     """
-    heading, source = outcome.headings[-1], samples[0].source
+    heading = outcome.headings[-1]
+    source = _table_with(heading, samples, patients)
     if outcome.task == "survival":
         cells = _patients_cells(samples, heading)
     else:
@@ -83,7 +88,8 @@ def with_outcomes(
         labels = [as_label(scores[texts[cell]]) if cell in texts else None for _, cell in rows]
     else:
         events = read_events(texts, f"{source}: the event column '{heading}'", heading)
-        labels = _timed(rows, events, outcome, findings)
+        time_source = _table_with(outcome.headings[0], samples, patients)
+        labels = _timed(rows, events, outcome, time_source, findings)
     pairs = list(zip(rows, labels, strict=True))
     if blank := tuple(sample.title for (sample, _), label in pairs if label is None):
         what = " or no ".join(f"'{each}'" for each in outcome.headings)
@@ -109,6 +115,13 @@ def advice_on_numbers(labels: Iterable[str], task: str | None) -> Iterator[Findi
         yield Finding("note", message)
     else:
         yield Finding("warning" if all(map(str.isdigit, known)) else "error", message)
+
+
+def _table_with(heading: str, samples: list[Sample], patients: Table | None) -> str:
+    """Return the name of the table that has the column, for a message."""
+    if patients and heading_key(heading) in map(heading_key, patients.header):
+        return str(patients.path)
+    return samples[0].source
 
 
 def _cells(samples: list[Sample], heading: str) -> list[str]:
@@ -167,10 +180,11 @@ def _timed(
     rows: list[tuple[Sample, str]],
     events: dict[str, bool],
     outcome: OutcomeColumns,
+    source: str,
     findings: list[Finding],
 ) -> list[str | None]:
     heading, event_heading = outcome.headings
-    where = f"{rows[0][0].source if rows else 'The data'}: the time column '{heading}'"
+    where = f"{source}: the time column '{heading}'"
     cells = _patients_cells([sample for sample, _ in rows], heading)
     mend = "Write the time from the start of follow-up, in one unit such as months."
     times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, takewhile
 from numbers import Real
 from pathlib import Path
@@ -93,6 +94,7 @@ def _cell_text(cell: Any, is_blank: bool) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, Real) else str(cell)
 
 
+@lru_cache(maxsize=4096)
 def heading_key(heading: str) -> str:
     """`Slide ID`, `slide_id` and `SlideId` are one heading."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
