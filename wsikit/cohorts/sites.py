@@ -82,7 +82,7 @@ def _predicts(
     is_stated = np.array([origin is not None for origin in origins], bool)
     indices = np.flatnonzero(is_stated & (cohort.labels >= 0))
     known = cohort.select(indices)
-    stated = np.array([origins[index] for index in indices])
+    stated = np.array([origins[index] for index in indices.tolist()])
     if known.outcome and len(known):
         yield from _outcome_findings(known, noun, stated, advice)
     if len(known.classes) < 2:

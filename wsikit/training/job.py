@@ -108,6 +108,8 @@ class Job:
             return "not validated, because all the data is trained on"
         cohort, fold = self.cohort, self.rounds[0]
         unit = "image" if self.settings.ignore_patients else cohort.group_unit
+        if cohort.has_folds:
+            return f"cross-validation in the data's own {len(self.folds)} folds"
         if len(self.folds) > 1:
             if len(self.folds) == len(np.unique(cohort.groups[~self.train_only])):
                 return f"each of {count(len(self.folds), unit)} held out in turn"
