@@ -22,6 +22,7 @@ from wsikit.slides.discovery import find_slides
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
+from wsikit.slides.synthetic import tissue_pixels
 
 SIZE = 600, 512
 PIXELS = builders.tissue_on_glass(SIZE, Box(64, 32, 536, 480))
@@ -55,6 +56,7 @@ def test_a_level_is_read_from_all_of_its_files(tmp_path, name):
     files = write_level(tmp_path, [PIXELS], parts=3, **SPLITS[name])
     write_level(tmp_path, [reduced(PIXELS, 4)], mpp=2)
     shutil.copy(files[1], tmp_path / "copy.dcm")
+    files[0].rename(tmp_path / "renamed.tif")
     files[2].rename(tmp_path / "renamed.ima")
     assert difference(whole(files[1]), PIXELS) < 2.5
     with open_slide(tmp_path) as slide:
@@ -123,23 +125,32 @@ def test_several_optical_paths_are_refused_in_one_file_or_in_two(tmp_path):
             open_slide(tmp_path / folder)
 
 
-ELSEWHERE = [dataset(XOffsetInSlideCoordinateSystem=9, YOffsetInSlideCoordinateSystem=0)]
+def origin_at(x_mm):
+    corner = dataset(XOffsetInSlideCoordinateSystem=x_mm, YOffsetInSlideCoordinateSystem=0)
+    return {"TotalPixelMatrixOriginSequence": [corner]}
+
+
 OTHER_REGIONS = {
-    "smaller": (PIXELS[:200, :500], {}),
-    "of the same shape": (PIXELS[:256, :300], {"TotalPixelMatrixOriginSequence": ELSEWHERE}),
-    "of the same size": (PIXELS, {"TotalPixelMatrixOriginSequence": ELSEWHERE}),
-    "a finer detail": (PIXELS[:256, :300], {"mpp": 0.25}),
-    "a coarser section": (PIXELS[:450, :500], {"mpp": 2}),
+    "smaller": ((500, 200), {}),
+    "of the same shape": ((300, 256), origin_at(9)),
+    "of the same size": (SIZE, origin_at(9)),
+    "a finer detail": ((300, 256), {"mpp": 0.25}),
+    "a coarser section": ((500, 450), {"mpp": 0.9}),
 }
 
 
 @pytest.mark.parametrize("name", OTHER_REGIONS)
-def test_another_region_in_the_series_is_never_taken_for_a_level(tmp_path, name):
-    pixels, options = OTHER_REGIONS[name]
-    write_level(tmp_path, [PIXELS])
-    write_frames(tmp_path / "b.dcm", cut_frames([pixels]), pixels.shape[1::-1], **options)
-    with pytest.raises(WsikitError, match="several scanned regions"):
-        open_slide(tmp_path)
+def test_another_region_in_the_series_is_read_beside_the_first(tmp_path, name):
+    size, options = OTHER_REGIONS[name]
+    pixels = tissue_pixels(size, "stroma", seed=7)
+    write_level(tmp_path, [PIXELS], **origin_at(0))
+    write_level(tmp_path, [reduced(PIXELS, 4)], mpp=2, **origin_at(0.001), **RAW)
+    write_frames(tmp_path / "b.dcm", cut_frames([pixels]), size, **options, **RAW)
+    with open_slide(tmp_path) as slide:
+        first, second = slide.regions
+        assert difference(slide.read_box(first, (150, 128)), reduced(PIXELS, 4)) < 4
+        expected = reduced(pixels, 2)
+        assert difference(slide.read_box(second, expected.shape[1::-1]), expected) < 4
 
 
 def test_levels_that_repeat_the_first_spacing_are_levels(tmp_path):
@@ -195,6 +206,20 @@ def test_colours_follow_the_frames_whatever_the_tag_says(tmp_path, name, tag):
     syntax, encode = CODINGS[name]
     write_level(tmp_path, [PIXELS], syntax=syntax, encode=encode, PhotometricInterpretation=tag)
     assert difference(whole(tmp_path), PIXELS) < 2.5
+
+
+@pytest.mark.parametrize("description", ["Aperio", ""])
+@pytest.mark.parametrize("compression", [33003, 33004, 33005, 34712])
+@pytest.mark.parametrize("name", [name for name in CODINGS if "j2k" in name])
+def test_the_tiff_that_such_frames_came_from_has_the_same_colours(
+    tmp_path, name, compression, description
+):
+    encode = CODINGS[name][1]
+    tiles = (encode(np.ascontiguousarray(frame[3])) for frame in cut_frames([PIXELS[:256, :256]]))
+    layout = {"shape": (256, 256, 3), "dtype": "u1", "tile": (128, 128)}
+    path = tmp_path / "a.tif"
+    builders.write_tiff(path, tiles, compression=compression, description=description, **layout)
+    assert difference(whole(path), PIXELS[:256, :256]) < 2.5
 
 
 def test_an_overruled_colour_tag_is_noted(tmp_path):

@@ -1,4 +1,4 @@
-"""Plain TIFF, OME-TIFF and Aperio's JPEG slides, read without OpenSlide."""
+"""Plain TIFF, OME-TIFF and Aperio's slides, read without OpenSlide."""
 
 import logging
 import math
@@ -28,7 +28,6 @@ from wsikit.slides.colours.depth import check_samples
 from wsikit.slides.formats import contents, damage, levels
 from wsikit.slides.formats.contents import Series, check_one_picture
 from wsikit.slides.formats.image import open_image
-from wsikit.slides.formats.jpeg import looks_like_ycbcr
 from wsikit.slides.formats.overlaps import is_copy
 from wsikit.slides.formats.scanner import OpenSlideReader
 from wsikit.slides.formats.scans import (
@@ -58,12 +57,14 @@ from wsikit.slides.formats.tiff_planes import (
     planes_of,
     shared_file,
 )
+from wsikit.slides.formats.ycbcr import holds_ycbcr
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Level, Mpp, Reader
 from wsikit.slides.remote.paths import RemotePath
 
 # JPEG 2000 as Aperio and vips write it, with nothing that tells the decoder to convert.
 _MAYBE_YCBCR = COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY
+_JPEG_2000 = *_MAYBE_YCBCR, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)
 # White is zero, black is zero, RGB, palette, CMYK, YCbCr and Lab.
 _PILLOW_COLOURS = 0, 1, 2, 3, 5, 6, 8
@@ -173,8 +174,8 @@ def _other_image(path: Path) -> WsikitError:
 
 def _open_one(path: Path, tiff: TiffFile, main: TiffPageSeries, facts: Series) -> Reader:
     first = tiff.pages.first
-    # OpenSlide has no focal planes.
-    is_ours = first.compression == COMPRESSION.JPEG or len(main.pages) > 1
+    # OpenSlide has no focal planes, and takes the tag's word for the colours of JPEG 2000.
+    is_ours = first.compression in (COMPRESSION.JPEG, *_JPEG_2000) or len(main.pages) > 1
     is_ours |= isinstance(path, RemotePath)
     if is_aperio(first) and (not is_ours or first.imagedepth > 1):
         _require_compressed_end(path, first)
@@ -299,8 +300,9 @@ class TiffReader(Reader):
 
         self._ycbcr = False
         is_in_planes = key.photometric == PHOTOMETRIC.YCBCR and len(self._stacks[0][0]) == 3
-        if is_in_planes or (key.compression in _MAYBE_YCBCR and samples == 3):
-            self._ycbcr = self._decodes_to_ycbcr()
+        is_jpeg_2000 = key.compression in _JPEG_2000 and samples == 3 and key.dtype == np.uint8
+        if is_in_planes or is_jpeg_2000:
+            self._ycbcr = self._decodes_to_ycbcr(key)
         if self._ycbcr and key.compression == COMPRESSION.JPEG_2000_LOSSY:
             # Some versions of vips convert the colours once more for each level.
             self.levels = self.levels[:1]
@@ -356,19 +358,22 @@ class TiffReader(Reader):
         (left, top), (right, bottom) = span * (col, row), np.ceil(span * (col + 1, row + 1))
         return bool(full.lengths[int(top) : int(bottom), int(left) : int(right)].any())
 
-    def _decodes_to_ycbcr(self) -> bool:
-        """Bio-Formats tags JPEG planes of red, green and blue as YCbCr, so pixels decide."""
+    def _decodes_to_ycbcr(self, key: TiffPage) -> bool:
+        """Return what the pixels show, since writers tag RGB as YCbCr and YCbCr as RGB."""
         found = []
         for col, row in busiest_chunks(self._stacks[0][self.plane][0]):
-            with suppress(ValueError):
-                if (samples := self.read_samples(self.levels[0], col, row)) is not None:
+            # Damage is reported when its tiles are read.
+            with suppress(ValueError, RuntimeError):
+                samples = self.read_samples(self.levels[0], col, row)
+                if samples is not None:
                     found.append(samples.reshape(-1, 3))
-        return looks_like_ycbcr(np.concatenate(found))
+        is_tagged = key.photometric == PHOTOMETRIC.YCBCR or key.compression in _MAYBE_YCBCR
+        return holds_ycbcr(np.concatenate(found), is_tagged) if found else is_tagged
 
 
 def _is_plain_colour(page: TiffPage) -> bool:
     if page.photometric == PHOTOMETRIC.YCBCR:
-        return page.compression in (*JPEG_COMPRESSIONS, *_MAYBE_YCBCR)
+        return page.compression in (*JPEG_COMPRESSIONS, *_JPEG_2000)
     return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) and page.bitspersample > 1
 
 

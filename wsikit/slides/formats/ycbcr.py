@@ -15,6 +15,7 @@ _JP2_IN_YCBCR = b"colr\x01\0\0\0\0\0\x12"
 _MOST_CHROMA_SPREAD = 0.6
 # No stain takes both colour differences this far from their middle, as glass in RGB does.
 _WIDEST_CHROMA = 80
+_GLASS_CHROMA = 8
 _MIDDLE = 128
 
 
@@ -36,12 +37,17 @@ def jpeg_2000_decodes_to_rgb(data: bytes) -> bool:
 
 def holds_ycbcr(components: np.ndarray, expected: bool) -> bool:
     """Return `expected`, unless uint8 (N, 3) components plainly show the other."""
+    # Padding is often all zeros, in either kind of components.
+    components = components[components.any(axis=1)]
+    if not len(components):
+        return expected
     chroma = np.abs(components[:, 1:].astype(np.int16) - _MIDDLE)
     if np.median(chroma.min(axis=1)) > _WIDEST_CHROMA:
         return False
     spreads = components.std(axis=0)
     if spreads[0] < LEAST_TEXTURE:
-        return expected
+        is_glass = components[:, 0].mean() > _MIDDLE + _WIDEST_CHROMA
+        return expected or bool(is_glass and chroma.mean() < _GLASS_CHROMA)
     if not expected and spreads[1:].mean() > _MOST_CHROMA_SPREAD * spreads[0]:
         return False
     return looks_like_ycbcr(components)

@@ -192,14 +192,10 @@ class Instance:
                 signs = self._signs(data)
                 if set(signs) != {self._tag_says_ycbcr(signs)}:
                     pixels = self._decode(data, is_ycbcr=False).reshape(-1, 3)
-                    pixels = pixels[:: len(pixels) // _PIXELS_FOR_COLOUR + 1]
-                    # Padding is often all zeros, in either kind of components.
-                    components[signs].append(pixels[pixels.any(axis=1)])
+                    components[signs].append(pixels[:: len(pixels) // _PIXELS_FOR_COLOUR + 1])
         found = {}
         for signs, parts in components.items():
-            pixels = np.concatenate(parts)
-            if len(pixels):
-                found[signs] = ycbcr.holds_ycbcr(pixels, self._expects_ycbcr(signs))
+            found[signs] = ycbcr.holds_ycbcr(np.concatenate(parts), self._expects_ycbcr(signs))
         return found
 
     def _telling_frames(self) -> list[int]:

@@ -1,5 +1,6 @@
 """One level of a DICOM slide, put together from the frames of all the files that share it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ class FrameLevel:
         self.size = instances[0].size
         self.chunk = instances[0].chunk
         self.spacing_mm = instances[0].spacing_mm
-        self._across = -(-self.size[0] // self.chunk[0])
+        self._across = math.ceil(self.size[0] / self.chunk[0])
         if len({(part.chunk, part.samples, part.dtype) for part in instances}) > 1:
             raise WsikitError(f"{path} has a level whose files are not tiled alike. {CONVERT}")
         for parts in _concatenations(instances):
@@ -122,7 +123,8 @@ class FrameLevel:
                 reaches &= (cols >= 0) & (cols < self._across) & (rows >= 0)
                 cells.append((rows * self._across + cols)[reaches])
                 reaching.append(np.flatnonzero(reaches))
-            all_cells, all_reaching = np.concatenate(cells), np.concatenate(reaching)
+            all_cells = np.concatenate(cells)
+            all_reaching = np.concatenate(reaching)
             order = np.lexsort((all_reaching, all_cells))
             self._indexes[plane] = all_cells[order], places[all_reaching[order]]
         return self._indexes[plane]
@@ -161,7 +163,7 @@ def _places(instance: Instance, number: int) -> np.ndarray:
         if instance.header.get("DimensionOrganizationType") == "TILED_SPARSE" and per_plane > 1:
             raise WsikitError(f"{instance.path} does not say where its frames lie. {CONVERT}")
         planes, cells = np.divmod(places["frame"] + _frames_before(instance), per_plane)
-        rows, cols = np.divmod(cells, -(-instance.size[0] // instance.chunk[0]))
+        rows, cols = np.divmod(cells, math.ceil(instance.size[0] / instance.chunk[0]))
         places["x"] = cols * instance.chunk[0]
         places["y"] = rows * instance.chunk[1]
         places["z"] += planes * _PLANE_STEP_UM

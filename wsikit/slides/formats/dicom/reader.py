@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,8 +12,10 @@ from wsikit.errors import WsikitError
 from wsikit.slides import resolution
 from wsikit.slides.dicom import dicom_series
 from wsikit.slides.formats import contents, levels
+from wsikit.slides.formats.contents import Series
 from wsikit.slides.formats.dicom.instance import Instance, first_item, open_instance
 from wsikit.slides.formats.dicom.level import FrameLevel, MissingPartError
+from wsikit.slides.formats.scans import open_scans
 from wsikit.slides.reader import Level, Reader
 
 # Spacings are written with few digits, and sizes are rounded.
@@ -26,6 +28,8 @@ _TISSUE_CHROMA = 25
 _TISSUE_TEXTURE = 3
 _TISSUE_SHARE = 0.1
 
+Pyramid = list[list[Instance]]
+
 # pydicom's warnings quote the values that it dislikes.
 warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
 
@@ -36,23 +40,30 @@ def open_dicom(path: Path) -> Reader:
         instances: dict[object, Instance] = {}
         for file in sorted({path, *dicom_series(path)}):
             instance = open_instance(file)
-            if instance is not None:
-                open_files.callback(instance.file.close)
-                instances.setdefault(_identity(instance), instance)
+            if instance is None:
+                continue
+            open_files.callback(instance.file.close)
+            first_copy = instances.setdefault(_identity(instance), instance)
+            if first_copy is not instance:
+                instance.file.close()
         if not instances:
             raise WsikitError(f"{path} is DICOM, but its series holds no whole-slide image.")
-        reader = DicomReader(path, list(instances.values()))
-        reader.open_files = open_files.pop_all()
-    return reader
+        readers = [DicomReader(path, pyramid) for pyramid in _pyramids(instances.values())]
+        scans = [Series("", reader.levels[0].size, reader.mpp) for reader in readers]
+        whole = open_scans(path, scans, readers.__getitem__)
+        open_files.pop_all()
+    return whole
 
 
 class DicomReader(Reader):
+    """One scanned region. `pyramid` has the files of each of its levels, the finest first."""
+
     format = "dicom"
     from_scanner = True
-    open_files: ExitStack
 
-    def __init__(self, path: Path, instances: list[Instance]) -> None:
-        full_parts, *coarser = _by_level(path, instances)
+    def __init__(self, path: Path, pyramid: Pyramid) -> None:
+        self._pyramid = pyramid
+        full_parts, *coarser = pyramid
         full = FrameLevel(path, full_parts)
         self.planes = full.planes
         self.plane = full.planes // 2
@@ -99,7 +110,9 @@ class DicomReader(Reader):
         return first_item(header, "OpticalPathSequence").get("ICCProfile")
 
     def close(self) -> None:
-        self.open_files.close()
+        for parts in self._pyramid:
+            for instance in parts:
+                instance.file.close()
 
     def _was_scanned(self, level: Level, col: int, row: int) -> bool:
         """Return whether level 0 has a frame under this chunk."""
@@ -142,30 +155,41 @@ def _identity(instance: Instance) -> tuple[object, ...]:
     )
 
 
-def _by_level(path: Path, instances: list[Instance]) -> list[list[Instance]]:
-    """Group the files by level, the finest first. Refuse those that show different regions."""
-    groups = defaultdict(list)
-    for instance in instances:
-        groups[instance.size, instance.spacing_mm or ()].append(instance)
-    ordered = [groups[key] for key in sorted(groups, key=lambda key: (-math.prod(key[0]), key[1]))]
-    full = ordered[0][0]
-    strangers = sum(_lie_apart(full, part) for part in ordered[0])
-    strangers += sum(not _is_level_of(full, parts[0]) for parts in ordered[1:])
-    if strangers:
-        raise WsikitError(
-            f"{path} belongs to a series that holds several scanned regions. Move the files of "
-            "each region to a folder of its own."
-        )
-    return ordered
+def _pyramids(instances: Iterable[Instance]) -> list[Pyramid]:
+    """Group the files by the region that they show, and within that by level."""
+    pyramids: list[Pyramid] = []
+    for instance in sorted(instances, key=_finest_first):
+        _place(instance, pyramids)
+    return pyramids
+
+
+def _finest_first(instance: Instance) -> tuple[int, tuple[float, ...]]:
+    # Padding can make two levels the same size.
+    return -math.prod(instance.size), instance.spacing_mm or ()
+
+
+def _place(instance: Instance, pyramids: list[Pyramid]) -> None:
+    """Add a file to its level, or as a new level of its region, or as a new region."""
+    for pyramid in pyramids:
+        full = pyramid[0][0]
+        if _lie_apart(full, instance):
+            continue
+        for parts in pyramid:
+            if (parts[0].size, parts[0].spacing_mm) == (instance.size, instance.spacing_mm):
+                parts.append(instance)
+                return
+        if _is_level_of(full, instance):
+            pyramid.append([instance])
+            return
+    pyramids.append([[instance]])
 
 
 def _is_level_of(full: Instance, other: Instance) -> bool:
     """Return whether a smaller image covers the same part of the glass as the largest."""
     if not full.spacing_mm or not other.spacing_mm or other.spacing_mm == full.spacing_mm:
-        # Bio-Formats repeats level 0's spacing on every level.
-        is_reduced = math.prod(other.size) < contents.LARGEST_LEVEL_SHARE * math.prod(full.size)
-        has_shape = levels.has_shape_of(full.size, other.size)
-        return is_reduced and has_shape and not _lie_apart(full, other)
+        # Bio-Formats repeats level 0's spacing on every level, and halves the size at least.
+        is_reduced = 2 * (other.size[0] - _ROUNDING_PX) <= full.size[0]
+        return is_reduced and levels.has_shape_of(full.size, other.size)
     if other.spacing_mm[0] < full.spacing_mm[0]:
         return False
     full_mm = np.multiply(full.size, full.spacing_mm)
@@ -182,9 +206,11 @@ def _most_padding_px(instance: Instance) -> np.ndarray:
     return np.where(np.mod(instance.size, instance.chunk), 0, instance.chunk)
 
 
-def _lie_apart(first: Instance, second: Instance) -> bool:
+def _lie_apart(full: Instance, other: Instance) -> bool:
+    """Return whether two images state different corners. Each gives its first pixel's centre."""
+    most_shift_mm = _SAME_ORIGIN_MM + max(other.spacing_mm or (0,))
     for name in "XOffsetInSlideCoordinateSystem", "YOffsetInSlideCoordinateSystem":
-        shift_mm = float(first.origin.get(name) or 0) - float(second.origin.get(name) or 0)
-        if abs(shift_mm) > _SAME_ORIGIN_MM:
+        ours, theirs = full.origin.get(name), other.origin.get(name)
+        if ours is not None and theirs is not None and abs(ours - theirs) > most_shift_mm:
             return True
     return False
