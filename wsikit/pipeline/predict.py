@@ -24,7 +24,7 @@ from wsikit.planning.options import TileOptions, require_suitable
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import Region
-from wsikit.planning.stains import require_same_stains
+from wsikit.planning.stain_check import require_same_stain, require_same_stain_in_cohort
 from wsikit.planning.tiles import SlideLike, plan_one
 from wsikit.progress import SILENT, Progress
 from wsikit.tiling.grid import TileSpec
@@ -109,7 +109,8 @@ def plan_cohort(
                     raise answer
                 plans[at] = answer
             progress.advance("Planning", len(plans), len(samples))
-    return [plans[at] for at in range(len(samples))]
+    in_order = [plans[index] for index in range(len(samples))]
+    return require_same_stain_in_cohort(in_order, model)
 
 
 def score_plans(
@@ -194,5 +195,4 @@ def _require_same_input(plan: TilePlan, model: Model) -> None:
         )
     with plan.options.open(plan.sample) as slide:
         require_suitable(slide, plan.sample, model)
-        for member, feed in zip(model.members, plan.feeds, strict=False):
-            require_same_stains(slide, feed.stain, member)
+    require_same_stain(plan, model)

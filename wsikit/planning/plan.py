@@ -16,6 +16,7 @@ from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.options import TileOptions
 from wsikit.results.header import Source
 from wsikit.stain.group import GroupStain
+from wsikit.stain.kinds import OtherStain
 from wsikit.tiling.grid import TileGrid, blocks
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, window_boxes
@@ -67,6 +68,8 @@ class TilePlan:
     """The resolution that the user gave, if the slide is read with it."""
     is_whole_slide: bool = True
     stain_method: str = "none"
+    other_stain: OtherStain | None = None
+    """The kind of stain that the tiles show, if it is not H&E."""
     focal_plane: int | None = None
     tissue: TissueMask | None = None
     thumbnail: np.ndarray | None = None

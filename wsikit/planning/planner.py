@@ -16,7 +16,8 @@ from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.planning.quality import assess
 from wsikit.planning.scale import resolution_doubts
-from wsikit.planning.stains import Stains, fit_slide, require_same_stains
+from wsikit.planning.stain_check import find_other_stain, require_same_stain
+from wsikit.planning.stains import Stains, fit_slide
 from wsikit.results.header import Source
 from wsikit.results.store import Result
 from wsikit.slides.fingerprint import fingerprint
@@ -44,7 +45,8 @@ def plan_samples(
     """Each sample's plan, or why it has none. Neighbouring regions of a slide share its stain fit.
 
     `group_stains` has the fit of each sample's group, which a whole slide does without. Plans that
-    will not be `shown` get no mask, picture or flags, so that a cohort's plans stay small.
+    will not be `shown` get no mask, picture or flags, so that a cohort's plans stay small. They are
+    not refused for their stain either, which is judged for the cohort as a whole.
     """
     answers: list[TilePlan | WsikitError] = []
     slide, file, own_stains, content_of = None, None, None, cache(fingerprint)
@@ -82,8 +84,15 @@ def plan_slide(
         grid, source = keep_outlined(grid, outlines), source.outlined(outlines.outlined)
         outline_notes = outlines.notes
     stains = stains or fit_slide(slide, None if sample.region else tissue, model, options)
-    for member, stain in zip(model.members, stains, strict=True):
-        require_same_stains(slide, stain, member)
+    other_stain = None
+    if model.preprocessing.brightfield:
+        other_stain = find_other_stain(
+            slide,
+            grid.boxes_level0,
+            tissue.glass if tissue else None,
+            is_section=slide.is_whole_slide and sample.region is None,
+            is_photograph=model.preprocessing.mpp is None and not slide.is_whole_slide,
+        )
     plan = TilePlan(
         sample=sample,
         source=source,
@@ -93,11 +102,13 @@ def plan_slide(
         given_mpp=sample_of(slide).mpp,
         is_whole_slide=slide.is_whole_slide,
         stain_method=options.stain_of(model.preprocessing)[0],
+        other_stain=other_stain,
         focal_plane=slide.focal_plane,
         notes=slide.notes,
     )
     plan = plan.with_notes(*outline_notes)
     if shown:
+        require_same_stain(plan, model)
         plan = _with_pictures(plan, slide, tissue)
     flags, notes = resolution_doubts(slide, grid)
     return replace(plan, flags=(*plan.flags, *flags)).with_notes(*notes)

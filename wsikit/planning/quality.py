@@ -3,7 +3,6 @@
 import numpy as np
 
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.stains import other_stain
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
 from wsikit.tiling.strokes import shows_a_line
@@ -45,7 +44,7 @@ def assess(slide: Slide, plan: TilePlan) -> tuple[Quality, list[str]]:
         flags += ["pen"] * shows_a_line(plan.tissue.thumbnail, plan.tissue.mask, length_um)
     if len(plan.grid) and plan.stain.unfitted_because:
         flags.append(UNFITTED)
-    if other_stain(slide, plan.stain, photograph=not slide.is_whole_slide):
+    if plan.other_stain:
         flags.append("not H&E")
     return quality, flags
 

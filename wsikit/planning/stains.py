@@ -15,7 +15,7 @@ from wsikit.models.model import Model
 from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
 from wsikit.slides.slide import Slide
 from wsikit.stain.group import GroupStain
-from wsikit.stain.hues import has_eosin, measure_hues
+from wsikit.stain.hues import measure_hues
 from wsikit.stain.macenko import (
     UnfittableError,
     Vector,
@@ -92,47 +92,16 @@ def fit_slide(
 ) -> Stains:
     """Fit a slide or image that stands alone. Pass its whole mask if that is already known."""
     sampled = cache(lambda icc: [_sample_tissue(slide, tissue, model.preprocessing, _PATCHES, icc)])
-    return _fit_each(sampled, model, options, is_section=tissue is not None)
-
-
-def other_stain(slide: Slide, stain: GroupStain, *, photograph: bool) -> str | None:
-    """Why this is not H&E, as the end of a sentence about it, or `None` if it may be."""
-    if stain.hues and stain.hues.is_immunostain(photograph=photograph):
-        return "has the brown of an immunostain and no eosin"
-    if stain.hues and stain.hues.is_blue and slide.is_whole_slide:
-        return "is blue with no eosin, like a negative immunostain or a special stain"
-    return None
-
-
-def expects_h_and_e(model: Model) -> bool:
-    """By its stain target or, for a model that normalises nothing, by its card's `organ`."""
-    if model.kind == "features":
-        return False
-    target = model.preprocessing.stain_target
-    return has_eosin(target) if target else "H&E" in model.card.organ
-
-
-def require_same_stains(slide: Slide, stain: GroupStain, model: Model) -> None:
-    """An immunostain would get a confident H&E label, the more so once it is normalised."""
-    reason = other_stain(slide, stain, photograph=model.preprocessing.mpp is None)
-    if reason and expects_h_and_e(model):
-        raise WsikitError(
-            f"{slide.path} {reason}, and {model.name} expects H&E. "
-            "If it is H&E all the same, run it with --stain none."
-        )
+    return _fit_each(sampled, model, options)
 
 
 def _fit_each(
-    sampled: Callable[[bool], list[_Patches]],
-    model: Model,
-    options: TileOptions,
-    is_section: bool = False,
+    sampled: Callable[[bool], list[_Patches]], model: Model, options: TileOptions
 ) -> Stains:
     stains = []
     for member in model.members:
         method, target = options.stain_of(member.preprocessing)
-        # A model that normalises nothing may still have to refuse an immunostain.
-        if options.stain == "none" or (method == "none" and not is_section):
+        if method == "none":
             stains.append(GroupStain())
         else:
             seen = member.preprocessing.model_copy(update={"stain": method})
@@ -142,8 +111,7 @@ def _fit_each(
 
 def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
     if not any(len(each.pixels) for each in sampled):
-        reason = None if preprocessing.stain == "none" else "too little stained tissue"
-        return GroupStain(unfitted_because=reason)
+        return GroupStain(unfitted_because="too little stained tissue")
     patches = np.concatenate([each.pixels for each in sampled])
     # A model of photographs was trained on their colour casts.
     glass = _glass(sampled, patches, preprocessing.mpp) if preprocessing.mpp else CLEAR_GLASS
@@ -161,9 +129,6 @@ def _fit(sampled: list[_Patches], preprocessing: Preprocessing) -> GroupStain:
             usable[part] &= each.on_tissue & _free_of_ink(patches[part])
     # The strongest DAB is nearly black, so its hue is judged before specks are left out.
     hues = measure_hues(patches[usable])
-    if preprocessing.stain == "none":
-        # Of thousands of single tiles of H&E, one or two are brown.
-        return GroupStain(hues=None if sampled[0].on_tissue is None else hues)
     fills = not (hues and hues.is_immunostain(photograph=False))
     stain = _fit_stains(patches[usable & ~(is_speck & fills)], preprocessing)
     return stain.model_copy(

@@ -61,7 +61,6 @@ def plan_tiles(
         side = DEFAULT_TILE_PX if tile_px is None else tile_px
         spec = TileSpec((side, side), overlap_px, DEFAULT_MPP if mpp is None else mpp)
         plain, options = plain_grid(spec)
-        # Unless `stain` is "none" the hues are measured, so `predict` can refuse an immunostain.
         return plan_one(slide, plain, replace(options, stain=stain), region)
     model = load_model(model)
     if mpp not in (None, model.preprocessing.mpp):

@@ -51,15 +51,16 @@ def measure_hues(rgb: NDArray[np.uint8]) -> Hues | None:
     red, green, blue = density.T
     brown = (blue > _BROWN_STEP * green) & (green > _BROWN_STEP * red)
     brown &= density.mean(-1) > _MIN_BROWN_DENSITY
-    return Hues(float(np.percentile(_pink_degrees(density), 90)), float(brown.mean()))
+    return Hues(float(np.percentile(pink_degrees(density), 90)), float(brown.mean()))
 
 
 def has_eosin(fit: StainFit) -> bool:
     """False where the second stain of a fit is DAB."""
-    return bool(_pink_degrees(fit.eosin) > _LEAST_EOSIN_DEGREES)
+    return bool(pink_degrees(fit.eosin) > _LEAST_EOSIN_DEGREES)
 
 
-def _pink_degrees(density: ArrayLike) -> NDArray[np.float64]:
+def pink_degrees(density: ArrayLike) -> NDArray[np.float64]:
+    """Return how far (..., 3) densities lie from the plane of haematoxylin and DAB."""
     normal = np.cross(DAB, HAEMATOXYLIN)
     sines = np.dot(density, normal) / np.linalg.norm(normal) / np.linalg.norm(density, axis=-1)
     return np.degrees(np.arcsin(sines))

@@ -13,7 +13,6 @@ from wsikit.models.folder import WEIGHTS_FILE
 from wsikit.models.model import Model
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.stains import other_stain
 from wsikit.planning.tiles import plan_one
 from wsikit.slides.slide import MAX_UPSAMPLING, Slide
 from wsikit.stain.hues import has_eosin
@@ -61,12 +60,12 @@ class Encoder:
         plan = plan_one(slide, self.model, TileOptions(), None)
         if not len(plan):
             raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
-        reason = other_stain(slide, plan.stain, photograph=seen.mpp is None)
-        if reason and seen.stain != "none" and has_eosin(seen.stain_target or REFERENCE):
+        other = plan.other_stain
+        if other and seen.stain != "none" and has_eosin(seen.stain_target or REFERENCE):
             if may_skip_stain:
                 return self.with_stain("none").plan(slide, may_skip_stain=False)
             raise WsikitError(
-                f"{slide.path} {reason}, and this model expects H&E. Teach it on its own."
+                f"{slide.path} {other.value}, and this model expects H&E. Teach it on its own."
             )
         return self, replace(plan, source=plan.source.model_copy(update={"name": slide.path.name}))
 

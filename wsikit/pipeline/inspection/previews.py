@@ -17,7 +17,8 @@ from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.options import TileOptions
 from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import PathLike
-from wsikit.planning.stains import fit_slide, other_stain
+from wsikit.planning.stain_check import find_other_stain
+from wsikit.planning.stains import fit_slide
 from wsikit.planning.tiles import SlideLike, plan_one
 from wsikit.progress import SILENT, Progress
 from wsikit.results.pictures.blending import painted_maps
@@ -141,8 +142,15 @@ def normalize(
         slide.require_brightfield()
         fitted_as = model if model and slide.mpp else plain_grid(TileSpec((_SIDE_PX, _SIDE_PX)))[0]
         stain, *_ = fit_slide(slide, None, fitted_as, TileOptions(stain="macenko"))
-        if reason := other_stain(slide, stain, photograph=not slide.is_whole_slide):
-            raise WsikitError(f"{path} {reason}. Normalising is for H&E: give an H&E image.")
+        other = find_other_stain(
+            slide,
+            np.array([slide.bounds]),
+            stain.glass,
+            is_section=slide.is_whole_slide,
+            is_photograph=not slide.is_whole_slide,
+        )
+        if other:
+            raise WsikitError(f"{path} {other.value}. Normalising is for H&E: give an H&E image.")
         stored = slide.overview(slide.bounds, slide.bounds.fitted(_SIDE_PX))[0]
         before = slide.to_srgb(stored)
     if stain.fit is None:
