@@ -142,7 +142,8 @@ def test_a_plan_is_no_way_round_what_the_model_refuses(slide, net, tmp_path):
     for plan in (wsikit.plan_tiles(brown, tile_px=96), wsikit.plan_tiles(brown, model_of(net))):
         with pytest.raises(wsikit.WsikitError, match="immunostain"):
             wsikit.predict(plan, model)
-    assert wsikit.predict(wsikit.plan_tiles(brown, tile_px=96, stain="none"), model).status == "ok"
+    with pytest.raises(wsikit.WsikitError, match="immunostain"):
+        wsikit.predict(wsikit.plan_tiles(brown, tile_px=96, stain="none"), model)
     normalised = wsikit.plan_tiles(slide, tile_px=96, stain="macenko")
     with pytest.raises(UsageError, match="other pixels"):
         wsikit.predict(normalised, model_of(net, mean=0, std=1))

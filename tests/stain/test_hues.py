@@ -1,4 +1,4 @@
-"""The figures of docs/tissue.md on other stains come from here."""
+"""Immunostains get no label from a model of H&E."""
 
 import itertools
 from collections import defaultdict
@@ -75,7 +75,7 @@ def test_other_stains_get_no_h_and_e_label_at_any_size(tiny_model, tmp_path):
     assert all("brown of an immunostain" in row.error for row in (slide, tile))
     assert "blue with no eosin" in negative.error
     assert melanin.status == "ok"
-    assert run(inputs[0], tiny_model, tmp_path / "raw", stain="none")[0].status == "ok"
+    assert "immunostain" in run(inputs[0], tiny_model, tmp_path / "raw", stain="none")[0].error
 
 
 @pytest.mark.parametrize(("organ", "status"), [("colon, H&E", "failed"), ("colon", "ok")])
@@ -86,7 +86,7 @@ def test_a_model_that_normalises_nothing_goes_by_its_card(tiny_model, tmp_path, 
     slides = builders.write_svs(tmp_path / "a.svs", immunostain(0.1)), tmp_path / "b.svs"
     builders.write_svs(slides[1])
     assert [row.status for row in run(slides, model, tmp_path / "out")] == [status, "ok"]
-    assert run(slides[0], model, tmp_path / "forced", stain="none")[0].status == "ok"
+    assert run(slides[0], model, tmp_path / "forced", stain="none")[0].status == status
 
 
 def test_a_model_of_photographs_refuses_a_clear_immunostain(tmp_path):
@@ -106,14 +106,14 @@ def test_an_immunostain_is_taken_by_its_own_model_and_flagged_by_embed(cli, tiny
     assert "immunostain" in cli("normalize", slide, "--out", tmp_path / "a.png").err
 
 
-@pytest.mark.parametrize(("share", "missed"), [(0, 5), (0.003, 4), (0.01, 1), (0.03, 0), (0.9, 0)])
-def test_made_immunostains_pass_only_with_hardly_any_brown(tiny_model, tmp_path, share, missed):
+@pytest.mark.parametrize("share", [0, 0.003, 0.01, 0.9])
+def test_made_immunostains_are_refused_however_little_is_brown(tiny_model, tmp_path, share):
     passed = 0
     for look in itertools.product(("tumor", "stroma", "lymphocytes"), (0.5, 1)):
         path = builders.write_svs(tmp_path / "a.svs", immunostain(share, *look))
         with suppress(WsikitError):
             passed += bool(len(plan_sample(Sample(path, "a"), tiny_model, TileOptions()).grid))
-    assert passed <= missed
+    assert passed == 0
 
 
 def test_most_crops_of_real_immunostains_are_caught(real_data):

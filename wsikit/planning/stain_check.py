@@ -84,12 +84,16 @@ def require_same_stain_in_cohort(plans: Sequence[TilePlan], model: Model) -> lis
     return checked
 
 
-def with_stain_record(card: ModelCard, plans: Sequence[TilePlan]) -> ModelCard:
-    """Return the card with a record of whether these plans, which it learns from, are all H&E."""
-    if not plans:
-        return card
-    training = card.training | {_ONLY_H_AND_E: _are_strays(plans)}
-    return card.model_copy(update={"training": training})
+def stain_record(plans: Sequence[TilePlan]) -> dict[str, bool]:
+    """Return what a card's `training` is to say of the plans that the model learns from."""
+    return {_ONLY_H_AND_E: _are_strays(plans)} if plans else {}
+
+
+def recorded_stain(card: ModelCard) -> dict[str, bool]:
+    """Return a card's `stain_record`, for a model that is made from it to inherit."""
+    if _ONLY_H_AND_E not in card.training:
+        return {}
+    return {_ONLY_H_AND_E: bool(card.training[_ONLY_H_AND_E])}
 
 
 def _are_strays(plans: Sequence[TilePlan]) -> bool:

@@ -13,9 +13,9 @@ from wsikit.models.folder import WEIGHTS_FILE
 from wsikit.models.model import Model
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
+from wsikit.planning.stain_check import require_same_stain
 from wsikit.planning.tiles import plan_one
 from wsikit.slides.slide import MAX_UPSAMPLING, Slide
-from wsikit.stain.hues import has_eosin
 from wsikit.stain.macenko import REFERENCE
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ class Encoder:
         if not len(plan):
             raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
         other = plan.other_stain
-        if other and seen.stain != "none" and has_eosin(seen.stain_target or REFERENCE):
+        if self.base:
+            require_same_stain(plan, self.base)
+        elif other and seen.stain != "none":
             if may_skip_stain:
                 return self.with_stain("none").plan(slide, may_skip_stain=False)
             raise WsikitError(

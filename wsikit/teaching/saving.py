@@ -17,6 +17,7 @@ from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.folder import MODEL_FOLDER, save_model
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
+from wsikit.planning.stain_check import recorded_stain, stain_record
 from wsikit.progress import Progress
 from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
@@ -153,6 +154,10 @@ def save(
             encoder, {it: colours[it] for it in np.array(classes)[head.known].tolist()}
         )
         facts = {TUNED_BACKBONE: is_tuned, FROM_HUB: encoder.backbone.repository is not None}
+        if base:
+            facts |= recorded_stain(base.card)
+        else:
+            facts |= stain_record([slide.plan for slide in slides])
         given = {"name": name or folder.name, "organ": organ or card.organ}
         update = given | {"training": card.training | facts, "figures": _figures(score, previous)}
         save_model(work / MODEL_FOLDER, card.model_copy(update=update), _weights(encoder, head))

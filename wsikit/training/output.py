@@ -42,6 +42,7 @@ from wsikit.models.folder import (
     model_folder,
     save_model,
 )
+from wsikit.planning.stain_check import recorded_stain
 from wsikit.progress import Progress
 from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
@@ -203,6 +204,7 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
         TUNED_BACKBONE: job.has_tuned_backbone,
         FROM_HUB: job.pretrained.donor is None and job.card.backbone.repository is not None,
     }
+    training |= recorded_stain(job.card)
     if job.cohort.headings:
         training[HEADINGS_KEY] = dict(job.cohort.headings)
     if job.cohort.read_with:

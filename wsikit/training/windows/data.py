@@ -20,7 +20,7 @@ from wsikit.pipeline import predict
 from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.blocks import damaged_tiles
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.stain_check import with_stain_record
+from wsikit.planning.stain_check import stain_record
 from wsikit.progress import Progress
 from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
@@ -110,7 +110,8 @@ def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
     for noted in slide_notes((plan.sample.name, plan.notes) for plan in plans):
         progress.note(str(noted))
         job = replace(job, cohort=replace(job.cohort, findings=[*job.cohort.findings, noted]))
-    job = replace(job, card=with_stain_record(job.card, trained))
+    training = job.card.training | stain_record(trained)
+    job = replace(job, card=job.card.model_copy(update={"training": training}))
     windows = np.array([len(plan.grid) for plan in trained])
     raw = windows[[bool(plan.stain.unfitted_because) for plan in trained]].sum()
     if 2 * raw <= windows.sum():
