@@ -1,36 +1,47 @@
 """Measures of a slide that make its answer doubtful, and the flags that they raise."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from wsikit.planning import sharpness
 from wsikit.planning.plan import TilePlan
+from wsikit.results.wording import format_area
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
+from wsikit.tiling.folds import find_folds
+from wsikit.tiling.ink import find_dots, hidden_tissue
 from wsikit.tiling.strokes import shows_a_line
-from wsikit.tiling.windows import read_boxes
+from wsikit.tiling.tissue import TissueMask
+from wsikit.tiling.windows import moved_inside, read_boxes
 
 UNFITTED = "stain not fitted"
 
-_PATCHES, _PATCH_PX, _PATCH_MPP = 32, 128, 0.5
-_COARSEST_MPP = 0.6
-_WIDE_STEP_PX = 8
-_MIN_CONTRAST = 4
-# Sharp H&E scores 0.26 to 0.41, and under 0.19 once blurred by a Gaussian of 1 µm.
-_MIN_SHARPNESS = 0.19
+_FINE_PATCHES, _FINE_PATCH_PX = 32, 128
+_COARSEST_FINE_MPP = 0.6
+_GROSS_PATCHES, _GROSS_PATCH_PX, _LEAST_GROSS_PATCH_PX = 64, 48, 32
 _LIMITS: dict[str, dict[str, float]] = {
-    "blur": {"blurred_fraction": 0.3},
-    "pen": {"pen_fraction": 0.02},
+    "blur": {"blurred_fraction": 0.3, "grossly_blurred_fraction": 0.1},
+    "fold": {"folded_mm2": 0},
+    "pen": {"pen_fraction": 0.02, "inked_tissue_fraction": 0},
     "stain far from target": {"stain_angle_degrees": 20, "stain_strength_ratio": 3},
 }
 
 Quality = dict[str, float | None]
 
 
-def assess(slide: Slide, plan: TilePlan) -> tuple[Quality, list[str]]:
-    """A measure that does not apply to this input is `None`."""
+def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
+    """Return the plan with its quality, its flags, and notes on what ink and folds hide.
+
+    `tissue` is the plan's mask with its picture at full size. A measure that does not apply to
+    this input is `None`.
+    """
     angle, ratio = _stain_distance(plan.stain.fit, plan.stain.target)
     quality = {
         "blurred_fraction": _blurred_fraction(slide, plan),
-        "pen_fraction": plan.tissue.pen_fraction if plan.tissue else None,
+        "grossly_blurred_fraction": _grossly_blurred_fraction(slide, plan),
+        "pen_fraction": tissue.pen_fraction if tissue else None,
+        **_hidden_areas(tissue, has_resolution=slide.mpp is not None),
         "stain_angle_degrees": angle,
         "stain_strength_ratio": ratio,
     }
@@ -46,35 +57,78 @@ def assess(slide: Slide, plan: TilePlan) -> tuple[Quality, list[str]]:
         flags.append(UNFITTED)
     if plan.other_stain:
         flags.append("not H&E")
-    return quality, flags
+    return replace(plan, quality=quality, flags=tuple(flags)).with_notes(*_notes(quality))
 
 
-def sharpness(patches: np.ndarray) -> np.ndarray:
-    """For uint8 (N, H, W, 3), the mean change over one pixel against that over eight.
+def _hidden_areas(tissue: TissueMask | None, has_resolution: bool) -> Quality:
+    """Measure the tissue under ink and in folds. Dots and folds are known by their size in µm."""
+    areas: Quality = dict.fromkeys(("inked_tissue_fraction", "inked_tissue_mm2", "folded_mm2"))
+    if tissue is None:
+        return areas
+    inked = np.zeros_like(tissue.mask)
+    if tissue.pen is not None:
+        inked = hidden_tissue(tissue.pen, tissue.mask, tissue.mpp)
+    if has_resolution:
+        pixel_mm2 = (tissue.mpp / 1000) ** 2
+        inked = inked | find_dots(tissue.thumbnail, tissue.mask, tissue.mpp, tissue.glass)
+        folded = find_folds(tissue.thumbnail, tissue.mask & ~inked, tissue.mpp, tissue.glass)
+        areas["inked_tissue_mm2"] = np.count_nonzero(inked) * pixel_mm2
+        areas["folded_mm2"] = np.count_nonzero(folded) * pixel_mm2
+    all_tissue = max(np.count_nonzero(inked | tissue.mask), 1)
+    areas["inked_tissue_fraction"] = np.count_nonzero(inked) / all_tissue
+    return areas
 
-    The ratio does not follow the stain's strength. It is NaN where there is nothing to focus on.
-    """
-    grey = patches.mean(-1, dtype=np.float32)
-    near, far = (
-        np.abs(grey[:, step:] - grey[:, :-step]).mean((1, 2)) / 2
-        + np.abs(grey[:, :, step:] - grey[:, :, :-step]).mean((1, 2)) / 2
-        for step in (1, _WIDE_STEP_PX)
-    )
-    return near / np.where(far > _MIN_CONTRAST, far, np.nan)
+
+def _notes(quality: Quality) -> list[str]:
+    notes = []
+    inked_mm2, inked_share = quality["inked_tissue_mm2"], quality["inked_tissue_fraction"]
+    if inked_share:
+        hidden = f"{100 * inked_share:.2g}% of the tissue"
+        if inked_mm2:
+            hidden = f"{format_area(inked_mm2, 'mm2')} of tissue"
+        notes.append(f"Ink hides about {hidden}, and the answer says nothing of what is under it.")
+    folded_mm2 = quality["folded_mm2"]
+    if folded_mm2:
+        folded = format_area(folded_mm2, "mm2")
+        notes.append(f"About {folded} of the section is folded, and the map is unreliable there.")
+    return notes
 
 
 def _blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:
     """On a seeded sample of the tiles of an image that is fine enough to show it."""
-    if len(plan.grid) < 2 or slide.mpp is None or max(slide.mpp) > _COARSEST_MPP:
+    if len(plan.grid) < 2 or slide.mpp is None or max(slide.mpp) > _COARSEST_FINE_MPP:
         return None
-    chosen = np.sort(np.random.default_rng(0).permutation(len(plan.grid))[:_PATCHES])
+    size_level0 = _FINE_PATCH_PX * sharpness.FINE_MPP / np.array(slide.mpp)
+    patches = _patches(slide, plan, _FINE_PATCHES, size_level0, _FINE_PATCH_PX)
+    return _share(sharpness.soft(patches))
+
+
+def _grossly_blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:
+    if len(plan.grid) == 0 or slide.mpp is None:
+        return None
+    pixel_level0 = max(sharpness.GROSS_MPP, *slide.mpp) / np.array(slide.mpp)
+    side_px = min(_GROSS_PATCH_PX, int(min(slide.bounds[2:] / pixel_level0)))
+    if side_px < _LEAST_GROSS_PATCH_PX:
+        return None
+    patches = _patches(slide, plan, _GROSS_PATCHES, side_px * pixel_level0, side_px)
+    return _share(sharpness.grossly_blurred(patches))
+
+
+def _patches(
+    slide: Slide, plan: TilePlan, count: int, size_level0: np.ndarray, side_px: int
+) -> np.ndarray:
+    """Read a patch at the middle of each of a seeded sample of tiles. Damaged ones are left out."""
+    chosen = np.sort(np.random.default_rng(0).permutation(len(plan.grid))[:count])
     boxes = plan.grid.select(chosen).boxes_level0
-    size = _PATCH_PX * _PATCH_MPP / np.array(slide.mpp)
-    boxes[:, :2], boxes[:, 2:] = (boxes[:, :2] + (boxes[:, 2:] - size) / 2).round(), size
-    patches, readable = read_boxes(slide, boxes, (_PATCH_PX, _PATCH_PX))
-    scores = sharpness(patches[readable])
-    scores = scores[~np.isnan(scores)]
-    return float(np.mean(scores < _MIN_SHARPNESS)) if len(scores) else None
+    boxes[:, :2] = (boxes[:, :2] + (boxes[:, 2:] - size_level0) / 2).round()
+    boxes[:, 2:] = size_level0
+    patches, readable = read_boxes(slide, moved_inside(boxes, slide.bounds), (side_px, side_px))
+    return patches[readable]
+
+
+def _share(answers: np.ndarray) -> float | None:
+    judged = answers[~np.isnan(answers)]
+    return float(judged.mean()) if len(judged) else None
 
 
 def _stain_distance(

@@ -52,6 +52,8 @@ class TissueMask:
     """Like `mask`: coloured pen, and the black round a scan or a microscope's round field."""
     picture: np.ndarray | None = None
     """A small copy of `thumbnail` to look at, with the slide's ICC profile applied."""
+    pen: np.ndarray | None = None
+    """Like `mask`: the ink of any colour that was left out of it."""
 
     @property
     def pixel_level0(self) -> tuple[float, float]:
@@ -135,6 +137,7 @@ def find_tissue(
         slide.to_srgb(
             np.asarray(Image.fromarray(thumbnail).reduce(-(-max(size_px) // PICTURE_PX)))
         ),
+        pen if pen.any() else None,
     )
 
 
