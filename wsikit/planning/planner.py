@@ -220,12 +220,13 @@ def _whole_image(box: Box, tissue: TissueMask | None, preprocessing: Preprocessi
 
 def _with_pictures(plan: TilePlan, slide: Slide, tissue: TissueMask | None) -> TilePlan:
     box = plan.source.region
+    small_tissue = None
     if tissue is None:
         thumbnail, _ = slide.overview(box, box.fitted(_THUMBNAIL_PX))
     else:
         small = Image.fromarray(tissue.thumbnail)
         small.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
-        tissue = replace(tissue, thumbnail=(thumbnail := np.asarray(small)))
-    plan = replace(plan, tissue=tissue, thumbnail=thumbnail)
-    quality, flags = assess(slide, plan)
-    return replace(plan, thumbnail=slide.to_srgb(thumbnail), quality=quality, flags=tuple(flags))
+        thumbnail = np.asarray(small)
+        small_tissue = replace(tissue, thumbnail=thumbnail, pen=None)
+    plan = replace(plan, tissue=small_tissue, thumbnail=slide.to_srgb(thumbnail))
+    return assess(slide, plan, tissue)

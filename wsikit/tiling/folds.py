@@ -16,14 +16,17 @@ from wsikit.stain.tint import CLEAR_GLASS
 _WORKING_MPP = 14
 _MOST_PIXELS = 700_000
 _DIRECTIONS = 18
-_LENGTH_UM = 600
 _WIDEST_UM = 600
-_EDGE_PX = 2
+_EDGE_PX = 3
 _LEAST_DENSITY = 0.06
-_LEAST_RATIO, _LARGEST_RATIO = 1.35, 3.2
+_LEAST_RATIO, _LARGEST_RATIO = 1.3, 3.2
 # Two layers double every channel alike. Epithelium beside stroma is bluer as well as darker.
-_LARGEST_CHANGE_OF_HUE = 0.12
-_LEAST_DOUBLED_SHARE = 0.72
+_LARGEST_CHANGE_OF_HUE = 0.08
+# An edge is followed this far, and must double along this share of the way. Only a small picture
+# is searched for shorter edges, which tissue has more often by chance.
+_LENGTHS_UM = 500, 1000
+_LEAST_LENGTH_PX = 32
+_DOUBLED_SHARES = 0.8, 0.66
 
 
 def find_folds(
@@ -45,10 +48,12 @@ def find_folds(
         return folds
     [place] = ndimage.find_objects(tissue.view(np.uint8))
     height, width = tissue[place].shape
-    if math.hypot(height, width) * mpp < _LENGTH_UM:
+    if max(height, width) * mpp < _LENGTHS_UM[0]:
         return folds
     shrink = max(_WORKING_MPP / mpp, math.sqrt(height * width / _MOST_PIXELS), 1)
     size_px = math.ceil(width / shrink), math.ceil(height / shrink)
+    if min(size_px) <= 2 * _EDGE_PX:
+        return folds
     small = Image.fromarray(picture[place]).resize(size_px, Image.Resampling.BILINEAR)
     on_tissue = np.asarray(Image.fromarray(tissue[place]).resize(size_px))
     density = optical_density(np.asarray(small)) - optical_density(np.array(glass or CLEAR_GLASS))
@@ -63,10 +68,12 @@ def _bands(log_darkness: np.ndarray, red_share: np.ndarray, mpp: float) -> np.nd
     """Return the bool (H, W) bands of doubled density, in any direction. Glass is NaN."""
     planes = [Image.fromarray(plane.astype(np.float32)) for plane in (log_darkness, red_share)]
     height, width = log_darkness.shape
+    length_um = float(np.clip(min(height, width) * mpp, *_LENGTHS_UM))
     bands = np.zeros((height, width), bool)
-    for degrees in np.linspace(0, 180, _DIRECTIONS, endpoint=False):
-        turned = [np.asarray(plane.rotate(degrees, expand=True, fillcolor=np.nan)) for plane in planes]
-        level = _level_bands(turned[0], turned[1], mpp)
+    for degrees in np.linspace(0, 180, _DIRECTIONS, endpoint=False).tolist():
+        turned = [plane.rotate(degrees, expand=True, fillcolor=np.nan) for plane in planes]
+        doublings = _doublings(np.asarray(turned[0]), np.asarray(turned[1]))
+        level = _level_bands(doublings, length_um, mpp)
         if level.any():
             back = np.asarray(Image.fromarray(level).rotate(-degrees, expand=True))
             top, left = (len(back) - height) // 2, (back.shape[1] - width) // 2
@@ -74,21 +81,32 @@ def _bands(log_darkness: np.ndarray, red_share: np.ndarray, mpp: float) -> np.nd
     return bands
 
 
-def _level_bands(log_darkness: np.ndarray, red_share: np.ndarray, mpp: float) -> np.ndarray:
-    """Return the bool (H, W) bands that run along the rows."""
-    bands = np.zeros(log_darkness.shape, bool)
-    length_px, widest_px = round(_LENGTH_UM / mpp), round(_WIDEST_UM / mpp)
-    span = 2 * _EDGE_PX
-    step = log_darkness[span:] - log_darkness[:-span]
-    is_doubling = np.abs(red_share[span:] - red_share[:-span]) < _LARGEST_CHANGE_OF_HUE
-    is_doubling &= (np.abs(step) > math.log(_LEAST_RATIO)) & (np.abs(step) < math.log(_LARGEST_RATIO))
-    signs = np.where(is_doubling, np.sign(step), 0)
-    # 1 where the density doubles all along a line, and -1 where it halves.
-    agreement = ndimage.uniform_filter1d(signs, length_px, axis=1, mode="constant")
-    lower_edges = agreement < -_LEAST_DOUBLED_SHARE
-    for row, column in np.argwhere(agreement > _LEAST_DOUBLED_SHARE):
-        below = lower_edges[row : row + widest_px, column]
-        if below.any():
-            top = row + _EDGE_PX
-            bands[top : top + below.argmax() + 1, column] = True
-    return ndimage.maximum_filter1d(bands, length_px, axis=1) if bands.any() else bands
+def _doublings(log_darkness: np.ndarray, red_share: np.ndarray) -> np.ndarray:
+    """Return int8 (H, W): 1 where the density doubles just below, and -1 where it halves."""
+    rise = log_darkness[_EDGE_PX:] - log_darkness[:-_EDGE_PX]
+    step = (rise[:, :-2] + rise[:, 1:-1] + rise[:, 2:]) / 3
+    size = np.abs(step)
+    is_doubling = (size > math.log(_LEAST_RATIO)) & (size < math.log(_LARGEST_RATIO))
+    hue_change = red_share[_EDGE_PX:, 1:-1] - red_share[:-_EDGE_PX, 1:-1]
+    is_doubling &= np.abs(hue_change) < _LARGEST_CHANGE_OF_HUE
+    doublings = np.zeros(log_darkness.shape, np.int8)
+    doublings[:-_EDGE_PX, 1:-1] = (is_doubling & (step > 0)).view(np.int8)
+    doublings[:-_EDGE_PX, 1:-1] -= (is_doubling & (step < 0)).view(np.int8)
+    return doublings
+
+
+def _level_bands(doublings: np.ndarray, length_um: float, mpp: float) -> np.ndarray:
+    """Return the bool (H, W) bands that run along the rows, from a doubling to a halving."""
+    bands = np.zeros(doublings.shape, bool)
+    length_px = max(round(length_um / mpp), _LEAST_LENGTH_PX)
+    widest_px = round(_WIDEST_UM / mpp) + _EDGE_PX
+    least_share = np.interp(length_um, _LENGTHS_UM, _DOUBLED_SHARES)
+    agreement = ndimage.uniform_filter1d(doublings, length_px, 1, np.float32, mode="constant")
+    for row, column in np.argwhere(agreement > least_share):
+        is_lower_edge = agreement[row : row + widest_px, column] < -least_share
+        if is_lower_edge.any():
+            top = row + _EDGE_PX // 2 + 1
+            bands[top : top + is_lower_edge.argmax() + 1, column] = True
+    if not bands.any():
+        return bands
+    return ndimage.maximum_filter1d(bands, length_px, axis=1)

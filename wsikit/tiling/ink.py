@@ -114,7 +114,9 @@ def _patches(
     for index in np.argsort(-areas)[:_MOST_CANDIDATES]:
         if areas[index] < least_area_px:
             return
-        place = tuple(slice(max(axis.start - margin, 0), axis.stop + margin) for axis in boxes[index])
+        place = tuple(
+            slice(max(axis.start - margin, 0), axis.stop + margin) for axis in boxes[index]
+        )
         yield place, labels[place] == index + 1
 
 

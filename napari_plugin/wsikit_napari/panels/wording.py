@@ -7,8 +7,9 @@ from wsikit.results.wording import advice, caveats, other_flags, outcome
 from wsikit_napari.scene.scene import Scene
 
 _FLAGS = {
-    "blur": "Much of the slide is out of focus.",
-    "pen": "There are pen marks. Tissue under them was not classified.",
+    "blur": "Part of the slide is out of focus.",
+    "fold": "The section is folded over itself.",
+    "pen": "There are pen marks. The map says nothing of the tissue under them.",
     "stain far from target": "The stain is far from the one that the model was trained on.",
     "stain not fitted": "The stain could not be normalised.",
     "doubtful resolution": "The resolution may be wrong.",
