@@ -14,8 +14,8 @@ from wsikit.stain.macenko import Vector, optical_density
 from wsikit.stain.tint import CLEAR_GLASS
 
 _WORKING_MPP = 14
-_MOST_PIXELS = 700_000
-_DIRECTIONS = 18
+_MOST_PIXELS = 500_000
+_DIRECTIONS = 30
 _WIDEST_UM = 600
 _EDGE_PX = 3
 _LEAST_DENSITY = 0.06
