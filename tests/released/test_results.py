@@ -7,18 +7,25 @@ import pytest
 import tifffile
 import zarr
 
+from tests.released.conftest import STORED, answers_of
 from wsikit import open_result
 from wsikit.pipeline.summary import read_rows
-from wsikit.results.corrections.file import correct_tile, read_corrections
+from wsikit.results.corrections.file import correct_tile, read_corrections, redo_correction
 from wsikit.results.corrections.records import read_reviews, settled_tiles
 
-PICTURED = [
-    "probabilities/a.zarr",
-    "probabilities/b.zarr",
-    "attention/a.zarr",
-    "whole-image/field.zarr",
+FORMATS = ["format-1", "format-2"]
+STORES = [(version, name) for version in FORMATS for name in answers_of(version)["results"]]
+PICTURED = [(version, name) for version, name in STORES if not name.startswith("features/")]
+FOLDERS = [
+    (version, marker.parent.name)
+    for version in FORMATS
+    for marker in sorted((STORED / version).glob("results/*/wsikit-run.json"))
 ]
-STORES = [*PICTURED, "features/a.zarr"]
+CLASSIFIED = [
+    (version, name)
+    for version, name in STORES
+    if name.startswith(("probabilities/", "attention/", "whole-image/"))
+]
 
 
 def assert_holds(read, stored):
@@ -33,21 +40,23 @@ def assert_holds(read, stored):
         assert read == (pytest.approx(stored, abs=1e-6) if isinstance(stored, float) else stored)
 
 
-@pytest.mark.parametrize("name", STORES)
+@pytest.mark.parametrize(("stored_format", "name"), STORES)
 def test_a_result_opens_whole(released, answers, name):
     result = open_result(released / "results" / name)
     plain = zarr.open_group(result.path, mode="r")
     kind = result.header.kind
     assert_holds(result.header.model_dump(mode="json"), plain.attrs["wsikit"])
     assert result.grid.boxes_level0.tolist() == answers["results"][name]["boxes_level0"]
+    values = result.features if kind == "features" else result.values
     read = {
-        f"tiles/{kind}": getattr(result, kind)[:].reshape(len(result.grid), -1),
+        f"tiles/{kind}": values[:].reshape(len(result.grid), -1),
         "tiles/cells": result.grid.cells,
         "tiles/corners_level0": result.grid.boxes_level0[:, :2],
         "tiles/readable": result.readable,
     }
-    if kind != "features":
+    if "model" in plain:
         assert_holds(result.card.model_dump(mode="json"), plain["model"].attrs["card"])
+    if kind != "features":
         read["heatmap/0"] = [result.heatmap(channel).values for channel in result.channels]
     for key in ("thumbnail", "tissue", "explanation"):
         if placed := getattr(result, key):
@@ -59,15 +68,15 @@ def test_a_result_opens_whole(released, answers, name):
         np.testing.assert_array_equal(read[key], array[:], key)
 
 
-@pytest.mark.parametrize("name", PICTURED)
+@pytest.mark.parametrize(("stored_format", "name"), PICTURED)
 def test_rules_give_the_same_verdicts(released, answers, name):
     result = open_result(released / "results" / name)
     for rule, stored in answers["results"][name]["verdicts"].items():
         verdict = result.judge(rule)
-        assert_holds(verdict and verdict.model_dump(), stored)
+        assert_holds(verdict and verdict.model_dump(mode="json"), stored)
 
 
-@pytest.mark.parametrize("name", ["probabilities", "attention", "whole-image", "features"])
+@pytest.mark.parametrize(("stored_format", "name"), FOLDERS)
 def test_a_folder_lists_the_rows_of_its_summary(cli, released, name):
     folder = released / "results" / name
     stored = list(csv.DictReader((folder / "summary.csv").read_text("utf-8-sig").splitlines()))
@@ -79,6 +88,7 @@ def test_a_folder_lists_the_rows_of_its_summary(cli, released, name):
     assert call.out.count("wsikit result") == sum(bool(row["result"]) for row in stored)
 
 
+@pytest.mark.parametrize("stored_format", ["format-1"])
 def test_a_folder_is_relabelled(cli, released):
     folder = released / "results/probabilities"
     picture = (folder / "a.png").read_bytes()
@@ -96,14 +106,25 @@ def test_a_folder_is_relabelled(cli, released):
     assert [row.label for row in read_rows(folder)] == ["normal"]
 
 
-@pytest.mark.parametrize("name", PICTURED)
+def test_a_folder_of_format_2_is_relabelled(cli, released):
+    assert read_rows(released / "results/probabilities")[0].label == "tumor"
+    cli("aggregate", "results/probabilities", "--aggregate", "area:tumor:0.01mm2")
+    rows = read_rows(released / "results/probabilities")
+    assert [(row.status, row.label, row.patient) for row in rows] == [
+        ("ok", "stroma", "007"),
+        ("partial", None, "008"),
+        ("failed", None, "009"),
+    ]
+
+
+@pytest.mark.parametrize(("stored_format", "name"), PICTURED)
 def test_a_result_is_exported(cli, released, name):
     result = open_result(released / "results" / name)
     for file in ("tiles.csv", "tiles.geojson", "heatmap.tif"):
         assert cli("export", result.path, "--out", released / file).status == 0
     table = np.genfromtxt(released / "tiles.csv", delimiter=",", skip_header=1, ndmin=2)
     np.testing.assert_array_equal(table[:, :4], result.grid.boxes_level0)
-    np.testing.assert_allclose(table[:, 4:], result.values, atol=1e-4)
+    np.testing.assert_allclose(table[:, 4 : 4 + len(result.channels)], result.values, atol=1e-4)
     features = json.loads((released / "tiles.geojson").read_text())["features"]
     assert len(features) == result.readable.sum()
     heatmap = [result.heatmap(channel).values for channel in result.channels]
@@ -111,6 +132,7 @@ def test_a_result_is_exported(cli, released, name):
     np.testing.assert_array_equal(np.unique(exported), np.unique(heatmap))
 
 
+@pytest.mark.parametrize("stored_format", FORMATS)
 def test_features_are_exported(cli, released):
     result = open_result(released / "results/features/a.zarr")
     assert cli("export", result.path, "--out", released / "a.h5").status == 0
@@ -119,7 +141,9 @@ def test_features_are_exported(cli, released):
         np.testing.assert_array_equal(file["coords"], result.grid.boxes_level0[:, :2])
 
 
-@pytest.mark.parametrize("name", [*PICTURED, "probabilities"])
+@pytest.mark.parametrize(
+    ("stored_format", "name"), [*CLASSIFIED, *((version, "probabilities") for version in FORMATS)]
+)
 def test_the_viewer_shows_a_result_whose_slide_is_gone(released, name):
     pytest.importorskip("napari")
     from wsikit_napari.reader import get_reader
@@ -132,6 +156,7 @@ def test_the_viewer_shows_a_result_whose_slide_is_gone(released, name):
     assert any(np.array_equal(each, heatmap.values, equal_nan=True) for each in shown)
 
 
+@pytest.mark.parametrize("stored_format", ["format-1"])
 def test_corrections_open_whole_and_take_more(released):
     path = released / "results/probabilities/a.corrections.json"
     stored = json.loads(path.read_text())["reviews"]
@@ -144,4 +169,27 @@ def test_corrections_open_whole_and_take_more(released):
         (64, 0, 64, 64): "tumor",
         (128, 64, 64, 64): "necrosis",
         (192, 64, 64, 64): "necrosis",
+    }
+
+
+def test_every_file_of_corrections_opens_whole(released):
+    files = sorted(released.rglob("*corrections.json"))
+    assert len(files) == 4
+    for path in files:
+        stored = json.loads(path.read_text("utf-8"))["reviews"]
+        assert_holds([review.model_dump(mode="json") for review in read_reviews(path)], stored)
+
+
+@pytest.mark.parametrize("lost", ["home/examples", "results/probabilities"])
+def test_either_copy_of_corrections_serves_and_can_be_redone(released, lost):
+    for path in (released / lost).glob("*.corrections.json"):
+        path.unlink()
+    result = open_result(released / "results/probabilities/a.zarr")
+    redo_correction(result)
+    tiles = settled_tiles(read_corrections(result))
+    assert {box: correction.label for box, correction in tiles.items()} == {
+        (0, 0, 64, 64): "stroma",
+        (128, 64, 64, 64): "necrosis",
+        (192, 64, 64, 64): "necrosis",
+        (192, 128, 64, 64): "stroma",
     }

@@ -1,0 +1,83 @@
+"""What 0.2.0 finished is not run again.
+
+Hashed keys decide that, and some are made from the names of classes and fields. If a test here
+fails after a rename, users' finished runs would be refused or repeated too.
+"""
+
+import json
+import re
+
+import pytest
+
+import wsikit
+from tests.released.conftest import answers_of, recorded_command
+from tests.released.test_results import assert_holds
+
+COMMANDS = answers_of("format-2")["commands"]
+
+
+def written_by(*verbs):
+    return [out for out, command in COMMANDS.items() if command.split()[0] in verbs]
+
+
+def contents(folder, pattern):
+    files = [path for path in folder.glob(pattern) if path.is_file()]
+    assert files
+    return {path: path.read_bytes() for path in files}
+
+
+def stamp_with_todays_algorithm(folder):
+    """A new algorithm refuses old results on purpose. That must not hide a change of other keys."""
+    scores = wsikit.predict("slides/a.svs", "models/probe", device="cpu")
+    today = f'"algorithm": {scores.provenance.settings.algorithm}'
+    for file in [folder / "wsikit-run.json", *folder.glob("*.zarr/zarr.json")]:
+        file.write_text(re.sub(r'"algorithm": ?\d+', today, file.read_text("utf-8")), "utf-8")
+
+
+@pytest.mark.parametrize("out", written_by("train", "distill"))
+def test_a_finished_model_is_not_trained_again(cli, released, out):
+    before = contents(released / out, "**/[!.]*")
+    call = cli(*recorded_command(out))
+    assert call.status == 0, call.err
+    assert "already holds this" in call.err
+    assert contents(released / out, "**/[!.]*") == before
+
+
+@pytest.mark.parametrize("out", written_by("classify", "embed"))
+def test_finished_slides_are_not_run_again(cli, in_place, out):
+    folder = in_place / out
+    stamp_with_todays_algorithm(folder)
+    stores = contents(folder, "*.zarr/**/*")
+    columns = ["slide", "status", "label", "result"]
+    summary = wsikit.read_summary(folder)[columns]
+
+    call = cli(*recorded_command(out))
+    has_faulty_slides = out == "results/probabilities"
+    assert call.status == (1 if has_faulty_slides else 0), call.err
+    assert "has changed" not in call.out + call.err
+    assert wsikit.read_summary(folder)[columns].equals(summary)
+    assert contents(folder, "*.zarr/**/*") == stores
+
+
+def test_the_same_clusters_are_taken_as_the_folders_own(cli, released):
+    before = wsikit.open_result("results/clusters/a.zarr").areas
+    assert cli(*recorded_command("results/clusters")).status == 0
+    assert wsikit.open_result("results/clusters/a.zarr").areas == before
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "keywords"),
+    [
+        ("probe", "tiles.csv", {"positive": "tumor"}),
+        ("regression", "grades.csv", {"task": "regression", "label_column": "grade"}),
+    ],
+)
+def test_a_finished_run_returns_its_stored_metrics(released, name, data, keywords):
+    out = released / "models" / name
+    stored = json.loads((out / "metrics.json").read_text("utf-8"))
+    shared = {"mpp": 0.5, "input_size": 32, "folds": 2, "stain": "none"}
+    trained = wsikit.train(
+        data, "models/start", out, organ="generated tissue", **shared, **keywords
+    )
+    assert_holds(trained.metrics.model_dump(mode="json"), stored)
+    assert len(trained.predictions.to_frame()) == 16
