@@ -1,3 +1,4 @@
+import os
 import pkgutil
 import re
 import runpy
@@ -29,11 +30,27 @@ print(sorted(loaded | {"numpy", "torch", "dask"} & set(sys.modules)))
 
 def test_help_lists_every_command_and_loads_nothing_heavy():
     *lines, loaded = subprocess.check_output(
-        [sys.executable, "-c", HELP_SCRIPT], text=True
+        [sys.executable, "-c", HELP_SCRIPT], encoding="utf-8"
     ).splitlines()
     listed = set(re.findall(r"^\W+(\w+)  ", "\n".join(lines), re.MULTILINE))
     assert listed >= {module.name for module in pkgutil.iter_modules(commands.__path__)}
     assert loaded == "[]"
+
+
+@pytest.mark.parametrize("command", ["", "classify", "models", "models import"])
+def test_a_flag_is_shown_with_no_value(cli, command):
+    shown = cli(*command.split(), "--help").out
+    assert re.search(r"--help +Show this message", shown)
+    assert "<bool>" not in shown
+
+
+def test_redirected_output_is_written_whatever_the_code_page(tmp_path):
+    slide = write_svs(tmp_path / "Łódź.svs")
+    cyrillic = os.environ | {"PYTHONIOENCODING": "cp866"}  # It has neither Ł nor µ.
+    command = [sys.executable, "-m", "wsikit_cli", "info", slide]
+    written = subprocess.check_output(command, env=cyrillic).decode("utf-8")
+    assert "Łódź.svs" in written
+    assert "µm" in written
 
 
 COMMANDS = typer.main.get_command(app).commands

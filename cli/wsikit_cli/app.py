@@ -1,8 +1,9 @@
 """Gathers the commands, and turns errors into a message and an exit status."""
 
+import io
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,12 +27,7 @@ _PANELS = {
     "Look at slides": ("info", "tile", "normalize"),
 }
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode="rich",
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="rich")
 
 
 def _show_version(wanted: bool) -> None:
@@ -61,10 +57,31 @@ for _panel, _names in _PANELS.items():
             app.command(rich_help_panel=_panel)(_command)
 
 
+def _write_any_text() -> None:
+    """Write UTF-8 to a file or a pipe, and escape what a terminal cannot show.
+
+    Windows would give a file a code page, which lacks most characters of units and of names.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def _show_help_as_a_flag(command: Any) -> None:
+    """Blank the `<bool>` that Typer prints after its own --help, here and in every subcommand."""
+    command.get_help_option(typer.Context(command)).metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _show_help_as_a_flag(subcommand)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    _write_any_text()
+    command = typer.main.get_command(app)
+    _show_help_as_a_flag(command)
     try:
         with wording_crashes():
-            app(arguments, prog_name="wsikit")
+            command(arguments, prog_name="wsikit")
     except (WsikitError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

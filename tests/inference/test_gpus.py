@@ -10,12 +10,16 @@ import numpy as np
 import pytest
 import torch
 
+from tests import feature_files
+from tests.builders import tissue_on_glass, write_svs
+from tests.training.cohorts import write_cohort
 from wsikit.errors import UsageError
 from wsikit.inference import compute, gpus
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.inference.explaining import explain_windows
 from wsikit.inference.forward import _without_tf32
+from wsikit.pipeline.summary import read_rows
 from wsikit.slides.synthetic import tissue_pixels
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
@@ -136,14 +140,85 @@ def test_one_thread_uses_mps_for_every_model_and_explanation(tiny_model, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("visible", "processes"), [("0", 7), ("0,1", 1), ("2", 1), ("3", 0), ("", 0), ("MIG-1f", 1)]
+    ("visible", "processes"),
+    [("0", 7), ("0,1", 1), ("2", 1), ("3", 0), ("", 0), ("MIG-1f", 1), ("4", 1), ("5", 1)],
 )
 def test_a_gpu_takes_as_many_processes_as_it_has_room_for(monkeypatch, visible, processes):
     table = (
-        "index, memory.free [MiB], compute_mode\n0, 80995, Default\n1, 14930, Default\n"
-        "2, 80995, Exclusive_Process\n3, 900, Default\n"
+        "index, memory.free [MiB], compute_mode, mig.mode.current\n"
+        "0, 80995, Default, Disabled\n"
+        "1, 14930, Default, [N/A]\n"
+        "2, 80995, Exclusive_Process, Disabled\n"
+        "3, 900, Default, [N/A]\n"
+        "4, [Insufficient Permissions], Default, Enabled\n"
+        "5, 80995, Default, Enabled\n"
     )
     answer = subprocess.CompletedProcess([], 0, table)
     monkeypatch.setattr(gpus.subprocess, "run", lambda *_, **__: answer)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert gpus.processes_per_gpu() == processes
+
+
+@pytest.mark.parametrize(
+    "said", ["0, [N/A], Default, [N/A]\n", "Failed to initialize NVML: Insufficient Permissions\n"]
+)
+def test_a_gpu_whose_memory_cannot_be_read_takes_one_process(monkeypatch, said):
+    answer = subprocess.CompletedProcess([], 0, said)
+    monkeypatch.setattr(gpus.subprocess, "run", lambda *_, **__: answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert gpus.processes_per_gpu() == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "message", "advice"),
+    [
+        ("finetune", "MPS backend out of memory (MPS allocated: 9 GB)", "Lower --batch-size"),
+        ("finetune", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED", "Lower --batch-size"),
+        ("finetune", "CUDA error: unspecified launch failure", "again to resume"),
+        ("mil", "MPS backend out of memory (MPS allocated: 9 GB)", "--device cpu"),
+    ],
+)
+def test_training_on_a_full_or_failed_gpu_gives_the_mend(
+    cli, tiny_model, tmp_path, monkeypatch, mode, message, advice
+):
+    def fail(*_, **__):
+        raise RuntimeError(message)
+
+    if mode == "mil":
+        table, features = feature_files.write_cohort(tmp_path, patients=12)
+        data = [table, "--features", features, "--slide-pooling", "attention"]
+    else:
+        data = [write_cohort(tmp_path), "--model", tiny_model.folder]
+    monkeypatch.setattr(torch.Tensor, "backward", fail)
+    call = cli("train", *data, "--mode", mode, "--folds", 2, "--out", tmp_path / "out")
+    assert call.status == 1
+    assert advice in call.err
+
+
+def test_a_launch_failure_in_this_process_stops_the_run_which_then_resumes(
+    cli, tiny_model, tmp_path, monkeypatch
+):
+    for seed in range(3):
+        write_svs(tmp_path / f"{seed}.svs", tissue_on_glass(seed=seed))
+    out = tmp_path / "out"
+    options = ["--model", tiny_model.folder, "--workers", 0, "--out", out]
+    assert cli("classify", tmp_path / "0.svs", *options).status == 0
+    working = Engine.run
+
+    def fail_on_tissue(engine, windows, stains):
+        if windows.std():  # The model is first tried on a grey window.
+            raise RuntimeError("CUDA error: unspecified launch failure\nSearch for it in the docs.")
+        return working(engine, windows, stains)
+
+    slides = sorted(tmp_path.glob("*.svs"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "run", fail_on_tissue)
+        call = cli("classify", *slides, *options)
+    assert call.status == 1
+    assert "The GPU failed (CUDA error: unspecified launch failure)" in call.err
+    statuses = [row.status for row in read_rows(out)]
+    assert statuses[0] == "ok"
+    assert "failed" not in statuses
+
+    assert cli("classify", *slides, *options).status == 0
+    assert [row.status for row in read_rows(out)] == ["ok"] * 3

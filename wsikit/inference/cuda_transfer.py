@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import torch
 
+from wsikit.inference.gpus import is_out_of_memory
+
 Infer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
@@ -23,7 +25,9 @@ class CudaTransfer:
         with torch.cuda.stream(self._own.stream):
             try:
                 batch = [_pinned(each).to("cuda", non_blocking=True) for each in (windows, stains)]
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 batch = []  # The GPU's thread then copies it, in parts that fit.
             arrived = self._own.stream.record_event()
 

@@ -1,7 +1,6 @@
 """Run a network over windows. Many reading threads share one engine."""
 
 import logging
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
@@ -15,7 +14,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.cuda_transfer import CudaTransfer
 from wsikit.inference.explaining import Explainer
 from wsikit.inference.forward import Forward
-from wsikit.inference.gpus import GPU_THREAD, on_device
+from wsikit.inference.gpus import GPU_THREAD, is_out_of_memory, on_device, wording_gpu_errors
 from wsikit.models.model import Model
 from wsikit.models.sources.opaque import OwnModule
 
@@ -23,8 +22,6 @@ _MAX_CPU_STREAMS = 8
 _CPU_BATCH_PIXELS, _MAX_CPU_BATCH = 16 * 144**2, 64
 # Batches that fit before a halved size is doubled again. Each failure doubles the wait.
 _GROW_AFTER = 16
-# MPS, cuBLAS and cuDNN run out of memory with a plain RuntimeError.
-_FULL = re.compile("out of memory|STATUS_ALLOC_FAILED")
 
 _log = logging.getLogger(__name__)
 
@@ -59,9 +56,9 @@ class Engine:
             self.pool = _start_streams(streams, self.compute.threads // streams)
         self._forward: Forward | None = None
         try:
-            self._forward = self.pool.submit(
-                Forward, model, network, self.compute, streams
-            ).result()
+            with wording_gpu_errors():
+                building = self.pool.submit(Forward, model, network, self.compute, streams)
+                self._forward = building.result()
         except Exception:
             self.close()
             raise
@@ -130,7 +127,7 @@ class Engine:
                 self._grow()
                 return output
             except RuntimeError as error:
-                if not (isinstance(error, torch.OutOfMemoryError) or _FULL.search(str(error))):
+                if not is_out_of_memory(error):
                     raise
                 if len(windows) == 1:
                     raise WsikitError(

@@ -10,7 +10,7 @@ from torch import nn
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.inference.gpus import on_device
+from wsikit.inference.gpus import on_device, wording_gpu_errors
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
@@ -19,6 +19,7 @@ from wsikit.models.slide_head import GatedAttention, LinearHead
 _BATCH = 4
 
 
+@wording_gpu_errors()
 def explain_windows(
     model: Model,
     windows: np.ndarray,

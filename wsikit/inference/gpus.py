@@ -8,13 +8,14 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
-from wsikit.errors import UsageError
+from wsikit.errors import UsageError, WsikitError
 
 T = TypeVar("T")
 
@@ -24,6 +25,9 @@ _CPU_BUILD = f"This build of torch has no CUDA. To use the GPU, install one that
 _THREAD_NAME = "wsikit-gpu"
 # The largest encoders have 4.5 GiB of weights, and need nearly as much again for a batch.
 _MIB_PER_PROCESS = 10 * 1024
+_CARD_FIELDS = "index,memory.free,compute_mode,mig.mode.current"
+_FULL = re.compile("out of memory|STATUS_ALLOC_FAILED|ALLOCATION_FAILED")
+_FAULT = re.compile("(CUDA|HIP) error|STATUS_EXECUTION_FAILED")
 
 GPU_THREAD = ThreadPoolExecutor(1, _THREAD_NAME)
 """Every model of a process shares it, because MPS is not thread-safe. It starts on first use."""
@@ -52,19 +56,63 @@ def usable_gpus(device: str) -> tuple[list[str], str | None]:
 
 
 def processes_per_gpu() -> int:
-    """How many processes the fullest GPU has room for. With no word from NVIDIA's tool, any."""
-    query = ["nvidia-smi", "--query-gpu=index,memory.free,compute_mode", "--format=csv,nounits"]
-    try:
-        table = subprocess.run(query, capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        table = ""
-    cards = re.findall(r"^(\d+), (\d+), (\w+)", table, re.MULTILINE)
+    """How many processes the fullest GPU has room for. Without NVIDIA's tool, any number."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if "MIG-" in visible:  # The table gives the whole card's memory, and not the slice's.
+    if "MIG-" in visible:
         return 1
-    cards = [card for card in cards if card[0] in visible.split(",")] or cards
-    room = (int(free) // _MIB_PER_PROCESS if mode == "Default" else 1 for _, free, mode in cards)
-    return min(room, default=sys.maxsize)
+    query = ["nvidia-smi", f"--query-gpu={_CARD_FIELDS}", "--format=csv,nounits"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=30)
+    except OSError:
+        return sys.maxsize
+    except subprocess.TimeoutExpired:
+        return 1
+    cards = re.findall(r"^(\d+), (.+), (.+), (.+)$", answer.stdout, re.MULTILINE)
+    chosen = [card for card in cards if card[0] in visible.split(",")] or cards
+    return min((_room(free_mib, mode, mig) for _, free_mib, mode, mig in chosen), default=1)
+
+
+def _room(free_mib: str, mode: str, mig: str) -> int:
+    """How many processes one card takes, from nvidia-smi's words for it.
+
+    Under MIG the memory is the whole card's and not the slice's, or `[Insufficient Permissions]`.
+    """
+    if mig == "Enabled" or mode != "Default" or not free_mib.isdigit():
+        return 1
+    return int(free_mib) // _MIB_PER_PROCESS
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a GPU is full. MPS, cuBLAS and cuDNN say so with a plain RuntimeError."""
+    if type(error).__name__ == "OutOfMemoryError":  # By name, so as not to import torch.
+        return True
+    return isinstance(error, RuntimeError) and bool(_FULL.search(str(error)))
+
+
+def is_device_fault(error: Exception) -> bool:
+    """Whether a GPU has failed in a way that lasts as long as this process."""
+    return isinstance(error, RuntimeError) and bool(_FAULT.search(str(error)))
+
+
+def device_failed(error: Exception) -> WsikitError:
+    cause = str(error).splitlines()[0]
+    return WsikitError(
+        f"The GPU failed ({cause}), and this process cannot use it again. Finished work is kept: "
+        "run the command again to resume, or restart Python first."
+    )
+
+
+@contextmanager
+def wording_gpu_errors(when_full: str = "Free the GPU, or use --device cpu.") -> Iterator[None]:
+    """Turn a full or a failed GPU into an error that gives the mend. It also decorates."""
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise WsikitError(f"The GPU ran out of memory. {when_full}") from None
+        if is_device_fault(error):
+            raise device_failed(error) from error
+        raise
 
 
 def no_such_device(device: str, note: str | None) -> UsageError:

@@ -20,6 +20,7 @@ from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import summarise
 from wsikit.inference.compute import Compute
+from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import load_model
@@ -215,6 +216,7 @@ def train_job(
     return Trained(load_model(out), **(vars(scored) if scored else {}))
 
 
+@wording_gpu_errors()
 def run_job(
     job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
 ) -> Evaluation | None:

@@ -14,7 +14,14 @@ from distributed import Client, KilledWorker, Worker, get_worker
 import wsikit
 from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.executor import WorkerDiedError, task_threads
-from wsikit.pipeline.execution.runtime import FatalError, Runtime, T, Task, UnfitWorkerError
+from wsikit.pipeline.execution.runtime import (
+    DeviceFaultError,
+    FatalError,
+    Runtime,
+    T,
+    Task,
+    UnfitWorkerError,
+)
 from wsikit.pipeline.execution.watchdog import exit_after
 from wsikit.pipeline.settings import RunSettings
 
@@ -150,11 +157,8 @@ def _run_on_worker(task: Task[T], run: _Run) -> T:
         return task.run(_runtime(worker, run))
     except UnfitWorkerError as error:
         raise UnfitWorkerError(*error.args, worker.address) from None
-    except WsikitError as error:
-        # A CUDA fault lasts as long as its process, which would fail every later slide.
-        if task.infers and "CUDA error" in str(error.__cause__):
-            os._exit(1)
-        raise
+    except DeviceFaultError:
+        os._exit(1)  # A new process takes this one's place, and can use the GPU.
 
 
 def _runtimes(worker: Worker) -> dict[str, tuple[Runtime, float]]:

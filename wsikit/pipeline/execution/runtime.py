@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.inference.gpus import device_failed, is_device_fault
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import Block, OpenSlides
 
@@ -31,6 +32,10 @@ class FatalError(Exception):
 
 class UnfitWorkerError(FatalError):
     """This process cannot run the model, though another may."""
+
+
+class DeviceFaultError(FatalError):
+    """The GPU has failed, and would fail every later slide of this process."""
 
 
 class Runtime:
@@ -101,6 +106,8 @@ class Task(Generic[T]):
         except (WsikitError, FatalError):
             raise
         except Exception as error:
+            if self.infers and is_device_fault(error):
+                raise DeviceFaultError(device_failed(error)) from error
             raise self.failure(f"{type(error).__name__}: {error}") from error
 
     def failure(self, cause: str) -> WsikitError:

@@ -15,6 +15,7 @@ from wsikit.cohorts.inputs import Inputs
 from wsikit.errors import UsageError
 from wsikit.evaluation.leakage import UNRECORDED, has_records, record_training_data
 from wsikit.inference.compute import Compute
+from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.models.folder import MODEL_FOLDER, amend_model, model_folder, save_model
@@ -191,6 +192,7 @@ def _split(cohort: Cohort, card: ModelCard, settings: Settings) -> dict[str, Any
     }
 
 
+@wording_gpu_errors()
 def _run(
     job: Job,
     teacher: Model,

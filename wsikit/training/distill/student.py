@@ -18,6 +18,7 @@ from torch.nn import functional
 from wsikit.cohorts.splits import Indices
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import Calibration, ModelCard, Preprocessing
 from wsikit.models.network import Network
@@ -27,7 +28,7 @@ from wsikit.results.rules import choose_rule
 from wsikit.stain.group import GroupStain
 from wsikit.training.job import Job
 from wsikit.training.learners.finetune import WindowDataset
-from wsikit.training.learners.loop import Defaults, Run, Weights
+from wsikit.training.learners.loop import LOWER_BATCH_SIZE, Defaults, Run, Weights
 from wsikit.training.settings import Augmentation, Settings
 from wsikit.training.windows.data import Windows, read_windows
 
@@ -106,11 +107,9 @@ def train_student(
     if len(train := windows.rows.of(job.trained_on)) < 2:
         raise WsikitError("The data leaves a single window to learn from. Add more slides.")
     dataset = Imitation(job, initial, windows, compute, answers)
-    try:
+    with wording_gpu_errors(LOWER_BATCH_SIZE):
         run = Run(dataset, answers.argmax(1), train, job.settings, compute)
         run.train(train[:0], checkpoint, "Student", progress)
-    except torch.OutOfMemoryError:
-        raise WsikitError("The GPU ran out of memory. Lower --batch-size.") from None
     backbone, weights = dataset.for_card(run.network.cpu().state_dict())
     return job.card.model_copy(update={"backbone": backbone}), weights, run.curves
 

@@ -21,12 +21,14 @@ from wsikit.atomic import replacing
 from wsikit.cohorts.splits import Indices
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
 
+LOWER_BATCH_SIZE = "Lower --batch-size."
 _WARM_UP = 0.05
 _STEP_FACTOR = 0.1
 _MOMENTUM = 0.9
@@ -89,12 +91,10 @@ def train_rounds(
         if not finished.exists():
             train, val, test = map(dataset.rows.of, (fold.train, fold.val, fold.test))
             labels = dataset.rows.spread(job.cohort.labels)
-            try:
+            with wording_gpu_errors(LOWER_BATCH_SIZE):
                 run = Run(dataset, labels, train, job.settings, compute, index)
                 run.train(val, checkpoint, title, progress)
                 outcome = {"val": run.predict(val), "test": run.predict(test)}
-            except torch.OutOfMemoryError:
-                raise WsikitError("The GPU ran out of memory. Lower --batch-size.") from None
             kept = run.network.state_dict() if fold is job.rounds[-1] else {}
             _save(finished, outcome | {"curves": run.curves, "kept": run.kept, "weights": kept})
             checkpoint.unlink(missing_ok=True)

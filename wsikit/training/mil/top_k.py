@@ -123,7 +123,7 @@ def fit_detectors(
             steps = zip(covariances, weights, pulled, strict=True)
             weights = torch.stack([each.step(old, toward) for each, old, toward in steps])
     return [
-        Detectors(*scaling, weights[fit].cpu(), peaks[:, fit].double().cpu().numpy())
+        Detectors(*scaling, weights[fit].cpu(), peaks[:, fit].cpu().double().numpy())
         for fit, scaling in enumerate(scalings)
     ]
 

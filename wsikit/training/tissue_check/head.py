@@ -19,6 +19,7 @@ from wsikit.cohorts.inputs import Inputs, collect_inputs, listed
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
+from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.keywords import public
 from wsikit.models.card import ModelCard, TissueCheck
 from wsikit.models.folder import WEIGHTS_FILE, amend_model, copy_model, require_no_model
@@ -162,6 +163,7 @@ def require_apart(labs: Sequence[Lab]) -> None:
             )
 
 
+@wording_gpu_errors()
 def fit_check(
     model: Model,
     labs: Sequence[Lab],
