@@ -22,7 +22,7 @@ Inputs = Annotated[
 ]
 Image = Annotated[str, typer.Argument(metavar="IMAGE", help="An image or a slide.")]
 Picture = Annotated[Path, option("FILE.png", "The picture to write.")]
-Mpp = Annotated[float | None, option("X", "µm/px of the files that state no resolution.")]
+Mpp = Annotated[float | None, option("X", "µm/px of the files that state none, or exactly 1.")]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace what is already there.")]
 TargetMpp = Annotated[float | None, option("X", "µm/px to work at.", panel=TILES)]
 TileSize = Annotated[

@@ -117,7 +117,9 @@ def test_levels_that_were_written_as_images_are_a_pyramid(tmp_path, write, mpps)
     assert np.array_equal(slide.read_box(slide.bounds, (275, 200)), reduced(SECTION, 4))
 
 
-@pytest.mark.parametrize("size", [(550, 400), (500, 450)], ids=["a level's size", "another size"])
+@pytest.mark.parametrize(
+    "size", [(550, 400), (500, 450), (384, 256)], ids=["a level's", "another", "whole tiles"]
+)
 def test_a_second_section_in_a_plain_tiff_is_not_taken_for_a_level(tmp_path, size):
     pages = [(SECTION, {}), (on_glass(size, 50, seed=3), {})]
     write_pages(tmp_path / "a.tif", pages, tile=(128, 128))

@@ -22,6 +22,7 @@ from wsikit.planning.selection import PathLike, Selection
 from wsikit.progress import Progress
 from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import write_header
+from wsikit.slides import resolution
 from wsikit.slides.remote.paths import is_url
 
 _REMOVED = "Its result was removed during the run. Run the command again."
@@ -61,6 +62,7 @@ def run(
         sweep_drafts(folder.path)
         try:
             waiting = _announce(inputs, progress) + _to_check(inputs, progress)
+            _say_unused_mpp(inputs, settings.options.mpp, progress)
             if waiting and settings.model.card.reads:
                 from wsikit.pipeline.execution.feature_stores import FeatureStores
 
@@ -153,6 +155,19 @@ def _to_check(inputs: Sequence[Input], progress: Progress) -> list[Input]:
             "now read otherwise is run again."
         )
     return earlier
+
+
+def _say_unused_mpp(inputs: Sequence[Input], mpp: float | None, progress: Progress) -> None:
+    """Say how many finished results keep their file's own resolution, which `--mpp` is not."""
+    if mpp is None:
+        return
+    stored = [each.finished.source.mpp for each in inputs if each.finished and not each.sample.mpp]
+    unchanged = sum(resolution.differ(stated, (mpp, mpp)) for stated in stored if stated)
+    if unchanged:
+        progress.note(
+            f"--mpp is not used for {unchanged:,} of the finished, whose files state another "
+            "resolution. To overrule a file, list it in a table with an mpp column."
+        )
 
 
 def _rehearse(

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from wsikit.slides.geometry import Box
-from wsikit.slides.reader import Reader
+from wsikit.slides.reader import Level, Reader
 from wsikit.slides.resampling import read_boxes, read_overview
 
 _PATCH_PX = 32
@@ -36,7 +36,9 @@ def is_copy(full: Reader, copy: Reader, factor: float, places: np.ndarray) -> bo
     corners = (places * size - patch / 2).clip(0, size - patch).astype(int)
     boxes = np.hstack([corners, np.broadcast_to(patch, corners.shape)])
     patch_px = int(patch[0]), int(patch[1])
-    ours = _grey_patches(full, boxes * factor, patch_px)
+    # The copy may itself have been taken for one of the levels, and must not be its own proof.
+    finer = [level for level in full.levels if level.downsample[0] / level.shrink < 0.9 * factor]
+    ours = _grey_patches(full, boxes * factor, patch_px, finer)
     theirs = _grey_patches(copy, boxes, patch_px)
     likenesses = []
     for our, their in zip(ours, theirs, strict=True):
@@ -148,6 +150,8 @@ def _patch_around(sketch: Sketch, point: np.ndarray, side_px: int, um: float) ->
     return _grey_patches(sketch.reader, np.hstack([corner, size])[None], (side_px, side_px))[0]
 
 
-def _grey_patches(reader: Reader, boxes: np.ndarray, size_px: tuple[int, int]) -> np.ndarray:
-    pixels, _ = read_boxes(reader, [Box(*box) for box in boxes.tolist()], size_px)
+def _grey_patches(
+    reader: Reader, boxes: np.ndarray, size_px: tuple[int, int], levels: Sequence[Level] = ()
+) -> np.ndarray:
+    pixels, _ = read_boxes(reader, [Box(*box) for box in boxes.tolist()], size_px, levels)
     return pixels.mean(3, dtype=np.float32)

@@ -70,7 +70,7 @@ _ALPHAS = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)
 _PILLOW_COLOURS = 0, 1, 2, 3, 5, 6, 8
 # A level has a quarter of the pixels or so. An image of nearly the main one's size is another.
 _LARGEST_LEVEL_SHARE = 0.6
-_MOST_PADDING_PX = 256
+_USUAL_FACTORS = {first * 2**doublings for first in (1, 3, 5) for doublings in range(16)}
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 # For these microscopes' layouts tifffile would open other files, or follow pages without a limit.
 _AS_PLAIN_TIFF: dict[str, Any] = {"_multifile": False} | {
@@ -137,32 +137,32 @@ def _other_pages(
         if not _is_plain_colour(page):
             left_out.append(size)
             continue
-        # Padding to whole tiles hides a level's shape, and `levels.confirmed` has judged those.
-        if fills_its_tiles(page) and _is_padded_level(full_size, page):
-            continue
         series = TiffPageSeries([page], page.shape, page.dtype, page.axes, kind=ONE_PAGE)
         with closing(TiffReader(path, tiff, series, Series("", size, None))) as other:
-            is_shaped_alike = levels.has_shape_of(full_size, size)
-            factor = full_size[0] / size[0]
-            if is_shaped_alike and _is_copy(reader, other, factor):
+            places = tissue_places(other)
+            factors = _level_factors(full_size, page)
+            # A blank page proves nothing, and holds no tissue.
+            if any(is_copy(reader, other, factor, places) is not False for factor in factors):
                 continue
-            if (is_shaped_alike and page.is_tiled) or not is_photograph(other):
+            is_used_as_level = any(
+                level.size == size for level in reader.levels if level.shrink == 1
+            )
+            if is_used_as_level or not is_photograph(other):
                 raise _other_image(path)
             left_out.append(size)
     return left_out_note(left_out)
 
 
-def _is_copy(reader: Reader, other: Reader, factor: float) -> bool:
-    """Return whether `other` shows what the full resolution does, or nothing at all."""
-    return is_copy(reader, other, factor, tissue_places(other)) is not False
-
-
-def _is_padded_level(full_size: tuple[int, int], page: TiffPage) -> bool:
-    """Return whether some whole factor gives the page's size, once it is padded to whole tiles."""
-    size, tile = np.array(size_of(page)), np.array([page.tilewidth, page.tilelength])
-    factor = max(round(float(np.divide(full_size, size).max())), 2)
-    spare = size - np.divide(full_size, factor)
-    return bool((spare < np.maximum(tile, _MOST_PADDING_PX)).all())
+def _level_factors(full_size: tuple[int, int], page: TiffPage) -> list[float]:
+    """Return the factors by which the full image could have been shrunk to this page."""
+    size = size_of(page)
+    factors = [full_size[0] / size[0]] if levels.has_shape_of(full_size, size) else []
+    if fills_its_tiles(page):
+        # Padding hides the factor. The full image may be padded too.
+        least = float(np.divide(full_size, size).max())
+        whole = range(max(math.floor(0.8 * least), 2), math.ceil(4 * least) + 1)
+        factors += [factor for factor in whole if factor in _USUAL_FACTORS]
+    return factors
 
 
 def _other_image(path: Path) -> WsikitError:
