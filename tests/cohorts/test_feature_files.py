@@ -159,7 +159,7 @@ def test_what_is_overruled_is_noted(tmp_path):
         file["coords"].attrs.update(mpp=MPP, level0_width=2000)
     found = plan(path, mpp=0.5)
     resolution, size = found.notes
-    assert ("states 0.25 µm/px, and 0.5 was given" in resolution, "beyond" in size) == (True, True)
+    assert ("0.5 µm/px is not used" in resolution, "beyond" in size) == (True, True)
     assert found.source.size_level0[0] == corners(30)[:, 0].max() + 512
 
 

@@ -8,13 +8,13 @@ from wsikit.cohorts.feature_files import Corners, FeatureFile
 from wsikit.cohorts.samples import Sample
 from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Coordinates, Source
+from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.scattered import scatter, usual_step
 
 _PICTURE_PX = 512
-_SAME_MPP = 0.01
 _TISSUE = 214, 200, 214
 # STAMP's first releases counted in pixels of a 224 px tile that spans 256 µm.
 _OLD_STAMP_PX, _OLD_STAMP_UM = 224, 256
@@ -24,19 +24,20 @@ def plan_features(sample: Sample, file: FeatureFile, mpp: float | None) -> TileP
     """It has no pixels to feed a network, and its thumbnail is the outline of its tiles."""
     grid: TileGrid | None = None
     coordinates: Coordinates = "level0"
-    size, notes = None, []
+    size = None
+    notes: list[str] = []
     corners = file.corners()
     if corners and file.kind.tool == "STAMP":
         corners = _in_um(corners)
     if corners:
         xy, side, size = corners.xy, corners.side, corners.size_level0
-        given = sample.mpp or mpp
-        mpp = sample.mpp or corners.mpp or mpp
-        if given and corners.mpp and not math.isclose(given, corners.mpp, rel_tol=_SAME_MPP):
-            notes.append(
-                f"The feature file states {corners.mpp:.4g} µm/px, and {given:.4g} was given. "
-                f"Its tiles were placed by {mpp:.4g}."
-            )
+        stated = (corners.mpp, corners.mpp) if corners.mpp else None
+        given = resolution.from_user(mpp) if mpp else None
+        used = resolution.choose(stated, mpp)
+        if sample.mpp:
+            given = used = resolution.from_user(sample.mpp)
+        notes += resolution.conflict_notes(stated, given, used)
+        mpp = used[0] if used else None
         if corners.is_in_um:
             coordinates, mpp = ("level0", mpp) if mpp else ("um", 1.0)
             xy, side = xy / mpp, side and side / mpp

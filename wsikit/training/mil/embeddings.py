@@ -14,8 +14,13 @@ import numpy as np
 from wsikit.cache import cache_dir, stalest
 from wsikit.cohorts.findings import Finding, count, refuse_errors, slide_notes
 from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.pipeline.embed import embed
+from wsikit.pipeline.execution.jobs import Jobs
+from wsikit.pipeline.execution.steps import Job as Steps
+from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
+from wsikit.pipeline.folder import earlier
 from wsikit.pipeline.folder.resume import Input
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.run import survey
@@ -77,7 +82,13 @@ def slide_features(
                 stack.enter_context(folder.in_use())
             rows = _from_cache(samples, embedded)
         else:
-            rows = _from_users_folder(survey(samples, settings, folder, progress), folder, embedded)
+            inputs = survey(samples, settings, folder, progress)
+            where = WorkerOptions(embedding.workers, embedding.scheduler)
+            outdated = _outdated(inputs, settings, folder, where, progress)
+            inputs = [
+                replace(given, refusal=outdated.get(given, given.refusal)) for given in inputs
+            ]
+            rows = _from_users_folder(inputs, folder, embedded)
         _require_embedded(rows, is_cached)
         for noted in slide_notes((row.slide, row.notes) for row in rows):
             progress.note(str(noted))
@@ -98,6 +109,41 @@ def _from_cache(samples: list[Sample], embedded: "partial[list[Row]]") -> list[R
         for index, row in zip(failed, again, strict=True):
             rows[index] = row
     return rows
+
+
+def _outdated(
+    inputs: list[Input],
+    settings: RunSettings,
+    folder: Folder,
+    where: WorkerOptions,
+    progress: Progress,
+) -> dict[Input, str]:
+    """Return why each store of an earlier release no longer holds. Nothing is written."""
+    unchecked = [given for given in inputs if given.needs_check]
+    if not unchecked:
+        return {}
+    progress.note(
+        f"An earlier wsikit embedded {count(len(unchecked), 'slide')}, which will be checked. "
+        "Run `wsikit embed` on them again to have that done once and for all."
+    )
+    jobs = Jobs(settings, [given.sample for given in inputs])
+    reasons = {}
+
+    def check(given: Input) -> Steps[None]:
+        [plan] = yield from jobs.plan([given.sample])
+        if isinstance(plan, WsikitError):
+            reasons[given] = str(plan)
+            return
+        difference = earlier.difference(given.entry.store(folder.path), plan)
+        if difference:
+            reasons[given] = f"It is now read with a change in its {difference}."
+
+    files = (given.sample.path for given in unchecked)
+    with open_scheduler(settings, where, progress, files) as scheduler:
+        list(scheduler.run(jobs.fit_ahead([[given.sample] for given in unchecked])))
+        for done, _ in enumerate(scheduler.run(map(check, unchecked)), 1):
+            progress.advance("Planning", done, len(unchecked))
+    return reasons
 
 
 def _from_users_folder(
