@@ -45,7 +45,7 @@ def test_an_encoder_has_its_published_size(name, millions, width):
     with torch.device("meta"):
         encoder = build_encoder(resolved.backbone, resolved.input_px).eval()
         assert encoder(torch.empty(1, 3, 224, 224)).shape == (1, width)
-    assert round(sum(each.numel() for each in encoder.parameters()) / 1e6) == millions
+    assert round(sum(parameter.numel() for parameter in encoder.parameters()) / 1e6) == millions
 
 
 def test_every_pretrained_backbone_has_a_source():

@@ -43,7 +43,7 @@ def test_every_tile_model_has_a_check_and_the_detectors_look_for_foci():
 def test_the_fast_model_is_small_needs_no_download_and_can_stand_in_for_the_slow_one():
     fast, slow = map(wsikit.load_model, ("colorectal_fast", "vit_b16"))
     assert fast.card.backbone.repository is None
-    assert sum(each.stat().st_size for each in fast.folder.iterdir()) < 10e6
+    assert sum(file.stat().st_size for file in fast.folder.iterdir()) < 10e6
     assert fast.card.classes == slow.card.classes
     assert fast.preprocessing.describe() == slow.preprocessing.describe()
     assert fast.card.tissue_check

@@ -8,7 +8,7 @@ CLASSES = {"fat": "fat", "stroma": "stroma", "tumor": "tumor"}
 
 
 @pytest.fixture(scope="module")
-def own(tmp_path_factory):
+def own_lab(tmp_path_factory):
     return write_cohort(tmp_path_factory.mktemp("own"), each=6, classes=CLASSES)
 
 
@@ -26,12 +26,13 @@ def extra(table, label):
 
 
 def test_extra_data_is_learnt_from_but_sets_no_class_figure_or_stain(
-    cli, own, other_lab, tiny_model, tmp_path
+    cli, own_lab, other_lab, tiny_model, tmp_path
 ):
-    alone = wsikit.train(own, tiny_model, tmp_path / "alone", mpp=0.5, balance="weights")
+    alone = wsikit.train(own_lab, tiny_model, tmp_path / "alone", mpp=0.5, balance="weights")
     arguments = "--model", tiny_model.folder, "--mpp", 0.5, "--balance", "weights"
-    table, out = extra(other_lab, "Stroma | fat"), tmp_path / "more"
-    assert cli("train", own, *arguments, "--extra", table, "--out", out).status == 0
+    table = extra(other_lab, "Stroma | fat")
+    out = tmp_path / "more"
+    assert cli("train", own_lab, *arguments, "--extra", table, "--out", out).status == 0
     model = wsikit.load_model(out)
     assert model.card.classes == tuple(CLASSES)
     assert model.preprocessing.stain_target == alone.model.preprocessing.stain_target is not None
@@ -50,10 +51,12 @@ def test_extra_data_is_learnt_from_but_sets_no_class_figure_or_stain(
     [("stroma|fatt", "probe", "'fatt' is no class"), ("stroma|fat", "mil", "several classes")],
 )
 def test_a_wrong_label_of_several_classes_is_refused(
-    own, other_lab, tiny_model, tmp_path, label, mode, message
+    own_lab, other_lab, tiny_model, tmp_path, label, mode, message
 ):
     with pytest.raises(UsageError, match=message):
-        wsikit.train(own, tiny_model, tmp_path, extra=extra(other_lab, label), mode=mode, mpp=0.5)
+        wsikit.train(
+            own_lab, tiny_model, tmp_path, extra=extra(other_lab, label), mode=mode, mpp=0.5
+        )
 
 
 def test_the_data_cannot_all_be_extra(table, tiny_model, tmp_path):

@@ -31,7 +31,9 @@ def test_the_scale_follows_what_is_known(job_for, settings, scale, window_px, mp
 
 
 def test_a_resolution_for_only_some_images_is_refused(job_for, table):
-    some = rewrite(table, "some.csv", lambda row: row | {"mpp": "0.5" * (row["patient"] != "p1")})
+    some = rewrite(
+        table, "some.csv", lambda row: row | {"mpp": "" if row["patient"] == "p1" else "0.5"}
+    )
     with pytest.raises(WsikitError, match=r"1-0.png states no resolution.*--mpp"):
         job_for(some)
 
@@ -54,10 +56,10 @@ def test_outlined_slides_regions_and_loose_images_mix(job_for, tmp_path):
     lines += ["s.svs,,p9,s.geojson,,,,", "s.svs,stroma,p9,,0,256,128,128"]
     table.write_text("\n".join(["path,label,patient,annotation,minx,miny,width,height", *lines]))
     job = job_for(table, mpp=0.5)
-    tiles = [each for each in job.cohort.samples if each.region]
+    tiles = [sample for sample in job.cohort.samples if sample.region]
     assert (job.card.preprocessing.window_px, job.card.preprocessing.mpp) == ((64, 64), 0.5)
     assert len(job.card.classes) == 2
-    assert [each.region[2:] for each in tiles] == [(128, 128)] * 5
+    assert [sample.region[2:] for sample in tiles] == [(128, 128)] * 5
     assert sorted(len(fold.test) for fold in job.folds) == [2, 2, 5]
 
 

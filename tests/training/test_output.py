@@ -50,7 +50,8 @@ def test_the_model_names_no_patient_file_or_site(tiny_model, tmp_path):
     clinic = tmp_path / "leeds-clinic.csv"
     clinic.write_text("patient,site\n" + "".join(f"mrn-p{n},Leeds{n}\n" for n in range(3)))
     torch.save(tiny_model.network().encoder.body.state_dict(), weights := tmp_path / "leeds.pth")
-    out, options = tmp_path / "out", DataOptions(Columns(patient_table=clinic))
+    out = tmp_path / "out"
+    options = DataOptions(Columns(patient_table=clinic))
     start = f"test_resnet:{weights}"
     model = wsikit.train(table, start, out, data_options=options, input_size=32, **QUICK).model
     assert "leeds-clinic.csv" in (out / "metrics.json").read_text("utf-8")
@@ -87,7 +88,9 @@ def test_a_released_folder_is_kept_or_on_request_replaced_whole(released, table,
     assert content(released) == before
     wsikit.train(table, tiny_model.folder, released, **QUICK, seed=1, overwrite=True)
     assert load_model(released).card.training["seed"] == 1
-    assert not {"weights.safetensors", "trained-on.txt"} & {it.name for it in released.iterdir()}
+    assert not {"weights.safetensors", "trained-on.txt"} & {
+        file.name for file in released.iterdir()
+    }
 
 
 def test_another_runs_report_is_never_replaced_nor_a_report_put_in_a_model(

@@ -23,7 +23,7 @@ def write_sites(folder, sick_shares, patients=10):
 
 
 def messages(findings):
-    return " ".join(each["message"] for each in findings)
+    return " ".join(finding["message"] for finding in findings)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def messages(findings):
 )
 def test_check_says_when_the_site_predicts_the_label(tmp_path, shares, patients, is_told):
     findings = wsikit.check(write_sites(tmp_path, shares, patients)).findings
-    assert any("site predicts the label" in each.message for each in findings) == is_told
+    assert any("site predicts the label" in finding.message for finding in findings) == is_told
 
 
 @pytest.mark.parametrize("mode", [{}, {"mode": "finetune", "unfreeze": 0, "epochs": 2}])
@@ -66,5 +66,5 @@ def test_the_colour_baseline_has_the_models_folds(tmp_path, tiny_model):
         for by in ("patient", "site")
     )
     assert by_site.by_site is None
-    accuracies = [each.baselines["colour"]["accuracy"] for each in (by_patient, by_site)]
+    accuracies = [metrics.baselines["colour"]["accuracy"] for metrics in (by_patient, by_site)]
     assert np.greater(accuracies, [0.75, 0.6]).tolist() == [True, False]

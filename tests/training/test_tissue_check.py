@@ -31,7 +31,10 @@ def labs(tmp_path_factory):
     """The model's organ is stroma, and the other is lymphoid. Each has a pale and a dark lab."""
     root = tmp_path_factory.mktemp("labs")
     return {
-        side: [write_lab(root / f"St Anne {side} {it}", kind, it) for it in (0.8, 1.2)]
+        side: [
+            write_lab(root / f"St Anne {side} {strength}", kind, strength)
+            for strength in (0.8, 1.2)
+        ]
         for side, kind in (("own", "stroma"), ("other", "lymphocytes"))
     }
 
@@ -83,15 +86,19 @@ def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_pat
         assert "unfamiliar" not in rows["own.svs"]["flags"]
         assert list(rows["own.svs"].items())[-2:] == [("organ", "synthetic tissue"), ("value", "")]
         patients = read_rows(tmp_path / "patient-labels.csv")
-        assert [each["label"] == "uncertain" for each in patients] == [False, True]
+        assert [row["label"] == "uncertain" for row in patients] == [False, True]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "uncertain (unfamiliar tissue)" in page
     assert page.count("tumor area") == 0
 
 
 def test_the_headline_assumes_the_organ_or_says_what_to_try(checked, slides):
-    own, other = (wsikit.predict(slides / f"{it}.svs", checked, **CPU) for it in ("own", "other"))
-    assert headline(own.header, "tumor").startswith("Assuming synthetic tissue – Most area: stroma")
+    familiar, other = (
+        wsikit.predict(slides / f"{name}.svs", checked, **CPU) for name in ("own", "other")
+    )
+    assert headline(familiar.header, "tumor").startswith(
+        "Assuming synthetic tissue – Most area: stroma"
+    )
     shown = headline(other.header, "tumor")
     assert shown.startswith("Unlike synthetic tissue: uncertain (unfamiliar tissue). Try ")
     assert "vit_b16_breast" in shown
@@ -109,11 +116,15 @@ def test_a_given_bar_takes_the_place_of_the_held_out_labs(plain, labs, slides, t
 
 
 def test_a_check_changes_no_probability_and_fades_the_map(checked, plain, slides):
-    before, after = (wsikit.predict(slides / "other.svs", it, **CPU) for it in (plain, checked))
+    before, after = (
+        wsikit.predict(slides / "other.svs", model, **CPU) for model in (plain, checked)
+    )
     np.testing.assert_array_equal(before.values, after.values)
     assert (before.label, after.label) == ("lymphocytes", "uncertain")
     assert checked.digest != plain.digest
-    bold, faint = (np.ptp(blended_thumbnail(it, 100), axis=2).max() for it in (before, after))
+    bold, faint = (
+        np.ptp(blended_thumbnail(scores, 100), axis=2).max() for scores in (before, after)
+    )
     assert 0 < faint < bold / 2
 
 
@@ -135,7 +146,7 @@ def test_evaluate_still_scores_the_top_class(checked, plain, tmp_path):
     )
     np.testing.assert_array_equal(after.predictions.predicted, before.predictions.predicted)
     assert after.metrics.accuracy == before.metrics.accuracy
-    assert any("unfamiliar" in each["message"] for each in after.metrics.findings)
+    assert any("unfamiliar" in finding["message"] for finding in after.metrics.findings)
 
 
 def test_the_folder_is_format_2_names_no_lab_and_is_copied_whole(checked, plain, tmp_path):

@@ -21,16 +21,18 @@ _BENIGN = re.compile(
 
 
 def names_cancer(name: str) -> bool:
-    """True of `Tumour 2`, and not of `non-tumor`."""
-    return bool(re.search(_CANCER, _words(name))) and not _BENIGN.fullmatch(_words(name))
+    """Return whether a class is a cancer. That is true of `Tumour 2`, and not of `non-tumor`."""
+    words = _words(name)
+    return bool(re.search(_CANCER, words)) and not _BENIGN.fullmatch(words)
 
 
 def _words(name: str) -> str:
+    """Return a name in lower case, without punctuation and without numbers at its ends."""
     return re.sub(r"[\W_]+", " ", name.casefold()).strip("0123456789 ")
 
 
 def sought_classes(classes: Sequence[str]) -> tuple[str, ...]:
-    """The classes that a detector looks for. Empty if the names are not those of a detector.
+    """Return the classes that a detector looks for, or none if these are no detector's names.
 
     Examples
     --------
@@ -42,18 +44,28 @@ def sought_classes(classes: Sequence[str]) -> tuple[str, ...]:
     ()
     """
     words = {name: _words(name) for name in classes}
-    others = tuple(name for name in classes if not _BENIGN.fullmatch(words[name]))
+    not_benign = tuple(name for name in classes if not _BENIGN.fullmatch(words[name]))
     cancers = tuple(filter(names_cancer, classes))
     if len(classes) == 2:
-        return next((found for found in (others, cancers) if len(found) == 1), ())
-    if len(others) == len(classes):
+        if len(not_benign) == 1:
+            return not_benign
+        return cancers if len(cancers) == 1 else ()
+    if len(not_benign) == len(classes):
         return ()
+    if cancers:
+        return cancers
     # Beside `benign` the rest are grades or patterns. Beside `normal` they may be any tissue.
-    return cancers or (others if "benign" in words.values() else ())
+    return not_benign if "benign" in words.values() else ()
 
 
 def organ_of(text: str) -> str:
-    """The first organ that the text names, or else the text itself."""
-    found = (re.search(rf"(?<![a-z])({words})", text.casefold()) for words in ORGANS.values())
-    named = [(match.start(), organ) for match, organ in zip(found, ORGANS, strict=True) if match]
-    return min(named)[1] if named else text
+    """Return the first organ that the text names, or else the text itself."""
+    mentions = []
+    for organ, pattern in ORGANS.items():
+        match = re.search(rf"(?<![a-z])({pattern})", text.casefold())
+        if match:
+            mentions.append((match.start(), organ))
+    if not mentions:
+        return text
+    _, first_organ = min(mentions)
+    return first_organ

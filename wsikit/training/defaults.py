@@ -18,26 +18,46 @@ _VIEWS = 2
 _AUGMENTATION = Augmentation(flip=True, turn=True, zoom=0.2, stain=1, blur=1, colour=0.1)
 
 
-def default_probe(settings: Settings, cohort: Cohort, seen: Preprocessing) -> Settings:
-    """Fill in what was not given, to suit the window. Each choice costs less than ViT-B/16."""
-    sides = [seen.window_px] if seen.window_px else [each.size_px for each in cohort.facts]
-    side = median_high(map(max, sides))
-    is_large = side >= 2 * _NATIVE_PX
+def default_probe(settings: Settings, cohort: Cohort, preprocessing: Preprocessing) -> Settings:
+    """Return the settings with what was not given filled in, to suit the window.
+
+    Each choice costs less to run than ViT-B/16.
+    """
+    if preprocessing.window_px:
+        side_px = max(preprocessing.window_px)
+    else:
+        side_px = median_high(max(facts.size_px) for facts in cohort.facts)
     quarters = settings.quarters
     if quarters is None:
-        quarters = min(side, settings.input_size or side) >= _NATIVE_PX
-    # A small tile is enlarged, because a patch of the ViT would otherwise hold several nuclei.
-    most, step = (2 * _NATIVE_PX, 2 * _PATCH_PX) if quarters else (_NATIVE_PX, _PATCH_PX)
-    wanted = side if quarters else side * _SMALL_TILE_ZOOM
-    input_px = min(max(round(wanted / step) * step, _LEAST_INPUT_PX), most)
+        quarters = min(side_px, settings.input_size or side_px) >= _NATIVE_PX
+    input_px = _input_px(side_px, quarters)
+
     chosen: dict[str, Any] = {"quarters": quarters, "input_size": input_px}
     if not settings.pooling:
         chosen["stages"] = (_STAGES,)
-    if is_large or seen.mpp is None:
+    is_large = side_px >= 2 * _NATIVE_PX
+    if is_large or preprocessing.mpp is None:
         chosen["stain"] = "none"  # A fit to one field follows its cells, and erases the evidence.
     if input_px <= _NATIVE_PX * _SMALL_TILE_ZOOM and str(settings.augmentation) != "none":
         chosen["views"] = _VIEWS
     if chosen.get("views", settings.views) and not settings.photographs:
         chosen["augment"] = _AUGMENTATION
+
     given = settings.model_dump(exclude_unset=True, exclude_none=True)
-    return settings.model_copy(update={k: v for k, v in chosen.items() if k not in given})
+    not_given = {name: value for name, value in chosen.items() if name not in given}
+    return settings.model_copy(update=not_given)
+
+
+def _input_px(side_px: int, quarters: bool) -> int:
+    """Return the input's side for a window's, such that the ViT sees a whole number of patches."""
+    if quarters:
+        wanted_px = float(side_px)
+        step_px = 2 * _PATCH_PX
+        most_px = 2 * _NATIVE_PX
+    else:
+        # A small tile is enlarged, because a patch of the ViT would otherwise hold several nuclei.
+        wanted_px = side_px * _SMALL_TILE_ZOOM
+        step_px = _PATCH_PX
+        most_px = _NATIVE_PX
+    rounded_px = round(wanted_px / step_px) * step_px
+    return min(max(rounded_px, _LEAST_INPUT_PX), most_px)

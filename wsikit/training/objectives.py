@@ -20,7 +20,7 @@ from wsikit.evaluation.calibration import fit_temperature, with_temperature
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import loss_weights
 
-_SLOPES = 0.02, 50.0
+_SLOPE_RANGE = 0.02, 50.0
 # How firmly a slope is held near 1, in samples. A few answers in the right order prove little.
 _SLOPE_PRIOR = 0.25
 _LARGEST_RISK = 15
@@ -31,36 +31,43 @@ class Objective(ABC):
 
     @abstractmethod
     def losses(self, outputs: Tensor, samples: Indices) -> Tensor:
-        """(n,) from the outputs (n, width) for these samples of the cohort."""
+        """Return the losses (n,) of the outputs (n, width) for these samples of the cohort."""
 
     @abstractmethod
     def held_out_loss(self, outputs: np.ndarray, samples: Indices) -> float:
-        """The mean loss after calibration, by which candidates are compared. Lower is better."""
+        """Return the mean loss after calibration, by which candidates are compared."""
 
     def loss(self, outputs: Tensor, samples: Indices) -> Tensor:
         return self.losses(outputs, samples).mean()
 
 
 def objective_for(job: Job, fold: Fold) -> Objective:
+    """Return the loss of the job's task, for a head that learns from one fold."""
     if job.cohort.outcome is None:
-        return Classes(job.cohort.labels, balanced=job.settings.balance != "none")
+        return ClassObjective(job.cohort.labels, balanced=job.settings.balance != "none")
     return value_objective(job.cohort, np.union1d(fold.train, fold.val))
 
 
-def value_objective(cohort: Cohort, train: Indices) -> "Values":
-    return (Survival if cohort.task == "survival" else Regression)(cohort, train)
+def value_objective(cohort: Cohort, train: Indices) -> "ValueObjective":
+    """Return the loss of a score or a risk, for a head that learns from the samples `train`."""
+    if cohort.task == "survival":
+        return SurvivalObjective(cohort, train)
+    return RegressionObjective(cohort, train)
 
 
-class Classes(Objective):
+class ClassObjective(Objective):
+    """The cross-entropy of the classes."""
+
     def __init__(self, labels: Indices, balanced: bool) -> None:
-        self._labels, self._balance = labels, "weights" if balanced else "none"
+        self._labels = labels
+        self._balance = "weights" if balanced else "none"
 
     def losses(self, outputs: Tensor, samples: Indices) -> Tensor:
         labels = torch.as_tensor(self._labels[samples], device=outputs.device)
         return functional.cross_entropy(outputs, labels, reduction="none")
 
     def held_out_loss(self, outputs: np.ndarray, samples: Indices) -> float:
-        """The Brier score: smoother than accuracy, and steadier than log loss."""
+        """Return the Brier score, which is smoother than accuracy and steadier than log loss."""
         labels = self._labels[samples]
         errors = with_temperature(outputs, fit_temperature(outputs, labels))
         errors[np.arange(len(labels)), labels] -= 1
@@ -68,7 +75,7 @@ class Classes(Objective):
         return float(weights @ np.square(errors).sum(axis=1) / len(labels))
 
 
-class Values(Objective):
+class ValueObjective(Objective):
     """One output, whose loss has the slope `expected(output, exposure) - target`."""
 
     weights: np.ndarray
@@ -79,40 +86,42 @@ class Values(Objective):
     @staticmethod
     @abstractmethod
     def expected(outputs: Tensor, exposures: Tensor) -> tuple[Tensor, Tensor]:
-        """The target that the outputs expect, and its derivative."""
+        """Return the target that the outputs expect, and its derivative."""
 
     @abstractmethod
     def to_value(self, outputs: np.ndarray, samples: Indices) -> tuple[float, float]:
-        """The offset and scale that make a user's value of an output, from held-out ones."""
+        """Return the offset and scale that make a value of an output, from held-out outputs."""
 
     @abstractmethod
-    def _summed(self, outputs: np.ndarray, samples: Indices) -> float: ...
+    def _summed_loss(self, outputs: np.ndarray, samples: Indices) -> float:
+        """Return the loss of the outputs (n,), summed over their samples."""
 
     def held_out_loss(self, outputs: np.ndarray, samples: Indices) -> float:
-        return self._calibrated(outputs, samples)[1] / self.weights[samples].sum()
+        _, summed_loss = self._calibrated(outputs, samples)
+        return summed_loss / self.weights[samples].sum()
 
     def _calibrated(self, outputs: np.ndarray, samples: Indices) -> tuple[float, float]:
-        """The best factor for the outputs, and their loss with it. It never turns them round."""
+        """Return the best positive factor for the outputs, and their summed loss with it."""
         if not len(samples):
             return 1.0, 0.0
         values = outputs[:, 0].astype(np.float64)
 
         def loss(log_slope: float) -> float:
-            return self._summed(values * np.exp(log_slope), samples) + _SLOPE_PRIOR * log_slope**2
+            prior = _SLOPE_PRIOR * log_slope**2
+            return self._summed_loss(values * np.exp(log_slope), samples) + prior
 
-        slope = float(np.exp(minimize_scalar(loss, bounds=np.log(_SLOPES), method="bounded").x))
-        return slope, self._summed(values * slope, samples)
-
-    def _of(self, values: np.ndarray, samples: Indices, like: Tensor) -> Tensor:
-        return torch.as_tensor(values[samples], dtype=like.dtype, device=like.device)
+        best = minimize_scalar(loss, bounds=np.log(_SLOPE_RANGE), method="bounded")
+        slope = float(np.exp(best.x))
+        return slope, self._summed_loss(values * slope, samples)
 
 
-class Regression(Values):
+class RegressionObjective(ValueObjective):
     """Half the squared error of the standardised score."""
 
     def __init__(self, cohort: Cohort, train: Indices) -> None:
         scores = cohort.outcomes[0]
-        self._mean, self._spread = float(scores[train].mean()), float(scores[train].std()) or 1.0
+        self._mean = float(scores[train].mean())
+        self._spread = float(scores[train].std()) or 1.0
         self.targets = (scores - self._mean) / self._spread
         self.weights = self.exposures = np.ones(len(cohort))
 
@@ -121,16 +130,17 @@ class Regression(Values):
         return outputs, exposures
 
     def losses(self, outputs: Tensor, samples: Indices) -> Tensor:
-        return (outputs[:, 0] - self._of(self.targets, samples, outputs)).square() / 2
+        return (outputs[:, 0] - _select(self.targets, samples, outputs)).square() / 2
 
     def to_value(self, outputs: np.ndarray, samples: Indices) -> tuple[float, float]:
-        return self._mean, self._spread * self._calibrated(outputs, samples)[0]
+        slope, _ = self._calibrated(outputs, samples)
+        return self._mean, self._spread * slope
 
-    def _summed(self, outputs: np.ndarray, samples: Indices) -> float:
+    def _summed_loss(self, outputs: np.ndarray, samples: Indices) -> float:
         return float(np.square(outputs - self.targets[samples]).sum() / 2)
 
 
-class Survival(Values):
+class SurvivalObjective(ValueObjective):
     """Proportional hazards, with the baseline fixed at the training patients' own hazard.
 
     The output is a log hazard ratio, so a higher one means an earlier event. This is the one-step
@@ -157,23 +167,29 @@ class Survival(Values):
         risks = outputs[:, 0]
         # The exponential goes on as a straight line, so that one wild output cannot overflow.
         capped = risks.clamp(max=_LARGEST_RISK)
-        expected = capped.exp() * (1 + risks - capped) * self._of(self.exposures, samples, risks)
-        return expected - self._of(self.targets, samples, risks) * risks
+        expected = capped.exp() * (1 + risks - capped) * _select(self.exposures, samples, risks)
+        return expected - _select(self.targets, samples, risks) * risks
 
     def to_value(self, outputs: np.ndarray, samples: Indices) -> tuple[float, float]:
-        """The median patient has a risk of 0."""
+        """Return the offset and scale with which the median patient has a risk of 0."""
         if not len(samples):
             return 0.0, 1.0
-        slope = self._calibrated(outputs, samples)[0]
-        cases = np.unique(self._cases[samples], return_inverse=True)[1]
+        slope, _ = self._calibrated(outputs, samples)
+        _, cases = np.unique(self._cases[samples], return_inverse=True)
         risks = np.bincount(cases, outputs[:, 0]) / np.bincount(cases)
         return -slope * float(np.median(risks)), slope
 
-    def _summed(self, outputs: np.ndarray, samples: Indices) -> float:
-        """With the best offset for these outputs, since only their differences matter."""
+    def _summed_loss(self, outputs: np.ndarray, samples: Indices) -> float:
+        """Return the loss at the best offset, since only the outputs' differences matter."""
         weights = self.weights[samples]
-        events, exposures = weights * self.targets[samples], weights * self.exposures[samples]
+        events = weights * self.targets[samples]
+        exposures = weights * self.exposures[samples]
         if not events.any():
             return 0.0
         level = logsumexp(outputs, b=exposures) - np.log(exposures.sum())
         return float(events @ (level - outputs))
+
+
+def _select(values: np.ndarray, samples: Indices, like: Tensor) -> Tensor:
+    """Return the samples' values, with the type and on the device of `like`."""
+    return torch.as_tensor(values[samples], dtype=like.dtype, device=like.device)

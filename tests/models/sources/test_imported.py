@@ -23,8 +23,8 @@ def trained(net, side=64):
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = None
     with torch.no_grad():
-        for each in net.parameters():
-            each += torch.randn_like(each) * 0.02
+        for parameter in net.parameters():
+            parameter += torch.randn_like(parameter) * 0.02
         net.train()(torch.randn(8, 3, side, side))
     return net.eval()
 
@@ -42,7 +42,8 @@ def imported(tmp_path, content, **changes):
 @torch.no_grad()
 def assert_same(model, net):
     images = torch.randn(2, 3, *Preprocessor(model.preprocessing).size)
-    found, expected = wsikit.load_model(model.folder).network()(images), net(images)
+    found = wsikit.load_model(model.folder).network()(images)
+    expected = net(images)
     assert not torch.equal(*expected)
     torch.testing.assert_close(found[:, -expected.shape[1] :], expected, atol=1e-4, rtol=1e-4)
 
@@ -62,9 +63,12 @@ def prefixed(net, prefix):
             "state_dict": prefixed(net, "model._orig_mod.") | {"loss_fn.weight": torch.ones(2)},
             "hyper_parameters": {"rate": 0.1, "weights": np.ones(2)},
         },
-        lambda net: {key.replace("fc.", "fc.1."): it for key, it in net.state_dict().items()},
         lambda net: {
-            key.replace("backbone.fc", "head"): it for key, it in prefixed(net, "backbone.").items()
+            key.replace("fc.", "fc.1."): tensor for key, tensor in net.state_dict().items()
+        },
+        lambda net: {
+            key.replace("backbone.fc", "head"): tensor
+            for key, tensor in prefixed(net, "backbone.").items()
         },
     ],
 )

@@ -58,7 +58,7 @@ def test_a_wsinfer_model_sees_what_its_transform_says(tmp_path, classes, frozen,
     transform = transforms.Compose(
         [transforms.Resize(64), transforms.ToTensor(), transforms.Normalize(**NORMALIZE)]
     )
-    expected = network(torch.stack([transform(Image.fromarray(each)) for each in windows]))
+    expected = network(torch.stack([transform(Image.fromarray(window)) for window in windows]))
     expected = expected.softmax(1)[:, 1] if len(classes) == 2 else expected.sigmoid()[:, 0]
     with Engine(model, Compute("cpu", backend=backend)) as engine:
         found = engine.run(windows, np.eye(3, dtype=np.float32))
@@ -159,14 +159,13 @@ def test_a_bundled_name_never_runs_a_folder_of_torchscript(tmp_path, monkeypatch
 @pytest.mark.tiatoolbox
 def test_the_zoo_is_tiatoolboxs_own_list_of_patch_classifiers():
     tiatoolbox = pytest.importorskip("tiatoolbox")
-    theirs = {
-        name: (each["patch_input_shape"][0], each["input_resolutions"][0]["resolution"], classes)
-        for name, entry in tiatoolbox.rcParam["pretrained_model_info"].items()
-        if entry["architecture"]["class"] in ("vanilla.CNNModel", "idars.IDaRS")
-        for each, classes in [
-            (entry["ioconfig"]["kwargs"], entry["architecture"]["kwargs"]["num_classes"])
-        ]
-    }
+    theirs = {}
+    for name, entry in tiatoolbox.rcParam["pretrained_model_info"].items():
+        if entry["architecture"]["class"] in ("vanilla.CNNModel", "idars.IDaRS"):
+            inputs = entry["ioconfig"]["kwargs"]
+            window_px = inputs["patch_input_shape"][0]
+            mpp = inputs["input_resolutions"][0]["resolution"]
+            theirs[name] = window_px, mpp, entry["architecture"]["kwargs"]["num_classes"]
     assert {
         name: (task.window_px, task.mpp, len(task.classes)) for name, task in ZOO.items()
     } == theirs

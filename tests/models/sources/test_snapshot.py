@@ -47,7 +47,8 @@ class Net(nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.body = nn.Sequential(nn.Conv2d(3, 64, 5), nn.BatchNorm2d(64), nn.Dropout(), nn.ReLU())
-        self.fc, self.end = nn.Linear(64, outputs), end
+        self.fc = nn.Linear(64, outputs)
+        self.end = end
 
     def forward(self, images):
         logits = self.fc(self.body(images).view(len(images), 64, -1).mean(2)) * GAIN
@@ -86,13 +87,18 @@ def run(model, **compute):
 
 @torch.no_grad()
 def test_the_module_and_its_class_are_left_alone_and_later_training_is_not_seen():
-    net, forward = Net().double(), Net.forward
-    model, expected = model_of(net), Net().eval()(IMAGES).softmax(1)
+    net = Net().double()
+    forward = Net.forward
+    model = model_of(net)
+    expected = Net().eval()(IMAGES).softmax(1)
     net.fc.weight += torch.tensor([[1], [-1]])
     np.testing.assert_allclose(run(model), expected, atol=1e-5)
     assert Net.forward is forward
     assert all(layer.training for layer in net.modules())
-    assert all(it.requires_grad and it.dtype == torch.double for it in net.parameters())
+    assert all(
+        parameter.requires_grad and parameter.dtype == torch.double
+        for parameter in net.parameters()
+    )
     assert net.body[0].weight.is_contiguous()
     assert net.body[1].num_batches_tracked == 0
 
@@ -105,11 +111,16 @@ def test_the_digest_follows_weights_code_and_card_and_nothing_else(monkeypatch):
     first = model_of(Net()).digest
     for same in (Net().eval(), Net().requires_grad_(False), nn.DataParallel(Net())):
         assert model_of(same, name="other").digest == first
-    trained, padded = Net(), Net()
+    trained = Net()
+    padded = Net()
     trained.body[1].running_mean += 0.01
     padded.body[0].padding = 1, 1
     others = trained, padded, Net(end=lambda x: x * 2), Net(end=lambda x: x * 3)
-    digests = [first, model_of(Net(), std=0.5).digest, *(model_of(it).digest for it in others)]
+    digests = [
+        first,
+        model_of(Net(), std=0.5).digest,
+        *(model_of(other).digest for other in others),
+    ]
     monkeypatch.setitem(globals(), "GAIN", 2.0)
     digests.append(model_of(Net()).digest)
     monkeypatch.setattr(Net, "forward", lambda self, images: images.mean((2, 3))[:, :2])

@@ -119,14 +119,15 @@ def test_only_the_run_that_names_an_extra_source_trains_on_it(study):
     seen = [
         (study / "out" / run / "model/trained-on.txt").read_text() for run in ("deep", "shallow")
     ]
-    assert [len(each.split()) for each in seen] == [24, 30]
+    assert [len(hashes.split()) for hashes in seen] == [24, 30]
 
 
 def test_a_rerun_repeats_nothing_and_a_changed_one_is_refused(cli, study):
     def written():
         return {path: path.stat().st_mtime_ns for path in (study / "out").rglob("*.json")}
 
-    before, table = written(), (study / "out" / "comparison.csv").read_text()
+    before = written()
+    table = (study / "out" / "comparison.csv").read_text()
     call = cli("compare", study / "recipe.toml", "--out", study / "out")
     assert call.status == 0
     assert "| held out | shallow |" in call.out
@@ -221,7 +222,7 @@ def test_an_oral_study_runs_at_a_tiny_size(tiny_model, tmp_path, name, labels, o
         only=only,
     )
     assert standings
-    assert [each.note for each in standings if not each.figures] == []
+    assert [row.note for row in standings if not row.figures] == []
 
 
 def test_the_breast_study_runs_with_outlined_slides_and_both_tests(tiny_model, tmp_path):
@@ -252,7 +253,7 @@ def test_the_breast_study_runs_with_outlined_slides_and_both_tests(tiny_model, t
         overrides={"model": str(tiny_model.folder), "epochs": 1, "input_size": 32, "folds": 2},
         only=["all"],
     )
-    assert [(each.data, each.samples) for each in standings] == [
+    assert [(row.data, row.samples) for row in standings] == [
         ("held out", 16),
         ("bracs", 5),
         ("aidpath", 1),

@@ -11,7 +11,7 @@ def test_found_and_confirmed_are_recall_and_precision():
     taught, said = np.random.default_rng(0).integers(3, size=(2, 200))
     parts = by_class("abcd", taught, said)
     precision, recall, _, support = precision_recall_fscore_support(taught, said)
-    ours = [(it.confirmed, it.agreement, it.windows) for it in map(parts.get, "abc")]
+    ours = [(part.confirmed, part.agreement, part.windows) for part in map(parts.get, "abc")]
     assert np.array(ours) == pytest.approx(np.column_stack([precision, recall, support]))
     assert (parts["d"].windows, parts["d"].agreement) == (0, None)
 
