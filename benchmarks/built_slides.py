@@ -18,9 +18,9 @@ import torch
 from PIL import Image
 
 import wsikit
+from wsikit.files.spreadsheet import write_csv
 from wsikit.models.slide_head import pool_slide
 from wsikit.slides.synthetic import array_painter, write_slide
-from wsikit.spreadsheet import write_csv
 from wsikit.training.output import MEAN_POOLING
 
 TILE_PX, MPP = 150, 0.495

@@ -17,7 +17,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.evaluation.metrics import score
 from wsikit.evaluation.report.wording import format_estimate
 from wsikit.inference.compute import Compute
-from wsikit.progress import SILENT
+from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows
 from wsikit.training.preparation import plan_job

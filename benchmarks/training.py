@@ -20,7 +20,7 @@ from PIL import Image
 from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.labels import ClassMap
 from wsikit.inference.compute import Compute
-from wsikit.progress import SILENT
+from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Run

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import pytest
 
+from wsikit.interface.messages import with_flags
 from wsikit_cli.app import main
 
 
@@ -45,7 +46,9 @@ def cli(capsys):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
-        return Call(stop.value.code or 0, *capsys.readouterr())
+        out, err = capsys.readouterr()
+        assert with_flags(out + err) == out + err, "An option was printed unspelled."
+        return Call(stop.value.code or 0, out, err)
 
     return call
 

@@ -12,9 +12,11 @@ import typer
 import wsikit
 from tests.builders import write_svs
 from wsikit import open_result
-from wsikit.keywords import RENAMED, keywords_of
+from wsikit.interface.keywords import keywords_of
+from wsikit.interface.messages import as_flag
 from wsikit_cli import commands
 from wsikit_cli.app import app
+from wsikit_cli.short_help import MOST_NEEDED
 
 HELP_SCRIPT = """
 import contextlib, sys
@@ -56,13 +58,27 @@ def test_redirected_output_is_written_whatever_the_code_page(tmp_path):
 COMMANDS = typer.main.get_command(app).commands
 
 
+@pytest.mark.parametrize("name", MOST_NEEDED)
+def test_help_shows_the_most_needed_options_and_help_all_the_rest(cli, monkeypatch, name):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
+
+    def listed(flag):
+        return set(re.findall(r"^│ [* ]*(--[\w-]+)", cli(name, flag).out, re.MULTILINE))
+
+    flags = {option.name: option.opts[0] for option in COMMANDS[name].params}
+    del flags["data"]
+    needed = {flags[keyword] for keyword in MOST_NEEDED[name]}
+    assert listed("--help") == needed | {"--help", "--help-all"}
+    assert listed("--help-all") == {*flags.values(), "--help"}
+
+
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"view", "models"}))
 def test_every_option_is_a_keyword_of_the_function(name):
     keywords = keywords_of(getattr(wsikit, name)).keys()
     flags = [flag for option in COMMANDS[name].params for flag in option.opts if flag[0] == "-"]
     assert flags
-    for flag in flags:
-        assert {RENAMED.get(flag), flag[2:].replace("-", "_")} & keywords, flag
+    for flag in set(flags) - {"--help-all"}:
+        assert flag in {as_flag(keyword, "") for keyword in keywords} | {"--rule"}
 
 
 def test_the_python_example_runs(tiny_model, tmp_path, monkeypatch, capsys):

@@ -1,14 +1,10 @@
 """The errors that wsikit raises on purpose. A message names the file, the cause and the mend."""
 
-import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-LOGIN = r"(?:[^/?#\s]*@|[^/?#:@\[\s]*:(?!\d+(?:[/?#\s]|$))[^@\s]*@)"
-"""The `user:password@` of a URL. A password may hold a slash, and a port is no password."""
-SESSION = r"(?i:;(?:[\w.-]*(?:sess(?:ion)?[_-]?id|session|token)|sid)=[^;/?#\s]*|/\(S\(\w+\)\))"
-"""A session that a server keeps in a URL's path, as Java's `;jsessionid=` or ASP.NET's `(S())`."""
-_URL = re.compile(rf"\b([a-z][a-z0-9+]{{1,15}}:/+){LOGIN}?([^\s?]*)(?:\?\S*)?", re.IGNORECASE)
+from wsikit.interface.credentials import redacted
+from wsikit.interface.messages import Message, template_of
 
 
 class WsikitError(Exception):
@@ -24,7 +20,8 @@ class WsikitError(Exception):
     """
 
     def __init__(self, message: object = "") -> None:
-        super().__init__(redacted(message) if isinstance(message, str) else message)
+        template = redacted(template_of(message))
+        super().__init__(Message(template))
 
 
 class UsageError(WsikitError):
@@ -45,15 +42,10 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
     )
 
 
-def redacted(text: str) -> str:
-    """The text without the password, session and query of any URL, which may be credentials."""
-    if ":/" not in text:
-        return text
-    return _URL.sub(lambda url: url[1] + re.sub(SESSION, "", url[2]), text)
-
-
 def suggest(unknown: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
+    """Return a sentence that offers the nearest known name, or else all of them."""
     names = list(known)
     nearest = get_close_matches(unknown, names, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}."

@@ -9,8 +9,10 @@ import typer
 
 import wsikit
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import with_flags
 from wsikit_cli.crashes import wording_crashes
 from wsikit_cli.options import option
+from wsikit_cli.short_help import MOST_NEEDED, ShortHelpCommand
 
 _PANELS = {
     "Start here": ("demo", "classify", "view", "models"),
@@ -54,7 +56,8 @@ for _panel, _names in _PANELS.items():
         if isinstance(_command, typer.Typer):
             app.add_typer(_command, name=_name, rich_help_panel=_panel)
         else:
-            app.command(rich_help_panel=_panel)(_command)
+            _kind = ShortHelpCommand if _name in MOST_NEEDED else None
+            app.command(rich_help_panel=_panel, cls=_kind)(_command)
 
 
 def _write_any_text() -> None:
@@ -83,5 +86,5 @@ def main(arguments: list[str] | None = None) -> None:
         with wording_crashes():
             command(arguments, prog_name="wsikit")
     except (WsikitError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {with_flags(error)}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

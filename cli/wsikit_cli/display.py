@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from rich import progress as bars
 from rich.console import Console
 
-from wsikit.progress import Progress
+from wsikit.interface.messages import with_flags
+from wsikit.interface.progress import Progress
 
 # A log gets a line this often at first, and more rarely as the run goes on.
 _LOG_FIRST_S, _LOG_EVERY_S = 5, 30
@@ -43,7 +44,7 @@ class _Display:
 
     def note(self, message: str) -> None:
         stamp = "" if self._console.is_terminal else f"{datetime.now():%Y-%m-%d %H:%M:%S} "
-        self._console.print(stamp + message, markup=False, emoji=False, soft_wrap=True)
+        self._console.print(stamp + with_flags(message), markup=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wsikit.interface.messages import with_flags
 from wsikit_cli.options import SPEED, TILES, option, switch
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def show_rows(rows: Sequence["Row"], positive_class: str | None, every: bool = F
     is_listed = every or len(rows) <= _MAX_LISTED
     for row in rows if is_listed else ():
         if every or row.status != "failed":
-            typer.echo(row.describe(positive_class))
+            typer.echo(with_flags(row.describe(positive_class)))
             show_notes(row.notes)
     if len(rows) > 1:
         counts = Counter(row.outcome for row in rows).most_common()

@@ -51,7 +51,7 @@ def read(path: str | Path) -> Layers:
 
 
 def sample_slide() -> Layers:
-    from wsikit.cache import cache_dir
+    from wsikit.files.cache import cache_dir
     from wsikit.slides.synthetic import write_slide
 
     path = cache_dir("samples") / "synthetic-slide.svs"

@@ -4,7 +4,7 @@ import torch
 from tests.training.cohorts import write_cohort
 from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.labels import ClassMap
-from wsikit.progress import SILENT
+from wsikit.interface.progress import SILENT
 from wsikit.training.preparation import plan_job
 from wsikit.training.settings import Settings
 

@@ -10,8 +10,8 @@ import wsikit
 from tests.training.cohorts import probabilities, read_rows, rewrite
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import SILENT
 from wsikit.pipeline.embed import embed
-from wsikit.progress import SILENT
 from wsikit.slides.synthetic import array_painter, write_slide
 from wsikit.training.mil import Embedding, embeddings
 from wsikit.training.mil.embeddings import slide_features

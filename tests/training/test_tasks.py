@@ -18,7 +18,7 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.metrics import score
 from wsikit.inference.compute import Compute
 from wsikit.inference.explaining import explain_windows
-from wsikit.progress import SILENT
+from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows

@@ -25,7 +25,8 @@ from wsikit.cohorts.readers.tables import Data, DataFrame
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.sites import scanner_findings, site_findings
 from wsikit.errors import UsageError
-from wsikit.progress import SILENT, Progress
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         if self.group_by not in ("patient", "site"):
-            raise UsageError(f"--group-by takes patient or site, not '{self.group_by}'.")
+            raise UsageError(f"{Option('group_by')} takes patient or site, not '{self.group_by}'.")
 
     @property
     def is_plain(self) -> bool:
@@ -229,16 +230,16 @@ def _readable(
     for fault, names in faults.items():
         what = count(len(names), fault)
         if options.skip_unreadable:
-            findings.append(Finding("warning", f"Left out {what}.", tuple(names)))
+            findings.append(Finding("warning", f"Left out {what}.", tuple(names), code=fault))
             continue
         mend = "Mend them"
         if fault == "missing file":
-            place = "Paths are relative to the table; --slides names a folder to search"
+            place = f"Paths are relative to the table; {Option('slides')} names a folder to search"
             if folder := options.columns.feature_folder or options.columns.slide_folder:
                 place = f"They were looked for by name in {folder}"
             mend = f"{place}. Mend them"
-        message = f"Found {what}. {mend}, or pass --skip-unreadable."
-        findings.append(Finding("error", message, tuple(names)))
+        message = f"Found {what}. {mend}, or pass {Option('skip_unreadable', True)}."
+        findings.append(Finding("error", message, tuple(names), code=fault))
     return kept, facts
 
 
@@ -288,7 +289,10 @@ def _leaks(samples: list[Sample], links: dict[str, Keys], role: str) -> Iterator
     if leaks:
         message = "The given split leaks. Move these to one side, or remove the split."
         if role == "fold":
-            message = "The given folds leak. Move these to one fold, or leave out --fold-column."
+            message = (
+                "The given folds leak. Move these to one fold, or leave out "
+                f"{Option('fold_column')}."
+            )
         yield Finding("error", message, tuple(leaks))
 
 
@@ -341,7 +345,10 @@ def _bare_id(key: str) -> tuple[str, ...]:
 def _site_group_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Finding]:
     sites = [sample.site for sample in samples]
     if blank := tuple(sample.title for sample in samples if sample.site is None):
-        message = "Grouping by site needs a site in every row. Fill it in, or pass --site-column."
+        message = (
+            "Grouping by site needs a site in every row. Fill it in, or pass "
+            f"{Option('site_column')}."
+        )
         yield Finding("error", message, blank)
     if joined := _sharing(groups.tolist(), sites, sites):
         yield Finding(

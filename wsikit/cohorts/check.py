@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,9 @@ from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.splits import require_learnable
 from wsikit.errors import WsikitError
-from wsikit.keywords import public
-from wsikit.progress import SILENT, Progress
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Message, Option, template_of
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import Annotations, read_annotations
@@ -48,8 +49,9 @@ class Audit:
             items = finding.items[: None if self.is_whole else _shown(finding)]
             if left := len(finding.items) - len(items):
                 items += (f"and {left:,} more",)
-            blocks.append("\n  ".join([f"{finding.level.capitalize()}: {finding.message}", *items]))
-        return "\n\n".join(blocks)
+            heading = f"{finding.level.capitalize()}: {template_of(finding.message)}"
+            blocks.append("\n  ".join([heading, *map(template_of, items)]))
+        return Message("\n\n".join(blocks))
 
 
 @public
@@ -59,7 +61,7 @@ def check(
     mpp: float | None = None,
     all: bool = False,
     progress: Progress = SILENT,
-    **keywords: Unpack[DataKeywords],
+    **keywords: Annotated[Any, DataKeywords],
 ) -> Audit:
     """Audit labelled data as `train` and `evaluate` do, and report its faults without raising.
 
@@ -91,13 +93,17 @@ def check(
     outlines = _outline_findings(cohort, options.class_map, progress)
     findings = [*cohort.findings, *outlines, *_readiness(cohort, mpp)]
     if not all and any(len(it.items) > _shown(it) for it in findings):
-        findings.append(Finding("note", "Long lists are cut short, and --all shows them whole."))
+        findings.append(
+            Finding(
+                "note", f"Long lists are cut short, and {Option('all', True)} shows them whole."
+            )
+        )
     return Audit(cohort.samples, _counts(cohort, mpp), findings, all)
 
 
 def _shown(finding: Finding) -> int:
     """Missing files nearly always share one cause. Any other error's items each need mending."""
-    if "missing file" in finding.message:
+    if finding.code == "missing file":
         return _MISSING_SHOWN
     return len(finding.items) if finding.level == "error" else _ROWS_SHOWN
 
@@ -105,7 +111,9 @@ def _shown(finding: Finding) -> int:
 def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -> Iterator[Finding]:
     """The files that cannot label their slides, and the classes that the others draw."""
     outlined = [sample for sample in cohort.samples if sample.annotation]
-    faults, drawn, left_out = [], [], []
+    faults = []
+    drawn = []
+    left_out: list[str] = []
     for done, sample in enumerate(outlined, start=1):
         try:
             annotations = _annotations(sample)
@@ -159,7 +167,7 @@ def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
         files = len({sample.name for sample in cohort.samples})
         message = (
             f"No resolution is stated by {len(names):,} of {count(files, 'file')}. A model that "
-            "works in µm/px needs --mpp or an mpp column."
+            f"works in µm/px needs {Option('mpp')} or an mpp column."
         )
         yield (
             Finding("note", message) if len(names) == files else Finding("warning", message, names)
@@ -168,7 +176,7 @@ def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
     if odd := {f"{each.name} ({fact.colour})": 0 for each, fact in pairs if fact.colour != "rgb"}:
         message = (
             f"Found {count(len(odd), 'file')} not in brightfield colour. Only a model trained "
-            "with --photographs takes them."
+            f"with {Option('photographs', True)} takes them."
         )
         yield Finding("warning", message, tuple(odd))
     if any(sample.annotation for sample in cohort.samples) or not len(cohort):

@@ -10,6 +10,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
 
 _MOST_CATEGORIES = 20
 
@@ -24,7 +25,7 @@ def clinical_table(cohort: Cohort) -> np.ndarray | None:
     terms = []
     for heading in cohort.outcome.clinical:
         if heading_key(heading) in map(heading_key, cohort.outcome.headings):
-            raise UsageError(f"--clinical '{heading}' is the outcome itself. Leave it out.")
+            raise UsageError(f"{Option('clinical', heading)} is the outcome itself. Leave it out.")
         cells = ["" if is_missing(cell) else cell for cell in cohort.column(heading)]
         where = f"{cohort.samples[0].source}: the clinical column '{heading}'"
         known = Counter(filter(None, cells))
@@ -55,4 +56,4 @@ def clinical_findings(cohort: Cohort) -> Iterator[Finding]:
                 f"The clinical column '{heading}' has no value for {count(len(blank), 'input')}. "
                 "They take its median, or else form a category of their own."
             )
-            yield Finding("warning", message, blank)
+            yield Finding("warning", message, blank, private=True)

@@ -14,7 +14,7 @@ from wsikit.cohorts.feature_files import FeatureFile, digest_of, is_feature_file
 from wsikit.cohorts.pictures.colours import colour_summary
 from wsikit.cohorts.pictures.duplicates import SIDE_PX
 from wsikit.errors import StorageError, WsikitError
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide

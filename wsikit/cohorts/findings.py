@@ -1,10 +1,12 @@
 """What an audit of labelled data has to tell the user."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Message, template_of, with_flags
+from wsikit.models.folder import WITHHELD_WARNING
 
 _SHOWN = 4
 
@@ -19,17 +21,56 @@ class Finding:
     level: Literal["error", "warning", "note"]
     message: str
     items: tuple[str, ...] = ()
+    code: str | None = None
+    """Names the kind of finding, for code that treats it apart. No code reads the wording."""
+    private: bool = False
+    """Whether the sentence quotes the user's data, such as a path, a heading or a cell.
+
+    A model's card never holds such a sentence, nor any finding's `items`.
+    """
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", Message(self.message))
+        object.__setattr__(self, "items", tuple(map(Message, self.items)))
 
     def __str__(self) -> str:
         if not self.items:
             return self.message
-        more = f"; and {len(self.items) - _SHOWN:,} more" if len(self.items) > _SHOWN else ""
-        return f"{self.message} [{'; '.join(self.items[:_SHOWN])}{more}]"
+        shown = [template_of(item) for item in self.items[:_SHOWN]]
+        if len(self.items) > _SHOWN:
+            shown.append(f"and {len(self.items) - _SHOWN:,} more")
+        return Message(f"{template_of(self.message)} [{'; '.join(shown)}]")
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the finding as metrics.json and the reports hold it."""
+        items = [with_flags(item) for item in self.items]
+        stored: dict[str, Any] = {
+            "level": self.level,
+            "message": with_flags(self.message),
+            "items": items,
+        }
+        if self.code:
+            stored["code"] = self.code
+        if self.private:
+            stored["private"] = True
+        return stored
+
+
+def shareable_warnings(findings: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return the warnings that a model's card may hold, of findings in their `as_json` form."""
+    warnings = []
+    for finding in findings:
+        if finding["level"] == "warning":
+            warnings.append(WITHHELD_WARNING if finding.get("private") else finding["message"])
+    return list(dict.fromkeys(warnings))
 
 
 def count(number: int, noun: str) -> str:
-    """`1 image`, `2 images`."""
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    """Return a number with its noun, such as `1 image` or `2 images`."""
+    if number == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def slide_notes(noted: Iterable[tuple[str, Sequence[str]]]) -> list[Finding]:
@@ -51,5 +92,8 @@ def refuse_errors(findings: Iterable[Finding]) -> None:
     errors = [finding for finding in findings if finding.level == "error"]
     if errors:
         cut = any(len(error.items) > _SHOWN for error in errors)
-        lines = [*map(str, errors), *(["`wsikit check --all` lists them all."] if cut else [])]
+        lines = [
+            *map(template_of, errors),
+            *(["`wsikit check --all` lists them all."] if cut else []),
+        ]
         raise WsikitError("\n".join(lines))

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from wsikit.errors import UsageError, suggest
+from wsikit.interface.messages import Option
 
 _SPREADSHEET_ERROR = re.compile(
     r"#(N/A|N/D|NV|DIV/0!|[A-Z_]{3,}[!?])|#{3,}|Err:\d{3}",
@@ -90,7 +91,9 @@ class ClassMap:
         for pair in [pairs] if isinstance(pairs, str) else pairs:
             theirs, _, ours = (part.strip() for part in pair.rpartition("="))
             if not theirs or not ours:
-                raise UsageError(f"--map takes THEIRS=OURS, such as TUM=tumor, not '{pair}'.")
+                raise UsageError(
+                    f"{Option('map')} takes THEIRS=OURS, such as TUM=tumor, not '{pair}'."
+                )
             if renames.setdefault(theirs, ours) != ours:
                 raise UsageError(f"The label '{theirs}' is mapped twice. Name it once.")
         return cls(renames, ignored)

@@ -8,6 +8,7 @@ from typing import Any
 
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.samples import Sample, split_name
+from wsikit.interface.messages import Option
 
 # A barcode's fourth part is the sample's type: 01 to 09 for tumours, and 10 to 19 for normals.
 _TCGA = re.compile(r"(TCGA-\w{2}-\w{4})-([01])\d(?!\d)", re.IGNORECASE)
@@ -73,9 +74,9 @@ def unused_folds(samples: Sequence[Sample]) -> Iterator[Finding]:
         if len(cells) > 1 and not is_split:
             message = (
                 f"The column '{heading}' looks like the folds of a cross-validation, and is not "
-                f"used. To train in those folds, pass --fold-column '{heading}'."
+                f"used. To train in those folds, pass {Option('fold_column', heading)}."
             )
-            yield Finding("warning", message)
+            yield Finding("warning", message, private=True)
 
 
 def tcga_normals(samples: Sequence[Sample]) -> Iterator[Finding]:
@@ -87,8 +88,8 @@ def tcga_normals(samples: Sequence[Sample]) -> Iterator[Finding]:
         message = (
             f"Found {count(len(names), 'TCGA normal sample')} (types 10 to 19) under a patient's "
             "label, which describes the tumour. Keep the tumour samples with "
-            "--where 'path=*TCGA-??-????-0*', or only their diagnostic slides with "
-            "--where 'path=*TCGA-??-????-0*-DX*'."
+            f"{Option('where', 'path=*TCGA-??-????-0*')}, or only their diagnostic slides with "
+            f"{Option('where', 'path=*TCGA-??-????-0*-DX*')}."
         )
         yield Finding("warning", message, names)
 
@@ -105,9 +106,11 @@ def unused_splits(samples: Sequence[Sample]) -> Iterator[Finding]:
     if found := [name for name, own in parts.items() if len(own) > 1 and None not in own]:
         message = (
             f"The column '{found[0]}' looks like an official split, and is not used. For figures "
-            f"that compare with published ones, pass --split-column '{found[0]}'."
+            f"that compare with published ones, pass {Option('split_column', found[0])}."
         )
-        yield Finding("warning", message, tuple(f"So does '{name}'" for name in found[1:]))
+        yield Finding(
+            "warning", message, tuple(f"So does '{name}'" for name in found[1:]), private=True
+        )
     elif 0 < len(named := [it.name for it in samples if _TEST.match(it.path.name)]) < len(samples):
         message = (
             "Some names start with 'test', as in an official test set, and no split follows them. "

@@ -13,6 +13,7 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.outcomes import expected_events, strata
 from wsikit.cohorts.pitfalls import tcga_site
+from wsikit.interface.messages import Option
 
 # Cramér's V of two sites that have 65% and 35% of one class.
 _TELLING = 0.3
@@ -38,7 +39,7 @@ _BARCODE_ADVICE = (
 
 def site_findings(cohort: Cohort) -> Iterator[Finding]:
     """Warn if the site predicts the label or the outcome."""
-    ending = ", as they are here." if cohort.by_site else ", as with --group-by site."
+    ending = ", as they are here." if cohort.by_site else f", as with {Option('group_by', 'site')}."
     sites = [sample.site for sample in cohort.samples]
     return _predicts(cohort, _SITE, sites, _SITE_ADVICE + ending)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from wsikit.cohorts.cohort import Cohort, Indices
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option
 
 _TRIES = 50
 
@@ -46,7 +47,9 @@ def plan_folds(
         tests = _given_folds(cohort, scored, folds)
     elif cohort.has_split:
         if folds is not None:
-            raise UsageError("The data has its own split. Leave out --folds, or remove the split.")
+            raise UsageError(
+                f"The data has its own split. Leave out {Option('folds')}, or remove the split."
+            )
         tests = [scored[given == ("test" if "test" in given else "val")]]
         if "test" in given:
             val = scored[given == "val"]
@@ -54,8 +57,8 @@ def plan_folds(
         if lonely := cohort.lonely_classes():
             raise WsikitError(
                 f"The class '{lonely[0]}' comes from one {cohort.group_unit} only, so it cannot "
-                f"be both learnt and tested. Add data, pass --ignore '{lonely[0]}', or train with "
-                "--unscored, which tests nothing."
+                f"be both learnt and tested. Add data, pass {Option('ignore', lonely[0])}, or "
+                f"train with {Option('unscored', True)}, which tests nothing."
             )
         if folds is None:
             tests = [scored[hold_out(labels[scored], groups[scored], test_fraction, seed)]]
@@ -63,7 +66,7 @@ def plan_folds(
             if folds > (limit := len(np.unique(groups[scored]))):
                 raise UsageError(
                     f"{folds} folds need as many {cohort.group_unit}s, and there are {limit}. "
-                    f"Pass --folds {limit} to hold each out in turn."
+                    f"Pass {Option('folds', limit)} to hold each out in turn."
                 )
             fold_of = assign_folds(labels[scored], groups[scored], folds, seed)
             tests = [scored[fold_of == fold] for fold in range(folds)]
@@ -74,21 +77,24 @@ def _given_folds(cohort: Cohort, scored: Indices, folds: int | None) -> list[Ind
     """Return the test part of each of the data's own folds, in the order of their names."""
     if cohort.has_split:
         raise UsageError(
-            "The data has both a split and folds. Leave out --fold-column, or cross-validate in "
-            "the training part with --where 'split=train'."
+            f"The data has both a split and folds. Leave out {Option('fold_column')}, or "
+            f"cross-validate in the training part with {Option('where', 'split=train')}."
         )
     members = defaultdict(list)
     for index in scored:
         sample = cohort.samples[index]
         if sample.fold is None:
             raise UsageError(
-                f"{sample.source} has no column of folds. Add it, or give that data as --extra."
+                f"{sample.source} has no column of folds. Add it, or give that data as "
+                f"{Option('extra')}."
             )
         members[sample.fold].append(index)
     if len(members) < 2:
         raise UsageError("The column of folds holds one fold, and cross-validation needs two.")
     if folds not in (None, len(members)):
-        raise UsageError(f"The data has {len(members)} folds of its own. Leave out --folds.")
+        raise UsageError(
+            f"The data has {len(members)} folds of its own. Leave out {Option('folds')}."
+        )
     return [np.array(members[name], np.intp) for name in sorted(members, key=_by_number)]
 
 
@@ -116,7 +122,7 @@ def _around(
     labels, groups = cohort.labels, cohort.groups
     too_few = f"There are too few {cohort.group_unit}s to set some aside for"
     if not len(test):
-        raise WsikitError(f"{too_few} testing. Add data, or pass --folds.")
+        raise WsikitError(f"{too_few} testing. Add data, or pass {Option('folds')}.")
     if val_fraction and not len(val):
         rest = np.setdiff1d(scored, test)
         val = rest[hold_out(labels[rest], groups[rest], val_fraction, seed)] if len(rest) else rest
@@ -127,7 +133,7 @@ def _around(
         name = cohort.classes[absent[0]]
         raise WsikitError(
             f"The class '{name}' is not in the training part. Move some there, or pass "
-            f"--ignore '{name}'."
+            f"{Option('ignore', name)}."
         )
     require_learnable(cohort, train)
     return Fold(train, val, test)

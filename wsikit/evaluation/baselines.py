@@ -18,7 +18,7 @@ from wsikit.evaluation.outcomes.linear import Split, cross_validation, held_out_
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.wording import DECISIVE, UNBEATEN, format_figure, in_a_sentence
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 from wsikit.slides.opening import open_slide
 
 _REGION_PX, _SLIDE_PX = 64, 512

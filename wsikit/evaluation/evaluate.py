@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Annotated, Any
 
 from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
 from wsikit.cohorts.cohort import Cohort
@@ -19,7 +19,9 @@ from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.evaluation.verdicts import stored_slides, verdicts
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.folder import CARD_FILE, TRAINED_PATIENTS
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.execution.workers import DaskScheduler
@@ -29,7 +31,6 @@ from wsikit.pipeline.run import require_suited
 from wsikit.pipeline.settings import Models, choose_model
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike
-from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import Rule
 from wsikit.slides.discovery import RUN_MARKER
 
@@ -66,7 +67,7 @@ def evaluate(
     scheduler: DaskScheduler | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
-    **keywords: Unpack[DataKeywords],
+    **keywords: Annotated[Any, DataKeywords],
 ) -> Evaluation:
     """Score a model on labelled images or slides, and write a report.
 
@@ -122,7 +123,10 @@ def evaluate(
     models, card = model.members, model.card
     options = replace(options, columns=columns_for(card, options.columns))
     if card.outcome and (positive or fitting):
-        raise UsageError(f"{card.name} gives a value. Leave out --positive and --fit-threshold.")
+        raise UsageError(
+            f"{card.name} gives a value. Leave out {Option('positive')} and "
+            f"{Option('fit_threshold')}."
+        )
     tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
     compute = Compute(device, precision, batch_size)
     spec = tile_options.spec(card.preprocessing)
@@ -145,7 +149,9 @@ def evaluate(
             cohort, spec, mpp=mpp, outside=outside, class_map=options.class_map, progress=progress
         )
     elif outside is not None:
-        raise UsageError("--outside is for a tile model and a table with an annotation column.")
+        raise UsageError(
+            f"{Option('outside')} is for a tile model and a table with an annotation column."
+        )
     positive = positive and (options.class_map.apply(positive) or positive)
     protocol = choose_protocol(card, cohort, tile_options, rule, positive, needs_threshold=fitting)
     if fit_threshold is not None:
@@ -225,9 +231,14 @@ def _require_free(out: Path, overwrite: bool) -> None:
     if out.is_file() or any(
         (out / it).exists() for it in (CARD_FILE, TRAINED_PATIENTS, RUN_MARKER)
     ):
-        raise UsageError(f"--out {out} is a file, a model or a results folder. Name a new folder.")
+        raise UsageError(
+            f"{Option('out', out)} is a file, a model or a results folder. Name a new folder."
+        )
     if not overwrite and (found := [name for name in REPORT_FILES if (out / name).exists()]):
-        raise UsageError(f"{out} holds a {found[0]}. Choose a new --out, or pass --overwrite.")
+        raise UsageError(
+            f"{out} holds a {found[0]}. Choose a new {Option('out')}, or pass "
+            f"{Option('overwrite', True)}."
+        )
 
 
 def _require_no_input(folder: Path, cohort: Cohort) -> None:
@@ -235,7 +246,9 @@ def _require_no_input(folder: Path, cohort: Cohort) -> None:
     if any(
         real in (each.path.parent.resolve() / each.path.name).parents for each in cohort.samples
     ):
-        raise UsageError(f"Results would go among the slides in {folder}. Choose another --out.")
+        raise UsageError(
+            f"Results would go among the slides in {folder}. Choose another {Option('out')}."
+        )
 
 
 def _about(

@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError
 from wsikit.evaluation.likeness import are_faint, look_familiar, record_looks
+from wsikit.files.atomic import replacing
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.folder import TRAINED_ON, TRAINED_PATIENTS, model_folder
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
-from wsikit.progress import SILENT, Progress
 
 UNRECORDED = "unrecorded_teacher"
 """In a card's `training`: whether it imitates a model whose own data is not known."""
@@ -108,7 +109,7 @@ def keep_unseen(
             return cohort, Independence(False, caveat)
         message = (
             f"Left out {count(len(names), 'file')}, because {name} has learnt from them or from "
-            f"{kin}. --include-training scores them too."
+            f"{kin}. {Option('include_training', True)} scores them too."
         )
         cohort = _without(cohort, seen, Finding("warning", message, names))
     return cohort, independence_by_ids(models, cohort)

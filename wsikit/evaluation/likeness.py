@@ -12,19 +12,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wsikit.atomic import replacing
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import map_files, small_picture
 from wsikit.cohorts.pictures.duplicates import SIDE_PX, are_textured
 from wsikit.cohorts.pictures.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.interface.progress import Progress
 from wsikit.models.card import Preprocessing
 from wsikit.models.folder import TRAINED_LOOKS
 from wsikit.models.model import Model
 from wsikit.planning.options import is_loose_tile
 from wsikit.planning.outlines import tissue_tiles
-from wsikit.progress import Progress
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.grid import TileSpec
 from wsikit.tiling.windows import read_boxes

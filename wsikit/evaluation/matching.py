@@ -7,6 +7,7 @@ import numpy as np
 
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError, suggest
+from wsikit.interface.messages import Option
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Matching:
             choices = [*model_classes, *(name for name in merges if name.startswith("not "))]
             raise UsageError(
                 f"The model has no class {', '.join(map(repr, unknown[:12]))}. Pass "
-                f"--map '{unknown[0]}=CLASS' or --ignore '{unknown[0]}'. "
-                f"Its classes are: {', '.join(choices)}."
+                f"{Option('map', f'{unknown[0]}=CLASS')} or {Option('ignore', unknown[0])}. Its "
+                f"classes are: {', '.join(choices)}."
             )
 
         owners: dict[str, str] = {}

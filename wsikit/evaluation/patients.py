@@ -10,6 +10,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import members_by_key
+from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN
 from wsikit.results.header import Verdict
 from wsikit.results.patients import Pooling
@@ -28,8 +29,8 @@ def by_patient(slides: Answers, positive: str | None) -> tuple[Answers | None, F
     mixed = [own for own in members if len(set(slides.labels[own])) > 1]
     if unclear := [own for own in mixed if target not in slides.labels[own]]:
         message = (
-            "There are no figures by patient, because some patients' slides have different "
-            "labels and none is the class that --positive names."
+            "There are no figures by patient, because some patients' slides have different labels "
+            f"and none is the class that {Option('positive')} names."
         )
         names = tuple(str(slides.samples[own[0]].patient) for own in unclear)
         return None, Finding("note", message, names)

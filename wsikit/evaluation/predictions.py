@@ -14,10 +14,10 @@ from wsikit.cohorts.findings import count
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.files.spreadsheet import unescape, write_csv
 from wsikit.results.patients import Pooling
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
-from wsikit.spreadsheet import unescape, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,6 +16,7 @@ from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.verdicts import SlideVerdict
+from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.planning.options import TileOptions, is_loose_tile
 from wsikit.results.header import Verdict
@@ -83,7 +84,7 @@ def columns_for(card: ModelCard, columns: Columns) -> Columns:
 def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:
     """Rows that a table sets aside for training are scored only on request."""
     if split not in (None, "all", *SPLITS):
-        raise UsageError(f"--split takes train, val, test or all, not '{split}'.")
+        raise UsageError(f"{Option('split')} takes train, val, test or all, not '{split}'.")
     if split == "all" or (split is None and not cohort.has_split):
         return cohort
     given = np.array([sample.split or "" for sample in cohort.samples])
@@ -119,7 +120,7 @@ def choose_protocol(
         rule = Rule("mean")  # The same answers, with every class scored.
     if needs_threshold and (rule.target is None or rule.name == "focus"):
         if (target := positive or asked or card.positive_class) is None:
-            raise UsageError("A threshold is for one class. Name it with --positive.")
+            raise UsageError(f"A threshold is for one class. Name it with {Option('positive')}.")
         if rule.name in ("focus", "largest-area") or (
             rule_text is None and cohort.has_sections and is_tile_model
         ):

@@ -16,6 +16,7 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.protocol import Protocol
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.verdicts import verdicts
+from wsikit.interface.messages import Option
 from wsikit.models.folder import (
     MODEL_FOLDER,
     TRAINED_PATIENTS,
@@ -37,7 +38,9 @@ def require_fittable(protocol: Protocol, models: Sequence[Model], folder: Path) 
         raise UsageError("A threshold is kept in one model's card, so an ensemble cannot have one.")
     taken = any((folder / name).exists() for name in (MODEL_FOLDER, WEIGHTS_FILE, TRAINED_PATIENTS))
     if folder.is_file() or model_folder(folder) or taken:
-        raise UsageError(f"--fit-threshold {folder} is a file or a model. Name a new folder.")
+        raise UsageError(
+            f"{Option('fit_threshold', folder)} is a file or a model. Name a new folder."
+        )
     _validation_slides(protocol)
 
 

@@ -10,8 +10,8 @@ from wsikit.cohorts.findings import Finding, count, slide_notes
 from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.planning.outlines import labelled_regions, outlined_tiles, tissue_tiles
-from wsikit.progress import SILENT, Progress
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.grid import TileSpec

@@ -8,6 +8,7 @@ import numpy as np
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option, template_of
 from wsikit.pipeline.summary import Row
 from wsikit.results.header import Verdict
 from wsikit.results.rules import Rule
@@ -29,10 +30,12 @@ def stored_slides(
     A model that learnt from patients' bags is scored on such bags.
     """
     findings = list(cohort.findings)
-    if failed := tuple(f"{row.title}: {row.error}" for row in rows if row.went_wrong):
+    if failed := tuple(f"{row.title}: {template_of(row.error)}" for row in rows if row.went_wrong):
         what = f"{count(len(failed), 'slide')} that could not be classified"
         if not skip:
-            mend = "Mend them, or pass --skip-unreadable. Finished slides are kept."
+            mend = (
+                f"Mend them, or pass {Option('skip_unreadable', True)}. Finished slides are kept."
+            )
             raise WsikitError(str(Finding("error", f"Found {what}. {mend}", failed)))
         findings.append(Finding("warning", f"Left out {what}.", failed))
     if blank := tuple(row.title for row in rows if row.status == "no_tissue"):

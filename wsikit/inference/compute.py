@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from wsikit.errors import UsageError, suggest
 from wsikit.inference import gpus
+from wsikit.interface.messages import Option
 
 if TYPE_CHECKING:
     import torch
@@ -34,14 +35,14 @@ class Compute:
 
     def __post_init__(self) -> None:
         for option, value, known in (
-            ("--device", self.device, _DEVICES),
-            ("--precision", self.precision, _PRECISIONS),
+            (Option("device"), self.device, _DEVICES),
+            (Option("precision"), self.precision, _PRECISIONS),
             ("WSIKIT_BACKEND", self.backend, _BACKENDS),
         ):
             if value not in known:
                 raise UsageError(f"{option} cannot be '{value}'. {suggest(value, known)}")
         if self.batch_size is not None and self.batch_size < 1:
-            raise UsageError("--batch-size must be at least 1.")
+            raise UsageError(f"{Option('batch_size')} must be at least 1.")
 
     def resolved(self) -> "Compute":
         """The same, with every choice made for the machine that this process runs on.
@@ -66,7 +67,7 @@ class Compute:
         import torch
 
         if self.precision == "int8":
-            raise UsageError("--precision int8 cannot train a network. Leave it out.")
+            raise UsageError(f"{Option('precision', 'int8')} cannot train a network. Leave it out.")
         resolved = self.resolved()
         if resolved.precision == "auto":
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -15,6 +15,7 @@ from wsikit.inference.cuda_transfer import CudaTransfer
 from wsikit.inference.explaining import Explainer
 from wsikit.inference.forward import Forward
 from wsikit.inference.gpus import GPU_THREAD, is_out_of_memory, on_device, wording_gpu_errors
+from wsikit.interface.messages import Option
 from wsikit.models.model import Model
 from wsikit.models.sources.opaque import OwnModule
 
@@ -131,8 +132,8 @@ class Engine:
                     raise
                 if len(windows) == 1:
                     raise WsikitError(
-                        f"One window of {self._name} does not fit in the GPU's memory. "
-                        "Free the GPU, or use --device cpu."
+                        f"One window of {self._name} does not fit in the GPU's memory. Free the "
+                        f"GPU, or use {Option('device', 'cpu')}."
                     ) from None
             self._shrink(len(windows) // 2)
         parts = zip(windows.split(self.batch_size), stains.split(self.batch_size), strict=True)

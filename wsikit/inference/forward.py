@@ -9,6 +9,7 @@ import torch
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute, dtype_of
 from wsikit.inference.openvino_encoder import openvino_encoder
+from wsikit.interface.messages import Option
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
 from wsikit.models.preprocess import Preprocessor
@@ -36,8 +37,9 @@ class Forward:
         may_compile = compute.may_use_openvino and not isinstance(network.encoder, OwnModule)
         if compute.precision == "int8" and not (may_compile and network.temperature):
             raise UsageError(
-                "--precision int8 gives tiles their probabilities on a CPU, through OpenVINO. "
-                "Leave it out for a GPU, features, a slide-level model or your own module."
+                f"{Option('precision', 'int8')} gives tiles their probabilities on a CPU, through "
+                "OpenVINO. Leave it out for a GPU, features, a slide-level model or your own "
+                "module."
             )
         self._name, self._device = model.name, compute.device
         self._asked = compute.precision != "auto"
@@ -91,7 +93,7 @@ class Forward:
         if self._asked:
             raise WsikitError(
                 f"The model {self._name} gives other answers in {self._precision} than in fp32. "
-                "Leave out --precision."
+                f"Leave out {Option('precision')}."
             )
         _log.warning("%s is inexact in %s, so it runs in fp32.", self._name, self._precision)
         self.precision = f"{self._precision}+fp32" if self._checked else "fp32"

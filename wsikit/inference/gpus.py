@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option
 
 T = TypeVar("T")
 
@@ -103,7 +104,9 @@ def device_failed(error: Exception) -> WsikitError:
 
 
 @contextmanager
-def wording_gpu_errors(when_full: str = "Free the GPU, or use --device cpu.") -> Iterator[None]:
+def wording_gpu_errors(
+    when_full: str = f"Free the GPU, or use {Option('device', 'cpu')}.",
+) -> Iterator[None]:
     """Turn a full or a failed GPU into an error that gives the mend. It also decorates."""
     try:
         yield
@@ -117,7 +120,7 @@ def wording_gpu_errors(when_full: str = "Free the GPU, or use --device cpu.") ->
 
 def no_such_device(device: str, note: str | None) -> UsageError:
     cause = f"{note} Or use" if note else "torch finds no such device here. Use"
-    return UsageError(f"--device {device}: {cause} --device cpu.")
+    return UsageError(f"{Option('device', device)}: {cause} {Option('device', 'cpu')}.")
 
 
 def survey() -> tuple[list[int], str | None]:

@@ -18,9 +18,9 @@ import torch
 from filelock import FileLock
 
 import wsikit
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir, prune
 from wsikit.errors import WsikitError, missing_extra
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute, cpu_has_bf16
 from wsikit.inference.quantising import quantised, sample_images
 from wsikit.models.model import Model

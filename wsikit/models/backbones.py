@@ -10,8 +10,9 @@ from pydantic import Field, PositiveFloat
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import PretrainedCfg, get_pretrained_cfg
 
-from wsikit.documents import Record, read_json
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.files.documents import Record, read_json
+from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone, Side, StainMethod
 from wsikit.models.plain_cnns import LAYOUTS
 from wsikit.models.registry import BACKBONES, Entry
@@ -76,10 +77,12 @@ def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
         if entry.download_page:
             raise UsageError(
                 f"The weights of {name} are not on the hub. Get them from {entry.download_page}, "
-                f"and pass --model {name}:FILE."
+                f"and pass {Option('model', f'{name}:FILE')}."
             )
         if not (entry.pretrained and repository):
-            raise UsageError(f"{name} has no pretrained weights. Train it with --mode scratch.")
+            raise UsageError(
+                f"{name} has no pretrained weights. Train it with {Option('mode', 'scratch')}."
+            )
         revision = hub.revision_of(hub.download(repository, entry.filename, entry.revision))
         source = {"repository": repository, "revision": revision, "filename": entry.filename}
     shape = ("architecture", "family", "arguments", "swiglu", "pooling")

@@ -20,8 +20,9 @@ from pydantic import (
     model_validator,
 )
 
-from wsikit.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.errors import UsageError, suggest
+from wsikit.files.documents import Strict, read_json, refuse_newer, require_known_keys
+from wsikit.interface.messages import Option
 from wsikit.models.encoder_names import encoder_identity
 from wsikit.stain.macenko import REFERENCE, StainFit
 
@@ -361,7 +362,7 @@ def tile_card(
         values = np.asarray(given).ravel()
         if values.dtype.kind not in "fiu" or len(values) not in (1, 3) or values.max() > 1:
             raise UsageError(
-                f"--{key} takes one number or three, for pixels from 0 to 1, not {values}."
+                f"{Option(key)} takes one number or three, for pixels from 0 to 1, not {values}."
             )
         seen[key] = np.resize(values, 3).tolist()
     fields = {"name": name, "backbone": backbone, "preprocessing": seen, "classes": classes}

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
-from wsikit.atomic import replacing
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.atomic import replacing
 from wsikit.models.card import Backbone, ModelCard, read_card
 from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.model import Model, headless
@@ -32,9 +32,10 @@ MODEL_FOLDER = "model"
 """Where `train` puts the model inside its `--out`, apart from the report, which names patients."""
 TRAINED_PATIENTS = "trained-patients.txt"
 """With the report, and never copied with a model: short ids can be guessed from their hashes."""
-# A path, a file's name, anything in quotes, or a message that goes on to name a table.
+# The cards of release 0.1.0 hold every warning. These named the data: a path, a file's name,
+# anything in quotes, or a message that goes on to name a table.
 _NAMES_DATA = re.compile(r"""\\|/(?!px\b)|\.[^\W\d]|(?<!\w)['"]|[Nn]o row in |^A table in""")
-_WITHHELD = "A warning that names the training data is in the training report only."
+WITHHELD_WARNING = "A warning that names the training data is in the training report only."
 
 
 def model_folder(path: str | os.PathLike[str]) -> Path | None:
@@ -120,8 +121,11 @@ def shareable(card: ModelCard) -> ModelCard:
     # Release 0.1.0 wrote `run`, a hash of the table's rows with their ids.
     training = {key: each for key, each in card.training.items() if key != "run"}
     figures, backbone = dict(card.figures), card.backbone
-    if isinstance(warnings := figures.get("warnings"), list):
-        kept = (_WITHHELD if _NAMES_DATA.search(str(each)) else str(each) for each in warnings)
+    warnings = figures.get("warnings")
+    if "run" in card.training and isinstance(warnings, list):
+        kept = (
+            WITHHELD_WARNING if _NAMES_DATA.search(str(each)) else str(each) for each in warnings
+        )
         figures["warnings"] = list(dict.fromkeys(kept))
     if backbone.repository is None:
         # Weights from the user's own disk came with the name of their file or folder.

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard, read_card
 from wsikit.models.folder import (
     CARD_FILE,

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, StainMethod, tile_card
 from wsikit.models.digests import model_digest
 

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option
 from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, TileFeatures
 from wsikit.models.folder import BACKBONE_FILE, WEIGHTS_FILE, model_folder
@@ -33,8 +34,8 @@ class Pretrained:
             weights, needed = self.donor.network().encoder.state_dict(), encoder.state_dict()
             if any(key not in weights or weights[key].shape != needed[key].shape for key in needed):
                 raise UsageError(
-                    f"{self.donor.folder} has no weights for these stages at {input_px} px. "
-                    "Leave out --stages and --input-size."
+                    f"{self.donor.folder} has no weights for these stages at {input_px} px. Leave "
+                    f"out {Option('stages')} and {Option('input_px')}."
                 )
             encoder.load_state_dict(weights, strict=False)
         return encoder

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, read_rows, require_marker
 from wsikit.planning.selection import PathLike, path_texts
-from wsikit.progress import SILENT, Progress
 from wsikit.results.rules import choose_rule
 from wsikit.results.store import open_result
 from wsikit.results.writer import relabel
@@ -75,7 +76,9 @@ def _stores(path: Path) -> list[Path]:
     if is_result(path):
         return [path.resolve()]
     if Folder(path).marker() is None:
-        raise UsageError(f"{path} is neither a result nor a results folder. Name a run's --out.")
+        raise UsageError(
+            f"{path} is neither a result nor a results folder. Name a run's {Option('out')}."
+        )
     stores = [store.resolve() for store in sorted(path.glob("[!.]*.zarr")) if is_result(store)]
     if not stores:
         raise UsageError(f"{path} holds no results.")

@@ -9,14 +9,15 @@ from wsikit.cohorts.readers.filters import conditions
 from wsikit.cohorts.readers.tables import DataFrame
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
 from wsikit.pipeline.run import run
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import Inputs, PathLike, Region, select
-from wsikit.progress import SILENT, Progress
 
 
 @public
@@ -118,7 +119,10 @@ def classify(
             selection, samples=[replace(it, label=None) for it in selection.samples]
         )
     if chosen.card.reads and (tile_px or overlap_px or stain or region is not None):
-        raise UsageError("Feature files take no --tile-size, --overlap, --stain or --region.")
+        raise UsageError(
+            f"Feature files take no {Option('tile_px')}, {Option('overlap_px')}, "
+            f"{Option('stain')} or {Option('region')}."
+        )
     settings = RunSettings(chosen, selection.options(options), compute, rule)
     progress.note(chosen.card.describe())
     return run(selection, settings, out, place, overwrite, dry_run, progress)

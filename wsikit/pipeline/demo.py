@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.summary import Row
-from wsikit.progress import SILENT, Progress
 from wsikit.slides.synthetic import write_slide
 
 

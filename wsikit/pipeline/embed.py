@@ -4,7 +4,9 @@ from typing import Any
 
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import Preprocessing
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
@@ -13,7 +15,6 @@ from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions
 from wsikit.planning.selection import Inputs, PathLike, Region, select
-from wsikit.progress import SILENT, Progress
 from wsikit.stain.macenko import REFERENCE
 
 
@@ -62,7 +63,7 @@ def embed(
     True
     """
     if input_px is not None and input_px < 1:
-        raise UsageError("--input-size must be at least 1.")
+        raise UsageError(f"{Option('input_px')} must be at least 1.")
     compute = Compute(device, precision, batch_size)
     where = WorkerOptions(workers, scheduler, timeout_s)
     selection = select(inputs, region)

@@ -13,16 +13,17 @@ import numpy as np
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.vocabulary import names_cancer
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, SUMMARY, Folder
 from wsikit.pipeline.summary import Row, require_marker, row_of, rows_by_name, significant
 from wsikit.planning.selection import PathLike
-from wsikit.progress import SILENT, Progress
 from wsikit.results.exports.writers import write_file
 from wsikit.results.maps.measures import Measures, measure_map
-from wsikit.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,8 +149,8 @@ class _Layout:
     ) -> "_Layout":
         if marker.kind not in ("probabilities", "clusters") or not marker.tile_px:
             raise UsageError(
-                f"{marker.model} made no map of classes to measure. Give the --out of `wsikit "
-                "classify` with a model of tiles, or of `wsikit cluster`."
+                f"{marker.model} made no map of classes to measure. Give the {Option('out')} of "
+                "`wsikit classify` with a model of tiles, or of `wsikit cluster`."
             )
         names = marker.classes
         tissue = [at for at, name in enumerate(names) if name not in marker.non_tissue_classes]
@@ -157,8 +158,8 @@ class _Layout:
         disease = disease or [at for at in tissue if names_cancer(names[at])]
         disease = disease or tissue * (len(tissue) <= _FEW_CLASSES)
         usual = [(first, second) for first in disease for second in tissue if first != second]
-        ratios = _pairs(ratio, "--ratio", names) or usual
-        nearby = _pairs(near, "--near", names) or [(second, first) for first, second in usual]
+        ratios = _pairs(ratio, Option("ratio"), names) or usual
+        nearby = _pairs(near, Option("near"), names) or [(second, first) for first, second in usual]
         return cls(marker, tissue, ratios, nearby, distance)
 
     def line(self, level: str, slides: Sequence[_Slide], units: Sequence[str]) -> dict[str, object]:
@@ -211,7 +212,7 @@ def _over(part: float, whole: float) -> float:
     return part / whole if whole > 0 else math.nan
 
 
-def _pairs(texts: str | Iterable[str], flag: str, classes: Sequence[str]) -> list[Pair]:
+def _pairs(texts: str | Iterable[str], option: Option, classes: Sequence[str]) -> list[Pair]:
     """A class may hold a colon too, so each is tried. A cluster may go by its number."""
     known = {label_key(name).removeprefix("cluster "): at for at, name in enumerate(classes)}
     known |= {label_key(name): at for at, name in enumerate(classes)}
@@ -221,7 +222,7 @@ def _pairs(texts: str | Iterable[str], flag: str, classes: Sequence[str]) -> lis
         found = [(known.get(label_key(a), -1), known.get(label_key(b), -1)) for a, b in cuts]
         if not (valid := [pair for pair in found if -1 not in pair and pair[0] != pair[1]]):
             raise UsageError(
-                f"{flag} takes two different classes with a colon between them, not '{text}'. "
+                f"{option} takes two different classes with a colon between them, not '{text}'. "
                 f"The classes are: {', '.join(classes)}."
             )
         pairs.append(valid[0])
@@ -232,10 +233,15 @@ def _require_usable(
     folder: Folder, out: PathLike | None, distance_mm: float, min_focus_mm: float, level: str | None
 ) -> None:
     if level not in (None, "slide", "patient"):
-        raise UsageError(f"--level takes slide or patient, not '{level}'.")
+        raise UsageError(f"{Option('level')} takes slide or patient, not '{level}'.")
     if not (0 < distance_mm <= 20 and 0 <= min_focus_mm <= 20):
-        raise UsageError("--distance-mm and --min-focus-mm are in millimetres, from 0 to 20.")
+        raise UsageError(
+            f"{Option('distance_mm')} and {Option('min_focus_mm')} are in millimetres, from 0 to "
+            "20."
+        )
     if out is not None and Path(out).suffix.lower() != ".csv":
-        raise UsageError(f"--out names a file that ends in .csv, and {out} does not.")
+        raise UsageError(f"{Option('out')} names a file that ends in .csv, and {out} does not.")
     if out and Path(out).resolve() in ((folder.path / it).resolve() for it in (SUMMARY, PATIENTS)):
-        raise UsageError(f"{out} is the results folder's own table. Choose another --out.")
+        raise UsageError(
+            f"{out} is the results folder's own table. Choose another {Option('out')}."
+        )

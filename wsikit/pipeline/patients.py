@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.cohorts.labels import label_key, spellings
+from wsikit.files.spreadsheet import write_csv
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.summary import Row, significant
 from wsikit.results.patients import Pooling
 from wsikit.results.rules import Rule
-from wsikit.spreadsheet import write_csv
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import numpy as np
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.jobs import Jobs, batches, bundles
 from wsikit.pipeline.execution.runtime import FatalError, Runtime, Task
@@ -26,7 +27,6 @@ from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import Region
 from wsikit.planning.stain_check import require_same_stain, require_same_stain_in_cohort
 from wsikit.planning.tiles import SlideLike, plan_one
-from wsikit.progress import SILENT, Progress
 from wsikit.tiling.grid import TileSpec
 
 _HERE = WorkerOptions(workers=0)

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import wsikit
-from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.pages import load_template
+from wsikit.interface.progress import Progress
 from wsikit.models.card import UNCERTAIN
-from wsikit.pages import load_template
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, Folder
 from wsikit.pipeline.patients import Patient, label_patients, write_patients
@@ -25,7 +26,6 @@ from wsikit.pipeline.summary import (
     rows_by_name,
     write_summary,
 )
-from wsikit.progress import Progress
 from wsikit.results.rules import Rule
 from wsikit.results.wording import format_area, format_value, headline, score_line
 

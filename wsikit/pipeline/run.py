@@ -9,6 +9,8 @@ from pathlib import Path
 from wsikit.cohorts.feature_files import is_feature_file
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.models.card import ModelCard
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
@@ -19,7 +21,6 @@ from wsikit.pipeline.report import summarise
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
 from wsikit.planning.selection import PathLike, Selection
-from wsikit.progress import Progress
 from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import write_header
 from wsikit.slides import resolution
@@ -39,7 +40,9 @@ def run(
 ) -> list[Row]:
     """A row for each sample, in order. With nothing left to do, no worker is started."""
     if is_url(out):
-        raise UsageError(f"--out {out} is a URL. Write to a local folder, and upload that.")
+        raise UsageError(
+            f"{Option('out', out)} is a URL. Write to a local folder, and upload that."
+        )
     folder, samples = Folder(Path(out)), selection.samples
     where = where.for_one_slide() if selection.single else where
     folder.require_usable()
@@ -107,7 +110,7 @@ def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> Non
     if card.reads and not files:
         raise UsageError(
             f"{card.name} takes files of {card.reads}, and not slides such as {samples[0].name}. "
-            "Give those files, or name their folder with --features."
+            f"Give those files, or name their folder with {Option('features')}."
         )
     if len(files) == len(samples) and not card.reads:
         raise UsageError(
@@ -115,7 +118,9 @@ def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> Non
             "that `wsikit train --mode mil` made from such files."
         )
     if out.resolve() in {each.resolve() for each in {file.parent for file in files}}:
-        raise UsageError(f"{out} holds the feature files, and is never written to. Change --out.")
+        raise UsageError(
+            f"{out} holds the feature files, and is never written to. Change {Option('out')}."
+        )
 
 
 def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> None:
@@ -165,8 +170,8 @@ def _say_unused_mpp(inputs: Sequence[Input], mpp: float | None, progress: Progre
     unchanged = sum(resolution.differ(stated, (mpp, mpp)) for stated in stored if stated)
     if unchanged:
         progress.note(
-            f"--mpp is not used for {unchanged:,} of the finished, whose files state another "
-            "resolution. To overrule a file, list it in a table with an mpp column."
+            f"{Option('mpp')} is not used for {unchanged:,} of the finished, whose files state "
+            "another resolution. To overrule a file, list it in a table with an mpp column."
         )
 
 

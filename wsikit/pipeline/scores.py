@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import check_tissue, class_areas

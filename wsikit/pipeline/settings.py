@@ -7,6 +7,7 @@ from functools import cached_property
 
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
+from wsikit.interface.messages import Option
 from wsikit.models.ensemble import ensemble as vote_of
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
@@ -37,7 +38,9 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         if self.options.spec(self.model.preprocessing) is None and self.options.outlined:
-            raise UsageError(f"{self.model.name} takes whole images, so it takes no --region.")
+            raise UsageError(
+                f"{self.model.name} takes whole images, so it takes no {Option('region')}."
+            )
         if self.model.kind != "features":
             object.__setattr__(self, "rule", str(choose_rule(self.model.card, self.rule)))
 
@@ -64,7 +67,9 @@ def choose_model(model: Models, ensemble: bool) -> Model:
     """
     named = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     if len(named) != 1 and not (named and ensemble):
-        raise UsageError("Give one --model, or add --ensemble to average several.")
+        raise UsageError(
+            f"Give one {Option('model')}, or add {Option('ensemble', True)} to average several."
+        )
     models = list(map(load_model, named))
     if len(models) == 1:
         return models[0]

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Message, Option, template_of, with_flags
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
@@ -18,7 +20,6 @@ from wsikit.results.header import Header, read_header
 from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
-from wsikit.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +42,10 @@ class Row:
     error: str | None = None
     waiting_tiles: int | None = None
     """In a dry run, the tiles that would be inferred."""
+
+    def __post_init__(self) -> None:
+        if self.error is not None:
+            object.__setattr__(self, "error", Message(self.error))
 
     def __repr__(self) -> str:
         return f"<Row {self.slide!r}: {self.status}, {self.error or self.label or self.value!r}>"
@@ -99,7 +104,7 @@ class Row:
         if self.status == "waiting":
             return f"{self.title}: would run, {self.tiles:,} tiles"
         if self.header is None:
-            return f"{self.title}: failed: {self.error}"
+            return Message(f"{self.title}: failed: {template_of(self.error)}")
         flags = f" [{', '.join(shown)}]" if (shown := other_flags(self.header)) else ""
         return f"{self.title}: {headline(self.header, positive_class)}{flags}"
 
@@ -164,7 +169,9 @@ def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
 
 def require_marker(folder: Folder) -> Marker:
     if (marker := folder.marker()) is None:
-        raise UsageError(f"{folder.path} is not a results folder. Name the --out of a run.")
+        raise UsageError(
+            f"{folder.path} is not a results folder. Name the {Option('out')} of a run."
+        )
     return marker
 
 
@@ -186,7 +193,7 @@ def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
     if isinstance(outcome, str):
         return Row(*known, error=outcome)
     unreadable = f"{outcome.unreadable_tiles:,} of {outcome.tiles:,} tiles are unreadable."
-    unreadable += " Copy the file again, and run it with --overwrite."
+    unreadable += f" Copy the file again, and run it with {Option('overwrite', True)}."
     return Row(*known, entry.store(out), outcome, unreadable if outcome.unreadable_tiles else None)
 
 
@@ -207,7 +214,7 @@ def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[lis
     def cells(row: Row) -> list[object]:
         header = row.header
         line: list[object] = [row.slide, row.status, row.label, row.tiles]
-        line += [row.result and row.result.name, row.error, marker.model]
+        line += [row.result and row.result.name, row.error and with_flags(row.error), marker.model]
         for unit, name in areas:
             measured = header and header.area_unit == unit
             line.append(_rounded(header.areas.get(name)) if header and measured else None)
@@ -232,7 +239,10 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
         return row_of(entry, out, str(error))
     changed = header.source.fingerprint != entry.fingerprint
     if changed or marker.changed(header.provenance.settings):
-        stale = f"{store.name} is of an earlier file or settings. Replace it with --overwrite."
+        stale = (
+            f"{store.name} is of an earlier file or settings. Replace it with "
+            f"{Option('overwrite', True)}."
+        )
         return row_of(entry, out, stale)
     return row_of(entry, out, header)
 

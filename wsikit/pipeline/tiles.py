@@ -15,19 +15,20 @@ from PIL import Image
 from wsikit.cohorts.inputs import Inputs, collect_inputs
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.keywords import public
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.predict import read_windows
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.planning.outlines import outlined_tiles
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid, plan_slide
-from wsikit.progress import SILENT, Progress
 from wsikit.results.maps.cells import inside_px
 from wsikit.slides import resolution
 from wsikit.slides.discovery import PROFILE_LEFT_OUT, TILES_MARKER
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
-from wsikit.spreadsheet import write_csv
 from wsikit.tiling.grid import TileSpec
 
 TABLE = "tiles.csv"
@@ -91,19 +92,23 @@ def tile(
     ('ok', True)
     """
     if format not in _SAVE_OPTIONS:
-        raise UsageError(f"--format cannot be '{format}'. {suggest(format, _SAVE_OPTIONS)}")
+        raise UsageError(
+            f"{Option('format')} cannot be '{format}'. {suggest(format, _SAVE_OPTIONS)}"
+        )
     if mpp is not None:
         resolution.from_user(mpp)
     if target_mpp is not None and not 0 < target_mpp <= _COARSEST_MPP:
-        raise UsageError(f"--target-mpp must be above 0 and at most {_COARSEST_MPP} µm/px.")
+        raise UsageError(
+            f"{Option('target_mpp')} must be above 0 and at most {_COARSEST_MPP} µm/px."
+        )
     tile_px = DEFAULT_TILE_PX if tile_px is None else tile_px
     spec = TileSpec((tile_px, tile_px), overlap_px, target_mpp)
     samples = collect_inputs(inputs)
     if outside is not None and not any(sample.annotation for sample in samples):
-        raise UsageError("--outside needs a table with an annotation column.")
+        raise UsageError(f"{Option('outside')} needs a table with an annotation column.")
     for name in _FOLDER, TABLE:
         if os.path.lexists(out / name):
-            raise UsageError(f"{out / name} already exists. Use a new --out.")
+            raise UsageError(f"{out / name} already exists. Use a new {Option('out')}.")
 
     own = {*_COLUMNS, *_SOURCE_COLUMNS}
     extras = list({name: None for sample in samples for name in sample.extra if name not in own})

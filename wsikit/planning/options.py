@@ -8,6 +8,7 @@ from shapely import Geometry, Polygon, make_valid
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.interface.messages import Option
 from wsikit.models.card import Preprocessing, StainMethod
 from wsikit.models.model import Model
 from wsikit.slides import resolution
@@ -41,7 +42,9 @@ class TileOptions:
     def __post_init__(self) -> None:
         methods = get_args(StainMethod)
         if self.stain is not None and self.stain not in methods:
-            raise UsageError(f"--stain cannot be '{self.stain}'. {suggest(self.stain, methods)}")
+            raise UsageError(
+                f"{Option('stain')} cannot be '{self.stain}'. {suggest(self.stain, methods)}"
+            )
         if self.mpp is not None:
             resolution.from_user(self.mpp)
 
@@ -49,7 +52,9 @@ class TileOptions:
         """The tiles for this model, or `None` if it takes whole images."""
         if preprocessing.window_px is None:
             if self.tile_px is not None or self.overlap_px:
-                raise UsageError("A whole-image model takes no --tile-size or --overlap.")
+                raise UsageError(
+                    f"A whole-image model takes no {Option('tile_px')} or {Option('overlap_px')}."
+                )
             return None
         tile_px = preprocessing.window_px if self.tile_px is None else (self.tile_px, self.tile_px)
         spec = TileSpec(tile_px, self.overlap_px, preprocessing.mpp)
@@ -80,8 +85,9 @@ def _require_useful_step(spec: TileSpec, window_px: tuple[int, int]) -> None:
     least_step = math.ceil(min(window_px) / MAX_STEPS_PER_TILE)
     if min(spec.tile_px) < min(window_px) and min(spec.tile_px) - spec.overlap_px < least_step:
         raise UsageError(
-            f"--tile-size less --overlap must be at least {least_step} px, which is "
-            f"1/{MAX_STEPS_PER_TILE} of the model's window. Give larger tiles or less overlap."
+            f"{Option('tile_px')} less {Option('overlap_px')} must be at least {least_step} px, "
+            f"which is 1/{MAX_STEPS_PER_TILE} of the model's window. Give larger tiles or less "
+            "overlap."
         )
 
 
@@ -110,8 +116,8 @@ def _shrinking(preprocessing: Preprocessing) -> float:
 def _no_resolution(slide: Slide, model: Model) -> WsikitError:
     trained = f", trained on {model.card.organ}," if model.card.classes else ""
     return WsikitError(
-        f"{slide.path} states no resolution, and {model.name}{trained} needs one. "
-        "Give its µm/px with --mpp."
+        f"{slide.path} states no resolution, and {model.name}{trained} needs one. Give its µm/px "
+        f"with {Option('mpp')}."
     )
 
 

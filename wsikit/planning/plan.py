@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.files.pages import PICTURE_PX, captioned
 from wsikit.models.card import Preprocessing
-from wsikit.pages import PICTURE_PX, captioned
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.options import TileOptions
 from wsikit.results.header import Source

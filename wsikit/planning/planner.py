@@ -10,6 +10,7 @@ from PIL import Image
 from wsikit.cohorts.inputs import sample_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.model import Model, headless
 from wsikit.planning.options import TileOptions, is_loose_tile, require_suitable, window_level0
@@ -168,7 +169,9 @@ def _lay_tiles(
         grid = single_tile(_whole_image(box, tissue, seen))
         window = grid.tile_level0
     elif min(spec.tile_px) < _SMALLEST_TILE_PX:
-        raise UsageError(f"--tile-size must be at least {_SMALLEST_TILE_PX} px. Give a larger one.")
+        raise UsageError(
+            f"{Option('tile_px')} must be at least {_SMALLEST_TILE_PX} px. Give a larger one."
+        )
     else:
         grid, window = lay_grid(box, slide.mpp, spec), window_level0(slide, seen)
         by_default = spec.tile_px == seen.window_px and not spec.overlap_px
@@ -201,8 +204,8 @@ def _require_mostly_tissue(
     areas = shares * boxes[:, 2:].prod(1)
     if areas[shares < 0.5].sum() > areas.sum() / 2:
         raise WsikitError(
-            f"Tiles of this size are mostly glass on {slide.path}, so {model.name} would take most "
-            "of its tissue for glass. Give a smaller --tile-size."
+            f"Tiles of this size are mostly glass on {slide.path}, so {model.name} would take "
+            f"most of its tissue for glass. Give a smaller {Option('tile_px')}."
         )
 
 

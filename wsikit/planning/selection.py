@@ -15,6 +15,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import PathLike
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
 from wsikit.planning.options import TileOptions
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
@@ -65,7 +66,9 @@ def select(
         return Selection(samples, single, outlined=True, shape=region)
     box = Box(*map(float, region))
     if not (box.width > 0 and box.height > 0) or any(sample.region for sample in samples):
-        raise UsageError("--region needs a size above 0, and inputs that have none of their own.")
+        raise UsageError(
+            f"{Option('region')} needs a size above 0, and inputs that have none of their own."
+        )
     return Selection([replace(sample, region=box) for sample in samples], single)
 
 
@@ -77,13 +80,15 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
     if path.is_file():
         if len(slides) > 1:
             raise UsageError(
-                f"--region {region} outlines one slide, and there are {len(slides):,}. Name a "
-                f"folder of outlines, or write --region {FROM_TABLE} for that column of a table."
+                f"{Option('region', region)} outlines one slide, and there are {len(slides):,}. "
+                f"Name a folder of outlines, or write {Option('region', FROM_TABLE)} for that "
+                "column of a table."
             )
         return [replace(sample, annotation=path) for sample in samples]
     if not path.is_dir():
         raise UsageError(
-            f"--region {region}: there is no such file or folder, nor a table with such a column."
+            f"{Option('region', region)}: there is no such file or folder, nor a table with such "
+            "a column."
         )
     files = defaultdict(list)
     for file in sorted(path.iterdir()):
@@ -96,8 +101,9 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
     for slide, own in found.items():
         if len(own) > 1 or (own and uses[own[0]] > 1):
             raise UsageError(
-                f"It is unclear whether {own[0]} is the one outline file of {slide}. Pair them "
-                f"in a table with the columns path and {FROM_TABLE}, and use --region {FROM_TABLE}."
+                f"It is unclear whether {own[0]} is the one outline file of {slide}. Pair them in "
+                f"a table with the columns path and {FROM_TABLE}, and use "
+                f"{Option('region', FROM_TABLE)}."
             )
     return [replace(each, annotation=next(iter(found[each.path]), None)) for each in samples]
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from wsikit.errors import UsageError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions

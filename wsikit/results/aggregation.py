@@ -3,6 +3,7 @@
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.header import Verdict
 from wsikit.results.maps.cells import CellMap, inside_px
@@ -57,8 +58,8 @@ def aggregate(
     """
     if rule.unit == "mm2" and mpp is None:
         raise WsikitError(
-            f"The rule '{rule}' needs a resolution, and the image has none. "
-            "Give --mpp, or a threshold in % or px."
+            f"The rule '{rule}' needs a resolution, and the image has none. Give {Option('mpp')}, "
+            "or a threshold in % or px."
         )
     weights, mean = inside_px(grid.boxes_level0, region), mean_inside(probabilities, grid, region)
     if card.outcome:

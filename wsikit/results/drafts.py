@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 from wsikit.slides.discovery import is_result
 
 _SUFFIX = ".wsikit-draft"
@@ -72,7 +73,8 @@ def _check_replaceable(target: Path) -> None:
     # Look twice, because a result is gone for an instant while another run replaces it.
     if all(target.exists() and not is_result(target) for _ in range(2)):
         raise WsikitError(
-            f"{target} exists and is not a wsikit result, so it is kept. Move it, or change --out."
+            f"{target} exists and is not a wsikit result, so it is kept. Move it, or change "
+            f"{Option('out')}."
         )
 
 

@@ -15,9 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from wsikit.atomic import replacing
-from wsikit.documents import read_json, refuse_newer
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.documents import read_json, refuse_newer
+from wsikit.interface.messages import Option
 from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 
@@ -238,7 +239,9 @@ def write_header(path: Path, header: Header) -> None:
 
 
 def damaged(path: Path) -> WsikitError:
-    return WsikitError(f"{path} is damaged. Copy it again, or make it again with --overwrite.")
+    return WsikitError(
+        f"{path} is damaged. Copy it again, or make it again with {Option('overwrite', True)}."
+    )
 
 
 def _signposts(path: Path) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import hashlib
 from pathlib import Path, PureWindowsPath
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir
 from wsikit.results.header import Source
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.paths import as_path

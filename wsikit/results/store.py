@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import template_of
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.models.pooling import mapped_class
 from wsikit.results.aggregation import aggregate, judge_slide
@@ -247,7 +248,7 @@ class TileTable(ABC):
         try:
             found = aggregate(chosen, self.card, self.values, self.grid, source.region, source.mpp)
         except WsikitError as error:
-            raise WsikitError(f"{source.name}: {error}") from error
+            raise WsikitError(f"{source.name}: {template_of(error)}") from error
         withheld = header.is_unfamiliar and found.label
         return found.model_copy(update={"label": UNCERTAIN}) if withheld else found
 

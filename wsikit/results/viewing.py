@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.results.table import TileTable
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class ViewableTable(TileTable):
         return as_anndata(self)
 
     def _repr_html_(self) -> str:
-        from wsikit.pages import captioned
+        from wsikit.files.pages import captioned
         from wsikit.results.pictures.overlay import draw_overlay
 
         if self.header.kind == "values" and self.header.rule is None:

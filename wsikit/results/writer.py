@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
 from wsikit.results.drafts import Draft, measure_store
 from wsikit.results.header import Header, Kind, write_header

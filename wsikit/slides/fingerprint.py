@@ -7,9 +7,9 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir
 from wsikit.slides.dicom import dicom_series, is_dicom
 from wsikit.slides.discovery import named_in
 from wsikit.slides.remote import transfers

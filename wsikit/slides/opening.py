@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import cast
 
 from wsikit.errors import WsikitError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Message, template_of
 from wsikit.slides import resolution
 from wsikit.slides.dicom import is_dicom
 from wsikit.slides.discovery import (
@@ -197,7 +198,7 @@ def _open_remote(path: RemotePath, magic: bytes) -> Reader:
     try:
         reader = _open_reader(local.path)
     except WsikitError as error:
-        error.args = (str(error).replace(str(local.path), str(path)),)
+        error.args = (Message(template_of(error).replace(str(local.path), str(path))),)
         raise
     weakref.finalize(reader, local.close)
     return reader

@@ -3,6 +3,7 @@
 import math
 
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
 from wsikit.slides.reader import Mpp
 
 DEFAULT_MPP = 1.0
@@ -47,9 +48,9 @@ def spacing(x: object, y: object, unit: object) -> Mpp:
 
 def from_user(mpp: float) -> Mpp:
     if not 0 < mpp < math.inf:
-        raise UsageError(f"--mpp must be a positive number of µm/px, not {mpp}.")
+        raise UsageError(f"{Option('mpp')} must be a positive number of µm/px, not {mpp}.")
     if mpp < _FINEST_GIVEN_MPP:
-        raise UsageError(f"--mpp {mpp:g} is too fine. Give µm per pixel, such as 0.25.")
+        raise UsageError(f"{Option('mpp', mpp)} is too fine. Give µm per pixel, such as 0.25.")
     return float(mpp), float(mpp)
 
 

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.keywords import public
-from wsikit.pages import PICTURE_PX, captioned
+from wsikit.files.pages import PICTURE_PX, captioned
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
 from wsikit.slides import limits, resampling, resolution
 from wsikit.slides.colours import icc
 from wsikit.slides.colours.brightfield import judge_colour, sample_pixels
@@ -194,5 +195,7 @@ class Slide:
 
     def _known_mpp(self) -> Mpp:
         if self.mpp is None:
-            raise WsikitError(f"{self.path} states no resolution. Give its µm/px with --mpp.")
+            raise WsikitError(
+                f"{self.path} states no resolution. Give its µm/px with {Option('mpp')}."
+            )
         return self.mpp

@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
-from wsikit.atomic import replacing
+from wsikit.files.atomic import replacing
 
 KINDS = ("glass", "fat", "stroma", "tumor", "lymphocytes")
 STAINS = np.array([[0.650, 0.704, 0.286], [0.216, 0.801, 0.558]])

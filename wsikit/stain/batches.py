@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.stain.macenko import REFERENCE, StainFit, UnfittableError, fit_macenko, stain_matrix
 from wsikit.stain.vahadane import fit_vahadane
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.errors import missing_extra
+from wsikit.interface.messages import Option
 from wsikit.stain.macenko import (
     MIN_STAINED_PIXELS,
     UnfittableError,
@@ -23,7 +24,7 @@ LabMoments = tuple[Vector, Vector]
 
 def require_extra() -> None:
     if find_spec("tiatoolbox") is None:
-        raise missing_extra("tiatoolbox", "--stain reinhard")
+        raise missing_extra("tiatoolbox", f"{Option('stain', 'reinhard')}")
 
 
 def fit_reinhard(rgb: np.ndarray) -> LabMoments:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.folder import WEIGHTS_FILE
 from wsikit.models.model import Model
@@ -47,7 +48,9 @@ class Encoder:
     def with_stain(self, method: str) -> Self:
         target = None if method == "none" else self.preprocessing.stain_target or REFERENCE
         wanted = self.preprocessing.model_dump() | {"stain": method, "stain_target": target}
-        return replace(self, preprocessing=Preprocessing.checked(wanted, "--stain", UsageError))
+        return replace(
+            self, preprocessing=Preprocessing.checked(wanted, Option("stain"), UsageError)
+        )
 
     def plan(self, slide: Slide, may_skip_stain: bool) -> tuple[Self, TilePlan]:
         """The slide's tiles, and the encoder that suits it: normalising is only for H&E."""

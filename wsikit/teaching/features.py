@@ -14,17 +14,17 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir, prune
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import SILENT
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.jobs import Jobs
 from wsikit.pipeline.execution.steps import Job
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.settings import ALGORITHM_VERSION, RunSettings
 from wsikit.planning.plan import TilePlan
-from wsikit.progress import SILENT
 from wsikit.results.maps.cells import inside_px
 from wsikit.slides.geometry import Box
 

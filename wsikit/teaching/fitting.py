@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsikit.cohorts.labels import label_key
-from wsikit.documents import Record
 from wsikit.evaluation.intervals import share_interval
+from wsikit.files.documents import Record
 from wsikit.teaching.encoders import Encoder
 from wsikit.teaching.head import Examples, Head, correct_head, fit_head
 

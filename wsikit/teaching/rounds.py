@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from wsikit.atomic import replacing
-from wsikit.cache import home_dir
-from wsikit.documents import Record, read_json
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import home_dir
+from wsikit.files.documents import Record, read_json
 from wsikit.models.folder import model_folder
 from wsikit.results.corrections.records import now
 from wsikit.teaching.fitting import Score

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import wsikit
-from wsikit.atomic import replacing
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
 from wsikit.evaluation.handfuls import FEW
+from wsikit.files.atomic import replacing
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.progress import Progress
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.folder import MODEL_FOLDER, save_model
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.stain_check import recorded_stain, stain_record
-from wsikit.progress import Progress
 from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
 from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.results.rules import choose_rule, default_rule
-from wsikit.spreadsheet import write_csv
 from wsikit.teaching.base_model import earlier_examples
 from wsikit.teaching.classes import is_glass
 from wsikit.teaching.encoders import Encoder

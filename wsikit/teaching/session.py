@@ -11,11 +11,11 @@ import numpy as np
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.pipeline.predict import predict
 from wsikit.planning.tiles import SlideLike
-from wsikit.progress import SILENT, Progress
 from wsikit.results.corrections.file import painted_slides
 from wsikit.results.corrections.records import Review
 from wsikit.results.pictures.colours import Colour, as_hex, class_colours

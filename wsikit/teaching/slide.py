@@ -10,10 +10,10 @@ import shapely
 from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError
+from wsikit.interface.progress import SILENT
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike
-from wsikit.progress import SILENT
 from wsikit.results.corrections.file import History, last_step, next_step, no_tissue
 from wsikit.results.corrections.records import Correction
 from wsikit.results.header import Provenance

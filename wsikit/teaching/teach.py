@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from wsikit.errors import UsageError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike

@@ -10,6 +10,7 @@ import numpy as np
 import shapely
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import parse_annotations
 from wsikit.tiling.annotation_files.outlines import AnnotationFile, Doubt, Kind, Outline
@@ -204,7 +205,8 @@ def _class_areas(
         if unnamed is not None and unnamed.casefold() != outside.casefold():
             raise WsikitError(
                 f"{annotations.path} has only a Region*, which could be the row's '{unnamed}' or "
-                f"--outside '{outside}'. Outline the {unnamed} in it, or give the region a class."
+                f"{Option('outside', outside)}. Outline the {unnamed} in it, or give the region a "
+                "class."
             )
         return {}
     if unnamed is not None and not annotations.names_classes:

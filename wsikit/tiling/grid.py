@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option
 from wsikit.slides.geometry import Box
 
 MAX_TILES = 20_000_000
@@ -26,13 +27,14 @@ class TileSpec:
 
     def __post_init__(self) -> None:
         if min(self.tile_px) < 1 or max(self.tile_px) > MAX_TILE_PX:
-            raise UsageError(f"--tile-size must be from 1 to {MAX_TILE_PX:,} px.")
+            raise UsageError(f"{Option('tile_px')} must be from 1 to {MAX_TILE_PX:,} px.")
         side = min(self.tile_px)
         most = side - math.ceil(side / MAX_STEPS_PER_TILE)
         if not 0 <= self.overlap_px <= most:
             raise UsageError(
-                f"--overlap ({self.overlap_px} px) must be from 0 to {most} px. The limit is "
-                f"{MAX_STEPS_PER_TILE - 1}/{MAX_STEPS_PER_TILE} of the tile size ({side} px)."
+                f"{Option('overlap_px')} ({self.overlap_px} px) must be from 0 to {most} px. The "
+                f"limit is {MAX_STEPS_PER_TILE - 1}/{MAX_STEPS_PER_TILE} of the tile size ({side} "
+                "px)."
             )
         if self.mpp is not None and not 0 < self.mpp < math.inf:
             raise UsageError(f"A resolution must be a positive number of µm/px, not {self.mpp}.")
@@ -72,7 +74,7 @@ def lay_grid(bounds: Box, slide_mpp: tuple[float, float] | None, spec: TileSpec)
     if spec.mpp is None:
         scale = np.ones(2)
     elif slide_mpp is None:
-        raise WsikitError("The slide states no resolution. Give its µm/px with --mpp.")
+        raise WsikitError(f"The slide states no resolution. Give its µm/px with {Option('mpp')}.")
     else:
         scale = spec.mpp / np.array(slide_mpp)
     tile = np.array(spec.tile_px) * scale

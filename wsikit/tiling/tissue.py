@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from wsikit.keywords import public
-from wsikit.pages import PICTURE_PX, captioned
+from wsikit.files.pages import PICTURE_PX, captioned
+from wsikit.interface.keywords import public
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.tiling.detection import detect_tissue

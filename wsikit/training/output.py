@@ -15,8 +15,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 import wsikit
-from wsikit.cache import cache_dir
-from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.findings import Finding, shareable_warnings
 from wsikit.cohorts.readers.columns import HEADINGS_KEY
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.baselines import colour_baseline
@@ -32,6 +31,9 @@ from wsikit.evaluation.report.wording import (
     format_estimate,
     format_figure,
 )
+from wsikit.files.cache import cache_dir
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.models.card import Calibration, ModelCard, read_card
 from wsikit.models.folder import (
     CARD_FILE,
@@ -43,7 +45,6 @@ from wsikit.models.folder import (
     save_model,
 )
 from wsikit.planning.stain_check import recorded_stain
-from wsikit.progress import Progress
 from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
@@ -97,23 +98,25 @@ def as_begun(out: Path, job: Job, key_of: Callable[[Job], str] = attrgetter("key
 def require_free(out: Path, key: str, overwrite: bool) -> None:
     """Refuse to replace what another run, or the user, put in `out`."""
     if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is a file. Give a folder as --out.")
+        raise UsageError(f"{out} is a file. Give a folder as {Option('out')}.")
     if (out.parent / _RUN_FILE).exists() and out.name == MODEL_FOLDER:
-        raise UsageError(f"{out} is the model of a run. Give {out.parent} or a new --out.")
+        raise UsageError(
+            f"{out} is the model of a run. Give {out.parent} or a new {Option('out')}."
+        )
     # Not even --overwrite replaces a folder that merely has this name.
     inner, marks = out / MODEL_FOLDER, (out / _RUN_FILE, out / TRAINED_PATIENTS)
     is_ours = any(map(Path.exists, marks)) and not (out / CARD_FILE).exists()
     if inner.is_file() or (not is_ours and any(inner.glob("[!.]*"))):
         raise UsageError(
             f"The model would go in {inner}, which holds something else. Move that, or choose a "
-            "new --out."
+            f"new {Option('out')}."
         )
     found = [name for name in reversed(_REPLACED) if (out / name).exists()]
     ours = is_finished(out, key) or (out / UNFINISHED / key / _INNER[-1]).exists()
     if found and not (ours or overwrite):
         raise UsageError(
-            f"{out} holds a {found[0]} made with other data or settings. Choose a new --out, "
-            "or pass --overwrite."
+            f"{out} holds a {found[0]} made with other data or settings. Choose a new "
+            f"{Option('out')}, or pass {Option('overwrite', True)}."
         )
 
 
@@ -125,7 +128,9 @@ def claim(out: Path, key: str, overwrite: bool) -> Iterator[Path]:
     try:
         held = FileLock(cache_dir("locks") / name).acquire(blocking=False)
     except Timeout:
-        raise UsageError(f"Another run is training into {out}. Choose a new --out.") from None
+        raise UsageError(
+            f"Another run is training into {out}. Choose a new {Option('out')}."
+        ) from None
     with held:
         require_free(out, key, overwrite)
         work.mkdir(parents=True, exist_ok=True)
@@ -170,7 +175,7 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
         findings = [*job.cohort.findings, *fitted.findings]
         for finding in fitted.findings:
             progress.note(str(finding))
-        warnings = [each.message for each in findings if each.level == "warning"]
+        warnings = shareable_warnings(finding.as_json() for finding in findings)
         figures |= {"validated": False, "warnings": [NOT_VALIDATED, *warnings]}
     else:
         predictions, calibration = fitted.scorer.score(fitted.fits)
@@ -219,7 +224,7 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
 
 def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str, Any]:
     metrics, predictions, plans = evaluation.metrics, evaluation.predictions, fitted.scorer.plans
-    warnings = [each["message"] for each in metrics.findings if each["level"] == "warning"]
+    warnings = shareable_warnings(metrics.findings)
     if metrics.held_out is None:
         warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
     brief, main = DECISIVE[predictions.task], MAIN_FIGURES[predictions.task]
@@ -261,7 +266,7 @@ def _shortcomings(
         yield Finding(
             "warning",
             f"No confidence reaches an accuracy of {job.settings.target_accuracy:g}, so the model "
-            "always answers uncertain. Lower --target-accuracy.",
+            f"always answers uncertain. Lower {Option('target_accuracy')}.",
         )
     figures = score(predictions, resamples=0).overall
     gap = figures["accuracy"].value - figures["balanced_accuracy"].value
@@ -269,7 +274,7 @@ def _shortcomings(
         yield Finding(
             "warning",
             "The model misses the small classes far more often than the large ones. To make them "
-            "count equally, pass --balance weights.",
+            f"count equally, pass {Option('balance', 'weights')}.",
         )
 
 

@@ -15,12 +15,13 @@ from wsikit.cohorts.splits import Fold, hold_out, plan_folds, require_learnable
 from wsikit.errors import UsageError, suggest
 from wsikit.evaluation.leakage import seen_by
 from wsikit.evaluation.tiles import label_tiles
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing, SlideHead
 from wsikit.models.network import build_encoder
 from wsikit.models.pretrained import find_pretrained, ran_elsewhere, stage_modules
 from wsikit.planning.options import TileOptions
-from wsikit.progress import Progress
 from wsikit.results.rules import choose_rule
 from wsikit.tiling.grid import TileSpec
 from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
@@ -36,7 +37,7 @@ _FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling"]
 _WEAK_LABELS = Finding(
     "warning",
     "Every tile of a labelled slide takes the slide's label. If the label rests on a small part "
-    "of the slide, use --mode mil or outlines.",
+    f"of the slide, use {Option('mode', 'mil')} or outlines.",
 )
 
 
@@ -63,7 +64,10 @@ def plan_job(
         candidates = _candidates(pretrained.resolved, settings)
         preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
         if preprocessing.window_px is None and settings.tile_size:
-            raise UsageError("--scale whole-image takes no --tile-size. Use --input-size.")
+            raise UsageError(
+                f"{Option('scale', 'whole-image')} takes no {Option('tile_px')}. Use "
+                f"{Option('input_px')}."
+            )
     tile_options = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
     if settings.ignore_patients:
         cohort = _ungrouped(cohort)
@@ -90,11 +94,13 @@ def plan_job(
 
 def _for_feature_files(settings: Settings, progress: Progress) -> Settings:
     if settings.mode != "mil":
-        raise UsageError("Feature files hold whole slides, with one label each. Pass --mode mil.")
+        raise UsageError(
+            f"Feature files hold whole slides, with one label each. Pass {Option('mode', 'mil')}."
+        )
     defaults = {name: Settings.model_fields[name].default for name in _FOR_PIXELS}
     if given := [name for name, value in defaults.items() if getattr(settings, name) != value]:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
-        progress.note(f"The features are in the files, so no use is made of {flags}.")
+        options = ", ".join(str(Option(name)) for name in given)
+        progress.note(f"The features are in the files, so no use is made of {options}.")
     return settings.model_copy(update=defaults)
 
 
@@ -117,11 +123,13 @@ def _require_suits(settings: Settings, task: str) -> None:
     if task == "classification":
         return
     if settings.mode not in ("probe", "mil"):
-        raise UsageError(f"--task {task} takes --mode probe or --mode mil.")
+        raise UsageError(
+            f"{Option('task', task)} takes {Option('mode', 'probe')} or {Option('mode', 'mil')}."
+        )
     given = settings.model_dump(exclude_defaults=True)
     for name in _FOR_CLASSES:
         if name in given:
-            raise UsageError(f"--{name.replace('_', '-')} is for classes, not for --task {task}.")
+            raise UsageError(f"{Option(name)} is for classes, not for {Option('task', task)}.")
 
 
 def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone]:
@@ -135,7 +143,9 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
         with torch.device("meta"):
             stages = stage_modules(build_encoder(backbone, resolved.input_px, pretrained=False))
         if max(map(max, settings.stages)) > len(stages):
-            raise UsageError(f"{backbone.name} has {count(len(stages), 'stage')}. Lower --stages.")
+            raise UsageError(
+                f"{backbone.name} has {count(len(stages), 'stage')}. Lower {Option('stages')}."
+            )
     if settings.quarters is not None and settings.mode == "probe":
         backbone = backbone.model_copy(update={"quarters": settings.quarters})
     poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
@@ -146,7 +156,10 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
         if pooling != "own"
     ]
     if settings.mode == "mil" and len(candidates) > 1:
-        raise UsageError("--mode mil takes one --stages and one --pooling. Compare with a recipe.")
+        raise UsageError(
+            f"{Option('mode', 'mil')} takes one {Option('stages')} and one {Option('pooling')}. "
+            "Compare with a recipe."
+        )
     return candidates
 
 
@@ -155,20 +168,27 @@ def _labelled(
 ) -> Cohort:
     if settings.mode == "mil":
         if bare := next((each for each in cohort.samples if each.label is None), None):
-            raise UsageError(f"--mode mil learns from slide labels, and {bare.name} has none.")
+            raise UsageError(
+                f"{Option('mode', 'mil')} learns from slide labels, and {bare.name} has none."
+            )
         if spec is None and not cohort.features:
-            raise UsageError("--mode mil needs tiles. Give --mpp, or --tile-size.")
+            raise UsageError(
+                f"{Option('mode', 'mil')} needs tiles. Give {Option('mpp')}, or "
+                f"{Option('tile_px')}."
+            )
         cohort = replace(cohort, samples=[replace(it, annotation=None) for it in cohort.samples])
         return cohort if settings.ignore_patients else _in_bags(cohort, progress)
     if not any(sample.annotation for sample in cohort.samples):
         if settings.outside:
-            raise UsageError("--outside is for a table with an annotation column.")
+            raise UsageError(f"{Option('outside')} is for a table with an annotation column.")
         if cohort.has_sections:
             progress.note(str(_WEAK_LABELS))
             return replace(cohort, findings=[*cohort.findings, _WEAK_LABELS])
         return cohort
     if spec is None:
-        raise UsageError("Outlines label tiles, not whole images. Leave out --scale whole-image.")
+        raise UsageError(
+            f"Outlines label tiles, not whole images. Leave out {Option('scale', 'whole-image')}."
+        )
     return label_tiles(
         cohort, spec, mpp=settings.mpp, outside=settings.outside, class_map=names, progress=progress
     )
@@ -186,7 +206,9 @@ def _targets(
     parts = {name: [name] for name in cohort.classes}
     for name in partial:
         if settings.mode == "mil":
-            raise UsageError(f"--mode mil cannot learn from a label of several classes: '{name}'.")
+            raise UsageError(
+                f"{Option('mode', 'mil')} cannot learn from a label of several classes: '{name}'."
+            )
         if unknown := [each for each in name.split("|") if label_key(each) not in classes]:
             advice = suggest(unknown[0], classes.values())
             raise UsageError(f"In the label '{name}', '{unknown[0]}' is no class. {advice}")
@@ -198,9 +220,14 @@ def _targets(
 
 def _ungrouped(cohort: Cohort) -> Cohort:
     if cohort.by_site or cohort.has_split:
-        raise UsageError("--ignore-patients goes with neither --group-by site nor a given split.")
+        raise UsageError(
+            f"{Option('ignore_patients', True)} goes with neither {Option('group_by', 'site')} "
+            "nor a given split."
+        )
     if cohort.has_folds:
-        raise UsageError("Give --ignore-patients or --fold-column, not both.")
+        raise UsageError(
+            f"Give {Option('ignore_patients', True)} or {Option('fold_column')}, not both."
+        )
     message = (
         "Patients were ignored in splitting, so one patient's images are both trained and tested "
         "on. The figures are likely to be too high for new patients."
@@ -211,14 +238,19 @@ def _ungrouped(cohort: Cohort) -> Cohort:
 
 def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
     if cohort.has_folds and (settings.unscored or settings.test_share):
-        raise UsageError("--fold-column goes with neither --unscored nor --test-share.")
+        raise UsageError(
+            f"{Option('fold_column')} goes with neither {Option('unscored', True)} nor "
+            f"{Option('test_share')}."
+        )
     if settings.unscored:
         require_learnable(cohort)
         everything = np.arange(len(cohort))
         return [Fold(everything, everything[:0], everything[:0])]
     folds, test_share = settings.folds, settings.test_share or 0
     if cohort.has_split and test_share:
-        raise UsageError("The data has its own split. Leave out --test-share, or remove the split.")
+        raise UsageError(
+            f"The data has its own split. Leave out {Option('test_share')}, or remove the split."
+        )
     if cohort.has_folds:
         folds = folds or len({cohort.samples[index].fold for index in np.flatnonzero(~train_only)})
     elif not (folds or test_share or cohort.has_split):
@@ -262,8 +294,8 @@ def _card(
         known(weighted)
     if UNCERTAIN in classes:
         raise UsageError(
-            f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. "
-            f"Pass --map {UNCERTAIN}=NAME, or --ignore {UNCERTAIN}."
+            f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. Pass "
+            f"{Option('map', f'{UNCERTAIN}=NAME')}, or {Option('ignore', UNCERTAIN)}."
         )
     mil, outcome, reads = settings.mode == "mil", cohort.outcome, cohort.slides.features
     card = ModelCard(
@@ -282,5 +314,7 @@ def _card(
     )
     rule = choose_rule(card, settings.rule)
     if rule.unit == "mm2" and preprocessing.mpp is None:
-        raise UsageError(f"The rule '{rule}' needs a resolution. Give --mpp, or use % or px.")
+        raise UsageError(
+            f"The rule '{rule}' needs a resolution. Give {Option('mpp')}, or use % or px."
+        )
     return card.model_copy(update={"rule": str(rule)})

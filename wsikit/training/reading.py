@@ -4,16 +4,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wsikit.atomic import replacing
 from wsikit.cohorts.audit import DataOptions
 from wsikit.cohorts.findings import refuse_errors
 from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.readers.columns import REGION, Columns
 from wsikit.cohorts.readers.labelled import read_labelled
-from wsikit.documents import Record, read_json
+from wsikit.files.atomic import replacing
+from wsikit.files.documents import Record, read_json
+from wsikit.interface.progress import Progress
 from wsikit.models.folder import model_folder
 from wsikit.models.model import Model
-from wsikit.progress import Progress
 from wsikit.slides.remote.paths import as_path
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Annotated, Any
 
 from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
 from wsikit.cohorts.cohort import Cohort
@@ -12,10 +12,10 @@ from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing
 from wsikit.errors import UsageError
 from wsikit.evaluation.threshold import FITTED
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
-from wsikit.progress import SILENT, Progress
 from wsikit.results.corrections.records import merged, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
 from wsikit.results.rules import choose_rule, default_rule
@@ -41,7 +41,7 @@ def retrain(
     ignored: Sequence[str] = (),
     unscored: bool = False,
     progress: Progress = SILENT,
-    **reading: Unpack[DataKeywords],
+    **reading: Annotated[Any, DataKeywords],
 ) -> Trained:
     """Learn from `original` and all corrections under `corrected`, whose table is kept by `out`.
 

@@ -1,6 +1,6 @@
 """What a training run may vary. The command line, recipes and Python all fill in these."""
 
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -11,7 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-from wsikit.documents import Strict
+from wsikit.files.documents import Strict
+from wsikit.interface.messages import Option
 from wsikit.models.card import Side, StainMethod
 
 Mode = Literal["probe", "finetune", "scratch", "mil"]
@@ -93,16 +94,6 @@ class Augmentation(Strict):
         return ",".join(named) or "none"
 
 
-class Switches(TypedDict, total=False):
-    """The settings that Python must give as True or False, though a recipe may spell them."""
-
-    photographs: bool
-    crop_to_tissue: bool
-    ignore_patients: bool
-    unscored: bool
-    quarters: bool
-
-
 class Settings(Strict):
     """`None` leaves the choice to the data or the mode. `train` describes each.
 
@@ -181,21 +172,29 @@ class Settings(Strict):
     def _agree(self) -> Self:
         pools_stages = not self.pooling or set(self.pooling) != {"own"}
         if self.pooling and pools_stages != bool(self.stages):
-            raise ValueError("--stages goes with --pooling mean or mean_std, and they need it")
+            raise ValueError(
+                f"{Option('stages')} goes with {Option('pooling', 'mean')} or mean_std, and they "
+                "need it"
+            )
         if self.folds and self.test_share:
-            raise ValueError("give --folds or --test-share, not both")
+            raise ValueError(f"give {Option('folds')} or {Option('test_share')}, not both")
         if self.unscored and any(getattr(self, name) for name in HOLDING_OUT):
             raise ValueError(
-                "--unscored holds nothing out. Leave out --folds, --test-share, --val-share, "
-                "--patience and --target-accuracy"
+                f"{Option('unscored', True)} holds nothing out. Leave out {Option('folds')}, "
+                f"{Option('test_share')}, {Option('val_share')}, {Option('patience')} and "
+                f"{Option('target_accuracy')}"
             )
         if (self.test_share or 0) + (self.val_share or 0) >= 1:
-            raise ValueError("--test-share and --val-share leave nothing to train on")
+            raise ValueError(
+                f"{Option('test_share')} and {Option('val_share')} leave nothing to train on"
+            )
         restains = self.augmentation.stain or self.augmentation.fade
         if self.photographs and (self.stain not in (None, "none") or restains):
             raise ValueError("photographs have no stain to normalise or augment")
         if self.patience and self.val_share == 0:
-            raise ValueError("--patience needs a validation part: leave out --val-share 0")
+            raise ValueError(
+                f"{Option('patience')} needs a validation part: leave out {Option('val_share', 0)}"
+            )
         return self
 
     @property

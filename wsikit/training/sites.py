@@ -13,7 +13,8 @@ from wsikit.errors import WsikitError
 from wsikit.evaluation.metrics import Answers, score
 from wsikit.evaluation.predictions import members_by_key
 from wsikit.evaluation.report.wording import DECISIVE, format_figure, in_a_sentence
-from wsikit.progress import Progress
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.scoring import Fit, Scorer
 
@@ -52,7 +53,10 @@ def _by_site(job: Job) -> tuple[Job | None, list[Finding]]:
         return None, [Finding("warning" if is_confounded else "note", message)]
 
     if job.settings.mode in ("finetune", "scratch") and not is_confounded:
-        return none("they would train the network several times more. --group-by site gives them")
+        return none(
+            f"they would train the network several times more. {Option('group_by', 'site')} gives "
+            "them"
+        )
     if any(sites[at] is None for at in scored):
         return none("some rows have no site")
     if (available := len(np.unique(groups[scored]))) < 2:

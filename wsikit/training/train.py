@@ -21,7 +21,9 @@ from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import summarise
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
@@ -29,7 +31,6 @@ from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.pipeline.run import require_suited
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
-from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
 from wsikit.training.job import Job
@@ -43,7 +44,7 @@ from wsikit.training.output import Fitted
 from wsikit.training.preparation import plan_job
 from wsikit.training.reading import keep_options
 from wsikit.training.scoring import Fit, Scorer
-from wsikit.training.settings import Settings, Switches
+from wsikit.training.settings import Settings
 from wsikit.training.tissue_check.head import check_trained, labs_for
 from wsikit.training.windows.data import load_with_extras, plan_samples, read_windows
 from wsikit.training.windows.features import Features
@@ -86,7 +87,9 @@ def train(
     *,
     extra: PathLike | Iterable[PathLike] = (),
     other_tissue: Inputs | None = None,
+    tile_px: int | None = None,
     overlap_px: int = 0,
+    input_px: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     features: PathLike | None = None,
@@ -95,7 +98,7 @@ def train(
     embedding: Embedding | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
-    **keywords: Annotated[Any, DataKeywords, Switches, Settings],
+    **keywords: Annotated[Any, DataKeywords, Settings],
 ) -> Trained:
     """Train a model, and report how it does on held-out patients.
 
@@ -126,10 +129,11 @@ def train(
         How data is held out. By default, in five folds by patient.
     unscored : bool
         Train on all the data, score nothing, and mark the model as not validated.
-    scale, fit, target_mpp, tile_size, overlap_px, input_size, stain, photographs, crop_to_tissue
-        What the network sees. By default, the data decides.
+    scale, fit, target_mpp, tile_px, overlap_px, input_px, stain, photographs, crop_to_tissue
+        What the network sees. By default, the data decides. `tile_size` and `input_size`, as
+        recipes spell them, are taken too.
     read_at : {"window", "input"}
-        With `input`, a window is read straight at `input_size`: faster, if that is small.
+        With `input`, a window is read straight at `input_px`: faster, if that is small.
     icc : bool
         Apply each slide's ICC profile before the network sees it, now and whenever it is run.
     outside, augment, balance
@@ -180,7 +184,9 @@ def train(
         if model.folder is None:
             raise UsageError(f"{model.name} has no folder to start from. Give a backbone's name.")
         model = model.folder
+    sizes = {"tile_size": tile_px, "input_size": input_px}
     given = {name: value for name, value in keywords.items() if value is not None}
+    given |= {name: value for name, value in sizes.items() if value is not None}
     given |= {"model": model and os.fspath(model), "overlap": overlap_px}
     settings = Settings.checked(given, "", UsageError)
     folder = Path(features).expanduser() if features else options.columns.feature_folder
@@ -208,7 +214,9 @@ def train_job(
 ) -> Trained:
     """Run the job, unless `out` holds its model already."""
     if output.is_finished(out, job.key) and not overwrite:
-        progress.note(f"{out} already holds this model. Pass --overwrite to train it again.")
+        progress.note(
+            f"{out} already holds this model. Pass {Option('overwrite', True)} to train it again."
+        )
         scored = None if job.settings.unscored else Evaluation.read(out)
     else:
         _advise(job, progress)
@@ -241,11 +249,15 @@ def _advise(job: Job, progress: Progress) -> None:
     """Before the work, because adding any of these options afterwards means training again."""
     is_meant = job.settings.scale or job.settings.photographs or job.card.reads
     if job.card.preprocessing.mpp is None and not is_meant:
-        progress.note("With no resolution, the model will refuse whole slides. --mpp gives one.")
+        progress.note(
+            f"With no resolution, the model will refuse whole slides. {Option('mpp')} gives one."
+        )
     if job.card.positive_class is None and len(job.card.classes) == 2:
-        progress.note("For sensitivity and specificity, name the disease class with --positive.")
+        progress.note(
+            f"For sensitivity and specificity, name the disease class with {Option('positive')}."
+        )
     if "organ" not in job.settings.model_fields_set:
-        progress.note("Results will say 'unstated tissue'. Name it with --organ.")
+        progress.note(f"Results will say 'unstated tissue'. Name it with {Option('organ')}.")
 
 
 def _announce(job: Job, progress: Progress) -> None:
@@ -259,9 +271,12 @@ def _announce(job: Job, progress: Progress) -> None:
     if job.settings.model is None and not job.card.reads:
         progress.note(f"Features: {DEFAULT_BACKBONE}; {describe_features(job.card.backbone)}.")
     progress.note(f"Scoring: {job.describe_split()}.")
-    if unused := [f"--{name.replace('_', '-')}" for name in job.settings.unused]:
-        views = " with no --views" if job.settings.mode == "probe" and "--augment" in unused else ""
-        progress.note(f"--mode {job.settings.mode}{views} makes no use of {', '.join(unused)}.")
+    if job.settings.unused:
+        mode = str(Option("mode", job.settings.mode))
+        if job.settings.mode == "probe" and "augment" in job.settings.unused:
+            mode += f" with no {Option('views')}"
+        unused = ", ".join(str(Option(name)) for name in job.settings.unused)
+        progress.note(f"{mode} makes no use of {unused}.")
 
 
 def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:

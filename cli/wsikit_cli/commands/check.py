@@ -3,6 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import wsikit
+from wsikit.interface.messages import with_flags
 from wsikit_cli import options
 from wsikit_cli.columns import Data, with_data_options
 from wsikit_cli.display import progress_display
@@ -22,6 +23,6 @@ def check(
     """
     with progress_display() as progress:
         audit = wsikit.check(data, mpp=mpp, all=all, data_options=data_options, progress=progress)
-    typer.echo(audit)
+    typer.echo(with_flags(audit))
     if not audit.ok:
         raise typer.Exit(1)

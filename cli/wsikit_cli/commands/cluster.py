@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 import wsikit
+from wsikit.interface.messages import with_flags
 from wsikit_cli import options, runs
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option
@@ -25,7 +26,7 @@ def cluster(
         )
     for row in rows:
         if row.status == "failed":
-            typer.echo(row.describe(), err=True)
+            typer.echo(with_flags(row.describe()), err=True)
     runs.show_rows(rows, None)
     typer.echo(f"Typical tiles: {out / SHEET}")
     runs.exit_by(rows)

@@ -8,6 +8,7 @@ from wsikit_cli import options, runs
 from wsikit_cli.columns import Data, with_data_options
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option
+from wsikit_cli.short_help import HelpAll
 
 if TYPE_CHECKING:
     from wsikit.cohorts.audit import DataOptions
@@ -24,6 +25,7 @@ def evaluate(
     positive: Annotated[str | None, option("CLASS", "The disease class.")] = None,
     mpp: options.Mpp = None,
     overwrite: options.Overwrite = False,
+    help_all: HelpAll = False,
     by: Annotated[list[str] | None, _scored("COLUMN", "Also score by it. Repeatable.")] = None,
     split: Annotated[
         str | None, _scored("ROWS", "train, val, test or all; by default, test.")
@@ -53,6 +55,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images or slides, and write a report."""
     given = {name: value for name, value in locals().items() if value is not None}
+    del given["help_all"]
     with runs.stopping_on_signals(), progress_display() as progress:
         from wsikit.evaluation.evaluate import evaluate
 

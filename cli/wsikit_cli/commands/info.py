@@ -4,6 +4,7 @@ import typer
 
 import wsikit
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import template_of
 from wsikit_cli.options import Mpp
 
 
@@ -32,4 +33,4 @@ def info(
         typer.echo("\n".join([str(path), *(f"  {key:<11} {facts[key]}" for key in facts)]))
     if errors:
         # The first error's class sets the exit status.
-        raise type(errors[0])("\nError: ".join(map(str, errors)))
+        raise type(errors[0])("\nError: ".join(map(template_of, errors)))

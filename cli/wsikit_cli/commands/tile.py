@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 import wsikit
+from wsikit.interface.messages import with_flags
 from wsikit_cli import options, runs
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option
@@ -27,7 +28,7 @@ def tile(
         typer.echo(f"{outcome.name}: {outcome.status}, {outcome.tiles:,} tiles")
         runs.show_notes(outcome.notes)
         if outcome.error:
-            typer.echo(f"Error: {outcome.error}", err=True)
+            typer.echo(f"Error: {with_flags(outcome.error)}", err=True)
     total = sum(outcome.tiles for outcome in outcomes)
     table = out / "tiles.csv"
     typer.echo(f"{total:,} tiles are listed in {table}" if total else "No tile was written.")

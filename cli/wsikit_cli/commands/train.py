@@ -9,6 +9,7 @@ from wsikit_cli import options, runs
 from wsikit_cli.columns import Data, with_data_options
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option
+from wsikit_cli.short_help import HelpAll
 
 if TYPE_CHECKING:
     from wsikit.cohorts.audit import DataOptions
@@ -37,6 +38,7 @@ def train(
     organ: Annotated[str | None, option("TEXT", "The tissue, shown with every result.")] = None,
     mpp: options.Mpp = None,
     overwrite: options.Overwrite = False,
+    help_all: HelpAll = False,
     folds: Annotated[int | None, _split("K", "Cross-validation folds; 5 by default.")] = None,
     test_share: Annotated[float | None, _split("X", "Hold out one test part instead.")] = None,
     val_share: Annotated[float | None, _split("X", "The validation part; 0 for none.")] = None,
@@ -59,9 +61,12 @@ def train(
     ] = None,
     fit: Annotated[str, _tiles("squash|crop", "How a whole image becomes square.")] = "squash",
     target_mpp: options.TargetMpp = None,
-    tile_size: options.TileSize = None,
+    tile_px: options.TileSize = None,
     overlap_px: options.Overlap = 0,
-    input_size: Annotated[int | None, _tiles("PX", "The side of the network's input.")] = None,
+    input_px: Annotated[
+        int | None,
+        _tiles("PX", "The side that a tile is resized to for the network.", "--input-size"),
+    ] = None,
     read_at: Annotated[
         str, _tiles("window|input", "The size to read at; input is faster if that is small.")
     ] = "window",
@@ -100,7 +105,12 @@ def train(
         list[str] | None, _probe("N,N", "Pool these blocks. Repeat for candidates.")
     ] = None,
     pooling: Annotated[
-        list[str] | None, _probe("HOW", "own, mean or mean_std. Repeat for candidates.")
+        list[str] | None,
+        _probe(
+            "HOW",
+            "How one tile's patches become its features: own, mean or mean_std. Repeat for "
+            "candidates. For how tiles become a slide, see --slide-pooling.",
+        ),
     ] = None,
     quarters: Annotated[
         bool | None,
@@ -110,7 +120,12 @@ def train(
         list[float] | None, _probe("X", "Probe: L2 penalty. Repeat for candidates.", "--penalty")
     ] = None,
     slide_pooling: Annotated[
-        str, _probe("HOW", "MIL: mean, top-k or attention. With auto, each fold chooses.")
+        str,
+        _probe(
+            "HOW",
+            "MIL: how a slide's tiles become its answer: mean, top-k or attention. With auto, "
+            "each fold chooses. For the inside of one tile, see --pooling.",
+        ),
     ] = "auto",
     epochs: Annotated[int | None, _loop("N", "Passes over the training part.")] = None,
     unfreeze: Annotated[
@@ -134,10 +149,12 @@ def train(
 ) -> None:
     """Train a model, and report how it does on held-out patients.
 
-    Most runs need only the first panel of options. For slides with a label each and no outlines,
-    pass --mode mil. Run the same command again to resume after a kill.
+    For slides with a label each and no outlines, pass --mode mil.
+
+    Run the same command again to resume after a kill.
     """
     given = {name: value for name, value in locals().items() if value not in (None, [])}
+    del given["help_all"]
     from wsikit.models.folder import model_folder
     from wsikit.training.output import MEAN_POOLING
     from wsikit.training.train import train as train_model

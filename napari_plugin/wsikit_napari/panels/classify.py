@@ -13,11 +13,11 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QFileDialog, QSpinBox, QWi
 from wsikit.cohorts.inputs import sample_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.progress import Progress
 from wsikit.models.card import StainMethod
 from wsikit.models.loading import bundled_cards, bundled_names, load_model
 from wsikit.models.vocabulary import organ_of
 from wsikit.pipeline.folder.naming import folder_for
-from wsikit.progress import Progress
 from wsikit.teaching.rounds import remember_model, saved_models
 from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.grid import MAX_TILE_PX
@@ -214,7 +214,7 @@ class ClassifyPanel(QWidget):
         try:
             card = load_model(self.model.currentData()).card
         except WsikitError as error:
-            self.about.setText(in_panel_words(str(error)))
+            self.about.setText(in_panel_words(error))
             return
         caveat = "It is not validated. " * (card.figures.get("validated") is False)
         self.about.setText(

@@ -142,7 +142,7 @@ class CohortPanel(QWidget):
         except (WsikitError, OSError) as error:
             self._stage.show(None)
             self.label.setText(f"{item.text(0)} has no result to show")
-            self.warning.setText(in_panel_words(str(error)))
+            self.warning.setText(in_panel_words(error))
             tell(self, str(error))
 
 

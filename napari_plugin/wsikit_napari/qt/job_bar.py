@@ -7,9 +7,9 @@ from typing import Any
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QProgressBar, QWidget
 
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 from wsikit_napari.qt.jobs import Job
-from wsikit_napari.qt.notice import in_panel_words, tell
+from wsikit_napari.qt.notice import tell
 from wsikit_napari.qt.widgets import button, row, stack, text
 
 # Any repaint sends the whole window through OpenGL. In software that takes a core from the job,
@@ -81,7 +81,7 @@ class JobBar(QWidget):
         self.bar.setFormat(f"{task}: {done:,} of {total:,}{time_left(left)}")
 
     def _note(self, message: str) -> None:
-        self.note.setText(in_panel_words(message))
+        self.note.setText(message)
 
     def _fail(self, message: str) -> None:
         tell(self, message)

@@ -8,7 +8,8 @@ from napari.utils.notifications import notification_manager
 from qtpy.QtCore import QObject, Signal
 
 from wsikit.errors import WsikitError
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
+from wsikit_napari.qt.notice import in_panel_words
 
 
 class _Cancelled(BaseException):
@@ -49,7 +50,7 @@ class Job(QObject):
 
     def note(self, message: str) -> None:
         self._check()
-        self.noted.emit(message)
+        self.noted.emit(in_panel_words(message))
 
     def _check(self) -> None:
         if self.cancelled or not threading.main_thread().is_alive():
@@ -72,7 +73,7 @@ class Job(QObject):
         if failure is None:
             self.returned.emit(answer)
             return
-        self.failed.emit(str(failure))
+        self.failed.emit(in_panel_words(failure))
         if not isinstance(failure, WsikitError | OSError):
             notification_manager.receive_error(type(failure), failure, failure.__traceback__)
 

@@ -1,6 +1,5 @@
 """Say what went wrong over the slide, where the user is looking, until it has been read."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,32 +8,36 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QLabel, QWidget
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import as_flag, spell
 
 _WIDTH_PX = 520
 _STYLE = "background: #FFE9B3; color: #222; border: 2px solid #E69F00; padding: 8px"
-# The library's messages name the command's flags, which a panel does not have.
-_PANEL_WORDS = {
-    r"Give its µm/px with --mpp": "Type its µm/px into Resolution",
-    r"run it with --stain none": "set Stain to none under More settings",
-    r"([Rr]un|[Mm]ake|[Rr]eplace) it (again )?with --overwrite": r"\1 it \2in another folder",
-    r"(a new|change|another) --out": "another folder",
-    r"--mpp": "Resolution",
-    r"--tile-size": "Tile size",
-    r"--overlap": "Overlap",
-    r"--stain": "Stain",
-    r"--aggregate": "Slide rule",
-    r"--region": "region",
-    r"--model": "Model",
-    r"--out\b": "Save under",
+_BOXES = {
+    "mpp": "the Resolution box",
+    "tile_px": "Tile size",
+    "overlap_px": "Overlap",
+    "stain": "Stain (under More settings)",
+    "rule": "Slide rule",
+    "region": "region",
+    "model": "Model",
+    "out": "output folder",
+    # The viewer never replaces a result.
+    "overwrite": "a new output folder",
 }
+"""What the panels call each of the library's options."""
 
 
-def in_panel_words(message: str) -> str:
-    """Commands in backticks are left as they are."""
-    parts = message.split("`")
-    for flag, words in _PANEL_WORDS.items():
-        parts[::2] = [re.sub(flag, words, part) for part in parts[::2]]
-    return "`".join(parts)
+def in_panel_words(message: object) -> str:
+    """Return a message or an error with its options called as the panels call them."""
+    return spell(message, _as_box)
+
+
+def _as_box(keyword: str, literal: str) -> str:
+    if keyword not in _BOXES:
+        return as_flag(keyword, literal)
+    if literal in ("", "True"):
+        return _BOXES[keyword]
+    return f"{_BOXES[keyword]} set to {literal}"
 
 
 class Notice(QLabel):

@@ -11,7 +11,7 @@ from napari.layers import Image
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from wsikit.errors import WsikitError
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit_napari.qt.jobs import Job

@@ -9,8 +9,8 @@ from tests.cohorts.making import touch, write_table
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.cohorts.readers import tables
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.spreadsheet import write_csv
 from wsikit.slides.geometry import Box
-from wsikit.spreadsheet import write_csv
 
 CLEAN = "path,label,patient,slide_id,mpp\na.png,tumor,007,s 1,0.5\nb.png,normal,1.10,1e5,0.25\n"
 

@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import SILENT
 from wsikit.pipeline.execution.runtime import Task
 from wsikit.pipeline.execution.steps import call
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.settings import RunSettings
-from wsikit.progress import SILENT
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from tests.slides.test_icc import TRUE
 from tests.slides.test_icc import WRITERS as PROFILED
 from tests.slides.vendor_files import write_vsi
 from wsikit import open_slide, plan_tiles
-from wsikit.cache import cache_dir
 from wsikit.errors import StorageError, UsageError, WsikitError
+from wsikit.files.cache import cache_dir
 from wsikit.planning.blocks import OpenSlides
 from wsikit.slides.discovery import find_slides
 from wsikit.slides.fingerprint import fingerprint

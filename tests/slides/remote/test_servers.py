@@ -11,8 +11,8 @@ import pytest
 from tests import builders
 from tests.slides.remote.test_reading import PIXELS, everything
 from wsikit import open_slide
-from wsikit.cache import cache_dir
 from wsikit.errors import StorageError
+from wsikit.files.cache import cache_dir
 from wsikit.slides.fingerprint import stamp
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.answers import asked_pause_s

@@ -12,9 +12,9 @@ from tests.training.cohorts import read_rows, write_cohort
 from wsikit.cohorts.audit import load_cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.leakage import record_training_data
+from wsikit.interface.progress import SILENT
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import amend_model
-from wsikit.progress import SILENT
 from wsikit.slides.synthetic import write_slide
 from wsikit.training.distill import teacher as teaching
 from wsikit.training.distill.sampling import load_unlabelled

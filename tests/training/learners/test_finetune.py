@@ -14,9 +14,9 @@ import wsikit
 from tests.training.cohorts import probabilities, rewrite, write_cohort
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import SILENT
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
-from wsikit.progress import SILENT
 from wsikit.training.learners import rows as training_rows
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Run

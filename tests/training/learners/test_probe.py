@@ -11,7 +11,7 @@ from tests.training.cohorts import probabilities, read_rows, rewrite, write_coho
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
-from wsikit.progress import SILENT
+from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows
 from wsikit.training.scoring import Scorer

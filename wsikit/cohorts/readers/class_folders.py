@@ -11,6 +11,7 @@ from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import Table, is_table
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import StorageError, UsageError, WsikitError
+from wsikit.interface.messages import Option, template_of
 from wsikit.slides.discovery import find_slides, is_zarr
 from wsikit.slides.suffixes import is_packed
 
@@ -77,7 +78,13 @@ def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table
         except WsikitError as error:
             if named or isinstance(error, StorageError):
                 raise
-            findings.append(Finding("warning", f"A table in the folder was not used. {error}"))
+            findings.append(
+                Finding(
+                    "warning",
+                    f"A table in the folder was not used. {template_of(error)}",
+                    private=True,
+                )
+            )
             continue
         if "path" in roles and (named or len(roles) > 1):
             tables.append(table)
@@ -85,8 +92,9 @@ def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table
             given = columns.patient_table
             if not (isinstance(given, str | Path) and path.samefile(given)):
                 raise WsikitError(
-                    f"{path} lies in the folder, and no column of it names the files. "
-                    "Pass --path-column, or --patients if it has a row per patient, or move it."
+                    f"{path} lies in the folder, and no column of it names the files. Pass "
+                    f"{Option('path_column')}, or {Option('patients')} if it has a row per "
+                    "patient, or move it."
                 )
         else:
             findings.append(Finding("note", f"{path} was not used: it does not list the files."))
@@ -124,8 +132,10 @@ def _join(
     unlisted = [file for file in files if file.path not in listed]
     if kept := [file for file in unlisted if label_key(file.label or "") in classes]:
         message = f"No row in {table} for {count(len(kept), 'file')}: the folder gave the label."
-        findings.append(Finding("warning", message, tuple(file.name for file in kept)))
+        findings.append(
+            Finding("warning", message, tuple(file.name for file in kept), private=True)
+        )
     if lost := sorted({file.name for file in unlisted} - {file.name for file in kept}):
         message = f"Left out {count(len(lost), 'file')} with no row in {table}."
-        findings.append(Finding("warning", message, tuple(lost)))
+        findings.append(Finding("warning", message, tuple(lost), private=True))
     return samples + kept

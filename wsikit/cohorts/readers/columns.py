@@ -6,6 +6,7 @@ from pathlib import Path
 from wsikit.cohorts.outcomes import TASKS
 from wsikit.cohorts.readers.tables import DataFrame, Table, heading_key
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.interface.messages import Option
 from wsikit.models.card import ModelCard
 
 REGION = ("minx", "miny", "width", "height")
@@ -75,11 +76,19 @@ class Columns:
 
     def __post_init__(self) -> None:
         if self.task not in (None, *TASKS):
-            raise UsageError(f"There is no --task '{self.task}'. {suggest(self.task or '', TASKS)}")
+            raise UsageError(
+                f"There is no {Option('task', self.task)}. {suggest(self.task or '', TASKS)}"
+            )
         if (self.time or self.event) and self.task not in (None, "survival"):
-            raise UsageError("--time-column and --event-column go with --task survival.")
+            raise UsageError(
+                f"{Option('time_column')} and {Option('event_column')} go with "
+                f"{Option('task', 'survival')}."
+            )
         if self.label and self.chosen_task == "survival":
-            raise UsageError("Survival takes --time-column and --event-column, not --label-column.")
+            raise UsageError(
+                f"Survival takes {Option('time_column')} and {Option('event_column')}, not "
+                f"{Option('label_column')}."
+            )
 
     @property
     def chosen_task(self) -> str:

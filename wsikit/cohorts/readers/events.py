@@ -5,6 +5,7 @@ import re
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 
 _EVENTS = {
     True: {"event", "dead", "deceased", "died", "death", "expired", "dead with tumor"}
@@ -35,13 +36,14 @@ def read_events(texts: dict[str, str], where: str, heading: str) -> dict[str, bo
         shown = ", ".join(f"'{cell:.40}'" for cell in sorted(meanings)[:8])
         raise WsikitError(
             f"{where} is ambiguous: '{unclear[-1]:.40}' could mean an event or none. It holds "
-            f"{shown}. Say what each means, with --map 'VALUE=event' or --map 'VALUE=censored', "
-            "or leave its rows out with --ignore 'VALUE'."
+            f"{shown}. Say what each means, with {Option('map', 'VALUE=event')} or "
+            f"{Option('map', 'VALUE=censored')}, or leave its rows out with "
+            f"{Option('ignore', 'VALUE')}."
         )
     is_recoded = any(cell != text and label_key(cell).isdigit() for cell, text in texts.items())
     if is_recoded and {"1", "2"} <= set(map(label_key, texts)) and "1" in texts.values():
         raise WsikitError(
             f"{where} is ambiguous: beside a 2, '1' could mean an event or none. Pass "
-            "--map '1=event' or --map '1=censored'."
+            f"{Option('map', '1=event')} or {Option('map', '1=censored')}."
         )
     return {cell: bool(event) for cell, event in meanings.items()}

@@ -11,8 +11,9 @@ from wsikit.cohorts.feature_tables import HDF5_SUFFIXES, is_hdf5
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.samples import Sample
-from wsikit.documents import read_json
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.documents import read_json
+from wsikit.interface.messages import Option, template_of
 from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.slides.discovery import RUN_MARKER, find_slides
 from wsikit.slides.remote.paths import is_url
@@ -80,8 +81,9 @@ def file_index(columns: Columns) -> FileIndex | None:
         folder = existing(columns.feature_folder)
         if not (files := find_feature_files(folder)):
             raise UsageError(
-                f"{folder} holds no .h5 or .pt file of features. Give --features a local folder "
-                "that TRIDENT, CLAM or STAMP wrote, and not that of the tiles' coordinates."
+                f"{folder} holds no .h5 or .pt file of features. Give {Option('features')} a "
+                "local folder that TRIDENT, CLAM or STAMP wrote, and not that of the tiles' "
+                "coordinates."
             )
         return FeatureIndex(folder, files)
     if columns.slide_folder is None:
@@ -103,7 +105,9 @@ class FeatureIndex(FileIndex):
                 if (path := super().find(spelling)) and is_feature_file(path):
                     return path
         except WsikitError as error:
-            raise WsikitError(f"{error} Or name the folder of one encoder's features.") from None
+            raise WsikitError(
+                f"{template_of(error)} Or name the folder of one encoder's features."
+            ) from None
         return self.folder / f"{stem}.h5"
 
     def redirect(self, samples: list[Sample]) -> list[Sample]:

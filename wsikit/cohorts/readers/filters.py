@@ -11,6 +11,7 @@ from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, suggest
+from wsikit.interface.messages import Option
 
 _ROLES = "slide", "path", "patient", "label", "site", "split"
 _REGEX_SIGNS = re.compile(r"[|^$\\+(\[]|\.[*?]")
@@ -29,7 +30,8 @@ def rows_where(samples: list[Sample], columns: Columns) -> set[int]:
         heading, _, pattern = (part.strip() for part in condition.partition("="))
         if not heading or "=" not in condition:
             raise UsageError(
-                f"--where takes COLUMN=PATTERN, such as 'slide_id=*-DX*', not '{condition}'."
+                f"{Option('where')} takes COLUMN=PATTERN, such as 'slide_id=*-DX*', not "
+                f"'{condition}'."
             )
         cells, are_names = _cells(samples, heading, columns)
         matches[heading_key(heading)] |= _matching(cells, pattern, are_names)
@@ -43,8 +45,8 @@ def rows_where(samples: list[Sample], columns: Columns) -> set[int]:
                 heading = named
         usual = Counter(_cells(samples, heading, columns)[0]).most_common(4)
         raise UsageError(
-            f"--where {' '.join(columns.where)} keeps no row. '{heading}' holds "
-            f"{', '.join(repr(cell) for cell, _ in usual)}. In a pattern, * stands for any text."
+            f"{Option('where', ' '.join(columns.where))} keeps no row. '{heading}' holds "
+            f"{', '.join((repr(cell) for cell, _ in usual))}. In a pattern, * stands for any text."
         )
     return kept
 
@@ -72,4 +74,4 @@ def _cells(samples: list[Sample], heading: str, columns: Columns) -> tuple[list[
         if any(cells) and key in (role, *map(heading_key, columns.headings(role))):
             return cells, role in ("slide", "path")
     advice = suggest(heading, ["path", *others])
-    raise UsageError(f"--where: {samples[0].source} has no column '{heading}'. {advice}")
+    raise UsageError(f"{Option('where')}: {samples[0].source} has no column '{heading}'. {advice}")

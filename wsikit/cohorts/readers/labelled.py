@@ -24,6 +24,7 @@ from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import Data, Table, heading_key, is_table, paths_and_tables
 from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.interface.messages import Option
 
 MAX_CLASSES = 1000
 
@@ -130,8 +131,8 @@ def _require_labels(samples: list[Sample]) -> None:
             f" Its other columns: {', '.join(list(sample.extra)[:40])}." if sample.extra else ""
         )
         raise UsageError(
-            f"{sample.source} has no labels. Pass --label-column, or --patients if they are in "
-            f"a patient table.{others}"
+            f"{sample.source} has no labels. Pass {Option('label_column')}, or "
+            f"{Option('patients')} if they are in a patient table.{others}"
         )
 
 
@@ -147,9 +148,9 @@ def _settle_labels(
     }
     if len(names) > MAX_CLASSES:
         raise WsikitError(
-            f"{samples[0].source} has {len(names):,} different labels, such as '{min(names)}', and "
-            f"the limit is {MAX_CLASSES:,}. Is that the right column, or the right folder? "
-            "For a score, pass --task regression."
+            f"{samples[0].source} has {len(names):,} different labels, such as '{min(names)}', "
+            f"and the limit is {MAX_CLASSES:,}. Is that the right column, or the right folder? "
+            f"For a score, pass {Option('task', 'regression')}."
         )
     mapped = {name: class_map.apply(name) for name in names if class_map.names(name)}
     codes = missing_codes(names)
@@ -172,7 +173,8 @@ def _settle_labels(
         Finding(
             "error",
             f"The label '{name}' of {count(rows, 'row')} may mean that there is none. Pass "
-            f"--ignore '{name}' to leave them out, or --map '{name}=NAME' to keep them as a class.",
+            f"{Option('ignore', name)} to leave them out, or {Option('map', f'{name}=NAME')} to "
+            "keep them as a class.",
         )
         for name, rows in doubtful.items()
         if may_mean_missing(name) or name in codes
@@ -182,7 +184,9 @@ def _settle_labels(
         for name, rows in ignored.items()
     ]
     if not any(sample.annotation for sample in samples):
-        findings += [Finding("warning", sentence) for sentence in class_map.unused(names)]
+        findings += [
+            Finding("warning", sentence, private=True) for sentence in class_map.unused(names)
+        ]
     if blank:
         message = f"Left out {count(len(blank), 'input')} with no label."
         findings.append(Finding("warning", message, tuple(blank)))
@@ -200,7 +204,10 @@ def _similar_classes(classes: Iterable[str]) -> list[Finding]:
         bare = re.sub(r"(?<=[a-z]{2})[ _-](?=[a-z]{2})", "", label_key(name).rstrip(".,;"))
         alike[bare].append(repr(name))
     similar = tuple(" and ".join(names) for names in alike.values() if len(names) > 1)
-    message = "Some classes differ only in punctuation. If they are one, merge them with --map."
+    message = (
+        "Some classes differ only in punctuation. If they are one, merge them with "
+        f"{Option('map')}."
+    )
     return [Finding("warning", message, similar)] if similar else []
 
 
@@ -247,7 +254,8 @@ def _settle_folds(samples: list[Sample], heading: str, findings: list[Finding]) 
     if unplaced:
         message = (
             f"The column '{heading}' names no fold in {count(len(unplaced), 'row')}. Give each a "
-            "fold, or leave them out with --where. For train and test, pass --split-column."
+            f"fold, or leave them out with {Option('where')}. For train and test, pass "
+            f"{Option('split_column')}."
         )
         findings.append(Finding("error", message, tuple(unplaced)))
     return settled

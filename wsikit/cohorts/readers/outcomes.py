@@ -16,6 +16,7 @@ from wsikit.cohorts.readers.repeats import filled
 from wsikit.cohorts.readers.tables import Table, heading_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, suggest
+from wsikit.interface.messages import Option
 
 _MANY_CLASSES = 10
 _BY_CHANCE = 0.05
@@ -33,25 +34,33 @@ def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns |
         for name in (named,) if named else (*usual, role):
             if heading_key(name) in known:
                 return known[heading_key(name)]
-        fault = f"no column '{named}'" if named else f"no column of {role}s. Pass --{role}-column"
+        fault = f"no column '{named}'"
+        if not named:
+            fault = f"no column of {role}s. Pass {Option(f'{role}_column')}"
         advice = suggest(named or role, list(known.values())) if known else ""
         raise UsageError(f"{samples[0].source} has {fault}. {advice}".strip())
 
     if columns.chosen_task == "survival":
         headings = find("time", columns.usual[:1]), find("event", columns.usual[1:])
         if heading_key(headings[0]) == heading_key(headings[1]):
-            raise UsageError("--time-column and --event-column name the same column.")
+            raise UsageError(
+                f"{Option('time_column')} and {Option('event_column')} name the same column."
+            )
         return OutcomeColumns("survival", headings, columns.clinical)
     if columns.chosen_task == "regression":
         usual = next((known[key] for key in map(heading_key, columns.usual) if key in known), None)
         if not (usual or any(sample.label for sample in samples)):
             raise UsageError(
-                f"{samples[0].source} has no scores. Pass --label-column, or --patients if they "
-                f"are in a patient table. Its columns: {', '.join(list(known.values())[:40])}."
+                f"{samples[0].source} has no scores. Pass {Option('label_column')}, or "
+                f"{Option('patients')} if they are in a patient table. Its columns: "
+                f"{', '.join(list(known.values())[:40])}."
             )
         return OutcomeColumns("regression", (columns.label or usual or "label",), columns.clinical)
     if columns.clinical:
-        raise UsageError("--clinical goes with --task survival or --task regression.")
+        raise UsageError(
+            f"{Option('clinical')} goes with {Option('task', 'survival')} or "
+            f"{Option('task', 'regression')}."
+        )
     return None
 
 
@@ -72,7 +81,10 @@ def with_outcomes(
         cells = _patients_cells(samples, heading)
     else:
         cells = _cells(samples, heading)
-    findings += [Finding("warning", sentence) for sentence in class_map.unused(filter(None, cells))]
+    findings += [
+        Finding("warning", sentence, private=True)
+        for sentence in class_map.unused(filter(None, cells))
+    ]
     mapped = {cell: class_map.apply(cell) for cell in set(cells)}
     ignored = tuple(samples[row].title for row, cell in enumerate(cells) if mapped[cell] is None)
     if ignored:
@@ -83,7 +95,7 @@ def with_outcomes(
 
     labels: list[str | None]
     if outcome.task == "regression":
-        mend = "Mend them, or pass --map 'TEXT=NUMBER' or --ignore 'TEXT'."
+        mend = f"Mend them, or pass {Option('map', 'TEXT=NUMBER')} or {Option('ignore', 'TEXT')}."
         scores = read_numbers(texts.values(), f"{source}: the column '{heading}'", mend)
         labels = [as_label(scores[texts[cell]]) if cell in texts else None for _, cell in rows]
     else:
@@ -94,7 +106,7 @@ def with_outcomes(
     if blank := tuple(sample.title for (sample, _), label in pairs if label is None):
         what = " or no ".join(f"'{each}'" for each in outcome.headings)
         message = f"Left out {count(len(blank), 'input')} with no {what}."
-        findings.append(Finding("warning", message, blank))
+        findings.append(Finding("warning", message, blank, private=True))
     kept = [replace(it, label=label, annotation=None) for (it, _), label in pairs if label]
     if outcome.task == "survival":
         findings += _patients_at_odds(kept)
@@ -108,8 +120,8 @@ def advice_on_numbers(labels: Iterable[str], task: str | None) -> Iterator[Findi
         return
     message = (
         f"The labels are {len(known):,} different numbers, and each would be a class. To learn "
-        "them as a score, pass --task regression, or for times to an event --task survival. "
-        "--task classification keeps them as classes."
+        f"them as a score, pass {Option('task', 'regression')}, or for times to an event "
+        f"{Option('task', 'survival')}. {Option('task', 'classification')} keeps them as classes."
     )
     if len(known) <= _MANY_CLASSES:
         yield Finding("note", message)

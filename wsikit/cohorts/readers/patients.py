@@ -23,9 +23,12 @@ from wsikit.cohorts.readers.rows import is_blank_id
 from wsikit.cohorts.readers.tables import Table, heading_key, path_or_table, read_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.interface.messages import Option
 
 PATIENT_ROLES = ("label", "site", "split")
-_NO_PATIENTS = "no column names the patients. Call it 'patient', or pass --patient-column."
+_NO_PATIENTS = (
+    f"no column names the patients. Call it 'patient', or pass {Option('patient_column')}."
+)
 
 Row = list[str]
 
@@ -36,12 +39,12 @@ def patients_from_names(samples: list[Sample], pattern: str) -> list[Sample]:
         regex = re.compile(pattern)
     except re.error as error:
         raise UsageError(
-            f"--patient-pattern '{pattern}' is no regular expression: {error}."
+            f"{Option('patient_pattern', pattern)} is no regular expression: {error}."
         ) from None
     matches = [regex.search(sample.name) for sample in samples]
     if not any(matches):
         raise UsageError(
-            f"--patient-pattern '{pattern}' matches no name, such as {samples[0].name}."
+            f"{Option('patient_pattern', pattern)} matches no name, such as {samples[0].name}."
         )
     return [
         replace(sample, patient=match[min(regex.groups, 1)] or None)
@@ -110,7 +113,7 @@ def complete_and_filter(
             chosen_rows[origin].append(row)
     if columns.where:
         left_out = tuple(sample.title for index, sample in enumerate(samples) if index not in kept)
-        message = f"Kept {len(kept):,} of {count(len(samples), 'row')}, as --where asks."
+        message = f"Kept {len(kept):,} of {count(len(samples), 'row')}, as {Option('where')} asks."
         if left_out:
             message += " Left out:"
         findings.append(Finding("note", message, left_out))
@@ -246,15 +249,17 @@ class _Join:
                 repeated.append(patient)
         path = self.table.path
         if clashes:
-            message = f"{path} is at odds. Choose among its rows with --where, or correct:"
+            message = (
+                f"{path} is at odds. Choose among its rows with {Option('where')}, or correct:"
+            )
             yield Finding("error", message, tuple(dict.fromkeys(clashes)))
         if narrowed:
             names = tuple(dict.fromkeys(narrowed))
             message = (
-                f"Only some of the rows in {path} match --where for "
+                f"Only some of the rows in {path} match {Option('where')} for "
                 f"{count(len(names), 'patient')}. These patients are kept, with those rows."
             )
-            yield Finding("warning", message, names)
+            yield Finding("warning", message, names, private=True)
         if repeated:
             names = tuple(dict.fromkeys(repeated))
             message = (
@@ -277,7 +282,7 @@ class _Join:
         absent = tuple(name for key, name in listed.items() if key not in rows)
         if absent:
             message = f"No row in {path} for {count(len(absent), 'patient')}."
-            yield Finding("warning", message, absent)
+            yield Finding("warning", message, absent, private=True)
         idle = tuple(rows[key][0][self.id_column] for key in rows if key not in listed)
         if idle:
             yield Finding("note", f"No slide for {count(len(idle), 'patient')} of {path}.", idle)
@@ -287,7 +292,7 @@ class _Join:
         )
         if nameless:
             message = f"Left out {count(len(nameless), 'row')} of {path} with no patient."
-            yield Finding("warning", message, nameless)
+            yield Finding("warning", message, nameless, private=True)
 
 
 def _merged_row(rows: list[Row]) -> Row:
@@ -312,7 +317,8 @@ def _id_column(table: Table, samples: list[Sample], columns: Columns) -> int:
     if not sharing:
         raise WsikitError(
             f"{table.path} shares no patient with the slides. Give the slide table a patient "
-            f"column with ids such as '{table.rows[0][candidates[0]]}', or pass --patient-pattern."
+            f"column with ids such as '{table.rows[0][candidates[0]]}', or pass "
+            f"{Option('patient_pattern')}."
         )
     if all(ids[index] == ids[sharing[0]] for index in sharing):
         return sharing[0]

@@ -10,6 +10,7 @@ from wsikit.cohorts.labels import is_placeholder, label_key
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.cohorts.samples import Sample
+from wsikit.interface.messages import Option
 from wsikit.slides.remote.paths import real_name
 
 _ROLES = "label", "patient", "slide", "site", "split", "mpp"
@@ -99,8 +100,8 @@ def merge_file_rows(
             kept.append(replace(_completed(rows)[0], extra=extra))
     if clashes:
         message = (
-            f"Rows disagree about {count(len(clashes), 'file')}. Keep one row for each, or "
-            "choose among them with --where."
+            f"Rows disagree about {count(len(clashes), 'file')}. Keep one row for each, or choose "
+            f"among them with {Option('where')}."
         )
         findings.append(Finding("error", message, tuple(clashes)))
     if repeated:

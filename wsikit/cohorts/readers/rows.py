@@ -10,7 +10,8 @@ from wsikit.cohorts.readers.columns import HEADINGS, REGION, Columns
 from wsikit.cohorts.readers.paths import FileIndex, locate
 from wsikit.cohorts.readers.tables import Table, read_table
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError, redacted
+from wsikit.errors import WsikitError
+from wsikit.interface.credentials import redacted
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import shown
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.workbooks import visible_sheets
 from wsikit.errors import WsikitError
-from wsikit.spreadsheet import unescape
+from wsikit.files.spreadsheet import unescape
 
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000

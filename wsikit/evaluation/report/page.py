@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 import wsikit
-from wsikit.atomic import replacing
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
@@ -37,7 +36,9 @@ from wsikit.evaluation.report.wording import (
     overall_figures,
     summarise,
 )
-from wsikit.pages import image_url, load_template
+from wsikit.files.atomic import replacing
+from wsikit.files.pages import image_url, load_template
+from wsikit.interface.messages import Option, with_flags
 from wsikit.slides.opening import open_slide
 
 REPORT_FILES = ("metrics.json", "predictions.csv", "predictions-by-patient.csv", "report.html")
@@ -76,7 +77,7 @@ class Evaluation:
         except (ValueError, LookupError, AttributeError, TypeError) as error:
             raise WsikitError(
                 f"metrics.json or predictions.csv in {out} has been changed. Restore it, or pass "
-                "--overwrite."
+                f"{Option('overwrite', True)}."
             ) from error
 
 
@@ -118,12 +119,15 @@ def write_report(
         if patients is None:
             findings.append(how)
         elif not is_of_values or len(patients) < len(predictions.counted()):  # type: ignore[union-attr]
-            metrics["by_patient"] = {**assess(patients, positive), "method": how.message}
+            metrics["by_patient"] = {
+                **assess(patients, positive),
+                "method": with_flags(how.message),
+            }
     curves = [run for run in curves if run]
     metrics |= {
         "title": title,
         "about": dict(about or {}),
-        "findings": [asdict(finding) | {"items": list(finding.items)} for finding in findings],
+        "findings": [finding.as_json() for finding in findings],
         "format_version": FORMAT_VERSION,
     }
     file = Path(__file__).with_name(f"{'values' if is_of_values else 'classes'}.html.jinja")

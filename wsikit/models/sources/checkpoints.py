@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir
+from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone
 from wsikit.models.digests import sha256_of
 from wsikit.models.sources import hub
@@ -94,7 +95,7 @@ def download_checkpoint(url: str, name: str) -> Path:
         except (OSError, HTTPException, WsikitError) as error:
             raise WsikitError(
                 f"Cannot fetch the weights of {name} from {url}. Download that file on another "
-                f"machine, and pass --model {name}:FILE."
+                f"machine, and pass {Option('model', f'{name}:FILE')}."
             ) from error
     return path
 

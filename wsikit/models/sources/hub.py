@@ -8,13 +8,14 @@ from functools import cache
 from pathlib import Path
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 from wsikit.models.digests import sha256_of
 
 PREFIX = "hf-hub:"
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS
 _OFFLINE = (
     "With no internet here, run `wsikit models fetch NAME --to DIR` on another machine, copy DIR "
-    "here and pass it as --model."
+    f"here and pass it as {Option('model')}."
 )
 
 

@@ -13,7 +13,9 @@ import torchvision
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
 from wsikit.models.card import Backbone, tile_card
 from wsikit.models.folder import require_no_model, save_model
@@ -21,7 +23,6 @@ from wsikit.models.model import Model
 from wsikit.models.network import Encoder, build_encoder, feature_width
 from wsikit.models.registry import BACKBONES
 from wsikit.models.sources.checkpoints import Weights, read_weights
-from wsikit.progress import SILENT, Progress
 
 # What only training uses.
 _UNUSED = re.compile(r"(^|\.)(AuxLogits|aux\d|\w*(loss|criterion)\w*)\.|num_batches_tracked$")
@@ -90,7 +91,8 @@ def import_model(
     if architecture in ("googlenet", "inception_v3") and (mean is None or std is None):
         raise UsageError(
             f"A checkpoint does not show whether {architecture} had transform_input, so give "
-            "--mean and --std. If it had, as with torchvision's pretrained weights, both are 0.5."
+            f"{Option('mean')} and {Option('std')}. If it had, as with torchvision's pretrained "
+            "weights, both are 0.5."
         )
     state, misfits = read_weights(path), []
     for known, size in _candidates(architecture, tile_px, input_px):
@@ -115,18 +117,22 @@ def import_model(
     else:
         raise WsikitError(
             f"{path} does not hold the weights of {architecture}: {misfits[0]} Check "
-            f"--architecture and --input-size. {_USE_MODULE}"
+            f"{Option('architecture')} and {Option('input_px')}. {_USE_MODULE}"
         )
     try:
         width = feature_width(encoder, size)
     except (AssertionError, RuntimeError, ValueError) as error:
-        raise UsageError(f"{architecture} cannot take {size} px. Give --input-size.") from error
+        raise UsageError(
+            f"{architecture} cannot take {size} px. Give {Option('input_px')}."
+        ) from error
     head = _head(rest, width, path)
     if len(head) == 1 and len(card.classes) == 2:
         head = torch.cat([torch.zeros_like(head), head])
         progress.note(f"The one output is taken as the logit of {card.classes[1]}.")
     if len(head) != len(card.classes):
-        raise UsageError(f"{path} has {len(head)} outputs, and --classes names {len(classes)}.")
+        raise UsageError(
+            f"{path} has {len(head)} outputs, and {Option('classes')} names {len(classes)}."
+        )
     tensors = encoder.state_dict(prefix="encoder.")
     tensors |= {"head.weight": head[:, :-1], "head.bias": head[:, -1]}
     if not all(each.isfinite().all() for each in tensors.values()):
@@ -149,7 +155,7 @@ def _candidates(
         names = [*theirs, *timm.list_models()]
         hint = suggest(name, names)
         raise UsageError(
-            f"Neither timm nor torchvision has an --architecture '{name}'. "
+            f"Neither timm nor torchvision has an {Option('architecture', name)}. "
             + (hint if hint.startswith("Did") else "Give one such as resnet50.")
         )
     found = []
@@ -200,7 +206,8 @@ def _head(rest: Weights, width: int, path: Path) -> torch.Tensor:
     if rest.keys() - {f"{layer}weight", f"{layer}bias"} or weight[0].numel() != width:
         raise WsikitError(
             f"Beyond the architecture's layers, {path} holds {', '.join(list(rest)[:6])}, and not "
-            f"one linear layer on its {width} features. Check --architecture. {_USE_MODULE}"
+            f"one linear layer on its {width} features. Check {Option('architecture')}. "
+            f"{_USE_MODULE}"
         )
     bias = rest.get(f"{layer}bias", torch.zeros(len(weight)))
     return torch.cat([weight.flatten(1), bias.float()[:, None]], 1)

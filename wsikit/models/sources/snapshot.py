@@ -16,9 +16,9 @@ import cloudpickle
 import torch
 from torch import nn
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir, prune
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir, prune
 
 _KEPT_BYTES = 8 * 2**30
 _INSTALLED = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from wsikit.documents import Record, Strict, read_json
 from wsikit.errors import WsikitError
+from wsikit.files.documents import Record, Strict, read_json
 from wsikit.models.card import ClassName, ModelCard, Side
 from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.model import Model

@@ -12,6 +12,8 @@ import numpy as np
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import template_of
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.execution.jobs import bundles
 from wsikit.pipeline.execution.scheduler import Scheduler
 from wsikit.pipeline.execution.stores import Stores
@@ -20,7 +22,6 @@ from wsikit.pipeline.folder.resume import Input
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
-from wsikit.progress import SILENT, Progress
 from wsikit.slides.fingerprint import stamp
 
 _TRYING = "Trying a few tiles"
@@ -61,7 +62,7 @@ def estimate(
     for bundle, answers in zip(grouped, planned, strict=True):
         for each, plan in zip((inputs[at] for at in bundle), answers, strict=True):
             if isinstance(plan, WsikitError):
-                outcomes[each] = printable(str(plan))
+                outcomes[each] = printable(template_of(plan))
                 continue
             outcomes[each] = tiles = len(plan)
             picture_px.append(_picture_px(plan))

@@ -9,6 +9,7 @@ import torch
 from wsikit.cohorts.feature_files import FeatureFile, open_features
 from wsikit.cohorts.mixed_features import is_signature, resembles
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import Progress
 from wsikit.models.card import TileFeatures
 from wsikit.models.encoder_names import ENCODERS
 from wsikit.models.pooling import bag_answer, patient_summary, tile_map
@@ -19,7 +20,6 @@ from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.feature_plans import plan_features
-from wsikit.progress import Progress
 from wsikit.results.header import Provenance
 from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import stamp

@@ -19,10 +19,10 @@ from distributed.system import MEMORY_LIMIT
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import processes_per_gpu, usable_gpus
+from wsikit.interface.progress import Progress
 from wsikit.pipeline.execution.cluster import Cluster
 from wsikit.pipeline.execution.executor import task_threads
 from wsikit.pipeline.settings import RunSettings
-from wsikit.progress import Progress
 
 _CORES_PER_WORKER = 4
 _BYTES_PER_WORKER, _BYTES_PER_GPU_WORKER = 2 * 2**30, 4 * 2**30

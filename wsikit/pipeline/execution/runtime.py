@@ -11,6 +11,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.inference.gpus import device_failed, is_device_fault
+from wsikit.interface.messages import Option
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import Block, OpenSlides
 
@@ -117,6 +118,6 @@ class Task(Generic[T]):
 
     def hang(self, timeout_s: float) -> WsikitError:
         return self.failure(
-            f"reading it hung for {self.patience * timeout_s:.0f} s. "
-            "Copy it again, or raise --timeout."
+            f"reading it hung for {self.patience * timeout_s:.0f} s. Copy it again, or raise "
+            f"{Option('timeout_s')}."
         )

@@ -10,11 +10,11 @@ from typing import Any
 from dask.system import cpu_count
 
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import Progress
 from wsikit.pipeline.execution.executor import Executor, WorkerDiedError
 from wsikit.pipeline.execution.retries import Retries
 from wsikit.pipeline.execution.runtime import FatalError, T, Task
 from wsikit.pipeline.execution.steps import Job, Step
-from wsikit.progress import Progress
 
 _POLL_S = 0.1
 _MAX_LOCAL_THREADS = 8

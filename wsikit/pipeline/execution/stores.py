@@ -8,6 +8,7 @@ from functools import partial
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import Progress
 from wsikit.pipeline.execution.jobs import Jobs, bundles
 from wsikit.pipeline.execution.scheduler import Scheduler
 from wsikit.pipeline.execution.steps import Job, call
@@ -20,7 +21,6 @@ from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import READING_VERSION, RunSettings
 from wsikit.planning.blocks import changed
 from wsikit.planning.plan import TilePlan
-from wsikit.progress import Progress
 from wsikit.results.header import Header, Provenance
 from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import fingerprint, stamp

@@ -2,8 +2,8 @@
 
 import time
 
+from wsikit.interface.progress import Progress
 from wsikit.planning.quality import UNFITTED
-from wsikit.progress import Progress
 from wsikit.results.header import Header
 
 _REPEAT_S = 1

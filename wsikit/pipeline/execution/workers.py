@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.pipeline.settings import RunSettings
-from wsikit.progress import Progress
 from wsikit.slides.remote.paths import RemotePath
 
 if TYPE_CHECKING:
@@ -36,11 +37,14 @@ class WorkerOptions:
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.scheduler is not None:
-            raise UsageError("--workers starts a cluster and --scheduler joins one. Give one.")
+            raise UsageError(
+                f"{Option('workers')} starts a cluster and {Option('scheduler')} joins one. Give "
+                "one."
+            )
         if self.workers is not None and self.workers < 0:
-            raise UsageError("--workers must be 0 or more.")
+            raise UsageError(f"{Option('workers')} must be 0 or more.")
         if not self.timeout_s > 0:
-            raise UsageError("--timeout must be above 0 seconds.")
+            raise UsageError(f"{Option('timeout_s')} must be above 0 seconds.")
 
     def for_one_slide(self) -> "WorkerOptions":
         """It runs in this process, unless the user has chosen a place."""

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import template_of
 from wsikit.results.header import Header, read_header
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path, is_url
@@ -39,14 +40,15 @@ class Entry(BaseModel):
     table: str | None = None
     """The last table that listed it."""
     error: str | None = None
+    """As a template, so that each front end can spell its options."""
     overwrite: str | None = None
-    """Names the --overwrite that has yet to replace its result. A new store records that name."""
+    """Names the overwrite that has yet to replace its result. A new store records that name."""
 
     def store(self, out: Path) -> Path:
         return out / f"{self.name}.zarr"
 
     def with_error(self, error: object) -> "Entry":
-        text = None if error is None else printable(" ".join(str(error).splitlines()))
+        text = None if error is None else printable(" ".join(template_of(error).splitlines()))
         return self.model_copy(update={"error": text})
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
 from wsikit.pipeline.settings import RunSettings
 from wsikit.results.header import Kind, SharedSettings
 from wsikit.results.pictures.colours import as_hex, class_colours
@@ -12,11 +13,11 @@ from wsikit.results.pictures.colours import as_hex, class_colours
 FORMAT_VERSION = 1
 _WORDS = {
     "model_digest": "the model's weights or card",
-    "tile_px": "--tile-size",
-    "overlap_px": "--overlap",
-    "stain": "--stain",
-    "outlined": "--region",
-    "rule": "--aggregate",
+    "tile_px": Option("tile_px"),
+    "overlap_px": Option("overlap_px"),
+    "stain": Option("stain"),
+    "outlined": Option("region"),
+    "rule": Option("rule"),
     "algorithm": "wsikit's algorithm version",
 }
 
@@ -62,7 +63,10 @@ class Marker(SharedSettings):
         if "model_digest" in changed and self.model != now.model:
             return f"the model was {self.model}, and is now {now.model}"
         if "model_digest" in changed and now.kind == "features":
-            options = "--tile-size, --target-mpp, --input-size or --stain"
+            options = (
+                f"{Option('tile_px')}, {Option('target_mpp')}, {Option('input_px')} or "
+                f"{Option('stain')}"
+            )
             return f"the backbone's weights, {options} changed"
         return "; ".join(
             f"{words} changed"
@@ -74,7 +78,9 @@ class Marker(SharedSettings):
 
 
 def other_settings(out: object, difference: str) -> UsageError:
-    return UsageError(f"{out} holds results with other settings: {difference}. Use a new --out.")
+    return UsageError(
+        f"{out} holds results with other settings: {difference}. Use a new {Option('out')}."
+    )
 
 
 def _shown(value: object) -> str:

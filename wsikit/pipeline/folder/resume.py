@@ -10,13 +10,14 @@ from pathlib import Path
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option, template_of
+from wsikit.interface.progress import Progress
 from wsikit.pipeline.folder.earlier import needs_check
 from wsikit.pipeline.folder.ledger import Entry, name_inputs, printable
 from wsikit.pipeline.folder.marker import Marker, other_settings
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.stains import stain_groups
-from wsikit.progress import Progress
 from wsikit.results.drafts import measure_store
 from wsikit.results.header import Header, SlideSettings, read_header
 from wsikit.slides import resolution
@@ -103,7 +104,7 @@ def triage(
         except UsageError:
             raise
         except WsikitError as error:
-            each = replace(each, refusal=printable(str(error)))
+            each = replace(each, refusal=printable(template_of(error)))
         inputs.append(each)
     return inputs
 
@@ -118,7 +119,8 @@ def require_same_settings(
         if staying := sum(_is_other(known[name].store(folder.path), settings) for name in names):
             if replaced:
                 difference += (
-                    f"; and --overwrite would leave {staying:,} of its results as they are"
+                    f"; and {Option('overwrite', True)} would leave {staying:,} of its results as "
+                    "they are"
                 )
             raise other_settings(folder.path, difference)
 
@@ -159,7 +161,9 @@ def _outlines(sample: Sample, settings: RunSettings) -> str | None:
     if settings.options.shape is not None:
         return hashlib.sha256(settings.options.shape.wkb).hexdigest()[:32]
     if settings.options.outlined and sample.annotation is None:
-        raise WsikitError(f"{sample.title} has no outlines. Draw some, or leave out --region.")
+        raise WsikitError(
+            f"{sample.title} has no outlines. Draw some, or leave out {Option('region')}."
+        )
     return (
         fingerprint(sample.annotation) if settings.options.outlined and sample.annotation else None
     )
@@ -192,8 +196,8 @@ def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
         changed = ["its resolution"]
     if changed:
         raise WsikitError(
-            f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. "
-            "That result is kept; replace it with --overwrite."
+            f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. That "
+            f"result is kept; replace it with {Option('overwrite', True)}."
         )
     _require_same_options(header, out, settings)
     recorded = header.provenance.recorded
@@ -214,9 +218,11 @@ def _require_same_options(header: Header, out: Path, settings: RunSettings) -> N
     """`--mpp` is compared per slide, so that it can be added for the slides that lacked it."""
     assumed = header.provenance.settings.assumed_mpp
     if assumed and settings.options.mpp and assumed != settings.options.mpp:
-        raise other_settings(out, f"--mpp was {assumed:g}, and is now {settings.options.mpp:g}")
+        raise other_settings(
+            out, f"{Option('mpp')} was {assumed:g}, and is now {settings.options.mpp:g}"
+        )
     if header.rule != settings.rule:
         raise UsageError(
-            f"{out} holds results labelled by the rule {header.rule}, not {settings.rule}. "
-            "Change them with `wsikit aggregate`, or use a new --out."
+            f"{out} holds results labelled by the rule {header.rule}, not {settings.rule}. Change "
+            f"them with `wsikit aggregate`, or use a new {Option('out')}."
         )

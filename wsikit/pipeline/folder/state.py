@@ -8,9 +8,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from wsikit.atomic import replacing
-from wsikit.documents import read_json, refuse_newer
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.documents import read_json, refuse_newer
+from wsikit.interface.messages import Option
 from wsikit.pipeline.folder.ledger import Entry, append_entries, read_ledger
 from wsikit.pipeline.folder.marker import FORMAT_VERSION, Marker, other_settings
 from wsikit.slides.discovery import RUN_MARKER, is_zarr
@@ -37,7 +38,9 @@ class Folder:
         try:
             return Marker.model_validate(marker)
         except ValidationError:
-            raise WsikitError(f"{file} is damaged. Restore it, or use a new --out.") from None
+            raise WsikitError(
+                f"{file} is damaged. Restore it, or use a new {Option('out')}."
+            ) from None
 
     def mark(self, marker: Marker) -> None:
         if marker != self.marker():
@@ -47,12 +50,14 @@ class Folder:
     def require_usable(self) -> None:
         """Refuse a folder in which a run would replace the user's own files."""
         if self.path.exists() and (not self.path.is_dir() or is_zarr(self.path)):
-            raise UsageError(f"--out {self.path} is a file or a Zarr store. Name a folder.")
+            raise UsageError(
+                f"{Option('out', self.path)} is a file or a Zarr store. Name a folder."
+            )
         theirs = [name for name in (SUMMARY, REPORT, PATIENTS) if (self.path / name).exists()]
         if theirs and self.marker() is None:
             raise UsageError(
-                f"{self.path} holds a {theirs[0]} that a run would replace. "
-                "Move it, or use a new --out."
+                f"{self.path} holds a {theirs[0]} that a run would replace. Move it, or use a new "
+                f"{Option('out')}."
             )
 
     def entries(self) -> dict[str, Entry]:

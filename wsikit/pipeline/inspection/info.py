@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wsikit.cohorts.readers.paths import existing
 from wsikit.errors import UsageError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
 from wsikit.models.card import read_card
 from wsikit.models.folder import CARD_FILE, model_folder
 from wsikit.pipeline.inspection.installation import installation_facts

@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
 
 import wsikit
-from wsikit.cache import cache_root, home_dir
+from wsikit.files.cache import cache_root, home_dir
 
 
 def installation_facts() -> dict[str, str]:

@@ -9,7 +9,9 @@ from wsikit.cohorts.inputs import sample_of
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.inference.compute import Compute
 from wsikit.inference.explaining import Explainer
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.predict import score_plans
@@ -20,7 +22,6 @@ from wsikit.planning.selection import PathLike
 from wsikit.planning.stain_check import find_other_stain
 from wsikit.planning.stains import fit_slide
 from wsikit.planning.tiles import SlideLike, plan_one
-from wsikit.progress import SILENT, Progress
 from wsikit.results.pictures.blending import painted_maps
 from wsikit.results.pictures.captions import channel_title
 from wsikit.results.pictures.sheets import Panel, check_new_picture, save_sheet
@@ -71,7 +72,7 @@ def explain(
     'Grad-CAM'
     """
     if not 1 <= top <= _MAX_TILES:
-        raise UsageError(f"--top must be from 1 to {_MAX_TILES}.")
+        raise UsageError(f"{Option('top')} must be from 1 to {_MAX_TILES}.")
     model, compute = load_model(model), Compute(device)
     card, path = model.card, image.path if isinstance(image, Slide) else as_path(image)
     check_new_picture(out, overwrite)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from wsikit.cache import home_dir
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.cache import home_dir
 from wsikit.results.corrections.records import (
     Correction,
     Review,

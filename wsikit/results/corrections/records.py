@@ -10,9 +10,9 @@ import numpy as np
 import shapely
 from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field
 
-from wsikit.atomic import replacing
-from wsikit.documents import Strict, read_json, refuse_newer
 from wsikit.errors import UsageError, WsikitError
+from wsikit.files.atomic import replacing
+from wsikit.files.documents import Strict, read_json, refuse_newer
 from wsikit.models.card import ClassName
 from wsikit.results.header import Source
 from wsikit.slides.geometry import Box

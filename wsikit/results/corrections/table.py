@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.files.spreadsheet import write_csv
 from wsikit.results.corrections.file import SUFFIX, corrections_path, examples_path
 from wsikit.results.corrections.records import Review, merged, read_reviews, settled_tiles
 from wsikit.results.header import Source, read_header
 from wsikit.results.locating import find_slide
 from wsikit.slides.opening import open_slide
-from wsikit.spreadsheet import write_csv
 
 COLUMNS = ("path", "label", "patient", "mpp", "minx", "miny", "width", "height", "predicted")
 ROUNDS_FILE = "corrections.json"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from wsikit.files.spreadsheet import write_csv
 from wsikit.results.table import BOX_COLUMNS, TileTable
-from wsikit.spreadsheet import write_csv
 
 
 def write_tile_table(result: TileTable, path: Path) -> None:

@@ -4,9 +4,10 @@ from os import PathLike
 from pathlib import Path
 
 from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option, template_of
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.encoder_names import stamp_features
-from wsikit.progress import SILENT, Progress
 from wsikit.results.corrections.table import write_correction_table
 from wsikit.results.exports.writers import (
     choose_format,
@@ -52,15 +53,17 @@ def export(
     path, out = Path(result), Path(out)
     is_folder = path.suffix != ".zarr" and any(path.glob("[!.]*.zarr"))
     if is_folder and not format and not out.suffix:
-        raise UsageError(f"{path} is a folder of results. Name the --format to write them in.")
+        raise UsageError(
+            f"{path} is a folder of results. Name the {Option('format')} to write them in."
+        )
     if (format := choose_format(out, format)) == "corrections":
         write_file(out, lambda draft: write_correction_table(path, draft), overwrite)
     elif is_folder:
         stores = sorted(path.glob("[!.]*.zarr"))
         if is_file_name(out):
             raise UsageError(
-                f"{path} is a folder of results. Give --out a folder, or name one of them, such "
-                f"as {stores[0]}."
+                f"{path} is a folder of results. Give {Option('out')} a folder, or name one of "
+                f"them, such as {stores[0]}."
             )
         _export_all(stores, out, format, overwrite, progress)
     elif format in _TOOLS and not is_file_name(out):
@@ -102,7 +105,7 @@ def _export_all(
         except UsageError:
             raise
         except WsikitError as error:
-            faults.append(str(error))
+            faults.append(template_of(error))
         progress.advance("Exporting", done, len(stores))
     for note in filter(None, narrowed):
         progress.note(note)

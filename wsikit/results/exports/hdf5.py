@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.results.table import TileTable
 
@@ -109,7 +110,7 @@ def _scale(result: TileTable, format: str) -> tuple[tuple[float, float], int, fl
     if mpp is None:
         raise WsikitError(
             f"{result.title} has no resolution, which the format {format} needs. Embed the slide "
-            "again with --mpp."
+            f"again with {Option('mpp')}."
         )
     tile_px = result.header.provenance.settings.tile_px
     return mpp, tile_px[0] if tile_px else round(side), round(side * mpp[0], 6)

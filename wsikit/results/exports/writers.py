@@ -4,8 +4,9 @@ import filecmp
 from collections.abc import Callable
 from pathlib import Path
 
-from wsikit.atomic import replacing
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.files.atomic import replacing
+from wsikit.interface.messages import Option
 from wsikit.results.exports.annotation_store import write_annotation_store
 from wsikit.results.exports.csv_table import write_tile_table
 from wsikit.results.exports.geojson import write_regions, write_tiles
@@ -47,14 +48,19 @@ _ENDINGS = {"geojson": ".geojson", "geojson-regions": ".geojson", "ome-tiff": ".
 _ENDINGS |= {"csv": ".csv", "tiatoolbox": ".db"}
 _NO_PLACE = {
     "none": "does not say where its tiles lie",
-    "um": "places its tiles in µm. Classify it again with the slide's --mpp, and --overwrite",
+    "um": (
+        f"places its tiles in µm. Classify it again with the slide's {Option('mpp')}, and "
+        f"{Option('overwrite', True)}"
+    ),
 }
 
 
 def choose_format(out: Path, format: str | None) -> str:
     format = (format or _BY_SUFFIX.get(out.suffix.lower(), "")).lower()
     if format not in _FORMATS:
-        problem = f"There is no format '{format}'" if format else f"{out} needs a --format"
+        problem = (
+            f"There is no format '{format}'" if format else f"{out} needs a {Option('format')}"
+        )
         raise UsageError(f"{problem}. {suggest(format, _FORMATS)}")
     return format
 
@@ -88,11 +94,12 @@ def files_for(name: str, format: str) -> list[Path]:
 
 def write_file(out: Path, write: Callable[[Path], None], overwrite: bool) -> None:
     if out.is_dir():
-        raise UsageError(f"{out} is a folder. Give --out the name of a file.")
+        raise UsageError(f"{out} is a folder. Give {Option('out')} the name of a file.")
     with replacing(out) as draft:
         write(draft)
         taken = out.exists() and out.stat().st_size and not filecmp.cmp(draft, out, shallow=False)
         if taken and not overwrite:
             raise UsageError(
-                f"{out} exists and holds something else. Pass --overwrite to replace it."
+                f"{out} exists and holds something else. Pass {Option('overwrite', True)} to "
+                "replace it."
             )

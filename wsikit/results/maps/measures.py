@@ -12,6 +12,7 @@ from scipy import ndimage, signal
 from scipy.spatial.distance import pdist
 
 from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
 from wsikit.results.maps.cells import CellMap
 from wsikit.results.table import TileTable
 
@@ -89,7 +90,8 @@ def _within(mask: np.ndarray, cell_mm: np.ndarray, distance_mm: float) -> np.nda
     if distance_mm < cell_mm.max() / 2:
         raise UsageError(
             f"The map's cells are {cell_mm.max():.3g} mm wide, which is too coarse for a distance "
-            f"of {distance_mm:g} mm. Raise --distance-mm, or classify with --overlap."
+            f"of {distance_mm:g} mm. Raise {Option('distance_mm')}, or classify with "
+            f"{Option('overlap_px')}."
         )
     down, across = (
         (np.abs(np.arange(-reach, reach + 1)) - 0.5).clip(0) * step

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
 from wsikit.results.pictures.blending import (
     UNREADABLE,
     blended_thumbnail,
@@ -65,8 +66,8 @@ def check_overlay_replaceable(path: Path) -> None:
         with path.open("rb") as file:
             if _MARK not in file.read(100):
                 raise WsikitError(
-                    f"{path} exists and is not a wsikit overlay, so it is kept. "
-                    "Move it, or use a new --out."
+                    f"{path} exists and is not a wsikit overlay, so it is kept. Move it, or use a "
+                    f"new {Option('out')}."
                 )
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from wsikit.atomic import replacing
 from wsikit.errors import UsageError
+from wsikit.files.atomic import replacing
+from wsikit.interface.messages import Option
 
 _PANEL_INCHES = 3.2
 
@@ -17,9 +18,11 @@ Panel = tuple[str, np.ndarray | Image.Image]
 
 def check_new_picture(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() != ".png":
-        raise UsageError(f"--out {path} must end in .png.")
+        raise UsageError(f"{Option('out', path)} must end in .png.")
     if path.exists() and not overwrite:
-        raise UsageError(f"{path} exists. Choose another --out, or pass --overwrite.")
+        raise UsageError(
+            f"{path} exists. Choose another {Option('out')}, or pass {Option('overwrite', True)}."
+        )
 
 
 def save_sheet(path: Path, title: str, panels: Sequence[Panel], columns: int) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir
 from wsikit.errors import StorageError, UsageError
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.paths import RemotePath
 from wsikit.slides.remote.ranges import RemoteFile

@@ -13,7 +13,8 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from wsikit.errors import LOGIN, SESSION, StorageError, UsageError
+from wsikit.errors import StorageError, UsageError
+from wsikit.interface.credentials import LOGIN, SESSION
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.ranges import RemoteFile, Stream
 from wsikit.slides.remote.transfers import Status

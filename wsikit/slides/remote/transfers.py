@@ -17,7 +17,8 @@ from functools import cache
 from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
-from wsikit.errors import StorageError, missing_extra, redacted
+from wsikit.errors import StorageError, missing_extra
+from wsikit.interface.credentials import redacted
 from wsikit.slides.remote.answers import Part, asked_pause_s, last_change, stated_part
 
 T = TypeVar("T")

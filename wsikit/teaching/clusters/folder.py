@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import Folder, disk_faults
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, require_marker, rows_by_name
 from wsikit.planning.selection import PathLike
-from wsikit.progress import SILENT, Progress
 from wsikit.results.aggregation import class_areas
 from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import Provenance, damaged
@@ -75,7 +76,7 @@ def cluster(
     """
     names, source, folder = cluster_names(clusters), Folder(Path(features)), Folder(Path(out))
     if not 0 <= seed < 2**32:
-        raise UsageError("--seed must be 0 or more, and under 2**32.")
+        raise UsageError(f"{Option('seed')} must be 0 or more, and under 2**32.")
     made_by = require_marker(source)
     if made_by.kind != "features":
         raise UsageError(f"{features} holds no features. Make some with `wsikit embed`.")
@@ -150,13 +151,15 @@ def _require_free(folder: Folder, marker: Marker, overwrite: bool) -> None:
     before = folder.marker()
     if before is None:
         if taken := next(folder.path.glob("[!.]*.zarr"), None):
-            raise UsageError(f"{folder.path} holds {taken.name} already. Use a new --out.")
+            raise UsageError(
+                f"{folder.path} holds {taken.name} already. Use a new {Option('out')}."
+            )
     elif before.kind != "clusters":
-        raise UsageError(f"{folder.path} holds {before.kind}. Use a new --out.")
+        raise UsageError(f"{folder.path} holds {before.kind}. Use a new {Option('out')}.")
     elif before.model_digest != marker.model_digest and not overwrite:
         raise UsageError(
             f"{folder.path} holds other clusters, whose numbers mean other tissue. Use a new "
-            "--out, or pass --overwrite."
+            f"{Option('out')}, or pass {Option('overwrite', True)}."
         )
     check_overlay_replaceable(folder.path / SHEET)
 

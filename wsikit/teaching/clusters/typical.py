@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from wsikit.atomic import replacing
 from wsikit.errors import WsikitError
-from wsikit.progress import Progress
+from wsikit.files.atomic import replacing
+from wsikit.interface.progress import Progress
 from wsikit.results.locating import find_slide
 from wsikit.results.maps.cells import inside_px
 from wsikit.results.pictures.overlay import save_marked, write_line

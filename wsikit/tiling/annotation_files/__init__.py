@@ -11,6 +11,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
 
 from wsikit.errors import WsikitError
+from wsikit.interface.messages import template_of
 from wsikit.tiling.annotation_files.asap import parse_asap
 from wsikit.tiling.annotation_files.hamamatsu import parse_ndpa
 from wsikit.tiling.annotation_files.imagescope import parse_layers
@@ -43,7 +44,7 @@ def parse_annotations(path: Path) -> AnnotationFile:
     except DefusedXmlException as error:
         raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
     except UnclearClassError as error:
-        raise WsikitError(f"In {path}, {error}") from error
+        raise WsikitError(f"In {path}, {template_of(error)}") from error
     except _MALFORMED as error:
         raise WsikitError(
             f"{path} is not QuPath GeoJSON, or XML from ASAP, ImageScope, HALO or NDP.view, or it "

@@ -8,7 +8,8 @@ from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import copy_sets, patient_keys
-from wsikit.progress import Progress
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.training.compare.recipe import Recipe
 from wsikit.training.windows.data import load_with_extras
 
@@ -29,7 +30,9 @@ def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Coh
             if shared := _shared_patients(cohort, tests[name]):
                 progress.note(f"{name}: {shared}")
         else:
-            progress.note(f"The test '{name}' is left out. Give it with --source {name}=PATH.")
+            progress.note(
+                f"The test '{name}' is left out. Give it with {Option('sources', f'{name}=PATH')}."
+            )
     return cohort, tests
 
 

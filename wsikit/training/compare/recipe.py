@@ -12,8 +12,9 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 
 from wsikit.cohorts.audit import DataKeywords, DataOptions, take_data_options
 from wsikit.cohorts.readers.paths import existing, locate
-from wsikit.documents import Strict, read_toml
 from wsikit.errors import UsageError, suggest
+from wsikit.files.documents import Strict, read_toml
+from wsikit.interface.messages import Option
 from wsikit.models.registry import BACKBONES
 from wsikit.training.settings import Settings, listed
 
@@ -143,7 +144,7 @@ def read_recipe(
 
     runs = _runs(file, path, {key.replace("-", "_"): v for key, v in (overrides or {}).items()})
     if not (data or file.data.path):
-        raise UsageError(f"{path} names no data. Give your copy with --data.")
+        raise UsageError(f"{path} names no data. Give your copy with {Option('data')}.")
     _require_known(only, [run.name for run in runs], f"{path} has no run")
     runs = [run for run in runs if not only or run.name in only]
     extras = {name: located(source, sources.get(name)) for name, source in file.extra.items()}

@@ -14,10 +14,11 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.evaluate import evaluate
 from wsikit.inference.compute import Compute
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Message, Option, template_of
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.loading import load_model
 from wsikit.planning.selection import PathLike, path_texts
-from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.compare.data import load_data
 from wsikit.training.compare.recipe import Recipe, Run, read_recipe, slug
@@ -86,7 +87,10 @@ def compare(
     paths = {name: os.fspath(path) for name, path in (sources or {}).items()}
     read = read_recipe(Path(recipe), path_texts(data) if data else (), paths, overrides, only)
     if (out / TABLE).exists() and not (out / _SCORES).is_dir() and not overwrite:
-        raise UsageError(f"{out / TABLE} is not from wsikit. Choose a new --out, or --overwrite.")
+        raise UsageError(
+            f"{out / TABLE} is not from wsikit. Choose a new {Option('out')}, or "
+            f"{Option('overwrite', True)}."
+        )
     cohort, tests = load_data(read, progress)
     jobs, standings = _plan(read, cohort, progress)
     comparison = _Comparison(read, tests, out, compute, overwrite, progress)
@@ -112,8 +116,8 @@ def _plan(
     names = recipe.data.options(recipe.folder).class_map
     for run in recipe.runs:
         if absent := [name for name in run.extra if not recipe.extras[name].path]:
-            note = f"left out, because it needs --source {absent[0]}=PATH"
-            left_out.append(Standing(HELD_OUT, run.name, note=note))
+            note = f"left out, because it needs {Option('sources', f'{absent[0]}=PATH')}"
+            left_out.append(Standing(HELD_OUT, run.name, note=Message(note)))
             errors.append(UsageError(f"{run.name} was {note}."))
             continue
         extra = [path for name in run.extra for path in recipe.extras[name].path]
@@ -130,7 +134,7 @@ def _plan(
     if not jobs:
         raise errors[0]
     for each in left_out:
-        progress.note(f"{each.run}: {each.note}")
+        progress.note(f"{each.run}: {template_of(each.note)}")
     return jobs, left_out
 
 
@@ -154,7 +158,7 @@ class _Comparison:
             try:
                 folder, kept = self._train(job) if data == HELD_OUT else self._test(job, data)
             except WsikitError as error:
-                self.progress.note(f"{run.name}: {error}")
+                self.progress.note(f"{run.name}: {template_of(error)}")
                 yield Standing(data, run.name, note=str(error), failed=True)
                 if data == HELD_OUT:
                     return

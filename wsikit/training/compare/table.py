@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from wsikit.atomic import replacing
 from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
@@ -18,7 +17,9 @@ from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate
-from wsikit.spreadsheet import write_csv
+from wsikit.files.atomic import replacing
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.messages import with_flags
 
 _UNDEFINED = Estimate(math.nan)
 
@@ -123,7 +124,7 @@ def write_table(path: Path, standings: Sequence[Standing]) -> None:
             *numbers(each.figures, main),
             *numbers(each.differences, main),
             *numbers(each.figures, others),
-            *(each.baseline, each.report, each.note, each.caution),
+            *(each.baseline, each.report, each.note and with_flags(each.note), each.caution),
         ]
         for each in standings
     ]
@@ -145,7 +146,9 @@ def format_table(standings: Sequence[Standing]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
-    notes = [f"{each.run} ({each.data}): {each.note}" for each in standings if each.note]
+    notes = [
+        f"{each.run} ({each.data}): {with_flags(each.note)}" for each in standings if each.note
+    ]
     cautions = dict.fromkeys(f"{row.data}: {row.caution}" for row in standings if row.caution)
     return "\n".join([*lines, "", *notes, *cautions])
 

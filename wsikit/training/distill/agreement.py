@@ -1,11 +1,14 @@
 """How closely a student follows its teacher on held-out windows, and whether that is enough."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from pydantic import field_serializer
 
 from wsikit.cohorts.findings import Finding, count
-from wsikit.documents import Record
+from wsikit.files.documents import Record
+from wsikit.interface.messages import Option
 from wsikit.models.card import ModelCard
 from wsikit.results.rules import choose_rule
 from wsikit.training.distill.timing import Speed
@@ -55,6 +58,10 @@ class Agreement(Record):
     trained_windows: int
     curves: dict[str, list[float]]
     findings: list[Finding]
+
+    @field_serializer("findings")
+    def _findings_as_json(self, findings: list[Finding]) -> list[dict[str, Any]]:
+        return [finding.as_json() for finding in findings]
 
     @property
     def verdict(self) -> str:
@@ -114,7 +121,7 @@ def shortcomings(
     card: ModelCard, agreement: float, per_class: dict[str, ClassPart], speed_up: float
 ) -> Iterator[str]:
     """Why the student cannot stand in for its teacher. Each sentence ends with a mend."""
-    more = "Add slides, or raise --windows, --epochs or --input-size."
+    more = f"Add slides, or raise {Option('windows')}, {Option('epochs')} or {Option('input_px')}."
     sought = (
         (card.positive_class,) if card.positive_class else choose_rule(card).sought(card.classes)
     )
@@ -147,8 +154,8 @@ def shortcomings(
         )
     if speed_up < LEAST_SPEED_UP:
         yield (
-            f"It runs at only {speed_up:.1f} times the teacher's speed. Keep the teacher, or lower "
-            "--input-size."
+            f"It runs at only {speed_up:.1f} times the teacher's speed. Keep the teacher, or "
+            f"lower {Option('input_px')}."
         )
 
 

@@ -16,7 +16,9 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.leakage import UNRECORDED, has_records, record_training_data
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.models.folder import MODEL_FOLDER, amend_model, model_folder, save_model
 from wsikit.models.loading import load_model
@@ -26,7 +28,6 @@ from wsikit.models.registry import BACKBONES
 from wsikit.pipeline.predict import score_plans
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike
-from wsikit.progress import SILENT, Progress
 from wsikit.training import output
 from wsikit.training.distill import report
 from wsikit.training.distill.agreement import Agreement
@@ -142,9 +143,11 @@ def distill(
             "probabilities, and not a slide-level one."
         )
     if teacher.folder and (held := model_folder(out)) and held.samefile(teacher.folder):
-        raise UsageError(f"{out} holds the teacher, which would be lost. Choose a new --out.")
+        raise UsageError(
+            f"{out} holds the teacher, which would be lost. Choose a new {Option('out')}."
+        )
     if windows < _LEAST_WINDOWS:
-        raise UsageError(f"--windows must be at least {_LEAST_WINDOWS}, not {windows}.")
+        raise UsageError(f"{Option('windows')} must be at least {_LEAST_WINDOWS}, not {windows}.")
     backbone = DEFAULT_STUDENT if model is None else os.fspath(model)
     is_stained = teacher.preprocessing.brightfield
     given = {"model": backbone, "name": name or out.resolve().name, "seed": seed, "mpp": mpp}
@@ -165,7 +168,9 @@ def distill(
     job = output.as_begun(out, job, key_of)
     key = key_of(job)
     if output.is_finished(out, key) and not overwrite:
-        progress.note(f"{out} already holds this student. Pass --overwrite to train it again.")
+        progress.note(
+            f"{out} already holds this student. Pass {Option('overwrite', True)} to train it again."
+        )
     else:
         with output.claim(out, key, overwrite) as work:
             _run(job, teacher, windows, other_tissue, compute, work, progress)

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 
 import wsikit
-from wsikit.atomic import replacing
 from wsikit.cohorts.findings import Finding, count
-from wsikit.documents import read_json
 from wsikit.evaluation.handfuls import FEW, handful_finding
 from wsikit.evaluation.intervals import share_interval
+from wsikit.files.atomic import replacing
+from wsikit.files.documents import read_json
+from wsikit.files.pages import load_template
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.messages import Option, with_flags
 from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
-from wsikit.pages import load_template
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import check_tissue
 from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.results.table import BOX_COLUMNS
-from wsikit.spreadsheet import write_csv
 from wsikit.training.distill import agreement as bars
 from wsikit.training.distill.agreement import Agreement, by_class, part_of, share
 from wsikit.training.distill.timing import Speed
@@ -34,7 +35,7 @@ _FOCUS_FIGURES = "false_alarms", "sure_false_alarms"
 _LOST_CHECK = Finding(
     "warning",
     "The teacher withholds its label from other organs, and the student does not: it has seen "
-    "none. Give it that check with --other-tissue, or with `wsikit models add-check`.",
+    f"none. Give it that check with {Option('other_tissue')}, or with `wsikit models add-check`.",
 )
 
 
@@ -99,7 +100,7 @@ def assess_student(
         student=card.name,
         teacher=answers.teacher.name,
         good_enough=not faults,
-        shortcomings=faults,
+        shortcomings=[with_flags(fault) for fault in faults],
         speed_up=speed_up,
         speeds=speeds,
         windows=len(agrees),

@@ -13,11 +13,11 @@ from wsikit.cohorts.inputs import Inputs, collect_inputs
 from wsikit.cohorts.samples import split_name
 from wsikit.cohorts.splits import Fold
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.progress import Progress
 from wsikit.models.model import Model
 from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
-from wsikit.progress import Progress
 
 # Of a great many loose tiles only some are planned, with room for those that hold no tissue.
 _FILES_PER_WINDOW = 3

@@ -19,11 +19,11 @@ from wsikit.cohorts.splits import Indices
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
+from wsikit.interface.progress import Progress
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import Calibration, ModelCard, Preprocessing
 from wsikit.models.network import Network
 from wsikit.planning.plan import Feed, TilePlan
-from wsikit.progress import Progress
 from wsikit.results.rules import choose_rule
 from wsikit.stain.group import GroupStain
 from wsikit.training.job import Job

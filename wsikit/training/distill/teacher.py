@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir, prune
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import Progress
 from wsikit.models.model import Model
 from wsikit.pipeline.predict import score_plans
 from wsikit.planning.plan import TilePlan
-from wsikit.progress import Progress
 
 # The teacher is loaded again for each chunk, and a kill loses one.
 CHUNK_WINDOWS = 4096

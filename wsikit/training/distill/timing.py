@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from wsikit.documents import Record
+from wsikit.files.documents import Record
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.models.model import Model

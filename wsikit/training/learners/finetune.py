@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from wsikit.cohorts.splits import Indices
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
+from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone
 from wsikit.models.network import Encoder, Network, feature_width
 from wsikit.models.preprocess import Preprocessor
@@ -41,8 +42,8 @@ def initial_network(job: Job) -> Network:
         _freeze(encoder, job.settings.unfreeze)
     if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _norms(encoder):
         raise UsageError(
-            f"{job.card.backbone.name} has batch normalisation, which cannot learn from one window "
-            "at a time. Pass --batch-size 2 or more."
+            f"{job.card.backbone.name} has batch normalisation, which cannot learn from one "
+            f"window at a time. Pass {Option('batch_size', 2)} or more."
         )
     with trying_input(job.card.backbone.name, side):
         width = feature_width(encoder, side)
@@ -165,8 +166,8 @@ def _freeze(encoder: Encoder, last: int) -> None:
     stages = stage_modules(encoder)
     if last >= len(stages):
         raise UsageError(
-            f"--unfreeze must be less than {max(len(stages), 1)} for this backbone, which has "
-            f"{len(stages)} stages. Leave it out to tune the whole network."
+            f"{Option('unfreeze')} must be less than {max(len(stages), 1)} for this backbone, "
+            f"which has {len(stages)} stages. Leave it out to tune the whole network."
         )
     boundary = stages[-last - 1]
     for module in encoder.body.modules():

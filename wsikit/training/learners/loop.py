@@ -17,18 +17,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsikit.atomic import replacing
 from wsikit.cohorts.splits import Indices
 from wsikit.errors import WsikitError
+from wsikit.files.atomic import replacing
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
-from wsikit.progress import Progress
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
 
-LOWER_BATCH_SIZE = "Lower --batch-size."
+LOWER_BATCH_SIZE = f"Lower {Option('batch_size')}."
 _WARM_UP = 0.05
 _STEP_FACTOR = 0.1
 _MOMENTUM = 0.9
@@ -232,8 +233,8 @@ class Run:
     def _record(self, part: str, loss: Tensor, hits: Tensor) -> None:
         if not loss.isfinite():
             raise WsikitError(
-                "Training diverged: the loss is not finite. Lower --learning-rate, or use "
-                "--precision fp32."
+                f"Training diverged: the loss is not finite. Lower {Option('learning_rate')}, or "
+                f"use {Option('precision', 'fp32')}."
             )
         self.curves.setdefault(f"{part}_loss", []).append(loss.item())
         if len(hits):

@@ -9,8 +9,8 @@ import torch
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.splits import Fold, Indices, assign_folds
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import Progress
 from wsikit.models.card import Backbone
-from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.logistic import Regressions
 from wsikit.training.learners.rows import Rows, loss_weights, resample

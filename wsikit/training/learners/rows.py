@@ -11,9 +11,9 @@ import torch
 from distributed.system import MEMORY_LIMIT
 from numpy.typing import DTypeLike
 
-from wsikit.cache import cache_dir
 from wsikit.cohorts.splits import Indices
 from wsikit.errors import WsikitError
+from wsikit.files.cache import cache_dir
 
 MAX_IN_MEMORY = MEMORY_LIMIT // 4
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wsikit.atomic import replacing
 from wsikit.cohorts.splits import Fold, Indices
+from wsikit.files.atomic import replacing
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import Progress
 from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention
-from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.loop import Defaults, Run
 from wsikit.training.learners.rows import Rows

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wsikit.cohorts.splits import Indices
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 
 WHOLE_BYTES = 2**27
 """A cohort up to this size is held whole."""

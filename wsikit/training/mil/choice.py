@@ -10,8 +10,8 @@ import torch
 
 from wsikit.cohorts.splits import Fold, Indices
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import Progress
 from wsikit.models.card import SlideHead, SlidePooling
-from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.loop import Weights
 from wsikit.training.learners.probe import Head, fit_probes, inner_splits

@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from wsikit.cache import cache_dir, stalest
 from wsikit.cohorts.findings import Finding, count, refuse_errors, slide_notes
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.files.cache import cache_dir, stalest
 from wsikit.inference.compute import Compute
+from wsikit.interface.messages import template_of
+from wsikit.interface.progress import Progress
 from wsikit.pipeline.embed import embed
 from wsikit.pipeline.execution.jobs import Jobs
 from wsikit.pipeline.execution.steps import Job as Steps
@@ -26,7 +28,6 @@ from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.run import survey
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
-from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.mil import Embedding
 from wsikit.training.mil.bags import Tiles
@@ -167,7 +168,9 @@ def _from_users_folder(
 
 
 def _require_embedded(rows: list[Row], is_cached: bool) -> None:
-    bad = tuple(f"{row.title}: {row.error or row.status}" for row in rows if row.status != "ok")
+    bad = tuple(
+        f"{row.title}: {template_of(row.error or row.status)}" for row in rows if row.status != "ok"
+    )
     if bad:
         stale = "" if is_cached else "renew their features with `wsikit embed --overwrite`, "
         message = f"Could not embed {count(len(bad), 'slide')}. Mend them, {stale}or drop them."

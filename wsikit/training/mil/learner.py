@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.cohorts.findings import count
 from wsikit.inference.compute import Compute
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.learners.probe import describe_features
 from wsikit.training.learners.rows import Rows

@@ -20,13 +20,14 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
-from wsikit.keywords import public
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard, TissueCheck
 from wsikit.models.folder import WEIGHTS_FILE, amend_model, copy_model, require_no_model
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
-from wsikit.progress import SILENT, Progress
 from wsikit.slides.remote.paths import shown
 from wsikit.training.job import Job
 from wsikit.training.tissue_check.views import Lab, LabViews, view_labs
@@ -103,9 +104,9 @@ def add_check(
             "model gives tiles probabilities."
         )
     if windows < 20:
-        raise UsageError(f"--windows must be at least 20, not {windows}.")
+        raise UsageError(f"{Option('windows')} must be at least 20, not {windows}.")
     if bar is not None and not 0 < bar < 1:
-        raise UsageError(f"--bar must lie between 0 and 1, not {bar:g}.")
+        raise UsageError(f"{Option('bar')} must lie between 0 and 1, not {bar:g}.")
     require_no_model(out)
     labs = [*given_labs(own, is_own=True), *given_labs(other, is_own=False)]
     card, weights = fit_check(model, labs, mpp, compute, progress, windows, bar)
@@ -115,9 +116,14 @@ def add_check(
 def labs_for(job: Job, other: Inputs) -> list[Lab]:
     """What `train` is to learn a check from. A wrong call fails here, before any training."""
     if job.settings.mode == "mil":
-        raise UsageError("--other-tissue is for a model of tiles or images, and not --mode mil.")
+        raise UsageError(
+            f"{Option('other_tissue')} is for a model of tiles or images, and not "
+            f"{Option('mode', 'mil')}."
+        )
     if job.card.outcome:
-        raise UsageError(f"--other-tissue is for classes, not for --task {job.cohort.task}.")
+        raise UsageError(
+            f"{Option('other_tissue')} is for classes, not for {Option('task', job.cohort.task)}."
+        )
     own = [job.cohort.samples[at] for at in job.trained_on]
     named = [(it, it.source) for it in own if it.label not in job.card.non_tissue_classes]
     require_apart(labs := [*labs_of(named, is_own=True), *given_labs(other, is_own=False)])

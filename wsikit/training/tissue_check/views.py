@@ -14,13 +14,13 @@ import torch
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.interface.progress import Progress
 from wsikit.models.model import Model
 from wsikit.models.pretrained import find_pretrained
 from wsikit.pipeline.predict import plan_cohort, read_windows
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, damaged_tiles
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
-from wsikit.progress import Progress
 from wsikit.training.learners.rows import Rows
 from wsikit.training.settings import Augmentation
 from wsikit.training.windows.augmentation import Changes, draw_changes

@@ -15,13 +15,13 @@ from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import Progress
 from wsikit.models.card import Preprocessing
 from wsikit.pipeline import predict
 from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.blocks import damaged_tiles
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.stain_check import stain_record
-from wsikit.progress import Progress
 from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit

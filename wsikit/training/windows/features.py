@@ -11,15 +11,15 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from wsikit.atomic import replacing
-from wsikit.cache import cache_dir, prune
+from wsikit.files.atomic import replacing
+from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
+from wsikit.interface.progress import Progress
 from wsikit.models.card import Backbone
 from wsikit.models.model import Model
 from wsikit.models.network import Network
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
-from wsikit.progress import Progress
 from wsikit.training.job import Job
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows

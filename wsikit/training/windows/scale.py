@@ -9,6 +9,7 @@ import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option
 from wsikit.models.backbones import ResolvedBackbone
 from wsikit.models.card import MAX_SIDE_PX, Preprocessing
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
@@ -36,22 +37,24 @@ def choose_preprocessing(
         if None in mpps:
             raise WsikitError(
                 f"{cohort.samples[mpps.index(None)].name} states no resolution. Give its µm/px "
-                "with --mpp or an 'mpp' column, or use none with --scale whole-image or pixel."
+                f"with {Option('mpp')} or an 'mpp' column, or use none with "
+                f"{Option('scale', 'whole-image')} or pixel."
             )
         window_px, mpp = _physical(cohort, settings, np.array(mpps))
     elif settings.target_mpp:
-        raise UsageError(f"--target-mpp goes with the physical scale, not with {scale}.")
+        raise UsageError(f"{Option('target_mpp')} goes with the physical scale, not with {scale}.")
     elif scale == "pixel":
         if settings.tile_size is None:
-            raise UsageError("--scale pixel needs --tile-size.")
+            raise UsageError(f"{Option('scale', 'pixel')} needs {Option('tile_px')}.")
         window_px = settings.tile_size, settings.tile_size
     if settings.fit == "crop" and window_px:
-        raise UsageError("--fit crop goes with --scale whole-image.")
+        raise UsageError(f"{Option('fit', 'crop')} goes with {Option('scale', 'whole-image')}.")
     for folder in {sample.path.parent for sample in cohort.samples} if settings.icc else ():
         if (folder / PROFILE_LEFT_OUT).exists():
             raise UsageError(
                 f"The tiles in {folder} lack their slide's ICC profile, so the model would learn "
-                "other colours than it will see. Train on the slides, or leave out --icc."
+                "other colours than it will see. Train on the slides, or leave out "
+                f"{Option('icc', True)}."
             )
     stain = settings.stain or ("none" if settings.photographs else backbone.stain)
     return Preprocessing(
@@ -79,7 +82,7 @@ def trying_input(name: str, input_px: int) -> Iterator[None]:
     except (AssertionError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise UsageError(
-            f"{name} cannot take {input_px} px. Change --input-size: {cause}"
+            f"{name} cannot take {input_px} px. Change {Option('input_px')}: {cause}"
         ) from None
 
 

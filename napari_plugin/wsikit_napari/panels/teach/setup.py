@@ -11,7 +11,7 @@ from wsikit.models.registry import BACKBONES
 from wsikit.teaching.encoders import DEFAULT_BACKBONE, SCALES
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.job_bar import JobBar
-from wsikit_napari.qt.notice import tell
+from wsikit_napari.qt.notice import in_panel_words, tell
 from wsikit_napari.qt.widgets import button, choice, form, heading, main_button, stack, text
 from wsikit_napari.scene.scene import Scene
 
@@ -106,7 +106,8 @@ class Setup(QWidget):
         def begin(session: "Session") -> None:
             self._state.begin(session)
             if session.lost:
-                tell(self, f"Some slides of the last round are left out. {session.lost[0]}")
+                cause = in_panel_words(session.lost[0])
+                tell(self, f"Some slides of the last round are left out. {cause}")
 
         self.job.run(work, begin, "Loading the network, finding the tissue…")
 

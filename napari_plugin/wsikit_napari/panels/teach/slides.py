@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QTreeWidgetItem, QWidget
 
-from wsikit.progress import Progress
+from wsikit.interface.progress import Progress
 from wsikit.results.corrections.records import Review
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.job_bar import JobBar

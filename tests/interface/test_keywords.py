@@ -1,29 +1,23 @@
 import inspect
-import pickle
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import Literal, TypedDict, Unpack
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pytest
 
-from wsikit.errors import UsageError, WsikitError
-from wsikit.keywords import public
-from wsikit.progress import SILENT, Progress
+from wsikit.errors import UsageError
+from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import SILENT, Progress
 
 
-class More(TypedDict, total=False):
+@dataclass
+class More:
     label_column: str | None
     skip_unreadable: bool
-
-
-@dataclass(frozen=True)
-class Failed:
-    path: Path
-    error: str | None
 
 
 @public
@@ -38,56 +32,23 @@ def run(
     ignore: Sequence[str] = (),
     map: Mapping[str, str] | None = None,
     region: tuple[float, float, float, float] | None = None,
-    say: Exception | None = None,
-    fail: bool = False,
+    say: str = "",
     progress: Progress = SILENT,
-    **more: Unpack[More],
+    **more: Annotated[Any, More],
 ):
     """Its own words."""
     given = dict(locals())
-    progress.note(str(say))
-    if fail:
-        raise say
-    return [Failed(Path("b --mpp 2.svs"), str(say))] if say else given
+    progress.note(say)
+    return given
 
 
-@pytest.mark.parametrize(
-    ("said", "meant"),
-    [
-        ("Lower --tile-size.", "Lower tile_px=."),
-        ("Use a new --out, or pass --overwrite.", "Use a new out=, or pass overwrite=True."),
-        ("Pass --folds 3 or --stain none.", "Pass folds=3 or stain='none'."),
-        ("--mpp was 0.5. Pass --skip-unreadable.", "mpp= was 0.5. Pass skip_unreadable=True."),
-        ("Pass --ignore 'a --out b'.", "Pass ignore='a --out b'."),
-        ("--out my results is a file.", "out='my results' is a file."),
-        ("Pass --model xception:FILE.", "Pass model='xception:FILE'."),
-        ("Run `wsikit train --model X`, or --model.", "Run `wsikit train --model X`, or model=."),
-        ("x/--out/a--mpp.svs, --out.svs, c --copy 2.svs and scan --mpp 1.svs", None),
-    ],
-)
-def test_errors_notes_and_rows_name_keywords(said, meant):
+def test_a_note_reaches_the_caller_with_keywords():
     class Notes(list):
         note = advance = list.append
 
-    notes, arguments = Notes(), (["scan --mpp 1.svs"], "my results")
-    with pytest.raises(WsikitError) as raised:
-        run(*arguments, say=WsikitError(said), fail=True, progress=notes)
-    [row] = run(*arguments, say=WsikitError(said))
-    assert {str(pickle.loads(pickle.dumps(raised.value))), *notes, row.error} == {meant or said}
-
-
-def test_a_row_keeps_the_name_of_its_file():
-    assert (
-        run(say=WsikitError("b --mpp 2.svs needs --mpp."))[0].error == "b --mpp 2.svs needs mpp=."
-    )
-
-
-@pytest.mark.parametrize("caller", ["wsikit_cli.commands.classify", "wsikit.pipeline.demo"])
-def test_calls_from_wsikit_keep_the_flags_on_any_thread(caller):
-    error = WsikitError("Give --mpp.")
-    call = eval("lambda: run(say=e, fail=True)", {"__name__": caller, "run": run, "e": error})
-    with ThreadPoolExecutor() as pool, pytest.raises(WsikitError, match="Give --mpp"):
-        pool.submit(call).result()
+    notes = Notes()
+    run(say=f"Lower {Option('tile_px')}.", progress=notes)
+    assert notes == ["Lower tile_px=."]
 
 
 @pytest.mark.parametrize(

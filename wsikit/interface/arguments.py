@@ -9,7 +9,8 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from wsikit.errors import UsageError, redacted, suggest
+from wsikit.errors import UsageError, suggest
+from wsikit.interface.credentials import redacted
 
 _NOUNS: dict[object, str] = {
     NoneType: "None",

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from wsikit.cache import prune
+from wsikit.files.cache import prune
 
 
 @pytest.mark.parametrize(("keep_bytes", "kept"), [(30, "abc"), (25, "ac"), (0, "a")])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wsikit.atomic import replacing
+from wsikit.files.atomic import replacing
 
 # A spreadsheet may trim a cell, and take a full-width sign for the plain one.
 _FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")

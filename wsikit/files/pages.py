@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from wsikit.interface.messages import with_flags
+
 if TYPE_CHECKING:
     import jinja2
 
@@ -28,7 +30,7 @@ def load_template(file: Path, **filters: Callable[..., object]) -> "jinja2.Templ
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= filters
+    environment.filters |= {"with_flags": with_flags} | filters
     return environment.get_template(file.name)
 
 

@@ -1,0 +1,1 @@
+"""Reading and writing small files safely: documents, tables, pages and the cache."""

@@ -1,0 +1,1 @@
+"""How the library meets its caller: checked arguments in, and messages and progress out."""
