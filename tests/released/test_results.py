@@ -120,12 +120,15 @@ def test_a_folder_of_format_2_is_relabelled(cli, released):
 @pytest.mark.parametrize(("stored_format", "name"), PICTURED)
 def test_a_result_is_exported(cli, released, name):
     result = open_result(released / "results" / name)
-    for file in ("tiles.csv", "tiles.geojson", "heatmap.tif"):
+    for file in ("exported.csv", "exported.geojson", "heatmap.tif"):
         assert cli("export", result.path, "--out", released / file).status == 0
-    table = np.genfromtxt(released / "tiles.csv", delimiter=",", skip_header=1, ndmin=2)
+    table = np.genfromtxt(released / "exported.csv", delimiter=",", skip_header=1, ndmin=2)
     np.testing.assert_array_equal(table[:, :4], result.grid.boxes_level0)
-    np.testing.assert_allclose(table[:, 4 : 4 + len(result.channels)], result.values, atol=1e-4)
-    features = json.loads((released / "tiles.geojson").read_text())["features"]
+    expected = result.values
+    if result.header.kind == "clusters":
+        expected = result.values.argmax(axis=1, keepdims=True) + 1
+    np.testing.assert_allclose(table[:, 4:], expected, atol=1e-4)
+    features = json.loads((released / "exported.geojson").read_text())["features"]
     assert len(features) == result.readable.sum()
     heatmap = [result.heatmap(channel).values for channel in result.channels]
     exported = tifffile.imread(released / "heatmap.tif")
