@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label
-from wsikit.cohorts.readers.columns import Columns
 from wsikit.evaluation.metrics import score
 from wsikit.evaluation.report.wording import format_estimate
 from wsikit.inference.compute import Compute
@@ -41,7 +41,7 @@ def followed(log_hazards, rng):
 
 
 def main(table):
-    cohort = load_cohort(table, DataOptions(Columns(label="grade", task="regression")))
+    cohort = load_cohort(table, DataOptions(label_column="grade", task="regression"))
     compute, (job, plans) = Compute().resolved(), plan_samples(job_of(cohort), SILENT)
     features = Features(job, read_windows(job, plans, SILENT), compute, SILENT).of(
         job.candidates[0]

@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this file, and imports each on first use.
 
 from .cohorts.check import check as check
+from .cohorts.options import DataOptions as DataOptions
 from .cohorts.samples import Sample as Sample
 from .errors import WsikitError as WsikitError
 from .evaluation.evaluate import evaluate as evaluate

@@ -73,9 +73,9 @@ def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        from wsikit.cohorts.audit import take_data_options
+        from wsikit.cohorts.options import DataOptions
 
-        options = take_data_options(arguments)
+        options = DataOptions.taken_from(arguments)
         command(**arguments, data_options=options)
 
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -6,7 +6,8 @@ from PIL import Image
 
 from tests.builders import tissue_on_glass, write_svs
 from tests.cohorts.making import finding, write_images, write_table
-from wsikit.cohorts.audit import DataOptions, audit, load_cohort
+from wsikit.cohorts.audit import audit, load_cohort
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError, WsikitError
 
 

@@ -6,7 +6,8 @@ import pytest
 
 import wsikit
 from tests.feature_files import bag, write_features
-from wsikit.cohorts.audit import take_data_options
+from wsikit.cohorts.options import DataOptions
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import UsageError, WsikitError
 
@@ -33,7 +34,7 @@ def found(audit, words):
     ],
 )
 def test_where_keeps_some_rows(where, kept):
-    samples, _ = read_labelled(TABLE, take_data_options({"where": where}).columns)
+    samples, _ = read_labelled(TABLE, Columns(DataOptions.taken_from({"where": where})))
     assert [sample.name for sample in samples] == [NAMES[at] for at in kept]
 
 

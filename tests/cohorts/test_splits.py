@@ -78,7 +78,7 @@ def test_the_seed_and_nothing_else_decides_the_folds():
 def test_as_many_folds_as_patients_holds_each_out_in_turn():
     cohort = cohort_of([0, 1, 0, 1, 0], [0, 0, 1, 2, 2])
     assert [fold.test.tolist() for fold in plan_folds(cohort, 3)] == [[0, 1], [2], [3, 4]]
-    with pytest.raises(UsageError, match="Pass --folds 3"):
+    with pytest.raises(UsageError, match="Pass folds=3"):
         plan_folds(cohort, 4)
 
 

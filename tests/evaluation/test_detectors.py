@@ -7,8 +7,7 @@ import pytest
 import wsikit
 from tests.builders import write_svs
 from tests.cohorts.making import write_table
-from wsikit.cohorts.audit import DataOptions
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.options import DataOptions
 from wsikit.evaluation.report.wording import summarise
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import load_model
@@ -17,7 +16,7 @@ from wsikit.slides.synthetic import tissue_pixels
 pytestmark = pytest.mark.usefixtures("no_charts")
 
 PLAIN = {"stain": "none", "precision": "fp32", "workers": 0}
-HEALTHY = DataOptions(class_map=ClassMap({"healthy": "not tumor"}))
+HEALTHY = DataOptions(map={"healthy": "not tumor"})
 # Each slide's patient, and how many of its 6 × 3 tiles are tumour.
 SLIDES = [("P1", 6), ("p1", 0), ("P1", 0), ("P2", 2), ("P3", 0), ("P4", 0)]
 

@@ -128,7 +128,7 @@ def test_a_model_abstains_only_under_the_rule_that_its_bar_was_chosen_for():
 
 
 def test_an_area_in_mm2_needs_a_resolution():
-    with pytest.raises(WsikitError, match="--mpp"):
+    with pytest.raises(WsikitError, match="mpp="):
         judge("area:tumor:1mm2", [TUMOR], mpp=None)
 
 

@@ -67,7 +67,7 @@ def test_slides_with_no_outlines_are_pointed_to_mil_before_any_tile_is_read(job_
     for number in range(4):
         write_slide(tmp_path / f"{number}.svs", (512, 512 + 16 * number), downsamples=(1, 4))
     (tmp_path / "t.csv").write_text("path,label\n0.svs,a\n1.svs,b\n2.svs,a\n3.svs,b")
-    assert "--mode mil" in job_for(tmp_path / "t.csv").cohort.findings[-1].message
+    assert "mode='mil'" in job_for(tmp_path / "t.csv").cohort.findings[-1].message
 
 
 def test_no_patient_is_in_two_parts_of_any_round(job_for):

@@ -8,8 +8,7 @@ from PIL import Image
 
 import wsikit
 from tests.training.cohorts import read_rows, rewrite, write_cohort
-from wsikit.cohorts.audit import DataOptions
-from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import load_model
@@ -51,7 +50,7 @@ def test_the_model_names_no_patient_file_or_site(tiny_model, tmp_path):
     clinic.write_text("patient,site\n" + "".join(f"mrn-p{n},Leeds{n}\n" for n in range(3)))
     torch.save(tiny_model.network().encoder.body.state_dict(), weights := tmp_path / "leeds.pth")
     out = tmp_path / "out"
-    options = DataOptions(Columns(patient_table=clinic))
+    options = DataOptions(patients=clinic)
     start = f"test_resnet:{weights}"
     model = wsikit.train(table, start, out, data_options=options, input_size=32, **QUICK).model
     assert "leeds-clinic.csv" in (out / "metrics.json").read_text("utf-8")

@@ -11,9 +11,9 @@ from sklearn.linear_model import PoissonRegressor, Ridge
 
 import wsikit
 from tests.builders import write_svs
-from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.labels import ClassMap
-from wsikit.cohorts.readers.columns import Columns
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError
 from wsikit.evaluation.metrics import score
 from wsikit.inference.compute import Compute
@@ -123,8 +123,7 @@ def test_the_explanation_of_a_value_is_not_blank(run):
 
 
 def job_of(frame, task, tiny_model, **settings):
-    named = {key.removesuffix("_column"): name for key, name in TASKS[task].items()}
-    cohort = load_cohort(frame, DataOptions(Columns(task=task, **named)))
+    cohort = load_cohort(frame, DataOptions(**TASKS[task] | {"task": task}))
     chosen = Settings(model=str(tiny_model.folder), **settings)
     return plan_job(cohort, chosen, "test", ClassMap(), SILENT)
 
@@ -179,7 +178,7 @@ def test_values_follow_neither_the_test_parts_outcomes_nor_the_unit(frame, tiny_
 
 @pytest.mark.parametrize("given", [{"mode": "finetune"}, {"positive": "1"}, {"rule": "max"}])
 def test_options_for_classes_are_refused(frame, tiny_model, given):
-    with pytest.raises(UsageError, match=r"--task survival|gives a value"):
+    with pytest.raises(UsageError, match=r"task='survival'|gives a value"):
         job_of(frame, "survival", tiny_model, **given)
 
 

@@ -2,10 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypedDict
 
 import numpy as np
 
@@ -14,124 +13,23 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import FileFacts, inspect_files
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import Keys, connect, copy_sets, patient_keys, slide_keys
-from wsikit.cohorts.labels import ClassMap
 from wsikit.cohorts.mixed_features import mixed_features
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.pitfalls import tcga_normals, tcga_patient, unused_folds, unused_splits
 from wsikit.cohorts.readers.columns import RECORDED_ROLES, Columns
-from wsikit.cohorts.readers.filters import conditions
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.readers.outcomes import outcome_columns
-from wsikit.cohorts.readers.tables import Data, DataFrame
+from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.sites import scanner_findings, site_findings
-from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 
 
-@dataclass(frozen=True)
-class DataOptions:
-    """How to read labelled data."""
-
-    columns: Columns = field(default_factory=Columns)
-    class_map: ClassMap = field(default_factory=ClassMap)
-    group_by: str = "patient"
-    """`patient`, or `site` to hold whole sites out."""
-    skip_unreadable: bool = False
-    """Leave out and list the files that are missing or cannot be read, rather than refuse."""
-
-    def __post_init__(self) -> None:
-        if self.group_by not in ("patient", "site"):
-            raise UsageError(f"{Option('group_by')} takes patient or site, not '{self.group_by}'.")
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether no option is given. A DataFrame of patients cannot be compared."""
-        return self.columns.patient_table is None and self == DataOptions()
-
-    @property
-    def decisive(self) -> tuple[str, ...]:
-        """Those in use that change a label or a group, by their names on the command line."""
-        roles = "label", "patient", "slide", "site", "split", "time", "event"
-        values = {f"--{role}-column": getattr(self.columns, role) for role in roles} | {
-            "--patients": self.columns.patient_table is not None,
-            "--patient-pattern": self.columns.patient_pattern,
-            "--where": self.columns.where,
-            "--map": self.class_map.renames,
-            "--ignore": self.class_map.ignored,
-            "--group-by": self.group_by == "site",
-        }
-        return tuple(name for name, value in values.items() if value)
-
-
-class DataKeywords(TypedDict, total=False):
-    """The keywords of every function that reads labelled data.
-
-    Attributes
-    ----------
-    map, ignore
-        Labels to rename or merge, as `{"TUM": "tumor"}`, and one label or several to leave out.
-    path_column, label_column, patient_column, slide_column, site_column, split_column
-        Headings to use in place of the usual ones.
-    fold_column
-        The heading of a column that gives each row's fold, in which `train` then cross-validates.
-    task, time_column, event_column, clinical
-        `classification`, `regression` or `survival`; the headings of a survival time and of its
-        event; and one or several columns over which to measure the gain of a score or a risk.
-    slides, patients
-        A folder in which to find a table's slide ids, and a table with a row per patient.
-    features
-        A folder of TRIDENT's, CLAM's or STAMP's feature files, which then stand for the slides.
-    where
-        One `COLUMN=PATTERN` or several, or a dict. Only the rows that match are kept.
-    patient_pattern
-        A regular expression that finds the patient's id in a file's name.
-    group_by, skip_unreadable, data_options
-        The first two as in `DataOptions`, which holds all of these in one object.
-    """
-
-    map: Mapping[str | int, str] | str | Iterable[str] | None
-    ignore: str | int | Iterable[str | int] | None
-    path_column: str | None
-    label_column: str | None
-    patient_column: str | None
-    slide_column: str | None
-    site_column: str | None
-    split_column: str | None
-    fold_column: str | None
-    task: str | None
-    time_column: str | None
-    event_column: str | None
-    clinical: str | Iterable[str] | None
-    slides: Path | None
-    features: Path | None
-    where: str | Iterable[str] | Mapping[str, str] | None
-    patients: Path | DataFrame | None
-    patient_pattern: str | None
-    group_by: str | None
-    skip_unreadable: bool
-    data_options: DataOptions | None
-
-
-def take_data_options(keywords: Any) -> DataOptions:
-    """Remove the `DataKeywords` from a dict. Each one that is given overrules `data_options`."""
-    taken = {name: keywords.pop(name, None) for name in DataKeywords.__annotations__}
-    given = {name: value for name, value in taken.items() if value is not None}
-    base = given.pop("data_options", DataOptions())
-    renames = given.pop("map", base.class_map.renames)
-    class_map = ClassMap.parse(renames, given.pop("ignore", base.class_map.ignored))
-    own = {name: given.pop(name) for name in ("group_by", "skip_unreadable") if name in given}
-    if (clinical := given.get("clinical")) is not None:
-        given["clinical"] = (clinical,) if isinstance(clinical, str) else tuple(clinical)
-    if "where" in given:
-        given["where"] = conditions(given["where"])
-    fields = {"slides": "slide_folder", "features": "feature_folder", "patients": "patient_table"}
-    columns = {fields.get(name, name.removesuffix("_column")): it for name, it in given.items()}
-    return replace(base, columns=replace(base.columns, **columns), class_map=class_map, **own)
-
-
 def load_cohort(
-    data: Data, options: DataOptions | None = None, progress: Progress = SILENT
+    data: Data,
+    options: DataOptions | Columns | None = None,
+    progress: Progress = SILENT,
 ) -> Cohort:
     """Read and audit the data, tell `progress` the notes and warnings, and refuse any error."""
     cohort = audit(data, options, progress)
@@ -142,11 +40,19 @@ def load_cohort(
     return cohort
 
 
-def audit(data: Data, options: DataOptions | None = None, progress: Progress = SILENT) -> Cohort:
-    """The usable samples, with every fault of the data among the findings."""
-    options = options or DataOptions()
-    samples, findings = read_labelled(data, options.columns, options.class_map)
-    outcome = outcome_columns(samples, options.columns) if samples else None
+def audit(
+    data: Data,
+    options: DataOptions | Columns | None = None,
+    progress: Progress = SILENT,
+) -> Cohort:
+    """Return the usable samples, with every fault of the data among the findings.
+
+    `options` may be `Columns`, which add the task and headings of a model that is to be scored.
+    """
+    columns = options if isinstance(options, Columns) else Columns(options or DataOptions())
+    options = columns.options
+    samples, findings = read_labelled(data, columns)
+    outcome = outcome_columns(samples, columns) if samples else None
     findings += [*tcga_normals(samples), *unused_splits(samples), *unused_folds(samples)]
     samples, facts = _readable(samples, options, findings, progress)
     findings += mixed_features(samples, facts)
@@ -173,7 +79,7 @@ def audit(data: Data, options: DataOptions | None = None, progress: Progress = S
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
     cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive, outcome)
-    named = ((role, getattr(options.columns, role)) for role in RECORDED_ROLES)
+    named = ((role, options.heading(role)) for role in RECORDED_ROLES)
     cohort = replace(cohort, headings=tuple((role, name) for role, name in named if name))
     if samples:
         clinical_table(cohort)  # So that a bad column is refused before any work.
@@ -235,7 +141,7 @@ def _readable(
         mend = "Mend them"
         if fault == "missing file":
             place = f"Paths are relative to the table; {Option('slides')} names a folder to search"
-            if folder := options.columns.feature_folder or options.columns.slide_folder:
+            if folder := options.features or options.slides:
                 place = f"They were looked for by name in {folder}"
             mend = f"{place}. Mend them"
         message = f"Found {what}. {mend}, or pass {Option('skip_unreadable', True)}."

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 
-from wsikit.cohorts.audit import DataKeywords, audit, take_data_options
+from wsikit.cohorts.audit import audit
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, spellings
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.splits import require_learnable
@@ -61,7 +62,8 @@ def check(
     mpp: float | None = None,
     all: bool = False,
     progress: Progress = SILENT,
-    **keywords: Annotated[Any, DataKeywords],
+    data_options: DataOptions | None = None,
+    **keywords: Annotated[Any, DataOptions],
 ) -> Audit:
     """Audit labelled data as `train` and `evaluate` do, and report its faults without raising.
 
@@ -73,8 +75,8 @@ def check(
         The µm/px of the files that state none.
     all : bool
         Print long lists of files whole.
-    **keywords
-        How to read the data, such as `label_column`: see `wsikit.cohorts.audit.DataKeywords`.
+    data_options, **keywords
+        How to read the data: a `wsikit.DataOptions`, or its fields, such as `label_column`.
 
     Returns
     -------
@@ -88,7 +90,7 @@ def check(
     """
     if mpp is not None:
         resolution.from_user(mpp)
-    options = take_data_options(keywords)
+    options = DataOptions.taken_from(keywords, data_options)
     cohort = audit(data, options, progress)
     outlines = _outline_findings(cohort, options.class_map, progress)
     findings = [*cohort.findings, *outlines, *_readiness(cohort, mpp)]

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 from wsikit.errors import UsageError, suggest
 from wsikit.interface.messages import Option
@@ -69,6 +68,23 @@ def _words(text: str) -> str:
     return " ".join(re.sub(r"[][()<>_/.-]", " ", label_key(text)).split())
 
 
+def parse_renames(given: object) -> object:
+    """Return renames as a dict, whether they are given so or as `THEIRS=OURS` texts."""
+    if isinstance(given, Mapping):
+        return {str(theirs): ours for theirs, ours in given.items()}
+    if not isinstance(given, Iterable):
+        raise ValueError("should be a dict of labels")
+    pairs = [given] if isinstance(given, str) else given
+    renames: dict[str, str] = {}
+    for pair in pairs:
+        theirs, _, ours = (part.strip() for part in str(pair).rpartition("="))
+        if not theirs or not ours:
+            raise UsageError(f"{Option('map')} takes THEIRS=OURS, such as TUM=tumor, not '{pair}'.")
+        if renames.setdefault(theirs, ours) != ours:
+            raise UsageError(f"The label '{theirs}' is mapped twice. Name it once.")
+    return renames
+
+
 @dataclass(frozen=True)
 class ClassMap:
     """Labels to rename or leave out. Two labels renamed alike are merged."""
@@ -80,23 +96,6 @@ class ClassMap:
         keys = [label_key(name) for name in (*self.renames, *dict.fromkeys(self.ignored))]
         if twice := [key for key, times in Counter(keys).items() if times > 1]:
             raise UsageError(f"The label '{twice[0]}' is mapped or ignored twice. Name it once.")
-
-    @classmethod
-    def parse(cls, pairs: Any = (), ignored: Any = ()) -> "ClassMap":
-        """From a dict or `THEIRS=OURS` texts, and one label or several. A label may be a number."""
-        ignored = tuple(map(str, [ignored] if isinstance(ignored, str | int) else ignored))
-        if isinstance(pairs, Mapping):
-            return cls({str(theirs): ours for theirs, ours in pairs.items()}, ignored)
-        renames: dict[str, str] = {}
-        for pair in [pairs] if isinstance(pairs, str) else pairs:
-            theirs, _, ours = (part.strip() for part in pair.rpartition("="))
-            if not theirs or not ours:
-                raise UsageError(
-                    f"{Option('map')} takes THEIRS=OURS, such as TUM=tumor, not '{pair}'."
-                )
-            if renames.setdefault(theirs, ours) != ours:
-                raise UsageError(f"The label '{theirs}' is mapped twice. Name it once.")
-        return cls(renames, ignored)
 
     def names(self, label: str) -> bool:
         return label_key(label) in map(label_key, (*self.renames, *self.ignored))

@@ -5,16 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
+from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, slide_notes
+from wsikit.cohorts.options import DataOptions
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
 from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import keep_unseen
 from wsikit.evaluation.metrics import Answers
-from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split, columns_for
+from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.evaluation.verdicts import stored_slides, verdicts
@@ -67,7 +69,8 @@ def evaluate(
     scheduler: DaskScheduler | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
-    **keywords: Annotated[Any, DataKeywords],
+    data_options: DataOptions | None = None,
+    **keywords: Annotated[Any, DataOptions],
 ) -> Evaluation:
     """Score a model on labelled images or slides, and write a report.
 
@@ -117,11 +120,13 @@ def evaluate(
     >>> len(evaluation.predictions.to_frame())
     48
     """
-    out, options, fitting = Path(out), take_data_options(keywords), fit_threshold is not None
+    out = Path(out)
+    options = DataOptions.taken_from(keywords, data_options)
+    fitting = fit_threshold is not None
     by = [by] if isinstance(by, str) else by
     model = choose_model(model, ensemble)
     models, card = model.members, model.card
-    options = replace(options, columns=columns_for(card, options.columns))
+    columns = Columns.for_scoring(options, card)
     if card.outcome and (positive or fitting):
         raise UsageError(
             f"{card.name} gives a value. Leave out {Option('positive')} and "
@@ -132,7 +137,7 @@ def evaluate(
     spec = tile_options.spec(card.preprocessing)
     _require_free(out, overwrite)
 
-    audited = load_cohort(data, options, progress)
+    audited = load_cohort(data, columns, progress)
     require_suited(card, audited.samples, out)
     sources = list(dict.fromkeys(sample.source for sample in audited.samples))
     cohort = choose_split(audited, split, fitting)
@@ -141,7 +146,7 @@ def evaluate(
     for finding in cohort.findings[len(audited.findings) :]:
         progress.note(str(finding))
     for heading in by:
-        cohort.column(heading, options.columns)
+        cohort.column(heading, columns)
     if any(sample.annotation for sample in cohort.samples) and card.slide_head is None:
         if spec is None:
             raise UsageError(f"{card.name} takes whole images, and cannot score outlined slides.")
@@ -216,7 +221,7 @@ def evaluate(
         findings=findings,
         independence=independence,
         positive=protocol.positive,
-        subgroups={heading: protocol.cohort.column(heading, options.columns) for heading in by},
+        subgroups={heading: protocol.cohort.column(heading, columns) for heading in by},
         colour=colour_baseline(protocol.cohort, None, progress),
     )
     if fit_threshold is not None:

@@ -8,7 +8,6 @@ import numpy as np
 from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.readers.columns import Columns, familiar_headings
 from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
 from wsikit.evaluation.matching import Matching
@@ -68,17 +67,6 @@ class Protocol:
             pooling=replace(pooling, decisive=tuple(map(matching.find, pooling.decisive))),
             areas=matching.merge(np.array(areas)) if areas else None,
         )
-
-
-def columns_for(card: ModelCard, columns: Columns) -> Columns:
-    """The model settles the task, and its own headings serve where none are named."""
-    task = card.outcome.task if card.outcome else "classification"
-    if (columns.task or columns.time or columns.event) and columns.chosen_task != task:
-        raise UsageError(
-            f"{card.name} was trained for {task}, and cannot be scored for {columns.chosen_task}."
-        )
-    usual = card.outcome.headings if card.outcome else ()
-    return replace(columns, task=task, usual=usual, familiar=familiar_headings(card))
 
 
 def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from wsikit.errors import UsageError, WsikitError, suggest
+from wsikit.interface.messages import Option
 
 MAX_BYTES = 4 * 2**20
 
@@ -33,6 +34,18 @@ class Strict(Record):
     """An unknown key is an error. A word from a fixed list may be in any letter case."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Validate a caller's keywords, and word the first fault as a message about its option."""
+        try:
+            return cls.model_validate(dict(keywords))
+        except ValidationError as faults:
+            place, cause = _describe(faults.errors()[0])
+        if not place:
+            raise UsageError(cause)
+        keyword = place.partition(".")[0]
+        raise UsageError(f"{Option(keyword)} cannot be used: {cause}")
 
     @model_validator(mode="before")
     @classmethod

@@ -45,6 +45,10 @@ class Option:
     keyword: str
     value: object = None
 
+    @property
+    def flag(self) -> str:
+        return as_flag(self.keyword, "")
+
     def __str__(self) -> str:
         if self.value is None:
             literal = ""

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from wsikit.cohorts.readers.columns import Columns, familiar_headings
-from wsikit.cohorts.readers.filters import conditions
+from wsikit.cohorts.options import DataOptions
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import DataFrame
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
@@ -103,16 +103,16 @@ def classify(
         raise UsageError(f"{chosen.name} has no head, so it gives no labels. Use embed.")
     compute = Compute(device, precision, batch_size)
     place = WorkerOptions(workers, scheduler, timeout_s)
-    columns = Columns(
-        path=path_column,
-        patient=patient_column,
-        slide_folder=slides,
-        feature_folder=features,
-        patient_table=patients,
+    data_options = DataOptions().changed(
+        path_column=path_column,
+        patient_column=patient_column,
+        slides=slides,
+        features=features,
+        patients=patients,
         patient_pattern=patient_pattern,
-        where=conditions(where),
-        familiar=familiar_headings(chosen.card),
+        where=where or (),
     )
+    columns = Columns.for_model(data_options, chosen.card)
     selection = select(inputs, region, columns)
     if chosen.card.slide_head:  # A label would spare a small image the mask of its training.
         selection = replace(

@@ -6,13 +6,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from wsikit.cohorts.audit import DataKeywords, DataOptions, load_cohort, take_data_options
+from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError
 from wsikit.evaluation.threshold import FITTED
 from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
@@ -41,37 +43,36 @@ def retrain(
     ignored: Sequence[str] = (),
     unscored: bool = False,
     progress: Progress = SILENT,
-    **reading: Annotated[Any, DataKeywords],
+    data_options: DataOptions | None = None,
+    **reading: Annotated[Any, DataOptions],
 ) -> Trained:
     """Learn from `original` and all corrections under `corrected`, whose table is kept by `out`.
 
     `mpp` is the resolution of the original images that state none. `ignored` classes are left out.
     The corrections that `model` learnt from count too. `original` is read as it was for `model`,
-    unless `reading` has other `DataKeywords`.
+    unless `reading` has other fields of `DataOptions`.
     """
     if model.card.slide_head is not None:
         raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
     if model.card.outcome is not None:
         raise UsageError(f"{model.name} gives a value, so its tiles have no class to correct.")
-    options = take_data_options({"data_options": kept_options(model)} | dict(reading))
+    options = DataOptions.taken_from(reading, data_options or kept_options(model))
     left_out, sources = ClassMap(ignored=tuple(ignored)), []
     if original:
         _require_same_reading(model, options, ignored)
         # The options are not for the corrections, which have the model's own class names.
-        sources = [
-            as_plain_table(original, options, progress) if not options.is_plain else original
-        ]
+        sources = [as_plain_table(original, options, progress) if options.given else original]
     before = report_folder(model)
     reviews = gather_reviews(corrected, read_reviews(before / ROUNDS_FILE) if before else [])
     table = out.with_name(f"{out.name}-corrections-{datetime.now():%Y%m%d-%H%M%S}.csv")
     write_reviews_table(reviews, table)
     try:
         plain = DataOptions(
-            class_map=left_out,
+            ignore=left_out.ignored,
             group_by=options.group_by if original else "patient",
             skip_unreadable=options.skip_unreadable,
         )
-        keeping = replace(plain, class_map=_keeping_classes(model, left_out))
+        keeping = plain.changed(map=_keeping_classes(model, left_out).renames)
         cohort = load_cohort([*sources, table], keeping, progress)
         cohort = replace(cohort, read_with=plain.decisive)
         if original:
@@ -97,7 +98,7 @@ def retrain(
         table.unlink()
         raise
     write_reviews(out / ROUNDS_FILE, [merged(each) for each in reviews])
-    keep_options(trained.model, replace(options, class_map=class_map))
+    keep_options(trained.model, options.changed(map=class_map.renames, ignore=class_map.ignored))
     return trained
 
 
@@ -119,7 +120,10 @@ def _ignoring(class_map: ClassMap, ignored: Sequence[str]) -> ClassMap:
 
 def _require_same_reading(model: Model, options: DataOptions, ignored: Sequence[str]) -> None:
     """Without its options, the original data would quietly teach other labels."""
-    needed, given = model.card.training.get(READ_WITH), (*options.decisive, ignored and "--ignore")
+    needed, given = (
+        model.card.training.get(READ_WITH),
+        (*options.decisive, ignored and Option("ignore").flag),
+    )
     if isinstance(needed, list) and (lost := [str(it) for it in needed if it not in given]):
         raise UsageError(
             f"The data of {model.name} was read with {', '.join(lost)}, and its report's folder, "

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from wsikit.cohorts.audit import DataKeywords, take_data_options
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.inputs import Inputs
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.feature_folders import is_of_another_tool
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
@@ -98,7 +98,8 @@ def train(
     embedding: Embedding | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
-    **keywords: Annotated[Any, DataKeywords, Settings],
+    data_options: DataOptions | None = None,
+    **keywords: Annotated[Any, DataOptions, Settings],
 ) -> Trained:
     """Train a model, and report how it does on held-out patients.
 
@@ -175,7 +176,8 @@ def train(
     >>> trained.predictions.to_frame().groupby("fold")["patient"].nunique().sum().item()
     12
     """
-    options, compute = take_data_options(keywords), Compute(device, precision)
+    options = DataOptions.taken_from(keywords, data_options)
+    compute = Compute(device, precision)
     if out is None:
         raise UsageError("train() needs out=, a folder for the model and its report.")
     if "overlap" in keywords:  # That is its name in cards and recipes.
@@ -188,14 +190,15 @@ def train(
     given = {name: value for name, value in keywords.items() if value is not None}
     given |= {name: value for name, value in sizes.items() if value is not None}
     given |= {"model": model and os.fspath(model), "overlap": overlap_px}
-    settings = Settings.checked(given, "", UsageError)
-    folder = Path(features).expanduser() if features else options.columns.feature_folder
+    settings = Settings.from_keywords(given)
+    named = features or options.features
+    folder = Path(named).expanduser() if named else None
     spelled_out = Embedding(folder, workers, scheduler)
     if embedding and spelled_out != Embedding():
         raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
     embedding = embedding or spelled_out
     theirs = folder if (folder := embedding.folder) and is_of_another_tool(folder) else None
-    options = replace(options, columns=replace(options.columns, feature_folder=theirs))
+    options = options.changed(features=theirs)
     as_given = dict.fromkeys(path_texts(extra))  # A URL keeps its signature only in this form.
     extras = dict.fromkeys(str(existing(each)) for each in as_given)
     cohort, name = load_with_extras(data, as_given, options, progress), Path(out).resolve().name

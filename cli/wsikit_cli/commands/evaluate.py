@@ -11,7 +11,7 @@ from wsikit_cli.options import option
 from wsikit_cli.short_help import HelpAll
 
 if TYPE_CHECKING:
-    from wsikit.cohorts.audit import DataOptions
+    from wsikit.cohorts.options import DataOptions
 
 _scored = partial(option, panel="What is scored")
 _slides = partial(option, panel="Slide labels")

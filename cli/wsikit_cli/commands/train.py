@@ -12,7 +12,7 @@ from wsikit_cli.options import option
 from wsikit_cli.short_help import HelpAll
 
 if TYPE_CHECKING:
-    from wsikit.cohorts.audit import DataOptions
+    from wsikit.cohorts.options import DataOptions
 
 
 _split = partial(option, panel="Held-out data")

@@ -8,9 +8,8 @@ from PIL import Image
 
 import wsikit
 from tests import builders
-from wsikit.cohorts.audit import DataOptions, take_data_options
 from wsikit.cohorts.inputs import collect_inputs
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.synthetic import tissue_pixels
 
@@ -97,9 +96,9 @@ def test_findings_name_keywords():
 
 
 def test_a_keyword_overrules_only_its_part_of_data_options():
-    base = DataOptions(class_map=ClassMap({"TUM": "tumor"}, ("DEB",)), group_by="site")
-    assert take_data_options({"data_options": base, "ignore": "BACK"}) == replace(
-        base, class_map=ClassMap({"TUM": "tumor"}, ("BACK",))
+    base = DataOptions(map={"TUM": "tumor"}, ignore="DEB", group_by="site")
+    assert DataOptions.taken_from({"ignore": "BACK"}, base) == DataOptions(
+        map={"TUM": "tumor"}, ignore="BACK", group_by="site"
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.cohorts.making import finding, touch, write_table
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import UsageError, WsikitError
@@ -78,16 +78,18 @@ def test_a_folder_that_wsikit_tile_wrote_is_read_through_its_table(tmp_path):
 def test_a_folders_table_of_patients_that_cannot_be_joined_is_not_passed_over(tmp_path):
     touch(tmp_path, "x/a.png")
     write_table(tmp_path / "meta.csv", "picture,patient", "a.png,P1")
-    with pytest.raises(WsikitError, match="--path-column"):
+    with pytest.raises(WsikitError, match="path_column="):
         read_labelled([tmp_path])
-    assert read_labelled([tmp_path], Columns(path="picture"))[0][0].patient == "P1"
+    assert (
+        read_labelled([tmp_path], Columns(DataOptions(path_column="picture")))[0][0].patient == "P1"
+    )
 
 
 def test_a_folders_table_may_rename_its_classes_and_a_map_takes_either_name(tmp_path):
     touch(tmp_path, "MUS/a.png", "STR/b.png")
     write_table(tmp_path / "labels.csv", "path,label", "MUS/a.png,stroma", "STR/b.png,stroma")
     assert told(read_labelled([tmp_path])[0], "label") == [("stroma",), ("stroma",)]
-    samples, _ = read_labelled([tmp_path], class_map=ClassMap({"MUS": "muscle"}))
+    samples, _ = read_labelled([tmp_path], Columns(DataOptions(map={"MUS": "muscle"})))
     assert told(samples, "label") == [("muscle",), ("stroma",)]
 
 
@@ -115,8 +117,8 @@ def test_classes_that_differ_in_punctuation_are_named(tmp_path):
 
 def test_labels_are_merged_and_ignored_and_every_row_is_accounted_for(tmp_path):
     table = write_table(tmp_path / "t.csv", "path,label", "a,MUS", "b,str", "c,DEB", "d,")
-    class_map = ClassMap.parse(["MUS=stroma", "STR = stroma", "TUN=tumor"], ["deb"])
-    samples, findings = read_labelled([table], class_map=class_map)
+    options = DataOptions(map=["MUS=stroma", "STR = stroma", "TUN=tumor"], ignore=["deb"])
+    samples, findings = read_labelled([table], Columns(options))
     assert told(samples, "name", "label") == [("a", "stroma"), ("b", "stroma")]
     assert finding(findings, "1 row labelled 'DEB'").level == "note"
     assert finding(findings, "with no label").items == ("d",)
@@ -128,13 +130,13 @@ def test_labels_are_merged_and_ignored_and_every_row_is_accounted_for(tmp_path):
 )
 def test_an_unclear_map_is_a_wrong_call(pairs, ignored):
     with pytest.raises(UsageError):
-        ClassMap.parse(pairs, ignored)
+        DataOptions(map=pairs, ignore=ignored)
 
 
 def test_a_label_that_may_mean_missing_needs_a_decision(tmp_path):
     table = write_table(tmp_path / "t.csv", "path,label", "a,NA", "b,x")
-    assert finding(read_labelled([table])[1], "--ignore 'NA'").level == "error"
-    samples, findings = read_labelled([table], class_map=ClassMap({"NA": "NA"}))
+    assert finding(read_labelled([table])[1], "ignore='NA'").level == "error"
+    samples, findings = read_labelled([table], Columns(DataOptions(map={"NA": "NA"})))
     assert (told(samples, "label"), findings) == ([("NA",), ("x",)], [])
 
 
@@ -162,10 +164,13 @@ def test_a_split_must_be_complete_but_a_source_without_one_trains(tmp_path):
 
 def test_options_name_other_columns_and_a_wrong_name_gets_the_nearest(tmp_path):
     table = write_table(tmp_path / "t.csv", "scan,label,Grade,Who", "a,x,II,P1")
-    samples, _ = read_labelled([table], Columns(path="scan", label="grade", patient="who"))
+    samples, _ = read_labelled(
+        [table],
+        Columns(DataOptions(path_column="scan", label_column="grade", patient_column="who")),
+    )
     assert told(samples, "name", "label", "patient") == [("a", "II", "P1")]
     with pytest.raises(UsageError, match="Did you mean 'Who'"):
-        read_labelled([table], Columns(path="scan", patient="Woh"))
+        read_labelled([table], Columns(DataOptions(path_column="scan", patient_column="Woh")))
 
 
 def test_slide_ids_are_found_in_a_folder_and_slides_with_no_row_are_listed(tmp_path):
@@ -174,14 +179,14 @@ def test_slide_ids_are_found_in_a_folder_and_slides_with_no_row_are_listed(tmp_p
     touch(tmp_path / "slides", *names)
     rows = "a.1,x", "a.2,x", "B,y", "TCGA-1,y"
     table = write_table(tmp_path / "t.csv", "Slide ID,label", *rows)
-    samples, findings = read_labelled([table], Columns(slide_folder=tmp_path / "slides"))
+    samples, findings = read_labelled([table], Columns(DataOptions(slides=tmp_path / "slides")))
     assert [sample.path for sample in samples] == [tmp_path / "slides" / n for n in names[:4]]
     assert finding(findings, "No row").items == ("unlisted.svs",)
 
 
 def test_a_slide_id_that_fits_two_files_is_never_guessed(tmp_path):
     touch(tmp_path, "a/1.svs", "b/1.svs")
-    columns = Columns(slide_folder=tmp_path)
+    columns = Columns(DataOptions(slides=tmp_path))
     with pytest.raises(WsikitError, match=r"'1' could be a.1\.svs or b.1\.svs"):
         read_labelled([write_table(tmp_path / "t.csv", "slide,label", "1,x")], columns)
     samples, _ = read_labelled([write_table(tmp_path / "t.csv", "slide,label", "b/1,x")], columns)
@@ -192,7 +197,9 @@ def test_a_patient_table_joins_to_a_slide_table(tmp_path):
     slides = write_table(tmp_path / "s.csv", "FILENAME,PATIENT", "a,P1", "b,p1", "c,P2", "d,P3")
     rows = "P1,MUT,Leeds,f", "P2,WT,Bern,m", "P4,WT,Bern,m"
     patients = write_table(tmp_path / "p.csv", "PATIENT,KRAS,Hospital,sex", *rows)
-    samples, findings = read_labelled([slides], Columns(label="KRAS", patient_table=patients))
+    samples, findings = read_labelled(
+        [slides], Columns(DataOptions(label_column="KRAS", patients=patients))
+    )
     assert told(samples, "label", "site") == [("MUT", "Leeds"), ("MUT", "Leeds"), ("WT", "Bern")]
     assert samples[2].extra == {"sex": "m"}
     assert finding(findings, "No row in").items == ("P3",)
@@ -202,15 +209,14 @@ def test_a_patient_table_joins_to_a_slide_table(tmp_path):
 def test_a_patient_with_two_labels_in_the_patient_table_is_an_error(tmp_path):
     slides = write_table(tmp_path / "s.csv", "path,patient", "a,P1")
     patients = write_table(tmp_path / "p.csv", "patient,label", "P1,x", "P1,y")
-    _, findings = read_labelled([slides], Columns(patient_table=patients))
+    _, findings = read_labelled([slides], Columns(DataOptions(patients=patients)))
     assert finding(findings, "at odds").level == "error"
 
 
 def test_the_tcga_workbook_labels_its_slides(real_data):
     slides = real_data / "tables/TCGA-PAAD-DX_SLIDE.csv"
-    columns = Columns(
-        label="KRAS driver", patient_table=slides.with_name("TCGA-PAAD-DX_CLINI.xlsx")
-    )
+    patients = slides.with_name("TCGA-PAAD-DX_CLINI.xlsx")
+    columns = Columns(DataOptions(label_column="KRAS driver", patients=patients))
     samples, findings = read_labelled([slides], columns)
     with slides.open() as file:
         rows = {row["FILENAME"] for row in csv.DictReader(file)}
@@ -226,8 +232,12 @@ def test_a_clam_table_reads_with_no_options(real_data):
 
 
 def test_camelyon17_gives_patients_by_pattern_once_its_stage_rows_are_ignored(real_data):
-    columns = Columns(path="patient", label="stage", patient_pattern=r"patient_\d+")
-    stages = ClassMap(ignored=("pN0", "pN0(i+)", "pN1mi", "pN1", "pN2"))
-    samples, _ = read_labelled([real_data / "tables/stage_labels.csv"], columns, stages)
+    options = DataOptions(
+        path_column="patient",
+        label_column="stage",
+        patient_pattern=r"patient_\d+",
+        ignore=("pN0", "pN0(i+)", "pN1mi", "pN1", "pN2"),
+    )
+    samples, _ = read_labelled([real_data / "tables/stage_labels.csv"], Columns(options))
     assert set(Counter(sample.patient for sample in samples).values()) == {5}
     assert {sample.label for sample in samples} == {"negative", "itc", "micro", "macro"}

@@ -3,6 +3,7 @@ import pytest
 
 from tests.cohorts.making import finding, write_images
 from wsikit import check
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.cohorts.readers.numbers import missing_codes
@@ -11,7 +12,7 @@ from wsikit.errors import WsikitError
 
 def errors(frame, **columns):
     frame = frame.assign(path=[f"{number}.png" for number in range(len(frame))])
-    findings = read_labelled(frame, Columns(**columns))[1]
+    findings = read_labelled(frame, Columns(DataOptions(**columns)))[1]
     return [found.message for found in findings if found.level == "error"]
 
 
@@ -48,7 +49,7 @@ def test_a_patient_with_many_slides_and_no_time_counts_once():
 )
 def test_a_label_that_stands_for_none_is_no_class(label):
     [message] = errors(pd.DataFrame({"label": ["high", "low", label]}))
-    assert f"--ignore '{label}'" in message
+    assert f"ignore='{label}'" in message
 
 
 def test_labels_that_only_look_like_those_are_classes():

@@ -3,7 +3,7 @@ import pytest
 
 from tests.builders import write_image
 from wsikit import check
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import WsikitError
@@ -14,8 +14,8 @@ def read(events=None, times=None, heading="status", renames=(), patients=None):
     frame = pd.DataFrame({"path": [f"{n}.png" for n in range(size)]})
     frame["patient"] = patients or [f"p{n}" for n in range(size)]
     frame["months"], frame[heading] = times or list(range(1, size + 1)), events or "1"
-    columns = Columns(time="Months", event=heading)
-    samples, findings = read_labelled(frame, columns, ClassMap.parse(dict(renames)))
+    columns = Columns(DataOptions(time_column="Months", event_column=heading, map=dict(renames)))
+    samples, findings = read_labelled(frame, columns)
     return [each.label for each in samples], [it for it in findings if it.level != "note"]
 
 
@@ -52,7 +52,7 @@ def test_events_are_read_as_labs_write_them(events):
     ],
 )
 def test_an_ambiguous_event_column_is_refused_by_name(heading, events):
-    with pytest.raises(WsikitError, match=f"column '{heading}' is ambiguous.*--map"):
+    with pytest.raises(WsikitError, match=f"column '{heading}' is ambiguous.*map="):
         read(events, heading=heading)
 
 
@@ -101,7 +101,7 @@ def test_a_comma_is_read_by_its_column_or_refused():
 def test_scores_may_be_signed_percentages_or_mapped_words():
     def scores(cells, **renames):
         frame = pd.DataFrame({"path": list("abc"), "label": cells, "score": 7})
-        samples, _ = read_labelled(frame, Columns(task="regression"), ClassMap.parse(renames))
+        samples, _ = read_labelled(frame, Columns(DataOptions(task="regression", map=renames)))
         return [each.label for each in samples]
 
     assert scores(["\N{MINUS SIGN}0.25", "1e3", "NA"]) == ["-0.25", "1000"]
@@ -115,12 +115,16 @@ def test_scores_may_be_signed_percentages_or_mapped_words():
 def test_a_real_workbooks_score_is_read_and_as_classes_gets_advice(real_data):
     slides = real_data / "tables" / "TCGA-PAAD-DX_SLIDE.csv"
     workbook = slides.with_name("TCGA-PAAD-DX_CLINI.xlsx")
-    given = {"label": "Proliferation", "patient_table": workbook}
-    samples, findings = read_labelled([slides], Columns(task="regression", **given))
+    given = {"label_column": "Proliferation", "patients": workbook}
+    samples, findings = read_labelled([slides], Columns(DataOptions(task="regression", **given)))
     assert {it.label for it in samples if it.patient == "TCGA-2J-AAB1"} == {"-0.5503"}
     assert all(each.level != "error" for each in findings)
-    errors = [str(it) for it in read_labelled([slides], Columns(**given))[1] if it.level == "error"]
-    assert "--task regression" in errors[0]
+    errors = [
+        str(it)
+        for it in read_labelled([slides], Columns(DataOptions(**given)))[1]
+        if it.level == "error"
+    ]
+    assert "task='regression'" in errors[0]
 
 
 @pytest.fixture(scope="module")

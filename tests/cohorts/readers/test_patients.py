@@ -2,8 +2,9 @@ import pandas as pd
 import pytest
 
 from tests.cohorts.making import finding, write_table
-from wsikit.cohorts.audit import take_data_options
 from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.options import DataOptions
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import WsikitError
 
@@ -12,8 +13,8 @@ SURVIVAL = {"time_column": "days", "event_column": "status"}
 
 
 def read(data, **keywords):
-    options = take_data_options(keywords)
-    return read_labelled(data, options.columns, options.class_map)
+    options = DataOptions.taken_from(keywords)
+    return read_labelled(data, Columns(options))
 
 
 def labels(samples):
@@ -43,7 +44,7 @@ def test_a_patients_rows_fill_each_others_blanks_before_the_filter(blank, order)
     samples, findings = read(SLIDES, patients=patients, label_column="status", where="stage=IV")
     assert (labels(samples), errors(findings)) == ({"a": "Dead"}, [])
     assert finding(findings, "Kept 1 of 2").items == ("b",)
-    columns = take_data_options({"patients": patients, "where": "stage=IV"}).columns
+    columns = Columns(DataOptions.taken_from({"patients": patients, "where": "stage=IV"}))
     assert [sample.name for sample in collect_inputs(SLIDES, columns)] == ["a"]
 
 

@@ -135,7 +135,7 @@ def test_weights_that_timm_keeps_at_a_url_are_fetched_from_there(served, monkeyp
     monkeypatch.setenv("TORCH_HOME", str(served / "torch"))
     (served / "files").mkdir()
     (served / "files/x.pth").write_text("<html>Sign in to the proxy</html>")
-    with pytest.raises(WsikitError, match="pass --model xception:FILE"):
+    with pytest.raises(WsikitError, match="pass model='xception:FILE'"):
         resolve_backbone("xception")
 
     theirs = timm.create_model("legacy_xception").eval()

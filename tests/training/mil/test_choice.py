@@ -5,7 +5,8 @@ import pytest
 import wsikit
 from tests.feature_files import bag, write_cohort, write_features
 from wsikit.cohorts import feature_files
-from wsikit.cohorts.audit import load_cohort, take_data_options
+from wsikit.cohorts.audit import load_cohort
+from wsikit.cohorts.options import DataOptions
 from wsikit.training.mil import bags
 
 BRIEF = {"mode": "mil", "folds": 2, "epochs": 2, "positive": "tumor"}
@@ -89,6 +90,6 @@ def test_a_focus_is_found_in_bags_that_are_never_held_whole(tmp_path, monkeypatc
 def test_one_patient_whose_labels_differ_leaves_the_others_bags_whole(tmp_path):
     table, features = write_cohort(tmp_path, patients=12, slides=2)
     table.write_text(table.read_text().replace("s1-1,p0-1,tumor", "s1-1,p0-1,normal"))
-    cohort = load_cohort(table, take_data_options({"features": features})).by_patient()
+    cohort = load_cohort(table, DataOptions.taken_from({"features": features})).by_patient()
     assert cohort.bags[:4] == [[0, 1], [2], [3], [4, 5]]
     assert (len(cohort), len(cohort.slides)) == (13, 24)

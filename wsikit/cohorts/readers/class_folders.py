@@ -89,7 +89,7 @@ def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table
         if "path" in roles and (named or len(roles) > 1):
             tables.append(table)
         elif named or "patient" in roles:
-            given = columns.patient_table
+            given = columns.options.patients
             if not (isinstance(given, str | Path) and path.samefile(given)):
                 raise WsikitError(
                     f"{path} lies in the folder, and no column of it names the files. Pass "

@@ -1,16 +1,17 @@
 """Which column of a table means what."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from wsikit.cohorts.outcomes import TASKS
-from wsikit.cohorts.readers.tables import DataFrame, Table, heading_key
+from wsikit.cohorts.options import DataOptions
+from wsikit.cohorts.readers.tables import Table, heading_key
 from wsikit.errors import UsageError, WsikitError, suggest
-from wsikit.interface.messages import Option
 from wsikit.models.card import ModelCard
 
 REGION = ("minx", "miny", "width", "height")
-HEADINGS_KEY, RECORDED_ROLES = "headings", ("path", "patient", "slide")
+HEADINGS_KEY = "headings"
+RECORDED_ROLES = "path", "patient", "slide"
+"""The roles whose headings a card records, under `HEADINGS_KEY`."""
 
 HEADINGS = {
     "path": (
@@ -44,137 +45,140 @@ PATIENT_HEADINGS = (*HEADINGS["patient"], *_RARER_FOR_PATIENT, "cases.case_id", 
 
 @dataclass(frozen=True)
 class Columns:
-    """Headings that replace the usual ones, and where to find what a table leaves out."""
+    """Finds each role's column in a table, by the user's options and by what a model was taught."""
 
-    path: str | None = None
-    label: str | None = None
-    patient: str | None = None
-    slide: str | None = None
-    site: str | None = None
-    split: str | None = None
-    slide_folder: Path | None = None
-    """Where to look for the files, whose names then need no folder or extension."""
-    patient_table: Path | DataFrame | None = None
-    """A table with a row per patient, whose columns are added to that patient's rows."""
-    patient_pattern: str | None = None
-    """A regular expression that finds the patient's id in a file's name."""
-    feature_folder: Path | None = None
-    """Where to look for another tool's feature files, which then stand for the slides."""
-    where: tuple[str, ...] = ()
-    """Conditions on the rows, each as `COLUMN=PATTERN`."""
-    familiar: tuple[tuple[str, str], ...] = ()
+    options: DataOptions = field(default_factory=DataOptions)
+    familiar: Mapping[str, str] = field(default_factory=dict)
     """A model's training table's heading for some roles, which serves if a table has it too."""
-    task: str | None = None
-    """`classification`, `regression` or `survival`. A time or an event column implies the last."""
-    time: str | None = None
-    event: str | None = None
-    clinical: tuple[str, ...] = ()
-    usual: tuple[str, ...] = ()
+    outcome_headings: tuple[str, ...] = ()
     """The headings of a model's own outcome, which serve where none are named."""
-    fold: str | None = None
-    """The column that gives each row's fold of a cross-validation."""
 
-    def __post_init__(self) -> None:
-        if self.task not in (None, *TASKS):
-            raise UsageError(
-                f"There is no {Option('task', self.task)}. {suggest(self.task or '', TASKS)}"
-            )
-        if (self.time or self.event) and self.task not in (None, "survival"):
-            raise UsageError(
-                f"{Option('time_column')} and {Option('event_column')} go with "
-                f"{Option('task', 'survival')}."
-            )
-        if self.label and self.chosen_task == "survival":
-            raise UsageError(
-                f"Survival takes {Option('time_column')} and {Option('event_column')}, not "
-                f"{Option('label_column')}."
-            )
+    @classmethod
+    def for_model(cls, options: DataOptions, card: ModelCard) -> "Columns":
+        """Return the columns of a model's inputs, which may be headed as its training table was."""
+        recorded = card.training.get(HEADINGS_KEY)
+        familiar = {}
+        for role in RECORDED_ROLES:
+            if isinstance(recorded, dict) and role in recorded:
+                familiar[role] = str(recorded[role])
+        return cls(options, familiar)
 
-    @property
-    def chosen_task(self) -> str:
-        return self.task or ("survival" if self.time or self.event else "classification")
+    @classmethod
+    def for_scoring(cls, options: DataOptions, card: ModelCard) -> "Columns":
+        """Return the columns of the data that a model is scored on. The model settles the task."""
+        task = card.outcome.task if card.outcome else "classification"
+        names_a_task = options.task or options.names_survival_columns
+        if names_a_task and options.chosen_task != task:
+            raise UsageError(
+                f"{card.name} was trained for {task}, and cannot be scored for "
+                f"{options.chosen_task}."
+            )
+        columns = cls.for_model(options.changed(task=task), card)
+        return replace(columns, outcome_headings=card.outcome.headings if card.outcome else ())
+
+    def without_patient_column(self) -> "Columns":
+        """Return the same columns, as if the user had named none for the patients."""
+        return replace(self, options=self.options.changed(patient_column=None))
 
     @property
     def others_in_use(self) -> tuple[str, ...]:
         """The headings that have no role, and still bear on a result."""
-        headings = [*self.clinical, *self.usual]
-        if self.chosen_task == "survival":
-            headings += [self.time or "time", self.event or "event"]
-        if self.fold:
-            headings.append(self.fold)
+        options = self.options
+        headings = [*options.clinical, *self.outcome_headings]
+        if options.chosen_task == "survival":
+            headings += [options.time_column or "time", options.event_column or "event"]
+        if options.fold_column:
+            headings.append(options.fold_column)
         return tuple(headings)
 
     @property
     def filtered(self) -> tuple[str, ...]:
         """The headings that `where` names."""
-        return tuple(condition.partition("=")[0].strip() for condition in self.where)
+        return tuple(condition.partition("=")[0].strip() for condition in self.options.where)
 
     def require_unambiguous(self, table: Table) -> None:
         """Refuse a table in which two different columns answer to a heading that is in use."""
-        keys = list(map(heading_key, table.header))
         for heading in (*self.others_in_use, *self.filtered):
-            matches = [index for index, key in enumerate(keys) if key == heading_key(heading)]
+            matches = _indices(table, [heading_key(heading)])
             if _differ(table, matches):
-                names = " and ".join(repr(table.header[index]) for index in matches)
                 raise WsikitError(
-                    f"{table.path}: the columns {names} could each be '{heading}'. Rename one."
+                    f"{table.path}: the columns {_names(table, matches)} could each be "
+                    f"'{heading}'. Rename one."
                 )
 
     def headings(self, role: str) -> tuple[str, ...]:
-        named = getattr(self, role, None)
-        familiar = (heading for own, heading in self.familiar if own == role)
-        return (named,) if named else (*familiar, *HEADINGS[role])
+        """Return the headings that a role's column may have, the likeliest first."""
+        named = self.options.heading(role)
+        if named:
+            return (named,)
+        if role in self.familiar:
+            return self.familiar[role], *HEADINGS[role]
+        return HEADINGS[role]
 
     def find(self, table: Table, role: str) -> int | None:
-        """The index of the column that plays `role`, if one does."""
-        keys = [heading_key(heading) for heading in self.headings(role)]
-        taken = {heading_key(getattr(self, other, None) or "") for other in HEADINGS}
-        if not getattr(self, role, None):
-            keys = [keys[0], *(key for key in keys[1:] if key not in taken)]
-            if heading_key(self.path or "") == keys[0]:
-                return None
-        header = list(map(heading_key, table.header))
-        if role in dict(self.familiar) and keys[0] not in header and len(keys) > 1:
-            del keys[0]
-        matches = [index for index, key in enumerate(header) if key == keys[0]] or [
-            index for index, key in enumerate(header) if key in keys
-        ]
-        if not matches and role == "patient" and not self.patient:
-            rarer = set(map(heading_key, _RARER_FOR_PATIENT)) - taken
-            matches = [index for index, key in enumerate(header) if key in rarer]
+        """Return the index of the column that plays `role`, if one does."""
+        matches = self._matches(table, role)
         if _differ(table, matches):
-            names = " and ".join(repr(table.header[index]) for index in matches)
             raise WsikitError(
-                f"{table.path}: the columns {names} could each be the {role}. "
+                f"{table.path}: the columns {_names(table, matches)} could each be the {role}. "
                 f"Call the right one '{role}'."
             )
         return matches[0] if matches else None
 
+    def _matches(self, table: Table, role: str) -> list[int]:
+        best, *others = map(heading_key, self.headings(role))
+        if self.options.heading(role):
+            return _indices(table, [best])
+        if best == heading_key(self.options.path_column or ""):
+            return []
+        # A heading that the user gave to one role plays no other.
+        taken = {heading_key(self.options.heading(other) or "") for other in HEADINGS}
+        others = [key for key in others if key not in taken]
+        choices = [[best]]
+        if role in self.familiar:
+            choices.append(others[:1])
+        choices.append(others)
+        if role == "patient":
+            rarer = map(heading_key, _RARER_FOR_PATIENT)
+            choices.append([key for key in rarer if key not in taken])
+        for keys in choices:
+            matches = _indices(table, keys)
+            if matches:
+                return matches
+        return []
+
     def locate(self, table: Table) -> dict[str, int]:
-        """The column of each role that the table has. Slide ids stand in for missing paths."""
-        roles = {role: index for role in HEADINGS if (index := self.find(table, role)) is not None}
-        if self.path and "path" not in roles:
-            raise UsageError(
-                f"{table.path} has no column '{self.path}'. {suggest(self.path, table.header)}"
-            )
+        """Return the column of each role that the table has. Slide ids may stand in for paths."""
+        roles = {}
+        for role in HEADINGS:
+            index = self.find(table, role)
+            if index is not None:
+                roles[role] = index
+        path_column = self.options.path_column
+        if path_column and "path" not in roles:
+            advice = suggest(path_column, table.header)
+            raise UsageError(f"{table.path} has no column '{path_column}'. {advice}")
         if "path" not in roles and "slide" in roles:
             roles["path"] = roles["slide"]
         if "minx" not in roles and "miny" not in roles:  # The size of an image is no region.
             return {role: index for role, index in roles.items() if role not in REGION}
-        if absent := [edge for edge in REGION if edge not in roles]:
+        absent = [edge for edge in REGION if edge not in roles]
+        if absent:
             raise WsikitError(
                 f"{table.path}: a region needs {', '.join(REGION)}. Add {' and '.join(absent)}."
             )
         return roles
 
 
+def _indices(table: Table, keys: list[str]) -> list[int]:
+    """Return the columns whose heading has one of these keys."""
+    return [index for index, heading in enumerate(table.header) if heading_key(heading) in keys]
+
+
+def _names(table: Table, indices: list[int]) -> str:
+    return " and ".join(repr(table.header[index]) for index in indices)
+
+
 def _differ(table: Table, indices: list[int]) -> bool:
     """Return whether these columns differ in any row."""
     return any(row[index] != row[indices[0]] for index in indices[1:] for row in table.rows)
-
-
-def familiar_headings(card: ModelCard) -> tuple[tuple[str, str], ...]:
-    """Those that `train` was given for the columns of files, patients and slides."""
-    named = card.training.get(HEADINGS_KEY)
-    pairs = named.items() if isinstance(named, dict) else ()
-    return tuple((role, str(heading)) for role, heading in pairs if role in RECORDED_ROLES)

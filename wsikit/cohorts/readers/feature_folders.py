@@ -77,8 +77,8 @@ def _tool_files(folder: Path) -> Iterator[Path]:
 
 def file_index(columns: Columns) -> FileIndex | None:
     """Where a table's names are looked up, if not beside the table."""
-    if columns.feature_folder is not None:
-        folder = existing(columns.feature_folder)
+    if columns.options.features is not None:
+        folder = existing(columns.options.features)
         if not (files := find_feature_files(folder)):
             raise UsageError(
                 f"{folder} holds no .h5 or .pt file of features. Give {Option('features')} a "
@@ -86,9 +86,9 @@ def file_index(columns: Columns) -> FileIndex | None:
                 "coordinates."
             )
         return FeatureIndex(folder, files)
-    if columns.slide_folder is None:
+    if columns.options.slides is None:
         return None
-    files = slides_or_features(folder := existing(columns.slide_folder))
+    files = slides_or_features(folder := existing(columns.options.slides))
     return (FeatureIndex if files and is_feature_file(files[0]) else FileIndex)(folder, files)
 
 

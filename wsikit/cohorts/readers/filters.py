@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -17,16 +16,10 @@ _ROLES = "slide", "path", "patient", "label", "site", "split"
 _REGEX_SIGNS = re.compile(r"[|^$\\+(\[]|\.[*?]")
 
 
-def conditions(where: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
-    if isinstance(where, Mapping):
-        return tuple(f"{heading}={pattern}" for heading, pattern in where.items())
-    return (where,) if isinstance(where, str) else tuple(where or ())
-
-
 def rows_where(samples: list[Sample], columns: Columns) -> set[int]:
     """Return the indices of the rows that match in every column named, by any of its patterns."""
     matches: dict[str, set[int]] = defaultdict(set)
-    for condition in columns.where:
+    for condition in columns.options.where:
         heading, _, pattern = (part.strip() for part in condition.partition("="))
         if not heading or "=" not in condition:
             raise UsageError(
@@ -39,13 +32,13 @@ def rows_where(samples: list[Sample], columns: Columns) -> set[int]:
         return set(range(len(samples)))
     kept = set.intersection(*matches.values())
     if not kept:
-        heading = columns.where[0].partition("=")[0].strip()
-        for each in columns.where:
+        heading = columns.options.where[0].partition("=")[0].strip()
+        for each in columns.options.where:
             if not matches[heading_key(named := each.partition("=")[0].strip())]:
                 heading = named
         usual = Counter(_cells(samples, heading, columns)[0]).most_common(4)
         raise UsageError(
-            f"{Option('where', ' '.join(columns.where))} keeps no row. '{heading}' holds "
+            f"{Option('where', ' '.join(columns.options.where))} keeps no row. '{heading}' holds "
             f"{', '.join((repr(cell) for cell, _ in usual))}. In a pattern, * stands for any text."
         )
     return kept

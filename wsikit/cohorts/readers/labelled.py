@@ -29,9 +29,7 @@ from wsikit.interface.messages import Option
 MAX_CLASSES = 1000
 
 
-def read_labelled(
-    data: Data, columns: Columns | None = None, class_map: ClassMap | None = None
-) -> tuple[list[Sample], list[Finding]]:
+def read_labelled(data: Data, columns: Columns | None = None) -> tuple[list[Sample], list[Finding]]:
     """The samples that have a label or an annotation, and an account of every row left out."""
     columns = columns or Columns()
     samples: list[Sample] = []
@@ -60,20 +58,20 @@ def read_labelled(
         findings += _rows_left_out(patients)
     samples = complete_and_filter(samples, patients, columns, findings, read_barcodes=True)
     _require_columns(samples, columns)
-    class_map = class_map or ClassMap()
+    class_map = columns.options.class_map
     if outcome := outcome_columns(samples, columns):
         samples = with_outcomes(samples, patients, outcome, class_map, findings)
     else:
         _require_labels(samples)
         labels = (it.label for it in samples if it.label and not class_map.names(it.label))
-        findings += advice_on_numbers(labels, columns.task)
+        findings += advice_on_numbers(labels, columns.options.task)
         samples = _settle_labels(samples, class_map, findings)
     sites = spellings(sample.site for sample in samples if sample.site)
     samples = [replace(sample, site=sites.get(sample.site or "")) for sample in samples]
     samples = _settle_splits(samples, findings)
     samples = merge_file_rows(samples, columns, findings)
-    if columns.fold and samples:
-        samples = _settle_folds(samples, columns.fold, findings)
+    if columns.options.fold_column and samples:
+        samples = _settle_folds(samples, columns.options.fold_column, findings)
     return samples, findings
 
 
@@ -110,7 +108,7 @@ def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[F
 def _require_columns(samples: list[Sample], columns: Columns) -> None:
     headings = list(dict.fromkeys(heading for sample in samples for heading in sample.extra))
     for role in ("label", "patient", "slide", "site", "split"):
-        named = getattr(columns, role)
+        named = columns.options.heading(role)
         if named and not any(getattr(sample, role) for sample in samples):
             advice = suggest(named, headings) if headings else ""
             raise UsageError(

@@ -30,7 +30,7 @@ def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns |
     known = {heading_key(heading): heading for sample in samples for heading in sample.extra}
 
     def find(role: str, usual: tuple[str, ...]) -> str:
-        named = getattr(columns, role)
+        named = columns.options.heading(role)
         for name in (named,) if named else (*usual, role):
             if heading_key(name) in known:
                 return known[heading_key(name)]
@@ -40,23 +40,32 @@ def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns |
         advice = suggest(named or role, list(known.values())) if known else ""
         raise UsageError(f"{samples[0].source} has {fault}. {advice}".strip())
 
-    if columns.chosen_task == "survival":
-        headings = find("time", columns.usual[:1]), find("event", columns.usual[1:])
+    if columns.options.chosen_task == "survival":
+        headings = (
+            find("time", columns.outcome_headings[:1]),
+            find("event", columns.outcome_headings[1:]),
+        )
         if heading_key(headings[0]) == heading_key(headings[1]):
             raise UsageError(
                 f"{Option('time_column')} and {Option('event_column')} name the same column."
             )
-        return OutcomeColumns("survival", headings, columns.clinical)
-    if columns.chosen_task == "regression":
-        usual = next((known[key] for key in map(heading_key, columns.usual) if key in known), None)
+        return OutcomeColumns("survival", headings, columns.options.clinical)
+    if columns.options.chosen_task == "regression":
+        usual = next(
+            (known[key] for key in map(heading_key, columns.outcome_headings) if key in known), None
+        )
         if not (usual or any(sample.label for sample in samples)):
             raise UsageError(
                 f"{samples[0].source} has no scores. Pass {Option('label_column')}, or "
                 f"{Option('patients')} if they are in a patient table. Its columns: "
                 f"{', '.join(list(known.values())[:40])}."
             )
-        return OutcomeColumns("regression", (columns.label or usual or "label",), columns.clinical)
-    if columns.clinical:
+        return OutcomeColumns(
+            "regression",
+            (columns.options.label_column or usual or "label",),
+            columns.options.clinical,
+        )
+    if columns.options.clinical:
         raise UsageError(
             f"{Option('clinical')} goes with {Option('task', 'survival')} or "
             f"{Option('task', 'regression')}."

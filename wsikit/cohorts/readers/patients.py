@@ -56,12 +56,12 @@ def patients_from_names(samples: list[Sample], pattern: str) -> list[Sample]:
 
 def open_patient_table(columns: Columns) -> Table | None:
     """Read the table of patients, if one is given."""
-    if columns.patient_table is None:
+    if columns.options.patients is None:
         return None
     headings = [*PATIENT_HEADINGS, *columns.others_in_use, *columns.filtered]
     for role in ("patient", *PATIENT_ROLES):
         headings += columns.headings(role)
-    source = path_or_table(columns.patient_table, "DataFrame of patients")
+    source = path_or_table(columns.options.patients, "DataFrame of patients")
     table = read_table(source, headings, _NO_PATIENTS)
     columns.require_unambiguous(table)
     return table
@@ -69,10 +69,14 @@ def open_patient_table(columns: Columns) -> Table | None:
 
 def columns_of_slides(columns: Columns, patients: Table | None) -> Columns:
     """Return how to read the slides' tables, which need not have the patient table's heading."""
-    if patients is None or not columns.patient or columns.find(patients, "patient") is None:
+    if (
+        patients is None
+        or not columns.options.patient_column
+        or columns.find(patients, "patient") is None
+    ):
         return columns
-    familiar = [(role, heading) for role, heading in columns.familiar if role != "patient"]
-    return replace(columns, patient=None, familiar=(("patient", columns.patient), *familiar))
+    familiar = {**columns.familiar, "patient": columns.options.patient_column}
+    return replace(columns.without_patient_column(), familiar=familiar)
 
 
 def complete_and_filter(
@@ -89,9 +93,11 @@ def complete_and_filter(
     value in any of a patient's rows, and can choose among rows that differ.
     """
     samples = complete_file_rows(samples)
-    if columns.patient_pattern:
-        samples = patients_from_names(samples, columns.patient_pattern)
-    if (read_barcodes or patients) and not columns_of_slides(columns, patients).patient:
+    if columns.options.patient_pattern:
+        samples = patients_from_names(samples, columns.options.patient_pattern)
+    if (read_barcodes or patients) and not columns_of_slides(
+        columns, patients
+    ).options.patient_column:
         samples = patients_from_barcodes(samples, findings)
     join = _Join.of(patients, samples, columns) if patients else None
 
@@ -101,7 +107,7 @@ def complete_and_filter(
         for row in join.rows_of(sample) if join else [None]:
             readings.append(join.apply(sample, row) if join and row else sample)
             origins.append((origin, row))
-    if read_barcodes and not columns.site:
+    if read_barcodes and not columns.options.site_column:
         readings = sites_from_barcodes(readings, findings)
 
     kept: dict[int, Sample] = {}
@@ -111,7 +117,7 @@ def complete_and_filter(
         kept.setdefault(origin, readings[index])
         if row:
             chosen_rows[origin].append(row)
-    if columns.where:
+    if columns.options.where:
         left_out = tuple(sample.title for index, sample in enumerate(samples) if index not in kept)
         message = f"Kept {len(kept):,} of {count(len(samples), 'row')}, as {Option('where')} asks."
         if left_out:
@@ -302,10 +308,10 @@ def _merged_row(rows: list[Row]) -> Row:
 def _id_column(table: Table, samples: list[Sample], columns: Columns) -> int:
     """Return the column of ids: the named one, or else the likely one that the slides share."""
     listed = {label_key(sample.patient) for sample in samples if sample.patient}
-    named = columns.find(table, "patient") if columns.patient else None
-    if columns.patient and named is None and not listed:
-        advice = suggest(columns.patient, [*table.header, *samples[0].extra])
-        raise UsageError(f"No table has the column '{columns.patient}'. {advice}")
+    named = columns.find(table, "patient") if columns.options.patient_column else None
+    if columns.options.patient_column and named is None and not listed:
+        advice = suggest(columns.options.patient_column, [*table.header, *samples[0].extra])
+        raise UsageError(f"No table has the column '{columns.options.patient_column}'. {advice}")
     likely = set(map(heading_key, (*columns.headings("patient"), *PATIENT_HEADINGS)))
     candidates = [index for index, name in enumerate(table.header) if heading_key(name) in likely]
     if named is not None:
@@ -322,7 +328,7 @@ def _id_column(table: Table, samples: list[Sample], columns: Columns) -> int:
         )
     if all(ids[index] == ids[sharing[0]] for index in sharing):
         return sharing[0]
-    usual = replace(columns, patient=None).find(table, "patient")
+    usual = columns.without_patient_column().find(table, "patient")
     if usual is None:
         raise WsikitError(f"{table.path}: {_NO_PATIENTS}")
     return usual

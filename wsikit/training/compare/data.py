@@ -1,13 +1,12 @@
 """Load a recipe's data, and check that its external tests are external."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import copy_sets, patient_keys
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.training.compare.recipe import Recipe
@@ -22,10 +21,11 @@ def load_data(recipe: Recipe, progress: Progress) -> tuple[Cohort, dict[str, Coh
     for name, test in recipe.tests.items():
         if test.path:
             own = test.options(recipe.folder)
-            if outcome := cohort.outcome:  # As `evaluate` will read it.
-                columns = replace(own.columns, task=outcome.task, usual=outcome.headings)
-                own = replace(own, columns=columns)
-            tests[name] = load_cohort(test.path, own, progress)
+            columns = Columns(own)
+            if cohort.outcome:  # As `evaluate` will read it.
+                with_task = own.changed(task=cohort.outcome.task)
+                columns = Columns(with_task, outcome_headings=cohort.outcome.headings)
+            tests[name] = load_cohort(test.path, columns, progress)
             _require_unseen(cohort, tests[name], name)
             if shared := _shared_patients(cohort, tests[name]):
                 progress.note(f"{name}: {shared}")

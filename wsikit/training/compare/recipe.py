@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from wsikit.cohorts.audit import DataKeywords, DataOptions, take_data_options
+from wsikit.cohorts.options import PLACES, DataOptions
 from wsikit.cohorts.readers.paths import existing, locate
 from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_toml
@@ -32,35 +32,14 @@ class Dataset(Strict):
     mpp: PositiveFloat | None = None
 
 
-class Data(Dataset):
+class Data(Dataset, DataOptions):
     """A source with the options of `wsikit check`."""
 
-    map: dict[str, str] = Field(default_factory=dict)
-    ignore: Texts = ()
-    path_column: str | None = None
-    label_column: str | None = None
-    patient_column: str | None = None
-    slide_column: str | None = None
-    site_column: str | None = None
-    split_column: str | None = None
-    fold_column: str | None = None
-    task: str | None = None
-    time_column: str | None = None
-    event_column: str | None = None
-    clinical: Texts = ()
-    slides: str | None = None
-    features: str | None = None
-    where: Texts = ()
-    patients: str | None = None
-    patient_pattern: str | None = None
-    group_by: Literal["patient", "site"] = "patient"
-    skip_unreadable: bool = False
-
     def options(self, folder: Path) -> DataOptions:
-        given = self.model_dump(include=set(DataKeywords.__annotations__))
-        places = "slides", "features", "patients"
-        paths = {key: _located(given[key], folder) for key in places if given[key]}
-        return take_data_options(given | paths)
+        """Return its options, with their folders and files found from the recipe's `folder`."""
+        places = {name: getattr(self, name) for name in PLACES}
+        found = {name: _located(place, folder) for name, place in places.items() if place}
+        return self.changed(**found)
 
 
 class External(Data):
