@@ -175,7 +175,9 @@ def test_features_are_kept_and_a_damaged_file_is_made_again(teach, bands, tmp_pa
     with teach(bands[0]) as again:
         assert again.status()[:2] == (72, 72)
     assert again.revision == teach(bands[0]).revision
-    for file in tmp_path.glob("taught/*"):
+    files = list(tmp_path.glob("features/*"))
+    assert files
+    for file in files:
         file.write_bytes(file.read_bytes()[:-99])
     third = teach(bands[0])
     third.wait()

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from wsikit.errors import UsageError, WsikitError
+from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.pipeline.folder.state import Folder, disk_faults
+from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, read_rows, require_marker
 from wsikit.planning.selection import PathLike, path_texts
@@ -57,10 +57,7 @@ def aggregate(
     rows = []
     with ExitStack() as stack:
         for folder in folders:
-            stack.enter_context(disk_faults(folder))
-            stack.enter_context(folder.lock)
-            if folder.is_in_use():
-                raise WsikitError(f"A run is writing to {folder.path}. Wait until it ends.")
+            stack.enter_context(folder.open(alone=True))
             stack.callback(_follow, folder, rule)
         for store in stores:
             header = relabel(store, rule)

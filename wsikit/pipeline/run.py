@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +16,11 @@ from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
-from wsikit.pipeline.folder.state import Folder, disk_faults
+from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
 from wsikit.planning.selection import PathLike, Selection
-from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import write_header
 from wsikit.slides import resolution
 from wsikit.slides.remote.paths import is_url
@@ -49,20 +48,16 @@ def run(
     require_suited(settings.model.card, samples, folder.path)
     settings = _as_known_in(folder, settings)
     if not overwrite:  # Before the slides are read, which takes a while.
-        require_same_settings(folder, settings, folder.entries(), replaced=None)
+        require_same_settings(folder, settings, folder.entries())
     found = take_fingerprints(samples, progress)
     if dry_run:
         inputs = triage(samples, found, folder.entries(), folder, settings, overwrite)
         return _rehearse(inputs, settings, folder, where, progress)
-    with disk_faults(folder), ExitStack() as stack:
-        with folder.lock:
-            known = folder.entries()
-            inputs = triage(samples, found, known, folder, settings, overwrite)
-            folder.require_free_for(marker := Marker.of(settings))
-            folder.mark(marker)
-            stack.enter_context(folder.in_use())
-            _enrol(inputs, known, folder)
-        sweep_drafts(folder.path)
+    with folder.open(Marker.of(settings)) as start_run:
+        known = folder.entries()
+        inputs = triage(samples, found, known, folder, settings, overwrite)
+        _enrol(inputs, known, folder)
+        start_run()
         try:
             waiting = _announce(inputs, progress) + _to_check(inputs, progress)
             _say_unused_mpp(inputs, settings.options.mpp, progress)
@@ -91,7 +86,7 @@ def survey(
     folder.require_usable()
     settings = _as_known_in(folder, settings)
     known = folder.entries()
-    require_same_settings(folder, settings, known, replaced=None)
+    require_same_settings(folder, settings, known)
     found = take_fingerprints(samples, progress)
     return triage(samples, found, known, folder, settings, overwrite=False)
 

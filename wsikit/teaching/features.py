@@ -1,34 +1,27 @@
 """Each slide's tile features: computed on a thread, the most wanted first, and kept on disk."""
 
 import atexit
-import hashlib
-import os
 import threading
 import time
-import uuid
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.jobs import Jobs
 from wsikit.pipeline.execution.steps import Job
 from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
-from wsikit.pipeline.settings import ALGORITHM_VERSION, RunSettings
+from wsikit.pipeline.feature_cache import FeatureCache, feature_key
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
 from wsikit.results.maps.cells import inside_px
 from wsikit.slides.geometry import Box
 
-_KEPT_BYTES = 5 * 2**30
 _SAVED_EVERY_S = 10
 # A new example waits for three of these, so on a CPU they are small.
 _TILES_AT_ONCE = {"cpu": 25, "mps": 64, "cuda": 256}
@@ -61,12 +54,12 @@ class Features:
         blocks = plan.block_indices(_TILES_AT_ONCE["cpu"])
         order = np.random.default_rng(0).permutation(len(blocks))
         self._order = np.concatenate([np.empty(0, np.intp), *(blocks[at] for at in order)])
-        grid, stain = plan.grid, plan.stain
-        facts = ALGORITHM_VERSION, model.digest, plan.source.fingerprint, grid.tile_level0, stain
-        self._key = hashlib.sha256(repr(facts).encode() + grid.cells.tobytes()).hexdigest()[:32]
+        self._cache = FeatureCache()
+        self._key = feature_key(model, "fp32", plan)  # A lesson always computes in fp32.
         self._unsaved: list[np.ndarray] = []
         self._saved_at = time.monotonic()
-        self._load()
+        for tiles, values in self._cache.parts(self._key):
+            self._set(tiles, values)
 
     @property
     def done(self) -> int:
@@ -91,20 +84,13 @@ class Features:
             self.save()
 
     def save(self) -> None:
-        unsaved, self._unsaved, self._saved_at = self._unsaved, [], time.monotonic()
-        if unsaved and len(tiles := np.concatenate(unsaved)):
-            with suppress(OSError):  # A full disk costs only the time to compute them again.
-                folder = cache_dir("taught")
-                with replacing(folder / f"{self._key}-{uuid.uuid4().hex[:12]}.npz") as draft:
-                    np.savez(draft, tiles=tiles, values=self.values[tiles])
-                prune(folder, "[!.]*.npz", _KEPT_BYTES)
-
-    def _load(self) -> None:
-        for path in cache_dir("taught").glob(f"{self._key}-*.npz"):
-            with suppress(OSError, BadZipFile, EOFError, ValueError), path.open("rb") as file:
-                stored = np.load(file)
-                self._set(stored["tiles"], stored["values"])
-                os.utime(path)
+        """Cache the features that have come since the last call."""
+        unsaved = self._unsaved
+        self._unsaved = []
+        self._saved_at = time.monotonic()
+        if any(len(tiles) for tiles in unsaved):
+            tiles = np.concatenate(unsaved)
+            self._cache.add_part(self._key, [tiles, self.values[tiles]])
 
     def _set(self, tiles: np.ndarray, values: np.ndarray) -> None:
         if not self.values.shape[1]:

@@ -17,7 +17,7 @@ from wsikit.interface.progress import Progress
 from wsikit.models.card import StainMethod
 from wsikit.models.loading import bundled_cards, bundled_names, load_model
 from wsikit.models.vocabulary import organ_of
-from wsikit.pipeline.folder.naming import folder_for
+from wsikit.pipeline.folder.state import folder_for
 from wsikit.teaching.rounds import remember_model, saved_models
 from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.grid import MAX_TILE_PX

@@ -28,13 +28,14 @@ def needs_check(header: Header, store: Path, folder: Folder) -> bool:
 
 def difference(store: Path, plan: TilePlan) -> str | None:
     """Return what this release makes otherwise of the slide, or None if the result still holds."""
-    from wsikit.results.store import open_result
+    from wsikit.results.store import open_result  # Imports zarr, which most resumes never need.
 
     result = open_result(store)
     header = result.header
     if (header.source.size_level0, header.source.mpp) != (plan.source.size_level0, plan.source.mpp):
         return "size or resolution"
-    stored, planned = result.boxes_level0, plan.boxes_level0
+    stored = result.boxes_level0
+    planned = plan.boxes_level0
     if stored.shape != planned.shape or not np.allclose(stored, planned):
         return "tiles"
     if result.thumbnail is not None and plan.thumbnail is not None:
@@ -59,6 +60,7 @@ def confirm(header: Header, store: Path, folder: Folder) -> None:
 
 
 def _receipt(header: Header, store: Path, folder: Folder) -> Path:
+    """Return the file whose presence says that this very result has been checked."""
     facts = f"{READING_VERSION} {store.name} {header.provenance.model_dump_json()}"
     return folder.private / "checked" / hashlib.sha256(facts.encode()).hexdigest()[:32]
 

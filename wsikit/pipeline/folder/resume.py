@@ -24,16 +24,23 @@ from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 
 _CHECKING_THREADS = 4
-_CHANGES = {
+_HASH_LENGTH = 32
+# The settings that belong to one input, each with the words for a change in it.
+_INPUT_SETTINGS = {
     "outlines": "its outline",
     "table_mpp": "its mpp in the table",
     "masked": "whether the table labels it",
     "stain_group": "the group of images that share its stain fit",
 }
 
+Fingerprints = dict[Path, str | WsikitError]
+"""Each file's fingerprint, or why it has none."""
+
 
 @dataclass(frozen=True, eq=False)
 class Input:
+    """A sample, with its place in a results folder and what the folder holds of it."""
+
     sample: Sample
     entry: Entry
     stain_group: str | None
@@ -46,87 +53,86 @@ class Input:
     """Whether an earlier release `finished` it, so that it is to be planned again."""
 
     def settings(self, run: RunSettings, unused: Collection[str] = ()) -> SlideSettings:
-        """All that may decide its result. A store leaves out the keys that were `unused`."""
-        own = {
+        """Return all that may decide its result. A store leaves out the keys that were `unused`."""
+        fields = {
             "outlines": self.outlines,
             "table_mpp": self.sample.mpp,
             "assumed_mpp": run.options.mpp,
             "masked": self.sample.label is None,
             "stain_group": self.stain_group,
         }
-        return run.shared.model_copy(update={k: v for k, v in own.items() if k not in unused})
+        used = {key: value for key, value in fields.items() if key not in unused}
+        return run.shared.model_copy(update=used)
 
 
-def take_fingerprints(
-    samples: Sequence[Sample], progress: Progress
-) -> dict[Path, str | WsikitError]:
-    """For each file its fingerprint, or why it has none. No decoder runs in this process."""
+def take_fingerprints(samples: Sequence[Sample], progress: Progress) -> Fingerprints:
+    """Return the fingerprints of the samples' files. No decoder runs in this process."""
     paths = list(dict.fromkeys(sample.path for sample in samples))
-    found = {}
+    fingerprints = {}
     with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
         for path, answer in zip(paths, pool.map(_fingerprint, paths), strict=True):
-            found[path] = answer
-            progress.advance("Checking", len(found), len(paths))
-    return found
+            fingerprints[path] = answer
+            progress.advance("Checking", len(fingerprints), len(paths))
+    return fingerprints
 
 
 def triage(
     samples: Sequence[Sample],
-    found: dict[Path, str | WsikitError],
+    fingerprints: Fingerprints,
     known: dict[str, Entry],
     folder: Folder,
     settings: RunSettings,
     overwrite: bool,
 ) -> list[Input]:
     """Name the inputs and compare them with their stores. Nothing is written."""
-    prints = {path: each if isinstance(each, str) else None for path, each in found.items()}
-    entries = name_inputs(samples, [prints[each.path] for each in samples], known, folder.path)
-    require_same_settings(
-        folder, settings, known, {it.name for it in entries} if overwrite else None
-    )
-    groups = _groups(samples, prints, settings)
-    # An --overwrite that was stopped left its mark on the inputs that it had not reached.
-    marks = [known[it.name].overwrite for it in entries if it.name in known]
-    mark = next(filter(None, marks), uuid.uuid4().hex) if overwrite else None
+    readable = {path: answer for path, answer in fingerprints.items() if isinstance(answer, str)}
+    in_order = [readable.get(sample.path) for sample in samples]
+    entries = name_inputs(samples, in_order, known, folder.path)
+    replaced = {entry.name for entry in entries} if overwrite else set()
+    require_same_settings(folder, settings, known, replaced)
+    groups = _stain_group_hashes(samples, readable, settings)
+    overwrite_name = _name_overwrite(entries, known) if overwrite else None
+
     inputs = []
     for sample, entry in zip(samples, entries, strict=True):
-        each = Input(sample, entry, groups.get(sample))
+        given = Input(sample, entry, groups.get(sample))
         try:
-            if isinstance(fault := found[sample.path], WsikitError):
-                raise fault
-            each = replace(each, outlines=_outlines(sample, settings))
-            if overwrite and not _was_replaced(each, folder.path, settings, mark):
-                each = replace(each, entry=entry.model_copy(update={"overwrite": mark}))
-            elif entry.store(folder.path).exists():
-                each = replace(each, finished=_reusable(each, folder.path, settings))
-            if each.finished and needs_check(each.finished, entry.store(folder.path), folder):
-                each = replace(each, needs_check=True)
+            answer = fingerprints[sample.path]
+            if isinstance(answer, WsikitError):
+                raise answer
+            given = replace(given, outlines=_outlines_hash(sample, settings))
+            given = _compared_with_store(given, folder, settings, overwrite_name)
         except UsageError:
             raise
         except WsikitError as error:
-            each = replace(each, refusal=printable(template_of(error)))
-        inputs.append(each)
+            given = replace(given, refusal=printable(template_of(error)))
+        inputs.append(given)
     return inputs
 
 
 def require_same_settings(
-    folder: Folder, settings: RunSettings, known: dict[str, Entry], replaced: set[str] | None
+    folder: Folder, settings: RunSettings, known: dict[str, Entry], replaced: Collection[str] = ()
 ) -> None:
-    """A folder takes new settings only if none of its results would stay behind."""
-    marker = Marker.of(settings)
-    if difference := (folder.marker() or marker).differences(marker):
-        names = known.keys() - (replaced or ())
-        if staying := sum(_is_other(known[name].store(folder.path), settings) for name in names):
-            if replaced:
-                difference += (
-                    f"; and {Option('overwrite', True)} would leave {staying:,} of its results as "
-                    "they are"
-                )
-            raise other_settings(folder.path, difference)
+    """Refuse new settings if any result with the old ones would stay, and not be `replaced`."""
+    difference = folder.difference(Marker.of(settings))
+    if not difference:
+        return
+    stores = [entry.store(folder.path) for name, entry in known.items() if name not in replaced]
+    staying = sum(_has_other_settings(store, settings) for store in stores)
+    if not staying:
+        return
+    if replaced:
+        difference += (
+            f"; and {Option('overwrite', True)} would leave {staying:,} of its results as they are"
+        )
+    raise other_settings(folder.path, difference)
 
 
-def _is_other(store: Path, settings: RunSettings) -> bool:
-    """The stores decide, since an --overwrite that never ran has changed only the marker."""
+def _has_other_settings(store: Path, settings: RunSettings) -> bool:
+    """Return whether a store was made otherwise.
+
+    The marker cannot say, since an overwrite that never ran has changed only the marker.
+    """
     try:
         header = read_header(store)
     except WsikitError:
@@ -146,76 +152,117 @@ def _fingerprint(path: Path) -> str | WsikitError:
         return error
 
 
-def _groups(
-    samples: Sequence[Sample], prints: dict[Path, str | None], settings: RunSettings
+def _stain_group_hashes(
+    samples: Sequence[Sample], fingerprints: dict[Path, str], settings: RunSettings
 ) -> dict[Sample, str]:
-    groups: dict[Sample, str] = {}
+    """Return for each sample in a stain group a hash of the group's files. Stores hold it."""
+    hashes: dict[Sample, str] = {}
     for members in stain_groups(samples, settings.model, settings.options):
-        files = sorted({each.path: (prints[each.path], each.mpp) for each in members}.items())
-        digest = hashlib.sha256(repr([content for _, content in files]).encode()).hexdigest()
-        groups |= dict.fromkeys(members, digest[:32])
-    return groups
+        mpp_by_path = {member.path: member.mpp for member in members}
+        contents = [(fingerprints.get(path), mpp_by_path[path]) for path in sorted(mpp_by_path)]
+        digest = hashlib.sha256(repr(contents).encode()).hexdigest()
+        hashes |= dict.fromkeys(members, digest[:_HASH_LENGTH])
+    return hashes
 
 
-def _outlines(sample: Sample, settings: RunSettings) -> str | None:
-    if settings.options.shape is not None:
-        return hashlib.sha256(settings.options.shape.wkb).hexdigest()[:32]
-    if settings.options.outlined and sample.annotation is None:
+def _outlines_hash(sample: Sample, settings: RunSettings) -> str | None:
+    options = settings.options
+    if options.shape is not None:
+        return hashlib.sha256(options.shape.wkb).hexdigest()[:_HASH_LENGTH]
+    if not options.outlined:
+        return None
+    if sample.annotation is None:
         raise WsikitError(
             f"{sample.title} has no outlines. Draw some, or leave out {Option('region')}."
         )
-    return (
-        fingerprint(sample.annotation) if settings.options.outlined and sample.annotation else None
-    )
+    return fingerprint(sample.annotation)
 
 
-def _was_replaced(each: Input, out: Path, settings: RunSettings, mark: str | None) -> bool:
+def _name_overwrite(entries: Sequence[Entry], known: dict[str, Entry]) -> str:
+    """Return a name for this overwrite, which is that of a stopped one if it goes on with that.
+
+    An overwrite that was stopped left its name on the entries that it had not reached.
+    """
+    for entry in entries:
+        unfinished = known[entry.name].overwrite if entry.name in known else None
+        if unfinished:
+            return unfinished
+    return uuid.uuid4().hex
+
+
+def _compared_with_store(
+    given: Input, folder: Folder, settings: RunSettings, overwrite_name: str | None
+) -> Input:
+    """Return the input with its finished result, or else marked for the overwrite, if any."""
+    store = given.entry.store(folder.path)
+    if overwrite_name and not _was_replaced(given, folder.path, settings, overwrite_name):
+        return replace(given, entry=given.entry.model_copy(update={"overwrite": overwrite_name}))
+    header = _reusable(given, folder.path, settings) if store.exists() else None
+    if header is None:
+        return given
+    return replace(given, finished=header, needs_check=needs_check(header, store, folder))
+
+
+def _was_replaced(given: Input, out: Path, settings: RunSettings, overwrite_name: str) -> bool:
+    """Return whether this overwrite has replaced the input's result already."""
     try:
-        header = _reusable(each, out, settings)
+        header = _reusable(given, out, settings)
     except WsikitError:
         return False
-    return header is not None and header.provenance.recorded.get("overwrite") == mark
+    return header is not None and header.provenance.recorded.get("overwrite") == overwrite_name
 
 
-def _reusable(each: Input, out: Path, settings: RunSettings) -> Header | None:
-    """The stored result's header, or `None` if the store has lost a part."""
-    header = read_header(store := each.entry.store(out))
-    stored, wanted = header.provenance.settings, each.settings(settings)
-    changed = [
-        words
-        for key, words in _CHANGES.items()
-        if key in stored.model_fields_set and getattr(stored, key) != getattr(wanted, key)
-    ]
-    if header.source.fingerprint != each.entry.fingerprint:
-        changed = ["the file"]
-    elif stored.changed(wanted):
-        changed = ["the model or its settings"]
-    elif header.provenance.recorded.get("saved"):
-        changed = ["the choice of tiles"]
-    elif _overrules_a_default(header, each, settings):
-        changed = ["its resolution"]
-    if changed:
+def _reusable(given: Input, out: Path, settings: RunSettings) -> Header | None:
+    """Return the stored result's header, or None if the store has lost a part.
+
+    A result that was made from another file, or with other settings, is an error.
+    """
+    store = given.entry.store(out)
+    header = read_header(store)
+    change = _change_since(header, given, settings)
+    if change:
         raise WsikitError(
-            f"{each.sample.title}: {changed[0]} has changed since {store.name} was made. That "
+            f"{given.sample.title}: {change} has changed since {store.name} was made. That "
             f"result is kept; replace it with {Option('overwrite', True)}."
         )
     _require_same_options(header, out, settings)
     recorded = header.provenance.recorded
-    is_whole = all(now >= recorded.get(key, 0) for key, now in measure_store(store).items())
+    is_whole = all(size >= recorded.get(key, 0) for key, size in measure_store(store).items())
     return header if is_whole else None
 
 
-def _overrules_a_default(header: Header, each: Input, settings: RunSettings) -> bool:
-    """Return whether `--mpp` now replaces the 1 µm/px that the result took from its file."""
+def _change_since(header: Header, given: Input, settings: RunSettings) -> str | None:
+    """Return in words the first thing that has changed since a result was made, if any."""
+    stored = header.provenance.settings
+    wanted = given.settings(settings)
+    if header.source.fingerprint != given.entry.fingerprint:
+        return "the file"
+    if stored.changed(wanted):
+        return "the model or its settings"
+    if header.provenance.recorded.get("saved"):
+        return "the choice of tiles"
+    if _overrules_a_default(header, given, settings):
+        return "its resolution"
+    for key, words in _INPUT_SETTINGS.items():
+        if key in stored.model_fields_set and getattr(stored, key) != getattr(wanted, key):
+            return words
+    return None
+
+
+def _overrules_a_default(header: Header, given: Input, settings: RunSettings) -> bool:
+    """Return whether `mpp` now replaces the 1 µm/px that the result took from its file."""
     source = header.source
-    if each.sample.mpp or header.provenance.settings.assumed_mpp or source.from_features:
+    if given.sample.mpp or header.provenance.settings.assumed_mpp or source.from_features:
         return False
-    is_given = settings.options.mpp not in (None, resolution.DEFAULT_MPP)
-    return is_given and resolution.is_default(source.mpp)
+    has_mpp = settings.options.mpp not in (None, resolution.DEFAULT_MPP)
+    return has_mpp and resolution.is_default(source.mpp)
 
 
 def _require_same_options(header: Header, out: Path, settings: RunSettings) -> None:
-    """`--mpp` is compared per slide, so that it can be added for the slides that lacked it."""
+    """Refuse another `mpp` or rule than a result has.
+
+    `mpp` is compared slide by slide, so that it can be added for the slides that lacked it.
+    """
     assumed = header.provenance.settings.assumed_mpp
     if assumed and settings.options.mpp and assumed != settings.options.mpp:
         raise other_settings(

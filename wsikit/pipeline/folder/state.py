@@ -1,10 +1,12 @@
 """A results folder: its marker, its ledger, and the locks by which runs share it."""
 
+import hashlib
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import shapely
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
@@ -12,40 +14,92 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.files.documents import read_json, refuse_newer
 from wsikit.interface.messages import Option
+from wsikit.models.model import Model
 from wsikit.pipeline.folder.ledger import Entry, append_entries, read_ledger
 from wsikit.pipeline.folder.marker import FORMAT_VERSION, Marker, other_settings
+from wsikit.results.drafts import sweep_drafts
 from wsikit.slides.discovery import RUN_MARKER, is_zarr
 
 SUMMARY, REPORT, PATIENTS = "summary.csv", "report.html", "patient-labels.csv"
 
+_MAX_MODEL_NAME_LENGTH = 60
+
 
 class Folder:
-    """Reading needs no lock and writes nothing. Hold `lock` to change the marker or the ledger."""
+    """A results folder. Reading it needs no lock and writes nothing. `open` it to change it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.private = self.path / ".wsikit"
         self._ledger = self.private / "ledger.jsonl"
         self.lock = FileLock(self.private / "lock")
+        """Is held while the marker, the ledger or the tables change."""
+
+    @contextmanager
+    def open(
+        self, marker: Marker | None = None, *, alone: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        """Lock the folder to change it, and yield a function that starts a run in it.
+
+        Other runs wait until that function is called, or else until the block ends. It gives the
+        folder the run's `marker` and lets the others in. The folder is refused if a live run has
+        another marker, or with `alone` if any run is alive.
+
+        A full disk is no slide's fault, so it ends the block and fails no row.
+        """
+        try:
+            with ExitStack() as running, ExitStack() as locked:
+
+                def start_run() -> None:
+                    if marker is not None:
+                        self.mark(marker)
+                    running.enter_context(self.in_use())
+                    locked.close()
+                    sweep_drafts(self.path)
+
+                locked.enter_context(self.lock)
+                self._require_free(marker, alone)
+                yield start_run
+        except OSError as error:
+            raise WsikitError(
+                f"{self.path} cannot be written: {error.strerror or error}. Finished slides are "
+                "kept: mend that, and run the command again."
+            ) from error
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Show other runs that this one is alive, so that none opens the folder `alone`."""
+        file = self.private / f"run-{uuid.uuid4().hex}"
+        with ExitStack() as stack:
+            stack.callback(file.unlink, missing_ok=True)
+            with self.lock:
+                stack.enter_context(FileLock(file))
+            yield
 
     def marker(self) -> Marker | None:
-        """The model and settings that the folder belongs to, if it has had a run."""
+        """Return the model and settings that the folder belongs to, if it has had a run."""
         file = self.path / RUN_MARKER
         if not file.exists():
             return None
-        marker = read_json(file)
-        refuse_newer(file, marker, FORMAT_VERSION)
+        fields = read_json(file)
+        refuse_newer(file, fields, FORMAT_VERSION)
         try:
-            return Marker.model_validate(marker)
+            return Marker.model_validate(fields)
         except ValidationError:
             raise WsikitError(
                 f"{file} is damaged. Restore it, or use a new {Option('out')}."
             ) from None
 
     def mark(self, marker: Marker) -> None:
+        """Replace the folder's marker. The folder must be open."""
         if marker != self.marker():
             with replacing(self.path / RUN_MARKER) as draft:
                 draft.write_text(marker.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def difference(self, marker: Marker) -> str:
+        """Return in words how a marker differs from the folder's, or "" if it does not."""
+        current = self.marker()
+        return current.differences(marker) if current else ""
 
     def require_usable(self) -> None:
         """Refuse a folder in which a run would replace the user's own files."""
@@ -53,28 +107,34 @@ class Folder:
             raise UsageError(
                 f"{Option('out', self.path)} is a file or a Zarr store. Name a folder."
             )
-        theirs = [name for name in (SUMMARY, REPORT, PATIENTS) if (self.path / name).exists()]
-        if theirs and self.marker() is None:
+        taken = [name for name in (SUMMARY, REPORT, PATIENTS) if (self.path / name).exists()]
+        if taken and self.marker() is None:
             raise UsageError(
-                f"{self.path} holds a {theirs[0]} that a run would replace. Move it, or use a new "
+                f"{self.path} holds a {taken[0]} that a run would replace. Move it, or use a new "
                 f"{Option('out')}."
             )
 
     def entries(self) -> dict[str, Entry]:
+        """Return the ledger's entries by name."""
         return read_ledger(self._ledger, self.path)
 
     def record(self, entries: Iterable[Entry]) -> None:
+        """Add entries to the ledger."""
         with self.lock:
             append_entries(self._ledger, entries)
 
-    def require_free_for(self, marker: Marker) -> None:
-        """A run with other settings owns the folder before it has any result. Hold `lock`."""
-        difference = (self.marker() or marker).differences(marker)
-        if self.is_in_use() and difference:
+    def _require_free(self, marker: Marker | None, alone: bool) -> None:
+        if not self._has_live_run():
+            return
+        if alone:
+            raise WsikitError(f"A run is writing to {self.path}. Wait until it ends.")
+        # A run with other settings owns the folder before it has any result.
+        difference = marker and self.difference(marker)
+        if difference:
             raise other_settings(self.path, difference)
 
-    def is_in_use(self) -> bool:
-        """Whether a run is alive here. Hold `lock`."""
+    def _has_live_run(self) -> bool:
+        """Return whether a run is alive here, and remove the signs of those that were killed."""
         for file in self.private.glob("run-*"):
             try:
                 with FileLock(file, blocking=False):
@@ -84,24 +144,19 @@ class Folder:
             file.unlink(missing_ok=True)
         return False
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Show other runs that this one is alive. Enter it while holding `lock`."""
-        file = self.private / f"run-{uuid.uuid4().hex}"
-        try:
-            with FileLock(file):
-                yield
-        finally:
-            file.unlink(missing_ok=True)
 
+def folder_for(
+    root: Path, model: Model, region: shapely.Geometry | None, **options: object
+) -> Path:
+    """Return a results folder under `root`, for someone who has named only that.
 
-@contextmanager
-def disk_faults(folder: Folder) -> Iterator[None]:
-    """A full disk is no slide's fault, so it ends the run and fails no row."""
-    try:
-        yield
-    except OSError as error:
-        raise WsikitError(
-            f"{folder.path} cannot be written: {error.strerror or error}. Finished slides are "
-            "kept: mend that, and run the command again."
-        ) from error
+    A results folder belongs to one model and its options, so each set of those gets its own.
+    """
+    outline = region and shapely.to_wkt(region, rounding_precision=1)
+    settings = model.digest, model.card.rule, sorted(options.items()), outline
+    key = hashlib.sha256(repr(settings).encode()).hexdigest()[:6]
+    name = model.name[:_MAX_MODEL_NAME_LENGTH]
+    stem = "".join(char if char.isalnum() else "_" for char in name)
+    if region:
+        stem += "-region"
+    return root / f"{stem}-{key}"

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +13,11 @@ from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
-from wsikit.pipeline.folder.state import Folder, disk_faults
+from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, require_marker, rows_by_name
 from wsikit.planning.selection import PathLike
 from wsikit.results.aggregation import class_areas
-from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import Provenance, damaged
 from wsikit.results.pictures.colours import as_hex
 from wsikit.results.pictures.overlay import check_overlay_replaceable
@@ -95,13 +94,8 @@ def cluster(
     _require_free(folder, marker, overwrite)
     centres = fit_centres(_sample(stored, seed, progress), clusters, seed)
     entries, typical = source.entries(), TypicalTiles(names)
-    with disk_faults(folder), ExitStack() as stack:
-        with folder.lock:
-            if folder.is_in_use():
-                raise WsikitError(f"A run is writing to {folder.path}. Wait until it ends.")
-            folder.mark(marker)
-            stack.enter_context(folder.in_use())
-        sweep_drafts(folder.path)
+    with folder.open(marker, alone=True) as start_run:
+        start_run()
         (folder.path / SHEET).unlink(missing_ok=True)
         for done, (name, row) in enumerate(rows.items(), 1):
             entry = entries[name].model_copy(update={"overwrite": None})

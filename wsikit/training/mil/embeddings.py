@@ -79,8 +79,7 @@ def slide_features(
     samples = [replace(sample, label=None) for sample in job.cohort.slides.samples]
     with ExitStack() as stack:
         if is_cached:
-            with folder.lock:
-                stack.enter_context(folder.in_use())
+            stack.enter_context(folder.in_use())
             rows = _from_cache(samples, embedded)
         else:
             inputs = survey(samples, settings, folder, progress)
@@ -181,7 +180,7 @@ def _prune(spared: set[Path]) -> None:
     """The cohort that was just trained on stays whole, however large, as does any in use."""
     for store in stalest(cache_dir("embeddings"), "*/[!.]*.zarr", KEPT_BYTES):
         folder = Folder(store.parent)
-        with folder.lock, suppress(FileNotFoundError):
-            if not (store.absolute() in spared or folder.is_in_use()):
+        with suppress(WsikitError), folder.open(alone=True):
+            if store.absolute() not in spared:
                 (store / "zarr.json").unlink(missing_ok=True)  # Half a store must not pass for one.
                 shutil.rmtree(store)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,22 +10,19 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Backbone
 from wsikit.models.model import Model
 from wsikit.models.network import Network
+from wsikit.pipeline.feature_cache import FeatureCache, feature_key
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.training.job import Job
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input
 
-_CACHE_VERSION = 1
-_KEPT_BYTES = 20 * 2**30
 _CHUNK_WINDOWS = {"cpu": 128, "mps": 256, "cuda": 1024}
 
 
@@ -62,7 +58,6 @@ class Features:
                         self._keep(index, rows, each.features(pixels, digest, view.part(rows)))
                     done = start * len(views) + (index + 1) * len(pixels)
                     progress.advance("Features", done, size * len(views))
-        prune(cache_dir("features"), "[!.]*.npz", _KEPT_BYTES)
 
     def _keep(self, view: int, rows: slice, by_stage: dict[int, np.ndarray]) -> None:
         for stage, values in by_stage.items():
@@ -107,6 +102,7 @@ class Pass:
         self._featurizer, self._compute, self._engines = featurizer, compute, engines
         self._stages = featurizer.card.backbone.stages or (0,)
         self._widths: list[int] = []
+        self._cache = FeatureCache()
 
     def network(self) -> Network:
         """The engine calls this, and only if the cache lacks something."""
@@ -117,20 +113,10 @@ class Pass:
         return network
 
     def features(self, pixels: np.ndarray, digest: bytes, view: Changes) -> dict[int, np.ndarray]:
-        key = hashlib.sha256(
-            f"{_CACHE_VERSION} {self._featurizer.digest} {self._compute.precision}".encode()
-        )
-        for part in (digest, *(b"-" if each is None else each.numpy().tobytes() for each in view)):
-            key.update(part)
-        path = cache_dir("features") / f"{key.hexdigest()}.npz"
-        try:
-            os.utime(path)
-            with np.load(path) as stored:
-                parts = list(stored.values())
-        except FileNotFoundError:
-            parts = self._run(pixels, view)
-            with replacing(path) as draft:
-                np.savez(draft, *parts)
+        """Return each stage's features of a view of some windows, whose hash is `digest`."""
+        changes = [None if change is None else change.numpy() for change in view]
+        key = feature_key(self._featurizer, self._compute.precision, digest, *changes)
+        parts = self._cache.arrays(key, lambda: self._run(pixels, view))
         return dict(zip(self._stages, parts, strict=True))
 
     @cached_property
