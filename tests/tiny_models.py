@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import torch
 
+from wsikit.evaluation.leakage import fingerprint_training_data
 from wsikit.models.card import Backbone, ModelCard, Preprocessing
-from wsikit.models.folder import save_model
+from wsikit.models.folder import MODEL_FOLDER, TRAINED_PATIENTS, save_model
+from wsikit.models.loading import load_model
 from wsikit.models.network import Network, build_encoder, feature_width
 from wsikit.models.preprocess import Preprocessor
 from wsikit.slides.synthetic import KINDS, tissue_pixels
@@ -56,3 +58,12 @@ def write_tiny_model(
         ModelCard(backbone=backbone, preprocessing=preprocessing, **card),
         Network(encoder, head, 1.0).state_dict(),
     )
+
+
+def record_training_data(folder, cohort, mpp=None):
+    """Save the model that `folder` holds again, as one that has learnt from the cohort."""
+    model = load_model(folder)
+    trained_on = fingerprint_training_data(model.card, cohort, mpp=mpp)
+    save_model(model.folder, model.card, {}, base=model, trained_on=trained_on)
+    if model.folder.name != MODEL_FOLDER:  # With no report around it, it is laid out as in 0.1.0.
+        (model.folder.parent / TRAINED_PATIENTS).replace(model.folder / TRAINED_PATIENTS)

@@ -7,11 +7,10 @@ from PIL import Image
 
 import wsikit
 from tests.cohorts.making import write_images, write_table
-from tests.tiny_models import write_tiny_model
-from wsikit.cohorts.audit import DataOptions, load_cohort
-from wsikit.cohorts.labels import ClassMap
+from tests.tiny_models import record_training_data, write_tiny_model
+from wsikit.cohorts.audit import load_cohort
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError
-from wsikit.evaluation.leakage import record_training_data
 from wsikit.evaluation.matching import Matching
 from wsikit.models.card import Calibration
 from wsikit.models.folder import copy_model
@@ -82,7 +81,7 @@ def test_an_unknown_label_is_refused_until_it_is_mapped_or_ignored(cli, data, ti
 
 def test_merged_classes_add_their_probabilities(data, tiny_model, tmp_path):
     benign = "stroma+lymphocytes"
-    options = DataOptions(class_map=ClassMap({"STROMA": benign}))
+    options = DataOptions(map={"STROMA": benign})
     apart = wsikit.evaluate(data / "tiles", tiny_model, tmp_path / "a", **PLAIN).predictions
     merged = wsikit.evaluate(data / "tiles", tiny_model, tmp_path, data_options=options, **PLAIN)
     assert merged.predictions.classes == ("glass", "fat", benign, "tumor")

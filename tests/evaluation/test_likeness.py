@@ -5,11 +5,11 @@ from PIL import Image
 import wsikit
 from tests.builders import write_svs
 from tests.cohorts.making import write_table
-from tests.tiny_models import write_tiny_model
+from tests.tiny_models import record_training_data, write_tiny_model
 from wsikit.cohorts.audit import audit, load_cohort
 from wsikit.cohorts.pictures.looks import looks_of
 from wsikit.errors import WsikitError
-from wsikit.evaluation.leakage import independence_by_ids, record_training_data, seen_by
+from wsikit.evaluation.leakage import independence_by_ids, seen_by
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import load_model
 from wsikit.pipeline.tiles import tile

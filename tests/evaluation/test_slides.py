@@ -7,12 +7,14 @@ import pytest
 import wsikit
 from tests.builders import corrupt_tile, glass, write_svs
 from tests.cohorts.making import write_images, write_table
-from wsikit.cohorts.audit import DataOptions, load_cohort
-from wsikit.cohorts.labels import ClassMap
+from tests.tiny_models import record_training_data
+from wsikit.cohorts.audit import load_cohort
+from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation.leakage import record_training_data, seen_by
+from wsikit.evaluation.leakage import seen_by
 from wsikit.models.card import SlideHead
 from wsikit.models.folder import copy_model, save_model
+from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.network import Network
 from wsikit.models.slide_head import GatedAttention
@@ -23,7 +25,7 @@ from wsikit.slides.synthetic import tissue_pixels
 pytestmark = pytest.mark.usefixtures("no_charts")
 
 PLAIN = {"stain": "none", "precision": "fp32", "workers": 0}
-HEALTHY = DataOptions(class_map=ClassMap({"healthy": "not tumor"}))
+HEALTHY = DataOptions(map={"healthy": "not tumor"})
 
 
 def write_slide(path, seed, focus, downsamples=(1,)):
@@ -121,7 +123,7 @@ def test_a_threshold_is_not_fitted_on_what_the_model_has_learnt_from(
         "a copy": f"{write_slide(tmp_path / 'c.svs', 0, False, downsamples=(1, 2))},healthy,X",
         "the id": f"{write_slide(tmp_path / 'd.svs', 9, False)},healthy,a",
     }[learnt]
-    card = tiny_model.card.model_copy(update={"training": {"mode": "probe"}})
+    card = tiny_model.card.model_copy(update={"training": TrainingRecord(mode="probe")})
     model = copy_model(tiny_model, tmp_path / "old/model", card=card)
     old_table = write_table(tmp_path / "old.csv", "path,label,patient", old)
     record_training_data(tmp_path / "old", load_cohort([old_table]))
@@ -208,7 +210,7 @@ def test_outlined_slides_are_scored_tile_by_tile_beside_loose_images(
         write_table(tmp_path / "t.csv", "path,label,annotation", *rows),
         tiny_model,
         tmp_path / "out",
-        data_options=DataOptions(class_map=ClassMap({"carcinoma": "tumor"})),
+        data_options=DataOptions(map={"carcinoma": "tumor"}),
         outside=outside,
         mpp=0.5,
         **PLAIN,

@@ -8,6 +8,7 @@ import wsikit
 from tests.builders import write_svs
 from wsikit.errors import UsageError
 from wsikit.models.folder import copy_model
+from wsikit.models.history import ModelFigures
 from wsikit.results.corrections.file import correct_regions, undo_correction
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.retraining import retrain
@@ -47,7 +48,7 @@ def test_corrections_alone_need_two_slides_of_each_class_that_is_kept(tiny_model
 
 def test_a_fitted_threshold_is_not_handed_to_the_new_model(tiny_model, tmp_path):
     fitted = {"positive_class": "stroma", "rule": "top-10:stroma:0.93"}
-    card = tiny_model.card.model_copy(update=fitted | {"figures": {"slide_threshold": {}}})
+    card = tiny_model.card.model_copy(update=fitted | {"figures": ModelFigures(slide_threshold={})})
     model = copy_model(tiny_model, tmp_path / "old", card=card)
     for seed in range(2):
         review(tmp_path, model, seed, KINDS[:2])

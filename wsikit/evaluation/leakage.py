@@ -13,16 +13,18 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError
-from wsikit.evaluation.likeness import are_faint, look_familiar, record_looks
-from wsikit.files.atomic import replacing
+from wsikit.evaluation.likeness import are_faint, look_familiar, training_looks
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.folder import TRAINED_ON, TRAINED_PATIENTS, model_folder
-from wsikit.models.loading import load_model
+from wsikit.models.card import ModelCard
+from wsikit.models.folder import (
+    TRAINED_ON,
+    TRAINED_PATIENTS,
+    TrainedOn,
+    report_folder,
+)
 from wsikit.models.model import Model
 
-UNRECORDED = "unrecorded_teacher"
-"""In a card's `training`: whether it imitates a model whose own data is not known."""
 _DIGITS = 12
 _FILE = "file "
 
@@ -40,27 +42,23 @@ class Independence:
 HELD_OUT = Independence()
 
 
-def record_training_data(
-    folder: Path,
+def fingerprint_training_data(
+    card: ModelCard,
     cohort: Cohort,
-    earlier: Model | None = None,
+    earlier: Iterable[Model | None] = (),
     mpp: float | None = None,
     progress: Progress = SILENT,
-    teacher: Model | None = None,
-) -> None:
-    """Keep the files' hashes and looks with the model that `folder` holds, and ids in `folder`.
+) -> TrainedOn:
+    """Return the record of its data that a model of this card is saved with.
 
-    `earlier` is a model that this one builds on, and `teacher` one that it imitates. Their data
-    then counts too. `mpp`, here and below, is the resolution of the files that state none.
+    `earlier` are the models that it builds on or imitates, whose data counts too. `mpp`, here and
+    below, is the resolution of the files that state none.
     """
-    model, donors = load_model(folder), [each for each in (earlier, teacher) if each]
-    assert model.folder is not None
-    records = {model.folder / TRAINED_ON: _files, folder / TRAINED_PATIENTS: _patients}
-    for path, hashes in records.items():
-        known = set(filter(None, hashes(cohort))) | _recorded(donors, path.name)
-        with replacing(path) as draft:
-            draft.write_text("".join(f"{each}\n" for each in sorted(known)), "ascii", "replace")
-    record_looks(model, cohort, donors, mpp, progress)
+    donors = [model for model in earlier if model]
+    files = _recorded(donors, TRAINED_ON).union(filter(None, _files(cohort)))
+    patients = _recorded(donors, TRAINED_PATIENTS).union(filter(None, _patients(cohort)))
+    looks = training_looks(card.preprocessing, cohort, donors, mpp, progress)
+    return TrainedOn(frozenset(files), looks, frozenset(patients))
 
 
 def seen_by(model: Model, cohort: Cohort, mpp: float | None = None) -> tuple[str, ...]:
@@ -131,7 +129,7 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
 def has_records(model: Model) -> bool:
     """Whether its folder lists all that it has learnt from."""
     # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
-    is_whole = model.card.training and not model.card.training.get(UNRECORDED)
+    is_whole = model.card.training and not model.card.training.unrecorded_teacher
     return bool(is_whole and model.folder and (model.folder / TRAINED_ON).is_file())
 
 
@@ -150,8 +148,8 @@ def _without(cohort: Cohort, marked: NDArray[np.bool_], why: Finding) -> Cohort:
 
 
 def _held_out_figure(models: Sequence[Model]) -> str:
-    accuracy = models[0].card.figures.get("accuracy")
-    if len(models) == 1 and isinstance(accuracy, float):
+    accuracy = models[0].card.figures.accuracy
+    if len(models) == 1 and accuracy is not None:
         return f"On held-out data its accuracy was {accuracy:.3f}."
     return "Expect less on new patients."
 
@@ -199,10 +197,10 @@ def _hashed(name: str) -> str:
     return hashlib.sha256(ascii(label_key(name)).encode()).hexdigest()[:_DIGITS]
 
 
-def _recorded(models: Iterable[Model], name: str) -> set[str]:
+def _recorded(models: Sequence[Model], name: str) -> set[str]:
     folders = [model.folder for model in models if model.folder]
     if name == TRAINED_PATIENTS:
-        folders += [each.parent for each in folders if model_folder(each.parent) == each]
+        folders += filter(None, map(report_folder, models))
     files = filter(Path.is_file, (folder / name for folder in folders))
     return {each for file in files for each in file.read_text("ascii", "replace").split()}
 

@@ -18,7 +18,6 @@ from wsikit.cohorts.pictures.duplicates import SIDE_PX, are_textured
 from wsikit.cohorts.pictures.looks import LOOK_BYTES, Looks, are_known, as_looks, looks_of
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.files.atomic import replacing
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Preprocessing
 from wsikit.models.folder import TRAINED_LOOKS
@@ -34,16 +33,20 @@ _RECORDED_WINDOWS, _SEARCHED_WINDOWS, _REGIONS = 256, 1024, 1024
 _READ_PX = 2 * SIDE_PX
 
 
-def record_looks(
-    model: Model, cohort: Cohort, earlier: list[Model], mpp: float | None, progress: Progress
-) -> None:
-    """Sorted, so that their order tells nothing."""
-    parts = _parts(cohort, model.preprocessing, mpp, _RECORDED_WINDOWS, progress)
-    looks = [looks_of(_pictures(cohort)[1]), *(looks_of(pictures) for _, pictures in parts)]
+def training_looks(
+    preprocessing: Preprocessing,
+    cohort: Cohort,
+    earlier: list[Model],
+    mpp: float | None,
+    progress: Progress,
+) -> bytes:
+    """Return the looks of a cohort and of earlier models' data, sorted to hide their order."""
+    _, images = _pictures(cohort)
+    looks = [looks_of(images)]
+    for _, pictures in _parts(cohort, preprocessing, mpp, _RECORDED_WINDOWS, progress):
+        looks.append(looks_of(pictures))
     looks += map(_recorded, earlier)
-    assert model.folder is not None
-    with replacing(model.folder / TRAINED_LOOKS) as draft:
-        draft.write_bytes(np.unique(np.concatenate(looks), axis=0).tobytes())
+    return np.unique(np.concatenate(looks), axis=0).tobytes()
 
 
 def look_familiar(

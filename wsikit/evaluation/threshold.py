@@ -11,7 +11,7 @@ from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import assign_folds
 from wsikit.errors import UsageError
 from wsikit.evaluation.calibration import choose_threshold
-from wsikit.evaluation.leakage import record_training_data
+from wsikit.evaluation.leakage import fingerprint_training_data
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.protocol import Protocol
 from wsikit.evaluation.report.figures import Metrics
@@ -24,12 +24,11 @@ from wsikit.models.folder import (
     copy_model,
     model_folder,
 )
+from wsikit.models.history import ModelFigures
 from wsikit.models.model import Model
 from wsikit.results.rules import Rule
 from wsikit.results.table import TileTable
 
-FITTED = "slide_threshold"
-"""In the `figures` of a card whose rule has a fitted threshold."""
 _FOLDS = 5
 
 
@@ -78,10 +77,11 @@ def save_with_rule(
     names = "sensitivity", "specificity", "auroc", "samples", "held_out"
     record = {name: metrics[name] for name in names}
     record["method"] = metrics["about"]["Threshold"]
-    changes = {"rule": str(rule), "figures": {**model.card.figures, FITTED: record}}
-    copy_model(model, folder / MODEL_FOLDER, card=model.card.model_copy(update=changes))
+    figures = model.card.figures.merged(ModelFigures(slide_threshold=record))
+    card = model.card.model_copy(update={"rule": str(rule), "figures": figures})
     fitted_on = asked.cohort.select(np.flatnonzero(_validation_slides(asked)))
-    record_training_data(folder, fitted_on, model, mpp)
+    trained_on = fingerprint_training_data(card, fitted_on, [model], mpp)
+    copy_model(model, folder / MODEL_FOLDER, card=card, trained_on=trained_on)
 
 
 def is_validation(cohort: Cohort) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import operator
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    JsonValue,
     PositiveFloat,
     field_validator,
     model_validator,
@@ -24,10 +22,11 @@ from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.interface.messages import Option
 from wsikit.models.encoder_names import encoder_identity
+from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
-"""A card stays at 1 unless it uses something that 0.1.0 lacks. docs/model-folder.md lists those."""
+"""The format in which cards are written. Earlier ones are still read."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
@@ -141,9 +140,9 @@ class Preprocessing(Strict):
     """How a whole image that is not square becomes the input."""
     crop_to_tissue: bool = False
     input_px: Side
-    read_at: Annotated[Literal["window", "input"], Field(exclude_if="window".__eq__)] = "window"
+    read_at: Literal["window", "input"] = "window"
     """`input` reads a window straight at the input's size, so a JPEG is decoded smaller."""
-    icc: Annotated[bool, Field(exclude_if=False.__eq__)] = False
+    icc: bool = False
     """Whether a slide's ICC profile turns its colours into sRGB, before anything else does."""
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
@@ -241,17 +240,17 @@ class TileFeatures(Strict):
 
 
 class SlideHead(Strict):
-    """A head that pools a slide's tiles. A key that format 1 lacks is written only if it is set."""
+    """A head that pools a slide's tiles."""
 
     features: Annotated[int, Field(ge=1, le=65_536)]
     embedding: Annotated[int, Field(ge=1, le=4096)] = 128
     attention: Annotated[int, Field(ge=1, le=4096)] = 64
-    pooling: Annotated[SlidePooling, Field(exclude_if="attention".__eq__)] = "attention"
-    top: Annotated[int, Field(ge=0, le=1024, exclude_if=operator.not_)] = 0
+    pooling: SlidePooling = "attention"
+    top: Annotated[int, Field(ge=0, le=1024)] = 0
     """For `top-k`, how many tiles count."""
-    by_patient: Annotated[bool, Field(exclude_if=operator.not_)] = False
+    by_patient: bool = False
     """Whether it learnt from bags that hold all of a patient's slides."""
-    reads: Annotated[TileFeatures | None, Field(exclude_if=operator.not_)] = None
+    reads: TileFeatures | None = None
     """With this, the model takes such feature files, and has no backbone to run on slides."""
 
     @model_validator(mode="after")
@@ -259,10 +258,6 @@ class SlideHead(Strict):
         if bool(self.top) != (self.pooling == "top-k"):
             raise ValueError("'top' goes with the pooling 'top-k', and no other")
         return self
-
-    @property
-    def is_format_1(self) -> bool:
-        return self.pooling == "attention" and not (self.by_patient or self.reads)
 
 
 class Outcome(Strict):
@@ -303,10 +298,10 @@ class ModelCard(Strict):
     organ: str = "unstated tissue"
     training_data: str = ""
     licence: str = "unstated"
-    training: dict[str, JsonValue] = Field(default_factory=dict)
-    """The settings that made it."""
-    figures: dict[str, JsonValue] = Field(default_factory=dict)
-    """What was measured, and how. The rule `focus` reads its false alarms."""
+    training: Annotated[TrainingRecord, BeforeValidator(TrainingRecord.from_stored)] = (
+        TrainingRecord()
+    )
+    figures: Annotated[ModelFigures, BeforeValidator(ModelFigures.from_stored)] = ModelFigures()
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:

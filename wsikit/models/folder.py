@@ -1,19 +1,21 @@
-"""A model's folder: `model.json` and safetensors."""
+"""Open and publish a model's folder: its card, its weights and the record of its data."""
 
 import os
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.files.atomic import replacing
-from wsikit.models.card import Backbone, ModelCard, read_card
+from wsikit.models.card import FORMAT_VERSION, Backbone, ModelCard, read_card
 from wsikit.models.digests import model_digest, sha256_of
+from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.model import Model, headless
 from wsikit.models.registry import BACKBONES
 
@@ -38,18 +40,41 @@ _NAMES_DATA = re.compile(r"""\\|/(?!px\b)|\.[^\W\d]|(?<!\w)['"]|[Nn]o row in |^A
 WITHHELD_WARNING = "A warning that names the training data is in the training report only."
 
 
+@dataclass(frozen=True)
+class TrainedOn:
+    """What a model has learnt from, in a form by which `evaluate` can recognise that data."""
+
+    files: frozenset[str]
+    """A short hash of each file's content."""
+    looks: bytes
+    """The looks of its images, which survive resizing and recompression."""
+    patients: frozenset[str]
+    """A short hash of each patient's id."""
+
+
 def model_folder(path: str | os.PathLike[str]) -> Path | None:
-    """The folder with the card: `path` itself, or the one inside it if it is `train`'s `--out`."""
-    places = Path(path), Path(path, MODEL_FOLDER)
-    # `Path.is_file` raises in a locked folder.
-    return next((each for each in places if os.path.isfile(each / CARD_FILE)), None)  # noqa: PTH113
+    """Return the folder with the card: `path`, or the one inside it if it is `train`'s `--out`."""
+    for folder in (Path(path), Path(path, MODEL_FOLDER)):
+        # `Path.is_file` raises in a locked folder.
+        if os.path.isfile(folder / CARD_FILE):  # noqa: PTH113
+            return folder
+    return None
+
+
+def report_folder(model: Model) -> Path | None:
+    """Return the `out` that a model was trained into, if the model is still inside it."""
+    if model.folder and model_folder(model.folder.parent) == model.folder:
+        return model.folder.parent
+    return None
 
 
 def open_folder(folder: Path) -> Model:
+    """Return the model in a folder that has a card. Its weights load on first use."""
     card = read_card(folder / CARD_FILE)
     if not (folder / WEIGHTS_FILE).is_file():
         raise WsikitError(f"{folder}: {WEIGHTS_FILE} is missing. Copy the whole model folder.")
-    if (fetched := folder / BACKBONE_FILE).exists() and sha256_of(fetched) != card.fetched_backbone:
+    fetched = folder / BACKBONE_FILE
+    if fetched.exists() and sha256_of(fetched) != card.fetched_backbone:
         raise WsikitError(
             f"{fetched} is damaged, or was not fetched with this {CARD_FILE}. Copy the whole model "
             "folder again, or delete that file to use the hub's."
@@ -59,78 +84,93 @@ def open_folder(folder: Path) -> Model:
 
 
 def require_no_model(folder: Path) -> None:
-    if model_folder(folder) or any((folder / it).exists() for it in (WEIGHTS_FILE, BACKBONE_FILE)):
+    """Refuse a folder that holds a model, or a model's weights."""
+    has_weights = (folder / WEIGHTS_FILE).exists() or (folder / BACKBONE_FILE).exists()
+    if model_folder(folder) or has_weights:
         raise UsageError(f"{folder} holds a model already. Choose a new folder.")
 
 
-def save_model(folder: Path, card: ModelCard, weights: Mapping[str, "torch.Tensor"]) -> Model:
-    """`weights` are the entries of a `Network`'s state that the hub does not supply."""
-    if card.backbone.checkpoint:
-        encoder = headless(card.backbone, card.preprocessing).network().encoder
-        weights = encoder.state_dict(prefix="encoder.") | dict(weights)
-    card = shareable(card)
-    # A folder is a model once it has a card, so the card goes first and comes back last.
-    (folder / CARD_FILE).unlink(missing_ok=True)
-    (folder / BACKBONE_FILE).unlink(missing_ok=True)
-    _write_weights(folder / WEIGHTS_FILE, weights)
-    _write_card(folder, card)
+def save_model(
+    folder: Path,
+    card: ModelCard,
+    weights: Mapping[str, "torch.Tensor"],
+    *,
+    base: Model | None = None,
+    trained_on: TrainedOn | None = None,
+    with_backbone: bool = False,
+) -> Model:
+    """Publish a model in `folder`, and return it. No other function writes a model's files.
+
+    The folder names no patient and no file, so that it can be shared. It is a model only once it
+    has a card, and the card is written last.
+
+    Parameters
+    ----------
+    weights : mapping of tensors
+        The entries of a `Network`'s state that neither the hub nor `base` supplies.
+    base : Model, optional
+        A saved model whose weights and record of data this one keeps. It may be the one in
+        `folder`, which is then changed in place.
+    trained_on : TrainedOn, optional
+        For a `folder` that is the `MODEL_FOLDER` of a report. The patients go with that report.
+    with_backbone : bool
+        Whether to add the hub's weights of `base`, for use offline.
+    """
+    if base is None:
+        weights = _checkpoint_weights(card) | dict(weights)
+        (folder / CARD_FILE).unlink(missing_ok=True)
+        (folder / BACKBONE_FILE).unlink(missing_ok=True)
+        _write_weights(folder / WEIGHTS_FILE, weights)
+    else:
+        card = _keep_backbone(base, folder, card, with_backbone)
+        _keep_files(base, folder, weights)
+    if trained_on is not None:
+        _write_hashes(folder / TRAINED_ON, trained_on.files)
+        _write_bytes(folder / TRAINED_LOOKS, trained_on.looks)
+        _write_hashes(folder.parent / TRAINED_PATIENTS, trained_on.patients)
+    card = shareable(card).model_copy(update={"format_version": FORMAT_VERSION})
+    with replacing(folder / CARD_FILE) as draft:
+        draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return open_folder(folder.absolute())
 
 
 def copy_model(
-    model: Model, folder: Path, *, card: ModelCard | None = None, with_backbone: bool = False
+    model: Model,
+    folder: Path,
+    *,
+    card: ModelCard | None = None,
+    trained_on: TrainedOn | None = None,
+    with_backbone: bool = False,
 ) -> Model:
-    """Copy into a new folder, with a changed `card`, or with the hub's weights for offline use.
-
-    The copy names no patient and no file, even if it is of a folder that does.
-    """
+    """Publish a model's weights again in a new folder, perhaps under a changed `card`."""
     if model.folder is None:
         raise UsageError(f"{model.name} has no folder to copy. Train or import it to get one.")
     if not (model.folder / WEIGHTS_FILE).exists():
         raise UsageError(f"{model.name} is TorchScript. Copy its folder, {model.folder}, as it is.")
     require_no_model(folder)
-    card, fetched = shareable(card or model.card), folder / BACKBONE_FILE
-    if card.backbone.repository and (with_backbone or (model.folder / BACKBONE_FILE).exists()):
-        _write_weights(fetched, model.network().encoder.state_dict(prefix="encoder."))
-        card = card.model_copy(update={"fetched_backbone": sha256_of(fetched)})
-    for name in (WEIGHTS_FILE, TRAINED_ON, TRAINED_LOOKS):
-        if (model.folder / name).is_file():
-            with replacing(folder / name) as draft:
-                shutil.copyfile(model.folder / name, draft)
-    _write_card(folder, card)
-    return open_folder(folder.absolute())
-
-
-def amend_model(model: Model, card: ModelCard, added: Mapping[str, "torch.Tensor"]) -> Model:
-    """Give a folder's model a changed card and more weights, in place."""
-    from safetensors.torch import load
-
-    assert model.folder is not None
-    weights = load((model.folder / WEIGHTS_FILE).read_bytes()) | dict(added)
-    # The copy of a fetched backbone may have been written anew.
-    card = shareable(card).model_copy(update={"fetched_backbone": model.card.fetched_backbone})
-    _write_weights(model.folder / WEIGHTS_FILE, weights)
-    _write_card(model.folder, card)
-    return open_folder(model.folder)
+    card = card or model.card
+    return save_model(
+        folder, card, {}, base=model, trained_on=trained_on, with_backbone=with_backbone
+    )
 
 
 def shareable(card: ModelCard) -> ModelCard:
-    """The card less what `train` learnt from names, so that its folder can be shared."""
-    if "wsikit" not in card.training:
+    """Return the card less what `train` learnt from names, so that its folder can be shared."""
+    training, figures, backbone = card.training, card.figures, card.backbone
+    if training.wsikit is None:
         return card
-    # Release 0.1.0 wrote `run`, a hash of the table's rows with their ids.
-    training = {key: each for key, each in card.training.items() if key != "run"}
-    figures, backbone = dict(card.figures), card.backbone
-    warnings = figures.get("warnings")
-    if "run" in card.training and isinstance(warnings, list):
-        kept = (
-            WITHHELD_WARNING if _NAMES_DATA.search(str(each)) else str(each) for each in warnings
-        )
-        figures["warnings"] = list(dict.fromkeys(kept))
+    if training.run is not None and figures.warnings:
+        warnings = [
+            WITHHELD_WARNING if _NAMES_DATA.search(warning) else warning
+            for warning in figures.warnings
+        ]
+        figures = figures.merged(ModelFigures(warnings=list(dict.fromkeys(warnings))))
+    training = training.without("run")
     if backbone.repository is None:
         # Weights from the user's own disk came with the name of their file or folder.
-        is_public = training.get("from_hub") or backbone.name in BACKBONES
-        training["model"] = name = backbone.name if is_public else backbone.architecture
+        is_public = training.from_hub or backbone.name in BACKBONES
+        name = backbone.name if is_public else backbone.architecture
+        training = training.merged(TrainingRecord(model=name))
         filename = Backbone.model_fields["filename"].default
         backbone = backbone.model_copy(update={"name": name, "filename": filename})
     return card.model_copy(update={"training": training, "figures": figures, "backbone": backbone})
@@ -173,29 +213,54 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     return network.eval()
 
 
+def _checkpoint_weights(card: ModelCard) -> dict[str, "torch.Tensor"]:
+    """Return the backbone's weights if they came from the user's file, which others will lack."""
+    if not card.backbone.checkpoint:
+        return {}
+    encoder = headless(card.backbone, card.preprocessing).network().encoder
+    return encoder.state_dict(prefix="encoder.")
+
+
+def _keep_backbone(base: Model, folder: Path, card: ModelCard, is_wanted: bool) -> ModelCard:
+    """Write the hub's weights if they are wanted or `base` has them. Return the card for them."""
+    assert base.folder is not None
+    is_fetched = (base.folder / BACKBONE_FILE).exists()
+    if not (card.backbone.repository and (is_wanted or is_fetched)):
+        return card
+    _write_weights(folder / BACKBONE_FILE, base.network().encoder.state_dict(prefix="encoder."))
+    return card.model_copy(update={"fetched_backbone": sha256_of(folder / BACKBONE_FILE)})
+
+
+def _keep_files(base: Model, folder: Path, added: Mapping[str, "torch.Tensor"]) -> None:
+    """Give `folder` the record of data and the weights of `base`, with those that are `added`."""
+    assert base.folder is not None
+    unchanged = [TRAINED_ON, TRAINED_LOOKS]
+    if added:
+        from safetensors.torch import load
+
+        weights = load((base.folder / WEIGHTS_FILE).read_bytes())
+        _write_weights(folder / WEIGHTS_FILE, weights | dict(added))
+    else:
+        # A model's digest hashes these bytes, so they are copied and not written anew.
+        unchanged.append(WEIGHTS_FILE)
+    for name in unchanged:
+        if (base.folder / name).is_file():
+            with replacing(folder / name) as draft:
+                shutil.copyfile(base.folder / name, draft)
+
+
 def _write_weights(path: Path, weights: Mapping[str, "torch.Tensor"]) -> None:
     from safetensors.torch import save
 
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
+    _write_bytes(path, save(tensors))
+
+
+def _write_hashes(path: Path, hashes: frozenset[str]) -> None:
     with replacing(path) as draft:
-        draft.write_bytes(
-            save({key: each.detach().cpu().contiguous() for key, each in weights.items()})
-        )
+        draft.write_text("".join(f"{line}\n" for line in sorted(hashes)), "ascii", "replace")
 
 
-def _write_card(folder: Path, card: ModelCard) -> None:
-    is_new = card.backbone.family == "torchvision" or card.backbone.quarters or card.tissue_check
-    if (
-        is_new
-        or card.outcome
-        or (card.slide_head and not card.slide_head.is_format_1)
-        or card.rule.startswith("focus")
-        or card.preprocessing.read_at != "window"
-        or card.preprocessing.icc
-    ):
-        card = card.model_copy(update={"format_version": 2})
-    unknown_to_1: dict[str, Any] = {} if card.backbone.quarters else {"backbone": {"quarters"}}
-    unknown_to_1 |= {"tissue_check": True} if card.format_version < 2 else {}
-    unknown_to_1 |= {} if card.outcome else {"outcome": True}
-    with replacing(folder / CARD_FILE) as draft:
-        text = card.model_dump_json(indent=2, exclude=unknown_to_1)
-        draft.write_text(text + "\n", encoding="utf-8")
+def _write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from safetensors import SafetensorError, safe_open
-from torch import nn
+from torch import Tensor, nn
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option
@@ -39,6 +39,13 @@ class Pretrained:
                 )
             encoder.load_state_dict(weights, strict=False)
         return encoder
+
+    def own_weights(self, card: ModelCard) -> dict[str, Tensor]:
+        """Return the frozen backbone's weights that a model must hold, as the hub lacks them."""
+        if self.donor is None:
+            return {}
+        encoder = self.encoder(card.backbone, card.preprocessing.input_px)
+        return encoder.state_dict(prefix="encoder.")
 
     def headless(self, backbone: Backbone, preprocessing: Preprocessing) -> Model:
         """A model that yields this backbone's features."""

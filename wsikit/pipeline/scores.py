@@ -78,9 +78,7 @@ class TileScores(ViewableTable):
             sizes = class_areas(values, grid, source.region, source.mpp).tolist()
             areas = dict(zip(classes, sizes, strict=True))
         flags = [*plan.flags, *["unreadable tiles"] * bool(unreadable)]
-        flags += [NOT_VALIDATED] * bool(
-            self.model_card and self.model_card.figures.get("validated") is False
-        )
+        flags += [NOT_VALIDATED] * bool(self.model_card and not self.model_card.figures.validated)
         quality = plan.quality
         if self.unfamiliarity is not None:
             checked = self.unfamiliarity[self.readable]

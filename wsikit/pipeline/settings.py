@@ -9,6 +9,7 @@ from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.interface.messages import Option
 from wsikit.models.ensemble import ensemble as vote_of
+from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.options import TileOptions
@@ -84,4 +85,6 @@ def choose_model(model: Models, ensemble: bool) -> Model:
         update={"positive_class": positive, "figures": joint_figures(cards)}
     )
     rule = shared.pop() if is_agreed else str(default_rule(card))
-    return replace(vote, card=card.model_copy(update={"rule": rule, "training": {"rule": rule}}))
+    return replace(
+        vote, card=card.model_copy(update={"rule": rule, "training": TrainingRecord(rule=rule)})
+    )

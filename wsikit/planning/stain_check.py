@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.models.card import ModelCard
 from wsikit.models.model import Model
 from wsikit.planning.plan import TilePlan
 from wsikit.slides.slide import Slide
@@ -13,9 +12,6 @@ from wsikit.stain.hues import has_eosin
 from wsikit.stain.kinds import OtherStain, other_stain
 from wsikit.stain.tint import remove_tint
 from wsikit.tiling.windows import moved_inside, read_boxes
-
-_ONLY_H_AND_E = "only_h_and_e"
-"""The key of a card's `training` that says what the model learnt from."""
 
 _PATCHES, _PATCH_PX, _PATCH_UM = 48, 64, 128
 _FEW_TILES, _FIELD_PX, _CELLS_A_SIDE = 4, 256, 4
@@ -52,8 +48,8 @@ def refuses(model: Model, stain: OtherStain | None) -> bool:
     """
     if stain is None or model.kind == "features":
         return False
-    if _ONLY_H_AND_E in model.card.training:
-        return bool(model.card.training[_ONLY_H_AND_E])
+    if model.card.training.only_h_and_e is not None:
+        return model.card.training.only_h_and_e
     if "H&E" in model.card.organ:
         return True
     # The red of a trichrome gives a target that looks like eosin, so that proves nothing.
@@ -84,16 +80,9 @@ def require_same_stain_in_cohort(plans: Sequence[TilePlan], model: Model) -> lis
     return checked
 
 
-def stain_record(plans: Sequence[TilePlan]) -> dict[str, bool]:
-    """Return what a card's `training` is to say of the plans that the model learns from."""
-    return {_ONLY_H_AND_E: _are_strays(plans)} if plans else {}
-
-
-def recorded_stain(card: ModelCard) -> dict[str, bool]:
-    """Return a card's `stain_record`, for a model that is made from it to inherit."""
-    if _ONLY_H_AND_E not in card.training:
-        return {}
-    return {_ONLY_H_AND_E: bool(card.training[_ONLY_H_AND_E])}
+def is_only_h_and_e(plans: Sequence[TilePlan]) -> bool | None:
+    """Return whether the plans that a model learns from are all H&E, or None if there are none."""
+    return _are_strays(plans) if plans else None
 
 
 def _are_strays(plans: Sequence[TilePlan]) -> bool:

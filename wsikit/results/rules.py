@@ -160,5 +160,5 @@ def _chose_mean(card: "ModelCard") -> bool:
         return True  # The IDaRS markers, whose authors average the tiles.
     # In 0.1.0, retraining gave back the first card's values as if they were settings.
     given_back = {"scale", "stain", "target_mpp" if card.preprocessing.mpp else "tile_size"}
-    retrained = card.training.get("wsikit") == "0.1.0" and card.training.keys() >= given_back
-    return "rule" in card.training and not retrained
+    retrained = card.training.wsikit == "0.1.0" and card.training.keys() >= given_back
+    return card.training.rule is not None and not retrained

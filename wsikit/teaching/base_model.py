@@ -5,6 +5,7 @@ from typing import NoReturn
 import numpy as np
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.models.folder import report_folder
 from wsikit.models.model import Model
 from wsikit.pipeline.replay import model_of
 from wsikit.planning.plan import TilePlan
@@ -19,7 +20,6 @@ from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
-from wsikit.training.reading import report_folder
 
 
 def model_behind(result: Result) -> Model:

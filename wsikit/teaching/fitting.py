@@ -8,8 +8,9 @@ import numpy as np
 from wsikit.cohorts.labels import label_key
 from wsikit.evaluation.intervals import share_interval
 from wsikit.files.documents import Record
+from wsikit.models.head import Head
 from wsikit.teaching.encoders import Encoder
-from wsikit.teaching.head import Examples, Head, correct_head, fit_head
+from wsikit.teaching.head import Examples, correct_head, fit_head
 
 if TYPE_CHECKING:
     from wsikit.teaching.slide import TaughtSlide
@@ -52,7 +53,7 @@ def fit_slides(slides: Sequence["TaughtSlide"], classes: int, encoder: Encoder) 
     if (weights := encoder.base_head) is not None:
         # A new class starts as the mean of the others, which is never the most probable.
         added = np.tile(weights.mean(0), (classes - len(weights), 1))
-        start = Head(np.vstack([weights, added]), np.arange(classes) < len(weights))
+        start = Head(np.vstack([weights, added]), tuple(range(len(weights), classes)))
 
     def said(slide: "TaughtSlide", tiles: np.ndarray) -> Examples:
         features = slide.features.values[tiles]

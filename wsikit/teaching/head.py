@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+
+from wsikit.models.head import Head
 
 _PENALTY = 0.1
 _CHANGE_PENALTIES = 1.0, 0.2, 0.04, 0.008
@@ -28,19 +29,6 @@ class Examples(NamedTuple):
         return Examples(self.features[rows], self.targets[rows])
 
 
-class Head(NamedTuple):
-    weights: np.ndarray
-    """float32 (classes, width + 1), with the bias last."""
-    known: np.ndarray
-    """bool (classes,). A class that nothing has taught it is never its answer."""
-
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.weights[:, :-1].T + self.weights[:, -1]
-
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return softmax(np.where(self.known, self.logits(features), -np.inf), axis=1)
-
-
 def fit_head(examples: Examples) -> Head | None:
     """Each class counts the same, however much of it was painted. It takes two classes."""
     known = np.any(examples.targets, axis=0)
@@ -49,7 +37,7 @@ def fit_head(examples: Examples) -> Head | None:
     weights = np.zeros((len(known), examples.features.shape[1] + 1), np.float32)
     shown = Examples(examples.features, examples.targets[:, known])
     weights[known] = _fit(shown, _even_shares(shown), [_PENALTY])[0]
-    return Head(weights, known)
+    return Head(weights, _unmarked(known))
 
 
 def correct_head(
@@ -77,7 +65,7 @@ def correct_head(
     heads, wanted = [], corrections.targets.argmax(1)
     for change in _fit(Examples(both.features, targets), shares, _CHANGE_PENALTIES, offsets):
         weights[known] = change
-        heads.append(Head(weights + (start.weights if start else 0), known))
+        heads.append(Head(weights + (start.weights if start else 0), _unmarked(known)))
     obeyed = np.array(
         [np.sum(it.probabilities(corrections.features).argmax(1) == wanted) for it in heads]
     )
@@ -110,6 +98,10 @@ def _share_a_mistake(anchors: Examples, corrections: Examples, before: np.ndarra
             likeness = rows @ (_unit(wrong) - _unit(right))
             suspect |= members & ((likeness > 0) | (_unit(wrong) @ _unit(right) > _ALIKE))
     return suspect
+
+
+def _unmarked(marks: np.ndarray) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(~marks).tolist())
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

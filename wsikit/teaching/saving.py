@@ -17,9 +17,10 @@ from wsikit.files.spreadsheet import write_csv
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.folder import MODEL_FOLDER, save_model
+from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
-from wsikit.planning.stain_check import recorded_stain, stain_record
+from wsikit.planning.stain_check import is_only_h_and_e
 from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
 from wsikit.results.pictures.colours import Colour, as_hex
@@ -28,12 +29,9 @@ from wsikit.teaching.base_model import earlier_examples
 from wsikit.teaching.classes import is_glass
 from wsikit.teaching.encoders import Encoder
 from wsikit.teaching.fitting import Part, Score, chosen_examples, score_slides
-from wsikit.teaching.head import Head
 from wsikit.teaching.rounds import Round, last_score
 
 if TYPE_CHECKING:
-    import torch
-
     from wsikit.cohorts.cohort import Cohort
     from wsikit.teaching.session import Session
     from wsikit.teaching.slide import TaughtSlide
@@ -105,8 +103,6 @@ def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
     stated = encoder.base.card.non_tissue_classes if encoder.base else ()
     glass = [name for name in colours if name in stated or is_glass(name)]
     fields["non_tissue_classes"] = glass if len(glass) < len(colours) else []
-    if fields["rule"].startswith("focus:"):
-        fields["format_version"] = 2
     shown = {name: as_hex(colour) for name, colour in colours.items()}
     return ModelCard(
         **fields,
@@ -114,8 +110,8 @@ def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
         preprocessing=encoder.preprocessing,
         classes=tuple(colours),
         calibration=Calibration(),
-        training={"rule": fields["rule"], "colours": {**shown}, "wsikit": wsikit.__version__},
-        figures={"validated": False},
+        training=TrainingRecord(rule=fields["rule"], colours=shown, wsikit=wsikit.__version__),
+        figures=ModelFigures(validated=False),
     )
 
 
@@ -128,15 +124,14 @@ def save(
     progress: Progress,
 ) -> Saved:
     from wsikit.cohorts.audit import audit
-    from wsikit.evaluation.leakage import record_training_data
-    from wsikit.training.job import FROM_HUB, TUNED_BACKBONE
+    from wsikit.evaluation.leakage import fingerprint_training_data
     from wsikit.training.output import claim
 
     encoder, base, folder = session.encoder, session.encoder.base, folder.absolute()
     if base and base.folder in (folder, folder / MODEL_FOLDER):
         raise UsageError(f"{folder} is the model that is being corrected. Choose a new folder.")
     donor = encoder.pretrained.donor
-    is_tuned = bool(donor and donor.card.training.get(TUNED_BACKBONE))
+    is_tuned = bool(donor and donor.card.training.tuned_backbone)
     earlier = base or (donor if is_tuned else None)
     with claim(folder, uuid.uuid4().hex, overwrite) as work:
         with session.lock:
@@ -153,15 +148,26 @@ def save(
         card = taught_card(
             encoder, {it: colours[it] for it in np.array(classes)[head.known].tolist()}
         )
-        facts = {TUNED_BACKBONE: is_tuned, FROM_HUB: encoder.backbone.repository is not None}
         if base:
-            facts |= recorded_stain(base.card)
+            only_h_and_e = base.card.training.only_h_and_e
         else:
-            facts |= stain_record([slide.plan for slide in slides])
-        given = {"name": name or folder.name, "organ": organ or card.organ}
-        update = given | {"training": card.training | facts, "figures": _figures(score, previous)}
-        save_model(work / MODEL_FOLDER, card.model_copy(update=update), _weights(encoder, head))
-        record_training_data(work, cohort, earlier, progress=progress)
+            only_h_and_e = is_only_h_and_e([slide.plan for slide in slides])
+        facts = TrainingRecord(
+            tuned_backbone=is_tuned,
+            from_hub=encoder.backbone.repository is not None,
+            only_h_and_e=only_h_and_e,
+        )
+        card = card.model_copy(
+            update={
+                "name": name or folder.name,
+                "organ": organ or card.organ,
+                "training": card.training.merged(facts),
+                "figures": _figures(score, previous),
+            }
+        )
+        weights = head.tensors() | encoder.pretrained.own_weights(card)
+        trained_on = fingerprint_training_data(card, cohort, [earlier], progress=progress)
+        save_model(work / MODEL_FOLDER, card, weights, trained_on=trained_on)
         examples = table.read_bytes()
     with replacing(folder / EXAMPLES_FILE) as draft:
         draft.write_bytes(examples)
@@ -198,28 +204,18 @@ def _rows(parts: list[Part], classes: list[str]) -> list[list[object]]:
     ]
 
 
-def _figures(score: Score | None, previous: Score | None) -> dict[str, Any]:
+def _figures(score: Score | None, previous: Score | None) -> ModelFigures:
+    """Return the card's figures, from this round's score and the last one's."""
     from wsikit.training.output import NOT_VALIDATED
 
     if score is None:
-        return {"method": "not validated", "validated": False, "warnings": [NOT_VALIDATED]}
+        return ModelFigures(method="not validated", validated=False, warnings=[NOT_VALIDATED])
+    figures = score.model_dump(mode="json")
+    if previous:
+        figures["last_round"] = previous.model_dump(mode="json")
     warnings = ["The score is on the tiles that were marked, and not on whole slides."]
-    figures: dict[str, Any] = {
-        "method": f"each of {count(score.units, score.unit)} held out in turn"
-    }
-    figures |= score.model_dump(mode="json") | {"warnings": warnings}
     if score.unit != "patient":
         warnings.insert(0, "This model is not validated: its slides may be of one patient.")
-        figures |= {"validated": False}
-    return figures | ({"last_round": previous.model_dump(mode="json")} if previous else {})
-
-
-def _weights(encoder: Encoder, head: Head) -> dict[str, "torch.Tensor"]:
-    import torch
-
-    table = torch.from_numpy(head.weights[head.known])
-    weights = {"head.weight": table[:, :-1].clone(), "head.bias": table[:, -1].clone()}
-    if encoder.pretrained.donor is None:
-        return weights
-    own = encoder.pretrained.encoder(encoder.backbone, encoder.preprocessing.input_px)
-    return weights | own.state_dict(prefix="encoder.")
+        figures["validated"] = False
+    method = f"each of {count(score.units, score.unit)} held out in turn"
+    return ModelFigures(method=method, warnings=warnings, **figures)

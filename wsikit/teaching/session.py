@@ -14,6 +14,7 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
+from wsikit.models.head import Head
 from wsikit.pipeline.predict import predict
 from wsikit.planning.tiles import SlideLike
 from wsikit.results.corrections.file import painted_slides
@@ -30,7 +31,6 @@ from wsikit.teaching.classes import ClassList
 from wsikit.teaching.encoders import Encoder
 from wsikit.teaching.features import Features, FeatureWorker, Status
 from wsikit.teaching.fitting import fit_slides, sampled
-from wsikit.teaching.head import Head
 from wsikit.teaching.slide import TaughtSlide, Tile
 
 _SAMPLE_TILES = 4096

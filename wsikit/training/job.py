@@ -9,12 +9,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+import wsikit
 from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.feature_files import SLIDE_ENCODER
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import Fold, Indices
 from wsikit.models.card import Backbone, ModelCard
+from wsikit.models.history import TrainingRecord
 from wsikit.models.model import Model
 from wsikit.models.pretrained import Pretrained, equal_commits, ran_elsewhere
 from wsikit.planning.options import TileOptions
@@ -25,12 +27,6 @@ from wsikit.training.settings import Settings
 _KEY_BACKBONE = {"name", "architecture", "family", "arguments", "swiglu", "repository", "revision"}
 _KEY_BACKBONE |= {"filename", "checkpoint", "pooling", "stages"}
 _KeyBox = namedtuple("Box", "x y width height")  # type: ignore[name-match]
-TUNED_BACKBONE = "tuned_backbone"
-"""In a card's `training`: whether the backbone's own weights have learnt from its files."""
-FROM_HUB = "from_hub"
-"""Also there: whether training began from the weights that the backbone's name fetches."""
-READ_WITH = "read_with"
-"""Also there, if there were any: the names of the options that decided its labels or groups."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +62,27 @@ class Job:
     def tuned_donor(self) -> Model | None:
         """The starting model, if its backbone has learnt from its training files."""
         donor = self.pretrained.donor
-        return donor if donor and donor.card.training.get(TUNED_BACKBONE) else None
+        return donor if donor and donor.card.training.tuned_backbone else None
 
     @property
     def has_tuned_backbone(self) -> bool:
         mode, frozen = self.settings.mode, self.settings.unfreeze == 0
         return mode == "scratch" or (mode == "finetune" and not frozen) or bool(self.tuned_donor)
+
+    @property
+    def training_record(self) -> TrainingRecord:
+        """How the model is made, as its card will say."""
+        settings = TrainingRecord.model_validate(self.settings.recorded())
+        facts = TrainingRecord(
+            wsikit=wsikit.__version__,
+            model=self.card.backbone.name,
+            rule=self.card.rule,  # So that a `mean` typed into the card later is a choice.
+            tuned_backbone=self.has_tuned_backbone,
+            from_hub=self.pretrained.donor is None and self.card.backbone.repository is not None,
+            headings=dict(self.cohort.headings) or None,
+            read_with=list(self.cohort.read_with) or None,
+        )
+        return self.card.training.merged(settings).merged(facts)
 
     @cached_property
     def key(self) -> str:

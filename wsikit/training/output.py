@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
+from pydantic import model_validator
 
-import wsikit
 from wsikit.cohorts.findings import Finding, shareable_warnings
-from wsikit.cohorts.readers.columns import HEADINGS_KEY
+from wsikit.cohorts.options import PLACES, DataOptions
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.baselines import colour_baseline
-from wsikit.evaluation.leakage import Independence, independence_by_ids, record_training_data
+from wsikit.evaluation.leakage import Independence, fingerprint_training_data, independence_by_ids
 from wsikit.evaluation.metrics import Answers, paired_difference, score
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report.figures import assess
@@ -31,7 +31,9 @@ from wsikit.evaluation.report.wording import (
     format_estimate,
     format_figure,
 )
+from wsikit.files.atomic import replacing
 from wsikit.files.cache import cache_dir
+from wsikit.files.documents import Record, read_json
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Calibration, ModelCard, read_card
@@ -42,12 +44,15 @@ from wsikit.models.folder import (
     TRAINED_PATIENTS,
     WEIGHTS_FILE,
     model_folder,
+    report_folder,
     save_model,
 )
-from wsikit.planning.stain_check import recorded_stain
+from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.models.model import Model
 from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
-from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE, Job
+from wsikit.slides.remote.paths import as_path
+from wsikit.training.job import Job
 from wsikit.training.learners.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.sites import score_by_site
@@ -56,6 +61,13 @@ from wsikit.training.tissue_check.head import NO_CHECK
 UNFINISHED = ".wsikit-unfinished"
 # The run's key hashes patient ids, so it is kept with the report and not in the card.
 _RUN_FILE = ".wsikit-run"
+# These may name files, so they too are kept with the report.
+_OPTIONS_FILE = ".wsikit-data-options.json"
+_RELEASED_PLACES = {
+    "slide_folder": "slides",
+    "feature_folder": "features",
+    "patient_table": "patients",
+}
 _INNER = [f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES]
 # A folder is a model once it has a card, so the card is the first to go and the last to come.
 _FILES = (*REPORT_FILES, TRAINED_PATIENTS, _RUN_FILE, *_INNER)
@@ -75,11 +87,9 @@ def is_finished(out: Path, key: str) -> bool:
     try:
         training = read_card(folder / CARD_FILE).training
         report = (out / name for name in ("metrics.json", "predictions.csv", "report.html"))
-        if not (training.get("unscored") or all(map(Path.is_file, report))):
+        if not (training.unscored or all(map(Path.is_file, report))):
             return False
-        return key == (
-            training.get("run") if folder == out else (out / _RUN_FILE).read_text("latin-1")
-        )
+        return key == (training.run if folder == out else (out / _RUN_FILE).read_text("latin-1"))
     except (WsikitError, FileNotFoundError):
         return False
 
@@ -152,6 +162,59 @@ def claim(out: Path, key: str, overwrite: bool) -> Iterator[Path]:
         shutil.rmtree(out / UNFINISHED)
 
 
+class _KeptOptions(Record):
+    digest: str
+    """Of the model, since another may have been written to the folder since."""
+    options: DataOptions
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Give the options that releases 0.1.0 and 0.2.0 stored the names of their keywords."""
+        if not isinstance(stored.get("columns"), dict):
+            return stored
+        options = {
+            "map": stored.get("renames", {}),
+            "ignore": stored.get("ignored", ()),
+            "group_by": stored.get("group_by", "patient"),
+            "where": stored.get("where", ()),
+        }
+        for name, value in stored["columns"].items():
+            for keyword in (_RELEASED_PLACES.get(name), f"{name}_column", name):
+                if keyword in DataOptions.model_fields:
+                    options[keyword] = value
+                    break
+        return {"digest": stored.get("digest"), "options": options}
+
+
+def keep_options(model: Model, options: DataOptions) -> None:
+    """Store the options with the report. A DataFrame of patients has to be given again."""
+    folder = report_folder(model)
+    if folder is None or not options.given:
+        return
+    places: dict[str, str | None] = {}
+    for name in PLACES:
+        place = getattr(options, name)
+        places[name] = None
+        if isinstance(place, str | Path):
+            # As text, a URL has no password or signature.
+            places[name] = str(as_path(place).expanduser().absolute())
+    stored = _KeptOptions(
+        digest=model.digest, options=options.changed(**places, skip_unreadable=False)
+    )
+    with replacing(folder / _OPTIONS_FILE) as draft:
+        draft.write_text(stored.model_dump_json(exclude_defaults=True), "utf-8")
+
+
+def kept_options(model: Model) -> DataOptions:
+    """Return the options that the model's data was read with, or else the defaults."""
+    folder = report_folder(model)
+    if folder is None or not (folder / _OPTIONS_FILE).is_file():
+        return DataOptions()
+    stored = _KeptOptions.checked(read_json(folder / _OPTIONS_FILE), folder / _OPTIONS_FILE)
+    return stored.options if stored.digest == model.digest else DataOptions()
+
+
 @dataclass(frozen=True)
 class Fitted:
     card: ModelCard
@@ -166,82 +229,102 @@ class Fitted:
 
 
 def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> Evaluation | None:
-    """Write the model, and its report unless the job is unscored."""
-    settings, evaluation = job.settings, None
-    recorded = settings.recorded() | {"model": job.card.backbone.name}
-    figures: dict[str, Any] = {"method": job.describe_split(), "tissue_check": NO_CHECK}
-    if settings.unscored:
+    """Write the model, and its report unless the job is unscored. Return what the report holds."""
+    evaluation = None
+    if job.settings.unscored:
         calibration = fitted.scorer.calibrate(fitted.fits[-1], ())
-        findings = [*job.cohort.findings, *fitted.findings]
-        for finding in fitted.findings:
-            progress.note(str(finding))
-        warnings = shareable_warnings(finding.as_json() for finding in findings)
-        figures |= {"validated": False, "warnings": [NOT_VALIDATED, *warnings]}
+        figures = _unscored_figures(job, fitted, progress)
     else:
         predictions, calibration = fitted.scorer.score(fitted.fits)
-        findings = [*fitted.findings, *_shortcomings(job, fitted, predictions, calibration)]
-        by_site, on_sites = score_by_site(fitted.scorer, fitted.refit, predictions, progress)
-        findings += on_sites
-        for finding in findings:
-            progress.note(str(finding))
-        about = _about(job, fitted, recorded)
-        if fitted.mean_pooling is not None:
-            figures["mean_pooling"], about[MEAN_POOLING] = _against(
-                predictions, fitted.mean_pooling
-            )
-        evaluation = write_report(
-            folder,
-            predictions,
-            title=job.card.name,
-            about=about,
-            findings=[*job.cohort.findings, *findings],
-            independence=_independence(job),
-            positive=job.card.positive_class,
-            curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
-            colour=_colour_baseline(job, progress),
-            by_site=by_site,
-        )
-        figures |= _card_figures(job, fitted, evaluation)
-    training = recorded | {
-        "chosen": fitted.fits[-1].chosen,
-        "wsikit": wsikit.__version__,
-        "rule": fitted.card.rule,  # So that a `mean` typed into the card later is a choice.
-        TUNED_BACKBONE: job.has_tuned_backbone,
-        FROM_HUB: job.pretrained.donor is None and job.card.backbone.repository is not None,
-    }
-    training |= recorded_stain(job.card)
-    if job.cohort.headings:
-        training[HEADINGS_KEY] = dict(job.cohort.headings)
-    if job.cohort.read_with:
-        training[READ_WITH] = list(job.cohort.read_with)
-    update: dict[str, Any] = {"calibration": calibration, "training": training, "figures": figures}
-    update["outcome"] = fitted.scorer.outcome(fitted.fits)
-    save_model(folder / MODEL_FOLDER, fitted.card.model_copy(update=update), fitted.weights)
-    trained_on = job.cohort.select(job.trained_on).slides
-    record_training_data(folder, trained_on, job.tuned_donor, settings.mpp, progress)
+        evaluation, figures = _report(job, fitted, predictions, calibration, folder, progress)
+    method = ModelFigures(method=job.describe_split(), tissue_check=NO_CHECK)
+    chosen = TrainingRecord(chosen=fitted.fits[-1].chosen)
+    card = fitted.card.model_copy(
+        update={
+            "calibration": calibration,
+            "outcome": fitted.scorer.outcome(fitted.fits),
+            "training": job.training_record.merged(chosen),
+            "figures": figures.merged(method),
+        }
+    )
+    slides = job.cohort.select(job.trained_on).slides
+    earlier = [job.tuned_donor]
+    trained_on = fingerprint_training_data(card, slides, earlier, job.settings.mpp, progress)
+    save_model(folder / MODEL_FOLDER, card, fitted.weights, trained_on=trained_on)
     return evaluation
 
 
-def _card_figures(job: Job, fitted: Fitted, evaluation: Evaluation) -> dict[str, Any]:
-    metrics, predictions, plans = evaluation.metrics, evaluation.predictions, fitted.scorer.plans
+def _unscored_figures(job: Job, fitted: Fitted, progress: Progress) -> ModelFigures:
+    for finding in fitted.findings:
+        progress.note(str(finding))
+    findings = [*job.cohort.findings, *fitted.findings]
+    warnings = shareable_warnings(finding.as_json() for finding in findings)
+    return ModelFigures(validated=False, warnings=[NOT_VALIDATED, *warnings])
+
+
+def _report(
+    job: Job,
+    fitted: Fitted,
+    predictions: Answers,
+    calibration: Calibration,
+    folder: Path,
+    progress: Progress,
+) -> tuple[Evaluation, ModelFigures]:
+    """Write the report. Return what it holds, and the part of that which the card keeps."""
+    findings = [*fitted.findings, *_shortcomings(job, fitted, predictions, calibration)]
+    by_site, site_findings = score_by_site(fitted.scorer, fitted.refit, predictions, progress)
+    findings += site_findings
+    for finding in findings:
+        progress.note(str(finding))
+    about = _about(job, fitted)
+    mean_pooling = None
+    if fitted.mean_pooling is not None:
+        mean_pooling, about[MEAN_POOLING] = _against(predictions, fitted.mean_pooling)
+    evaluation = write_report(
+        folder,
+        predictions,
+        title=job.card.name,
+        about=about,
+        findings=[*job.cohort.findings, *findings],
+        independence=_independence(job),
+        positive=job.card.positive_class,
+        curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
+        colour=_colour_baseline(job, progress),
+        by_site=by_site,
+    )
+    figures = _held_out_figures(evaluation).merged(ModelFigures(mean_pooling=mean_pooling))
+    return evaluation, figures.merged(_focus_figures(job, fitted, predictions))
+
+
+def _held_out_figures(evaluation: Evaluation) -> ModelFigures:
+    """Return a report's main figures and its warnings, for the card."""
+    metrics = evaluation.metrics
+    decisive = DECISIVE[evaluation.predictions.task]
+    main = MAIN_FIGURES[evaluation.predictions.task]
+    if "calibration_error" in metrics:
+        main += ("calibration_error",)
+    names = *main, "samples", "units", "unit", "abstention"
+    figures = {name: metrics[name] for name in names if name in metrics}
+    figures["intervals"] = {name: metrics.intervals[name] for name in main}
+    colour = metrics.baselines["colour"]
+    figures["baselines"] = {"colour": {name: colour[name] for name in decisive}}
+    if metrics.by_site:
+        figures["by_site"] = {name: metrics.by_site[name] for name in decisive}
     warnings = shareable_warnings(metrics.findings)
     if metrics.held_out is None:
         warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
-    brief, main = DECISIVE[predictions.task], MAIN_FIGURES[predictions.task]
-    main += ("calibration_error",) * ("calibration_error" in metrics)
-    names = *main, "samples", "units", "unit", "abstention"
-    figures = {name: metrics[name] for name in names if name in metrics}
-    figures["baselines"] = {"colour": {it: metrics.baselines["colour"][it] for it in brief}}
-    if metrics.by_site:
-        figures["by_site"] = {name: metrics.by_site[name] for name in brief}
-    figures["intervals"] = {name: metrics.intervals[name] for name in main}
-    if choose_rule(fitted.card).name == "focus" and job.settings.rule is None and plans:
-        assert isinstance(predictions, Predictions)
-        images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in plans]
-        figures |= held_out_figures(
-            fitted.card, images, predictions.probabilities, predictions.labels
-        )
-    return figures | {"warnings": warnings}
+    return ModelFigures(**figures, warnings=warnings)
+
+
+def _focus_figures(job: Job, fitted: Fitted, predictions: Answers) -> ModelFigures:
+    """Return the figures that the rule `focus` reads, if it is the model's rule by default."""
+    plans = fitted.scorer.plans
+    is_default = choose_rule(fitted.card).name == "focus" and job.settings.rule is None
+    if not (is_default and plans):
+        return ModelFigures()
+    assert isinstance(predictions, Predictions)
+    images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in plans]
+    return held_out_figures(fitted.card, images, predictions.probabilities, predictions.labels)
 
 
 def _colour_baseline(job: Job, progress: Progress) -> Answers | None:
@@ -278,7 +361,9 @@ def _shortcomings(
         )
 
 
-def _about(job: Job, fitted: Fitted, settings: dict[str, Any]) -> dict[str, str]:
+def _about(job: Job, fitted: Fitted) -> dict[str, str]:
+    """Return the lines that the report gives about the run, by their headings."""
+    settings = job.settings.recorded() | {"model": job.card.backbone.name}
     about = {
         "Model": fitted.card.describe(),
         "Scoring": job.describe_split(),

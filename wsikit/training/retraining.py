@@ -1,33 +1,39 @@
 """Train a model again as it was trained, with a reviewer's corrections."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing
+from wsikit.cohorts.findings import refuse_errors
+from wsikit.cohorts.labels import label_key, may_mean_missing
 from wsikit.cohorts.options import DataOptions
+from wsikit.cohorts.readers.columns import REGION, Columns
+from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import UsageError
-from wsikit.evaluation.threshold import FITTED
 from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
+from wsikit.models.folder import report_folder
 from wsikit.models.model import Model
 from wsikit.results.corrections.records import merged, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
 from wsikit.results.rules import choose_rule, default_rule
-from wsikit.training.job import FROM_HUB, READ_WITH, TUNED_BACKBONE
 from wsikit.training.mil import Embedding
-from wsikit.training.preparation import plan_job
-from wsikit.training.reading import as_plain_table, keep_options, kept_options, report_folder
+from wsikit.training.output import kept_options
 from wsikit.training.settings import HOLDING_OUT, Settings
-from wsikit.training.train import Trained, train_job
+from wsikit.training.train import Trained, train_cohort
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROLES = "label", "patient", "slide", "site", "split", "annotation", "mpp"
 # The new data has its own name and number of patients.
 _NOT_CARRIED_OVER = {"model", "name", "folds", "unscored"}
 
@@ -57,76 +63,109 @@ def retrain(
     if model.card.outcome is not None:
         raise UsageError(f"{model.name} gives a value, so its tiles have no class to correct.")
     options = DataOptions.taken_from(reading, data_options or kept_options(model))
-    left_out, sources = ClassMap(ignored=tuple(ignored)), []
-    if original:
-        _require_same_reading(model, options, ignored)
-        # The options are not for the corrections, which have the model's own class names.
-        sources = [as_plain_table(original, options, progress) if options.given else original]
-    before = report_folder(model)
-    reviews = gather_reviews(corrected, read_reviews(before / ROUNDS_FILE) if before else [])
+    with _corrections_table(model, corrected, out) as table:
+        cohort = _load_both(model, original, options, table, ignored, progress)
+        if not unscored:
+            _require_scorable(cohort)
+        settings = _settings_as_before(model, cohort.classes, bool(original), mpp, unscored)
+        options = _ignoring(options, ignored)
+        return train_cohort(
+            cohort, options, settings, out, Compute(), Embedding(), progress=progress
+        )
+
+
+@contextmanager
+def _corrections_table(model: Model, corrected: Path, out: Path) -> Iterator[Path]:
+    """Yield a table, beside `out`, of the new corrections and of those that the model learnt.
+
+    If training succeeds, `out` keeps them for the next round. If it fails, the table is deleted.
+    """
+    earlier_out = report_folder(model)
+    earlier = read_reviews(earlier_out / ROUNDS_FILE) if earlier_out else []
+    reviews = gather_reviews(corrected, earlier)
     table = out.with_name(f"{out.name}-corrections-{datetime.now():%Y%m%d-%H%M%S}.csv")
     write_reviews_table(reviews, table)
     try:
-        plain = DataOptions(
-            ignore=left_out.ignored,
-            group_by=options.group_by if original else "patient",
-            skip_unreadable=options.skip_unreadable,
-        )
-        keeping = plain.changed(map=_keeping_classes(model, left_out).renames)
-        cohort = load_cohort([*sources, table], keeping, progress)
-        cohort = replace(cohort, read_with=plain.decisive)
-        if original:
-            cohort = replace(
-                cohort, read_with=(*dict.fromkeys(cohort.read_with + options.decisive),)
-            )
-        if not unscored:
-            _require_scorable(cohort)
-        origins = model.card.training_data if original else "", "A reviewer's corrections"
-        given: dict[str, Any] = {
-            "model": _pretrained_name(model),
-            "mpp": mpp,
-            "credit": ". ".join(filter(None, origins)),
-        }
-        given = _as_before(model.card, cohort.classes) | given
-        if unscored:
-            given |= dict.fromkeys(HOLDING_OUT) | {"unscored": True}
-        settings = Settings.checked(given, "", UsageError)
-        class_map = _ignoring(options.class_map, ignored)
-        job = plan_job(cohort, settings, out.name, class_map, progress)
-        trained = train_job(job, out, Compute(), Embedding(), False, progress)
+        yield table
     except BaseException:
         table.unlink()
         raise
-    write_reviews(out / ROUNDS_FILE, [merged(each) for each in reviews])
-    keep_options(trained.model, options.changed(map=class_map.renames, ignore=class_map.ignored))
-    return trained
+    write_reviews(out / ROUNDS_FILE, [merged(review) for review in reviews])
 
 
-def _keeping_classes(model: Model, class_map: ClassMap) -> ClassMap:
-    """Return the map with the model's classes such as `unknown` marked as true classes."""
+def _load_both(
+    model: Model,
+    original: Path | None,
+    options: DataOptions,
+    corrections: Path,
+    ignored: Sequence[str],
+    progress: Progress,
+) -> Cohort:
+    """Return the original data and the corrections as one cohort.
+
+    The `options` are only for the original, since corrections have the model's own class names.
+    """
+    sources: list[Path | pd.DataFrame] = [corrections]
+    shared = DataOptions(ignore=tuple(ignored), skip_unreadable=options.skip_unreadable)
+    read_with = shared.decisive
+    if original:
+        _require_same_reading(model, options, ignored)
+        first = _as_plain_table(original, options, progress) if options.given else original
+        sources.insert(0, first)
+        shared = shared.changed(group_by=options.group_by)
+        read_with = tuple(dict.fromkeys(shared.decisive + options.decisive))
+    shared = _keeping_classes(model, shared)
+    return replace(load_cohort(sources, shared, progress), read_with=read_with)
+
+
+def _as_plain_table(data: Path, options: DataOptions, progress: Progress) -> "pd.DataFrame":
+    """Return the data under the usual headings and with its final labels, so it needs no option."""
+    import pandas as pd
+
+    samples, findings = read_labelled([data], Columns(options))
+    refuse_errors(findings)
+    for finding in findings:
+        progress.note(str(finding))
+    rows = []
+    for sample in samples:
+        row: dict[str, object] = {"path": str(sample.path.absolute())}
+        row |= {role: getattr(sample, role) for role in _ROLES}
+        if sample.annotation:
+            row["annotation"] = str(sample.annotation.absolute())
+        if sample.region:
+            row |= dict(zip(REGION, sample.region, strict=True))
+        rows.append(row)
+    return pd.DataFrame(rows, dtype=object).dropna(axis=1, how="all")
+
+
+def _keeping_classes(model: Model, options: DataOptions) -> DataOptions:
+    """Return options under which the model's classes such as `unknown` are true classes."""
     doubtful = filter(may_mean_missing, model.card.classes)
-    renames = {name: name for name in doubtful if not class_map.names(name)}
-    return replace(class_map, renames=renames)
+    kept = {name: name for name in doubtful if not options.class_map.names(name)}
+    return options.changed(map=kept)
 
 
-def _ignoring(class_map: ClassMap, ignored: Sequence[str]) -> ClassMap:
-    """`ignored` are the model's names, which other labels may have been mapped to."""
-    keys = set(map(label_key, ignored))
-    gone = [old for old, new in class_map.renames.items() if label_key(new) in keys]
-    renames = {old: new for old, new in class_map.renames.items() if old not in gone}
-    more = (name for name in ignored if not class_map.names(name))
-    return ClassMap(renames, (*class_map.ignored, *gone, *more))
+def _ignoring(options: DataOptions, ignored: Sequence[str]) -> DataOptions:
+    """Return options that leave out the `ignored` classes, and the labels mapped to those."""
+    class_map = options.class_map
+    ignored_keys = set(map(label_key, ignored))
+    dropped = [old for old, new in class_map.renames.items() if label_key(new) in ignored_keys]
+    renames = {old: new for old, new in class_map.renames.items() if old not in dropped}
+    unmapped = [name for name in ignored if not class_map.names(name)]
+    return options.changed(map=renames, ignore=(*class_map.ignored, *dropped, *unmapped))
 
 
 def _require_same_reading(model: Model, options: DataOptions, ignored: Sequence[str]) -> None:
-    """Without its options, the original data would quietly teach other labels."""
-    needed, given = (
-        model.card.training.get(READ_WITH),
-        (*options.decisive, ignored and Option("ignore").flag),
-    )
-    if isinstance(needed, list) and (lost := [str(it) for it in needed if it not in given]):
+    """Refuse to read the original data without its options, as it would teach other labels."""
+    given = set(options.decisive)
+    if ignored:
+        given.add(Option("ignore").flag)
+    lost = [flag for flag in model.card.training.read_with or () if flag not in given]
+    if lost:
+        # A card records each option as its flag.
+        names = [str(Option(flag.removeprefix("--").replace("-", "_"))) for flag in lost]
         raise UsageError(
-            f"The data of {model.name} was read with {', '.join(lost)}, and its report's folder, "
+            f"The data of {model.name} was read with {', '.join(names)}, and its report's folder, "
             "which says how, is not beside it. Give the same again."
         )
 
@@ -144,22 +183,42 @@ def _require_scorable(cohort: Cohort) -> None:
     )
 
 
+def _settings_as_before(
+    model: Model, classes: Sequence[str], has_original: bool, mpp: float | None, unscored: bool
+) -> Settings:
+    """Return the settings that made a model, changed to suit the new data."""
+    credit = "A reviewer's corrections"
+    if has_original and model.card.training_data:
+        credit = f"{model.card.training_data}. {credit}"
+    given = _carried_over(model.card, classes)
+    given |= {"model": _pretrained_name(model), "mpp": mpp, "credit": credit}
+    if unscored:
+        given |= dict.fromkeys(HOLDING_OUT) | {"unscored": True}
+    return Settings.checked(given, "", UsageError)
+
+
 def _pretrained_name(model: Model) -> str:
-    """A tuned backbone knows the original data by heart, and could not be tested on it."""
+    """Return the backbone to start from.
+
+    A tuned backbone knows the original data by heart and could not be tested on it, so training
+    goes back to the hub's weights where it can.
+    """
     training = model.card.training
-    is_redone = training.get(TUNED_BACKBONE) and training.get(FROM_HUB)
-    return model.card.backbone.name if is_redone else str(model.folder)
+    if training.tuned_backbone and training.from_hub:
+        return model.card.backbone.name
+    return str(model.folder)
 
 
-def _as_before(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
-    """The card's settings, less those that name a class that the new data lacks."""
+def _carried_over(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
+    """Return the card's settings, less those that name a class that the new data lacks."""
     keys = set(map(label_key, classes))
 
     def is_held(name: str | None) -> bool:
         return name is None or label_key(name) in keys
 
-    if FITTED in card.figures:  # That threshold suits only the old model's scores.
-        card = card.model_copy(update={"rule": card.training.get("rule", "mean")})
+    if card.figures.slide_threshold is not None:
+        # That threshold suits only the old model's scores.
+        card = card.model_copy(update={"rule": card.training.rule or "mean"})
     rule = choose_rule(card)
     carried = (card.training.keys() & Settings.model_fields.keys()) - _NOT_CARRIED_OVER
     settings = {name: card.training[name] for name in carried} | {

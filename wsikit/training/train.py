@@ -1,13 +1,14 @@
 """From labelled data to a model folder, with a report on held-out predictions."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.inputs import Inputs
 from wsikit.cohorts.options import DataOptions
@@ -24,7 +25,6 @@ from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.card import ModelCard
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.workers import DaskScheduler
@@ -35,17 +35,16 @@ from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
 from wsikit.training.job import Job
 from wsikit.training.learners.finetune import WindowDataset, initial_network
-from wsikit.training.learners.loop import Dataset, Weights, train_rounds
+from wsikit.training.learners.loop import Dataset, train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
 from wsikit.training.mil import Embedding
 from wsikit.training.mil.embeddings import slide_features
 from wsikit.training.mil.learner import fit_slide_head
 from wsikit.training.output import Fitted
 from wsikit.training.preparation import plan_job
-from wsikit.training.reading import keep_options
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.settings import Settings
-from wsikit.training.tissue_check.head import check_trained, labs_for
+from wsikit.training.tissue_check.head import labs_for, save_with_check
 from wsikit.training.windows.data import load_with_extras, plan_samples, read_windows
 from wsikit.training.windows.features import Features
 
@@ -201,21 +200,41 @@ def train(
     options = options.changed(features=theirs)
     as_given = dict.fromkeys(path_texts(extra))  # A URL keeps its signature only in this form.
     extras = dict.fromkeys(str(existing(each)) for each in as_given)
-    cohort, name = load_with_extras(data, as_given, options, progress), Path(out).resolve().name
-    job = plan_job(cohort, settings, name, options.class_map, progress, extras)
-    labs = [] if other_tissue is None else labs_for(job, other_tissue)
-    job = output.as_begun(Path(out), job)
-    trained = train_job(job, Path(out), compute, embedding, overwrite, progress)
-    if labs:
-        trained = replace(trained, model=check_trained(trained.model, labs, job, compute, progress))
-    keep_options(trained.model, options)
-    return trained
+    cohort = load_with_extras(data, as_given, options, progress)
+    return train_cohort(
+        cohort,
+        options,
+        settings,
+        Path(out),
+        compute,
+        embedding,
+        extras=extras,
+        other_tissue=other_tissue,
+        overwrite=overwrite,
+        progress=progress,
+    )
 
 
-def train_job(
-    job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
+def train_cohort(
+    cohort: Cohort,
+    options: DataOptions,
+    settings: Settings,
+    out: Path,
+    compute: Compute,
+    embedding: Embedding,
+    *,
+    extras: Collection[str] = (),
+    other_tissue: Inputs | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
 ) -> Trained:
-    """Run the job, unless `out` holds its model already."""
+    """Do what `train` does once it has read the data with `options`.
+
+    Samples from the sources in `extras` are only trained on. A finished run is not repeated.
+    """
+    job = plan_job(cohort, settings, out.resolve().name, options.class_map, progress, extras)
+    labs = [] if other_tissue is None else labs_for(job, other_tissue)
+    job = output.as_begun(out, job)
     if output.is_finished(out, job.key) and not overwrite:
         progress.note(
             f"{out} already holds this model. Pass {Option('overwrite', True)} to train it again."
@@ -224,7 +243,15 @@ def train_job(
     else:
         _advise(job, progress)
         scored = run_job(job, out, compute, embedding, overwrite, progress)
-    return Trained(load_model(out), **(vars(scored) if scored else {}))
+    model = load_model(out)
+    if labs:
+        # A check is no part of a run's key, so a finished run can take one.
+        assert model.folder is not None
+        model = save_with_check(model, model.folder, labs, settings.mpp, compute, progress)
+    output.keep_options(model, options)
+    if scored is None:
+        return Trained(model)
+    return Trained(model, scored.metrics, scored.predictions)
 
 
 @wording_gpu_errors()
@@ -242,7 +269,7 @@ def run_job(
         elif job.settings.mode == "mil":
             slides = stack.enter_context(slide_features(job, embedding, compute, progress))
             fitted = fit_slide_head(job, slides, compute, work, progress)
-            fitted.weights.update(_backbone_weights(job, fitted.card))
+            fitted.weights.update(job.pretrained.own_weights(fitted.card))
         else:
             fitted = _finetune(job, plans, compute, work, progress)
         return output.write_output(job, fitted, work, progress)
@@ -286,8 +313,8 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
     compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
     features = Features(job, windows, compute, progress)
-    fits, head = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
-    update = {"backbone": head.backbone, "preprocessing": windows.preprocessing}
+    fits, probe = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
+    update = {"backbone": probe.backbone, "preprocessing": windows.preprocessing}
     card = job.card.model_copy(update=update)
     about = {}
     if len(job.candidates) > 1:
@@ -295,7 +322,7 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
     if job.settings.views:
         about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
     scorer = Scorer(job, windows.rows, windows.plans)
-    weights = head.state() | _backbone_weights(job, card)
+    weights = probe.head.tensors() | job.pretrained.own_weights(card)
 
     def refit(other: Job) -> list[Fit]:
         return fit_probes(other, windows.rows, features.of, compute, progress, features.targets)[0]
@@ -327,11 +354,3 @@ def _descend_again(
     dataset: Dataset, compute: Compute, work: Path, progress: Progress, job: Job
 ) -> list[Fit]:
     return train_rounds(job, dataset, compute, work / "by-site", progress)[0]
-
-
-def _backbone_weights(job: Job, card: ModelCard) -> Weights:
-    """The frozen backbone's weights, if they are not on the hub."""
-    if job.pretrained.donor is None:
-        return {}
-    encoder = job.pretrained.encoder(card.backbone, card.preprocessing.input_px)
-    return encoder.state_dict(prefix="encoder.")

@@ -9,7 +9,7 @@ from tests import builders
 from tests.slides.remote.test_runs import assert_nowhere
 from tests.slides.test_icc import SWAPPED
 from wsikit.errors import StorageError
-from wsikit.training.reading import kept_options
+from wsikit.training.output import kept_options
 from wsikit.training.tissue_check.head import given_labs
 
 SIGNED = "?sig=SECRET"
@@ -88,7 +88,7 @@ def test_a_patient_table_leaves_no_signature_with_the_model(web, signed, tmp_pat
     done = cli("train", table, "--patients", signed("patients.csv"), *call)
     assert_nowhere(["SECRET"], [out], done.out, done.err)
     kept = kept_options(wsikit.load_model(out))
-    assert str(kept.columns.patient_table) == f"{web.url}/patients.csv"
+    assert kept.patients == f"{web.url}/patients.csv"
 
 
 def test_training_with_icc_learns_the_true_colours(tmp_path, tiny_model):

@@ -7,14 +7,13 @@ import torch
 from PIL import Image
 
 import wsikit
-from tests.tiny_models import write_tiny_model
+from tests.tiny_models import record_training_data, write_tiny_model
 from tests.training.cohorts import read_rows, write_cohort
 from wsikit.cohorts.audit import load_cohort
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation.leakage import record_training_data
 from wsikit.interface.progress import SILENT
 from wsikit.models.card import TissueCheck
-from wsikit.models.folder import amend_model
+from wsikit.models.folder import save_model
 from wsikit.slides.synthetic import write_slide
 from wsikit.training.distill import teacher as teaching
 from wsikit.training.distill.sampling import load_unlabelled
@@ -141,7 +140,7 @@ def test_a_tissue_check_needs_other_tissue_and_its_loss_is_reported(labelled, ti
     plain = write_tiny_model(tmp_path / "teacher")
     head = {"check.weight": plain.network().head.weight[:1] * 0, "check.bias": torch.tensor([-9.0])}
     card = plain.card.model_copy(update={"tissue_check": TissueCheck(above=0.5)})
-    teacher = amend_model(plain, card, head)
+    teacher = save_model(plain.folder, card, head, base=plain)
     other = write_cohort(tmp_path / "other", size_px=(128, 128), classes={"a": "lymphocytes"})
     given = {"model": tiny_model.folder, "epochs": 1, "mpp": 0.5} | QUICK
     without = wsikit.distill(labelled, teacher, tmp_path / "without", **given)

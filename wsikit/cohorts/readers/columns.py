@@ -9,9 +9,8 @@ from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.models.card import ModelCard
 
 REGION = ("minx", "miny", "width", "height")
-HEADINGS_KEY = "headings"
 RECORDED_ROLES = "path", "patient", "slide"
-"""The roles whose headings a card records, under `HEADINGS_KEY`."""
+"""The roles whose headings a card records, in `training.headings`."""
 
 HEADINGS = {
     "path": (
@@ -56,11 +55,11 @@ class Columns:
     @classmethod
     def for_model(cls, options: DataOptions, card: ModelCard) -> "Columns":
         """Return the columns of a model's inputs, which may be headed as its training table was."""
-        recorded = card.training.get(HEADINGS_KEY)
+        recorded = card.training.headings or {}
         familiar = {}
         for role in RECORDED_ROLES:
-            if isinstance(recorded, dict) and role in recorded:
-                familiar[role] = str(recorded[role])
+            if role in recorded:
+                familiar[role] = recorded[role]
         return cls(options, familiar)
 
     @classmethod

@@ -19,6 +19,7 @@ from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
 from wsikit.models.card import Backbone, tile_card
 from wsikit.models.folder import require_no_model, save_model
+from wsikit.models.head import Head
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, build_encoder, feature_width
 from wsikit.models.registry import BACKBONES
@@ -134,7 +135,7 @@ def import_model(
             f"{path} has {len(head)} outputs, and {Option('classes')} names {len(classes)}."
         )
     tensors = encoder.state_dict(prefix="encoder.")
-    tensors |= {"head.weight": head[:, :-1], "head.bias": head[:, -1]}
+    tensors |= Head(head.detach().numpy()).tensors()
     if not all(each.isfinite().all() for each in tensors.values()):
         raise WsikitError(f"{path} holds NaN or infinity. Import an earlier checkpoint.")
     seen = card.preprocessing

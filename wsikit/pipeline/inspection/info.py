@@ -123,8 +123,4 @@ def _model_facts(path: Path) -> dict[str, str]:
         "Model": card.describe(),
         f"Value ({card.outcome.task})" if card.outcome else "Classes": ", ".join(card.classes),
         "Rule": str(choose_rule(card)),
-    } | (
-        {"Caution": "This model is not validated."}
-        if card.figures.get("validated") is False
-        else {}
-    )
+    } | ({"Caution": "This model is not validated."} if not card.figures.validated else {})

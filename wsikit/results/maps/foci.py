@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from wsikit.models.card import ModelCard
+from wsikit.models.history import ModelFigures
 from wsikit.results.maps.cells import CellMap
 from wsikit.results.rules import choose_rule
 from wsikit.slides.geometry import Box
@@ -142,7 +143,7 @@ def find_foci(
 
 def is_like_training(card: ModelCard, region: Box, mpp: Mpp) -> bool:
     """Whether an image is no larger than those of several tiles that the model was scored on."""
-    return _windows(card, region, mpp) <= 1.1 * _figure(card, "image_windows")
+    return _windows(card, region, mpp) <= 1.1 * (card.figures.image_windows or 0)
 
 
 def held_out_figures(
@@ -150,40 +151,42 @@ def held_out_figures(
     images: Sequence[tuple[TileGrid, Box, Mpp]],
     probabilities: np.ndarray,
     labels: np.ndarray,
-) -> dict[str, float]:
-    """What the rule needs in a card's `figures`, from the held-out answers on a training run."""
+) -> ModelFigures:
+    """Return what the rule needs in a card's `figures`, from a training run's held-out answers."""
     fields = [_windows(card, box, mpp) for grid, box, mpp in images if len(grid) > 1]
     if len(fields) > len(images) / 2:  # A stray large image among tiles excuses no slide.
-        return {"image_windows": round(max(fields), 2)}
+        return ModelFigures(image_windows=round(max(fields), 2))
     sought = np.isin(card.classes, choose_rule(card).sought(card.classes))
     healthy = probabilities[~sought[labels]]
     if not len(healthy):
-        return {}
-    return {
-        "false_alarms": float(sought[healthy.argmax(axis=1)].mean()),
-        "sure_false_alarms": float(np.mean(healthy[:, sought].sum(axis=1) >= _SURE_ALONE)),
-    }
+        return ModelFigures()
+    return ModelFigures(
+        false_alarms=float(sought[healthy.argmax(axis=1)].mean()),
+        sure_false_alarms=float(np.mean(healthy[:, sought].sum(axis=1) >= _SURE_ALONE)),
+    )
 
 
-def joint_figures(cards: Sequence[ModelCard]) -> dict[str, float]:
-    """For an ensemble, the more cautious of each figure that all of its members have."""
-    ways = {"false_alarms": max, "sure_false_alarms": max, "image_windows": min}
-    return {
-        name: way(_figure(card, name) for card in cards)
-        for name, way in ways.items()
-        if all(name in card.figures for card in cards)
-    }
+def joint_figures(cards: Sequence[ModelCard]) -> ModelFigures:
+    """Return an ensemble's figures: the most cautious of each that all of its members have."""
+    most_cautious = {"false_alarms": max, "sure_false_alarms": max, "image_windows": min}
+    joint = {}
+    for name, choose in most_cautious.items():
+        values = [getattr(card.figures, name) for card in cards]
+        if None not in values:
+            joint[name] = choose(values)
+    return ModelFigures(**joint)
 
 
 def _allowance(card: ModelCard) -> float:
     """Every sure false alarm is a likely tile. Of the others, the scattered ones are not."""
-    if "false_alarms" not in card.figures:
+    figures = card.figures
+    if figures.false_alarms is None:
         # The mean error of two classes stands in for that of the healthy one.
-        accuracy = _figure(card, "balanced_accuracy") if len(card.classes) == 2 else 0
+        accuracy = figures.balanced_accuracy if len(card.classes) == 2 else None
         least, every = _UNKNOWN_ALLOWANCE, 1 - (accuracy or 1)
     else:
-        least = _BAD_SLIDE * _figure(card, "sure_false_alarms")
-        every = _figure(card, "false_alarms")
+        least = _BAD_SLIDE * (figures.sure_false_alarms or 0)
+        every = figures.false_alarms
     return float(np.clip(max(least, 2 / 3 * every), *_ALLOWANCE))
 
 
@@ -195,8 +198,3 @@ def _window_level0(card: ModelCard, mpp: Mpp) -> np.ndarray:
     seen = card.preprocessing
     window_px = seen.window_px or seen.read_px
     return np.multiply(window_px, np.divide(seen.mpp, mpp) if seen.mpp and mpp else 1)
-
-
-def _figure(card: ModelCard, name: str) -> float:
-    value = card.figures.get(name)
-    return value if isinstance(value, int | float) else 0.0

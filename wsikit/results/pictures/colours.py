@@ -20,10 +20,10 @@ SIGNED_RAMP: Sequence[Colour] = ((0, 114, 178), (247, 247, 247), VERMILION)
 
 def class_colours(card: "ModelCard") -> dict[str, Colour]:
     """RGB per class: its teacher's choice, vermilion if positive, and grey if it is not tissue."""
-    chosen, colours = card.training.get("colours"), {}
-    for name, code in chosen.items() if isinstance(chosen, dict) else ():
-        if name in card.classes and re.fullmatch("[0-9A-Fa-f]{6}", str(code)):
-            red, green, blue = bytes.fromhex(str(code))
+    colours = {}
+    for name, code in (card.training.colours or {}).items():
+        if name in card.classes and re.fullmatch("[0-9A-Fa-f]{6}", code):
+            red, green, blue = bytes.fromhex(code)
             colours[name] = red, green, blue
     if card.positive_class:
         colours.setdefault(card.positive_class, VERMILION)

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-import wsikit
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.inputs import Inputs
 from wsikit.errors import UsageError
-from wsikit.evaluation.leakage import UNRECORDED, has_records, record_training_data
+from wsikit.evaluation.leakage import fingerprint_training_data, has_records
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
-from wsikit.models.folder import MODEL_FOLDER, amend_model, model_folder, save_model
+from wsikit.models.folder import MODEL_FOLDER, model_folder, save_model
+from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.models.pretrained import find_pretrained
@@ -41,12 +41,18 @@ from wsikit.training.distill.student import (
 )
 from wsikit.training.distill.teacher import teacher_answers
 from wsikit.training.distill.timing import measure_speed, timed_plans
-from wsikit.training.job import FROM_HUB, TUNED_BACKBONE, Job
+from wsikit.training.job import Job
 from wsikit.training.learners.finetune import initial_network
 from wsikit.training.settings import Settings
-from wsikit.training.tissue_check.head import fit_check, given_labs, labs_for
+from wsikit.training.tissue_check.head import given_labs, labs_for, save_with_check
 
 _LEAST_WINDOWS = 20
+# A run's key is stored, so the text that it hashes keeps these keys of a card and gains no others.
+_KEY_FIELDS = {
+    *("format_version", "name", "backbone", "fetched_backbone", "preprocessing", "classes"),
+    *("outcome", "positive_class", "non_tissue_classes", "rule", "slide_head", "calibration"),
+    *("tissue_check", "organ", "training_data", "licence", "training", "figures"),
+}
 
 
 @dataclass(frozen=True)
@@ -162,7 +168,7 @@ def distill(
     files = [str(sample.path) for lab in others for sample in lab.samples]
 
     def key_of(job: Job) -> str:
-        named = job.key, job.card.model_dump_json(), teacher.digest, windows, files
+        named = job.key, _card_text(job.card), teacher.digest, windows, files
         return hashlib.sha256(ascii(named).encode()).hexdigest()[:16]
 
     job = output.as_begun(out, job, key_of)
@@ -175,6 +181,17 @@ def distill(
         with output.claim(out, key, overwrite) as work:
             _run(job, teacher, windows, other_tissue, compute, work, progress)
     return Distilled(load_model(out), report.read_metrics(out))
+
+
+def _card_text(card: ModelCard) -> str:
+    """Return an untrained student's card as the keys of finished runs spell it."""
+    card = card.model_copy(update={"format_version": 1, "training": TrainingRecord()})
+    left_out = set()
+    if card.preprocessing.read_at == "window":
+        left_out.add("read_at")
+    if not card.preprocessing.icc:
+        left_out.add("icc")
+    return card.model_dump_json(include=_KEY_FIELDS, exclude={"preprocessing": left_out})
 
 
 def _plan_job(cohort: Cohort, teacher: Model, settings: Settings) -> Job:
@@ -224,14 +241,15 @@ def _run(
     taught, unfamiliarity = teacher_answers(teacher, plans, compute, progress)
     own_plans = student_plans(plans, seen)
     card, weights, curves = train_student(
-        job, initial, own_plans, taught, gradients, work / "epoch.pt", progress
+        job, initial, own_plans, taught, gradients, work / "student.pt", progress
     )
     card = card.model_copy(update={"training": _training(job, teacher)})
-    student = save_model(work / MODEL_FOLDER, card, weights)
+    folder = work / MODEL_FOLDER
+    student = save_model(folder, card, weights)
     # A small network rounds badly, so it is judged as `classify` runs it by default.
     asked, compute = compute, replace(compute, precision="auto")
     if labs:
-        student = amend_model(student, *fit_check(student, labs, settings.mpp, compute, progress))
+        student = save_with_check(student, folder, labs, settings.mpp, compute, progress)
 
     scored = score_plans([own_plans[at] for at in held_out], student, compute, progress)
     said = np.concatenate([each.values for each in scored])
@@ -244,20 +262,21 @@ def _run(
     answers = report.Answers(job, teacher, plans, taught, unfamiliarity, said)
     metrics = report.assess_student(answers, student.card, speeds, curves)
     figures = report.card_figures(answers, student.card, metrics)
-    amend_model(student, student.card.model_copy(update={"figures": figures}), {})
-    trained_on = cohort.select(job.trained_on)
-    record_training_data(work, trained_on, job.tuned_donor, settings.mpp, progress, teacher)
+    card = student.card.model_copy(update={"figures": figures})
+    slides = cohort.select(job.trained_on)
+    earlier = [job.tuned_donor, teacher]
+    trained_on = fingerprint_training_data(card, slides, earlier, settings.mpp, progress)
+    save_model(folder, card, {}, base=student, trained_on=trained_on)
     report.write_report(work, answers, student.card, metrics)
 
 
-def _training(job: Job, teacher: Model) -> dict[str, Any]:
-    """For the card. With it, `train` on corrections goes on as it would for a tuned model."""
-    seen = job.card.preprocessing
-    training = job.settings.recorded() | {"model": job.card.backbone.name, "rule": job.card.rule}
-    training |= {"input_size": seen.input_px, "read_at": seen.read_at}
-    training |= {"teacher": teacher.name, "wsikit": wsikit.__version__, TUNED_BACKBONE: True}
-    training[FROM_HUB] = job.pretrained.donor is None and job.card.backbone.repository is not None
-    training[UNRECORDED] = not has_records(teacher)
-    if "colours" in teacher.card.training:
-        training["colours"] = teacher.card.training["colours"]
-    return training
+def _training(job: Job, teacher: Model) -> TrainingRecord:
+    """Return the card's `training`, with which `retrain` treats a student as any tuned model."""
+    preprocessing = job.card.preprocessing
+    settings = {"input_size": preprocessing.input_px, "read_at": preprocessing.read_at}
+    taught = TrainingRecord(
+        teacher=teacher.name,
+        unrecorded_teacher=not has_records(teacher),
+        colours=teacher.card.training.colours,
+    )
+    return job.training_record.merged(TrainingRecord.model_validate(settings)).merged(taught)

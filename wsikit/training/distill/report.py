@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from wsikit.files.pages import load_template
 from wsikit.files.spreadsheet import write_csv
 from wsikit.interface.messages import Option, with_flags
 from wsikit.models.card import ModelCard
+from wsikit.models.history import ModelFigures
 from wsikit.models.model import Model
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import check_tissue
@@ -31,7 +31,7 @@ from wsikit.training.learners.rows import Rows
 from wsikit.training.tissue_check.head import NO_CHECK
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
-_FOCUS_FIGURES = "false_alarms", "sure_false_alarms"
+_FOCUS_FIGURES = "image_windows", "false_alarms", "sure_false_alarms"
 _LOST_CHECK = Finding(
     "warning",
     "The teacher withholds its label from other organs, and the student does not: it has seen "
@@ -118,21 +118,28 @@ def assess_student(
     )
 
 
-def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> dict[str, Any]:
-    """None of the teacher's accuracy is claimed. The rule `focus` still needs its false alarms."""
-    theirs, held_out = answers.teacher.card.figures, count(len(metrics.held_out), metrics.unit)
-    figures = {"tissue_check": NO_CHECK} | card.figures
-    figures |= {"method": f"agreement with {metrics.teacher} on {held_out} held out"}
-    figures |= metrics.model_dump(include={"agreement", "per_class", "speed_up", "good_enough"})
-    figures["warnings"] = [] if metrics.good_enough else [metrics.verdict]
-    if not metrics.good_enough or theirs.get("validated") is False:
-        figures["validated"] = False
-    if choose_rule(card).name == "focus":
-        ours = held_out_figures(card, [], answers.said, answers.expected.argmax(1))
-        for name in ("image_windows", *_FOCUS_FIGURES):
-            if isinstance(figure := theirs.get(name), int | float):
-                figures[name] = max(figure, ours.get(name, 0))
-    return figures
+def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> ModelFigures:
+    """Return the figures for the student's card. They claim none of the teacher's accuracy."""
+    teachers = answers.teacher.card.figures
+    held_out = count(len(metrics.held_out), metrics.unit)
+    figures = ModelFigures(
+        method=f"agreement with {metrics.teacher} on {held_out} held out",
+        tissue_check=card.figures.tissue_check or NO_CHECK,
+        warnings=[] if metrics.good_enough else [metrics.verdict],
+        **metrics.model_dump(include={"agreement", "per_class", "speed_up", "good_enough"}),
+    )
+    if not (metrics.good_enough and teachers.validated):
+        figures = figures.merged(ModelFigures(validated=False))
+    if choose_rule(card).name != "focus":
+        return figures
+    # The rule needs the false alarms, and the student has at least as many as its teacher.
+    students = held_out_figures(card, [], answers.said, answers.expected.argmax(1))
+    worst = {
+        name: max(getattr(teachers, name), getattr(students, name) or 0)
+        for name in _FOCUS_FIGURES
+        if getattr(teachers, name) is not None
+    }
+    return figures.merged(ModelFigures.model_validate(worst))
 
 
 def write_report(folder: Path, answers: Answers, card: ModelCard, metrics: Agreement) -> None:

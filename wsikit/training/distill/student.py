@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wsikit.cohorts.splits import Indices
+from wsikit.cohorts.splits import Fold, Indices
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
@@ -28,7 +28,7 @@ from wsikit.results.rules import choose_rule
 from wsikit.stain.group import GroupStain
 from wsikit.training.job import Job
 from wsikit.training.learners.finetune import WindowDataset
-from wsikit.training.learners.loop import LOWER_BATCH_SIZE, Defaults, Run, Weights
+from wsikit.training.learners.loop import LOWER_BATCH_SIZE, Defaults, Weights, train_network
 from wsikit.training.settings import Augmentation, Settings
 from wsikit.training.windows.data import Windows, read_windows
 
@@ -104,14 +104,17 @@ def train_student(
 ) -> tuple[ModelCard, Weights, dict[str, list[float]]]:
     """Its card, the weights for its folder, and its curves. `plans` are the student's."""
     windows = read_windows(job, plans, progress)
-    if len(train := windows.rows.of(job.trained_on)) < 2:
+    if len(windows.rows.of(job.trained_on)) < 2:
         raise WsikitError("The data leaves a single window to learn from. Add more slides.")
     dataset = Imitation(job, initial, windows, compute, answers)
+    nothing = job.trained_on[:0]
+    fold = Fold(job.trained_on, nothing, nothing)
     with wording_gpu_errors(LOWER_BATCH_SIZE):
-        run = Run(dataset, answers.argmax(1), train, job.settings, compute)
-        run.train(train[:0], checkpoint, "Student", progress)
-    backbone, weights = dataset.for_card(run.network.cpu().state_dict())
-    return job.card.model_copy(update={"backbone": backbone}), weights, run.curves
+        trained = train_network(
+            dataset, answers.argmax(1), fold, job.settings, compute, checkpoint, "Student", progress
+        )
+    backbone, weights = dataset.for_card(trained.weights)
+    return job.card.model_copy(update={"backbone": backbone}), weights, trained.curves
 
 
 def _input_px(seen: Preprocessing) -> int:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsikit.cohorts.splits import Indices
+from wsikit.cohorts.splits import Fold, Indices
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.inference.compute import Compute
@@ -47,6 +47,23 @@ class Defaults:
     epochs: int
     learning_rate: float
     weight_decay: float = 0.01
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """What is left of one network's training, on the CPU."""
+
+    val: np.ndarray
+    """The logits for the rows of its fold's validation part."""
+    test: np.ndarray
+    """The logits for the rows of its fold's test part."""
+    weights: Weights
+    curves: dict[str, list[float]]
+    kept_epoch: int
+    """The epoch, from 1, whose weights were kept."""
+
+    def describe_choice(self) -> str:
+        return f"epoch {self.kept_epoch} of {len(self.curves['train_loss'])}"
 
 
 class _Task(str):
@@ -84,30 +101,73 @@ class OwnLoss(Protocol):
 def train_rounds(
     job: Job, dataset: Dataset, compute: Compute, work: Path, progress: Progress
 ) -> tuple[list[Fit], Weights]:
-    """A fit for each round, and the last one's weights. Checkpoints go in `work`."""
-    fits, weights = [], {}
+    """Return a fit for each round, and the last one's weights. Checkpoints go in `work`."""
+    labels = dataset.rows.spread(job.cohort.labels)
+    fits = []
     for index, fold in enumerate(job.rounds):
-        title = f"Fold {index + 1} of {len(job.folds)}" if index < len(job.rounds) - 1 else "Model"
-        finished, checkpoint = work / f"round-{index}.pt", work / f"epoch-{index}.pt"
-        if not finished.exists():
-            train, val, test = map(dataset.rows.of, (fold.train, fold.val, fold.test))
-            labels = dataset.rows.spread(job.cohort.labels)
-            with wording_gpu_errors(LOWER_BATCH_SIZE):
-                run = Run(dataset, labels, train, job.settings, compute, index)
-                run.train(val, checkpoint, title, progress)
-                outcome = {"val": run.predict(val), "test": run.predict(test)}
-            kept = run.network.state_dict() if fold is job.rounds[-1] else {}
-            _save(finished, outcome | {"curves": run.curves, "kept": run.kept, "weights": kept})
-            checkpoint.unlink(missing_ok=True)
-            del run, kept
-        stored = _load(finished)
-        validation = Logits(fold.val, stored["val"].numpy()) if len(fold.val) else None
-        chosen = f"epoch {stored['kept']} of {len(stored['curves']['train_loss'])}"
-        fits.append(
-            Fit(Logits(fold.test, stored["test"].numpy()), validation, stored["curves"], chosen)
-        )
-        weights = stored["weights"]
-    return fits, weights
+        is_last = index == len(job.rounds) - 1
+        title = "Model" if is_last else f"Fold {index + 1} of {len(job.folds)}"
+        with wording_gpu_errors(LOWER_BATCH_SIZE):
+            trained = train_network(
+                dataset,
+                labels,
+                fold,
+                job.settings,
+                compute,
+                work / f"round-{index}.pt",
+                title,
+                progress,
+                index=index,
+                keep_weights=is_last,
+            )
+        test = Logits(fold.test, trained.test)
+        validation = Logits(fold.val, trained.val) if len(fold.val) else None
+        fits.append(Fit(test, validation, trained.curves, trained.describe_choice()))
+    return fits, trained.weights
+
+
+def train_network(
+    dataset: Dataset,
+    labels: Indices,
+    fold: Fold,
+    settings: Settings,
+    compute: Compute,
+    path: Path,
+    title: str,
+    progress: Progress,
+    *,
+    index: int = 0,
+    keep_weights: bool = True,
+) -> TrainedNetwork:
+    """Train one network on a fold, in a way that survives a kill.
+
+    The finished network is kept at `path`, and until then its last epoch is kept beside that.
+    `labels` has one for each row of the dataset. `index` varies the random draws between rounds.
+    """
+    if not path.exists():
+        train, val, test = map(dataset.rows.of, (fold.train, fold.val, fold.test))
+        last_epoch = path.with_suffix(".epoch")
+        run = Run(dataset, labels, train, settings, compute, index)
+        run.train(val, last_epoch, title, progress)
+        finished = {
+            "val": run.predict(val),
+            "test": run.predict(test),
+            "weights": run.network.state_dict() if keep_weights else {},
+            "curves": run.curves,
+            "kept": run.kept,
+        }
+        _save(path, finished)
+        last_epoch.unlink(missing_ok=True)
+        del run, finished  # So that the weights are not in memory twice.
+    stored = _load(path)
+    val_logits = stored.get("val", torch.empty(0, 0))  # Release 0.2.0 kept none for attention.
+    return TrainedNetwork(
+        val_logits.numpy(),
+        stored["test"].numpy(),
+        stored["weights"],
+        stored["curves"],
+        stored["kept"],
+    )
 
 
 class Run:

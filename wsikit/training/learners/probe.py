@@ -11,6 +11,7 @@ from wsikit.cohorts.splits import Fold, Indices, assign_folds
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Backbone
+from wsikit.models.head import Head
 from wsikit.training.job import Job
 from wsikit.training.learners.logistic import Regressions
 from wsikit.training.learners.rows import Rows, loss_weights, resample
@@ -25,18 +26,15 @@ _WORKING_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
-class Head:
+class Probe:
+    """A fitted head, with the features and the penalty that were chosen for it."""
+
     backbone: Backbone
     penalty: float
-    weights: np.ndarray
-    """(classes, width + 1), with the bias last."""
+    head: Head
 
     def __str__(self) -> str:
         return f"{describe_features(self.backbone)}, penalty {self.penalty:g}"
-
-    def state(self) -> dict[str, torch.Tensor]:
-        weights = torch.from_numpy(self.weights)
-        return {"head.weight": weights[:, :-1].clone(), "head.bias": weights[:, -1].clone()}
 
 
 def describe_features(backbone: Backbone) -> str:
@@ -53,8 +51,8 @@ def fit_probes(
     compute: Compute,
     progress: Progress,
     targets: np.ndarray | None = None,
-) -> tuple[list[Fit], Head]:
-    """A fit for each of the job's rounds, and the last one's head.
+) -> tuple[list[Fit], Probe]:
+    """A fit for each of the job's rounds, and the last one's probe.
 
     `features_of` gives (views, rows, width). All views are trained on, and the first is scored.
     `targets` (views, rows, classes) are what to teach, by default the job's.
@@ -66,7 +64,7 @@ def fit_probes(
     others = {t.tobytes(): t for splits in inner for t, _ in splits if t.tobytes() not in outer}
     is_default = job.cohort.outcome and "penalties" not in job.settings.model_fields_set
     penalties = sorted(PENALTIES if is_default else job.settings.penalties, reverse=True)
-    best: dict[int, tuple[float, Fit, Head]] = {}
+    best: dict[int, tuple[float, Fit, Probe]] = {}
     for done, candidate in enumerate(job.candidates):
         features, heads = features_of(candidate), {}
         regressions = _regressions(job, rows, features, targets, compute)
@@ -92,9 +90,10 @@ def fit_probes(
                 choice = int(np.argmin(losses))
                 loss, validation = losses[choice], Logits(held, options[choice].copy())
             if index not in best or loss < best[index][0]:
-                head = Head(candidate, penalties[choice], heads[train.tobytes()][choice].copy())
+                head = Head(heads[train.tobytes()][choice].copy())
+                probe = Probe(candidate, penalties[choice], head)
                 test = Logits(fold.test, logits(train, fold.test)[choice])
-                best[index] = loss, Fit(test, validation, chosen=str(head)), head
+                best[index] = loss, Fit(test, validation, chosen=str(probe)), probe
     return [fit for _, fit, _ in best.values()], best[len(best) - 1][2]
 
 

@@ -1,21 +1,16 @@
 """Attention pooling: a small network learns which tiles count, by gradient descent."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wsikit.cohorts.splits import Fold, Indices
-from wsikit.files.atomic import replacing
-from wsikit.inference.compute import Compute
-from wsikit.interface.progress import Progress
+from wsikit.cohorts.splits import Indices
 from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention
 from wsikit.training.job import Job
-from wsikit.training.learners.loop import Defaults, Run
+from wsikit.training.learners.loop import Defaults
 from wsikit.training.learners.rows import Rows
 from wsikit.training.mil.bags import Bags
 from wsikit.training.objectives import Objective
@@ -63,23 +58,3 @@ class BagDataset:
 def _some(tiles: Tensor, rng: np.random.Generator) -> Tensor:
     size = min(max(round(_SHOWN_SHARE * len(tiles)), 1), _SHOWN_TILES)
     return tiles[rng.choice(len(tiles), size, replace=False)]
-
-
-def fit_attention(
-    job: Job,
-    dataset: BagDataset,
-    fold: Fold,
-    compute: Compute,
-    path: Path,
-    title: str,
-    progress: Progress,
-) -> dict[str, Any]:
-    """The `test` outputs, `weights`, `curves` and `kept` epoch. `path` keeps them past a kill."""
-    if not path.exists():
-        run = Run(dataset, job.cohort.labels, fold.train, job.settings, compute)
-        run.train(fold.val, checkpoint := path.with_suffix(".epoch"), title, progress)
-        outcome = {"test": run.predict(fold.test), "weights": run.network.state_dict()}
-        with replacing(path) as draft, draft.open("wb") as file:
-            torch.save(outcome | {"curves": run.curves, "kept": run.kept}, file)
-        checkpoint.unlink(missing_ok=True)
-    return torch.load(path, map_location="cpu", weights_only=True)

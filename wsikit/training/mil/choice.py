@@ -13,10 +13,10 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.card import SlideHead, SlidePooling
 from wsikit.training.job import Job
-from wsikit.training.learners.loop import Weights
-from wsikit.training.learners.probe import Head, fit_probes, inner_splits
+from wsikit.training.learners.loop import TrainedNetwork, Weights, train_network
+from wsikit.training.learners.probe import Probe, fit_probes, inner_splits
 from wsikit.training.learners.rows import Rows, loss_weights
-from wsikit.training.mil.attention import BagDataset, fit_attention
+from wsikit.training.mil.attention import BagDataset
 from wsikit.training.mil.bags import Bags
 from wsikit.training.mil.top_k import Detectors, Mixing, fit_detectors, top_tiles
 from wsikit.training.objectives import Objective, objective_for
@@ -101,7 +101,7 @@ class Choice:
         return [objective_for(self.job, fold) for fold in self._folds]
 
     @cached_property
-    def _probes(self) -> tuple[list[Fit], Head]:
+    def _probes(self) -> tuple[list[Fit], Probe]:
         means, rows = self.bags.means.numpy()[None], Rows(np.ones(len(self.bags), np.intp))
         job = replace(self.job, rounds=self._folds)
         return fit_probes(job, rows, lambda _: means, self.compute, self.progress)
@@ -111,7 +111,7 @@ class Choice:
         if index < len(self._folds) - 1:
             return Pooled("mean", fit)
         centre, spread = self.bags.scaling(self._folds[index].train)
-        matrix = torch.from_numpy(self._probes[1].weights)
+        matrix = torch.from_numpy(self._probes[1].head.weights)
         weights = {"centre": centre, "spread": spread, "classify.weight": matrix[:, :-1] * spread}
         weights["classify.bias"] = matrix[:, -1] + matrix[:, :-1] @ centre
         return Pooled("mean", fit, weights)
@@ -151,8 +151,8 @@ class Choice:
         found = None
         splits = inner_splits(self.job, self._folds[index], _ATTENTION_FOLDS)
         for number, (train, held) in enumerate(splits, 1):
-            outcome = self._descend(index, Fold(train, held[:0], held), number)
-            parts = [*([found] if found else []), Logits(held, outcome["test"].numpy())]
+            trained = self._descend(index, Fold(train, held[:0], held), number)
+            parts = [*([found] if found else []), Logits(held, trained.test)]
             found = Logits(*map(np.concatenate, zip(*parts, strict=True)))
             if len(found.samples) >= _ENOUGH_BAGS:
                 break
@@ -163,19 +163,21 @@ class Choice:
         return found
 
     def _attention(self, index: int, validation: Logits | None) -> Pooled:
-        outcome = self._descend(index, fold := self.job.rounds[index], 0)
-        epochs = len(outcome["curves"]["train_loss"])
-        chosen = f"attention pooling, epoch {outcome['kept']} of {epochs}"
-        fit = Fit(Logits(fold.test, outcome["test"].numpy()), validation, outcome["curves"], chosen)
-        return Pooled("attention", fit, outcome["weights"])
+        fold = self.job.rounds[index]
+        trained = self._descend(index, fold, 0)
+        chosen = f"attention pooling, {trained.describe_choice()}"
+        fit = Fit(Logits(fold.test, trained.test), validation, trained.curves, chosen)
+        return Pooled("attention", fit, trained.weights)
 
-    def _descend(self, index: int, fold: Fold, inner: int) -> dict:
+    def _descend(self, index: int, fold: Fold, inner: int) -> TrainedNetwork:
         job, is_last = self.job, index == len(self._folds) - 1
         title = "Model" if is_last else f"Fold {index + 1} of {len(job.folds)}"
         title += f", trial {inner} of attention" if inner else ""
         dataset = BagDataset(job, self.bags, self._objectives[index])
         path = self.work / f"attention-{index}-{inner}.pt"
-        return fit_attention(job, dataset, fold, self.compute, path, title, self.progress)
+        return train_network(
+            dataset, job.cohort.labels, fold, job.settings, self.compute, path, title, self.progress
+        )
 
 
 def _beats(judge: Objective, groups: Indices, ours: Logits | None, theirs: Logits) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
@@ -23,8 +22,10 @@ from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.card import ModelCard, TissueCheck
-from wsikit.models.folder import WEIGHTS_FILE, amend_model, copy_model, require_no_model
+from wsikit.models.card import TissueCheck
+from wsikit.models.folder import WEIGHTS_FILE, require_no_model, save_model
+from wsikit.models.head import Head
+from wsikit.models.history import CheckFigures, ModelFigures
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
@@ -44,9 +45,6 @@ _MARGIN = 0.25
 _WEAK = 0.5
 # How much stranger than any lab so far the next one may look.
 _NEXT_LAB = 0.05
-
-Head = tuple[np.ndarray, float]
-"""Weights (width,) and a bias, for the logit of other tissue."""
 
 
 @public
@@ -109,8 +107,7 @@ def add_check(
         raise UsageError(f"{Option('bar')} must lie between 0 and 1, not {bar:g}.")
     require_no_model(out)
     labs = [*given_labs(own, is_own=True), *given_labs(other, is_own=False)]
-    card, weights = fit_check(model, labs, mpp, compute, progress, windows, bar)
-    return amend_model(copy_model(model, out), card, weights)
+    return save_with_check(model, out, labs, mpp, compute, progress, windows, bar)
 
 
 def labs_for(job: Job, other: Inputs) -> list[Lab]:
@@ -128,13 +125,6 @@ def labs_for(job: Job, other: Inputs) -> list[Lab]:
     named = [(it, it.source) for it in own if it.label not in job.card.non_tissue_classes]
     require_apart(labs := [*labs_of(named, is_own=True), *given_labs(other, is_own=False)])
     return labs
-
-
-def check_trained(
-    model: Model, labs: Sequence[Lab], job: Job, compute: Compute, progress: Progress
-) -> Model:
-    """In the run's own folder. It is no part of a run's key, so a finished run can take one."""
-    return amend_model(model, *fit_check(model, labs, job.settings.mpp, compute, progress))
 
 
 def given_labs(inputs: Inputs, *, is_own: bool) -> list[Lab]:
@@ -170,16 +160,17 @@ def require_apart(labs: Sequence[Lab]) -> None:
 
 
 @wording_gpu_errors()
-def fit_check(
+def save_with_check(
     model: Model,
+    folder: Path,
     labs: Sequence[Lab],
     mpp: float | None,
     compute: Compute,
     progress: Progress,
     windows: int = WINDOWS,
     bar: float | None = None,
-) -> tuple[ModelCard, dict[str, torch.Tensor]]:
-    """The model's card with a check, and the check's weights. The card names no lab."""
+) -> Model:
+    """Fit a check, and publish the model with it in `folder`. The card names no lab."""
     require_apart(labs)
     views = view_labs(model, labs, windows, mpp, compute, progress)
     held_out = [_held_out(lab, views) for lab in views]
@@ -208,12 +199,13 @@ def fit_check(
             f"At a bar of {check.above:g}, the check misses most other tissue. Add another lab of "
             "the model's organ, or set a lower bar with `wsikit models add-check --bar`."
         )
-    figures = {"method": method, "own_withheld": withheld[True], "other_withheld": withheld[False]}
-    update = {"tissue_check": check, "figures": model.card.figures | {"tissue_check": figures}}
-    weight, bias = _fit([(each, slice(None)) for each in views])
-    weights = {"check.weight": weight[None], "check.bias": [bias]}
-    tensors = {name: torch.tensor(it, dtype=torch.float32) for name, it in weights.items()}
-    return model.card.model_copy(update=update), tensors
+    measured = CheckFigures(
+        method=method, own_withheld=withheld[True], other_withheld=withheld[False]
+    )
+    figures = model.card.figures.merged(ModelFigures(tissue_check=measured))
+    card = model.card.model_copy(update={"tissue_check": check, "figures": figures})
+    head = _fit([(lab, slice(None)) for lab in views])
+    return save_model(folder, card, head.tensors("check"), base=model)
 
 
 def _fit(parts: Sequence[tuple[LabViews, np.ndarray | slice]]) -> Head:
@@ -228,7 +220,8 @@ def _fit(parts: Sequence[tuple[LabViews, np.ndarray | slice]]) -> Head:
     head = LogisticRegression(C=1 / _PENALTY, max_iter=300)
     head.fit((table - centre) / scale, np.repeat(sides, sizes), sample_weight=shares)
     weight = head.coef_[0] / scale
-    return weight, float(head.intercept_[0] - weight @ centre)
+    bias = head.intercept_[0] - weight @ centre
+    return Head(np.append(weight, bias)[None])
 
 
 def _held_out(lab: LabViews, views: Sequence[LabViews]) -> np.ndarray:
@@ -236,8 +229,8 @@ def _held_out(lab: LabViews, views: Sequence[LabViews]) -> np.ndarray:
     others = [(each, slice(None)) for each in views if each is not lab]
     scores = np.empty(len(lab.cases))
     for held in _parts(lab, any(each.lab.is_own == lab.lab.is_own for each, _ in others)):
-        weight, bias = _fit([*others, *[(lab, ~held)] * (not held.all())])
-        scores[held] = expit(lab.features[0, held] @ weight + bias)
+        head = _fit([*others, *[(lab, ~held)] * (not held.all())])
+        scores[held] = expit(head.logits(lab.features[0, held])[:, 0])
     return scores
 
 

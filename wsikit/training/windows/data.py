@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from wsikit.cohorts.audit import DataOptions, load_cohort
+from wsikit.cohorts.audit import load_cohort
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors, slide_notes
 from wsikit.cohorts.inputs import listed
+from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Preprocessing
+from wsikit.models.history import TrainingRecord
 from wsikit.pipeline import predict
 from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.blocks import damaged_tiles
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.stain_check import stain_record
+from wsikit.planning.stain_check import is_only_h_and_e
 from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
@@ -110,7 +112,7 @@ def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
     for noted in slide_notes((plan.sample.name, plan.notes) for plan in plans):
         progress.note(str(noted))
         job = replace(job, cohort=replace(job.cohort, findings=[*job.cohort.findings, noted]))
-    training = job.card.training | stain_record(trained)
+    training = TrainingRecord(only_h_and_e=is_only_h_and_e(trained))
     job = replace(job, card=job.card.model_copy(update={"training": training}))
     windows = np.array([len(plan.grid) for plan in trained])
     raw = windows[[bool(plan.stain.unfitted_because) for plan in trained]].sum()

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from tests.tiny_models import write_tiny_model
+from wsikit.models.card import FORMAT_VERSION
+from wsikit.models.folder import CARD_FILE, copy_model
+from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.models.loading import load_model
+
+NOTES = {
+    "training": {"optimiser": {"name": "lion"}, "model": ["two", "stages"], "rule": None},
+    "figures": {"accuracy": "92%", "kappa": None, "tissue_check": {"method": "by eye", "labs": 3}},
+}
+
+
+def test_a_cards_own_notes_survive_a_load_and_a_save_and_decide_nothing(tmp_path):
+    plain = write_tiny_model(tmp_path / "model")
+    card = json.loads((plain.folder / CARD_FILE).read_text("utf-8"))
+    (plain.folder / CARD_FILE).write_text(json.dumps(card | NOTES | {"format_version": 1}))
+
+    noted = load_model(plain.folder)
+    assert (noted.card.figures.accuracy, noted.card.training.model) == (None, None)
+    assert noted.card.figures["accuracy"] == "92%"
+
+    copy = copy_model(noted, tmp_path / "copy")
+    saved = json.loads((copy.folder / CARD_FILE).read_text("utf-8"))
+    assert {part: saved[part] for part in NOTES} == NOTES
+    assert saved["format_version"] == FORMAT_VERSION
+    assert copy.digest == plain.digest
+
+
+def test_a_record_holds_only_the_keys_that_it_was_given():
+    assert dict(TrainingRecord(from_hub=False, headings=None)) == {"from_hub": False}
+    assert ModelFigures().validated
+    assert not ModelFigures()
+
+
+def test_a_measured_figure_replaces_a_note_under_its_key():
+    noted = ModelFigures.from_stored({"accuracy": "92%", "source": "a paper"})
+    assert noted.merged(ModelFigures(accuracy=0.9)) == {"accuracy": 0.9, "source": "a paper"}
+
+
+def test_code_cannot_give_a_field_a_value_of_another_type():
+    with pytest.raises(ValueError, match="validated"):
+        ModelFigures(validated="no")
