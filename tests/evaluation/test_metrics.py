@@ -6,7 +6,7 @@ from sklearn import metrics as oracle
 
 from tests.evaluation.making import calibrated, predictions_of
 from wsikit.errors import UsageError, WsikitError
-from wsikit.evaluation import metrics
+from wsikit.evaluation import bootstrap
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.report.figures import assess
@@ -78,7 +78,8 @@ def test_resamples_are_those_of_a_plain_bootstrap_over_patients():
                 oracle.average_precision_score(truth, scores),
             ]
         )
-    found = metrics._draw(predictions_of(labels, probabilities, units), "b", resamples=100)[0]
+    predictions = predictions_of(labels, probabilities, units)
+    found, _ = bootstrap.draw_figures(predictions, positive_index=1, resamples=100)
     ours = [found[name][1:] for name in ("accuracy", "auroc", "average_precision")]
     np.testing.assert_allclose(np.transpose(ours), draws)
 
@@ -92,7 +93,7 @@ def test_more_tiles_of_the_same_patients_do_not_narrow_an_interval():
 def test_intervals_do_not_depend_on_how_many_resamples_are_held_at_once(monkeypatch):
     predictions = predictions_of(*calibrated(40))
     whole = score(predictions, resamples=50).overall["kappa"]
-    monkeypatch.setattr(metrics, "_CELLS_AT_ONCE", 300)
+    monkeypatch.setattr(bootstrap, "_CELLS_AT_ONCE", 300)
     assert score(predictions, resamples=50).overall["kappa"] == pytest.approx(whole)
 
 

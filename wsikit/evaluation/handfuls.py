@@ -24,6 +24,7 @@ FEW = 20
 HANDFUL = "Some figures rest on only"
 """How each such finding begins."""
 SHARES = "accuracy", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"
+"""The figures whose interval from the counts is exact, and needs no resampling."""
 
 
 class UnitCounts:
@@ -32,9 +33,11 @@ class UnitCounts:
     def __init__(self, predictions: Predictions) -> None:
         units = np.unique(predictions.units, return_inverse=True)[1]
         shape = units.max() + 1, len(predictions.classes)
-        self.true, self.said, self.hits = np.zeros((3, *shape))
+        self.true = np.zeros(shape)
+        self.predicted = np.zeros(shape)
+        self.hits = np.zeros(shape)
         np.add.at(self.true, (units, predictions.labels), 1)
-        np.add.at(self.said, (units, predictions.predicted), 1)
+        np.add.at(self.predicted, (units, predictions.predicted), 1)
         np.add.at(self.hits, (units, predictions.labels), predictions.correct)
         self.classes = predictions.classes
         self.sizes = self.true.sum(axis=1, keepdims=True)
@@ -42,28 +45,31 @@ class UnitCounts:
 
     def class_intervals(self, classes: list[int], values: dict[str, float]) -> dict[str, Interval]:
         """Return the intervals of one class's figures, or of their means over several classes."""
-        true, said, hits = self.true[:, classes], self.said[:, classes], self.hits[:, classes]
-        rejections = self.sizes - true - said + hits
-        found = {
+        true = self.true[:, classes]
+        predicted = self.predicted[:, classes]
+        hits = self.hits[:, classes]
+        rejections = self.sizes - true - predicted + hits
+        intervals = {
             "sensitivity": share_interval(hits, true),
             "specificity": share_interval(rejections, self.sizes - true),
-            "ppv": share_interval(hits, said),
-            "npv": share_interval(rejections, self.sizes - said),
-            "f1": share_interval(2 * hits, true + said),
+            "ppv": share_interval(hits, predicted),
+            "npv": share_interval(rejections, self.sizes - predicted),
+            "f1": share_interval(2 * hits, true + predicted),
             "auroc": auroc_interval(values["auroc"], true, self.sizes - true),
             "average_precision": NO_INTERVAL,
         }
         if true.any(axis=0).all():
             # Average precision is a mean over the positives (Boyd, Eng and Page, ECML 2013).
             positives = effective_units((true / true.sum(axis=0)).sum(axis=1))
-            found["average_precision"] = binomial_interval(values["average_precision"], positives)
-        return found
+            intervals["average_precision"] = binomial_interval(values["average_precision"], positives)
+        return intervals
 
     def overall_intervals(
-        self, target: int | None, values: dict[str, float]
+        self, positive_index: int | None, values: dict[str, float]
     ) -> dict[str, Interval]:
+        """Return the intervals of the overall figures, whose observed `values` are given."""
         means = self.class_intervals(self.present, values)
-        headline = means if target is None else self.class_intervals([target], values)
+        headline = means if positive_index is None else self.class_intervals([positive_index], values)
         accuracy = share_interval(self.hits.sum(axis=1), self.sizes)
         overall = {
             "accuracy": accuracy,
@@ -73,13 +79,13 @@ class UnitCounts:
         }
         return headline | overall | self._beyond_chance(accuracy)
 
-    def gain_intervals(self, other: "UnitCounts", target: int | None) -> dict[str, Interval]:
+    def gain_intervals(self, other: "UnitCounts", positive_index: int | None) -> dict[str, Interval]:
         """Return the intervals of this model's shares less another's, on the same samples."""
         # The other model may have other classes, or the same in another order.
         same_class = np.equal.outer(np.array(other.classes), np.array(self.classes))
         gains = self.hits - other.hits @ same_class
-        fewer_false_alarms = gains - (self.said - other.said @ same_class)
-        classes = self.present if target is None else [target]
+        fewer_false_alarms = gains - (self.predicted - other.predicted @ same_class)
+        classes = self.present if positive_index is None else [positive_index]
         negatives = self.sizes - self.true
         return {
             "accuracy": share_gain_interval(gains.sum(axis=1), self.sizes[:, 0]),
@@ -93,23 +99,27 @@ class UnitCounts:
         }
 
     def _beyond_chance(self, accuracy: Interval) -> dict[str, Interval]:
-        """Kappa and the MCC are the accuracy on other scales, given the classes' shares."""
+        """Return the intervals of kappa and the MCC.
+
+        Given the classes' shares, both are the accuracy on another scale.
+        """
         true = self.true.sum(axis=0) / self.sizes.sum()
-        said = self.said.sum(axis=0) / self.sizes.sum()
-        chance = true @ said
-        scales = {"kappa": 1 - chance, "mcc": np.sqrt((1 - true @ true) * (1 - said @ said))}
-        found = {}
+        predicted = self.predicted.sum(axis=0) / self.sizes.sum()
+        chance = true @ predicted
+        scales = {"kappa": 1 - chance, "mcc": np.sqrt((1 - true @ true) * (1 - predicted @ predicted))}
+        intervals = {}
         for name, scale in scales.items():
             if scale > 0:
                 low, high = np.clip((np.array(accuracy) - chance) / scale, -1, 1).tolist()
-                found[name] = low, high
-        return found
+                intervals[name] = low, high
+        return intervals
 
 
 def value_intervals(answers: Values, values: dict[str, float]) -> dict[str, Interval]:
     """Return the intervals that follow from the counts, for a model of scores or of risks."""
     if answers.task == "survival":
-        return {"c_index": concordance_interval(values["c_index"], *answers.counted().outcomes)}
+        times, events = answers.counted().outcomes
+        return {"c_index": concordance_interval(values["c_index"], times, events)}
     units = len(np.unique(answers.units))
     return {
         "spearman": correlation_interval(values["spearman"], units, of_ranks=True),
@@ -122,7 +132,8 @@ def scarcest(answers: Predictions | Values) -> int:
     if isinstance(answers, Predictions):
         return min(_units_by_class(answers, answers.labels).values())
     if answers.task == "survival":
-        return int(answers.counted().outcomes[1].sum())
+        _, events = answers.counted().outcomes
+        return int(events.sum())
     return len(np.unique(answers.units))
 
 
@@ -142,6 +153,7 @@ def handful_finding(scarce: list[str]) -> Finding:
 
 
 def _scarce(answers: Predictions | Values, positive: str | None) -> Iterator[str]:
+    """Yield each count that is too small, in words."""
     units = len(np.unique(answers.units))
     if answers.task == "survival" and scarcest(answers) < FEW:
         yield count(scarcest(answers), "event")
@@ -160,8 +172,8 @@ def _scarce(answers: Predictions | Values, positive: str | None) -> Iterator[str
 
 
 def _scarce_scores(answers: Values, units: int) -> Iterator[str]:
-    """A score that is nearly always the same is a rare class by another name."""
-    truths = answers.outcomes[0]
+    """Yield the count of units that lack the usual score, if they are as few as a rare class."""
+    truths, _ = answers.outcomes
     scores, repeats = np.unique(truths, return_counts=True)
     usual = scores[repeats.argmax()]
     unusual_units = len(np.unique(answers.units[truths != usual]))
@@ -170,6 +182,7 @@ def _scarce_scores(answers: Values, units: int) -> Iterator[str]:
 
 
 def _units_by_class(answers: Predictions, labels: np.ndarray) -> dict[str, int]:
+    """Return how many units have a sample with each of the classes in `labels`."""
     return {
         answers.classes[label]: len(np.unique(answers.units[labels == label]))
         for label in np.unique(labels)

@@ -13,7 +13,9 @@ from scipy.optimize import brentq
 from scipy.special import betaincinv, ndtr, ndtri, stdtrit
 
 TAIL = 0.025
+"""The probability beyond each end of an interval."""
 _Z = float(ndtri(1 - TAIL))
+# Differences smaller than this are rounding error.
 _NEARLY_ZERO = 1e-12
 
 Interval = tuple[float, float]
@@ -21,7 +23,7 @@ NO_INTERVAL = math.nan, math.nan
 
 
 def effective_units(sizes: np.ndarray) -> float:
-    """Return how many equal units would weigh as evenly as units of these sizes (Kish)."""
+    """Return how many equal units would weigh as evenly as units of these sizes (Kish, 1965)."""
     if not sizes.any():
         return 0.0
     return float(sizes.sum() ** 2 / np.square(sizes).sum())
@@ -71,12 +73,13 @@ def share_gain_interval(gains: np.ndarray, totals: np.ndarray) -> Interval:
     if not counted.any():
         return NO_INTERVAL
     reach = float(np.abs(gains[counted] / totals[counted]).max()) or 1.0
+    # A gain from -reach to reach is mapped to a share from 0 to 1, and its interval back again.
     low, high = share_interval((totals + gains / reach) / 2, totals)
     return reach * (2 * low - 1), reach * (2 * high - 1)
 
 
 def binomial_interval(share: float, units: float) -> Interval:
-    """Return the interval of Clopper and Pearson, for a count that need not be whole."""
+    """Return the interval of Clopper and Pearson (1934), for a count that need not be whole."""
     hits = share * units
     misses = units - hits
     low = betaincinv(hits, misses + 1, TAIL) if hits > _NEARLY_ZERO else 0
@@ -111,7 +114,10 @@ def auroc_interval(value: float, members: np.ndarray, others: np.ndarray) -> Int
     group_sizes = (positives + negatives) / 2
 
     def variance(truth: float) -> float:
-        by_class = list(map(partial(ranking_variance, truth), pairs, group_sizes))
+        by_class = [
+            ranking_variance(truth, class_pairs, group_size)
+            for class_pairs, group_size in zip(pairs, group_sizes, strict=True)
+        ]
         of_mean = sum(by_class) / len(by_class) / independent_classes
         return max(of_mean, ranking_variance(truth, units**2, units))
 
@@ -170,7 +176,10 @@ def bootstrap_interval(draws: np.ndarray, units: int) -> Interval:
 
 
 def _lower_end(shares: np.ndarray, weights: np.ndarray, unseen_weight: float) -> float:
-    """Add a unit with a share of 0, and match a beta distribution to the mean of them all."""
+    """Return the lower end of the interval of the units' weighted mean share.
+
+    One more unit with a share of 0 is added, and a beta distribution is matched to their mean.
+    """
     shares = np.append(shares, 0)
     weights = np.append(weights, unseen_weight)
     weights = weights / weights.sum()

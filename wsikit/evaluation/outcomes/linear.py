@@ -1,7 +1,6 @@
 """Linear models of an outcome on a few columns: least squares for a score, and Cox's for a time."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,20 +15,28 @@ from wsikit.errors import WsikitError
 _FOLDS = 5
 # Worth about one patient. Without it, a category that has no event has no finite weight.
 _RIDGE = 1.0
+# Where the likelihood has no maximum, these keep the weights small enough to exponentiate.
+_COX_STEP_LIMITS = {"max_trust_radius": 2, "maxiter": 20}
 
 Split = tuple[Indices, Indices]
 """The samples to train on, and those to test."""
 
 
 def cross_validation(labels: Indices, *groupings: Indices) -> list[Split]:
-    """By the first grouping that has enough groups."""
-    everything = np.arange(len(labels))
+    """Return stratified folds by the first of `groupings` that has enough groups, or none."""
     for groups in groupings:
-        with suppress(WsikitError):
-            folds = min(_FOLDS, len(np.unique(groups)))
-            fold_of = assign_folds(labels, groups, folds)
-            return [(everything[fold_of != k], everything[fold_of == k]) for k in range(folds)]
+        folds = min(_FOLDS, len(np.unique(groups)))
+        try:
+            fold_of_sample = assign_folds(labels, groups, folds)
+        except WsikitError:
+            continue
+        return [holding_out(fold_of_sample == fold) for fold in range(folds)]
     return []
+
+
+def holding_out(is_tested: np.ndarray) -> Split:
+    """Return the split that tests the marked samples, and trains on the rest."""
+    return np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
 
 def held_out_values(
@@ -38,53 +45,67 @@ def held_out_values(
     outcomes: tuple[np.ndarray, np.ndarray],
     splits: Sequence[Split],
     *,
-    last_rises: bool = False,
+    last_must_rise: bool = False,
 ) -> np.ndarray:
-    """Each tested row's score or risk. A risk of 0 is its training part's mean, so folds pool.
+    """Return each tested row's score or risk, from a model of its split's training rows.
 
-    With `last_rises`, the last column is left out of a fit that would use it backwards.
+    A risk of 0 is the mean of those training rows, so the folds can be pooled. With
+    `last_must_rise`, the last column is left out of a fit that would give it a negative weight.
     """
+    truths, observed = outcomes
     values = np.zeros(len(table))
     for train, test in splits:
         scaled = StandardScaler().fit(table[train]).transform(table)
-        numbers, observed = (each[train] for each in outcomes)
-        weights = _weights(task, scaled[train], numbers, observed)
-        if last_rises and weights[-1] < 0:
-            weights = np.append(_weights(task, scaled[train, :-1], numbers, observed), 0)
-        values[test] = scaled[test] @ weights + (numbers.mean() if task == "regression" else 0)
+        weights = _fit_weights(task, scaled[train], truths[train], observed[train])
+        if last_must_rise and weights[-1] < 0:
+            weights = _fit_weights(task, scaled[train, :-1], truths[train], observed[train])
+            weights = np.append(weights, 0)
+        intercept = truths[train].mean() if task == "regression" else 0
+        values[test] = scaled[test] @ weights + intercept
     return values
-
-
-def _weights(task: str, table: np.ndarray, numbers: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    if task == "regression":
-        return Ridge(_RIDGE).fit(table, numbers).coef_
-    if not observed.any():
-        return np.zeros(table.shape[1])
-    return cox(table, numbers, observed, np.full(table.shape[1], _RIDGE))[0]
 
 
 def cox(
     table: np.ndarray, times: np.ndarray, events: np.ndarray, ridge: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's log hazard ratio and its standard error, with Efron's method for ties.
+    """Return each column's log hazard ratio and its standard error (Cox, 1972).
 
-    `ridge` holds an L2 penalty for each column, which statsmodels' own fit does not take with
-    standard errors.
+    Ties are handled by Efron's method (1977). `ridge` holds an L2 penalty for each column, which
+    statsmodels' own fit does not take with standard errors.
     """
     from statsmodels.duration.hazard_regression import PHReg
 
     model = PHReg(rankdata(times, "dense"), table, events.astype(int), ties="efron")
 
+    def loss(weights: np.ndarray) -> float:
+        return ridge @ weights**2 / 2 - model.loglike(weights)
+
+    def gradient(weights: np.ndarray) -> np.ndarray:
+        return ridge * weights - model.score(weights)
+
     def curvature(weights: np.ndarray) -> np.ndarray:
         return np.diag(ridge) - model.hessian(weights)
 
     with np.errstate(all="ignore"):
-        found = minimize(
-            lambda weights: ridge @ weights**2 / 2 - model.loglike(weights),
+        best = minimize(
+            loss,
             np.zeros(table.shape[1]),
-            jac=lambda weights: ridge * weights - model.score(weights),
+            jac=gradient,
             hess=curvature,
             method="trust-exact",
-            options={"max_trust_radius": 2, "maxiter": 20},
+            options=_COX_STEP_LIMITS,
         )
-    return found.x, np.sqrt(np.abs(np.diag(np.linalg.pinv(found.hess))))
+    variances = np.diag(np.linalg.pinv(best.hess))
+    return best.x, np.sqrt(np.abs(variances))
+
+
+def _fit_weights(
+    task: str, table: np.ndarray, truths: np.ndarray, observed: np.ndarray
+) -> np.ndarray:
+    """Return a weight for each column, by ridge regression or by a penalised Cox model."""
+    if task == "regression":
+        return Ridge(_RIDGE).fit(table, truths).coef_
+    if not observed.any():
+        return np.zeros(table.shape[1])
+    weights, _ = cox(table, truths, observed, np.full(table.shape[1], _RIDGE))
+    return weights

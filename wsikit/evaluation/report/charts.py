@@ -1,9 +1,9 @@
-"""The report's figures, as SVG."""
+"""The report's charts, as SVG. Each function draws one on the figure that `render` gives it."""
 
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import matplotlib
@@ -15,18 +15,35 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
-from wsikit.evaluation.metrics import confidence_bins, confusion_matrix
+from wsikit.evaluation.bootstrap import confidence_bins
+from wsikit.evaluation.metrics import confusion_matrix
+from wsikit.evaluation.outcomes.survival import kaplan_meier, risk_groups
+from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
+from wsikit.results.aggregation import HIGH_RISK
 
 Curves = Mapping[str, Sequence[float]]
 """A value per epoch, under names such as `train_loss` and `val_accuracy`."""
 
 # Okabe and Ito's colours, without the yellow, which is too pale for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#777777")
-_RIGHT, _WRONG = COLOURS[:2]
-GUIDE: dict[str, Any] = {"color": "#999999", "linewidth": 0.8, "linestyle": ":"}
+_BLUE, _ORANGE = COLOURS[:2]
+_GREY = "#999999"
+GUIDE: dict[str, Any] = {"color": _GREY, "linewidth": 0.8, "linestyle": ":"}
 _UNIT_RANGE = (-0.02, 1.02)
+# With more classes than this, the cells of a confusion matrix are too small for numbers.
 _MAX_NUMBERED_CLASSES = 20
+_DARK_CELL_SHARE = 0.55
+_CELL_WIDTH_INCHES = 0.6
+_CELL_HEIGHT_INCHES = 0.45
+_LETTER_INCHES = 0.07
+_MAX_NAME_LETTERS = 32
+_LEGEND_ROWS = 18
+_HISTOGRAM_BARS = 20
+# More dots than this are drawn as a picture, which keeps the page small.
+_MAX_VECTOR_DOTS = 2000
+# A score with no more distinct values than this is a grade, whose dots would hide each other.
+_MAX_GRADES = 12
 _STYLE: Any = {
     "font.size": 9,
     "font.family": "sans-serif",
@@ -42,6 +59,7 @@ _STYLE: Any = {
 
 
 def render(draw: Callable[[Figure], None]) -> bytes:
+    """Return the SVG of what `draw` puts on a new figure. Equal charts give equal bytes."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser sets the text, in its own fonts.
         figure = Figure(figsize=(9, 3.4), layout="constrained")
@@ -52,24 +70,30 @@ def render(draw: Callable[[Figure], None]) -> bytes:
 
 
 def confusion(predictions: Predictions, figure: Figure) -> None:
+    """Draw the confusion matrix, with a row for each class that has samples."""
     counts = confusion_matrix(predictions)
     present = np.flatnonzero(counts.sum(axis=1))
-    counts, names = counts[present], [_short(name) for name in predictions.classes]
+    counts = counts[present]
     shares = counts / counts.sum(axis=1, keepdims=True)
-    label_inches = 0.07 * max(map(len, names))
-    slanted = label_inches > 0.6
-    figure.set_size_inches(
-        min(1.9 + label_inches + 0.6 * len(names), 12),
-        min(1.2 + slanted * 0.6 * label_inches + 0.45 * len(present), 11),
-    )
+    names = [_shortened(name) for name in predictions.classes]
+
+    label_inches = _LETTER_INCHES * max(len(name) for name in names)
+    slant: dict[str, Any] = {}
+    slant_inches = 0.0
+    if label_inches > _CELL_WIDTH_INCHES:
+        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        slant_inches = 0.6 * label_inches
+    width_inches = 1.9 + label_inches + _CELL_WIDTH_INCHES * len(names)
+    height_inches = 1.2 + slant_inches + _CELL_HEIGHT_INCHES * len(present)
+    figure.set_size_inches(min(width_inches, 12), min(height_inches, 11))
+
     axes = figure.subplots()
     mesh = axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=1)
-    for (row, column), number in np.ndenumerate(counts):
-        if len(names) <= _MAX_NUMBERED_CLASSES:
-            colour = "white" if shares[row, column] > 0.55 else "black" if number else "#999999"
+    if len(names) <= _MAX_NUMBERED_CLASSES:
+        for (row, column), number in np.ndenumerate(counts):
+            colour = _number_colour(shares[row, column])
             axes.text(column + 0.5, row + 0.5, f"{number:,}", ha="center", va="center", c=colour)
-    tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axes.set_xticks(np.arange(len(names)) + 0.5, names, **tilt)  # type: ignore[arg-type]
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, **slant)
     axes.set_yticks(np.arange(len(present)) + 0.5, [names[index] for index in present])
     axes.set(xlabel="Predicted", ylabel="True", ylim=(len(present), 0))
     axes.spines[:].set_visible(False)
@@ -78,85 +102,179 @@ def confusion(predictions: Predictions, figure: Figure) -> None:
 
 
 def ranking(predictions: Predictions, shown: Sequence[int], figure: Figure) -> None:
-    """ROC and precision-recall curves of the `shown` classes, each against the rest."""
-    roc, precise = figure.subplots(1, 2)
-    roc.plot([0, 1], [0, 1], **GUIDE)
-    styles = cycle((colour, dashes) for dashes in ("-", "--", ":") for colour in COLOURS)
+    """Draw the ROC and precision-recall curves of the `shown` classes, each against the rest."""
+    roc_axes, precision_axes = figure.subplots(1, 2)
+    roc_axes.plot([0, 1], [0, 1], **GUIDE)
+    styles = cycle(product(("-", "--", ":"), COLOURS))
     lines = []
-    for index, (colour, dashes) in zip(shown, styles, strict=False):
-        truth, scores = predictions.labels == index, predictions.probabilities[:, index]
-        lines += roc.plot(*roc_curve(truth, scores)[:2], color=colour, linestyle=dashes)
+    for index, (dashes, colour) in zip(shown, styles, strict=False):
+        truth = predictions.labels == index
+        scores = predictions.probabilities[:, index]
+        false_alarms, sensitivity, _ = roc_curve(truth, scores)
+        lines += roc_axes.plot(false_alarms, sensitivity, color=colour, linestyle=dashes)
         precision, recall, _ = precision_recall_curve(truth, scores, drop_intermediate=True)
-        precise.step(recall, precision, where="post", color=colour, linestyle=dashes)
+        precision_axes.step(recall, precision, where="post", color=colour, linestyle=dashes)
         if len(shown) == 1:
-            precise.axhline(truth.mean(), **GUIDE)
-    _square(roc, "1 – specificity", "Sensitivity")
-    _square(precise, "Recall (sensitivity)", "Precision (PPV)")
-    names = [_short(predictions.classes[index]) for index in shown]
-    figure.legend(lines, names, loc="outside right center", ncols=1 + len(names) // 18)
+            precision_axes.axhline(truth.mean(), **GUIDE)
+    _make_unit_square(roc_axes, "1 – specificity", "Sensitivity")
+    _make_unit_square(precision_axes, "Recall (sensitivity)", "Precision (PPV)")
+    names = [_shortened(predictions.classes[index]) for index in shown]
+    figure.legend(lines, names, loc="outside right center", ncols=1 + len(names) // _LEGEND_ROWS)
 
 
 def reliability(predictions: Predictions, figure: Figure) -> None:
-    """The reliability diagram, the confidence of right and wrong answers, accuracy by coverage."""
+    """Draw three panels on how far the model's confidence can be trusted."""
     figure.set_size_inches(9, 3)
-    diagram, histogram, selective = figure.subplots(1, 3)
-    confidence, correct = predictions.confidence, predictions.correct
-    bins = confidence_bins(confidence)
-    sizes = np.bincount(bins)
-    said, right = (
-        np.bincount(bins, each)[sizes > 0] / sizes[sizes > 0] for each in (confidence, correct)
-    )
-    diagram.plot([0, 1], [0, 1], **GUIDE)
-    diagram.plot(said, right, color=_RIGHT, linewidth=0.8)
-    diagram.scatter(said, right, 6 + 90 * sizes[sizes > 0] / sizes.max(), _RIGHT, clip_on=False)
-    _square(diagram, "Confidence", "Accuracy")
-
-    edges = np.linspace(min(np.floor(confidence.min() * 10) / 10, 0.5), 1, 21)
-    for part, colour, name in ((correct, _RIGHT, "Right"), (~correct, _WRONG, "Wrong")):
-        heights = np.histogram(confidence[part].clip(edges[0], 1), edges)[0]
-        histogram.stairs(heights, edges, fill=True, color=colour, alpha=0.25)
-        histogram.stairs(heights, edges, color=colour, label=f"{name} ({part.sum():,})")
-    histogram.set(xlabel="Confidence", ylabel=f"{predictions.noun.capitalize()}s", box_aspect=1)
-    histogram.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    histogram.legend()
-
-    _, coverage, accuracy = accuracy_by_coverage(confidence, correct)
-    selective.plot(coverage, accuracy, color=_RIGHT, marker="." if len(coverage) < 30 else "")
-    if predictions.uncertain is not None and (answered := ~predictions.uncertain).any():
-        selective.plot(answered.mean(), correct[answered].mean(), "o", color=_WRONG)
-    _square(selective, "Coverage (share answered)", "Accuracy")
-    selective.set_ylim(min(np.floor(accuracy.min() * 10) / 10, 0.9) - 0.01, 1.01)
+    left, middle, right = figure.subplots(1, 3)
+    _draw_reliability_diagram(predictions, left)
+    _draw_confidence_histogram(predictions, middle)
+    _draw_accuracy_by_coverage(predictions, right)
 
 
 def training(runs: Sequence[Curves], figure: Figure) -> None:
-    """A panel per quantity, with a line per fold for the training and the validation part."""
+    """Draw a panel per quantity, with a line per fold for the training and the validation part."""
     figure.set_size_inches(9, 3)
-    parts = {"train": ("Training", _RIGHT), "val": ("Validation", _WRONG)}
+    styles = {"train": ("Training", _BLUE), "val": ("Validation", _ORANGE)}
     panels: dict[str, list[tuple[str, Sequence[float]]]] = {}
-    for name, values in (item for run in runs for item in run.items()):
-        part, _, quantity = name.partition("_")
-        if part not in parts:
-            part, quantity = "train", name
-        panels.setdefault(quantity, []).append((part, values))
-    lines: dict[str, Line2D] = {}
-    row = figure.subplots(1, len(panels), squeeze=False)[0]
+    for curves in runs:
+        for name, values in curves.items():
+            part, _, quantity = name.partition("_")
+            if part not in styles:
+                part, quantity = "train", name
+            panels.setdefault(quantity, []).append((part, values))
+
+    legend: dict[str, Line2D] = {}
+    [row] = figure.subplots(1, len(panels), squeeze=False)
     for axes, (quantity, series) in zip(row, panels.items(), strict=True):
         for part, values in series:
-            (lines[parts[part][0]],) = axes.plot(
+            label, colour = styles[part]
+            [line] = axes.plot(
                 np.arange(len(values)) + 1,
                 values,
-                color=parts[part][1],
+                color=colour,
                 linewidth=1.4 if len(runs) == 1 else 0.9,
                 marker="." if len(values) < 15 else "",
             )
+            legend[label] = line
         axes.set(xlabel="Epoch", ylabel=quantity.replace("_", " ").capitalize())
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    figure.legend(list(lines.values()), list(lines), loc="outside right center")
+    figure.legend(list(legend.values()), list(legend), loc="outside right center")
 
 
-def _square(axes: Axes, across: str, up: str) -> None:
-    axes.set(xlabel=across, ylabel=up, xlim=_UNIT_RANGE, ylim=_UNIT_RANGE, box_aspect=1)
+def predicted_against_true(answers: Values, figure: Figure) -> None:
+    """Draw each answer against its true score. Scores on a few grades are spread sideways."""
+    figure.set_size_inches(4.6, 4.4)
+    axes = figure.subplots()
+    truths, _ = answers.outcomes
+    grades = np.unique(truths)
+    x, y = truths, answers.values
+    if 1 < len(grades) <= _MAX_GRADES < len(truths):
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(truths))
+        x = truths + jitter * np.diff(grades).min()
+        axes.set_xticks(grades)
+    ends = min(x.min(), y.min()), max(x.max(), y.max())
+    axes.plot(ends, ends, **GUIDE)
+    opacity = float(np.clip(12 / np.sqrt(len(truths)), 0.1, 0.8))
+    dots = axes.scatter(x, y, s=14, c=_BLUE, alpha=opacity, linewidths=0)
+    dots.set_rasterized(len(truths) > _MAX_VECTOR_DOTS)
+    name = answers.outcome.name
+    axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}", box_aspect=1)
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= 32 else f"{name[:31]}…"
+def survival_curves(patients: Values, figure: Figure) -> None:
+    """Draw the Kaplan-Meier curves of the risk groups, over the numbers still at risk."""
+    figure.set_size_inches(7, 4.4)
+    axes, table = figure.subplots(2, 1, sharex=True, height_ratios=(6, 1))
+    groups = risk_groups(patients)
+    all_times, _ = patients.outcomes
+    end = all_times.max() or 1
+    round_times = MaxNLocator(7, steps=[1, 2, 5]).tick_values(0, end)
+    ticks = [time for time in round_times if 0 <= time <= end]
+    for row, (name, (times, events)) in enumerate(groups.items()):
+        colour = _ORANGE if name == HIGH_RISK else _BLUE
+        _draw_survival_curve(times, events, f"{name} ({len(times):,})", colour, axes)
+        for tick in ticks:
+            at_risk = f"{np.sum(times >= tick):,}"
+            table.text(tick, row, at_risk, ha="center", va="center", color=colour)
+    axes.set(ylabel="Share with no event", ylim=(0, 1.02), xlim=(-0.04 * end, 1.02 * end))
+    axes.set(xticks=ticks, xlabel=patients.outcome.headings[0])
+    axes.tick_params(labelbottom=True)
+    axes.legend()
+    table.set_yticks(range(len(groups)), list(groups))
+    table.set_ylim(len(groups) - 0.5, -0.5)
+    table.set_title("Still at risk", loc="left", fontsize=9)
+    table.tick_params(length=0, labelbottom=False)
+    table.spines[:].set_visible(False)
+
+
+def _draw_reliability_diagram(predictions: Predictions, axes: Axes) -> None:
+    """Draw the accuracy in each bin of confidence, with a dot that grows with its samples."""
+    bins = confidence_bins(predictions.confidence)
+    all_sizes = np.bincount(bins)
+    is_filled = all_sizes > 0
+    sizes = all_sizes[is_filled]
+    confidence = np.bincount(bins, predictions.confidence)[is_filled] / sizes
+    accuracy = np.bincount(bins, predictions.correct)[is_filled] / sizes
+    axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.plot(confidence, accuracy, color=_BLUE, linewidth=0.8)
+    axes.scatter(confidence, accuracy, s=6 + 90 * sizes / sizes.max(), c=_BLUE, clip_on=False)
+    _make_unit_square(axes, "Confidence", "Accuracy")
+
+
+def _draw_confidence_histogram(predictions: Predictions, axes: Axes) -> None:
+    """Draw how confident the right answers are, and the wrong ones."""
+    confidence, correct = predictions.confidence, predictions.correct
+    lowest = min(_down_to_a_tenth(confidence.min()), 0.5)
+    edges = np.linspace(lowest, 1, _HISTOGRAM_BARS + 1)
+    for part, colour, name in ((correct, _BLUE, "Right"), (~correct, _ORANGE, "Wrong")):
+        heights, _ = np.histogram(confidence[part].clip(lowest, 1), edges)
+        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.25)
+        axes.stairs(heights, edges, color=colour, label=f"{name} ({part.sum():,})")
+    axes.set(xlabel="Confidence", ylabel=f"{predictions.noun.capitalize()}s", box_aspect=1)
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend()
+
+
+def _draw_accuracy_by_coverage(predictions: Predictions, axes: Axes) -> None:
+    """Draw the accuracy of the most confident answers, with a dot where the model abstains."""
+    _, coverage, accuracy = accuracy_by_coverage(predictions.confidence, predictions.correct)
+    axes.plot(coverage, accuracy, color=_BLUE, marker="." if len(coverage) < 30 else "")
+    if predictions.uncertain is not None and not predictions.uncertain.all():
+        answered = ~predictions.uncertain
+        axes.plot(answered.mean(), predictions.correct[answered].mean(), "o", color=_ORANGE)
+    _make_unit_square(axes, "Coverage (share answered)", "Accuracy")
+    lowest = min(_down_to_a_tenth(accuracy.min()), 0.9)
+    axes.set_ylim(lowest - 0.01, 1.01)
+
+
+def _draw_survival_curve(
+    times: np.ndarray, events: np.ndarray, label: str, colour: str, axes: Axes
+) -> None:
+    """Draw one group's curve in its interval, with a mark at each censoring."""
+    steps, shares, low, high = kaplan_meier(times, events)
+    axes.step(steps, shares, where="post", color=colour, label=label)
+    axes.fill_between(steps, low, high, step="post", color=colour, alpha=0.15, linewidth=0)
+    censored = np.unique(times[~events])
+    heights = shares[np.searchsorted(steps, censored, "right") - 1]
+    axes.plot(censored, heights, "|", color=colour, markersize=6)
+
+
+def _make_unit_square(axes: Axes, xlabel: str, ylabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=_UNIT_RANGE, ylim=_UNIT_RANGE, box_aspect=1)
+
+
+def _number_colour(share: float) -> str:
+    """Return a colour that can be read on the cell of this share. A zero is dimmed."""
+    if share > _DARK_CELL_SHARE:
+        return "white"
+    return "black" if share else _GREY
+
+
+def _down_to_a_tenth(value: float) -> float:
+    return np.floor(value * 10) / 10
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= _MAX_NAME_LETTERS:
+        return name
+    return f"{name[: _MAX_NAME_LETTERS - 1]}…"

@@ -8,18 +8,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
-from wsikit.evaluation.metrics import (
-    Answers,
-    Estimate,
-    Scores,
-    confusion_matrix,
-    resamplable,
-    score,
-)
+from wsikit.evaluation.metrics import Answers, Estimate, confusion_matrix, resamplable, score
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.evaluation.report.outcomes import outcome_figures
 
+# The shares of the most confident answers at which a report gives the accuracy.
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
 
 Json = dict[str, Any]
@@ -102,8 +96,11 @@ def assess(
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
 ) -> Json:
-    """`subgroups` gives, under each heading, every sample's value."""
-    predictions = resamplable(predictions)[0]
+    """Return the figures of the predictions as a whole, of each fold and of each subgroup.
+
+    `subgroups` gives, under each heading, every sample's value.
+    """
+    predictions, _ = resamplable(predictions)
     metrics = {
         **_summary(predictions, positive),
         "task": predictions.task,
@@ -117,34 +114,31 @@ def assess(
     else:
         metrics |= _class_figures(predictions, positive)
     if predictions.folds is not None:
-        folds = list(_parts(predictions, positive, predictions.folds).values())
+        folds = list(_summaries_by(predictions.folds, predictions, positive).values())
         metrics["folds"] = folds
-        metrics["across_folds"] = _spread(folds) | {
-            "per_class": {
-                name: _spread([fold["per_class"][name] for fold in folds])
-                for name in predictions.classes
-            }
-        }
+        metrics["across_folds"] = _across_folds(folds, predictions.classes)
     if subgroups:
-        metrics["subgroups"] = {
-            heading: _parts(predictions, positive, np.array([each or "(blank)" for each in values]))
-            for heading, values in subgroups.items()
-        }
+        metrics["subgroups"] = {}
+        for heading, values in subgroups.items():
+            keys = np.array([value or "(blank)" for value in values])
+            metrics["subgroups"][heading] = _summaries_by(keys, predictions, positive)
     return metrics
 
 
 def _class_figures(predictions: Predictions, positive: str | None) -> Json:
-    supports = np.bincount(predictions.labels, minlength=len(predictions.classes))
+    """Return the confusion matrix, the score of a constant guess, and what abstaining gains."""
+    class_sizes = np.bincount(predictions.labels, minlength=len(predictions.classes))
+    commonest = class_sizes.argmax()
     guess = replace(
         predictions,
-        probabilities=np.tile(supports / supports.sum(), (len(predictions), 1)),
-        predicted=np.full(len(predictions), supports.argmax()),
+        probabilities=np.tile(class_sizes / class_sizes.sum(), (len(predictions), 1)),
+        predicted=np.full(len(predictions), commonest),
     )
     metrics: Json = {
         "confusion_matrix": confusion_matrix(predictions).tolist(),
         "baseline": {
-            "class": predictions.classes[supports.argmax()],
-            **score(guess, positive, 0).values,
+            "class": predictions.classes[commonest],
+            **score(guess, positive, resamples=0).values,
         },
         "coverage": _coverage(predictions),
     }
@@ -158,34 +152,46 @@ def _class_figures(predictions: Predictions, positive: str | None) -> Json:
 
 
 def _summary(predictions: Answers, positive: str | None) -> Json:
-    scores = score(predictions, positive)
-    labels = predictions.labels if isinstance(predictions, Predictions) else np.zeros(0, int)
-    supports = np.bincount(labels, minlength=len(predictions.classes)).tolist()
+    """Return the overall and per-class figures, with the counts that they rest on."""
+    estimates = score(predictions, positive)
+    per_class = {}
+    if isinstance(predictions, Predictions):
+        for index, name in enumerate(predictions.classes):
+            samples = int(np.sum(predictions.labels == index))
+            per_class[name] = {"samples": samples, **_with_intervals(estimates.per_class[name])}
     return {
-        **_with_intervals(scores.overall),
+        **_with_intervals(estimates.overall),
         "samples": len(predictions),
         "units": len(np.unique(predictions.units)),
-        "per_class": {
-            name: {"samples": support, **_with_intervals(figures)}
-            for (name, figures), support in zip(scores.per_class.items(), supports, strict=True)
-        },
+        "per_class": per_class,
     }
 
 
-def _parts(predictions: Answers, positive: str | None, keys: np.ndarray) -> dict[str, Json]:
-    parts = {}
+def _summaries_by(keys: np.ndarray, predictions: Answers, positive: str | None) -> dict[str, Json]:
+    """Return a summary of the samples that have each distinct key."""
+    summaries = {}
     for members in members_by_key(keys):
-        parts[str(keys[members[0]])] = _summary(predictions.select(members), positive)
-    return parts
+        key = str(keys[members[0]])
+        summaries[key] = _summary(predictions.select(members), positive)
+    return summaries
 
 
-def _with_intervals(figures: dict[str, Estimate]) -> Json:
-    intervals = {name: each.interval for name, each in figures.items()}
-    return {**Scores(figures, {}).values, "intervals": intervals}
+def _with_intervals(estimates: dict[str, Estimate]) -> Json:
+    values = {name: estimate.value_or_none for name, estimate in estimates.items()}
+    intervals = {name: estimate.interval for name, estimate in estimates.items()}
+    return {**values, "intervals": intervals}
+
+
+def _across_folds(folds: list[Json], classes: Sequence[str]) -> Json:
+    """Return how the overall figures, and those of each class, vary from fold to fold."""
+    per_class = {}
+    for name in classes:
+        per_class[name] = _spread([fold["per_class"][name] for fold in folds])
+    return _spread(folds) | {"per_class": per_class}
 
 
 def _spread(folds: list[Json]) -> Json:
-    """Mean and sample deviation, over the folds in which a figure is defined."""
+    """Return each figure's mean and sample deviation, over the folds in which it is defined."""
     spread = {}
     for name in folds[0]["intervals"]:
         values = [fold[name] for fold in folds if fold[name] is not None]
@@ -198,12 +204,14 @@ def _spread(folds: list[Json]) -> Json:
 
 
 def _coverage(predictions: Predictions) -> list[Json]:
-    bars, coverage, accuracy = accuracy_by_coverage(predictions.confidence, predictions.correct)
+    """Return the accuracy of all the answers, and of ever fewer of the most confident ones."""
+    levels, coverage, accuracy = accuracy_by_coverage(predictions.confidence, predictions.correct)
+    shown = np.unique(np.searchsorted(coverage, _COVERAGES))
     return [
         {
-            "coverage": float(coverage[i]),
-            "accuracy": float(accuracy[i]),
-            "confidence": float(bars[i]),
+            "coverage": float(coverage[index]),
+            "accuracy": float(accuracy[index]),
+            "confidence": float(levels[index]),
         }
-        for i in np.unique(np.searchsorted(coverage, _COVERAGES))[::-1]
+        for index in shown[::-1]
     ]

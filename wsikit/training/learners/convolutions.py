@@ -12,14 +12,19 @@ from torch.nn import functional
 
 
 def tune_for_cpu_bf16(network: nn.Module) -> None:
-    """In place. Weights keep their names, and answers change by rounding alone."""
+    """Give the network's slow convolutions a faster `forward`, in place.
+
+    Weights keep their names, and answers change by rounding alone.
+    """
     for layer in network.modules():
         if type(layer) is not nn.Conv2d:
             continue
-        shape = layer.kernel_size, layer.stride
-        if layer.groups > 1 and shape != ((3, 3), (1, 1)):
+        is_strided = layer.stride != (1, 1)
+        is_slow_depthwise = layer.groups > 1 and (is_strided or layer.kernel_size != (3, 3))
+        is_pointwise = layer.groups == 1 and layer.kernel_size == (1, 1) and not is_strided
+        if is_slow_depthwise:
             layer.forward = partial(_in_float32, layer)  # type: ignore[method-assign]
-        elif layer.groups == 1 and shape == ((1, 1), (1, 1)) and layer.padding == (0, 0):
+        elif is_pointwise and layer.padding == (0, 0):
             layer.forward = partial(_as_product, layer)  # type: ignore[method-assign]
 
 

@@ -12,35 +12,42 @@ from wsikit.training.learners.rows import Rows
 from wsikit.training.objectives import value_objective
 
 PENALTIES = (0.01, 0.05, 0.2, 1.0, 4.0, 16.0, 64.0)
-"""They reach further than those for classes, because an outcome is mostly noise."""
+"""The default penalties. They reach further than for classes: an outcome is mostly noise."""
 
 
 class ValueRegressions(Regressions):
-    """Each fit takes its objective from the samples that it gives any weight to."""
+    """Regressions with one output, on `features` (views × rows, D), standardised in place.
 
-    _curvature = 0.7
+    Each fit takes its objective from the samples that it gives any weight to.
+    """
+
+    _row_curvature = 0.7
 
     def __init__(self, features: Tensor, cohort: Cohort, rows: Rows) -> None:
-        """`features` (views × rows, D) is standardised in place."""
-        super().__init__(features, features.new_ones(len(features), 1), 1)
-        self._cohort, self._rows = cohort, rows
+        # With one class that every row has, each fit starts from an output of 0.
+        super().__init__(features, features.new_ones(len(features), 1), classes=1)
+        self._cohort = cohort
+        self._rows = rows
 
     def fit(self, shares: Tensor, penalties: Sequence[float], rough: bool = False) -> Tensor:
-        trained = shares[:, self._rows.starts].numpy() > 0
-        objectives = [value_objective(self._cohort, np.flatnonzero(each)) for each in trained]
-        self._expected, views = objectives[0].expected, len(self) // len(self._rows)
-        weights, self._targets, self._exposures = (
-            torch.tensor(np.array([self._rows.spread(getattr(it, name)) for it in objectives]))
-            .to(self._table)
-            .repeat(1, views)[:, None]
-            for name in ("weights", "targets", "exposures")
-        )
-        shares = shares.to(weights) * weights[:, 0]
+        is_trained = shares[:, self._rows.starts].numpy() > 0
+        objectives = [value_objective(self._cohort, np.flatnonzero(mask)) for mask in is_trained]
+        self._expected = objectives[0].expected
+        self._targets = self._by_row([objective.targets for objective in objectives])[:, None]
+        self._exposures = self._by_row([objective.exposures for objective in objectives])[:, None]
+        weights = self._by_row([objective.weights for objective in objectives])
+        shares = shares.to(weights) * weights
         return super().fit(shares / shares.sum(1, keepdim=True), penalties, rough)
 
-    def _errors(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+    def _by_row(self, by_sample: list[np.ndarray]) -> Tensor:
+        """Return each fit's values for the samples, repeated for their rows in every view."""
+        views = len(self) // len(self._rows)
+        by_row = np.array([self._rows.spread(values) for values in by_sample])
+        return torch.tensor(by_row).to(self._table).repeat(1, views)
+
+    def _loss_derivatives(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         expected, derivative = self._expected(logits, self._exposures)
         return expected - self._targets, derivative
 
-    def _centred(self, change: Tensor, probabilities: Tensor) -> Tensor:
+    def _felt_change(self, change: Tensor, row_curvatures: Tensor) -> Tensor:
         return change.clone()

@@ -1,6 +1,7 @@
 """Random changes to windows: drawn for a whole epoch at once, and applied a batch at a time."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +13,31 @@ from wsikit.stain.batches import restain
 from wsikit.stain.macenko import REFERENCE
 from wsikit.training.settings import Augmentation
 
+# At a strength of 1, each stain's amount is multiplied by up to e to twice this power, either way,
+# and each part of its unit colour vector moves by up to the second.
 _STAIN_LOG_GAIN = 0.35
-_STAIN_HUE = 0.12
-_BORDER_REACH = 0.85
-_GLASS_SHADES = 225, 252
+_STAIN_HUE_SHIFT = 0.12
+
+# A border is a wavy line with glass beyond it. Its lengths are in half sides of the window, and its
+# distance is from the middle. It stops short of the edges, so some tissue and some glass are left.
+_BORDER_DISTANCE_RANGE = -0.85, 0.8
+_NO_BORDER_DISTANCE = 9
 _BORDER_WIDTH = 0.05
-_WARPS = {"flip", "mirror", "turn", "rotate", "shift", "zoom", "shear"}
+_WAVE_HEIGHT_RANGE = 0, 0.2
+_WAVE_FREQUENCY_RANGE = 1, 6
+_GLASS_SHADE_RANGE = 225, 252
+
+# The narrowest blur that is drawn, as a share of the widest.
+_MIN_BLUR_SHARE = 0.1
+# Scanners sharpen as well as blur, so this share of the blurs are turned round.
+_UNSHARP_SHARE = 1 / 3
+_WARP_SETTINGS = {"flip", "mirror", "turn", "rotate", "shift", "zoom", "shear"}
+# How much red, green and blue add to brightness (ITU-R BT.601).
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Changes(NamedTuple):
-    """A row per window. A step that would change nothing is `None`."""
+    """What to do to each of some windows, with a row per window. An idle step is `None`."""
 
     stains: torch.Tensor
     """(N, 3, 3), in optical density: the normalisation, and then the change of stain."""
@@ -31,7 +46,7 @@ class Changes(NamedTuple):
     colours: torch.Tensor | None = None
     """(N, 3, 6), on a pixel's colour and the window's mean colour."""
     borders: torch.Tensor | None = None
-    """(N, 6): where glass replaces the tissue. See `_borders`."""
+    """(N, 6): where glass replaces the tissue. See `_draw_borders`."""
     blurs: torch.Tensor | None = None
     """(N, K): a kernel that runs along each axis in turn."""
 
@@ -40,31 +55,34 @@ class Changes(NamedTuple):
         """bool (N,): where the border has passed the window's middle."""
         if self.borders is None:
             return np.zeros(len(self.stains), bool)
-        return self.borders[:, 0].numpy() < 0
+        distances = self.borders[:, 0]
+        return distances.numpy() < 0
 
     def to(self, device: torch.device) -> "Changes":
-        return Changes._make(each if each is None else each.to(device) for each in self)
+        return self._map(lambda step: step.to(device))
 
     def part(self, rows: slice) -> "Changes":
-        return Changes._make(each if each is None else each[rows] for each in self)
+        return self._map(lambda step: step[rows])
 
     def apply(self, windows: torch.Tensor) -> torch.Tensor:
-        """uint8 (N, H, W, 3) to float32 (N, 3, H, W) in 0 to 1, as `Preprocessor.to_colours`."""
+        """Return the changed windows, as `Preprocessor.to_colours` returns unchanged ones.
+
+        They go in as uint8 (N, H, W, 3), and come out as float32 (N, 3, H, W) from 0 to 1.
+        """
         if self.borders is not None:
             windows = _with_glass(windows, self.borders)
         images = restain(windows, self.stains)
         if self.colours is not None:
-            pixels, mixing = images.flatten(1, 2), self.colours.mT
-            offset = pixels.mean(1, keepdim=True) @ mixing[:, 3:]
-            images = torch.baddbmm(offset, pixels, mixing[:, :3]).clamp_(0, 1).view_as(images)
+            images = _recoloured(images, self.colours)
         images = images.permute(0, 3, 1, 2)
         if self.blurs is not None:
             images = _filtered(images, self.blurs)
-        if self.warps is None:
-            return images
-        grid = functional.affine_grid(self.warps, list(images.shape), align_corners=False)
-        # Reflected, because a blank corner would look like glass.
-        return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        if self.warps is not None:
+            images = _warped(images, self.warps)
+        return images
+
+    def _map(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> "Changes":
+        return Changes._make(None if step is None else convert(step) for step in self)
 
 
 def draw_changes(
@@ -74,107 +92,161 @@ def draw_changes(
     rng: np.random.Generator,
     relabels: bool = False,
 ) -> Changes:
-    """Changes for windows whose normalising matrices are `stains` (N, 3, 3).
+    """Return random changes for windows whose normalising matrices are `stains` (N, 3, 3).
 
     Glass takes over half of a window only if the caller `relabels` those that are `mostly_glass`.
     """
     count = len(stains)
+    warps = colours = borders = blurs = None
     if amounts.stain:
         basis = (preprocessing.stain_target or REFERENCE).basis
-        stains = stains @ _stains(amounts.stain, basis, count, rng)
+        stains = stains @ _draw_stains(amounts.stain, basis, count, rng)
     if amounts.fade:
         stains = stains * (1 - amounts.fade) ** rng.random((count, 1, 1))
-    warped = any(amounts.model_dump(include=_WARPS).values())
-    warps = _warps(amounts, preprocessing.read_px, count, rng) if warped else None
-    colours = _colours(amounts.colour, count, rng) if amounts.colour else None
-    borders = _borders(amounts.glass, relabels, count, rng) if amounts.glass else None
-    blurs = _blurs(amounts.blur, count, rng) if amounts.blur else None
+    if any(amounts.model_dump(include=_WARP_SETTINGS).values()):
+        warps = _draw_warps(amounts, preprocessing.read_px, count, rng)
+    if amounts.colour:
+        colours = _draw_colours(amounts.colour, count, rng)
+    if amounts.glass:
+        borders = _draw_borders(amounts.glass, relabels, count, rng)
+    if amounts.blur:
+        blurs = _draw_blurs(amounts.blur, count, rng)
     if amounts.sharpen:
-        blurs = _sharpened(np.ones((count, 1)) if blurs is None else blurs, amounts.sharpen, rng)
+        kernels = np.ones((count, 1)) if blurs is None else blurs
+        blurs = _sharpened(kernels, amounts.sharpen, rng)
+    steps = stains, warps, colours, borders, blurs
     return Changes._make(
-        each if each is None else torch.tensor(each, dtype=torch.float32)
-        for each in (stains, warps, colours, borders, blurs)
+        None if step is None else torch.tensor(step, dtype=torch.float32) for step in steps
     )
 
 
-def _stains(strength: float, basis: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Vary each stain's amount (Tellez et al., IEEE TMI 2018), both together, and their hues."""
-    gains = rng.uniform(-1, 1, (count, 3, 1)) + rng.uniform(-1, 1, (count, 1, 1))
-    hues = basis + rng.uniform(-1, 1, (count, 3, 3)) * _STAIN_HUE * strength
+def _draw_stains(
+    strength: float, basis: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return matrices (N, 3, 3) on optical density that vary the stains' amounts and hues.
+
+    Amounts vary for each stain (Tellez et al., IEEE TMI 2018), and for all together.
+    """
+    stain_gains = rng.uniform(-1, 1, (count, 3, 1))
+    shared_gains = rng.uniform(-1, 1, (count, 1, 1))
+    gains = np.exp((stain_gains + shared_gains) * _STAIN_LOG_GAIN * strength)
+    hues = basis + rng.uniform(-1, 1, (count, 3, 3)) * _STAIN_HUE_SHIFT * strength
     hues /= np.linalg.norm(hues, axis=2, keepdims=True)
-    return np.linalg.inv(basis) @ (np.exp(gains * _STAIN_LOG_GAIN * strength) * hues)
+    return np.linalg.inv(basis) @ (gains * hues)
 
 
-def _warps(
+def _draw_warps(
     amounts: Augmentation, size_px: tuple[int, int], count: int, rng: np.random.Generator
 ) -> np.ndarray:
+    """Return affine maps (N, 2, 3) that turn, shear, zoom, flip and shift."""
     angles = np.radians(rng.uniform(-1, 1, count) * amounts.rotate)
     if amounts.turn:
         turns = 4 if size_px[0] == size_px[1] else 2
         angles += rng.integers(turns, size=count) * 2 * np.pi / turns
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     linear = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
+
     shears = np.tan(np.radians(rng.uniform(-1, 1, (count, 1)) * amounts.shear))
     linear[:, 0] += shears * linear[:, 1]
     linear *= 1 + rng.uniform(-1, 1, (count, 1, 1)) * amounts.zoom
-    flipped = (rng.random((count, 2)) < 0.5) & [amounts.flip or amounts.mirror, amounts.flip]
-    linear[flipped] *= -1
-    # The grid runs from -1 to 1 along both sides, which would skew an oblong window.
+    may_flip = [amounts.flip or amounts.mirror, amounts.flip]  # Along x, and along y.
+    is_flipped = (rng.random((count, 2)) < 0.5) & may_flip
+    linear[is_flipped] *= -1
+
+    # The grid runs from -1 to 1 along both sides. That would skew an oblong window, and it makes
+    # a shift by a whole side 2.
     linear *= np.outer(np.reciprocal(size_px, dtype=float), size_px)
     shifts = rng.uniform(-2, 2, (count, 2, 1)) * amounts.shift
     return np.concatenate([linear, shifts], axis=2)
 
 
-def _colours(amount: float, count: int, rng: np.random.Generator) -> np.ndarray:
+def _draw_colours(amount: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return matrices (N, 3, 6) that vary brightness, contrast, saturation, hue and tint."""
     brightness, contrast, saturation = 1 + rng.uniform(-1, 1, (3, count, 1, 1)) * amount
-    hue = rng.uniform(-1, 1, (count, 1, 1)) * amount * np.pi / 2
+    angle = rng.uniform(-1, 1, (count, 1, 1)) * amount * np.pi / 2
+    # The hue turns about the axis of the greys, by Rodrigues' formula.
     about_grey = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
-    turned = np.cos(hue) * np.eye(3) + np.sin(hue) * about_grey + (1 - np.cos(hue)) / 3
-    grey = np.tile(_LUMA, (3, 1))
-    mixed = turned @ (saturation * np.eye(3) + (1 - saturation) * grey)
-    lamp = brightness * (1 + rng.uniform(-0.5, 0.5, (count, 3, 1)) * amount)
-    return lamp * np.concatenate([contrast * mixed, (1 - contrast) * grey], axis=2)
+    turn_hue = np.cos(angle) * np.eye(3) + np.sin(angle) * about_grey + (1 - np.cos(angle)) / 3
+    to_grey = np.tile(_LUMA, (3, 1))
+    saturate = saturation * np.eye(3) + (1 - saturation) * to_grey
+
+    from_pixel = contrast * (turn_hue @ saturate)
+    from_window_mean = (1 - contrast) * to_grey
+    tint = 1 + rng.uniform(-0.5, 0.5, (count, 3, 1)) * amount
+    return brightness * tint * np.concatenate([from_pixel, from_window_mean], axis=2)
 
 
-def _blurs(deviation_px: float, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Gaussians, of which a third are turned into the unsharp mask that undoes them."""
-    reach = math.ceil(2 * deviation_px)
-    offsets = np.arange(-reach, reach + 1)
-    kernels = np.exp(-0.5 * (offsets / rng.uniform(0.1, 1, (count, 1)) / deviation_px) ** 2)
-    kernels /= kernels.sum(1, keepdims=True)
-    return np.where(rng.random((count, 1)) < 1 / 3, 1.5 * (offsets == 0) - kernels / 2, kernels)
+def _draw_blurs(deviation_px: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return kernels (N, K): Gaussians, some turned into the unsharp mask that undoes them."""
+    reach_px = math.ceil(2 * deviation_px)
+    offsets = np.arange(-reach_px, reach_px + 1)
+    width_shares = rng.uniform(_MIN_BLUR_SHARE, 1, (count, 1))
+    gaussians = np.exp(-0.5 * (offsets / width_shares / deviation_px) ** 2)
+    gaussians /= gaussians.sum(axis=1, keepdims=True)
+    identity = np.where(offsets == 0, 1.0, 0.0)
+    unsharp_masks = 1.5 * identity - 0.5 * gaussians
+    return np.where(rng.random((count, 1)) < _UNSHARP_SHARE, unsharp_masks, gaussians)
 
 
 def _sharpened(kernels: np.ndarray, most: float, rng: np.random.Generator) -> np.ndarray:
+    """Return the kernels two entries wider, less a random share of their second differences."""
     padded = np.pad(kernels, [(0, 0), (2, 2)])
-    return padded[:, 1:-1] - rng.uniform(0, most, (len(kernels), 1)) * np.diff(padded, 2)
+    shares = rng.uniform(0, most, (len(kernels), 1))
+    return padded[:, 1:-1] - shares * np.diff(padded, n=2)
 
 
-def _filtered(images: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
-    planes = functional.pad(images, [kernels.shape[1] // 2] * 4, "replicate").transpose(0, 1)
-    for kernel in (kernels[:, None, None], kernels[:, None, :, None]):
-        planes = functional.conv2d(planes, kernel, groups=len(kernels))
-    return planes.transpose(0, 1).clamp(0, 1)
-
-
-def _borders(share: float, past_middle: bool, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A wavy line across `share` of the windows, as `_with_glass` takes it. Sides run from -1 to 1.
+def _draw_borders(
+    share: float, past_middle: bool, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return a wavy line across `share` of the windows, as `_with_glass` takes them: (N, 6).
 
     Labelled tiles come from inside the tissue. A model that never saw its edge takes that for fat.
     """
-    nearest = -_BORDER_REACH if past_middle else 0
-    distance = np.where(rng.random(count) < share, rng.uniform(nearest, 0.8, count), 9)
+    nearest, farthest = _BORDER_DISTANCE_RANGE
+    has_border = rng.random(count) < share
+    distance = rng.uniform(nearest if past_middle else 0, farthest, count)
+    distance[~has_border] = _NO_BORDER_DISTANCE
     direction, phase = rng.uniform(0, 2 * np.pi, (2, count))
-    height, frequency = rng.uniform(0, 0.2, count), rng.uniform(1, 6, count)
-    shade = rng.uniform(*_GLASS_SHADES, count)
+    height = rng.uniform(*_WAVE_HEIGHT_RANGE, count)
+    frequency = rng.uniform(*_WAVE_FREQUENCY_RANGE, count)
+    shade = rng.uniform(*_GLASS_SHADE_RANGE, count)
     return np.column_stack([distance, direction, phase, height, frequency, shade])
 
 
 def _with_glass(windows: torch.Tensor, borders: torch.Tensor) -> torch.Tensor:
+    """Return uint8 windows (N, H, W, 3) with plain glass beyond their borders."""
     distance, direction, phase, height, frequency, shade = borders.T[..., None, None]
-    y, x = (torch.linspace(-1, 1, side, device=windows.device) for side in windows.shape[1:3])
-    across = x * direction.cos() + y[:, None] * direction.sin()
-    along = x * direction.sin() - y[:, None] * direction.cos()
+    y = torch.linspace(-1, 1, windows.shape[1], device=windows.device)[:, None]
+    x = torch.linspace(-1, 1, windows.shape[2], device=windows.device)
+    across = x * direction.cos() + y * direction.sin()
+    along = x * direction.sin() - y * direction.cos()
     beyond = across - distance - height * (frequency * along + phase).sin()
     glass = (beyond / _BORDER_WIDTH).clamp_(0, 1)
     return torch.lerp(windows.float(), shade[..., None], glass[..., None]).round_().byte()
+
+
+def _recoloured(images: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
+    """Return images (N, H, W, 3) with each one's matrix (3, 6) applied to its colours."""
+    pixels = images.flatten(1, 2)
+    from_pixel, from_window_mean = colours.mT.split(3, dim=1)
+    offset = pixels.mean(1, keepdim=True) @ from_window_mean
+    return torch.baddbmm(offset, pixels, from_pixel).clamp_(0, 1).view_as(images)
+
+
+def _filtered(images: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
+    """Return images (N, 3, H, W) with each one's own kernel run along its rows and its columns."""
+    margin_px = kernels.shape[1] // 2
+    padded = functional.pad(images, [margin_px] * 4, "replicate")
+    # With the images in the place of channels, a grouped convolution gives each its own kernel.
+    planes = padded.transpose(0, 1)
+    planes = functional.conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
+    planes = functional.conv2d(planes, kernels[:, None, :, None], groups=len(kernels))
+    return planes.transpose(0, 1).clamp(0, 1)
+
+
+def _warped(images: torch.Tensor, warps: torch.Tensor) -> torch.Tensor:
+    """Return images (N, 3, H, W) under their affine maps."""
+    grid = functional.affine_grid(warps, list(images.shape), align_corners=False)
+    # Reflected, because a blank corner would look like glass.
+    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
