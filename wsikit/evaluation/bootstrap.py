@@ -1,8 +1,8 @@
 """Every figure of merit, for many resamples of patients at once.
 
-This is the cluster bootstrap (Field and Welsh, J R Stat Soc B 69:369, 2007). A resample only changes
-how often each patient counts, so everything is first summed per patient, and all resamples are then
-a few matrix products. Calling a library once for each of 2,000 resamples takes minutes.
+This is the cluster bootstrap (Field and Welsh, J R Stat Soc B 69:369, 2007). A resample only
+changes how often each patient counts, so everything is first summed per patient, and all resamples
+are then a few matrix products. Calling a library once for each of 2,000 resamples takes minutes.
 
 A *draw* is one weighting of the patients. The first draw is the data as it is, and the rest are
 resamples. NaN means that a figure is undefined in a draw.

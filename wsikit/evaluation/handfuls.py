@@ -21,8 +21,8 @@ from wsikit.evaluation.predictions import Predictions
 
 FEW = 20
 """Patients or events. Under this, one more mistake moves a share by over 0.05."""
-HANDFUL = "Some figures rest on only"
-"""How each such finding begins."""
+HANDFUL_CODE = "handful"
+"""The code of the finding that figures rest on few patients or events."""
 SHARES = "accuracy", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv"
 """The figures whose interval from the counts is exact, and needs no resampling."""
 
@@ -61,7 +61,9 @@ class UnitCounts:
         if true.any(axis=0).all():
             # Average precision is a mean over the positives (Boyd, Eng and Page, ECML 2013).
             positives = effective_units((true / true.sum(axis=0)).sum(axis=1))
-            intervals["average_precision"] = binomial_interval(values["average_precision"], positives)
+            intervals["average_precision"] = binomial_interval(
+                values["average_precision"], positives
+            )
         return intervals
 
     def overall_intervals(
@@ -69,7 +71,9 @@ class UnitCounts:
     ) -> dict[str, Interval]:
         """Return the intervals of the overall figures, whose observed `values` are given."""
         means = self.class_intervals(self.present, values)
-        headline = means if positive_index is None else self.class_intervals([positive_index], values)
+        headline = (
+            means if positive_index is None else self.class_intervals([positive_index], values)
+        )
         accuracy = share_interval(self.hits.sum(axis=1), self.sizes)
         overall = {
             "accuracy": accuracy,
@@ -79,7 +83,9 @@ class UnitCounts:
         }
         return headline | overall | self._beyond_chance(accuracy)
 
-    def gain_intervals(self, other: "UnitCounts", positive_index: int | None) -> dict[str, Interval]:
+    def gain_intervals(
+        self, other: "UnitCounts", positive_index: int | None
+    ) -> dict[str, Interval]:
         """Return the intervals of this model's shares less another's, on the same samples."""
         # The other model may have other classes, or the same in another order.
         same_class = np.equal.outer(np.array(other.classes), np.array(self.classes))
@@ -106,7 +112,10 @@ class UnitCounts:
         true = self.true.sum(axis=0) / self.sizes.sum()
         predicted = self.predicted.sum(axis=0) / self.sizes.sum()
         chance = true @ predicted
-        scales = {"kappa": 1 - chance, "mcc": np.sqrt((1 - true @ true) * (1 - predicted @ predicted))}
+        scales = {
+            "kappa": 1 - chance,
+            "mcc": np.sqrt((1 - true @ true) * (1 - predicted @ predicted)),
+        }
         intervals = {}
         for name, scale in scales.items():
             if scale > 0:
@@ -146,10 +155,10 @@ def handfuls(answers: Predictions | Values, positive: str | None) -> list[Findin
 def handful_finding(scarce: list[str]) -> Finding:
     """Return the warning for these counts in words, such as `2 events`."""
     message = (
-        f"{HANDFUL} {'; '.join(scarce)}. They may change much with more data, so go by their "
-        "intervals."
+        f"Some figures rest on only {'; '.join(scarce)}. They may change much with more data, so "
+        "go by their intervals."
     )
-    return Finding("warning", message)
+    return Finding("warning", message, code=HANDFUL_CODE)
 
 
 def _scarce(answers: Predictions | Values, positive: str | None) -> Iterator[str]:

@@ -9,7 +9,7 @@ from wsikit.cohorts.groups import connect, patient_keys
 from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import members_by_key
+from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN
 from wsikit.results.header import Verdict
@@ -17,63 +17,77 @@ from wsikit.results.patients import Pooling
 
 
 def by_patient(slides: Answers, positive: str | None) -> tuple[Answers | None, Finding]:
-    """The pooled predictions, if they can be had, and a sentence on how they were pooled.
+    """Return the pooled predictions, if they can be had, and a sentence on the pooling.
 
     The answers are pooled as `classify` pools them. In the truth, one positive slide makes a
     positive patient.
     """
     if isinstance(slides, Values):
         return _by_mean(slides)
-    members = members_by_key(connect(patient_keys(slides.samples)))
-    target = -1 if positive is None else slides.classes.index(positive)
-    mixed = [own for own in members if len(set(slides.labels[own])) > 1]
-    if unclear := [own for own in mixed if target not in slides.labels[own]]:
+    slides_by_patient = members_by_key(connect(patient_keys(slides.samples)))
+    labels = []
+    unclear_patients = []
+    for rows in slides_by_patient:
+        label = _patient_label(slides, rows, positive)
+        if label is None:
+            unclear_patients.append(str(slides.samples[rows[0]].patient))
+        labels.append(label)
+    if unclear_patients:
         message = (
             "There are no figures by patient, because some patients' slides have different labels "
             f"and none is the class that {Option('positive')} names."
         )
-        names = tuple(str(slides.samples[own[0]].patient) for own in unclear)
-        return None, Finding("note", message, names)
+        return None, Finding("note", message, tuple(unclear_patients))
 
     pooling = slides.pooling or Pooling((positive,) if positive else ())
-    unsure = np.zeros(len(slides), bool) if slides.uncertain is None else slides.uncertain
-    verdicts = [
-        Verdict(
-            label=UNCERTAIN if abstains else slides.classes[top],
-            top=slides.classes[top],
-            scores=scores.tolist(),
-            confidence=scores[top],
-        )
-        for top, scores, abstains in zip(
-            slides.predicted, slides.probabilities, unsure, strict=True
-        )
-    ]
-    patients = [
-        pooling.pool(
-            slides.classes,
-            [verdicts[index] for index in own],
-            None if slides.areas is None else slides.areas[own],
-        )
-        for own in members
-    ]
-    labels = [target if target in slides.labels[own] else slides.labels[own[0]] for own in members]
-    uncertain = np.array([each.label == UNCERTAIN for each in patients])
-    firsts = slides.select(np.array([own[0] for own in members]))
+    verdicts = []
+    for rows in slides_by_patient:
+        slide_verdicts = [_verdict(slides, row) for row in rows]
+        areas = None if slides.areas is None else slides.areas[rows]
+        verdicts.append(pooling.pool(slides.classes, slide_verdicts, areas))
+    uncertain = np.array([verdict.label == UNCERTAIN for verdict in verdicts])
+    can_abstain = uncertain.any() or slides.uncertain is not None
+    first_slides = slides.select(np.array([rows[0] for rows in slides_by_patient]))
     pooled = replace(
-        firsts,
-        samples=[Sample(each.path, each.patient or each.name) for each in firsts.samples],
+        first_slides,
+        samples=[Sample(slide.path, slide.patient or slide.name) for slide in first_slides.samples],
         labels=np.array(labels),
-        probabilities=np.array([each.scores for each in patients]),
-        predicted=np.array([slides.classes.index(each.top) for each in patients]),
+        probabilities=np.array([verdict.scores for verdict in verdicts]),
+        predicted=np.array([slides.classes.index(verdict.top) for verdict in verdicts]),
         noun="patient",
-        uncertain=uncertain if uncertain.any() or slides.uncertain is not None else None,
+        uncertain=uncertain if can_abstain else None,
     )
     return pooled, Finding("note", pooling.describe())
 
 
-def _by_mean(samples: Values) -> tuple[Values | None, Finding]:
-    pooled = samples.by_case()
-    if len(pooled) > len(np.unique(connect(patient_keys(samples.samples)))):
-        message = f"There are no figures by patient, because a patient's {samples.noun}s differ"
-        return None, Finding("note", f"{message} in their '{samples.outcome.headings[0]}'.")
-    return pooled, Finding("note", f"A patient's value is the mean over their {samples.noun}s.")
+def _patient_label(slides: Predictions, rows: np.ndarray, positive: str | None) -> int | None:
+    """Return a patient's true class, or `None` if their slides differ and none is positive."""
+    labels = set(slides.labels[rows].tolist())
+    if positive is not None and slides.classes.index(positive) in labels:
+        return slides.classes.index(positive)
+    return labels.pop() if len(labels) == 1 else None
+
+
+def _verdict(slides: Predictions, row: int) -> Verdict:
+    """Return one slide's answer in the form that `classify` pools."""
+    top = slides.predicted[row]
+    abstains = slides.uncertain is not None and slides.uncertain[row]
+    return Verdict(
+        label=UNCERTAIN if abstains else slides.classes[top],
+        top=slides.classes[top],
+        scores=slides.probabilities[row].tolist(),
+        confidence=slides.probabilities[row, top],
+    )
+
+
+def _by_mean(answers: Values) -> tuple[Values | None, Finding]:
+    """Return each patient's mean value, unless some patient has several true outcomes."""
+    pooled = answers.by_case()
+    patients = len(np.unique(connect(patient_keys(answers.samples))))
+    if len(pooled) > patients:
+        message = (
+            f"There are no figures by patient, because a patient's {answers.noun}s differ in "
+            f"their '{answers.outcome.headings[0]}'."
+        )
+        return None, Finding("note", message)
+    return pooled, Finding("note", f"A patient's value is the mean over their {answers.noun}s.")

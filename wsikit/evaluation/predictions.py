@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,35 +22,68 @@ from wsikit.slides.remote.paths import as_path
 if TYPE_CHECKING:
     import pandas as pd
 
+# The columns of predictions.csv that say whose a sample is, named as the fields of `Sample`.
+_ID_COLUMNS = "patient", "slide", "site"
+
 
 def members_by_key(keys: np.ndarray) -> list[np.ndarray]:
-    """The indices of each distinct key, in the keys' sorted order."""
+    """Return the indices of each distinct key, in the keys' sorted order."""
     order = np.argsort(keys, kind="stable")
-    return np.split(order, np.unique(keys[order], return_index=True)[1][1:])
+    _, starts = np.unique(keys[order], return_index=True)
+    return np.split(order, starts[1:])
 
 
 def noun_of(cohort: Cohort) -> str:
+    """Return what the cohort's samples are: a `patient`, a `slide`, a `tile` or an `image`."""
     if cohort.merged is not None:
         return "patient"
-    tiles = all(sample.region for sample in cohort.samples)
-    return "slide" if cohort.has_sections else "tile" if tiles else "image"
+    if cohort.has_sections:
+        return "slide"
+    return "tile" if all(sample.region for sample in cohort.samples) else "image"
 
 
-def read_scored(
-    path: Path,
-) -> tuple[list[dict[str, str]], list[Sample], np.ndarray, np.ndarray | None]:
-    """The rows of a predictions.csv, with their samples, units and folds."""
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = [{key: unescape(it) for key, it in row.items()} for row in csv.DictReader(file)]
-    samples = []
-    for row in rows:
-        ids = (row.get(role) or None for role in ("label", "patient", "slide", "site"))
-        box = Box(*(float(row[edge]) for edge in REGION)) if row.get(REGION[0]) else None
-        sample = Sample(as_path(row["path"]), row["path"], *ids)  # type: ignore[arg-type]
-        samples.append(replace(sample, region=box, source=row.get("source", "")))
-    cases = [each.patient or each.slide or each.name for each in samples]
-    folds = np.array([int(row["fold"]) - 1 for row in rows]) if "fold" in rows[0] else None
-    return rows, samples, np.unique(cases, return_inverse=True)[1], folds
+class StoredRows(NamedTuple):
+    """The rows of a predictions.csv, with what every task reads from them."""
+
+    rows: list[dict[str, str]]
+    samples: list[Sample]
+    units: np.ndarray
+    folds: np.ndarray | None
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredRows":
+        rows = []
+        with path.open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file):
+                rows.append({heading: unescape(cell) for heading, cell in row.items()})
+        samples = [_sample_of(row) for row in rows]
+        unit_names = [sample.patient or sample.slide or sample.name for sample in samples]
+        _, units = np.unique(unit_names, return_inverse=True)
+        folds = None
+        if "fold" in rows[0]:
+            folds = np.array([int(row["fold"]) - 1 for row in rows])
+        return cls(rows, samples, units, folds)
+
+
+def _sample_of(row: dict[str, str]) -> Sample:
+    region = None
+    if row.get(REGION[0]):
+        region = Box(*(float(row[edge]) for edge in REGION))
+    return Sample(
+        as_path(row["path"]),
+        row["path"],
+        label=row.get("label") or None,
+        patient=row.get("patient") or None,
+        slide=row.get("slide") or None,
+        site=row.get("site") or None,
+        region=region,
+        source=row.get("source", ""),
+    )
+
+
+def as_written(numbers: np.ndarray) -> list[float]:
+    """Return a model's outputs with the seven digits that float32 holds."""
+    return [float(f"{number:.7g}") for number in numbers]
 
 
 class Scored(ABC):
@@ -69,22 +102,24 @@ class Scored(ABC):
         return "classification"
 
     @abstractmethod
-    def _answers(self) -> dict[str, Sequence[object]]:
-        """The columns that hold the truth and the model's answer."""
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
+        """Return the columns that hold the truth and the model's answer."""
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def select(self, indices: np.ndarray) -> Self:
+        """Return the answers for these samples alone."""
         arrays: dict[str, Any] = {
             name: value[indices]
             for name, value in vars(self).items()
             if isinstance(value, np.ndarray)
         }
-        return replace(self, samples=[self.samples[i] for i in indices], **arrays)  # type: ignore[type-var]
+        samples = [self.samples[index] for index in indices]
+        return replace(self, samples=samples, **arrays)  # type: ignore[type-var]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each sample, with the columns of predictions.csv.
+        """Return a table with a row for each sample, and the columns of predictions.csv.
 
         Examples
         --------
@@ -100,26 +135,28 @@ class Scored(ABC):
         columns = self._columns()
         write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
-    @property
-    def _has_ids(self) -> bool:
-        """A patient's bag has, and its path is that of its first slide."""
-        return any(sample.patient for sample in self.samples)
-
     def _columns(self) -> dict[str, Sequence[object]]:
-        first = "patient" if self.noun == "patient" and not self._has_ids else "path"
-        columns = {first: [each.name for each in self.samples], **self._answers()}
+        """Return the columns of predictions.csv, without those that would be empty."""
+        samples = self.samples
+        # Pooled slides are named for their patient. A bag has an id, and its first slide's path.
+        is_pooled = self.noun == "patient" and not any(sample.patient for sample in samples)
+        name_heading = "patient" if is_pooled else "path"
+        columns = {name_heading: [sample.name for sample in samples], **self._answer_columns()}
         if self.folds is not None:
             columns["fold"] = (self.folds + 1).tolist()
         if self.uncertain is not None:
             columns["uncertain"] = self.uncertain.astype(int).tolist()
-        for role in ("patient", "slide", "site"):
-            if any(getattr(sample, role) for sample in self.samples):
-                columns[role] = [getattr(sample, role) for sample in self.samples]
-        if len({sample.source for sample in self.samples}) > 1:
-            columns["source"] = [sample.source for sample in self.samples]
-        if any(sample.region for sample in self.samples):
+        for heading in _ID_COLUMNS:
+            ids = [getattr(sample, heading) for sample in samples]
+            if any(ids):
+                columns[heading] = ids
+        sources = [sample.source for sample in samples]
+        if len(set(sources)) > 1:
+            columns["source"] = sources
+        regions = [sample.region for sample in samples]
+        if any(regions):
             for index, edge in enumerate(REGION):
-                columns[edge] = [each.region and each.region[index] for each in self.samples]
+                columns[edge] = [region[index] if region else None for region in regions]
         return columns
 
 
@@ -165,12 +202,17 @@ class Predictions(Scored):
         predicted: np.ndarray | None = None,
         **others: Any,
     ) -> "Predictions":
-        """`classes` name the columns, and default to the cohort's. `predicted` to the top one."""
+        """Return the predictions for a cohort's samples.
+
+        `classes` name the columns of `probabilities`, and default to the cohort's. `predicted`
+        defaults to the most probable class.
+        """
         names = tuple(cohort.classes if classes is None else classes)
+        column_of_label = np.array([names.index(name) for name in cohort.classes])
         return cls(
             samples=cohort.samples,
             classes=names,
-            labels=np.array([names.index(name) for name in cohort.classes])[cohort.labels],
+            labels=column_of_label[cohort.labels],
             probabilities=np.asarray(probabilities, np.float64),
             predicted=np.argmax(probabilities, axis=1) if predicted is None else predicted,
             units=cohort.units,
@@ -181,20 +223,23 @@ class Predictions(Scored):
 
     @classmethod
     def read_csv(cls, path: Path, classes: Sequence[str], unit: str, noun: str) -> "Predictions":
-        """What `write_csv` wrote. The file does not say which images are copies of each other."""
-        rows, samples, units, folds = read_scored(path)
-        flags = [row["uncertain"] == "1" for row in rows if "uncertain" in row]
+        """Read what `write_csv` wrote. It does not say which images are copies of each other."""
+        rows, samples, units, folds = StoredRows.read(path)
+        probabilities = [[row[f"prob_{name}"] for name in classes] for row in rows]
+        uncertain = None
+        if "uncertain" in rows[0]:
+            uncertain = np.array([row["uncertain"] == "1" for row in rows])
         return cls(
             samples,
             tuple(classes),
             labels=np.array([classes.index(row["label"]) for row in rows]),
-            probabilities=np.array([[row[f"prob_{it}"] for it in classes] for row in rows], float),
+            probabilities=np.array(probabilities, float),
             predicted=np.array([classes.index(row["predicted"]) for row in rows]),
             units=units,
             unit=unit,
             noun=noun,
             folds=folds,
-            uncertain=np.array(flags) if flags else None,
+            uncertain=uncertain,
         )
 
     def __repr__(self) -> str:
@@ -209,11 +254,11 @@ class Predictions(Scored):
         """The probability of the predicted class."""
         return self.probabilities[np.arange(len(self)), self.predicted]
 
-    def _answers(self) -> dict[str, Sequence[object]]:
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
         columns: dict[str, Sequence[object]] = {
             "label": [self.classes[index] for index in self.labels],
             "predicted": [self.classes[index] for index in self.predicted],
         }
-        for name, values in zip(self.classes, self.probabilities.T, strict=True):
-            columns[f"prob_{name}"] = [float(f"{value:.7g}") for value in values]
+        for name, probabilities in zip(self.classes, self.probabilities.T, strict=True):
+            columns[f"prob_{name}"] = as_written(probabilities)
         return columns

@@ -13,8 +13,8 @@ from sklearn import metrics
 
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label, expected_events, from_labels
 from wsikit.cohorts.samples import Sample
-from wsikit.evaluation.metrics import score
 from wsikit.evaluation.bootstrap import ValueSums
+from wsikit.evaluation.metrics import score
 from wsikit.evaluation.outcomes.survival import kaplan_meier, survival_figures
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.report.outcomes import clinical_gain

@@ -11,7 +11,7 @@ from tests.cohorts.making import write_images
 from tests.evaluation.making import predictions_of
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.samples import Sample
-from wsikit.evaluation.report.page import write_report
+from wsikit.evaluation.report.page import Evaluation, write_report
 
 CLASSES = ("<script>alert(1)</script>", "=1+1 $\\x$ 癌")
 
@@ -93,3 +93,15 @@ def test_one_class_from_one_patient_is_reported_with_its_limits(tmp_path):
     assert (metrics["auroc"], metrics["unit"]) == (None, "image")
     assert "AUROC<b>undefined" in page
     assert "of one patient, so the intervals resample images" in page
+
+
+def test_a_report_whose_findings_have_no_codes_still_prints_its_warnings(tmp_path, no_charts):
+    predictions = predictions_of([0, 1, 0, 1, 0, 1], [0.1, 0.8, 0.99, 0.45, 0.3, 0.7])
+    written = write_report(tmp_path, predictions, title="Few", colour=predictions)
+    assert "does not beat the colour baseline" in repr(written)
+    assert "rest on only 6 patients" in repr(written)
+    stored = json.loads((tmp_path / "metrics.json").read_bytes())
+    for finding in stored["findings"]:
+        del finding["code"]
+    (tmp_path / "metrics.json").write_text(json.dumps(stored))
+    assert repr(Evaluation.read(tmp_path)) == repr(written)

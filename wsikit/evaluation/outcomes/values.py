@@ -13,7 +13,7 @@ from wsikit.cohorts.findings import count
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label, from_labels
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.evaluation.predictions import Scored, noun_of, read_scored
+from wsikit.evaluation.predictions import Scored, StoredRows, as_written, noun_of
 from wsikit.results.aggregation import risk_group
 
 
@@ -42,23 +42,34 @@ class Values(Scored):
 
     @classmethod
     def of(cls, cohort: Cohort, values: np.ndarray, **others: Any) -> "Values":
+        """Return the values for a cohort's samples."""
         assert cohort.outcome is not None
-        values = np.asarray(values, np.float64)
-        arrays = values, cohort.units, cohort.cases
-        return cls(cohort.samples, cohort.outcome, *arrays, cohort.unit, noun_of(cohort), **others)
+        return cls(
+            samples=cohort.samples,
+            outcome=cohort.outcome,
+            values=np.asarray(values, np.float64),
+            units=cohort.units,
+            cases=cohort.cases,
+            unit=cohort.unit,
+            noun=noun_of(cohort),
+            **others,
+        )
 
     @classmethod
     def read_csv(cls, path: Path, outcome: OutcomeColumns, unit: str, noun: str) -> "Values":
-        rows, samples, units, folds = read_scored(path)
-        if outcome.task == "survival":
-            labels = (as_label(float(row["time"]), row["event"] == "1") for row in rows)
-        else:
-            labels = (as_label(float(row["label"])) for row in rows)
-        samples = [replace(it, label=label) for it, label in zip(samples, labels, strict=True)]
-        keys = [f"{own} {it.label}" for own, it in zip(units, samples, strict=True)]
-        values = np.array([row["value"] for row in rows], float)
-        cases = np.unique(keys, return_inverse=True)[1]
-        return cls(samples, outcome, values, units, cases, unit, noun, folds)
+        """Read what `write_csv` wrote. It does not hold the clinical columns."""
+        stored = StoredRows.read(path)
+        samples, case_names = [], []
+        for row, sample, unit_number in zip(stored.rows, stored.samples, stored.units, strict=True):
+            if outcome.task == "survival":
+                label = as_label(float(row["time"]), row["event"] == "1")
+            else:
+                label = as_label(float(row["label"]))
+            samples.append(replace(sample, label=label))
+            case_names.append(f"{unit_number} {label}")
+        values = np.array([row["value"] for row in stored.rows], float)
+        _, cases = np.unique(case_names, return_inverse=True)
+        return cls(samples, outcome, values, stored.units, cases, unit, noun, stored.folds)
 
     def __repr__(self) -> str:
         return f"<Values of {self.outcome.name} for {count(len(self), self.noun)}>"
@@ -73,21 +84,28 @@ class Values(Scored):
         return from_labels([sample.label for sample in self.samples])
 
     def by_case(self) -> "Values":
-        """A row for each patient's outcome, with their mean value, as `classify` gives it."""
-        _, first, index = np.unique(self.cases, return_index=True, return_inverse=True)
-        pooled = self.select(first)
-        named = [Sample(it.path, it.patient or it.name, it.label) for it in pooled.samples]
-        values = np.bincount(index, self.values) / np.bincount(index)
-        return replace(pooled, samples=named, values=values, noun=self.unit)
+        """Return a row for each patient's outcome, with their mean value as `classify` gives it."""
+        _, first_rows, case_of_row = np.unique(self.cases, return_index=True, return_inverse=True)
+        firsts = self.select(first_rows)
+        patients = [
+            Sample(sample.path, sample.patient or sample.name, sample.label)
+            for sample in firsts.samples
+        ]
+        means = np.bincount(case_of_row, self.values) / np.bincount(case_of_row)
+        return replace(firsts, samples=patients, values=means, noun=self.unit)
 
     def counted(self) -> "Values":
-        """The rows that figures count. A patient dies once, however many slides they gave."""
+        """Return the rows that figures count. A patient dies once, whatever their slides."""
         return self.by_case() if self.task == "survival" else self
 
-    def _answers(self) -> dict[str, Sequence[object]]:
-        numbers, observed = self.outcomes
-        values = [float(f"{value:.7g}") for value in self.values]
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
+        truths, observed = self.outcomes
+        values = as_written(self.values)
         if self.task == "regression":
-            return {"label": numbers.tolist(), "value": values}
-        truth = {"time": numbers.tolist(), "event": observed.astype(int).tolist()}
-        return truth | {"value": values, "predicted": list(map(risk_group, values))}
+            return {"label": truths.tolist(), "value": values}
+        return {
+            "time": truths.tolist(),
+            "event": observed.astype(int).tolist(),
+            "value": values,
+            "predicted": [risk_group(value) for value in values],
+        }

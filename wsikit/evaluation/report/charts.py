@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.bootstrap import confidence_bins
+from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.metrics import confusion_matrix
 from wsikit.evaluation.outcomes.survival import kaplan_meier, risk_groups
 from wsikit.evaluation.outcomes.values import Values
@@ -26,10 +26,10 @@ Curves = Mapping[str, Sequence[float]]
 """A value per epoch, under names such as `train_loss` and `val_accuracy`."""
 
 # Okabe and Ito's colours, without the yellow, which is too pale for a line.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#777777")
-_BLUE, _ORANGE = COLOURS[:2]
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#777777")
+_BLUE, _ORANGE = _COLOURS[:2]
 _GREY = "#999999"
-GUIDE: dict[str, Any] = {"color": _GREY, "linewidth": 0.8, "linestyle": ":"}
+_GUIDE: dict[str, Any] = {"color": _GREY, "linewidth": 0.8, "linestyle": ":"}
 _UNIT_RANGE = (-0.02, 1.02)
 # With more classes than this, the cells of a confusion matrix are too small for numbers.
 _MAX_NUMBERED_CLASSES = 20
@@ -104,8 +104,8 @@ def confusion(predictions: Predictions, figure: Figure) -> None:
 def ranking(predictions: Predictions, shown: Sequence[int], figure: Figure) -> None:
     """Draw the ROC and precision-recall curves of the `shown` classes, each against the rest."""
     roc_axes, precision_axes = figure.subplots(1, 2)
-    roc_axes.plot([0, 1], [0, 1], **GUIDE)
-    styles = cycle(product(("-", "--", ":"), COLOURS))
+    roc_axes.plot([0, 1], [0, 1], **_GUIDE)
+    styles = cycle(product(("-", "--", ":"), _COLOURS))
     lines = []
     for index, (dashes, colour) in zip(shown, styles, strict=False):
         truth = predictions.labels == index
@@ -115,7 +115,7 @@ def ranking(predictions: Predictions, shown: Sequence[int], figure: Figure) -> N
         precision, recall, _ = precision_recall_curve(truth, scores, drop_intermediate=True)
         precision_axes.step(recall, precision, where="post", color=colour, linestyle=dashes)
         if len(shown) == 1:
-            precision_axes.axhline(truth.mean(), **GUIDE)
+            precision_axes.axhline(truth.mean(), **_GUIDE)
     _make_unit_square(roc_axes, "1 – specificity", "Sensitivity")
     _make_unit_square(precision_axes, "Recall (sensitivity)", "Precision (PPV)")
     names = [_shortened(predictions.classes[index]) for index in shown]
@@ -173,7 +173,7 @@ def predicted_against_true(answers: Values, figure: Figure) -> None:
         x = truths + jitter * np.diff(grades).min()
         axes.set_xticks(grades)
     ends = min(x.min(), y.min()), max(x.max(), y.max())
-    axes.plot(ends, ends, **GUIDE)
+    axes.plot(ends, ends, **_GUIDE)
     opacity = float(np.clip(12 / np.sqrt(len(truths)), 0.1, 0.8))
     dots = axes.scatter(x, y, s=14, c=_BLUE, alpha=opacity, linewidths=0)
     dots.set_rasterized(len(truths) > _MAX_VECTOR_DOTS)
@@ -215,7 +215,7 @@ def _draw_reliability_diagram(predictions: Predictions, axes: Axes) -> None:
     sizes = all_sizes[is_filled]
     confidence = np.bincount(bins, predictions.confidence)[is_filled] / sizes
     accuracy = np.bincount(bins, predictions.correct)[is_filled] / sizes
-    axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.plot([0, 1], [0, 1], **_GUIDE)
     axes.plot(confidence, accuracy, color=_BLUE, linewidth=0.8)
     axes.scatter(confidence, accuracy, s=6 + 90 * sizes / sizes.max(), c=_BLUE, clip_on=False)
     _make_unit_square(axes, "Confidence", "Accuracy")

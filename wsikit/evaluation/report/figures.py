@@ -5,16 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from wsikit.evaluation.calibration import accuracy_by_coverage
+from wsikit.evaluation.handfuls import HANDFUL_CODE
 from wsikit.evaluation.metrics import Answers, Estimate, confusion_matrix, resamplable, score
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.evaluation.report.outcomes import outcome_figures
+from wsikit.evaluation.report.wording import UNBEATEN_CODE
 
 # The shares of the most confident answers at which a report gives the accuracy.
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
+# How these findings began in the releases that stored no codes.
+_CODES_BY_OLD_OPENING = {
+    "The model does not beat the colour baseline": UNBEATEN_CODE,
+    "Some figures rest on only": HANDFUL_CODE,
+}
 
 Json = dict[str, Any]
 
@@ -89,6 +96,16 @@ class Metrics(Figures):
     baselines: dict[str, dict[str, float | None]] = {}
     about: dict[str, str] = {}
     findings: list[Json] = []
+
+    @field_validator("findings")
+    @classmethod
+    def _add_missing_codes(cls, findings: list[Json]) -> list[Json]:
+        """Give the findings of an earlier release's file the codes that they would have today."""
+        for finding in findings:
+            for opening, code in _CODES_BY_OLD_OPENING.items():
+                if finding["message"].startswith(opening):
+                    finding.setdefault("code", code)
+        return findings
 
 
 def assess(

@@ -16,14 +16,15 @@ from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.evaluation.baselines import against_colour
+from wsikit.evaluation.bootstrap import PER_CLASS
 from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.leakage import HELD_OUT, Independence
-from wsikit.evaluation.metrics import PER_CLASS, RESAMPLES, Answers, resamplable
+from wsikit.evaluation.metrics import RESAMPLES, Answers, resamplable
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report import charts, outcome_charts
-from wsikit.evaluation.report.figures import Metrics, assess
+from wsikit.evaluation.report import charts
+from wsikit.evaluation.report.figures import Json, Metrics, assess
 from wsikit.evaluation.report.outcomes import cautions, clinical_gain
 from wsikit.evaluation.report.wording import (
     MAIN_FIGURES,
@@ -43,8 +44,9 @@ from wsikit.slides.opening import open_slide
 
 REPORT_FILES = ("metrics.json", "predictions.csv", "predictions-by-patient.csv", "report.html")
 FORMAT_VERSION = 1
-_MISTAKES = 12
+_SHOWN_MISTAKES = 12
 _PICTURE_PX = 300
+_PICTURE_QUALITY = 88
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,15 @@ class Evaluation:
 
     @classmethod
     def read(cls, out: Path) -> "Evaluation":
+        """Read back what `write_report` wrote into `out`."""
+        table = out / "predictions.csv"
         try:
             metrics = Metrics.model_validate(json.loads((out / "metrics.json").read_bytes()))
-            table, nouns = out / "predictions.csv", (metrics.unit, metrics.sample)
+            unit, noun = metrics.unit, metrics.sample
             if metrics.task == "classification":
-                return cls(metrics, Predictions.read_csv(table, metrics.classes, *nouns))
+                return cls(metrics, Predictions.read_csv(table, metrics.classes, unit, noun))
             outcome = OutcomeColumns(metrics["task"], tuple(metrics["outcome"]))
-            return cls(metrics, Values.read_csv(table, outcome, *nouns))
+            return cls(metrics, Values.read_csv(table, outcome, unit, noun))
         except (ValueError, LookupError, AttributeError, TypeError) as error:
             raise WsikitError(
                 f"metrics.json or predictions.csv in {out} has been changed. Restore it, or pass "
@@ -102,11 +106,10 @@ def write_report(
     `colour` holds the colour baseline's answers, and `by_site` those with whole sites held out.
     """
     metrics = asdict(independence) | assess(predictions, positive, subgroups)
-    figures, unbeaten = against_colour(predictions, colour, positive)
-    metrics["baselines"] = {"colour": figures}
+    colour_figures, unbeaten = against_colour(predictions, colour, positive)
+    metrics["baselines"] = {"colour": colour_figures}
     resampled, of_one_unit = resamplable(predictions)
     findings = [*unbeaten, *handfuls(resampled, positive), *findings, *of_one_unit]
-    is_of_values = isinstance(predictions, Values)
     if isinstance(predictions, Values):
         metrics["clinical"] = clinical_gain(predictions)
         findings = [*cautions(metrics), *findings]
@@ -114,35 +117,68 @@ def write_report(
         sites = [str(sample.site) for sample in by_site.samples]
         metrics["by_site"] = assess(by_site, positive, {"site": sites})
     patients = None
-    if predictions.unit == "patient" and (predictions.noun == "slide" or is_of_values):
-        patients, how = by_patient(predictions, positive)
+    if _pools_by_patient(predictions):
+        patients, method = by_patient(predictions, positive)
         if patients is None:
-            findings.append(how)
-        elif not is_of_values or len(patients) < len(predictions.counted()):  # type: ignore[union-attr]
-            metrics["by_patient"] = {
-                **assess(patients, positive),
-                "method": with_flags(how.message),
-            }
-    curves = [run for run in curves if run]
+            findings.append(method)
+        elif _adds_figures(patients, predictions):
+            metrics["by_patient"] = assess(patients, positive)
+            metrics["by_patient"]["method"] = with_flags(method.message)
     metrics |= {
         "title": title,
         "about": dict(about or {}),
         "findings": [finding.as_json() for finding in findings],
         "format_version": FORMAT_VERSION,
     }
-    file = Path(__file__).with_name(f"{'values' if is_of_values else 'classes'}.html.jinja")
+    page = _render_page(metrics, predictions, positive, [fold for fold in curves if fold])
+
+    # metrics.json goes first and comes back last, so that it never lies beside another run's files.
+    for name in REPORT_FILES:
+        (out / name).unlink(missing_ok=True)
+    predictions.write_csv(out / "predictions.csv")
+    if patients is not None:
+        patients.write_csv(out / "predictions-by-patient.csv")
+    metrics_text = json.dumps(metrics, indent=1, ensure_ascii=False, allow_nan=False)
+    _write_text(out / "report.html", page)
+    _write_text(out / "metrics.json", metrics_text)
+    return Evaluation(Metrics.model_validate(metrics), predictions)
+
+
+def _pools_by_patient(predictions: Answers) -> bool:
+    """Return whether to pool a patient's samples. Of classes, only whole slides are pooled."""
+    can_pool = predictions.noun == "slide" or isinstance(predictions, Values)
+    return predictions.unit == "patient" and can_pool
+
+
+def _adds_figures(patients: Answers, predictions: Answers) -> bool:
+    """Return whether to show the pooled figures. Those of values may count patients already."""
+    if isinstance(predictions, Values):
+        return len(patients) < len(predictions.counted())
+    return True
+
+
+def _write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", encoding="utf-8", errors="replace")
+
+
+def _render_page(
+    metrics: Json, predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
+) -> str:
+    """Return the HTML of report.html."""
+    name = "values.html.jinja" if isinstance(predictions, Values) else "classes.html.jinja"
     template = load_template(
-        file,
+        Path(__file__).with_name(name),
         of=count,
         p=format_p,
         figure=format_figure,
         interval=format_interval,
         ratio=format_ratio,
     )
-    page = template.render(
+    return template.render(
         metrics=metrics,
-        figures=_figures(predictions, positive, curves),
-        mistakes=_mistakes(predictions),
+        figures=_chart_urls(predictions, positive, curves),
+        mistakes=_worst_mistakes(predictions),
         version=wsikit.__version__,
         figure_name=figure_name,
         overall_figures=overall_figures,
@@ -152,59 +188,63 @@ def write_report(
         RESAMPLES=RESAMPLES,
     )
 
-    # metrics.json goes first and comes back last, so that it never lies beside another run's files.
-    for name in REPORT_FILES:
-        (out / name).unlink(missing_ok=True)
-    predictions.write_csv(out / "predictions.csv")
-    if patients is not None:
-        patients.write_csv(out / "predictions-by-patient.csv")
-    text = json.dumps(metrics, indent=1, ensure_ascii=False, allow_nan=False)
-    for name, content in (("report.html", page), ("metrics.json", text)):
-        with replacing(out / name) as draft:
-            draft.write_text(content + "\n", encoding="utf-8", errors="replace")
-    return Evaluation(Metrics.model_validate(metrics), predictions)
 
-
-def _figures(
+def _chart_urls(
     predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
 ) -> dict[str, str]:
-    drawings = {"training": partial(charts.training, curves)} if curves else {}
+    """Return each chart that suits the task as a data URL, by its name in the template."""
+    drawings = {}
+    if curves:
+        drawings["training"] = partial(charts.training, curves)
     if isinstance(predictions, Predictions):
         drawings["confusion"] = partial(charts.confusion, predictions)
         drawings["reliability"] = partial(charts.reliability, predictions)
-        if len(present := np.unique(predictions.labels).tolist()) > 1:
-            if positive is not None and len(predictions.classes) == 2:
-                present = [predictions.classes.index(positive)]
-            drawings["ranking"] = partial(charts.ranking, predictions, present)
+        ranked = _ranked_classes(predictions, positive)
+        if ranked:
+            drawings["ranking"] = partial(charts.ranking, predictions, ranked)
     elif predictions.task == "survival":
-        drawings["kaplan-meier"] = partial(outcome_charts.survival_curves, predictions.by_case())
+        drawings["kaplan-meier"] = partial(charts.survival_curves, predictions.by_case())
     else:
-        drawings["scatter"] = partial(outcome_charts.scatter, predictions)
+        drawings["scatter"] = partial(charts.predicted_against_true, predictions)
     return {name: image_url(charts.render(draw), "svg+xml") for name, draw in drawings.items()}
 
 
-def _mistakes(predictions: Answers) -> list[dict[str, object]]:
-    """The worst first. A risk alone is neither right nor wrong."""
+def _ranked_classes(predictions: Predictions, positive: str | None) -> list[int]:
+    """Return the classes that get an ROC curve. Of two classes, only the positive one does."""
+    present = np.unique(predictions.labels).tolist()
+    if len(present) < 2:
+        return []
+    if positive is not None and len(predictions.classes) == 2:
+        return [predictions.classes.index(positive)]
+    return present
+
+
+def _worst_mistakes(predictions: Answers) -> list[dict[str, object]]:
+    """Return the most confident wrong classes, or the scores that are furthest off, worst first."""
+    if predictions.task == "survival":
+        return []  # A risk alone is neither right nor wrong.
     if isinstance(predictions, Predictions):
-        sizes = np.where(predictions.correct, 0, predictions.confidence + 1e-12)
-        true, said = np.array(predictions.classes)[[predictions.labels, predictions.predicted]]
+        names = np.array(predictions.classes)
+        true, predicted = names[predictions.labels], names[predictions.predicted]
+        sizes = predictions.confidence
     else:
-        true, said = predictions.outcomes[0], predictions.values
-        sizes = np.abs(said - true) * (predictions.task == "regression")
+        true, predicted = predictions.outcomes[0], predictions.values
+        sizes = np.abs(predicted - true)
+    wrong = np.flatnonzero(predicted != true)
+    worst_first = wrong[np.argsort(-sizes[wrong], kind="stable")]
     return [
         {
             "name": predictions.samples[index].title,
             "label": true[index].item(),
-            "predicted": said[index].item(),
+            "predicted": predicted[index].item(),
             "confidence": sizes[index],
-            "picture": _picture(predictions.samples[index]),
+            "picture": _picture_url(predictions.samples[index]),
         }
-        for index in np.argsort(-sizes, kind="stable")[:_MISTAKES]
-        if sizes[index]
+        for index in worst_first[:_SHOWN_MISTAKES]
     ]
 
 
-def _picture(sample: Sample) -> str | None:
+def _picture_url(sample: Sample) -> str | None:
     try:
         with open_slide(sample.path) as slide:
             box = sample.region or slide.bounds
@@ -212,5 +252,5 @@ def _picture(sample: Sample) -> str | None:
     except WsikitError:
         return None  # The file has gone since it was scored, which should not cost the report.
     jpeg = io.BytesIO()
-    Image.fromarray(pixels).save(jpeg, "JPEG", quality=88)
+    Image.fromarray(pixels).save(jpeg, "JPEG", quality=_PICTURE_QUALITY)
     return image_url(jpeg.getvalue(), "jpeg")

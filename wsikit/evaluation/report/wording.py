@@ -1,33 +1,28 @@
 """Figures in words, the same in the report and on the command line."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wsikit.cohorts.findings import count
-from wsikit.evaluation.handfuls import HANDFUL
-from wsikit.evaluation.metrics import PER_CLASS, Estimate
+from wsikit.evaluation.bootstrap import PER_CLASS
+from wsikit.evaluation.handfuls import HANDFUL_CODE
+from wsikit.evaluation.metrics import Estimate
 
 MAIN_FIGURES = {
     "classification": ("accuracy", "balanced_accuracy", "auroc"),
     "regression": ("spearman", "r2", "mae"),
     "survival": ("c_index",),
 }
+"""The figures of each task that a summary leads with."""
 DECISIVE = {
     "classification": ("accuracy", "auroc"),
     "regression": ("spearman", "r2"),
     "survival": ("c_index",),
 }
-"""Those by which a model is set against a baseline. Higher is better."""
+"""The figures by which a model is set against a baseline. Higher is better."""
 UNBEATEN = "The model does not beat the colour baseline by more than chance"
-OF_VALUES = {
-    "spearman": "Spearman correlation",
-    "pearson": "Pearson correlation",
-    "r2": "R²",
-    "mae": "Mean absolute error",
-    "rmse": "Root mean squared error",
-    "c_index": "C-index",
-}
+UNBEATEN_CODE = "colour_unbeaten"
+"""The code of the finding that says so."""
 NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -44,22 +39,32 @@ NAMES = {
     "brier": "Brier score",
     "log_loss": "Log loss",
     "calibration_error": "Calibration error",
-    **OF_VALUES,
+    "spearman": "Spearman correlation",
+    "pearson": "Pearson correlation",
+    "r2": "R²",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+    "c_index": "C-index",
 }
+_SMALLEST_P = 0.0001
 
 
 def overall_figures(metrics: Mapping[str, Any]) -> list[str]:
-    """Those worth showing. Over two classes, a mean sensitivity or specificity is the balanced
-    accuracy again, and would pass for that of the disease."""
-    names = [name for name in NAMES if name in metrics["intervals"]]
-    if metrics["positive_class"]:
-        return names
-    repeats = ("sensitivity", "specificity", "ppv", "npv") if len(metrics["classes"]) == 2 else ()
-    return [name for name in names if name not in ("macro_f1", *repeats)]
+    """Return the keys of the overall figures that are worth showing.
+
+    With no positive class, F1 is the macro F1 again. Over two classes, a mean sensitivity or
+    specificity is then the balanced accuracy again, and would pass for that of the disease.
+    """
+    hidden: list[str] = []
+    if not metrics["positive_class"]:
+        hidden.append("macro_f1")
+        if len(metrics["classes"]) == 2:
+            hidden += ["sensitivity", "specificity", "ppv", "npv"]
+    return [name for name in NAMES if name in metrics["intervals"] and name not in hidden]
 
 
 def figure_name(name: str, metrics: Mapping[str, Any]) -> str:
-    """An overall figure's name, with the class that it is about."""
+    """Return an overall figure's name, with the class that it is about."""
     if name not in PER_CLASS or (name == "auroc" and len(metrics["classes"]) == 2):
         return NAMES[name]
     positive = None if name == "auroc" else metrics["positive_class"]
@@ -67,17 +72,21 @@ def figure_name(name: str, metrics: Mapping[str, Any]) -> str:
 
 
 def in_a_sentence(name: str) -> str:
-    return NAMES[name].replace("Acc", "acc")
+    """Return a decisive figure's name as it is written inside a sentence."""
+    return "accuracy" if name == "accuracy" else NAMES[name]
 
 
 def format_p(p: float | None) -> str:
-    return "p is undefined" if p is None else "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+    if p is None:
+        return "p is undefined"
+    return f"p < {_SMALLEST_P}" if p < _SMALLEST_P else f"p = {p:.2g}"
 
 
 def format_ratio(ratio: Mapping[str, Any] | None) -> str:
     if ratio is None:
         return "undefined"
-    return "{:.2f} ({:.2f} to {:.2f})".format(ratio["value"], *ratio["interval"])
+    low, high = ratio["interval"]
+    return f"{ratio['value']:.2f} ({low:.2f} to {high:.2f})"
 
 
 def format_figure(value: float | None) -> str:
@@ -89,86 +98,119 @@ def format_interval(interval: Sequence[float] | None) -> str:
 
 
 def format_estimate(estimate: Estimate) -> str:
-    figure = format_figure(None if math.isnan(estimate.value) else estimate.value)
-    return figure if math.isnan(estimate.low) else f"{figure} ({format_interval(estimate[1:])})"
-
-
-def _decisive(figures: Mapping[str, Any], task: str) -> str:
-    return " and ".join(
-        f"{format_figure(figures[it])} {in_a_sentence(it)}" for it in DECISIVE[task]
-    )
+    return _with_interval(estimate.value_or_none, estimate.interval)
 
 
 def summarise(metrics: Mapping[str, Any]) -> str:
-    """The main figures, as lines for a terminal."""
+    """Return the main figures, as lines for a terminal."""
     task = metrics.get("task", "classification")
-    names = MAIN_FIGURES[task] + (
-        ("sensitivity", "specificity") if metrics["positive_class"] else ()
-    )
-    width = max(len(figure_name(name, metrics)) for name in names)
-    heading = count(metrics["samples"], metrics["sample"])
+    scored = count(metrics["samples"], metrics["sample"])
     if metrics["unit"] != metrics["sample"]:
-        heading += f" of {count(metrics['units'], metrics['unit'])}"
+        scored += f" of {count(metrics['units'], metrics['unit'])}"
+    details = _main_lines(metrics, task)
+    details += _class_lines(metrics) if task == "classification" else _value_lines(metrics)
+    details += _comparison_lines(metrics, task)
+    details += _warning_lines(metrics)
+
     lines = [metrics["caveat"]] if metrics.get("caveat") else []
-    lines.append(f"{heading}, with 95% intervals:")
-    for name in names:
-        interval = format_interval(metrics["intervals"][name])
-        line = f"  {figure_name(name, metrics):<{width}}  {format_figure(metrics[name])}"
-        lines.append(f"{line}  ({interval})" if interval else line)
-    lines += _of_classes(metrics) if task == "classification" else _of_values(metrics)
-    if (colour := metrics.get("baselines", {}).get("colour", {})).get(
-        DECISIVE[task][0]
-    ) is not None:
-        lines.append(f"  Mean colour and glass alone score {_decisive(colour, task)}.")
-    if by_site := metrics.get("by_site"):
-        lines.append(f"  With whole sites held out, the model scores {_decisive(by_site, task)}.")
-    for finding in metrics.get("findings", ()):
-        if finding["message"].startswith(UNBEATEN):
-            lines.append(f"  {UNBEATEN}.")
-        if finding["message"].startswith(HANDFUL):
-            lines.append(f"  {finding['message']}")
+    lines.append(f"{scored}, with 95% intervals:")
+    lines += [f"  {line}" for line in details]
     if "by_patient" in metrics:
         lines.append(summarise(metrics["by_patient"]))
     return "\n".join(lines)
 
 
-def _of_classes(metrics: Mapping[str, Any]) -> list[str]:
+def _main_lines(metrics: Mapping[str, Any], task: str) -> list[str]:
+    """Return a small table of the main figures and their intervals."""
+    names = list(MAIN_FIGURES[task])
+    if metrics["positive_class"]:
+        names += ["sensitivity", "specificity"]
+    width = max(len(figure_name(name, metrics)) for name in names)
     lines = []
-    found = {
-        name: part["sensitivity"] for name, part in metrics["per_class"].items() if part["samples"]
+    for name in names:
+        line = f"{figure_name(name, metrics):<{width}}  {format_figure(metrics[name])}"
+        interval = format_interval(metrics["intervals"][name])
+        lines.append(f"{line}  ({interval})" if interval else line)
+    return lines
+
+
+def _class_lines(metrics: Mapping[str, Any]) -> list[str]:
+    """Return sentences on the weakest class, the uncertain answers and a constant guess."""
+    lines = []
+    per_class = metrics["per_class"]
+    sensitivities = {
+        name: figures["sensitivity"] for name, figures in per_class.items() if figures["samples"]
     }
-    if not metrics["positive_class"] and min(found.values()) < max(found.values()):
-        worst = min(found, key=found.__getitem__)
-        interval = format_interval(metrics["per_class"][worst]["intervals"]["sensitivity"])
-        sensitivity = f"{found[worst]:.3f} ({interval})" if interval else f"{found[worst]:.3f}"
-        lines.append(f"  The weakest class is '{worst}', with a sensitivity of {sensitivity}.")
-    if (answered := metrics.get("abstention", {}).get("coverage", 1)) < 1:
-        rest = count(round(answered * metrics["samples"]), metrics["sample"])
+    if not metrics["positive_class"] and len(set(sensitivities.values())) > 1:
+        weakest = min(sensitivities, key=lambda name: sensitivities[name])
+        interval = per_class[weakest]["intervals"]["sensitivity"]
+        sensitivity = _with_interval(sensitivities[weakest], interval)
+        lines.append(f"The weakest class is '{weakest}', with a sensitivity of {sensitivity}.")
+    coverage = metrics.get("abstention", {}).get("coverage", 1)
+    if coverage < 1:
+        answered = count(round(coverage * metrics["samples"]), metrics["sample"])
         accuracy = format_figure(metrics["abstention"]["accuracy"])
         lines.append(
-            f"  {1 - answered:.1%} are uncertain, and count as the class that they lean to. "
-            f"The accuracy of the rest is {accuracy}, on {rest}."
+            f"{1 - coverage:.1%} are uncertain, and count as the class that they lean to. "
+            f"The accuracy of the rest is {accuracy}, on {answered}."
         )
     guess = metrics["baseline"]
-    lines.append(f"  Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
+    lines.append(f"Always answering '{guess['class']}' scores {guess['accuracy']:.3f} accuracy.")
     return lines
 
 
-def _of_values(metrics: Mapping[str, Any]) -> list[str]:
+def _value_lines(metrics: Mapping[str, Any]) -> list[str]:
+    """Return sentences on a constant guess or the risk groups, and on the clinical columns."""
     if metrics["task"] == "regression":
         guess = metrics["baseline"]
-        lines = [f"  Always answering {guess['value']:.4g} errs by {guess['mae']:.3f} on average."]
+        lines = [f"Always answering {guess['value']:.4g} errs by {guess['mae']:.3f} on average."]
     else:
         lines = [
-            f"  There are {count(metrics['events'], 'event')}, and chance has a C-index of 0.5.",
-            f"  High against low risk: hazard ratio {format_ratio(metrics['hazard_ratio'])}, "
+            f"There are {count(metrics['events'], 'event')}, and chance has a C-index of 0.5.",
+            f"High against low risk: hazard ratio {format_ratio(metrics['hazard_ratio'])}, "
             f"log-rank {format_p(metrics['log_rank_p'])}.",
         ]
-    if gain := metrics.get("clinical"):
-        interval = format_interval(gain["intervals"]["gain"])
+    clinical = metrics.get("clinical")
+    if clinical:
+        gain = _with_interval(clinical["gain"], clinical["intervals"]["gain"])
         lines.append(
-            f"  The clinical columns ({', '.join(gain['columns'])}) alone score "
-            f"{format_figure(gain['clinical'])} {NAMES[gain['figure']]}, to which the model adds "
-            f"{format_figure(gain['gain'])}{interval and f' ({interval})'}."
+            f"The clinical columns ({', '.join(clinical['columns'])}) alone score "
+            f"{format_figure(clinical['clinical'])} {NAMES[clinical['figure']]}, to which the "
+            f"model adds {gain}."
         )
     return lines
+
+
+def _comparison_lines(metrics: Mapping[str, Any], task: str) -> list[str]:
+    """Return sentences on the colour baseline and on held-out sites, where those were scored."""
+    lines = []
+    colour = metrics.get("baselines", {}).get("colour", {})
+    if colour.get(DECISIVE[task][0]) is not None:
+        lines.append(f"Mean colour and glass alone score {_decisive_figures(colour, task)}.")
+    by_site = metrics.get("by_site")
+    if by_site:
+        figures = _decisive_figures(by_site, task)
+        lines.append(f"With whole sites held out, the model scores {figures}.")
+    return lines
+
+
+def _warning_lines(metrics: Mapping[str, Any]) -> list[str]:
+    """Return the findings that nobody should read the figures without."""
+    lines = []
+    for finding in metrics.get("findings", ()):
+        if finding.get("code") == UNBEATEN_CODE:
+            lines.append(f"{UNBEATEN}.")
+        elif finding.get("code") == HANDFUL_CODE:
+            lines.append(finding["message"])
+    return lines
+
+
+def _decisive_figures(figures: Mapping[str, Any], task: str) -> str:
+    return " and ".join(
+        f"{format_figure(figures[name])} {in_a_sentence(name)}" for name in DECISIVE[task]
+    )
+
+
+def _with_interval(value: float | None, interval: Sequence[float] | None) -> str:
+    figure = format_figure(value)
+    return figure if interval is None else f"{figure} ({format_interval(interval)})"

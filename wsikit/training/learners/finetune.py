@@ -31,46 +31,58 @@ _BATCH_SIZE = 32
 _RAW_SHARE = 0.25
 # As floats, this many stay in a core's cache through all the steps of augmentation.
 _CACHED_PIXELS = 100_000
+# Networks with no batch normalisation, such as ViTs and VGG, bear much lower rates.
+_FROM_SCRATCH = Defaults(epochs=40, learning_rate=1e-3)
+_FROM_SCRATCH_WITHOUT_NORMS = Defaults(epochs=40, learning_rate=3e-4)
+_FINE_TUNING = Defaults(epochs=15, learning_rate=3e-4)
+_FINE_TUNING_WITHOUT_NORMS = Defaults(epochs=15, learning_rate=5e-5)
+_HEAD_ONLY = Defaults(epochs=15, learning_rate=1e-3)
 
 
 def initial_network(job: Job) -> Network:
-    """On the CPU, with the parameters that will not be trained frozen."""
-    side = job.card.preprocessing.input_px
+    """Return the network to start from, on the CPU. What will not be trained is frozen."""
+    input_px = job.card.preprocessing.input_px
     torch.manual_seed(job.settings.seed)
-    encoder = job.pretrained.encoder(job.card.backbone, side)
+    encoder = job.pretrained.encoder(job.card.backbone, input_px)
     if job.settings.mode == "finetune" and job.settings.unfreeze is not None:
         _freeze(encoder, job.settings.unfreeze)
-    if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _norms(encoder):
+    if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _batch_norms(encoder):
         raise UsageError(
             f"{job.card.backbone.name} has batch normalisation, which cannot learn from one "
             f"window at a time. Pass {Option('batch_size', 2)} or more."
         )
-    with trying_input(job.card.backbone.name, side):
-        width = feature_width(encoder, side)
+    with trying_input(job.card.backbone.name, input_px):
+        width = feature_width(encoder, input_px)
     return Network(encoder, nn.Linear(width, len(job.card.classes)), 1.0)
 
 
 class WindowDataset:
-    """Windows stay uint8 until a batch is on the device, so no loader processes are needed."""
+    """A job's windows, as batches for a network.
+
+    They stay uint8 until a batch is on the device, so no loader processes are needed.
+    """
 
     def __init__(self, job: Job, initial: Network, windows: Windows, compute: Compute) -> None:
         self.rows = windows.rows
         self.noun = "tiles" if windows.preprocessing.window_px else "images"
         self.batch_size = job.settings.batch_size or _BATCH_SIZE
         self.defaults = _defaults(job, initial)
-        self._job, self._windows, self._compute = job, windows, compute
+        self._job = job
+        self._initial = initial
+        self._windows = windows
+        self._compute = compute
         self._device = torch.device(compute.device)
         # Apple's GPUs give wrong gradients for channels-last tensors: pytorch/pytorch#175189.
         self._layout = torch.contiguous_format if compute.device == "mps" else torch.channels_last
-        self._initial = initial
         self._pixels = on_device(windows.pixels, self._device)
         self._preprocess = Preprocessor(windows.preprocessing).to(self._device)
-        pixels = _CACHED_PIXELS if compute.device == "cpu" else MAX_BLOCK_PIXELS
-        self._at_once = max(pixels // math.prod(windows.preprocessing.read_px), 1)
+        pixels_at_once = _CACHED_PIXELS if compute.device == "cpu" else MAX_BLOCK_PIXELS
+        self._windows_at_once = max(pixels_at_once // math.prod(windows.preprocessing.read_px), 1)
         self._targets = windows.rows.spread(job.targets).astype(np.float32)
-        self._glass = np.isin(job.card.classes, job.card.non_tissue_classes[:1]).astype(np.float32)
+        is_glass_class = np.isin(job.card.classes, job.card.non_tissue_classes[:1])
+        self._glass_target = is_glass_class.astype(np.float32)
         self._taught = torch.empty(0)
-        """(windows, classes): for the last training batch, or else for all that were scored."""
+        """The targets (windows, classes) of the last training batch, or of all that were scored."""
 
     def network(self, train: Indices) -> nn.Module:
         network = copy.deepcopy(self._initial)
@@ -82,56 +94,74 @@ class WindowDataset:
         self, network: nn.Module, rows: Indices, rng: np.random.Generator | None = None
     ) -> Iterator[Tensor]:
         assert isinstance(network, Network)
-        for norm in _norms(network):
+        for norm in _batch_norms(network):
             # One window is no batch to take statistics of, so the pretrained ones serve.
             if self.batch_size == 1 or _is_frozen(norm):
                 norm.eval()
         changes = self._changes(rows, rng)
-        taught = np.where(changes.mostly_glass[:, None], self._glass, self._targets[rows])
-        targets, changes = torch.from_numpy(taught).to(self._device), changes.to(self._device)
-        places = torch.from_numpy(rows).to(self._pixels.device)
-        half = self._compute.precision != "fp32"
+        taught = np.where(changes.mostly_glass[:, None], self._glass_target, self._targets[rows])
+        targets = torch.from_numpy(taught).to(self._device)
+        changes = changes.to(self._device)
+        pixel_rows = torch.from_numpy(rows).to(self._pixels.device)
+        is_half = self._compute.precision != "fp32"
+        half_dtype = self._compute.dtype if is_half else None
         for start in range(0, len(rows), self.batch_size):
             batch = slice(start, start + self.batch_size)
-            images = self._images(places[batch], changes.part(batch))
-            with torch.autocast(self._device.type, self._compute.dtype if half else None, half):
+            images = self._images(pixel_rows[batch], changes.part(batch))
+            with torch.autocast(self._device.type, half_dtype, enabled=is_half):
                 features = network.encoder(images)
             self._taught = targets if rng is None else targets[batch]
             yield network.head(features.float())
 
     def loss(self, logits: Tensor, rows: Indices) -> Tensor:
-        """Any class that a label names is right. A window now mostly glass is taught as that."""
-        return logits.logsumexp(1) - (logits + self._taught.to(logits.device).log()).logsumexp(1)
+        """Return the log loss of the summed probability of the classes that each label allows.
+
+        A window that augmentation has made mostly glass is taught as that.
+        """
+        allowed_logits = logits + self._taught.to(logits.device).log()
+        return logits.logsumexp(1) - allowed_logits.logsumexp(1)
 
     def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
-        """What a model folder must hold. Frozen weights stay on the hub, if they came from it.
+        """Return the backbone and the weights that a model folder must hold.
 
-        Matrices that were only ever multiplied in half precision are stored in it.
+        Frozen weights stay on the hub, if they came from it. Matrices that were only ever
+        multiplied in half precision are stored in it.
         """
-        backbone, initial = self._job.card.backbone, self._initial.state_dict()
+        weights = dict(weights)
         if self._compute.precision != "fp32":
-            named = self._initial.encoder.named_parameters("encoder")
-            tuned = (key for key, each in named if each.requires_grad and each.ndim > 1)
-            weights = weights | {key: weights[key].half() for key in tuned}
-        if backbone.repository and self._job.settings.unfreeze is not None:
-            changed = {k: v for k, v in weights.items() if not torch.equal(v, initial[k])}
-            return backbone, changed | {k: v for k, v in weights.items() if k.startswith("head.")}
-        return without_source(backbone), weights
+            for key, parameter in self._initial.encoder.named_parameters("encoder"):
+                if parameter.requires_grad and parameter.ndim > 1:
+                    weights[key] = weights[key].half()
+        backbone = self._job.card.backbone
+        if not backbone.repository or self._job.settings.unfreeze is None:
+            return without_source(backbone), weights
+        initial = self._initial.state_dict()
+        trained = {
+            key: tensor
+            for key, tensor in weights.items()
+            if key.startswith("head.") or not torch.equal(tensor, initial[key])
+        }
+        return backbone, trained
 
     def _changes(self, rows: Indices, rng: np.random.Generator | None) -> Changes:
+        """Return the windows' normalisation, and with `rng` their random changes too."""
         stains = self._windows.stains[rows]
         if rng is None:
             return Changes(torch.from_numpy(stains))
         stains[rng.random(len(rows)) < _RAW_SHARE] = np.eye(3)
-        amounts, relabels = self._job.settings.augmentation, bool(self._glass.any())
+        amounts = self._job.settings.augmentation
+        relabels = bool(self._glass_target.any())
         return draw_changes(amounts, stains, self._windows.preprocessing, rng, relabels)
 
-    def _images(self, places: Tensor, changes: Changes) -> Tensor:
-        """Large windows are shrunk a few at a time, because as floats they are huge."""
+    def _images(self, pixel_rows: Tensor, changes: Changes) -> Tensor:
+        """Return a batch as the network takes it.
+
+        Large windows are shrunk a few at a time, because as floats they are huge.
+        """
         parts = []
-        for start in range(0, len(places), self._at_once):
-            part = slice(start, start + self._at_once)
-            windows = self._pixels.index_select(0, places[part])
+        for start in range(0, len(pixel_rows), self._windows_at_once):
+            part = slice(start, start + self._windows_at_once)
+            windows = self._pixels.index_select(0, pixel_rows[part])
             if self._device.type == "cuda" and not windows.is_cuda:
                 windows = windows.pin_memory().to(self._device, non_blocking=True)
             colours = changes.part(part).apply(windows.to(self._device))
@@ -141,21 +171,21 @@ class WindowDataset:
 
 
 def _defaults(job: Job, network: Network) -> Defaults:
-    # Networks with no batch normalisation, such as ViTs and VGG, bear much lower rates.
-    steady = bool(_norms(network)) and job.settings.batch_size != 1
+    """Return the epochs and the learning rate that suit the mode and the network."""
+    uses_norms = bool(_batch_norms(network)) and job.settings.batch_size != 1
     if job.settings.mode == "scratch":
-        return Defaults(epochs=40, learning_rate=1e-3 if steady else 3e-4)
+        return _FROM_SCRATCH if uses_norms else _FROM_SCRATCH_WITHOUT_NORMS
     if job.settings.unfreeze == 0:
-        return Defaults(epochs=15, learning_rate=1e-3)
-    return Defaults(epochs=15, learning_rate=3e-4 if steady else 5e-5)
+        return _HEAD_ONLY
+    return _FINE_TUNING if uses_norms else _FINE_TUNING_WITHOUT_NORMS
 
 
-def _norms(network: nn.Module) -> list[_BatchNorm]:
+def _batch_norms(network: nn.Module) -> list[_BatchNorm]:
     return [module for module in network.modules() if isinstance(module, _BatchNorm)]
 
 
 def _is_frozen(module: nn.Module) -> bool:
-    return not any(each.requires_grad for each in module.parameters())
+    return not any(parameter.requires_grad for parameter in module.parameters())
 
 
 def _freeze(encoder: Encoder, last: int) -> None:
@@ -169,9 +199,9 @@ def _freeze(encoder: Encoder, last: int) -> None:
             f"{Option('unfreeze')} must be less than {max(len(stages), 1)} for this backbone, "
             f"which has {len(stages)} stages. Leave it out to tune the whole network."
         )
-    boundary = stages[-last - 1]
+    last_frozen = stages[-last - 1]
     for module in encoder.body.modules():
-        for parameter in module.parameters(recurse=module is boundary):
+        for parameter in module.parameters(recurse=module is last_frozen):
             parameter.requires_grad_(False)
-        if module is boundary:
+        if module is last_frozen:
             break

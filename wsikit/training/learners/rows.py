@@ -16,13 +16,22 @@ from wsikit.errors import WsikitError
 from wsikit.files.cache import cache_dir
 
 MAX_IN_MEMORY = MEMORY_LIMIT // 4
+"""A larger array goes to disk, which leaves most of the memory to the training itself."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Sample `i` has `counts[i]` rows, at least one, and they follow those of sample `i - 1`."""
+    """Which rows of a table, such as windows or features, belong to each sample.
+
+    Sample `i` has `counts[i]` rows, at least one, and they follow those of sample `i - 1`.
+    """
 
     counts: Indices
+
+    @classmethod
+    def one_each(cls, samples: int) -> "Rows":
+        """Return the rows of a table that has one for each sample."""
+        return cls(np.ones(samples, np.intp))
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -32,29 +41,33 @@ class Rows:
         return np.cumsum(self.counts) - self.counts
 
     def of(self, samples: Indices) -> Indices:
-        """The rows of these samples, in their order."""
+        """Return the rows of these samples, in their order."""
         chosen = self.select(samples)
-        return np.arange(len(chosen)) + chosen.spread(self.starts[samples] - chosen.starts)
+        shifts = self.starts[samples] - chosen.starts
+        return np.arange(len(chosen)) + chosen.spread(shifts)
 
     def select(self, samples: Indices) -> "Rows":
+        """Return the rows of a table that holds only these samples."""
         return Rows(self.counts[samples])
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """Each sample's value, once for each of its rows."""
+        """Return each sample's value, once for each of its rows."""
         return np.repeat(values, self.counts, axis=0)
 
     def means(self, values: np.ndarray) -> np.ndarray:
-        """Each sample's mean over its rows."""
-        return (np.add.reduceat(values, self.starts).T / self.counts).T
+        """Return each sample's mean over its rows."""
+        sums = np.add.reduceat(values, self.starts)
+        return (sums.T / self.counts).T
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An empty array. Its file, if it needs one, has no name and so outlives no run."""
+    """Return an empty array, in memory or else in a file that has no name and outlives no run."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= MAX_IN_MEMORY:
         return np.empty(shape, dtype)
     folder = cache_dir("training")
-    if size > (free := shutil.disk_usage(folder).free):
+    free = shutil.disk_usage(folder).free
+    if size > free:
         raise WsikitError(
             f"Training needs {size / 1e9:,.1f} GB in {folder}, which has {free / 1e9:,.1f} GB "
             "free. Point WSIKIT_CACHE at a larger disk, or use fewer tiles."
@@ -64,24 +77,26 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """On a GPU if it leaves most of the free memory to the network, and otherwise where it is."""
+    """Return the array as a tensor, on a GPU if that leaves most of its memory to the network."""
     tensor = torch.from_numpy(array)
-    if device.type == "cuda" and array.nbytes < torch.cuda.mem_get_info()[0] / 4:
-        return tensor.to(device)
-    return tensor
+    if device.type != "cuda":
+        return tensor
+    free_bytes, _ = torch.cuda.mem_get_info()
+    return tensor.to(device) if array.nbytes < free_bytes / 4 else tensor
 
 
 def resample(labels: Indices, balance: str, rng: np.random.Generator) -> Indices:
-    """Shuffled indices into `labels`, balanced as in Buda et al., Neural Networks 2018."""
-    members = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
+    """Return shuffled indices into `labels`, balanced as in Buda et al., Neural Networks 2018."""
+    by_class = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
     if balance in ("oversample", "undersample"):
-        size = (max if balance == "oversample" else min)(map(len, members))
-        members = [np.resize(each, size) for each in members]
-    return rng.permutation(np.concatenate(members))
+        sizes = [len(members) for members in by_class]
+        size = max(sizes) if balance == "oversample" else min(sizes)
+        by_class = [np.resize(members, size) for members in by_class]
+    return rng.permutation(np.concatenate(by_class))
 
 
 def loss_weights(labels: Indices, balance: str) -> np.ndarray:
-    """A weight for each of `labels`, with a mean of 1."""
+    """Return a weight for each of `labels`, with a mean of 1. Only "weights" evens the classes."""
     if balance != "weights":
         return np.ones(len(labels))
     weights = 1 / np.bincount(labels)[labels]

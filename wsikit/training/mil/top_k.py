@@ -3,8 +3,13 @@
 A detector is a matched filter that is refined on the tiles that it picks, after Zare, Jiao and
 Glenn (IEEE TPAMI 40:2342, 2018). Each step moves it toward the best tiles of the bags that should
 score high, and away from those of the rest. All folds take each step in one pass over the disk.
+
+A *fit* is one set of training bags with its detectors: one for each class, or for a value one of
+high and one of low. Each is refined from two starts, so there are twice as many until `Mixing`
+keeps the better. A detector's *peak* in a bag is the mean of its highest scores there.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -22,37 +27,55 @@ from wsikit.models.slide_head import LinearHead
 from wsikit.training.mil.bags import Bags
 from wsikit.training.objectives import Objective
 
-_STEPS, _STARTS = 4, 2
-_MOST_TOP = 10
+_REFINING_STEPS = 4
+# As many as `_UnitTiles.starts` gives.
+_STARTS = 2
+_MAX_TOP_TILES = 10
 # Directions along which tiles vary more than this, in units of a typical feature, are damped.
 _SHRINKAGE = 3.0
-_AXES, _COVARIANCE_TILES = 48, 2048
-_WEIGHT_PRIOR, _LEAST_WEIGHT = 1.0, 1e-3
+# Only the main axes of the covariance matter beside the shrinkage, and a sample finds them.
+_COVARIANCE_AXES = 48
+_COVARIANCE_TILES = 2048
+# The L2 penalty on how much a peak counts, which keeps that finite if the bags separate perfectly.
+_FACTOR_PENALTY = 1.0
+# A peak never counts against its class.
+_MIN_FACTOR = 1e-3
+# These keep divisors above 0.
+_MIN_PEAK_DEVIATION = 1e-3
+_MIN_SCORE_VARIANCE = 1e-6
+_MIN_SQUARED_LENGTH = 1e-12
 
 _Table = TypeVar("_Table", np.ndarray, Tensor)
 
 
 def top_tiles(bags: Bags) -> int:
-    """How many tiles count: 3 of 36, 5 of 100, and 10 of a thousand or more."""
-    return int(np.clip(round(np.median(bags.sizes) ** (1 / 3)), 1, _MOST_TOP))
+    """Return how many tiles make a peak: 3 of 36, 5 of 100, and 10 of a thousand or more."""
+    cube_root = round(np.median(bags.sizes) ** (1 / 3))
+    return int(np.clip(cube_root, 1, _MAX_TOP_TILES))
 
 
 @dataclass(frozen=True)
 class Detectors:
-    """From each of two starts: one for each class, or for a value one of high and one of low."""
+    """One fit's detectors from both starts, with the scaling of the features that they take."""
 
     centre: Tensor
     spread: Tensor
     weights: Tensor
     """(detectors, width). Each one's scores have a deviation of 1 over the training tiles."""
     peaks: np.ndarray
-    """(bags, detectors): the mean of each one's highest scores, in every bag of the cohort."""
+    """(bags, detectors), for every bag of the cohort."""
 
     def head(self, shape: SlideHead, mixing: "Mixing") -> LinearHead:
+        """Return the head of the detectors that `mixing` keeps, scaled as it says."""
+        factors = torch.tensor(mixing.factors[:, None]).float()
+        state = {
+            "centre": self.centre,
+            "spread": self.spread,
+            "classify.weight": self.weights[mixing.kept] * factors,
+            "classify.bias": torch.tensor(mixing.offsets),
+        }
         head = LinearHead(shape, mixing.outputs)
-        weights = self.weights[mixing.kept] * torch.tensor(mixing.factors[:, None]).float()
-        state = {"centre": self.centre, "spread": self.spread, "classify.weight": weights}
-        head.load_state_dict(state | {"classify.bias": torch.tensor(mixing.offsets)})
+        head.load_state_dict(state)
         return head
 
 
@@ -61,152 +84,216 @@ class Mixing:
     """How much each detector's peak counts. A class with no tiles of its own gets next to none."""
 
     kept: Indices
-    """Of each detector, the start that did better."""
+    """For each class, its detector from the start that did better."""
     factors: np.ndarray
     offsets: np.ndarray
     outputs: int
 
     def __call__(self, peaks: np.ndarray) -> np.ndarray:
+        """Return the outputs (bags, outputs) for these peaks (bags, detectors)."""
         return _as_outputs(peaks[:, self.kept] * self.factors + self.offsets, self.outputs)
 
     @classmethod
     def fit(
-        cls, peaks: np.ndarray, bags: Indices, weights: np.ndarray, objective: Objective, width: int
+        cls,
+        peaks: np.ndarray,
+        bags: Indices,
+        bag_weights: np.ndarray,
+        objective: Objective,
+        outputs: int,
     ) -> "Mixing":
-        """Give it held-out peaks: a detector scores the bags that it learnt from too high."""
-        middle, deviation = peaks.mean(0), peaks.std(0) + 1e-3
-        scaled, size = torch.tensor((peaks - middle) / deviation), peaks.shape[1] // _STARTS
-        agreement = _pulls(bags, objective, width)[:, None] * scaled.view(-1, _STARTS, size)
-        kept = agreement.sum(0).argmax(0).numpy() * size + np.arange(size)
-        scaled, middle, deviation = scaled[:, kept], middle[kept], deviation[kept]
+        """Return the mixing with the least loss on the peaks (bags, detectors) of these bags.
 
-        def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            tracked = torch.tensor(values, requires_grad=True)
-            outputs = _as_outputs(scaled * tracked[:size] + tracked[size:], width)
-            total = objective.losses(outputs, bags) @ torch.tensor(weights)
-            total = total + _WEIGHT_PRIOR / 2 * tracked[:size].square().sum()
-            return total.item(), torch.autograd.grad(total, tracked)[0].numpy()
+        Give it held-out peaks: a detector scores the bags that it learnt from too high.
+        """
+        means = peaks.mean(0)
+        deviations = peaks.std(0) + _MIN_PEAK_DEVIATION
+        scaled = torch.tensor((peaks - means) / deviations)
+        kept = _better_starts(scaled, _pulls(bags, objective, outputs))
+        scaled, means, deviations = scaled[:, kept], means[kept], deviations[kept]
+        count = len(kept)
 
-        bounds = [(_LEAST_WEIGHT, None)] * size + [(None, None)] * size
-        best = minimize(loss, np.zeros(2 * size), jac=True, bounds=bounds).x
-        factors = best[:size] / deviation
-        return cls(kept, factors, best[size:] - factors * middle, width)
+        def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            tracked = torch.tensor(parameters, requires_grad=True)
+            factors, offsets = tracked[:count], tracked[count:]
+            losses = objective.losses(_as_outputs(scaled * factors + offsets, outputs), bags)
+            loss = losses @ torch.tensor(bag_weights) + _FACTOR_PENALTY / 2 * factors.square().sum()
+            [gradient] = torch.autograd.grad(loss, tracked)
+            return loss.item(), gradient.numpy()
 
-
-def _as_outputs(columns: _Table, width: int) -> _Table:
-    return columns if width > 1 else columns[:, :1] - columns[:, 1:]
+        bounds = [(_MIN_FACTOR, None)] * count + [(None, None)] * count
+        best = minimize(loss_and_gradient, np.zeros(2 * count), jac=True, bounds=bounds).x
+        factors = best[:count] / deviations
+        offsets = best[count:] - factors * means
+        return cls(kept, factors, offsets, outputs)
 
 
 def fit_detectors(
-    bags: Bags, trains: Sequence[tuple[Indices, Objective]], width: int, progress: Progress
+    bags: Bags, fits: Sequence[tuple[Indices, Objective]], outputs: int, progress: Progress
 ) -> list[Detectors]:
-    """For each set of training bags, with `width` outputs. No other bag has a bearing on it."""
-    scalings = [bags.scaling(train) for train, _ in trains]
-    centres, spreads = (torch.stack(each).to(bags.device) for each in zip(*scalings, strict=True))
-    pulls = torch.zeros(len(bags), len(trains), max(width, 2))
-    for fit, (train, objective) in enumerate(trains):
-        pulls[train, fit] = _pulls(train, objective, width)
+    """Return the detectors of each set of training bags. No other bag has a bearing on them."""
+    scalings = [bags.scaling(train) for train, _ in fits]
+    centres = torch.stack([centre for centre, _ in scalings]).to(bags.device)
+    spreads = torch.stack([spread for _, spread in scalings]).to(bags.device)
     tiles = _UnitTiles(bags, centres, spreads)
-    covariances = [_Covariance(tiles, fit, train) for fit, (train, _) in enumerate(trains)]
-    top, pulls = top_tiles(bags), pulls.repeat(1, 1, _STARTS).to(bags.device)
-    weights, peaks = centres.new_zeros(*pulls.shape[1:], bags.width), torch.zeros_like(pulls)
-    for step in range(_STEPS + 2):
-        pulled = torch.zeros_like(weights)
+    top = top_tiles(bags)
+
+    per_start = max(outputs, 2)
+    pulls = torch.zeros(len(bags), len(fits), per_start)
+    covariances = []
+    for fit, (train, objective) in enumerate(fits):
+        pulls[train, fit] = _pulls(train, objective, outputs)
+        covariances.append(_Covariance(tiles.sample(fit, train)))
+    pulls = pulls.repeat(1, 1, _STARTS).to(bags.device)
+
+    weights = centres.new_zeros(len(fits), per_start * _STARTS, bags.width)
+    peaks = torch.zeros_like(pulls)
+    # The first pass finds the starts, and the last only measures the peaks.
+    passes = 1 + _REFINING_STEPS + 1
+    for passes_done in range(passes):
+        targets = torch.zeros_like(weights)
         for bag in range(len(bags)):
-            if step:
-                peaks[bag], pooled = tiles.best(bag, weights, top)
+            if passes_done == 0:
+                features = tiles.starts(bag, top).repeat_interleave(per_start, dim=1)
             else:
-                pooled = tiles.starts(bag, top).repeat_interleave(pulls.shape[2] // _STARTS, 1)
-            pulled += pulls[bag, :, :, None] * pooled
-            progress.advance("Top-k pooling", step * len(bags) + bag + 1, (_STEPS + 2) * len(bags))
-        if step <= _STEPS:
-            steps = zip(covariances, weights, pulled, strict=True)
-            weights = torch.stack([each.step(old, toward) for each, old, toward in steps])
+                peaks[bag], features = tiles.best(bag, weights, top)
+            targets += pulls[bag, :, :, None] * features
+            progress.advance("Top-k pooling", passes_done * len(bags) + bag + 1, passes * len(bags))
+        if passes_done < passes - 1:
+            for fit, covariance in enumerate(covariances):
+                weights[fit] = covariance.step(weights[fit], targets[fit])
     return [
-        Detectors(*scaling, weights[fit].cpu(), peaks[:, fit].cpu().double().numpy())
-        for fit, scaling in enumerate(scalings)
+        Detectors(centre, spread, weights[fit].cpu(), peaks[:, fit].cpu().double().numpy())
+        for fit, (centre, spread) in enumerate(scalings)
     ]
 
 
-def _pulls(bags: Indices, objective: Objective, width: int) -> Tensor:
-    """(bags, detectors): how much each bag wants each detector's peak to rise."""
-    outputs = torch.zeros(len(bags), width, requires_grad=True)
-    slopes = torch.autograd.grad(objective.losses(outputs, bags).sum(), outputs)[0]
+def _as_outputs(columns: _Table, outputs: int) -> _Table:
+    """Return a column for each class, or for a value the high detector's less the low one's."""
+    return columns if outputs > 1 else columns[:, :1] - columns[:, 1:]
+
+
+def _pulls(bags: Indices, objective: Objective, outputs: int) -> Tensor:
+    """Return how much each bag wants each peak to rise, (bags, detectors of one start).
+
+    That is how far the slope of its loss, at outputs of 0, lies below the bags' mean slope.
+    """
+    zeros = torch.zeros(len(bags), outputs, requires_grad=True)
+    [slopes] = torch.autograd.grad(objective.losses(zeros, bags).sum(), zeros)
     pulls = slopes.mean(0) - slopes
-    return pulls if width > 1 else torch.cat([pulls, -pulls], 1)
+    return pulls if outputs > 1 else torch.cat([pulls, -pulls], dim=1)
+
+
+def _better_starts(scaled_peaks: Tensor, pulls: Tensor) -> Indices:
+    """Return, for each class, the detector whose peaks agree most with the bags' pulls."""
+    per_start = pulls.shape[1]
+    peaks_by_start = scaled_peaks.view(-1, _STARTS, per_start)
+    agreement = (pulls[:, None] * peaks_by_start).sum(0)
+    starts = agreement.argmax(0).numpy()
+    return starts * per_start + np.arange(per_start)
+
+
+def _evenly_spaced(tiles: Tensor, count: int) -> Tensor:
+    """Return at most `count` of the tiles, at equal steps."""
+    return tiles[:: math.ceil(len(tiles) / count)]
 
 
 class _UnitTiles:
-    """Tiles as `LinearHead` scales them, for many fits at once and without a copy for each."""
+    """Tiles as `LinearHead` scales them, for many fits at once and without a copy for each.
+
+    Each fit has its own centre and spread (fits, width), and then brings every tile to one length.
+    """
 
     def __init__(self, bags: Bags, centres: Tensor, spreads: Tensor) -> None:
-        self.bags, self._spreads = bags, spreads
+        self._bags = bags
+        self._spreads = spreads
         self._origin = centres[0]  # Any point near the data keeps the sums below precise.
         self._centres = centres - self._origin
 
     def sample(self, fit: int, train: Indices) -> Tensor:
-        each = -(-_COVARIANCE_TILES // len(train))
-        drawn = [self.bags.sampled[bag] for bag in train]
-        tiles = torch.cat([it[:: -(-len(it) // each)] for it in drawn]).to(self.bags.device)
+        """Return some scaled tiles (n, width), about equally many from each training bag."""
+        per_bag = math.ceil(_COVARIANCE_TILES / len(train))
+        drawn = [_evenly_spaced(self._bags.sampled[bag], per_bag) for bag in train]
+        tiles = torch.cat(drawn).to(self._bags.device)
         scaled = (tiles - self._origin - self._centres[fit]) / self._spreads[fit]
-        return functional.normalize(scaled) * self.bags.width**0.5
+        return functional.normalize(scaled) * self._bags.width**0.5
 
     def starts(self, bag: int, top: int) -> Tensor:
-        """(fits, 2, width): the bag's mean, and the way from there to its most unusual tiles.
+        """Return the bag's mean tile, and the way from there to its most unusual tiles.
 
-        A slide's own tint can hide a focus in the first, and folds or ink in the second.
+        The shape is (fits, 2, width). A slide's own tint can hide a focus in the first, and folds
+        or ink can in the second.
         """
-        total, away = torch.zeros_like(self._centres), torch.zeros_like(self._centres)
-        middle = self.bags.means[bag].to(self.bags.device) - self._origin
+        total = torch.zeros_like(self._centres)
+        to_unusual = torch.zeros_like(self._centres)
+        bag_mean = self._bags.means[bag].to(self._bags.device) - self._origin
+        precisions = self._spreads.square().reciprocal()
         for block, factors in self._blocks(bag):
             total += factors.T @ block - factors.sum(0)[:, None] * self._centres
-            distances = (block - middle).square_() @ self._spreads.square().reciprocal().T
-            rows = distances.topk(min(top, len(block)), 0).indices
-            away += (block[rows].mean(0) - middle) * len(block)
-        return torch.stack([total, away], 1) / self._spreads[:, None] / self.bags.sizes[bag]
+            distances = (block - bag_mean).square_() @ precisions.T
+            unusual = distances.topk(min(top, len(block)), dim=0).indices
+            to_unusual += (block[unusual].mean(0) - bag_mean) * len(block)
+        sums = torch.stack([total, to_unusual], dim=1)
+        return sums / self._spreads[:, None] / self._bags.sizes[bag]
 
     def best(self, bag: int, weights: Tensor, top: int) -> tuple[Tensor, Tensor]:
-        """The mean score (fits, detectors) and features (fits, detectors, width) of the top."""
-        raw = weights / self._spreads[:, None]
-        offsets = (raw * self._centres[:, None]).sum(2)
-        peaks, tiles = raw.new_empty(0, *offsets.shape), raw.new_empty(0, *raw.shape)
+        """Return each detector's peak in the bag, and the mean features of the tiles that make it.
+
+        The shapes are (fits, detectors) and (fits, detectors, width).
+        """
+        fits, detectors, width = weights.shape
+        unscaled_weights = weights / self._spreads[:, None]
+        offsets = (unscaled_weights * self._centres[:, None]).sum(2)
+        best_scores = weights.new_empty(0, fits, detectors)
+        best_tiles = weights.new_empty(0, fits, detectors, width)
         for block, factors in self._blocks(bag):
-            scores = (block @ raw.flatten(0, 1).T).view(-1, *offsets.shape) - offsets
-            scores, rows = (scores * factors[..., None]).topk(min(top, len(block)), 0)
-            own = factors[..., None].expand(-1, *offsets.shape).gather(0, rows)
-            found = (block[rows] - self._centres[:, None]) * own[..., None]
-            peaks, tiles = torch.cat([peaks, scores]), torch.cat([tiles, found])
-            if len(peaks) > top:
-                peaks, kept = peaks.topk(top, 0)
-                tiles = tiles.take_along_dim(kept[..., None], 0)
-        return peaks.mean(0), tiles.mean(0) / self._spreads[:, None]
+            tile_factors = factors[..., None].expand(-1, fits, detectors)
+            products = (block @ unscaled_weights.flatten(0, 1).T).view(-1, fits, detectors)
+            scores = (products - offsets) * tile_factors
+            top_scores, rows = scores.topk(min(top, len(block)), dim=0)
+            top_factors = tile_factors.gather(0, rows)
+            picked = (block[rows] - self._centres[:, None]) * top_factors[..., None]
+
+            best_scores = torch.cat([best_scores, top_scores])
+            best_tiles = torch.cat([best_tiles, picked])
+            if len(best_scores) > top:
+                best_scores, kept = best_scores.topk(top, dim=0)
+                best_tiles = best_tiles.take_along_dim(kept[..., None], dim=0)
+        return best_scores.mean(0), best_tiles.mean(0) / self._spreads[:, None]
 
     def _blocks(self, bag: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Some tiles, and the factors (tiles, fits) that bring each to the common length."""
-        precisions = self._spreads.square().reciprocal() / self.bags.width
-        moved = self._centres * precisions
-        for each in self.bags.blocks(bag):
-            block = each - self._origin
-            squares = block.square() @ precisions.T - 2 * block @ moved.T
-            yield block, (squares + (moved * self._centres).sum(1)).clamp(1e-12).rsqrt()
+        """Yield some tiles, and the factors (tiles, fits) that bring each to the common length."""
+        precisions = self._spreads.square().reciprocal() / self._bags.width
+        weighted_centres = self._centres * precisions
+        centre_squares = (weighted_centres * self._centres).sum(1)
+        for stored in self._bags.blocks(bag):
+            block = stored - self._origin
+            # The square of (tile - centre) is multiplied out, so one product serves all the fits.
+            squares = block.square() @ precisions.T - 2 * block @ weighted_centres.T
+            yield block, (squares + centre_squares).clamp(_MIN_SQUARED_LENGTH).rsqrt()
 
 
 class _Covariance:
-    """Of one fit's training tiles. Only the main axes matter beside the shrinkage."""
+    """The covariance of one fit's training tiles, as its main axes and an even remainder."""
 
-    def __init__(self, tiles: _UnitTiles, fit: int, train: Indices) -> None:
-        sample = tiles.sample(fit, train).cpu()
-        sample = (sample - sample.mean(0)) / len(sample) ** 0.5
-        torch.manual_seed(0)
-        _, deviations, axes = torch.svd_lowrank(sample, min(_AXES, *sample.shape))
-        rest = (sample.square().sum() - deviations.square().sum()).clamp(0) / sample.shape[1]
-        self._variances, self._axes = (it.to(tiles.bags.device) for it in (deviations**2, axes))
-        self._rest = rest.item() + 1e-6
+    def __init__(self, tiles: Tensor) -> None:
+        device = tiles.device
+        tiles = tiles.cpu()
+        centred = (tiles - tiles.mean(0)) / len(tiles) ** 0.5
+        torch.manual_seed(0)  # The decomposition starts from random vectors.
+        _, deviations, axes = torch.svd_lowrank(centred, min(_COVARIANCE_AXES, *centred.shape))
+        self._axes = axes.to(device)
+        self._variances = deviations.square().to(device)
+        unexplained = (centred.square().sum() - deviations.square().sum()).clamp(0)
+        self._remainder = (unexplained / centred.shape[1]).item() + _MIN_SCORE_VARIANCE
 
-    def step(self, weights: Tensor, pulled: Tensor) -> Tensor:
-        """Halfway from the detectors (detectors, width) to the filter that matches `pulled`."""
+    def step(self, weights: Tensor, targets: Tensor) -> Tensor:
+        """Return the detectors (detectors, width) moved halfway to the filters for `targets`.
+
+        They are scaled so that their scores have a variance of 1.
+        """
         damping = self._variances / (self._variances + _SHRINKAGE)
-        matched = pulled - pulled @ self._axes * damping @ self._axes.T
+        matched = targets - ((targets @ self._axes) * damping) @ self._axes.T
         moved = functional.normalize(functional.normalize(weights) + functional.normalize(matched))
-        variance = (moved @ self._axes).square() @ self._variances + self._rest
+        variance = (moved @ self._axes).square() @ self._variances + self._remainder
         return moved / variance.sqrt()[:, None]

@@ -17,15 +17,19 @@ from wsikit.slides.discovery import PROFILE_LEFT_OUT
 from wsikit.stain.macenko import REFERENCE
 from wsikit.training.settings import Settings
 
+# Sizes or resolutions within this ratio of each other count as the same.
 _SAME_SIZE = 1.1
+_MAX_CAUSE_LETTERS = 200
 
 
 def choose_preprocessing(
     cohort: Cohort, settings: Settings, backbone: ResolvedBackbone
 ) -> Preprocessing:
-    """Physical if resolutions are known, else pixel with a tile size, else whole-image.
+    """Return how a new model's windows are cut, scaled and normalised.
 
-    The stain target is the customary one, as in `embed`, until the groups' fits are known.
+    The scale is physical if resolutions are known, else pixel if there is a tile size, else
+    whole-image. The stain target is the customary one, as in `embed`, until the groups' fits are
+    known.
     """
     mpps = [
         fact.mpp_with(sample.mpp, settings.mpp)
@@ -40,7 +44,7 @@ def choose_preprocessing(
                 f"with {Option('mpp')} or an 'mpp' column, or use none with "
                 f"{Option('scale', 'whole-image')} or pixel."
             )
-        window_px, mpp = _physical(cohort, settings, np.array(mpps))
+        window_px, mpp = _physical_window(cohort, settings, np.array(mpps))
     elif settings.target_mpp:
         raise UsageError(f"{Option('target_mpp')} goes with the physical scale, not with {scale}.")
     elif scale == "pixel":
@@ -49,13 +53,8 @@ def choose_preprocessing(
         window_px = settings.tile_size, settings.tile_size
     if settings.fit == "crop" and window_px:
         raise UsageError(f"{Option('fit', 'crop')} goes with {Option('scale', 'whole-image')}.")
-    for folder in {sample.path.parent for sample in cohort.samples} if settings.icc else ():
-        if (folder / PROFILE_LEFT_OUT).exists():
-            raise UsageError(
-                f"The tiles in {folder} lack their slide's ICC profile, so the model would learn "
-                "other colours than it will see. Train on the slides, or leave out "
-                f"{Option('icc', True)}."
-            )
+    if settings.icc:
+        _require_profiles(cohort)
     stain = settings.stain or ("none" if settings.photographs else backbone.stain)
     return Preprocessing(
         scale="whole_image" if scale == "whole-image" else scale,
@@ -76,28 +75,42 @@ def choose_preprocessing(
 
 @contextmanager
 def trying_input(name: str, input_px: int) -> Iterator[None]:
-    """For a backbone's first pass: some can be built at a size at which they cannot run."""
+    """Turn the failure of a backbone's first pass into an error about its input size.
+
+    Some backbones can be built at a size at which they cannot run.
+    """
     try:
         yield
     except (AssertionError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = " ".join(str(error).split())[:_MAX_CAUSE_LETTERS]
         raise UsageError(
             f"{name} cannot take {input_px} px. Change {Option('input_px')}: {cause}"
         ) from None
 
 
+def _require_profiles(cohort: Cohort) -> None:
+    """Refuse tiles that were cut from a slide without its colour profile."""
+    for folder in {sample.path.parent for sample in cohort.samples}:
+        if (folder / PROFILE_LEFT_OUT).exists():
+            raise UsageError(
+                f"The tiles in {folder} lack their slide's ICC profile, so the model would learn "
+                "other colours than it will see. Train on the slides, or leave out "
+                f"{Option('icc', True)}."
+            )
+
+
 def _infer_scale(
     cohort: Cohort, settings: Settings, mpps: list
 ) -> Literal["physical", "pixel", "whole-image"]:
-    if settings.photographs:
-        mpps = []  # What a camera writes there is no scale of the subject.
-    if any(mpps) or settings.target_mpp or _sections(cohort).any():
+    # The resolution that a camera writes into a photograph is no scale of the subject.
+    has_resolution = any(mpps) and not settings.photographs
+    if has_resolution or settings.target_mpp or _are_sections(cohort).any():
         return "physical"
     return "pixel" if settings.tile_size else "whole-image"
 
 
-def _sections(cohort: Cohort) -> np.ndarray:
-    """Marks the slides, which have no size that a window could take after."""
+def _are_sections(cohort: Cohort) -> np.ndarray:
+    """Return which samples are whole sections, whose size says nothing about a window's."""
     return np.array(
         [
             sample.region is None and (fact.is_whole_slide or sample.annotation is not None)
@@ -106,23 +119,43 @@ def _sections(cohort: Cohort) -> np.ndarray:
     )
 
 
-def _physical(
+def _physical_window(
     cohort: Cohort, settings: Settings, mpps: np.ndarray
 ) -> tuple[tuple[int, int], float]:
-    fields = np.flatnonzero(~_sections(cohort))
-    typical = median_high((mpps[fields] if len(fields) else mpps).max(axis=1).tolist())
-    # Slides near 0.5 µm/px are all worked at that, so that their models and features agree.
-    finest = DEFAULT_MPP if not len(fields) and typical < DEFAULT_MPP * _SAME_SIZE else typical
-    mpp = settings.target_mpp or float(f"{finest:.5g}")
-    side = settings.tile_size or DEFAULT_TILE_PX
+    """Return the window's size in pixels and its µm/px, from each sample's µm/px (N, 2).
+
+    Both follow the *fields*, which are the images and regions that are not whole sections.
+    """
+    fields = np.flatnonzero(~_are_sections(cohort))
+    mpp = settings.target_mpp or _typical_mpp(mpps, fields)
+    side_px = settings.tile_size or DEFAULT_TILE_PX
     if settings.tile_size or settings.mode == "mil" or not len(fields):
-        return (side, side), mpp
-    sizes_level0 = [
-        region[2:] if (region := cohort.samples[i].region) else cohort.facts[i].size_px
-        for i in fields
-    ]
-    sizes = np.maximum(np.round(np.array(sizes_level0) * mpps[fields] / mpp).astype(int), 1)
-    if np.all(sizes.max(0) <= sizes.min(0) * _SAME_SIZE) and sizes.max() <= MAX_SIDE_PX:
-        return (median_high(sizes[:, 0].tolist()), median_high(sizes[:, 1].tolist())), mpp
-    side = min(side, median_high(sizes.min(axis=1).tolist()))
-    return (side, side), mpp
+        return (side_px, side_px), mpp
+
+    sizes_level0 = np.array([_size_level0(cohort, index) for index in fields])
+    sizes_px = np.round(sizes_level0 * mpps[fields] / mpp).astype(int).clip(min=1)
+    are_alike = np.all(sizes_px.max(axis=0) <= sizes_px.min(axis=0) * _SAME_SIZE)
+    if are_alike and sizes_px.max() <= MAX_SIDE_PX:
+        widths, heights = sizes_px.T.tolist()
+        return (median_high(widths), median_high(heights)), mpp
+    shorter_sides = sizes_px.min(axis=1).tolist()
+    side_px = min(side_px, median_high(shorter_sides))
+    return (side_px, side_px), mpp
+
+
+def _typical_mpp(mpps: np.ndarray, fields: np.ndarray) -> float:
+    """Return the median µm/px of the fields, or of the slides if there are none, to five digits."""
+    coarser = mpps.max(axis=1)
+    if len(fields):
+        typical = median_high(coarser[fields].tolist())
+    else:
+        typical = median_high(coarser.tolist())
+        # Slides near 0.5 µm/px or finer are all worked at that, so their models and features agree.
+        if typical < DEFAULT_MPP * _SAME_SIZE:
+            typical = DEFAULT_MPP
+    return float(f"{typical:.5g}")
+
+
+def _size_level0(cohort: Cohort, index: int) -> tuple[float, float]:
+    region = cohort.samples[index].region
+    return (region.width, region.height) if region else cohort.facts[index].size_px
