@@ -42,10 +42,16 @@ def _data_options(
     ] = None,
     patient_column: PatientColumn = None,
     path_column: PathColumn = None,
-    slide_column: Annotated[str | None, _text("NAME", "The column of tiles' slides.")] = None,
+    slide_column: Annotated[
+        str | None, _text("NAME", "The column that says which slide each tile was cut from.")
+    ] = None,
     site_column: Annotated[str | None, _text("NAME", "The column of sites.")] = None,
-    split_column: Annotated[str | None, _text("NAME", "The column of train, val, test.")] = None,
-    fold_column: Annotated[str | None, _text("NAME", "The column of your own folds.")] = None,
+    split_column: Annotated[
+        str | None, _text("NAME", "The column of train, val and test: one given split.")
+    ] = None,
+    fold_column: Annotated[
+        str | None, _text("NAME", "The column of your own folds, each tested in turn.")
+    ] = None,
     slides: Slides = None,
     features: Features = None,
     where: Where = None,
@@ -53,7 +59,13 @@ def _data_options(
     patient_pattern: PatientPattern = None,
     map: Annotated[list[str] | None, _text("THEIRS=OURS", "Rename a label. Repeatable.")] = None,
     ignore: Annotated[list[str] | None, _text("LABEL", "Leave a label out. Repeatable.")] = None,
-    group_by: Annotated[str, _text("patient|site", "What a split keeps together.")] = "patient",
+    group_by: Annotated[
+        str,
+        _text(
+            "patient|site",
+            "What a split keeps together. To say where sites are named, use --site-column.",
+        ),
+    ] = "patient",
     skip_unreadable: Annotated[
         bool, switch("--skip-unreadable", "Leave out missing and unreadable files.", DATA)
     ] = False,
@@ -64,10 +76,10 @@ def _data_options(
 def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command these options, and pass it their `DataOptions` as `data_options`."""
     shared = inspect.signature(_data_options).parameters
-    own = inspect.signature(command).parameters
+    of_command = inspect.signature(command).parameters
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for parameter in (*own.values(), *shared.values())
+        for parameter in (*of_command.values(), *shared.values())
         if parameter.name != "data_options"
     ]
 

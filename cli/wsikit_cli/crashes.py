@@ -13,12 +13,13 @@ _LAST_WORDS_S = 5
 
 @contextmanager
 def wording_crashes() -> Iterator[None]:
-    """Python's own handlers run later, on the main thread, which a crash never reaches."""
+    """Handle fatal signals in C. Python's own handlers run later, which a crash never reaches."""
     if os.name != "posix":
         yield
         return
     handle = ctypes.CDLL(None).signal
-    handle.argtypes, handle.restype = (ctypes.c_int, ctypes.c_void_p), ctypes.c_void_p
+    handle.argtypes = ctypes.c_int, ctypes.c_void_p
+    handle.restype = ctypes.c_void_p
     fatal = signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE
     before = {number: handle(number, _last_words) for number in fatal}
     try:
@@ -32,7 +33,8 @@ def wording_crashes() -> Iterator[None]:
 def _last_words(number: int) -> None:
     signal.alarm(_LAST_WORDS_S)  # The crash may have left a lock held.
     name = signal.Signals(number).name
-    if path := _being_read():
+    path = _being_read()
+    if path:
         cause = f"{path} crashed its decoder ({name}). Copy it again, or convert it."
     else:
         cause = f"A library that wsikit uses crashed ({name})."
@@ -41,11 +43,12 @@ def _last_words(number: int) -> None:
 
 
 def _being_read() -> os.PathLike[str] | None:
-    """The slide that the innermost of wsikit's calls on the crashed thread was given."""
+    """Return the slide that the innermost of wsikit's calls on the crashed thread was given."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__", "").startswith("wsikit."):
             for name in ("path", "slide"):
                 held = frame.f_locals.get(name)
-                if isinstance(path := getattr(held, "path", held), os.PathLike):
+                path = getattr(held, "path", held)
+                if isinstance(path, os.PathLike):
                     return path
     return None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rich import progress as bars
@@ -12,35 +13,61 @@ from wsikit.interface.messages import with_flags
 from wsikit.interface.progress import Progress
 
 # A log gets a line this often at first, and more rarely as the run goes on.
-_LOG_FIRST_S, _LOG_EVERY_S = 5, 30
+_LOG_FIRST_S = 5
+_LOG_EVERY_S = 30
+
+
+@dataclass(frozen=True)
+class _Bar:
+    """One task's bar, with when it began and how much was done by then."""
+
+    task_id: bars.TaskID
+    started_at: float
+    done_at_start: int
+
+    def pace(self, done: int, total: int, detail: str, now: float) -> str:
+        """Return how far the task is, and how fast it goes. A task's `detail` says both."""
+        seconds = now - self.started_at
+        if detail:
+            parts = [detail]
+        elif total > 1:
+            parts = [f"{done:,} of {total:,}"]
+        else:
+            parts = [f"{seconds:.0f} s"]
+        if done > self.done_at_start and seconds > 0:
+            rate = (done - self.done_at_start) / seconds
+            if not detail:
+                parts.append(f"{rate:,.1f}/s")
+            parts.append(f"{timedelta(seconds=round((total - done) / rate))} left")
+        return ", ".join(parts)
 
 
 class _Display:
     def __init__(self, console: Console, live: bars.Progress) -> None:
         self._console = console
         self._live = live
-        self._tasks: dict[str, tuple[bars.TaskID, float, int]] = {}
-        self._started_at = self._logged_at = time.monotonic()
+        self._bars: dict[str, _Bar] = {}
+        self._started_at = time.monotonic()
+        self._logged_at = self._started_at
 
     def advance(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if is_new := task not in self._tasks:
-            self._tasks[task] = self._live.add_task(task, pace=""), now, done
-        bar, started_at, done_at_start = self._tasks[task]
+        is_new = task not in self._bars
+        if is_new:
+            self._bars[task] = _Bar(self._live.add_task(task, pace=""), now, done)
+        bar = self._bars[task]
         detail = getattr(task, "detail", "")
-        pace = detail or (f"{done:,} of {total:,}" if total > 1 else f"{now - started_at:.0f} s")
-        if done > done_at_start and now > started_at:
-            rate = (done - done_at_start) / (now - started_at)
-            pace += "" if detail else f", {rate:,.1f}/s"
-            pace += f", {timedelta(seconds=round((total - done) / rate))} left"
-        self._live.update(bar, completed=done, total=total, pace=pace)
+        pace = bar.pace(done, total, detail, now)
+        self._live.update(bar.task_id, completed=done, total=total, pace=pace)
+
         wait_s = min(max((now - self._started_at) / 10, _LOG_FIRST_S), _LOG_EVERY_S)
         is_due = now - self._logged_at > wait_s or (is_new and detail)
         if is_due and not self._console.is_terminal and (detail or done < total):
             self._logged_at = now
             self.note(f"{task}: {pace}")
         if done >= total:
-            self._live.remove_task(self._tasks.pop(task)[0])
+            self._live.remove_task(bar.task_id)
+            del self._bars[task]
 
     def note(self, message: str) -> None:
         stamp = "" if self._console.is_terminal else f"{datetime.now():%Y-%m-%d %H:%M:%S} "

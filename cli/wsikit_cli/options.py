@@ -9,8 +9,8 @@ TILES, SPEED, DATA = "Tiles and stain", "Speed and hardware", "Reading the data"
 """Panels of the help. The few options that most people need are in none, and so come first."""
 
 
-def option(metavar: str, text: str, *flags: str, panel: str | None = None, **it: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, **it)
+def option(metavar: str, text: str, *flags: str, panel: str | None = None, **more: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel, **more)
 
 
 def switch(flag: str, text: str, panel: str | None = None) -> Any:
@@ -24,7 +24,10 @@ Image = Annotated[str, typer.Argument(metavar="IMAGE", help="An image or a slide
 Picture = Annotated[Path, option("FILE.png", "The picture to write.")]
 Mpp = Annotated[float | None, option("X", "µm/px of the files that state none, or exactly 1.")]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace what is already there.")]
-TargetMpp = Annotated[float | None, option("X", "µm/px to work at.", panel=TILES)]
+TargetMpp = Annotated[
+    float | None,
+    option("X", "µm/px to resample tiles to. What the files have is --mpp.", panel=TILES),
+]
 TileSize = Annotated[
     int | None,
     option("PX", "Tile side, at the working resolution.", "--tile-size", panel=TILES, min=1),

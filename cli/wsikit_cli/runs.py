@@ -44,7 +44,8 @@ def stopping_on_signals() -> Iterator[None]:
         received.append(number)
         raise KeyboardInterrupt
 
-    before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
+    stopping = signal.SIGINT, signal.SIGTERM
+    before = {number: signal.signal(number, interrupt) for number in stopping}
     try:
         yield
     finally:
@@ -57,7 +58,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 def show_rows(rows: Sequence["Row"], positive_class: str | None, every: bool = False) -> None:
-    """Each row of a short run, or only the counts of a long one. Failures were told already."""
+    """Print each row of a short run, or only the counts of a long one. Failures were told."""
     is_listed = every or len(rows) <= _MAX_LISTED
     for row in rows if is_listed else ():
         if every or row.status != "failed":

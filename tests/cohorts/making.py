@@ -27,5 +27,5 @@ def touch(folder, *names):
 
 def finding(findings, text):
     """The one finding whose message holds `text`."""
-    (found,) = (each for each in findings if text in each.message)
+    (found,) = (found for found in findings if text in found.message)
     return found

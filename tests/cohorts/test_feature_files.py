@@ -77,7 +77,8 @@ def test_a_file_of_objects_is_refused_and_runs_nothing(tmp_path):
 @pytest.mark.parametrize("shape", [(1, 30, 16), (30, 1, 16), (30, 16, 1, 1), (1, 1, 30, 16)])
 def test_axes_of_length_one_are_no_part_of_the_table(tmp_path, shape):
     with new_hdf5(tmp_path / "a.h5") as file:
-        file["features"], file["coords"] = VALUES.reshape(shape), corners(30)[None]
+        file["features"] = VALUES.reshape(shape)
+        file["coords"] = corners(30)[None]
     tensor = save(torch.from_numpy(VALUES.reshape(shape)), tmp_path / "a.pt")
     for path in (tmp_path / "a.h5", tensor):
         np.testing.assert_array_equal(read(path), VALUES)
@@ -139,7 +140,8 @@ def test_part_of_a_slide_is_refused(tmp_path):
 def test_features_under_another_name_are_not_passed_over(tmp_path):
     for name in ("embeddings", "imgs"):
         with new_hdf5(tmp_path / f"{name}.h5") as file:
-            file[name], file["coords"] = VALUES, corners(30)
+            file[name] = VALUES
+            file["coords"] = corners(30)
     [path] = find_feature_files(tmp_path)
     with pytest.raises(WsikitError, match="It has: coords, embeddings"):
         open_features(path)
@@ -193,7 +195,8 @@ def test_slide_encoders_are_told_apart(tmp_path):
             file["feats"] = VALUES[0]
             file.attrs.update(encoder=name, feat_type="slide")
     with new_hdf5(tmp_path / "trident-titan.h5") as file:
-        file["features"], file["coords"] = VALUES[0], corners(30)
+        file["features"] = VALUES[0]
+        file["coords"] = corners(30)
         file["features"].attrs["savetodir"] = "job/slide_features_titan"
     chief, titan, tridents = (open_features(path).kind for path in sorted(tmp_path.iterdir()))
     assert (chief.differs(titan), tridents.differs(titan)) == (True, False)

@@ -12,7 +12,8 @@ FOLDS = [10, 10, 2, 2, 0, 0] * 4
 
 @pytest.fixture(scope="module")
 def frame(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("features"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("features")
+    rng = np.random.default_rng(0)
     paths = [write_features(folder, f"s{number}", bag(rng)) for number in range(len(FOLDS))]
     patients = [f"P{number}" for number in range(len(FOLDS))]
     return pd.DataFrame({"path": paths, "label": ["x", "y"] * 12, "patient": patients})

@@ -52,8 +52,8 @@ def test_no_patient_or_copy_is_in_two_parts_of_a_fold(folder, rows, folds, seed)
     truth = [(image, patient) for (image, _), patient in rows.items()]
     for fold in planned:
         assert sorted([*fold.train, *fold.val, *fold.test]) == list(range(len(rows)))
-        for one, other in combinations((fold.train, fold.val, fold.test), 2):
-            assert not any(related(truth[a], truth[b]) for a in one for b in other)
+        for part, other in combinations((fold.train, fold.val, fold.test), 2):
+            assert not any(related(truth[a], truth[b]) for a in part for b in other)
 
 
 @seeded

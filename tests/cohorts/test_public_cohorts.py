@@ -35,7 +35,7 @@ def found(audit, words):
 )
 def test_where_keeps_some_rows(where, kept):
     samples, _ = read_labelled(TABLE, Columns(DataOptions.taken_from({"where": where})))
-    assert [sample.name for sample in samples] == [NAMES[at] for at in kept]
+    assert [sample.name for sample in samples] == [NAMES[row] for row in kept]
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,9 @@ def test_tcga_normals_are_pointed_out_only_under_a_patients_label():
 def test_each_condition_that_the_warning_offers_leaves_the_normals_out():
     names = ["TCGA-HV-A7OL-01Z-00-DX1", "TCGA-HV-A7OL-11Z-00-DX1"]
     table = pd.DataFrame({"slide_id": names, "label": "mutant"})
-    [warning] = (it.message for it in wsikit.check(table).findings if "TCGA" in it.message)
-    kept = (wsikit.check(table, where=it) for it in re.findall(r"path=[\w*?-]+", warning))
-    assert [found(it, "missing") for it in kept] == [[(names[0],)]] * 2
+    [warning] = (noted.message for noted in wsikit.check(table).findings if "TCGA" in noted.message)
+    kept = (wsikit.check(table, where=pattern) for pattern in re.findall(r"path=[\w*?-]+", warning))
+    assert [found(audit, "missing") for audit in kept] == [[(names[0],)]] * 2
 
 
 def test_a_test_set_that_only_the_names_show_is_pointed_out():
@@ -73,8 +73,11 @@ def test_an_official_split_is_pointed_out_until_it_is_used():
 
 
 def test_ten_missing_files_are_listed_unless_all_are_asked_for():
-    table = pd.DataFrame({"path": [f"{at}.svs" for at in range(550)], "label": "a"})
-    assert [str(wsikit.check(table, all=it)).count(".svs") for it in (False, True)] == [10, 550]
+    table = pd.DataFrame({"path": [f"{number}.svs" for number in range(550)], "label": "a"})
+    assert [str(wsikit.check(table, all=whole)).count(".svs") for whole in (False, True)] == [
+        10,
+        550,
+    ]
 
 
 @pytest.mark.parametrize("tool", ["trident", "clam", "stamp", "pt"])

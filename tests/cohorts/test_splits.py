@@ -70,7 +70,8 @@ def test_parts_keep_the_balance_of_classes_and_share_no_patient(folds):
 
 
 def test_the_seed_and_nothing_else_decides_the_folds():
-    labels, groups = np.arange(60) % 2, np.arange(60)
+    labels = np.arange(60) % 2
+    groups = np.arange(60)
     first, again, other = (assign_folds(labels, groups, 5, seed).tolist() for seed in (1, 1, 2))
     assert first == again != other
 

@@ -24,6 +24,10 @@ from wsikit.cohorts.samples import Sample
 from wsikit.cohorts.sites import scanner_findings, site_findings
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
+from wsikit.slides.geometry import Box
+
+MISSING_FILE = "missing file"
+"""The code of the finding that lists the files that are not there."""
 
 
 def load_cohort(
@@ -65,11 +69,16 @@ def audit(
         "are of one image, or copies of it": copies.tolist(),
     }
     conflicting = _report_copies(samples, copies, findings)
-    kept = np.flatnonzero(~conflicting)
-    samples, facts = [samples[i] for i in kept], [facts[i] for i in kept]
-    links = {reason: [keys[i] for i in kept.tolist()] for reason, keys in links.items()}
-    units = groups = connect(*links.values())
-    if by_site := options.group_by == "site":
+    kept = np.flatnonzero(~conflicting).tolist()
+    samples = [samples[index] for index in kept]
+    facts = [facts[index] for index in kept]
+    for reason, keys in links.items():
+        links[reason] = [keys[index] for index in kept]
+
+    units = connect(*links.values())
+    groups = units
+    by_site = options.group_by == "site"
+    if by_site:
         links["are of one site"] = [sample.site for sample in samples]
         groups = connect(*links.values())
         findings += _site_group_findings(samples, groups)
@@ -78,9 +87,12 @@ def audit(
     findings += patient_findings(samples, facts, units)
     if not samples:
         findings.append(Finding("error", "No labelled file is left to work with."))
-    cohort = Cohort(samples, facts, units, groups, findings, by_site, options.decisive, outcome)
-    named = ((role, options.heading(role)) for role in RECORDED_ROLES)
-    cohort = replace(cohort, headings=tuple((role, name) for role, name in named if name))
+
+    named = {role: options.heading(role) for role in RECORDED_ROLES}
+    headings = tuple((role, heading) for role, heading in named.items() if heading)
+    cohort = Cohort(
+        samples, facts, units, groups, findings, by_site, options.decisive, outcome, headings
+    )
     if samples:
         clinical_table(cohort)  # So that a bad column is refused before any work.
         findings += clinical_findings(cohort)
@@ -97,75 +109,96 @@ def _barcode_keys(samples: list[Sample]) -> list[str | None]:
 
 
 def source_keys(samples: list[Sample]) -> list[Path | None]:
-    """Ties the tiles that `tile` wrote to their slide, if one file in the data has its name."""
-    named: dict[str, set[Path]] = defaultdict(set)
+    """Return the slide's path for each tile that `tile` cut from it, and for that slide itself.
+
+    A tile's slide is known only if just one file in the data has its name.
+    """
+    paths_by_name = defaultdict(set)
     for sample in samples:
-        named[sample.path.name].add(sample.path)
-    sources = [it.extra.get("source", "") if "source_x" in it.extra else "" for it in samples]
-    found = {text: named[PureWindowsPath(text).name] for text in set(sources)}
-    slides = {text: next(iter(paths)) for text, paths in found.items() if len(paths) == 1}
-    cut = set(slides.values())
-    pairs = zip(samples, sources, strict=True)
-    return [each.path if each.path in cut else slides.get(text) for each, text in pairs]
+        paths_by_name[sample.path.name].add(sample.path)
+    sources = [_cut_from(sample) for sample in samples]
+    slide_of_source = {}
+    for source in set(sources):
+        paths = paths_by_name[PureWindowsPath(source).name]
+        if len(paths) == 1:
+            [slide_of_source[source]] = paths
+    slides = set(slide_of_source.values())
+    return [
+        sample.path if sample.path in slides else slide_of_source.get(source)
+        for sample, source in zip(samples, sources, strict=True)
+    ]
+
+
+def _cut_from(sample: Sample) -> str:
+    """Return the slide that the table of `tile` names for this sample, or else ""."""
+    return sample.extra.get("source", "") if "source_x" in sample.extra else ""
 
 
 def _readable(
     samples: list[Sample], options: DataOptions, findings: list[Finding], progress: Progress
 ) -> tuple[list[Sample], list[FileFacts]]:
-    paths = [path for path in dict.fromkeys(sample.path for sample in samples) if path.exists()]
-    found = inspect_files(paths, progress)
-    kept, facts = [], []
-    faults: dict[str, dict[str, None]] = defaultdict(dict)
+    """Return the samples that can be read, with their files' facts, and report the others."""
+    listed = dict.fromkeys(sample.path for sample in samples)
+    found = inspect_files([path for path in listed if path.exists()], progress)
+    kept = []
+    facts = []
+    faults = defaultdict(list)
     for sample in samples:
         fact = found.get(sample.path)
         if fact is None:
-            faults["missing file"][sample.name] = None
+            faults[MISSING_FILE].append(sample.name)
         elif isinstance(fact, str):
-            faults["unreadable file"][fact] = None
+            faults["unreadable file"].append(fact)
         elif sample.annotation is not None and not sample.annotation.is_file():
-            faults["missing annotation"][str(sample.annotation)] = None
+            faults["missing annotation"].append(str(sample.annotation))
         elif fact.features and sample.region:
-            faults["feature file with a region"][sample.title] = None
-        elif (box := sample.region) and not (
-            -box.width < box.x < fact.size_px[0] and -box.height < box.y < fact.size_px[1]
-        ):
-            faults["off-slide region"][sample.title] = None
+            faults["feature file with a region"].append(sample.title)
+        elif sample.region and not _touches_slide(sample.region, fact.size_px):
+            faults["off-slide region"].append(sample.title)
         else:
             kept.append(sample)
             facts.append(fact)
     for fault, names in faults.items():
-        what = count(len(names), fault)
-        if options.skip_unreadable:
-            findings.append(Finding("warning", f"Left out {what}.", tuple(names), code=fault))
-            continue
-        mend = "Mend them"
-        if fault == "missing file":
-            place = f"Paths are relative to the table; {Option('slides')} names a folder to search"
-            if folder := options.features or options.slides:
-                place = f"They were looked for by name in {folder}"
-            mend = f"{place}. Mend them"
-        message = f"Found {what}. {mend}, or pass {Option('skip_unreadable', True)}."
-        findings.append(Finding("error", message, tuple(names), code=fault))
+        findings.append(_file_finding(fault, tuple(dict.fromkeys(names)), options))
     return kept, facts
+
+
+def _touches_slide(region: Box, size_px: tuple[int, int]) -> bool:
+    width, height = size_px
+    return -region.width < region.x < width and -region.height < region.y < height
+
+
+def _file_finding(fault: str, names: tuple[str, ...], options: DataOptions) -> Finding:
+    what = count(len(names), fault)
+    if options.skip_unreadable:
+        return Finding("warning", f"Left out {what}.", names, code=fault)
+    searched = options.features or options.slides
+    where = ""
+    if fault == MISSING_FILE and searched:
+        where = f" They were looked for by name in {searched}."
+    elif fault == MISSING_FILE:
+        where = f" Paths are relative to the table; {Option('slides')} names a folder to search."
+    message = f"Found {what}.{where} Mend them, or pass {Option('skip_unreadable', True)}."
+    return Finding("error", message, names, code=fault)
 
 
 def _report_copies(
     samples: list[Sample], copies: np.ndarray, findings: list[Finding]
 ) -> np.ndarray:
-    """Marks the copies whose labels disagree."""
+    """Report the sets of copies, and mark those whose labels disagree."""
     same: dict[object, list[int]] = defaultdict(list)
     for index, sample in enumerate(samples):
         same[copies[index], sample.region, sample.annotation].append(index)
     conflicting = np.zeros(len(samples), bool)
-    conflicts, repeats = [], []
-    for members in (members for members in same.values() if len(members) > 1):
-        if len({samples[i].label for i in members}) > 1:
-            conflicting[members] = True
-            conflicts.append(
-                " = ".join(f"{samples[i].title} ({samples[i].label})" for i in members)
-            )
-        else:
-            repeats.append(" = ".join(samples[i].title for i in members))
+    conflicts = []
+    repeats = []
+    for indices in same.values():
+        members = [samples[index] for index in indices]
+        if len({member.label for member in members}) > 1:
+            conflicting[indices] = True
+            conflicts.append(" = ".join(f"{member.title} ({member.label})" for member in members))
+        elif len(members) > 1:
+            repeats.append(" = ".join(member.title for member in members))
     if conflicts:
         message = (
             f"Left out {count(conflicting.sum(), 'image')}: "
@@ -187,11 +220,10 @@ def _leaks(samples: list[Sample], links: dict[str, Keys], role: str) -> Iterator
             part = getattr(sample, role)
             if key is not None and part is not None:
                 sides[key].setdefault(part, sample)
-        leaks += [
-            f"{' and '.join(f'{one.title} ({split})' for split, one in side.items())} {reason}"
-            for side in sides.values()
-            if len(side) > 1
-        ]
+        for by_part in sides.values():
+            if len(by_part) > 1:
+                places = [f"{sample.title} ({part})" for part, sample in by_part.items()]
+                leaks.append(f"{' and '.join(places)} {reason}")
     if leaks:
         message = "The given split leaks. Move these to one side, or remove the split."
         if role == "fold":
@@ -205,9 +237,11 @@ def _leaks(samples: list[Sample], links: dict[str, Keys], role: str) -> Iterator
 def patient_findings(
     samples: list[Sample], facts: Sequence[FileFacts], units: np.ndarray
 ) -> Iterator[Finding]:
+    """Warn where the patients are unknown, joined or spelled in several ways."""
     blank = tuple(dict.fromkeys(sample.name for sample in samples if sample.patient is None))
     if samples and not any(sample.patient for sample in samples):
-        slides = any(s.slide for s in samples) or any(fact.is_whole_slide for fact in facts)
+        has_slide_ids = any(sample.slide for sample in samples)
+        slides = has_slide_ids or any(fact.is_whole_slide for fact in facts)
         yield Finding(
             "warning",
             f"There is no patient column, so each {'slide' if slides else 'image'} counts as a "
@@ -228,14 +262,18 @@ def patient_findings(
             "If it means that they are not known, empty those cells."
         )
         yield Finding("warning", message, doubtful)
-    keys, names = patient_keys(samples), [sample.patient for sample in samples]
-    if joined := _sharing(units.tolist(), keys, names):
+    keys = patient_keys(samples)
+    names = [sample.patient for sample in samples]
+    joined = _sharing(units.tolist(), keys, names)
+    if joined:
         message = (
             "Some patients share a file, a slide, a TCGA barcode or copies of an image, and "
             "count as one."
         )
         yield Finding("warning", message, joined)
-    if alike := _sharing([key and _bare_id(key) for key in keys], units.tolist(), names):
+    bare_ids = [key and _bare_id(key) for key in keys]
+    alike = _sharing(bare_ids, units.tolist(), names)
+    if alike:
         message = (
             "Some patient ids differ only in leading zeros or punctuation, and count as different "
             "people. If they are one, spell them alike, or the figures may be too high."
@@ -244,26 +282,28 @@ def patient_findings(
 
 
 def _bare_id(key: str) -> tuple[str, ...]:
-    """The same for `p-007` and `p7`. A spreadsheet drops the zeros of a number."""
+    """Return a key that is equal for `p-007` and `p7`, since a spreadsheet drops zeros."""
     return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", key))
 
 
 def _site_group_findings(samples: list[Sample], groups: np.ndarray) -> Iterator[Finding]:
     sites = [sample.site for sample in samples]
-    if blank := tuple(sample.title for sample in samples if sample.site is None):
+    blank = tuple(sample.title for sample in samples if sample.site is None)
+    if blank:
         message = (
             "Grouping by site needs a site in every row. Fill it in, or pass "
             f"{Option('site_column')}."
         )
         yield Finding("error", message, blank)
-    if joined := _sharing(groups.tolist(), sites, sites):
+    joined = _sharing(groups.tolist(), sites, sites)
+    if joined:
         yield Finding(
             "warning", "Some sites share a patient or an image, and count as one.", joined
         )
 
 
 def _sharing(groups: Keys, keys: Keys, names: Sequence[str | None]) -> tuple[str, ...]:
-    """For each group that holds several keys, their names."""
+    """Return the names, joined by `+`, in each group that holds several keys."""
     held: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
     for group, key, name in zip(groups, keys, names, strict=True):
         if name is not None:

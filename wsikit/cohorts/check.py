@@ -1,15 +1,13 @@
-"""An audited cohort in words and counts, for `wsikit check`."""
+"""`wsikit check`: audit labelled data, and say what would stop training or evaluation."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import numpy as np
-import pandas as pd
-
-from wsikit.cohorts.audit import audit
+from wsikit.cohorts.audit import MISSING_FILE, audit
 from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.counts import ROWS_SHOWN, describe_counts
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.options import DataOptions
@@ -24,7 +22,7 @@ from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import Annotations, read_annotations
 
-_ROWS_SHOWN, _MISSING_SHOWN = 40, 10
+_MISSING_SHOWN = 10
 _LEVELS = "note", "warning", "error"
 
 
@@ -46,9 +44,10 @@ class Audit:
 
     def __repr__(self) -> str:
         blocks = [self.counts] if self.counts else []
-        for finding in sorted(self.findings, key=lambda each: _LEVELS.index(each.level)):
-            items = finding.items[: None if self.is_whole else _shown(finding)]
-            if left := len(finding.items) - len(items):
+        for finding in sorted(self.findings, key=lambda finding: _LEVELS.index(finding.level)):
+            items = finding.items if self.is_whole else finding.items[: _shown(finding)]
+            left = len(finding.items) - len(items)
+            if left:
                 items += (f"and {left:,} more",)
             heading = f"{finding.level.capitalize()}: {template_of(finding.message)}"
             blocks.append("\n  ".join([heading, *map(template_of, items)]))
@@ -94,24 +93,27 @@ def check(
     cohort = audit(data, options, progress)
     outlines = _outline_findings(cohort, options.class_map, progress)
     findings = [*cohort.findings, *outlines, *_readiness(cohort, mpp)]
-    if not all and any(len(it.items) > _shown(it) for it in findings):
+    if not all and any(len(finding.items) > _shown(finding) for finding in findings):
         findings.append(
             Finding(
                 "note", f"Long lists are cut short, and {Option('all', True)} shows them whole."
             )
         )
-    return Audit(cohort.samples, _counts(cohort, mpp), findings, all)
+    return Audit(cohort.samples, describe_counts(cohort, mpp), findings, all)
 
 
 def _shown(finding: Finding) -> int:
-    """Missing files nearly always share one cause. Any other error's items each need mending."""
-    if finding.code == "missing file":
+    """Return how many of a finding's items are printed.
+
+    Missing files nearly always share one cause. Any other error's items each need mending.
+    """
+    if finding.code == MISSING_FILE:
         return _MISSING_SHOWN
-    return len(finding.items) if finding.level == "error" else _ROWS_SHOWN
+    return len(finding.items) if finding.level == "error" else ROWS_SHOWN
 
 
 def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -> Iterator[Finding]:
-    """The files that cannot label their slides, and the classes that the others draw."""
+    """Report the files that cannot label their slides, and the classes that the others draw."""
     outlined = [sample for sample in cohort.samples if sample.annotation]
     faults = []
     drawn = []
@@ -130,11 +132,17 @@ def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -
     if left_out:
         yield Finding("note", "Some shapes in the annotation files label no tile.", tuple(left_out))
     spelled = spellings(name for names in drawn for name in names)
-    slides = Counter(name for names in drawn for name in {spelled[each] for each in names})
+    slides: Counter[str] = Counter()
+    for names in drawn:
+        slides.update({spelled[name] for name in names})
     lines = []
     for name in sorted(slides, key=str.casefold):
         new = class_map.apply(name)
-        fate = "" if new == name else f", read as '{new}'" if new else ", ignored"
+        fate = ""
+        if new is None:
+            fate = ", ignored"
+        elif new != name:
+            fate = f", read as '{new}'"
         lines.append(f"{name}: on {count(slides[name], 'slide')}{fate}")
     if lines:
         yield Finding("note", f"The outlines have {count(len(lines), 'class')}.", tuple(lines))
@@ -150,7 +158,7 @@ def _classes(sample: Sample, annotations: Annotations) -> list[str]:
     if sample.label is not None and not annotations.names_classes:
         annotations.require_alike(sample.label)
         return [sample.label]
-    # A Region* with nothing in it is a slide that was reviewed and found clear, for --outside.
+    # A Region* with nothing in it is a slide that was reviewed and found clear.
     if annotations.areas and not annotations.classes:
         raise WsikitError(
             f"No outline in {sample.annotation} has a class, nor has its row a label."
@@ -159,30 +167,39 @@ def _classes(sample: Sample, annotations: Annotations) -> list[str]:
 
 
 def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
-    """What would stop only some uses of the data. `mpp` serves the files that state none."""
+    """Report what would stop only some uses of the data. `mpp` serves files that state none."""
     unknown = [
         sample.name
         for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
         if not (sample.mpp or fact.mpp or mpp or fact.features)
     ]
-    if names := tuple(dict.fromkeys(unknown)):
+    names = tuple(dict.fromkeys(unknown))
+    if names:
         files = len({sample.name for sample in cohort.samples})
         message = (
             f"No resolution is stated by {len(names):,} of {count(files, 'file')}. A model that "
             f"works in µm/px needs {Option('mpp')} or an mpp column."
         )
-        yield (
-            Finding("note", message) if len(names) == files else Finding("warning", message, names)
-        )
+        if len(names) == files:
+            yield Finding("note", message)
+        else:
+            yield Finding("warning", message, names)
     pairs = zip(cohort.samples, cohort.facts, strict=True)
-    if odd := {f"{each.name} ({fact.colour})": 0 for each, fact in pairs if fact.colour != "rgb"}:
+    described = [f"{sample.name} ({fact.colour})" for sample, fact in pairs if fact.colour != "rgb"]
+    odd = tuple(dict.fromkeys(described))
+    if odd:
         message = (
             f"Found {count(len(odd), 'file')} not in brightfield colour. Only a model trained "
             f"with {Option('photographs', True)} takes them."
         )
-        yield Finding("warning", message, tuple(odd))
-    if any(sample.annotation for sample in cohort.samples) or not len(cohort):
-        return
+        yield Finding("warning", message, odd)
+    if len(cohort) and not any(sample.annotation for sample in cohort.samples):
+        yield from _why_untrainable(cohort)
+
+
+def _why_untrainable(cohort: Cohort) -> Iterator[Finding]:
+    """Warn if a model could be tested on the data, and not trained."""
+    lonely = cohort.lonely_classes()
     if cohort.outcome:
         try:
             require_learnable(cohort)
@@ -190,74 +207,9 @@ def _readiness(cohort: Cohort, mpp: float | None) -> Iterator[Finding]:
             yield Finding("warning", str(error))
     elif len(cohort.classes) < 2:
         yield Finding("warning", "There is one class: a model can be tested on it, not trained.")
-    elif not cohort.has_split and (lonely := cohort.lonely_classes()):
+    elif not cohort.has_split and lonely:
         message = (
             f"Found {count(len(lonely), 'class')} from one {cohort.group_unit} only: a model can "
             "be tested on this data, not trained."
         )
         yield Finding("warning", message, tuple(lonely))
-
-
-def _counts(cohort: Cohort, mpp: float | None) -> str:
-    """Counts by class, split, site and patient, and the sizes and resolutions found."""
-    if not len(cohort):
-        return ""
-    samples = cohort.samples
-    frame = pd.DataFrame(
-        {
-            "class": _kinds(cohort),
-            "unit": cohort.units,
-            **{
-                role: [getattr(sample, role) or "(blank)" for sample in samples]
-                for role in ("split", "site", "patient")
-                if any(getattr(sample, role) for sample in samples)
-            },
-        }
-    )
-    units = f"{cohort.unit}s" if cohort.unit != "image" else "distinct"
-    by_class = frame.groupby("class")["unit"].agg(**{"inputs": "size", units: "nunique"})
-    resolutions = [
-        fact.mpp_across(sample.mpp, mpp) for sample, fact in zip(samples, cohort.facts, strict=True)
-    ]
-    classes = f"{count(len(cohort.classes), 'class')}, " if cohort.classes else ""
-    sizes = (
-        f"Size in px: {_commonest(['{} × {}'.format(*fact.size_px) for fact in cohort.facts])}\n"
-        f"µm/px: {_commonest([f'{each:.4g}' if each else 'unknown' for each in resolutions])}"
-    )
-    if files := [fact.features for fact in cohort.facts if fact.features]:
-        tiles = [each.tiles for each in files]
-        sizes = f"Tiles: {min(tiles):,} to {max(tiles):,} in a file, with {cohort.features}"
-    blocks = [
-        f"{count(len(cohort), 'input')}, {classes}"
-        f"{count(frame['unit'].nunique(), cohort.unit.replace('image', 'distinct image'))}\n"
-        + sizes,
-        _outcomes(cohort) if cohort.outcome else by_class.reset_index().to_string(index=False),
-    ]
-    for role in frame.columns[2:]:
-        if role == "patient" and cohort.outcome:
-            continue  # A patient has one outcome, or few.
-        table = pd.crosstab(frame[role], frame["class"].rename(None)).rename_axis(columns=role)
-        blocks.append(table.rename_axis(index=None).to_string(max_rows=_ROWS_SHOWN))
-    return "\n\n".join(blocks)
-
-
-def _kinds(cohort: Cohort) -> list[str]:
-    if cohort.task == "survival":
-        return ["event" if each else "censored" for each in cohort.outcomes[1]]
-    return ["inputs" if cohort.outcome else it.label or "(outlines)" for it in cohort.samples]
-
-
-def _outcomes(cohort: Cohort) -> str:
-    """Each patient's outcome counts once."""
-    assert cohort.outcome is not None
-    first = np.unique(cohort.cases, return_index=True)[1]
-    numbers, observed = (each[first] for each in cohort.outcomes)
-    spread = f"from {numbers.min():.4g} to {numbers.max():.4g}, median {np.median(numbers):.4g}"
-    events = f"\n{count(observed.sum(), 'event')}, {np.sum(~observed):,} censored"
-    return f"{cohort.outcome.headings[0]}: {spread}{events * (cohort.task == 'survival')}"
-
-
-def _commonest(values: Sequence[str]) -> str:
-    counts = Counter(values)
-    shown = ", ".join(f"{value} ({times:,})" for value, times in counts.most_common(4))
-    return shown + (f", and {count(len(counts) - 4, 'other')}" if len(counts) > 4 else "")

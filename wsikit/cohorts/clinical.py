@@ -1,6 +1,5 @@
 """The clinical columns that a user names, as a table of numbers for a linear model."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,8 +15,9 @@ _MOST_CATEGORIES = 20
 
 
 def clinical_table(cohort: Cohort) -> np.ndarray | None:
-    """(samples, terms): a column of numbers as it is, and 0 or 1 for each category of the others.
+    """Return the clinical columns as (samples, terms), or `None` if none is named.
 
+    A column of numbers is one term, and any other column has a term of 0 or 1 for each category.
     A missing number takes the column's median, and a missing category is one of its own.
     """
     if cohort.outcome is None or not cohort.outcome.clinical:
@@ -27,28 +27,33 @@ def clinical_table(cohort: Cohort) -> np.ndarray | None:
         if heading_key(heading) in map(heading_key, cohort.outcome.headings):
             raise UsageError(f"{Option('clinical', heading)} is the outcome itself. Leave it out.")
         cells = ["" if is_missing(cell) else cell for cell in cohort.column(heading)]
-        where = f"{cohort.samples[0].source}: the clinical column '{heading}'"
-        known = Counter(filter(None, cells))
-        numeric = sum(map(looks_numeric, known))
-        if not known:
-            raise UsageError(f"{where} is empty. Fill it in, or leave it out.")
-        if numeric == len(known) or numeric > _MOST_CATEGORIES / 2:
-            numbers = read_numbers(known, where, "Mend them, or leave those cells empty.")
-            median = np.median([numbers[cell] for cell in cells if cell])
-            terms.append([numbers.get(cell, median) for cell in cells])
-        elif len(known) > _MOST_CATEGORIES:
-            raise UsageError(
-                f"{where} has {len(known):,} categories, and the limit is {_MOST_CATEGORIES}. "
-                "Merge some, or leave it out."
-            )
-        else:
-            terms += [[cell == name for cell in cells] for name in sorted(set(cells))]
+        terms += _terms(cells, f"{cohort.samples[0].source}: the clinical column '{heading}'")
     return np.array(terms, float).T
+
+
+def _terms(cells: list[str], where: str) -> list[list[float]]:
+    values = list(dict.fromkeys(filter(None, cells)))
+    if not values:
+        raise UsageError(f"{where} is empty. Fill it in, or leave it out.")
+    numeric_count = sum(map(looks_numeric, values))
+    # Many numbers with some words among them are a column of numbers with faults.
+    if numeric_count == len(values) or numeric_count > _MOST_CATEGORIES / 2:
+        numbers = read_numbers(values, where, "Mend them, or leave those cells empty.")
+        median = float(np.median([numbers[cell] for cell in cells if cell]))
+        return [[numbers.get(cell, median) for cell in cells]]
+    if len(values) > _MOST_CATEGORIES:
+        raise UsageError(
+            f"{where} has {len(values):,} categories, and the limit is {_MOST_CATEGORIES}. "
+            "Merge some, or leave it out."
+        )
+    return [[cell == category for cell in cells] for category in sorted(set(cells))]
 
 
 def clinical_findings(cohort: Cohort) -> Iterator[Finding]:
     """Name the inputs for which a clinical column has no value."""
-    for heading in cohort.outcome.clinical if cohort.outcome else ():
+    if cohort.outcome is None:
+        return
+    for heading in cohort.outcome.clinical:
         cells = zip(cohort.samples, cohort.column(heading), strict=True)
         blank = tuple(sample.title for sample, cell in cells if is_missing(cell))
         if blank:

@@ -14,17 +14,18 @@ from wsikit.cohorts.labels import label_key, spellings
 from wsikit.cohorts.outcomes import OutcomeColumns, from_labels, strata
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
-from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.samples import Sample, other_headings
 from wsikit.errors import UsageError, suggest
 from wsikit.models.card import TileFeatures
 
 Indices = NDArray[np.intp]
-_FEW_MIXED = 0.1
+_MOST_MIXED_SHARE = 0.1
+"""Of the patients with several slides, the share whose labels may differ before none is merged."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """`samples`, `facts`, `units` and `groups` run in parallel."""
+    """Audited samples. `samples`, `facts`, `units` and `groups` have an item for each."""
 
     samples: list[Sample]
     facts: list[FileFacts]
@@ -58,10 +59,12 @@ class Cohort:
     @cached_property
     def cases(self) -> Indices:
         """One number for the samples that share a patient and a label, in order of appearance."""
-        first: dict[object, int] = {}
-        pairs = zip(self.units.tolist(), self.samples, strict=True)
-        keys = ((unit, label_key(each.patient or ""), each.label) for unit, each in pairs)
-        return np.array([first.setdefault(key, len(first)) for key in keys], np.intp)
+        numbers: dict[object, int] = {}
+        cases = []
+        for unit, sample in zip(self.units.tolist(), self.samples, strict=True):
+            key = unit, label_key(sample.patient or ""), sample.label
+            cases.append(numbers.setdefault(key, len(numbers)))
+        return np.array(cases, np.intp)
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -72,7 +75,10 @@ class Cohort:
 
     @cached_property
     def labels(self) -> Indices:
-        """Indices into `classes`; -1 for a slide that has only an annotation. Or else strata."""
+        """Each sample's index into `classes`, or its stratum if the labels are outcomes.
+
+        A slide that has only an annotation gets -1.
+        """
         if self.outcome:
             return strata(*self.outcomes, self.units)
         index: dict[str | None, int] = {name: i for i, name in enumerate(self.classes)}
@@ -106,27 +112,33 @@ class Cohort:
 
     @cached_property
     def features(self) -> TileFeatures | None:
-        """If the samples are feature files, the most that one says of itself."""
-        kinds = (fact.features.kind for fact in self.facts if fact.features)
-        return max(kinds, key=lambda it: (bool(it.encoder), bool(it.tile_um)), default=None)
+        """If the samples are feature files, the fullest description that any of them gives."""
+        kinds = [fact.features.kind for fact in self.facts if fact.features]
+        return max(kinds, key=lambda kind: (bool(kind.encoder), bool(kind.tile_um)), default=None)
 
     @cached_property
     def mixed_patients(self) -> dict[object, str]:
-        """The names of those whose slides have different labels."""
-        first: dict[object, Sample] = {}
-        pairs = ((first.setdefault(_patient_key(each), each), each) for each in self.samples)
-        return {_patient_key(a): str(a.patient) for a, b in pairs if a.label != b.label}
+        """The names of the patients whose slides have different labels."""
+        first_samples: dict[object, Sample] = {}
+        names = {}
+        for sample in self.samples:
+            key = _patient_key(sample)
+            first = first_samples.setdefault(key, sample)
+            if sample.label != first.label:
+                names[key] = str(first.patient)
+        return names
 
     def by_patient(self) -> "Cohort":
-        """One sample for all of a patient's slides, where they have one label.
+        """Return a cohort with one sample for all of a patient's slides, where they have one label.
 
         If patients' slides often differ, the labels describe slides, and none are merged: a bag's
         size would then tell its label.
         """
-        several = sum(size > 1 for size in Counter(map(_patient_key, self.samples)).values())
-        if not several or len(self.mixed_patients) > _FEW_MIXED * several:
+        slide_counts = Counter(map(_patient_key, self.samples))
+        with_several = sum(slides > 1 for slides in slide_counts.values())
+        if not with_several or len(self.mixed_patients) > _MOST_MIXED_SHARE * with_several:
             return self
-        firsts = np.array([own[0] for own in self._by_key.values()], np.intp)
+        firsts = np.array([members[0] for members in self._bag_members.values()], np.intp)
         return replace(self.select(firsts), merged=self)
 
     def _bag_key(self, sample: Sample) -> object:
@@ -138,46 +150,51 @@ class Cohort:
         """For each sample, the indices of its slides in `merged`, or else its own."""
         if self.merged is None:
             return [[index] for index in range(len(self))]
-        return [self.merged._by_key[self.merged._bag_key(each)] for each in self.samples]
+        keys = map(self.merged._bag_key, self.samples)
+        return [self.merged._bag_members[key] for key in keys]
 
     @property
     def slides(self) -> "Cohort":
         """Every file that the samples stand for."""
         if self.merged is None:
             return self
-        return self.merged.select(np.array([at for bag in self.bags for at in bag], np.intp))
+        indices = [index for bag in self.bags for index in bag]
+        return self.merged.select(np.array(indices, np.intp))
 
     @cached_property
-    def _by_key(self) -> dict[object, list[int]]:
+    def _bag_members(self) -> dict[object, list[int]]:
         members: dict[object, list[int]] = {}
         for index, sample in enumerate(self.samples):
             members.setdefault(self._bag_key(sample), []).append(index)
         return members
 
     def lonely_classes(self) -> list[str]:
-        """The classes that come from a single group."""
+        """Return the classes that come from a single group."""
         pairs = np.unique(np.column_stack([self.labels, self.groups]), axis=0)
-        return [name for i, name in enumerate(self.classes) if np.sum(pairs[:, 0] == i) == 1]
+        group_counts = Counter(pairs[:, 0].tolist())
+        return [name for label, name in enumerate(self.classes) if group_counts[label] == 1]
 
     def select(self, indices: Indices, samples: Sequence[Sample] | None = None) -> "Cohort":
-        """Some of the samples. `samples` puts others in their places, such as tiles of them."""
+        """Return some of the samples. `samples` puts others in their places, such as tiles."""
+        if samples is None:
+            samples = [self.samples[index] for index in indices]
         return replace(
             self,
-            samples=[self.samples[i] for i in indices] if samples is None else list(samples),
-            facts=[self.facts[i] for i in indices],
+            samples=list(samples),
+            facts=[self.facts[index] for index in indices],
             units=self.units[indices],
             groups=self.groups[indices],
         )
 
     def column(self, heading: str, columns: Columns | None = None) -> list[str]:
-        """Each sample's text in the named column, with `40x` and `40X` in one spelling."""
+        """Return each sample's text in a column, with `40x` and `40X` in one spelling."""
         texts = self._cells(heading, columns or Columns())
         spelled = spellings(texts)
         return [spelled[text] for text in texts]
 
     def _cells(self, heading: str, columns: Columns) -> list[str]:
         key = heading_key(heading)
-        others = list(dict.fromkeys(name for sample in self.samples for name in sample.extra))
+        others = other_headings(self.samples)
         for name in others:
             if heading_key(name) == key:
                 return [sample.extra.get(name, "") for sample in self.samples]
@@ -187,15 +204,14 @@ class Cohort:
             if any(getattr(sample, role) for sample in self.samples)
         ]
         for role in roles:
-            if key == role or (
-                role != "source" and key in map(heading_key, columns.headings(role))
-            ):
+            headings = (role,) if role == "source" else (role, *columns.headings(role))
+            if key in map(heading_key, headings):
                 return [str(getattr(sample, role) or "") for sample in self.samples]
         raise UsageError(f"The data has no column '{heading}'. {suggest(key, roles + others)}")
 
 
 def _patient_key(sample: Sample) -> object:
-    """Two tables may each number their patients from 1, so a bag keeps to one table."""
+    """Return what a patient's samples share. Two tables may each number their patients from 1."""
     if sample.patient is None:
         return sample.path, sample.region, sample.annotation
     return label_key(sample.patient), sample.source

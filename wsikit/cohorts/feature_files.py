@@ -28,7 +28,8 @@ FEATURE_SUFFIXES = HDF5_SUFFIXES | {".pt"}
 SLIDE_ENCODER = " (slide encoder)"
 """Follows the name of one, since GigaPath's has that of its tile encoder."""
 _BLOCK_VALUES = 2**22
-_SAMPLED_VALUES, _SAMPLED_ROWS = 2**20, 64
+_SAMPLED_VALUES = 2**20
+_SAMPLED_ROWS = 64
 # TRIDENT takes 20x for 0.5 µm/px.
 _UM_AT_1X = 10
 # What these tools' other files hold: tiles' corners and pixels, and CLAM's maps.
@@ -50,12 +51,14 @@ class Corners(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureFile:
+    """A feature file that has been checked, with its size and what it says of its features."""
+
     path: Path
     tiles: int
     kind: TileFeatures
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """float32 (some tiles, width), in the file's order, so that no slide is held whole."""
+        """Yield float32 (some tiles, width) in the file's order, so no slide is held whole."""
         with open_table(self.path) as table:
             step = max(_BLOCK_VALUES // self.kind.width, 1)
             for start in range(0, self.tiles, step):
@@ -91,7 +94,8 @@ class FeatureFile:
             stated = {**file.attrs, **coordinates.array.attrs}
         if not np.isfinite(xy).all():
             return None
-        width, height = (_number(stated, f"level0_{side}") for side in ("width", "height"))
+        width = _number(stated, "level0_width")
+        height = _number(stated, "level0_height")
         size = (int(width), int(height)) if width and height else None
         is_stamp = self.kind.tool == "STAMP"
         side = self.kind.tile_um if is_stamp else _number(stated, "patch_size_level0")
@@ -224,7 +228,8 @@ def _stain(table: OpenTable) -> str | None:
 
 def _tile_um(file: Any) -> float | None:
     stated = file["coords"].attrs if "coords" in file else {}
-    side_px, power = _number(stated, "patch_size"), _number(stated, "target_magnification")
+    side_px = _number(stated, "patch_size")
+    power = _number(stated, "target_magnification")
     return side_px * _UM_AT_1X / power if side_px and power else None
 
 
@@ -238,7 +243,7 @@ def _coordinates(file: Any) -> Rows | None:
 
 
 def _coordinates_beside(path: Path) -> Path | None:
-    """A `.pt` file has none of its own, but its tool keeps them in a folder beside it."""
+    """Return the file of a `.pt` file's coordinates, which its tool keeps in a nearby folder."""
     above = path.absolute().parent.parent
     places = above / "h5_files" / f"{path.stem}.h5", above / "patches" / f"{path.stem}_patches.h5"
     return next(filter(Path.is_file, places), None)

@@ -149,7 +149,7 @@ def is_stored(array: Any) -> bool:
 
 
 def _ends_in_zeros(rows: Rows) -> bool:
-    """A few features can all be 0 by chance, and those of a real encoder cannot."""
+    """Return whether the last row is all 0, which a few features can be and many cannot."""
     tiles, width = rows.shape
     if width < _LEAST_WIDTH_NEVER_ZERO:
         return False

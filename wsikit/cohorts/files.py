@@ -19,14 +19,19 @@ from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 from wsikit.slides.reader import Colour
+from wsikit.slides.slide import Slide
 
 _READ_PX = 512
 _THREADS = 4
 _CHUNK = 256
+_BLANK_RANGE = 8
+"""The grey levels within which an image counts as blank."""
 
 
 @dataclass(frozen=True)
 class FileFacts:
+    """What the audit learns by opening one file."""
+
     size_px: tuple[int, int]
     mpp: tuple[float, float] | None
     """What the file states. A sample's own `mpp` overrules it."""
@@ -43,34 +48,35 @@ class FileFacts:
     feature_moments: np.ndarray | None = field(default=None, repr=False, compare=False)
     """(2, width): the mean and the standard deviation of each feature, over a sample of tiles."""
 
-    def mpp_with(self, own: float | None, assumed: float | None) -> tuple[float, float] | None:
-        """Return the resolution that the file is read at, given its row's and that of `--mpp`."""
-        return (own, own) if own else resolution.choose(self.mpp, assumed)
+    def mpp_with(self, of_row: float | None, assumed: float | None) -> tuple[float, float] | None:
+        """Return the resolution that the file is read at, given its row's and the option `mpp`."""
+        return (of_row, of_row) if of_row else resolution.choose(self.mpp, assumed)
 
-    def mpp_across(self, own: float | None, assumed: float | None) -> float | None:
+    def mpp_across(self, of_row: float | None, assumed: float | None) -> float | None:
         """Return the width in µm of a pixel of `mpp_with`."""
-        mpp = self.mpp_with(own, assumed)
+        mpp = self.mpp_with(of_row, assumed)
         return mpp[0] if mpp else None
 
 
 def inspect_files(paths: Sequence[Path], progress: Progress) -> dict[Path, FileFacts | str]:
-    """Each file's facts, or the reason why it cannot be read."""
+    """Return each file's facts, or the reason why it cannot be read."""
     return dict(zip(paths, map_files(_inspect, paths, "Checking files", progress), strict=True))
 
 
 def map_files(
     function: Callable[[Any], Any], items: Sequence[Any], task: str, progress: Progress
 ) -> Iterator[Any]:
-    """`map` on a few threads, a chunk at a time, so that it can be cancelled."""
+    """Yield the function's answers from a few threads, a chunk at a time, so that it can stop."""
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(items), _CHUNK):
-            for done, found in enumerate(pool.map(function, items[start : start + _CHUNK]), 1):
-                progress.advance(task, start + done, len(items))
-                yield found
+            answers = pool.map(function, items[start : start + _CHUNK])
+            for done, answer in enumerate(answers, start + 1):
+                progress.advance(task, done, len(items))
+                yield answer
 
 
 def small_picture(pixels: np.ndarray) -> np.ndarray:
-    """What copies are found by: uint8 grey (SIDE_PX, SIDE_PX), from RGB of any size."""
+    """Return the uint8 grey picture (SIDE_PX, SIDE_PX) by which copies of RGB pixels are found."""
     grey = Image.fromarray(pixels).convert("L")
     return np.asarray(grey.resize((SIDE_PX, SIDE_PX), Image.Resampling.BILINEAR))
 
@@ -85,20 +91,31 @@ def _inspect_features(file: FeatureFile) -> FileFacts | str:
     )
 
 
+def _inspect_pixels(path: Path, slide: Slide) -> FileFacts:
+    width, height = slide.size_level0
+    if slide.is_whole_slide:
+        return FileFacts((width, height), slide.mpp, True, fingerprint(path), None, slide.colour)
+    pixels = slide.read_box(slide.bounds, (min(width, _READ_PX), min(height, _READ_PX)))
+    grey = np.asarray(Image.fromarray(pixels).convert("L"))
+    is_blank = np.ptp(grey) <= _BLANK_RANGE
+    return FileFacts(
+        size_px=(width, height),
+        mpp=slide.mpp,
+        is_whole_slide=False,
+        digest=None if is_blank else hashlib.sha256(pixels.tobytes()).hexdigest(),
+        picture=small_picture(pixels),
+        colour=slide.colour,
+        colours=colour_summary(pixels),
+    )
+
+
 def _inspect(path: Path) -> FileFacts | str:
     try:
         if is_feature_file(path):
             return _inspect_features(open_features(path))
         with open_slide(path) as slide:
-            size = slide.size_level0
-            if slide.is_whole_slide:
-                return FileFacts(size, slide.mpp, True, fingerprint(path), None, slide.colour)
-            pixels = slide.read_box(slide.bounds, (min(size[0], _READ_PX), min(size[1], _READ_PX)))
-            contrast = np.ptp(np.asarray(Image.fromarray(pixels).convert("L")))
-            digest = hashlib.sha256(pixels.tobytes()).hexdigest() if contrast > 8 else None
-            picture, colours = small_picture(pixels), colour_summary(pixels)
-            return FileFacts(size, slide.mpp, False, digest, picture, slide.colour, colours)
-    except StorageError:  # Or --skip-unreadable would let an outage choose the data.
+            return _inspect_pixels(path, slide)
+    except StorageError:  # Skipping such a file would let an outage choose the data.
         raise
     except (WsikitError, OSError) as error:
         return str(error)

@@ -89,11 +89,11 @@ def slide_notes(noted: Iterable[tuple[str, Sequence[str]]]) -> list[Finding]:
 
 
 def refuse_errors(findings: Iterable[Finding]) -> None:
+    """Raise one error that tells every finding of the level `error`, if there is any."""
     errors = [finding for finding in findings if finding.level == "error"]
-    if errors:
-        cut = any(len(error.items) > _SHOWN for error in errors)
-        lines = [
-            *map(template_of, errors),
-            *(["`wsikit check --all` lists them all."] if cut else []),
-        ]
-        raise WsikitError("\n".join(lines))
+    if not errors:
+        return
+    lines = [template_of(error) for error in errors]
+    if any(len(error.items) > _SHOWN for error in errors):
+        lines.append("`wsikit check --all` lists them all.")
+    raise WsikitError("\n".join(lines))

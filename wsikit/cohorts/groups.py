@@ -24,7 +24,9 @@ def connect(*keyings: Keys, pairs: np.ndarray | None = None) -> Indices:
     links = [] if pairs is None else pairs.tolist()
     for keys in keyings:
         first: dict[Hashable, int] = {}
-        links += [(first.setdefault(key, i), i) for i, key in enumerate(keys) if key is not None]
+        for index, key in enumerate(keys):
+            if key is not None:
+                links.append((first.setdefault(key, index), index))
     size = len(keyings[0])
     rows, columns = np.array(links, np.intp).reshape(-1, 2).T
     graph = coo_array((np.ones(len(rows), bool), (rows, columns)), shape=(size, size))
@@ -32,7 +34,7 @@ def connect(*keyings: Keys, pairs: np.ndarray | None = None) -> Indices:
 
 
 def copy_sets(samples: Sequence[Sample], facts: Sequence[FileFacts]) -> Indices:
-    """One number for the samples that lie in one file, or in copies of it."""
+    """Number the samples, with one number for those that lie in one file or in copies of it."""
     pictured: dict[str, int] = {}
     for index, fact in enumerate(facts):
         if fact.picture is not None and fact.digest is not None:
@@ -40,16 +42,23 @@ def copy_sets(samples: Sequence[Sample], facts: Sequence[FileFacts]) -> Indices:
     chosen = np.array(list(pictured.values()), np.intp)
     pairs = None
     if len(chosen) > 1:
-        pairs = chosen[find_copies(np.array([facts[index].picture for index in chosen]))]
-    return connect([s.path for s in samples], [fact.digest for fact in facts], pairs=pairs)
+        pictures = np.array([facts[index].picture for index in chosen])
+        pairs = chosen[find_copies(pictures)]
+    paths = [sample.path for sample in samples]
+    digests = [fact.digest for fact in facts]
+    return connect(paths, digests, pairs=pairs)
 
 
 def patient_keys(samples: Sequence[Sample]) -> list[str | None]:
+    """Return each sample's patient in one spelling."""
     return [sample.patient and label_key(sample.patient) for sample in samples]
 
 
 def slide_keys(samples: Sequence[Sample]) -> list[str | None]:
-    """Slide ids, where they add to the patients: `A1` may name a slide of every patient."""
+    """Return the slide ids that some sample without a patient has, and `None` for the others.
+
+    Where the patients are known, an id adds nothing: `A1` may name a slide of every patient.
+    """
     slides = [sample.slide and label_key(sample.slide) for sample in samples]
     owners = defaultdict(set)
     for slide, patient in zip(slides, patient_keys(samples), strict=True):

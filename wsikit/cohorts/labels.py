@@ -31,13 +31,13 @@ _WORDS_FOR_NO_VERDICT = re.compile(
 
 
 def label_key(text: str) -> str:
-    """`Tumor`, `tumor ` and `TUMOR` are one class, as are `1` and `1.0`. So too for patients."""
+    """Return a key that is equal for `Tumor`, `tumor ` and `TUMOR`, and for `1` and `1.0`."""
     key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return key[:-2] if key.endswith(".0") and key[:-2].isdigit() else key
 
 
 def spellings(texts: Iterable[str]) -> dict[str, str]:
-    """Each text's commonest spelling."""
+    """Return the commonest spelling of each text."""
     counts = Counter(texts)
     best: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
@@ -94,21 +94,26 @@ class ClassMap:
 
     def __post_init__(self) -> None:
         keys = [label_key(name) for name in (*self.renames, *dict.fromkeys(self.ignored))]
-        if twice := [key for key, times in Counter(keys).items() if times > 1]:
+        twice = [key for key, times in Counter(keys).items() if times > 1]
+        if twice:
             raise UsageError(f"The label '{twice[0]}' is mapped or ignored twice. Name it once.")
 
     def names(self, label: str) -> bool:
+        """Return whether the label is renamed or ignored."""
         return label_key(label) in map(label_key, (*self.renames, *self.ignored))
 
     def apply(self, label: str) -> str | None:
-        """The new name, or `None` for an ignored label."""
+        """Return the new name, or `None` for an ignored label."""
         key = label_key(label)
         if key in map(label_key, self.ignored):
             return None
-        return next((new for old, new in self.renames.items() if label_key(old) == key), label)
+        for old, new in self.renames.items():
+            if label_key(old) == key:
+                return new
+        return label
 
     def unused(self, labels: Iterable[str]) -> list[str]:
-        """A sentence for each name here that is none of `labels`: most likely a slip."""
+        """Return a sentence for each name here that is none of `labels`: most likely a slip."""
         known = {label_key(label): label for label in labels}
         return [
             f"No label is '{name}'. {suggest(name, sorted(known.values()))}"

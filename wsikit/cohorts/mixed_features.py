@@ -14,7 +14,9 @@ from wsikit.models.card import TileFeatures
 # TRIDENT's sizes rest on a nominal magnification, so across tools only a large gap counts.
 _SIZES_ACROSS_TOOLS = 1 / 3
 # With fewer features, or means that are all alike, an encoder's means are no signature.
-_TELLING_WIDTH, _TELLING_MEANS, _LEAST_CORRELATION = 64, 0.5, 0.2
+_TELLING_WIDTH = 64
+_TELLING_MEANS = 0.5
+_LEAST_CORRELATION = 0.2
 # The means of fewer tiles are mostly noise.
 _TELLING_TILES = 16
 
@@ -63,7 +65,10 @@ def _difference(first: TileFeatures | None, second: TileFeatures | None) -> str 
 
 
 def _unlike_the_rest(samples: list[Sample], facts: list[FileFacts]) -> Iterator[Finding]:
-    """CLAM's files do not name their encoder, and its ResNet50 and UNI have the same width."""
+    """Warn of files whose mean features are unlike the others'.
+
+    CLAM's files do not name their encoder, and its ResNet50 and UNI have the same width.
+    """
     signatures = {}
     for sample, fact in zip(samples, facts, strict=True):
         if fact.feature_moments is None or not fact.features:

@@ -130,8 +130,8 @@ class DataOptions(Strict):
 
     def changed(self, **changes: Any) -> "DataOptions":
         """Return these options with some of them replaced."""
-        own = {name: getattr(self, name) for name in DataOptions.model_fields}
-        return DataOptions.from_keywords(own | changes)
+        current = {name: getattr(self, name) for name in DataOptions.model_fields}
+        return DataOptions.from_keywords(current | changes)
 
     @property
     def class_map(self) -> ClassMap:

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.samples import Sample, split_name
+from wsikit.cohorts.samples import Sample, other_headings, split_name
 from wsikit.interface.messages import Option
 
 # A barcode's fourth part is the sample's type: 01 to 09 for tumours, and 10 to 19 for normals.
-_TCGA = re.compile(r"(TCGA-\w{2}-\w{4})-([01])\d(?!\d)", re.IGNORECASE)
+_TCGA = re.compile(r"TCGA-\w{2}-\w{4}-(?P<is_normal>[01])\d(?!\d)", re.IGNORECASE)
 _TEST = re.compile(r"test_\d", re.IGNORECASE)  # As in CAMELYON16.
 # A barcode's first three parts name the patient, and the second is the hospital that sent them.
 _TCGA_PATIENT = re.compile(r"TCGA[-_.]([A-Z0-9]{2})[-_.]([A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
@@ -66,7 +66,7 @@ def unused_folds(samples: Sequence[Sample]) -> Iterator[Finding]:
     """Name a column of folds that is not in use. Unasked, it might as well mark folded tissue."""
     if any(sample.fold for sample in samples):
         return
-    for heading in dict.fromkeys(name for sample in samples for name in sample.extra):
+    for heading in other_headings(samples):
         if not _FOLD_HEADING.fullmatch(heading.casefold()):
             continue
         cells = {sample.extra.get(heading, "") for sample in samples} - {""}
@@ -80,11 +80,18 @@ def unused_folds(samples: Sequence[Sample]) -> Iterator[Finding]:
 
 
 def tcga_normals(samples: Sequence[Sample]) -> Iterator[Finding]:
-    """Normal tissue with a label that tumours have too, which is then its patient's."""
-    typed = [(each, _TCGA.search(f"{each.path.name} {each.slide}")) for each in samples]
-    of_tumours = {each.label for each, code in typed if code and code[2] == "0"}
-    normals = (each for each, code in typed if code and code[2] == "1")
-    if names := tuple(dict.fromkeys(each.name for each in normals if each.label in of_tumours)):
+    """Warn of normal tissue that has a label of tumours, which is then its patient's label."""
+    tumour_labels = set()
+    normals = []
+    for sample in samples:
+        barcode = _TCGA.search(f"{sample.path.name} {sample.slide}")
+        if barcode and barcode["is_normal"] == "1":
+            normals.append(sample)
+        elif barcode:
+            tumour_labels.add(sample.label)
+    mislabelled = [sample.name for sample in normals if sample.label in tumour_labels]
+    names = tuple(dict.fromkeys(mislabelled))
+    if names:
         message = (
             f"Found {count(len(names), 'TCGA normal sample')} (types 10 to 19) under a patient's "
             "label, which describes the tumour. Keep the tumour samples with "
@@ -95,23 +102,27 @@ def tcga_normals(samples: Sequence[Sample]) -> Iterator[Finding]:
 
 
 def unused_splits(samples: Sequence[Sample]) -> Iterator[Finding]:
-    """Columns of train and test that no split follows, because of their headings, or such names."""
+    """Name a column of train and test, or files named `test_`, that no split follows."""
     if any(sample.split for sample in samples):
         return
     cells = defaultdict(set)
     for sample in samples:
         for heading, text in sample.extra.items():
             cells[heading].add(text)
-    parts = {name: set(map(split_name, texts - {""})) for name, texts in cells.items()}
-    if found := [name for name, own in parts.items() if len(own) > 1 and None not in own]:
+    found = []
+    for heading, texts in cells.items():
+        parts = set(map(split_name, texts - {""}))
+        if len(parts) > 1 and None not in parts:
+            found.append(heading)
+    named = [sample.name for sample in samples if _TEST.match(sample.path.name)]
+    if found:
         message = (
             f"The column '{found[0]}' looks like an official split, and is not used. For figures "
             f"that compare with published ones, pass {Option('split_column', found[0])}."
         )
-        yield Finding(
-            "warning", message, tuple(f"So does '{name}'" for name in found[1:]), private=True
-        )
-    elif 0 < len(named := [it.name for it in samples if _TEST.match(it.path.name)]) < len(samples):
+        others = tuple(f"So does '{heading}'" for heading in found[1:])
+        yield Finding("warning", message, others, private=True)
+    elif 0 < len(named) < len(samples):
         message = (
             "Some names start with 'test', as in an official test set, and no split follows them. "
             "For figures that compare with published ones, add a column 'split'."

@@ -1,6 +1,6 @@
 """One input: a slide, an image or a region of a slide, with what its table says about it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,9 +15,13 @@ SPLITS = {
 
 
 def split_name(text: str) -> str | None:
-    """`train`, `val` or `test` for any usual spelling, such as `Training set`."""
-    word = "".join(filter(str.isalpha, text.casefold())).removesuffix("set").removesuffix("data")
-    return next((name for name, words in SPLITS.items() if word in words), None)
+    """Return `train`, `val` or `test` for any usual spelling, such as `Training set`."""
+    letters = "".join(filter(str.isalpha, text.casefold()))
+    word = letters.removesuffix("set").removesuffix("data")
+    for name, spellings in SPLITS.items():
+        if word in spellings:
+            return name
+    return None
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,21 @@ class Sample:
         key = label_key(self.patient or ""), label_key(self.slide or "")
         return key if any(key) else None
 
+    def first_filled(self, headings: Iterable[str]) -> str:
+        """Return the first cell of `extra` under these headings that is not empty, or else ""."""
+        for heading in headings:
+            if self.extra.get(heading):
+                return self.extra[heading]
+        return ""
+
     @property
     def title(self) -> str:
         """The name for a message, which tells regions of one slide apart."""
         if self.region is None:
             return self.name
         return f"{self.name} at ({self.region.x:.0f}, {self.region.y:.0f})"
+
+
+def other_headings(samples: Iterable[Sample]) -> list[str]:
+    """Return the headings of the samples' `extra` columns, in order of appearance."""
+    return list(dict.fromkeys(heading for sample in samples for heading in sample.extra))

@@ -20,7 +20,9 @@ _TELLING = 0.3
 _BY_CHANCE = 0.05
 # The share of an outcome's variance that is as telling.
 _TELLING_SHARE = 0.06
+# Median times that differ by this factor suggest days against months, or months against years.
 _OTHER_UNIT = 6
+_LEAST_PATIENTS_FOR_MEDIAN = 10
 _MOST_RESOLUTIONS = 8
 _SITE = "site"
 _SITE_ADVICE = (
@@ -86,12 +88,20 @@ def _predicts(
     stated = np.array([origins[index] for index in indices.tolist()])
     if known.outcome and len(known):
         yield from _outcome_findings(known, noun, stated, advice)
-    if len(known.classes) < 2:
-        return
-    names, sites = np.unique(stated, return_inverse=True)
-    table = np.zeros((len(names), len(known.classes)))
-    np.add.at(table, (sites, known.labels), 1 / np.bincount(known.units)[known.units])
-    total, freedom = table.sum(), np.subtract(table.shape, 1)
+    elif len(known.classes) >= 2:
+        yield from _class_findings(known, noun, stated, advice)
+
+
+def _class_findings(
+    cohort: Cohort, noun: str, origins: np.ndarray, advice: str
+) -> Iterator[Finding]:
+    """Warn if a chi-squared test ties the origins to the classes, and the tie is strong."""
+    names, sites = np.unique(origins, return_inverse=True)
+    table = np.zeros((len(names), len(cohort.classes)))
+    share_of_patient = 1 / np.bincount(cohort.units)[cohort.units]
+    np.add.at(table, (sites, cohort.labels), share_of_patient)
+    total = table.sum()
+    freedom = np.subtract(table.shape, 1)
     expected = np.outer(table.sum(1), table.sum(0)) / total
     chi_squared = np.sum((table - expected) ** 2 / expected)
     # Less what chance alone would give, which is much where sites are many and small.
@@ -107,7 +117,7 @@ def _predicts(
     )
     shares = table / table.sum(1, keepdims=True)
     items = (
-        f"{name}: {row.max():.0%} {known.classes[row.argmax()]}"
+        f"{name}: {row.max():.0%} {cohort.classes[row.argmax()]}"
         for name, row in zip(names, shares, strict=True)
     )
     yield Finding("warning", message, tuple(items))
@@ -116,34 +126,43 @@ def _predicts(
 def _outcome_findings(
     cohort: Cohort, noun: str, origins: np.ndarray, advice: str
 ) -> Iterator[Finding]:
-    """An analysis of variance, of the scores or of each patient's events less those expected."""
+    """Warn if the origins explain the scores, or each patient's events less those expected."""
     firsts = np.unique(cohort.cases, return_index=True)[1]
     cases = cohort.select(firsts)
     names, sites = np.unique(origins[firsts], return_inverse=True)
-    numbers, observed = cases.outcomes
-    sizes, freedom = np.bincount(sites), (len(names) - 1, len(cases) - len(names))
-    if min(freedom) < 1:
+    if not 1 < len(names) < len(cases):
         return
+    numbers, observed = cases.outcomes
     medians = np.array([np.median(numbers[sites == site]) for site in range(len(names))])
-    items = [f"{name}: median {each:.4g}" for name, each in zip(names, medians, strict=True)]
+    items = [f"{name}: median {median:.4g}" for name, median in zip(names, medians, strict=True)]
     if cohort.task == "survival":
-        if noun == _SITE and _has_outlier(medians[sizes >= 10]):
+        is_large = np.bincount(sites) >= _LEAST_PATIENTS_FOR_MEDIAN
+        if noun == _SITE and _has_outlier(medians[is_large]):
             message = "The sites' times differ so much that they may be in different units."
             yield Finding("warning", f"{message} If so, write them in one.", tuple(items))
         expected = expected_events(numbers, observed, np.ones(len(cases)))
         counts = zip(names, np.bincount(sites, observed), np.bincount(sites, expected), strict=True)
         items = [f"{name}: {seen:.0f} events, {due:.1f} expected" for name, seen, due in counts]
         numbers = observed - expected
-    total = np.square(numbers - numbers.mean()).sum() + 1e-300
-    within = np.square(numbers - (np.bincount(sites, numbers) / sizes)[sites]).sum()
-    noise = max(within, total * 1e-12) / freedom[1]
-    share = (total - within - freedom[0] * noise) / (total + noise)
-    if (
-        share > _TELLING_SHARE
-        and fdtrc(*freedom, (total - within) / freedom[0] / noise) < _BY_CHANCE
-    ):
+    share, p_value = _variance_explained(numbers, sites)
+    if share > _TELLING_SHARE and p_value < _BY_CHANCE:
         message = f"The {noun} predicts the outcome: it explains {share:.0%} of the variation."
         yield Finding("warning", f"{message} {advice}", tuple(items))
+
+
+def _variance_explained(numbers: np.ndarray, sites: np.ndarray) -> tuple[float, float]:
+    """Return the share of variance that the sites explain (omega squared), and the F test's p."""
+    sizes = np.bincount(sites)
+    between_freedom = len(sizes) - 1
+    within_freedom = len(numbers) - len(sizes)
+    site_means = np.bincount(sites, numbers) / sizes
+    # The two tiny terms keep numbers that are all alike from dividing by zero.
+    total = np.square(numbers - numbers.mean()).sum() + 1e-300
+    within = np.square(numbers - site_means[sites]).sum()
+    noise = max(within, total * 1e-12) / within_freedom
+    between = total - within
+    share = (between - between_freedom * noise) / (total + noise)
+    return share, fdtrc(between_freedom, within_freedom, between / between_freedom / noise)
 
 
 def _has_outlier(medians: np.ndarray) -> bool:

@@ -12,6 +12,9 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option
 
 _TRIES = 50
+_BLUR = 0.3
+"""How far chance moves a group in the order of dealing: the spread of a factor's logarithm."""
+_TIE_BREAK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -32,45 +35,63 @@ def plan_folds(
     seed: int = 0,
     train_only: NDArray[np.bool_] | None = None,
 ) -> list[Fold]:
-    """The data's own split or folds, or else `folds` folds, or else one split with `test_fraction`.
+    """Return the data's own split or folds, else `folds` folds, else one with `test_fraction`.
 
     `val` is the data's own, or `val_fraction` of the training part; it is empty if that is 0.
     Data that has only `train` and `val` is scored on its `val`. Samples marked `train_only` are
     never scored, and are left out of a fold that validates or tests on their group.
     """
-    labels, groups = cohort.labels, cohort.groups
     require_learnable(cohort)
-    scored = np.flatnonzero(np.ones(len(cohort), bool) if train_only is None else ~train_only)
-    given = np.array([sample.split or "train" for sample in cohort.samples])[scored]
+    scored = np.arange(len(cohort))
+    if train_only is not None:
+        scored = np.flatnonzero(~train_only)
     val = scored[:0]
     if cohort.has_folds:
         tests = _given_folds(cohort, scored, folds)
     elif cohort.has_split:
-        if folds is not None:
-            raise UsageError(
-                f"The data has its own split. Leave out {Option('folds')}, or remove the split."
-            )
-        tests = [scored[given == ("test" if "test" in given else "val")]]
-        if "test" in given:
-            val = scored[given == "val"]
+        test, val = _given_split(cohort, scored, folds)
+        tests = [test]
     else:
-        if lonely := cohort.lonely_classes():
-            raise WsikitError(
-                f"The class '{lonely[0]}' comes from one {cohort.group_unit} only, so it cannot "
-                f"be both learnt and tested. Add data, pass {Option('ignore', lonely[0])}, or "
-                f"train with {Option('unscored', True)}, which tests nothing."
-            )
-        if folds is None:
-            tests = [scored[hold_out(labels[scored], groups[scored], test_fraction, seed)]]
-        else:
-            if folds > (limit := len(np.unique(groups[scored]))):
-                raise UsageError(
-                    f"{folds} folds need as many {cohort.group_unit}s, and there are {limit}. "
-                    f"Pass {Option('folds', limit)} to hold each out in turn."
-                )
-            fold_of = assign_folds(labels[scored], groups[scored], folds, seed)
-            tests = [scored[fold_of == fold] for fold in range(folds)]
-    return [_around(cohort, scored, test, val, val_fraction, seed) for test in tests]
+        tests = _drawn_tests(cohort, scored, folds, test_fraction, seed)
+    return [_fold_around(cohort, scored, test, val, val_fraction, seed) for test in tests]
+
+
+def _given_split(cohort: Cohort, scored: Indices, folds: int | None) -> tuple[Indices, Indices]:
+    """Return the data's own test and validation parts. With no `test`, its `val` is the test."""
+    if folds is not None:
+        raise UsageError(
+            f"The data has its own split. Leave out {Option('folds')}, or remove the split."
+        )
+    splits = np.array([sample.split or "train" for sample in cohort.samples])[scored]
+    val = scored[splits == "val"]
+    if "test" not in splits:
+        return val, scored[:0]
+    return scored[splits == "test"], val
+
+
+def _drawn_tests(
+    cohort: Cohort, scored: Indices, folds: int | None, test_fraction: float, seed: int
+) -> list[Indices]:
+    """Return the test part of each of `folds` new folds, or else one of `test_fraction`."""
+    lonely = cohort.lonely_classes()
+    if lonely:
+        raise WsikitError(
+            f"The class '{lonely[0]}' comes from one {cohort.group_unit} only, so it cannot "
+            f"be both learnt and tested. Add data, pass {Option('ignore', lonely[0])}, or "
+            f"train with {Option('unscored', True)}, which tests nothing."
+        )
+    labels = cohort.labels[scored]
+    groups = cohort.groups[scored]
+    if folds is None:
+        return [scored[hold_out(labels, groups, test_fraction, seed)]]
+    group_count = len(np.unique(groups))
+    if folds > group_count:
+        raise UsageError(
+            f"{folds} folds need as many {cohort.group_unit}s, and there are {group_count}. "
+            f"Pass {Option('folds', group_count)} to hold each out in turn."
+        )
+    fold_of = assign_folds(labels, groups, folds, seed)
+    return [scored[fold_of == fold] for fold in range(folds)]
 
 
 def _given_folds(cohort: Cohort, scored: Indices, folds: int | None) -> list[Indices]:
@@ -109,27 +130,35 @@ def require_learnable(cohort: Cohort, train: Indices | None = None) -> None:
         if len(cohort.classes) < 2:
             raise WsikitError(f"Training needs two classes or more, not only {cohort.classes}.")
         return
-    numbers, observed = (each if train is None else each[train] for each in cohort.outcomes)
+    numbers, observed = cohort.outcomes
+    if train is not None:
+        numbers = numbers[train]
+        observed = observed[train]
     if not observed.any() or (observed.all() and numbers.min() == numbers.max()):
         part = "The data" if train is None else "A training part"
         fault = f"one '{cohort.outcome.headings[0]}' throughout" if observed.any() else "no event"
         raise WsikitError(f"{part} has {fault}, so there is nothing to learn. Add patients.")
 
 
-def _around(
+def _fold_around(
     cohort: Cohort, scored: Indices, test: Indices, val: Indices, val_fraction: float, seed: int
 ) -> Fold:
-    labels, groups = cohort.labels, cohort.groups
+    """Return the fold that tests on `test`, and trains on every group that is not held out."""
+    labels = cohort.labels
+    groups = cohort.groups
     too_few = f"There are too few {cohort.group_unit}s to set some aside for"
     if not len(test):
         raise WsikitError(f"{too_few} testing. Add data, or pass {Option('folds')}.")
     if val_fraction and not len(val):
         rest = np.setdiff1d(scored, test)
-        val = rest[hold_out(labels[rest], groups[rest], val_fraction, seed)] if len(rest) else rest
+        if len(rest):
+            val = rest[hold_out(labels[rest], groups[rest], val_fraction, seed)]
         if not len(val):
             raise WsikitError(f"{too_few} validation. Add data, or train with no validation part.")
-    train = np.flatnonzero(~np.isin(groups, groups[np.concatenate([val, test])]))
-    if len(absent := np.setdiff1d(np.arange(len(cohort.classes)), labels[train])):
+    held_out_groups = groups[np.concatenate([val, test])]
+    train = np.flatnonzero(~np.isin(groups, held_out_groups))
+    absent = np.setdiff1d(np.arange(len(cohort.classes)), labels[train])
+    if len(absent):
         name = cohort.classes[absent[0]]
         raise WsikitError(
             f"The class '{name}' is not in the training part. Move some there, or pass "
@@ -140,7 +169,7 @@ def _around(
 
 
 def assign_folds(labels: Indices, groups: Indices, folds: int, seed: int = 0) -> Indices:
-    """Each sample's fold, from 0. With as many folds as groups, each group is a fold.
+    """Return each sample's fold, from 0. With as many folds as groups, each group is a fold.
 
     No fold is empty, and a class that has two groups or more is never wholly in one fold.
     """
@@ -150,17 +179,18 @@ def assign_folds(labels: Indices, groups: Indices, folds: int, seed: int = 0) ->
     if folds == len(counts):
         return group_of
     rng = np.random.default_rng(seed)
-    needed = np.minimum((counts > 0).sum(axis=0), 2)
+    groups_of_class = (counts > 0).sum(axis=0)
+    folds_needed = np.minimum(groups_of_class, 2)
     for attempt in range(_TRIES):
         parts = _deal(counts, np.full(folds, 1 / folds), rng, attempt)
-        reached = sum(counts[parts == part].any(axis=0).astype(int) for part in range(folds))
-        if np.all(reached >= needed):
+        has_class = [counts[parts == part].any(axis=0) for part in range(folds)]
+        if np.all(np.sum(has_class, axis=0) >= folds_needed):
             return parts[group_of]
     raise WsikitError(f"No {folds} folds leave every class in every training part. Use more folds.")
 
 
 def hold_out(labels: Indices, groups: Indices, fraction: float, seed: int = 0) -> NDArray[np.bool_]:
-    """Marks about `fraction` of the samples, in whole groups. Every class keeps a group.
+    """Mark about `fraction` of the samples, in whole groups. Every class keeps a group.
 
     A class that can spare a group is among the marked, though that may exceed the fraction.
     Nothing is marked only if no group can be spared.
@@ -172,19 +202,24 @@ def hold_out(labels: Indices, groups: Indices, fraction: float, seed: int = 0) -
     rng = np.random.default_rng(seed)
     held = _deal(counts, np.array([1 - fraction, fraction]), rng, 0) == 1
     by_size = np.argsort(counts.sum(axis=1) + rng.random(len(counts)))
+    # A class that is wholly held out gets its largest group back.
     for label in range(counts.shape[1]):
         if not present[~held, label].any():
-            held[by_size[present[by_size, label]][-1]] = False
+            its_groups = by_size[present[by_size, label]]
+            held[its_groups[-1]] = False
+    # A class with nothing held out gives the smallest group that is no class's last.
     for label in range(counts.shape[1]):
         if not present[held, label].any():
-            last = present[~held].sum(axis=0) == 1
-            spare = present[:, label] & ~held & ~present[:, last].any(axis=1)
-            held[by_size[spare[by_size]][:1]] = True
+            has_one_group_left = present[~held].sum(axis=0) == 1
+            is_needed = present[:, has_one_group_left].any(axis=1)
+            is_spare = present[:, label] & ~held & ~is_needed
+            spare_groups = by_size[is_spare[by_size]]
+            held[spare_groups[:1]] = True
     return held[group_of]
 
 
 def _count(labels: Indices, groups: Indices) -> tuple[np.ndarray, Indices]:
-    """Samples by group and class, and each sample's row in that table."""
+    """Return the counts of samples by group and class, and each sample's row in that table."""
     group_ids, group_of = np.unique(groups, return_inverse=True)
     label_ids, label_of = np.unique(labels, return_inverse=True)
     counts = np.zeros((len(group_ids), len(label_ids)))
@@ -201,17 +236,20 @@ def _deal(
     The order is blurred by the seed, and more so at each further attempt.
     """
     weights = counts / counts.sum(axis=0)
-    blur = rng.lognormal(0, 0.3 * (1 + attempt), len(counts))
+    blur = rng.lognormal(0, _BLUR * (1 + attempt), len(counts))
     held = np.zeros((len(shares), counts.shape[1]))
     sizes = np.zeros(len(shares))
     parts = np.empty(len(counts), np.intp)
     for dealt, group in enumerate(np.argsort(-weights.max(axis=1) * blur)):
         weight = weights[group]
-        cost = ((held + weight / 2) @ weight + 1e-9 * weight.sum() * sizes / len(counts)) / shares
+        added_gap = (held + weight / 2) @ weight
+        crowding = _TIE_BREAK * weight.sum() * sizes / len(counts)
+        cost = (added_gap + crowding) / shares
         empty = sizes == 0
-        if empty.sum() == len(counts) - dealt:
+        if empty.sum() == len(counts) - dealt:  # The last groups must fill the empty parts.
             cost[~empty] = np.inf
-        part = parts[group] = cost.argmin()
+        part = cost.argmin()
+        parts[group] = part
         held[part] += weight
         sizes[part] += 1
     return parts

@@ -13,14 +13,14 @@ def cache_root() -> Path:
 
 
 def cache_dir(kind: str) -> Path:
-    """The folder for one kind of cached file, under `WSIKIT_CACHE` or the user's cache folder."""
+    """Return the folder for one kind of cached file, in `WSIKIT_CACHE` or the user's cache."""
     folder = cache_root() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def home_dir(kind: str) -> Path:
-    """A folder that is never pruned, under `WSIKIT_HOME` or the user's data folder.
+    """Return a folder that is never pruned, under `WSIKIT_HOME` or the user's data folder.
 
     Reading must work for a user who can write nowhere, so it is made only when it is written to.
     """
@@ -33,11 +33,12 @@ def prune(folder: Path, pattern: str, keep_bytes: int) -> None:
 
 
 def stalest(folder: Path, pattern: str, keep_bytes: int) -> Iterator[Path]:
-    """The files or folders that were touched longest ago, until the rest fit. Never the newest."""
+    """Yield the files or folders touched longest ago, until the rest fit. The newest stays."""
     found = []
     for path in folder.glob(pattern):
         with suppress(FileNotFoundError):  # Another run prunes too.
-            size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+            files = filter(Path.is_file, (path, *path.rglob("*")))
+            size = sum(file.stat().st_size for file in files)
             found.append((path.stat().st_mtime_ns, size, path))
     excess = sum(size for _, size, _ in found) - keep_bytes
     for _, size, path in sorted(found)[:-1]:

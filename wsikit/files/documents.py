@@ -58,8 +58,10 @@ class Strict(Record):
 
 
 def require_known_keys(data: Any, known: Collection[str]) -> Any:
-    """A validator for a table of keys that is no `Strict` of its own."""
-    for key in data if isinstance(data, dict) else ():
+    """Refuse a dict's unknown keys, as a validator of a field that is no `Strict` of its own."""
+    if not isinstance(data, dict):
+        return data
+    for key in data:
         if key not in known:
             raise ValueError(f"unknown key '{key}'. {suggest(str(key).lower(), known)}")
     return data
@@ -77,7 +79,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def refuse_newer(path: Path, data: Mapping[str, Any], newest: int) -> None:
-    """Call it before validating, since a newer format may have keys that this one lacks."""
+    """Refuse a newer format. Call it before validating, which would stumble on the new keys."""
     version = data.get("format_version")
     if isinstance(version, int | float) and version > newest:
         raise WsikitError(
@@ -102,7 +104,8 @@ def _read(
 
 def _parse_json(text: str) -> Any:
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(table := dict(pairs)) < len(pairs):
+        table = dict(pairs)
+        if len(table) < len(pairs):
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
             raise ValueError(f"the key '{key}' is given twice")
         return table
@@ -121,8 +124,9 @@ def _listed_word(value: Any, annotation: Any) -> Any:
 
 
 def _describe(fault: Mapping[str, Any]) -> tuple[str, str]:
-    """Where one of pydantic's errors lies, and its cause."""
-    place, given = list(map(str, fault["loc"])), fault["input"]
+    """Return where one of pydantic's errors lies, and its cause."""
+    place = list(map(str, fault["loc"]))
+    given = fault["input"]
     if fault["type"] == "missing" and isinstance(given, dict):
         return ".".join(place[:-1]), f"the key '{place[-1]}' is missing"
     cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")

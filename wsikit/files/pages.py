@@ -20,7 +20,7 @@ PICTURE_PX = 640
 
 
 def load_template(file: Path, **filters: Callable[..., object]) -> "jinja2.Template":
-    """Every value is escaped, and a name that was not passed is an error."""
+    """Return a template that escapes every value, and refuses a name that was not passed."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -35,12 +35,14 @@ def load_template(file: Path, **filters: Callable[..., object]) -> "jinja2.Templ
 
 
 def image_url(content: bytes, kind: str) -> str:
-    """For an `img`'s `src`. `kind` is such as `jpeg` or `svg+xml`."""
+    """Return a picture as an `img`'s `src`. `kind` is such as `jpeg` or `svg+xml`."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def captioned(picture: np.ndarray | Image.Image, subject: object) -> str:
-    """For a notebook: RGB pixels, under the `repr` of what they show."""
-    Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "PNG")
-    caption, url = html.escape(repr(subject).strip("<>")), image_url(file.getvalue(), "png")
+    """Return HTML for a notebook: RGB pixels, under the `repr` of what they show."""
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(picture)).save(file, "PNG")
+    caption = html.escape(repr(subject).strip("<>"))
+    url = image_url(file.getvalue(), "png")
     return f'<p>{caption}</p><img src="{url}" alt="" style="max-width: 100%; max-height: 900px">'

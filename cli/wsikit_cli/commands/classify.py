@@ -43,7 +43,7 @@ def classify(
     """Write a heatmap and a label for each slide or image."""
     given = dict(locals())
     with runs.stopping_on_signals(), progress_display() as progress:
-        given["model"] = [wsikit.load_model(each) for each in model]
+        given["model"] = [wsikit.load_model(name) for name in model]
         rows = wsikit.classify(**given, progress=progress)
     runs.show_rows(rows, given["model"][0].card.positive_class, every=dry_run)
     if not dry_run:

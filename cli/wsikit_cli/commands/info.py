@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,7 +22,10 @@ def info(
     from wsikit.pipeline.inspection.info import things_in
 
     errors = []
-    for thing in [thing for given in paths for thing in things_in(given)] if paths else [None]:
+    things: list[Any] = [None]  # With no path, the installation is described.
+    if paths:
+        things = [thing for given in paths for thing in things_in(given)]
+    for thing in things:
         try:
             [(path, facts)] = wsikit.info(thing, mpp=mpp).items()
         except WsikitError as error:
@@ -30,7 +33,9 @@ def info(
             continue
         if facts.get("Resolution") == "not stated":
             facts["Resolution"] += "; give it with --mpp"
-        typer.echo("\n".join([str(path), *(f"  {key:<11} {facts[key]}" for key in facts)]))
+        typer.echo(path)
+        for heading, fact in facts.items():
+            typer.echo(f"  {heading:<11} {fact}")
     if errors:
         # The first error's class sets the exit status.
         raise type(errors[0])("\nError: ".join(map(template_of, errors)))

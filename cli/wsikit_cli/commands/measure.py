@@ -33,8 +33,10 @@ def measure(
     With no --ratio or --near, the disease class is paired with each other tissue class.
     """
     given = {name: value for name, value in locals().items() if value is not None}
+    from wsikit.cohorts.findings import count
+
     with progress_display() as progress:
         table = wsikit.measure(**given, progress=progress)
     counts = table["level"].value_counts(sort=False).items()
-    typer.echo(", ".join(f"{rows:,} {kind}{'s' * (rows != 1)}" for kind, rows in counts))
+    typer.echo(", ".join(count(rows, str(kind)) for kind, rows in counts))
     typer.echo(f"Table: {out}")

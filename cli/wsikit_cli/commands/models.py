@@ -52,8 +52,9 @@ def fetch(
 @models.command("add-check")
 def add_check(
     name: Name,
-    own: Annotated[
-        list[Path], typer.Option(metavar="DATA", help="One lab's images of its organ. Repeatable.")
+    own_organ: Annotated[
+        list[Path],
+        typer.Option("--own", metavar="DATA", help="One lab's images of its organ. Repeatable."),
     ],
     other: Annotated[
         list[Path], typer.Option(metavar="DATA", help="One lab's other tissue. Repeatable.")
@@ -75,7 +76,7 @@ def add_check(
     from wsikit.training.tissue_check.head import add_check as add
 
     with progress_display() as progress:
-        add(name, out, own=own, other=other, progress=progress, **given)  # type: ignore[arg-type]
+        add(name, out, own=own_organ, other=other, progress=progress, **given)  # type: ignore[arg-type]
     typer.echo(f"Wrote {out}. Pass it as --model.")
 
 
@@ -124,6 +125,6 @@ def import_(
 
 def _numbers(text: str | None) -> list[float] | None:
     try:
-        return None if text is None else [float(each) for each in text.split(",")]
+        return None if text is None else [float(number) for number in text.split(",")]
     except ValueError:
         raise typer.BadParameter(f"--mean and --std take numbers, not '{text}'.") from None

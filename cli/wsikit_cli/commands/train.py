@@ -39,7 +39,9 @@ def train(
     mpp: options.Mpp = None,
     overwrite: options.Overwrite = False,
     help_all: HelpAll = False,
-    folds: Annotated[int | None, _split("K", "Cross-validation folds; 5 by default.")] = None,
+    folds: Annotated[
+        int | None, _split("K", "Cross-validation folds to draw; 5 by default.")
+    ] = None,
     test_share: Annotated[float | None, _split("X", "Hold out one test part instead.")] = None,
     val_share: Annotated[float | None, _split("X", "The validation part; 0 for none.")] = None,
     unscored: Annotated[
@@ -96,7 +98,12 @@ def train(
     ] = None,
     views: Annotated[int | None, _balance("N", "Probe: augmented copies of each window.")] = None,
     balance: Annotated[
-        str, _balance("HOW", "For unequal classes: none, weights, oversample or undersample.")
+        str,
+        _balance(
+            "HOW",
+            "Even out unequal classes: none, weights, oversample or undersample. "
+            "To favour a class, use --class-weights.",
+        ),
     ] = "none",
     class_weights: Annotated[
         str | None, _balance("LIST", "Probe: make classes count more or less, as in tumor=2.")

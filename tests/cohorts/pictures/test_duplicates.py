@@ -57,7 +57,7 @@ def test_only_a_few_pairs_per_image_are_compared(monkeypatch):
 
 def test_the_oral_set_has_its_known_copies_and_eight_turned_or_resaved_ones(real_data):
     cohort = audit([real_data / "oral"])
-    conflicts, repeats = (each.items for each in cohort.findings if "copies" in each.message)
+    conflicts, repeats = (found.items for found in cohort.findings if "copies" in found.message)
     assert (len(cohort), len(conflicts), len(repeats)) == (1224 - 2 * 17, 14 + 3, 2 + 5)
     assert "Normal/Normal_100x_72.jpg (Normal) = OSCC/OSCC_100x_347.jpg (OSCC)" in conflicts
 

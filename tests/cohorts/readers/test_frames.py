@@ -48,12 +48,12 @@ def plain(samples):
 @pytest.mark.parametrize(
     "changed",
     [
-        lambda it: it,
-        lambda it: it.set_index("path"),
-        lambda it: it.set_index(["patient", "slide"]),
-        lambda it: it.set_index("slide", drop=False),
-        lambda it: it.set_axis([9, 9, 2]).astype({"label": "category", "patient": "Int64"}),
-        lambda it: it.astype({"patient": object, "label": float, "slide": "string"}),
+        lambda frame: frame,
+        lambda frame: frame.set_index("path"),
+        lambda frame: frame.set_index(["patient", "slide"]),
+        lambda frame: frame.set_index("slide", drop=False),
+        lambda frame: frame.set_axis([9, 9, 2]).astype({"label": "category", "patient": "Int64"}),
+        lambda frame: frame.astype({"patient": object, "label": float, "slide": "string"}),
     ],
 )
 def test_a_frame_reads_as_its_csv_does(changed):

@@ -16,7 +16,9 @@ def read(events=None, times=None, heading="status", renames=(), patients=None):
     frame["months"], frame[heading] = times or list(range(1, size + 1)), events or "1"
     columns = Columns(DataOptions(time_column="Months", event_column=heading, map=dict(renames)))
     samples, findings = read_labelled(frame, columns)
-    return [each.label for each in samples], [it for it in findings if it.level != "note"]
+    return [sample.label for sample in samples], [
+        found for found in findings if found.level != "note"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_rows_with_no_time_or_no_event_are_left_out_and_listed():
     ],
 )
 def test_outcomes_that_would_mislead_are_errors(given, fault):
-    assert any(it.level == "error" and fault in it.message for it in read(**given)[1])
+    assert any(found.level == "error" and fault in found.message for found in read(**given)[1])
 
 
 def test_a_comma_is_read_by_its_column_or_refused():
@@ -102,7 +104,7 @@ def test_scores_may_be_signed_percentages_or_mapped_words():
     def scores(cells, **renames):
         frame = pd.DataFrame({"path": list("abc"), "label": cells, "score": 7})
         samples, _ = read_labelled(frame, Columns(DataOptions(task="regression", map=renames)))
-        return [each.label for each in samples]
+        return [sample.label for sample in samples]
 
     assert scores(["\N{MINUS SIGN}0.25", "1e3", "NA"]) == ["-0.25", "1000"]
     assert scores(["35%", "0", "7.5 %"]) == ["35", "0", "7.5"]
@@ -117,12 +119,12 @@ def test_a_real_workbooks_score_is_read_and_as_classes_gets_advice(real_data):
     workbook = slides.with_name("TCGA-PAAD-DX_CLINI.xlsx")
     given = {"label_column": "Proliferation", "patients": workbook}
     samples, findings = read_labelled([slides], Columns(DataOptions(task="regression", **given)))
-    assert {it.label for it in samples if it.patient == "TCGA-2J-AAB1"} == {"-0.5503"}
-    assert all(each.level != "error" for each in findings)
+    assert {sample.label for sample in samples if sample.patient == "TCGA-2J-AAB1"} == {"-0.5503"}
+    assert all(finding.level != "error" for finding in findings)
     errors = [
-        str(it)
-        for it in read_labelled([slides], Columns(DataOptions(**given)))[1]
-        if it.level == "error"
+        str(finding)
+        for finding in read_labelled([slides], Columns(DataOptions(**given)))[1]
+        if finding.level == "error"
     ]
     assert "task='regression'" in errors[0]
 

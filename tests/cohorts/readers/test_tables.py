@@ -211,7 +211,7 @@ def test_an_input_given_twice_is_taken_once_with_its_row(tmp_path):
     touch(tmp_path, "a.png", "sub/b.svs", "._a.png")
     table = write_table(tmp_path / "t.csv", "path,patient", "sub/../a.png,P1")
     samples = collect_inputs([tmp_path, tmp_path / "a.png", table])
-    assert [(each.path.name, each.patient) for each in samples] == [
+    assert [(sample.path.name, sample.patient) for sample in samples] == [
         ("a.png", "P1"),
         ("b.svs", None),
     ]

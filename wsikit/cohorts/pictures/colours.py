@@ -7,9 +7,10 @@ _STEPS = 64
 
 
 def colour_summary(pixels: np.ndarray) -> np.ndarray:
-    """float32 (7,) from uint8 RGB: the mean colour, that of tissue alone, and the glass share."""
+    """Return float32 (7,): the mean RGB, that of the tissue alone, and the share of glass."""
     step = max(min(pixels.shape[:2]) // _STEPS, 1)
     flat = pixels[::step, ::step].reshape(-1, 3)
     is_glass = flat.min(1) > _GLASS_ABOVE
     tissue = flat if is_glass.all() else flat[~is_glass]
-    return np.r_[flat.mean(0) / 255, tissue.mean(0) / 255, is_glass.mean()].astype(np.float32)
+    summary = [*flat.mean(0) / 255, *tissue.mean(0) / 255, is_glass.mean()]
+    return np.array(summary, np.float32)

@@ -27,7 +27,7 @@ _CHUNK = 4096
 
 
 def find_copies(pictures: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """Index pairs (M, 2) that link the copies among grey pictures (N, SIDE_PX, SIDE_PX).
+    """Return index pairs (M, 2) that link the copies among grey pictures (N, SIDE_PX, SIDE_PX).
 
     Nearly blank pictures resemble each other without being copies, and are never linked.
     """
@@ -39,25 +39,34 @@ def find_copies(pictures: NDArray[np.uint8]) -> NDArray[np.intp]:
         descriptors, k=_CANDIDATES, eps=_SEARCH_SLACK, distance_upper_bound=_MAX_DISTANCE
     )
     rows, ranks = np.nonzero(np.isfinite(distances))
-    pairs = np.unique(np.sort(textured[np.column_stack([rows, nearest[rows, ranks]])]), axis=0)
+    neighbours = textured[np.column_stack([rows, nearest[rows, ranks]])]
+    pairs = np.unique(np.sort(neighbours), axis=0)
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     if not len(pairs):
         return pairs
-    return pairs[in_chunks(lambda chunk: _likeness(pictures[chunk]), pairs) >= _MIN_CORRELATION]
+    likenesses = in_chunks(lambda chunk: _likeness(pictures[chunk]), pairs)
+    return pairs[likenesses >= _MIN_CORRELATION]
 
 
 def are_textured(pictures: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Marks the pictures with enough detail to be told from all others."""
+    """Mark the pictures with enough detail to be told from all others."""
     return in_chunks(_textured_share, pictures) >= _MIN_TEXTURED
 
 
 def in_chunks(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
+    """Return `function(array)`, computed on some rows at a time to bound the memory."""
     starts = range(0, max(len(array), 1), _CHUNK)
     return np.concatenate([function(array[start : start + _CHUNK]) for start in starts])
 
 
+def orientations(pictures: np.ndarray) -> list[np.ndarray]:
+    """Return pictures (N, H, W) in each of four turns, and mirrored in each."""
+    mirrored = pictures[:, ::-1]
+    return [np.rot90(side, turn, (1, 2)) for side in (pictures, mirrored) for turn in range(4)]
+
+
 def _detail(pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pictures without their shading, and the local strength of what is left."""
+    """Return the pictures without their shading, and the local strength of what is left."""
     grey = pictures.astype(np.float32)
     detail = grey - uniform_filter(grey, 3, axes=(-2, -1))
     return detail, np.sqrt(np.abs(uniform_filter(detail**2, 3, axes=(-2, -1))))
@@ -68,6 +77,7 @@ def _textured_share(pictures: np.ndarray) -> np.ndarray:
 
 
 def _descriptor(pictures: np.ndarray) -> np.ndarray:
+    """Return a unit vector for each picture that turning or mirroring it leaves the same."""
     basis = dct(np.eye(SIDE_PX, dtype=np.float32), axis=0, norm="ortho")[1 : _FREQUENCIES + 1]
     # Weighting by frequency evens out the coefficients, which keeps the tree's cells apart.
     basis *= np.sqrt(np.arange(1, _FREQUENCIES + 1, dtype=np.float32))[:, None]
@@ -80,15 +90,13 @@ def _descriptor(pictures: np.ndarray) -> np.ndarray:
 
 
 def _likeness(pairs: np.ndarray) -> np.ndarray:
-    """For pairs of pictures (M, 2, H, W), the best correlation of detail over 8 orientations.
+    """Return the best correlation of detail over 8 orientations, for pairs (M, 2, H, W).
 
     Detail is evened out first, so that one strong shared edge or scale bar cannot carry the score.
     """
     detail, strength = _detail(pairs)
     even = detail / (strength + _NOISE_LEVELS)
     even /= np.linalg.norm(even, axis=(2, 3), keepdims=True)
-    first, second = even[:, 0], even[:, 1]
-    views = [
-        np.rot90(side, turn, (1, 2)) for side in (second, second[:, ::-1]) for turn in range(4)
-    ]
-    return np.max([np.einsum("mij,mij->m", first, view) for view in views], axis=0)
+    first = even[:, 0]
+    correlations = [np.einsum("mij,mij->m", first, view) for view in orientations(even[:, 1])]
+    return np.max(correlations, axis=0)

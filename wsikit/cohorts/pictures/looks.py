@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
-from wsikit.cohorts.pictures.duplicates import SIDE_PX, in_chunks
+from wsikit.cohorts.pictures.duplicates import SIDE_PX, in_chunks, orientations
 
 LOOK_BYTES = 16
 Looks = NDArray[np.uint64]
@@ -22,11 +22,14 @@ _PAIRS_AT_ONCE = 2**17
 # Model folders store looks, so nothing below may change. No library's random stream is that stable.
 _SEED = hashlib.shake_128(b"wsikit looks 1").digest(SIDE_PX**2 * LOOK_BYTES)
 _PLANES = np.unpackbits(np.frombuffer(_SEED, np.uint8)).reshape(SIDE_PX**2, -1) - np.float32(0.5)
-_FINE_PX, _COARSE_PX, _LOCAL_PX, _NOISE_LEVELS = 1.2, 2.0, 1.5, 0.05
+_FINE_PX = 1.2
+_COARSE_PX = 2.0
+_LOCAL_PX = 1.5
+_NOISE_LEVELS = 0.05
 
 
 def looks_of(pictures: NDArray[np.uint8]) -> Looks:
-    """Of grey pictures (N, SIDE_PX, SIDE_PX)."""
+    """Return the looks of grey pictures (N, SIDE_PX, SIDE_PX)."""
     return in_chunks(lambda chunk: _signs(_even_detail(chunk)), pictures)
 
 
@@ -35,19 +38,18 @@ def as_looks(stored: bytes) -> Looks:
 
 
 def are_known(pictures: NDArray[np.uint8], known: Looks, *, turned: bool) -> NDArray[np.bool_]:
-    """Marks the pictures that have a known look, with `turned` in any of their 8 orientations."""
+    """Mark the pictures that have a known look, with `turned` in any of their 8 orientations."""
 
     def of_chunk(chunk: np.ndarray) -> np.ndarray:
-        views = [detail := _even_detail(chunk)]
-        if turned:
-            views = [np.rot90(it, n, (1, 2)) for it in (detail, detail[:, ::-1]) for n in range(4)]
+        detail = _even_detail(chunk)
+        views = orientations(detail) if turned else [detail]
         return np.any([_are_near(_signs(view), known) for view in views], axis=0)
 
     return in_chunks(of_chunk, pictures)
 
 
 def _even_detail(pictures: np.ndarray) -> np.ndarray:
-    """Of one strength everywhere, so that a shared edge, vignette or scale bar counts little."""
+    """Return detail of one strength everywhere, so a shared edge or scale bar counts little."""
 
     def blur(values: np.ndarray, sigma_px: float) -> np.ndarray:
         return gaussian_filter(values, sigma_px, axes=(1, 2))
@@ -58,12 +60,14 @@ def _even_detail(pictures: np.ndarray) -> np.ndarray:
 
 
 def _signs(details: np.ndarray) -> Looks:
-    return as_looks(np.packbits(details.reshape(-1, SIDE_PX**2) @ _PLANES > 0).tobytes())
+    projections = details.reshape(-1, SIDE_PX**2) @ _PLANES
+    return as_looks(np.packbits(projections > 0).tobytes())
 
 
 def _are_near(looks: Looks, known: Looks) -> NDArray[np.bool_]:
     first, second = np.ascontiguousarray(known.T)
-    near, step = np.zeros(len(looks), bool), max(_PAIRS_AT_ONCE // max(len(known), 1), 1)
+    near = np.zeros(len(looks), bool)
+    step = max(_PAIRS_AT_ONCE // max(len(known), 1), 1)
     for start in range(0, len(looks), step):
         some = looks[start : start + step]
         bits = np.bitwise_count(some[:, :1] ^ first) + np.bitwise_count(some[:, 1:] ^ second)

@@ -20,7 +20,7 @@ FOLDER = "folder"
 
 
 def read_folder(folder: Path, columns: Columns, findings: list[Finding]) -> list[Sample]:
-    """`class/...` gives labels, and `train/class/...` a split as well."""
+    """Return a folder's samples. `class/...` gives labels, and `train/class/...` a split too."""
     files = find_slides(folder)
     # A data set is often kept beside the archive that it came in.
     archives = [file for file in files if is_packed(file)]
@@ -30,10 +30,12 @@ def read_folder(folder: Path, columns: Columns, findings: list[Finding]) -> list
         findings.append(Finding("warning", message, names))
     index = FileIndex(folder, [file for file in files if not is_packed(file)])
     # A subfolder that cannot be listed may be a whole class.
-    if shut := next((each for each in index.files if each.is_dir() and not is_zarr(each)), None):
-        raise WsikitError(f"{shut} cannot be listed. Check its permissions.")
+    for path in index.files:
+        if path.is_dir() and not is_zarr(path):
+            raise WsikitError(f"{path} cannot be listed. Check its permissions.")
     samples = _from_layout(folder, index)
-    if table := _own_table(folder, columns, findings):
+    table = _own_table(folder, columns, findings)
+    if table:
         findings.append(Finding("note", f"Read {table.path}, which lies in the folder."))
         return _join(samples, to_samples(table, columns, index), table.path, findings)
     if not samples:
@@ -63,7 +65,7 @@ def _from_layout(folder: Path, index: FileIndex) -> list[Sample]:
 
 
 def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table | None:
-    """The table called `labels`, or else the only one that says something about the files."""
+    """Return the table called `labels`, or else the only one that describes the files."""
     paths = [
         path
         for path in sorted(folder.iterdir())
@@ -107,7 +109,7 @@ def _own_table(folder: Path, columns: Columns, findings: list[Finding]) -> Table
 def _join(
     files: list[Sample], rows: list[Sample], table: Path, findings: list[Finding]
 ) -> list[Sample]:
-    """The table's rows, filled in from the folders, and the class folders' other files."""
+    """Return the table's rows, filled in from the folders, and the class folders' other files."""
     by_path = {file.path: file for file in files}
     folders = {label_key(file.label) for file in files if file.label}
     classes = {label_key(row.label) for row in rows if row.label}
@@ -116,7 +118,9 @@ def _join(
     samples, clashes = [], []
     for row in rows:
         file = by_path.get(row.path, row)
-        label = row.label or (file.label if label_key(file.label or "") in classes else None)
+        label = row.label
+        if not label and label_key(file.label or "") in classes:
+            label = file.label
         if label and file.label and label_key(label) != label_key(file.label):
             if label_key(label) in folders:
                 clashes.append(f"{file.name} is labelled '{label}'")
@@ -130,12 +134,14 @@ def _join(
         findings.append(Finding("error", message, tuple(clashes)))
     listed = {row.path for row in rows}
     unlisted = [file for file in files if file.path not in listed]
-    if kept := [file for file in unlisted if label_key(file.label or "") in classes]:
+    kept = [file for file in unlisted if label_key(file.label or "") in classes]
+    if kept:
         message = f"No row in {table} for {count(len(kept), 'file')}: the folder gave the label."
         findings.append(
             Finding("warning", message, tuple(file.name for file in kept), private=True)
         )
-    if lost := sorted({file.name for file in unlisted} - {file.name for file in kept}):
+    lost = sorted({file.name for file in unlisted} - {file.name for file in kept})
+    if lost:
         message = f"Left out {count(len(lost), 'file')} with no row in {table}."
         findings.append(Finding("warning", message, tuple(lost), private=True))
     return samples + kept

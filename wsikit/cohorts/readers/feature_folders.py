@@ -23,14 +23,15 @@ _SLIDE_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.zarr", ".zarr", *SLIDE_SUFFIXES
 
 
 def find_feature_files(folder: Path) -> list[Path]:
-    """One for each slide. CLAM stores a slide twice, and only its `.h5` says where tiles lie."""
+    """Return one file for each slide. Of CLAM's two, only the `.h5` says where tiles lie."""
     if is_url(folder):
         return []
     twins = defaultdict(list)
     for path in _tool_files(folder):
         if not (is_hdf5(path) and holds_no_features(path)):
             is_clam = path.parent.name in ("h5_files", "pt_files")
-            twins[path.parents[is_clam], path.stem].append(path)
+            home = path.parent.parent if is_clam else path.parent
+            twins[home, path.stem].append(path)
     found = []
     for paths in twins.values():
         found += list(filter(is_hdf5, paths)) or paths
@@ -38,7 +39,7 @@ def find_feature_files(folder: Path) -> list[Path]:
 
 
 def slides_or_features(folder: Path) -> list[Path]:
-    """The folder's slides, or else its feature files. STAMP leaves a picture beside each."""
+    """Return the folder's slides, or else its feature files. STAMP leaves a picture beside each."""
     slides = find_slides(folder)
     # Features are often kept beside the archive that they came in.
     pictures = [path for path in slides if not is_packed(path)]
@@ -50,19 +51,21 @@ def slides_or_features(folder: Path) -> list[Path]:
 
 
 def is_of_another_tool(folder: Path) -> bool:
-    """As opposed to the features of `embed`, or to a folder that is still to be made.
+    """Return whether another tool wrote the folder, and not `embed`.
 
     Tile coordinates alone count, so that `embed` does not write among them. Where it has done so,
     the files count if they name another encoder than its own, which its exports would not.
     """
     if is_url(folder):
         return False
-    if not (marker := folder / RUN_MARKER).exists():
+    marker = folder / RUN_MARKER
+    if not marker.exists():
         return any(_tool_files(folder))
     files = find_feature_files(folder)
     if not files:
         return False
-    kind, model = open_features(files[0]).kind, str(read_json(marker).get("model"))
+    kind = open_features(files[0]).kind
+    model = str(read_json(marker).get("model"))
     stamp_name, _ = stamp_features(model, kind.width)
     is_named_alike = kind.encoder in (None, model, trident_name(model), stamp_name)
     return not is_named_alike
@@ -76,10 +79,11 @@ def _tool_files(folder: Path) -> Iterator[Path]:
 
 
 def file_index(columns: Columns) -> FileIndex | None:
-    """Where a table's names are looked up, if not beside the table."""
+    """Return the files among which a table's names are looked up, if a folder was given."""
     if columns.options.features is not None:
         folder = existing(columns.options.features)
-        if not (files := find_feature_files(folder)):
+        files = find_feature_files(folder)
+        if not files:
             raise UsageError(
                 f"{folder} holds no .h5 or .pt file of features. Give {Option('features')} a "
                 "local folder that TRIDENT, CLAM or STAMP wrote, and not that of the tiles' "
@@ -88,21 +92,28 @@ def file_index(columns: Columns) -> FileIndex | None:
         return FeatureIndex(folder, files)
     if columns.options.slides is None:
         return None
-    files = slides_or_features(folder := existing(columns.options.slides))
-    return (FeatureIndex if files and is_feature_file(files[0]) else FileIndex)(folder, files)
+    folder = existing(columns.options.slides)
+    files = slides_or_features(folder)
+    if files and is_feature_file(files[0]):
+        return FeatureIndex(folder, files)
+    return FileIndex(folder, files)
 
 
 class FeatureIndex(FileIndex):
     """Takes the name of a feature file, or that of its slide with any folder and extension."""
 
     def find(self, name: str) -> Path:
-        """A slide with no features gets a path that does not exist, and never the slide's own."""
+        """Return a slide's feature file. If it has none, the path does not exist."""
         stem = PureWindowsPath(name).name
         endings = (*_SLIDE_ENDINGS, *HDF5_SUFFIXES, ".pt")
-        stem = next((stem[: -len(it)] for it in endings if stem.lower().endswith(it)), stem)
+        for ending in endings:
+            if stem.lower().endswith(ending):
+                stem = stem[: -len(ending)]
+                break
         try:
             for spelling in (name, name.removesuffix(PureWindowsPath(name).name) + stem, stem):
-                if (path := super().find(spelling)) and is_feature_file(path):
+                path = super().find(spelling)
+                if path and is_feature_file(path):
                     return path
         except WsikitError as error:
             raise WsikitError(
@@ -111,5 +122,5 @@ class FeatureIndex(FileIndex):
         return self.folder / f"{stem}.h5"
 
     def redirect(self, samples: list[Sample]) -> list[Sample]:
-        """For slides that a folder listed, and not a table."""
-        return [replace(each, path=self.find(each.path.name)) for each in samples]
+        """Return the slides that a folder listed, each with its feature file as its path."""
+        return [replace(sample, path=self.find(sample.path.name)) for sample in samples]

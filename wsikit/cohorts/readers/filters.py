@@ -1,4 +1,4 @@
-"""Keep the rows that `--where` asks for."""
+"""Keep the rows that the option `where` asks for."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,11 +8,12 @@ from fnmatch import fnmatchcase
 from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
-from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.samples import Sample, other_headings
 from wsikit.errors import UsageError, suggest
 from wsikit.interface.messages import Option
 
 _ROLES = "slide", "path", "patient", "label", "site", "split"
+_CELLS_SHOWN = 4
 _REGEX_SIGNS = re.compile(r"[|^$\\+(\[]|\.[*?]")
 
 
@@ -32,38 +33,43 @@ def rows_where(samples: list[Sample], columns: Columns) -> set[int]:
         return set(range(len(samples)))
     kept = set.intersection(*matches.values())
     if not kept:
-        heading = columns.options.where[0].partition("=")[0].strip()
-        for each in columns.options.where:
-            if not matches[heading_key(named := each.partition("=")[0].strip())]:
-                heading = named
-        usual = Counter(_cells(samples, heading, columns)[0]).most_common(4)
+        unmatched = [name for name in columns.filtered if not matches[heading_key(name)]]
+        heading = unmatched[-1] if unmatched else columns.filtered[0]
+        cells, _ = _cells(samples, heading, columns)
+        usual = ", ".join(repr(cell) for cell, _ in Counter(cells).most_common(_CELLS_SHOWN))
         raise UsageError(
             f"{Option('where', ' '.join(columns.options.where))} keeps no row. '{heading}' holds "
-            f"{', '.join((repr(cell) for cell, _ in usual))}. In a pattern, * stands for any text."
+            f"{usual}. In a pattern, * stands for any text."
         )
     return kept
 
 
 def _matching(cells: list[str], pattern: str, are_names: bool) -> set[int]:
-    """A whole cell must match, since `I` is part of `II`. A file's name may match in part."""
-    wanted, keys = label_key(pattern), list(map(label_key, cells))
-    found = {at for at, key in enumerate(keys) if key == wanted or fnmatchcase(key, wanted)}
+    """Return the rows that match a pattern with `*`, or else a regular expression.
+
+    A whole cell must match, since `I` is part of `II`. A file's name may match in part.
+    """
+    wanted = label_key(pattern)
+    keys = map(label_key, cells)
+    found = {row for row, key in enumerate(keys) if key == wanted or fnmatchcase(key, wanted)}
     if not found and pattern and (are_names or _REGEX_SIGNS.search(pattern)):
         with suppress(re.error):
             regex = re.compile(pattern, re.IGNORECASE)
             test = regex.search if are_names else regex.fullmatch
-            return {at for at, cell in enumerate(cells) if test(cell)}
+            return {row for row, cell in enumerate(cells) if test(cell)}
     return found
 
 
 def _cells(samples: list[Sample], heading: str, columns: Columns) -> tuple[list[str], bool]:
-    """Each sample's text under the heading, and whether those are the names of files."""
+    """Return each sample's text under the heading, and whether those are the names of files."""
     key = heading_key(heading)
-    others = list(dict.fromkeys(name for sample in samples for name in sample.extra))
-    if own := [name for name in others if heading_key(name) == key]:
-        return [next(filter(None, map(it.extra.get, own)), "") for it in samples], False
+    others = other_headings(samples)
+    spellings = [name for name in others if heading_key(name) == key]
+    if spellings:
+        return [sample.first_filled(spellings) for sample in samples], False
     for role in _ROLES:
-        cells = [getattr(each, "name" if role == "path" else role) or "" for each in samples]
+        attribute = "name" if role == "path" else role
+        cells = [getattr(sample, attribute) or "" for sample in samples]
         if any(cells) and key in (role, *map(heading_key, columns.headings(role))):
             return cells, role in ("slide", "path")
     advice = suggest(heading, ["path", *others])

@@ -22,7 +22,7 @@ from wsikit.cohorts.readers.patients import (
 from wsikit.cohorts.readers.repeats import merge_file_rows
 from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import Data, Table, heading_key, is_table, paths_and_tables
-from wsikit.cohorts.samples import Sample, split_name
+from wsikit.cohorts.samples import Sample, other_headings, split_name
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.messages import Option
 
@@ -30,7 +30,7 @@ MAX_CLASSES = 1000
 
 
 def read_labelled(data: Data, columns: Columns | None = None) -> tuple[list[Sample], list[Finding]]:
-    """The samples that have a label or an annotation, and an account of every row left out."""
+    """Return the samples that have a label or an annotation, and findings on each row left out."""
     columns = columns or Columns()
     samples: list[Sample] = []
     findings: list[Finding] = []
@@ -52,19 +52,22 @@ def read_labelled(data: Data, columns: Columns | None = None) -> tuple[list[Samp
             raise UsageError(f"{path} has no label. Pass a folder of class folders, or a table.")
     if not samples:
         raise UsageError("No data was given. Pass a folder of class folders, or a table.")
-    if not any(not isinstance(path, Table) and path.is_dir() for path in sources):
+    has_folder = any(isinstance(path, Path) and path.is_dir() for path in sources)
+    if not has_folder:
         findings += _files_with_no_row(samples, index)
     if patients:
         findings += _rows_left_out(patients)
     samples = complete_and_filter(samples, patients, columns, findings, read_barcodes=True)
     _require_columns(samples, columns)
     class_map = columns.options.class_map
-    if outcome := outcome_columns(samples, columns):
+    outcome = outcome_columns(samples, columns)
+    if outcome:
         samples = with_outcomes(samples, patients, outcome, class_map, findings)
     else:
         _require_labels(samples)
-        labels = (it.label for it in samples if it.label and not class_map.names(it.label))
-        findings += advice_on_numbers(labels, columns.options.task)
+        labels = [sample.label for sample in samples if sample.label]
+        unmapped = [label for label in labels if not class_map.names(label)]
+        findings += advice_on_numbers(unmapped, columns.options.task)
         samples = _settle_labels(samples, class_map, findings)
     sites = spellings(sample.site for sample in samples if sample.site)
     samples = [replace(sample, site=sites.get(sample.site or "")) for sample in samples]
@@ -83,7 +86,7 @@ def _rows_left_out(table: Table) -> list[Finding]:
 
 
 def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[Finding]:
-    """Looks in the slide folder, or else beside the listed files for others of their kind."""
+    """Name the unlisted files in the slide folder, or else those beside the listed files."""
     listed = {sample.path for sample in samples}
     if index is not None:
         files = index.files
@@ -106,7 +109,7 @@ def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[F
 
 
 def _require_columns(samples: list[Sample], columns: Columns) -> None:
-    headings = list(dict.fromkeys(heading for sample in samples for heading in sample.extra))
+    headings = other_headings(samples)
     for role in ("label", "patient", "slide", "site", "split"):
         named = columns.options.heading(role)
         if named and not any(getattr(sample, role) for sample in samples):
@@ -153,7 +156,8 @@ def _settle_labels(
     mapped = {name: class_map.apply(name) for name in names if class_map.names(name)}
     codes = missing_codes(names)
     for sample in samples:
-        name = sample.extra.get(FOLDER) if sample.extra.get(FOLDER) in mapped else sample.label
+        folder = sample.extra.get(FOLDER)
+        name = folder if folder in mapped else sample.label
         if name is None:
             if sample.annotation is None:
                 blank.append(sample.title)
@@ -189,7 +193,8 @@ def _settle_labels(
         message = f"Left out {count(len(blank), 'input')} with no label."
         findings.append(Finding("warning", message, tuple(blank)))
     labels = spellings(sample.label for sample in kept if sample.label)
-    if respelled := tuple(f"'{old}' as '{new}'" for old, new in labels.items() if old != new):
+    respelled = tuple(f"'{old}' as '{new}'" for old, new in labels.items() if old != new)
+    if respelled:
         findings.append(Finding("note", "Read other spellings as one class.", respelled))
     findings += _similar_classes(labels.values())
     return [replace(sample, label=labels.get(sample.label or "")) for sample in kept]
@@ -210,7 +215,7 @@ def _similar_classes(classes: Iterable[str]) -> list[Finding]:
 
 
 def _settle_splits(samples: list[Sample], findings: list[Finding]) -> list[Sample]:
-    """A source with no split trains, when another source has one."""
+    """Give each split its usual name. If any source has a split, those with none are trained on."""
     divided = {sample.source for sample in samples if sample.split}
     if not divided:
         return samples
@@ -233,7 +238,7 @@ def _settle_splits(samples: list[Sample], findings: list[Finding]) -> list[Sampl
 
 def _settle_folds(samples: list[Sample], heading: str, findings: list[Finding]) -> list[Sample]:
     """Give each sample its fold. A source that lacks the column has none, and cannot be scored."""
-    headings = list(dict.fromkeys(name for sample in samples for name in sample.extra))
+    headings = other_headings(samples)
     matching = [name for name in headings if heading_key(name) == heading_key(heading)]
     if not matching:
         advice = suggest(heading, headings) if headings else ""

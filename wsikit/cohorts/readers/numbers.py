@@ -12,7 +12,8 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _POINTS_AND_DECIMAL_COMMA = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+,\d+")
 _CODE = re.compile(r"(-?(9+|8{3,}|7{3,}|99+[78])|-1)([.,]0+)?")
 # How far a code lies beyond a column's other values, as a multiple of their range.
-_SHORT_CODE_GAP, _LONG_CODE_GAP = 3.0, 0.5
+_SHORT_CODE_GAP = 3.0
+_LONG_CODE_GAP = 0.5
 _LONG_CODE = 100
 _MANY_VALUES = 5
 
@@ -27,7 +28,8 @@ def missing_codes(texts: Iterable[str]) -> list[str]:
 
     Statistics programs and registries write these for a missing value.
     """
-    candidates, others = {}, set()
+    candidates = {}
+    others = set()
     for text in texts:
         number = _float(_plain(text).replace(",", ".", 1))
         if _CODE.fullmatch(_plain(text)):
@@ -52,16 +54,20 @@ def _stands_apart(code: float, others: set[float]) -> bool:
 
 
 def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float]:
-    """One column's cells. Whether `1,250` holds a decimal comma is settled by the other cells."""
+    """Return the number in each cell of one column.
+
+    Whether `1,250` holds a decimal comma is settled by the other cells. `where` names the column
+    in a message, and `mend` says what to do about cells that are no numbers.
+    """
     plain = {text: _plain(text) for text in texts}
     cells = {text: cell.removesuffix("%").strip() for text, cell in plain.items()}
     commas = [text for text, cell in cells.items() if "," in cell]
     is_decimal = any(not _THOUSANDS.fullmatch(cells[text]) for text in commas)
-    has_points = any("." in cell or cell.count(",") > 1 for cell in cells.values())
     numbers = {
         text: _float(cell.replace(",", "." if is_decimal else "")) for text, cell in cells.items()
     }
-    if bad := sorted(text for text, number in numbers.items() if not math.isfinite(number)):
+    bad = sorted(text for text, number in numbers.items() if not math.isfinite(number))
+    if bad:
         shown = ", ".join(f"'{text:.40}'" for text in bad[:4])
         raise WsikitError(f"{where} must hold numbers, and holds {shown}. {mend}")
     codes = missing_codes(numbers)
@@ -70,13 +76,8 @@ def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float
             f"{where} holds '{codes[0]}', far from its other values, which looks like a code for "
             f"a missing one. Empty those cells, or write a true value as {numbers[codes[0]]:e}."
         )
-    # Among whole numbers, as days are, `1.250` may be a thousand and more.
-    points = [text for text, cell in cells.items() if "." in cell]
-    may_group = all(_THOUSANDS.fullmatch(cells[text].replace(".", ",")) for text in points)
-    may_group &= not any("," in cells[text] for text in points)
-    is_among_whole = 3 * sum(cell.isdigit() for cell in cells.values()) > len(cells)
-    doubtful = points if may_group and (is_decimal or is_among_whole) else []
-    if doubtful := doubtful or (commas if is_decimal == has_points else []):
+    doubtful = _doubtful_points(cells, is_decimal) or _doubtful_commas(cells, is_decimal)
+    if doubtful:
         raise WsikitError(
             f"{where} holds '{min(doubtful)}', whose mark may stand for decimals or thousands. "
             "Write the column with no thousands separator, or with another number of decimals."
@@ -84,6 +85,27 @@ def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float
     if len({cell.endswith("%") for text, cell in plain.items() if numbers[text]}) > 1:
         raise WsikitError(f"{where} has a % sign in some cells only. Write them all in one unit.")
     return numbers
+
+
+def _doubtful_points(cells: dict[str, str], has_decimal_comma: bool) -> list[str]:
+    """Return the cells such as `1.250`, if their points may as well divide thousands.
+
+    They may beside decimal commas, or where a third of the cells are whole numbers, as days are.
+    """
+    with_points = [text for text, cell in cells.items() if "." in cell]
+    for text in with_points:
+        if "," in cells[text] or not _THOUSANDS.fullmatch(cells[text].replace(".", ",")):
+            return []
+    whole_count = sum(cell.isdigit() for cell in cells.values())
+    return with_points if has_decimal_comma or 3 * whole_count > len(cells) else []
+
+
+def _doubtful_commas(cells: dict[str, str], has_decimal_comma: bool) -> list[str]:
+    """Return the cells with a comma, unless the column shows just one meaning for it."""
+    has_thousands = any("." in cell or cell.count(",") > 1 for cell in cells.values())
+    if has_decimal_comma != has_thousands:
+        return []
+    return [text for text, cell in cells.items() if "," in cell]
 
 
 def looks_numeric(text: str) -> bool:

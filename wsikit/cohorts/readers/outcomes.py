@@ -14,63 +14,71 @@ from wsikit.cohorts.readers.events import read_events
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.repeats import filled
 from wsikit.cohorts.readers.tables import Table, heading_key
-from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.samples import Sample, other_headings
 from wsikit.errors import UsageError, suggest
 from wsikit.interface.messages import Option
 
 _MANY_CLASSES = 10
+_HEADINGS_SHOWN = 40
 _BY_CHANCE = 0.05
 # Differences between the shares of the events and of the censored that lack a time. One below the
 # first cannot move a figure, and one above the second does, even in a cohort too small for a test.
-_SLIGHT_GAP, _GROSS_GAP = 0.05, 0.4
+_SLIGHT_GAP = 0.05
+_GROSS_GAP = 0.4
 
 
 def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns | None:
-    """The headings as the table spells them. `None` for classes."""
-    known = {heading_key(heading): heading for sample in samples for heading in sample.extra}
-
-    def find(role: str, usual: tuple[str, ...]) -> str:
-        named = columns.options.heading(role)
-        for name in (named,) if named else (*usual, role):
-            if heading_key(name) in known:
-                return known[heading_key(name)]
-        fault = f"no column '{named}'"
-        if not named:
-            fault = f"no column of {role}s. Pass {Option(f'{role}_column')}"
-        advice = suggest(named or role, list(known.values())) if known else ""
-        raise UsageError(f"{samples[0].source} has {fault}. {advice}".strip())
-
-    if columns.options.chosen_task == "survival":
-        headings = (
-            find("time", columns.outcome_headings[:1]),
-            find("event", columns.outcome_headings[1:]),
-        )
-        if heading_key(headings[0]) == heading_key(headings[1]):
+    """Return the outcome's headings as the table spells them, or `None` for classes."""
+    options = columns.options
+    usual = columns.outcome_headings
+    if options.chosen_task == "survival":
+        time = _survival_heading(samples, "time", options.time_column, usual[:1])
+        event = _survival_heading(samples, "event", options.event_column, usual[1:])
+        if heading_key(time) == heading_key(event):
             raise UsageError(
                 f"{Option('time_column')} and {Option('event_column')} name the same column."
             )
-        return OutcomeColumns("survival", headings, columns.options.clinical)
-    if columns.options.chosen_task == "regression":
-        usual = next(
-            (known[key] for key in map(heading_key, columns.outcome_headings) if key in known), None
-        )
-        if not (usual or any(sample.label for sample in samples)):
+        return OutcomeColumns("survival", (time, event), options.clinical)
+    if options.chosen_task == "regression":
+        found = _as_spelled(samples, usual)
+        if not found and not any(sample.label for sample in samples):
+            others = ", ".join(other_headings(samples)[:_HEADINGS_SHOWN])
             raise UsageError(
                 f"{samples[0].source} has no scores. Pass {Option('label_column')}, or "
-                f"{Option('patients')} if they are in a patient table. Its columns: "
-                f"{', '.join(list(known.values())[:40])}."
+                f"{Option('patients')} if they are in a patient table. Its columns: {others}."
             )
-        return OutcomeColumns(
-            "regression",
-            (columns.options.label_column or usual or "label",),
-            columns.options.clinical,
-        )
-    if columns.options.clinical:
+        heading = options.label_column or found or "label"
+        return OutcomeColumns("regression", (heading,), options.clinical)
+    if options.clinical:
         raise UsageError(
             f"{Option('clinical')} goes with {Option('task', 'survival')} or "
             f"{Option('task', 'regression')}."
         )
     return None
+
+
+def _as_spelled(samples: list[Sample], headings: Iterable[str]) -> str | None:
+    """Return the first of these headings that the samples have, as their table spells it."""
+    spelled = {heading_key(heading): heading for sample in samples for heading in sample.extra}
+    for heading in headings:
+        if heading_key(heading) in spelled:
+            return spelled[heading_key(heading)]
+    return None
+
+
+def _survival_heading(
+    samples: list[Sample], role: str, named: str | None, usual: tuple[str, ...]
+) -> str:
+    """Return the heading of the `time` or the `event`: the one named, or else a usual one."""
+    found = _as_spelled(samples, [named] if named else [*usual, role])
+    if found:
+        return found
+    fault = f"no column '{named}'"
+    if not named:
+        fault = f"no column of {role}s. Pass {Option(f'{role}_column')}"
+    others = other_headings(samples)
+    advice = suggest(named or role, others) if others else ""
+    raise UsageError(f"{samples[0].source} has {fault}. {advice}".strip())
 
 
 def with_outcomes(
@@ -80,7 +88,7 @@ def with_outcomes(
     class_map: ClassMap,
     findings: list[Finding],
 ) -> list[Sample]:
-    """The samples that have an outcome, with it as their label. Outlines have no part in it.
+    """Return the samples that have an outcome, with it as their label. Outlines have no part in it.
 
     The map applies to the score's cells, or to the event's.
     """
@@ -99,7 +107,8 @@ def with_outcomes(
     if ignored:
         message = f"Left out {count(len(ignored), 'row')}, as asked."
         findings.append(Finding("note", message, ignored))
-    rows = [(it, cell) for it, cell in zip(samples, cells, strict=True) if mapped[cell] is not None]
+    all_rows = zip(samples, cells, strict=True)
+    rows = [(sample, cell) for sample, cell in all_rows if mapped[cell] is not None]
     texts = {cell: str(new) for cell, new in mapped.items() if new and not is_missing(str(new))}
 
     labels: list[str | None]
@@ -111,20 +120,25 @@ def with_outcomes(
         events = read_events(texts, f"{source}: the event column '{heading}'", heading)
         time_source = _table_with(outcome.headings[0], samples, patients)
         labels = _timed(rows, events, outcome, time_source, findings)
-    pairs = list(zip(rows, labels, strict=True))
-    if blank := tuple(sample.title for (sample, _), label in pairs if label is None):
-        what = " or no ".join(f"'{each}'" for each in outcome.headings)
+    kept = []
+    blank = []
+    for (sample, _), label in zip(rows, labels, strict=True):
+        if label is None:
+            blank.append(sample.title)
+        else:
+            kept.append(replace(sample, label=label, annotation=None))
+    if blank:
+        what = " or no ".join(f"'{name}'" for name in outcome.headings)
         message = f"Left out {count(len(blank), 'input')} with no {what}."
-        findings.append(Finding("warning", message, blank, private=True))
-    kept = [replace(it, label=label, annotation=None) for (it, _), label in pairs if label]
+        findings.append(Finding("warning", message, tuple(blank), private=True))
     if outcome.task == "survival":
         findings += _patients_at_odds(kept)
     return kept
 
 
 def advice_on_numbers(labels: Iterable[str], task: str | None) -> Iterator[Finding]:
-    """For labels that are read as classes, unless the user said that they are classes."""
-    known = {label_key(each) for each in labels if not is_missing(each)}
+    """Point out labels that are all numbers, unless the user said that they are classes."""
+    known = {label_key(label) for label in labels if not is_missing(label)}
     if task or len(known) < 3 or not all(map(looks_numeric, known)):
         return
     message = (
@@ -146,11 +160,15 @@ def _table_with(heading: str, samples: list[Sample], patients: Table | None) -> 
 
 
 def _cells(samples: list[Sample], heading: str) -> list[str]:
-    """Tables may spell a heading differently. One that no table has to spare is the label's."""
-    headings = {name for sample in samples for name in sample.extra}
-    if not (names := [name for name in headings if heading_key(name) == heading_key(heading)]):
+    """Return a column's cells in any spelling of its heading, or else the labels.
+
+    A heading that is not among the other columns is that of the label.
+    """
+    key = heading_key(heading)
+    spellings = [name for name in other_headings(samples) if heading_key(name) == key]
+    if not spellings:
         return [sample.label or "" for sample in samples]
-    return [next((it.extra[name] for name in names if name in it.extra), "") for it in samples]
+    return [sample.first_filled(spellings) for sample in samples]
 
 
 def _patients_cells(samples: list[Sample], heading: str) -> list[str]:
@@ -204,13 +222,16 @@ def _timed(
     source: str,
     findings: list[Finding],
 ) -> list[str | None]:
+    """Return each row's label of time and event, or `None` if it lacks either."""
     heading, event_heading = outcome.headings
     where = f"{source}: the time column '{heading}'"
     cells = _patients_cells([sample for sample, _ in rows], heading)
     mend = "Write the time from the start of follow-up, in one unit such as months."
     times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)
     labels: list[str | None] = []
-    negative, read, unmarked = [], Counter[str](), set()
+    negative = []
+    read: Counter[str] = Counter()
+    unmarked = set()
     with_time: dict[bool, set[str]] = {True: set(), False: set()}
     without_time: dict[bool, set[str]] = {True: set(), False: set()}
     for (sample, event), time in zip(rows, cells, strict=True):
@@ -219,11 +240,13 @@ def _timed(
             patients[events[event]].add(sample.patient or sample.slide or sample.name)
         if event in events and time in times:
             labels.append(as_label(times[time], events[event]))
-            negative += [f"{sample.title} has {time}"] * (times[time] < 0)
+            if times[time] < 0:
+                negative.append(f"{sample.title} has {time}")
             read[event] += 1
         else:
             labels.append(None)
-            unmarked |= {event} if time in times else set()
+            if time in times:
+                unmarked.add(event)
     if negative:
         message = f"{where} is negative for {count(len(negative), 'input')}. Mend or empty those."
         findings.append(Finding("error", message, tuple(negative)))
@@ -260,10 +283,11 @@ def _patients_at_odds(samples: list[Sample]) -> Iterator[Finding]:
     for sample in samples:
         if sample.patient:
             outcomes[label_key(sample.patient)][sample.label] = sample.patient
-    if odd := tuple(
-        f"{min(own.values())} has {' and '.join(map(str, own))}"
-        for own in outcomes.values()
-        if len(own) > 1
-    ):
+    odd = []
+    for names_by_label in outcomes.values():
+        if len(names_by_label) > 1:
+            labels = " and ".join(map(str, names_by_label))
+            odd.append(f"{min(names_by_label.values())} has {labels}")
+    if odd:
         message = "A patient has one time and event, and these have several (+ marks censoring)."
-        yield Finding("error", f"{message} Make their rows agree.", odd)
+        yield Finding("error", f"{message} Make their rows agree.", tuple(odd))

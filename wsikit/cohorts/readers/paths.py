@@ -11,9 +11,13 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.slides.remote.paths import as_path, is_url
 from wsikit.slides.suffixes import COPY_SUFFIXES, is_packed
 
+_EXTENSION = re.compile(r"(\.ome)?\.[^.]+$", re.IGNORECASE)
+# Archives such as TCGA's add a dot and a UUID to the slide's id.
+_UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
+
 
 def existing(name: str | os.PathLike[str]) -> Path:
-    """A path that the user gave, which must be there."""
+    """Return a path that the user gave, or refuse it if nothing is there."""
     path = as_path(name).expanduser()
     if not path.exists():
         raise UsageError(f"{path if is_url(name) else name}: no such file or folder.")
@@ -21,7 +25,7 @@ def existing(name: str | os.PathLike[str]) -> Path:
 
 
 def locate(name: str, folder: Path) -> Path:
-    """`name` relative to `folder`, also if written on Windows. It may not exist."""
+    """Return `name` inside `folder`, also if it was written on Windows. It may not exist."""
     if is_url(name):
         return as_path(name)
     folder = folder.absolute()
@@ -42,9 +46,8 @@ class FileIndex:
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         for file in self.files:
             parts = file.relative_to(self.folder).parts or (file.name,)
-            stem = re.sub(r"(\.ome)?\.[^.]+$", "", parts[-1], flags=re.IGNORECASE)
-            # Archives such as TCGA's add a dot and a UUID to the slide's id.
-            short = re.sub(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", stem, flags=re.I)
+            stem = _EXTENSION.sub("", parts[-1])
+            short = _UUID.sub("", stem)
             # An archive or a backup is no rival to the slide that it lies beside.
             is_second = is_packed(file) or file.suffix.lower() in COPY_SUFFIXES
             for name in {parts[-1]} if is_second else {parts[-1], stem, short}:
@@ -52,6 +55,7 @@ class FileIndex:
                     self._by_name[_key("/".join([*parts[depth:-1], name]))].append(file)
 
     def find(self, name: str) -> Path | None:
+        """Return the one file of that name, or `None`. A name that fits several is refused."""
         if is_url(name):
             return as_path(name)
         matches = self._by_name.get(_key(name), [])

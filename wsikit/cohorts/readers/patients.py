@@ -30,7 +30,8 @@ _NO_PATIENTS = (
     f"no column names the patients. Call it 'patient', or pass {Option('patient_column')}."
 )
 
-Row = list[str]
+Cells = list[str]
+"""One row of the table of patients."""
 
 
 def patients_from_names(samples: list[Sample], pattern: str) -> list[Sample]:
@@ -46,12 +47,13 @@ def patients_from_names(samples: list[Sample], pattern: str) -> list[Sample]:
         raise UsageError(
             f"{Option('patient_pattern', pattern)} matches no name, such as {samples[0].name}."
         )
-    return [
-        replace(sample, patient=match[min(regex.groups, 1)] or None)
-        if match and sample.patient is None
-        else sample
-        for sample, match in zip(samples, matches, strict=True)
-    ]
+    group = 1 if regex.groups else 0
+    filled_in = []
+    for sample, match in zip(samples, matches, strict=True):
+        if match and sample.patient is None:
+            sample = replace(sample, patient=match[group] or None)
+        filled_in.append(sample)
+    return filled_in
 
 
 def open_patient_table(columns: Columns) -> Table | None:
@@ -87,9 +89,9 @@ def complete_and_filter(
     *,
     read_barcodes: bool,
 ) -> list[Sample]:
-    """Add all that is known of each row's file and patient, and keep what `--where` asks for.
+    """Add all that is known of each row's file and patient, and keep what `where` asks for.
 
-    Blanks are filled before the filter, and conflicts are judged after it. So `--where` finds a
+    Blanks are filled before the filter, and conflicts are judged after it. So `where` finds a
     value in any of a patient's rows, and can choose among rows that differ.
     """
     samples = complete_file_rows(samples)
@@ -111,7 +113,7 @@ def complete_and_filter(
         readings = sites_from_barcodes(readings, findings)
 
     kept: dict[int, Sample] = {}
-    chosen_rows: dict[int, list[Row]] = defaultdict(list)
+    chosen_rows: dict[int, list[Cells]] = defaultdict(list)
     for index in sorted(rows_where(readings, columns)):
         origin, row = origins[index]
         kept.setdefault(origin, readings[index])
@@ -175,7 +177,7 @@ class _Join:
         return self._indices(self.columns.filtered)
 
     @cached_property
-    def _written_rows(self) -> dict[str, list[Row]]:
+    def _written_rows(self) -> dict[str, list[Cells]]:
         rows = defaultdict(list)
         for row in self.table.rows:
             if not is_blank_id(row[self.id_column]):
@@ -183,14 +185,14 @@ class _Join:
         return dict(rows)
 
     @cached_property
-    def _rows(self) -> dict[str, list[Row]]:
+    def _rows(self) -> dict[str, list[Cells]]:
         return {patient: self._completed(rows) for patient, rows in self._written_rows.items()}
 
-    def _completed(self, rows: list[Row]) -> list[Row]:
+    def _completed(self, rows: list[Cells]) -> list[Cells]:
         """Fill the blanks of one patient's rows, and merge those that then agree."""
         if len(rows) == 1:
             return rows
-        # Rows in conflict are told apart by `--where`, so none may borrow its cell from another.
+        # Rows in conflict are told apart by `where`, so none may borrow its cell from another.
         as_written = self._filtered if self._conflicts(rows) else []
         columns = [
             list(cells) if index in as_written else filled(cells)
@@ -200,13 +202,13 @@ class _Join:
         for row in zip(*columns, strict=True):
             key = tuple(label_key(row[index]) for index in (*self._in_use, *self._filtered))
             alike[key].append(list(row))
-        # The fullest come first, since the first that `--where` keeps gives the label.
+        # The fullest come first, since the first that `where` keeps gives the label.
         return sorted(map(_merged_row, alike.values()), key=self._blank_roles)
 
-    def _blank_roles(self, row: Row) -> int:
+    def _blank_roles(self, row: Cells) -> int:
         return sum(not known_values([row[index]]) for index in self.roles.values())
 
-    def _conflicts(self, rows: list[Row]) -> list[str]:
+    def _conflicts(self, rows: list[Cells]) -> list[str]:
         conflicts = []
         for index in self._in_use:
             values = known_values(row[index] for row in rows)
@@ -214,7 +216,7 @@ class _Join:
                 conflicts.append(f"{listed_values(values)} under '{self.table.header[index]}'")
         return conflicts
 
-    def rows_of(self, sample: Sample) -> list[Row] | list[None]:
+    def rows_of(self, sample: Sample) -> list[Cells] | list[None]:
         """Return the rows of the sample's patient, or a single `None` if there is none."""
         return self._rows.get(label_key(sample.patient or "")) or [None]
 
@@ -227,7 +229,7 @@ class _Join:
                 cells[index] = extra[self._keys[index]]
         return cells
 
-    def apply(self, sample: Sample, row: Row) -> Sample:
+    def apply(self, sample: Sample, row: Cells) -> Sample:
         """Return the sample with its blanks filled from its patient's row."""
         cells = list(row)
         for index, cell in self._cells_of(sample).items():
@@ -242,8 +244,8 @@ class _Join:
             extra[spelled.get(self._keys[index], self.table.header[index])] = cells[index]
         return replace(sample, extra=extra, **roles)
 
-    def disagreements(self, chosen: list[tuple[Sample, list[Row]]]) -> Iterator[Finding]:
-        """Report on the samples that are kept, each with the rows that `--where` left it."""
+    def disagreements(self, chosen: list[tuple[Sample, list[Cells]]]) -> Iterator[Finding]:
+        """Report on the samples that are kept, each with the rows that `where` left it."""
         clashes, narrowed, repeated = [], [], []
         for sample, rows in chosen:
             patient = str(sample.patient)
@@ -274,7 +276,7 @@ class _Join:
             )
             yield Finding("note", message, names)
 
-    def _clashes(self, sample: Sample, row: Row) -> Iterator[str]:
+    def _clashes(self, sample: Sample, row: Cells) -> Iterator[str]:
         for index, cell in self._cells_of(sample).items():
             counts = index in self._in_use or index in self._filtered
             if counts and len(known_values([cell, row[index]])) > 1:
@@ -301,7 +303,7 @@ class _Join:
             yield Finding("warning", message, nameless, private=True)
 
 
-def _merged_row(rows: list[Row]) -> Row:
+def _merged_row(rows: list[Cells]) -> Cells:
     return [merged(cells) for cells in zip(*rows, strict=True)]
 
 

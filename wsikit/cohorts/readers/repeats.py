@@ -9,7 +9,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import is_placeholder, label_key
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import heading_key
-from wsikit.cohorts.samples import Sample
+from wsikit.cohorts.samples import Sample, other_headings
 from wsikit.interface.messages import Option
 from wsikit.slides.remote.paths import real_name
 
@@ -69,7 +69,7 @@ def _completed(rows: list[Sample]) -> list[Sample]:
             stated = known_values(stated)
         if len({label_key(str(value)) for value in stated}) == 1:
             roles[role] = stated[0]
-    columns = {heading: filled(_cells(rows, heading)) for heading in _headings(rows)}
+    columns = {heading: filled(_cells(rows, heading)) for heading in other_headings(rows)}
     completed = []
     for index, row in enumerate(rows):
         extra = {heading: cells[index] for heading, cells in columns.items()}
@@ -96,7 +96,7 @@ def merge_file_rows(
             kept.append(rows[0])
         else:
             repeated.append(rows[0].title)
-            extra = {heading: merged(_cells(rows, heading)) for heading in _headings(rows)}
+            extra = {heading: merged(_cells(rows, heading)) for heading in other_headings(rows)}
             kept.append(replace(_completed(rows)[0], extra=extra))
     if clashes:
         message = (
@@ -118,15 +118,11 @@ def _differences(rows: list[Sample], columns: Columns) -> list[str]:
         if len(values) > 1:
             differences.append(f"the {role}s {listed_values(values.values())}")
     in_use = set(map(heading_key, columns.others_in_use))
-    for heading in _headings(rows):
+    for heading in other_headings(rows):
         cells = known_values(_cells(rows, heading))
         if heading_key(heading) in in_use and len(cells) > 1:
             differences.append(f"{listed_values(cells)} under '{heading}'")
     return differences
-
-
-def _headings(rows: list[Sample]) -> list[str]:
-    return list(dict.fromkeys(heading for row in rows for heading in row.extra))
 
 
 def _cells(rows: list[Sample], heading: str) -> list[str]:

@@ -18,6 +18,8 @@ from wsikit.slides.remote.paths import shown
 _NO_PATHS = "no column names the files. Call it 'path' or 'slide_id'."
 _NEVER_IDS = ("annotation", "mpp", *REGION)
 _IDS = ("patient", "slide", "site")
+_FINEST_MPP = 0.001
+_COARSEST_MPP = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
@@ -28,15 +30,18 @@ def open_listing(path: Path | Table, columns: Columns) -> Table:
 
 
 def to_samples(table: Table, columns: Columns, index: FileIndex | None = None) -> list[Sample]:
-    """One sample per row, whether or not its file exists."""
+    """Return one sample for each row, whether or not its file exists."""
     roles = columns.locate(table)
     if "path" not in roles:
         raise WsikitError(f"{table.path}: {_NO_PATHS} It has: {', '.join(table.header[:12])}.")
     columns.require_unambiguous(table)
-    others = [i for i, heading in enumerate(table.header) if heading and i not in roles.values()]
-    folder, source = table.path.parent, str(table.path)
+    headed = [column for column, heading in enumerate(table.header) if heading]
+    others = [column for column in headed if column not in roles.values()]
+    folder = table.path.parent
+    source = str(table.path)
     numeric = [roles[role] for role in ("mpp", *REGION) if role in roles]
-    decimal_comma = table.separator == ";" or any("," in r[i] for r in table.rows for i in numeric)
+    numeric_cells = (row[column] for row in table.rows for column in numeric)
+    decimal_comma = table.separator == ";" or any("," in cell for cell in numeric_cells)
     samples = []
     for line, row in zip(table.lines, table.rows, strict=True):
         where = f"{table.path}, row {line}"
@@ -91,7 +96,7 @@ def is_blank_id(text: str) -> bool:
 
 
 def _number(text: str) -> float:
-    """Takes a decimal comma, spaces between thousands and full-width digits. NaN if no number."""
+    """Return the number, or NaN. It may have a decimal comma, spaces or full-width digits."""
     plain = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", text))
     try:
         return float(plain.replace(",", "."))
@@ -101,7 +106,7 @@ def _number(text: str) -> float:
 
 def _resolution(text: str, where: str) -> float:
     mpp = _number(text)
-    if not 0.001 <= mpp <= 100:
+    if not _FINEST_MPP <= mpp <= _COARSEST_MPP:
         raise WsikitError(
             f"{where}: mpp is '{text}'. Write µm per pixel, such as 0.5, or leave it empty."
         )

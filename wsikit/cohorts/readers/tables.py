@@ -57,11 +57,17 @@ class Table:
     """The filled rows that are no data, such as titles and totals, in words."""
 
 
+class _Score(NamedTuple):
+    """How likely a row is to be the header: more known headings win, and then more cells."""
+
+    known: int
+    filled: int
+
+
 class _Header(NamedTuple):
     line: int
     cells: list[str]
-    score: tuple[int, int]
-    """How many of its headings are known, and how many it has."""
+    score: _Score
 
 
 def is_table(path: Path) -> bool:
@@ -69,26 +75,27 @@ def is_table(path: Path) -> bool:
 
 
 def path_or_table(given: PathLike | DataFrame, name: str = "DataFrame") -> Path | Table:
-    """A path that exists, or else a DataFrame's cells as text. A named index is a column."""
+    """Return a path that exists, or a DataFrame's cells as text. A named index is a column."""
     if not isinstance(given, DataFrame):
         return existing(given)
     frame: Any = given
     levels = [level for level in frame.index.names if level not in (None, *frame.columns)]
     frame = frame.reset_index(levels) if levels else frame
     columns = [map(_cell_text, cells.array, cells.isna()) for _, cells in frame.items()]
-    header = _Header(0, _cleaned(list(map(str, frame.columns))), (0, 0))
-    return _gather(Path(f"<{name}>"), enumerate(map(list, zip(*columns, strict=True))), header)
+    header = _Header(0, _cleaned(list(map(str, frame.columns))), _Score(0, 0))
+    rows = map(list, zip(*columns, strict=True))
+    return _gather(Path(f"<{name}>"), enumerate(rows), header)
 
 
 def paths_and_tables(data: Data) -> list[Path | Table]:
-    """Each DataFrame gets a name of its own, since samples are told apart by their source."""
+    """Return `path_or_table` of each source. DataFrames are numbered, to tell their rows apart."""
     if isinstance(data, str | os.PathLike | DataFrame):
         return [path_or_table(data)]
-    return [path_or_table(each, f"DataFrame {number}") for number, each in enumerate(data, 1)]
+    return [path_or_table(source, f"DataFrame {number}") for number, source in enumerate(data, 1)]
 
 
 def _cell_text(cell: Any, is_blank: bool) -> str:
-    """One blank cell makes pandas turn a column of ids into floats, so 7.0 is written 7."""
+    """Return a cell as text. 7.0 becomes 7, since one blank turns a column of ids into floats."""
     if is_blank:
         return ""
     return str(cell).removesuffix(".0") if isinstance(cell, Real) else str(cell)
@@ -96,7 +103,7 @@ def _cell_text(cell: Any, is_blank: bool) -> str:
 
 @lru_cache(maxsize=4096)
 def heading_key(heading: str) -> str:
-    """`Slide ID`, `slide_id` and `SlideId` are one heading."""
+    """Return a key that is equal for `Slide ID`, `slide_id` and `SlideId`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
 
 
@@ -157,7 +164,7 @@ def _read_workbook(path: Path, keys: set[str], advice: str) -> Table:
 def _headers(
     path: Path, readings: Mapping[str, Iterator[list[str]]], keys: set[str], advice: str
 ) -> dict[str, _Header]:
-    """For each sheet or separator that shows a known heading, the first row with the most."""
+    """Return the best header under each sheet or separator that shows a known heading."""
     best = {}
     for name, rows in readings.items():
         top = enumerate(map(_cleaned, islice(rows, _HEADER_WITHIN_ROWS)), 1)
@@ -165,7 +172,8 @@ def _headers(
         if headers:
             best[name] = _best_header(headers)
             _require_one_table(path, headers, best[name])
-    if found := {name: header for name, header in best.items() if header.score[0]}:
+    found = {name: header for name, header in best.items() if header.score.known}
+    if found:
         return found
     if not best:
         raise WsikitError(f"{path} is empty.")
@@ -180,7 +188,7 @@ def _best_header(rows: list[_Header]) -> _Header:
     cBioPortal describes its columns in rows that start with `#`, above the true headings.
     """
     comments = len(list(takewhile(lambda row: row.cells[0].startswith("#"), rows)))
-    if 1 < comments < len(rows) and rows[comments].score[0]:
+    if 1 < comments < len(rows) and rows[comments].score.known:
         return rows[comments]
     return max(rows, key=lambda row: row.score)
 
@@ -190,7 +198,7 @@ def _require_one_table(path: Path, rows: list[_Header], header: _Header) -> None
     keys = set(map(heading_key, header.cells))
     above = [row for row in rows if row.line < header.line and not row.cells[0].startswith("#")]
     for row in above[:-1]:
-        if row.score[0] > 1 and keys.issuperset(map(heading_key, row.cells)):
+        if row.score.known > 1 and keys.issuperset(map(heading_key, row.cells)):
             raise WsikitError(
                 f"{path} has headings in row {row.line}, and others in row {header.line}. "
                 "Make it one table, or save each as a file of its own."
@@ -200,7 +208,7 @@ def _require_one_table(path: Path, rows: list[_Header], header: _Header) -> None
 def _as_header(line: int, row: list[str], keys: set[str]) -> _Header:
     filled = [index for index, cell in enumerate(row) if cell]
     known = keys.intersection(heading_key(row[index]) for index in filled)
-    return _Header(line, row[: filled[-1] + 1], (len(known), len(filled)))
+    return _Header(line, row[: filled[-1] + 1], _Score(len(known), len(filled)))
 
 
 def _gather(
@@ -241,7 +249,7 @@ def _gather(
 
 
 def _ends_in_totals(rows: list[list[str]]) -> bool:
-    """`Total` and then only numbers. If another row has that word too, it is a class."""
+    """Return whether the last row is `Total` and numbers. In several rows, that word is a class."""
     cells = list(filter(None, rows[-1]))
     if not _TOTALS.fullmatch(" ".join(cells)):
         return False

@@ -55,7 +55,7 @@ def visible_sheets(path: Path) -> Iterator[dict[str, Sheet]]:
 
 
 def _require_modest(path: Path) -> None:
-    """Real sheets pack about tenfold. One that packs far better is there to fill the memory."""
+    """Refuse a workbook that would fill the memory. Real sheets pack about tenfold."""
     with zipfile.ZipFile(_file(path)) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > min(MAX_UNPACKED_BYTES, MAX_PACKING * path.stat().st_size):
@@ -66,7 +66,7 @@ def _require_modest(path: Path) -> None:
 
 
 def _rows(sheet: Any, width: int | None) -> Iterator[list[str]]:
-    """A cell that is merged downwards, such as a patient's over their slides, fills its rows."""
+    """Yield a sheet's rows. A cell that is merged downwards, as a patient's may be, fills each."""
     merges = _merges(sheet)
     filling: dict[int, tuple[str, int]] = {}
     sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be lost.
@@ -77,28 +77,31 @@ def _rows(sheet: Any, width: int | None) -> Iterator[list[str]]:
         # openpyxl gives one tuple again and again for the rows that a sheet skips.
         row = [] if cells is previous else [_as_shown(cell) for cell in cells]
         previous = cells
-        filling |= {at: (row[at], last) for at, last in merges.get(line, ()) if at < len(row)}
-        for at, (text, last) in filling.items():
-            if line <= last and any(row):
-                row += [""] * (at + 1 - len(row))
-                row[at] = text
+        for column, last_line in merges.get(line, ()):
+            if column < len(row):
+                filling[column] = row[column], last_line
+        for column, (text, last_line) in filling.items():
+            if line <= last_line and any(row):
+                row += [""] * (column + 1 - len(row))
+                row[column] = text
         yield row
 
 
 def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """By their first row, the index of each merged range's first column, and its last row."""
+    """Return the first column's index and the last row of each merged range, by its first row."""
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as xml:  # Only a workbook that is loaded whole lists its merges.
         ranges = re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml.read())
     merges = defaultdict(list)
-    for column, first, _, last in (range_boundaries(each.decode()) for each in ranges):
+    for merged_range in ranges:
+        column, first, _, last = range_boundaries(merged_range.decode())
         merges[first].append((column - 1, last))
     return merges
 
 
 def _as_shown(cell: Any) -> str:
-    """The id `007` may be stored as the number 7 with the format `000`."""
+    """Return the text that a cell shows. The id `007` may be the number 7 in the format `000`."""
     value = cell.value
     if value is None:
         return ""
@@ -108,8 +111,11 @@ def _as_shown(cell: Any) -> str:
         return str(value).upper()
     if not isinstance(value, int | float):
         return str(value)
-    if digits := re.fullmatch(r"0+(?:\.(0+))?", cell.number_format or ""):
-        shown = f"{value:0{len(digits[0])}.{len(digits[1] or '')}f}"
+    zeros = re.fullmatch(r"0+(?:\.(?P<decimals>0+))?", cell.number_format or "")
+    if zeros:
+        width = len(zeros[0])
+        decimals = len(zeros["decimals"] or "")
+        shown = f"{value:0{width}.{decimals}f}"
         if float(shown) == value:
             return shown
     return str(value) if isinstance(value, int) else f"{value:.15g}"
