@@ -23,7 +23,7 @@ from wsikit.slides.slide import Slide
 
 
 def model_behind(result: Result) -> Model:
-    """The model that made it, or else a stand-in that has only its card."""
+    """Return the model that made a result, or else a stand-in that has only its card."""
     try:
         return model_of(result)
     except WsikitError:
@@ -31,32 +31,45 @@ def model_behind(result: Result) -> Model:
 
 
 def earlier_examples(model: Model | None) -> list[Review]:
-    """The examples that a model was taught or retrained on, if its `out` folder is still there."""
+    """Return the examples that a model was taught or retrained on, if its `out` is still there."""
     folder = report_folder(model) if model else None
     return read_reviews(folder / ROUNDS_FILE) if folder else []
 
 
 def reopen(source: Source, slide: SlideLike | None = None) -> Slide:
-    """The very file that was classified or painted, at the resolution that it had then."""
-    if (slide := slide or find_slide(source)) is None:
+    """Open the very file that was classified or painted, at the resolution that it had then.
+
+    `slide` says where it is now, if it has moved.
+    """
+    slide = slide or find_slide(source)
+    if slide is None:
         raise WsikitError(f"{source.path} has moved or changed. Open it where it is now.")
     path = slide.path if isinstance(slide, Slide) else as_path(slide)
     if fingerprint(path) != source.fingerprint:
         raise UsageError(f"{path} is not the slide that was classified as {source.name}.")
-    if (opened := open_slide(path)).mpp != source.mpp and source.mpp:
+    opened = open_slide(path)
+    if source.mpp and opened.mpp != source.mpp:
         return open_slide(path, override_mpp=source.mpp[0])
     return opened
 
 
 def map_on(plan: TilePlan, table: TileTable) -> np.ndarray:
-    """A map's probabilities at the centre of each of the plan's tiles, however it was tiled."""
-    boxes, region = plan.boxes_level0, np.array(table.header.source.bounds)
-    ends = np.minimum(boxes[:, :2] + boxes[:, 2:], region[:2] + region[2:])
+    """Return a map's probabilities at the centres of a plan's tiles, however it was tiled."""
+    boxes = plan.boxes_level0
+    bounds = table.header.source.bounds
+    starts = boxes[:, :2]
+    # A tile that hangs over the slide's edge has its centre in the part that is on the slide.
+    ends = np.minimum(starts + boxes[:, 2:], np.add(bounds[:2], bounds[2:]))
+    centres = (starts + ends) / 2
+    steps = (centres - table.grid.origin_level0) // table.grid.stride_level0
+    cols, rows = steps.astype(int).T
+
     maps = np.dstack([table.heatmap(name).values for name in table.classes])
-    planes = np.pad(maps, ((1, 1), (1, 1), (0, 0)), constant_values=np.nan)
-    steps = ((boxes[:, :2] + ends) / 2 - table.grid.origin_level0) // table.grid.stride_level0 + 1
-    across, down = steps.clip(0, np.subtract(planes.shape[1::-1], 1)).astype(int).T
-    return planes[down, across]
+    height, width, class_count = maps.shape
+    on_map = (rows >= 0) & (rows < height) & (cols >= 0) & (cols < width)
+    probabilities = np.full((len(boxes), class_count), np.nan, maps.dtype)
+    probabilities[on_map] = maps[rows[on_map], cols[on_map]]
+    return probabilities
 
 
 def _no_network() -> NoReturn:

@@ -15,14 +15,15 @@ _GLASS_COLOUR = 187, 187, 187
 
 
 def is_glass(name: str) -> bool:
-    """Such a class counts in no share of the tissue, and is never a slide's label."""
+    """Whether a class is named as glass, which is in no share of the tissue and is no label."""
     return name.casefold() in _GLASS_NAMES
 
 
 class ClassList:
-    """Names match in any letter case. `fixed` are a corrected model's classes, which must stay.
+    """The classes in the order that they were added. Names match in any letter case.
 
-    `colours` is replaced and never edited, so another thread can read it with no lock.
+    `fixed` are a corrected model's classes, which cannot be renamed or removed. `colours` is
+    replaced and never edited, so another thread can read it with no lock.
     """
 
     def __init__(self, fixed: Mapping[str, Colour]) -> None:
@@ -30,30 +31,41 @@ class ClassList:
         self._fixed = set(fixed)
 
     def find(self, name: str) -> str:
+        """Return the list's spelling of a class, or raise if there is no such class."""
         names = list(self.colours)
-        if (spelled := class_name(name, names)) not in names:
+        spelled = class_name(name, names)
+        if spelled not in names:
             raise UsageError(f"There is no class '{name}'. {suggest(name, names)}")
         return spelled
 
-    def spell(self, name: str, but: str | None = None) -> str:
-        """As the list has it, or else tidied. `but` is a class that is being renamed."""
-        name = class_name(name, [each for each in self.colours if each != but])
-        if name.casefold() == UNCERTAIN:
+    def spell(self, name: str, renaming: str | None = None) -> str:
+        """Return the list's spelling of a name, or the name tidied if it is new.
+
+        The class `renaming` is not matched, so that its letter case can be changed.
+        """
+        others = [other for other in self.colours if other != renaming]
+        spelled = class_name(name, others)
+        if spelled.casefold() == UNCERTAIN:
             raise UsageError(f"'{UNCERTAIN}' is what a model says when it abstains. Rename it.")
-        return name
+        return spelled
 
     def add(self, name: str, colour: Sequence[int] | None = None) -> str:
-        if (name := self.spell(name)) not in self.colours:
+        """Add a class unless it exists, and return the list's spelling of it."""
+        name = self.spell(name)
+        if name not in self.colours:
             self.set_colour(name, self._colour_for(name) if colour is None else colour)
         return name
 
     def add_from(self, review: Review) -> None:
-        """The classes of a slide's examples, in their own colours where those are free."""
-        for name in dict.fromkeys(filter(None, (each.label for each in review.standing))):
-            if name.casefold() != UNCERTAIN:
-                code = review.colours.get(name)
-                colour = tuple(bytes.fromhex(code)) if code else None
-                self.add(name, None if colour in self.colours.values() else colour)
+        """Add the classes of a slide's examples, in their stored colours where those are free."""
+        labels = [mark.label for mark in review.standing if mark.label]
+        for name in dict.fromkeys(labels):
+            if name.casefold() == UNCERTAIN:
+                continue
+            code = review.colours.get(name)
+            colour = tuple(bytes.fromhex(code)) if code else None
+            is_taken = colour in self.colours.values()
+            self.add(name, None if is_taken else colour)
 
     def set_colour(self, name: str, colour: Sequence[int]) -> None:
         try:
@@ -62,20 +74,25 @@ class ClassList:
             raise UsageError(f"A colour is three integers from 0 to 255, not {colour}.") from None
         self.colours = self.colours | {name: (red, green, blue)}
 
-    def require_own(self, name: str) -> None:
+    def require_changeable(self, name: str) -> None:
+        """Raise if the class is one of the corrected model's."""
         if name in self._fixed:
             raise UsageError(
                 f"'{name}' is a class of the model that is being corrected, so it stays."
             )
 
     def replace(self, old: str, new: str | None) -> None:
-        """It keeps its place and colour, unless `new` is another class or `None`."""
-        is_gone = new is None or (new != old and new in self.colours)
-        kept = {name: rgb for name, rgb in self.colours.items() if name != old or not is_gone}
-        self.colours = {str(new) if name == old else name: rgb for name, rgb in kept.items()}
+        """Rename a class in its place and colour. Drop it if `new` is `None` or another class."""
+        colours = {}
+        for name, colour in self.colours.items():
+            if name != old:
+                colours[name] = colour
+            elif new == old or (new is not None and new not in self.colours):
+                colours[new] = colour
+        self.colours = colours
 
     def _colour_for(self, name: str) -> Colour:
-        """Red is kept for cancer, as in every other model's map."""
+        """Choose a new class's colour. Red is kept for cancer, as in every other model's map."""
         taken = list(self.colours.values())
         if is_glass(name):
             return _GLASS_COLOUR

@@ -1,7 +1,7 @@
 """Gather the slides' examples into a head, and test one on patients that it has not seen."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +10,29 @@ from wsikit.evaluation.intervals import share_interval
 from wsikit.files.documents import Record
 from wsikit.models.head import Head
 from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.examples import MarkedSlide
 from wsikit.teaching.head import Examples, correct_head, fit_head
 
-if TYPE_CHECKING:
-    from wsikit.teaching.slide import TaughtSlide
-
 # These keep a fit well under a second, however much has been outlined.
-_MAX_EXAMPLES, _MAX_ANCHORS = 2000, 768
+_MAX_EXAMPLES = 2000
+_MAX_ANCHORS = 768
 _MIN_PER_CLASS = 50
 _MAX_FOLDS = 10
 
-Part = tuple["TaughtSlide", np.ndarray]
-"""A slide, and some of its tiles."""
+
+class SlideTiles(NamedTuple):
+    """A slide, and the indices of some of its tiles."""
+
+    slide: MarkedSlide
+    tiles: np.ndarray
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.slide.features.values[self.tiles]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.slide.labels()[self.tiles]
 
 
 class Score(Record):
@@ -39,101 +50,159 @@ class Score(Record):
     """The balanced accuracy's 95% interval, which counts patients or slides and not tiles."""
 
 
-def fit_slides(slides: Sequence["TaughtSlide"], classes: int, encoder: Encoder) -> Head | None:
-    if not (ready := [each for each in slides if each.features.known.any()]):
+def fit_slides(slides: Sequence[MarkedSlide], class_count: int, encoder: Encoder) -> Head | None:
+    """Return the head that the slides' examples give, or `None` if they are too few."""
+    ready = [slide for slide in slides if slide.features.known.any()]
+    if not ready:
         return None
-    marked = chosen_examples(ready, classes)
-    one_hot = np.eye(classes, dtype=np.float32)
-    examples = Examples.joined(
-        [Examples(it.features.values[tiles], one_hot[it.labels()[tiles]]) for it, tiles in marked]
-    )
+    marked = chosen_examples(ready, class_count)
+    one_hot = np.eye(class_count, dtype=np.float32)
+    examples = Examples.joined([Examples(part.features, one_hot[part.labels]) for part in marked])
     if encoder.base is None:
         return fit_head(examples)
-    start = None
-    if (weights := encoder.base_head) is not None:
-        # A new class starts as the mean of the others, which is never the most probable.
-        added = np.tile(weights.mean(0), (classes - len(weights), 1))
-        start = Head(np.vstack([weights, added]), tuple(range(len(weights), classes)))
 
-    def said(slide: "TaughtSlide", tiles: np.ndarray) -> Examples:
-        features = slide.features.values[tiles]
-        if start is not None:
-            return Examples(features, start.probabilities(features))
-        own = np.full((len(tiles), 1), np.nan) if slide.base_map is None else slide.base_map[tiles]
-        return Examples(features, own @ np.eye(own.shape[1], classes))
-
-    others = [(it, tiles[it.labels()[tiles] < 0]) for it, tiles in sampled(ready, _MAX_ANCHORS)]
-    anchors, before = (Examples.joined([said(*it) for it in parts]) for parts in (others, marked))
-    anchors = anchors.select(np.isfinite(anchors.targets[:, 0]))
-    first = np.where(np.isfinite(before.targets[:, 0]), before.targets.argmax(1), -1)
-    return correct_head(start, examples, anchors, first)
-
-
-def sampled(slides: Sequence["TaughtSlide"], count: int) -> list[Part]:
-    """About `count` tiles that have their features, the same number from each slide."""
-    known = [(each, np.flatnonzero(each.features.known)) for each in slides]
-    known = [(slide, tiles) for slide, tiles in known if len(tiles)]
-    return [
-        (slide, tiles[np.argsort(slide.priority[tiles])[: count // len(known) + 1]])
-        for slide, tiles in known
+    start = _starting_head(encoder, class_count)
+    unmarked = [
+        SlideTiles(part.slide, part.tiles[part.labels < 0])
+        for part in sampled_tiles(ready, _MAX_ANCHORS)
     ]
+    anchors = _base_answers(unmarked, start, class_count)
+    anchors = anchors.select(np.isfinite(anchors.targets[:, 0]))
+    answers = _base_answers(marked, start, class_count).targets
+    classes_before = np.where(np.isfinite(answers[:, 0]), answers.argmax(axis=1), -1)
+    return correct_head(start, examples, anchors, classes_before)
 
 
-def chosen_examples(slides: Sequence["TaughtSlide"], classes: int) -> list[Part]:
-    """Strokes give tiles in turn, so that a large outline never crowds out a small one."""
+def sampled_tiles(slides: Sequence[MarkedSlide], count: int) -> list[SlideTiles]:
+    """Return about `count` tiles that have their features, the same number from each slide."""
+    ready = [slide for slide in slides if slide.features.known.any()]
+    sample = []
+    for slide in ready:
+        tiles = np.flatnonzero(slide.features.known)
+        by_priority = tiles[np.argsort(slide.priority[tiles])]
+        sample.append(SlideTiles(slide, by_priority[: count // len(ready) + 1]))
+    return sample
+
+
+def chosen_examples(slides: Sequence[MarkedSlide], class_count: int) -> list[SlideTiles]:
+    """Return the examples to fit on, up to a limit for each class.
+
+    Strokes give tiles in turn, so that a large outline never crowds out a small one.
+    """
     columns = []
-    for at, slide in enumerate(slides):
+    for slide_index, slide in enumerate(slides):
         labels = slide.labels()
         tiles = np.flatnonzero((labels >= 0) & slide.features.known)
         tiles = tiles[np.lexsort((slide.priority[tiles], slide.strokes[tiles]))]
-        strokes = slide.strokes[tiles]
-        turn = np.arange(len(tiles)) - np.searchsorted(strokes, strokes) + slide.priority[tiles]
-        columns.append((np.full(len(tiles), at), tiles, labels[tiles], turn))
-    owner, tiles, labels, turn = map(np.concatenate, zip(*columns, strict=True))
-    order = np.lexsort((turn, labels))
-    place = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    kept = order[place < max(_MAX_EXAMPLES // max(classes, 1), _MIN_PER_CLASS)]
-    return [(slide, np.sort(tiles[kept[owner[kept] == at]])) for at, slide in enumerate(slides)]
+        # The priority, from 0 to 1, settles which stroke goes first within a turn.
+        turns = _places_among_equals(slide.strokes[tiles]) + slide.priority[tiles]
+        columns.append((np.full(len(tiles), slide_index), tiles, labels[tiles], turns))
+    slide_indices, tiles, labels, turns = map(np.concatenate, zip(*columns, strict=True))
+
+    most_per_class = max(_MAX_EXAMPLES // max(class_count, 1), _MIN_PER_CLASS)
+    order = np.lexsort((turns, labels))
+    kept = order[_places_among_equals(labels[order]) < most_per_class]
+    chosen = []
+    for slide_index, slide in enumerate(slides):
+        of_slide = kept[slide_indices[kept] == slide_index]
+        chosen.append(SlideTiles(slide, np.sort(tiles[of_slide])))
+    return chosen
 
 
 def score_slides(
-    slides: Sequence["TaughtSlide"],
+    slides: Sequence[MarkedSlide],
     classes: Sequence[str],
     encoder: Encoder,
-    seen: Collection["TaughtSlide"] = (),
+    seen: Collection[MarkedSlide] = (),
 ) -> Score | None:
-    """`seen` are slides that the corrected model has learnt from: their patients test nothing."""
-    marked = [each for each in slides if (each.labels() >= 0).any()]
-    keys = {
-        it: label_key(it.patient) if it.patient else it.plan.source.fingerprint for it in slides
-    }
-    units = sorted({keys[each] for each in marked})
-    fresh = [unit for unit in units if unit not in {keys[each] for each in seen}]
+    """Hold out each patient in turn, and score their examples. `None` if that tests too little.
+
+    `seen` are slides that the corrected model has learnt from, so their patients test nothing.
+    """
+    marked = [slide for slide in slides if (slide.labels() >= 0).any()]
+    units = sorted({_unit_of(slide) for slide in marked})
+    if len(units) < 2:
+        return None
+    seen_units = {_unit_of(slide) for slide in seen}
+    testable = [unit for unit in units if unit not in seen_units]
+
     hits = np.zeros((len(units), len(classes)))
     totals = np.zeros_like(hits)
-    for fold in range(min(len(fresh), _MAX_FOLDS) if len(units) > 1 else 0):
-        held = fresh[fold::_MAX_FOLDS]
-        head = fit_slides([it for it in slides if keys[it] not in held], len(classes), encoder)
+    for fold in range(min(len(testable), _MAX_FOLDS)):
+        held_out = testable[fold::_MAX_FOLDS]
+        training = [slide for slide in slides if _unit_of(slide) not in held_out]
+        head = fit_slides(training, len(classes), encoder)
         if head is None:
             continue
-        for slide in (it for it in marked if keys[it] in held):
-            labels = slide.labels()
-            tiles = np.flatnonzero((labels >= 0) & slide.features.known & head.known[labels])
-            if len(tiles):
-                said = head.probabilities(slide.features.values[tiles]).argmax(1)
-                unit = units.index(keys[slide])
-                np.add.at(hits[unit], labels[tiles], said == labels[tiles])
-                np.add.at(totals[unit], labels[tiles], 1)
-    found = np.flatnonzero(totals.any(axis=0))
-    if len(found) < 2:
+        for slide in marked:
+            if _unit_of(slide) in held_out:
+                row = units.index(_unit_of(slide))
+                _count_answers(head, slide, hits[row], totals[row])
+
+    tested = np.flatnonzero(totals.any(axis=0))
+    if len(tested) < 2:
         return None
-    painted = np.unique(np.concatenate([each.labels() for each in marked]))
+    painted = np.unique(np.concatenate([slide.labels() for slide in marked]))
+    untested = [classes[label] for label in np.setdiff1d(painted, tested) if label >= 0]
+    recalls = hits.sum(axis=0)[tested] / totals.sum(axis=0)[tested]
     return Score(
         accuracy=hits.sum() / totals.sum(),
-        balanced_accuracy=np.mean(hits.sum(axis=0)[found] / totals.sum(axis=0)[found]),
-        interval=share_interval(hits[:, found], totals[:, found]),
+        balanced_accuracy=np.mean(recalls),
+        interval=share_interval(hits[:, tested], totals[:, tested]),
         samples=int(totals.sum()),
         units=int(totals.any(axis=1).sum()),
-        unit="patient" if all(each.patient for each in marked) else "slide",
-        untested=tuple(classes[it] for it in np.setdiff1d(painted, found) if it >= 0),
+        unit="patient" if all(slide.patient for slide in marked) else "slide",
+        untested=tuple(untested),
     )
+
+
+def _starting_head(encoder: Encoder, class_count: int) -> Head | None:
+    """Return the corrected model's own head, with a row added for each new class."""
+    weights = encoder.base_head
+    if weights is None:
+        return None
+    # A new class starts as the mean of the others, which is never the most probable.
+    added = np.tile(weights.mean(axis=0), (class_count - len(weights), 1))
+    return Head(np.vstack([weights, added]), untaught=tuple(range(len(weights), class_count)))
+
+
+def _base_answers(parts: list[SlideTiles], start: Head | None, class_count: int) -> Examples:
+    """Return the tiles with the corrected model's probabilities, which are NaN if it gave none."""
+    answers = []
+    for part in parts:
+        features = part.features
+        base_map = part.slide.base_map
+        if start is not None:
+            probabilities = start.probabilities(features)
+        elif base_map is None:
+            probabilities = np.full((len(features), class_count), np.nan)
+        else:
+            probabilities = with_new_classes(base_map[part.tiles], class_count)
+        answers.append(Examples(features, probabilities))
+    return Examples.joined(answers)
+
+
+def with_new_classes(probabilities: np.ndarray, class_count: int) -> np.ndarray:
+    """Return the probabilities with a column of 0 for each new class. A row of NaN stays NaN."""
+    return probabilities @ np.eye(probabilities.shape[1], class_count)
+
+
+def _places_among_equals(ordered: np.ndarray) -> np.ndarray:
+    """Return how many equal values come before each value of a sorted array."""
+    return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+
+
+def _unit_of(slide: MarkedSlide) -> str:
+    """Return what is held out with a slide: its patient, or itself if it names none."""
+    return label_key(slide.patient) if slide.patient else slide.plan.source.fingerprint
+
+
+def _count_answers(head: Head, slide: MarkedSlide, hits: np.ndarray, totals: np.ndarray) -> None:
+    """Add a slide's examples to the counts for each class, if the head knows that class."""
+    labels = slide.labels()
+    tiles = np.flatnonzero((labels >= 0) & slide.features.known & head.known[labels])
+    if not len(tiles):
+        return
+    predicted = head.probabilities(slide.features.values[tiles]).argmax(axis=1)
+    np.add.at(hits, labels[tiles], predicted == labels[tiles])
+    np.add.at(totals, labels[tiles], 1)

@@ -8,14 +8,22 @@ import numpy as np
 from wsikit.models.head import Head
 
 _PENALTY = 0.1
+# A correction is fitted with each of these, from the smallest change to the largest. The first is
+# kept that obeys this share as many of the corrections as the best does.
 _CHANGE_PENALTIES = 1.0, 0.2, 0.04, 0.008
-_OBEYED = 0.9
+_OBEYED_SHARE = 0.9
+# The corrections' share of a fit's weight. The anchors have the rest.
 _CORRECTIONS_SHARE = 0.5
-# Corrections that are this like a whole class mean that all of it is wrong.
-_ALIKE = 0.9
+# Corrections whose cosine similarity to a whole class is over this mean that all of it is wrong.
+_WHOLE_CLASS_LIKENESS = 0.9
+# This share of the mean variance is added to each feature's, so that a flat one is not blown up.
+_VARIANCE_FLOOR = 1e-3
+_TINY = 1e-12
 
 
 class Examples(NamedTuple):
+    """Tiles to fit a head on."""
+
     features: np.ndarray
     """float32 (rows, width)."""
     targets: np.ndarray
@@ -23,93 +31,131 @@ class Examples(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        return cls(*(np.concatenate(each) for each in zip(*parts, strict=True)))
+        features = np.concatenate([part.features for part in parts])
+        targets = np.concatenate([part.targets for part in parts])
+        return cls(features, targets)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each row's most probable class."""
+        return self.targets.argmax(axis=1)
 
     def select(self, rows: np.ndarray) -> "Examples":
         return Examples(self.features[rows], self.targets[rows])
 
 
 def fit_head(examples: Examples) -> Head | None:
-    """Each class counts the same, however much of it was painted. It takes two classes."""
-    known = np.any(examples.targets, axis=0)
-    if known.sum() < 2:
+    """Return a new head, or `None` unless two classes have examples.
+
+    Each class counts the same, however much of it was painted.
+    """
+    taught = np.any(examples.targets, axis=0)
+    if taught.sum() < 2:
         return None
-    weights = np.zeros((len(known), examples.features.shape[1] + 1), np.float32)
-    shown = Examples(examples.features, examples.targets[:, known])
-    weights[known] = _fit(shown, _even_shares(shown), [_PENALTY])[0]
-    return Head(weights, _unmarked(known))
+    of_taught = Examples(examples.features, examples.targets[:, taught])
+    [weights] = _fit(of_taught, _even_shares(of_taught), [_PENALTY])
+    return _head_of(weights, taught)
 
 
 def correct_head(
-    start: Head | None, corrections: Examples, anchors: Examples, before: np.ndarray
+    start: Head | None, corrections: Examples, anchors: Examples, classes_before: np.ndarray
 ) -> Head | None:
-    """The least change to `start` that follows the corrections and keeps the anchors' answers.
+    """Return the least change to a head that follows the corrections and keeps its other answers.
 
-    The anchors are other tiles with the model's own probabilities, and stand in for its training
-    data. `before` is the class that it gave each corrected tile. With no `start`, the model had
-    other features, and the head is learnt from its answers.
+    Parameters
+    ----------
+    start : Head or None
+        With none, the model had other features, and the head is learnt from its answers.
+    corrections : Examples
+    anchors : Examples
+        Other tiles, with the model's own probabilities. They stand in for its training data.
+    classes_before : numpy.ndarray
+        The class that the model gave each corrected tile, or -1.
     """
     if start is not None and not len(corrections.targets):
         return start
-    anchors = anchors.select(~_share_a_mistake(anchors, corrections, before))
+    anchors = anchors.select(~_repeat_a_mistake(anchors, corrections, classes_before))
     both = Examples.joined([corrections, anchors])
-    known = np.isin(np.arange(both.targets.shape[1]), both.targets.argmax(1))
-    known |= start.known if start else False
-    if known.sum() < 2:
+    taught = np.isin(np.arange(both.targets.shape[1]), both.labels)
+    if start is not None:
+        taught |= start.known
+    if taught.sum() < 2:
         return None
-    parts = (corrections, _CORRECTIONS_SHARE), (anchors, 1 - _CORRECTIONS_SHARE)
-    shares = np.concatenate([_even_shares(part) * share for part, share in parts])
-    targets = both.targets[:, known] / both.targets[:, known].sum(1, keepdims=True)
-    weights = np.zeros((len(known), both.features.shape[1] + 1), np.float32)
-    offsets = start.logits(both.features)[:, known] if start else None
-    heads, wanted = [], corrections.targets.argmax(1)
-    for change in _fit(Examples(both.features, targets), shares, _CHANGE_PENALTIES, offsets):
-        weights[known] = change
-        heads.append(Head(weights + (start.weights if start else 0), _unmarked(known)))
-    obeyed = np.array(
-        [np.sum(it.probabilities(corrections.features).argmax(1) == wanted) for it in heads]
-    )
-    return heads[np.argmax(obeyed >= _OBEYED * obeyed.max())]
+
+    correction_shares = _even_shares(corrections) * _CORRECTIONS_SHARE
+    anchor_shares = _even_shares(anchors) * (1 - _CORRECTIONS_SHARE)
+    shares = np.concatenate([correction_shares, anchor_shares])
+    targets = both.targets[:, taught]
+    targets = targets / targets.sum(axis=1, keepdims=True)
+    offsets = None if start is None else start.logits(both.features)[:, taught]
+    changes = _fit(Examples(both.features, targets), shares, _CHANGE_PENALTIES, offsets)
+
+    heads = [_head_of(change, taught, start) for change in changes]
+    obeyed = np.array([_count_obeyed(head, corrections) for head in heads])
+    is_good_enough = obeyed >= _OBEYED_SHARE * obeyed.max()
+    return heads[np.argmax(is_good_enough)]
 
 
-def standardised(features: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Rows of length 1, in which each of `like`'s columns has the same say."""
-    variance = like.var(0)
-    rows = (features - like.mean(0)) / np.sqrt(variance + 1e-3 * variance.mean() + 1e-12)
-    return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-12)[:, None]
+def standardised(features: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Return the features scaled by a sample's means and variances, as rows of length 1."""
+    variance = sample.var(axis=0)
+    spread = np.sqrt(variance + _VARIANCE_FLOOR * variance.mean() + _TINY)
+    rows = (features - sample.mean(axis=0)) / spread
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) + _TINY)
+    return rows / lengths[:, None]
 
 
-def _share_a_mistake(anchors: Examples, corrections: Examples, before: np.ndarray) -> np.ndarray:
-    """Marks the anchors that would teach again what the user has just corrected.
+def _head_of(taught_weights: np.ndarray, taught: np.ndarray, start: Head | None = None) -> Head:
+    """Return a head of all the classes from the taught ones' weights, which add to `start`'s."""
+    weights = np.zeros((len(taught), taught_weights.shape[1]), np.float32)
+    weights[taught] = taught_weights
+    if start is not None:
+        weights = weights + start.weights
+    return Head(weights, untaught=tuple(np.flatnonzero(~taught).tolist()))
+
+
+def _count_obeyed(head: Head, corrections: Examples) -> int:
+    predicted = head.probabilities(corrections.features).argmax(axis=1)
+    return int(np.sum(predicted == corrections.labels))
+
+
+def _repeat_a_mistake(
+    anchors: Examples, corrections: Examples, classes_before: np.ndarray
+) -> np.ndarray:
+    """Return which anchors would teach again what the user has just corrected.
 
     They have the same wrong class, and are more like the tiles that were taken from that class
     than like the rest of it.
     """
-    said, wanted = anchors.targets.argmax(1), corrections.targets.argmax(1)
-    suspect = np.zeros(len(said), bool)
-    if not len(said):
+    anchor_classes = anchors.labels
+    classes_after = corrections.labels
+    suspect = np.zeros(len(anchor_classes), bool)
+    if not len(anchor_classes):
         return suspect
-    rows, marked = (standardised(it.features, anchors.features) for it in (anchors, corrections))
-    for old, new in {pair for pair in zip(before, wanted, strict=True) if pair[0] != pair[1]}:
-        if (members := said == old).any():
-            wrong = marked[(before == old) & (wanted == new)].mean(0)
-            confirmed = marked[wanted == old]
-            right = (confirmed if len(confirmed) else rows[members]).mean(0)
-            likeness = rows @ (_unit(wrong) - _unit(right))
-            suspect |= members & ((likeness > 0) | (_unit(wrong) @ _unit(right) > _ALIKE))
+    anchor_rows = standardised(anchors.features, anchors.features)
+    corrected_rows = standardised(corrections.features, anchors.features)
+    for old, new in set(zip(classes_before, classes_after, strict=True)):
+        members = anchor_classes == old
+        if old == new or not members.any():
+            continue
+        wrong = _mean_direction(corrected_rows[(classes_before == old) & (classes_after == new)])
+        confirmed = corrected_rows[classes_after == old]
+        right = _mean_direction(confirmed if len(confirmed) else anchor_rows[members])
+        if wrong @ right > _WHOLE_CLASS_LIKENESS:
+            suspect |= members
+        else:
+            suspect |= members & (anchor_rows @ (wrong - right) > 0)
     return suspect
 
 
-def _unmarked(marks: np.ndarray) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(~marks).tolist())
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / (np.linalg.norm(vector) + 1e-12)
+def _mean_direction(rows: np.ndarray) -> np.ndarray:
+    mean = rows.mean(axis=0)
+    return mean / (np.linalg.norm(mean) + _TINY)
 
 
 def _even_shares(examples: Examples) -> np.ndarray:
-    labels = examples.targets.argmax(1)
+    """Return a weight for each row, such that they sum to 1 and each class has the same in all."""
+    labels = examples.labels
     shares = 1 / np.bincount(labels)[labels]
     return shares / max(shares.sum(), 1)
 
@@ -120,6 +166,7 @@ def _fit(
     penalties: Sequence[float],
     offsets: np.ndarray | None = None,
 ) -> np.ndarray:
+    """Return weights (penalties, classes, width + 1). `offsets` are logits that they add to."""
     import torch
 
     from wsikit.training.learners.logistic import Regressions
@@ -127,7 +174,10 @@ def _fit(
     def tensor(array: np.ndarray) -> torch.Tensor:
         return torch.tensor(array, dtype=torch.float32)
 
-    features, targets = map(tensor, examples)
+    class_count = examples.targets.shape[1]
     start = None if offsets is None else tensor(offsets)
-    regressions = Regressions(features, targets, targets.shape[1], start)
-    return regressions.fit(tensor(shares / shares.sum())[None], penalties, rough=True)[0].numpy()
+    regressions = Regressions(
+        tensor(examples.features), tensor(examples.targets), class_count, start
+    )
+    only_fold = tensor(shares / shares.sum())[None]
+    return regressions.fit(only_fold, penalties, rough=True)[0].numpy()

@@ -1,6 +1,6 @@
 """What to paint next: doubtful tiles, tiles like a chosen one, and clusters that need a name."""
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,37 +10,49 @@ from wsikit.results.pictures.palette import palette
 from wsikit.results.table import Placed
 from wsikit.teaching.clusters.centres import cluster_names, fit_centres
 from wsikit.teaching.head import standardised
+from wsikit.teaching.lesson import Lesson
 from wsikit.teaching.slide import TaughtSlide, Tile
 
-if TYPE_CHECKING:
-    from wsikit.teaching.session import Session
-
 _CANDIDATES_PER_TILE = 4
-# A named cluster lends tiles from its inner half, since its rim is shared with other tissue.
-_NAMED_TILES = 48
+_MAX_NAMED_TILES = 48
 
 
-def least_sure(session: "Session", count: int) -> list[Tile]:
+def least_sure(lesson: Lesson[TaughtSlide], count: int) -> list[Tile]:
+    """Return unmarked tiles whose two most probable classes are closest, and that look unalike."""
     margins = {}
-    for slide in session.slides:
-        if (values := slide.probabilities()) is not None:
-            second, first = np.sort(values, axis=1)[:, -2:].T
+    for slide in lesson.slides:
+        probabilities = slide.probabilities()
+        if probabilities is not None:
+            second, first = np.sort(probabilities, axis=1)[:, -2:].T
             margins[slide] = np.where(slide.labels() < 0, first - second, np.nan)
-    doubtful = _lowest(margins, count * _CANDIDATES_PER_TILE)
-    if len(doubtful) <= count or not all(it.slide.features.known[it.index] for it in doubtful):
+    doubtful = _lowest_tiles(margins, count * _CANDIDATES_PER_TILE)
+    have_features = all(tile.slide.features.known[tile.index] for tile in doubtful)
+    if len(doubtful) <= count or not have_features:
         return doubtful[:count]
-    rows = np.array([each.slide.features.values[each.index] for each in doubtful])
-    rows, chosen = standardised(rows, session.sample()), [0]
+
+    features = np.array([tile.slide.features.values[tile.index] for tile in doubtful])
+    rows = standardised(features, lesson.sample())
+    # Start with the most doubtful tile, and keep adding the one least like those chosen.
+    chosen = [0]
     while len(chosen) < count:
-        likeness = (rows @ rows[chosen].T).max(1)
+        likeness = (rows @ rows[chosen].T).max(axis=1)
         likeness[chosen] = np.inf
         chosen.append(int(likeness.argmin()))
-    return [doubtful[at] for at in sorted(chosen)]
+    return [doubtful[index] for index in sorted(chosen)]
 
 
-def most_like(session: "Session", tile: Tile, count: int) -> list[Tile]:
-    distances = {slide: -slide.likeness(tile) for slide in session.slides}
-    return [each for each in _lowest(distances, count + 1) if each != tile][:count]
+def most_like(lesson: Lesson[TaughtSlide], tile: Tile, count: int) -> list[Tile]:
+    """Return the tiles of all the slides that look most like `tile`, the closest first."""
+    distances = {slide: -slide.likeness(tile) for slide in lesson.slides}
+    closest = _lowest_tiles(distances, count + 1)
+    return [other for other in closest if other != tile][:count]
+
+
+class _Membership(NamedTuple):
+    """Each tile's cluster and its distance from that centre, or -1 and NaN with no features."""
+
+    clusters: np.ndarray
+    distances: np.ndarray
 
 
 class TileClusters:
@@ -52,52 +64,73 @@ class TileClusters:
         For each cluster: `cluster 1` and so on, its RGB, and its share of the tiles.
     """
 
-    def __init__(self, session: "Session", count: int) -> None:
-        self.names, self.colours = cluster_names(count), palette(count)
-        self._session = session
-        self._centres = fit_centres(session.sample(), count)
-        self._found: dict[TaughtSlide, tuple[np.ndarray, np.ndarray]] = {}
-        members = np.concatenate([self._members(slide)[0] for slide in session.slides])
-        self._sizes = np.bincount(members[members >= 0], minlength=count)
+    def __init__(self, lesson: Lesson[TaughtSlide], count: int) -> None:
+        self.names = cluster_names(count)
+        self.colours = palette(count)
+        self._lesson = lesson
+        self._centres = fit_centres(lesson.sample(), count)
+        self._memberships: dict[TaughtSlide, _Membership] = {}
+        clusters = np.concatenate([self._membership(slide).clusters for slide in lesson.slides])
+        self._sizes = np.bincount(clusters[clusters >= 0], minlength=count)
         self.shares: list[float] = (self._sizes / self._sizes.sum()).tolist()
 
     def map(self, slide: TaughtSlide) -> Placed:
-        """Each cell's cluster, and -1 off tissue or where features are still to come."""
-        return slide.as_map(self._members(slide)[0], -1)
+        """Return each cell's cluster, and -1 off tissue or where features are still to come."""
+        return slide.as_map(self._membership(slide).clusters, -1)
 
     def typical(self, cluster: int, count: int = 8) -> list[Tile]:
-        """The tiles that lie nearest to the cluster's centre."""
-        if not 0 <= cluster < len(self.names):
-            raise UsageError(f"Clusters are numbered from 0 to {len(self.names) - 1}.")
-        found = {slide: self._members(slide) for slide in self._session.slides}
-        own = {it: np.where(of == cluster, away, np.nan) for it, (of, away) in found.items()}
-        return _lowest(own, count)
+        """Return the tiles that lie nearest to the cluster's centre."""
+        self._require_cluster(cluster)
+        member_distances = {}
+        for slide in self._lesson.slides:
+            clusters, distances = self._membership(slide)
+            member_distances[slide] = np.where(clusters == cluster, distances, np.nan)
+        return _lowest_tiles(member_distances, count)
 
     def name(self, cluster: int, label: str) -> int:
-        """Make some of the cluster's tiles examples of `label`. Painted tiles keep their class."""
-        labels = {slide: slide.labels() for slide in self._session.slides}
-        inner = self.typical(cluster, 1) and self.typical(cluster, self._sizes[cluster] // 2 + 1)
-        free = [each for each in inner if labels[each.slide][each.index] < 0]
-        chosen = free[:: len(free) // _NAMED_TILES + 1]
+        """Make some of the cluster's tiles examples of `label`, and return how many.
+
+        They come from the cluster's inner half, since its rim is shared with other tissue. Painted
+        tiles keep their class.
+        """
+        self._require_cluster(cluster)
+        labels = {slide: slide.labels() for slide in self._lesson.slides}
+        inner = self.typical(cluster, self._sizes[cluster] // 2 + 1)
+        unmarked = [tile for tile in inner if labels[tile.slide][tile.index] < 0]
+        step = len(unmarked) // _MAX_NAMED_TILES + 1
+        chosen = unmarked[::step]
         for slide in labels:
-            if tiles := [each.index for each in chosen if each.slide is slide]:
+            tiles = [tile.index for tile in chosen if tile.slide is slide]
+            if tiles:
                 slide.label_tiles(tiles, label)
         return len(chosen)
 
-    def _members(self, slide: TaughtSlide) -> tuple[np.ndarray, np.ndarray]:
-        size = len(slide.plan)
-        members, away = self._found.setdefault(slide, (np.full(size, -1), np.full(size, np.nan)))
-        if (new := slide.features.known & (members < 0)).any():
-            members[new], away[new] = self._centres.nearest(slide.features.values[new])
-        return members, away
+    def _require_cluster(self, cluster: int) -> None:
+        if not 0 <= cluster < len(self.names):
+            raise UsageError(f"Clusters are numbered from 0 to {len(self.names) - 1}.")
+
+    def _membership(self, slide: TaughtSlide) -> _Membership:
+        """Return a slide's clusters, after assigning the tiles whose features have come since."""
+        if slide not in self._memberships:
+            size = len(slide.plan)
+            self._memberships[slide] = _Membership(np.full(size, -1), np.full(size, np.nan))
+        clusters, distances = self._memberships[slide]
+        new = slide.features.known & (clusters < 0)
+        if new.any():
+            clusters[new], distances[new] = self._centres.nearest(slide.features.values[new])
+        return self._memberships[slide]
 
 
-def _lowest(keys: dict[TaughtSlide, np.ndarray], count: int) -> list[Tile]:
-    """NaN is left out, and so are slivers at an image's edge, which hold too little to judge."""
-    found = []
-    for slide, values in keys.items():
+def _lowest_tiles(values_by_slide: dict[TaughtSlide, np.ndarray], count: int) -> list[Tile]:
+    """Return the tiles with the lowest values on any slide, the lowest first.
+
+    NaN is left out, and so are slivers at an image's edge, which hold too little to judge.
+    """
+    candidates = {}
+    for slide, values in values_by_slide.items():
         inside = inside_px(slide.tile_index.boxes, slide.plan.source.region)
         tiles = np.flatnonzero(np.isfinite(values) & (inside >= inside.max() / 2))
-        best = tiles[np.argsort(values[tiles], kind="stable")[: max(count, 0)]]
-        found += [(values[tile], Tile(slide, int(tile))) for tile in best]
-    return [tile for _, tile in sorted(found, key=lambda it: it[0])[:count]]
+        ranked = tiles[np.argsort(values[tiles], kind="stable")]
+        for index in ranked[: max(count, 0)]:
+            candidates[Tile(slide, int(index))] = values[index]
+    return sorted(candidates, key=lambda tile: candidates[tile])[:count]

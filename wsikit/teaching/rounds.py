@@ -21,14 +21,15 @@ class Round(Record):
     score: Score | None = None
 
     def record(self) -> None:
+        """Write the round to the user's data folder, under a name that sorts by time."""
         with replacing(home_dir("rounds") / f"{now():%Y%m%d-%H%M%S-%f}.json") as draft:
             draft.write_text(self.model_dump_json(), encoding="utf-8")
 
 
 def saved_models() -> list[Path]:
-    """The folders of the user's own models that are still there, the newest first."""
-    folders = dict.fromkeys(Path(each.folder) for each in _rounds())
-    return list(filter(model_folder, folders))
+    """Return the folders of the user's own models that are still there, the newest first."""
+    folders = dict.fromkeys(Path(saved.folder) for saved in _read_rounds())
+    return [folder for folder in folders if model_folder(folder)]
 
 
 def remember_model(folder: Path) -> None:
@@ -38,12 +39,17 @@ def remember_model(folder: Path) -> None:
 
 
 def last_score(slides: list[str], classes: list[str]) -> Score | None:
-    """Of the newest round that shares a slide and a class with these."""
-    alike = (it for it in _rounds() if {*it.slides} & {*slides} and {*it.classes} & {*classes})
-    return next(filter(None, (each.score for each in alike)), None)
+    """Return the score of the newest scored round that shares a slide and a class with these."""
+    for saved in _read_rounds():
+        shared_slides = set(saved.slides) & set(slides)
+        shared_classes = set(saved.classes) & set(classes)
+        if saved.score and shared_slides and shared_classes:
+            return saved.score
+    return None
 
 
-def _rounds() -> list[Round]:
+def _read_rounds() -> list[Round]:
+    """Return the rounds, the newest first. A damaged one is passed over."""
     rounds = []
     for path in sorted(home_dir("rounds").glob("[!.]*.json"), reverse=True):
         with suppress(WsikitError):

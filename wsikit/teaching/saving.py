@@ -1,21 +1,20 @@
-"""Turn a session into an ordinary model folder, which says whether anything has tested it."""
+"""Turn a lesson into an ordinary model folder, which says whether anything has tested it."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-import wsikit
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
 from wsikit.evaluation.handfuls import FEW
 from wsikit.files.atomic import replacing
 from wsikit.files.spreadsheet import write_csv
 from wsikit.interface.progress import Progress
-from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.folder import MODEL_FOLDER, save_model
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.loading import load_model
@@ -23,18 +22,17 @@ from wsikit.models.model import Model
 from wsikit.planning.stain_check import is_only_h_and_e
 from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
-from wsikit.results.pictures.colours import Colour, as_hex
-from wsikit.results.rules import choose_rule, default_rule
 from wsikit.teaching.base_model import earlier_examples
-from wsikit.teaching.classes import is_glass
+from wsikit.teaching.card import taught_card
 from wsikit.teaching.encoders import Encoder
-from wsikit.teaching.fitting import Part, Score, chosen_examples, score_slides
+from wsikit.teaching.examples import MarkedSlide
+from wsikit.teaching.fitting import Score, chosen_examples, score_slides
+from wsikit.teaching.lesson import Lesson
 from wsikit.teaching.rounds import Round, last_score
+from wsikit.teaching.slide import TaughtSlide
 
 if TYPE_CHECKING:
     from wsikit.cohorts.cohort import Cohort
-    from wsikit.teaching.session import Session
-    from wsikit.teaching.slide import TaughtSlide
 
 EXAMPLES_FILE = "examples.csv"
 
@@ -56,152 +54,143 @@ class Saved:
         return self.score is not None and self.score.unit == "patient"
 
     def describe(self) -> str:
-        score, previous = self.score, self.previous
-        if score is None:
-            lines = [
+        """Say how far the model has been tested, and what it lacks."""
+        if self.score is None:
+            sentences = [
                 "Not validated: its accuracy on another patient is unknown.",
                 "To test it, mark two or more of the same classes on another patient's slide.",
             ]
         else:
-            last = f" (last round {previous.balanced_accuracy:.2f})" if previous else ""
-            lines = [
-                f"Balanced accuracy {score.balanced_accuracy:.2f}{last} on "
-                f"{count(score.samples, 'marked tile')} of {count(score.units, score.unit)}, "
-                "each held out in turn."
-            ]
-            if score.interval:
-                low, high = score.interval
-                only = "only " if score.units < FEW else ""
-                lines.append(
-                    f"With {only}{count(score.units, score.unit)}, its 95% interval is "
-                    f"{low:.2f} to {high:.2f}."
-                )
-            if not self.validated:
-                lines.append("Not validated until each slide's patient is named.")
-            if score.untested:
-                lines.append(f"Only one {score.unit} has {', '.join(score.untested)}: not tested.")
+            sentences = self._describe_score(self.score)
         if self.left_out:
-            lines.append(f"Left out, with no examples: {', '.join(self.left_out)}.")
-        return " ".join(lines)
+            sentences.append(f"Left out, with no examples: {', '.join(self.left_out)}.")
+        return " ".join(sentences)
+
+    def _describe_score(self, score: Score) -> list[str]:
+        units = count(score.units, score.unit)
+        last = f" (last round {self.previous.balanced_accuracy:.2f})" if self.previous else ""
+        sentences = [
+            f"Balanced accuracy {score.balanced_accuracy:.2f}{last} on "
+            f"{count(score.samples, 'marked tile')} of {units}, each held out in turn."
+        ]
+        if score.interval:
+            low, high = score.interval
+            only = "only " if score.units < FEW else ""
+            sentences.append(f"With {only}{units}, its 95% interval is {low:.2f} to {high:.2f}.")
+        if not self.validated:
+            sentences.append("Not validated until each slide's patient is named.")
+        if score.untested:
+            sentences.append(f"Only one {score.unit} has {', '.join(score.untested)}: not tested.")
+        return sentences
 
 
-def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
-    """A corrected model keeps its card, but for what was measured on the old head."""
-    fields: dict[str, Any] = {"name": "taught", "rule": "largest-area", "training_data": "Examples"}
-    fields["licence"] = f"unstated; the backbone is {encoder.pretrained.resolved.licence}"
-    if encoder.base:
-        old = encoder.base.card
-        rule = choose_rule(old)
-        # A threshold on probabilities suits only the old head's.
-        rule = default_rule(old) if rule.target and rule.name not in ("focus", "area") else rule
-        fields = old.model_dump(include={"organ", "licence"}) | {
-            "name": f"{old.name.removesuffix(' corrected')} corrected",
-            "rule": str(rule) if rule.target in (None, *colours) else "largest-area",
-            "training_data": ". ".join(filter(None, (old.training_data, "Corrections"))),
-            "positive_class": old.positive_class if old.positive_class in colours else None,
-        }
-    stated = encoder.base.card.non_tissue_classes if encoder.base else ()
-    glass = [name for name in colours if name in stated or is_glass(name)]
-    fields["non_tissue_classes"] = glass if len(glass) < len(colours) else []
-    shown = {name: as_hex(colour) for name, colour in colours.items()}
-    return ModelCard(
-        **fields,
-        backbone=encoder.backbone,
-        preprocessing=encoder.preprocessing,
-        classes=tuple(colours),
-        calibration=Calibration(),
-        training=TrainingRecord(rule=fields["rule"], colours=shown, wsikit=wsikit.__version__),
-        figures=ModelFigures(validated=False),
-    )
-
-
-def save(
-    session: "Session",
+def save_lesson(
+    lesson: Lesson[TaughtSlide],
     folder: Path,
     name: str | None,
     organ: str | None,
     overwrite: bool,
     progress: Progress,
 ) -> Saved:
+    """Score a lesson's head, and write it with its examples. `Session.save` is the way in."""
     from wsikit.cohorts.audit import audit
     from wsikit.evaluation.leakage import fingerprint_training_data
     from wsikit.training.output import claim
 
-    encoder, base, folder = session.encoder, session.encoder.base, folder.absolute()
-    if base and base.folder in (folder, folder / MODEL_FOLDER):
+    encoder = lesson.encoder
+    folder = folder.absolute()
+    if encoder.base and encoder.base.folder in (folder, folder / MODEL_FOLDER):
         raise UsageError(f"{folder} is the model that is being corrected. Choose a new folder.")
-    donor = encoder.pretrained.donor
-    is_tuned = bool(donor and donor.card.training.tuned_backbone)
-    earlier = base or (donor if is_tuned else None)
+    earlier_model = encoder.base or _tuned_donor(encoder)
+
     with claim(folder, uuid.uuid4().hex, overwrite) as work:
-        with session.lock:
-            head, slides, colours = session.head(), session.slides, session.colours
-            if head is None or not any(session.counts().values()):
-                raise UsageError(f"There is nothing to save. {session.missing() or 'Mark a tile.'}")
-            classes, table = list(colours), work / EXAMPLES_FILE
-            write_csv(table, COLUMNS[:-1], _rows(chosen_examples(slides, len(classes)), classes))
-            cohort = audit([table])
-            seen = _seen(earlier, cohort, slides) if earlier else []
+        # Under the lock, so that the head, its examples and its score are of one moment.
+        with lesson.lock:
+            head = lesson.head()
+            if head is None or not any(lesson.counts().values()):
+                raise UsageError(f"There is nothing to save. {lesson.missing() or 'Mark a tile.'}")
+            slides = lesson.slides
+            colours = lesson.colours
+            classes = lesson.classes
+            _write_examples(work / EXAMPLES_FILE, slides, classes)
+            cohort = audit([work / EXAMPLES_FILE])
+            seen = _slides_seen_by(earlier_model, cohort, slides) if earlier_model else []
             score = score_slides(slides, classes, encoder, seen)
-        contents = [each.plan.source.fingerprint for each in slides]
-        previous = last_score(contents, classes)
-        card = taught_card(
-            encoder, {it: colours[it] for it in np.array(classes)[head.known].tolist()}
-        )
-        if base:
-            only_h_and_e = base.card.training.only_h_and_e
-        else:
-            only_h_and_e = is_only_h_and_e([slide.plan for slide in slides])
-        facts = TrainingRecord(
-            tuned_backbone=is_tuned,
-            from_hub=encoder.backbone.repository is not None,
-            only_h_and_e=only_h_and_e,
-        )
+        fingerprints = [slide.plan.source.fingerprint for slide in slides]
+        previous = last_score(fingerprints, classes)
+
+        card = taught_card(encoder, dict(compress(colours.items(), head.known)))
         card = card.model_copy(
             update={
                 "name": name or folder.name,
                 "organ": organ or card.organ,
-                "training": card.training.merged(facts),
+                "training": card.training.merged(_training_record(encoder, slides)),
                 "figures": _figures(score, previous),
             }
         )
         weights = head.tensors() | encoder.pretrained.own_weights(card)
-        trained_on = fingerprint_training_data(card, cohort, [earlier], progress=progress)
+        trained_on = fingerprint_training_data(card, cohort, [earlier_model], progress=progress)
         save_model(work / MODEL_FOLDER, card, weights, trained_on=trained_on)
-        examples = table.read_bytes()
+        examples_table = (work / EXAMPLES_FILE).read_bytes()
+
     with replacing(folder / EXAMPLES_FILE) as draft:
-        draft.write_bytes(examples)
-    # A slide of an earlier round may have gone. Its examples are still handed on.
-    reviews = [it for it in earlier_examples(base) if it.source.fingerprint not in contents]
-    write_reviews(
-        folder / ROUNDS_FILE, reviews + [it.review for it in slides if it.review.standing]
+        draft.write_bytes(examples_table)
+    _hand_on_examples(folder, encoder.base, slides)
+    this_round = Round(
+        folder=str(folder), slides=tuple(fingerprints), classes=tuple(classes), score=score
     )
-    Round(folder=str(folder), slides=tuple(contents), classes=tuple(classes), score=score).record()
-    left_out = tuple(name for name in classes if name not in card.classes)
+    this_round.record()
+    left_out = tuple(label for label in classes if label not in card.classes)
     return Saved(load_model(folder), folder, score, previous, left_out)
 
 
-def _seen(model: Model, cohort: "Cohort", slides: list["TaughtSlide"]) -> list["TaughtSlide"]:
-    """The slides that a model has learnt from, or whose patient's id it knows."""
+def _tuned_donor(encoder: Encoder) -> Model | None:
+    """Return the model that lent its backbone, if that backbone has learnt from slides."""
+    donor = encoder.pretrained.donor
+    return donor if donor and donor.card.training.tuned_backbone else None
+
+
+def _write_examples(path: Path, slides: Sequence[MarkedSlide], classes: list[str]) -> None:
+    """Write the examples that the head was fitted on, as a table that `train` can read."""
+    rows = []
+    for part in chosen_examples(slides, len(classes)):
+        slide = part.slide
+        slide_path = str(slide.path.absolute())
+        boxes = slide.tile_index.boxes[part.tiles].round(3).tolist()
+        for label, box in zip(part.labels, boxes, strict=True):
+            rows.append([slide_path, classes[label], slide.patient, slide.plan.given_mpp, *box])
+    write_csv(path, COLUMNS[:-1], rows)
+
+
+def _slides_seen_by(
+    model: Model, cohort: "Cohort", slides: Sequence[MarkedSlide]
+) -> list[MarkedSlide]:
+    """Return the slides that a model has learnt from, or whose patient's id it knows."""
     from wsikit.evaluation.leakage import independence_by_ids, seen_by
 
-    files, seen = seen_by(model, cohort), []
+    seen_names = seen_by(model, cohort)
+    seen = []
     for slide in slides:
-        rows = [at for at, it in enumerate(cohort.samples) if it.path.samefile(slide.path)]
-        own = cohort.select(np.array(rows[:1], int))
-        if rows and (own.samples[0].name in files or independence_by_ids([model], own).caveat):
+        rows = np.flatnonzero([sample.path.samefile(slide.path) for sample in cohort.samples])
+        if not len(rows):
+            continue
+        first_example = cohort.select(rows[:1])
+        is_seen_file = first_example.samples[0].name in seen_names
+        if is_seen_file or independence_by_ids([model], first_example).caveat:
             seen.append(slide)
     return seen
 
 
-def _rows(parts: list[Part], classes: list[str]) -> list[list[object]]:
-    return [
-        [str(slide.path.absolute()), classes[label], slide.patient, slide.plan.given_mpp, *box]
-        for slide, tiles in parts
-        for label, box in zip(
-            slide.labels()[tiles], slide.tile_index.boxes[tiles].round(3).tolist(), strict=True
-        )
-    ]
+def _training_record(encoder: Encoder, slides: Sequence[MarkedSlide]) -> TrainingRecord:
+    if encoder.base:
+        only_h_and_e = encoder.base.card.training.only_h_and_e
+    else:
+        only_h_and_e = is_only_h_and_e([slide.plan for slide in slides])
+    return TrainingRecord(
+        tuned_backbone=_tuned_donor(encoder) is not None,
+        from_hub=encoder.backbone.repository is not None,
+        only_h_and_e=only_h_and_e,
+    )
 
 
 def _figures(score: Score | None, previous: Score | None) -> ModelFigures:
@@ -219,3 +208,13 @@ def _figures(score: Score | None, previous: Score | None) -> ModelFigures:
         figures["validated"] = False
     method = f"each of {count(score.units, score.unit)} held out in turn"
     return ModelFigures(method=method, warnings=warnings, **figures)
+
+
+def _hand_on_examples(folder: Path, base: Model | None, slides: Sequence[MarkedSlide]) -> None:
+    """Write the marks that the next round starts from, even those of slides that have gone."""
+    present = {slide.plan.source.fingerprint for slide in slides}
+    reviews = [
+        review for review in earlier_examples(base) if review.source.fingerprint not in present
+    ]
+    reviews += [slide.review for slide in slides if slide.review.standing]
+    write_reviews(folder / ROUNDS_FILE, reviews)

@@ -1,9 +1,9 @@
-"""One slide of a teaching session: its examples, its features and its map."""
+"""One slide of a teaching session, to paint on and to read the map of."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -12,111 +12,109 @@ from numpy.typing import ArrayLike
 from wsikit.errors import UsageError
 from wsikit.interface.progress import SILENT
 from wsikit.pipeline.scores import TileScores
-from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike
-from wsikit.results.corrections.file import History, last_step, next_step, no_tissue
+from wsikit.results.corrections.file import last_step, next_step, no_tissue
 from wsikit.results.corrections.records import Correction
 from wsikit.results.header import Provenance
 from wsikit.results.pictures.colours import as_hex
 from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
+from wsikit.teaching.examples import MarkedSlide
 from wsikit.teaching.features import Features
+from wsikit.teaching.fitting import with_new_classes
 from wsikit.teaching.head import standardised
-from wsikit.teaching.tile_index import TileIndex
+from wsikit.teaching.lesson import Lesson
 from wsikit.tiling.annotation_files.outlines import polygon, vertices
 from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.windows import read_boxes
-
-if TYPE_CHECKING:
-    from wsikit.teaching.session import Session
 
 _ROWS_AT_ONCE = 8192
 
 
 class Tile(NamedTuple):
-    """`index` counts the tiles of `slide.plan`."""
+    """A tile of a slide, by its index in `slide.plan`."""
 
     slide: "TaughtSlide"
     index: int  # type: ignore[assignment]
 
 
-class TaughtSlide:
-    """Paint on it, and read its map. Coordinates are level-0 (x, y). `Session.add_slide` makes one.
+class _NewMark(NamedTuple):
+    label: str | None
+    tiles: np.ndarray
+    shape: dict[str, Any]
+    """The fields of a `Correction` that say what was drawn."""
 
-    Each change is one step to undo, and is on disk when the call returns. A `label` that is new
-    becomes a class, and `None` erases.
+
+class TaughtSlide(MarkedSlide):
+    """A slide to paint on, and its map. `Session.add_slide` makes one.
+
+    Coordinates are level-0 (x, y). Each change is one step to undo, and is on disk when the call
+    returns. A `label` that is new becomes a class, and `None` erases.
     """
 
     def __init__(
-        self, session: "Session", slide: Slide, features: Features, store: Path | None
+        self, lesson: "Lesson[TaughtSlide]", slide: Slide, features: Features, store: Path | None
     ) -> None:
-        self.plan: TilePlan = features.plan
-        self.name, self.path = self.plan.source.name, slide.path
-        self.features, self.tile_index = features, TileIndex(self.plan.grid)
-        self.history = History(self.plan.source, store)
-        self.base_map: np.ndarray | None = None
-        """The corrected model's (tiles, its classes), and NaN for tiles that it has not seen."""
-        self.strokes = np.full(len(self.plan), -1)
-        """Which of `review.standing` has the last word on each tile."""
-        self.priority = np.random.default_rng(0).random(len(self.plan))
-        """When there are too many tiles to fit on, the lowest are taken."""
-        self._session, self._slide = session, slide
-        self._tiles_of: dict[object, np.ndarray] = {}
+        super().__init__(slide.path, features, lesson.class_list, store)
+        self._lesson = lesson
+        self._slide = slide
         self.reload()
 
     def __repr__(self) -> str:
         return f"<TaughtSlide {self.name!r}: {len(self.plan):,} tiles>"
 
-    @property
-    def patient(self) -> str | None:
-        """A model counts as validated only if it was tested on other patients, who need names."""
-        return self.review.source.patient
-
-    @patient.setter
-    def patient(self, name: str | None) -> None:
-        self.history.name_patient(" ".join((name or "").split()) or None)
-        self.reload()
+    def reload(self) -> None:
+        """Read the examples from disk, and have the head fitted again."""
+        with self._lesson.lock:
+            super().reload()
+            self._lesson.edits += 1
 
     def look_at(self, box_level0: Sequence[float]) -> None:
-        """Compute the tiles in this (x, y, width, height) before the rest."""
-        for each in self._session.slides:
-            each.features.in_view = Box(*box_level0) if each is self else None
+        """Compute the features of the tiles in this (x, y, width, height) before the rest."""
+        for slide in self._lesson.slides:
+            slide.features.in_view = Box(*box_level0) if slide is self else None
 
     def paint(self, points: ArrayLike, radius_level0: float, label: str | None) -> int:
-        """Mark the tiles under a brush's path (points, 2), and count them."""
-        path = _points(points)
+        """Mark the tiles under a brush's path (points, 2), and return how many they are."""
+        path = _checked_points(points)
         if not (len(path) and 0 <= radius_level0 < np.inf):
             raise UsageError("A stroke needs a point, and a radius of 0 or more.")
         tiles = self.tile_index.under_stroke(path, radius_level0)
-        return self._add([(label, tiles, {"stroke": path.tolist(), "radius": radius_level0})])
+        shape = {"stroke": path.tolist(), "radius": radius_level0}
+        return self._add([_NewMark(label, tiles, shape)])
 
     def outline(self, shape: ArrayLike | shapely.Geometry, label: str | None) -> int:
         """Mark the tiles that vertices (points, 2) or a shape cover by half, and count them."""
         if not isinstance(shape, shapely.Geometry):
-            shape = polygon(_points(shape))
-        return self._add(self._parts(shapely.make_valid(shape), label))
+            shape = polygon(_checked_points(shape))
+        return self._add(self._outline_marks(shapely.make_valid(shape), label))
 
     def label_tiles(self, tiles: ArrayLike, label: str | None) -> int:
-        """Mark tiles by their indices in `plan`."""
+        """Mark tiles by their indices in `plan`, and return how many they are."""
         chosen = np.unique(tiles)
         if chosen.dtype.kind not in "iu" or chosen[0] < 0 or chosen[-1] >= len(self.plan):
             raise UsageError(f"Give the numbers of tiles, from 0 to {len(self.plan) - 1:,}.")
-        return self._add([(label, chosen, {})])
+        return self._add([_NewMark(label, chosen, {})])
 
     def import_outlines(self, path: PathLike, note: Callable[[str], None] = SILENT.note) -> int:
-        """Take the classes in a file of outlines. `note` is told of the shapes left out."""
-        found = read_annotations(Path(path), self._slide)
-        if not found.classes:
+        """Mark the tiles in a file's outlines. `note` is told of the shapes that are left out."""
+        annotations = read_annotations(Path(path), self._slide)
+        if not annotations.classes:
             raise UsageError(f"No outline in {path} has a class. Give them classes first.")
-        label_tiles(self.plan.grid, found)  # It refuses what training would refuse.
-        notes = found.notes + found.class_notes
+        label_tiles(self.plan.grid, annotations)  # Raises for whatever training would refuse.
+        notes = annotations.notes + annotations.class_notes
         if notes:
             note(" ".join(notes))
-        parts = [it for name in found.classes for it in self._parts(found.areas[name], name)]
+        marks = []
+        for name in annotations.classes:
+            marks += self._outline_marks(annotations.areas[name], name)
         # As in training, a tile that two classes claim is an example of neither.
-        claims = np.bincount(np.concatenate([[-1], *(it[1] for it in parts)]) + 1)[1:]
-        return self._add([(name, tiles[claims[tiles] == 1], how) for name, tiles, how in parts])
+        claims = np.zeros(len(self.plan), int)
+        for mark in marks:
+            claims[mark.tiles] += 1
+        undisputed = [mark._replace(tiles=mark.tiles[claims[mark.tiles] == 1]) for mark in marks]
+        return self._add(undisputed)
 
     @property
     def can_undo(self) -> bool:
@@ -133,122 +131,115 @@ class TaughtSlide:
         return bool(changed)
 
     def redo(self) -> bool:
+        """Bring back the step that was last undone. False if there is none."""
         changed = self.history.redo()
         self.reload()
         return bool(changed)
 
-    def labels(self) -> np.ndarray:
-        """For each tile, its index in the session's `classes`, or -1 if it is no example."""
-        index = {name.casefold(): at for at, name in enumerate(self._session.classes)}
-        strokes, names = self._marks
-        return np.array([*(index.get(name, -1) for name in names), -1])[strokes]
-
     def label_map(self) -> Placed:
+        """Return `labels` laid out over the slide."""
         return self.as_map(self.labels(), -1)
 
     def as_map(self, values: np.ndarray, empty: float) -> Placed:
-        """A value for each tile, laid out (rows, cols) over the slide."""
+        """Lay out a value for each tile as (rows, cols), with `empty` where there is no tile."""
         grid = self.plan.grid
         plane = np.full(grid.shape, empty, values.dtype)
         plane[*grid.cells.T] = values
-        size = np.multiply(grid.shape[::-1], grid.stride_level0).tolist()
-        return Placed(plane, Box(*grid.origin_level0, *size))
+        size_level0 = np.multiply(grid.shape[::-1], grid.stride_level0).tolist()
+        return Placed(plane, Box(*grid.origin_level0, *size_level0))
 
     def tile_at(self, x: float, y: float) -> int | None:
-        return next(map(int, self.tile_index.under_stroke(np.array([[x, y]]), 0)), None)
+        """Return the index of the tile at a level-0 point, or `None` off tissue."""
+        tiles = self.tile_index.under_stroke(np.array([[x, y]]), 0)
+        return int(tiles[0]) if len(tiles) else None
 
     def tile_pixels(self, tile: int) -> np.ndarray:
-        """uint8 (H, W, 3), as scanned."""
-        size = self.plan.feeds[0].preprocessing.read_px
-        stored = read_boxes(self._slide, self.tile_index.boxes[tile], size)[0][0]
-        return self._slide.to_srgb(stored)
+        """Return a tile as it was scanned, as uint8 (H, W, 3)."""
+        size_px = self.plan.feeds[0].preprocessing.read_px
+        pictures, _ = read_boxes(self._slide, self.tile_index.boxes[tile], size_px)
+        return self._slide.to_srgb(pictures[0])
 
     def probabilities(self) -> np.ndarray | None:
-        """float32 (tiles, classes), NaN for tiles still to come. `None` while there is no map."""
-        with self._session.lock:
-            head, classes = self._session.head(), len(self._session.classes)
+        """Return float32 (tiles, classes), NaN for tiles still to come, or `None` with no map."""
+        with self._lesson.lock:
+            head = self._lesson.head()
+            class_count = len(self._lesson.classes)
         if head is None and self.base_map is None:
             return None
-        values = np.full((len(self.plan), classes), np.nan, np.float32)
+        probabilities = np.full((len(self.plan), class_count), np.nan, np.float32)
         if self.base_map is not None:
-            values[:] = self.base_map @ np.eye(self.base_map.shape[1], classes)
-        if head is not None and (known := self.features.known.copy()).any():
-            values[known] = head.probabilities(self.features.values)[known]
-        return values
+            probabilities[:] = with_new_classes(self.base_map, class_count)
+        known = self.features.known.copy()  # The worker's thread may add to it meanwhile.
+        if head is not None and known.any():
+            probabilities[known] = head.probabilities(self.features.values)[known]
+        return probabilities
 
     def scores(self) -> TileScores | None:
-        """The map of the tiles that are ready, to plot, measure or export like any other."""
-        with self._session.lock:
-            if (values := self.probabilities()) is None:
+        """Return the map of the tiles that are ready, to plot, measure or export like any other."""
+        with self._lesson.lock:
+            values = self.probabilities()
+            if values is None:
                 return None
-            card = self._session.card()
+            card = self._lesson.card()
         readable = np.isfinite(values[:, 0])
         shown = readable | self.features.unreadable
         if not shown.any():
             return None
-        flags = [*self.plan.flags, *["unfinished"] * (not shown.all())]
+        flags = list(self.plan.flags)
+        if not shown.all():
+            flags.append("unfinished")
         plan = replace(self.plan.select(shown), flags=tuple(flags))
         made_by = Provenance(model=card.name)
         return TileScores(plan, values[shown], readable[shown], "probabilities", made_by, card)
 
     def likeness(self, tile: Tile) -> np.ndarray:
-        """How like `tile` each tile is: a cosine up to 1, and NaN for tiles still to come."""
+        """Return each tile's cosine similarity to `tile`, and NaN for tiles still to come."""
         if not tile.slide.features.known[tile.index]:
             raise UsageError("That tile's features are not ready yet. Try again in a moment.")
-        sample, known = self._session.sample(), np.flatnonzero(self.features.known)
-        chosen = standardised(tile.slide.features.values[[tile.index]], sample)[0]
-        values = np.full(len(self.plan), np.nan, np.float32)
-        for rows in np.array_split(known, len(known) // _ROWS_AT_ONCE + 1) if len(known) else ():
-            values[rows] = standardised(self.features.values[rows], sample) @ chosen
-        return values
+        sample = self._lesson.sample()
+        wanted = standardised(tile.slide.features.values[[tile.index]], sample)[0]
+        known = np.flatnonzero(self.features.known)
+        likeness = np.full(len(self.plan), np.nan, np.float32)
+        for start in range(0, len(known), _ROWS_AT_ONCE):
+            rows = known[start : start + _ROWS_AT_ONCE]
+            likeness[rows] = standardised(self.features.values[rows], sample) @ wanted
+        return likeness
 
-    def reload(self) -> None:
-        """Read the examples from disk, where another window may have added some."""
-        with self._session.lock:
-            self.review = self.history.read()
-            standing, strokes = self.review.standing, np.full(len(self.plan), -1)
-            for at, mark in enumerate(standing):
-                if (key := mark.key) not in self._tiles_of:
-                    self._tiles_of[key] = self.tile_index.under(mark)
-                strokes[self._tiles_of[key]] = at if mark.label else -1
-            self.strokes, self.features.marked = strokes, strokes >= 0
-            self._marks = strokes, [(mark.label or "").casefold() for mark in standing]
-            self._session.adopt(self.review)
+    def _outline_marks(self, area: shapely.Geometry, label: str | None) -> list[_NewMark]:
+        """Return a mark for each polygon of an area."""
+        marks = []
+        # Twice, because a collection can hold multipolygons.
+        for part in shapely.get_parts(shapely.get_parts(area)):
+            if not part.area:
+                continue
+            outline = np.round(part.exterior.coords, 1).tolist()
+            holes = [np.round(ring.coords, 1).tolist() for ring in part.interiors]
+            shape = {"outline": outline, "holes": holes or None}
+            marks.append(_NewMark(label, self.tile_index.inside(part), shape))
+        return marks
 
-    def _parts(self, area: shapely.Geometry, label: str | None) -> list[tuple]:
-        parts = [it for it in shapely.get_parts(shapely.get_parts(area)) if it.area]
-        return [
-            (
-                label,
-                self.tile_index.inside(part),
-                {
-                    "outline": np.round(part.exterior.coords, 1).tolist(),
-                    "holes": [np.round(it.coords, 1).tolist() for it in part.interiors] or None,
-                },
-            )
-            for part in parts
-        ]
-
-    def _add(self, marks: Sequence[tuple[str | None, np.ndarray, dict]]) -> int:
-        if not (marks := [mark for mark in marks if len(mark[1])]):
+    def _add(self, marks: Sequence[_NewMark]) -> int:
+        """Store marks as one step, and return how many tiles they cover."""
+        marks = [mark for mark in marks if len(mark.tiles)]
+        if not marks:
             raise no_tissue()
-        session = self._session
-        with session.lock:
-            added = [
-                Correction(
-                    label=None if label is None else session.add_class(label),
-                    tiles=self.tile_index.boxes[tiles].tolist(),
-                    **drawn,
-                )
-                for label, tiles, drawn in marks
-            ]
-            colours = {it.label: as_hex(session.colours[it.label]) for it in added if it.label}
-            self.history.add(added, colours)
+        lesson = self._lesson
+        with lesson.lock:
+            corrections = []
+            colours = {}
+            for mark in marks:
+                label = None
+                if mark.label is not None:
+                    label = lesson.add_class(mark.label)
+                    colours[label] = as_hex(lesson.colours[label])
+                boxes = self.tile_index.boxes[mark.tiles].tolist()
+                corrections.append(Correction(label=label, tiles=boxes, **mark.shape))
+            self.history.add(corrections, colours)
             self.reload()
-        return len(np.unique(np.concatenate([tiles for _, tiles, _ in marks])))
+        return len(np.unique(np.concatenate([mark.tiles for mark in marks])))
 
 
-def _points(points: ArrayLike) -> np.ndarray:
+def _checked_points(points: ArrayLike) -> np.ndarray:
     try:
         return vertices(np.atleast_2d(points)).round(1)
     except (ValueError, IndexError, TypeError):
