@@ -1,7 +1,6 @@
 import pytest
 
-from wsikit.models.listing import describe_models
-from wsikit.models.loading import bundled_names
+from wsikit.models.loading import bundled_names, describe_models
 from wsikit.models.sources import tiatoolbox, wsinfer
 from wsikit.models.vocabulary import organ_of
 

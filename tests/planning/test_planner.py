@@ -157,6 +157,3 @@ def test_a_card_may_have_its_windows_read_at_the_input_size(tiny_model, slide, t
     assert windows_of(plan).shape[1:] == (64, 64, 3)
     same = predicted(plan, small).argmax(1) == predicted(usual, tiny_model).argmax(1)
     assert same.mean() > 0.8
-    # Release 0.1.0 would refuse the key, so only a card that needs it has it.
-    assert (small.card.format_version, tiny_model.card.format_version) == (2, 1)
-    assert "read_at" not in (tiny_model.folder / "model.json").read_text()

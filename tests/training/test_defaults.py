@@ -78,9 +78,3 @@ def test_training_needs_no_option_and_its_model_answers_as_its_report(
     windows = np.random.default_rng(0).integers(256, size=(2, 256, 256, 3), dtype=np.uint8)
     _, maps = explain_windows(wsikit.load_model(out), windows, np.eye(3, dtype=np.float32))
     assert maps.shape == (2, 16, 16)
-
-
-def test_a_card_without_quarters_has_no_key_that_the_first_release_would_refuse(tiny_model):
-    card = json.loads((tiny_model.folder / "model.json").read_text())
-    assert card["format_version"] == 1
-    assert "quarters" not in card["backbone"]

@@ -15,7 +15,7 @@ from wsikit.files.documents import Record, read_json
 from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone, Side, StainMethod
 from wsikit.models.plain_cnns import LAYOUTS
-from wsikit.models.registry import BACKBONES, Entry
+from wsikit.models.registry import BACKBONES, KnownBackbone
 from wsikit.models.sources import hub
 from wsikit.models.sources.checkpoints import download_checkpoint, keep_checkpoint
 
@@ -30,7 +30,7 @@ class _TimmInput(Record):
 
 
 class _TimmConfig(_TimmInput):
-    """Older versions of timm keep the input's facts at the top level."""
+    """The config.json that timm saves. Older versions keep the input's facts at the top level."""
 
     architecture: str = ""
     global_pool: str | None = None
@@ -50,9 +50,10 @@ class ResolvedBackbone:
 
     @property
     def stain(self) -> StainMethod:
-        """The default. Pathology encoders learnt unnormalised tissue, so their authors use none.
+        """The stain normalisation that it gets by default.
 
-        A backbone that neither wsikit nor timm knows is taken for one of those.
+        Pathology encoders learnt unnormalised tissue, so they get none. A backbone that neither
+        wsikit nor timm knows is taken for one of those.
         """
         name = self.backbone.name
         if name in BACKBONES:
@@ -61,35 +62,24 @@ class ResolvedBackbone:
 
 
 def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
-    """Take a short or timm name, `hf-hub:OWNER/NAME`, a folder that timm saved, or `NAME:FILE`.
+    """Return the backbone that a name stands for. Pretrained weights are fetched now, and pinned.
 
-    Pretrained weights are fetched now, and pinned.
+    The name is a short or timm name, `hf-hub:OWNER/NAME`, a folder that timm saved, or `NAME:FILE`.
     """
     name, entry, file = _look_up(name)
     config = _timm_config(entry.architecture)
-    source: dict[str, str | None] = {}
-    repository = entry.repository or config.hf_hub_id
-    if pretrained and entry.pretrained and not (file or repository or entry.download_page):
-        file = download_checkpoint(str(config.url), name) if config.url else None
-    if pretrained and file:
-        source = {"checkpoint": keep_checkpoint(file), "filename": file.name}
-    elif pretrained:
-        if entry.download_page:
-            raise UsageError(
-                f"The weights of {name} are not on the hub. Get them from {entry.download_page}, "
-                f"and pass {Option('model', f'{name}:FILE')}."
-            )
-        if not (entry.pretrained and repository):
-            raise UsageError(
-                f"{name} has no pretrained weights. Train it with {Option('mode', 'scratch')}."
-            )
-        revision = hub.revision_of(hub.download(repository, entry.filename, entry.revision))
-        source = {"repository": repository, "revision": revision, "filename": entry.filename}
-    shape = ("architecture", "family", "arguments", "swiglu", "pooling")
+    fields: dict[str, object] = {
+        "name": name,
+        "architecture": entry.architecture,
+        "family": entry.family,
+        "arguments": entry.arguments,
+        "swiglu": entry.swiglu,
+        "pooling": entry.pooling,
+    }
+    if pretrained:
+        fields |= _fetch_weights(name, entry, config, file)
     return ResolvedBackbone(
-        Backbone.checked(
-            {"name": name} | {key: getattr(entry, key) for key in shape} | source, name
-        ),
+        Backbone.checked(fields, name),
         entry.input_px or config.input_size[-1],
         entry.mean or config.mean,  # type: ignore[arg-type]
         entry.std or config.std,  # type: ignore[arg-type]
@@ -97,47 +87,83 @@ def resolve_backbone(name: str, *, pretrained: bool = True) -> ResolvedBackbone:
     )
 
 
-def _look_up(name: str) -> tuple[str, Entry, Path | None]:
+def _fetch_weights(
+    name: str, entry: KnownBackbone, config: PretrainedCfg, file: Path | None
+) -> dict[str, str]:
+    """Put a backbone's weights in the cache, and return the fields by which a card names them."""
+    repository = entry.repository or config.hf_hub_id
+    has_other_source = file or repository or entry.download_page
+    if entry.pretrained and config.url and not has_other_source:
+        file = download_checkpoint(str(config.url), name)
+    if file:
+        return {"checkpoint": keep_checkpoint(file), "filename": file.name}
+    if entry.download_page:
+        raise UsageError(
+            f"The weights of {name} are not on the hub. Get them from {entry.download_page}, "
+            f"and pass {Option('model', f'{name}:FILE')}."
+        )
+    if not (entry.pretrained and repository):
+        raise UsageError(
+            f"{name} has no pretrained weights. Train it with {Option('mode', 'scratch')}."
+        )
+    weights = hub.download(repository, entry.filename, entry.revision)
+    revision = hub.revision_of(weights)
+    return {"repository": repository, "revision": revision, "filename": entry.filename}
+
+
+def _look_up(name: str) -> tuple[str, KnownBackbone, Path | None]:
+    """Return a backbone's name for its card, its entry, and the user's file of weights if any."""
     name = re.sub("^hf_hub:", hub.PREFIX, name)  # timm takes both, and encoders' pages use both.
     if name.startswith(hub.PREFIX):
-        repository, revision = hub.parse(name)
-        for short, entry in BACKBONES.items():
-            # The hub ignores letter case.
-            if entry.repository and entry.repository.casefold() == repository.casefold():
-                return short, replace(entry, revision=revision or entry.revision), None
-        config = hub.download(repository, "config.json", revision)
-        revision = hub.revision_of(config)
-        filename = hub.download_any(repository, _TIMM_FILES, revision).name
-        entry = replace(_saved_by_timm(config), repository=repository, revision=revision)
-        return repository, replace(entry, filename=filename), None
-    stem, _, file = name.partition(":")
-    short = stem.lower().replace("-", "_")
-    if short in BACKBONES or timm.is_model(stem):
-        if file and not Path(file).is_file():
-            raise UsageError(f"{file}: no such file of weights.")
-        named = BACKBONES.get(short) or Entry(stem, stem, licence="")
-        return short if short in BACKBONES else stem, named, Path(file) if file else None
+        name, entry = _look_up_on_hub(name)
+        return name, entry, None
+
+    stem, _, filename = name.partition(":")
+    short_name = stem.lower().replace("-", "_")
+    if short_name in BACKBONES or timm.is_model(stem):
+        file = Path(filename) if filename else None
+        if file and not file.is_file():
+            raise UsageError(f"{filename}: no such file of weights.")
+        if short_name in BACKBONES:
+            return short_name, BACKBONES[short_name], file
+        return stem, KnownBackbone(stem, stem, licence=""), file
+
     folder = Path(name)
-    weights = next((folder / each for each in _TIMM_FILES if (folder / each).is_file()), None)
-    if weights and (folder / "config.json").is_file():
-        return folder.resolve().name, _saved_by_timm(folder / "config.json"), weights
+    for filename in _TIMM_FILES:
+        if (folder / filename).is_file() and (folder / "config.json").is_file():
+            return folder.resolve().name, _saved_by_timm(folder / "config.json"), folder / filename
     if folder.is_file():
         raise UsageError(f"{name} does not say which network it is for. Write BACKBONE:{name}.")
     raise UsageError(f"No backbone is called '{name}'. {suggest(name, BACKBONES)}")
 
 
-def _saved_by_timm(path: Path) -> Entry:
+def _look_up_on_hub(name: str) -> tuple[str, KnownBackbone]:
+    """Return the name and entry of a repository: the registry's, or else from its config.json."""
+    repository, revision = hub.parse(name)
+    for short_name, entry in BACKBONES.items():
+        # The hub ignores letter case.
+        if entry.repository and entry.repository.casefold() == repository.casefold():
+            return short_name, replace(entry, revision=revision or entry.revision)
+    config = hub.download(repository, "config.json", revision)
+    revision = hub.revision_of(config)
+    filename = hub.download_any(repository, _TIMM_FILES, revision).name
+    entry = _saved_by_timm(config)
+    return repository, replace(entry, repository=repository, revision=revision, filename=filename)
+
+
+def _saved_by_timm(path: Path) -> KnownBackbone:
+    """Return the entry that a config.json of timm's describes."""
     saved = _TimmConfig.checked(read_json(path), path)
     if not timm.is_model(saved.architecture):
         raise WsikitError(f"{path} does not describe a model that this timm knows.")
     expected = saved.pretrained_cfg or saved
     arguments = dict(saved.arguments)
-    for ours in ("img_size", "num_classes", "dynamic_img_size"):
-        arguments.pop(ours, None)
+    for set_by_wsikit in ("img_size", "num_classes", "dynamic_img_size"):
+        arguments.pop(set_by_wsikit, None)
     # The pooling decides which layers a ViT has, and is the only text that it needs.
     if arguments.pop("global_pool", saved.global_pool) == "avg":
         arguments["average_pool"] = True
-    return Entry(
+    return KnownBackbone(
         saved.architecture,
         path.parent.name,
         expected.license or "unstated",
@@ -149,6 +175,7 @@ def _saved_by_timm(path: Path) -> Entry:
 
 
 def _timm_config(architecture: str) -> PretrainedCfg:
+    """Return what timm knows of an architecture's weights, or else ImageNet's usual input."""
     try:
         config = None if architecture in LAYOUTS else get_pretrained_cfg(architecture)
     except RuntimeError as error:

@@ -177,6 +177,7 @@ def shareable(card: ModelCard) -> ModelCard:
 
 
 def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
+    """Build the network of a folder's model, with its weights."""
     from safetensors.torch import load_file
     from torch import nn
 

@@ -1,9 +1,12 @@
-"""Find a model by its name, its folder or its place on the hub."""
+"""Find a model by its name, its folder or its place on the hub, and list those with a name."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.keywords import public
@@ -19,16 +22,31 @@ from wsikit.models.folder import (
 from wsikit.models.model import Model
 from wsikit.models.registry import BACKBONES
 from wsikit.models.sources import hub, tiatoolbox, wsinfer
+from wsikit.models.vocabulary import ANY_ORGAN, organ_of
 
 _BUNDLED = Path(__file__).with_name("bundled")
+_OWN_MODEL = "For another organ or task, teach a model in `wsikit view`, or use `wsikit train`."
+
+
+class _Classifier(NamedTuple):
+    """A row of `wsikit models`."""
+
+    organ: str
+    task: str
+    name: str
+    licence: str
+    was_run: bool = False
+    about: tuple[str, ...] = ()
 
 
 def bundled_names() -> list[str]:
+    """Return the names of the models that come with wsikit."""
     return sorted(card.parent.name for card in _BUNDLED.glob(f"*/{CARD_FILE}"))
 
 
 @cache
 def bundled_cards() -> tuple[ModelCard, ...]:
+    """Return the cards of the models that come with wsikit."""
     return tuple(read_card(_BUNDLED / name / CARD_FILE) for name in bundled_names())
 
 
@@ -59,13 +77,14 @@ def load_model(model: str | os.PathLike[str] | Model) -> Model:
         return wsinfer.load_from_hub(model)
     if isinstance(model, str) and model.startswith(hub.PREFIX):
         model = _from_hub(model)
-    scripted = wsinfer.is_model(Path(model)) and not (Path(model) / CARD_FILE).exists()
-    if scripted and model not in bundled_names():
+    is_wsinfer = wsinfer.is_model(Path(model)) and not (Path(model) / CARD_FILE).exists()
+    if is_wsinfer and model not in bundled_names():
         return wsinfer.load(Path(model))
-    return open_folder(_locate(model, scripted).absolute())
+    return open_folder(_locate(model, is_wsinfer).absolute())
 
 
 def _from_hub(name: str) -> Path:
+    """Download a model's files, and return their folder in the hub's cache."""
     repository, revision = hub.parse(name)
     first = hub.download_any(repository, (CARD_FILE, "config.json"), revision)
     if first.name != CARD_FILE:
@@ -80,11 +99,12 @@ def _from_hub(name: str) -> Path:
     return hub.download(repository, WEIGHTS_FILE, revision).parent
 
 
-def _locate(model: str | os.PathLike[str], scripted: bool) -> Path:
+def _locate(model: str | os.PathLike[str], is_wsinfer: bool) -> Path:
+    """Return the folder of a bundled or local model, or say why there is none."""
     path = Path(model)
     folder = model_folder(path)
     if isinstance(model, str) and model in bundled_names():
-        if folder or scripted:
+        if folder or is_wsinfer:
             raise UsageError(
                 f"'{model}' is both a bundled model and a folder here. Write ./{model} for the "
                 "folder, or run from elsewhere for the bundled model."
@@ -109,3 +129,61 @@ def _locate(model: str | os.PathLike[str], scripted: bool) -> Path:
     raise UsageError(
         f"No model or folder is called '{model}'. {suggest(str(model), bundled_names())}"
     )
+
+
+def describe_models(organ: str | None = None) -> str:
+    """Return what `wsikit models` shows. With an `organ`, that is only the classifiers for it."""
+    rows = sorted(_classifiers(), key=lambda row: (row.organ == ANY_ORGAN, row.organ))
+    if organ is None:
+        lines = ["Classifiers, for classify and evaluate:", *_classifier_lines(rows)]
+        return "\n".join([*lines, "", _OWN_MODEL, "", *_backbone_lines()])
+    wanted = organ_of(organ).strip().casefold()
+    found = [row for row in rows if wanted in row.organ.casefold()]
+    if not found:
+        organs = ", ".join(dict.fromkeys(row.organ for row in rows if row.organ != ANY_ORGAN))
+        return f"No model is listed for '{organ}'. There are models for: {organs}.\n{_OWN_MODEL}"
+    general = [row for row in rows if row.organ == ANY_ORGAN and row not in found]
+    return "\n".join([*_classifier_lines(found + general), "", _OWN_MODEL]).lstrip()
+
+
+def _classifiers() -> Iterator[_Classifier]:
+    for card in bundled_cards():
+        task = "find tumour" if len(card.classes) == 2 else "tissue classes"
+        check = "withholds its label from other organs" if card.tissue_check else "no tissue check"
+        about = card.describe(), f"classes: {', '.join(card.classes)}; {check}"
+        yield _Classifier(organ_of(card.organ), task, card.name, card.licence, True, about)
+    for source in (wsinfer, tiatoolbox):
+        for name, entry in source.ZOO.items():
+            yield _Classifier(
+                organ_of(entry.organ), entry.task, source.PREFIX + name, entry.licence
+            )
+
+
+def _classifier_lines(classifiers: list[_Classifier]) -> Iterator[str]:
+    """Yield a section for each organ and task, in the order in which they first come."""
+    for organ, group in groupby(classifiers, lambda row: row.organ):
+        by_task: dict[str, list[_Classifier]] = {}
+        width = 0
+        for row in group:
+            by_task.setdefault(row.task, []).append(row)
+            width = max(width, len(row.name))
+        for task, rows in by_task.items():
+            yield ""
+            yield f"{organ.capitalize()}: {task}"
+            for row in rows:
+                state = "bundled, run" if row.was_run else "not run"
+                yield f"  {row.name:{width}}  {state:12}  {row.licence}"
+                yield from (f"      {line}" for line in row.about)
+    yield ""
+    yield "`not run`: wsikit's loader has not been run with the published weights."
+
+
+def _backbone_lines() -> Iterator[str]:
+    yield "Backbones, for train and embed (* has been run with its real weights):"
+    name_width = max(map(len, BACKBONES))
+    about_width = max(len(entry.about) for entry in BACKBONES.values())
+    for name, entry in BACKBONES.items():
+        licence = entry.licence if entry.pretrained else "no weights: --mode scratch"
+        mark = "*" if entry.verified else " "
+        yield f"{mark} {name:{name_width}}  {entry.about:{about_width}}  {licence}"
+    yield "  Also any timm name, hf-hub:OWNER/NAME, or NAME:FILE with your own weights."

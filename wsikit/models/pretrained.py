@@ -5,6 +5,7 @@ import hashlib
 import os
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
@@ -23,21 +24,25 @@ from wsikit.models.sources import hub
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A backbone to start from, and where its weights come from."""
+
     resolved: ResolvedBackbone
     donor: Model | None = None
     """The model whose folder holds the backbone's weights, if the hub does not."""
 
     def encoder(self, backbone: Backbone, input_px: int) -> Encoder:
-        """`backbone` is this one, perhaps with other pooling or dropout."""
+        """Build the encoder of `backbone`, which is this one with any pooling or dropout."""
         encoder = build_encoder(backbone, input_px)
-        if self.donor is not None:
-            weights, needed = self.donor.network().encoder.state_dict(), encoder.state_dict()
-            if any(key not in weights or weights[key].shape != needed[key].shape for key in needed):
+        if self.donor is None:
+            return encoder
+        weights = self.donor.network().encoder.state_dict()
+        for name, needed in encoder.state_dict().items():
+            if name not in weights or weights[name].shape != needed.shape:
                 raise UsageError(
                     f"{self.donor.folder} has no weights for these stages at {input_px} px. Leave "
                     f"out {Option('stages')} and {Option('input_px')}."
                 )
-            encoder.load_state_dict(weights, strict=False)
+        encoder.load_state_dict(weights, strict=False)
         return encoder
 
     def own_weights(self, card: ModelCard) -> dict[str, Tensor]:
@@ -48,7 +53,7 @@ class Pretrained:
         return encoder.state_dict(prefix="encoder.")
 
     def headless(self, backbone: Backbone, preprocessing: Preprocessing) -> Model:
-        """A model that yields this backbone's features."""
+        """Return a model that yields this backbone's features."""
         model = headless(backbone, preprocessing)
         if self.donor is not None:
             digest = hashlib.sha256((model.digest + self.donor.digest).encode()).hexdigest()
@@ -72,10 +77,11 @@ class Pretrained:
 
 
 def stage_modules(encoder: Encoder) -> list[nn.Module]:
-    """The last module of each of a ViT's blocks or a CNN's stages, as `Backbone.stages` counts."""
+    """Return the last module of each block or stage, as `Backbone.stages` counts them."""
     modules = dict(encoder.body.named_modules())
     described = getattr(encoder.body, "feature_info", [])
-    names = [each["module"] for each in getattr(described, "info", described)]
+    stages = getattr(described, "info", described)
+    names = [stage["module"] for stage in stages]
     return [modules[name] for name in names if name in modules]
 
 
@@ -91,21 +97,22 @@ def equal_commits(backbone: Backbone) -> list[str]:
 
 
 def without_source(backbone: Backbone) -> Backbone:
-    """For a model whose own file holds every weight."""
+    """Return the backbone as it stands in a model whose own file holds every weight."""
     return backbone.model_copy(update={"repository": None, "revision": None, "checkpoint": None})
 
 
 def ran_elsewhere(features: TileFeatures) -> tuple[Pretrained, Preprocessing]:
-    """What stands in a card for the backbone and window that made another tool's features."""
+    """Return what a card has in place of the backbone and window of another tool's features."""
     backbone = Backbone(name=features.encoder or "an unnamed encoder", architecture="external")
-    seen = Preprocessing(
+    window = Preprocessing(
         scale="whole_image", input_px=1, mean=(0, 0, 0), std=(1, 1, 1), stain="none"
     )
-    return Pretrained(ResolvedBackbone(backbone, 1, seen.mean, seen.std, "unstated")), seen
+    resolved = ResolvedBackbone(backbone, window.input_px, window.mean, window.std, "unstated")
+    return Pretrained(resolved), window
 
 
 def find_pretrained(given: str | os.PathLike[str] | Model, *, pretrained: bool) -> Pretrained:
-    """A backbone's name, or else a model, its name or its folder, which stands for its backbone."""
+    """Return the backbone of that name, or else that of a model, given by name or by folder."""
     if not isinstance(given, Model):
         given = os.fspath(given)
         if given in BACKBONES or not (given in bundled_names() or model_folder(given)):
@@ -118,14 +125,22 @@ def find_pretrained(given: str | os.PathLike[str] | Model, *, pretrained: bool) 
         )
     if model.card.reads:
         raise UsageError(f"{model.name} learnt from another tool's features, and has no backbone.")
-    backbone, seen = model.card.backbone, model.preprocessing
-    try:
-        with safe_open(model.folder / WEIGHTS_FILE, "np") as file:
-            tuned = any(key.startswith("encoder.") for key in file.keys())  # noqa: SIM118
-    except SafetensorError as error:
-        raise WsikitError(f"{model.folder}: the weights are damaged. Copy it again.") from error
-    own_weights = tuned or (model.folder / BACKBONE_FILE).exists()
-    if own_weights or not pretrained:
+    has_own_weights = _holds_backbone(model.folder)
+    backbone = model.card.backbone
+    if has_own_weights or not pretrained:
         backbone = without_source(backbone)
-    resolved = ResolvedBackbone(backbone, seen.input_px, seen.mean, seen.std, model.card.licence)
-    return Pretrained(resolved, model if pretrained and own_weights else None)
+    expected = model.preprocessing
+    resolved = ResolvedBackbone(
+        backbone, expected.input_px, expected.mean, expected.std, model.card.licence
+    )
+    return Pretrained(resolved, model if pretrained and has_own_weights else None)
+
+
+def _holds_backbone(folder: Path) -> bool:
+    """Return whether a model's folder has weights for its backbone, tuned or fetched."""
+    try:
+        with safe_open(folder / WEIGHTS_FILE, "np") as file:
+            names = file.keys()
+    except SafetensorError as error:
+        raise WsikitError(f"{folder}: the weights are damaged. Copy it again.") from error
+    return any(name.startswith("encoder.") for name in names) or (folder / BACKBONE_FILE).exists()

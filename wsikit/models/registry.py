@@ -7,7 +7,9 @@ from wsikit.models.card import Family, Pooling
 
 
 @dataclass(frozen=True)
-class Entry:
+class KnownBackbone:
+    """How to build a backbone, where its weights are, and what input they expect."""
+
     architecture: str
     """With timm's tag for the weights, where there are any."""
     about: str
@@ -36,63 +38,71 @@ class Entry:
 
 
 BACKBONES = {
-    "vit_b16": Entry(
+    "vit_b16": KnownBackbone(
         "vit_base_patch16_224.augreg2_in21k_ft_in1k",
         "ViT-B/16, ImageNet-21k then 1k",
         revision="063c6c38a5d8510b2e57df480445e94b231dad2c",
         verified=True,
     ),
-    "vit_b16_in21k": Entry("vit_base_patch16_224.augreg_in21k", "ViT-B/16, ImageNet-21k alone"),
-    "dino_vit_s16": Entry(
+    "vit_b16_in21k": KnownBackbone(
+        "vit_base_patch16_224.augreg_in21k", "ViT-B/16, ImageNet-21k alone"
+    ),
+    "dino_vit_s16": KnownBackbone(
         "vit_small_patch16_224.dino",
         "DINO ViT-S/16, natural images",
         revision="10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4",
         verified=True,
     ),
-    "dino_vit_b16": Entry(
+    "dino_vit_b16": KnownBackbone(
         "vit_base_patch16_224.dino",
         "DINO ViT-B/16, natural images",
         revision="4735e392aa9f07d74d9aa296f7be800da73699df",
         verified=True,
     ),
-    "vit_b32": Entry("vit_base_patch32_224.augreg_in21k_ft_in1k", "ViT-B/32"),
-    "vit_p14_h4": Entry(
+    "vit_b32": KnownBackbone("vit_base_patch32_224.augreg_in21k_ft_in1k", "ViT-B/32"),
+    "vit_p14_h4": KnownBackbone(
         "vit_base_patch16_224",
         "ViT with 14 px patches and 4 heads",
         pretrained=False,
         arguments={"patch_size": 14, "num_heads": 4, "embed_dim": 64, "depth": 8, "mlp_ratio": 2},
     ),
-    "swin_b": Entry("swin_base_patch4_window7_224.ms_in22k_ft_in1k", "Swin-B", "MIT"),
-    "resnet18": Entry(
+    "swin_b": KnownBackbone("swin_base_patch4_window7_224.ms_in22k_ft_in1k", "Swin-B", "MIT"),
+    "resnet18": KnownBackbone(
         "resnet18.a1_in1k",
         "ResNet18",
         revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
         verified=True,
     ),
-    "resnet50": Entry(
+    "resnet50": KnownBackbone(
         "resnet50.a1_in1k",
         "ResNet50",
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         verified=True,
     ),
-    "vgg19": Entry("vgg19.tv_in1k", "VGG19", "BSD-3-Clause"),
-    "xception": Entry("legacy_xception.tf_in1k", "Xception"),
-    "inception_v3": Entry("inception_v3.tf_in1k", "InceptionV3"),
-    "inception_resnet_v2": Entry("inception_resnet_v2.tf_in1k", "InceptionResNetV2"),
-    "densenet121": Entry("densenet121.tv_in1k", "DenseNet121", "BSD-3-Clause"),
-    "densenet169": Entry("densenet169.tv_in1k", "DenseNet169", "BSD-3-Clause"),
-    "densenet201": Entry("densenet201.tv_in1k", "DenseNet201", "BSD-3-Clause"),
-    "efficientnet_b7": Entry("tf_efficientnet_b7.ra_in1k", "EfficientNetB7"),
-    "mobilenet": Entry("mobilenetv2_100.ra_in1k", "MobileNetV2"),
-    "mobilenet_v3": Entry(
+    "vgg19": KnownBackbone("vgg19.tv_in1k", "VGG19", "BSD-3-Clause"),
+    "xception": KnownBackbone("legacy_xception.tf_in1k", "Xception"),
+    "inception_v3": KnownBackbone("inception_v3.tf_in1k", "InceptionV3"),
+    "inception_resnet_v2": KnownBackbone("inception_resnet_v2.tf_in1k", "InceptionResNetV2"),
+    "densenet121": KnownBackbone("densenet121.tv_in1k", "DenseNet121", "BSD-3-Clause"),
+    "densenet169": KnownBackbone("densenet169.tv_in1k", "DenseNet169", "BSD-3-Clause"),
+    "densenet201": KnownBackbone("densenet201.tv_in1k", "DenseNet201", "BSD-3-Clause"),
+    "efficientnet_b7": KnownBackbone("tf_efficientnet_b7.ra_in1k", "EfficientNetB7"),
+    "mobilenet": KnownBackbone("mobilenetv2_100.ra_in1k", "MobileNetV2"),
+    "mobilenet_v3": KnownBackbone(
         "mobilenetv3_large_100.ra_in1k",
         "MobileNetV3-large",
         revision="96f46a1c52932f27492dff66c72378eb99b443a7",
         verified=True,
     ),
-    "cnn_small": Entry("cnn_small", "Plain CNN, 16M parameters", pretrained=False, input_px=256),
-    "cnn_large": Entry("cnn_large", "Plain CNN, 67M parameters", pretrained=False, input_px=256),
-    "cnn_plain": Entry("cnn_plain", "Plain CNN, four stages", pretrained=False, input_px=224),
+    "cnn_small": KnownBackbone(
+        "cnn_small", "Plain CNN, 16M parameters", pretrained=False, input_px=256
+    ),
+    "cnn_large": KnownBackbone(
+        "cnn_large", "Plain CNN, 67M parameters", pretrained=False, input_px=256
+    ),
+    "cnn_plain": KnownBackbone(
+        "cnn_plain", "Plain CNN, four stages", pretrained=False, input_px=224
+    ),
 }
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -100,8 +110,11 @@ _GATED_NC = "CC-BY-NC-ND-4.0: non-commercial; gated"
 _BIOPTIMUS = {"mean": (0.707223, 0.578729, 0.703617), "std": (0.211883, 0.230117, 0.177517)}
 
 
-def _encoder(architecture: str, about: str, licence: str, **rest: Any) -> Entry:
-    usual = Entry(architecture, about, licence, input_px=224, mean=_MEAN, std=_STD, pathology=True)
+def _encoder(architecture: str, about: str, licence: str, **rest: Any) -> KnownBackbone:
+    """Return an entry with the input that most pathology encoders take, unless `rest` differs."""
+    usual = KnownBackbone(
+        architecture, about, licence, input_px=224, mean=_MEAN, std=_STD, pathology=True
+    )
     return replace(usual, **rest)
 
 

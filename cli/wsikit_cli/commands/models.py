@@ -24,7 +24,7 @@ def _list(
     ] = None,
 ) -> None:
     if context.invoked_subcommand is None:
-        from wsikit.models.listing import describe_models
+        from wsikit.models.loading import describe_models
 
         typer.echo(describe_models(organ))
 

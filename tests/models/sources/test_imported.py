@@ -1,5 +1,4 @@
 import argparse
-import json
 
 import numpy as np
 import pytest
@@ -74,14 +73,13 @@ def prefixed(net, prefix):
 )
 def test_the_weights_are_found_in_a_checkpoint(net, tmp_path, wrap):
     assert_same(imported(tmp_path, wrap(net)), net)
-    assert json.loads((tmp_path / "model/model.json").read_text())["format_version"] == 1
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3_small", "efficientnet_b0", "resnet18"])
 def test_torchvision(name, tmp_path):
     net = trained(torchvision.models.get_model(name, num_classes=2))
     assert_same(model := imported(tmp_path, net.state_dict(), architecture=name), net)
-    assert model.card.format_version == (1 if name == "resnet18" else 2)
+    assert model.card.backbone.family == ("timm" if name == "resnet18" else "torchvision")
 
 
 @pytest.mark.parametrize(

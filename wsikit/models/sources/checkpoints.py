@@ -19,12 +19,20 @@ from wsikit.models.sources import hub
 Weights = dict[str, torch.Tensor]
 
 _WRAPPERS = "state_dict", "model_state_dict", "model_state", "model", "net"
-# By DataParallel and torch.compile.
+# What DataParallel and torch.compile add to the names of weights.
 _ADDED = re.compile(r"^(_orig_mod\.|module\.)+|(?<=\.)_orig_mod\.")
 _PLAIN_DATA = (
-    *("argparse.Namespace", "numpy.dtype", "numpy.ndarray"),
-    *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
-    *(f"pathlib{home}.{kind}Path" for home in ("", "._local") for kind in ("Posix", "Windows")),
+    "argparse.Namespace",
+    "numpy.dtype",
+    "numpy.ndarray",
+    "numpy.core.multiarray.scalar",
+    "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy._core.multiarray._reconstruct",
+    "pathlib.PosixPath",
+    "pathlib.WindowsPath",
+    "pathlib._local.PosixPath",
+    "pathlib._local.WindowsPath",
 )
 _TRANSFORMERS_TO_TIMM = {
     "embeddings.patch_embeddings.projection": "patch_embed.proj",
@@ -50,20 +58,8 @@ class _Ignored:
 
 
 def read_weights(path: Path) -> Weights:
-    """Safetensors, or a torch file that holds nothing but tensors and plain data."""
-    with path.open("rb") as file:
-        is_safetensors = file.read(9).endswith(b"{")
-    try:
-        with torch.serialization.safe_globals([(_Ignored, name) for name in _PLAIN_DATA]):
-            found = (
-                load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-            )
-    except MemoryError:
-        raise
-    except Exception:  # The unpickler fails on damaged bytes in a dozen ways.
-        found = None
-    while isinstance(found, dict) and (inner := [key for key in _WRAPPERS if key in found]):
-        found = next((found[key] for key in inner if isinstance(found[key], dict)), None)
+    """Return the weights in safetensors, or in a torch file of tensors and plain data alone."""
+    found = _unwrapped(_load_safely(path))
     if not (isinstance(found, dict) and found and all(map(torch.is_tensor, found.values()))):
         raise WsikitError(
             f"{path} is damaged, or holds more than weights, such as a whole pickled network, and "
@@ -72,8 +68,34 @@ def read_weights(path: Path) -> Weights:
     return {_ADDED.sub("", str(key)): tensor for key, tensor in found.items()}
 
 
+def _load_safely(path: Path) -> object:
+    """Return what a file holds, or None if it is damaged or could run code."""
+    with path.open("rb") as file:
+        # Safetensors begins with the length of its header, in 8 bytes, and then with JSON.
+        is_safetensors = file.read(9).endswith(b"{")
+    try:
+        if is_safetensors:
+            return load_file(path)
+        with torch.serialization.safe_globals([(_Ignored, name) for name in _PLAIN_DATA]):
+            return torch.load(path, "cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception:  # The unpickler fails on damaged bytes in a dozen ways.
+        return None
+
+
+def _unwrapped(found: object) -> object:
+    """Return the state dict that a training checkpoint holds, under however many wrappers."""
+    while isinstance(found, dict):
+        wrapped = [found[key] for key in _WRAPPERS if key in found]
+        if not wrapped:
+            break
+        found = next((value for value in wrapped if isinstance(value, dict)), None)
+    return found
+
+
 def keep_checkpoint(path: Path) -> str:
-    """Copy a user's file into the cache, so that a card can name it by its hash and not a path."""
+    """Copy a user's file into the cache, and return the hash by which a card can name it."""
     checkpoint = sha256_of(path)
     kept = _kept(checkpoint, path.name)
     if not kept.exists():
@@ -84,7 +106,7 @@ def keep_checkpoint(path: Path) -> str:
 
 
 def download_checkpoint(url: str, name: str) -> Path:
-    """A few of timm's weights are at a URL, and not on the hub. timm keeps them here too."""
+    """Return the file of weights that timm has at a URL, in the cache that timm uses too."""
     path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
     if not path.exists():
         try:
@@ -101,7 +123,7 @@ def download_checkpoint(url: str, name: str) -> Path:
 
 
 def pretrained_weights(backbone: Backbone) -> Weights | None:
-    """Under timm's names. `None` if the backbone names no source."""
+    """Return a backbone's weights under timm's names, or None if it names no source."""
     if backbone.checkpoint:
         path = _kept(backbone.checkpoint, backbone.filename)
     elif backbone.repository:
@@ -118,7 +140,7 @@ def _kept(checkpoint: str, filename: str) -> Path:
 
 
 def _from_transformers(weights: Weights) -> Weights:
-    """A `transformers` ViT keeps query, key and value apart, and timm keeps them as one."""
+    """Return a `transformers` ViT's weights as timm's, which joins query, key and value."""
     renamed = {}
     for key, tensor in weights.items():
         key = key.removeprefix("vit.")

@@ -20,13 +20,13 @@ _OFFLINE = (
 
 
 def parse(name: str) -> tuple[str, str | None]:
-    """`hf-hub:OWNER/NAME[@REVISION]` gives the repository and the revision."""
+    """Return the repository and the revision of `hf-hub:OWNER/NAME[@REVISION]`."""
     repository, _, revision = name.removeprefix(PREFIX).partition("@")
     return repository, revision or None
 
 
 def download(repository: str, filename: str, revision: str | None = None) -> Path:
-    """A cached file at a pinned revision is returned with no use of the network."""
+    """Return a repository's file. One that is cached at a pinned revision needs no network."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = None
@@ -50,7 +50,7 @@ def download(repository: str, filename: str, revision: str | None = None) -> Pat
 
 
 def download_any(repository: str, filenames: Sequence[str], revision: str | None = None) -> Path:
-    """The first of the files that the repository has."""
+    """Return the first of the files that the repository has."""
     for filename in filenames[:-1]:
         with suppress(WsikitError):
             return download(repository, filename, revision)
@@ -58,7 +58,7 @@ def download_any(repository: str, filenames: Sequence[str], revision: str | None
 
 
 def revision_of(downloaded: Path) -> str:
-    """The commit of a file that `download` returned."""
+    """Return the commit of a file that `download` returned."""
     return next(folder.name for folder in downloaded.parents if folder.parent.name == "snapshots")
 
 
@@ -77,13 +77,13 @@ def _hash_of(path: Path, _modified_ns: int) -> str:
 
 
 def _advice(error: BaseException, repository: str) -> str:
-    """The error's own text is left out: it may hold a proxy's password."""
+    """Return why a download failed. The error's text is left out, as it may hold a password."""
     causes = [error]
-    while cause := causes[-1].__cause__:
-        causes.append(cause)
-    responses = (getattr(each, "response", None) for each in causes)
-    status = next((each.status_code for each in responses if each is not None), None)
-    kinds = {type(each).__name__ for each in causes}
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+    responses = (getattr(cause, "response", None) for cause in causes)
+    status = next((response.status_code for response in responses if response is not None), None)
+    kinds = {type(cause).__name__ for cause in causes}
     if status in (401, 403):
         return (
             "It is gated or private, or the name is wrong. Ask for access at "

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import timm
@@ -27,6 +26,7 @@ from wsikit.models.sources.checkpoints import Weights, read_weights
 
 # What only training uses.
 _UNUSED = re.compile(r"(^|\.)(AuxLogits|aux\d|\w*(loss|criterion)\w*)\.|num_batches_tracked$")
+_TORCHVISION_PX = 224
 _USE_MODULE = "For a network of your own making, use wsikit.Model.from_module in Python."
 
 
@@ -85,7 +85,8 @@ def import_model(
     ... )
     <Model mine: trained on unstated tissue; sees 128 × 128 px at 0.5 µm/px>
     """
-    path, folder = Path(weights), Path(out)
+    path = Path(weights)
+    folder = Path(out)
     require_no_model(folder)
     if not path.is_file():
         raise UsageError(f"{path}: no such file of weights.")
@@ -95,13 +96,14 @@ def import_model(
             f"{Option('mean')} and {Option('std')}. If it had, as with torchvision's pretrained "
             "weights, both are 0.5."
         )
-    state, misfits = read_weights(path), []
-    for known, size in _candidates(architecture, tile_px, input_px):
+    state = read_weights(path)
+    misfits = []
+    for known, side_px in _candidates(architecture, tile_px, input_px):
         card = tile_card(
             folder.resolve().name,
             known.backbone,
             classes,
-            (tile_px, mpp, size),
+            (tile_px, mpp, side_px),
             known.mean if mean is None else mean,
             known.std if std is None else std,
             stain,
@@ -110,7 +112,7 @@ def import_model(
         )
         try:
             with torch.random.fork_rng([]):
-                encoder = build_encoder(known.backbone, size, pretrained=False)
+                encoder = build_encoder(known.backbone, side_px, pretrained=False)
             rest = _load_body(encoder, state)
             break
         except WsikitError as error:
@@ -121,10 +123,10 @@ def import_model(
             f"{Option('architecture')} and {Option('input_px')}. {_USE_MODULE}"
         )
     try:
-        width = feature_width(encoder, size)
+        width = feature_width(encoder, side_px)
     except (AssertionError, RuntimeError, ValueError) as error:
         raise UsageError(
-            f"{architecture} cannot take {size} px. Give {Option('input_px')}."
+            f"{architecture} cannot take {side_px} px. Give {Option('input_px')}."
         ) from error
     head = _head(rest, width, path)
     if len(head) == 1 and len(card.classes) == 2:
@@ -136,70 +138,92 @@ def import_model(
         )
     tensors = encoder.state_dict(prefix="encoder.")
     tensors |= Head(head.detach().numpy()).tensors()
-    if not all(each.isfinite().all() for each in tensors.values()):
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise WsikitError(f"{path} holds NaN or infinity. Import an earlier checkpoint.")
-    seen = card.preprocessing
+    preprocessing = card.preprocessing
     progress.note(
         f"Check that training had the same: {known.backbone.family}'s {architecture}, "
-        f"{seen.describe()}, input {size} px, mean {seen.mean}, std {seen.std}, "
-        f"stain {seen.stain}, outputs in the order {', '.join(card.classes)}."
+        f"{preprocessing.describe()}, input {side_px} px, "
+        f"mean {preprocessing.mean}, std {preprocessing.std}, "
+        f"stain {preprocessing.stain}, outputs in the order {', '.join(card.classes)}."
     )
-    return save_model(folder, card, {key: each.clone() for key, each in tensors.items()})
+    return save_model(folder, card, {key: tensor.clone() for key, tensor in tensors.items()})
 
 
 def _candidates(
     name: str, tile_px: int, input_px: int | None
 ) -> Iterator[tuple[ResolvedBackbone, int]]:
-    """The networks and input sizes that the name may stand for, the likeliest first."""
-    theirs = torchvision.models.list_models(torchvision.models)
-    if not (name in BACKBONES or timm.is_model(name) or name in theirs):
-        names = [*theirs, *timm.list_models()]
+    """Yield the networks and input sizes that the name may stand for, the likeliest first."""
+    in_torchvision = torchvision.models.list_models(torchvision.models)
+    if not (name in BACKBONES or timm.is_model(name) or name in in_torchvision):
+        names = [*in_torchvision, *timm.list_models()]
         hint = suggest(name, names)
         raise UsageError(
             f"Neither timm nor torchvision has an {Option('architecture', name)}. "
             + (hint if hint.startswith("Did") else "Give one such as resnet50.")
         )
-    found = []
+    for known, has_fixed_size in _networks(name, name in in_torchvision):
+        if input_px is not None:
+            yield known, input_px
+            continue
+        if has_fixed_size and known.input_px != tile_px:
+            yield known, known.input_px
+        yield known, tile_px
+
+
+def _networks(name: str, is_in_torchvision: bool) -> list[tuple[ResolvedBackbone, bool]]:
+    """Return each network of that name, and whether it is built for one size of input."""
+    networks = []
     if name in BACKBONES or timm.is_model(name):
         known = resolve_backbone(name, pretrained=False)
         config = timm.models.get_pretrained_cfg(known.backbone.architecture)
-        found.append((known, bool(config and config.fixed_input_size)))
+        networks.append((known, bool(config and config.fixed_input_size)))
         if known.backbone.architecture.startswith(("vit_", "deit")):
             arguments = known.backbone.arguments | {"average_pool": True}
             pooled = known.backbone.model_copy(update={"arguments": arguments})
-            found.append((replace(known, backbone=pooled), True))
-    if name in theirs:
+            networks.append((replace(known, backbone=pooled), True))
+    if is_in_torchvision:
         backbone = Backbone(name=name, architecture=name, family="torchvision")
-        known = ResolvedBackbone(backbone, 224, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, "")
-        found.append((known, name.startswith(("vit_", "maxvit"))))
-    for known, is_fixed in found:
-        sizes = dict.fromkeys([known.input_px] * is_fixed + [tile_px])
-        yield from product([known], sizes if input_px is None else [input_px])
+        known = ResolvedBackbone(
+            backbone, _TORCHVISION_PX, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ""
+        )
+        networks.append((known, name.startswith(("vit_", "maxvit"))))
+    return networks
 
 
 def _load_body(encoder: Encoder, state: Weights) -> Weights:
     """Load the layers before the classifier from under any one prefix, and return the rest."""
-    needed = {key: it for key, it in encoder.body.state_dict().items() if not _UNUSED.search(key)}
+    needed = _used_in_inference(encoder.body.state_dict())
     first = next(iter(needed))
-    prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")] or [""]
-    misfits = {
-        prefix: [
-            key
-            for key, each in needed.items()
-            if getattr(state.get(prefix + key), "shape", None) != each.shape
-        ]
-        for prefix in prefixes
-    }
-    prefix = min(prefixes, key=lambda each: len(misfits[each]))
-    if misfits[prefix]:
-        raise WsikitError(f"'{misfits[prefix][0]}' is missing or has another shape.")
-    rest = {key: each for key, each in state.items() if not _UNUSED.search(key)}
-    encoder.body.load_state_dict({key: rest.pop(prefix + key) for key in needed}, strict=False)
+    prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
+    misfits = {prefix: _misfits(needed, state, prefix) for prefix in prefixes or [""]}
+    best = min(misfits, key=lambda prefix: len(misfits[prefix]))
+    if misfits[best]:
+        raise WsikitError(f"'{misfits[best][0]}' is missing or has another shape.")
+    rest = _used_in_inference(state)
+    body = {key: rest.pop(best + key) for key in needed}
+    encoder.body.load_state_dict(body, strict=False)
     return rest
 
 
+def _used_in_inference(state: Weights) -> Weights:
+    return {key: tensor for key, tensor in state.items() if not _UNUSED.search(key)}
+
+
+def _misfits(needed: Weights, state: Weights, prefix: str) -> list[str]:
+    """Return the names of the needed tensors that `state` lacks under a prefix, in their shape."""
+    return [
+        key
+        for key, tensor in needed.items()
+        if prefix + key not in state or state[prefix + key].shape != tensor.shape
+    ]
+
+
 def _head(rest: Weights, width: int, path: Path) -> torch.Tensor:
-    """(outputs, width + 1), the bias last. Any other tensor would have changed the answer."""
+    """Return the classifier as (outputs, width + 1), with the bias last.
+
+    Any other tensor among the rest is refused, since it would have changed the answer.
+    """
     layer = next((key.removesuffix("weight") for key in rest if key.endswith("weight")), None)
     if layer is None:
         raise WsikitError(f"{path} holds a backbone with no classifier. See `wsikit train`.")

@@ -13,29 +13,36 @@ from wsikit.models.network import Network, feature_width
 
 Load = Callable[[torch.device], nn.Module]
 
+_SUM_TOLERANCE = 1e-4
+
 
 class Opaque(nn.Module):
     """Images to outputs (N, outputs), from a network whose layers wsikit does not know."""
 
     def __init__(self, load: Load) -> None:
         super().__init__()
-        self._load, self._device = load, torch.device("cpu")
+        self._load = load
+        self._device = torch.device("cpu")
         self.net = load(self._device)
 
     def forward(self, images: Tensor) -> Tensor:
         # A frozen script's weights, and tensors that are no buffers, move only by loading again.
         if images.device != self._device:
-            self.net, self._device = self._load(images.device), images.device
+            self.net = self._load(images.device)
+            self._device = images.device
         # It may flatten with `view`, which needs the usual layout.
         return _logits_of(self.net(images.contiguous())).reshape(images.shape[0], -1)
 
 
 class OwnModule(Opaque):
-    """Python that may branch on its input, or keep state. So it is never traced, nor shared."""
+    """The user's module. It is never traced or shared, since it may branch or keep state."""
 
 
 class _AsLogits(nn.Module):
-    """One output stands for the second class: the softmax of (0, x) ends in sigmoid(x)."""
+    """Turns a network's outputs into one logit for each class.
+
+    A single output stands for the second class: the softmax of (0, x) ends in sigmoid(x).
+    """
 
     def __init__(self, from_probabilities: bool = False) -> None:
         super().__init__()
@@ -61,12 +68,15 @@ class _LastSquash(TorchFunctionMode):
 
 
 def scripted_network(path: object, input_px: int, outputs: int) -> Network:
+    """Return the TorchScript classifier in a file, after trying it on a blank image."""
+
     def load(device: torch.device) -> nn.Module:
         with warnings.catch_warnings(action="ignore"):
             return torch.jit.load(path, map_location=device).eval()
 
     try:
-        found = feature_width(script := Opaque(load), input_px)
+        script = Opaque(load)
+        found = feature_width(script, input_px)
     except (AttributeError, RuntimeError, ValueError) as error:
         raise WsikitError(
             f"{path} is not a TorchScript classifier of {input_px} px images. Copy it again, or "
@@ -78,11 +88,15 @@ def scripted_network(path: object, input_px: int, outputs: int) -> Network:
 
 
 def own_network(load: Load, gives_probabilities: bool) -> Network:
+    """Return the user's own module as a network that gives probabilities."""
     return Network(OwnModule(load), _AsLogits(gives_probabilities), 1.0).eval()
 
 
 def gives_probabilities(net: nn.Module, input_px: int, classes: int) -> bool:
-    """Try the network on a few images, and refuse one that does not score each of the classes."""
+    """Return whether a network gives probabilities and not logits, by trying it on a few images.
+
+    One that does not score each of the classes is refused.
+    """
     count = 4 if classes == 3 else 3  # So that the two axes cannot be mistaken for each other.
     with torch.random.fork_rng([]), torch.no_grad():
         images = torch.rand(count, 3, input_px, input_px, generator=torch.Generator())
@@ -100,16 +114,18 @@ def gives_probabilities(net: nn.Module, input_px: int, classes: int) -> bool:
             f"net returns {getattr(output, 'dtype', type(output).__name__)}, and not one tensor of "
             "logits. Wrap it in a module that returns the logits alone."
         )
-    if output.squeeze().shape not in [(count, classes), *[(count,)] * (classes == 2)] or (
-        len(output) != count
-    ):
+    shapes: list[tuple[int, ...]] = [(count, classes)]
+    if classes == 2:
+        shapes.append((count,))
+    if output.squeeze().shape not in shapes or len(output) != count:
         raise UsageError(
             f"net returns the shape {tuple(output.shape)} for {count} images, and classes has "
             f"{classes} names. It must return ({count}, {classes}): a logit for each class."
         )
     output = output.reshape(count, -1)
     is_squashed = bool(output.any() and torch.isin(output, squash.values).all())
-    sums_to_one = bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-4).all())
+    is_near_one = (output.sum(1) - 1).abs() < _SUM_TOLERANCE
+    sums_to_one = bool((output >= 0).all() and is_near_one.all())
     if is_squashed and output.shape[1] > 1 and not sums_to_one:
         raise UsageError(
             "net returns probabilities that do not sum to 1 over the classes. Leave out its last "
@@ -119,7 +135,9 @@ def gives_probabilities(net: nn.Module, input_px: int, classes: int) -> bool:
 
 
 def _logits_of(output: Any) -> Any:
-    """Hugging Face's classifiers return their logits by name."""
-    return getattr(
-        output, "logits", output.get("logits", output) if isinstance(output, Mapping) else output
-    )
+    """Return a network's output, or the `logits` in it if it is Hugging Face's kind of record."""
+    if hasattr(output, "logits"):
+        return output.logits
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    return output

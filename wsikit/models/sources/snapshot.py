@@ -31,12 +31,14 @@ class Snapshot:
     """
 
     def __init__(self, content: bytes | Path, checksum: str) -> None:
-        self._content, self._checksum = content, checksum
+        self._content = content
+        self._checksum = checksum
 
     def __call__(self, device: torch.device) -> nn.Module:
         content = self._content
         if isinstance(content, Path):
-            path, content = content, content.read_bytes() if content.exists() else b""
+            path = content
+            content = path.read_bytes() if path.exists() else b""
             if hashlib.sha256(content).hexdigest() != self._checksum:
                 raise WsikitError(
                     f"{path} is missing or damaged. Delete it, and call Model.from_module again. "
@@ -45,36 +47,33 @@ class Snapshot:
         return torch.load(io.BytesIO(content), device, weights_only=False).float().eval()
 
     def __reduce__(self) -> tuple:
-        if isinstance(path := self._content, bytes):
-            content, path = path, cache_dir("modules").absolute() / f"{self._checksum}.pt"
-            if not path.exists():
-                with replacing(path) as draft:
-                    draft.write_bytes(content)
-                prune(path.parent, "[!.]*.pt", _KEPT_BYTES)
-            path.touch()
+        if isinstance(self._content, Path):
+            return Snapshot, (self._content, self._checksum)
+        path = cache_dir("modules").absolute() / f"{self._checksum}.pt"
+        if not path.exists():
+            with replacing(path) as draft:
+                draft.write_bytes(self._content)
+            prune(path.parent, "[!.]*.pt", _KEPT_BYTES)
+        path.touch()
         return Snapshot, (path, self._checksum)
 
 
 def take_snapshot(net: nn.Module) -> tuple[Snapshot, nn.Module, str]:
-    """Also a copy to try, and a hash of the code and weights that is the same in every process."""
+    """Return a snapshot, a copy to try, and a hash of the code and weights.
+
+    The hash is the same in every process.
+    """
     if not isinstance(net, nn.Module):
         raise UsageError(f"net must be a torch.nn.Module, not {type(net).__name__}.")
     wrappers = nn.DataParallel, nn.parallel.DistributedDataParallel
     while hasattr(net, "_orig_mod") or isinstance(net, wrappers):
         net = next(net.children())
-    homes = {kind.__module__ for layer in net.modules() for kind in type(layer).__mro__}
-    homes -= cloudpickle.list_registry_pickle_by_value()
-    pickling = ModuleType("pickling")
-    vars(pickling).update(Pickler=_Pickler)
     try:
-        with ExitStack() as stack:
-            # A worker may not find the user's file, or may find it edited.
-            for home in filter(None, map(sys.modules.get, filter(_is_own, homes))):
-                cloudpickle.register_pickle_by_value(home)
-                stack.callback(cloudpickle.unregister_pickle_by_value, home)
-            torch.save(net, saved := io.BytesIO(), pickle_module=pickling)
-        snapshot = Snapshot(saved.getvalue(), hashlib.sha256(saved.getbuffer()).hexdigest())
-        _Essence(essence := io.BytesIO()).dump(copy := snapshot(torch.device("cpu")))
+        content = _pickled(net)
+        snapshot = Snapshot(content, hashlib.sha256(content).hexdigest())
+        copy = snapshot(torch.device("cpu"))
+        essence = io.BytesIO()
+        _Essence(essence).dump(copy)
     except Exception as error:
         raise UsageError(
             f"net cannot be copied: {error}. Give a plain torch.nn.Module, which is not "
@@ -83,9 +82,27 @@ def take_snapshot(net: nn.Module) -> tuple[Snapshot, nn.Module, str]:
     return snapshot, copy, hashlib.sha256(essence.getbuffer()).hexdigest()
 
 
+def _pickled(net: nn.Module) -> bytes:
+    """Return a module as `torch.save` writes it, with the code of the user's own classes in it."""
+    module_names = {kind.__module__ for layer in net.modules() for kind in type(layer).__mro__}
+    module_names -= cloudpickle.list_registry_pickle_by_value()
+    pickling = ModuleType("pickling")
+    vars(pickling).update(Pickler=_Pickler)
+    saved = io.BytesIO()
+    with ExitStack() as stack:
+        # A worker may not find the user's file, or may find it edited.
+        for name in filter(_is_own, module_names):
+            module = sys.modules.get(name)
+            if module is not None:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        torch.save(net, saved, pickle_module=pickling)
+    return saved.getvalue()
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """With its tracking id, loading a class would overwrite the methods of the user's own."""
+        """Reduce a class without its tracking id, with which loading would change the user's."""
         if isinstance(value, cached_property):  # It holds a lock before Python 3.12.
             return cached_property, (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
@@ -103,39 +120,58 @@ class _Essence(pickle.Pickler):
         self.fast = True  # Else the bytes depend on which equal strings are one object.
         self._seen: dict[int, tuple[int, object]] = {}
 
-    def persistent_id(self, it: Any) -> Any:
-        if isinstance(it, torch.Tensor):
-            values = (it.dequantize() if it.is_quantized else it.to_dense()).detach()
-            content = values.contiguous().flatten().view(torch.uint8).numpy()
-            return str(it.dtype), tuple(it.shape), hashlib.sha256(content.data).digest()
-        if isinstance(it, set | frozenset):
-            return sorted(it, key=repr)
-        if isinstance(it, CodeType):
-            return it.co_code, it.co_consts, it.co_names
-        if isinstance(it, ModuleType):
-            return it.__name__
-        if isinstance(it, staticmethod | classmethod | property):
-            return [it.fget if isinstance(it, property) else it.__func__]
-        if isinstance(it, cached_property):
-            return [it.func]
-        if isinstance(it, type | FunctionType) and not _is_own(it.__module__):
-            return it.__module__, it.__qualname__, list(filter(_is_plain, _closed_over(it)))
-        if hasattr(it, "__dict__"):
-            if id(it) in self._seen:
-                return self._seen[id(it)][0]
-            self._seen[id(it)] = len(self._seen), it
-        if isinstance(it, type):
-            members = sorted(vars(it).items())
-            kept = [(name, each) for name, each in members if name[:2] != "__" or callable(each)]
-            return it.__bases__, [each for each in kept if each[0] != "_abc_impl"]
-        if isinstance(it, FunctionType):
-            names = _names_in(it.__code__)
-            used = [it.__globals__[name] for name in names if name in it.__globals__]
-            homes = [vars(m) for m in used if isinstance(m, ModuleType) and _is_own(m.__name__)]
-            used += [home[name] for home in homes for name in names if name in home]
-            used += _closed_over(it)
-            return it.__code__, it.__defaults__, it.__kwdefaults__, used
+    def persistent_id(self, value: Any) -> Any:
+        """Return what to write in a value's place, or None to pickle the value as usual."""
+        if isinstance(value, torch.Tensor):
+            dense = (value.dequantize() if value.is_quantized else value.to_dense()).detach()
+            content = dense.contiguous().flatten().view(torch.uint8).numpy()
+            return str(value.dtype), tuple(value.shape), hashlib.sha256(content.data).digest()
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_consts, value.co_names
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if isinstance(value, staticmethod | classmethod | property):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if isinstance(value, cached_property):
+            return [value.func]
+        if isinstance(value, type | FunctionType) and not _is_own(value.__module__):
+            return (
+                value.__module__,
+                value.__qualname__,
+                list(filter(_is_plain, _closed_over(value))),
+            )
+        if hasattr(value, "__dict__"):
+            if id(value) in self._seen:
+                return self._seen[id(value)][0]
+            # The value is held, so that its id is not given to another.
+            self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, type):
+            return value.__bases__, _decisive_members(value)
+        if isinstance(value, FunctionType):
+            return value.__code__, value.__defaults__, value.__kwdefaults__, _values_used(value)
         return None
+
+
+def _decisive_members(kind: type) -> list[tuple[str, Any]]:
+    """Return a class's methods and attributes by name, less what Python keeps there itself."""
+    members = []
+    for name, member in sorted(vars(kind).items()):
+        is_bookkeeping = name == "_abc_impl" or (name.startswith("__") and not callable(member))
+        if not is_bookkeeping:
+            members.append((name, member))
+    return members
+
+
+def _values_used(function: FunctionType) -> list[Any]:
+    """Return what a function names among its globals and in the user's modules, and its closure."""
+    names = _names_in(function.__code__)
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules = [value for value in used if isinstance(value, ModuleType) and _is_own(value.__name__)]
+    for module in modules:
+        used += [vars(module)[name] for name in names if name in vars(module)]
+    return used + _closed_over(function)
 
 
 def _closed_over(function: object) -> list[Any]:
@@ -143,19 +179,20 @@ def _closed_over(function: object) -> list[Any]:
 
 
 def _is_plain(value: object) -> bool:
-    """Of what a library's function closes over, such as the user's method that it decorates."""
+    """Return whether to hash a value in a library's closure, such as a decorated user's method."""
     return isinstance(value, int | float | str) or (
         isinstance(value, FunctionType) and _is_own(value.__module__) and not value.__closure__
     )
 
 
 def _names_in(code: CodeType) -> list[str]:
-    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    """Return the global names and attributes that some code uses, with its inner functions."""
+    inner = (_names_in(const) for const in code.co_consts if isinstance(const, CodeType))
     return sorted(set(code.co_names).union(*inner))
 
 
 def _is_own(module: str | None) -> bool:
-    """Whether it is the user's script, notebook or file, and not an installed library."""
+    """Return whether a module is the user's script, notebook or file, and not a library."""
     package = (module or "").partition(".")[0]
     if package in {"torch", "torchvision", "timm", "wsikit", *sys.stdlib_module_names}:
         return False

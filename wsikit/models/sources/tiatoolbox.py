@@ -18,6 +18,8 @@ _REPOSITORY = "TIACentre/TIAToolbox_pretrained_weights"
 
 
 class _Task(NamedTuple):
+    """What the networks that were trained on one data set have in common."""
+
     window_px: int
     mpp: float
     classes: tuple[str, ...]
@@ -70,9 +72,9 @@ ZOO = {
             marker,
             "colorectal tumour alone",
             "mean",
-            0.5,
-            0.1,
-            "molecular markers",
+            mean=0.5,
+            std=0.1,
+            task="molecular markers",
         )
         for marker in ("msi", "braf", "cimp", "cin", "tp53", "hm")
     },
@@ -80,7 +82,7 @@ ZOO = {
 
 
 def load(name: str) -> Model:
-    """`tiatoolbox:NAME`, or `tiatoolbox:NAME:FILE` with weights of the same form."""
+    """Return the model `tiatoolbox:NAME`, or `tiatoolbox:NAME:FILE` with weights of its form."""
     from wsikit.models.sources.checkpoints import read_weights
 
     name, _, file = name.removeprefix(PREFIX).partition(":")
@@ -99,16 +101,18 @@ def load(name: str) -> Model:
         weights = read_weights(path)
         if "classifier.weight" not in weights:
             raise WsikitError(f"{path} does not hold the weights of TIAToolbox's {name}.")
-        return save_model(folder, _card(name), {_ours(key): each for key, each in weights.items()})
+        renamed = {_name_in_network(key): tensor for key, tensor in weights.items()}
+        return save_model(folder, _card(name), renamed)
 
 
-def _ours(key: str) -> str:
+def _name_in_network(key: str) -> str:
     module, _, rest = key.partition(".")
     return f"head.{rest}" if module == "classifier" else f"encoder.body.0.{rest}"
 
 
 def _card(name: str) -> ModelCard:
-    task, architecture = ZOO[name], name.partition("-")[0]
+    task = ZOO[name]
+    architecture = name.partition("-")[0]
     return ModelCard(
         name=PREFIX + name,
         backbone=Backbone(name=architecture, architecture=architecture, family="tiatoolbox"),

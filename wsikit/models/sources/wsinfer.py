@@ -98,16 +98,20 @@ def _network(script: Path, input_px: int, outputs: int) -> "Network":
 
 
 def is_model(folder: Path) -> bool:
+    """Return whether a folder holds a WSInfer model."""
     return (folder / _CONFIG).is_file() and any(folder.glob("*.pt"))
 
 
 def load_from_hub(name: str) -> Model:
+    """Download and open `wsinfer:OWNER/NAME`."""
     repository, revision = hub.parse(name.removeprefix(PREFIX))
     config = hub.download(repository, _CONFIG, revision)
-    return load(hub.download(repository, _SCRIPT, hub.revision_of(config)).parent, repository)
+    script = hub.download(repository, _SCRIPT, hub.revision_of(config))
+    return load(script.parent, repository)
 
 
 def load(folder: Path, name: str | None = None) -> Model:
+    """Open a WSInfer folder. With no `name`, the model takes the folder's."""
     folder = folder.absolute()
     scripts = list(folder.glob(_SCRIPT)) or sorted(folder.glob("*.pt"))
     if len(scripts) > 1:
@@ -119,6 +123,7 @@ def load(folder: Path, name: str | None = None) -> Model:
 
 
 def _card(config: _Config, path: Path, name: str) -> ModelCard:
+    """Return the card that says what WSInfer's config at `path` does."""
     steps = {step.name: step.arguments or {} for step in config.transform}
     window = config.patch_size_pixels
     resize = _Resize.checked(steps.get("Resize", {"size": window}), f"{path}: Resize")
@@ -129,7 +134,7 @@ def _card(config: _Config, path: Path, name: str) -> ModelCard:
         classes = f"not {classes[0]}", classes[0]
     sought = _sought(classes)
     # Beside grades or patterns no one class is the disease. Among tissues, the tumour is.
-    positive = sought or tuple(each for each in classes if re.fullmatch(_TUMOUR, each.casefold()))
+    positive = sought or [label for label in classes if re.fullmatch(_TUMOUR, label.casefold())]
     fields = {
         "name": name,
         "backbone": {"name": "TorchScript", "architecture": "torchscript"},
@@ -151,11 +156,16 @@ def _card(config: _Config, path: Path, name: str) -> ModelCard:
 
 
 def _sought(classes: tuple[str, ...]) -> tuple[str, ...]:
-    """Any model of two classes is a detector: of its last, unless the names say otherwise."""
+    """Return the classes that the model looks for.
+
+    Any model of two classes is a detector: of its last, unless the names say otherwise.
+    """
     sought = sought_classes(classes)
     if sought or len(classes) > 2:
         return sought
-    first, last = (each.casefold() for each in classes)
+    first, last = map(str.casefold, classes)
     negated = last in (f"no{first}", f"non{first}", f"not{first}")
     swapped = negated or re.fullmatch(_ABSENT, last) or re.fullmatch(_PRESENT, first)
-    return classes[:1] if swapped and not re.fullmatch(_ABSENT, first) else classes[1:]
+    if swapped and not re.fullmatch(_ABSENT, first):
+        return classes[:1]
+    return classes[1:]
