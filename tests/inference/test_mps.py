@@ -19,6 +19,12 @@ def is_on_mps(value):
     return isinstance(value, torch.Tensor) and getattr(value, "simulates_mps", False)
 
 
+def moves_to_cpu(function, arguments):
+    if function is torch.Tensor.to and len(arguments) == 2:
+        return isinstance(arguments[1], str | torch.device) and str(arguments[1]) == "cpu"
+    return function is torch.Tensor.cpu
+
+
 class SimulatedMps(TorchFunctionMode):
     """Marks each tensor that would be on MPS. Those cannot be float64, or become arrays."""
 
@@ -32,7 +38,7 @@ class SimulatedMps(TorchFunctionMode):
             return function(*given[0], **given[1])
         if function == torch.Tensor.device.__get__ and is_on_mps(arguments[0]):
             return torch.device("mps")
-        if function is torch.Tensor.cpu and is_on_mps(arguments[0]):
+        if moves_to_cpu(function, arguments) and is_on_mps(arguments[0]):
             return arguments[0].clone()
         if function is torch.Tensor.numpy and is_on_mps(arguments[0]):
             raise TypeError("can't convert mps:0 device type tensor to numpy")
@@ -65,6 +71,7 @@ def mps(monkeypatch):
 def test_the_simulation_refuses_float64_only_on_the_device(mps):
     tensor = torch.ones(2).to("mps") * 2
     assert tensor.cpu().double().numpy().tolist() == [2, 2]
+    assert tensor.to("cpu").double().numpy().tolist() == [2, 2]
     with pytest.raises(TypeError, match="float64"):
         tensor.double()
 

@@ -143,7 +143,9 @@ def _large_png(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
     limits.check_decoding(path, sample_bytes)
     # With this buffer the decoder refuses a stream that holds more than its header says.
     buffer = np.empty(sample_bytes, np.uint8)
-    return np.atleast_3d(imagecodecs.png_decode(path.read_bytes(), out=memoryview(buffer.data)))
+    # The decoder takes raw bytes of any shape, though its annotations name only arrays.
+    samples = imagecodecs.png_decode(path.read_bytes(), out=buffer.data)  # type: ignore[arg-type]
+    return np.atleast_3d(samples)
 
 
 def _require_filled(path: Path, image: Any) -> None:
