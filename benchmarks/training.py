@@ -23,7 +23,7 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.learners.finetune import WindowDataset, initial_network
-from wsikit.training.learners.loop import Run
+from wsikit.training.learners.loop import Trainer
 from wsikit.training.preparation import plan_job
 from wsikit.training.settings import Settings
 from wsikit.training.windows.data import plan_samples, read_windows
@@ -86,7 +86,7 @@ def main():
             job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
         )
     rows = np.arange(steps * options.batch_size) % len(job.cohort)
-    ours = Run(dataset, job.cohort.labels, rows, settings, compute)
+    ours = Trainer(dataset, job.cohort.labels, rows, settings, compute)
     bare = bare_steps(dataset.network(rows), compute, options.batch_size, options.input_size)
 
     rates = {"bare": [], "wsikit": []}

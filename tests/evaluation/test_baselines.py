@@ -38,7 +38,7 @@ def test_slides_and_their_regions_have_colours_too(tmp_path):
         (tmp_path / kind).mkdir(exist_ok=True)
         write_svs(tmp_path / kind / f"{seed}.svs", tissue_on_glass((600, 450), None, kind, seed))
     slides = load_cohort([tmp_path])
-    regions = [replace(each, region=Box(250, 200, 64, 64)) for each in slides.samples]
+    regions = [replace(sample, region=Box(250, 200, 64, 64)) for sample in slides.samples]
     for cohort in (slides, replace(slides, samples=regions)):
         assert judged(cohort)[0]["auroc"] == 1
     assert judged(slides.select(np.arange(2))) == ({"accuracy": None, "auroc": None}, [])

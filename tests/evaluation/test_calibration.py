@@ -27,7 +27,8 @@ def test_a_few_answers_that_are_all_right_do_not_make_the_model_certain():
 
 
 def test_the_uncertain_bar_reaches_its_accuracy_on_new_data():
-    (labels, probabilities), (new_labels, new) = calibrated(4000), calibrated(4000, seed=1)
+    labels, probabilities = calibrated(4000)
+    new_labels, new = calibrated(4000, seed=1)
     correct = probabilities.argmax(axis=1) == labels
     answered = new.max(axis=1) >= choose_uncertain_below(probabilities.max(axis=1), correct, 0.9)
     assert 0.3 < answered.mean() < 0.8
@@ -35,7 +36,8 @@ def test_the_uncertain_bar_reaches_its_accuracy_on_new_data():
 
 
 def test_the_bar_is_0_if_no_abstention_is_needed_and_1_if_none_helps():
-    confidence, correct = np.linspace(0.5, 0.99, 40), np.arange(40) % 2 == 1
+    confidence = np.linspace(0.5, 0.99, 40)
+    correct = np.arange(40) % 2 == 1
     assert choose_uncertain_below(confidence, correct, 0.5) == 0
     assert choose_uncertain_below(confidence, correct, 0.9) == 1
 

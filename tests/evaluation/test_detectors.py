@@ -23,7 +23,8 @@ SLIDES = [("P1", 6), ("p1", 0), ("P1", 0), ("P2", 2), ("P3", 0), ("P4", 0)]
 
 @pytest.fixture(scope="module")
 def run(tiny_model, tmp_path_factory):
-    folder, lines = tmp_path_factory.mktemp("detector"), ["path,label,patient"]
+    folder = tmp_path_factory.mktemp("detector")
+    lines = ["path,label,patient"]
     for number, (patient, tumour) in enumerate(SLIDES):
         pixels = tissue_pixels((768, 384), "stroma", seed=number).copy()
         pixels[:128, : 128 * tumour] = tissue_pixels((768, 128), "tumor")[:, : 128 * tumour]

@@ -153,7 +153,9 @@ def test_training_files_are_left_out_with_the_rest_of_their_patient(data, tmp_pa
     found = wsikit.evaluate(data / "table.csv", model, tmp_path / "out")
     assert [sample.patient for sample in found.predictions.samples] == ["P1"] * 9
     assert (found.metrics["held_out"], found.metrics["caveat"]) == (True, None)
-    (left_out,) = (each for each in found.metrics["findings"] if "Left out 9" in each["message"])
+    (left_out,) = (
+        finding for finding in found.metrics["findings"] if "Left out 9" in finding["message"]
+    )
     assert left_out["items"][:2] == ["tiles/Lymphocytes/0.png", "tiles/Lymphocytes/2.png"]
 
 

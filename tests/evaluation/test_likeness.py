@@ -69,8 +69,8 @@ def test_slides_and_the_tiles_that_were_cut_from_them_know_each_other(tmp_path):
     cut, other = (
         write_svs(tmp_path / f"{seed}.svs", tissue_pixels((512, 384), seed=seed)) for seed in (1, 2)
     )
-    one = write_table(tmp_path / "one.csv", "path,label", "1.svs,tumor")
-    tile([one], tmp_path / "cut", tile_px=128, format="jpg")
+    one_slide = write_table(tmp_path / "one.csv", "path,label", "1.svs,tumor")
+    tile([one_slide], tmp_path / "cut", tile_px=128, format="jpg")
     tiles = tmp_path / "cut/tiles.csv"
     both = write_table(tmp_path / "both.csv", "path,label", f"{cut},tumor", f"{other},tumor")
     regions = write_table(
@@ -78,7 +78,8 @@ def test_slides_and_the_tiles_that_were_cut_from_them_know_each_other(tmp_path):
         "path,label,minx,miny,width,height",
         *(f"{slide.name},tumor,37,51,128,128" for slide in (cut, other)),
     )
-    from_tiles, from_slide = trained_on(tiles, tmp_path / "a"), trained_on(one, tmp_path / "b")
+    from_tiles = trained_on(tiles, tmp_path / "a")
+    from_slide = trained_on(one_slide, tmp_path / "b")
     assert seen_by(from_tiles, load_cohort([both])) == (str(cut),)
     assert seen_by(from_tiles, load_cohort([regions])) == ("1.svs",)
     assert len(seen_by(from_slide, load_cohort([tiles]))) == 12
@@ -92,9 +93,11 @@ def test_tiles_from_another_tool_are_tied_to_their_slide_by_its_name(tmp_path):
     picture(5).save(tmp_path / "t.png")
     tiles = write_table(tmp_path / "t.csv", "path,label,slide", "t.png,tumor,s7")
     slide, namesake = (
-        write_table(tmp_path / f"{each}.csv", "path,label", f"{each}/S7.svs,tumor") for each in "ab"
+        write_table(tmp_path / f"{folder}.csv", "path,label", f"{folder}/S7.svs,tumor")
+        for folder in "ab"
     )
-    from_tiles, from_slide = trained_on(tiles, tmp_path / "x"), trained_on(slide, tmp_path / "y")
+    from_tiles = trained_on(tiles, tmp_path / "x")
+    from_slide = trained_on(slide, tmp_path / "y")
     assert independence_by_ids([from_tiles], load_cohort([slide])).held_out is None
     assert independence_by_ids([from_slide], load_cohort([tiles])).held_out is None
     assert independence_by_ids([from_slide], load_cohort([namesake])).held_out
@@ -123,7 +126,7 @@ def test_a_pictures_look_is_the_one_that_stored_models_hold():
 def test_a_bundled_model_knows_its_own_images_and_no_others(real_data, tmp_path, name, learnt):
     def turned(folder, prefix):
         files = sorted((real_data / folder).iterdir())[:20]
-        return {f"{prefix}{n}.jpg": Image.open(it).rotate(90) for n, it in enumerate(files)}
+        return {f"{prefix}{n}.jpg": Image.open(file).rotate(90) for n, file in enumerate(files)}
 
     data = class_folder(tmp_path, turned(learnt, "old") | turned("lymph-node/tumor", "new"))
     names = seen_by(load_model(name), load_cohort([data]))

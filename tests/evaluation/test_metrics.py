@@ -41,7 +41,8 @@ def test_figures_agree_with_scikit_learn(classes, tied):
     if tied:
         probabilities = probabilities.round(1) + 0.01
         probabilities /= probabilities.sum(axis=1, keepdims=True)
-    said, truth = probabilities.argmax(axis=1), np.eye(classes)[labels]
+    said = probabilities.argmax(axis=1)
+    truth = np.eye(classes)[labels]
     expected = {
         "accuracy": oracle.accuracy_score(labels, said),
         "balanced_accuracy": oracle.balanced_accuracy_score(labels, said),
@@ -120,7 +121,8 @@ def test_a_paired_interval_sees_a_small_steady_gain_that_separate_intervals_hide
     better = probabilities.copy()
     mended = np.flatnonzero(probabilities.argmax(axis=1) != labels)[:9]
     better[mended] = better[mended, ::-1]
-    first, second = predictions_of(labels, better), predictions_of(labels, probabilities)
+    first = predictions_of(labels, better)
+    second = predictions_of(labels, probabilities)
     gain = paired_difference(first, second)["accuracy"]
     assert gain.value == pytest.approx(9 / 300)
     assert gain.low > 0

@@ -189,7 +189,7 @@ def test_a_damaged_slide_stops_the_report_and_a_blank_one_is_listed(tiny_model, 
         wsikit.evaluate(*arguments, **PLAIN)
     found = wsikit.evaluate(*arguments, data_options=DataOptions(skip_unreadable=True), **PLAIN)
     assert [sample.name for sample in found.predictions.samples] == ["good.svs"]
-    listed = " ".join(item for each in found.metrics["findings"] for item in each["items"])
+    listed = " ".join(item for finding in found.metrics["findings"] for item in finding["items"])
     assert "bad.svs" in listed
     assert "blank.svs" in listed
 

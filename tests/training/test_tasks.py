@@ -20,9 +20,8 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.explaining import explain_windows
 from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.learners.probe import fit_probes
+from wsikit.training.learners.probe import ValueRegressions, fit_probes
 from wsikit.training.learners.rows import Rows
-from wsikit.training.learners.values import ValueRegressions
 from wsikit.training.objectives import value_objective
 from wsikit.training.preparation import plan_job
 from wsikit.training.scoring import Scorer

@@ -30,9 +30,13 @@ from wsikit.results.rules import Rule
 from wsikit.results.table import TileTable
 
 _FOLDS = 5
+# A threshold is written with as few digits as will do. Seventeen hold any float exactly.
+_MIN_DIGITS = 3
+_MAX_DIGITS = 17
 
 
 def require_fittable(protocol: Protocol, models: Sequence[Model], folder: Path) -> None:
+    """Refuse, before any slide is run, a threshold that could not be fitted or kept."""
     if len(models) > 1:
         raise UsageError("A threshold is kept in one model's card, so an ensemble cannot have one.")
     taken = any((folder / name).exists() for name in (MODEL_FOLDER, WEIGHTS_FILE, TRAINED_PATIENTS))
@@ -44,36 +48,46 @@ def require_fittable(protocol: Protocol, models: Sequence[Model], folder: Path) 
 
 
 def fit(protocol: Protocol, tables: Sequence[TileTable]) -> tuple[Protocol, Predictions, str]:
-    """The protocol with its fitted rule, the predictions, and the method in words.
+    """Return the protocol with its fitted rule, the predictions, and the method in words.
 
-    No slide is scored with a threshold that its own patient helped to fit.
+    No slide is scored with a threshold that its own patient helped to fit. If all the slides are
+    for validation, the predictions are therefore cross-validated.
     """
-    cohort, positive, fitting = protocol.cohort, protocol.is_target, _validation_slides(protocol)
+    cohort, is_target = protocol.cohort, protocol.is_target
+    fitting = _validation_slides(protocol)
     measures = np.array([verdict.measure for verdict in verdicts(tables, protocol.rule)])
-    rule = replace(protocol.rule, threshold=_rounded(measures[fitting], positive[fitting]))
-    scored = np.flatnonzero(fitting if fitting.all() else ~fitting)
+    rule = replace(protocol.rule, threshold=_threshold(measures[fitting], is_target[fitting]))
+    has_test_slides = not fitting.all()
+    scored = np.flatnonzero(~fitting if has_test_slides else fitting)
     protocol = replace(protocol, rule=rule, cohort=cohort.select(scored))
-    predictions = protocol.predictions(verdicts([tables[at] for at in scored.tolist()], rule))
+    scored_tables = [tables[index] for index in scored.tolist()]
+    predictions = protocol.predictions(verdicts(scored_tables, rule))
     method = (
         "The highest sensitivity plus specificity on "
         f"{count(fitting.sum(), f'validation {predictions.noun}')}."
     )
-    if not fitting.all():
+    if has_test_slides:
         return protocol, predictions, f"{method} None of them is in the figures."
 
-    folds = assign_folds(positive, cohort.units, min(_FOLDS, len(set(cohort.units))))
-    over = np.empty(len(cohort), bool)
-    for inside in (folds == fold for fold in np.unique(folds)):
-        over[inside] = measures[inside] > _rounded(measures[~inside], positive[~inside])
-    target = predictions.classes.index(protocol.matching.find(str(rule.target)))
-    predictions = replace(predictions, predicted=np.where(over, target, 1 - target), folds=folds)
+    folds = assign_folds(is_target, cohort.units, min(_FOLDS, len(set(cohort.units))))
+    is_over = np.empty(len(cohort), bool)
+    for fold in np.unique(folds):
+        in_fold = folds == fold
+        is_over[in_fold] = measures[in_fold] > _threshold(measures[~in_fold], is_target[~in_fold])
+    target_class = predictions.classes.index(protocol.matching.find(str(rule.target)))
+    other_class = 1 - target_class
+    predicted = np.where(is_over, target_class, other_class)
+    predictions = replace(predictions, predicted=predicted, folds=folds)
     return protocol, predictions, f"{method} For the figures, each fold's was fitted on the others."
 
 
 def save_with_rule(
     model: Model, folder: Path, asked: Protocol, rule: Rule, metrics: Metrics, mpp: float | None
 ) -> None:
-    """`asked` is what `fit` was given. Its validation slides count as trained on from now on."""
+    """Write a copy of the model whose card has the fitted rule and its figures.
+
+    `asked` is what `fit` was given. Its validation slides count as trained on from now on.
+    """
     names = "sensitivity", "specificity", "auroc", "samples", "held_out"
     record = {name: metrics[name] for name in names}
     record["method"] = metrics["about"]["Threshold"]
@@ -85,15 +99,18 @@ def save_with_rule(
 
 
 def is_validation(cohort: Cohort) -> np.ndarray:
-    """Marks the slides to fit on: those of the `val` split, or all if there is no split."""
-    return np.array([each.split in (None, "val") for each in cohort.samples])
+    """Return which slides to fit on: those of the `val` split, or all if there is no split."""
+    return np.array([sample.split in (None, "val") for sample in cohort.samples])
 
 
 def _validation_slides(protocol: Protocol) -> np.ndarray:
-    cohort, positive = protocol.cohort, protocol.is_target
+    """Return which slides to fit on, or refuse if either side has too few patients."""
+    cohort = protocol.cohort
     fitting = is_validation(cohort)
-    needed = 2 if fitting.all() else 1
-    if min(len(set(cohort.units[fitting & (positive == side)])) for side in (0, 1)) < needed:
+    needed = 2 if fitting.all() else 1  # Cross-validation holds one of them out.
+    with_target = set(cohort.units[fitting & protocol.is_target])
+    without_target = set(cohort.units[fitting & ~protocol.is_target])
+    if min(len(with_target), len(without_target)) < needed:
         raise UsageError(
             f"A threshold needs validation data from {count(needed, cohort.unit)} or more with "
             f"{protocol.rule.target}, and as many without. In a split, only 'val' rows count."
@@ -101,8 +118,11 @@ def _validation_slides(protocol: Protocol) -> np.ndarray:
     return fitting
 
 
-def _rounded(measures: np.ndarray, positive: np.ndarray) -> float:
-    """The threshold with three digits, or as many more as it takes to part the same slides."""
-    exact = choose_threshold(measures, positive)
-    candidates = (float(f"{exact:.{digits}g}") for digits in range(3, 18))
-    return next(each for each in candidates if np.array_equal(measures > each, measures > exact))
+def _threshold(measures: np.ndarray, is_target: np.ndarray) -> float:
+    """Return the best threshold, with as few digits as still part the same slides."""
+    exact = choose_threshold(measures, is_target)
+    for digits in range(_MIN_DIGITS, _MAX_DIGITS):
+        rounded = float(f"{exact:.{digits}g}")
+        if np.array_equal(measures > rounded, measures > exact):
+            return rounded
+    return exact

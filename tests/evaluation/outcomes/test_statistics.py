@@ -28,9 +28,10 @@ RISKS = np.repeat([-1.0, 1.0], 21) * (1 + np.arange(42) % 3)
 
 
 def values_of(labels, values, task="survival", **others):
-    samples = [Sample(Path("none"), f"{n}", it, f"p{n}") for n, it in enumerate(labels)]
-    outcome, own = OutcomeColumns(task, ("weeks", "relapse"), ("age",)), np.arange(len(labels))
-    return Values(samples, outcome, np.array(values, float), own, own, **others)
+    samples = [Sample(Path("none"), f"{n}", label, f"p{n}") for n, label in enumerate(labels)]
+    outcome = OutcomeColumns(task, ("weeks", "relapse"), ("age",))
+    patients = np.arange(len(labels))
+    return Values(samples, outcome, np.array(values, float), patients, patients, **others)
 
 
 def test_survival_figures_are_those_of_lifelines():
@@ -76,8 +77,9 @@ def test_a_patient_counts_once_however_many_slides_they_gave():
 @pytest.mark.parametrize("task", ["regression", "survival"])
 def test_a_resamples_figures_are_those_of_its_repeated_rows(task):
     rng = np.random.default_rng(0)
-    labels = [it.removesuffix("+") for it in WEEKS] if task == "regression" else WEEKS
-    counts, answers = rng.poisson(1, 42), 10 - RISKS * 2
+    labels = [week.removesuffix("+") for week in WEEKS] if task == "regression" else WEEKS
+    counts = rng.poisson(1, 42)
+    answers = 10 - RISKS * 2
     with np.errstate(all="ignore"):
         found = ValueSums(values_of(labels, answers, task)).figures(counts[:, None] * 1.0, None)[0]
     repeated = values_of(np.repeat(labels, counts), np.repeat(answers, counts), task)
@@ -91,7 +93,7 @@ def test_a_resamples_figures_are_those_of_its_repeated_rows(task):
             "mae": metrics.mean_absolute_error(*pair),
             "rmse": metrics.root_mean_squared_error(*pair),
         }
-    assert {name: it.item() for name, it in found.items()} == pytest.approx(expected)
+    assert {name: figure.item() for name, figure in found.items()} == pytest.approx(expected)
 
 
 def test_only_a_risk_that_the_clinical_columns_lack_is_a_gain():
@@ -123,5 +125,7 @@ def test_a_report_says_undefined_where_a_figure_is_and_reads_back(tmp_path, labe
     again = Evaluation.read(tmp_path)
     assert repr(again) == repr(written)
     assert again.predictions.to_frame().equals(written.predictions.to_frame())
-    is_one_sided = any("100% of the patients" in it["message"] for it in written.metrics.findings)
+    is_one_sided = any(
+        "100% of the patients" in finding["message"] for finding in written.metrics.findings
+    )
     assert is_one_sided == (labels == WEEKS)

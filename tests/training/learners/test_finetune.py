@@ -1,3 +1,4 @@
+import copy
 import os
 import re
 import signal
@@ -18,8 +19,8 @@ from wsikit.interface.progress import SILENT
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 from wsikit.training.learners import rows as training_rows
-from wsikit.training.learners.finetune import WindowDataset, initial_network
-from wsikit.training.learners.loop import Run
+from wsikit.training.learners.finetune import WindowDataset, initial_network, tune_for_cpu_bf16
+from wsikit.training.learners.loop import Trainer
 from wsikit.training.windows.data import plan_samples, read_windows
 
 FP32 = Compute("cpu", "fp32").resolved()
@@ -103,11 +104,11 @@ def test_weights_that_were_tuned_in_half_precision_take_half_the_room(table, tmp
     quick = {"mode": "scratch", "epochs": 1, "input_size": 32, "unscored": True, "device": "cpu"}
     model = wsikit.train(table, "test_resnet", tmp_path / "out", precision="bf16", **quick).model
     stored = load_file(model.folder / "weights.safetensors")
-    assert {each.dtype for each in stored.values() if each.ndim == 4} == {torch.float16}
+    assert {tensor.dtype for tensor in stored.values() if tensor.ndim == 4} == {torch.float16}
     assert stored["head.weight"].dtype == torch.float32
     loaded = model.network().state_dict()
-    assert {each.dtype for each in loaded.values() if each.ndim} == {torch.float32}
-    assert all(loaded[key].equal(each.to(loaded[key].dtype)) for key, each in stored.items())
+    assert {tensor.dtype for tensor in loaded.values() if tensor.ndim} == {torch.float32}
+    assert all(loaded[key].equal(tensor.to(loaded[key].dtype)) for key, tensor in stored.items())
 
 
 @pytest.fixture
@@ -120,7 +121,7 @@ def run_for(job_for, tmp_path):
         dataset = WindowDataset(
             job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
         )
-        run = Run(dataset, job.targets.argmax(1), fold.train, job.settings, compute)
+        run = Trainer(dataset, job.targets.argmax(1), fold.train, job.settings, compute)
         checkpoint = tmp_path / f"{job.key}-{compute.precision}.pt"
         run.train(fold.val, checkpoint, "test", SILENT)
         return run, job
@@ -130,7 +131,8 @@ def run_for(job_for, tmp_path):
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(run_for, tiny_model):
     run, _ = run_for(unfreeze=0, augment="flip,rotate,colour")
-    before, after = tiny_model.network().encoder.state_dict(), run.network.encoder.state_dict()
+    before = tiny_model.network().encoder.state_dict()
+    after = run.network.encoder.state_dict()
     assert all(torch.equal(before[key], after[key]) for key in before)
 
 
@@ -144,7 +146,7 @@ def test_a_batch_of_one_window_with_maps_of_one_pixel_trains(run_for, job_for, l
 def test_training_stops_early_and_goes_back_to_the_best_epoch(run_for):
     run, job = run_for(epochs=30, patience=2, unfreeze=0, learning_rate=0.05, schedule="constant")
     losses, val = run.curves["val_loss"], job.rounds[0].val
-    assert len(losses) == run.kept + 2 < 30
+    assert len(losses) == run.kept_epoch + 2 < 30
     labels = torch.tensor(1 - job.cohort.labels[val])
     assert torch.nn.functional.cross_entropy(run.predict(val), labels) == pytest.approx(min(losses))
 
@@ -219,7 +221,7 @@ def test_every_architecture_of_the_studies_runs_and_has_its_size(name, millions)
     with torch.device("meta"):
         encoder = build_encoder(backbone, side).eval()
         assert encoder(torch.empty(2, 3, side, side)).ndim == 2
-    assert sum(each.numel() for each in encoder.parameters()) // 10**6 == millions
+    assert sum(parameter.numel() for parameter in encoder.parameters()) // 10**6 == millions
 
 
 def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_model, tmp_path):
@@ -243,16 +245,18 @@ def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_mode
 @pytest.mark.parametrize(("device", "is_contiguous"), [("mps", True), ("cpu", False)])
 def test_apples_gpu_gets_no_channels_last_tensors(job_for, monkeypatch, device, is_contiguous):
     job = job_for(mode="finetune", input_size=32, stain="none")
-    start, windows = initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT)
+    start = initial_network(job)
+    windows = read_windows(*plan_samples(job, SILENT), SILENT)
     cpu = torch.device("cpu")
     with monkeypatch.context() as patch:  # The CPU stands in for the device.
         patch.setattr(torch, "device", lambda _: cpu)
         dataset = WindowDataset(job, start, windows, Compute(device, "fp32"))
-    network, seen = dataset.network(np.arange(4)), []
+    network = dataset.network(np.arange(4))
+    seen = []
     network.encoder.register_forward_pre_hook(lambda _, images: seen.extend(images))
     next(dataset.logits(network, np.arange(4)))
     assert seen[0].is_contiguous() == is_contiguous
-    assert all(each.is_contiguous() for each in network.parameters()) == is_contiguous
+    assert all(parameter.is_contiguous() for parameter in network.parameters()) == is_contiguous
 
 
 def test_a_window_that_glass_has_mostly_covered_is_taught_as_glass(job_for):
@@ -264,3 +268,20 @@ def test_a_window_that_glass_has_mostly_covered_is_taught_as_glass(job_for):
     for rng, shares in ((np.random.default_rng(0), (0.25, 0.75)), (None, (0, 0))):
         next(dataset.logits(network, tumour, rng))
         assert shares[0] <= (dataset.loss(says_glass, tumour) < 1).float().mean() <= shares[1]
+
+
+def test_a_network_tuned_for_cpus_keeps_the_same_weights_answers_and_gradients():
+    torch.manual_seed(0)
+    plain = timm.create_model("mobilenetv3_small_050", num_classes=3).eval()
+    tuned = copy.deepcopy(plain)
+    tune_for_cpu_bf16(tuned)
+    images = torch.randn(2, 3, 32, 32) * 50
+    answers = [plain(images), tuned(images)]
+    for answer in answers:
+        answer.sum().backward()
+    assert list(tuned.state_dict()) == list(plain.state_dict())
+    assert (answers[0] - answers[1]).norm() < 1e-4 * answers[0].norm()
+    for ours, theirs in zip(tuned.parameters(), plain.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() <= 1e-3 * theirs.grad.norm()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (tuned(images) - answers[0]).norm() < 0.2 * answers[0].norm()

@@ -57,7 +57,8 @@ def test_a_constant_feature_and_an_absent_class_leave_a_fit_finite():
 
 def test_a_row_of_several_classes_is_shared_among_them_as_the_fit_itself_would():
     features, labels = problem()
-    targets, everything = np.eye(3, dtype=bool)[labels], np.ones((1, 300))
+    targets = np.eye(3, dtype=bool)[labels]
+    everything = np.ones((1, 300))
     targets[(np.arange(300) >= 60) & (labels < 2)] = True, True, False
     found = answers(fit(features, targets, everything)[0, 0], features)
     shares = found * targets / (found * targets).sum(1, keepdims=True)

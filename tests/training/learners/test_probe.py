@@ -47,16 +47,15 @@ def test_the_card_keeps_the_window_the_choice_and_the_figures(trained):
 
 def test_a_class_that_weighs_more_is_answered_more(trained, table, tiny_model, tmp_path):
     settings = SETTINGS | {"unscored": True, "penalties": 1}
-    plain, eager = (
-        wsikit.train(table, tiny_model.folder, tmp_path / str(at), class_weights=it, **settings)
-        for at, it in enumerate((None, "Tumor=20"))
+    plain = wsikit.train(table, tiny_model.folder, tmp_path / "plain", **settings)
+    eager = wsikit.train(
+        table, tiny_model.folder, tmp_path / "eager", class_weights="Tumor=20", **settings
     )
     assert eager.model.card.training["class_weights"] == {"Tumor": 20}
-    tile, tumor = (
-        table.parent / read_rows(table)[0]["path"],
-        plain.model.card.classes.index("tumor"),
-    )
-    before, after = (wsikit.predict(tile, it.model, mpp=0.5).values for it in (plain, eager))
+    tile = table.parent / read_rows(table)[0]["path"]
+    tumor = plain.model.card.classes.index("tumor")
+    before = wsikit.predict(tile, plain.model, mpp=0.5).values
+    after = wsikit.predict(tile, eager.model, mpp=0.5).values
     assert after[0, tumor] > before[0, tumor]
     for wrong, message in (("tumour=2", "Did you mean 'tumor'"), ("2", "like stroma=2")):
         with pytest.raises(UsageError, match=message):
@@ -181,14 +180,15 @@ def test_a_folds_own_labels_have_no_bearing_on_its_answers(job_for):
     tables = job.cohort.labels[:, None] + rng.normal(0, 2, (4, 1, 48, 6))
     test = job.rounds[0].test
     samples = [
-        replace(each, label={"tumor": "stroma", "stroma": "tumor"}[each.label])
+        replace(sample, label={"tumor": "stroma", "stroma": "tumor"}[sample.label])
         if i in test
-        else each
-        for i, each in enumerate(job.cohort.samples)
+        else sample
+        for i, sample in enumerate(job.cohort.samples)
     ]
     swapped = replace(job, cohort=replace(job.cohort, samples=samples))
     first, second = (
-        held_out(each, lambda candidate: tables[candidate.stages[0]])[2] for each in (job, swapped)
+        held_out(labelled, lambda candidate: tables[candidate.stages[0]])[2]
+        for labelled in (job, swapped)
     )
     assert first.probabilities[test] == pytest.approx(second.probabilities[test], abs=5e-3)
     assert np.array_equal(first.uncertain[test], second.uncertain[test])
@@ -211,8 +211,9 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
 
 def test_a_window_that_is_mostly_glass_is_taught_as_the_class_that_is_no_tissue(job_for):
     job = job_for(mpp=0.5, views=2, augment="glass=1", non_tissue="stroma")
-    own, windows = job.cohort.labels, read_windows(*plan_samples(job, SILENT), SILENT)
+    labels = job.cohort.labels
+    windows = read_windows(*plan_samples(job, SILENT), SILENT)
     targets = Features(job, windows, FP32, SILENT).targets.argmax(2)
-    assert (targets[0] == own).all()
-    relabelled = targets[1:][:, own == job.card.classes.index("tumor")]
+    assert (targets[0] == labels).all()
+    relabelled = targets[1:][:, labels == job.card.classes.index("tumor")]
     assert 0.25 < np.mean(relabelled == job.card.classes.index("stroma")) < 0.75

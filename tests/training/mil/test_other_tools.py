@@ -77,8 +77,8 @@ def test_other_features_and_damaged_files_fail_alone(model, tumour, tmp_path):
     write_features(folder, "width", tumour[:, :8])
     rows = wsikit.classify(folder, model, tmp_path / "out")
     assert [row.status for row in rows] == ["failed", "ok", "failed", "no_tissue", *["failed"] * 2]
-    for at, words in {0: "conch_v1", 2: "NaN", 4: "HDF5", 5: "8 features"}.items():
-        assert words in rows[at].error
+    for row, words in {0: "conch_v1", 2: "NaN", 4: "HDF5", 5: "8 features"}.items():
+        assert words in rows[row].error
     assert "takes 16 features from uni_v1" in rows[0].error
 
 
@@ -144,7 +144,8 @@ def test_evaluate_knows_the_headings_of_the_training_table(tmp_path):
         table, features = write_cohort(tmp_path / name, patients=6, slides=2, seed=seed)
         return pd.read_csv(table).rename(columns={"slide_id": "scan", "patient": "who"}), features
 
-    (home, ours), (away, theirs) = site("home", 0), site("away", 1)
+    home, ours = site("home", 0)
+    away, theirs = site("away", 1)
     named = {"path_column": "scan", "patient_column": "who"}
     model = wsikit.train(home, out=tmp_path / "model", features=ours, **named, **QUICK).model
     metrics = wsikit.evaluate(away, model, tmp_path / "report", features=theirs).metrics

@@ -35,7 +35,7 @@ def augmented(text, pixels, relabels=False):
 def test_flips_and_turns_move_pixels_and_change_none(text, size_px, turns, mirrors):
     pixels = tissue_pixels(size_px)
     expected = {np.rot90(pixels, k)[:, ::step].tobytes() for k in turns for step in mirrors}
-    assert {each.tobytes() for each in augmented(text, pixels)} == expected
+    assert {window.tobytes() for window in augmented(text, pixels)} == expected
 
 
 def test_a_disc_stays_a_disc_when_an_oblong_window_rotates():
@@ -63,7 +63,8 @@ def test_stain_augmentation_leaves_glass_white():
 
 
 def test_the_remedies_for_imbalance_make_the_classes_equal():
-    labels, rng = np.array([0] * 7 + [1] * 2), np.random.default_rng(0)
+    labels = np.array([0] * 7 + [1] * 2)
+    rng = np.random.default_rng(0)
     over, under = (resample(labels, remedy, rng) for remedy in ("oversample", "undersample"))
     assert (np.bincount(labels[over]).tolist(), set(over)) == ([7, 7], set(range(9)))
     assert (np.bincount(labels[under]).tolist(), len(set(under))) == ([2, 2], 4)

@@ -109,7 +109,8 @@ class Regressions:
 
     def _starting_heads(self, shares: Tensor) -> Tensor:
         """Return heads that answer with the classes' shares, or that add nothing to the offsets."""
-        classes, width = len(self._truth), self._table.shape[1]
+        classes = len(self._truth)
+        width = self._table.shape[1]
         heads = self._table.new_zeros(len(shares), classes, width + 1)
         if self._offsets is None:
             class_shares = shares @ self._truth.T

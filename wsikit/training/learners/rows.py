@@ -101,3 +101,8 @@ def loss_weights(labels: Indices, balance: str) -> np.ndarray:
         return np.ones(len(labels))
     weights = 1 / np.bincount(labels)[labels]
     return weights / weights.mean()
+
+
+def held_out_weights(labels: Indices, balance: str) -> np.ndarray:
+    """Return the weights of held-out `labels`. Any balancing in training makes classes equal."""
+    return loss_weights(labels, "none" if balance == "none" else "weights")

@@ -16,28 +16,39 @@ from wsikit.training.mil.bags import Bags
 from wsikit.training.objectives import Objective
 
 _DROPOUT = 0.25
-# A bag that is never the same twice cannot be known by its mean features.
-_SHOWN_SHARE, _SHOWN_TILES = 0.7, 256
-_BAGS_SEEN, _LEAST_EPOCHS, _MOST_EPOCHS = 4000, 5, 20
+# A bag shows another part of its tiles each time, so it cannot be known by its mean features.
+_SHOWN_SHARE = 0.7
+_MAX_SHOWN_TILES = 256
+# Training shows about this many bags in all, so a small cohort gets more epochs.
+_BAGS_SHOWN = 4000
+_MIN_EPOCHS = 5
+_MAX_EPOCHS = 20
 _LEARNING_RATE = 1e-3
 
 
 class BagDataset:
-    """It learns from each bag's sample of tiles, and is scored on all of them."""
+    """Bags, as batches for gated attention (Ilse, Tomczak and Welling, ICML 2018).
+
+    The network learns from each bag's sample of tiles, and is scored on all of them.
+    """
 
     noun = "bags"
     batch_size = 4
 
     def __init__(self, job: Job, bags: Bags, objective: Objective) -> None:
-        self.rows = Rows(np.ones(len(bags), np.intp))
-        epochs = int(np.clip(_BAGS_SEEN // len(bags), _LEAST_EPOCHS, _MOST_EPOCHS))
-        self.defaults, self.loss = Defaults(epochs, _LEARNING_RATE), objective.losses
-        self._job, self._bags = job, bags
+        self.rows = Rows.one_each(len(bags))
+        epochs = int(np.clip(_BAGS_SHOWN // len(bags), _MIN_EPOCHS, _MAX_EPOCHS))
+        self.defaults = Defaults(epochs, _LEARNING_RATE)
+        self.loss = objective.losses
+        self._job = job
+        self._bags = bags
 
     def network(self, train: Indices) -> nn.Module:
-        dropout, outputs = self._job.settings.dropout, len(self._job.card.classes)
+        dropout = self._job.settings.dropout
+        if dropout is None:
+            dropout = _DROPOUT
         shape = SlideHead(features=self._bags.width)
-        head = GatedAttention(shape, outputs, _DROPOUT if dropout is None else dropout)
+        head = GatedAttention(shape, len(self._job.card.classes), dropout)
         head.centre, head.spread = self._bags.scaling(train)
         return head.to(self._bags.device)
 
@@ -47,14 +58,23 @@ class BagDataset:
         for start in range(0, len(rows), self.batch_size):
             batch = rows[start : start + self.batch_size]
             if rng is None:
-                outputs = [torch.cat(list(map(network, self._bags.blocks(it)))) for it in batch]
+                outputs_by_bag = [self._on_all_tiles(network, bag) for bag in batch]
             else:
-                shown = [_some(self._bags.sampled[bag], rng) for bag in batch]
+                shown = [_some_tiles(self._bags.sampled[bag], rng) for bag in batch]
                 joined = network(torch.cat(shown).to(self._bags.device))
-                outputs = joined.split(list(map(len, shown)))
-            yield torch.stack([each[:, 0].softmax(0) @ each[:, 1:] for each in outputs])
+                outputs_by_bag = joined.split([len(tiles) for tiles in shown])
+            yield torch.stack([_pooled(outputs) for outputs in outputs_by_bag])
+
+    def _on_all_tiles(self, network: nn.Module, bag: int) -> Tensor:
+        return torch.cat([network(block) for block in self._bags.blocks(bag)])
 
 
-def _some(tiles: Tensor, rng: np.random.Generator) -> Tensor:
-    size = min(max(round(_SHOWN_SHARE * len(tiles)), 1), _SHOWN_TILES)
-    return tiles[rng.choice(len(tiles), size, replace=False)]
+def _some_tiles(tiles: Tensor, rng: np.random.Generator) -> Tensor:
+    count = int(np.clip(round(_SHOWN_SHARE * len(tiles)), 1, _MAX_SHOWN_TILES))
+    return tiles[rng.choice(len(tiles), count, replace=False)]
+
+
+def _pooled(outputs: Tensor) -> Tensor:
+    """Return a bag's logits, from each tile's attention score and logits (tiles, 1 + classes)."""
+    attention = outputs[:, 0].softmax(0)
+    return attention @ outputs[:, 1:]

@@ -23,11 +23,14 @@ from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input
 
+# The most windows that are run, and cached, as one piece.
 _CHUNK_WINDOWS = {"cpu": 128, "mps": 256, "cuda": 1024}
+# Stands for the backbone's own pooling, since its stages are counted from 1.
+_OWN_POOLING = 0
 
 
 class Features:
-    """For each view of each window: the normalised one, then augmented ones, or else the raw one.
+    """A job's features for each view of each window, from which every candidate takes its own.
 
     One pass serves every candidate that pools stages. A chunk of windows is cached under a hash
     of its pixels and of all that is done to them, so a killed run loses one chunk.
@@ -35,81 +38,105 @@ class Features:
 
     def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
         views = _views(job, windows)
-        self.targets = np.tile(windows.rows.spread(job.targets), (len(views), 1, 1))
+        self.targets = _targets(job, windows, views)
         """bool (views, windows, classes): what each is taught as."""
-        if blank := job.card.non_tissue_classes:
-            is_glass = np.array([each.mostly_glass for each in views])
-            self.targets[is_glass] = [name == blank[0] for name in job.card.classes]
-        size = len(windows.pixels)
-        step = MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px)
-        step = min(max(step, 1), _CHUNK_WINDOWS[compute.device])
         self._by_stage: dict[int, np.ndarray] = {}
-        models = [
-            job.pretrained.headless(it, windows.preprocessing) for it in _passes(job.candidates)
-        ]
+        window_count = len(windows.pixels)
+        fitting_a_block = MAX_BLOCK_PIXELS // math.prod(windows.preprocessing.read_px)
+        chunk_size = min(max(fitting_a_block, 1), _CHUNK_WINDOWS[compute.device])
         with ExitStack() as engines:
-            passes = [Pass(model, compute, engines) for model in models]
-            for start in range(0, size, step):
-                rows = slice(start, start + step)
+            passes = []
+            for backbone in _backbones_to_run(job.candidates):
+                featurizer = job.pretrained.headless(backbone, windows.preprocessing)
+                passes.append(Pass(featurizer, compute, engines))
+            done = 0
+            for start in range(0, window_count, chunk_size):
+                rows = slice(start, start + chunk_size)
                 pixels = windows.pixels[rows]
                 digest = hashlib.sha256(pixels.data).digest()
                 for index, view in enumerate(views):
-                    for each in passes:
-                        self._keep(index, rows, each.features(pixels, digest, view.part(rows)))
-                    done = start * len(views) + (index + 1) * len(pixels)
-                    progress.advance("Features", done, size * len(views))
-
-    def _keep(self, view: int, rows: slice, by_stage: dict[int, np.ndarray]) -> None:
-        for stage, values in by_stage.items():
-            if stage not in self._by_stage:
-                shape = *self.targets.shape[:2], values.shape[1]
-                self._by_stage[stage] = np.empty(shape, np.float32)
-            self._by_stage[stage][view, rows] = values
+                    for backbone_pass in passes:
+                        by_stage = backbone_pass.features(pixels, digest, view.part(rows))
+                        self._keep(index, rows, by_stage)
+                    done += len(pixels)
+                    progress.advance("Features", done, window_count * len(views))
 
     def of(self, candidate: Backbone) -> np.ndarray:
-        """float32 (views, windows, width)."""
-        parts = [self._by_stage[stage] for stage in candidate.stages or [0]]
+        """Return the features that a candidate pools, float32 (views, windows, width)."""
+        parts = [self._by_stage[stage] for stage in candidate.stages or [_OWN_POOLING]]
         if candidate.pooling == "mean":
+            # Each stage was run for its means and then its deviations.
             parts = [part[..., : part.shape[2] // 2] for part in parts]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
+    def _keep(self, view: int, rows: slice, by_stage: dict[int, np.ndarray]) -> None:
+        views, windows, _ = self.targets.shape
+        for stage, values in by_stage.items():
+            if stage not in self._by_stage:
+                self._by_stage[stage] = np.empty((views, windows, values.shape[1]), np.float32)
+            self._by_stage[stage][view, rows] = values
 
-def _passes(candidates: Sequence[Backbone]) -> list[Backbone]:
-    passes = [each for each in candidates if not each.stages]
-    if stages := tuple(sorted({stage for each in candidates for stage in each.stages})):
-        passes.append(candidates[0].model_copy(update={"stages": stages, "pooling": "mean_std"}))
-    return passes
+
+def _backbones_to_run(candidates: Sequence[Backbone]) -> list[Backbone]:
+    """Return the candidates with their own pooling, and one that covers all the others' stages."""
+    backbones = [candidate for candidate in candidates if not candidate.stages]
+    stages = sorted({stage for candidate in candidates for stage in candidate.stages})
+    if stages:
+        covering = {"stages": tuple(stages), "pooling": "mean_std"}
+        backbones.append(candidates[0].model_copy(update=covering))
+    return backbones
 
 
 def _views(job: Job, windows: Windows) -> list[Changes]:
-    """A group whose stain cannot be fitted reaches the model raw, so some windows are raw here."""
-    settings, stains = job.settings, torch.from_numpy(windows.stains)
-    views, raw = [Changes(stains)], torch.eye(3).repeat(len(stains), 1, 1)
-    if not (settings.views or torch.equal(stains, raw)):
+    """Return the normalised view, and then the augmented ones or else a raw one.
+
+    A group whose stain cannot be fitted reaches the model raw, so training shows raw windows too.
+    In an augmented view, every second window is raw.
+    """
+    settings = job.settings
+    normalised = torch.from_numpy(windows.stains)
+    raw = torch.eye(3).repeat(len(normalised), 1, 1)
+    views = [Changes(normalised)]
+    if not settings.views and not torch.equal(normalised, raw):
         views.append(Changes(raw))
-    amounts, relabels = settings.augmentation, bool(job.card.non_tissue_classes)
+    relabels = bool(job.card.non_tissue_classes)
     for view in range(settings.views):
-        rng, some_raw = np.random.default_rng([settings.seed, view]), windows.stains.copy()
-        some_raw[view % 2 :: 2] = np.eye(3)
-        views.append(draw_changes(amounts, some_raw, windows.preprocessing, rng, relabels))
+        rng = np.random.default_rng([settings.seed, view])
+        stains = windows.stains.copy()
+        stains[view % 2 :: 2] = np.eye(3)
+        changes = draw_changes(settings.augmentation, stains, windows.preprocessing, rng, relabels)
+        views.append(changes)
     return views
 
 
+def _targets(job: Job, windows: Windows, views: list[Changes]) -> np.ndarray:
+    """Return each window's classes in each view. One that is now mostly glass is taught as that."""
+    targets = np.tile(windows.rows.spread(job.targets), (len(views), 1, 1))
+    if job.card.non_tissue_classes:
+        glass_class = job.card.non_tissue_classes[0]
+        is_glass = np.array([view.mostly_glass for view in views])
+        targets[is_glass] = [name == glass_class for name in job.card.classes]
+    return targets
+
+
 class Pass:
-    """One run of a backbone, whose output is split by stage. Stage 0 is its own pooling."""
+    """One run of a backbone, whose output is split by stage. Its own pooling is stage 0."""
 
     def __init__(self, featurizer: Model, compute: Compute, engines: ExitStack) -> None:
-        self._featurizer, self._compute, self._engines = featurizer, compute, engines
-        self._stages = featurizer.card.backbone.stages or (0,)
+        self._featurizer = featurizer
+        self._compute = compute
+        self._engines = engines
+        self._stages = featurizer.card.backbone.stages or (_OWN_POOLING,)
         self._widths: list[int] = []
         self._cache = FeatureCache()
 
     def network(self) -> Network:
-        """The engine calls this, and only if the cache lacks something."""
-        network, side = self._featurizer.network(), self._featurizer.preprocessing.input_px
+        """Build the network, and note its stages' widths. That waits until the cache misses."""
+        network = self._featurizer.network()
+        side = self._featurizer.preprocessing.input_px
         with torch.no_grad(), trying_input(self._featurizer.name, side):
             stages = network.encoder.by_stage(torch.zeros(1, 3, side, side))  # type: ignore[operator]
-        self._widths = [each.shape[1] for each in stages]
+        self._widths = [stage.shape[1] for stage in stages]
         return network
 
     def features(self, pixels: np.ndarray, digest: bytes, view: Changes) -> dict[int, np.ndarray]:
@@ -126,13 +153,14 @@ class Pass:
         )
 
     def _run(self, pixels: np.ndarray, view: Changes) -> list[np.ndarray]:
+        """Return the features of each stage. The engine normalises, but does not augment."""
         stains = view.stains.numpy()
-        if any(step is not None for step in view[1:]):
+        is_augmented = any(step is not None for step in view[1:])
+        if is_augmented:
             device = torch.device(self._compute.device)
             colours = view.to(device).apply(torch.from_numpy(pixels).to(device))
-            pixels = (
-                colours.mul_(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
-            )
-            stains = np.eye(3, dtype=np.float32)
+            as_bytes = colours.mul_(255).round_().byte()
+            pixels = as_bytes.permute(0, 2, 3, 1).contiguous().cpu().numpy()
+            stains = np.eye(3, dtype=np.float32)  # `apply` has normalised them already.
         output = self._engine.run(pixels, stains)
         return np.split(output, np.cumsum(self._widths)[:-1], axis=1)

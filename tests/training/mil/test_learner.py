@@ -43,7 +43,8 @@ def test_a_patients_bag_gets_one_answer_in_train_evaluate_and_classify(tmp_path,
     named = {"path_column": "Scan", "patient_column": "Donor code", "features": features}
     settings = {"mode": "mil", "epochs": 2, "slide_pooling": pooling, "task": task}
     trained = wsikit.train(frame, out=tmp_path / "out", **named, **settings)
-    reported, column = trained.predictions.to_frame(), "value" if task else "prob_tumor"
+    reported = trained.predictions.to_frame()
+    column = "value" if task else "prob_tumor"
     assert list(reported["patient"]) == ["p0-0", "p0-1"]
 
     results = tmp_path / "results"
@@ -75,8 +76,10 @@ def test_a_focus_is_found_in_bags_that_are_never_held_whole(tmp_path, monkeypatc
     monkeypatch.setattr(feature_files, "_BLOCK_VALUES", 16 * 70)
     rng = np.random.default_rng(0)
     files = [
-        write_features(tmp_path / "in", at, rng.permutation(bag(rng, 6 * (at % 2), tiles=150)))
-        for at in range(24)
+        write_features(
+            tmp_path / "in", slide, rng.permutation(bag(rng, 6 * (slide % 2), tiles=150))
+        )
+        for slide in range(24)
     ]
     frame = pd.DataFrame({"path": files, "label": ["normal", "tumor"] * 12})
     frame["split"] = ["test"] * 6 + ["train"] * 18
