@@ -7,7 +7,8 @@ import pytest
 import wsikit
 from tests.builders import glass, write_tiff
 from wsikit.errors import UsageError
-from wsikit.results.header import UNFAMILIAR, read_header, write_header
+from wsikit.results.flags import Flag
+from wsikit.results.header import read_header, write_header
 from wsikit.slides.synthetic import tissue_pixels
 
 TILE_MM = 0.064
@@ -59,7 +60,7 @@ def test_one_table_holds_slides_and_their_patients(results, tmp_path, cli):
     ("status", "change"),
     [
         ("partial", {"status": "partial", "unreadable_tiles": 1}),
-        ("unfamiliar", {"flags": [UNFAMILIAR]}),
+        ("unfamiliar", {"flags": [Flag.UNFAMILIAR]}),
         ("damaged", {}),
     ],
 )

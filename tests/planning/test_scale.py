@@ -9,7 +9,7 @@ import wsikit
 from tests import builders
 from tests.slides.making import reduced
 from wsikit.errors import UsageError, WsikitError
-from wsikit.planning.scale import DOUBTFUL_RESOLUTION
+from wsikit.results.flags import Flag
 from wsikit.slides.synthetic import tissue_pixels
 
 PIXELS = builders.tissue_on_glass()
@@ -20,9 +20,9 @@ def test_mpp_wins_over_a_writers_default_which_is_otherwise_flagged(tmp_path, ti
     given = wsikit.plan_tiles(wsikit.open_slide(path, mpp=0.5), tiny_model)
     assert given.source.mpp == (0.5, 0.5)
     assert given.notes == ("The file states 1 µm/px, and the given 0.5 µm/px is used.",)
-    assert DOUBTFUL_RESOLUTION in wsikit.plan_tiles(path, tiny_model).flags
+    assert Flag.DOUBTFUL_RESOLUTION in wsikit.plan_tiles(path, tiny_model).flags
     confirmed = wsikit.plan_tiles(wsikit.open_slide(path, mpp=1.0), tiny_model)
-    assert (confirmed.notes, DOUBTFUL_RESOLUTION in confirmed.flags) == ((), False)
+    assert (confirmed.notes, Flag.DOUBTFUL_RESOLUTION in confirmed.flags) == ((), False)
 
 
 def test_any_other_conflict_is_stated_and_rounding_is_none(tmp_path):
@@ -53,7 +53,7 @@ def test_tissue_that_is_far_coarser_than_mpp_says_is_flagged(
     field = reduced(tissue_pixels((1536, 1536)), coarser_by)
     path = builders.write_image(tmp_path / "a.bmp", np.tile(field, (3, 3, 1))[:768, :768])
     plan = wsikit.plan_tiles(wsikit.open_slide(path, mpp=0.5), tiny_model)
-    assert (DOUBTFUL_RESOLUTION in plan.flags) == is_flagged
+    assert (Flag.DOUBTFUL_RESOLUTION in plan.flags) == is_flagged
     assert ("mpp column" in " ".join(plan.notes)) == is_flagged
 
 

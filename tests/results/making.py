@@ -10,6 +10,7 @@ from wsikit.models.card import ModelCard
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.results.header import Provenance, Source
+from wsikit.results.kinds import kind_named
 from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -123,6 +124,6 @@ def make_scores(source, grid, values, card=TISSUES, kind="probabilities", readab
         flags=more.pop("flags", ()),
     )
     provenance = Provenance(model=card.name)
-    return TileScores(
-        plan, values, readable, kind, provenance, None if kind == "features" else card, **more
-    )
+    output_kind = kind_named(kind)
+    model_card = card if output_kind.takes_rule else None
+    return TileScores(plan, values, readable, output_kind, provenance, model_card, **more)

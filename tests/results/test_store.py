@@ -23,6 +23,8 @@ from tests.results.making import (
 from wsikit.errors import WsikitError
 from wsikit.results.drafts import sweep_drafts
 from wsikit.results.header import read_header
+from wsikit.results.kinds.features import FEATURES
+from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.store import open_result
 from wsikit.results.writer import ResultWriter, relabel
 from wsikit.slides.geometry import Box
@@ -40,7 +42,7 @@ def copy(stored, tmp_path):
 
 
 def start(path):
-    return ResultWriter(path, "probabilities", 2)
+    return ResultWriter(path, PROBABILITIES, 2)
 
 
 def two_tiles(values=((0, 0, 1), (0, 0, 1))):
@@ -202,7 +204,7 @@ def test_a_huge_slide_streams_into_a_few_files_in_little_memory(tmp_path):
     source = make_source(Box(0, 0, 200_000, 100_000))
     grid = lay_grid(source.region, None, TileSpec((448, 448)))
     tracemalloc.start()
-    with ResultWriter(tmp_path / "a.zarr", "features", len(grid)) as writer:
+    with ResultWriter(tmp_path / "a.zarr", FEATURES, len(grid)) as writer:
         for block in np.array_split(np.arange(len(grid)), 100):
             writer.add(block, np.tile(block[:, None], 128))
         writer.finish(make_scores(source, grid, np.zeros(len(grid)), kind="features"))

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.inference.cuda_transfer import CudaTransfer
+from wsikit.inference.cuda_transfer import CudaTransfer, Tensors
 from wsikit.inference.explaining import Explainer
 from wsikit.inference.forward import Forward
 from wsikit.inference.gpus import GPU_THREAD, is_out_of_memory, on_device, wording_gpu_errors
 from wsikit.interface.messages import Option
 from wsikit.models.model import Model
+from wsikit.models.outputs import ANSWER, Outputs, join_outputs
 from wsikit.models.sources.opaque import OwnModule
 
 _MAX_CPU_STREAMS = 8
@@ -90,43 +91,48 @@ class Engine:
         return self._forward
 
     def run(self, windows: NDArray[np.uint8], stains: NDArray[np.float32]) -> NDArray[np.float32]:
-        """(N, H, W, 3) windows, with one stain matrix or one each, give (N, outputs).
+        """Return the network's answer alone, as (N, columns). `outputs` has the arguments."""
+        return self.outputs(windows, stains)[ANSWER]
 
-        A tissue check adds a last column: the probability that the tissue is not the model's own.
-        """
-        output = self._run(windows, stains)
+    def outputs(self, windows: NDArray[np.uint8], stains: NDArray[np.float32]) -> Outputs:
+        """Return every output for (N, H, W, 3) windows, with one stain matrix or one each."""
+        outputs = self._run(windows, stains)
         # fp16 can overflow on any window, long after the first ones were checked.
-        if not np.isfinite(output).all():
+        if not _are_finite(outputs):
             self.pool.submit(self.forward.give_up_half).result()
-            output = self._run(windows, stains)
+            outputs = self._run(windows, stains)
         self.precision = self.forward.precision
-        if not np.isfinite(output).all():
+        if not _are_finite(outputs):
             raise WsikitError(
                 f"The model {self._name} returned NaN or infinity. Check its weights."
             )
-        return output
+        return outputs
 
-    def _run(self, windows: NDArray[np.uint8], stains: NDArray[np.float32]) -> NDArray[np.float32]:
-        infer = self._infer
+    def _run(self, windows: NDArray[np.uint8], stains: NDArray[np.float32]) -> Outputs:
         pixels = torch.from_numpy(windows)
         matrices = torch.from_numpy(stains).expand(len(windows), 3, 3)
         batches = zip(pixels.split(self.batch_size), matrices.split(self.batch_size), strict=True)
         if self._transfer:
-            launched = [self.pool.submit(self._transfer.send(infer, *each)) for each in batches]
-            outputs = [each.result()() for each in launched]
+            send = self._transfer.send
+            launched = [self.pool.submit(send(self._infer, *batch)) for batch in batches]
+            answered = [future.result()() for future in launched]
         else:
-            # The copy back is on the GPU's thread too, because MPS is not thread-safe.
-            queued = [self.pool.submit(lambda it: infer(*it).cpu(), it) for it in batches]
-            outputs = [each.result() for each in queued]
-        return np.concatenate([each.numpy() for each in outputs])
+            queued = [self.pool.submit(self._infer_to_cpu, *batch) for batch in batches]
+            answered = [future.result() for future in queued]
+        return join_outputs([_as_arrays(tensors) for tensors in answered])
+
+    def _infer_to_cpu(self, windows: torch.Tensor, stains: torch.Tensor) -> Tensors:
+        """Infer, and copy back on the same thread, because MPS is not thread-safe."""
+        return {name: values.cpu() for name, values in self._infer(windows, stains).items()}
 
     @torch.inference_mode()
-    def _infer(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+    def _infer(self, windows: torch.Tensor, stains: torch.Tensor) -> Tensors:
+        """Run one batch, in parts if the GPU has no room for all of it."""
         if len(windows) <= self.batch_size:
             try:
-                output = self.forward(windows, stains)
+                outputs = self.forward(windows, stains)
                 self._grow()
-                return output
+                return outputs
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -137,7 +143,8 @@ class Engine:
                     ) from None
             self._shrink(len(windows) // 2)
         parts = zip(windows.split(self.batch_size), stains.split(self.batch_size), strict=True)
-        return torch.cat([self._infer(*part) for part in parts])
+        answered = [self._infer(*part) for part in parts]
+        return {name: torch.cat([part[name] for part in answered]) for name in answered[0]}
 
     def _shrink(self, size: int) -> None:
         if size < self._least_size:
@@ -152,6 +159,14 @@ class Engine:
         self._fitted += 1
         if self.batch_size < self.full_batch_size and self._fitted >= self._patience:
             self.batch_size, self._fitted = min(2 * self.batch_size, self.full_batch_size), 0
+
+
+def _as_arrays(tensors: Tensors) -> Outputs:
+    return {name: values.numpy() for name, values in tensors.items()}
+
+
+def _are_finite(outputs: Outputs) -> bool:
+    return all(np.isfinite(values).all() for values in outputs.values())
 
 
 def _start_streams(streams: int, threads_each: int) -> ThreadPoolExecutor:

@@ -64,7 +64,8 @@ class Forward:
         self.precision = self._precision
         """What has run, such as `fp16`, or `fp16+fp32` if half precision was given up midway."""
 
-    def __call__(self, windows: torch.Tensor, stains: torch.Tensor) -> torch.Tensor:
+    def __call__(self, windows: torch.Tensor, stains: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Return the network's outputs by name, on its device."""
         windows = windows.to(self._device)
         images = self._preprocess(windows, stains.to(self._device))
         features = self.encode(images)
@@ -75,8 +76,7 @@ class Forward:
                 self.give_up_half()
                 features = self.encode(images)
             self._checked += len(sample)
-        answer, check = self._network.answer(features), self._network.check
-        return answer if check is None else torch.cat([answer, check(features).sigmoid()], 1)
+        return self._network.outputs(features)
 
     def encode(self, images: torch.Tensor) -> torch.Tensor:
         if self._compiled:

@@ -8,6 +8,7 @@ import numpy as np
 from wsikit.errors import UsageError
 from wsikit.models.card import Calibration, TissueCheck
 from wsikit.models.model import Model
+from wsikit.models.outputs import ANSWER, UNFAMILIARITY, Outputs
 
 
 def ensemble(models: Sequence[Model]) -> Model:
@@ -20,7 +21,7 @@ def ensemble(models: Sequence[Model]) -> Model:
     if len({model.digest for model in models}) < len(models):
         raise UsageError("One model is in the ensemble twice. Give each once.")
     for model in models:
-        if model.kind != "probabilities":
+        if not model.classifies_tiles:
             raise UsageError(f"{model.name} gives tiles no probabilities, so it cannot vote.")
         if set(model.card.classes) != set(first.card.classes):
             raise UsageError(
@@ -50,15 +51,19 @@ def ensemble(models: Sequence[Model]) -> Model:
     return Model(joint, digest, _no_network, voters=tuple(models))
 
 
-def mean_vote(model: Model, votes: Sequence[np.ndarray]) -> np.ndarray:
-    """The model's (tiles, outputs) from those of each of its members."""
+def mean_vote(model: Model, votes: Sequence[Outputs]) -> Outputs:
+    """Return a model's outputs for some tiles, from those of each of its members."""
     if not model.voters:
         return votes[0]
-    orders = ([*map(each.card.classes.index, model.card.classes)] for each in model.voters)
-    mean = np.mean([vote[:, order] for vote, order in zip(votes, orders, strict=True)], axis=0)
-    checked = zip(votes, model.voters, strict=True)
-    checks = [vote[:, -1] for vote, each in checked if each.card.tissue_check]
-    return np.column_stack([mean, np.mean(checks, axis=0)]) if checks else mean
+    in_joint_order = []
+    for voter, vote in zip(model.voters, votes, strict=True):
+        columns = [voter.card.classes.index(name) for name in model.card.classes]
+        in_joint_order.append(vote[ANSWER][:, columns])
+    outputs = {ANSWER: np.mean(in_joint_order, axis=0)}
+    checks = [vote[UNFAMILIARITY] for vote in votes if UNFAMILIARITY in vote]
+    if checks:
+        outputs[UNFAMILIARITY] = np.mean(checks, axis=0)
+    return outputs
 
 
 def _joint_check(checks: Sequence[TissueCheck]) -> TissueCheck:

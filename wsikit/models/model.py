@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from wsikit.interface.keywords import public
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, StainMethod, tile_card
@@ -147,13 +147,14 @@ class Model:
         return self.card.preprocessing
 
     @property
-    def kind(self) -> Literal["probabilities", "values", "attention", "evidence", "features"]:
-        """What it gives each tile."""
-        if not self.card.classes:
-            return "features"
-        if self.card.slide_head:
-            return "attention" if self.card.slide_head.pooling == "attention" else "evidence"
-        return "values" if self.card.outcome else "probabilities"
+    def is_headless(self) -> bool:
+        """Whether it is a backbone alone, which gives features and has no classes."""
+        return not self.card.classes
+
+    @property
+    def classifies_tiles(self) -> bool:
+        """Whether it gives each tile a probability for each class."""
+        return not (self.is_headless or self.card.slide_head or self.card.outcome)
 
     @property
     def members(self) -> tuple["Model", ...]:

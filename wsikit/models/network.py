@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from wsikit.errors import WsikitError
 from wsikit.models.card import Backbone
+from wsikit.models.outputs import ANSWER, UNFAMILIARITY
 from wsikit.models.plain_cnns import LAYOUTS, plain_cnn
 from wsikit.models.registry import BACKBONES
 from wsikit.models.sources import checkpoints
@@ -95,6 +96,13 @@ class Network(nn.Module):
         """Calibrated probabilities from the encoder's output, or else features; float32."""
         output = self.head(features.float())
         return output if self.temperature is None else (output / self.temperature).softmax(1)
+
+    def outputs(self, features: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Return all that the network gives for the encoder's output, by name; float32."""
+        outputs = {ANSWER: self.answer(features)}
+        if self.check is not None:
+            outputs[UNFAMILIARITY] = self.check(features).sigmoid()[:, 0]
+        return outputs
 
 
 def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True) -> Encoder:

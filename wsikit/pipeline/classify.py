@@ -99,7 +99,7 @@ def classify(
     ('ok', True)
     """
     chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
-    if chosen.kind == "features":
+    if chosen.is_headless:
         raise UsageError(f"{chosen.name} has no head, so it gives no labels. Use embed.")
     compute = Compute(device, precision, batch_size)
     place = WorkerOptions(workers, scheduler, timeout_s)

@@ -67,7 +67,7 @@ def embed(
     compute = Compute(device, precision, batch_size)
     where = WorkerOptions(workers, scheduler, timeout_s)
     selection = select(inputs, region)
-    if not (isinstance(model, Model) and model.kind == "features"):
+    if not (isinstance(model, Model) and model.is_headless):
         model = feature_model(model, tile_px, target_mpp, input_px, stain)
     elif (tile_px, target_mpp, input_px) != (None, None, None):
         raise UsageError(f"{model.name} has its window already. Give a backbone's name instead.")

@@ -147,7 +147,7 @@ class _Layout:
     def of(
         cls, marker: Marker, ratio: str | Iterable[str], near: str | Iterable[str], distance: float
     ) -> "_Layout":
-        if marker.kind not in ("probabilities", "clusters") or not marker.tile_px:
+        if not marker.output_kind.has_classes or not marker.tile_px:
             raise UsageError(
                 f"{marker.model} made no map of classes to measure. Give the {Option('out')} of "
                 "`wsikit classify` with a model of tiles, or of `wsikit cluster`."

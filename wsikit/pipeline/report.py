@@ -27,7 +27,8 @@ from wsikit.pipeline.summary import (
     write_summary,
 )
 from wsikit.results.rules import Rule
-from wsikit.results.wording import format_area, format_value, headline, score_line
+from wsikit.results.units import format_area, format_value
+from wsikit.results.wording import headline, score_line
 
 if TYPE_CHECKING:
     from wsikit.results.table import TileTable
@@ -65,7 +66,7 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
     by_name = rows_by_name(folder, marker)
     rows = list(by_name.values())
     writers = {SUMMARY: partial(write_summary, folder, marker, rows)}
-    if report and marker.kind != "features":
+    if report and marker.output_kind.takes_rule:
         entries = folder.entries()
         waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - by_name]
         patients, pooling = label_patients([*rows, *waiting], marker)
@@ -106,26 +107,27 @@ def _picture_path(folder: Folder, store: Path) -> Path:
     return folder.private / "pictures" / f"{store.stem}.webp"
 
 
-def _redraw_rankings(folder: Folder, rows: Sequence[Row]) -> None:
-    """Draw again, once, the pictures that release 0.2.0 captioned as attention that they lack."""
-    from wsikit.results.pictures.captions import is_ranking
+def _redraw_old_pictures(folder: Folder, rows: Sequence[Row]) -> None:
+    """Draw again, once, the pictures that an earlier release drew wrongly."""
     from wsikit.results.writer import redraw
 
     done = folder.private / "rankings-redrawn"
     if done.exists():
         return
-    redrawn = False
+    has_redrawn = False
+    sound_kinds = set()  # A folder's results are all of one model, so one speaks for its kind.
     for row in rows:
-        if row.header is None or row.header.kind != "attention":
+        if row.header is None or row.header.kind in sound_kinds:
             continue
         with suppress(WsikitError):
             result = row.open()
-            if not is_ranking(result):
-                return  # A folder's results are all of one model.
+            if not result.kind.is_drawn_wrongly(result):
+                sound_kinds.add(row.header.kind)
+                continue
             _picture_path(folder, result.path).unlink(missing_ok=True)
             redraw(result)
-            redrawn = True
-    if redrawn:
+            has_redrawn = True
+    if has_redrawn:
         done.touch()
 
 
@@ -137,7 +139,7 @@ def _write_report(
     pooling: str,
     waiting: int,
 ) -> None:
-    _redraw_rankings(folder, rows)
+    _redraw_old_pictures(folder, rows)
     headers = [row.header for row in rows if row.header]
     rules = sorted({header.rule for header in headers if header.rule} or [str(marker.rule)])
     page = load_template(Path(__file__).with_name("report.html.jinja")).stream(
@@ -172,15 +174,14 @@ def _patient_outcome(patient: Patient) -> str:
 
 
 def _map_captions(rows: Sequence[Row]) -> list[str]:
-    """Return a sentence for each kind of map that a slide-level model has drawn in the folder."""
-    from wsikit.results.pictures.captions import map_sentence
-
+    """Return a sentence for each kind of map in the folder that needs one."""
     examples = {row.header.kind: row for row in rows if row.header}
     sentences = []
-    for kind in sorted(examples.keys() & {"attention", "evidence"}):
+    for _, row in sorted(examples.items()):
         with suppress(WsikitError):
-            sentences.append(map_sentence(examples[kind].open()))
-    return sentences
+            result = row.open()
+            sentences.append(result.kind.map_sentence(result))
+    return list(filter(None, sentences))
 
 
 def _urgency(row: Row) -> tuple[int, bool]:

@@ -17,6 +17,7 @@ from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.results.header import Header, read_header
+from wsikit.results.kinds import kind_named
 from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
@@ -161,9 +162,11 @@ def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    marker = require_marker(folder := Folder(Path(out)))
+    folder = Folder(Path(out))
+    marker = require_marker(folder)
     columns, lines = _table(marker, list(rows_by_name(folder, marker).values()))
     numbers = [name for name in columns if name.startswith(("area_", "confidence", "value"))]
+    numbers += marker.output_kind.totals
     return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
@@ -202,31 +205,58 @@ def write_summary(folder: Folder, marker: Marker, rows: Sequence[Row]) -> None:
 
 
 def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[list[object]]]:
-    """Areas in mm² and in pixels never share a column."""
-    units = sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
-    classes = marker.classes if marker.kind in ("probabilities", "clusters") else []
-    areas = [(unit, name) for unit in units for name in classes]
+    """Return the headings of summary.csv, and its lines."""
+    kind = marker.output_kind
+    classes = marker.classes if kind.has_classes else []
+    # Areas in mm² and in pixels never share a column.
+    areas = [(unit, name) for unit in area_units(rows) for name in classes]
     columns = ["slide", "status", "label", "tiles", "result", "error", "model"]
     columns += [f"area_{unit}_{name}" for unit, name in areas]
     columns += ["confidence", "rule", "flags", "patient", "path"]
-    has_regions = any(row.region for row in rows)
+    if any(row.region for row in rows):
+        columns += REGION
+    columns += ["organ", "value", "notes", *kind.totals]
 
-    def cells(row: Row) -> list[object]:
-        header = row.header
-        line: list[object] = [row.slide, row.status, row.label, row.tiles]
-        line += [row.result and row.result.name, row.error and with_flags(row.error), marker.model]
-        for unit, name in areas:
-            measured = header and header.area_unit == unit
-            line.append(_rounded(header.areas.get(name)) if header and measured else None)
-        if header:
-            line += [_rounded(header.confidence), header.rule, "; ".join(header.flags)]
-        else:
-            line += [None] * 3
-        region = (row.region or [None] * 4) if has_regions else []
-        line += [row.patient, str(row.path), *region]
-        return [*line, marker.organ, significant(row.value), " ".join(row.notes)]
+    def line(row: Row) -> list[object]:
+        cells = _cells(row, marker)
+        return [cells.get(column) for column in columns]
 
-    return columns + list(REGION) * has_regions + ["organ", "value", "notes"], map(cells, rows)
+    return columns, map(line, rows)
+
+
+def _cells(row: Row, marker: Marker) -> dict[str, object]:
+    """Return what a row has for summary.csv, by heading."""
+    cells: dict[str, object] = {
+        "slide": row.slide,
+        "status": row.status,
+        "label": row.label,
+        "tiles": row.tiles,
+        "result": row.result and row.result.name,
+        "error": row.error and with_flags(row.error),
+        "model": marker.model,
+        "patient": row.patient,
+        "path": str(row.path),
+        "organ": marker.organ,
+        "value": significant(row.value),
+        "notes": " ".join(row.notes),
+    }
+    if row.region:
+        cells.update(zip(REGION, row.region, strict=True))
+    header = row.header
+    if header is not None:
+        cells["confidence"] = _rounded(header.confidence)
+        cells["rule"] = header.rule
+        cells["flags"] = "; ".join(header.flags)
+        for name, area in header.areas.items():
+            cells[f"area_{header.area_unit}_{name}"] = _rounded(area)
+        for name in marker.output_kind.totals:
+            cells[name] = _rounded(header.totals.get(name))
+    return cells
+
+
+def area_units(rows: Iterable[Row]) -> list[str]:
+    """Return the units that the rows' areas are in, and mm² if no row has any."""
+    return sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
 
 
 def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
@@ -235,10 +265,11 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
     store = entry.store(out)
     try:
         header = read_header(store)
+        kind_named(header.kind, store)  # It refuses a kind that this release cannot describe.
     except WsikitError as error:
         return row_of(entry, out, str(error))
-    changed = header.source.fingerprint != entry.fingerprint
-    if changed or marker.changed(header.provenance.settings):
+    is_other_file = header.source.fingerprint != entry.fingerprint
+    if is_other_file or marker.changed(header.provenance.settings):
         stale = (
             f"{store.name} is of an earlier file or settings. Replace it with "
             f"{Option('overwrite', True)}."

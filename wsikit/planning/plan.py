@@ -14,12 +14,16 @@ from wsikit.files.pages import PICTURE_PX, captioned
 from wsikit.models.card import Preprocessing
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.options import TileOptions
+from wsikit.results.flags import Flag
 from wsikit.results.header import Source
+from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 from wsikit.stain.kinds import OtherStain
 from wsikit.tiling.grid import TileGrid, blocks
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, window_boxes
+
+_TILE_OUTLINE = 0, 110, 80
 
 
 class Feed(NamedTuple):
@@ -74,7 +78,7 @@ class TilePlan:
     tissue: TissueMask | None = None
     thumbnail: np.ndarray | None = None
     quality: dict[str, float | None] = field(default_factory=dict)
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     options: TileOptions = field(default_factory=TileOptions)
     """What `plan_tiles` was given, for the scores to record."""
     notes: tuple[str, ...] = ()
@@ -89,14 +93,20 @@ class TilePlan:
     def _repr_html_(self) -> str | None:
         if self.thumbnail is None:
             return None
-        frame = self.tissue.box if self.tissue else self.source.region
+        frame = self.thumbnail_box
         picture = Image.fromarray(self.thumbnail)
         picture.thumbnail((PICTURE_PX, PICTURE_PX))
-        pen, scale = ImageDraw.Draw(picture), np.divide(picture.size, frame[2:])
+        pen = ImageDraw.Draw(picture)
+        scale = np.divide(picture.size, frame[2:])
         for box in self.boxes_level0:
             corner = (box[:2] - frame[:2]) * scale
-            pen.rectangle([*corner, *(corner + box[2:] * scale)], outline=(0, 110, 80))
+            pen.rectangle([*corner, *(corner + box[2:] * scale)], outline=_TILE_OUTLINE)
         return captioned(picture, self)
+
+    @property
+    def thumbnail_box(self) -> Box:
+        """The part of the slide that the thumbnail shows."""
+        return self.tissue.box if self.tissue else self.source.region
 
     @property
     def boxes_level0(self) -> np.ndarray:
@@ -125,7 +135,8 @@ class TilePlan:
         return replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))
 
     def with_stain(self, stain: GroupStain) -> Self:
-        return replace(self, feeds=tuple(it._replace(stain=stain) for it in self.feeds))
+        """Return the same plan with this stain fit for every network."""
+        return replace(self, feeds=tuple(feed._replace(stain=stain) for feed in self.feeds))
 
     def block(self, tiles: np.ndarray, member: int = 0) -> Block:
         """These tiles, as one of the model's networks is to see them."""

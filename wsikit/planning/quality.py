@@ -6,7 +6,8 @@ import numpy as np
 
 from wsikit.planning import sharpness
 from wsikit.planning.plan import TilePlan
-from wsikit.results.wording import format_area
+from wsikit.results.flags import Flag
+from wsikit.results.units import format_area
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
 from wsikit.tiling.folds import find_folds
@@ -15,16 +16,14 @@ from wsikit.tiling.strokes import shows_a_line
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, read_boxes
 
-UNFITTED = "stain not fitted"
-
 _FINE_PATCHES, _FINE_PATCH_PX = 32, 128
 _COARSEST_FINE_MPP = 0.6
 _GROSS_PATCHES, _GROSS_PATCH_PX, _LEAST_GROSS_PATCH_PX = 64, 48, 32
-_LIMITS: dict[str, dict[str, float]] = {
-    "blur": {"blurred_fraction": 0.3, "grossly_blurred_fraction": 0.1},
-    "fold": {"folded_mm2": 0},
-    "pen": {"pen_fraction": 0.02, "inked_tissue_fraction": 0},
-    "stain far from target": {"stain_angle_degrees": 20, "stain_strength_ratio": 3},
+_LIMITS: dict[Flag, dict[str, float]] = {
+    Flag.BLUR: {"blurred_fraction": 0.3, "grossly_blurred_fraction": 0.1},
+    Flag.FOLD: {"folded_mm2": 0},
+    Flag.PEN: {"pen_fraction": 0.02, "inked_tissue_fraction": 0},
+    Flag.STAIN_FAR_FROM_TARGET: {"stain_angle_degrees": 20, "stain_strength_ratio": 3},
 }
 
 Quality = dict[str, float | None]
@@ -50,13 +49,14 @@ def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
         for flag, limits in _LIMITS.items()
         if any((quality[name] or 0) > limit for name, limit in limits.items())
     ]
-    if plan.tissue and "pen" not in flags:
+    if plan.tissue and Flag.PEN not in flags:
         length_um = slide.mpp and max(np.multiply(plan.tissue.box[2:], slide.mpp))
-        flags += ["pen"] * shows_a_line(plan.tissue.thumbnail, plan.tissue.mask, length_um)
+        if shows_a_line(plan.tissue.thumbnail, plan.tissue.mask, length_um):
+            flags.append(Flag.PEN)
     if len(plan.grid) and plan.stain.unfitted_because:
-        flags.append(UNFITTED)
+        flags.append(Flag.STAIN_NOT_FITTED)
     if plan.other_stain:
-        flags.append("not H&E")
+        flags.append(Flag.NOT_H_AND_E)
     return replace(plan, quality=quality, flags=tuple(flags)).with_notes(*_notes(quality))
 
 

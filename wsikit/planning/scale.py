@@ -3,12 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
+from wsikit.results.flags import Flag
 from wsikit.slides import resolution
 from wsikit.slides.slide import Slide
 from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.windows import read_boxes
-
-DOUBTFUL_RESOLUTION = "doubtful resolution"
 
 # The glass of a whole mount is 75 × 50 mm, and of the largest 150 × 100.
 _LONGEST_TISSUE_MM = 150
@@ -26,7 +25,7 @@ _JUDGED_SHARE = 0.25
 _ADVICE = "Give each slide its own resolution, in the mpp column of a table."
 
 
-def resolution_doubts(slide: Slide, grid: TileGrid) -> tuple[list[str], list[str]]:
+def resolution_doubts(slide: Slide, grid: TileGrid) -> tuple[list[Flag], list[str]]:
     """Return the flags and the notes for a resolution that is a default, or that looks absurd."""
     if slide.mpp is None:
         return [], []
@@ -45,7 +44,8 @@ def resolution_doubts(slide: Slide, grid: TileGrid) -> tuple[list[str], list[str
             f"At {used} the tissue has a fine grain and no nuclei, so its pixels may be several "
             f"times as wide. {_ADVICE}"
         )
-    return ([DOUBTFUL_RESOLUTION] if notes or is_default else []), notes
+    flags = [Flag.DOUBTFUL_RESOLUTION] if notes or is_default else []
+    return flags, notes
 
 
 def is_too_fine(slide: Slide, grid: TileGrid) -> bool:

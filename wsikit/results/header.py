@@ -1,7 +1,6 @@
 """What a result says about itself. Reading it is one small JSON file, and no array."""
 
 import json
-import operator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -19,6 +18,7 @@ from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.files.documents import read_json, refuse_newer
 from wsikit.interface.messages import Option
+from wsikit.results.flags import Flag
 from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 
@@ -28,17 +28,14 @@ if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
-_EVIDENCE_FORMAT = 3
-"""Only a result of evidence has it, so release 0.2.0 still opens the other kinds."""
-UNFAMILIAR = "unfamiliar tissue"
-"""The flag of a slide that does not look like the model's organ, and so gets no diagnosis."""
+_NEWEST_FORMAT = 3
+"""A result has the format of its kind of output, and this is the highest of those."""
 
-Kind = Literal["probabilities", "attention", "evidence", "features", "values", "clusters"]
 Status = Literal["ok", "no_tissue", "partial"]
 Coordinates = Literal["level0", "um", "none"]
 
-REGION_ONLY, NOT_VALIDATED = "region only", "not validated"
-"""Flags that qualify the answer itself, and so stand in the headline too."""
+# A later release may store a flag that this one lacks. It is then shown as it is.
+_StoredFlag = Annotated[Flag | str, Field(union_mode="left_to_right")]
 _OUTLINE_POINTS = 4000
 
 
@@ -65,10 +62,10 @@ class Source(_Record):
     mpp: tuple[float, float] | None
     patient: str | None = None  # from the user's table, so that corrections keep their patient
     outline: str | None = None  # WKT in level-0 pixels, if only the tiles inside it were taken
-    from_features: Annotated[bool, Field(exclude_if=operator.not_)] = False  # and not from pixels
-    scans: Annotated[tuple[Scan, ...], Field(exclude_if=operator.not_)] = ()
+    from_features: bool = False  # and not from pixels
+    scans: tuple[Scan, ...] = ()
     # A feature file may place its tiles in µm, which then stand for pixels, or not at all.
-    coordinates: Annotated[Coordinates, Field(exclude_if="level0".__eq__)] = "level0"
+    coordinates: Coordinates = "level0"
 
     @property
     def part(self) -> Box | None:
@@ -76,13 +73,17 @@ class Source(_Record):
         return None if self.region == self.bounds else self.region
 
     def outlined(self, shape: "Geometry") -> Self:
-        """A header stays small, so an intricate outline is kept a little wider and smoother."""
+        """Return the same source with an outline.
+
+        A header stays small, so an intricate outline is kept a little wider and smoother.
+        """
         import shapely
 
-        kept, slack = shape, 1.0
+        kept = shape
+        slack_px = 1.0
         while shapely.get_num_coordinates(kept) > _OUTLINE_POINTS:
-            slack *= 4
-            kept = shape.simplify(slack).buffer(slack, quad_segs=1).simplify(slack)
+            slack_px *= 4
+            kept = shape.simplify(slack_px).buffer(slack_px, quad_segs=1).simplify(slack_px)
         return self.model_copy(update={"outline": shapely.to_wkt(kept, rounding_precision=1)})
 
     @classmethod
@@ -119,12 +120,13 @@ class SharedSettings(_Record):
     algorithm: int | None = None
 
     def changed(self, other: "SharedSettings") -> list[str]:
+        """Return the names of the shared settings that differ in `other`."""
         shared = SharedSettings.model_fields
         return [key for key in shared if getattr(self, key) != getattr(other, key)]
 
     @model_serializer(mode="wrap")
     def _only_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: it for key, it in dump(self).items() if key in self.model_fields_set}
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
 
 
 class SlideSettings(SharedSettings):
@@ -160,7 +162,7 @@ class Header(_Record):
     """Everything in a result but its arrays and its model's card."""
 
     format_version: int = FORMAT_VERSION
-    kind: Kind
+    kind: str  # the name of an `OutputKind`
     status: Status
     source: Source
     provenance: Provenance
@@ -170,24 +172,25 @@ class Header(_Record):
     rule: str | None = None
     verdict: Verdict | None = None
     areas: dict[str, float] = {}  # per class, in `area_unit`
+    totals: dict[str, float | None] = {}  # figures of the whole slide, which its kind names
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
-    flags: list[str] = []
-    notes: Annotated[list[str], Field(exclude_if=operator.not_)] = []  # left out or overruled
+    flags: list[_StoredFlag] = []
+    notes: list[str] = []  # left out or overruled
     organ: str | None = None  # the model's
     # From a model of patients: the few rows of its head's outputs that stand for all the tiles.
-    bag: Annotated[list[list[float]] | None, Field(exclude_if=operator.not_)] = None
+    bag: list[list[float]] | None = None
 
     @property
     def is_unfamiliar(self) -> bool:
-        return UNFAMILIAR in self.flags
+        return Flag.UNFAMILIAR in self.flags
 
     @model_validator(mode="after")
     def _flag_region(self) -> Self:
-        """Here, so that a result from before there was such a flag gets it too."""
+        """Flag a result of part of a slide, even one that was stored before there was this flag."""
         is_part = self.source.part or self.source.outline or self.provenance.settings.outlined
-        if is_part and REGION_ONLY not in self.flags:
-            self.flags.append(REGION_ONLY)
+        if is_part and Flag.REGION_ONLY not in self.flags:
+            self.flags.append(Flag.REGION_ONLY)
         return self
 
     @property
@@ -200,11 +203,10 @@ class Header(_Record):
 
     @property
     def confidence(self) -> float | None:
-        return (
-            self.verdict.confidence
-            if self.verdict and self.label and self.verdict.scores and not self.is_unfamiliar
-            else None
-        )
+        """The figure behind a class's label. A value and a withheld label have none."""
+        if self.verdict and self.label and self.verdict.scores and not self.is_unfamiliar:
+            return self.verdict.confidence
+        return None
 
     @property
     def area_unit(self) -> Literal["mm2", "px"]:
@@ -212,11 +214,12 @@ class Header(_Record):
 
 
 def read_header(path: Path) -> Header:
+    """Return the header of the store at `path`."""
     stored = _stored(path)
     if stored is None:
         problem = "is not a wsikit result" if path.exists() else "does not exist"
         raise WsikitError(f"{path} {problem}. Name a .zarr folder that wsikit classify wrote.")
-    refuse_newer(path, stored, _EVIDENCE_FORMAT)
+    refuse_newer(path, stored, _NEWEST_FORMAT)
     try:
         return Header.model_validate(stored)
     except ValidationError as error:
@@ -227,8 +230,6 @@ def write_header(path: Path, header: Header) -> None:
     """Write the store's root group: the header, and the way to the heatmap for other tools."""
     if header.format_version < 2 and (header.rule or "").startswith("focus"):
         header = header.model_copy(update={"format_version": 2})  # Format 1 has no such rule.
-    if header.kind == "evidence":
-        header = header.model_copy(update={"format_version": _EVIDENCE_FORMAT})
     root = {
         "zarr_format": 3,
         "node_type": "group",
@@ -245,7 +246,7 @@ def damaged(path: Path) -> WsikitError:
 
 
 def _signposts(path: Path) -> dict[str, Any]:
-    """The root is an OME-Zarr image whose one level is the heatmap's."""
+    """Return the root's attributes for other tools: an OME-Zarr image of the heatmap, if any."""
     if not (path / "heatmap").exists():
         return {"about": "A wsikit result with no image. Each tile is a row of tiles/features."}
     ome = read_json(path / "heatmap" / "zarr.json")["attributes"]["ome"]
@@ -254,6 +255,7 @@ def _signposts(path: Path) -> dict[str, Any]:
 
 
 def _stored(path: Path) -> dict[str, Any] | None:
+    """Return a store's header as it is stored, or `None` if the folder has none."""
     try:
         return dict(read_json(path / "zarr.json")["attributes"]["wsikit"])
     except (WsikitError, ValueError, KeyError, TypeError):

@@ -13,8 +13,10 @@ from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard
 from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header
+from wsikit.results.kinds import kind_named
+from wsikit.results.kinds.features import FEATURES
+from wsikit.results.notebook import ViewableTable
 from wsikit.results.table import Explanation, Placed
-from wsikit.results.viewing import ViewableTable
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.scattered import ScatteredGrid
@@ -41,8 +43,8 @@ def open_result(path: str | PathLike[str]) -> "Result":
 
 
 def as_one_bag(results: Sequence["Result"]) -> "Result":
-    """The first of a patient's results, changed to be judged by the tiles of them all."""
-    rows = [row for each in results for row in each.header.bag or ()]
+    """Return the first of a patient's results, changed to be judged by the tiles of them all."""
+    rows = [row for result in results for row in result.header.bag or ()]
     return Result(results[0].path, results[0].header.model_copy(update={"bag": rows}))
 
 
@@ -74,6 +76,7 @@ class Result(ViewableTable):
     def __init__(self, path: Path, header: Header) -> None:
         self.path = path
         self.header = header
+        self.kind = kind_named(header.kind, path)
 
     @property
     def title(self) -> str:
@@ -82,8 +85,7 @@ class Result(ViewableTable):
     @cached_property
     def card(self) -> ModelCard:  # type: ignore[override]
         """The card of the model that classified the slide."""
-        if self.header.rule is None:
-            self._require("probabilities", "attention")
+        self._require_classified()
         return ModelCard.checked(self._attributes("model")["card"], self.path)
 
     @cached_property
@@ -103,11 +105,15 @@ class Result(ViewableTable):
 
     @cached_property
     def values(self) -> np.ndarray:  # type: ignore[override]
-        return self._read(f"tiles/{self.header.kind}")
+        return self._read(f"tiles/{self.kind.name}")
+
+    @cached_property
+    def arrays(self) -> dict[str, np.ndarray]:  # type: ignore[override]
+        return {name: self._read(f"tiles/{name}") for name in self.kind.arrays}
 
     @cached_property
     def slide_probabilities(self) -> np.ndarray | None:  # type: ignore[override]
-        if self.header.kind not in ("attention", "evidence") or not self.readable.any():
+        if not self.kind.is_slide_level or not self.readable.any():
             return None
         if self.header.bag:
             return bag_answer(np.array(self.header.bag), self.card)
@@ -116,7 +122,7 @@ class Result(ViewableTable):
     @property
     def features(self) -> zarr.Array:  # type: ignore[override]
         """float32 (N, width), still on disk: slice it, or read it all with `[:]`."""
-        self._require("features")
+        self._require(FEATURES)
         return self._array("tiles/features")
 
     @cached_property

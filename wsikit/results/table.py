@@ -1,8 +1,9 @@
 """One row of values for each tile of a slide: what scores in memory and a stored result share."""
 
-import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,12 +13,14 @@ from wsikit.interface.keywords import public
 from wsikit.interface.messages import template_of
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.models.pooling import mapped_class
-from wsikit.results.aggregation import aggregate, judge_slide
-from wsikit.results.header import Header, Kind, Verdict
+from wsikit.results.header import Header, Status, Verdict
+from wsikit.results.kinds.base import OutputKind
+from wsikit.results.kinds.features import FEATURES
+from wsikit.results.kinds.probabilities import PROBABILITIES
+from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
 from wsikit.results.maps.cells import CellMap
-from wsikit.results.pictures.colours import Colour, class_colours
-from wsikit.results.pictures.palette import palette
-from wsikit.results.rules import choose_rule
+from wsikit.results.pictures.colours import Colour
+from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 
@@ -43,15 +46,19 @@ class Explanation(NamedTuple):
 
 
 class TileTable(ABC):
-    """Pictures, exports and the writer take either kind. Rows of unreadable tiles are NaN."""
+    """A slide's tiles with their values, in memory or on disk. Unreadable tiles' rows are NaN."""
 
     header: Header
+    kind: OutputKind
+    """What the values are, and so how they are judged, drawn and exported."""
     card: ModelCard
     """Of the model that classified the slide. Features and other values have none."""
     grid: TileGrid
     """Every tile, readable or not."""
     values: np.ndarray
     """float32 (tiles, columns)."""
+    arrays: Mapping[str, np.ndarray] = MappingProxyType({})
+    """What its kind keeps beside the values, by name."""
     readable: np.ndarray
     thumbnail: Placed
     tissue: Placed | None
@@ -68,10 +75,12 @@ class TileTable(ABC):
 
     def __repr__(self) -> str:
         header = self.header
-        found = f"{header.tiles:,} tiles of {header.kind}"
-        label = f", label {self.label!r}" if self.label else ""
-        label += "" if self.value is None else f", value {self.value:.4g}"
-        return f"<{type(self).__name__} {header.source.name!r}: {self.status}, {found}{label}>"
+        facts = [self.status, f"{header.tiles:,} tiles of {header.kind}"]
+        if self.label:
+            facts.append(f"label {self.label!r}")
+        if self.value is not None:
+            facts.append(f"value {self.value:.4g}")
+        return f"<{type(self).__name__} {header.source.name!r}: {', '.join(facts)}>"
 
     @property
     def status(self) -> str:
@@ -98,9 +107,7 @@ class TileTable(ABC):
     @cached_property
     def colours(self) -> dict[str, Colour]:
         """The RGB of each class or cluster. It is empty if the tiles have neither."""
-        if self.header.kind == "clusters":
-            return dict(zip(self.classes, palette(len(self.classes)), strict=True))
-        return class_colours(self.card) if self.header.kind == "probabilities" else {}
+        return self.kind.colours(self)
 
     @property
     def boxes_level0(self) -> np.ndarray:
@@ -110,58 +117,48 @@ class TileTable(ABC):
     @property
     def probabilities(self) -> np.ndarray:
         """float32 (tiles, classes)."""
-        self._require("probabilities")
+        self._require(PROBABILITIES)
         return self.values
 
     @property
     def attention(self) -> np.ndarray:
         """The weight (tiles,) that a slide-level head gave each tile. It is not a probability."""
-        self._require("attention")
+        self._require(ATTENTION)
         return self.values[:, 0]
 
     @property
     def evidence(self) -> np.ndarray:
         """What each tile (tiles,) says under mean or top-k pooling: above 0, for `evidence_for`."""
-        self._require("evidence")
+        self._require(EVIDENCE)
         return self.values[:, 0]
 
     @property
     def evidence_for(self) -> str:
         """The class that positive `evidence` favours, or the name of the score or risk."""
-        self._require("evidence")
+        self._require(EVIDENCE)
         return self.classes[mapped_class(self.card, self.slide_probabilities)]
 
     @property
     def features(self) -> np.ndarray:
         """float32 (tiles, width)."""
-        self._require("features")
+        self._require(FEATURES)
         return self.values
 
     @property
     def channels(self) -> list[str]:
         """The names of the heatmap's channels."""
-        self._require("probabilities", "attention", "evidence", "values", "clusters")
-        kind = self.header.kind
-        return [kind] if kind in ("attention", "evidence") else self.classes
+        if not self.kind.has_map:
+            raise self._holds_no("a map")
+        return self.kind.channels(self)
 
     @cached_property
     def columns(self) -> list[str]:
         """Headings for `values` that say what they are, such as `prob_tumor`."""
-        if self.header.kind == "features":
-            return [f"feature_{index}" for index in range(self.values.shape[1])]
-        if self.header.kind == "clusters":
-            return ["cluster"]
-        if self.header.kind == "evidence":
-            return [f"evidence_{self.evidence_for}"]
-        prefix = "prob_" if self.header.kind == "probabilities" else ""
-        return [prefix + name for name in self.channels]
+        return self.kind.columns(self)
 
     def row(self, tile: int) -> dict[str, float]:
         """A tile's values by column, rounded for a file of text. NaN and infinity are left out."""
-        if self.header.kind == "clusters":
-            return {"cluster": int(self.values[tile].argmax()) + 1} if self.readable[tile] else {}
-        named = zip(self.columns, self.values[tile].tolist(), strict=True)
-        return {name: float(f"{value:.7g}") for name, value in named if math.isfinite(value)}
+        return self.kind.row(self, tile)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each tile.
@@ -180,16 +177,8 @@ class TileTable(ABC):
         """
         import pandas as pd
 
-        if self.header.kind == "clusters":
-            numbers = pd.Series(self.values.argmax(1) + 1, name="cluster", dtype="Int64")
-            frame = numbers.where(self.readable).to_frame()
-        else:
-            frame = pd.DataFrame(self.values, columns=self.columns)
-        frame = pd.concat([pd.DataFrame(self.boxes_level0, columns=BOX_COLUMNS), frame], axis=1)
-        if self.header.kind == "probabilities":
-            top = np.where(self.readable, self.values.argmax(1), -1)
-            frame["predicted"] = pd.Categorical.from_codes(top, self.classes)
-        return frame
+        boxes = pd.DataFrame(self.boxes_level0, columns=BOX_COLUMNS)
+        return pd.concat([boxes, self.kind.frame(self)], axis=1)
 
     @public
     def heatmap(self, channel: str) -> Placed:
@@ -207,13 +196,13 @@ class TileTable(ABC):
         >>> values.shape
         (9, 12)
         """
-        return self._over_cells(
-            self._cells().mean(self.values[self.readable, self._index(channel)])
-        )
+        column = self.values[self.readable, self._index(channel)]
+        return self._over_cells(self._cells().mean(column))
 
     def top_classes(self) -> Placed:
         """The index of each cell's most probable class, and -1 off tissue."""
-        self._require("probabilities", "clusters")
+        if not self.kind.has_classes:
+            raise self._holds_no("a class for each tile")
         return self._over_cells(self._cells().top_class(self.values[self.readable]))
 
     def unreadable_cells(self) -> Placed:
@@ -227,30 +216,37 @@ class TileTable(ABC):
 
         A slide with no tiles has no verdict, nor has one with unreadable tiles.
         """
-        if self.header.rule is None:
-            self._require("probabilities", "attention")
-        return self._judge(self.header, rule)
+        self._require_classified()
+        return self._judge(self.header, choose_rule(self.card, rule))
 
     def labelled(self, header: Header, rule: str | None) -> Header:
-        """`header` with the verdict and status that this rule gives."""
-        verdict = self._judge(header, rule)
-        found = "ok" if verdict and (verdict.label or self.card.outcome) else "no_tissue"
-        status = "partial" if header.unreadable_tiles else found
-        update = {"rule": str(choose_rule(self.card, rule)), "verdict": verdict, "status": status}
-        return header.model_copy(update=update | {"organ": self.card.organ})
+        """Return `header` with the verdict and the status that a rule gives."""
+        chosen = choose_rule(self.card, rule)
+        verdict = self._judge(header, chosen)
+        status: Status = "no_tissue"
+        if header.unreadable_tiles:
+            status = "partial"
+        elif verdict and (verdict.label or self.card.outcome):
+            status = "ok"
+        return header.model_copy(
+            update={
+                "rule": str(chosen),
+                "verdict": verdict,
+                "status": status,
+                "organ": self.card.organ,
+            }
+        )
 
-    def _judge(self, header: Header, rule: str | None) -> Verdict | None:
-        chosen, source = choose_rule(self.card, rule), header.source
+    def _judge(self, header: Header, rule: Rule) -> Verdict | None:
         if header.unreadable_tiles or not header.tiles:
             return None
-        if self.slide_probabilities is not None:
-            return judge_slide(chosen, self.card, self.slide_probabilities)
         try:
-            found = aggregate(chosen, self.card, self.values, self.grid, source.region, source.mpp)
+            verdict = self.kind.judge(self, header, rule)
         except WsikitError as error:
-            raise WsikitError(f"{source.name}: {template_of(error)}") from error
-        withheld = header.is_unfamiliar and found.label
-        return found.model_copy(update={"label": UNCERTAIN}) if withheld else found
+            raise WsikitError(f"{header.source.name}: {template_of(error)}") from error
+        if header.is_unfamiliar and verdict.label:
+            return verdict.model_copy(update={"label": UNCERTAIN})
+        return verdict
 
     def _index(self, channel: str) -> int:
         if channel not in self.channels:
@@ -262,9 +258,16 @@ class TileTable(ABC):
     def _cells(self) -> CellMap:
         return CellMap(self.grid.select(self.readable), self.header.source.region)
 
-    def _require(self, *kinds: Kind) -> None:
-        if self.header.kind not in kinds:
-            raise WsikitError(f"{self.title} holds {self.header.kind}, not {' or '.join(kinds)}.")
+    def _require(self, kind: OutputKind) -> None:
+        if not isinstance(self.kind, type(kind)):
+            raise self._holds_no(kind.name)
+
+    def _require_classified(self) -> None:
+        if self.header.rule is None:
+            raise self._holds_no("a classified slide")
+
+    def _holds_no(self, wanted: str) -> WsikitError:
+        return WsikitError(f"{self.title} holds {self.kind.name}, not {wanted}.")
 
     def _over_cells(self, values: np.ndarray) -> Placed:
         width, height = np.multiply(values.shape[::-1], self.grid.stride_level0).tolist()

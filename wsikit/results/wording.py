@@ -5,89 +5,86 @@ from typing import TYPE_CHECKING
 from wsikit.models.card import UNCERTAIN
 from wsikit.models.loading import bundled_cards
 from wsikit.models.vocabulary import organ_of
-from wsikit.results.header import NOT_VALIDATED, REGION_ONLY, UNFAMILIAR, Header, Source
+from wsikit.results.flags import Flag
+from wsikit.results.header import Header, Source, Verdict
+from wsikit.results.kinds import kind_named
 from wsikit.results.rules import Rule
+from wsikit.results.units import format_area, format_value
 
 if TYPE_CHECKING:
     from shapely import Geometry
 
+# The flags that qualify the answer itself, and so stand in the headline too.
 _CAVEATS = {
-    REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
-    NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
+    Flag.REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
+    Flag.NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
 }
+# An image of this many tiles is a section, and no longer one field of a microscope.
 _SECTION_TILES = 200
 
 
-def format_area(area: float, unit: str) -> str:
-    if unit == "px":
-        return f"{area:,.0f} px"
-    decimals = 1 if area >= 10 else 5 if 0 < area < 0.001 else 3
-    return f"{area:,.{decimals}f} mm²"
-
-
-def format_value(value: float) -> str:
-    return f"{value:z.3g}" if abs(value) < 100 else f"{value:,.0f}"
-
-
 def headline(header: Header, positive_class: str | None = None) -> str:
-    """The label, or why there is none. It leads with the organ, which no model can be sure of."""
+    """Return the label or why there is none, and then any advice.
+
+    It leads with the organ, which no model can be sure of.
+    """
     return ". ".join(filter(None, (outcome(header, positive_class), advice(header))))
 
 
 def outcome(header: Header, positive_class: str | None) -> str:
-    """The headline without its advice."""
-    limits = ", ".join(flag for flag in _CAVEATS if flag in header.flags)
-    return _answer(header, positive_class) + (f" ({limits})" if limits else "")
+    """Return the headline without its advice."""
+    answer = _answer(header, positive_class)
+    limits = [flag for flag in _CAVEATS if flag in header.flags]
+    return f"{answer} ({', '.join(limits)})" if limits else answer
 
 
 def caveats(header: Header) -> list[str]:
-    """What the headline's brackets mean, in sentences."""
-    found = [text for flag, text in _CAVEATS.items() if flag in header.flags]
-    unplaced = "There is no map, because the feature file does not say where its tiles lie."
-    return found + [unplaced] * (header.source.coordinates == "none")
+    """Return what the headline's brackets mean, in sentences."""
+    sentences = [sentence for flag, sentence in _CAVEATS.items() if flag in header.flags]
+    if header.source.coordinates == "none":
+        sentences.append(
+            "There is no map, because the feature file does not say where its tiles lie."
+        )
+    return sentences
 
 
 def other_flags(header: Header) -> list[str]:
-    """The flags that the headline leaves out."""
+    """Return the flags that the headline leaves out."""
     return [flag for flag in header.flags if flag not in _CAVEATS]
 
 
 def examined(source: Source) -> "Geometry | None":
-    """The level-0 shape of a region's result, to draw. `None` for a whole slide."""
+    """Return the level-0 shape that a region's result covers, or `None` for a whole slide."""
     import shapely
 
     x, y, width, height = source.region
     box = shapely.box(x, y, x + width, y + height)
-    if (outline := shapely.from_wkt(source.outline, on_invalid="ignore")) is not None:
+    outline = shapely.from_wkt(source.outline, on_invalid="ignore")
+    if outline is not None:
         return shapely.make_valid(outline) & box
     return box if source.part else None
 
 
 def score_line(header: Header) -> str:
-    """The figure behind the label, by its true name: a share of area is no confidence."""
+    """Return the figure behind the label, by its true name: a share of area is no confidence."""
     if header.confidence is None or header.verdict is None:
         return ""
     rule = Rule.parse(header.rule or "")
     if rule.target is None and header.tiles > 1 and rule.name in ("largest-area", "vote"):
         whole = "tissue" if rule.name == "largest-area" else "tiles' votes"
         return f"{header.verdict.top} has {header.confidence:.0%} of the {whole}"
-    if rule.name == "area" and header.verdict.measure is not None:
-        measure = header.verdict.measure
-        found = (
-            f"{measure:.3g}% of the tissue" if rule.unit == "%" else format_area(measure, rule.unit)
-        )
-        return f"{rule.target} has {found}"
-    return f"Score {header.confidence:.2f}"
+    measure = header.verdict.measure
+    if rule.name != "area" or measure is None:
+        return f"Score {header.confidence:.2f}"
+    if rule.unit == "%":
+        return f"{rule.target} has {measure:.3g}% of the tissue"
+    return f"{rule.target} has {format_area(measure, rule.unit)}"
 
 
 def _answer(header: Header, positive_class: str | None) -> str:
-    if header.kind == "features":
-        return f"Features of {header.tiles:,} tiles"
-    if header.kind == "values" and header.rule is None:
-        return f"{', '.join(header.classes)} of {header.tiles:,} tiles"
-    if header.kind == "clusters" and header.tiles:
-        found = sum(map(bool, header.areas.values()))
-        return f"{found} of the {len(header.classes)} clusters, none of which is a diagnosis"
+    described = kind_named(header.kind).describe(header)
+    if described is not None:
+        return described
     if header.status == "partial":
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
     if header.verdict is None or (header.label is None and header.value is None):
@@ -95,12 +92,12 @@ def _answer(header: Header, positive_class: str | None) -> str:
     is_stated = header.organ and not header.organ.startswith("unstated")
     organ = header.organ if is_stated else "the tissue that the model was trained on"
     if header.is_unfamiliar:
-        return f"Unlike {organ}: {UNCERTAIN} ({UNFAMILIAR})"
-    return f"Assuming {organ} – {_label(header, positive_class)}"
+        return f"Unlike {organ}: {UNCERTAIN} ({Flag.UNFAMILIAR})"
+    return f"Assuming {organ} – {_label(header, header.verdict, positive_class)}"
 
 
 def advice(header: Header) -> str:
-    """What to do about unfamiliar tissue. A model of single fields cannot take a section."""
+    """Return what to do about unfamiliar tissue. A section is offered no model of single fields."""
     if not (header.is_unfamiliar and header.label):
         return ""
     others = [
@@ -112,38 +109,38 @@ def advice(header: Header) -> str:
     return f"Try {' or '.join(others)} if one is for this organ, or teach a model in `wsikit view`"
 
 
-def _label(header: Header, positive_class: str | None) -> str:
-    """A label by area comes with the positive class's area."""
-    assert header.verdict is not None
-    if header.value is not None:
-        value = f"{header.verdict.top} {format_value(header.value)}"
-        return f"{header.label} (log hazard ratio {header.value:+z.2f})" if header.label else value
+def _label(header: Header, verdict: Verdict, positive_class: str | None) -> str:
+    """Return the verdict in words. A label that rests on area comes with that area."""
+    if verdict.value is not None:
+        if verdict.label:
+            return f"{verdict.label} (log hazard ratio {verdict.value:+z.2f})"
+        return f"{verdict.top} {format_value(verdict.value)}"
     rule = Rule.parse(header.rule or "")
-    text = f"Most area: {header.label}" if rule.name == "largest-area" else str(header.label)
-    if header.label == UNCERTAIN:
-        text = f"uncertain (leans to {header.verdict.top})"
-    named = rule.target or positive_class
+    measured_class = rule.target or positive_class
     if rule.name == "focus":
-        sought = rule.sought(header.classes)
-        named = header.verdict.top if header.verdict.top in sought and header.tiles > 1 else None
-        if named and header.label == UNCERTAIN and header.verdict.measure is not None:
-            text = f"uncertain (possible {named})"
-    if rule.name in ("focus", "area", "largest-area") and named in header.areas:
-        text += f"; {named} area {format_area(header.areas[named], header.area_unit)}"
+        has_focus = verdict.top in rule.sought(header.classes) and header.tiles > 1
+        measured_class = verdict.top if has_focus else None
+
+    if verdict.label != UNCERTAIN:
+        text = f"Most area: {verdict.label}" if rule.name == "largest-area" else str(verdict.label)
+    elif rule.name == "focus" and measured_class and verdict.measure is not None:
+        text = f"uncertain (possible {measured_class})"
+    else:
+        text = f"uncertain (leans to {verdict.top})"
+    if rule.name in ("focus", "area", "largest-area") and measured_class in header.areas:
+        area = format_area(header.areas[measured_class], header.area_unit)
+        text += f"; {measured_class} area {area}"
     return text
 
 
 def rule_line(header: Header) -> str:
-    """The rule in words, with the figure that it came to."""
+    """Return the rule in words, with the figure that it came to."""
     if header.rule is None:
         return ""
     if len(header.classes) == 1:
-        is_mean = header.kind == "values" and header.tiles > 1
-        parts = [f"The {header.classes[0]} is the mean over the tiles"] * is_mean
-        return ". ".join(
-            parts + ["A risk of 0 is the median training patient's"] * bool(header.label)
-        )
-    rule, verdict = Rule.parse(header.rule), header.verdict
+        return _value_line(header)
+    rule = Rule.parse(header.rule)
+    verdict = header.verdict
     text = f"Rule {rule}: {rule.describe()}"
     if verdict is None or header.confidence is None or rule.name == "largest-area":
         return text
@@ -156,3 +153,13 @@ def rule_line(header: Header) -> str:
     if rule.unit in ("mm2", "px"):
         return text
     return f"{text} (it is {verdict.measure:.3g}{rule.unit})"
+
+
+def _value_line(header: Header) -> str:
+    """Return how to read the score or the risk of a model that has no classes."""
+    sentences = []
+    if header.rule == "mean" and header.tiles > 1:
+        sentences.append(f"The {header.classes[0]} is the mean over the tiles")
+    if header.label:
+        sentences.append("A risk of 0 is the median training patient's")
+    return ". ".join(sentences)

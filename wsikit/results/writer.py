@@ -10,7 +10,8 @@ from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
 from wsikit.results.drafts import Draft, measure_store
-from wsikit.results.header import Header, Kind, write_header
+from wsikit.results.header import Header, write_header
+from wsikit.results.kinds.base import OutputKind
 from wsikit.results.pictures.colours import RAMP
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.store import Result, open_result, overlay_path
@@ -24,12 +25,14 @@ class ResultWriter:
     Use it as a context manager, or call `close`. Only a classified slide gets a picture.
     """
 
-    def __init__(self, path: Path, kind: Kind, tiles: int) -> None:
-        self._path, self._kind, self._tiles = path, kind, tiles
-        self._is_classified = kind in ("probabilities", "attention", "evidence", "clusters")
+    def __init__(self, path: Path, kind: OutputKind, tiles: int) -> None:
+        self._path = path
+        self._kind = kind
+        self._tiles = tiles
         self._rows: RowFile | None = None
-        self._filled = np.zeros(tiles, bool)
-        if self._is_classified:
+        self._is_written = np.zeros(tiles, bool)
+        self._is_finite = np.zeros(tiles, bool)
+        if kind.is_pictured:
             check_overlay_replaceable(overlay_path(path))
         self._draft = Draft(path)
 
@@ -46,52 +49,48 @@ class ResultWriter:
     def add(self, tiles: np.ndarray, values: np.ndarray) -> None:
         """Store `values` (M, width) for `tiles` (M,) now, since features are too many to hold."""
         if self._rows is None:
-            folder = self._draft.store / "tiles" / self._kind
+            folder = self._draft.store / "tiles" / self._kind.name
             self._rows = RowFile(folder, self._tiles, values.shape[1])
         if len(tiles):
             self._rows.write(tiles, values)
-            self._filled[tiles] = np.isfinite(values).all(1) | (self._kind == "values")
+            self._is_written[tiles] = True
+            self._is_finite[tiles] = np.isfinite(values).all(axis=1)
 
     def finish(self, table: TileTable) -> Header:
         """Write the table, but for values that `add` has written, and put the store in place."""
         if self._rows is None:
             self.add(np.arange(self._tiles), table.values)
-        if table.header.rule and self._kind == "values":  # Only a user's own may hold NaN.
-            self._filled &= np.isfinite(table.values).all(1)
-        if lost := np.sum(table.readable & ~self._filled):
-            raise WsikitError(
-                f"{self._path.stem}: {lost:,} tiles are NaN or never came back. Run it again."
-            )
-        store, header = self._draft.store, table.header
+        self._require_every_tile(table)
+        store = self._draft.store
         _write_tiles(store / "tiles", table)
-        for name, placed in (("thumbnail", table.thumbnail), ("tissue", table.tissue)):
-            if placed is not None:
-                write_array(store / name, placed.values, box_level0=list(map(float, placed.box)))
-        if table.explanation is not None:
-            method, values, box = table.explanation
-            place = list(map(float, box))
-            write_array(
-                store / "explanation", np.asarray(values, "f4"), box_level0=place, method=method
-            )
-        if self._kind != "features":
-            colours = table.colours or dict.fromkeys(table.channels, RAMP[-1])
-            planes = (table.heatmap(name).values for name in table.channels)
-            write_heatmap(
-                store / "heatmap", self._kind, colours, planes, table.grid, header.source.mpp
-            )
-        if header.rule:
+        _write_images(store, table)
+        if table.header.rule:
             write_group(store / "model", {"card": json.loads(table.card.model_dump_json())})
-        if has_picture := self._is_classified or header.rule:
-            check_overlay_replaceable(overlay_path(self._path))
-            save_overlay(table, picture := self._draft.folder / "overlay.png")
-        recorded = header.provenance.recorded | measure_store(store)
-        provenance = header.provenance.model_copy(update={"recorded": recorded})
-        write_header(store, header := header.model_copy(update={"provenance": provenance}))
-        if has_picture:
+        picture = self._draw(table)
+        header = _with_size(table.header, store)
+        write_header(store, header)
+        if picture is not None:
             # The picture goes first, so that no kill leaves a finished store without one.
             picture.replace(overlay_path(self._path))
         self._draft.publish()
         return header
+
+    def _require_every_tile(self, table: TileTable) -> None:
+        is_sound = self._is_written if self._kind.allows_nan(table.header) else self._is_finite
+        lost = np.sum(table.readable & ~is_sound)
+        if lost:
+            raise WsikitError(
+                f"{self._path.stem}: {lost:,} tiles are NaN or never came back. Run it again."
+            )
+
+    def _draw(self, table: TileTable) -> Path | None:
+        """Draw the overlay in the draft, if the table gets one, and return its path."""
+        if not (self._kind.is_pictured or table.header.rule):
+            return None
+        check_overlay_replaceable(overlay_path(self._path))
+        picture = self._draft.folder / "overlay.png"
+        save_overlay(table, picture)
+        return picture
 
 
 def relabel(path: Path, rule: str | None) -> Header:
@@ -128,3 +127,30 @@ def _write_tiles(folder: Path, table: TileTable) -> None:
     write_array(folder / "cells", grid.cells)
     write_array(folder / "corners_level0", np.ascontiguousarray(grid.boxes_level0[:, :2]))
     write_array(folder / "readable", table.readable)
+    for name in table.kind.arrays:
+        write_array(folder / name, table.arrays[name])
+
+
+def _write_images(store: Path, table: TileTable) -> None:
+    """Write what lies over the slide: its thumbnail, mask, explanation and heatmap."""
+    for name, placed in (("thumbnail", table.thumbnail), ("tissue", table.tissue)):
+        if placed is not None:
+            write_array(store / name, placed.values, box_level0=list(map(float, placed.box)))
+    if table.explanation is not None:
+        method, values, box = table.explanation
+        box_level0 = list(map(float, box))
+        write_array(
+            store / "explanation", np.asarray(values, "f4"), box_level0=box_level0, method=method
+        )
+    if table.kind.has_map:
+        colours = table.colours or dict.fromkeys(table.channels, RAMP[-1])
+        planes = (table.heatmap(name).values for name in table.channels)
+        mpp = table.header.source.mpp
+        write_heatmap(store / "heatmap", table.kind.name, colours, planes, table.grid, mpp)
+
+
+def _with_size(header: Header, store: Path) -> Header:
+    """Return the header with a record of how much the store holds."""
+    recorded = header.provenance.recorded | measure_store(store)
+    provenance = header.provenance.model_copy(update={"recorded": recorded})
+    return header.model_copy(update={"provenance": provenance})

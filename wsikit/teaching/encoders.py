@@ -105,7 +105,7 @@ def model_encoder(base: Model) -> Encoder:
 
     from wsikit.models.pretrained import find_pretrained
 
-    if base.kind != "probabilities":
+    if not base.classifies_tiles:
         raise UsageError(
             f"{base.name} gives tiles no classes, so it has no map to correct. Teach a new model."
         )

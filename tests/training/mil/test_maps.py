@@ -11,7 +11,6 @@ import wsikit
 from tests.feature_files import bag, write_cohort, write_features
 from tests.results.making import MEAN_POOLED, write_result
 from wsikit.results.pictures.blending import blended_thumbnail
-from wsikit.results.pictures.captions import map_caption, relative_evidence
 
 
 def train_and_classify(folder, table, features, bags, **settings):
@@ -39,7 +38,7 @@ def test_a_field_that_is_all_cancer_is_evidence_all_over(tmp_path):
     normal, tumor = cancer.header.verdict.scores
     assert cancer.evidence.mean() == pytest.approx(np.log(tumor / normal), rel=1e-3)
 
-    assert map_caption(clear).title == "evidence for tumor"
+    assert clear.kind.caption(clear).title == "evidence for tumor"
     assert clear.plot().axes[1].get_ylabel() == "evidence for tumor"
     page = (tmp_path / "results" / "report.html").read_text("utf-8")
     assert ("evidence for tumor in orange" in page, "Attention" in page) == (True, False)
@@ -75,15 +74,15 @@ def test_the_tiles_evidence_averages_to_the_slides_score_or_risk(tmp_path, task)
     usual = 55.2 if task == "regression" else 0
     assert low.evidence.mean() < 0 < high.evidence.mean()
     assert high.evidence.mean() == pytest.approx(high.value - usual, abs=0.1)
-    assert map_caption(high).title.startswith("evidence for a higher")
+    assert high.kind.caption(high).title.startswith("evidence for a higher")
 
 
 def test_a_released_result_of_mean_pooling_is_not_shown_as_attention(tmp_path):
     result = write_result(tmp_path / "a.zarr", card=MEAN_POOLED, kind="attention")
     assert result.attention.sum() == pytest.approx(1)
-    assert "looked" not in map_caption(result).note
+    assert "looked" not in result.kind.caption(result).note
     assert result.plot().axes[1].get_ylabel() == "relative evidence"
-    shown = relative_evidence(result).values
+    shown = result.kind.shown_map(result, "attention").values
     assert (np.nanmin(shown), np.nanmax(shown)) == (0, 1)
 
 

@@ -12,7 +12,7 @@ from wsikit.errors import WsikitError
 from wsikit.interface.progress import Progress
 from wsikit.models.card import TileFeatures
 from wsikit.models.encoder_names import ENCODERS
-from wsikit.models.pooling import bag_answer, patient_summary, tile_map
+from wsikit.models.outputs import ANSWER
 from wsikit.models.registry import BACKBONES
 from wsikit.pipeline.execution.stores import Outcome, Stores
 from wsikit.pipeline.folder.resume import Input
@@ -20,11 +20,10 @@ from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.feature_plans import plan_features
+from wsikit.results.flags import Flag
 from wsikit.results.header import Provenance
 from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import stamp
-
-OTHER_TILES = "other tile size"
 
 
 def _likely_stain(trained_on: TileFeatures, given: TileFeatures) -> str | None:
@@ -83,23 +82,17 @@ class FeatureStores(Stores):
         before, file, card = stamp(each.sample.path), self._open(each), self._card
         plan = plan_features(each.sample, file, self._settings.options.mpp)
         if card.reads and card.reads.has_other_tiles(file.kind):
-            plan = replace(plan, flags=(OTHER_TILES,))
+            plan = replace(plan, flags=(Flag.OTHER_TILE_SIZE,))
         if card.reads and card.reads.stain is None and _is_of_wsikit(card.reads, file.kind):
             plan = plan.with_notes(
                 "The model does not record how the stain of its training features was normalised, "
                 "so that could not be compared. Export them again, and train it again."
             )
         provenance = Provenance(model=card.name, recorded={"features": str(file.kind)})
-        values, readable = np.zeros((len(plan), 1), np.float32), np.ones(len(plan), bool)
-        kind = self._settings.model.kind
-        scores = TileScores(plan, values, readable, kind, provenance, card)
-        scores.rule = self._settings.rule
-        if len(plan):
-            outputs = self._outputs(file)
-            values[:, 0] = tile_map(outputs, card)
-            scores.slide_probabilities = bag_answer(outputs, card)
-            scores.bag = patient_summary(outputs, card)
-        with ResultWriter(each.entry.store(self._folder.path), kind, len(plan)) as writer:
+        outputs = {ANSWER: self._outputs(file)} if len(plan) else {}
+        readable = np.ones(len(plan), bool)
+        scores = TileScores.from_outputs(plan, outputs, readable, self._settings, provenance)
+        with ResultWriter(each.entry.store(self._folder.path), scores.kind, len(plan)) as writer:
             return self._publish(each, scores, before, writer)
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ import numpy as np
 
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import StorageError, WsikitError
-from wsikit.models.pooling import patient_summary
+from wsikit.models.outputs import ANSWER, Outputs
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import FatalError, Task
 from wsikit.pipeline.execution.steps import Job, Step, call
-from wsikit.pipeline.execution.tasks import Outputs
+from wsikit.pipeline.execution.tasks import BlockOutputs
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
@@ -35,6 +36,30 @@ Part = tuple[int, np.ndarray]
 """Which of a job's plans, and which of its tiles."""
 Sink = Callable[[np.ndarray, np.ndarray], None]
 """Takes some tiles' indices and their values."""
+
+
+class _Gathered:
+    """The outputs of one plan's tiles, as its tasks come back. With a sink, none are held."""
+
+    def __init__(self, plan: TilePlan, sink: Sink | None) -> None:
+        self.plan = plan
+        self.outputs: Outputs = {}
+        self.readable = np.ones(len(plan), bool)
+        self.facts: list[dict[str, Any]] = []
+        """Each different way in which its tasks were computed."""
+        self._sink = sink
+
+    def add(self, tiles: np.ndarray, block: BlockOutputs, facts: dict[str, Any]) -> None:
+        self.readable[tiles] = block.readable
+        if facts not in self.facts:
+            self.facts.append(facts)
+        if self._sink is not None:
+            self._sink(tiles, block.outputs[ANSWER])
+            return
+        for name, rows in block.outputs.items():
+            if name not in self.outputs:
+                self.outputs[name] = np.full((len(self.plan), *rows.shape[1:]), np.nan, rows.dtype)
+            self.outputs[name][tiles] = rows
 
 
 class Jobs:
@@ -96,33 +121,25 @@ class Jobs:
     def score(
         self, plans: Sequence[TilePlan], *, explains: bool = True, sinks: Sequence[Sink] = ()
     ) -> Job[list[TileScores]]:
-        """A plan's values go to its sink as they come, if there are `sinks`, and are not held.
+        """Return each plan's scores. With `sinks`, its answers go to its own as they come.
 
         With `explains`, a whole-image model also shows where it looked, since it has no heatmap.
         """
-        model, done = self._settings.model, 0
-        width = len(model.card.classes) + bool(model.card.slide_head or model.card.tissue_check)
-        values = [np.full((len(plan), width), np.nan, np.float32) for plan in plans]
-        readable = [np.ones(len(plan), bool) for plan in plans]
-        facts: list[list[dict[str, Any]]] = [[] for _ in plans]
+        gathered = [_Gathered(plan, sink) for plan, sink in zip_longest(plans, sinks)]
+        scored_tiles = 0
 
-        def take(parts: Sequence[Part], answer: tuple[list[Outputs], dict[str, Any]]) -> None:
-            nonlocal done
-            for (at, tiles), (outputs, could_read) in zip(parts, answer[0], strict=True):
-                if sinks:
-                    sinks[at](tiles, outputs)
-                else:
-                    if values[at].shape[1] != outputs.shape[1]:  # Only now is a backbone's known.
-                        values[at] = np.full((len(plans[at]), outputs.shape[1]), np.nan, "f4")
-                    values[at][tiles] = outputs
-                readable[at][tiles] = could_read
-                facts[at] += [answer[1]] * (answer[1] not in facts[at])
-                self.done, done = self.done + len(tiles), done + len(tiles)
+        def take(parts: Sequence[Part], answer: tuple[list[BlockOutputs], dict[str, Any]]) -> None:
+            nonlocal scored_tiles
+            blocks, facts = answer
+            for (index, tiles), block in zip(parts, blocks, strict=True):
+                gathered[index].add(tiles, block, facts)
+                scored_tiles += len(tiles)
+                self.done += len(tiles)
 
         def step(parts: Sequence[Part]) -> Step:
             blocks = [
-                [plans[at].block(tiles, member) for at, tiles in parts]
-                for member in range(len(model.members))
+                [plans[index].block(tiles, member) for index, tiles in parts]
+                for member in range(len(self._settings.model.members))
             ]
             files = list(dict.fromkeys(block.path for block in blocks[0]))
             return Task(tasks.predict, (blocks,), files, infers=True), partial(take, parts)
@@ -130,11 +147,12 @@ class Jobs:
         scored = []
         try:
             if any(map(len, plans)):
-                yield map(step, batches(plans, (yield from self.block_windows())))
-            for each in zip(plans, values, readable, facts, strict=True):
-                scored.append((yield from self._scores(*each, explains)))
+                task_windows = yield from self.block_windows()
+                yield map(step, batches(plans, task_windows))
+            for slide in gathered:
+                scored.append((yield from self._scores(slide, explains)))
         except WsikitError:
-            self.done -= done
+            self.done -= scored_tiles
             raise
         return scored
 
@@ -150,39 +168,22 @@ class Jobs:
             self.task_windows = max(wanted, batch_size, _MIN_TASK_WINDOWS)
         return self.task_windows
 
-    def _scores(
-        self,
-        plan: TilePlan,
-        values: np.ndarray,
-        readable: np.ndarray,
-        facts: Sequence[dict[str, Any]],
-        explains: bool,
-    ) -> Job[TileScores]:
-        """With what needs every tile: a slide-level head's map, or an image's explanation."""
-        settings, model, files = self._settings, self._settings.model, [plan.sample.path]
-        recorded = {"model_folder": model.folder and str(model.folder), **_joined(facts)}
-        recorded |= {} if plan.focal_plane is None else {"focal_plane": plan.focal_plane}
+    def _scores(self, gathered: _Gathered, explains: bool) -> Job[TileScores]:
+        """Finish a plan whose tiles have all come back."""
+        settings = self._settings
+        model = settings.model
+        plan = gathered.plan
+        recorded = {"model_folder": model.folder and str(model.folder), **_joined(gathered.facts)}
+        if plan.focal_plane is not None:
+            recorded["focal_plane"] = plan.focal_plane
         provenance = Provenance(model=model.name, settings=settings.shared, recorded=recorded)
-        card = None if model.kind == "features" else model.card
-        scores = TileScores(plan, values, readable, model.kind, provenance, card, settings.rule)
-        if model.card.tissue_check:
-            scores.values, scores.unfamiliarity = values[:, :-1].copy(), values[:, -1]
-        if model.kind == "values" and model.card.outcome:
-            scores.values = model.card.outcome.value(values)
-        if model.card.slide_head:
-            scores.values = np.full((len(plan), 1), np.nan, np.float32)
-            if readable.any():
-                pooling = Task(tasks.pool, (values[readable],), files, infers=True)
-                scores.values[readable, 0], scores.slide_probabilities = yield from call(pooling)
-                scores.bag = patient_summary(values[readable], model.card)
+        scores = TileScores.from_outputs(
+            plan, gathered.outputs, gathered.readable, settings, provenance
+        )
         is_whole_image = not (model.voters or model.preprocessing.window_px)
-        if (
-            explains
-            and is_whole_image
-            and model.kind in ("probabilities", "values")
-            and readable.any()
-        ):
-            task = Task(tasks.explain, (plan.block(np.arange(1)),), files, infers=True)
+        if explains and is_whole_image and settings.kind.is_explained and scores.readable.any():
+            block = plan.block(np.arange(1))
+            task = Task(tasks.explain, (block,), [plan.sample.path], infers=True)
             scores.explanation = yield from call(task)
         return scores
 

@@ -58,7 +58,7 @@ class Stores:
 
     def write(self, ready: Sequence[tuple[Input, TilePlan, object]]) -> Job[list[Outcome]]:
         """Score and store planned inputs, each with its file's stamp from before it was read."""
-        plans, kind = [plan for _, plan, _ in ready], self._settings.model.kind
+        plans, kind = [plan for _, plan, _ in ready], self._settings.kind
         self.tally.plan(len(plans), tiles := sum(map(len, plans)))
         with ExitStack() as stack:
             try:
@@ -67,7 +67,7 @@ class Stores:
                     stack.enter_context(ResultWriter(store, kind, len(plan)))
                     for store, plan in zip(stores, plans, strict=True)
                 ]
-                sinks = [writer.add for writer in writers if kind == "features"]
+                sinks = [writer.add for writer in writers if kind.is_streamed]
                 scored = yield from self.jobs.score(plans, sinks=sinks)
             except WsikitError:
                 self.tally.plan(-len(plans), -tiles)

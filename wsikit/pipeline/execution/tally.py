@@ -3,7 +3,7 @@
 import time
 
 from wsikit.interface.progress import Progress
-from wsikit.planning.quality import UNFITTED
+from wsikit.results.flags import Flag
 from wsikit.results.header import Header
 
 _REPEAT_S = 1
@@ -37,7 +37,7 @@ class Tally:
             self._notes.append(f"Failed: {outcome}")
         elif unreadable := outcome.unreadable_tiles:
             self._notes.append(f"Partial: {title} has {unreadable:,} unreadable tiles.")
-        elif UNFITTED in outcome.flags and outcome.stain:
+        elif Flag.STAIN_NOT_FITTED in outcome.flags and outcome.stain:
             self._unfitted.append((title, str(outcome.stain.unfitted_because)))
 
     def report(self, done: int, is_loaded: bool) -> None:

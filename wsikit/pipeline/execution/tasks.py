@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,19 +13,25 @@ import wsikit
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.ensemble import mean_vote
+from wsikit.models.outputs import Outputs, join_outputs
 from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plan_samples
 from wsikit.planning.stains import Stains, fit_group
+from wsikit.results.kinds.base import OutputKind
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine
 
-Outputs = tuple[np.ndarray, np.ndarray]
-"""A block's float32 (tiles, outputs), and a bool (tiles,) of which could be read."""
+
+class BlockOutputs(NamedTuple):
+    """What a model made of a block's tiles, and which of them (tiles,) could be read."""
+
+    outputs: Outputs
+    readable: np.ndarray
 
 
 def fit_stains(runtime: Runtime, samples: Sequence[Sample]) -> Stains:
@@ -52,28 +58,28 @@ def batch_size(runtime: Runtime) -> int:
 
 def predict(
     runtime: Runtime, blocks: Sequence[Sequence[Block]]
-) -> tuple[list[Outputs], dict[str, Any]]:
-    """`blocks` holds the same tiles for each network. Also says how they were computed."""
-    engines, model = runtime.engines(), runtime.settings.model
-    votes = [_infer(runtime, *each) for each in zip(engines, blocks, strict=True)]
-    outputs = [
-        (mean_vote(model, [values for values, _ in block]), np.all([ok for _, ok in block], 0))
-        for block in zip(*votes, strict=True)
+) -> tuple[list[BlockOutputs], dict[str, Any]]:
+    """Return each block's outputs, and how they were computed.
+
+    `blocks` holds the same tiles for each of the model's networks.
+    """
+    engines = runtime.engines()
+    by_network = [
+        _infer(runtime, engine, its_blocks)
+        for engine, its_blocks in zip(engines, blocks, strict=True)
     ]
-    return outputs, {
+    by_block = []
+    for votes in zip(*by_network, strict=True):
+        outputs = mean_vote(runtime.settings.model, [vote.outputs for vote in votes])
+        readable = np.all([vote.readable for vote in votes], axis=0)
+        by_block.append(BlockOutputs(outputs, readable))
+    return by_block, {
         "backend": "+".join(sorted({engine.backend for engine in engines})),
         "device": engines[0].compute.device,
         "precision": "+".join(sorted({engine.precision for engine in engines})),
         "batch_size": engines[0].batch_size,
         "versions": _versions(),
     }
-
-
-def pool(runtime: Runtime, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slide-level head's last step: the tiles' map, and the slide's probabilities."""
-    from wsikit.models.slide_head import pool_slide
-
-    return pool_slide(outputs, runtime.settings.model.card)
 
 
 def explain(runtime: Runtime, block: Block) -> Explanation | None:
@@ -87,37 +93,55 @@ def explain(runtime: Runtime, block: Block) -> Explanation | None:
     return Explanation(method, maps[0], Box(*block.windows_level0[0, 0]))
 
 
-def _infer(runtime: Runtime, engine: "Engine", blocks: Sequence[Block]) -> list[Outputs]:
-    """Small blocks share batches. A tile is its windows' mean, or NaN if one is unreadable."""
-    outputs, readable = [], []
+def _infer(runtime: Runtime, engine: "Engine", blocks: Sequence[Block]) -> list[BlockOutputs]:
+    """Run one network over some blocks. Small blocks share batches."""
+    batches: list[Outputs] = []
+    readable: list[np.ndarray] = []
     windows: list[np.ndarray] = []
     stains: list[np.ndarray] = []
 
     def flush() -> None:
         if windows:
             pixels = windows[0] if len(windows) == 1 else np.concatenate(windows)
-            outputs.append(engine.run(pixels, np.concatenate(stains)))
+            batches.append(engine.outputs(pixels, np.concatenate(stains)))
             windows.clear()
             stains.clear()
 
     for block in blocks:
-        for part, could_read in runtime.read(block):
-            windows.append(part)
-            stains.append(np.broadcast_to(block.stain.matrix, (len(part), 3, 3)))
+        for pixels, could_read in runtime.read(block):
+            windows.append(pixels)
+            stains.append(np.broadcast_to(block.stain.matrix, (len(pixels), 3, 3)))
             readable.append(could_read)
-            if sum(each[..., 0].size for each in windows) > MAX_BLOCK_PIXELS // 2:
+            if sum(waiting[..., 0].size for waiting in windows) > MAX_BLOCK_PIXELS // 2:
                 flush()
     flush()
-    ends = np.cumsum([block.window_count for block in blocks])[:-1]
-    by_block = (np.split(np.concatenate(each), ends) for each in (outputs, readable))
-    return [_by_tile(*each) for each in zip(blocks, *by_block, strict=True)]
+
+    all_outputs = join_outputs(batches)
+    all_readable = np.concatenate(readable)
+    by_block = []
+    start = 0
+    for block in blocks:
+        rows = slice(start, start + block.window_count)
+        outputs = {name: values[rows] for name, values in all_outputs.items()}
+        by_block.append(_by_tile(runtime.settings.kind, block, outputs, all_readable[rows]))
+        start = rows.stop
+    return by_block
 
 
-def _by_tile(block: Block, outputs: np.ndarray, readable: np.ndarray) -> Outputs:
-    shape = block.windows_level0.shape[:2]
-    values, whole = outputs.reshape(*shape, -1).mean(1), np.asarray(readable.reshape(shape).all(1))
-    values[~whole] = np.nan
-    return values, whole
+def _by_tile(
+    kind: OutputKind, block: Block, outputs: Outputs, readable: np.ndarray
+) -> BlockOutputs:
+    """Reduce the outputs of a block's windows to its tiles'. One unreadable window makes NaN."""
+    tiles_and_windows = block.windows_level0.shape[:2]
+    by_window = {
+        name: values.reshape(*tiles_and_windows, *values.shape[1:])
+        for name, values in outputs.items()
+    }
+    by_tile = kind.reduce(by_window, block.windows_level0)
+    is_whole = np.asarray(readable.reshape(tiles_and_windows).all(axis=1))
+    for values in by_tile.values():
+        values[~is_whole] = np.nan
+    return BlockOutputs(by_tile, is_whole)
 
 
 @cache

@@ -7,7 +7,9 @@ from pydantic import Field
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
 from wsikit.pipeline.settings import RunSettings
-from wsikit.results.header import Kind, SharedSettings
+from wsikit.results.header import SharedSettings
+from wsikit.results.kinds import kind_named
+from wsikit.results.kinds.base import OutputKind
 from wsikit.results.pictures.colours import as_hex, class_colours
 
 FORMAT_VERSION = 1
@@ -27,7 +29,7 @@ class Marker(SharedSettings):
 
     format_version: int
     model: str
-    kind: Kind
+    kind: str
     rule: str | None
     classes: list[str]
     positive_class: str | None = None
@@ -40,16 +42,20 @@ class Marker(SharedSettings):
         """A model of a score or a risk has that one class."""
         return len(self.classes) == 1
 
+    @property
+    def output_kind(self) -> OutputKind:
+        return kind_named(self.kind, "The results folder")
+
     @classmethod
     def of(cls, settings: RunSettings) -> "Marker":
         model, card = settings.model, settings.model.card
         fields: dict[str, Any] = {
             "model": model.name,
-            "kind": model.kind,
+            "kind": settings.kind.name,
             "rule": settings.rule,
             "classes": [],
         }
-        if model.kind != "features":
+        if not model.is_headless:
             colours = {name: as_hex(colour) for name, colour in class_colours(card).items()}
             shown = {"classes", "positive_class", "non_tissue_classes", "organ"}
             fields |= card.model_dump(include=shown) | {"colours": colours}
@@ -62,7 +68,7 @@ class Marker(SharedSettings):
             return f"it holds {self.kind}, and this run makes {now.kind}"
         if "model_digest" in changed and self.model != now.model:
             return f"the model was {self.model}, and is now {now.model}"
-        if "model_digest" in changed and now.kind == "features":
+        if "model_digest" in changed and not now.classes:
             options = (
                 f"{Option('tile_px')}, {Option('target_mpp')}, {Option('input_px')} or "
                 f"{Option('stain')}"

@@ -23,7 +23,6 @@ from wsikit.planning.stain_check import find_other_stain
 from wsikit.planning.stains import fit_slide
 from wsikit.planning.tiles import SlideLike, plan_one
 from wsikit.results.pictures.blending import painted_maps
-from wsikit.results.pictures.captions import channel_title
 from wsikit.results.pictures.sheets import Panel, check_new_picture, save_sheet
 from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
@@ -90,7 +89,7 @@ def explain(
     class_name = class_name or usual or card.classes[overall.argmax()]
     index = card.classes.index(class_name)
     scores = values[:, index] if attention is None else attention
-    measure = class_name if attention is None else channel_title(scored, scored.channels[0])
+    measure = class_name if attention is None else scored.kind.title(scored, scored.channels[0])
 
     panels: list[Panel] = []
     explainer, slides = Explainer(model, compute.resolved().device), OpenSlides()

@@ -155,7 +155,7 @@ def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
     if not result.readable[tile]:
         raise UsageError("This tile is unreadable, so no model can learn from it.")
     predicted = None
-    if result.header.kind == "probabilities":
+    if result.kind.gives_probabilities:
         predicted = result.classes[result.probabilities[tile].argmax()]
     elif label is None:
         raise UsageError("A slide-level model predicts no class for a tile. Choose a class.")

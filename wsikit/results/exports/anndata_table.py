@@ -17,16 +17,19 @@ _IMAGE_PX = 2000
 
 
 def as_anndata(table: TileTable) -> "AnnData":
+    """Return the readable tiles, with the thumbnail that squidpy draws them over."""
     try:
         from anndata import AnnData
     except ImportError:
         raise UsageError("This needs the package anndata: pip install anndata") from None
 
-    kept, header = np.flatnonzero(table.readable), table.header
-    boxes, values = table.boxes_level0[kept], table.values[kept]
+    header = table.header
+    kept = np.flatnonzero(table.readable)
+    boxes = table.boxes_level0[kept]
+    values = table.values[kept]
     tiles = pd.DataFrame(boxes, columns=BOX_COLUMNS, index=kept.astype(str))
-    if column := {"probabilities": "predicted", "clusters": "cluster"}.get(header.kind):
-        tiles[column] = pd.Categorical.from_codes(values.argmax(1), table.classes)
+    if table.kind.class_column:
+        tiles[table.kind.class_column] = pd.Categorical.from_codes(values.argmax(1), table.classes)
     image, scale = _whole_picture(table)
     scales = {"tissue_hires_scalef": scale, "spot_diameter_fullres": table.grid.tile_level0[0]}
     facts = {
@@ -39,7 +42,7 @@ def as_anndata(table: TileTable) -> "AnnData":
     return AnnData(
         values,
         obs=tiles,
-        var=pd.DataFrame(index=table.classes if header.kind == "clusters" else table.columns),
+        var=pd.DataFrame(index=table.kind.value_headings(table)),
         obsm={"spatial": boxes[:, :2] + boxes[:, 2:] / 2},
         uns={
             "spatial": {library: {"images": {"hires": image}, "scalefactors": scales}},
@@ -49,10 +52,12 @@ def as_anndata(table: TileTable) -> "AnnData":
 
 
 def _whole_picture(table: TileTable) -> tuple[np.ndarray, float]:
-    """The thumbnail with its corner at level 0's, as squidpy assumes, and its scale."""
+    """Return the thumbnail with its corner at level 0's, as squidpy assumes, and its scale."""
     pixels, (x, y, width, height) = table.thumbnail
-    across, down = pixels.shape[1] / width, pixels.shape[0] / height
-    right, bottom = x + width, y + height
+    across = pixels.shape[1] / width
+    down = pixels.shape[0] / height
+    right = x + width
+    bottom = y + height
     scale = min(across, _IMAGE_PX / max(right, bottom))
     picture = Image.fromarray(pixels).transform(
         (max(1, round(right * scale)), max(1, round(bottom * scale))),

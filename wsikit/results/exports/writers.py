@@ -3,6 +3,7 @@
 import filecmp
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.files.atomic import replacing
@@ -12,27 +13,28 @@ from wsikit.results.exports.csv_table import write_tile_table
 from wsikit.results.exports.geojson import write_regions, write_tiles
 from wsikit.results.exports.hdf5 import write_features, write_stamp, write_tensor, write_trident
 from wsikit.results.exports.ome_tiff import write_ome_tiff
+from wsikit.results.kinds import KINDS
+from wsikit.results.kinds.base import Exporter
 from wsikit.results.table import TileTable
 
-_WRITERS: dict[str, Callable[[TileTable, Path], None]] = {
-    "csv": write_tile_table,
-    "geojson": write_tiles,
-    "geojson-regions": write_regions,
-    "ome-tiff": write_ome_tiff,
-    "tiatoolbox": write_annotation_store,
-    "hdf5": write_features,
-    "trident": write_trident,
-    "clam": write_features,
-    "stamp": write_stamp,
-}
-_FORMATS = (*_WRITERS, "corrections")
-_SUITED = {
-    "probabilities": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
-    "clusters": ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"),
-    "attention": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
-    "evidence": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
-    "values": ("csv", "geojson", "ome-tiff", "tiatoolbox"),
-    "features": ("hdf5", "trident", "clam", "stamp"),
+
+class _Format(NamedTuple):
+    write: Exporter
+    ending: str
+    """Of each slide's file, in a folder of them."""
+
+
+# The formats that any kind of output may list. A kind's `exporters` add to them or overrule them.
+_FORMATS = {
+    "csv": _Format(write_tile_table, ".csv"),
+    "geojson": _Format(write_tiles, ".geojson"),
+    "geojson-regions": _Format(write_regions, ".geojson"),
+    "ome-tiff": _Format(write_ome_tiff, ".ome.tif"),
+    "tiatoolbox": _Format(write_annotation_store, ".db"),
+    "hdf5": _Format(write_features, ".h5"),
+    "trident": _Format(write_trident, ".h5"),
+    "clam": _Format(write_features, ".h5"),
+    "stamp": _Format(write_stamp, ".h5"),
 }
 _BY_SUFFIX = {
     ".csv": "csv",
@@ -44,8 +46,6 @@ _BY_SUFFIX = {
     ".hdf5": "hdf5",
     ".pt": "clam",
 }
-_ENDINGS = {"geojson": ".geojson", "geojson-regions": ".geojson", "ome-tiff": ".ome.tif"}
-_ENDINGS |= {"csv": ".csv", "tiatoolbox": ".db"}
 _NO_PLACE = {
     "none": "does not say where its tiles lie",
     "um": (
@@ -56,43 +56,66 @@ _NO_PLACE = {
 
 
 def choose_format(out: Path, format: str | None) -> str:
-    format = (format or _BY_SUFFIX.get(out.suffix.lower(), "")).lower()
-    if format not in _FORMATS:
-        problem = (
-            f"There is no format '{format}'" if format else f"{out} needs a {Option('format')}"
-        )
-        raise UsageError(f"{problem}. {suggest(format, _FORMATS)}")
-    return format
+    """Return the format that was asked for, or else the one that the suffix of `out` names."""
+    of_kinds = (name for kind in KINDS for name in kind.exporters)
+    known = list(dict.fromkeys([*_FORMATS, *of_kinds, "corrections"]))
+    suffix = out.suffix.lower()
+    by_suffix = _BY_SUFFIX.get(suffix, "")
+    if not by_suffix and any(suffix[1:] in kind.exporters for kind in KINDS):
+        by_suffix = suffix[1:]
+    chosen = (format or by_suffix).lower()
+    if chosen in known:
+        return chosen
+    problem = f"There is no format '{chosen}'" if chosen else f"{out} needs a {Option('format')}"
+    raise UsageError(f"{problem}. {suggest(chosen, known)}")
 
 
 def export_table(table: TileTable, out: Path, format: str | None, overwrite: bool) -> None:
-    if (format := choose_format(out, format)) not in (suited := _SUITED[table.header.kind]):
+    """Write one table to the file `out`."""
+    kind = table.kind
+    format = choose_format(out, format)
+    if format not in kind.formats:
         raise UsageError(
-            f"{table.title} holds {table.header.kind}, which the format {format} cannot show. "
-            f"Choose from: {', '.join(suited)}."
+            f"{table.title} holds {kind.name}, which the format {format} cannot show. "
+            f"Choose from: {', '.join(kind.formats)}."
         )
-    coordinates = table.header.source.coordinates
-    if coordinates != "level0" and format != "csv" and (coordinates, format) != ("um", "ome-tiff"):
-        raise WsikitError(
-            f"{table.title} cannot be laid over its slide, because the feature file "
-            f"{_NO_PLACE[coordinates]}."
-        )
-    write = write_tensor if (format, out.suffix.lower()) == ("clam", ".pt") else _WRITERS[format]
+    _require_place(table, format)
+    write: Exporter
+    if format in kind.exporters:
+        write = kind.exporters[format]
+    elif format == "clam" and out.suffix.lower() == ".pt":
+        write = write_tensor
+    else:
+        write = _FORMATS[format].write
     write_file(out, lambda draft: write(table, draft), overwrite)
 
 
+def _require_place(table: TileTable, format: str) -> None:
+    """Refuse a format that needs to know more of where the tiles lie than the table does."""
+    coordinates = table.header.source.coordinates
+    if coordinates == "level0" or format == "csv" or (coordinates, format) == ("um", "ome-tiff"):
+        return
+    raise WsikitError(
+        f"{table.title} cannot be laid over its slide, because the feature file "
+        f"{_NO_PLACE[coordinates]}."
+    )
+
+
 def is_file_name(out: Path) -> bool:
+    """Return whether `out` names a file and not a folder, whether or not it exists yet."""
     return out.is_file() or (out.suffix.lower() in _BY_SUFFIX and not out.is_dir())
 
 
 def files_for(name: str, format: str) -> list[Path]:
-    """Where a slide goes in a folder of this format."""
+    """Return where a slide goes in a folder of this format."""
     if format == "clam":
         return [Path("h5_files", f"{name}.h5"), Path("pt_files", f"{name}.pt")]
-    return [Path(name + _ENDINGS.get(format, ".h5"))]
+    ending = _FORMATS[format].ending if format in _FORMATS else f".{format}"
+    return [Path(name + ending)]
 
 
 def write_file(out: Path, write: Callable[[Path], None], overwrite: bool) -> None:
+    """Write `out` whole or not at all. Only `overwrite` lets it replace other content."""
     if out.is_dir():
         raise UsageError(f"{out} is a folder. Give {Option('out')} the name of a file.")
     with replacing(out) as draft:

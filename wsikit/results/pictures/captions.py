@@ -6,7 +6,7 @@ import numpy as np
 
 from wsikit.models.card import ModelCard
 from wsikit.results.table import Placed, TileTable
-from wsikit.results.wording import format_value
+from wsikit.results.units import format_value
 
 # Log-odds of 4 are a probability of 0.98.
 _SURE_LOG_ODDS = 4.0

@@ -19,6 +19,8 @@ from wsikit.pipeline.summary import Row, require_marker, rows_by_name
 from wsikit.planning.selection import PathLike
 from wsikit.results.aggregation import class_areas
 from wsikit.results.header import Provenance, damaged
+from wsikit.results.kinds.clusters import CLUSTERS
+from wsikit.results.kinds.features import FEATURES
 from wsikit.results.pictures.colours import as_hex
 from wsikit.results.pictures.overlay import check_overlay_replaceable
 from wsikit.results.pictures.palette import palette
@@ -77,7 +79,7 @@ def cluster(
     if not 0 <= seed < 2**32:
         raise UsageError(f"{Option('seed')} must be 0 or more, and under 2**32.")
     made_by = require_marker(source)
-    if made_by.kind != "features":
+    if made_by.output_kind is not FEATURES:
         raise UsageError(f"{features} holds no features. Make some with `wsikit embed`.")
     # By content, so that the clusters do not depend on what the slides are called.
     rows = dict(sorted(rows_by_name(source, made_by).items(), key=lambda it: _content(it[1])))
@@ -85,7 +87,7 @@ def cluster(
     facts = made_by.model_digest, clusters, seed, list(map(_content, stored))
     changes = {
         "model": f"{clusters} clusters of {made_by.model}",
-        "kind": "clusters",
+        "kind": CLUSTERS.name,
         "model_digest": hashlib.sha256(repr(facts).encode()).hexdigest(),
         "classes": names,
         "colours": dict(zip(names, map(as_hex, palette(clusters)), strict=True)),
@@ -108,6 +110,7 @@ def cluster(
 class _Clustered(TileTable):
     """A slide's tiles with a column for each cluster, which is 1 for the tile's own."""
 
+    kind = CLUSTERS
     explanation = slide_probabilities = None
 
     def __init__(self, features: Result, members: np.ndarray, marker: Marker) -> None:
@@ -123,8 +126,8 @@ class _Clustered(TileTable):
         )
         self.header = before.model_copy(
             update={
-                "format_version": 2,
-                "kind": "clusters",
+                "format_version": CLUSTERS.format_version,
+                "kind": CLUSTERS.name,
                 "provenance": Provenance(model=marker.model, settings=settings),
                 "classes": names,
                 "areas": dict(zip(names, areas.tolist(), strict=True)),
@@ -148,7 +151,7 @@ def _require_free(folder: Folder, marker: Marker, overwrite: bool) -> None:
             raise UsageError(
                 f"{folder.path} holds {taken.name} already. Use a new {Option('out')}."
             )
-    elif before.kind != "clusters":
+    elif before.output_kind is not CLUSTERS:
         raise UsageError(f"{folder.path} holds {before.kind}. Use a new {Option('out')}.")
     elif before.model_digest != marker.model_digest and not overwrite:
         raise UsageError(
@@ -208,7 +211,7 @@ def _write(
         for block, values in _blocks(result):
             members[block], away[block] = centres.nearest(np.nan_to_num(values))
         table = _Clustered(result, members, marker)
-        with ResultWriter(entry.store(folder.path), "clusters", len(members)) as writer:
+        with ResultWriter(entry.store(folder.path), CLUSTERS, len(members)) as writer:
             writer.finish(table)
     except WsikitError as error:
         return entry.with_error(error)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class ViewableTable(TileTable):
+    """A table with the methods that need the pictures and the exports, which import `TileTable`."""
+
     @public
     def plot(self, channel: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
         """Draw a map over the slide, with axes in level-0 pixels.
@@ -79,9 +81,10 @@ class ViewableTable(TileTable):
         from wsikit.files.pages import captioned
         from wsikit.results.pictures.overlay import draw_overlay
 
-        if self.header.kind == "values" and self.header.rule is None:
-            from wsikit.results.pictures.plots import pixels_of
+        if self.kind.is_pictured or self.header.rule:
+            return captioned(draw_overlay(self), self)
+        if not self.kind.has_map:
+            return captioned(self.thumbnail.values, self)
+        from wsikit.results.pictures.plots import pixels_of
 
-            return captioned(pixels_of(self.plot()), self)
-        is_plain = self.header.kind == "features"
-        return captioned(self.thumbnail.values if is_plain else draw_overlay(self), self)
+        return captioned(pixels_of(self.plot()), self)

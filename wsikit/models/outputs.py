@@ -1,0 +1,18 @@
+"""The names of what a network gives for each window."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+ANSWER = "answer"
+"""Every network's main output: probabilities, a value, a slide-level head's rows, or features."""
+UNFAMILIARITY = "unfamiliarity"
+"""The tissue check's probability that the tissue is not of the model's organ."""
+
+Outputs = dict[str, np.ndarray]
+"""Arrays by name. The first axis of each runs over the same windows, or the same tiles."""
+
+
+def join_outputs(parts: Sequence[Outputs]) -> Outputs:
+    """Return the outputs of several batches, end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

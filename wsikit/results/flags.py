@@ -1,0 +1,27 @@
+"""The flags that a result can carry: reasons to doubt or to qualify its answer."""
+
+from enum import StrEnum
+
+
+class Flag(StrEnum):
+    """A flag's value is the text that is stored and shown."""
+
+    BLUR = "blur"
+    FOLD = "fold"
+    PEN = "pen"
+    STAIN_FAR_FROM_TARGET = "stain far from target"
+    STAIN_NOT_FITTED = "stain not fitted"
+    NOT_H_AND_E = "not H&E"
+    DOUBTFUL_RESOLUTION = "doubtful resolution"
+    UNREADABLE_TILES = "unreadable tiles"
+    OTHER_TILE_SIZE = "other tile size"
+    """A feature file's tiles have another size than those that the model learnt from."""
+    UNFAMILIAR = "unfamiliar tissue"
+    """The slide does not look like the model's organ, and so gets no diagnosis."""
+    REGION_ONLY = "region only"
+    NOT_VALIDATED = "not validated"
+    UNFINISHED = "unfinished"
+    """A map that is being taught does not cover all of the tissue yet."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)

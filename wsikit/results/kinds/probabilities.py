@@ -1,0 +1,77 @@
+"""A probability for each class on each tile: what a classifier of tiles gives."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wsikit.models.card import ModelCard
+from wsikit.models.outputs import ANSWER, UNFAMILIARITY, Outputs
+from wsikit.results.kinds.base import Finished, OutputKind
+from wsikit.results.maps.cells import CellMap
+from wsikit.results.pictures.colours import Colour, class_colours
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from wsikit.results.table import TileTable
+
+_UNSURE_BELOW = 0.7
+
+
+class ProbabilityKind(OutputKind):
+    name = "probabilities"
+    takes_rule = True
+    has_classes = True
+    gives_probabilities = True
+    is_explained = True
+    is_pictured = True
+    formats = ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox")
+    class_column = "predicted"
+
+    def is_given_by(self, card: ModelCard) -> bool:
+        return bool(card.classes) and not card.outcome and not card.slide_head
+
+    def finish(self, outputs: Outputs, readable: np.ndarray, card: ModelCard) -> Finished:
+        return Finished(outputs[ANSWER], unfamiliarity=outputs.get(UNFAMILIARITY))
+
+    def blank(self, tiles: int, card: ModelCard) -> Finished:
+        finished = super().blank(tiles, card)
+        if card.tissue_check is None:
+            return finished
+        return replace(finished, unfamiliarity=np.full(tiles, np.nan, np.float32))
+
+    def columns(self, table: "TileTable") -> list[str]:
+        return [f"prob_{name}" for name in table.classes]
+
+    def frame(self, table: "TileTable") -> "pd.DataFrame":
+        import pandas as pd
+
+        frame = super().frame(table)
+        top = np.where(table.readable, table.values.argmax(axis=1), -1)
+        frame[self.class_column] = pd.Categorical.from_codes(top, table.classes)
+        return frame
+
+    def colours(self, table: "TileTable") -> dict[str, Colour]:
+        return class_colours(table.card)
+
+    def faint_cells(self, table: "TileTable") -> np.ndarray:
+        """Return True for each cell whose tiles' top probability is low.
+
+        On unfamiliar tissue that is every cell, since a model can be very sure there.
+        """
+        cells = CellMap(table.grid.select(table.readable), table.header.source.region)
+        top_probability = cells.mean(table.values[table.readable].max(axis=1))
+        bar = np.inf if table.header.is_unfamiliar else _unsure_below(table.card)
+        return top_probability < bar
+
+    def faint_note(self, table: "TileTable") -> str:
+        return f"Faint tiles are under {_unsure_below(table.card):.0%} sure"
+
+
+def _unsure_below(card: ModelCard) -> float:
+    """Return the probability under which the model abstains, or the usual one if it never does."""
+    return card.calibration.uncertain_below or _UNSURE_BELOW
+
+
+PROBABILITIES = ProbabilityKind()
