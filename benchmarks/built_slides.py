@@ -19,7 +19,7 @@ from PIL import Image
 
 import wsikit
 from wsikit.files.spreadsheet import write_csv
-from wsikit.models.slide_head import pool_slide
+from wsikit.models.pooling import tile_map
 from wsikit.slides.synthetic import array_painter, write_slide
 from wsikit.training.output import MEAN_POOLING
 
@@ -61,7 +61,7 @@ def top_tiles_on_foci(model, slides, features):
         _, focus = slides.get(Path(result.header.source.path).resolve(), (None, np.zeros(0)))
         if focus.any():
             with torch.no_grad():
-                values, _ = pool_slide(head(torch.tensor(result.features[:])).numpy(), model.card)
+                values = tile_map(head(torch.tensor(result.features[:])).numpy(), model.card)
             is_focus = focus[tuple(result.grid.cells.T)]
             yield is_focus[np.argsort(-values)[: is_focus.sum()]].mean()
 

@@ -15,12 +15,11 @@ import tissue_slide
 from dask.system import cpu_count
 
 from wsikit import plan_tiles
+from wsikit.models.loading import load_model
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.jobs import batches
 from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.pipeline.settings import RunSettings
-from wsikit.planning.planner import plain_grid
-from wsikit.tiling.grid import TileSpec
 
 # The window's side and µm/px, the overlap, and the slide's µm/px.
 CASES = (
@@ -47,7 +46,7 @@ class FreeEngine:
 
 def start_runtime():
     global RUNTIME
-    RUNTIME = Runtime(RunSettings(*plain_grid(TileSpec((1, 1)))), lambda _: nullcontext())
+    RUNTIME = Runtime(RunSettings(load_model("colorectal_fast")), lambda _: nullcontext())
     RUNTIME.engines = lambda: [FreeEngine()]
 
 

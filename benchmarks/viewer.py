@@ -25,6 +25,8 @@ from pathlib import Path
 
 import psutil
 
+from wsikit.results.kinds.probabilities import PROBABILITIES
+
 SIZE_PX = 100_000, 60_000
 WINDOW_PX = 1366, 768
 CLASSES = "adipose background complex_stroma debris lymphocytes mucosa stroma tumor"
@@ -73,7 +75,7 @@ def build(folder, flat):
         sample, source, grid, grid.tile_level0, (feed,), tissue=tissue, thumbnail=tissue.thumbnail
     )
     values, readable = np.float32(odds / odds.sum(axis=1, keepdims=True)), np.ones(len(grid), bool)
-    scores = TileScores(plan, values, readable, "probabilities", Provenance(model=card.name), card)
+    scores = TileScores(plan, values, readable, PROBABILITIES, Provenance(model=card.name), card)
     for name in ("first", "second"):
         scores.save(folder / f"{name}.zarr")
 

@@ -21,7 +21,8 @@ from wsikit.inference.engine import Engine
 from wsikit.models.card import SlideHead
 from wsikit.models.folder import copy_model, save_model
 from wsikit.models.network import Network
-from wsikit.models.slide_head import GatedAttention, pool_slide
+from wsikit.models.pooling import bag_answer, tile_map
+from wsikit.models.slide_head import GatedAttention
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.options import TileOptions
@@ -240,7 +241,9 @@ def test_a_slide_level_head_pools_all_blocks(slide, tiny_model, tmp_path):
     [row] = run(slide, model, tmp_path / "out")
     plan = plan_tiles(slide, model)
     with Engine(model, FP32) as engine:
-        attention, probabilities = pool_slide(engine.run(windows_of(plan), plan.stain.matrix), card)
+        outputs = engine.run(windows_of(plan), plan.stain.matrix)
+    attention = tile_map(outputs, card)
+    probabilities = bag_answer(outputs, card)
     np.testing.assert_allclose(row.open().attention, attention, atol=1e-5)
     np.testing.assert_allclose(row.header.verdict.scores, probabilities, atol=1e-4)
 

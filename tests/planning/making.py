@@ -5,13 +5,14 @@ import numpy as np
 from wsikit.inference.compute import Compute
 from wsikit.pipeline.predict import score_plans
 from wsikit.planning.blocks import OpenSlides
+from wsikit.planning.needs import Needs
 from wsikit.planning.planner import plan_slide
 
 FP32 = Compute("cpu", "fp32")
 
 
 def plan_sample(sample, model, options):
-    return plan_slide(options.open(sample), sample, model, options)
+    return plan_slide(options.open(sample), sample, Needs.of(model), options)
 
 
 def predict_plans(plans, model, compute=FP32):

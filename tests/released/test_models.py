@@ -6,11 +6,11 @@ from PIL import Image
 
 from tests.builders import write_image
 from tests.released.conftest import answers_of
-from tests.released.test_results import FORMATS, assert_holds
+from tests.released.test_results import FORMATS, assert_card_holds
 from wsikit import classify, load_model
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
-from wsikit.models.slide_head import pool_slide
+from wsikit.models.pooling import bag_answer, tile_map
 
 # Their slide's answer is pinned. Their map is now each tile's evidence, where 0.2.0 gave weights.
 MAPPED_AS_EVIDENCE = {"mean", "top-k", "survival"}
@@ -22,16 +22,15 @@ def test_a_model_of_format_1_opens_whole_and_gives_the_same_answers(released, an
     folder, stored = released / "models" / name, answers["models"][name]
     model = load_model(folder)
     assert model.digest == stored["digest"]
-    assert_holds(
-        model.card.model_dump(mode="json"), json.loads((folder / "model.json").read_text())
-    )
+    assert_card_holds(model.card, json.loads((folder / "model.json").read_text()))
 
     windows = np.array(Image.open(released / "windows.png")).reshape(3, 64, 64, 3)
     with Engine(model, Compute("cpu", "fp32")) as engine:
         outputs = engine.run(windows, np.eye(3, dtype=np.float32))
     np.testing.assert_allclose(outputs, stored["outputs"], atol=1e-3)
     if name == "slide-level":
-        attention, probabilities = pool_slide(outputs, model.card)
+        attention = tile_map(outputs, model.card)
+        probabilities = bag_answer(outputs, model.card)
         np.testing.assert_allclose(attention, stored["attention"], atol=1e-3)
         np.testing.assert_allclose(probabilities, stored["slide_probabilities"], atol=1e-3)
 
@@ -42,7 +41,7 @@ def test_a_model_opens_whole_and_gives_the_same_answers(released, answers, name)
     model = load_model(released / "models" / name)
     assert model.digest == stored["digest"]
     card = json.loads((model.folder / "model.json").read_text("utf-8"))
-    assert_holds(model.card.model_dump(mode="json"), card)
+    assert_card_holds(model.card, card)
 
     [row] = classify(stored["input"], model, "again", workers=0, device="cpu")
     result = row.open()

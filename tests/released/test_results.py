@@ -40,6 +40,14 @@ def assert_holds(read, stored):
         assert read == (pytest.approx(stored, abs=1e-6) if isinstance(stored, float) else stored)
 
 
+def assert_card_holds(card, stored):
+    """A detector's card that says `mean` with no sign of a choice is loaded with `focus`."""
+    is_detector = stored["preprocessing"]["window_px"] and "tumor" in stored["classes"]
+    if is_detector and stored["rule"] == "mean" and "rule" not in stored["training"]:
+        stored = stored | {"rule": "focus:tumor"}
+    assert_holds(card.model_dump(mode="json"), stored)
+
+
 @pytest.mark.parametrize(("stored_format", "name"), STORES)
 def test_a_result_opens_whole(released, answers, name):
     result = open_result(released / "results" / name)
@@ -55,7 +63,7 @@ def test_a_result_opens_whole(released, answers, name):
         "tiles/readable": result.readable,
     }
     if "model" in plain:
-        assert_holds(result.card.model_dump(mode="json"), plain["model"].attrs["card"])
+        assert_card_holds(result.card, plain["model"].attrs["card"])
     if kind != "features":
         read["heatmap/0"] = [result.heatmap(channel).values for channel in result.channels]
     for key in ("thumbnail", "tissue", "explanation"):

@@ -7,6 +7,7 @@ import numpy as np
 from tests.builders import tissue_on_glass
 from wsikit.cohorts.samples import Sample
 from wsikit.models.card import ModelCard
+from wsikit.models.migration import migrated
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.results.header import Provenance, Source
@@ -39,9 +40,11 @@ TISSUES = ModelCard(
 
 
 def make_card(card, uncertain=None, **changes):
-    return ModelCard(
-        **card.model_dump() | changes | {"calibration": {"uncertain_below": uncertain}}
-    )
+    """A changed card, as it would be loaded from a file."""
+    fields = card.model_dump() | changes | {"calibration": {"uncertain_below": uncertain}}
+    if "rule" not in changes and card.rule == card.default_rule:
+        fields["rule"] = "mean"  # Nobody chose it, so it follows the changes.
+    return migrated(ModelCard(**fields))
 
 
 BINARY = make_card(TISSUES, classes=("normal", "tumor"), non_tissue_classes=(), rule="mean")

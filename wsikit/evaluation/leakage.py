@@ -129,7 +129,9 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
 def has_records(model: Model) -> bool:
     """Whether its folder lists all that it has learnt from."""
     # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
-    is_whole = model.card.training and not model.card.training.unrecorded_teacher
+    # Such a card says nothing of its training, but for the stain that loading may have stated.
+    training = model.card.training.without("only_h_and_e")
+    is_whole = training and not training.unrecorded_teacher
     return bool(is_whole and model.folder and (model.folder / TRAINED_ON).is_file())
 
 

@@ -22,7 +22,7 @@ from wsikit.interface.progress import Progress
 from wsikit.models.card import Preprocessing
 from wsikit.models.folder import TRAINED_LOOKS
 from wsikit.models.model import Model
-from wsikit.planning.options import is_loose_tile
+from wsikit.planning.needs import is_loose_tile
 from wsikit.planning.outlines import tissue_tiles
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.grid import TileSpec

@@ -17,11 +17,12 @@ from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.verdicts import SlideVerdict
 from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
-from wsikit.planning.options import TileOptions, is_loose_tile
+from wsikit.planning.needs import is_loose_tile
+from wsikit.planning.options import TileOptions
 from wsikit.results.header import Verdict
 from wsikit.results.maps.foci import is_like_training
 from wsikit.results.patients import Pooling
-from wsikit.results.rules import Rule, choose_rule
+from wsikit.results.rules import Rule, choose_rule, rule_for_images
 from wsikit.slides.geometry import Box
 
 
@@ -102,10 +103,12 @@ def choose_protocol(
         return Protocol(card, cohort, Matching.of(card.classes, ()), rule, None, pools_tiles)
     asked = rule.target if rule.name == "focus" else None
     is_tile_model = card.preprocessing.window_px is not None and card.slide_head is None
-    if rule_text is None and is_tile_model and not pools_tiles:
-        rule = Rule("mean")  # A threshold that was fitted on slides says nothing about one tile.
-    if rule.name == "focus" and (not pools_tiles or _are_like_training(card, cohort, tile_options)):
-        rule = Rule("mean")  # The same answers, with every class scored.
+    rule = rule_for_images(
+        rule,
+        are_single_tiles=not pools_tiles,
+        are_like_training=is_tile_model and _are_like_training(card, cohort, tile_options),
+        must_keep=rule_text is not None or not is_tile_model,
+    )
     if needs_threshold and (rule.target is None or rule.name == "focus"):
         if (target := positive or asked or card.positive_class) is None:
             raise UsageError(f"A threshold is for one class. Name it with {Option('positive')}.")

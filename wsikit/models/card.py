@@ -23,6 +23,8 @@ from wsikit.files.documents import Strict, read_json, refuse_newer, require_know
 from wsikit.interface.messages import Option
 from wsikit.models.encoder_names import encoder_identity
 from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.models.migration import migrated
+from wsikit.models.vocabulary import sought_classes
 from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
@@ -327,6 +329,21 @@ class ModelCard(Strict):
         """The feature files that it takes in place of slides."""
         return self.slide_head.reads if self.slide_head else None
 
+    @property
+    def focus_rule(self) -> str | None:
+        """The rule that looks for foci of its disease, if a class is known to be one."""
+        sought = (self.positive_class,) if self.positive_class else sought_classes(self.classes)
+        if not sought:
+            return None
+        return f"focus:{sought[0]}" if len(sought) == 1 else "focus"
+
+    @property
+    def default_rule(self) -> str:
+        """The rule of a model of tiles if nobody chooses one: `focus` for a detector, or `mean`."""
+        if self.outcome or self.preprocessing.window_px is None:
+            return "mean"
+        return self.focus_rule or "mean"
+
     def describe(self) -> str:
         seen = f"takes {self.reads}" if self.reads else f"sees {self.preprocessing.describe()}"
         return f"{self.name}: trained on {self.organ}; {seen}"
@@ -335,7 +352,7 @@ class ModelCard(Strict):
 def read_card(path: Path) -> ModelCard:
     data = read_json(path)
     refuse_newer(path, data, FORMAT_VERSION)
-    return ModelCard.checked(data, path)
+    return migrated(ModelCard.checked(data, path))
 
 
 def tile_card(
@@ -361,4 +378,4 @@ def tile_card(
             )
         seen[key] = np.resize(values, 3).tolist()
     fields = {"name": name, "backbone": backbone, "preprocessing": seen, "classes": classes}
-    return ModelCard.checked(fields | others, f"The model {name}", UsageError)
+    return migrated(ModelCard.checked(fields | others, f"The model {name}", UsageError))

@@ -1,19 +1,17 @@
 """The heads that label a slide from its tiles' features. `pooling` joins their outputs."""
 
-import numpy as np
 import torch
 from torch import nn
 
 from wsikit.errors import UsageError
 from wsikit.models.card import ModelCard, SlideHead
-from wsikit.models.pooling import bag_answer, tile_map
 
 
 class GatedAttention(nn.Module):
     """Features (N, D) to (N, 1 + classes): each tile's attention score, then its logits.
 
     The classifier is linear, so pooling the tiles' logits equals classifying their pooled
-    embedding. Tiles can therefore go through in blocks, with `pool_slide` at the end.
+    embedding. Tiles can therefore go through in blocks, and be pooled at the end.
 
     Ilse, Tomczak and Welling, "Attention-based deep multiple instance learning", ICML 2018.
     """
@@ -80,8 +78,3 @@ class NoEncoder(nn.Module):
 
 def slide_head(shape: SlideHead, classes: int) -> GatedAttention | LinearHead:
     return (GatedAttention if shape.pooling == "attention" else LinearHead)(shape, classes)
-
-
-def pool_slide(outputs: np.ndarray, card: ModelCard) -> tuple[np.ndarray, np.ndarray]:
-    """The tiles' attention or evidence (N,), and the slide's calibrated probabilities."""
-    return tile_map(outputs, card), bag_answer(outputs, card)

@@ -13,7 +13,8 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.model import Model
+from wsikit.models.card import Backbone
+from wsikit.models.model import Model, headless
 from wsikit.pipeline.execution.jobs import Jobs, batches, bundles
 from wsikit.pipeline.execution.runtime import FatalError, Runtime, Task
 from wsikit.pipeline.execution.steps import Job
@@ -21,9 +22,9 @@ from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.planning.blocks import damaged_tiles
-from wsikit.planning.options import TileOptions, require_suitable
+from wsikit.planning.needs import Needs, require_suitable
+from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
-from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import Region
 from wsikit.planning.stain_check import require_same_stain, require_same_stain_in_cohort
 from wsikit.planning.tiles import SlideLike, plan_one
@@ -76,16 +77,18 @@ def predict(
     >>> bool(scores.to_frame()["prob_tumor"].max() > 0.5)
     True
     """
-    chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
+    chosen = choose_model(model, ensemble)
+    options = TileOptions(tile_px, overlap_px, mpp, stain)
     settings = RunSettings(chosen, options, Compute(device, precision, batch_size), rule)
     if not isinstance(slide, TilePlan):
-        plan = plan_one(slide, chosen, options, region)
+        plan = plan_one(slide, settings.needs, options, region)
     elif options != TileOptions() or region is not None:
         raise UsageError(
             "A plan has settled its tiles and stain. Give those options to plan_tiles."
         )
     else:
-        _require_same_input(plan := slide, chosen)
+        plan = slide
+        _require_same_input(plan, settings.needs)
     for note in plan.notes:
         progress.note(f"{plan.source.name}: {note}")
     [scores] = _score([plan], replace(settings, options=plan.options), progress, explains=True)
@@ -110,7 +113,7 @@ def plan_cohort(
                 plans[at] = answer
             progress.advance("Planning", len(plans), len(samples))
     in_order = [plans[index] for index in range(len(samples))]
-    return require_same_stain_in_cohort(in_order, model)
+    return require_same_stain_in_cohort(in_order, settings.needs)
 
 
 def score_plans(
@@ -157,9 +160,11 @@ def read_windows(
             for parts in batches(plans, _WINDOWS_PER_READ)
         )
 
+    unused = Needs.plain(TileSpec((1, 1))).preprocessing
+    settings = RunSettings(headless(Backbone(name="none", architecture="none"), unused))
     # A cancel leaves the reading threads behind, since they may hang, but it waits for `use`.
     with (
-        open_scheduler(RunSettings(*plain_grid(TileSpec((1, 1)))), _HERE, progress) as scheduler,
+        open_scheduler(settings, _HERE, progress) as scheduler,
         ThreadPoolExecutor(scheduler.executor.capacity, "wsikit-use") as users,
     ):
         list(scheduler.run([job()], lambda: progress.advance("Reading", done, total)))
@@ -177,22 +182,23 @@ def _score(
             yield from scored
 
 
-def _require_same_input(plan: TilePlan, model: Model) -> None:
-    """A plan for another window or stain would give plausible and wrong probabilities."""
-    planned, wanted = [it.preprocessing for it in plan.feeds], model.preprocessing
+def _require_same_input(plan: TilePlan, needs: Needs) -> None:
+    """Refuse a plan for another window or stain, which would give plausible and wrong answers."""
+    planned = tuple(feed.preprocessing for feed in plan.feeds)
+    wanted = needs.preprocessing
     is_plain = plan.options.always_grid
-    is_its_own = not is_plain and planned == [member.preprocessing for member in model.members]
+    is_its_own = not is_plain and planned == needs.preprocessings
     is_same_window = all(
-        getattr(planned[0], it) == getattr(wanted, it)
-        for it in ("window_px", "read_px", "mpp", "icc")
+        getattr(planned[0], field) == getattr(wanted, field)
+        for field in ("window_px", "read_px", "mpp", "icc")
     )
     is_same_stain = (plan.stain_method, plan.stain.target) == TileOptions().stain_of(wanted)
-    is_alike = is_same_window and is_same_stain and wanted.window_px and not model.voters
+    is_alike = is_same_window and is_same_stain and wanted.window_px and not needs.voters
     if not (is_its_own or is_alike):
         raise UsageError(
-            f"{model.name} sees {wanted.describe()} with its own stain step, and this plan is for "
+            f"{needs.name} sees {wanted.describe()} with its own stain step, and this plan is for "
             "other pixels. Make it with plan_tiles(slide, model=model)."
         )
     with plan.options.open(plan.sample) as slide:
-        require_suitable(slide, plan.sample, model)
-    require_same_stain(plan, model)
+        require_suitable(slide, plan.sample, needs)
+    require_same_stain(plan, needs)

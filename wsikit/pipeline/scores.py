@@ -1,7 +1,7 @@
 """A plan with one row of values for each of its tiles, in memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,17 @@ from numpy.typing import ArrayLike
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard
+from wsikit.models.outputs import Outputs
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import check_tissue, class_areas
-from wsikit.results.header import NOT_VALIDATED, UNFAMILIAR, Header, Kind, Provenance
+from wsikit.results.flags import Flag
+from wsikit.results.header import Header, Provenance, Status
+from wsikit.results.kinds import kind_of
+from wsikit.results.kinds.base import OutputKind
+from wsikit.results.kinds.values import VALUES
+from wsikit.results.notebook import ViewableTable
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import BOX_COLUMNS, Explanation, Placed
-from wsikit.results.viewing import ViewableTable
 from wsikit.results.writer import ResultWriter
 
 
@@ -47,12 +52,13 @@ class TileScores(ViewableTable):
     plan: TilePlan
     values: np.ndarray
     readable: np.ndarray
-    kind: Kind
+    kind: OutputKind
     provenance: Provenance
     model_card: ModelCard | None = None
     rule: str | None = None
     names: Sequence[str] = field(default=())
-    """Of the columns of other values than a model's."""
+    """Of the columns, where there is no `model_card` to name them."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     slide_probabilities: np.ndarray | None = None
     explanation: Explanation | None = None
     unfamiliarity: np.ndarray | None = None
@@ -61,38 +67,53 @@ class TileScores(ViewableTable):
     """As in the header."""
 
     def __post_init__(self) -> None:
-        plan, tissue = self.plan, self.plan.tissue
+        plan = self.plan
         self.grid = plan.grid
-        self.tissue = Placed(tissue.mask, tissue.box) if tissue else None
+        self.tissue = Placed(plan.tissue.mask, plan.tissue.box) if plan.tissue else None
         if plan.thumbnail is not None:
-            self.thumbnail = Placed(plan.thumbnail, tissue.box if tissue else plan.source.region)
+            self.thumbnail = Placed(plan.thumbnail, plan.thumbnail_box)
         if self.model_card is not None:
             self.card = self.model_card
 
+    @classmethod
+    def from_outputs(
+        cls,
+        plan: TilePlan,
+        outputs: Outputs,
+        readable: np.ndarray,
+        card: ModelCard,
+        rule: str | None,
+        provenance: Provenance,
+    ) -> "TileScores":
+        """Return a plan's scores from its tiles' outputs, which are empty if none were held."""
+        kind = kind_of(card)
+        finished = kind.finish(outputs, readable, card) if outputs else kind.blank(len(plan), card)
+        return cls(
+            plan=plan,
+            readable=readable,
+            kind=kind,
+            provenance=provenance,
+            model_card=card if kind.takes_rule else None,
+            rule=rule,
+            **vars(finished),
+        )
+
     @cached_property
     def header(self) -> Header:  # type: ignore[override]
-        plan, source, unreadable = self.plan, self.plan.source, int(np.sum(~self.readable))
-        classes, areas = list(self.model_card.classes if self.model_card else self.names), {}
-        if self.kind == "probabilities":
-            values, grid = self.values[self.readable], self.grid.select(self.readable)
-            sizes = class_areas(values, grid, source.region, source.mpp).tolist()
-            areas = dict(zip(classes, sizes, strict=True))
-        flags = [*plan.flags, *["unreadable tiles"] * bool(unreadable)]
-        flags += [NOT_VALIDATED] * bool(self.model_card and not self.model_card.figures.validated)
-        quality = plan.quality
-        if self.unfamiliarity is not None:
-            checked = self.unfamiliarity[self.readable]
-            mean, is_unfamiliar = check_tissue(self.card, checked, values, plan.windows_per_tile)
-            quality, flags = quality | {"unfamiliarity": mean}, [UNFAMILIAR] * is_unfamiliar + flags
+        plan = self.plan
+        classes = list(self.model_card.classes if self.model_card else self.names)
+        quality, flags = self._quality_and_flags()
         header = Header(
-            kind=self.kind,
-            status="partial" if unreadable else "ok" if len(plan) else "no_tissue",
-            source=source,
+            format_version=self.kind.format_version,
+            kind=self.kind.name,
+            status=self._status_of_tiles(),
+            source=plan.source,
             provenance=self.provenance,
             tiles=len(plan),
-            unreadable_tiles=unreadable,
+            unreadable_tiles=int(np.sum(~self.readable)),
             classes=classes,
-            areas=areas,
+            areas=self._areas(classes),
+            totals=self.kind.count_totals(self),
             stain=plan.stain if plan.feeds else None,
             bag=self.bag,
             quality=quality,
@@ -100,6 +121,38 @@ class TileScores(ViewableTable):
             notes=list(plan.notes),
         )
         return self.labelled(header, self.rule) if self.model_card else header
+
+    def _status_of_tiles(self) -> Status:
+        if not self.readable.all():
+            return "partial"
+        return "ok" if len(self.plan) else "no_tissue"
+
+    def _areas(self, classes: Sequence[str]) -> dict[str, float]:
+        if not self.kind.has_classes:
+            return {}
+        source = self.plan.source
+        grid = self.grid.select(self.readable)
+        areas = class_areas(self.values[self.readable], grid, source.region, source.mpp)
+        return dict(zip(classes, areas.tolist(), strict=True))
+
+    def _quality_and_flags(self) -> tuple[dict[str, float | None], list[Flag | str]]:
+        """Return the plan's quality and flags, with what reading and the model have added."""
+        quality = dict(self.plan.quality)
+        flags: list[Flag | str] = list(self.plan.flags)
+        if not self.readable.all():
+            flags.append(Flag.UNREADABLE_TILES)
+        if self.model_card and not self.model_card.figures.validated:
+            flags.append(Flag.NOT_VALIDATED)
+        if self.unfamiliarity is not None:
+            quality["unfamiliarity"], is_unfamiliar = check_tissue(
+                self.card,
+                self.unfamiliarity[self.readable],
+                self.values[self.readable],
+                self.plan.windows_per_tile,
+            )
+            if is_unfamiliar:
+                flags.insert(0, Flag.UNFAMILIAR)
+        return quality, flags
 
     @property
     def title(self) -> str:
@@ -131,29 +184,13 @@ class TileScores(ViewableTable):
         >>> doubt.save("doubt.zarr").channels
         ['doubt']
         """
-        names = getattr(values, "columns", None) if names is None else names
-        try:
-            table = np.array(values.detach().cpu() if hasattr(values, "detach") else values, "f4")
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"values must be numbers: {error}") from None
-        if table.ndim not in (1, 2) or len(table) != len(self.plan) or 0 in table.shape[1:]:
-            raise UsageError(
-                f"values has the shape {table.shape}. Give one row for each of the "
-                f"{len(self.plan):,} tiles."
-            )
-        table = table[:, None] if table.ndim == 1 else table
-        width = table.shape[1]
         if names is None:
-            names = ["value"] if width == 1 else [f"value_{index}" for index in range(width)]
-        names = [names] if isinstance(names, str) else list(map(str, names))
-        if not len(set(names) - set(BOX_COLUMNS)) == len(names) == width:
-            raise UsageError(
-                f"names must be {width} different names, one for each column of values, and none "
-                f"of {', '.join(BOX_COLUMNS)}."
-            )
+            names = getattr(values, "columns", None)
+        table = _as_table(values, len(self.plan))
         table[~self.readable] = np.nan
+        column_names = _column_names(names, table.shape[1])
         provenance = Provenance(model="your own values")
-        return TileScores(self.plan, table, self.readable, "values", provenance, names=names)
+        return TileScores(self.plan, table, self.readable, VALUES, provenance, names=column_names)
 
     @public
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Result:
@@ -186,3 +223,30 @@ class TileScores(ViewableTable):
         with ResultWriter(store, self.kind, len(self.plan)) as writer:
             writer.finish(replace(self, provenance=provenance))
         return open_result(store)
+
+
+def _as_table(values: ArrayLike, tiles: int) -> np.ndarray:
+    """Return a float32 (tiles, columns) copy of a user's array, tensor or DataFrame."""
+    try:
+        table = np.array(values.detach().cpu() if hasattr(values, "detach") else values, "f4")
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"values must be numbers: {error}") from None
+    if table.ndim not in (1, 2) or len(table) != tiles or 0 in table.shape[1:]:
+        raise UsageError(
+            f"values has the shape {table.shape}. Give one row for each of the {tiles:,} tiles."
+        )
+    return table[:, None] if table.ndim == 1 else table
+
+
+def _column_names(names: str | Sequence[str | int] | None, width: int) -> list[str]:
+    """Return a user's names for `width` columns, or else the usual ones."""
+    if names is None:
+        return ["value"] if width == 1 else [f"value_{index}" for index in range(width)]
+    given = [names] if isinstance(names, str) else [str(name) for name in names]
+    usable = set(given) - set(BOX_COLUMNS)
+    if len(given) != width or len(usable) != width:
+        raise UsageError(
+            f"names must be {width} different names, one for each column of values, and none "
+            f"of {', '.join(BOX_COLUMNS)}."
+        )
+    return given

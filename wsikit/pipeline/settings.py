@@ -12,8 +12,11 @@ from wsikit.models.ensemble import ensemble as vote_of
 from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
+from wsikit.planning.needs import Needs
 from wsikit.planning.options import TileOptions
 from wsikit.results.header import SlideSettings
+from wsikit.results.kinds import kind_of
+from wsikit.results.kinds.base import OutputKind
 from wsikit.results.maps.foci import joint_figures
 from wsikit.results.rules import Rule, choose_rule, default_rule
 
@@ -42,8 +45,18 @@ class RunSettings:
             raise UsageError(
                 f"{self.model.name} takes whole images, so it takes no {Option('region')}."
             )
-        if self.model.kind != "features":
+        if self.kind.takes_rule:
             object.__setattr__(self, "rule", str(choose_rule(self.model.card, self.rule)))
+
+    @cached_property
+    def kind(self) -> OutputKind:
+        """What the model gives."""
+        return kind_of(self.model.card)
+
+    @cached_property
+    def needs(self) -> Needs:
+        """What the planner must know of the model."""
+        return Needs.of(self.model)
 
     @cached_property
     def shared(self) -> SlideSettings:

@@ -74,7 +74,7 @@ def _hidden_areas(tissue: TissueMask | None, has_resolution: bool) -> Quality:
         folded = find_folds(tissue.thumbnail, tissue.mask & ~inked, tissue.mpp, tissue.glass)
         areas["inked_tissue_mm2"] = np.count_nonzero(inked) * pixel_mm2
         areas["folded_mm2"] = np.count_nonzero(folded) * pixel_mm2
-    all_tissue = max(np.count_nonzero(inked | tissue.mask), 1)
+    all_tissue = int(np.count_nonzero(inked | tissue.mask)) or 1
     areas["inked_tissue_fraction"] = np.count_nonzero(inked) / all_tissue
     return areas
 

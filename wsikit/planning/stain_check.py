@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.models.model import Model
+from wsikit.models.card import ModelCard
+from wsikit.planning.needs import Needs
+from wsikit.planning.patches import seeded_sample
 from wsikit.planning.plan import TilePlan
 from wsikit.slides.slide import Slide
 from wsikit.stain.hues import has_eosin
@@ -13,8 +15,13 @@ from wsikit.stain.kinds import OtherStain, other_stain
 from wsikit.stain.tint import remove_tint
 from wsikit.tiling.windows import moved_inside, read_boxes
 
-_PATCHES, _PATCH_PX, _PATCH_UM = 48, 64, 128
-_FEW_TILES, _FIELD_PX, _CELLS_A_SIDE = 4, 256, 4
+_PATCHES = 48
+_PATCH_PX = 64
+_PATCH_UM = 128
+# So few tiles are each read whole, at up to this size, and cut into cells.
+_FEW_TILES = 4
+_FIELD_PX = 256
+_CELLS_A_SIDE = 4
 # A single tile of H&E may be all ink or dirt. A cohort in another stain has far more than this.
 _MOST_STRAY_TILES = 0.01
 
@@ -41,40 +48,38 @@ def find_other_stain(
     return other_stain(patches, is_section=is_section, is_photograph=is_photograph)
 
 
-def refuses(model: Model, stain: OtherStain | None) -> bool:
-    """Whether the model learnt only from H&E, and so can say nothing of this stain.
+def refuses(card: ModelCard, stain: OtherStain | None) -> bool:
+    """Return whether a model learnt only from H&E, and so can say nothing of this stain.
 
-    A card that does not record what it learnt from is judged by its `organ` and its stain target.
+    A card that does not state that is judged by its stain target. A backbone refuses nothing.
     """
-    if stain is None or model.kind == "features":
+    if stain is None or not card.classes:
         return False
-    if model.card.training.only_h_and_e is not None:
-        return model.card.training.only_h_and_e
-    if "H&E" in model.card.organ:
-        return True
+    if card.training.only_h_and_e is not None:
+        return card.training.only_h_and_e
     # The red of a trichrome gives a target that looks like eosin, so that proves nothing.
-    target = model.preprocessing.stain_target
+    target = card.preprocessing.stain_target
     return target is not None and has_eosin(target) and stain is not OtherStain.RED_AND_BLUE
 
 
-def require_same_stain(plan: TilePlan, model: Model) -> None:
+def require_same_stain(plan: TilePlan, needs: Needs) -> None:
     """Refuse a plan whose stain one of the model's networks does not know."""
-    for member in model.members:
-        if plan.other_stain and refuses(member, plan.other_stain):
+    for card in needs.cards:
+        if plan.other_stain and refuses(card, plan.other_stain):
             raise WsikitError(
-                f"{plan.sample.path} {plan.other_stain.value}, and {member.name} expects H&E. "
+                f"{plan.sample.path} {plan.other_stain.value}, and {card.name} expects H&E. "
                 "Use a model that was trained or taught on this stain."
             )
 
 
-def require_same_stain_in_cohort(plans: Sequence[TilePlan], model: Model) -> list[TilePlan]:
+def require_same_stain_in_cohort(plans: Sequence[TilePlan], needs: Needs) -> list[TilePlan]:
     """Refuse a cohort with another stain. Return its plans, with a note on each stray tile."""
     checked = []
     may_be_strays = _are_strays(plans)
     for plan in plans:
         if not may_be_strays:
-            require_same_stain(plan, model)
-        elif any(refuses(member, plan.other_stain) for member in model.members):
+            require_same_stain(plan, needs)
+        elif any(refuses(card, plan.other_stain) for card in needs.cards):
             plan = plan.with_notes("This tile does not have the colours of H&E.")
         checked.append(plan)
     return checked
@@ -86,7 +91,7 @@ def is_only_h_and_e(plans: Sequence[TilePlan]) -> bool | None:
 
 
 def _are_strays(plans: Sequence[TilePlan]) -> bool:
-    """Whether all that is not H&E is a few single tiles."""
+    """Return whether all that is not H&E is a few single tiles."""
     others = [plan for plan in plans if plan.other_stain]
     if any(len(plan) > 1 for plan in others):
         return False
@@ -104,8 +109,9 @@ def _cells_of_tiles(slide: Slide, boxes: np.ndarray) -> np.ndarray:
 
 def _centres_of_tiles(slide: Slide, boxes: np.ndarray) -> np.ndarray:
     """Read the middle of some of the tiles, finely enough to tell nuclei from what is between."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(boxes))[:_PATCHES])
-    corners, sizes = boxes[chosen, :2], boxes[chosen, 2:]
+    chosen = seeded_sample(len(boxes), _PATCHES)
+    corners = boxes[chosen, :2]
+    sizes = boxes[chosen, 2:]
     patch_sizes = sizes
     if slide.mpp:
         widest = np.maximum(_PATCH_UM / np.array(slide.mpp), _PATCH_PX)

@@ -7,6 +7,7 @@ from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
+from wsikit.planning.needs import Needs
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid, plan_slide
@@ -60,23 +61,24 @@ def plan_tiles(
     if model is None:
         side = DEFAULT_TILE_PX if tile_px is None else tile_px
         spec = TileSpec((side, side), overlap_px, DEFAULT_MPP if mpp is None else mpp)
-        plain, options = plain_grid(spec)
-        return plan_one(slide, plain, replace(options, stain=stain), region)
+        return plan_one(slide, *plain_grid(spec, stain), region)
     model = load_model(model)
     if mpp not in (None, model.preprocessing.mpp):
         raise UsageError(
             f"{model.name} sees {model.preprocessing.describe()}, so leave out mpp. For a file "
             "that states no resolution, give open_slide(path, mpp=...)."
         )
-    return plan_one(slide, model, TileOptions(tile_px, overlap_px, stain=stain), region)
+    return plan_one(slide, Needs.of(model), TileOptions(tile_px, overlap_px, stain=stain), region)
 
 
 def plan_one(
-    slide: SlideLike, model: Model, options: TileOptions, region: Region | None
+    slide: SlideLike, needs: Needs, options: TileOptions, region: Region | None
 ) -> TilePlan:
+    """Plan one slide in this process. The plan keeps its options, for the scores to record."""
     if isinstance(slide, str | os.PathLike):
         slide = open_slide(slide, mpp=options.mpp)
     selection = select(slide, region)
-    [sample], options = selection.samples, selection.options(options)
+    [sample] = selection.samples
+    options = selection.options(options)
     with options.open(sample) as opened:
-        return replace(plan_slide(opened, sample, model, options), options=options)
+        return replace(plan_slide(opened, sample, needs, options), options=options)

@@ -8,39 +8,50 @@ from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.header import Verdict
 from wsikit.results.maps.cells import CellMap, inside_px
 from wsikit.results.maps.foci import Foci, Mpp, find_foci, is_like_training
-from wsikit.results.rules import Rule, choose_rule
+from wsikit.results.rules import Rule, choose_rule, rule_for_images
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 
-HIGH_RISK, LOW_RISK = "high risk", "low risk"
+HIGH_RISK = "high risk"
+LOW_RISK = "low risk"
+
+# Added to probabilities that are shared out, so that their sum is never 0.
+_TINY = 1e-12
+# Scores that agree to this many decimals are a tie.
+_TIE_DECIMALS = 9
+# Under `focus`, a positive slide scores from this up to 1, and an uncertain one from 0.51 up to it.
+_LEAST_POSITIVE_SCORE = 0.75
+_UNCERTAIN_SCORE_SPAN = 0.24
+# An uncertain slide whose largest focus has this many tiles scores in the middle of that span.
+_MIDDLING_FOCUS_TILES = 10
 
 
 def risk_group(risk: float) -> str:
-    """A risk of 0 is that of the median training patient."""
+    """Return `high risk` or `low risk`. A risk of 0 is that of the median training patient."""
     return HIGH_RISK if risk > 0 else LOW_RISK
 
 
 def valued(name: str, value: float, is_risk: bool) -> Verdict:
-    """The verdict of a model that gives a value. Only a risk has a label."""
+    """Return the verdict of a model that gives a value. Only a risk has a label."""
     label = risk_group(value) if is_risk else None
     return Verdict(label=label, top=name, scores=[], confidence=0, value=value)
 
 
 def mean_inside(values: np.ndarray, grid: TileGrid, region: Box) -> np.ndarray:
-    """Each column's mean over the tiles, which count by their part inside `region`."""
+    """Return each column's mean over the tiles, which count by their part inside `region`."""
     weights = inside_px(grid.boxes_level0, region)
     return np.array([weights @ column for column in values.T]) / weights.sum()
 
 
 def class_areas(probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp) -> np.ndarray:
-    """Area per class in mm², or in level-0 pixels where `mpp` is None."""
+    """Return the area of each class in mm², or in level-0 pixels where `mpp` is None."""
     return CellMap(grid, region).class_areas_px(probabilities) * _per_pixel(mpp)
 
 
 def check_tissue(
     card: ModelCard, unfamiliarity: np.ndarray, probabilities: np.ndarray, windows_per_tile: int
 ) -> tuple[float | None, bool]:
-    """The tissue tiles' mean `unfamiliarity` (N,), and whether it is over the card's bar."""
+    """Return the tissue tiles' mean `unfamiliarity`, and whether it is over the card's bar."""
     is_tissue = ~np.isin(card.classes, card.non_tissue_classes)[probabilities.argmax(1)]
     if card.tissue_check is None or not is_tissue.any():
         return None, False
@@ -61,19 +72,27 @@ def aggregate(
             f"The rule '{rule}' needs a resolution, and the image has none. Give {Option('mpp')}, "
             "or a threshold in % or px."
         )
-    weights, mean = inside_px(grid.boxes_level0, region), mean_inside(probabilities, grid, region)
+    mean = mean_inside(probabilities, grid, region)
     if card.outcome:
         return judge_slide(rule, card, mean)
+    is_single_tile = len(grid) == 1
+    applied = rule_for_images(
+        rule,
+        are_single_tiles=is_single_tile,
+        are_like_training=is_like_training(card, region, mpp),
+        must_keep=True,
+    )
+    if applied != rule:
+        return _decide(applied, card, mean, mean, may_abstain=True)
     if rule.name == "focus":
-        if len(grid) == 1 or is_like_training(card, region, mpp):
-            return _decide(Rule("mean"), card, mean, mean, may_abstain=True)
-        sought = np.isin(card.classes, rule.sought(card.classes))
-        foci = find_foci(card, sought, probabilities, grid, region, mpp)
-        return _by_foci(rule, card, mean, sought, foci)
+        is_sought = np.isin(card.classes, rule.sought(card.classes))
+        foci = find_foci(card, is_sought, probabilities, grid, region, mpp)
+        return _by_foci(rule, card, mean, is_sought, foci)
     if rule.name in ("area", "largest-area"):
-        areas = CellMap(grid, region).class_areas_px(probabilities)
-        return _by_area(rule, card, mean, areas, mpp, single=len(grid) == 1)
-    if rule.name == "vote" and (len(grid) > 1 or rule.target is not None):
+        areas_px = CellMap(grid, region).class_areas_px(probabilities)
+        return _by_area(rule, card, mean, areas_px, mpp, is_single_tile)
+    weights = inside_px(grid.boxes_level0, region)
+    if rule.name == "vote" and (not is_single_tile or rule.target is not None):
         pooled = np.bincount(probabilities.argmax(axis=1), weights, len(mean)) / weights.sum()
     elif rule.name in ("max", "top-k"):
         k = 1 if rule.name == "max" else rule.k
@@ -81,7 +100,8 @@ def aggregate(
     else:
         pooled = mean
     # The card's bar for abstaining was chosen on single tiles or under the card's own rule.
-    return _decide(rule, card, pooled, mean, len(grid) == 1 or rule == choose_rule(card))
+    may_abstain = is_single_tile or rule == choose_rule(card)
+    return _decide(rule, card, pooled, mean, may_abstain)
 
 
 def judge_slide(rule: Rule, card: ModelCard, slide_probabilities: np.ndarray) -> Verdict:
@@ -96,11 +116,12 @@ def judge_slide(rule: Rule, card: ModelCard, slide_probabilities: np.ndarray) ->
 def _decide(
     rule: Rule, card: ModelCard, pooled: np.ndarray, mean: np.ndarray, may_abstain: bool
 ) -> Verdict:
+    """Return the verdict from the `pooled` figure of each class. `mean` breaks a tied vote."""
     if rule.target is not None:
         measure = float(pooled[card.classes.index(rule.target)])
         return _over_threshold(rule, card, mean, measure, score=measure, bar=rule.threshold)
     scores = pooled / pooled.sum()
-    best = int(np.lexsort((mean, scores.round(9)))[-1])  # The mean breaks a tied vote.
+    best = int(np.lexsort((mean, scores.round(_TIE_DECIMALS)))[-1])
     unsure = may_abstain and scores[best] < (card.calibration.uncertain_below or 0)
     return Verdict(
         label=UNCERTAIN if unsure else card.classes[best],
@@ -111,20 +132,27 @@ def _decide(
 
 
 def _by_area(
-    rule: Rule, card: ModelCard, mean: np.ndarray, areas_px: np.ndarray, mpp: Mpp, single: bool
+    rule: Rule,
+    card: ModelCard,
+    mean: np.ndarray,
+    areas_px: np.ndarray,
+    mpp: Mpp,
+    is_single_tile: bool,
 ) -> Verdict:
-    counted = [name not in card.non_tissue_classes or name == rule.target for name in card.classes]
-    tissue_px = areas_px * counted
+    """Return the verdict of `largest-area` or `area`. A slide with no tissue gets no label."""
+    counts = [name not in card.non_tissue_classes or name == rule.target for name in card.classes]
+    tissue_px = areas_px * counts
     if rule.target is None:
-        verdict = _decide(
-            rule, card, mean if single or not tissue_px.any() else tissue_px, mean, single
-        )
-        return verdict if tissue_px.any() else verdict.model_copy(update={"label": None})
+        has_tissue = tissue_px.any()
+        pooled = tissue_px if has_tissue and not is_single_tile else mean
+        verdict = _decide(rule, card, pooled, mean, may_abstain=is_single_tile)
+        return verdict if has_tissue else verdict.model_copy(update={"label": None})
     area = float(areas_px[card.classes.index(rule.target)])
     if rule.unit == "%":
         share = area / tissue_px.sum() if area else 0.0
         return _over_threshold(rule, card, mean, 100 * share, share, rule.threshold / 100)
-    area *= _per_pixel(mpp) if rule.unit == "mm2" else 1
+    if rule.unit == "mm2":
+        area *= _per_pixel(mpp)
     # An area has no upper end, so it scores a half at the threshold and approaches 1.
     half = rule.threshold or 1.0
     bar = 0.5 if rule.threshold else 0.0
@@ -132,19 +160,28 @@ def _by_area(
 
 
 def _by_foci(
-    rule: Rule, card: ModelCard, mean: np.ndarray, sought: np.ndarray, foci: Foci | None
+    rule: Rule, card: ModelCard, mean: np.ndarray, is_sought: np.ndarray, foci: Foci | None
 ) -> Verdict:
-    """A healthy slide scores under 0.5, an uncertain one under 0.75, and a positive one more."""
+    """Return the verdict of `focus`.
+
+    A healthy slide scores under 0.5, an uncertain one under 0.75, and a positive one more.
+    """
     if foci is None:
-        return _decide(Rule("mean"), card, mean, mean, False).model_copy(update={"label": None})
+        no_tissue = _decide(Rule("mean"), card, mean, mean, may_abstain=False)
+        return no_tissue.model_copy(update={"label": None})
     is_tissue = ~np.isin(card.classes, card.non_tissue_classes)
-    disease, healthy = (mean + 1e-12) * sought, (mean + 1e-12) * (~sought & is_tissue)
-    healthy = healthy if healthy.any() else mean * ~sought + 1e-12
-    top = label = card.classes[disease.argmax()]
+    disease = (mean + _TINY) * is_sought
+    healthy = (mean + _TINY) * (~is_sought & is_tissue)
+    if not healthy.any():
+        healthy = mean * ~is_sought + _TINY
+    top = card.classes[disease.argmax()]
     if foci.beyond_false_alarms:
-        score = 0.75 + foci.share / 4
+        label = top
+        score = _LEAST_POSITIVE_SCORE + foci.share * (1 - _LEAST_POSITIVE_SCORE)
     elif foci.is_suspicious or disease.sum() > healthy.sum():
-        label, score = UNCERTAIN, 0.75 - 0.24 / (1 + foci.largest / 10)
+        label = UNCERTAIN
+        shortfall = _UNCERTAIN_SCORE_SPAN / (1 + foci.largest / _MIDDLING_FOCUS_TILES)
+        score = _LEAST_POSITIVE_SCORE - shortfall
     else:
         top = card.classes[healthy.argmax()]
         label = top if rule.target is None or len(card.classes) == 2 else f"not {rule.target}"
@@ -162,10 +199,13 @@ def _by_foci(
 def _over_threshold(
     rule: Rule, card: ModelCard, mean: np.ndarray, measure: float, score: float, bar: float
 ) -> Verdict:
-    """`score` and `bar` are the measure and the threshold on a scale from 0 to 1."""
+    """Return whether the rule's class is over its threshold.
+
+    `score` and `bar` are the measure and the threshold on a scale from 0 to 1.
+    """
     assert rule.target is not None
     target = card.classes.index(rule.target)
-    others = np.where(np.arange(len(mean)) == target, 0, mean + 1e-12)
+    others = np.where(np.arange(len(mean)) == target, 0, mean + _TINY)
     scores = others / others.sum() * max(0.0, 1 - score)
     scores[target] = score
     if measure > rule.threshold:
@@ -182,11 +222,12 @@ def _over_threshold(
 
 
 def _top_mean(values: np.ndarray, weights: np.ndarray, k: int) -> float:
-    """The mean over the highest k whole tiles' worth of area: a sliver at the edge is no tile."""
+    """Return the mean over the highest k whole tiles' worth of area. A sliver is no whole tile."""
     order = np.argsort(-values, kind="stable")
     taken = np.diff(np.minimum(weights[order].cumsum(), k * weights.max()), prepend=0)
     return float(np.average(values[order], weights=taken))
 
 
 def _per_pixel(mpp: Mpp) -> float:
+    """Return the mm² of a level-0 pixel, or 1 where there is no resolution."""
     return mpp[0] * mpp[1] / 1e6 if mpp else 1.0

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from wsikit.errors import UsageError, suggest
+from wsikit.models.card import ModelCard
 from wsikit.models.vocabulary import sought_classes
-
-if TYPE_CHECKING:
-    from wsikit.models.card import ModelCard
 
 NAMES = ("focus", "mean", "vote", "max", "top-k", "area", "largest-area", "attention")
 _DEFAULT_K = 10
+_DEFAULT_THRESHOLD = 0.5
 _AREA_UNITS = ("mm2", "px", "%")
+_HIGHEST_THRESHOLDS = {"": 1, "%": 100, "mm2": 1e15, "px": 1e15}
 # Colons, because an unquoted `>` would make a shell write a file. A class may hold colons too.
 _CLASS_AND_THRESHOLD = re.compile(
     r"(?P<target>.*?)(?::\s*(?P<number>-?(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?P<unit>\S*))?",
@@ -30,7 +30,7 @@ class Rule:
 
     name: str
     target: str | None = None
-    threshold: float = 0.5
+    threshold: float = _DEFAULT_THRESHOLD
     unit: str = ""
     k: int = _DEFAULT_K
 
@@ -48,26 +48,32 @@ class Rule:
             )
         if self.name != "area" and self.unit:
             raise UsageError(f"The threshold in '{self}' must be a plain number from 0 to 1.")
-        most = {"": 1, "%": 100}.get(self.unit, 1e15)
+        most = _HIGHEST_THRESHOLDS[self.unit]
         if not 0 <= self.threshold <= most:
             raise UsageError(f"The threshold in '{self}' must be from 0 to {most:g}.")
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return the rule that a user's text, or a stored one, spells."""
         name, _, rest = text.partition(":")
-        name, k = name.strip().lower(), _DEFAULT_K
-        if count := re.fullmatch(r"top-(\d{1,9})", name):
-            name, k = "top-k", int(count[1])
+        name = name.strip().lower()
         if name == "focus":
             return cls(name, rest.strip() or None)
+        k = _DEFAULT_K
+        top_k = re.fullmatch(r"top-(\d{1,9})", name)
+        if top_k:
+            name = "top-k"
+            k = int(top_k[1])
         parts = _CLASS_AND_THRESHOLD.fullmatch(rest.strip())
         assert parts is not None
-        if "," in (parts["number"] or ""):
+        target = parts["target"].strip() or None
+        number = parts["number"]
+        if number and "," in number:
             raise UsageError(f"Write the threshold in '{text}' with a decimal point and no comma.")
-        if parts["number"] and not parts["target"].strip():
+        if number and target is None:
             raise UsageError(f"The threshold in '{text}' needs a class, as in mean:tumor:0.3.")
         unit = (parts["unit"] or "").lower().replace("²", "2")
-        return cls(name, parts["target"].strip() or None, float(parts["number"] or 0.5), unit, k)
+        return cls(name, target, float(number or _DEFAULT_THRESHOLD), unit, k)
 
     def __str__(self) -> str:
         name = f"top-{self.k}" if self.name == "top-k" else self.name
@@ -78,13 +84,13 @@ class Rule:
         return f"{name}:{self.target}:{repr(float(self.threshold)).removesuffix('.0')}{self.unit}"
 
     def sought(self, classes: Sequence[str]) -> tuple[str, ...]:
-        """The classes that it asks about, of a model's `classes`."""
+        """Return the classes that it asks about, of a model's `classes`."""
         if self.target is not None:
             return (self.target,)
         return sought_classes(classes) if self.name == "focus" else ()
 
     def describe(self) -> str:
-        """The rule in words, to stand beside a label."""
+        """Return the rule in words, to stand beside a label."""
         if self.name == "focus":
             return f"whether there is more {self.target or 'disease'} than false alarms can explain"
         if self.name == "largest-area":
@@ -104,61 +110,71 @@ class Rule:
         return f"whether {self.target} has a {measure} over {self.threshold:.3g}"
 
 
-def default_rule(card: "ModelCard") -> Rule:
-    """For a tile model that nobody chose a rule for: `focus` for a detector, else `mean`."""
-    return (_focus_rule(card) if card.preprocessing.window_px else None) or Rule("mean")
+def default_rule(card: ModelCard) -> Rule:
+    """Return the rule of a model of tiles that nobody chose one for."""
+    return Rule.parse(card.default_rule)
 
 
-def choose_rule(card: "ModelCard", text: str | None = None) -> Rule:
-    """The rule that `text` names, or else the card's own, checked against the card's classes."""
+def choose_rule(card: ModelCard, text: str | None = None) -> Rule:
+    """Return the rule that `text` names, or else the card's own, checked against the card."""
+    rule = Rule.parse(card.rule if text is None else text)
     if card.outcome:
-        own = Rule("attention" if card.slide_head else "mean")
-        if Rule.parse(card.rule if text is None else text) != own:
+        if rule != Rule("attention" if card.slide_head else "mean"):
             raise UsageError(
                 f"{card.name} gives a value and no classes, so it takes no other rule."
             )
-        return own
-    if text is None and card.rule == "mean" and not _chose_mean(card):
-        return default_rule(card)
-    rule = Rule.parse(card.rule if text is None else text)
+        return rule
     if (rule.name == "attention") != (Rule.parse(card.rule).name == "attention"):
         raise UsageError(
             f"The rule '{rule}' does not suit this model. A slide-level model takes "
             "attention or attention:CLASS:THRESHOLD, and a tile model takes any other rule."
         )
-    if rule == Rule("focus"):
-        if focus := _focus_rule(card):
-            return focus
-        raise UsageError(
-            f"The rule focus needs a class, and {card.name} has no positive one. "
-            f"Name it, as in focus:{card.classes[-1]}."
-        )
-    if rule.target is None:
-        # Nearly every slide has a sure tile of the negative class, so two maxima decide nothing.
-        if rule.name in ("max", "top-k") and len(card.classes) == 2 and card.positive_class:
-            return replace(rule, target=card.positive_class)
-        return rule
-    known = {name.casefold(): name for name in card.classes}
-    if rule.target.casefold() not in known:
-        if rule.name == "focus" and rule.target.rpartition(":")[0].strip().casefold() in known:
-            raise UsageError("The rule focus takes no threshold. Try area:CLASS:0.5mm2.")
-        raise UsageError(
-            f"The rule names '{rule.target}', which is not a class of the model. "
-            + suggest(rule.target, card.classes)
-        )
-    return replace(rule, target=known[rule.target.casefold()])
+    if rule.target is not None:
+        return replace(rule, target=_class_named(rule.target, rule, card.classes))
+    if rule.name == "focus":
+        if card.focus_rule is None:
+            raise UsageError(
+                f"The rule focus needs a class, and {card.name} has no positive one. "
+                f"Name it, as in focus:{card.classes[-1]}."
+            )
+        return Rule.parse(card.focus_rule)
+    # Nearly every slide has a sure tile of the negative class, so two maxima decide nothing.
+    if rule.name in ("max", "top-k") and len(card.classes) == 2 and card.positive_class:
+        return replace(rule, target=card.positive_class)
+    return rule
 
 
-def _focus_rule(card: "ModelCard") -> Rule | None:
-    sought = (card.positive_class,) if card.positive_class else sought_classes(card.classes)
-    return Rule("focus", sought[0] if len(sought) == 1 else None) if sought else None
+def rule_for_images(
+    rule: Rule, *, are_single_tiles: bool, are_like_training: bool, must_keep: bool
+) -> Rule:
+    """Return the rule that labels some images, which is `mean` where they are no slides.
+
+    Parameters
+    ----------
+    rule : Rule
+        The rule for slides.
+    are_single_tiles : bool
+        A threshold that was fitted on slides says nothing about one tile, which has no foci either.
+    are_like_training : bool
+        Whether they are no larger than the images that the model was scored on, by their mean.
+    must_keep : bool
+        Whether any rule but `focus` stands even for single tiles, as one that was asked for does.
+    """
+    if rule.name == "focus":
+        falls = are_single_tiles or are_like_training
+    else:
+        falls = are_single_tiles and not must_keep
+    return Rule("mean") if falls else rule
 
 
-def _chose_mean(card: "ModelCard") -> bool:
-    """A card says `mean` if it was given no rule, so the settings that made it must say so too."""
-    if card.name.startswith("tiatoolbox:"):
-        return True  # The IDaRS markers, whose authors average the tiles.
-    # In 0.1.0, retraining gave back the first card's values as if they were settings.
-    given_back = {"scale", "stain", "target_mpp" if card.preprocessing.mpp else "tile_size"}
-    retrained = card.training.wsikit == "0.1.0" and card.training.keys() >= given_back
-    return card.training.rule is not None and not retrained
+def _class_named(target: str, rule: Rule, classes: Sequence[str]) -> str:
+    """Return the model's own spelling of a rule's class."""
+    known = {name.casefold(): name for name in classes}
+    if target.casefold() in known:
+        return known[target.casefold()]
+    before_colon = target.rpartition(":")[0].strip()
+    if rule.name == "focus" and before_colon.casefold() in known:
+        raise UsageError("The rule focus takes no threshold. Try area:CLASS:0.5mm2.")
+    raise UsageError(
+        f"The rule names '{target}', which is not a class of the model. {suggest(target, classes)}"
+    )

@@ -11,6 +11,7 @@ import zarr
 
 from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard
+from wsikit.models.migration import migrated
 from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.kinds import kind_named
@@ -86,7 +87,7 @@ class Result(ViewableTable):
     def card(self) -> ModelCard:  # type: ignore[override]
         """The card of the model that classified the slide."""
         self._require_classified()
-        return ModelCard.checked(self._attributes("model")["card"], self.path)
+        return migrated(ModelCard.checked(self._attributes("model")["card"], self.path))
 
     @cached_property
     def grid(self) -> TileGrid:  # type: ignore[override]

@@ -12,6 +12,7 @@ from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone, Preprocessing
 from wsikit.models.folder import WEIGHTS_FILE
 from wsikit.models.model import Model
+from wsikit.planning.needs import Needs
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.stain_check import require_same_stain
@@ -60,12 +61,12 @@ class Encoder:
                 f"{slide.path} has {coarsest:.3g} µm/px, too coarse for tiles that are read at "
                 f"{seen.mpp:.3g}. Choose a larger scale, such as regions."
             )
-        plan = plan_one(slide, self.model, TileOptions(), None)
+        plan = plan_one(slide, Needs.of(self.model), TileOptions(), None)
         if not len(plan):
             raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
         other = plan.other_stain
         if self.base:
-            require_same_stain(plan, self.base)
+            require_same_stain(plan, Needs.of(self.base))
         elif other and seen.stain != "none":
             if may_skip_stain:
                 return self.with_stain("none").plan(slide, may_skip_stain=False)

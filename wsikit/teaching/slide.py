@@ -15,7 +15,9 @@ from wsikit.pipeline.scores import TileScores
 from wsikit.planning.selection import PathLike
 from wsikit.results.corrections.file import last_step, next_step, no_tissue
 from wsikit.results.corrections.records import Correction
+from wsikit.results.flags import Flag
 from wsikit.results.header import Provenance
+from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.pictures.colours import as_hex
 from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
@@ -187,10 +189,10 @@ class TaughtSlide(MarkedSlide):
             return None
         flags = list(self.plan.flags)
         if not shown.all():
-            flags.append("unfinished")
+            flags.append(Flag.UNFINISHED)
         plan = replace(self.plan.select(shown), flags=tuple(flags))
         made_by = Provenance(model=card.name)
-        return TileScores(plan, values[shown], readable[shown], "probabilities", made_by, card)
+        return TileScores(plan, values[shown], readable[shown], PROBABILITIES, made_by, card)
 
     def likeness(self, tile: Tile) -> np.ndarray:
         """Return each tile's cosine similarity to `tile`, and NaN for tiles still to come."""

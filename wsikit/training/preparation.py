@@ -312,6 +312,8 @@ def _card(
         training_data=settings.credit,
         licence=settings.licence,
     )
+    if not mil:
+        card = card.model_copy(update={"rule": card.default_rule})
     rule = choose_rule(card, settings.rule)
     if rule.unit == "mm2" and preprocessing.mpp is None:
         raise UsageError(

@@ -21,6 +21,7 @@ from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.models.folder import report_folder
+from wsikit.models.migration import migrated
 from wsikit.models.model import Model
 from wsikit.results.corrections.records import merged, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
@@ -218,7 +219,7 @@ def _carried_over(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
 
     if card.figures.slide_threshold is not None:
         # That threshold suits only the old model's scores.
-        card = card.model_copy(update={"rule": card.training.rule or "mean"})
+        card = migrated(card.model_copy(update={"rule": card.training.rule or "mean"}))
     rule = choose_rule(card)
     carried = (card.training.keys() & Settings.model_fields.keys()) - _NOT_CARRIED_OVER
     settings = {name: card.training[name] for name in carried} | {

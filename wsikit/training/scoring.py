@@ -16,7 +16,7 @@ from wsikit.models.card import Calibration, Outcome
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import aggregate, judge_slide, mean_inside
 from wsikit.results.patients import Pooling
-from wsikit.results.rules import Rule, choose_rule
+from wsikit.results.rules import choose_rule, rule_for_images
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows
 from wsikit.training.objectives import value_objective
@@ -128,9 +128,13 @@ class Scorer:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sample's scores, its top class, and the score of that class."""
         card, rule = self.job.card, choose_rule(self.job.card)
-        is_default = rule.name == "focus" and self.job.settings.rule is None
-        if self.plans and (is_default or all(len(plan.grid) == 1 for plan in self.plans)):
-            rule = Rule("mean")  # As in `evaluate`: a rule for slides is not one for such images.
+        if self.plans:
+            rule = rule_for_images(
+                rule,
+                are_single_tiles=all(len(plan.grid) == 1 for plan in self.plans),
+                are_like_training=self.job.settings.rule is None,
+                must_keep=False,
+            )
         rows = self.rows.select(held_out.samples)
         probabilities = with_temperature(held_out.logits, temperature)
         scores = rows.means(probabilities)

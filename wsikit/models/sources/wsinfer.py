@@ -11,6 +11,7 @@ from wsikit.errors import WsikitError
 from wsikit.files.documents import Record, Strict, read_json
 from wsikit.models.card import ClassName, ModelCard, Side
 from wsikit.models.digests import model_digest, sha256_of
+from wsikit.models.migration import migrated
 from wsikit.models.model import Model
 from wsikit.models.sources import hub
 from wsikit.models.vocabulary import ANY_ORGAN, sought_classes
@@ -152,7 +153,7 @@ def _card(config: _Config, path: Path, name: str) -> ModelCard:
         "positive_class": positive[0] if len(positive) == 1 else None,
         "rule": "focus" if sought else "largest-area",
     }
-    return ModelCard.checked(fields, path)
+    return migrated(ModelCard.checked(fields, path))
 
 
 def _sought(classes: tuple[str, ...]) -> tuple[str, ...]:

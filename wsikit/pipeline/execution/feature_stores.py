@@ -91,7 +91,9 @@ class FeatureStores(Stores):
         provenance = Provenance(model=card.name, recorded={"features": str(file.kind)})
         outputs = {ANSWER: self._outputs(file)} if len(plan) else {}
         readable = np.ones(len(plan), bool)
-        scores = TileScores.from_outputs(plan, outputs, readable, self._settings, provenance)
+        scores = TileScores.from_outputs(
+            plan, outputs, readable, card, self._settings.rule, provenance
+        )
         with ResultWriter(each.entry.store(self._folder.path), scores.kind, len(plan)) as writer:
             return self._publish(each, scores, before, writer)
 

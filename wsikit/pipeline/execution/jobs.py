@@ -71,7 +71,7 @@ class Jobs:
         self.done = 0
         """The tiles that have been scored."""
         self._settings, self._imports_early = settings, will_score
-        groups = stain_groups(samples, settings.model, settings.options)
+        groups = stain_groups(samples, settings.needs, settings.options)
         self._groups = {group[0].stain_group: group for group in groups}
         self._stains: dict[object, Stains] = {}
         self.task_windows = 0
@@ -178,7 +178,7 @@ class Jobs:
             recorded["focal_plane"] = plan.focal_plane
         provenance = Provenance(model=model.name, settings=settings.shared, recorded=recorded)
         scores = TileScores.from_outputs(
-            plan, gathered.outputs, gathered.readable, settings, provenance
+            plan, gathered.outputs, gathered.readable, model.card, settings.rule, provenance
         )
         is_whole_image = not (model.voters or model.preprocessing.window_px)
         if explains and is_whole_image and settings.kind.is_explained and scores.readable.any():

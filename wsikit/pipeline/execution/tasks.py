@@ -35,14 +35,14 @@ class BlockOutputs(NamedTuple):
 
 
 def fit_stains(runtime: Runtime, samples: Sequence[Sample]) -> Stains:
-    return fit_group(samples, runtime.settings.model, runtime.settings.options)
+    return fit_group(samples, runtime.settings.needs, runtime.settings.options)
 
 
 def plan(
     runtime: Runtime, samples: Sequence[Sample], group_stains: Sequence[Stains | None], shown: bool
 ) -> list[TilePlan | WsikitError]:
     settings = runtime.settings
-    return plan_samples(samples, settings.model, settings.options, group_stains, shown=shown)
+    return plan_samples(samples, settings.needs, settings.options, group_stains, shown=shown)
 
 
 def import_networks(_runtime: Runtime) -> None:

@@ -157,7 +157,7 @@ def _stain_group_hashes(
 ) -> dict[Sample, str]:
     """Return for each sample in a stain group a hash of the group's files. Stores hold it."""
     hashes: dict[Sample, str] = {}
-    for members in stain_groups(samples, settings.model, settings.options):
+    for members in stain_groups(samples, settings.needs, settings.options):
         mpp_by_path = {member.path: member.mpp for member in members}
         contents = [(fingerprints.get(path), mpp_by_path[path]) for path in sorted(mpp_by_path)]
         digest = hashlib.sha256(repr(contents).encode()).hexdigest()

@@ -16,8 +16,8 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.predict import score_plans
 from wsikit.planning.blocks import OpenSlides
+from wsikit.planning.needs import Needs
 from wsikit.planning.options import TileOptions
-from wsikit.planning.planner import plain_grid
 from wsikit.planning.selection import PathLike
 from wsikit.planning.stain_check import find_other_stain
 from wsikit.planning.stains import fit_slide
@@ -79,7 +79,7 @@ def explain(
         raise UsageError(f"No class is called '{class_name}'. {suggest(class_name, card.classes)}")
     progress.note(card.describe())
     [scored] = score_plans(
-        [plan_one(image, model, TileOptions(mpp=mpp), None)], model, compute, progress
+        [plan_one(image, Needs.of(model), TileOptions(mpp=mpp), None)], model, compute, progress
     )
     plan, values, overall = scored.plan, scored.values, scored.slide_probabilities
     if not len(plan):
@@ -140,7 +140,9 @@ def normalize(
     )
     with open_slide(path, override_mpp=mpp) as slide:
         slide.require_brightfield()
-        fitted_as = model if model and slide.mpp else plain_grid(TileSpec((_SIDE_PX, _SIDE_PX)))[0]
+        fitted_as = (
+            Needs.of(model) if model and slide.mpp else Needs.plain(TileSpec((_SIDE_PX,) * 2))
+        )
         stain, *_ = fit_slide(slide, None, fitted_as, TileOptions(stain="macenko"))
         other = find_other_stain(
             slide,

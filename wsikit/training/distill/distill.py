@@ -143,7 +143,7 @@ def distill(
     The student is not good enough to stand in for tiny.
     """
     teacher, compute = load_model(teacher), Compute(device, precision)
-    if teacher.kind != "probabilities" or teacher.voters:
+    if not teacher.classifies_tiles or teacher.voters:
         raise UsageError(
             f"{teacher.name} cannot be a teacher. Give a single model that gives tiles "
             "probabilities, and not a slide-level one."

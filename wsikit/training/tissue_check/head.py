@@ -94,9 +94,7 @@ def add_check(
     True
     """
     model, compute = load_model(model), Compute(device, precision)
-    if not (
-        model.folder and (model.folder / WEIGHTS_FILE).exists() and model.kind == "probabilities"
-    ):
+    if not (model.folder and (model.folder / WEIGHTS_FILE).exists() and model.classifies_tiles):
         raise UsageError(
             f"{model.name} cannot take a tissue check. That needs a wsikit model folder whose "
             "model gives tiles probabilities."

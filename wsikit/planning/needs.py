@@ -1,0 +1,103 @@
+"""What the planner is told of whoever will look at the tiles, and the inputs that do not suit."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
+from wsikit.interface.messages import Option
+from wsikit.models.card import ModelCard, Preprocessing
+from wsikit.models.model import Model
+from wsikit.slides.slide import Slide
+from wsikit.tiling.grid import TileSpec
+
+
+@dataclass(frozen=True)
+class Needs:
+    """How windows are to be read. A model's tiles also heed its card, and plain ones have none."""
+
+    preprocessing: Preprocessing
+    card: ModelCard | None = None
+    voters: tuple[ModelCard, ...] = ()
+    """The cards of an ensemble's networks, which share a grid and may differ in stain and input."""
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return cls(model.preprocessing, model.card, tuple(voter.card for voter in model.voters))
+
+    @classmethod
+    def plain(cls, spec: TileSpec) -> Self:
+        """Return the needs of tiles that are for no model: each tile is its own window."""
+        # A tile may be larger than a card allows, so this is not validated.
+        preprocessing = Preprocessing.model_construct(
+            scale="pixel" if spec.mpp is None else "physical",
+            window_px=spec.tile_px,
+            mpp=spec.mpp,
+            input_px=max(spec.tile_px),
+            mean=(0, 0, 0),
+            std=(1, 1, 1),
+            stain="none",
+        )
+        return cls(preprocessing)
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return self.card.name if self.card else "the tiling"
+
+    @property
+    def cards(self) -> tuple[ModelCard, ...]:
+        """The card of each network that will be fed."""
+        if self.card is None:
+            return ()
+        return self.voters or (self.card,)
+
+    @property
+    def preprocessings(self) -> tuple[Preprocessing, ...]:
+        """One for each of the plan's feeds."""
+        return tuple(card.preprocessing for card in self.voters) or (self.preprocessing,)
+
+
+def require_suitable(slide: Slide, sample: Sample, needs: Needs) -> None:
+    """Refuse an input for which the model's answer would mean nothing."""
+    preprocessing = needs.preprocessing
+    if preprocessing.brightfield:
+        slide.require_brightfield()
+    if preprocessing.mpp is None:
+        if slide.is_whole_slide and sample.region is None:
+            raise WsikitError(
+                f"{slide.path} is a whole slide, and {needs.name} takes single microscope images. "
+                "Use a model that has a resolution: see `wsikit models`."
+            )
+    elif slide.mpp is None:
+        raise _no_resolution(slide, needs)
+    else:
+        slide.require_resolution(preprocessing.mpp * _shrinking(preprocessing))
+
+
+def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, float]:
+    """Return the size on this slide of a tile model's window."""
+    width, height = preprocessing.window_px or preprocessing.read_px
+    if preprocessing.mpp is None:
+        return width, height
+    across, down = slide.require_resolution(preprocessing.mpp * _shrinking(preprocessing))
+    return width * preprocessing.mpp / across, height * preprocessing.mpp / down
+
+
+def is_loose_tile(size_level0: tuple[float, float], window: tuple[float, float]) -> bool:
+    """Return whether an image is under two windows each way, so that a grid would cut slivers."""
+    sides = zip(size_level0, window, strict=True)
+    return all(image_side < 2 * window_side - 0.5 for image_side, window_side in sides)
+
+
+def _shrinking(preprocessing: Preprocessing) -> float:
+    """Return how many times smaller a window is read, and so how much coarser a scan may be."""
+    return max(min(preprocessing.window_px or (1,)) / min(preprocessing.read_px), 1)
+
+
+def _no_resolution(slide: Slide, needs: Needs) -> WsikitError:
+    trained = f", trained on {needs.card.organ}," if needs.card and needs.card.classes else ""
+    return WsikitError(
+        f"{slide.path} states no resolution, and {needs.name}{trained} needs one. Give its µm/px "
+        f"with {Option('mpp')}."
+    )
