@@ -20,11 +20,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-POOL_SLIDES, FOCUS_SHIFT = 5, 10
+POOL_SLIDES = 5
+FOCUS_SHIFT = 10
 
 
 def write_slides(folder, slides, tiles, width, real_files):
-    rng, size = np.random.default_rng(0), max(tiles // 100, 1)
+    rng = np.random.default_rng(0)
+    size = max(tiles // 100, 1)
     pool = rng.standard_normal((POOL_SLIDES * tiles, width), np.float32)
     with h5py.File(folder / "pool.hdf", "w") as file:
         file["pool"] = pool
@@ -38,16 +40,18 @@ def write_slides(folder, slides, tiles, width, real_files):
             if real_files:
                 file["features"] = np.concatenate([focus, pool[rest]])
             else:
-                file["focus"], layout = focus, h5py.VirtualLayout((tiles, width), "f4")
+                file["focus"] = focus
+                layout = h5py.VirtualLayout((tiles, width), "f4")
                 layout[:size] = h5py.VirtualSource(".", "focus", focus.shape, "f4")
                 layout[size:] = shared[rest]
                 file.create_virtual_dataset("features", layout)
 
 
 def train(folder, slides):
-    """Seconds, CPU seconds, peak GiB and AUROC."""
+    """Train on so many slides, and return the seconds, CPU seconds, peak GiB and AUROC."""
     table, out = folder / f"{slides}.csv", folder / f"model-{slides}"
-    table.write_text("path,label\n" + "".join(f"{at}.h5,{'ny'[at % 2]}\n" for at in range(slides)))
+    rows = [f"{number}.h5,{'y' if number % 2 else 'n'}\n" for number in range(slides)]
+    table.write_text("path,label\n" + "".join(rows))
     command = [sys.executable, "-m", "wsikit_cli", "train", table, "--mode", "mil", "--out", out]
     started = time.monotonic()
     with (folder / "log").open("w") as log:
@@ -69,7 +73,8 @@ def main():
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
-        folder, first = Path(name), None
+        folder = Path(name)
+        first = None
         write_slides(folder, max(options.slides), options.tiles, options.width, options.real_files)
         for slides in sorted(options.slides):
             seconds, cpu, peak, auroc = train(folder, slides)

@@ -34,7 +34,8 @@ def build(table, folder, slides_each, side, seed):
     for row in csv.DictReader(table.read_text().splitlines()):
         kind = "benign" if row["label"] in BENIGN else row["label"]
         pools[row["patient"]][kind].append(table.parent / row["path"])
-    rng, slides = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    slides = {}
     for patient, pool in sorted(pools.items()):
         for number in range(slides_each):
             focus = np.zeros((side, side), bool)

@@ -33,7 +33,7 @@ def serve(orders, address, security, plan, outputs):
     """Add workers until there are as many as each order says."""
 
     def planned(samples, *_, **__):
-        names = ({"path": str(each.path), "name": each.name} for each in samples)
+        names = ({"path": str(sample.path), "name": sample.name} for sample in samples)
         return [
             replace(plan, sample=sample, source=plan.source.model_copy(update=name))
             for sample, name in zip(samples, names, strict=True)
@@ -67,7 +67,8 @@ def spent(slides, model, cluster):
         stored.append(time.thread_time() - start)
         return outcome
 
-    start, before = time.process_time(), cluster.scheduler.n_tasks
+    start = time.process_time()
+    before = cluster.scheduler.n_tasks
     with tempfile.TemporaryDirectory() as out, patch.object(Stores, "_publish", timed):
         rows = wsikit.classify(slides, model, out, scheduler=cluster)
         total = time.process_time() - start
@@ -83,8 +84,10 @@ def main():
     parser.add_argument("--slides", type=int, default=12)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 4, 16, 32])
     options = parser.parse_args()
-    model, slide = wsikit.load_model(options.model), tissue_slide.build(options, options.side_mm)
-    plan, security = wsikit.plan_tiles(slide, model), Security.temporary()
+    model = wsikit.load_model(options.model)
+    slide = tissue_slide.build(options, options.side_mm)
+    plan = wsikit.plan_tiles(slide, model)
+    security = Security.temporary()
     outputs = len(model.card.classes) + bool(model.card.tissue_check)
     shared = local_cluster._LOOPBACK | {"protocol": "tls", "security": security, "port": 0}
     scheduler = {"cls": Scheduler, "options": shared}

@@ -34,7 +34,7 @@ def job_of(cohort):
 
 
 def followed(log_hazards, rng):
-    """Whole months, so that times tie, with about a third of the patients censored."""
+    """Return survival labels in whole months, so that times tie. About a third are censored."""
     deaths = rng.exponential(30 * np.exp(-log_hazards)).round()
     ends = rng.uniform(10, 60, len(deaths)).round()
     return list(map(as_label, np.minimum(deaths, ends).tolist(), deaths <= ends))
@@ -42,7 +42,8 @@ def followed(log_hazards, rng):
 
 def main(table):
     cohort = load_cohort(table, DataOptions(label_column="grade", task="regression"))
-    compute, (job, plans) = Compute().resolved(), plan_samples(job_of(cohort), SILENT)
+    compute = Compute().resolved()
+    job, plans = plan_samples(job_of(cohort), SILENT)
     features = Features(job, read_windows(job, plans, SILENT), compute, SILENT).of(
         job.candidates[0]
     )
@@ -51,14 +52,12 @@ def main(table):
     def held_out(task, labels, patients):
         """`labels` has one for each patient, and only `patients` take part."""
         kept = np.flatnonzero(np.isin(cohort.units, patients))
-        samples = [replace(cohort.samples[at], label=labels[cohort.units[at]]) for at in kept]
+        samples = [replace(cohort.samples[row], label=labels[cohort.units[row]]) for row in kept]
         outcome = OutcomeColumns(task, ("outcome", "event"))
-        own, rows = (
-            job_of(replace(cohort.select(kept, samples), outcome=outcome)),
-            Rows(kept * 0 + 1),
-        )
-        fits, _ = fit_probes(own, rows, lambda _: features[:, kept], compute, SILENT)
-        return Scorer(own, rows).score(fits)[0]
+        subset_job = job_of(replace(cohort.select(kept, samples), outcome=outcome))
+        rows = Rows.one_each(len(kept))
+        fits, _ = fit_probes(subset_job, rows, lambda _: features[:, kept], compute, SILENT)
+        return Scorer(subset_job, rows).score(fits)[0]
 
     labels = followed(0.7 * (grades - 2), np.random.default_rng(0))
     risks = held_out("survival", labels, cohort.units)
@@ -70,7 +69,7 @@ def main(table):
             figures = []
             for rng in map(np.random.default_rng, range(DRAWS)):
                 shuffled = list(map(as_label, rng.permutation(grades).tolist()))
-                labels = shuffled if task == "regression" else followed(grades * 0, rng)
+                labels = shuffled if task == "regression" else followed(np.zeros(len(grades)), rng)
                 values = held_out(task, labels, rng.permutation(len(grades))[:patients])
                 figures.append(score(values, resamples=0).values[name])
             spread = f"{np.mean(figures):.3f} ± {np.std(figures, ddof=1):.3f}"

@@ -48,8 +48,10 @@ class Measured:
 
 def classify(slides: Path, model: Path | str, out: Path, *options: object) -> Measured:
     command = [sys.executable, "-m", "wsikit_cli", "classify", slides, "--model", model]
-    command = [str(each) for each in (*command, "--out", out, *options)]
-    started, peaks, cpu = time.monotonic(), {}, {}
+    command = [str(word) for word in (*command, "--out", out, *options)]
+    started = time.monotonic()
+    peaks = {}
+    cpu = {}
     driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while driver.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):
@@ -125,7 +127,8 @@ def main() -> None:
     print(f"{cpu_count()} cores")
     with tempfile.TemporaryDirectory() as scratch:
         for count in options.workers if options.giant else ():
-            folder, out = giant_slide(options.giant, options.work), Path(scratch, f"giant-{count}")
+            folder = giant_slide(options.giant, options.work)
+            out = Path(scratch, f"giant-{count}")
             measured = classify(folder, options.model, out, "--workers", count)
             size = "{:,} × {:,} px".format(*options.giant)
             print(f"{size}, {read_rows(out)[0].tiles:,} tiles, {count} workers: {measured}")

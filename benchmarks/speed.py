@@ -88,12 +88,14 @@ def same_network(name):
     class SameNetwork(CNNModel):
         def __init__(self):
             super(CNNModel, self).__init__()
-            self.network, self.preprocess = model.network(), Preprocessor(seen)
+            self.network = model.network()
+            self.preprocess = Preprocessor(seen)
 
         def forward(self, images):
             return self.network(self.preprocess.to_input(images / 255)).softmax(1)
 
-    normalizer, network = MacenkoNormalizer(), SameNetwork()
+    normalizer = MacenkoNormalizer()
+    network = SameNetwork()
     normalizer.fit(stain_norm_target())
     restain = normalizer.transform if seen.stain != "none" else lambda tile: tile
     network.preproc_func = lambda tile: torch.from_numpy(restain(tile.copy()))
@@ -138,7 +140,8 @@ def run_tiatoolbox(name, tiny, large):
 
 
 def contend(tool, name, slides, **environment):
-    command, start = [sys.executable, __file__, "--contend", tool, name, *slides], time.time()
+    command = [sys.executable, __file__, "--contend", tool, name, *slides]
+    start = time.time()
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -146,14 +149,14 @@ def contend(tool, name, slides, **environment):
     return row | {"tool": tool, "name": Path(name).name, "start_s": row["started"] - start}
 
 
-def show(row, own, same):
+def show(row, own_model, same_network):
     cells = (
         f"{row['tool']} ({row['how']})",
         f"`{row['name']}`",
         f"{row['rate']:.2f}",
         f"{(row['start_s'] + SECTION_MM2 / row['rate']) / 60:.1f}",
-        f"{row['rate'] / own['rate']:.1f}",
-        f"{row['rate'] / same['rate']:.1f}",
+        f"{row['rate'] / own_model['rate']:.1f}",
+        f"{row['rate'] / same_network['rate']:.1f}",
         f"{row['rate'] / row['bare']:.0%}" if "bare" in row else "",
         f"{row['start_s']:.0f} s",
         f"{row['gib']:.2f} GiB",
@@ -194,23 +197,27 @@ def main():
     parser.add_argument("sizes", nargs="*", default=usual, metavar="MODEL=SIDE_MM")
     parser.add_argument("--peer-mm", type=float, default=2, help="TIAToolbox's largest side.")
     options = parser.parse_args()
-    sizes = [(name, float(mm)) for name, mm in (it.rsplit("=", 1) for it in options.sizes)]
+    sizes = [(name, float(mm)) for name, mm in (size.rsplit("=", 1) for size in options.sizes)]
 
     def slides(side_mm):
-        return [tissue_slide.build(options, each) for each in (TINY_MM, side_mm)]
+        return [tissue_slide.build(options, mm) for mm in (TINY_MM, side_mm)]
 
     print(
         f"{CORES} cores\n\n| Tool | Model | mm²/s | Minutes a slide | × own model | "
         "× same network | Of bare | Start-up | Memory |\n|" + " --- |" * 9
     )
-    own = contend("TIAToolbox", OWN_MODEL, slides(options.peer_mm))
-    show(own, own, own)
+    own_model = contend("TIAToolbox", OWN_MODEL, slides(options.peer_mm))
+    show(own_model, own_model, own_model)
     for name, side_mm in sizes:
         Engine(wsikit.load_model(name), Compute("cpu")).close()  # Downloads and compiles it.
-        same = contend("TIAToolbox", name, slides(min(side_mm, options.peer_mm)))
-        show(same, own, same)
+        same_network = contend("TIAToolbox", name, slides(min(side_mm, options.peer_mm)))
+        show(same_network, own_model, same_network)
         for backend in ("auto", "torch"):
-            show(contend("wsikit", name, slides(side_mm), WSIKIT_BACKEND=backend), own, same)
+            show(
+                contend("wsikit", name, slides(side_mm), WSIKIT_BACKEND=backend),
+                own_model,
+                same_network,
+            )
     watch_command(sizes[0][0], slides(sizes[0][1])[1])
 
 

@@ -46,6 +46,7 @@ def build(options, side_mm: float, mpp: float = MPP, downsamples=(1, 4, 16)) -> 
     key = zlib.crc32(f"{options.tissue} {downsamples}".encode())
     path = options.work / f"{side_mm:g}mm-at-{mpp:g}-{key:x}.svs"
     if not path.exists():
-        size, paint = (round(side_mm * 1000 / mpp),) * 2, array_painter(texture(options.tissue))
+        size = (round(side_mm * 1000 / mpp),) * 2
+        paint = array_painter(texture(options.tissue))
         write_slide(path, size, paint, mpp=mpp, downsamples=downsamples, period_px=_PERIOD_PX)
     return path

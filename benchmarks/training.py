@@ -38,7 +38,8 @@ def write_images(folder, side_px):
 
 
 def bare_steps(network, compute, batch_size, side_px):
-    device, half = torch.device(compute.device), compute.precision != "fp32"
+    device = torch.device(compute.device)
+    half = compute.precision != "fp32"
     images = torch.randn(batch_size, 3, side_px, side_px, device=device)
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.randint(2, (batch_size,), device=device)
@@ -91,11 +92,16 @@ def main():
 
     rates = {"bare": [], "wsikit": []}
     for turn in range(options.turns + 1):
-        for name, each in rates.items():
+        for name, by_turn in rates.items():
             started = time.perf_counter()
-            bare(steps) if name == "bare" else list(ours.epoch(turn))
-            each.append(len(rows) / (time.perf_counter() - started))
-    bare_rate, our_rate = (median(each[1:]) for each in rates.values())  # The first turn warms up.
+            if name == "bare":
+                bare(steps)
+            else:
+                list(ours.epoch(turn))
+            by_turn.append(len(rows) / (time.perf_counter() - started))
+    # The first turn warms up.
+    bare_rate = median(rates["bare"][1:])
+    our_rate = median(rates["wsikit"][1:])
     where = f"{torch.get_num_threads()} CPU threads" if compute.device == "cpu" else compute.device
     if compute.device == "cuda":
         where = torch.cuda.get_device_name()

@@ -46,15 +46,15 @@ def hue(path: Path) -> np.ndarray:
     return density[:2] / density.sum()
 
 
-breast = [(it["path"], it["label"], it["patient"]) for it in read("breast")]
-write("breast.csv", "path label patient", [it for it in breast if it[0].stem != BLACK_TILE])
+breast = [(row["path"], row["label"], row["patient"]) for row in read("breast")]
+write("breast.csv", "path label patient", [row for row in breast if row[0].stem != BLACK_TILE])
 
 nodes = read("lymph-node")
 test = [(row["path"], row["label"]) for row in nodes if row["split"] == "test"]
 write("nodes-test.csv", "path label", test)
 nodes = [row for row in nodes if row["split"] == "train"]
 _, colours = kmeans2(whiten([hue(row["path"]) for row in nodes]), COLOURS, minit="++", seed=0)
-train = [(it["path"], it["label"], f"colour-{n}") for it, n in zip(nodes, colours, strict=True)]
+train = [(row["path"], row["label"], f"colour-{n}") for row, n in zip(nodes, colours, strict=True)]
 write("nodes-train.csv", "path label patient", train)
 
 # The central 74 µm of each. The biopsies state no resolution, and are taken as 1 µm/px.
@@ -73,6 +73,6 @@ for label, classes in NODE_CLASSES.items():
 write("fast-extra.csv", "path label patient mpp minx miny width height", extra)
 
 second = [
-    (it["path"], it["label"], "pooled", 38, 38, 148, 148) for it in read("colorectal-second-lab")
+    (row["path"], row["label"], "pooled", 38, 38, 148, 148) for row in read("colorectal-second-lab")
 ]
 write("second-lab.csv", "path label slide minx miny width height", second)

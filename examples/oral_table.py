@@ -13,7 +13,8 @@ from pathlib import Path
 
 RUN = 20
 
-folder, table = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
+folder = Path(sys.argv[1]).resolve()
+table = Path(sys.argv[2])
 unique = {(path.parent, path.read_bytes()): path for path in sorted(folder.glob("*/*.jpg"))}
 with table.open("w", encoding="utf-8", newline="") as file:
     rows = csv.writer(file)

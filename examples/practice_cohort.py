@@ -29,17 +29,22 @@ def write_features(path, features):
 
 def write_hospital(folder, patients, tissues, pattern, rng):
     (folder / "features").mkdir(parents=True)
-    scanner, clinical, slides = rng.normal(0, 0.15, WIDTH), [], []
+    scanner = rng.normal(0, 0.15, WIDTH)
+    clinical = []
+    slides = []
     for number in range(patients):
-        patient, age, stage = f"{folder.name}-{number:03}", rng.integers(45, 85), rng.integers(3)
+        patient = f"{folder.name}-{number:03}"
+        age = rng.integers(45, 85)
+        stage = rng.integers(3)
         share = rng.beta(1.2, 3)
         hazard = np.exp(4 * share + 0.03 * (age - 65) + 0.4 * stage) / 250
-        death, last_seen = rng.exponential(1 / hazard), rng.uniform(24, 96)
+        death = rng.exponential(1 / hazard)
+        last_seen = rng.uniform(24, 96)
         status = "1:DECEASED" if death < last_seen else "0:LIVING"
         clinical.append((patient, age, STAGES[stage], round(min(death, last_seen), 1), status))
-        own = scanner + rng.normal(0, 0.2, WIDTH)
+        tint = scanner + rng.normal(0, 0.2, WIDTH)
         for slide in [f"{patient}-DX{n + 1}" for n in range(1 + (rng.random() < 0.2))]:
-            tiles = tissues[rng.integers(len(tissues), size=SIDE**2)] + own
+            tiles = tissues[rng.integers(len(tissues), size=SIDE**2)] + tint
             tiles += (rng.random((SIDE**2, 1)) < share) * pattern + rng.normal(size=tiles.shape)
             write_features(folder / "features" / f"{slide}.h5", tiles)
             slides.append((slide, patient))
@@ -51,7 +56,8 @@ def write_hospital(folder, patients, tissues, pattern, rng):
 
 def main(patients=200):
     rng = np.random.default_rng(0)
-    tissues, pattern = rng.normal(size=(5, WIDTH)), rng.normal(size=WIDTH)
+    tissues = rng.normal(size=(5, WIDTH))
+    pattern = rng.normal(size=WIDTH)
     for name in ("north", "south"):
         write_hospital(Path(name), patients, tissues, pattern, rng)
 

@@ -7,7 +7,8 @@ import sys
 
 import wsikit
 
-path, model = sys.argv[1], wsikit.load_model(sys.argv[2] if len(sys.argv) > 2 else "resnet18")
+path = sys.argv[1]
+model = wsikit.load_model(sys.argv[2] if len(sys.argv) > 2 else "resnet18")
 print(model.card.describe())
 
 with wsikit.open_slide(path) as slide:

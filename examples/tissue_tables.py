@@ -17,7 +17,9 @@ DATA = Path(sys.argv[1]).resolve()
 def listed(name: str, **wanted: Iterable[str]) -> list[tuple[Path, str]]:
     """The path and patient of each row that has one of the `wanted` values in those columns."""
     with (DATA / name / "labels.csv").open(encoding="utf-8") as file:
-        rows = [it for it in csv.DictReader(file) if all(it[k] in wanted[k] for k in wanted)]
+        rows = list(csv.DictReader(file))
+    for column, values in wanted.items():
+        rows = [row for row in rows if row[column] in values]
     return [(DATA / name / row["path"], row.get("patient", "")) for row in rows]
 
 

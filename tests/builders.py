@@ -1,5 +1,7 @@
 """Small generated slides and images for everyone's tests. Sizes are (width, height)."""
 
+import math
+
 import numpy as np
 import tifffile
 from PIL import Image
@@ -33,7 +35,8 @@ def position_pixels(size):
 def write_svs(path, pixels=None, *, mpp=0.5, downsamples=(1, 4), **options):
     """A tiled JPEG pyramid of these pixels, by default `tissue_on_glass()`. `mpp` may be None."""
     pixels = tissue_on_glass() if pixels is None else pixels
-    size, paint = pixels.shape[1::-1], synthetic.array_painter(pixels)
+    size = pixels.shape[1::-1]
+    paint = synthetic.array_painter(pixels)
     return synthetic.write_slide(path, size, paint, mpp=mpp, downsamples=downsamples, **options)
 
 
@@ -106,12 +109,12 @@ def write_scn(path, pixels, *, corner=(512, 256), size=(2560, 1536), mpp=0.5):
     return write_tiff(path, pixels, mpp=mpp, tile=(256, 256), description=description)
 
 
-def corrupt_tile(path, at, level=0):
-    """Zero the second half of the stored tile that holds the level's pixel `at` = (x, y)."""
+def corrupt_tile(path, pixel, level=0):
+    """Zero the second half of the stored tile that holds the level's `pixel` (x, y)."""
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages[level]
-        across = -(-page.imagewidth // page.tilewidth)
-        index = at[1] // page.tilelength * across + at[0] // page.tilewidth
+        across = math.ceil(page.imagewidth / page.tilewidth)
+        index = pixel[1] // page.tilelength * across + pixel[0] // page.tilewidth
         offset, length = page.dataoffsets[index], page.databytecounts[index]
     with path.open("r+b") as file:
         file.seek(offset + length // 2)

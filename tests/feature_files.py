@@ -16,7 +16,9 @@ def write_features(folder, name, values, tool="trident", encoder="uni_v1", xy=No
 
     `pt` is CLAM's tensor with nothing beside it, and `trident-pt` is TRIDENT's other format.
     """
-    values, xy = np.float32(values), corners(len(values)) if xy is None else xy
+    values = np.float32(values)
+    if xy is None:
+        xy = corners(len(values))
     if tool == "pt":
         return save(torch.from_numpy(values), folder / f"{name}.pt")
     if tool == "trident-pt":
@@ -26,7 +28,8 @@ def write_features(folder, name, values, tool="trident", encoder="uni_v1", xy=No
     path = folder / ("h5_files" if tool == "clam" else "") / f"{name}.h5"
     with new_hdf5(path) as file:
         if tool == "stamp":
-            file["feats"], file["coords"] = values.astype("f2"), np.float32(xy * MPP)
+            file["feats"] = values.astype("f2")
+            file["coords"] = np.float32(xy * MPP)
             file.attrs.update(extractor=encoder, unit="um", feat_type="tile")
             file.attrs.update(tile_size_um=SIDE_LEVEL0 * MPP, tile_size_px=256)
             file.attrs.update(stamp_version="2.5.0", code_hash="0123abcd")
@@ -74,7 +77,8 @@ def bag(rng, focus=0.0, diffuse=0.0, tiles=30, width=16):
 
 def write_cohort(folder, tool="trident", patients=24, slides=1, seed=0, **signal):
     """Every second patient is `tumor`, and only their first slide shows it."""
-    rng, lines = np.random.default_rng(seed), ["slide_id,patient,label"]
+    rng = np.random.default_rng(seed)
+    lines = ["slide_id,patient,label"]
     for patient, slide in np.ndindex(patients, slides):
         shown = (signal or {"focus": 4}) if patient % 2 and not slide else {}
         write_features(folder / "features", f"s{patient}-{slide}", bag(rng, **shown), tool)

@@ -55,18 +55,22 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         time.sleep(self.server.delay_s)
         name = unquote(re.sub(r";[^/]*", "", self.path.partition("?")[0])).lstrip("/")
-        file, fault = self.server.folder / name, self.server.fault(self)
+        file = self.server.folder / name
+        fault = self.server.fault(self)
         if isinstance(fault, tuple):
             status, headers, body = fault
             self._begin(status, len(body), headers)
             return self.wfile.write(body if self.command == "GET" else b"")
         if isinstance(fault, int) or not file.is_file():
             return self._begin(fault if isinstance(fault, int) else 404, 0)
-        status, facts = 200, file.stat()
+        status = 200
+        facts = file.stat()
         start, stop, headers = 0, facts.st_size, {"ETag": f'"{facts.st_mtime_ns}"'}
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if asked and self.server.has_ranges:
-            status, start, stop = 206, int(asked[1]), min(int(asked[2]) + 1, stop)
+            status = 206
+            start = int(asked[1])
+            stop = min(int(asked[2]) + 1, stop)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{facts.st_size}"
         self.server.rewrite(headers)
         self._begin(status, stop - start, headers)

@@ -36,7 +36,8 @@ WORDS += ["0001-01-01T00:00:00+14:00", "A1:XFD1048576", "XFD1048576", "A0", "d",
 VALUES = [*NUMBERS, *WORDS, None, True, [], {}, [[]], [None], [[0, 0]], {"x": 1}]
 TEXTS = [*map(str, NUMBERS), *WORDS]
 
-RING, HOLE = square(0, 0, 300), square(100, 100, 100)
+RING = square(0, 0, 300)
+HOLE = square(100, 100, 100)
 FEATURES = [
     feature("Tumor", RING, HOLE, objectType="annotation"),
     feature("Region*", RING, childObjects=[feature("Stroma", square(10, 10, 80))]),
@@ -50,7 +51,8 @@ ROWS = [
 
 
 def workbook():
-    book, file = openpyxl.Workbook(), io.BytesIO()
+    book = openpyxl.Workbook()
+    file = io.BytesIO()
     for row in ROWS:
         book.active.append(row)
     book.active.merge_cells("B2:B3")
@@ -59,7 +61,7 @@ def workbook():
     book.save(file)
     with zipfile.ZipFile(file) as archive:
         # The others hold the time of writing, or only colours.
-        names = [it for it in archive.namelist() if not re.search("docProps|theme", it)]
+        names = [name for name in archive.namelist() if not re.search("docProps|theme", name)]
         return packed({name: archive.read(name) for name in names})
 
 
@@ -119,8 +121,8 @@ def in_csv(random, data):
     rows = [line.split(",") for line in data.decode().splitlines()]
     for _ in range(random.randint(1, 3)):
         row = random.choice(rows)
-        at = random.randrange(len(row))
-        row[at : at + random.choice([0, 1, 1, 1, 2])] = [random.choice([*TEXTS, *ROWS[0]])]
+        cell = random.randrange(len(row))
+        row[cell : cell + random.choice([0, 1, 1, 1, 2])] = [random.choice([*TEXTS, *ROWS[0]])]
     return "\n".join(map(",".join, rows)).encode(errors="surrogatepass")
 
 
@@ -152,7 +154,10 @@ def card(path, _):
 
 
 def corrections(path, _):
-    return [(settled_tiles(it.corrections), it.model_dump_json()) for it in read_reviews(path)]
+    return [
+        (settled_tiles(review.corrections), review.model_dump_json())
+        for review in read_reviews(path)
+    ]
 
 
 def table(path, _):
@@ -184,8 +189,9 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def slide(tmp_path_factory):
-    with open_slide(write_tiff(tmp_path_factory.mktemp("fuzz") / "a.tif", glass((500, 300)))) as it:
-        yield it
+    path = write_tiff(tmp_path_factory.mktemp("fuzz") / "a.tif", glass((500, 300)))
+    with open_slide(path) as opened:
+        yield opened
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -20,7 +20,8 @@ def test_like_and_foreign_names_each_get_their_own_result(cli, tiny_model, tmp_p
 
 
 def test_finished_slides_stay_finished_after_a_library_upgrade(tiny_model, tmp_path, monkeypatch):
-    slide, out = small_slide(tmp_path / "a.svs"), tmp_path / "out"
+    slide = small_slide(tmp_path / "a.svs")
+    out = tmp_path / "out"
     with monkeypatch.context() as earlier:
         earlier.setattr(tasks, "_versions", lambda: {"torch": "0.0.1"})
         [old] = run(slide, tiny_model, out)
@@ -47,12 +48,15 @@ def test_ids_blank_patients_and_a_rare_class_go_through_training(cli, tiny_model
         names = [f"{label}{n}.png" for n in range(len(ids))]
         write_images(tmp_path, *names, kind=label)
         rows += [f"{name},{label},{id_}" for name, id_ in zip(names, ids, strict=True)]
-    table, out = write_table(tmp_path / "t.csv", "path,label,patient", *rows), tmp_path / "out"
+    table = write_table(tmp_path / "t.csv", "path,label,patient", *rows)
+    out = tmp_path / "out"
     call = cli("train", table, "--model", tiny_model.folder, "--out", out, "--folds", 4)
     assert call.status == 0, call.err
 
     scored = summary(out, "predictions.csv")
-    assert sorted(f"{it['path']},{it['label']},{it['patient']}" for it in scored) == sorted(rows)
+    assert sorted(f"{row['path']},{row['label']},{row['patient']}" for row in scored) == sorted(
+        rows
+    )
     assert len({row["fold"] for row in scored}) == 4
     right = [row["label"] == row["predicted"] for row in scored]
     assert json.loads((out / "metrics.json").read_text())["accuracy"] == sum(right) / len(rows)

@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 
@@ -19,6 +20,5 @@ def test_the_notebook_finds_the_tumour_and_shows_each_picture_once(tmp_path):
     shown = [json.dumps(cell.get("outputs", [])).count("image/png") for cell in notebook.cells]
     assert (max(shown), sum(shown)) == (1, 5)
     summary = (tmp_path / "example-results" / "summary.csv").read_text().splitlines()
-    assert (
-        float(dict(zip(*(it.split(",") for it in summary), strict=True))["area_mm2_tumor"]) > 0.05
-    )
+    [row] = csv.DictReader(summary)
+    assert float(row["area_mm2_tumor"]) > 0.05

@@ -40,7 +40,7 @@ def test_the_tutorial_runs(swap, tiny_model):
         paint_bands(session.slides[0])
         session.save("my-model")
     Path("outlines.csv").write_text(block("tutorials/teach.md", "csv"))
-    Path("a.geojson").write_text(json.dumps([outline(*each) for each in enumerate(KINDS)]))
+    Path("a.geojson").write_text(json.dumps([outline(*band) for band in enumerate(KINDS)]))
     run_page("tutorials/teach.md", swap)
     areas = wsikit.open_result("results/a.zarr").areas
     assert areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2))
@@ -58,5 +58,5 @@ def test_the_program_runs(swap, tiny_model):
 def test_the_clusters_are_found_and_exported(swap):
     run_page("clusters.md", swap)
     features = json.loads(Path("a-types.geojson").read_text())["features"]
-    assert len({it["properties"]["classification"]["name"] for it in features}) == 8
+    assert len({feature["properties"]["classification"]["name"] for feature in features}) == 8
     assert Path("types/clusters/typical-tiles.png").exists()

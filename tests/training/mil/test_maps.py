@@ -89,7 +89,8 @@ def test_a_released_result_of_mean_pooling_is_not_shown_as_attention(tmp_path):
 def test_a_run_redraws_the_pictures_of_released_results_and_keeps_their_values(tmp_path):
     bags = {"a": bag(np.random.default_rng(1))}
     [result] = train_and_classify(tmp_path, *write_cohort(tmp_path), bags, slide_pooling="mean")
-    weights, store = softmax(result.values), result.path
+    weights = softmax(result.values)
+    store = result.path
     (store / "tiles" / "evidence").rename(store / "tiles" / "attention")
     zarr.open_array(store / "tiles" / "attention")[:] = weights
     root = json.loads((store / "zarr.json").read_bytes())
