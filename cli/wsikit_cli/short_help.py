@@ -33,11 +33,13 @@ class ShortHelpCommand(TyperCommand):
             self.params = every_parameter
 
 
-def _show_all(context: typer.Context, wanted: bool) -> None:
+def _show_all(context: typer.Context, wanted: bool) -> bool:
+    """Print every option and exit, if that is wanted. Typer gives the command what this returns."""
     if wanted:
         command = cast(ShortHelpCommand, context.command)
         TyperCommand.format_help(command, context, context.make_formatter())
         raise typer.Exit
+    return False
 
 
 HelpAll = Annotated[
