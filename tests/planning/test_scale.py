@@ -46,15 +46,28 @@ def test_tissue_longer_than_a_glass_slide_is_flagged(tmp_path):
     assert "120 mm long" in tiled.notes[0]
 
 
-@pytest.mark.parametrize(("coarser_by", "is_flagged"), [(1, False), (6, True)])
+@pytest.mark.parametrize(
+    ("kind", "coarser_by", "is_flagged"),
+    [("stroma", 1, False), ("stroma", 4, True), ("tumor", 1, False), ("tumor", 8, True)],
+)
 def test_tissue_that_is_far_coarser_than_mpp_says_is_flagged(
-    tmp_path, tiny_model, coarser_by, is_flagged
+    tmp_path, tiny_model, kind, coarser_by, is_flagged
 ):
-    field = reduced(tissue_pixels((1536, 1536)), coarser_by)
-    path = builders.write_image(tmp_path / "a.bmp", np.tile(field, (3, 3, 1))[:768, :768])
+    field = reduced(tissue_pixels((1536, 1536), kind), coarser_by)
+    path = builders.write_image(tmp_path / "a.bmp", np.tile(field, (4, 4, 1))[:768, :768])
     plan = wsikit.plan_tiles(wsikit.open_slide(path, mpp=0.5), tiny_model)
     assert (Flag.DOUBTFUL_RESOLUTION in plan.flags) == is_flagged
     assert ("mpp column" in " ".join(plan.notes)) == is_flagged
+
+
+@pytest.mark.parametrize(
+    ("name", "is_flagged"),
+    [("breast-frozen-section.jpg", False), ("TCGA-A1-A0SB-low-power.jpg", True)],
+)
+def test_one_mpp_for_two_real_slides_is_doubted_for_the_coarser(real_data, name, is_flagged):
+    slide = wsikit.open_slide(real_data / "slides" / name, mpp=0.69)
+    plan = wsikit.plan_tiles(slide, "colorectal_fast")
+    assert (Flag.DOUBTFUL_RESOLUTION in plan.flags) == is_flagged
 
 
 def test_tiles_that_glass_would_outvote_are_refused(tmp_path):

@@ -15,6 +15,7 @@ from wsikit.cohorts.readers.rows import open_listing, to_samples
 from wsikit.cohorts.readers.tables import DataFrame, PathLike, Table, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.slides import resolution
 from wsikit.slides.remote.paths import real_name
 from wsikit.slides.slide import Slide
 
@@ -29,8 +30,11 @@ def listed(inputs: Inputs) -> list[Input]:
 
 
 def sample_of(slide: Slide) -> Sample:
-    """An open slide as an input, with the resolution that it was given."""
-    given = slide.mpp[0] if slide.mpp and slide.mpp != slide.reader.mpp else None
+    """Return an open slide as an input, with the resolution that it was given."""
+    is_overruled = slide.mpp != slide.reader.mpp
+    # Giving 1 µm/px for a file that states it says that it is no writer's default.
+    is_confirmed = slide.given_mpp is not None and resolution.is_default(slide.mpp)
+    given = slide.mpp[0] if slide.mpp and (is_overruled or is_confirmed) else None
     return Sample(slide.path.absolute(), str(slide.path), mpp=given)
 
 
