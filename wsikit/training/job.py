@@ -31,6 +31,8 @@ _KeyBox = namedtuple("Box", "x y width height")  # type: ignore[name-match]
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """All that is decided about a training run before any network is built."""
+
     settings: Settings
     pretrained: Pretrained
     candidates: list[Backbone]
@@ -41,21 +43,25 @@ class Job:
     cohort: Cohort
     """With outlines turned into tiles."""
     train_only: NDArray[np.bool_]
+    """(samples,): marks the extra data, which is never scored."""
     targets: NDArray[np.bool_]
-    """(samples, classes): those that each may be. Only a sample that is not scored has several."""
+    """(samples, classes): marks what each sample may be. Only extra data may be of several."""
     rounds: list[Fold]
     """The last one makes the model. In cross-validation it is an extra, with no test part."""
 
     @property
     def folds(self) -> list[Fold]:
+        """The rounds that have a test part."""
         return [fold for fold in self.rounds if len(fold.test)]
 
     @property
     def trained_on(self) -> Indices:
+        """The samples that the final model learns from or is calibrated on."""
         return np.union1d(self.rounds[-1].train, self.rounds[-1].val)
 
     @property
     def tested(self) -> Cohort:
+        """The files that any round is tested on."""
         return self.cohort.select(np.concatenate([fold.test for fold in self.rounds])).slides
 
     @property
@@ -66,8 +72,10 @@ class Job:
 
     @property
     def has_tuned_backbone(self) -> bool:
-        mode, frozen = self.settings.mode, self.settings.unfreeze == 0
-        return mode == "scratch" or (mode == "finetune" and not frozen) or bool(self.tuned_donor)
+        """Whether the model's backbone will have learnt from any training files."""
+        mode = self.settings.mode
+        is_tuned_now = mode == "scratch" or (mode == "finetune" and self.settings.unfreeze != 0)
+        return is_tuned_now or self.tuned_donor is not None
 
     @property
     def training_record(self) -> TrainingRecord:
@@ -86,8 +94,9 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        """Equal for two runs that would make the same model and report, in any release."""
-        donor, backbone = self.pretrained.donor and self.pretrained.donor.digest, self.card.backbone
+        """A hash that is equal for runs that would make one model and report, in any release."""
+        donor = self.pretrained.donor.digest if self.pretrained.donor else None
+        backbone = self.card.backbone
         fields = backbone.model_dump(include=_KEY_BACKBONE)
         fields |= backbone.model_dump(exclude_defaults=True)
         spelled = ", ".join(f"{name}={value!r}" for name, value in fields.items())
@@ -115,27 +124,34 @@ class Job:
             yield replace(self, card=card, candidates=candidates)
 
     def describe_split(self) -> str:
+        """Return in words how the data is held out."""
         if self.settings.unscored:
             return "not validated, because all the data is trained on"
-        cohort, fold = self.cohort, self.rounds[0]
+        cohort = self.cohort
+        folds = len(self.folds)
         unit = "image" if self.settings.ignore_patients else cohort.group_unit
         if cohort.has_folds:
-            return f"cross-validation in the data's own {len(self.folds)} folds"
-        if len(self.folds) > 1:
-            if len(self.folds) == len(np.unique(cohort.groups[~self.train_only])):
-                return f"each of {count(len(self.folds), unit)} held out in turn"
-            return f"{len(self.folds)}-fold cross-validation by {unit}"
-        sizes = f"{len(fold.train):,} to train, {len(fold.val):,} to validate, {len(fold.test):,}"
-        kind = "the data's own split" if cohort.has_split else f"one random split by {unit}"
-        return f"{kind}: {sizes} to test"
+            return f"cross-validation in the data's own {folds} folds"
+        if folds > 1:
+            if folds == len(np.unique(cohort.groups[~self.train_only])):
+                return f"each of {count(folds, unit)} held out in turn"
+            return f"{folds}-fold cross-validation by {unit}"
+        split = self.rounds[0]
+        method = "the data's own split" if cohort.has_split else f"one random split by {unit}"
+        return (
+            f"{method}: {len(split.train):,} to train, {len(split.val):,} to validate, "
+            f"{len(split.test):,} to test"
+        )
 
 
 def describe_rows(cohort: Cohort) -> str:
-    """All of a cohort that bears on a result, wherever its files lie."""
-    files = {each.annotation for each in cohort.samples if each.annotation}
-    outlines: dict[object, str] = {path: fingerprint(path) for path in files}
+    """Return a text of all in a cohort that bears on a result, wherever its files lie."""
+    annotations = {sample.annotation for sample in cohort.samples if sample.annotation}
+    outlines: dict[object, str] = {path: fingerprint(path) for path in annotations}
     rows = []
-    for each in cohort.samples:
-        box, outline = each.region and _KeyBox(*each.region), outlines.get(each.annotation)
-        rows.append((each.label, each.patient, each.slide, each.mpp, box, outline))
-    return ascii([rows, [(facts.digest, facts.mpp, facts.size_px) for facts in cohort.facts]])
+    for sample in cohort.samples:
+        box = _KeyBox(*sample.region) if sample.region else None
+        outline = outlines.get(sample.annotation)
+        rows.append((sample.label, sample.patient, sample.slide, sample.mpp, box, outline))
+    files = [(facts.digest, facts.mpp, facts.size_px) for facts in cohort.facts]
+    return ascii([rows, files])

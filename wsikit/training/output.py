@@ -68,9 +68,10 @@ _RELEASED_PLACES = {
     "feature_folder": "features",
     "patient_table": "patients",
 }
-_INNER = [f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES]
+_WHOLE_REPORT = "metrics.json", "predictions.csv", "report.html"
+_MODEL_PATHS = [f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES]
 # A folder is a model once it has a card, so the card is the first to go and the last to come.
-_FILES = (*REPORT_FILES, TRAINED_PATIENTS, _RUN_FILE, *_INNER)
+_FILES = (*REPORT_FILES, TRAINED_PATIENTS, _RUN_FILE, *_MODEL_PATHS)
 # Release 0.1.0 put the model beside its report. Left there, it would hide the new one.
 _REPLACED = (*_FILES, *MODEL_FILES)
 NOT_VALIDATED = "This model is not validated: it was tested on nothing, so its accuracy is unknown."
@@ -80,16 +81,18 @@ _LOPSIDED = 0.1
 
 
 def is_finished(out: Path, key: str) -> bool:
-    """Whether `out` holds the whole output of the run with this key."""
+    """Return whether `out` holds the whole output of the run with this key."""
     folder = model_folder(out)
     if folder is None or not (folder / WEIGHTS_FILE).is_file():
         return False
     try:
         training = read_card(folder / CARD_FILE).training
-        report = (out / name for name in ("metrics.json", "predictions.csv", "report.html"))
-        if not (training.unscored or all(map(Path.is_file, report))):
+        has_report = all((out / name).is_file() for name in _WHOLE_REPORT)
+        if not (has_report or training.unscored):
             return False
-        return key == (training.run if folder == out else (out / _RUN_FILE).read_text("latin-1"))
+        if folder == out:  # As release 0.1.0 laid it out.
+            return key == training.run
+        return key == (out / _RUN_FILE).read_text("latin-1")
     except (WsikitError, FileNotFoundError):
         return False
 
@@ -114,16 +117,20 @@ def require_free(out: Path, key: str, overwrite: bool) -> None:
             f"{out} is the model of a run. Give {out.parent} or a new {Option('out')}."
         )
     # Not even --overwrite replaces a folder that merely has this name.
-    inner, marks = out / MODEL_FOLDER, (out / _RUN_FILE, out / TRAINED_PATIENTS)
-    is_ours = any(map(Path.exists, marks)) and not (out / CARD_FILE).exists()
+    inner = out / MODEL_FOLDER
+    has_run = (out / _RUN_FILE).exists() or (out / TRAINED_PATIENTS).exists()
+    is_ours = has_run and not (out / CARD_FILE).exists()
     if inner.is_file() or (not is_ours and any(inner.glob("[!.]*"))):
         raise UsageError(
             f"The model would go in {inner}, which holds something else. Move that, or choose a "
             f"new {Option('out')}."
         )
     found = [name for name in reversed(_REPLACED) if (out / name).exists()]
-    ours = is_finished(out, key) or (out / UNFINISHED / key / _INNER[-1]).exists()
-    if found and not (ours or overwrite):
+    # A run that was killed while it moved its files still has its card in the work folder.
+    is_same_run = (
+        is_finished(out, key) or (out / UNFINISHED / key / MODEL_FOLDER / CARD_FILE).exists()
+    )
+    if found and not (is_same_run or overwrite):
         raise UsageError(
             f"{out} holds a {found[0]} made with other data or settings. Choose a new "
             f"{Option('out')}, or pass {Option('overwrite', True)}."
@@ -147,22 +154,32 @@ def claim(out: Path, key: str, overwrite: bool) -> Iterator[Path]:
         try:
             yield work
         except BaseException:
-            if not any(work.iterdir()):
-                work.rmdir()
-                if not any(work.parent.iterdir()):
-                    work.parent.rmdir()
+            _remove_if_empty(work)
+            _remove_if_empty(work.parent)
             raise
         (work / _RUN_FILE).write_bytes(key.encode())
-        (out / MODEL_FOLDER).mkdir(exist_ok=True)
-        for name in reversed(_REPLACED):
-            (out / name).unlink(missing_ok=True)
-        for name in _FILES:
-            if (work / name).exists():
-                (work / name).replace(out / name)
-        shutil.rmtree(out / UNFINISHED)
+        _move_into_place(work, out)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _move_into_place(work: Path, out: Path) -> None:
+    """Replace the model and report in `out` with those of a finished run."""
+    (out / MODEL_FOLDER).mkdir(exist_ok=True)
+    for name in reversed(_REPLACED):
+        (out / name).unlink(missing_ok=True)
+    for name in _FILES:
+        if (work / name).exists():
+            (work / name).replace(out / name)
+    shutil.rmtree(out / UNFINISHED)
 
 
 class _KeptOptions(Record):
+    """How a model's data was read, so that `retrain` can read it in the same way."""
+
     digest: str
     """Of the model, since another may have been written to the folder since."""
     options: DataOptions
@@ -217,15 +234,19 @@ def kept_options(model: Model) -> DataOptions:
 
 @dataclass(frozen=True)
 class Fitted:
+    """What a mode of training hands over to be scored and saved."""
+
     card: ModelCard
     weights: Weights
     fits: list[Fit]
     scorer: Scorer
     findings: list[Finding]
     about: dict[str, str]
+    """Lines for the report about this mode, by their headings."""
     refit: Callable[[Job], list[Fit]]
     """Trains again, on the rounds of another job with the same samples."""
     mean_pooling: Answers | None = None
+    """For a slide-level model, the held-out answers of plain mean pooling."""
 
 
 def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> Evaluation | None:
@@ -341,6 +362,7 @@ def _independence(job: Job) -> Independence:
 def _shortcomings(
     job: Job, fitted: Fitted, predictions: Answers, calibration: Calibration
 ) -> Iterator[Finding]:
+    """Yield a warning for each fault of the model that another setting would mend."""
     if len(fitted.fits) == 1 and fitted.fits[0].validation is None:
         yield Finding("warning", "With no validation part, the model is not calibrated.")
     if job.card.outcome:
@@ -371,20 +393,24 @@ def _about(job: Job, fitted: Fitted) -> dict[str, str]:
         **fitted.about,
         "Chosen for the model": fitted.fits[-1].chosen,
     }
-    if extra := int(job.train_only.sum()):
-        about["Extra data"] = f"{extra:,} of the samples were only trained on"
+    if job.train_only.any():
+        about["Extra data"] = f"{job.train_only.sum():,} of the samples were only trained on"
     if len(job.folds) > 1:
         choices = Counter(fit.chosen for fit in fitted.fits[:-1]).most_common()
-        about["Chosen inside the folds"] = "; ".join(f"{each} ({n}×)" for each, n in choices)
+        about["Chosen inside the folds"] = "; ".join(
+            f"{choice} ({times}×)" for choice, times in choices
+        )
     return about
 
 
-def _against(ours: Answers, baseline: Answers) -> tuple[dict[str, Any], str]:
-    """The baseline's figures, and a line for each that sets it beside the model's."""
-    theirs, gains = assess(baseline), paired_difference(ours, baseline)
+def _against(model: Answers, baseline: Answers) -> tuple[dict[str, Any], str]:
+    """Return a baseline's main figures, and a line for each that says what the model adds."""
+    measured = assess(baseline)
+    figures = {name: measured[name] for name in MAIN_FIGURES[model.task]}
+    gains = paired_difference(model, baseline)
     lines = [
-        f"{NAMES[name]} {format_figure(theirs[name])}, to which the model adds "
-        + format_estimate(gains[name])
-        for name in MAIN_FIGURES[ours.task]
+        f"{NAMES[name]} {format_figure(value)}, to which the model adds "
+        f"{format_estimate(gains[name])}"
+        for name, value in figures.items()
     ]
-    return {name: theirs[name] for name in MAIN_FIGURES[ours.task]}, "\n".join(lines)
+    return figures, "\n".join(lines)

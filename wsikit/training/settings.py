@@ -18,12 +18,25 @@ from wsikit.models.card import Side, StainMethod
 Mode = Literal["probe", "finetune", "scratch", "mil"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
-_DEFAULT_AMOUNTS = {"rotate": 20, "shift": 0.1, "zoom": 0.2, "shear": 10, "colour": 0.2, "stain": 1}
-_DEFAULT_AMOUNTS |= {"glass": 0.4, "blur": 1, "sharpen": 0.3, "fade": 0.6}
 HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
+"""The settings that need some of the data to be held out."""
+
+_DEFAULT_AMOUNTS = {
+    "rotate": 20,
+    "shift": 0.1,
+    "zoom": 0.2,
+    "shear": 10,
+    "colour": 0.2,
+    "stain": 1,
+    "glass": 0.4,
+    "blur": 1,
+    "sharpen": 0.3,
+    "fade": 0.6,
+}
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
 _PROBE = {"quarters", "penalties", "views", "class_weights"}
+# Of the settings that only some modes have a use for, those of each mode.
 _USED_BY = {
     "probe": _PROBE | {"stages", "pooling", "augment", "outside"},
     "finetune": _LOOP | {"unfreeze", "augment", "outside"},
@@ -33,10 +46,12 @@ _USED_BY = {
 
 
 def listed(value: Any) -> Any:
+    """Return a list or tuple as it is, and any other value in a list."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _stage_set(value: Any) -> Any:
+    """Return `8,4`, or a list of stages, as ascending numbers."""
     numbers = value.split(",") if isinstance(value, str) else listed(value)
     if not numbers or not all(str(number).strip().isdecimal() for number in numbers):
         raise ValueError(f"write it like 8 or 4,8, not '{value}'")
@@ -44,7 +59,7 @@ def _stage_set(value: Any) -> Any:
 
 
 def _class_weights(value: Any) -> Any:
-    """`stroma=2,tumor=1.5` as a table."""
+    """Return `stroma=2,tumor=1.5` as a table."""
     if not isinstance(value, str):
         return value
     items = [item.rpartition("=") for item in value.split(",")]
@@ -54,7 +69,7 @@ def _class_weights(value: Any) -> Any:
 
 
 def _augmentation(value: Any) -> Any:
-    """`flip,rotate=30` as a table. A bare name takes its usual amount."""
+    """Return `flip,rotate=30` as a table. A bare name takes its usual amount."""
     if not isinstance(value, str):
         return value
     items = [item.partition("=") for item in value.lower().replace(" ", "").split(",")]
@@ -90,12 +105,17 @@ class Augmentation(Strict):
     """The share of the stain that may be lost, for training data that is darker than most."""
 
     def __str__(self) -> str:
-        named = (n if v is True else f"{n}={v:g}" for n, v in self.model_dump().items() if v)
+        named = []
+        for name, amount in self.model_dump().items():
+            if amount is True:
+                named.append(name)
+            elif amount:
+                named.append(f"{name}={amount:g}")
         return ",".join(named) or "none"
 
 
 class Settings(Strict):
-    """`None` leaves the choice to the data or the mode. `train` describes each.
+    """The settings of a run, which `train` describes. `None` leaves one to the data or the mode.
 
     Cards, recipes and the keys of finished runs hold these names, so they cannot be changed.
     """
@@ -199,6 +219,7 @@ class Settings(Strict):
 
     @property
     def augmentation(self) -> Augmentation:
+        """The augmentation that was given, or else the usual one for this kind of image."""
         if self.augment is not None:
             return self.augment
         if self.photographs:
@@ -214,7 +235,8 @@ class Settings(Strict):
         return sorted(idle & set(self.model_dump(exclude_defaults=True)))
 
     def recorded(self) -> dict[str, Any]:
-        """What differs from the defaults, as a recipe would write it."""
+        """Return the mode and what differs from the defaults, as a recipe would write them."""
         given = self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.unused))
-        augment = {"augment": str(self.augment)} if "augment" in given else {}
-        return {"mode": self.mode} | given | augment
+        if "augment" in given:
+            given["augment"] = str(self.augment)
+        return {"mode": self.mode} | given

@@ -51,7 +51,7 @@ class External(Data):
 
 
 class Run(Settings):
-    """The keys that are no settings of a model are left out of what its card records."""
+    """One run's settings. Its keys that are no settings of a model stay out of the card."""
 
     name: str
     model: str | None
@@ -70,6 +70,8 @@ class _Varied(Strict):
 
 
 class _File(Strict):
+    """A recipe as it is written."""
+
     about: str = ""
     baseline: str | None = None
     data: Annotated[
@@ -83,7 +85,7 @@ class _File(Strict):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Every source's paths are ready to open. The first run is the baseline."""
+    """A recipe whose paths are ready to open. Its first run is the baseline."""
 
     folder: Path
     data: Data
@@ -93,14 +95,19 @@ class Recipe:
 
 
 def slug(name: str) -> str:
-    """A name that is safe as one folder's."""
+    """Return a name in a form that is safe for one folder."""
     return re.sub(r"[^\w=.]+", "-", name).strip("-.")[:120].lower() or "unnamed"
 
 
 def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
-    if bad := [pair for pair in pairs if "=" not in pair]:
-        raise UsageError(f"{option} takes NAME=VALUE, not '{bad[0]}'.")
-    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+    """Return the `NAME=VALUE` texts that an option was given as a table."""
+    values = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"{option} takes NAME=VALUE, not '{pair}'.")
+        values[name.strip()] = value
+    return values
 
 
 def read_recipe(
@@ -110,18 +117,26 @@ def read_recipe(
     overrides: Mapping[str, Any] | None = None,
     only: Sequence[str] = (),
 ) -> Recipe:
-    """`data` and `sources` replace the recipe's paths, and `overrides` a setting in every run."""
-    file, sources = _File.checked(read_toml(path), path, UsageError), sources or {}
+    """Read and check a recipe, and expand its grids into runs.
+
+    `data` and `sources` replace the recipe's paths, and `overrides` a setting in every run.
+    """
+    file = _File.checked(read_toml(path), path, UsageError)
+    sources = sources or {}
     named = [*file.extra, *file.test]
     if len(set(map(slug, named))) < len(named):
         raise UsageError(f"{path}: two of {', '.join(named)} have one name. Rename one.")
     _require_known(sources, named, f"{path} has no [extra] or [test]")
 
     def located(source: Any, *given: str | None) -> Any:
-        paths = list(filter(None, given)) or [str(_located(it, path.parent)) for it in source.path]
-        return source.model_copy(update={"path": tuple(str(existing(each)) for each in paths)})
+        """Return a source with the given paths, or else with its own as seen from the recipe."""
+        paths = list(filter(None, given))
+        if not paths:
+            paths = [str(_located(name, path.parent)) for name in source.path]
+        return source.model_copy(update={"path": tuple(str(existing(name)) for name in paths)})
 
-    runs = _runs(file, path, {key.replace("-", "_"): v for key, v in (overrides or {}).items()})
+    overrides = {key.replace("-", "_"): value for key, value in (overrides or {}).items()}
+    runs = _runs(file, path, overrides)
     if not (data or file.data.path):
         raise UsageError(f"{path} names no data. Give your copy with {Option('data')}.")
     _require_known(only, [run.name for run in runs], f"{path} has no run")
@@ -132,9 +147,14 @@ def read_recipe(
 
 
 def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
+    """Return all of a recipe's runs, with the baseline first."""
+    shared: dict[str, Any] = {}
+    if file.data.mpp:
+        shared["mpp"] = file.data.mpp
+    if file.data.features:
+        shared["model"] = None
+    shared |= file.settings
     runs: dict[str, Run] = {}
-    shared: dict[str, Any] = {"mpp": file.data.mpp} if file.data.mpp else {}
-    shared |= ({"model": None} if file.data.features else {}) | file.settings
     for number, table in enumerate(file.run, start=1):
         for run in _expand(shared, table, overrides, path, f"{path}: run {number}"):
             if runs.setdefault(run.folder, run) != run:
@@ -152,43 +172,45 @@ def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
 
 def _expand(
     shared: dict[str, Any],
-    own: dict[str, Any],
+    run_table: dict[str, Any],
     overrides: Mapping[str, Any],
     path: Path,
     where: str,
 ) -> Iterator[Run]:
-    """One run for each combination in the grid. An override takes its key out of the grid."""
+    """Yield a run for each combination in the grid. An override takes its key out of it."""
     grid: Grid = {}
-    for table in (shared, own):
+    for table in (shared, run_table):
         grid |= _Varied.checked({"grid": table.get("grid", {})}, where, UsageError).grid
-    if fixed := [key for key in _SPLIT_KEYS if key in own or key in grid]:
-        raise UsageError(
-            f"{where}: all runs share their folds, so '{fixed[0]}' goes in [settings]."
-        )
+    for key in _SPLIT_KEYS:
+        if key in run_table or key in grid:
+            raise UsageError(f"{where}: all runs share their folds, so '{key}' goes in [settings].")
     grid = {key: values for key, values in grid.items() if key not in overrides}
     if math.prod(map(len, grid.values())) > MAX_RUNS:
         raise UsageError(f"{where}: the grid has over {MAX_RUNS:,} runs. Make it smaller.")
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        given: dict[str, Any] = shared | own | point | {"grid": {}}
+        given: dict[str, Any] = shared | run_table | point | {"grid": {}}
         if isinstance(given.get("model"), str):
             given["model"] = _beside(path.parent, given["model"])
-        if {"folds", "test_share"} & set(overrides):
-            given = {k: v for k, v in given.items() if k not in ("folds", "test_share")}
+        if "folds" in overrides or "test_share" in overrides:
+            # Each replaces the other, since a run cannot have both.
+            given.pop("folds", None)
+            given.pop("test_share", None)
         given |= overrides
         name = _run_name(given, point)
         yield Run.checked(given | {"name": name}, where, UsageError)
 
 
 def _run_name(given: Mapping[str, Any], point: Mapping[str, Any]) -> str:
-    """Its own name or its model's, and then its place in the grid."""
-
-    def last_part(model: object) -> str:
-        return Path(str(model)).name
-
-    own = given.get("name") or ("" if "model" in point else last_part(given.get("model") or "run"))
-    place = [last_part(it) if key == "model" else f"{key}={it}" for key, it in point.items()]
-    return " ".join([str(own), *place]).strip()
+    """Return a run's own name or its model's, followed by its place in the grid."""
+    words = []
+    if given.get("name"):
+        words.append(str(given["name"]))
+    elif "model" not in point:
+        words.append(Path(str(given.get("model") or "run")).name)
+    for key, value in point.items():
+        words.append(Path(str(value)).name if key == "model" else f"{key}={value}")
+    return " ".join(words).strip()
 
 
 def _located(name: str, folder: Path) -> Path:
@@ -196,7 +218,7 @@ def _located(name: str, folder: Path) -> Path:
 
 
 def _beside(folder: Path, model: str) -> str:
-    """A model's folder, or the file in `NAME:FILE`, is relative to the recipe."""
+    """Return a model's name, with its folder or the file of `NAME:FILE` found from the recipe."""
     name, colon, file = model.rpartition(":")
     is_here = model not in BACKBONES and (folder / file).exists()
     return f"{name}{colon}{folder / file}" if is_here else model

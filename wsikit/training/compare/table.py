@@ -21,6 +21,7 @@ from wsikit.files.atomic import replacing
 from wsikit.files.spreadsheet import write_csv
 from wsikit.interface.messages import with_flags
 
+_DIGITS = 6
 _UNDEFINED = Estimate(math.nan)
 
 
@@ -33,18 +34,25 @@ class Scored:
 
     @staticmethod
     def save(path: Path, evaluation: Evaluation) -> None:
-        answers, positive = evaluation.predictions, evaluation.metrics.get("positive_class")
+        """Write what a table needs of an evaluation to an .npz file."""
+        answers = evaluation.predictions
+        stored: dict[str, Any] = {
+            "positive": evaluation.metrics.get("positive_class") or "",
+            "cases": [ascii((sample.name, sample.region)) for sample in answers.samples],
+        }
         arrays: tuple[str, ...] = ("classes", "labels", "probabilities", "predicted", "units")
-        stored: dict[str, Any] = {"cases": [ascii((it.name, it.region)) for it in answers.samples]}
         if isinstance(answers, Values):
             arrays = ("task", "values", "units")
-            stored |= {"outcomes": [it.label for it in answers.samples], "alike": answers.cases}
-        stored |= {name: getattr(answers, name) for name in (*arrays, "unit", "noun")}
+            stored["outcomes"] = [sample.label for sample in answers.samples]
+            stored["alike"] = answers.cases
+        for name in (*arrays, "unit", "noun"):
+            stored[name] = getattr(answers, name)
         with replacing(path) as draft:
-            np.savez_compressed(draft, positive=positive or "", **stored)
+            np.savez_compressed(draft, **stored)
 
     @classmethod
     def load(cls, path: Path) -> "Scored":
+        """Read what `save` wrote."""
         with np.load(path) as file:
             stored = dict(file)
         samples = [Sample(Path(case), case) for case in stored.pop("cases").tolist()]
@@ -58,7 +66,8 @@ class Scored:
             answers = Values(samples, outcome, stored["values"], stored["units"], stored["alike"])
         else:
             answers = Predictions(samples, tuple(stored.pop("classes").tolist()), **stored)
-        unit, noun = nouns.get("unit", answers.unit), nouns.get("noun", answers.noun)
+        unit = nouns.get("unit", answers.unit)
+        noun = nouns.get("noun", answers.noun)
         return cls(resamplable(replace(answers, unit=unit, noun=noun))[0], positive)
 
 
@@ -92,17 +101,16 @@ class Standing:
 
 
 def rank(data: str, run: str, report: str, ours: Scored, baseline: tuple[str, Scored]) -> Standing:
+    """Return a run's row, with its differences from the named baseline if they can be paired."""
     figures = score(ours.predictions, ours.positive).overall
     caution = " ".join(map(str, handfuls(ours.predictions, ours.positive))) or None
     standing = Standing(data, run, len(ours.predictions), figures, report=report, caution=caution)
     name, theirs = baseline
     if name == run:
         return replace(standing, note="the baseline")
+    shared_positive = ours.positive if ours.positive == theirs.positive else None
     try:
-        alike = ours.positive == theirs.positive
-        gains = paired_difference(
-            ours.predictions, theirs.predictions, ours.positive if alike else None
-        )
+        gains = paired_difference(ours.predictions, theirs.predictions, shared_positive)
     except UsageError:
         note = f"scored on other tiles than {name}, so not paired"
         return replace(standing, note=note)
@@ -110,51 +118,60 @@ def rank(data: str, run: str, report: str, ours: Scored, baseline: tuple[str, Sc
 
 
 def write_table(path: Path, standings: Sequence[Standing]) -> None:
-    def numbers(estimates: dict[str, Estimate], names: Sequence[str]) -> list[float | None]:
-        values = (value for name in names for value in estimates.get(name, _UNDEFINED))
-        return [None if math.isnan(value) else round(value, 6) for value in values]
-
+    """Write comparison.csv: the main figures, their differences, and then the other figures."""
     main = _main_figures(standings)
-    others = [it for it in NAMES if it not in main and any(it in s.figures for s in standings)]
+    scored = {name for standing in standings for name in standing.figures}
+    others = [name for name in NAMES if name in scored and name not in main]
     names = [*main, *(f"{name}_difference" for name in main), *others]
     figures = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
     rows = [
         [
-            *(each.data, each.run, each.samples),
-            *numbers(each.figures, main),
-            *numbers(each.differences, main),
-            *numbers(each.figures, others),
-            *(each.baseline, each.report, each.note and with_flags(each.note), each.caution),
+            standing.data,
+            standing.run,
+            standing.samples,
+            *_numbers(standing.figures, main),
+            *_numbers(standing.differences, main),
+            *_numbers(standing.figures, others),
+            standing.baseline,
+            standing.report,
+            standing.note and with_flags(standing.note),
+            standing.caution,
         ]
-        for each in standings
+        for standing in standings
     ]
     headings = ["data", "run", "samples", *figures, "baseline", "report", "note", "caution"]
     write_csv(path, headings, rows)
 
 
 def format_table(standings: Sequence[Standing]) -> str:
-    """As a Markdown table, which also reads well in a terminal."""
-    rows, main = [["Data", "Run"]], _main_figures(standings)
-    rows[0] += [text for name in main for text in (NAMES[name], "Minus baseline")]
-    for each in standings:
-        cells = [
-            format_estimate(estimates[name]) if estimates else ""
-            for name in main
-            for estimates in (each.figures, each.differences)
-        ]
-        rows.append([each.data, each.run, *cells])
+    """Return the main figures as a Markdown table, which also reads well in a terminal."""
+    main = _main_figures(standings)
+    headings = ["Data", "Run"]
+    for name in main:
+        headings += [NAMES[name], "Minus baseline"]
+    rows = [headings]
+    for standing in standings:
+        cells = [standing.data, standing.run]
+        for name in main:
+            for estimates in (standing.figures, standing.differences):
+                cells.append(format_estimate(estimates[name]) if estimates else "")
+        rows.append(cells)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
-    notes = [
-        f"{each.run} ({each.data}): {with_flags(each.note)}" for each in standings if each.note
-    ]
+    notes = [f"{row.run} ({row.data}): {with_flags(row.note)}" for row in standings if row.note]
     cautions = dict.fromkeys(f"{row.data}: {row.caution}" for row in standings if row.caution)
     return "\n".join([*lines, "", *notes, *cautions])
 
 
+def _numbers(estimates: dict[str, Estimate], names: Sequence[str]) -> list[float | None]:
+    """Return the value, low and high of each named estimate, with None for the undefined."""
+    values = (value for name in names for value in estimates.get(name, _UNDEFINED))
+    return [None if math.isnan(value) else round(value, _DIGITS) for value in values]
+
+
 def _main_figures(standings: Sequence[Standing]) -> tuple[str, ...]:
-    """Those of the runs' task."""
-    scored = {name for each in standings for name in each.figures}
+    """Return the names of the main figures of the runs' task."""
+    scored = {name for row in standings for name in row.figures}
     tasks = (names for names in MAIN_FIGURES.values() if names[0] in scored)
     return next(tasks, MAIN_FIGURES["classification"])

@@ -13,22 +13,24 @@ from wsikit.models.card import ModelCard
 from wsikit.results.rules import choose_rule
 from wsikit.training.distill.timing import Speed
 
-LEAST_AGREEMENT, LEAST_CLASS_AGREEMENT, LEAST_SPEED_UP = 0.9, 0.8, 1.5
+LEAST_AGREEMENT = 0.9
+LEAST_CLASS_AGREEMENT = 0.8
+LEAST_SPEED_UP = 1.5
 ENOUGH_WINDOWS = 20
 SURE = 0.7
 """A tile under this probability is drawn faint."""
 
 
-class Part(Record):
-    """A class, or a held-out patient or slide."""
+class GroupAgreement(Record):
+    """The agreement on some of the windows, such as those of one held-out patient."""
 
     windows: int
     agreement: float | None
     """The share of those windows to which the two models give the same class."""
 
 
-class ClassPart(Part):
-    """Its `windows` are those that the teacher gives it."""
+class ClassAgreement(GroupAgreement):
+    """The agreement on the windows to which the teacher gives one class."""
 
     student_windows: int
     confirmed: float | None
@@ -49,11 +51,11 @@ class Agreement(Record):
     agreement: float
     interval: tuple[float, float] | None = None
     """The agreement's 95% interval, which counts held-out patients or slides and not windows."""
-    where_sure: Part
-    per_class: dict[str, ClassPart]
+    where_sure: GroupAgreement
+    per_class: dict[str, ClassAgreement]
     confusion: list[list[int]]
     unit: str
-    held_out: dict[str, Part]
+    held_out: dict[str, GroupAgreement]
     trained_units: int
     trained_windows: int
     curves: dict[str, list[float]]
@@ -79,8 +81,8 @@ class Agreement(Record):
     def __str__(self) -> str:
         width = max(map(len, self.per_class))
         classes = [
-            f"  {name:{width}}  {share(it.agreement):>4} of {count(it.windows, 'window')}"
-            for name, it in self.per_class.items()
+            f"  {name:{width}}  {share(group.agreement):>4} of {count(group.windows, 'window')}"
+            for name, group in self.per_class.items()
         ]
         lines = [
             f"Speed-up: {self.speed_up:.1f} times, with reading, on this machine.",
@@ -89,62 +91,69 @@ class Agreement(Record):
             "By the teacher's class:",
             *classes,
             self.verdict,
-            *(f"  {each}" for each in self.shortcomings),
-            *(f"Warning: {each}" for each in self.findings if each.level == "warning"),
+            *(f"  {fault}" for fault in self.shortcomings),
+            *(f"Warning: {finding}" for finding in self.findings if finding.level == "warning"),
         ]
         return "\n".join(lines)
 
 
 def share(value: float | None) -> str:
+    """Return a share as a whole percentage, or a dash if it is unknown."""
     return "–" if value is None else f"{value:.0%}"
 
 
-def part_of(agrees: np.ndarray) -> Part:
-    return Part(windows=len(agrees), agreement=float(agrees.mean()) if len(agrees) else None)
+def agreement_of(agrees: np.ndarray) -> GroupAgreement:
+    """Return the agreement on windows (N,) that are marked where the two models agree."""
+    return GroupAgreement(
+        windows=len(agrees), agreement=float(agrees.mean()) if len(agrees) else None
+    )
 
 
-def by_class(classes: Sequence[str], taught: np.ndarray, said: np.ndarray) -> dict[str, ClassPart]:
-    """`taught` and `said` (N,) are the teacher's and the student's top classes."""
-    parts = {}
+def by_class(
+    classes: Sequence[str], taught: np.ndarray, said: np.ndarray
+) -> dict[str, ClassAgreement]:
+    """Return each class's agreement, from the teacher's and the student's top classes (N,)."""
+    per_class = {}
     for index, name in enumerate(classes):
-        theirs, ours = (
-            part_of(said[taught == index] == index),
-            part_of(taught[said == index] == index),
+        teachers = agreement_of(said[taught == index] == index)
+        students = agreement_of(taught[said == index] == index)
+        per_class[name] = ClassAgreement(
+            windows=teachers.windows,
+            agreement=teachers.agreement,
+            student_windows=students.windows,
+            confirmed=students.agreement,
         )
-        parts[name] = ClassPart(
-            **theirs.model_dump(), student_windows=ours.windows, confirmed=ours.agreement
-        )
-    return parts
+    return per_class
 
 
 def shortcomings(
-    card: ModelCard, agreement: float, per_class: dict[str, ClassPart], speed_up: float
+    card: ModelCard, agreement: float, per_class: dict[str, ClassAgreement], speed_up: float
 ) -> Iterator[str]:
-    """Why the student cannot stand in for its teacher. Each sentence ends with a mend."""
+    """Yield each reason why the student cannot stand in for its teacher, with its mend."""
     more = f"Add slides, or raise {Option('windows')}, {Option('epochs')} or {Option('input_px')}."
     sought = (
         (card.positive_class,) if card.positive_class else choose_rule(card).sought(card.classes)
     )
-    tested = {name: it for name, it in per_class.items() if it.windows >= ENOUGH_WINDOWS}
+    tested = {name: group for name, group in per_class.items() if group.windows >= ENOUGH_WINDOWS}
     if agreement < LEAST_AGREEMENT:
         yield f"It agrees on {agreement:.1%} of the windows, not {LEAST_AGREEMENT:.0%}. {more}"
-    if missed := [
-        name for name, it in tested.items() if (it.agreement or 0) < LEAST_CLASS_AGREEMENT
-    ]:
+    missed = [name for name in tested if (tested[name].agreement or 0) < LEAST_CLASS_AGREEMENT]
+    if missed:
         yield (
             f"It finds under {LEAST_CLASS_AGREEMENT:.0%} of what the teacher calls "
             f"{', '.join(missed)}. Add slides that hold more of that."
         )
     for name in sought:
-        it = per_class[name]
+        group = per_class[name]
         if name not in tested:
             yield (
-                f"The held-out data has only {count(it.windows, 'window')} of {name}, too few to "
-                "test on. Add slides that hold some."
+                f"The held-out data has only {count(group.windows, 'window')} of {name}, too few "
+                "to test on. Add slides that hold some."
             )
-        if it.student_windows >= ENOUGH_WINDOWS and (it.confirmed or 0) < LEAST_CLASS_AGREEMENT:
+        is_unconfirmed = (group.confirmed or 0) < LEAST_CLASS_AGREEMENT
+        if group.student_windows >= ENOUGH_WINDOWS and is_unconfirmed:
             yield (
-                f"The teacher confirms only {share(it.confirmed)} of what it calls {name}. Add "
+                f"The teacher confirms only {share(group.confirmed)} of what it calls {name}. Add "
                 f"slides that hold no {name}."
             )
     if len(tested) < 2:
@@ -159,9 +168,11 @@ def shortcomings(
         )
 
 
-def untested(card: ModelCard, per_class: dict[str, ClassPart]) -> Iterator[Finding]:
-    rare = [name for name, it in per_class.items() if it.windows < ENOUGH_WINDOWS]
-    if names := tuple(name for name in rare if name not in card.non_tissue_classes):
+def untested(card: ModelCard, per_class: dict[str, ClassAgreement]) -> Iterator[Finding]:
+    """Yield a warning if some classes of tissue have too few held-out windows to be tested."""
+    rare = [name for name, group in per_class.items() if group.windows < ENOUGH_WINDOWS]
+    names = tuple(name for name in rare if name not in card.non_tissue_classes)
+    if names:
         message = (
             f"The student may never give a class that the data lacks. These have under "
             f"{ENOUGH_WINDOWS} held-out windows, and so are untested:"

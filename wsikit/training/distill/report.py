@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import wsikit
+from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.evaluation.handfuls import FEW, handful_finding
 from wsikit.evaluation.intervals import share_interval
@@ -24,13 +25,20 @@ from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
 from wsikit.results.table import BOX_COLUMNS
 from wsikit.training.distill import agreement as bars
-from wsikit.training.distill.agreement import Agreement, by_class, part_of, share
+from wsikit.training.distill.agreement import (
+    Agreement,
+    GroupAgreement,
+    agreement_of,
+    by_class,
+    share,
+)
 from wsikit.training.distill.timing import Speed
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows
 from wsikit.training.tissue_check.head import NO_CHECK
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
+_DIGITS = 5
 _FOCUS_FIGURES = "image_windows", "false_alarms", "sure_false_alarms"
 _LOST_CHECK = Finding(
     "warning",
@@ -70,30 +78,33 @@ class Answers:
 def assess_student(
     answers: Answers, card: ModelCard, speeds: dict[str, Speed], curves: dict[str, list[float]]
 ) -> Agreement:
-    cohort, trained_on = answers.job.cohort, answers.job.trained_on
-    taught, said = answers.expected.argmax(1), answers.said.argmax(1)
-    agrees, per_class = taught == said, by_class(card.classes, taught, said)
+    """Return how closely the student follows its teacher, and whether that is enough."""
+    cohort = answers.job.cohort
+    trained_on = answers.job.trained_on
+    taught = answers.expected.argmax(1)
+    said = answers.said.argmax(1)
+    agrees = taught == said
+    per_class = by_class(card.classes, taught, said)
     speed_up = speeds["student"].with_reading / speeds["teacher"].with_reading
     faults = list(bars.shortcomings(card, agrees.mean(), per_class, speed_up))
+
     findings = [*cohort.findings, *bars.untested(card, per_class)]
-    if strange := tuple(_unfamiliar(answers)):
+    strange = tuple(_unfamiliar(answers))
+    if strange:
         message = (
             f"The teacher withholds its label from {count(len(strange), 'file')} as unfamiliar "
             "tissue, and the student has learnt to label the like. Leave out other organs."
         )
         findings.append(Finding("warning", message, strange))
-        faults += [message] * (2 * len(strange) > len(cohort))
+        if len(strange) > len(cohort) / 2:
+            faults.append(message)
     if answers.teacher.card.tissue_check and not card.tissue_check:
         findings.append(_LOST_CHECK)
-    groups, held_out = answers.rows.spread(cohort.groups)[answers.rows.of(answers.held_out)], {}
-    for group, first in zip(*np.unique(cohort.groups, return_index=True), strict=True):
-        if group in groups:
-            sample = cohort.samples[first]
-            held_out[sample.patient or sample.slide or sample.title] = part_of(
-                agrees[groups == group]
-            )
+    groups = answers.rows.spread(cohort.groups)[answers.rows.of(answers.held_out)]
+    held_out = _by_group(cohort, groups, agrees)
     if len(held_out) < FEW:
         findings.append(handful_finding([count(len(held_out), f"held-out {cohort.unit}")]))
+
     confusion = np.zeros((len(card.classes),) * 2, int)
     np.add.at(confusion, (taught, said), 1)
     return Agreement(
@@ -106,7 +117,7 @@ def assess_student(
         windows=len(agrees),
         agreement=agrees.mean(),
         interval=share_interval(np.bincount(groups, agrees), np.bincount(groups)),
-        where_sure=part_of(agrees[answers.expected.max(1) >= bars.SURE]),
+        where_sure=agreement_of(agrees[answers.expected.max(1) >= bars.SURE]),
         per_class=per_class,
         confusion=confusion.tolist(),
         unit=cohort.unit,
@@ -116,6 +127,17 @@ def assess_student(
         curves=curves,
         findings=findings,
     )
+
+
+def _by_group(cohort: Cohort, groups: np.ndarray, agrees: np.ndarray) -> dict[str, GroupAgreement]:
+    """Return the agreement on each held-out patient or slide. `groups` has each window's."""
+    by_name = {}
+    for group, first in zip(*np.unique(cohort.groups, return_index=True), strict=True):
+        if group in groups:
+            sample = cohort.samples[first]
+            name = sample.patient or sample.slide or sample.title
+            by_name[name] = agreement_of(agrees[groups == group])
+    return by_name
 
 
 def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> ModelFigures:
@@ -143,17 +165,8 @@ def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> Model
 
 
 def write_report(folder: Path, answers: Answers, card: ModelCard, metrics: Agreement) -> None:
-    plans, names = [answers.plans[at] for at in answers.held_out], card.classes
-    places = [(plan.sample.name, *box) for plan in plans for box in plan.boxes_level0.tolist()]
-    headings = ["path", *BOX_COLUMNS, "teacher", "student"]
-    headings += [f"{who}_prob_{name}" for who in ("teacher", "student") for name in names]
-    both = np.hstack([answers.expected, answers.said]).astype(float).round(5).tolist()
-    tops = zip(answers.expected.argmax(1), answers.said.argmax(1), strict=True)
-    rows = (
-        (*place, names[taught], names[said], *values)
-        for place, (taught, said), values in zip(places, tops, both, strict=True)
-    )
-    write_csv(folder / "predictions.csv", headings, rows)
+    """Write predictions.csv, report.html and metrics.json."""
+    _write_predictions(folder / "predictions.csv", answers, card.classes)
     page = load_template(_TEMPLATE, share=share, of=count).render(
         metrics=metrics,
         card=card,
@@ -167,13 +180,30 @@ def write_report(folder: Path, answers: Answers, card: ModelCard, metrics: Agree
 
 
 def read_metrics(folder: Path) -> Agreement:
-    return Agreement.checked(read_json(path := folder / "metrics.json"), path)
+    """Return the metrics that a finished run wrote."""
+    path = folder / "metrics.json"
+    return Agreement.checked(read_json(path), path)
+
+
+def _write_predictions(path: Path, answers: Answers, classes: Sequence[str]) -> None:
+    """Write each held-out window's place, and both models' class and probabilities."""
+    headings = ["path", *BOX_COLUMNS, "teacher", "student"]
+    headings += [f"{who}_prob_{name}" for who in ("teacher", "student") for name in classes]
+    plans = [answers.plans[index] for index in answers.held_out]
+    places = [(plan.sample.name, *box) for plan in plans for box in plan.boxes_level0.tolist()]
+    taught = [classes[top] for top in answers.expected.argmax(1)]
+    said = [classes[top] for top in answers.said.argmax(1)]
+    probabilities = np.hstack([answers.expected, answers.said]).astype(float).round(_DIGITS)
+    columns = zip(places, taught, said, probabilities.tolist(), strict=True)
+    rows = ((*place, teacher, student, *values) for place, teacher, student, values in columns)
+    write_csv(path, headings, rows)
 
 
 def _unfamiliar(answers: Answers) -> Iterator[str]:
+    """Yield the titles of the samples from which the teacher would withhold its label."""
+    card = answers.teacher.card
     for plan, start in zip(answers.plans, answers.rows.starts, strict=True):
-        own = slice(start, start + len(plan))
-        if check_tissue(answers.teacher.card, answers.unfamiliarity[own], answers.taught[own], 1)[
-            1
-        ]:
+        rows = slice(start, start + len(plan))
+        _, is_unfamiliar = check_tissue(card, answers.unfamiliarity[rows], answers.taught[rows], 1)
+        if is_unfamiliar:
             yield plan.sample.title

@@ -39,24 +39,32 @@ AUGMENTATION = Augmentation(
 
 # Tissue classes survive this resolution, and a 40x JPEG is then decoded at a quarter size.
 _INPUT_MPP = 1.16
-_INPUT_STEP_PX, _LEAST_INPUT_PX, _MOST_INPUT_PX = 16, 64, 224
+_INPUT_STEP_PX = 16
+_LEAST_INPUT_PX = 64
+_MOST_INPUT_PX = 224
 _BATCH_SIZE = 64
-_EPOCHS, _LEAST_STEPS = 15, 150
+_EPOCHS = 15
+_LEAST_STEPS = 150
 _LEARNING_RATE = 1e-3
+# A pretrained student has far more to learn than a model that is only fine-tuned.
+_PRETRAINED_RATE_FACTOR = 3
 _HEAVIEST_CLASS = 4
 
 
 def student_card(teacher: ModelCard, settings: Settings, backbone: ResolvedBackbone) -> ModelCard:
-    """The teacher's stain target stays, since it says which stains the model refuses."""
-    seen = teacher.preprocessing
-    input_px = settings.input_size or _input_px(seen)
-    shrinks = seen.window_px is not None and input_px < min(seen.window_px)
+    """Return the card of an untrained student.
+
+    It keeps the teacher's stain target, since that says which stains the model refuses.
+    """
+    preprocessing = teacher.preprocessing
+    input_px = settings.input_size or _input_px(preprocessing)
+    shrinks = preprocessing.window_px is not None and input_px < min(preprocessing.window_px)
     changes = {"input_px": input_px, "read_at": "input" if shrinks else "window", "stain": "none"}
     kept = {"classes", "positive_class", "non_tissue_classes", "organ", "training_data", "licence"}
     return ModelCard(
         name=str(settings.name),
         backbone=backbone.backbone,
-        preprocessing=seen.model_copy(
+        preprocessing=preprocessing.model_copy(
             update=changes | {"mean": backbone.mean, "std": backbone.std}
         ),
         rule=str(choose_rule(teacher)),
@@ -65,9 +73,12 @@ def student_card(teacher: ModelCard, settings: Settings, backbone: ResolvedBackb
     )
 
 
-def student_plans(plans: Sequence[TilePlan], seen: Preprocessing) -> list[TilePlan]:
-    """The teacher's windows, as the student is shown them."""
-    return [replace(plan, feeds=(Feed(seen, GroupStain()),), stain_method="none") for plan in plans]
+def student_plans(plans: Sequence[TilePlan], preprocessing: Preprocessing) -> list[TilePlan]:
+    """Return the teacher's plans, with their windows as the student is shown them."""
+    return [
+        replace(plan, feeds=(Feed(preprocessing, GroupStain()),), stain_method="none")
+        for plan in plans
+    ]
 
 
 class Imitation(WindowDataset):
@@ -78,9 +89,12 @@ class Imitation(WindowDataset):
     ) -> None:
         super().__init__(job, initial, windows, compute)
         trained = answers[windows.rows.of(job.trained_on)]
-        self.batch_size, self._targets = job.settings.batch_size or _BATCH_SIZE, answers
+        self.batch_size = job.settings.batch_size or _BATCH_SIZE
+        self._targets = answers
         epochs = max(_EPOCHS, _LEAST_STEPS // math.ceil(len(trained) / self.batch_size))
-        rate = self.defaults.learning_rate * (1 if job.settings.mode == "scratch" else 3)
+        rate = self.defaults.learning_rate
+        if job.settings.mode != "scratch":
+            rate *= _PRETRAINED_RATE_FACTOR
         self.defaults = Defaults(epochs, min(rate, _LEARNING_RATE))
         # A slide is mostly of a few classes, and the rare ones are often those that matter.
         shares = trained.mean(0)
@@ -88,7 +102,10 @@ class Imitation(WindowDataset):
         self._weights = torch.from_numpy(weights / (weights @ shares)).to(self._device)
 
     def loss(self, logits: Tensor, rows: Indices) -> Tensor:
-        """A whole window is weighted, and not its classes, so the best answer is the teacher's."""
+        """Return each window's divergence from the teacher, weighted by how rare its classes are.
+
+        The whole window is weighted, and not each class, so the best answer is the teacher's.
+        """
         divergence = functional.kl_div(logits.log_softmax(1), self._taught, reduction="none")
         return divergence.sum(1) * (self._taught @ self._weights)
 
@@ -102,7 +119,7 @@ def train_student(
     checkpoint: Path,
     progress: Progress,
 ) -> tuple[ModelCard, Weights, dict[str, list[float]]]:
-    """Its card, the weights for its folder, and its curves. `plans` are the student's."""
+    """Train a student on its own plans. Return its card, its weights and its curves."""
     windows = read_windows(job, plans, progress)
     if len(windows.rows.of(job.trained_on)) < 2:
         raise WsikitError("The data leaves a single window to learn from. Add more slides.")
@@ -117,8 +134,9 @@ def train_student(
     return job.card.model_copy(update={"backbone": backbone}), weights, trained.curves
 
 
-def _input_px(seen: Preprocessing) -> int:
-    side = float(max(seen.window_px or [seen.input_px]))
-    if seen.mpp:
-        side *= min(seen.mpp / _INPUT_MPP, 1)
+def _input_px(preprocessing: Preprocessing) -> int:
+    """Return the side of a student's input that shows the teacher's window at `_INPUT_MPP`."""
+    side = float(max(preprocessing.window_px or [preprocessing.input_px]))
+    if preprocessing.mpp:
+        side *= min(preprocessing.mpp / _INPUT_MPP, 1)
     return min(max(round(side / _INPUT_STEP_PX) * _INPUT_STEP_PX, _LEAST_INPUT_PX), _MOST_INPUT_PX)
