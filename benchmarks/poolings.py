@@ -20,19 +20,26 @@ import wsikit
 from wsikit.models.backbones import resolve_backbone
 from wsikit.models.network import build_encoder
 
-INPUT_PX, TILES, FOCUS, SLIDES_EACH = 160, 36, 4, 6
+INPUT_PX = 160
+BATCH_SIZE = 32
+TILES = 36
+FOCUS = 4
+SLIDES_EACH = 6
 BENIGN = ("stroma", "debris", "lymphocytes")
 
 
 def embedded(folder, out):
     """The data set's table, and a row of features for each of its images."""
     table = pd.read_csv(folder / "labels.csv").query("label != 'background'").reset_index(drop=True)
-    if not (path := out / f"{folder.name}.npy").exists():
+    path = out / f"{folder.name}.npy"
+    if not path.exists():
         resolved = resolve_backbone("resnet18", pretrained=True)
-        encoder, parts = build_encoder(resolved.backbone, INPUT_PX).eval(), []
-        for start in range(0, len(table), 32):
-            images = (Image.open(folder / it).convert("RGB") for it in table.path[start:][:32])
-            pixels = np.stack([it.resize((INPUT_PX,) * 2, Image.BILINEAR) for it in images])
+        encoder = build_encoder(resolved.backbone, INPUT_PX).eval()
+        parts = []
+        for start in range(0, len(table), BATCH_SIZE):
+            names = table.path[start : start + BATCH_SIZE]
+            images = [Image.open(folder / name).convert("RGB") for name in names]
+            pixels = np.stack([image.resize((INPUT_PX,) * 2, Image.BILINEAR) for image in images])
             batch = torch.tensor((pixels / 255 - resolved.mean) / resolved.std).float()
             with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
                 parts.append(encoder(batch.permute(0, 3, 1, 2)).float().numpy())
@@ -42,19 +49,20 @@ def embedded(folder, out):
 
 def mosaics(table, rng, tumour_tiles):
     """Slides of one patient's tiles each, as (patient, label, rows of the table)."""
-    for patient, own in table.groupby("patient"):
-        benign, tumour = own.index[own.label.isin(BENIGN)], own.index[own.label == "tumor"]
+    for patient, tiles in table.groupby("patient"):
+        benign, tumour = tiles.index[tiles.label.isin(BENIGN)], tiles.index[tiles.label == "tumor"]
         for number in range(SLIDES_EACH):
-            rows, size = np.resize(rng.permutation(benign), TILES), tumour_tiles(number % 2)
+            rows = np.resize(rng.permutation(benign), TILES)
+            size = tumour_tiles(number % 2)
             rows[:size] = np.resize(rng.permutation(tumour), size)
             yield patient, "yes" if number % 2 else "no", rows
 
 
 def cases(table, label_of):
     """Each field is a slide of one tile, under the label of its case's worst grade."""
-    for patient, own in table.groupby(table.patient.str.upper()):  # Some are spelled both ways.
-        for row in own.index:
-            yield patient, label_of(own.grade.max()), [row]
+    for patient, fields in table.groupby(table.patient.str.upper()):  # Some are spelled both ways.
+        for row in fields.index:
+            yield patient, label_of(fields.grade.max()), [row]
 
 
 def cohort(name, table, rng):
@@ -82,14 +90,15 @@ def main():
     options = parser.parse_args()
 
     for name in options.cohorts:
-        (folder := options.out / f"{name}-{options.seed}").mkdir(parents=True, exist_ok=True)
+        folder = options.out / f"{name}-{options.seed}"
+        folder.mkdir(parents=True, exist_ok=True)
         source = "colorectal" if name in ("foci", "diffuse") else "colon-biopsies"
         table, features = embedded(options.data / source, options.out)
         slides = cohort(name, table, np.random.default_rng(options.seed))
         for number, (_, _, rows) in enumerate(slides):
             with h5py.File(folder / f"{number}.h5", "w") as file:
                 file["features"] = features[rows]
-        frame = pd.DataFrame([it[:2] for it in slides], columns=["patient", "label"])
+        frame = pd.DataFrame([slide[:2] for slide in slides], columns=["patient", "label"])
         task, figure = ("regression", "spearman") if name == "grades" else (None, "auroc")
         trained = wsikit.train(
             frame.rename_axis("slide"),

@@ -112,7 +112,8 @@ def test_a_formula_is_written_as_text_and_read_back_as_typed(text):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.names, self.text = set(), ""
+        self.names = set()
+        self.text = ""
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -145,8 +146,8 @@ def confined(tmp_path, monkeypatch):
     monkeypatch.chdir(out.parent)
 
     def outside():
-        files = (each for each in tmp_path.rglob("*") if not each.is_relative_to(out))
-        return {each: each.is_file() and each.read_bytes() for each in files}
+        files = (path for path in tmp_path.rglob("*") if not path.is_relative_to(out))
+        return {path: path.is_file() and path.read_bytes() for path in files}
 
     def run(cli, *commands):
         before = outside()
@@ -164,7 +165,7 @@ def test_hard_names_stay_text_and_inside_through_classify_tile_and_export(cli, c
     model = write_tiny_model(tmp_path / "m", name=f"../{MARKUP}", organ=MARKUP, classes=CLASSES)
     slides = [small_slide(tmp_path / f"in/{name}.svs", n) for n, name in enumerate(CLASSES[:2])]
     header = "path", "label", "patient", "slide", FORMULA
-    rows = [(f"../in/{it.name}", CLASSES[2], it.stem, CLASSES[2], FORMULA) for it in slides]
+    rows = [(f"../in/{path.name}", CLASSES[2], path.stem, CLASSES[2], FORMULA) for path in slides]
     write_csv(table := tmp_path / "in/t.csv", header, rows)
     options = "--model", model.folder, "--out", out, "--workers", 0
     run(cli, ("classify", table, *options), ("tile", table, "--out", out / "cut"))

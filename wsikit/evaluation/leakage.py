@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +11,18 @@ from numpy.typing import NDArray
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
+from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.evaluation.likeness import are_faint, look_familiar, training_looks
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
-from wsikit.models.folder import (
-    TRAINED_ON,
-    TRAINED_PATIENTS,
-    TrainedOn,
-    report_folder,
-)
+from wsikit.models.folder import TRAINED_ON, TRAINED_PATIENTS, TrainedOn, report_folder
 from wsikit.models.model import Model
 
-_DIGITS = 12
-_FILE = "file "
+# Model folders store these hashes, so neither the length nor the prefix can change.
+_HASH_DIGITS = 12
+_FILE_NAME_PREFIX = "file "
 
 
 @dataclass(frozen=True)
@@ -55,14 +51,14 @@ def fingerprint_training_data(
     below, is the resolution of the files that state none.
     """
     donors = [model for model in earlier if model]
-    files = _recorded(donors, TRAINED_ON).union(filter(None, _files(cohort)))
-    patients = _recorded(donors, TRAINED_PATIENTS).union(filter(None, _patients(cohort)))
+    files = _recorded(donors, TRAINED_ON).union(filter(None, _file_hashes(cohort)))
+    patients = _recorded(donors, TRAINED_PATIENTS).union(_id_hashes(cohort))
     looks = training_looks(card.preprocessing, cohort, donors, mpp, progress)
     return TrainedOn(frozenset(files), looks, frozenset(patients))
 
 
 def seen_by(model: Model, cohort: Cohort, mpp: float | None = None) -> tuple[str, ...]:
-    """The names of the cohort's files that the model was trained on, in any form."""
+    """Return the names of the cohort's files that the model was trained on, in any form."""
     return _names(cohort, _seen_in_training([model], cohort, mpp, SILENT))
 
 
@@ -79,55 +75,63 @@ def keep_unseen(
     If that leaves nothing to score, or with `include_training`, they stay and the caveat says what
     they are. Those marked as `fitting` a threshold always go, even if only their id is known.
     """
-    name = _named(models)
+    names = _model_names(models)
     kin = "copies" if cohort.unit == "image" else f"the same {cohort.unit}s"
-    seen = np.isin(cohort.units, cohort.units[_seen_in_training(models, cohort, mpp, progress)])
-    named = _share_ids(models, cohort)
-    unfit = fitting & (seen | np.isin(cohort.units, cohort.units[named]))
-    if names := _names(cohort, unfit):
-        why = f"{name} has learnt from them, or from data under the same {cohort.unit} ids"
+    seen = _with_their_units(cohort, _seen_in_training(models, cohort, mpp, progress))
+    has_known_id = _with_their_units(cohort, _share_ids(models, cohort))
+
+    unfit = fitting & (seen | has_known_id)
+    if unfit.any():
+        files = _names(cohort, unfit)
+        why = f"{names} has learnt from them, or from data under the same {cohort.unit} ids"
         if unfit[fitting].all():
             message = (
                 f"No threshold can be fitted on these files, because {why}. Give validation "
                 "slides of other patients. If these are others, give them other ids."
             )
-            raise UsageError(str(Finding("error", message, names)))
-        message = f"Left {count(len(names), 'file')} out of the threshold's fit, because {why}."
-        cohort = _without(cohort, unfit, Finding("warning", message, names))
+            raise UsageError(str(Finding("error", message, files)))
+        message = f"Left {count(len(files), 'file')} out of the threshold's fit, because {why}."
+        cohort = _without(cohort, unfit, Finding("warning", message, files))
         seen, fitting = seen[~unfit], fitting[~unfit]
-    if names := _names(cohort, seen):
+
+    if seen.any():
+        files = _names(cohort, seen)
         scored = fitting if fitting.all() else ~fitting
-        is_all = (seen | are_faint(cohort))[scored].all()
-        if is_all or include_training:
-            share = "this data" if is_all else f"{count(len(names), 'file')} of this data"
+        is_all_seen = (seen | are_faint(cohort))[scored].all()
+        if is_all_seen or include_training:
+            share = "this data" if is_all_seen else f"{count(len(files), 'file')} of this data"
             caveat = (
-                f"These are training figures, not a test: {name} has learnt from {share}, or from "
-                f"{kin}. {_held_out_figure(models)}"
+                f"These are training figures, not a test: {names} has learnt from {share}, or from "
+                f"{kin}. {_what_to_expect(models)}"
             )
             return cohort, Independence(False, caveat)
         message = (
-            f"Left out {count(len(names), 'file')}, because {name} has learnt from them or from "
+            f"Left out {count(len(files), 'file')}, because {names} has learnt from them or from "
             f"{kin}. {Option('include_training', True)} scores them too."
         )
-        cohort = _without(cohort, seen, Finding("warning", message, names))
+        cohort = _without(cohort, seen, Finding("warning", message, files))
     return cohort, independence_by_ids(models, cohort)
 
 
 def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence:
-    """An id alone leaves nobody out, because two hospitals may both number patients from 1."""
-    shared = _share_ids(models, cohort)
-    if ids := tuple(dict.fromkeys(map(str, compress(_ids(cohort), shared)))):
+    """Return whether the cohort is held out, as far as its ids and the models' records tell.
+
+    An id alone leaves nobody out, because two hospitals may both number patients from 1.
+    """
+    shared = compress(_ids(cohort), _share_ids(models, cohort))
+    ids = tuple(dict.fromkeys(map(str, shared)))
+    if ids:
         message = (
             "These figures may not be held out: this data shares "
-            f"{count(len(ids), f'{cohort.unit} id')} with the training data of {_named(models)}. "
-            "If they are the same people, take their rows out."
+            f"{count(len(ids), f'{cohort.unit} id')} with the training data of "
+            f"{_model_names(models)}. If they are the same people, take their rows out."
         )
         return Independence(None, str(Finding("warning", message, ids)))
-    return HELD_OUT if all(map(has_records, models)) else Independence(None)
+    return HELD_OUT if all(has_records(model) for model in models) else Independence(None)
 
 
 def has_records(model: Model) -> bool:
-    """Whether its folder lists all that it has learnt from."""
+    """Return whether the model's folder lists all that it has learnt from."""
     # Where wsikit fitted only a threshold, the record holds only that threshold's slides.
     # Such a card says nothing of its training, but for the stain that loading may have stated.
     training = model.card.training.without("only_h_and_e")
@@ -138,78 +142,96 @@ def has_records(model: Model) -> bool:
 def _seen_in_training(
     models: Sequence[Model], cohort: Cohort, mpp: float | None, progress: Progress
 ) -> NDArray[np.bool_]:
-    seen = _among(_files(cohort), _recorded(models, TRAINED_ON))
+    """Return which samples' files some model knows, by their hash or else by their looks."""
+    known = _recorded(models, TRAINED_ON)
+    seen = np.array([file_hash in known for file_hash in _file_hashes(cohort)], bool)
     for model in models:
         rest = np.flatnonzero(~seen)
         seen[rest] = look_familiar(model, cohort.select(rest), mpp, progress)
     return seen
 
 
+def _share_ids(models: Sequence[Model], cohort: Cohort) -> NDArray[np.bool_]:
+    """Return which samples have an id that some model's training data had too.
+
+    An id matches a file's name, but two files' names do not: many folders hold a `1.svs`.
+    """
+    known = _recorded(models, TRAINED_PATIENTS)
+    shared = np.zeros(len(cohort), bool)
+    for index, (sample, sample_id) in enumerate(zip(cohort.samples, _ids(cohort), strict=True)):
+        if not sample_id:
+            continue
+        other_forms = _file_names(sample, sample_id) or [_FILE_NAME_PREFIX + sample_id]
+        shared[index] = any(_hashed(key) in known for key in [sample_id, *other_forms])
+    return shared
+
+
+def _with_their_units(cohort: Cohort, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return a mask of the marked samples and of all others of the same patients."""
+    return np.isin(cohort.units, cohort.units[marked])
+
+
 def _without(cohort: Cohort, marked: NDArray[np.bool_], why: Finding) -> Cohort:
     return replace(cohort.select(np.flatnonzero(~marked)), findings=[*cohort.findings, why])
 
 
-def _held_out_figure(models: Sequence[Model]) -> str:
+def _what_to_expect(models: Sequence[Model]) -> str:
+    """Return a sentence on how the model does on new data, to set beside training figures."""
     accuracy = models[0].card.figures.accuracy
     if len(models) == 1 and accuracy is not None:
         return f"On held-out data its accuracy was {accuracy:.3f}."
     return "Expect less on new patients."
 
 
-def _named(models: Sequence[Model]) -> str:
+def _model_names(models: Sequence[Model]) -> str:
     return " or ".join(model.name for model in models)
 
 
-def _files(cohort: Cohort) -> list[str | None]:
-    return [fact.digest and fact.digest[:_DIGITS] for fact in cohort.facts]
+def _names(cohort: Cohort, marked: NDArray[np.bool_]) -> tuple[str, ...]:
+    """Return the names of the marked samples' files, each once."""
+    return tuple(dict.fromkeys(sample.name for sample in compress(cohort.samples, marked)))
+
+
+def _file_hashes(cohort: Cohort) -> list[str | None]:
+    """Return the hash of each sample's file, or `None` for one that is blank."""
+    return [fact.digest[:_HASH_DIGITS] if fact.digest else None for fact in cohort.facts]
 
 
 def _ids(cohort: Cohort) -> list[str | None]:
-    """A slide stands in for its unknown patient, under the name that `tile` gives its tiles."""
-    return [
-        sample.patient or sample.slide or (sample.name if fact.is_whole_slide else None)
-        for sample, fact in zip(cohort.samples, cohort.facts, strict=True)
-    ]
+    """Return each sample's patient, or else its slide, under the name that `tile` would give."""
+    ids = []
+    for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
+        file_name = sample.name if fact.is_whole_slide else None
+        ids.append(sample.patient or sample.slide or file_name)
+    return ids
 
 
-def _file_names(cohort: Cohort) -> list[tuple[str, ...]]:
-    """What the table of its tiles would call a slide that has no id."""
-    return [
-        (sample.path.name, sample.path.stem) if given == sample.name else ()
-        for sample, given in zip(cohort.samples, _ids(cohort), strict=True)
-    ]
+def _file_names(sample: Sample, sample_id: str) -> list[str]:
+    """Return what a table of its tiles might call a slide that has only its file's name as id."""
+    return [sample.path.name, sample.path.stem] if sample_id == sample.name else []
 
 
-def _patients(cohort: Cohort) -> list[str | None]:
-    files = [_hashed(_FILE + name) for names in _file_names(cohort) for name in names]
-    return [*(each and _hashed(each) for each in _ids(cohort)), *files]
-
-
-def _share_ids(models: Sequence[Model], cohort: Cohort) -> NDArray[np.bool_]:
-    """An id matches a file's name, but two files' names do not: many folders hold a `1.svs`."""
-    known, pairs = (
-        _recorded(models, TRAINED_PATIENTS),
-        zip(_ids(cohort), _file_names(cohort), strict=True),
-    )
-    keys = [[each, *(names or [_FILE + each])] if each else [] for each, names in pairs]
-    return np.array([not known.isdisjoint(map(_hashed, each)) for each in keys], bool)
+def _id_hashes(cohort: Cohort) -> set[str]:
+    """Return the hashes of the cohort's ids, and of the file names that stand in for some."""
+    keys = []
+    for sample, sample_id in zip(cohort.samples, _ids(cohort), strict=True):
+        if sample_id:
+            keys.append(sample_id)
+            keys += [_FILE_NAME_PREFIX + name for name in _file_names(sample, sample_id)]
+    return {_hashed(key) for key in keys}
 
 
 def _hashed(name: str) -> str:
-    return hashlib.sha256(ascii(label_key(name)).encode()).hexdigest()[:_DIGITS]
+    return hashlib.sha256(ascii(label_key(name)).encode()).hexdigest()[:_HASH_DIGITS]
 
 
-def _recorded(models: Sequence[Model], name: str) -> set[str]:
-    folders = [model.folder for model in models if model.folder]
-    if name == TRAINED_PATIENTS:
-        folders += filter(None, map(report_folder, models))
-    files = filter(Path.is_file, (folder / name for folder in folders))
-    return {each for file in files for each in file.read_text("ascii", "replace").split()}
-
-
-def _among(hashes: list[str | None], known: set[str]) -> NDArray[np.bool_]:
-    return np.array([each in known for each in hashes], bool)
-
-
-def _names(cohort: Cohort, marked: NDArray[np.bool_]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(cohort.samples[index].name for index in np.flatnonzero(marked)))
+def _recorded(models: Sequence[Model], file_name: str) -> set[str]:
+    """Return the hashes in the models' files of this name. Ids are kept beside their reports."""
+    folders = [model.folder for model in models]
+    if file_name == TRAINED_PATIENTS:
+        folders += [report_folder(model) for model in models]
+    hashes: set[str] = set()
+    for folder in folders:
+        if folder and (folder / file_name).is_file():
+            hashes.update((folder / file_name).read_text("ascii", "replace").split())
+    return hashes

@@ -28,9 +28,15 @@ from wsikit.slides.opening import open_slide
 from wsikit.tiling.grid import TileSpec
 from wsikit.tiling.windows import read_boxes
 
-# Of each slide. More are searched than recorded, to meet the few that were cut out as tiles.
-_RECORDED_WINDOWS, _SEARCHED_WINDOWS, _REGIONS = 256, 1024, 1024
+# How many parts of each slide are looked at. More windows are searched than recorded, to meet the
+# few that were cut out as tiles.
+_RECORDED_WINDOWS = 256
+_SEARCHED_WINDOWS = 1024
+_MAX_REGIONS = 1024
 _READ_PX = 2 * SIDE_PX
+# The inverse powers of the plastic number. With these as the weights of a cell's row and column,
+# the fractions of the sums scatter the cells of a grid evenly between 0 and 1.
+_SCATTERING_WEIGHTS = np.array([0.7548776662, 0.5698402910])
 
 
 def training_looks(
@@ -41,40 +47,43 @@ def training_looks(
     progress: Progress,
 ) -> bytes:
     """Return the looks of a cohort and of earlier models' data, sorted to hide their order."""
-    _, images = _pictures(cohort)
+    _, images = _image_pictures(cohort)
     looks = [looks_of(images)]
-    for _, pictures in _parts(cohort, preprocessing, mpp, _RECORDED_WINDOWS, progress):
+    for _, pictures in _part_pictures(cohort, preprocessing, mpp, _RECORDED_WINDOWS, progress):
         looks.append(looks_of(pictures))
-    looks += map(_recorded, earlier)
+    looks += map(_recorded_looks, earlier)
     return np.unique(np.concatenate(looks), axis=0).tobytes()
 
 
 def look_familiar(
     model: Model, cohort: Cohort, mpp: float | None, progress: Progress
 ) -> NDArray[np.bool_]:
-    """Marks the samples whose file is a copy of training data, or holds some, or is part of it."""
+    """Return which samples' files are a copy of training data, hold some, or are part of it."""
     familiar = np.zeros(len(cohort), bool)
-    if not len(known := _recorded(model)):
+    known = _recorded_looks(model)
+    if not len(known):
         return familiar
-    indices, pictures = _pictures(cohort)
+    indices, pictures = _image_pictures(cohort)
     matched = are_known(pictures, known, turned=True)
     # Glass may look alike through a scanner's own pattern, so it counts only beside other copies.
     if are_textured(pictures[matched]).any():
         familiar[indices] = matched
-    for rows, parts in _parts(cohort, model.preprocessing, mpp, _SEARCHED_WINDOWS, progress):
+    for rows, parts in _part_pictures(
+        cohort, model.preprocessing, mpp, _SEARCHED_WINDOWS, progress
+    ):
         familiar[rows] |= are_known(parts, known, turned=False).any()
     return familiar
 
 
 def are_faint(cohort: Cohort) -> NDArray[np.bool_]:
-    """Marks the images that are too nearly blank to be known for sure, and so to be called new."""
+    """Return which images are too nearly blank to be known for sure, and so to be called new."""
     faint = np.array([fact.digest is None for fact in cohort.facts], bool)
-    indices, pictures = _pictures(cohort)
+    indices, pictures = _image_pictures(cohort)
     faint[indices] = ~are_textured(pictures)
     return faint
 
 
-def _recorded(model: Model) -> Looks:
+def _recorded_looks(model: Model) -> Looks:
     path = model.folder and model.folder / TRAINED_LOOKS
     stored = path.read_bytes() if path and path.is_file() else b""
     if len(stored) % LOOK_BYTES:
@@ -82,49 +91,65 @@ def _recorded(model: Model) -> Looks:
     return as_looks(stored)
 
 
-def _pictures(cohort: Cohort) -> tuple[list[int], np.ndarray]:
-    """The samples whose file is an image that is not blank, and their pictures."""
-    facts = cohort.facts
-    indices = [i for i, fact in enumerate(facts) if fact.digest and fact.picture is not None]
-    return indices, _stacked([facts[index].picture for index in indices])
+def _image_pictures(cohort: Cohort) -> tuple[list[int], np.ndarray]:
+    """Return the samples whose file is an image that is not blank, and their pictures."""
+    indices = [
+        index for index, fact in enumerate(cohort.facts) if fact.digest and fact.picture is not None
+    ]
+    return indices, _stacked([cohort.facts[index].picture for index in indices])
 
 
-def _parts(
-    cohort: Cohort, seen: Preprocessing, mpp: float | None, windows: int, progress: Progress
+def _part_pictures(
+    cohort: Cohort,
+    preprocessing: Preprocessing,
+    mpp: float | None,
+    windows: int,
+    progress: Progress,
 ) -> Iterator[tuple[list[int], np.ndarray]]:
-    """For each file that is more than one tile: its samples, and textured pictures of its parts."""
-    spec = TileSpec(seen.window_px, mpp=seen.mpp) if seen.window_px else None
-    files: dict[Path, list[int]] = defaultdict(list)
-    for index, (sample, fact) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):
-        own_mpp = fact.mpp_across(sample.mpp, mpp)
-        zoom = own_mpp / seen.mpp if own_mpp and seen.mpp else 1
-        size = fact.size_px[0] * zoom, fact.size_px[1] * zoom
-        if sample.region or (spec and not is_loose_tile(size, spec.tile_px)):
-            files[sample.path].append(index)
+    """Yield the samples of each file that is more than one tile, with pictures of its parts.
 
-    def read(rows: list[int]) -> tuple[list[int], np.ndarray]:
+    The parts are its regions and up to `windows` of the model's windows, less the blank ones.
+    """
+    window_px, window_mpp = preprocessing.window_px, preprocessing.mpp
+    spec = TileSpec(window_px, mpp=window_mpp) if window_px else None
+    samples_by_file: dict[Path, list[int]] = defaultdict(list)
+    for index, (sample, fact) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):
+        file_mpp = fact.mpp_across(sample.mpp, mpp)
+        zoom = file_mpp / window_mpp if file_mpp and window_mpp else 1
+        width, height = fact.size_px
+        has_windows = spec and not is_loose_tile((width * zoom, height * zoom), spec.tile_px)
+        if sample.region or has_windows:
+            samples_by_file[sample.path].append(index)
+
+    def read_file(indices: list[int]) -> tuple[list[int], np.ndarray]:
+        samples = [cohort.samples[index] for index in indices]
         try:
-            pictures = _read_parts([cohort.samples[row] for row in rows], spec, mpp, windows)
+            pictures = _read_parts(samples, spec, mpp, windows)
         except WsikitError:
             pictures = _stacked([])  # The run itself says what is wrong with this file.
-        return rows, pictures[are_textured(pictures)]
+        return indices, pictures[are_textured(pictures)]
 
-    return map_files(read, list(files.values()), "Recognising slides", progress)
+    return map_files(read_file, list(samples_by_file.values()), "Recognising slides", progress)
 
 
 def _read_parts(
     samples: list[Sample], spec: TileSpec | None, mpp: float | None, windows: int
 ) -> np.ndarray:
-    regions = np.array([each.region for each in samples if each.region], float).reshape(-1, 4)
-    boxes = [regions[:: len(regions) // _REGIONS + 1]]
-    with open_slide(samples[0].path, mpp=mpp, override_mpp=samples[0].mpp) as slide:
+    """Return small pictures of the regions of one file's samples, and of some of its windows."""
+    regions = np.array([sample.region for sample in samples if sample.region], float).reshape(-1, 4)
+    step = len(regions) // _MAX_REGIONS + 1
+    boxes = [regions[::step]]
+    whole_file = replace(samples[0], region=None)
+    with open_slide(whole_file.path, mpp=mpp, override_mpp=whole_file.mpp) as slide:
         if spec is not None:
-            grid = tissue_tiles(slide, replace(samples[0], region=None), spec).grid
-            # By place and not by count, so that a copy with a slightly other mask gives the same.
-            order = np.argsort(grid.cells @ np.array([0.7548776662, 0.5698402910]) % 1)
-            boxes.append(grid.select(np.sort(order[:windows])).boxes_level0)
+            grid = tissue_tiles(slide, whole_file, spec).grid
+            # Windows are chosen by their place and not by their count, so that a copy with a
+            # slightly different mask gives the same ones.
+            priorities = (grid.cells @ _SCATTERING_WEIGHTS) % 1
+            chosen = np.sort(np.argsort(priorities)[:windows])
+            boxes.append(grid.select(chosen).boxes_level0)
         pixels, readable = read_boxes(slide, np.concatenate(boxes), (_READ_PX, _READ_PX))
-    return _stacked([small_picture(each) for each in pixels[readable]])
+    return _stacked([small_picture(window) for window in pixels[readable]])
 
 
 def _stacked(pictures: list) -> np.ndarray:

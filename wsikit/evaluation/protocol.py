@@ -28,6 +28,8 @@ from wsikit.slides.geometry import Box
 
 @dataclass(frozen=True)
 class Protocol:
+    """What is asked of a model, and how its verdicts become predictions."""
+
     card: ModelCard
     cohort: Cohort
     """Its labels are spelled as the scored classes."""
@@ -39,48 +41,63 @@ class Protocol:
 
     @property
     def is_target(self) -> np.ndarray:
-        """Marks the samples of the class that the rule asks about."""
+        """Which samples are of the class that the rule asks about."""
         target = self.matching.find(str(self.rule.target))
         return np.array([sample.label == target for sample in self.cohort.samples])
 
     def answers(self, verdicts: Sequence[Verdict]) -> Answers:
+        """Return the cohort's classes or values, from a verdict for each sample."""
         if self.card.outcome is None:
             return self.predictions(verdicts)
         values = np.array([verdict.value for verdict in verdicts])
         return Values.of(self.cohort, values, clinical=clinical_table(self.cohort))
 
     def predictions(self, verdicts: Sequence[Verdict]) -> Predictions:
+        """Return the cohort's predictions in terms of the scored classes."""
         matching, card = self.matching, self.card
         probabilities = matching.merge(np.array([verdict.scores for verdict in verdicts]))
-        predicted = np.array([matching.merged_into[card.classes.index(v.top)] for v in verdicts])
-        if not self.rule.sought(card.classes) and len(matching.classes) < len(card.classes):
+        merges_classes = len(matching.classes) < len(card.classes)
+        if merges_classes and not self.rule.sought(card.classes):
+            # Merged classes may together outweigh the one that was on top.
             predicted = probabilities.argmax(axis=1)
-        abstains = card.calibration.uncertain_below is not None and self.rule.target is None
-        abstains |= self.rule.name == "focus" or any(v.label == UNCERTAIN for v in verdicts)
+        else:
+            top_classes = [card.classes.index(verdict.top) for verdict in verdicts]
+            predicted = np.array(matching.merged_into)[top_classes]
+        uncertain = np.array([verdict.label == UNCERTAIN for verdict in verdicts])
         pooling = Pooling.of(self.rule, card.classes, card.positive_class)
+        decisive = tuple(matching.find(name) for name in pooling.decisive)
         areas = [verdict.areas for verdict in verdicts if isinstance(verdict, SlideVerdict)]
         return Predictions.of(
             self.cohort,
             probabilities,
             classes=matching.classes,
             predicted=predicted,
-            uncertain=np.array([v.label == UNCERTAIN for v in verdicts]) if abstains else None,
-            pooling=replace(pooling, decisive=tuple(map(matching.find, pooling.decisive))),
+            uncertain=uncertain if self._can_abstain or uncertain.any() else None,
+            pooling=replace(pooling, decisive=decisive),
             areas=matching.merge(np.array(areas)) if areas else None,
         )
 
+    @property
+    def _can_abstain(self) -> bool:
+        """Whether the rule may answer `uncertain`."""
+        if self.rule.name == "focus":
+            return True
+        return self.card.calibration.uncertain_below is not None and self.rule.target is None
+
 
 def choose_split(cohort: Cohort, split: str | None, with_validation: bool) -> Cohort:
-    """Rows that a table sets aside for training are scored only on request."""
+    """Return the rows to score. Those set aside for training are scored only on request."""
     if split not in (None, "all", *SPLITS):
         raise UsageError(f"{Option('split')} takes train, val, test or all, not '{split}'.")
     if split == "all" or (split is None and not cohort.has_split):
         return cohort
     given = np.array([sample.split or "" for sample in cohort.samples])
-    split = split or ("test" if "test" in given else "val")
+    if split is None:
+        split = "test" if "test" in given else "val"
     if split not in given:
         raise UsageError(f"The data has no '{split}' split.")
-    kept = np.flatnonzero((given == split) | ((given == "val") & with_validation))
+    wanted = [split, "val"] if with_validation else [split]
+    kept = np.flatnonzero(np.isin(given, wanted))
     if len(kept) == len(cohort):
         return cohort
     others = count(len(cohort) - len(kept), "input")
@@ -96,12 +113,19 @@ def choose_protocol(
     positive: str | None,
     needs_threshold: bool,
 ) -> Protocol:
-    if unlabelled := [sample.name for sample in cohort.samples if sample.label is None]:
-        raise UsageError(f"{card.name} labels slides, not outlines. Give {unlabelled[0]} a label.")
-    rule, pools_tiles = choose_rule(card, rule_text), _pools_tiles(card, cohort, tile_options)
+    """Return the rule, the scored classes and the positive one, for this model on this cohort."""
+    for sample in cohort.samples:
+        if sample.label is None:
+            raise UsageError(
+                f"{card.name} labels slides, not outlines. Give {sample.name} a label."
+            )
+    rule = choose_rule(card, rule_text)
+    pools_tiles = _pools_tiles(card, cohort, tile_options)
     if card.outcome:
         return Protocol(card, cohort, Matching.of(card.classes, ()), rule, None, pools_tiles)
-    asked = rule.target if rule.name == "focus" else None
+
+    focus_class = rule.target if rule.name == "focus" else None
+    usual_positive = focus_class or card.positive_class
     is_tile_model = card.preprocessing.window_px is not None and card.slide_head is None
     rule = rule_for_images(
         rule,
@@ -110,24 +134,31 @@ def choose_protocol(
         must_keep=rule_text is not None or not is_tile_model,
     )
     if needs_threshold and (rule.target is None or rule.name == "focus"):
-        if (target := positive or asked or card.positive_class) is None:
-            raise UsageError(f"A threshold is for one class. Name it with {Option('positive')}.")
-        if rule.name in ("focus", "largest-area") or (
-            rule_text is None and cohort.has_sections and is_tile_model
-        ):
-            rule = Rule("top-k")  # A small focus is lost in a slide's mean.
-        rule = choose_rule(card, str(replace(rule, target=target)))
+        is_default_for_slides = rule_text is None and cohort.has_sections and is_tile_model
+        rule = _rule_to_fit(card, rule, positive or usual_positive, is_default_for_slides)
 
-    matching = Matching.of(
-        card.classes, cohort.classes, rule.target if len(card.classes) > 2 else None
-    )
-    named = positive or rule.target or asked or card.positive_class
-    samples = [replace(each, label=matching.find(str(each.label))) for each in cohort.samples]
-    cohort = replace(cohort, samples=samples)
-    return Protocol(card, cohort, matching, rule, named and matching.find(named), pools_tiles)
+    against = rule.target if len(card.classes) > 2 else None
+    matching = Matching.of(card.classes, cohort.classes, against)
+    samples = [replace(sample, label=matching.find(str(sample.label))) for sample in cohort.samples]
+    positive = positive or rule.target or usual_positive
+    if positive:
+        positive = matching.find(positive)
+    return Protocol(card, replace(cohort, samples=samples), matching, rule, positive, pools_tiles)
+
+
+def _rule_to_fit(
+    card: ModelCard, rule: Rule, target: str | None, is_default_for_slides: bool
+) -> Rule:
+    """Return a rule that measures the `target` class, and so can have a threshold."""
+    if target is None:
+        raise UsageError(f"A threshold is for one class. Name it with {Option('positive')}.")
+    if rule.name in ("focus", "largest-area") or is_default_for_slides:
+        rule = Rule("top-k")  # A small focus is lost in a slide's mean.
+    return choose_rule(card, str(replace(rule, target=target)))
 
 
 def _pools_tiles(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> bool:
+    """Return whether any sample is more than one tile to a tile model."""
     spec = tile_options.spec(card.preprocessing)
     if spec is None or card.slide_head is not None:
         return False
@@ -141,6 +172,7 @@ def _pools_tiles(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> 
 
 
 def _are_like_training(card: ModelCard, cohort: Cohort, tile_options: TileOptions) -> bool:
+    """Return whether no sample is larger than the images that the model was scored on."""
     for sample, fact in zip(cohort.samples, cohort.facts, strict=True):
         mpp = fact.mpp_across(sample.mpp, tile_options.mpp)
         box = sample.region or Box(0, 0, *fact.size_px)

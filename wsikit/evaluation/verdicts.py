@@ -17,28 +17,30 @@ from wsikit.results.table import TileTable
 
 
 class SlideVerdict(Verdict):
-    """Comes with the slide's area per tissue class, by which its patient may be labelled."""
+    """A verdict with the slide's area per tissue class, by which its patient may be labelled."""
 
     areas: list[float]
 
 
 def stored_slides(
-    cohort: Cohort, rows: Sequence[Row], skip: bool
+    cohort: Cohort, rows: Sequence[Row], skip_unreadable: bool
 ) -> tuple[Cohort, list[TileTable]]:
-    """From what `classify` made of the samples. Keeps the slides that can have a label.
+    """Return the slides that `classify` could label, with their results, from its `rows`.
 
     A model that learnt from patients' bags is scored on such bags.
     """
     findings = list(cohort.findings)
-    if failed := tuple(f"{row.title}: {template_of(row.error)}" for row in rows if row.went_wrong):
+    failed = tuple(f"{row.title}: {template_of(row.error)}" for row in rows if row.went_wrong)
+    if failed:
         what = f"{count(len(failed), 'slide')} that could not be classified"
-        if not skip:
+        if not skip_unreadable:
             mend = (
                 f"Mend them, or pass {Option('skip_unreadable', True)}. Finished slides are kept."
             )
             raise WsikitError(str(Finding("error", f"Found {what}. {mend}", failed)))
         findings.append(Finding("warning", f"Left out {what}.", failed))
-    if blank := tuple(row.title for row in rows if row.status == "no_tissue"):
+    blank = tuple(row.title for row in rows if row.status == "no_tissue")
+    if blank:
         message = f"Left out {count(len(blank), 'slide')} with no tissue."
         findings.append(Finding("warning", message, blank))
     good = np.flatnonzero([row.status == "ok" for row in rows])
@@ -46,23 +48,28 @@ def stored_slides(
         raise WsikitError(f"No slide is left to score. {findings[-1]}")
     results = [rows[index].open() for index in good.tolist()]
     cohort = replace(cohort.select(good), findings=findings)
-    if results[0].header.bag and (cohort := cohort.by_patient()).merged is not None:
-        results = [as_one_bag([results[at] for at in bag]) for bag in cohort.bags]
+    if results[0].header.bag:
+        cohort = cohort.by_patient()
+        if cohort.merged is not None:
+            results = [as_one_bag([results[index] for index in bag]) for bag in cohort.bags]
     return cohort, list(results)
 
 
 def verdicts(tables: Sequence[TileTable], rule: Rule) -> list[Verdict]:
-    """A stored result is opened anew, so that a cohort's tiles are never all held at once."""
-    return [
-        _slide_verdict(Result(it.path, it.header), rule)
-        if isinstance(it, Result)
-        else _of(it, rule)
-        for it in tables
-    ]
+    """Return the rule's verdict on each sample's tiles."""
+    judged = []
+    for table in tables:
+        if isinstance(table, Result):
+            # It is opened anew, so that a cohort's tiles are never all held at once.
+            judged.append(_slide_verdict(Result(table.path, table.header), rule))
+        else:
+            judged.append(_verdict(table, rule))
+    return judged
 
 
-def _of(table: TileTable, rule: Rule) -> Verdict:
-    if (verdict := table.judge(str(rule))) is None:
+def _verdict(table: TileTable, rule: Rule) -> Verdict:
+    verdict = table.judge(str(rule))
+    if verdict is None:
         raise WsikitError(f"{table.header.source.name} shows no tissue. Leave it out.")
     return verdict
 
@@ -70,4 +77,4 @@ def _of(table: TileTable, rule: Rule) -> Verdict:
 def _slide_verdict(result: Result, rule: Rule) -> Verdict:
     card, areas = result.card, result.areas
     tissue = [0 if name in card.non_tissue_classes else areas.get(name, 0) for name in card.classes]
-    return SlideVerdict(**dict(_of(result, rule)), areas=tissue)
+    return SlideVerdict(**dict(_verdict(result, rule)), areas=tissue)
