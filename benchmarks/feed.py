@@ -15,10 +15,11 @@ import tissue_slide
 from dask.system import cpu_count
 
 from wsikit import plan_tiles
+from wsikit.inference.compute import Compute
 from wsikit.models.loading import load_model
 from wsikit.pipeline.execution import tasks
-from wsikit.pipeline.execution.jobs import batches
 from wsikit.pipeline.execution.runtime import Runtime
+from wsikit.pipeline.execution.scoring_jobs import batches
 from wsikit.pipeline.settings import RunSettings
 
 # The window's side and µm/px, the overlap, and the slide's µm/px.
@@ -46,7 +47,9 @@ class FreeEngine:
 
 def start_runtime():
     global RUNTIME
-    RUNTIME = Runtime(RunSettings(load_model("colorectal_fast")), lambda _: nullcontext())
+    RUNTIME = Runtime(
+        RunSettings(load_model("colorectal_fast")), Compute(), lambda _: nullcontext()
+    )
     RUNTIME.engines = lambda: [FreeEngine()]
 
 

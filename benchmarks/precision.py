@@ -9,14 +9,16 @@ import numpy as np
 
 import wsikit
 from wsikit.cohorts.inputs import collect_inputs
-from wsikit.inference.compute import Compute
-from wsikit.pipeline.predict import plan_cohort, score_plans
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.options import TileOptions
 
 
-def predicted(plans, model, compute):
+def predicted(plans, model, precision):
     """The probabilities of every window, and what ran."""
-    scored = list(score_plans(plans, model, compute))
+    with Runner(RunOptions(precision=precision, workers=0), RunSettings(model)) as runner:
+        scored = list(runner.score(plans))
     ran = scored[-1].provenance.recorded
     return np.concatenate([it.values for it in scored]), f"{ran['backend']}, {ran['precision']}"
 
@@ -31,9 +33,11 @@ def main():
     options = parser.parse_args()
     samples = collect_inputs(options.inputs)[:: options.every]
     for model in map(wsikit.load_model, options.models):
-        plans = plan_cohort(samples, model, TileOptions(mpp=options.mpp))
-        exact, _ = predicted(plans, model, Compute(precision="fp32"))
-        half, used = predicted(plans, model, Compute(precision=options.precision))
+        settings = RunSettings(model, TileOptions(mpp=options.mpp))
+        with Runner(RunOptions.in_process(), settings) as runner:
+            plans = runner.plan_cohort(samples)
+        exact, _ = predicted(plans, model, "fp32")
+        half, used = predicted(plans, model, options.precision)
         errors = np.abs(half - exact).max(1)
         agreeing = np.sum(half.argmax(1) == exact.argmax(1))
         print(

@@ -11,7 +11,7 @@ import torch
 
 from tests.builders import corrupt_tile, glass, tissue_on_glass, write_image, write_svs
 from tests.pipeline.running import Heard, drafts, run, small_slide, stamps, statuses, summary
-from tests.planning.making import predict_plans, windows_of
+from tests.planning.making import plan_cohort, predict_plans, windows_of
 from tests.tiny_models import write_tiny_model
 from wsikit import embed, plan_tiles
 from wsikit.cohorts.inputs import collect_inputs
@@ -24,7 +24,6 @@ from wsikit.models.network import Network
 from wsikit.models.pooling import bag_answer, tile_map
 from wsikit.models.slide_head import GatedAttention
 from wsikit.pipeline.classify import classify
-from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.options import TileOptions
 
 FP32 = Compute("cpu", "fp32")

@@ -34,7 +34,7 @@ def test_a_result_depends_on_neither_batch_size_nor_block_size_nor_readers(
     with tempfile.TemporaryDirectory() as out:
         [usual] = run(slide, tiny_model, f"{out}/usual", **cut)
         with (
-            patch("wsikit.pipeline.execution.jobs._MIN_TASK_WINDOWS", block_windows),
+            patch("wsikit.pipeline.execution.scoring_jobs._MIN_TASK_WINDOWS", block_windows),
             patch("wsikit.pipeline.execution.executor.task_threads", return_value=readers),
         ):
             [other] = run(slide, tiny_model, f"{out}/other", batch_size=batch_size, **cut)

@@ -1,6 +1,5 @@
 import gc
 import pickle
-import threading
 import weakref
 from dataclasses import replace
 
@@ -14,7 +13,6 @@ import wsikit
 from tests.builders import write_svs
 from tests.stain.test_hues import immunostain
 from wsikit.errors import UsageError
-from wsikit.pipeline.predict import read_windows
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 
 MEAN, STD = (0.7, 0.5, 0.6), (0.2, 0.25, 0.15)
@@ -165,34 +163,6 @@ def test_scores_saved_in_a_results_folder_do_not_pass_for_a_finished_slide(slide
     assert (row.tiles, len(wsikit.read_summary(tmp_path))) == (len(plan), 1)
     few.save(row.result, overwrite=True)
     assert "choice of tiles" in wsikit.classify(slide, model, tmp_path)[0].error
-
-
-def test_a_fault_in_using_windows_is_not_the_slides(slide):
-    def use(*_):
-        raise OSError("No space left")
-
-    with pytest.raises(OSError, match="No space left"):
-        read_windows([wsikit.plan_tiles(slide, stain="none")], use)
-
-
-def test_a_cancelled_read_waits_for_the_windows_that_are_in_use(slide):
-    started, cancelled, ended = threading.Event(), threading.Event(), []
-
-    def use(*_):
-        started.set()
-        cancelled.wait()
-        threading.Event().wait(0.2)
-        ended.append(True)
-
-    class Cancel:
-        def advance(self, *_):
-            started.wait()
-            cancelled.set()
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        read_windows([wsikit.plan_tiles(slide, stain="none")], use, Cancel())
-    assert ended
 
 
 def test_a_plan_whose_stain_was_overruled_is_run_as_it_was_planned(slide, tiny_model):

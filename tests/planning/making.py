@@ -3,7 +3,9 @@
 import numpy as np
 
 from wsikit.inference.compute import Compute
-from wsikit.pipeline.predict import score_plans
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.needs import Needs
 from wsikit.planning.planner import plan_slide
@@ -15,8 +17,14 @@ def plan_sample(sample, model, options):
     return plan_slide(options.open(sample), sample, Needs.of(model), options)
 
 
+def plan_cohort(samples, model, options):
+    with Runner(RunOptions.in_process(), RunSettings(model, options)) as runner:
+        return runner.plan_cohort(samples)
+
+
 def predict_plans(plans, model, compute=FP32):
-    return [scores.values for scores in score_plans(plans, model, compute)]
+    with Runner(RunOptions.in_process(compute), RunSettings(model)) as runner:
+        return [scores.values for scores in runner.score(plans)]
 
 
 def windows_of(plan):

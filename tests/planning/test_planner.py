@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 
 from tests.builders import tissue_on_glass, write_image, write_svs, write_tiff
-from tests.planning.making import plan_sample, predict_plans, windows_of
+from tests.planning.making import plan_cohort, plan_sample, predict_plans, windows_of
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.options import TileOptions
 from wsikit.slides.geometry import Box

@@ -8,9 +8,9 @@ from scipy import ndimage
 import wsikit
 from tests import builders
 from tests.pipeline.running import run
+from tests.planning.making import plan_cohort
 from tests.stain.test_hues import COUNTERSTAIN, immunostain
 from wsikit.cohorts.samples import Sample
-from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.options import TileOptions
 from wsikit.planning.stain_check import find_other_stain
 from wsikit.slides.synthetic import tissue_pixels

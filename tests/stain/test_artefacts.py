@@ -11,10 +11,9 @@ from PIL import Image
 from scipy import ndimage
 
 from tests import builders
-from tests.planning.making import plan_sample, windows_of
+from tests.planning.making import plan_cohort, plan_sample, windows_of
 from wsikit.cohorts.samples import Sample
 from wsikit.models.preprocess import Preprocessor
-from wsikit.pipeline.predict import plan_cohort
 from wsikit.planning.options import TileOptions
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.stain.group import GroupStain

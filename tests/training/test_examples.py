@@ -9,11 +9,11 @@ import pytest
 import wsikit
 from tests.training.cohorts import probabilities, read_rows, rewrite
 from wsikit.errors import WsikitError
-from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
+from wsikit.pipeline import feature_cache
 from wsikit.pipeline.embed import embed
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.slides.synthetic import array_painter, write_slide
-from wsikit.training.mil import Embedding, embeddings
 from wsikit.training.mil.embeddings import slide_features
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -60,9 +60,8 @@ def test_classify_gives_a_slide_the_probability_that_training_reported(from_labe
     stores = [row.result for row in embed(split, str(tiny_model.folder), out / "features", **sizes)]
     written = [store.stat().st_mtime_ns for store in stores]
     settings = {"mode": "mil", "tile_size": 128, "input_size": 128, "epochs": 2}
-    embedding = Embedding(out / "features", workers=0)
     model = wsikit.train(
-        split, tiny_model.folder, out / "split", embedding=embedding, **settings
+        split, tiny_model.folder, out / "split", features=out / "features", workers=0, **settings
     ).model
     assert [store.stat().st_mtime_ns for store in stores] == written
 
@@ -81,7 +80,7 @@ def test_a_labelled_slide_with_no_tissue_is_named_and_not_dropped(
     table = out / "blank.csv"
     table.write_text("path,label\n0.svs,a\n1.svs,b\n2.svs,a\nblank.svs,b")
     with pytest.raises(WsikitError, match=r"blank\.svs"):
-        wsikit.train(table, tiny_model.folder, tmp_path, mode=mode, embedding=Embedding(workers=0))
+        wsikit.train(table, tiny_model.folder, tmp_path, mode=mode, workers=0)
 
 
 def test_a_slide_that_changed_is_embedded_again_in_the_cache(from_labels, job_for, tmp_path):
@@ -91,7 +90,7 @@ def test_a_slide_that_changed_is_embedded_again_in_the_cache(from_labels, job_fo
 
     def features():
         job = job_for(tmp_path / "slides.csv", mode="mil", tile_size=128)
-        with slide_features(job, Embedding(workers=0), Compute(), SILENT) as slides:
+        with slide_features(job, RunOptions(workers=0), SILENT) as slides:
             return np.concatenate([block for each in slides for block in each.blocks()])
 
     before = features()
@@ -101,15 +100,37 @@ def test_a_slide_that_changed_is_embedded_again_in_the_cache(from_labels, job_fo
     assert not np.allclose(before[27:], after[27:])
 
 
+@pytest.mark.parametrize(
+    "damaged",
+    ["wsikit-run.json", "0.zarr/zarr.json", "0.zarr/*/features/zarr.json", "0.zarr/*/features/c.*"],
+)
+def test_a_damaged_file_in_the_cache_is_made_again(
+    from_labels, job_for, tmp_path, monkeypatch, damaged
+):
+    monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path))
+    table = from_labels[0] / "two.csv"
+    table.write_text("path,label\n0.svs,a\n1.svs,b")
+    job = job_for(table, mode="mil", tile_size=128, unscored=True)
+
+    def features():
+        with slide_features(job, RunOptions(workers=0), SILENT) as slides:
+            return np.concatenate([block for slide in slides for block in slide.blocks()])
+
+    before = features()
+    [file] = tmp_path.glob(f"embeddings/*/{damaged}")
+    file.write_bytes(file.read_bytes()[:-20])
+    np.testing.assert_allclose(features(), before, atol=1e-5)
+
+
 def test_the_cache_drops_the_slides_that_were_used_longest_ago(
     from_labels, job_for, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path))
-    monkeypatch.setattr(embeddings, "KEPT_BYTES", 1)
+    monkeypatch.setattr(feature_cache, "KEPT_BYTES", 1)
     for names in ("01", "12", "01"):
         table = from_labels[0] / "some.csv"
         table.write_text("path,label\n{}.svs,a\n{}.svs,b".format(*names))
         job = job_for(table, mode="mil", tile_size=128, unscored=True)
-        with slide_features(job, Embedding(workers=0), Compute(), SILENT) as slides:
+        with slide_features(job, RunOptions(workers=0), SILENT) as slides:
             assert [each.tiles for each in slides] == [9, 9]
         assert sorted(it.stem for it in tmp_path.glob("embeddings/*/*.zarr")) == list(names)

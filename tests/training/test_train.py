@@ -6,7 +6,6 @@ import pytest
 import wsikit
 from tests.training.cohorts import write_cohort
 from wsikit.errors import UsageError, WsikitError
-from wsikit.training.mil import Embedding
 
 QUICK = {"mpp": 0.5, "stain": "none", "device": "cpu", "precision": "fp32"}
 
@@ -37,7 +36,7 @@ def test_a_dataframe_and_a_model_give_typed_metrics_and_a_dataframe(table, tiny_
         ({"tile_px": 64}, "tile_size"),
         ({"workers": "2"}, "workers= takes"),
         ({"device": "gpu"}, "device="),
-        ({"workers": 0, "embedding": Embedding()}, "not both"),
+        ({"workers": 0, "scheduler": "tcp://127.0.0.1:8786"}, "Give one"),
         ({"unscored": True, "folds": 2}, "unscored=True holds nothing out"),
     ],
 )

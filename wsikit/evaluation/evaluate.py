@@ -20,17 +20,16 @@ from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.tiles import label_tiles
 from wsikit.evaluation.verdicts import stored_slides, verdicts
-from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.folder import CARD_FILE, TRAINED_PATIENTS
 from wsikit.pipeline.classify import classify
-from wsikit.pipeline.execution.workers import DaskScheduler
+from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.predict import plan_cohort, score_plans
 from wsikit.pipeline.run import require_suited
-from wsikit.pipeline.settings import Models, choose_model
+from wsikit.pipeline.run_options import DaskScheduler, RunOptions
+from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike
 from wsikit.results.rules import Rule
@@ -105,7 +104,8 @@ def evaluate(
     ensemble, tile_px, overlap_px, mpp, stain, rule
         As in `classify`.
     device, precision, batch_size, workers, scheduler, overwrite, progress
-        As in `classify`.
+        As in `classify`. Images and tiles are scored in this process, unless `workers` or
+        `scheduler` is given.
 
     Returns
     -------
@@ -133,7 +133,7 @@ def evaluate(
             f"{Option('fit_threshold')}."
         )
     tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
-    compute = Compute(device, precision, batch_size)
+    run_options = RunOptions(device, precision, batch_size, workers, scheduler)
     spec = tile_options.spec(card.preprocessing)
     _require_free(out, overwrite)
 
@@ -151,7 +151,13 @@ def evaluate(
         if spec is None:
             raise UsageError(f"{card.name} takes whole images, and cannot score outlined slides.")
         cohort = label_tiles(
-            cohort, spec, mpp=mpp, outside=outside, class_map=options.class_map, progress=progress
+            cohort,
+            spec,
+            mpp=mpp,
+            outside=outside,
+            class_map=options.class_map,
+            run_options=run_options,
+            progress=progress,
         )
     elif outside is not None:
         raise UsageError(
@@ -190,8 +196,9 @@ def evaluate(
     else:
         progress.note(card.describe())
         # Nothing is stored, since a result for each tile would cost more than the tile.
-        plans = plan_cohort(cohort.samples, model, tile_options, progress)
-        tables = list(score_plans(plans, model, compute, progress))
+        settings = RunSettings(model, tile_options)
+        with Runner(run_options.in_process_by_default(), settings, progress) as runner:
+            tables = list(runner.score(runner.plan_cohort(cohort.samples)))
 
     asked = protocol
     predictions: Answers

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from wsikit.cohorts.labels import ClassMap, spellings
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.interface.progress import SILENT, Progress
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.planning.outlines import labelled_regions, outlined_tiles, tissue_tiles
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
@@ -24,6 +27,7 @@ def label_tiles(
     mpp: float | None = None,
     outside: str | None = None,
     class_map: ClassMap | None = None,
+    run_options: RunOptions | None = None,
     progress: Progress = SILENT,
 ) -> Cohort:
     """Replace each slide by its tiles, which stay in its group. Images and regions are kept.
@@ -32,35 +36,34 @@ def label_tiles(
     no annotation gives its own label to all its tissue. `class_map` applies to the outlines.
     """
     class_map = class_map or ClassMap()
+    slides = {
+        index: sample
+        for index, (sample, facts) in enumerate(zip(cohort.samples, cohort.facts, strict=True))
+        if sample.annotation is not None or (facts.is_whole_slide and sample.region is None)
+    }
+    cut = {}
+    run_options = (run_options or RunOptions()).in_process_by_default()
+    with Runner(run_options, progress=progress) as runner:
+        answers = runner.map(partial(_cut_slide, spec, mpp, outside), list(slides.values()))
+        for index, answer in zip(slides, answers, strict=True):
+            cut[index] = answer
+            progress.advance("Labelling tiles", len(cut), len(slides))
+
     samples: list[Sample] = []
     origins: list[int] = []
     ignored: Counter[str] = Counter()
     whole: list[str] = []
     blank: list[str] = []
     noted: list[tuple[str, list[str]]] = []
-    for index, (sample, fact) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):
-        tiles = [sample]
+    for index, sample in enumerate(cohort.samples):
+        tiles, notes = cut.get(index, ([sample], []))
         if sample.annotation is not None:
-            with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
-                plan, labels = outlined_tiles(slide, sample, spec, outside)
-            drawn = labelled_regions(sample, plan, labels)
-            # The slide's own notes are said later, when its tiles are planned.
-            noted.append((sample.name, [note for note in plan.notes if note not in slide.notes]))
-            # The row's own label has been through the map already.
-            names = {
-                name: name if name == sample.label else class_map.apply(name)
-                for name in {str(tile.label) for tile in drawn}
-            }
-            ignored.update(str(tile.label) for tile in drawn if not names[str(tile.label)])
-            tiles = [replace(each, label=new) for each in drawn if (new := names[str(each.label)])]
-        elif fact.is_whole_slide and sample.region is None:
-            with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
-                boxes = tissue_tiles(slide, sample, spec).grid.boxes_level0
-            tiles = [replace(sample, region=Box(*box)) for box in boxes.tolist()]
+            noted.append((sample.name, notes))
+            tiles = _mapped(tiles, class_map, sample.label, ignored)
+        elif index in cut:
             (whole if tiles else blank).append(f"{sample.name} ({sample.label})")
         samples += tiles
         origins += [index] * len(tiles)
-        progress.advance("Labelling tiles", index + 1, len(cohort))
     if not samples:
         raise WsikitError("No labelled tile is left to work with. Ignore fewer classes.")
 
@@ -82,3 +85,34 @@ def label_tiles(
     spelled = spellings(str(sample.label) for sample in samples)
     samples = [replace(sample, label=spelled[str(sample.label)]) for sample in samples]
     return replace(cohort.select(np.array(origins), samples), findings=cohort.findings + findings)
+
+
+def _cut_slide(
+    spec: TileSpec, mpp: float | None, outside: str | None, sample: Sample
+) -> tuple[list[Sample], list[str]]:
+    """Return a labelled row for each tile of a slide, and the notes on its outlines."""
+    with open_slide(sample.path, mpp=mpp, override_mpp=sample.mpp) as slide:
+        if sample.annotation is None:
+            boxes = tissue_tiles(slide, sample, spec).grid.boxes_level0
+            return [replace(sample, region=Box(*box)) for box in boxes.tolist()], []
+        plan, labels = outlined_tiles(slide, sample, spec, outside)
+    # The slide's own notes are said later, when its tiles are planned.
+    notes = [note for note in plan.notes if note not in slide.notes]
+    return labelled_regions(sample, plan, labels), notes
+
+
+def _mapped(
+    tiles: list[Sample], class_map: ClassMap, row_label: str | None, ignored: Counter[str]
+) -> list[Sample]:
+    """Return outlined tiles under their mapped labels, and count in `ignored` those left out."""
+    drawn = {str(tile.label) for tile in tiles}
+    # The row's own label has been through the map already.
+    mapped = {name: name if name == row_label else class_map.apply(name) for name in drawn}
+    kept = []
+    for tile in tiles:
+        label = mapped[str(tile.label)]
+        if label:
+            kept.append(replace(tile, label=label))
+        else:
+            ignored[str(tile.label)] += 1
+    return kept

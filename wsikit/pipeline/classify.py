@@ -8,12 +8,11 @@ from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import DataFrame
 from wsikit.errors import UsageError
-from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
 from wsikit.pipeline.run import run
+from wsikit.pipeline.run_options import DEFAULT_TIMEOUT_S, DaskScheduler, RunOptions
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import TileOptions
@@ -98,11 +97,11 @@ def classify(
     >>> row.status, row.open().probabilities.shape == (row.tiles, 5)
     ('ok', True)
     """
-    chosen, options = choose_model(model, ensemble), TileOptions(tile_px, overlap_px, mpp, stain)
+    chosen = choose_model(model, ensemble)
+    tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
     if chosen.is_headless:
         raise UsageError(f"{chosen.name} has no head, so it gives no labels. Use embed.")
-    compute = Compute(device, precision, batch_size)
-    place = WorkerOptions(workers, scheduler, timeout_s)
+    run_options = RunOptions(device, precision, batch_size, workers, scheduler, timeout_s)
     data_options = DataOptions().changed(
         path_column=path_column,
         patient_column=patient_column,
@@ -115,14 +114,21 @@ def classify(
     columns = Columns.for_model(data_options, chosen.card)
     selection = select(inputs, region, columns)
     if chosen.card.slide_head:  # A label would spare a small image the mask of its training.
-        selection = replace(
-            selection, samples=[replace(it, label=None) for it in selection.samples]
-        )
+        unlabelled = [replace(sample, label=None) for sample in selection.samples]
+        selection = replace(selection, samples=unlabelled)
     if chosen.card.reads and (tile_px or overlap_px or stain or region is not None):
         raise UsageError(
             f"Feature files take no {Option('tile_px')}, {Option('overlap_px')}, "
             f"{Option('stain')} or {Option('region')}."
         )
-    settings = RunSettings(chosen, selection.options(options), compute, rule)
+    settings = RunSettings(chosen, selection.options(tile_options), rule)
     progress.note(chosen.card.describe())
-    return run(selection, settings, out, place, overwrite, dry_run, progress)
+    return run(
+        selection,
+        settings,
+        out,
+        run_options,
+        overwrite=overwrite,
+        dry_run=dry_run,
+        progress=progress,
+    )

@@ -3,14 +3,13 @@
 from typing import Any
 
 from wsikit.errors import UsageError
-from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import Preprocessing
 from wsikit.models.model import Model
-from wsikit.pipeline.execution.workers import DEFAULT_TIMEOUT_S, DaskScheduler, WorkerOptions
 from wsikit.pipeline.run import run
+from wsikit.pipeline.run_options import DEFAULT_TIMEOUT_S, DaskScheduler, RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions
@@ -64,8 +63,7 @@ def embed(
     """
     if input_px is not None and input_px < 1:
         raise UsageError(f"{Option('input_px')} must be at least 1.")
-    compute = Compute(device, precision, batch_size)
-    where = WorkerOptions(workers, scheduler, timeout_s)
+    run_options = RunOptions(device, precision, batch_size, workers, scheduler, timeout_s)
     selection = select(inputs, region)
     if not (isinstance(model, Model) and model.is_headless):
         model = feature_model(model, tile_px, target_mpp, input_px, stain)
@@ -73,8 +71,16 @@ def embed(
         raise UsageError(f"{model.name} has its window already. Give a backbone's name instead.")
     options = selection.options(TileOptions(overlap_px=overlap_px, mpp=mpp, stain=stain))
     progress.note(f"{model.name}: features of {model.preprocessing.describe()}")
-    settings = RunSettings(model, options, compute)
-    return run(selection, settings, out, where, overwrite, dry_run, progress)
+    settings = RunSettings(model, options)
+    return run(
+        selection,
+        settings,
+        out,
+        run_options,
+        overwrite=overwrite,
+        dry_run=dry_run,
+        progress=progress,
+    )
 
 
 def feature_model(
@@ -84,18 +90,18 @@ def feature_model(
     input_px: int | None = None,
     stain: str | None = None,
 ) -> Model:
-    """`model` is a backbone, or a model that stands for its backbone.
+    """Return a model with no head, from a backbone or from a model that stands for its backbone.
 
     By default it sees 224 px at 0.5 µm/px. A pathology encoder sees them as scanned, and any other
     backbone normalised by Macenko to the customary reference.
     """
-    from wsikit.models.pretrained import find_pretrained
+    from wsikit.models.pretrained import find_pretrained  # Slow to import.
 
-    start = find_pretrained(model, pretrained=True)
-    resolved = start.resolved
+    pretrained = find_pretrained(model, pretrained=True)
+    resolved = pretrained.resolved
     stain = stain or resolved.stain
     side = DEFAULT_TILE_PX if tile_px is None else tile_px
-    wanted: dict[str, Any] = {
+    fields: dict[str, Any] = {
         "scale": "physical",
         "window_px": (side, side),
         "mpp": DEFAULT_MPP if target_mpp is None else target_mpp,
@@ -105,5 +111,5 @@ def feature_model(
         "stain": stain,
         "stain_target": None if stain == "none" else REFERENCE,
     }
-    preprocessing = Preprocessing.checked(wanted, "The window to embed", UsageError)
-    return start.headless(resolved.backbone, preprocessing)
+    preprocessing = Preprocessing.checked(fields, "The window to embed", UsageError)
+    return pretrained.headless(resolved.backbone, preprocessing)

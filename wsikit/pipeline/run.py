@@ -1,6 +1,5 @@
 """Take a run from its inputs to its summary."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,14 +9,14 @@ from wsikit.cohorts.feature_files import is_feature_file
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
-from wsikit.interface.progress import Progress
+from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
-from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
 from wsikit.planning.selection import PathLike, Selection
@@ -32,51 +31,48 @@ def run(
     selection: Selection,
     settings: RunSettings,
     out: PathLike,
-    where: WorkerOptions,
-    overwrite: bool,
-    dry_run: bool,
-    progress: Progress,
+    options: RunOptions,
+    *,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: Progress = SILENT,
 ) -> list[Row]:
-    """A row for each sample, in order. With nothing left to do, no worker is started."""
+    """Run the samples that `out` lacks, and return a row for each sample, in order."""
     if is_url(out):
         raise UsageError(
             f"{Option('out', out)} is a URL. Write to a local folder, and upload that."
         )
-    folder, samples = Folder(Path(out)), selection.samples
-    where = where.for_one_slide() if selection.single else where
+    folder = Folder(Path(out))
+    samples = selection.samples
+    if selection.single:
+        options = options.in_process_by_default()
     folder.require_usable()
     require_suited(settings.model.card, samples, folder.path)
     settings = _as_known_in(folder, settings)
     if not overwrite:  # Before the slides are read, which takes a while.
         require_same_settings(folder, settings, folder.entries())
-    found = take_fingerprints(samples, progress)
+    fingerprints = take_fingerprints(samples, progress)
     if dry_run:
-        inputs = triage(samples, found, folder.entries(), folder, settings, overwrite)
-        return _rehearse(inputs, settings, folder, where, progress)
+        inputs = triage(samples, fingerprints, folder.entries(), folder, settings, overwrite)
+        return _rehearse(inputs, settings, options, folder, progress)
+
     with folder.open(Marker.of(settings)) as start_run:
         known = folder.entries()
-        inputs = triage(samples, found, known, folder, settings, overwrite)
+        inputs = triage(samples, fingerprints, known, folder, settings, overwrite)
         _enrol(inputs, known, folder)
         start_run()
         try:
             waiting = _announce(inputs, progress) + _to_check(inputs, progress)
             _say_unused_mpp(inputs, settings.options.mpp, progress)
-            if waiting and settings.model.card.reads:
-                from wsikit.pipeline.execution.feature_stores import FeatureStores
-
-                FeatureStores(settings, folder, progress).run_here(waiting)
-            elif waiting:
-                from wsikit.pipeline.execution.stores import Stores
-
-                files = (each.sample.path for each in waiting)
-                with open_scheduler(settings, where, progress, files) as scheduler:
-                    Stores(settings, samples, folder, progress).run(waiting, scheduler)
+            if waiting:
+                _store(waiting, samples, settings, options, folder, progress)
         except BaseException:
             with suppress(OSError):
                 summarise(folder)
             raise
         rows = summarise(folder, progress)
-    return [rows.get(it.entry.name) or row_of(it.entry, folder.path, _REMOVED) for it in inputs]
+    entries = [given.entry for given in inputs]
+    return [rows.get(entry.name) or row_of(entry, folder.path, _REMOVED) for entry in entries]
 
 
 def survey(
@@ -87,8 +83,28 @@ def survey(
     settings = _as_known_in(folder, settings)
     known = folder.entries()
     require_same_settings(folder, settings, known)
-    found = take_fingerprints(samples, progress)
-    return triage(samples, found, known, folder, settings, overwrite=False)
+    fingerprints = take_fingerprints(samples, progress)
+    return triage(samples, fingerprints, known, folder, settings, overwrite=False)
+
+
+def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> None:
+    """Refuse slides for a model of feature files, and the reverse. A stray one fails alone."""
+    feature_files = [sample.path for sample in samples if is_feature_file(sample.path)]
+    if card.reads and not feature_files:
+        raise UsageError(
+            f"{card.name} takes files of {card.reads}, and not slides such as {samples[0].name}. "
+            f"Give those files, or name their folder with {Option('features')}."
+        )
+    if len(feature_files) == len(samples) and not card.reads:
+        raise UsageError(
+            f"{feature_files[0]} holds features, and {card.name} takes slides. Give the slides, or "
+            "a model that `wsikit train --mode mil` made from such files."
+        )
+    folders = {file.parent for file in feature_files}
+    if out.resolve() in {folder.resolve() for folder in folders}:
+        raise UsageError(
+            f"{out} holds the feature files, and is never written to. Change {Option('out')}."
+        )
 
 
 def _as_known_in(folder: Folder, settings: RunSettings) -> RunSettings:
@@ -99,56 +115,40 @@ def _as_known_in(folder: Folder, settings: RunSettings) -> RunSettings:
     return replace(settings, model=replace(settings.model, digest=marker.model_digest))
 
 
-def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> None:
-    """A model takes either slides or feature files. A stray one of the others fails alone."""
-    files = [each.path for each in samples if is_feature_file(each.path)]
-    if card.reads and not files:
-        raise UsageError(
-            f"{card.name} takes files of {card.reads}, and not slides such as {samples[0].name}. "
-            f"Give those files, or name their folder with {Option('features')}."
-        )
-    if len(files) == len(samples) and not card.reads:
-        raise UsageError(
-            f"{files[0]} holds features, and {card.name} takes slides. Give the slides, or a model "
-            "that `wsikit train --mode mil` made from such files."
-        )
-    if out.resolve() in {each.resolve() for each in {file.parent for file in files}}:
-        raise UsageError(
-            f"{out} holds the feature files, and is never written to. Change {Option('out')}."
-        )
-
-
 def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> None:
-    """Bring the ledger, and the patient of each finished store, up to this call. Hold the lock."""
-    # An input that waits keeps its last error, and so its row, until it has run.
-    entries = [
-        each.entry.with_error(each.refusal) if each.refusal or each.finished else each.entry
-        for each in inputs
-    ]
+    """Bring the ledger, and the patient of each finished store, up to this call."""
+    entries = []
+    for given in inputs:
+        if given.refusal or given.finished:
+            entries.append(given.entry.with_error(given.refusal))
+        else:  # An input that waits keeps its last error, and so its row, until it has run.
+            entries.append(given.entry)
     left_out = [known[name] for name in known.keys() - {entry.name for entry in entries}]
-    entries += withdrawn([each.sample for each in inputs], left_out, folder.path)
+    entries += withdrawn([given.sample for given in inputs], left_out, folder.path)
     folder.record(entry for entry in entries if entry != known.get(entry.name))
-    for each in inputs:
-        if (header := each.finished) and header.source.patient != each.entry.patient:
-            source = header.source.model_copy(update={"patient": each.entry.patient})
-            write_header(
-                each.entry.store(folder.path), header.model_copy(update={"source": source})
-            )
+
+    for given in inputs:
+        header = given.finished
+        if header and header.source.patient != given.entry.patient:
+            source = header.source.model_copy(update={"patient": given.entry.patient})
+            header = header.model_copy(update={"source": source})
+            write_header(given.entry.store(folder.path), header)
 
 
 def _announce(inputs: Sequence[Input], progress: Progress) -> list[Input]:
     """Say what will not run, and return what will."""
-    if finished := sum(each.finished is not None for each in inputs):
+    finished = sum(given.finished is not None for given in inputs)
+    if finished:
         progress.note(f"Already finished: {finished:,} of {len(inputs):,}.")
-    for each in inputs:
-        if each.refusal:
-            progress.note(f"Failed: {each.refusal}")
-    return [each for each in inputs if not (each.finished or each.refusal)]
+    for given in inputs:
+        if given.refusal:
+            progress.note(f"Failed: {given.refusal}")
+    return [given for given in inputs if not (given.finished or given.refusal)]
 
 
 def _to_check(inputs: Sequence[Input], progress: Progress) -> list[Input]:
     """Say how many finished inputs will be planned again, and return them."""
-    earlier = [each for each in inputs if each.needs_check]
+    earlier = [given for given in inputs if given.needs_check]
     if earlier:
         progress.note(
             f"An earlier wsikit finished {len(earlier):,}. They are checked once, and any that is "
@@ -158,11 +158,15 @@ def _to_check(inputs: Sequence[Input], progress: Progress) -> list[Input]:
 
 
 def _say_unused_mpp(inputs: Sequence[Input], mpp: float | None, progress: Progress) -> None:
-    """Say how many finished results keep their file's own resolution, which `--mpp` is not."""
+    """Say how many finished results keep their file's own resolution, which is not `mpp`."""
     if mpp is None:
         return
-    stored = [each.finished.source.mpp for each in inputs if each.finished and not each.sample.mpp]
-    unchanged = sum(resolution.differ(stated, (mpp, mpp)) for stated in stored if stated)
+    unchanged = 0
+    for given in inputs:
+        if given.finished and not given.sample.mpp:
+            stated = given.finished.source.mpp
+            if stated and resolution.differ(stated, (mpp, mpp)):
+                unchanged += 1
     if unchanged:
         progress.note(
             f"{Option('mpp')} is not used for {unchanged:,} of the finished, whose files state "
@@ -170,31 +174,50 @@ def _say_unused_mpp(inputs: Sequence[Input], mpp: float | None, progress: Progre
         )
 
 
+def _store(
+    waiting: Sequence[Input],
+    cohort: Sequence[Sample],
+    settings: RunSettings,
+    options: RunOptions,
+    folder: Folder,
+    progress: Progress,
+) -> None:
+    """Take the waiting inputs to their stores."""
+    # These are slow to import, and a run with nothing left to do never needs them.
+    from wsikit.pipeline.execution.runner import Runner
+    from wsikit.pipeline.execution.stores import Stores
+
+    if settings.model.card.reads:
+        from wsikit.pipeline.execution.feature_stores import FeatureStores
+
+        with Runner(RunOptions.in_process(), settings, progress) as runner:
+            FeatureStores(runner, folder, progress).run(waiting, cohort)
+    else:
+        with Runner(options, settings, progress) as runner:
+            Stores(runner, folder, progress).run(waiting, cohort)
+
+
 def _rehearse(
     inputs: Sequence[Input],
     settings: RunSettings,
+    options: RunOptions,
     folder: Folder,
-    where: WorkerOptions,
     progress: Progress,
 ) -> list[Row]:
+    """Return the rows of a dry run, which writes nothing."""
+    waiting = _announce(inputs, progress)
     outcomes: dict[Input, int | str] = {}
-    if (waiting := _announce(inputs, progress)) and settings.model.card.reads:
-        from wsikit.pipeline.execution.feature_stores import FeatureStores
+    if waiting and settings.model.card.reads:
+        from wsikit.pipeline.execution.feature_stores import count_tiles
 
-        stores = FeatureStores(settings, folder, progress)
-        outcomes = {each: stores.rehearse(each) for each in waiting}
+        outcomes = {given: count_tiles(given.sample, settings.model.card) for given in waiting}
     elif waiting:
         from wsikit.pipeline.execution.dry_run import estimate
+        from wsikit.pipeline.execution.runner import Runner
 
-        with (
-            tempfile.TemporaryDirectory(prefix="wsikit-") as scratch,
-            open_scheduler(settings, where, progress) as scheduler,
-        ):
-            samples = [each.sample for each in inputs]
-            outcomes = estimate(
-                waiting, samples, settings, scheduler, Folder(Path(scratch)), progress
-            )
+        with Runner(options, settings, progress) as runner:
+            outcomes = estimate(runner, waiting, [given.sample for given in inputs], progress)
     return [
-        row_of(each.entry, folder.path, each.finished or each.refusal or outcomes[each])
-        for each in inputs
+        row_of(given.entry, folder.path, given.finished or given.refusal or outcomes[given])
+        for given in inputs
     ]

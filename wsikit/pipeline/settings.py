@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from wsikit.errors import UsageError
-from wsikit.inference.compute import Compute
 from wsikit.interface.messages import Option
 from wsikit.models.ensemble import ensemble as vote_of
 from wsikit.models.history import TrainingRecord
@@ -32,11 +31,13 @@ READING_VERSION = 1
 
 @dataclass(frozen=True)
 class RunSettings:
-    """Small enough to go with every task: the model's weights are not in it."""
+    """The model and the options that decide a run's answers.
+
+    They go with every task, which is cheap, since the model's weights are not in them.
+    """
 
     model: Model
     options: TileOptions = field(default_factory=TileOptions)
-    compute: Compute = field(default_factory=Compute)
     rule: str | None = None
     """By default the model's own. Features have none."""
 

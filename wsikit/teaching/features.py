@@ -11,12 +11,12 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
-from wsikit.interface.progress import SILENT
 from wsikit.models.model import Model
-from wsikit.pipeline.execution.jobs import Jobs
-from wsikit.pipeline.execution.steps import Job
-from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.execution.scheduler import Job
+from wsikit.pipeline.execution.scoring_jobs import ScoringJobs
 from wsikit.pipeline.feature_cache import FeatureCache, feature_key
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
 from wsikit.results.maps.cells import inside_px
@@ -105,7 +105,8 @@ class FeatureWorker:
     def __init__(self, model: Model, compute: Compute) -> None:
         self.slides: list[Features] = []
         self.batches = 0
-        self._settings = RunSettings(model, compute=compute)
+        self._model = model
+        self._run_options = RunOptions.in_process(compute)
         self._wanted = threading.Event()
         self._is_closed = False
         self._error: str | None = None
@@ -141,12 +142,11 @@ class FeatureWorker:
 
     def _work(self) -> None:
         try:
-            with open_scheduler(self._settings, WorkerOptions(workers=0), SILENT) as scheduler:
-                jobs = Jobs(self._settings)
+            with Runner(self._run_options, RunSettings(self._model)) as runner:
                 while self._wanted.wait() and not self._is_closed:
                     self._wanted.clear()
                     self._pace.clear()
-                    deque(scheduler.run(self._jobs(jobs), self._stop_if_closed), maxlen=0)
+                    deque(runner.run(self._jobs(runner.scoring), self._stop_if_closed), maxlen=0)
             self._stop_if_closed()
         except Exception as error:
             self._error = str(error) if isinstance(error, WsikitError) else repr(error)
@@ -159,16 +159,16 @@ class FeatureWorker:
         if self._is_closed:
             raise WsikitError("The session is closed.")
 
-    def _jobs(self, jobs: Jobs) -> Iterator[Job[None]]:
+    def _jobs(self, jobs: ScoringJobs) -> Iterator[Job[None]]:
         """Each batch is chosen only when there is room for it, so new examples go first."""
-        count = _TILES_AT_ONCE[self._settings.compute.resolved().device]
+        count = _TILES_AT_ONCE[self._run_options.compute.resolved().device]
         while True:
             batches = ((it, it.take(urgency, count)) for urgency in range(3) for it in self.slides)
             if (batch := next((it for it in batches if len(it[1])), None)) is None:
                 return
             yield self._compute(jobs, *batch)
 
-    def _compute(self, jobs: Jobs, features: Features, tiles: np.ndarray) -> Job[None]:
+    def _compute(self, jobs: ScoringJobs, features: Features, tiles: np.ndarray) -> Job[None]:
         try:
             [scores] = yield from jobs.score([features.plan.select(tiles)], explains=False)
         except WsikitError as error:

@@ -15,7 +15,6 @@ from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import REGION, Columns
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import UsageError
-from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
@@ -23,10 +22,10 @@ from wsikit.models.card import ModelCard
 from wsikit.models.folder import report_folder
 from wsikit.models.migration import migrated
 from wsikit.models.model import Model
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.results.corrections.records import merged, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
 from wsikit.results.rules import choose_rule, default_rule
-from wsikit.training.mil import Embedding
 from wsikit.training.output import kept_options
 from wsikit.training.settings import HOLDING_OUT, Settings
 from wsikit.training.train import Trained, train_cohort
@@ -70,9 +69,7 @@ def retrain(
             _require_scorable(cohort)
         settings = _settings_as_before(model, cohort.classes, bool(original), mpp, unscored)
         options = _ignoring(options, ignored)
-        return train_cohort(
-            cohort, options, settings, out, Compute(), Embedding(), progress=progress
-        )
+        return train_cohort(cohort, options, settings, out, RunOptions(), progress=progress)
 
 
 @contextmanager

@@ -27,8 +27,8 @@ from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
-from wsikit.pipeline.execution.workers import DaskScheduler
 from wsikit.pipeline.run import require_suited
+from wsikit.pipeline.run_options import DaskScheduler, RunOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.training import output
@@ -37,7 +37,6 @@ from wsikit.training.job import Job
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Dataset, train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
-from wsikit.training.mil import Embedding
 from wsikit.training.mil.embeddings import slide_features
 from wsikit.training.mil.learner import fit_slide_head
 from wsikit.training.output import Fitted
@@ -94,7 +93,6 @@ def train(
     features: PathLike | None = None,
     workers: int | None = None,
     scheduler: DaskScheduler | None = None,
-    embedding: Embedding | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
     data_options: DataOptions | None = None,
@@ -157,9 +155,9 @@ def train(
         Both report their gain over the `clinical` columns. See docs/outcomes.md.
     slides, where, patients, patient_pattern, group_by, skip_unreadable, data_options
         The same. A `DataOptions` holds all of these in one object.
-    features, workers, scheduler, embedding
+    features, workers, scheduler
         For `mil`: a folder of TRIDENT's, CLAM's or STAMP's files, or else the `out` of `embed`,
-        and who computes missing features. An `Embedding` holds all three in one object.
+        and who computes missing features.
     device, precision, overwrite, progress
         As in `classify`.
 
@@ -176,7 +174,7 @@ def train(
     12
     """
     options = DataOptions.taken_from(keywords, data_options)
-    compute = Compute(device, precision)
+    run_options = RunOptions(device, precision, workers=workers, scheduler=scheduler)
     if out is None:
         raise UsageError("train() needs out=, a folder for the model and its report.")
     if "overlap" in keywords:  # That is its name in cards and recipes.
@@ -192,11 +190,7 @@ def train(
     settings = Settings.from_keywords(given)
     named = features or options.features
     folder = Path(named).expanduser() if named else None
-    spelled_out = Embedding(folder, workers, scheduler)
-    if embedding and spelled_out != Embedding():
-        raise UsageError("Give embedding=, or features=, workers= and scheduler=, but not both.")
-    embedding = embedding or spelled_out
-    theirs = folder if (folder := embedding.folder) and is_of_another_tool(folder) else None
+    theirs = folder if folder and is_of_another_tool(folder) else None
     options = options.changed(features=theirs)
     as_given = dict.fromkeys(path_texts(extra))  # A URL keeps its signature only in this form.
     extras = dict.fromkeys(str(existing(each)) for each in as_given)
@@ -206,8 +200,8 @@ def train(
         options,
         settings,
         Path(out),
-        compute,
-        embedding,
+        run_options,
+        features=folder,
         extras=extras,
         other_tissue=other_tissue,
         overwrite=overwrite,
@@ -220,9 +214,9 @@ def train_cohort(
     options: DataOptions,
     settings: Settings,
     out: Path,
-    compute: Compute,
-    embedding: Embedding,
+    run_options: RunOptions,
     *,
+    features: Path | None = None,
     extras: Collection[str] = (),
     other_tissue: Inputs | None = None,
     overwrite: bool = False,
@@ -231,6 +225,7 @@ def train_cohort(
     """Do what `train` does once it has read the data with `options`.
 
     Samples from the sources in `extras` are only trained on. A finished run is not repeated.
+    `features` is the user's own folder for the tile features of `mil`.
     """
     job = plan_job(cohort, settings, out.resolve().name, options.class_map, progress, extras)
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
@@ -242,12 +237,14 @@ def train_cohort(
         scored = None if job.settings.unscored else Evaluation.read(out)
     else:
         _advise(job, progress)
-        scored = run_job(job, out, compute, embedding, overwrite, progress)
+        scored = run_job(job, out, run_options, overwrite, progress, features)
     model = load_model(out)
     if labs:
         # A check is no part of a run's key, so a finished run can take one.
         assert model.folder is not None
-        model = save_with_check(model, model.folder, labs, settings.mpp, compute, progress)
+        model = save_with_check(
+            model, model.folder, labs, settings.mpp, run_options.compute, progress
+        )
     output.keep_options(model, options)
     if scored is None:
         return Trained(model)
@@ -256,18 +253,24 @@ def train_cohort(
 
 @wording_gpu_errors()
 def run_job(
-    job: Job, out: Path, compute: Compute, embedding: Embedding, overwrite: bool, progress: Progress
+    job: Job,
+    out: Path,
+    run_options: RunOptions,
+    overwrite: bool,
+    progress: Progress,
+    features: Path | None = None,
 ) -> Evaluation | None:
+    compute = run_options.compute
     require_suited(job.card, job.cohort.slides.samples, out)
     with output.claim(out, job.key, overwrite) as work, ExitStack() as stack:
         asked, (job, plans) = job.card.preprocessing, plan_samples(job, progress)
         if job.card.preprocessing != asked:
-            embedding = replace(embedding, folder=None)  # Its features were normalised.
+            features = None  # The user's own were normalised.
         _announce(job, progress)
         if job.settings.mode == "probe":
             fitted = _probe(job, plans, compute, progress)
         elif job.settings.mode == "mil":
-            slides = stack.enter_context(slide_features(job, embedding, compute, progress))
+            slides = stack.enter_context(slide_features(job, run_options, progress, features))
             fitted = fit_slide_head(job, slides, compute, work, progress)
             fitted.weights.update(job.pretrained.own_weights(fitted.card))
         else:

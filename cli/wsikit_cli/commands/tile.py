@@ -19,6 +19,9 @@ def tile(
     tile_px: options.TileSize = None,
     target_mpp: options.TargetMpp = None,
     overlap_px: options.Overlap = 0,
+    workers: runs.Workers = None,
+    scheduler: runs.Scheduler = None,
+    timeout_s: runs.Timeout = 600,
 ) -> None:
     """Write the tissue's tiles as images for train: by default 224 px at 0.5 µm/px."""
     given = dict(locals())

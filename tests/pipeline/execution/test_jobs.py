@@ -1,3 +1,4 @@
+import math
 from contextlib import nullcontext
 
 import numpy as np
@@ -7,9 +8,10 @@ import wsikit
 from tests.builders import write_image
 from tests.pipeline.running import run
 from wsikit import Sample
+from wsikit.inference.compute import Compute
 from wsikit.pipeline.execution import tasks
-from wsikit.pipeline.execution.jobs import batches
 from wsikit.pipeline.execution.runtime import Runtime
+from wsikit.pipeline.execution.scoring_jobs import batches
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import OpenSlides
 from wsikit.slides.formats.tiff import TiffReader
@@ -38,9 +40,13 @@ def plan(tiny_model, tmp_path_factory):
 
 
 def test_overlapping_tiles_decode_each_stored_tile_once(tiny_model, plan, monkeypatch):
+    def record(reader, *chunk):
+        chunks.append(chunk)
+        return read(reader, *chunk)
+
     chunks, read = [], TiffReader.read_samples
-    monkeypatch.setattr(TiffReader, "read_samples", lambda *at: chunks.append(at[1:]) or read(*at))
-    runtime = Runtime(RunSettings(tiny_model), lambda _: nullcontext())
+    monkeypatch.setattr(TiffReader, "read_samples", record)
+    runtime = Runtime(RunSettings(tiny_model), Compute(), lambda _: nullcontext())
     runtime.slides.get(*plan.block([0]).file)
     chunks.clear()
     parts = [parts[0][1] for parts in batches([plan], 64)]
@@ -53,6 +59,6 @@ def test_overlapping_tiles_decode_each_stored_tile_once(tiny_model, plan, monkey
 def test_a_gpus_task_is_several_blocks(plan):
     found = list(batches([plan], 1024))
     assert [len(tiles) for _, tiles in found[0]] == [256] * 4
-    assert len(found) == -(-len(plan) // 1024)
+    assert len(found) == math.ceil(len(plan) / 1024)
     every = np.concatenate([tiles for parts in found for _, tiles in parts])
     assert sorted(every) == list(range(len(plan)))

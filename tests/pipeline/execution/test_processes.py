@@ -15,7 +15,8 @@ import pytest
 from distributed import Client
 from zarr.codecs import BloscCodec
 
-from tests.builders import tissue_on_glass, write_ome_zarr, write_svs
+import wsikit
+from tests.builders import tissue_on_glass, write_image, write_ome_zarr, write_svs
 from tests.pipeline.execution.spawning import (
     PATIENCE_S,
     end,
@@ -26,9 +27,11 @@ from tests.pipeline.execution.spawning import (
 )
 from tests.pipeline.running import Heard, drafts, run, small_slide, stamps, statuses, summary
 from wsikit.errors import WsikitError
-from wsikit.pipeline.execution import cluster, local_cluster
+from wsikit.pipeline.execution import local_cluster
+from wsikit.pipeline.execution import worker as dask_side
 from wsikit.pipeline.execution.runtime import Runtime, Task
 from wsikit.pipeline.summary import read_rows
+from wsikit.slides.synthetic import tissue_pixels
 
 
 @pytest.fixture
@@ -77,7 +80,7 @@ def client(scheduler):
 
 def addresses_of(process):
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    return {it.laddr.ip for each in family for it in each.net_connections()}
+    return {link.laddr.ip for member in family for link in member.net_connections()}
 
 
 def pretend(client, workers, **facts):
@@ -111,6 +114,71 @@ def test_a_crash_or_a_hang_fails_only_its_slide_and_a_killed_worker_none(tiny_mo
     assert errors == {"a": "", "unlucky": "", "z": ""}
     assert len(list(slides.glob("unlucky.read-by-*"))) > 1
     assert not drafts(out)
+
+
+def test_tile_survives_a_crash_and_a_hang_and_writes_what_this_process_does(tmp_path):
+    slides = tmp_path / "in"
+    for seed, name in enumerate(("a", "crash", "hang", "z")):
+        small_slide(slides / f"{name}.svs", seed)
+    options = "--out", tmp_path / "there", "--tile-size", 128, "--timeout", 6
+    driver = spawn("-m", "wsikit_cli", "tile", slides, *options)
+    try:
+        log = log_of(driver)
+    finally:
+        end(driver)
+    assert driver.returncode == 1, log
+    assert "crash.svs: its worker crashed" in log
+    assert "hang.svs: reading it hung" in log
+
+    wsikit.tile([slides / "a.svs", slides / "z.svs"], tmp_path / "here", tile_px=128, workers=0)
+    contents = {}
+    for out in ("here", "there"):
+        files = [tmp_path / out / row["path"] for row in summary(tmp_path / out, "tiles.csv")]
+        assert sorted((tmp_path / out).rglob("*.png")) == sorted(files)
+        contents[out] = [file.read_bytes() for file in files]
+    assert len(contents["here"]) == 18
+    assert contents["there"] == contents["here"]
+
+
+def labelled_tiles(folder, names):
+    """Write a table of tiles of two classes, with a patient for each."""
+    lines = ["path,label,patient,mpp"]
+    for seed, name in enumerate(names):
+        label = ("tumor", "stroma")[seed % 2]
+        write_image(folder / f"{name}.png", tissue_pixels((128, 128), kind=label, seed=seed))
+        lines.append(f"{name}.png,{label},{name},0.5")
+    (folder / "tiles.csv").write_text("\n".join(lines))
+    return folder / "tiles.csv"
+
+
+def test_evaluate_scores_tiles_on_its_workers_as_this_process_does(tiny_model, tmp_path):
+    table = labelled_tiles(tmp_path, "abcdefgh")
+    options = "--model", tiny_model.folder, "--out", tmp_path / "there", "--device", "cpu"
+    driver = spawn("-m", "wsikit_cli", "evaluate", table, *options, "--workers", 1)
+    try:
+        log = log_of(driver)
+    finally:
+        end(driver)
+    assert driver.returncode == 0, log
+    # Only a worker leaves these marks.
+    assert {mark.stem for mark in tmp_path.glob("*.read-by-*")} == set("abcdefgh")
+
+    here = wsikit.evaluate(table, tiny_model, tmp_path / "here", device="cpu")
+    there = [float(row["prob_tumor"]) for row in summary(tmp_path / "there", "predictions.csv")]
+    assert there == pytest.approx(here.predictions.to_frame()["prob_tumor"].tolist(), abs=1e-4)
+
+
+def test_evaluate_names_the_tile_that_crashes_its_worker(tiny_model, tmp_path):
+    table = labelled_tiles(tmp_path, ["a", "b", "crash", "d"])
+    options = "--model", tiny_model.folder, "--out", tmp_path / "out", "--device", "cpu"
+    driver = spawn("-m", "wsikit_cli", "evaluate", table, *options, "--workers", 1)
+    try:
+        log = log_of(driver)
+    finally:
+        end(driver)
+    assert driver.returncode == 1, log
+    assert "crash.png: its worker crashed" in log
+    assert not (tmp_path / "out/metrics.json").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -222,7 +290,8 @@ def test_a_full_disk_ends_the_run_and_keeps_the_old_result(scheduler, start, tin
 
 
 def test_two_runs_share_a_folder_and_lose_no_row(scheduler, start, tiny_model, tmp_path, cli):
-    out, both = tmp_path / "out", small_slide(tmp_path / "both.svs")
+    out = tmp_path / "out"
+    both = small_slide(tmp_path / "both.svs")
     first, second = (small_slide(tmp_path / name / "1.svs", seed) for seed, name in enumerate("ab"))
     (stall := both.with_suffix(".stalled")).touch()
     first.with_suffix(".stalled").symlink_to(stall)
@@ -265,12 +334,14 @@ def test_a_cuda_fault_ends_its_worker_and_any_other_fails_only_the_task(monkeypa
     def fail(_runtime, message):
         raise RuntimeError(message)
 
-    monkeypatch.setattr(cluster, "get_worker", lambda: None)
-    monkeypatch.setattr(cluster, "_runtime", lambda *_: Runtime(None, None))
-    monkeypatch.setattr(cluster.os, "_exit", sys.exit)
+    monkeypatch.setattr(dask_side, "get_worker", lambda: None)
+    monkeypatch.setattr(dask_side, "_runtime", lambda *_: Runtime(None, None, None))
+    monkeypatch.setattr(dask_side.os, "_exit", sys.exit)
     for message, outcome in (("CUDA error: launch failure", SystemExit), ("odd", WsikitError)):
         with pytest.raises(outcome):
-            cluster._run_on_worker(Task(fail, (message,), infers=True), cluster._Run(None, 1))
+            dask_side.run_on_worker(
+                Task(fail, (message,), infers=True), dask_side.RunTicket(None, None, 1)
+            )
 
 
 def test_a_run_on_blosc_chunks_ends_with_no_warning(start, tmp_path):

@@ -1,20 +1,22 @@
 """The window of futures, on this process's threads."""
 
 import threading
+from contextlib import closing
 
 import pytest
 
 from wsikit.errors import WsikitError
 from wsikit.interface.progress import SILENT
+from wsikit.pipeline.execution.executor import InProcess
 from wsikit.pipeline.execution.runtime import Task
-from wsikit.pipeline.execution.steps import call
-from wsikit.pipeline.execution.workers import WorkerOptions, open_scheduler
-from wsikit.pipeline.settings import RunSettings
+from wsikit.pipeline.execution.scheduler import Scheduler, Step, call
+from wsikit.pipeline.run_options import RunOptions
 
 
 @pytest.fixture
-def scheduler(tiny_model):
-    with open_scheduler(RunSettings(tiny_model), WorkerOptions(workers=0), SILENT) as opened:
+def scheduler():
+    executor = InProcess(None, RunOptions(workers=0), is_remote=False)
+    with closing(Scheduler(executor, SILENT)) as opened:
         yield opened
 
 
@@ -34,7 +36,7 @@ def test_thousands_of_steps_keep_a_bounded_window_and_a_few_threads(scheduler):
             drawn += 1
             ahead.append(drawn - len(answers))
             threads.append(threading.active_count() - before)
-            yield Task(echo, (number,)), answers.append
+            yield Step(Task(echo, (number,)), answers.append)
 
     def job():
         yield steps()
@@ -66,7 +68,7 @@ def test_a_failed_step_stops_its_own_job_and_no_other(scheduler):
         answers = []
         try:
             values = (fault if number == 5 else number for number in range(99))
-            yield ((Task(echo, (value,), ["a.svs"]), answers.append) for value in values)
+            yield (Step(Task(echo, (value,), ["a.svs"]), answers.append) for value in values)
         except WsikitError as error:
             return str(error), len(answers) < 50
         return len(answers)

@@ -12,6 +12,7 @@ from dask.system import cpu_count
 
 from wsikit.errors import WsikitError
 from wsikit.pipeline.execution.runtime import Runtime, T, Task
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 
 _MAX_THREADS = 12
@@ -22,6 +23,8 @@ class WorkerDiedError(WsikitError):
 
 
 class Executor(Protocol):
+    """Takes a task and returns its future."""
+
     timeout_s: float
     workers: int
     capacity: int
@@ -30,31 +33,32 @@ class Executor(Protocol):
     def submit(self, task: Task[T]) -> Future[T]: ...
 
     def poll(self) -> str | None:
-        """Called often by the scheduler. May return a note for the user, or raise."""
+        """Look after the threads or workers, and return any note for the user. It may raise."""
 
     def close(self) -> None: ...
 
 
-def task_threads(cores: int, remote: bool = False) -> int:
-    """How many tasks a process runs at once. With two, one reads while the other is inferred.
-
-    A task on a remote slide also waits for its bytes, so more of them keep the cores busy.
-    """
-    return min(max(cores, 2) * (2 if remote else 1), _MAX_THREADS)
+def task_threads(cores: int, is_remote: bool = False) -> int:
+    """Return how many tasks a process runs at once."""
+    threads = max(cores, 2)  # With two, one reads while the other is inferred.
+    if is_remote:  # Tasks then also wait for their bytes, so more of them keep the cores busy.
+        threads *= 2
+    return min(threads, _MAX_THREADS)
 
 
 class InProcess:
-    """No socket and no second process, so a decoder's crash is the caller's crash."""
+    """Runs tasks on threads, with no socket. A decoder's crash is then the caller's crash."""
 
-    def __init__(self, settings: RunSettings, timeout_s: float, remote: bool) -> None:
-        self.timeout_s, self.workers = timeout_s, 1
-        self._threads = task_threads(settings.compute.threads or cpu_count(), remote)
-        self.capacity = self._threads + 1
-        self._runtime = Runtime(settings, self._watch)
+    def __init__(self, settings: RunSettings | None, options: RunOptions, is_remote: bool) -> None:
+        self._threads_wanted = task_threads(cpu_count(), is_remote)
+        self._threads_started = 0
+        self.timeout_s = options.timeout_s
+        self.workers = 1
+        self.capacity = self._threads_wanted + 1
+        self._runtime = Runtime(settings, options.compute, self._watch)
         self._queue: SimpleQueue[tuple[Task, Future] | None] = SimpleQueue()
         self._current = threading.local()
         self._deadlines: dict[Future, tuple[Task, float]] = {}
-        self._started = 0
 
     def submit(self, task: Task[T]) -> Future[T]:
         future: Future[T] = Future()
@@ -63,31 +67,34 @@ class InProcess:
         return future
 
     def poll(self) -> None:
-        """A thread cannot be killed, so one that hangs is left behind and replaced."""
+        """Fail the tasks that hang. A thread cannot be killed, so it is left and replaced."""
         for future, (task, deadline) in self._deadlines.copy().items():
             if time.monotonic() > deadline and not future.done():
                 with suppress(InvalidStateError):
                     future.set_exception(task.hang(self.timeout_s))
-                    self._threads += 1
-        for _ in range(self._started, self._threads):
+                    self._threads_wanted += 1
+        while self._threads_started < self._threads_wanted:
             # Unlike a ThreadPoolExecutor's, a daemon thread does not keep Python from ending.
             threading.Thread(target=self._serve, name="wsikit-task", daemon=True).start()
-            self._started += 1
+            self._threads_started += 1
 
     def close(self) -> None:
-        for _ in range(self._started):
+        for _ in range(self._threads_started):
             self._queue.put(None)
         self._runtime.close()
 
     def _serve(self) -> None:
+        """Run tasks from the queue, until it gives None."""
         for task, future in iter(self._queue.get, None):
-            self._current.task, self._current.future = task, future
-            if future.set_running_or_notify_cancel():
-                with suppress(InvalidStateError):  # It was given up as hung.
-                    try:
-                        future.set_result(task.run(self._runtime))
-                    except BaseException as error:
-                        future.set_exception(error)
+            self._current.task = task
+            self._current.future = future
+            if not future.set_running_or_notify_cancel():
+                continue
+            with suppress(InvalidStateError):  # The task was given up as hung.
+                try:
+                    future.set_result(task.run(self._runtime))
+                except BaseException as error:
+                    future.set_exception(error)
 
     @contextmanager
     def _watch(self, patience: float) -> Iterator[None]:

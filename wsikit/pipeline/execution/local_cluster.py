@@ -16,16 +16,20 @@ from dask.system import cpu_count
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
 
+from wsikit.cohorts.findings import count
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import processes_per_gpu, usable_gpus
 from wsikit.interface.progress import Progress
 from wsikit.pipeline.execution.cluster import Cluster
 from wsikit.pipeline.execution.executor import task_threads
+from wsikit.pipeline.execution.worker import RunTicket
+from wsikit.pipeline.run_options import DaskScheduler, RunOptions
 from wsikit.pipeline.settings import RunSettings
 
 _CORES_PER_WORKER = 4
-_BYTES_PER_WORKER, _BYTES_PER_GPU_WORKER = 2 * 2**30, 4 * 2**30
+_BYTES_PER_WORKER = 2 * 2**30
+_BYTES_PER_GPU_WORKER = 4 * 2**30
 _MAX_WORKERS_PER_GPU = 4
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 _LOCAL_CONFIG = {
@@ -47,50 +51,53 @@ _LOCAL_CONFIG = {
 
 @contextmanager
 def open_cluster(
-    settings: RunSettings,
-    workers: int | None,
-    address: object,
-    timeout_s: float,
-    progress: Progress,
-    remote: bool = False,
+    settings: RunSettings | None, options: RunOptions, progress: Progress, is_remote: bool = False
 ) -> Iterator[Cluster]:
-    if address is not None:
-        with _join(address) as client:
+    """Yield an executor on the cluster that the options name, or else on a new local one."""
+    compute = options.compute
+    if options.scheduler is not None:
+        with _join(options.scheduler) as client:
             progress.note(f"Joined the Dask scheduler at {client.scheduler.address}.")
-            yield Cluster(client, settings, timeout_s, local=False)
+            yield Cluster(client, RunTicket(settings, compute, options.timeout_s), is_local=False)
         return
-    gpus, note = usable_gpus(settings.compute.device)
-    if note:
-        progress.note(note if gpus else f"Running on the CPU. {note}")
-    if note and not gpus:  # Else every worker would say it again.
-        settings = replace(settings, compute=replace(settings.compute, device="cpu"))
-    count = workers or default_workers(settings.compute.device, len(gpus))
-    cores = max(cpu_count() // count, 1)
-    where = f" on {len(gpus)} GPU{'s' * (len(gpus) > 1)}" if gpus else ""
+
+    if settings is None:  # With no model, no GPU is wanted.
+        compute = replace(compute, device="cpu")
+    gpus, note = usable_gpus(compute.device)
+    if note and gpus:
+        progress.note(note)
+    elif note:
+        progress.note(f"Running on the CPU. {note}")
+        compute = replace(compute, device="cpu")  # Else every worker would say it again.
+    workers = options.workers or default_workers(compute.device, len(gpus))
+    cores = max(cpu_count() // workers, 1)
+    on_gpus = f" on {count(len(gpus), 'GPU')}" if gpus else ""
+    apiece = " each" if workers > 1 else ""
     progress.note(
-        f"Starting {count} worker{'s' * (count > 1)}{where} with {cores} "
-        f"core{'s' * (cores > 1)}{' each' * (count > 1)}."
+        f"Starting {count(workers, 'worker')}{on_gpus} with {count(cores, 'core')}{apiece}."
     )
-    with _start(count, task_threads(cores, remote), gpus) as client:
-        settings = replace(settings, compute=replace(settings.compute, threads=cores))
-        yield Cluster(client, settings, timeout_s, local=True)
+    ticket = RunTicket(settings, replace(compute, threads=cores), options.timeout_s)
+    with _start(workers, task_threads(cores, is_remote), gpus) as client:
+        yield Cluster(client, ticket, is_local=True)
 
 
 def default_workers(device: str, gpu_count: int) -> int:
-    """A split of the cores and memory that this process may use.
+    """Return how many workers suit the cores and the memory that this process may use.
 
     One process's readers share the GIL, and cannot fill a fast GPU, so each GPU gets several.
     """
+    by_cores = cpu_count() // _CORES_PER_WORKER
     if gpu_count:
-        fitting = min(cpu_count() // _CORES_PER_WORKER, MEMORY_LIMIT // _BYTES_PER_GPU_WORKER)
-        each = min(fitting // gpu_count, _MAX_WORKERS_PER_GPU, processes_per_gpu())
-        return max(each, 1) * gpu_count
+        fitting = min(by_cores, MEMORY_LIMIT // _BYTES_PER_GPU_WORKER)
+        per_gpu = min(fitting // gpu_count, _MAX_WORKERS_PER_GPU, processes_per_gpu())
+        return max(per_gpu, 1) * gpu_count
     if sys.platform == "darwin" and Compute(device).resolved().device == "mps":
         return 1
-    return max(min(cpu_count() // _CORES_PER_WORKER, MEMORY_LIMIT // _BYTES_PER_WORKER), 1)
+    fitting = min(by_cores, MEMORY_LIMIT // _BYTES_PER_WORKER)
+    return max(fitting, 1)
 
 
-def _join(address: object) -> Client:
+def _join(address: DaskScheduler) -> Client:
     try:
         return Client(address, set_as_default=False, direct_to_workers=False)
     except (OSError, ValueError) as error:
@@ -101,7 +108,8 @@ def _join(address: object) -> Client:
 
 
 @contextmanager
-def _start(count: int, threads: int, gpus: list[str]) -> Iterator[Client]:
+def _start(workers: int, threads: int, gpus: list[str]) -> Iterator[Client]:
+    """Yield the client of a new local cluster, whose workers take the GPUs in turn."""
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         stack.enter_context(_main_hidden())
@@ -109,28 +117,35 @@ def _start(count: int, threads: int, gpus: list[str]) -> Iterator[Client]:
         # A scheduler runs any code that it is sent, and every user of a server reaches loopback.
         security = Security.temporary()
         shared = _LOOPBACK | {"local_directory": scratch, "protocol": "tls", "security": security}
-        # Dask pauses a worker near its memory limit, for ever if it has nothing to spill.
-        options = shared | {"nthreads": threads, "memory_limit": 0, "worker_class": _LocalWorker}
-        options |= {"silence_logs": logging.CRITICAL}
-        workers = {
-            index: {
-                "cls": Nanny,
-                "options": options
-                | {"env": {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}},
-            }
-            for index in range(count)
-        }
+        nannies = {}
+        for index in range(workers):
+            gpu = gpus[index % len(gpus)] if gpus else None
+            nannies[index] = {"cls": Nanny, "options": shared | _nanny_options(threads, gpu)}
         scheduler = {"cls": Scheduler, "options": shared | {"port": 0}}
         cluster = stack.enter_context(
-            SpecCluster(workers, scheduler, security=security, silence_logs=logging.CRITICAL)
+            SpecCluster(nannies, scheduler, security=security, silence_logs=logging.CRITICAL)
         )
         client = stack.enter_context(Client(cluster, set_as_default=False))
         stack.callback(_kill_workers, cluster)
         yield client
 
 
+def _nanny_options(threads: int, gpu: str | None) -> dict[str, Any]:
+    """Return the options of a nanny, which is the Dask object that starts and restarts a worker."""
+    options = {
+        "nthreads": threads,
+        # Dask pauses a worker near its memory limit, for ever if it has nothing to spill.
+        "memory_limit": 0,
+        "worker_class": _LocalWorker,
+        "silence_logs": logging.CRITICAL,
+    }
+    if gpu is not None:
+        options["env"] = {"CUDA_VISIBLE_DEVICES": gpu}
+    return options
+
+
 def _kill_workers(cluster: SpecCluster) -> None:
-    """Workers hold nothing worth saving, and a busy one would keep Dask waiting for it."""
+    """Kill the workers. They hold nothing worth saving, and a busy one would keep Dask waiting."""
     for nanny in cluster.workers.values():
         nanny.close_gracefully("wsikit-finished")
         if nanny.process is not None and nanny.process.process is not None:
@@ -150,13 +165,15 @@ class _LocalWorker(Worker):
 
 @contextmanager
 def _main_hidden() -> Iterator[None]:
-    """A spawned process runs its parent's script again, unless it cannot tell which that is."""
+    """Hide which script this process runs, since a spawned process would run it again."""
     main = sys.modules["__main__"]
     if not (getattr(main, "__file__", None) or getattr(main, "__spec__", None)):
         yield
         return
     stand_in = ModuleType("__main__")
-    vars(stand_in).update({k: v for k, v in vars(main).items() if not k.startswith("__")})
+    for name, value in list(vars(main).items()):
+        if not name.startswith("__"):
+            setattr(stand_in, name, value)
     sys.modules["__main__"] = stand_in
     try:
         yield

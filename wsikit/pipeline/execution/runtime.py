@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import device_failed, is_device_fault
 from wsikit.interface.messages import Option
 from wsikit.pipeline.settings import RunSettings
@@ -20,15 +21,16 @@ if TYPE_CHECKING:
 
 # A band of blocks and a little more: see `tiling.grid.blocks`.
 _CHUNK_BYTES = 96 * 2**20
+_MID_GREY = 128
 
 T = TypeVar("T")
 
 Watch = Callable[[float], AbstractContextManager[None]]
-"""Entered around decoding, which has hung if it outlasts this many timeouts."""
+"""Is entered around decoding, which has hung if it outlasts this many timeouts."""
 
 
 class FatalError(Exception):
-    """Carries an error that no input is to blame for, past the handlers of an input's."""
+    """Carries an error that no input is to blame for, past the code that would fail an input."""
 
 
 class UnfitWorkerError(FatalError):
@@ -40,17 +42,30 @@ class DeviceFaultError(FatalError):
 
 
 class Runtime:
-    """The engines are built by the first task that needs them, and go when the run ends."""
+    """A process's open slides, and an engine for each network of the run's model.
 
-    def __init__(self, settings: RunSettings, watch: Watch) -> None:
-        self.settings, self.watch, self.slides = settings, watch, OpenSlides(_CHUNK_BYTES)
+    The engines are built by the first task that needs them, and go when the run ends. A run that
+    only reads has no `settings`, and so no engine.
+    """
+
+    def __init__(self, settings: RunSettings | None, compute: Compute, watch: Watch) -> None:
+        self.watch = watch
+        self.slides = OpenSlides(_CHUNK_BYTES)
+        self._settings = settings
+        self._compute = compute
         self._loading = threading.Lock()
         self._engines: list[Engine] = []
         self._fault: WsikitError | None = None
 
+    @property
+    def settings(self) -> RunSettings:
+        assert self._settings is not None, "This run has no model."
+        return self._settings
+
     def engines(self) -> list["Engine"]:
+        """Return the engines, loading them once. A failure to load is remembered."""
         with self._loading:
-            if not (self._engines or self._fault):
+            if self._settings and not (self._engines or self._fault):
                 try:
                     self._load()
                 except WsikitError as error:
@@ -63,12 +78,13 @@ class Runtime:
         return self._engines
 
     def read(self, block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """`block.read`, watched only while it decodes: what the caller does between is no hang."""
+        """Yield what `block.read` does. Only decoding is watched, and not the caller's work."""
         parts = block.read(self.slides)
         while True:
             with self.watch(1):
-                if (part := next(parts, None)) is None:
-                    return
+                part = next(parts, None)
+            if part is None:
+                return
             yield part
 
     def close(self) -> None:
@@ -77,32 +93,38 @@ class Runtime:
         self.slides.close()
 
     def _load(self) -> None:
-        from wsikit.inference.engine import Engine
+        from wsikit.inference.engine import Engine  # Imports torch.
 
         for model in self.settings.model.members:
-            self._engines.append(engine := Engine(model, self.settings.compute))
+            engine = Engine(model, self._compute)
+            self._engines.append(engine)
             # A device that cannot run the network shows it here, and does not fail every slide.
             width, height = model.preprocessing.read_px
-            engine.run(np.full((1, height, width, 3), 128, np.uint8), np.eye(3, dtype=np.float32))
+            window = np.full((1, height, width, 3), _MID_GREY, np.uint8)
+            engine.run(window, np.eye(3, dtype=np.float32))
 
 
 @dataclass(frozen=True)
 class Task(Generic[T]):
-    """`function(runtime, *arguments)`, wherever the executor runs it."""
+    """A call of `function(runtime, *arguments)`, wherever the executor runs it."""
 
     function: Callable[..., T]
     arguments: tuple[Any, ...] = ()
     files: Sequence[Path] = ()
     """What it decodes. A task on several files is not tried again; its job splits it."""
     infers: bool = False
-    """A slow network is no hang, so such a function watches its own decoding."""
+    """Whether it works on planned tiles.
+
+    Such a task gives way to planning. It watches its own decoding, since a slow network is no hang.
+    """
     patience: float = 1
     """How many timeouts its decoding may take."""
 
     def run(self, runtime: Runtime) -> T:
-        """Any other fault is the input's own, so it is worded and does not end the run."""
+        """Call the function. An unforeseen error is blamed on the files, and not on the run."""
+        watching = nullcontext() if self.infers else runtime.watch(self.patience)
         try:
-            with nullcontext() if self.infers else runtime.watch(self.patience):
+            with watching:
                 return self.function(runtime, *self.arguments)
         except (WsikitError, FatalError):
             raise
@@ -112,11 +134,16 @@ class Task(Generic[T]):
             raise self.failure(f"{type(error).__name__}: {error}") from error
 
     def failure(self, cause: str) -> WsikitError:
-        subject, *more = dict.fromkeys(self.files) or ["The model could not be loaded"]
-        others = f", or one of the {len(more)} files read with it" if more else ""
-        return WsikitError(f"{subject}{others}: {cause}")
+        """Return an error that names the task's files and the cause."""
+        if not self.files:
+            return WsikitError(f"The model could not be loaded: {cause}")
+        first, *others = dict.fromkeys(self.files)
+        if others:
+            return WsikitError(f"{first}, or one of the {len(others)} files read with it: {cause}")
+        return WsikitError(f"{first}: {cause}")
 
     def hang(self, timeout_s: float) -> WsikitError:
+        """Return the error for a task that has outlasted its patience."""
         return self.failure(
             f"reading it hung for {self.patience * timeout_s:.0f} s. Copy it again, or raise "
             f"{Option('timeout_s')}."

@@ -1,6 +1,6 @@
 """The tasks that decode or infer. They run on workers, and write nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -14,7 +14,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.models.ensemble import mean_vote
 from wsikit.models.outputs import Outputs, join_outputs
-from wsikit.pipeline.execution.runtime import Runtime
+from wsikit.pipeline.execution.runtime import Runtime, T
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plan_samples
@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from wsikit.inference.engine import Engine
 
 
+EngineFacts = dict[str, Any]
+"""How outputs were computed, as a result records it: the device, the precision and so on."""
+
+
 class BlockOutputs(NamedTuple):
     """What a model made of a block's tiles, and which of them (tiles,) could be read."""
 
@@ -34,31 +38,51 @@ class BlockOutputs(NamedTuple):
     readable: np.ndarray
 
 
+def apply(_runtime: Runtime, function: Callable[[Sample], T], sample: Sample) -> T:
+    """Return `function(sample)`."""
+    return function(sample)
+
+
 def fit_stains(runtime: Runtime, samples: Sequence[Sample]) -> Stains:
+    """Return the stain fit that a group of small images shares."""
     return fit_group(samples, runtime.settings.needs, runtime.settings.options)
 
 
 def plan(
     runtime: Runtime, samples: Sequence[Sample], group_stains: Sequence[Stains | None], shown: bool
 ) -> list[TilePlan | WsikitError]:
+    """Return each sample's plan, or why it has none."""
     settings = runtime.settings
     return plan_samples(samples, settings.needs, settings.options, group_stains, shown=shown)
 
 
+def read(
+    runtime: Runtime, blocks: Sequence[Block], convert: Callable[[np.ndarray], Any] | None
+) -> list[list[tuple[Any, np.ndarray]]]:
+    """Return each block's windows in parts: their pixels, converted, and which could be read."""
+    by_block = []
+    for block in blocks:
+        parts = []
+        for pixels, readable in runtime.read(block):
+            parts.append((convert(pixels) if convert else pixels, readable))
+        by_block.append(parts)
+    return by_block
+
+
 def import_networks(_runtime: Runtime) -> None:
-    """Torch and timm take seconds to import, which can pass while a large slide is planned."""
+    """Import torch and timm. That takes seconds, which can pass while a large slide is planned."""
     with suppress(Exception):  # Loading the model will say what is wrong.
         import_module("wsikit.inference.engine")
 
 
 def batch_size(runtime: Runtime) -> int:
-    """Loads the model, since the batch size depends on the device."""
+    """Load the model, and return the batch size that suits its device."""
     return runtime.engines()[0].full_batch_size
 
 
 def predict(
     runtime: Runtime, blocks: Sequence[Sequence[Block]]
-) -> tuple[list[BlockOutputs], dict[str, Any]]:
+) -> tuple[list[BlockOutputs], EngineFacts]:
     """Return each block's outputs, and how they were computed.
 
     `blocks` holds the same tiles for each of the model's networks.
@@ -83,7 +107,7 @@ def predict(
 
 
 def explain(runtime: Runtime, block: Block) -> Explanation | None:
-    """For the one window of a whole image, if the network's layers can be inspected."""
+    """Return where the network looked in a whole image, if its layers can be inspected."""
     with runtime.watch(1):
         windows = block.read_whole(runtime.slides)
     try:

@@ -14,7 +14,9 @@ from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
-from wsikit.pipeline.predict import score_plans
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.needs import Needs
 from wsikit.planning.options import TileOptions
@@ -78,9 +80,9 @@ def explain(
     if class_name is not None and class_name not in card.classes:
         raise UsageError(f"No class is called '{class_name}'. {suggest(class_name, card.classes)}")
     progress.note(card.describe())
-    [scored] = score_plans(
-        [plan_one(image, Needs.of(model), TileOptions(mpp=mpp), None)], model, compute, progress
-    )
+    plan = plan_one(image, Needs.of(model), TileOptions(mpp=mpp), None)
+    with Runner(RunOptions.in_process(compute), RunSettings(model), progress) as runner:
+        [scored] = runner.score([plan])
     plan, values, overall = scored.plan, scored.values, scored.slide_probabilities
     if not len(plan):
         raise WsikitError(f"{path} shows no tissue, so there is nothing to explain.")

@@ -13,18 +13,17 @@ import numpy as np
 from wsikit.cohorts.cohort import Cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation.evaluate import evaluate
-from wsikit.inference.compute import Compute
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Message, Option, template_of
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.loading import load_model
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.training import output
 from wsikit.training.compare.data import load_data
 from wsikit.training.compare.recipe import Recipe, Run, read_recipe, slug
 from wsikit.training.compare.table import Scored, Standing, rank, write_table
 from wsikit.training.job import Job, describe_rows
-from wsikit.training.mil import Embedding
 from wsikit.training.preparation import plan_job
 from wsikit.training.train import run_job
 
@@ -83,7 +82,8 @@ def compare(
     >>> second.run, second.baseline, second.samples
     ('tiny-model penalties=1.0', 'tiny-model penalties=0.01', 48)
     """
-    compute, out = Compute(device, precision), Path(out)
+    run_options = RunOptions(device, precision)
+    out = Path(out)
     paths = {name: os.fspath(path) for name, path in (sources or {}).items()}
     read = read_recipe(Path(recipe), path_texts(data) if data else (), paths, overrides, only)
     if (out / TABLE).exists() and not (out / _SCORES).is_dir() and not overwrite:
@@ -93,7 +93,7 @@ def compare(
         )
     cohort, tests = load_data(read, progress)
     jobs, standings = _plan(read, cohort, progress)
-    comparison = _Comparison(read, tests, out, compute, overwrite, progress)
+    comparison = _Comparison(read, tests, out, run_options, overwrite, progress)
     jobs = [(run, output.as_begun(comparison.folder(job), job)) for run, job in jobs]
     for _, job in jobs:
         output.require_free(comparison.folder(job), job.key, overwrite)
@@ -143,7 +143,7 @@ class _Comparison:
     recipe: Recipe
     tests: dict[str, Cohort]
     out: Path
-    compute: Compute
+    run_options: RunOptions
     overwrite: bool
     progress: Progress
     baselines: dict[str, tuple[str, Scored]] = field(default_factory=dict)
@@ -173,7 +173,7 @@ class _Comparison:
     def _train(self, job: Job) -> tuple[Path, Path]:
         folder, kept = self.folder(job), self.out / _SCORES / f"{job.key}.npz"
         if not (output.is_finished(folder, job.key) and kept.exists()):
-            scored = run_job(job, folder, self.compute, Embedding(), True, self.progress)
+            scored = run_job(job, folder, self.run_options, True, self.progress)
             assert scored is not None
             Scored.save(kept, scored)
         return folder, kept
@@ -200,8 +200,8 @@ class _Comparison:
                 overlap_px=job.settings.overlap,
                 split="all",
                 results=folder / f"slides-{model.digest[:8]}",
-                device=self.compute.device,
-                precision=self.compute.precision,
+                device=self.run_options.device,
+                precision=self.run_options.precision,
                 overwrite=True,
                 progress=self.progress,
             )

@@ -25,7 +25,9 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.models.pretrained import find_pretrained
 from wsikit.models.registry import BACKBONES
-from wsikit.pipeline.predict import score_plans
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike
 from wsikit.training import output
@@ -251,8 +253,9 @@ def _run(
     if labs:
         student = save_with_check(student, folder, labs, settings.mpp, compute, progress)
 
-    scored = score_plans([own_plans[at] for at in held_out], student, compute, progress)
-    said = np.concatenate([each.values for each in scored])
+    with Runner(RunOptions.in_process(compute), RunSettings(student), progress) as runner:
+        scored = runner.score([own_plans[index] for index in held_out])
+        said = np.concatenate([scores.values for scores in scored])
     progress.note("Timing the teacher and the student.")
     timed = timed_plans(whole, compute)
     speeds = {

@@ -15,7 +15,9 @@ from wsikit.cohorts.splits import Fold
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.progress import Progress
 from wsikit.models.model import Model
-from wsikit.pipeline.predict import plan_cohort
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 
@@ -46,7 +48,8 @@ def sample_windows(
     rng = np.random.default_rng(seed)
     if len(cohort) > (enough := _FILES_PER_WINDOW * most):
         cohort = cohort.select(np.sort(rng.choice(len(cohort), enough, replace=False)))
-    plans = plan_cohort(cohort.samples, teacher, options, progress)
+    with Runner(RunOptions.in_process(), RunSettings(teacher, options), progress) as runner:
+        plans = runner.plan_cohort(cohort.samples)
     sizes = np.array([len(plan) for plan in plans])
     turns = np.concatenate([np.arange(min(size, most)) + rng.random() for size in sizes])
     owners = np.repeat(np.arange(len(plans)), sizes.clip(max=most))

@@ -1,34 +1,34 @@
 """The teacher's answers, which are the slow part of distilling and so are cached."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir, prune
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.model import Model
-from wsikit.pipeline.predict import score_plans
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.feature_cache import FeatureCache, feature_key
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
 
-# The teacher is loaded again for each chunk, and a kill loses one.
+# A run that is killed loses the answers of one chunk.
 CHUNK_WINDOWS = 4096
-_KEPT_BYTES = 2**30
 
 
-@dataclass(frozen=True)
-class _Within:
-    """Shows one chunk's progress as part of the whole."""
+@dataclass
+class _ChunkProgress:
+    """Shows each chunk's progress as part of the whole."""
 
     whole: Progress
-    before: int
     total: int
+    earlier_windows: int = 0
 
     def advance(self, task: str, done: int, total: int) -> None:
-        self.whole.advance("Teacher", self.before + done, self.total)
+        self.whole.advance("Teacher", self.earlier_windows + done, self.total)
 
     def note(self, message: str) -> None:
         self.whole.note(message)
@@ -37,42 +37,46 @@ class _Within:
 def teacher_answers(
     teacher: Model, plans: Sequence[TilePlan], compute: Compute, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's probabilities (N, classes), and its tissue check's score (N,), or else 0."""
-    parts, done, total = [], 0, sum(map(len, plans))
-    for chunk in _chunks(plans):
-        path = cache_dir("teachers") / f"{_key(teacher, chunk, compute)}.npy"
-        if not path.exists():
-            rows = []
-            for each in score_plans(chunk, teacher, compute, _Within(progress, done, total)):
-                check = (
-                    np.zeros(len(each.plan)) if each.unfamiliarity is None else each.unfamiliarity
-                )
-                rows.append(np.column_stack([each.values, check]).astype(np.float32))
-            with replacing(path) as draft, draft.open("wb") as file:
-                np.save(file, np.concatenate(rows))
-        parts.append(np.load(path))
-        done += len(parts[-1])
-    prune(cache_dir("teachers"), "[!.]*.npy", _KEPT_BYTES)
-    answers = np.concatenate(parts)
-    return answers[:, :-1], answers[:, -1]
+    """Return each window's probabilities (N, classes), and its tissue check's score (N,).
+
+    The score is 0 for a teacher that has no tissue check.
+    """
+    cache = FeatureCache()
+    chunk_progress = _ChunkProgress(progress, total=sum(len(plan) for plan in plans))
+    probabilities, unfamiliarity = [], []
+    with Runner(RunOptions.in_process(compute), RunSettings(teacher), chunk_progress) as runner:
+        for chunk in _chunks(plans):
+            key = feature_key(teacher, compute.precision, "teacher", *chunk)
+            values, checks = cache.arrays(key, partial(_ask_teacher, runner, chunk))
+            probabilities.append(values)
+            unfamiliarity.append(checks)
+            chunk_progress.earlier_windows += len(values)
+    return np.concatenate(probabilities), np.concatenate(unfamiliarity)
+
+
+def _ask_teacher(runner: Runner, plans: Sequence[TilePlan]) -> list[np.ndarray]:
+    probabilities, unfamiliarity = [], []
+    for scores in runner.score(plans):
+        probabilities.append(scores.values)
+        if scores.unfamiliarity is None:
+            unfamiliarity.append(np.zeros(len(scores.plan), np.float32))
+        else:
+            unfamiliarity.append(scores.unfamiliarity)
+    return [np.concatenate(probabilities), np.concatenate(unfamiliarity)]
 
 
 def _chunks(plans: Sequence[TilePlan]) -> Iterator[list[TilePlan]]:
+    """Yield the plans in chunks of `CHUNK_WINDOWS`, cutting those that do not fit."""
     chunk: list[TilePlan] = []
     room = CHUNK_WINDOWS
     for plan in plans:
         while len(plan) > room:
-            yield [*chunk, plan.select(slice(room))] if room else chunk
-            plan, chunk, room = plan.select(slice(room, None)), [], CHUNK_WINDOWS
+            if room:
+                chunk.append(plan.select(slice(room)))
+            yield chunk
+            plan = plan.select(slice(room, None))
+            chunk = []
+            room = CHUNK_WINDOWS
         chunk.append(plan)
         room -= len(plan)
     yield chunk
-
-
-def _key(teacher: Model, plans: Sequence[TilePlan], compute: Compute) -> str:
-    key = hashlib.sha256(f"{teacher.digest} {compute.precision}".encode())
-    for plan in plans:
-        stains = [feed.stain.model_dump_json() for feed in plan.feeds]
-        key.update(f"{plan.source.fingerprint} {plan.window_level0} {stains}".encode())
-        key.update(plan.boxes_level0.tobytes())
-    return key.hexdigest()

@@ -10,7 +10,8 @@ from wsikit.files.documents import Record
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.models.model import Model
-from wsikit.pipeline.predict import read_windows
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
 from wsikit.planning.plan import TilePlan
 
 _BATCHES = 16
@@ -42,11 +43,9 @@ def measure_speed(model: Model, plans: Sequence[TilePlan], compute: Compute) -> 
     pixels = np.empty((starts[-1], *model.preprocessing.read_px[::-1], 3), np.uint8)
     stains = np.repeat([plan.stain.matrix for plan in plans], np.diff(starts), axis=0)
 
-    def keep(at: int, windows: np.ndarray, read: np.ndarray, _: np.ndarray) -> None:
-        pixels[starts[at] + windows] = read
-
     began = time.perf_counter()
-    read_windows(plans, keep)
+    with Runner(RunOptions.in_process()) as runner:
+        runner.read(plans, pixels, allow_unreadable=True)
     reading_s = time.perf_counter() - began
     with Engine(model, compute) as engine:
         warm_up = slice(2 * engine.batch_size)

@@ -17,8 +17,10 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.model import Model
 from wsikit.models.pretrained import find_pretrained
-from wsikit.pipeline.predict import plan_cohort, read_windows
-from wsikit.planning.blocks import MAX_BLOCK_PIXELS, damaged_tiles
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.training.learners.rows import Rows
@@ -108,10 +110,11 @@ def _sample(
     order = rng.permutation(len(lab.samples))
     samples = [replace(lab.samples[at], label=None, annotation=None) for at in order]
     most = max(math.ceil(windows / len(samples)), _FIELD_WINDOWS)
-    plans = plan_cohort(samples[:_TRIAL_FILES], model, options)
-    each = np.mean([min(len(plan) * plan.windows_per_tile, most) for plan in plans])
-    if len(samples) > _TRIAL_FILES:
-        plans = plan_cohort(samples[: math.ceil(windows / max(float(each), 1))], model, options)
+    with Runner(RunOptions.in_process(), RunSettings(model, options)) as runner:
+        plans = runner.plan_cohort(samples[:_TRIAL_FILES])
+        per_file = np.mean([min(len(plan) * plan.windows_per_tile, most) for plan in plans])
+        if len(samples) > _TRIAL_FILES:
+            plans = runner.plan_cohort(samples[: math.ceil(windows / max(float(per_file), 1))])
     kept = [
         plan.select(np.sort(rng.permutation(len(plan))[: max(most // plan.windows_per_tile, 1)]))
         for plan in plans
@@ -124,11 +127,6 @@ def _sample(
 
 def _read(plans: Sequence[TilePlan], rows: Rows, size_px: tuple[int, int]) -> np.ndarray:
     pixels = np.empty((len(rows), *size_px[::-1], 3), np.uint8)
-
-    def keep(at: int, windows: np.ndarray, read: np.ndarray, readable: np.ndarray) -> None:
-        if not readable.all():
-            raise damaged_tiles(plans[at].sample.path)
-        pixels[rows.starts[at] + windows] = read
-
-    read_windows(plans, keep)
+    with Runner(RunOptions.in_process()) as runner:
+        runner.read(plans, pixels)
     return pixels

@@ -19,9 +19,9 @@ from wsikit.errors import WsikitError
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Preprocessing
 from wsikit.models.history import TrainingRecord
-from wsikit.pipeline import predict
-from wsikit.pipeline.predict import plan_cohort
-from wsikit.planning.blocks import damaged_tiles
+from wsikit.pipeline.execution.runner import Runner
+from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.stain_check import is_only_h_and_e
 from wsikit.slides.remote.paths import as_path
@@ -80,13 +80,8 @@ def read_windows(job: Job, plans: list[TilePlan], progress: Progress) -> Windows
         plans = [plan.with_stain(plan.stain.towards(target)) for plan in plans]
     rows = Rows(np.array([len(plan.grid) * plan.windows_per_tile for plan in plans]))
     pixels = allocate((len(rows), *preprocessing.read_px[::-1], 3), np.uint8)
-
-    def keep(at: int, windows: np.ndarray, read: np.ndarray, readable: np.ndarray) -> None:
-        if not readable.all():
-            raise damaged_tiles(plans[at].sample.path)
-        pixels[rows.starts[at] + windows] = read
-
-    predict.read_windows(plans, keep, progress)
+    with Runner(RunOptions.in_process(), progress=progress) as runner:
+        runner.read(plans, pixels)
     stains = rows.spread(np.array([plan.stain.matrix for plan in plans]))
     return Windows(preprocessing, plans, rows, pixels, stains, _unfitted(plans))
 
@@ -135,7 +130,9 @@ def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
 
 def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[TilePlan]:
     featurizer = job.pretrained.headless(job.card.backbone, job.card.preprocessing)
-    return plan_cohort(samples, featurizer, job.tile_options, progress)
+    settings = RunSettings(featurizer, job.tile_options)
+    with Runner(RunOptions.in_process(), settings, progress) as runner:
+        return runner.plan_cohort(samples)
 
 
 def _some_plans(job: Job, progress: Progress) -> list[TilePlan]:

@@ -1,0 +1,191 @@
+"""The jobs that score the tiles of plans, and the batches of tiles that share a task."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from wsikit.errors import WsikitError
+from wsikit.models.outputs import ANSWER, Outputs
+from wsikit.pipeline.execution import tasks
+from wsikit.pipeline.execution.runtime import FatalError, Task
+from wsikit.pipeline.execution.scheduler import Job, Step, call
+from wsikit.pipeline.execution.tasks import BlockOutputs, EngineFacts
+from wsikit.pipeline.scores import TileScores
+from wsikit.pipeline.settings import RunSettings
+from wsikit.planning.plan import TilePlan
+from wsikit.results.header import Provenance
+
+# A task is enough to fill the engine's streams and to spare the driver, yet shows progress often.
+_TASK_BATCHES = 4
+_MIN_TASK_WINDOWS = 64
+_GPU_TASK_WINDOWS = 2560
+_MAX_BLOCK_WINDOWS = 256
+
+Sink = Callable[[np.ndarray, np.ndarray], None]
+"""Takes some tiles' indices and their values."""
+
+
+class PlanTiles(NamedTuple):
+    """The tiles of one block, and which of a job's plans they belong to."""
+
+    plan_index: int
+    tiles: np.ndarray
+
+
+class _Gathered:
+    """The outputs of one plan's tiles, as its tasks come back. With a sink, none are held."""
+
+    def __init__(self, plan: TilePlan, sink: Sink | None) -> None:
+        self.plan = plan
+        self.outputs: Outputs = {}
+        self.readable = np.ones(len(plan), bool)
+        self.facts: list[EngineFacts] = []
+        """Each different way in which its tasks were computed."""
+        self._sink = sink
+
+    def add(self, tiles: np.ndarray, block: BlockOutputs, facts: EngineFacts) -> None:
+        self.readable[tiles] = block.readable
+        if facts not in self.facts:
+            self.facts.append(facts)
+        if self._sink is not None:
+            self._sink(tiles, block.outputs[ANSWER])
+            return
+        for name, rows in block.outputs.items():
+            if name not in self.outputs:
+                self.outputs[name] = np.full((len(self.plan), *rows.shape[1:]), np.nan, rows.dtype)
+            self.outputs[name][tiles] = rows
+
+
+class ScoringJobs:
+    """Makes the jobs that run a model over plans, and counts their tiles."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self._settings = settings
+        self.done = 0
+        """The tiles that have been scored."""
+        self._task_windows = 0
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether some process has loaded the model."""
+        return self._task_windows > 0
+
+    def score(
+        self, plans: Sequence[TilePlan], *, explains: bool = True, sinks: Sequence[Sink] = ()
+    ) -> Job[list[TileScores]]:
+        """Return each plan's scores. With `sinks`, its answers go to its own as they come.
+
+        With `explains`, a whole-image model also shows where it looked, since it has no heatmap.
+        """
+        gathered = [_Gathered(plan, sink) for plan, sink in zip_longest(plans, sinks)]
+        scored_tiles = 0
+
+        def take(
+            batch: Sequence[PlanTiles], answer: tuple[list[BlockOutputs], EngineFacts]
+        ) -> None:
+            nonlocal scored_tiles
+            blocks, facts = answer
+            for (index, tiles), block in zip(batch, blocks, strict=True):
+                gathered[index].add(tiles, block, facts)
+                scored_tiles += len(tiles)
+                self.done += len(tiles)
+
+        def step(batch: Sequence[PlanTiles]) -> Step:
+            blocks = []
+            for member in range(len(self._settings.model.members)):
+                blocks.append([plans[index].block(tiles, member) for index, tiles in batch])
+            files = list(dict.fromkeys(block.path for block in blocks[0]))
+            return Step(Task(tasks.predict, (blocks,), files, infers=True), partial(take, batch))
+
+        scored = []
+        try:
+            if any(len(plan) for plan in plans):
+                task_windows = yield from self.load_model()
+                yield map(step, batches(plans, task_windows))
+            for slide in gathered:
+                scored.append((yield from self._finish(slide, explains)))
+        except WsikitError:
+            self.done -= scored_tiles
+            raise
+        return scored
+
+    def load_model(self) -> Job[int]:
+        """Return how many windows a task takes, which the model's device decides.
+
+        A model that loads nowhere ends the run here.
+        """
+        if not self.is_loaded:
+            try:
+                batch_size = yield from call(Task(tasks.batch_size, infers=True))
+            except WsikitError as error:
+                raise FatalError(error) from error
+            is_gpu_sized = batch_size >= _MAX_BLOCK_WINDOWS
+            wanted = _GPU_TASK_WINDOWS if is_gpu_sized else _TASK_BATCHES * batch_size
+            self._task_windows = max(wanted, batch_size, _MIN_TASK_WINDOWS)
+        return self._task_windows
+
+    def _finish(self, gathered: _Gathered, explains: bool) -> Job[TileScores]:
+        """Return the scores of a plan whose tiles have all come back."""
+        settings = self._settings
+        model = settings.model
+        plan = gathered.plan
+        recorded = {"model_folder": model.folder and str(model.folder), **_joined(gathered.facts)}
+        if plan.focal_plane is not None:
+            recorded["focal_plane"] = plan.focal_plane
+        provenance = Provenance(model=model.name, settings=settings.shared, recorded=recorded)
+        scores = TileScores.from_outputs(
+            plan, gathered.outputs, gathered.readable, model.card, settings.rule, provenance
+        )
+        is_whole_image = not (model.voters or model.preprocessing.window_px)
+        if explains and is_whole_image and settings.kind.is_explained and scores.readable.any():
+            block = plan.block(np.arange(1))
+            task = Task(tasks.explain, (block,), [plan.sample.path], infers=True)
+            scores.explanation = yield from call(task)
+        return scores
+
+
+def batches(plans: Sequence[TilePlan], max_windows: int) -> Iterator[list[PlanTiles]]:
+    """Yield a task's worth of tiles at a time. Small images fill a task together.
+
+    A task has one block of a slide. Only a GPU's has several, which are read in turn.
+    """
+    block_windows = max_windows
+    if max_windows % _MAX_BLOCK_WINDOWS == 0:
+        block_windows = _MAX_BLOCK_WINDOWS
+    takes_one_block = block_windows == max_windows
+
+    batch: list[PlanTiles] = []
+    batch_windows = 0
+    for index, plan in enumerate(plans):
+        per_tile = plan.windows_per_tile
+        for tiles in plan.block_indices(block_windows):
+            windows = len(tiles) * per_tile
+            is_full = batch_windows + windows > max_windows
+            if batch and (is_full or (takes_one_block and batch[-1].plan_index == index)):
+                yield batch
+                batch = []
+                batch_windows = 0
+            batch.append(PlanTiles(index, tiles))
+            batch_windows += windows
+    if batch:
+        yield batch
+
+
+def _joined(facts: Sequence[EngineFacts]) -> EngineFacts:
+    """Return what all of a slide's workers had in common, and elsewhere each value: `cpu+cuda`."""
+    if not facts:
+        return {}
+    joined: EngineFacts = {}
+    for key, first in facts[0].items():
+        values = [worker[key] for worker in facts]
+        if isinstance(first, dict):
+            joined[key] = _joined(values)
+        elif len(set(values)) > 1:
+            words = {word for value in values for word in str(value).split("+")}
+            joined[key] = "+".join(sorted(words))
+        else:
+            joined[key] = first
+    return joined
