@@ -12,6 +12,6 @@ class Box(NamedTuple):
     height: float
 
     def fitted(self, max_px: float) -> tuple[int, int]:
-        """The size of a picture of this box that is at most `max_px` a side, and never enlarged."""
+        """Return the size of a picture of this box: at most `max_px` a side, and not enlarged."""
         scale = min(max_px / max(self.width, self.height), 1)
         return max(round(self.width * scale), 1), max(round(self.height * scale), 1)

@@ -1,5 +1,6 @@
 """Refuse, from the header alone, what no scanner writes or no memory holds."""
 
+import math
 from pathlib import Path
 
 from wsikit.errors import WsikitError
@@ -16,6 +17,7 @@ _SAMPLES_A_PIXEL = 4
 
 
 def check_size(path: Path, size: tuple[int, int]) -> None:
+    """Refuse a picture that is empty, or larger than any scan."""
     width, height = size
     if min(size) < 1 or max(size) > MAX_SIDE_PX or width * height > MAX_PIXELS:
         raise WsikitError(
@@ -27,15 +29,16 @@ def check_size(path: Path, size: tuple[int, int]) -> None:
 def check_level(
     path: Path, size: tuple[int, int], chunk: tuple[int, int], samples: int = 3
 ) -> None:
-    """For a level of `size`, stored in pieces of `chunk` pixels with `samples` values in each."""
+    """Refuse a level whose chunks, of `samples` values a pixel, are too large or too many."""
     check_size(path, size)
-    pixels = chunk[0] * chunk[1] * -(-samples // _SAMPLES_A_PIXEL)
+    pixels = chunk[0] * chunk[1] * math.ceil(samples / _SAMPLES_A_PIXEL)
     if pixels > MAX_CHUNK_PIXELS:
         raise WsikitError(
             f"{path} keeps {pixels:,} pixels in one piece, and the limit is {MAX_CHUNK_PIXELS:,}. "
             "Save it as a tiled TIFF."
         )
-    if (count := count_chunks(size, chunk)) > MAX_CHUNKS:
+    count = count_chunks(size, chunk)
+    if count > MAX_CHUNKS:
         raise WsikitError(
             f"{path} is stored in {count:,} pieces, and the limit is {MAX_CHUNKS:,}. "
             "Save it with larger tiles."
@@ -53,6 +56,7 @@ def check_decoding(path: Path, sample_bytes: int) -> None:
 
 
 def check_pages(path: Path, count: float) -> None:
+    """Refuse a file that claims more pages, planes or levels than a slide has."""
     if count > MAX_PAGES:
         raise WsikitError(
             f"{path} claims more pages or levels than the limit of {MAX_PAGES:,}. If it is a "
@@ -60,5 +64,11 @@ def check_pages(path: Path, count: float) -> None:
         )
 
 
+def chunk_grid(size: tuple[int, int], chunk: tuple[int, int]) -> tuple[int, int]:
+    """Return how many chunks cover a picture, across and down."""
+    return math.ceil(size[0] / chunk[0]), math.ceil(size[1] / chunk[1])
+
+
 def count_chunks(size: tuple[int, int], chunk: tuple[int, int]) -> int:
-    return -(-size[0] // chunk[0]) * -(-size[1] // chunk[1])
+    """Return how many chunks cover a picture."""
+    return math.prod(chunk_grid(size, chunk))

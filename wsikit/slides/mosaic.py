@@ -25,12 +25,14 @@ class ChunkCache:
         self.get = self._chunks.get
 
     def keep(self, key: Hashable, chunk: np.ndarray) -> None:
+        """Add a chunk, and drop the oldest ones until the rest fit."""
         with self._lock:
             if key not in self._chunks:
                 self._chunks[key] = chunk
                 self._room -= _held_bytes(chunk)
             while self._room < 0:
-                self._room += _held_bytes(self._chunks.popitem(last=False)[1])
+                _, oldest = self._chunks.popitem(last=False)
+                self._room += _held_bytes(oldest)
 
 
 def assemble(
@@ -54,9 +56,11 @@ def assemble(
         for row in rows:
             wanted_in_row[row].append((index, cols))
 
+    cache = cache or ChunkCache(0)
     # A weak reference, so that the cache keeps no file open.
-    owner, cache = (weakref.ref(reader), level.index, level.shrink), cache or ChunkCache(0)
-    reader.expect(level, (at for at in _in_order(wanted_in_row) if cache.get((owner, *at)) is None))
+    owner = weakref.ref(reader), level.index, level.shrink
+    uncached = (cell for cell in _in_order(wanted_in_row) if cache.get((owner, *cell)) is None)
+    reader.expect(level, uncached)
     unfinished: dict[int, tuple[np.ndarray, list[Rect]]] = {}
     for row in sorted(wanted_in_row):
         wanted_in_col = defaultdict(list)
@@ -68,7 +72,8 @@ def assemble(
         for col in sorted(wanted_in_col):
             x = col * chunk_width
             x_end = min(x + chunk_width, width)
-            chunk, readable = cache.get((owner, col, row)), True
+            chunk = cache.get((owner, col, row))
+            readable = True
             if chunk is None:
                 chunk, readable = _decode(reader, level, col, row, (y_end - y, x_end - x))
                 if chunk is not None:
@@ -78,7 +83,11 @@ def assemble(
                     unfinished[index] = _blank(rects[index]), []
                 pixels, damage = unfinished[index]
                 left, top, right, bottom = rects[index]
-                x0, y0, x1, y1 = max(left, x), max(top, y), min(right, x_end), min(bottom, y_end)
+                # The part of the level that both the chunk and the rectangle cover.
+                x0 = max(left, x)
+                y0 = max(top, y)
+                x1 = min(right, x_end)
+                y1 = min(bottom, y_end)
                 if chunk is not None:
                     part = chunk[y0 - y : y1 - y, x0 - x : x1 - x]
                     pixels[y0 - top : y1 - top, x0 - left : x1 - left] = part
@@ -90,6 +99,7 @@ def assemble(
 
 
 def _in_order(wanted_in_row: dict[int, list[tuple[int, range]]]) -> Iterator[tuple[int, int]]:
+    """Yield the (col, row) of each wanted chunk, in the order in which they are read."""
     for row, wanted in sorted(wanted_in_row.items()):
         for col in sorted({col for _, cols in wanted for col in cols}):
             yield col, row
@@ -98,6 +108,7 @@ def _in_order(wanted_in_row: dict[int, list[tuple[int, range]]]) -> Iterator[tup
 def _decode(
     reader: Reader, level: Level, col: int, row: int, shape: tuple[int, int]
 ) -> tuple[np.ndarray | None, bool]:
+    """Return a chunk of at least `shape`, or None, and whether it was free of damage."""
     try:
         chunk = reader.read_chunk(level, col, row)
     except (MemoryError, StorageError):
@@ -110,12 +121,14 @@ def _decode(
 
 
 def _held_bytes(chunk: np.ndarray) -> int:
-    """A view keeps the whole of its image alive."""
+    """Return the memory that a chunk holds. A view keeps the whole of its image alive."""
     return max(chunk.nbytes, getattr(chunk.base, "nbytes", 0))
 
 
 def _chunks_over(start: int, stop: int, size: int, chunk: int) -> range:
-    start, stop = max(start, 0), min(stop, size)
+    """Return the chunks along one axis that the pixels from `start` up to `stop` lie in."""
+    start = max(start, 0)
+    stop = min(stop, size)
     return range(start // chunk, (stop - 1) // chunk + 1) if start < stop else range(0)
 
 

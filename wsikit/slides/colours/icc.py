@@ -11,7 +11,10 @@ Transform = ImageCms.ImageCmsTransform
 
 
 def transform_of(profile: bytes) -> Transform | None:
-    """`None` for a profile of grey or of inks. A damaged one raises `ValueError`."""
+    """Return the transform from a profile to sRGB, or None for a profile of grey or of inks.
+
+    A damaged profile raises `ValueError`.
+    """
     try:
         scanner = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if scanner.profile.xcolor_space != "RGB ":
@@ -22,10 +25,11 @@ def transform_of(profile: bytes) -> Transform | None:
 
 
 def in_srgb(pixels: np.ndarray, transform: Transform) -> np.ndarray:
-    """uint8 (..., W, 3). Pure white stays, since it marks what was never scanned."""
+    """Return uint8 (..., W, 3) in sRGB. Pure white stays, since it marks what was never scanned."""
     if not pixels.size:
         return pixels
     rows = Image.fromarray(pixels.reshape(-1, *pixels.shape[-2:]))
     shown = np.array(transform.apply(rows)).reshape(pixels.shape)
-    shown[pixels[..., 0] & pixels[..., 1] & pixels[..., 2] == WHITE] = WHITE
+    is_white = (pixels[..., 0] & pixels[..., 1] & pixels[..., 2]) == WHITE
+    shown[is_white] = WHITE
     return shown

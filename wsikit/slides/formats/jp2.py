@@ -1,5 +1,6 @@
 """JPEG 2000 slides, through TIAToolbox."""
 
+import math
 import threading
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ _CHUNK_PX = 1024
 
 
 class Jp2Reader(Reader):
+    """Reads a `.jp2` file through the decoder that TIAToolbox opens for it."""
+
     format = "jp2"
 
     def __init__(self, path: Path) -> None:
@@ -23,23 +26,27 @@ class Jp2Reader(Reader):
             raise damage.ends_in_zeros(path)
         self._file = _open(path)
         self._lock = threading.Lock()
-        info, image = self._file.info, self._file.glymur_jp2
-        size, chunk = tuple(info.slide_dimensions), (_CHUNK_PX, _CHUNK_PX)
-        limits.check_size(path, size)
-        check_samples(path, dtype := np.dtype(image.dtype))
+        info = self._file.info
+        image = self._file.glymur_jp2
+        width, height = info.slide_dimensions
+        limits.check_size(path, (width, height))
+        dtype = np.dtype(image.dtype)
+        check_samples(path, dtype)
         self.colour, order = contents.arrange_channels(image.shape[2] if image.ndim == 3 else 1)
         if info.mpp is not None:
             self.mpp = resolution.from_length(*info.mpp)
         self.from_scanner = info.vendor is not None
         # Every JP2 has wavelet levels, so they are smaller decodes and not a stored pyramid.
-        self.levels = [
-            Level(0, (-(-size[0] // by), -(-size[1] // by)), chunk, (by, by), by)
-            for by in map(int, info.level_downsamples)
-        ]
-        self.measure_depth(dtype, alpha=len(order) == 4 and contents.fourth_is_opacity(self, dtype))
+        self.levels = []
+        for shrink in map(int, info.level_downsamples):
+            size = math.ceil(width / shrink), math.ceil(height / shrink)
+            self.levels.append(Level(0, size, (_CHUNK_PX, _CHUNK_PX), (shrink, shrink), shrink))
+        has_alpha = len(order) == 4 and contents.fourth_is_opacity(self, dtype)
+        self.measure_depth(dtype, alpha=has_alpha)
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
-        span, (width, height) = _CHUNK_PX * level.shrink, self.levels[0].size
+        span = _CHUNK_PX * level.shrink
+        width, height = self.levels[0].size
         rows = slice(row * span, min((row + 1) * span, height), level.shrink)
         cols = slice(col * span, min((col + 1) * span, width), level.shrink)
         with self._lock:
@@ -59,7 +66,7 @@ def _open(path: Path) -> Any:
     class Unguessing(JP2WSIReader):
         @staticmethod
         def _estimate_mpp_objective_power(objective_power: Any, mpp: Any) -> tuple[Any, Any]:
-            """TIAToolbox would guess µm/px from the objective, which may be wrong twofold."""
+            """Guess nothing. The µm/px that an objective suggests may be wrong twofold."""
             return objective_power, mpp
 
     return Unguessing(path)

@@ -17,13 +17,16 @@ _LEAST_LIKENESS = 0.7
 _SKETCH_UM = 8.0
 _LARGEST_SKETCH_PX = 1024
 _DETAIL_SIGMA_PX = 3
-_TISSUE_GREY, _GLASS_GREY = 205, 225
+_TISSUE_GREY = 205
+_GLASS_GREY = 225
 _PROOFS = 16
 _PROOF_PX = 48
 # Neighbouring sections look alike from afar, but their nuclei do not line up at this scale.
 _PROOF_UM = 1.0
 _LEAST_PROVEN_SHARE = 0.8
 _MOST_UNMATCHED_SHARE = 0.005
+_STRONGEST_DETAIL = 30
+_SHORE_PX = 3
 
 
 def is_copy(full: Reader, copy: Reader, factor: float, places: np.ndarray) -> bool | None:
@@ -38,14 +41,14 @@ def is_copy(full: Reader, copy: Reader, factor: float, places: np.ndarray) -> bo
     patch_px = int(patch[0]), int(patch[1])
     # The copy may itself have been taken for one of the levels, and must not be its own proof.
     finer = [level for level in full.levels if level.downsample[0] / level.shrink < 0.9 * factor]
-    ours = _grey_patches(full, boxes * factor, patch_px, finer)
-    theirs = _grey_patches(copy, boxes, patch_px)
+    full_patches = _grey_patches(full, boxes * factor, patch_px, finer)
+    copy_patches = _grey_patches(copy, boxes, patch_px)
     likenesses = []
-    for our, their in zip(ours, theirs, strict=True):
-        low, high = sorted((our.std(), their.std()))
-        if low > _LEAST_CONTRAST:
-            likenesses.append(np.corrcoef(our.ravel(), their.ravel())[0, 1])
-        elif high > 4 * _LEAST_CONTRAST:
+    for full_patch, copy_patch in zip(full_patches, copy_patches, strict=True):
+        low_contrast, high_contrast = sorted((full_patch.std(), copy_patch.std()))
+        if low_contrast > _LEAST_CONTRAST:
+            likenesses.append(np.corrcoef(full_patch.ravel(), copy_patch.ravel())[0, 1])
+        elif high_contrast > 4 * _LEAST_CONTRAST:  # One is blank, and the other plainly is not.
             likenesses.append(0)
     if not likenesses:
         return None
@@ -105,7 +108,7 @@ def repeated_part(scan: Sketch, other: Sketch) -> Box | None:
     bare = crop(ndimage.minimum_filter(other.grey, 5), under) > _GLASS_GREY
     if not tissue.any() or (tissue & bare).sum() > _MOST_UNMATCHED_SHARE * tissue.sum():
         return None
-    inland = ndimage.binary_erosion(tissue, iterations=3)
+    inland = ndimage.binary_erosion(tissue, iterations=_SHORE_PX)
     points = np.argwhere(inland)[:, ::-1] + start + 0.5
     if not len(points):
         return None
@@ -122,8 +125,10 @@ def crop(picture: np.ndarray, box: Box) -> np.ndarray:
 def _detail(grey: np.ndarray) -> np.ndarray:
     """Return the pattern within the tissue. Strong edges are capped, or outlines would decide."""
     detail = grey - ndimage.gaussian_filter(grey, _DETAIL_SIGMA_PX)
-    inland = ndimage.binary_erosion(ndimage.uniform_filter(grey, 3) < _GLASS_GREY, iterations=3)
-    return detail.clip(-30, 30) * inland
+    inland = ndimage.binary_erosion(
+        ndimage.uniform_filter(grey, 3) < _GLASS_GREY, iterations=_SHORE_PX
+    )
+    return detail.clip(-_STRONGEST_DETAIL, _STRONGEST_DETAIL) * inland
 
 
 def _is_same_place(scan: Sketch, point: np.ndarray, other: Sketch, there: np.ndarray) -> bool:
@@ -136,15 +141,18 @@ def _is_same_place(scan: Sketch, point: np.ndarray, other: Sketch, there: np.nda
     surround = _patch_around(other, there, _PROOF_PX + 2 * slack_px, um)
     if patch.std() <= _LEAST_CONTRAST:
         return False
-    return bool(match_template(_fine(surround), _fine(patch)).max() > _LEAST_LIKENESS)
+    return bool(
+        match_template(_nuclear_detail(surround), _nuclear_detail(patch)).max() > _LEAST_LIKENESS
+    )
 
 
-def _fine(grey: np.ndarray) -> np.ndarray:
+def _nuclear_detail(grey: np.ndarray) -> np.ndarray:
     """Keep what is of the size of a nucleus: neither noise, nor the shape of a gland."""
     return ndimage.gaussian_filter(grey, 1) - ndimage.gaussian_filter(grey, 4)
 
 
 def _patch_around(sketch: Sketch, point: np.ndarray, side_px: int, um: float) -> np.ndarray:
+    """Return a grey patch of `um` µm a pixel from the scan itself, round a point of its sketch."""
     size = side_px * um / sketch.mpp
     corner = point * sketch.um / sketch.mpp - size / 2
     return _grey_patches(sketch.reader, np.hstack([corner, size])[None], (side_px, side_px))[0]

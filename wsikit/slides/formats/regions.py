@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,11 @@ _CHUNK_PX = 512
 # Regions start on multiples of this, and lie at least half as far apart.
 _STEP_PX = 2048
 SAME_OBJECTIVE = 1.5
-"""Scans whose resolutions differ by less than this factor."""
+"""Scans whose resolutions differ by less than this factor came from one objective."""
 
 
 class RegionsReader(Reader):
-    """Many files give no places, so they lie in rows.
+    """Reads several regions as one slide. They lie in rows, since many files give no places.
 
     Their common resolution is that of the coarsest objective, so that a model which needs a finer
     one refuses the slide. `hidden` has, for a region, the boxes of it that another region repeats.
@@ -35,52 +36,52 @@ class RegionsReader(Reader):
         mpps = [region.mpp for region in regions if region.mpp]
         if len({region.colour for region in regions}) > 1 or len(mpps) < len(regions):
             check_one_picture(path, len(regions), "images that are not scanned alike")
-        self.mpp = min(mpp for mpp in mpps if mpp[0] * SAME_OBJECTIVE > max(mpps)[0])
+        coarsest_mpp = max(mpps)[0]
+        self.mpp = min(mpp for mpp in mpps if mpp[0] * SAME_OBJECTIVE > coarsest_mpp)
         coarse = [region for region in regions if region.mpp and region.mpp >= self.mpp]
-        largest = max(coarse, key=lambda region: math.prod(region.levels[0].size))
-        self._readers, self.format, self.colour = regions, largest.format, largest.colour
-        self._largest, self._hidden = largest, hidden
+        self._largest = max(coarse, key=lambda region: math.prod(region.levels[0].size))
+        self._readers = regions
+        self._hidden = hidden
+        self.format = self._largest.format
+        self.colour = self._largest.colour
         self.notes = tuple(note for region in regions for note in region.notes)
         if len(coarse) < len(regions):
             self.notes += (
                 f"Of the file's {len(regions):,} scans, {len(regions) - len(coarse):,} came from a "
                 f"stronger objective. All are read at {resolution.describe(self.mpp)}.",
             )
-        self._scales = [np.divide(it.mpp or 1, self.mpp) for it in regions]
-        sizes = [it * each.levels[0].size for it, each in zip(self._scales, regions, strict=True)]
+
         self.region_sizes = tuple(region.levels[0].size for region in regions)
-        self.regions = _laid_out(np.round(sizes).astype(int))
-        width, height = np.max([np.add(it[:2], it[2:]) for it in self.regions], axis=0).tolist()
+        self._scales = np.divide(mpps, self.mpp)
+        self.regions = _laid_out(np.round(self._scales * self.region_sizes).astype(int))
+        width = int(max(box.x + box.width for box in self.regions))
+        height = int(max(box.y + box.height for box in self.regions))
         limits.check_size(path, (width, height))
-        self.levels = [
-            Level(it.index, size, (_CHUNK_PX, _CHUNK_PX), it.downsample, it.shrink)
-            for it in largest.levels
-            for size in [
-                (math.ceil(width / it.downsample[0]), math.ceil(height / it.downsample[1]))
-            ]
-        ]
+        self.levels = []
+        for level in self._largest.levels:
+            size = math.ceil(width / level.downsample[0]), math.ceil(height / level.downsample[1])
+            self.levels.append(replace(level, size=size, chunk=(_CHUNK_PX, _CHUNK_PX)))
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray | None:
-        corner, chunk = np.multiply((col, row), _CHUNK_PX), None
+        corner = np.multiply((col, row), _CHUNK_PX)
+        chunk = None
         for reader, place, scale in zip(self._readers, self.regions, self._scales, strict=True):
-            origin = np.divide(place[:2], level.downsample).round()
-            end = origin + np.divide(place[2:], level.downsample).round()
-            start, stop = np.maximum(origin, corner), np.minimum(end, corner + _CHUNK_PX)
-            if (start < stop).all():
-                step, (width, height) = (
-                    level.downsample / scale,
-                    (stop - start).astype(int).tolist(),
-                )
-                box = Box(*((start - origin) * step).tolist(), *((stop - start) * step).tolist())
-                [pixels], [is_readable] = read_boxes(reader, [box], (width, height))
-                if not is_readable:
-                    raise ValueError("a region is damaged")
-                for repeated in self._hidden.get(reader, ()):
-                    _whiten(pixels, box, repeated)
-                if chunk is None:
-                    chunk = np.full((_CHUNK_PX, _CHUNK_PX, 3), WHITE, np.uint8)
-                x, y = (start - corner).astype(int)
-                chunk[y : y + height, x : x + width] = pixels
+            region_start = np.divide(place[:2], level.downsample).round()
+            region_stop = region_start + np.divide(place[2:], level.downsample).round()
+            start = np.maximum(region_start, corner)
+            stop = np.minimum(region_stop, corner + _CHUNK_PX)
+            if (start >= stop).any():
+                continue
+            to_region_px = level.downsample / scale
+            box_corner = (start - region_start) * to_region_px
+            box_size = (stop - start) * to_region_px
+            box = Box(*box_corner.tolist(), *box_size.tolist())
+            width, height = (stop - start).astype(int).tolist()
+            pixels = self._read_from(reader, box, (width, height))
+            if chunk is None:
+                chunk = np.full((_CHUNK_PX, _CHUNK_PX, 3), WHITE, np.uint8)
+            x, y = (start - corner).astype(int)
+            chunk[y : y + height, x : x + width] = pixels
         return chunk
 
     def icc_profile(self) -> bytes | None:
@@ -89,6 +90,15 @@ class RegionsReader(Reader):
     def close(self) -> None:
         for reader in self._readers:
             reader.close()
+
+    def _read_from(self, reader: Reader, box: Box, size_px: tuple[int, int]) -> np.ndarray:
+        """Return a box of one region, with white in place of what another region repeats."""
+        [pixels], [is_readable] = read_boxes(reader, [box], size_px)
+        if not is_readable:
+            raise ValueError("a region is damaged")
+        for repeated in self._hidden.get(reader, ()):
+            _whiten(pixels, box, repeated)
+        return pixels
 
 
 def _whiten(pixels: np.ndarray, shown: Box, hidden: Box) -> None:
@@ -102,12 +112,16 @@ def _whiten(pixels: np.ndarray, shown: Box, hidden: Box) -> None:
 
 
 def _laid_out(sizes: np.ndarray) -> tuple[Box, ...]:
-    spaces = -(-(sizes + _STEP_PX // 2) // _STEP_PX) * _STEP_PX
-    widest, boxes = 2 * math.sqrt(spaces.prod(1).sum()), []
+    """Return a place for each of (N, 2) sizes, in rows that make a landscape picture."""
+    spaces = np.ceil((sizes + _STEP_PX // 2) / _STEP_PX).astype(int) * _STEP_PX
+    widest_row = 2 * math.sqrt(spaces.prod(axis=1).sum())
+    boxes = []
     x = y = bottom = 0
-    for size, (across, down) in zip(sizes.tolist(), spaces.tolist(), strict=True):
-        if x and x + across > widest:
-            x, y = 0, bottom
+    for size, (space_width, space_height) in zip(sizes.tolist(), spaces.tolist(), strict=True):
+        if x and x + space_width > widest_row:
+            x = 0
+            y = bottom
         boxes.append(Box(x, y, *size))
-        x, bottom = x + across, max(bottom, y + down)
+        x += space_width
+        bottom = max(bottom, y + space_height)
     return tuple(boxes)

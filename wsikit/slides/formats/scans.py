@@ -29,7 +29,8 @@ FINEST_MACRO_MPP = 4.0
 _LARGEST_MACRO_PX = 4096
 _GLASS_SLIDE_ASPECT = 2.2
 _PHOTOGRAPH_SKETCH_PX = 256
-_LEAST_STAIN_CHROMA, _LEAST_STAIN_GRAIN = 12, 3
+_LEAST_STAIN_CHROMA = 12
+_LEAST_STAIN_GRAIN = 3
 _LEAST_STAINED_SHARE = 0.002
 # Every pair is compared, and more images than this are the cores of a microarray.
 _MOST_COMPARED = 16
@@ -182,12 +183,14 @@ def _joined_into_pyramids(images: list[Reader]) -> list[Reader]:
             other
             for other in by_size[position + 1 :]
             if levels.has_shape_of(other.levels[0].size, size)
-            and (len(images) <= _MOST_COMPARED or other.levels[0].size != size)
         ]
+        if len(images) > _MOST_COMPARED:
+            larger = [other for other in larger if other.levels[0].size != size]
         if not larger:
             continue
         # The smallest copy is the quickest in which to find the tissue.
-        places = tissue_places([image, *copies[image]][-1])
+        smallest = copies[image][-1] if copies[image] else image
+        places = tissue_places(smallest)
         for other in larger[:_MOST_COMPARED]:
             if overlaps.is_copy(other, image, other.levels[0].size[0] / size[0], places):
                 copies[other] += [image, *copies.pop(image)]
@@ -206,8 +209,9 @@ def _split_off_pictures(path: Path, images: list[Reader]) -> tuple[list[Reader],
     trusted = {image: mpp for image, mpp in stated.items() if not resolution.is_default(image.mpp)}
     if not trusted or min(trusted.values()) > resolution.DEFAULT_MPP:
         trusted = stated
-    coarsest = max(_COARSEST_SCAN_MPP, SAME_OBJECTIVE * min(trusted.values(), default=0))
-    scans = [image for image, mpp in trusted.items() if mpp <= coarsest]
+    finest_mpp = min(trusted.values(), default=0)
+    coarsest_mpp = max(_COARSEST_SCAN_MPP, SAME_OBJECTIVE * finest_mpp)
+    scans = [image for image, mpp in trusted.items() if mpp <= coarsest_mpp]
     unscaled = [image for image in images if image not in trusted]
     if unscaled and all(trusted[scan] > FINEST_MACRO_MPP for scan in scans):
         # With nothing finer than a photograph of the glass, the scan is one that states nothing.
@@ -238,7 +242,9 @@ def _repeated_tissue(scans: list[Reader]) -> tuple[dict[Reader, list[Box]], list
         if repeated:
             shared[pair] = repeated
     kept = sorted(sketches, key=lambda sketch: sketch.grey.size, reverse=True)
-    for sketch in sorted(kept, key=lambda sketch: (-sketch.mpp.max(), -kept.index(sketch))):
+    smallest_first = kept[::-1]
+    coarsest_first = sorted(smallest_first, key=lambda sketch: -sketch.mpp.max())
+    for sketch in coarsest_first:
         left_over = sketch.tissue
         boxes = [shared[sketch, other] for other in kept if (sketch, other) in shared]
         for box in boxes:

@@ -1,5 +1,6 @@
 """Decode one chunk of one TIFF page."""
 
+import math
 import os
 import threading
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from typing import cast
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFrame, TiffPage
 
+from wsikit.slides import limits
 from wsikit.slides.formats import damage
 from wsikit.slides.formats.jpeg import Jpeg, looks_like_ycbcr, parse_jpeg
 from wsikit.slides.remote.paths import RemotePath
@@ -19,10 +21,18 @@ from wsikit.slides.remote.ranges import RemoteFile
 JPEG_COMPRESSIONS = COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG
 _RAW_CHUNK_PX = 4096, 128
 _TILES_FOR_COLOUR = 4
+_JPEG_BLOCK_PX = 8
+_JPEG_SHRINKS = 1, 2, 4, 8
+# Some writers round a strip up to whole blocks.
+_MOST_JPEG_EXCESS_PX = 16
+_JPEG_END = b"\xff\xd9"
+_JPEG_END_WITHIN_BYTES = 16
+# A file that goes on for more than this after its pixels held something else there.
+_MOST_PADDING_BYTES = 2**12
 
 
 class SharedFile:
-    """A file that many threads read at once."""
+    """A file that many threads read at once. `filled` is its size less any closing zeros."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,7 +49,7 @@ class SharedFile:
             return self._file.read(length)
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """A hint that these (offset, length) are read next. A local file needs none."""
+        """Take a hint that these (offset, length) are read next. A local file needs none."""
 
     def close(self) -> None:
         self._file.close()
@@ -48,10 +58,12 @@ class SharedFile:
 class _RemoteSharedFile(RemoteFile, SharedFile):
     def __init__(self, path: RemotePath) -> None:
         RemoteFile.__init__(self, path)
-        self.size, self.filled = self.status.st_size, damage.filled_length(path)
+        self.size = self.status.st_size
+        self.filled = damage.filled_length(path)
 
 
 def shared_file(path: Path) -> SharedFile:
+    """Open a local or a remote file for many threads to read."""
     return _RemoteSharedFile(path) if isinstance(path, RemotePath) else SharedFile(path)
 
 
@@ -61,48 +73,52 @@ class Plane:
     shrinks: tuple[int, ...] = (1,)
 
     def __init__(self, file: SharedFile, page: TiffPage | TiffFrame, sample: int) -> None:
+        keyframe = cast(TiffPage, page.keyframe)
         self._file = file
-        self._key = key = cast(TiffPage, page.keyframe)
-        self.is_raw = key.compression == COMPRESSION.NONE
-        self.samples = key.shaped[-1]
-        self._tables = page.jpegtables
-        self.size = width, height = key.imagewidth, key.imagelength
-        self.chunk = (key.tilewidth, key.tilelength) if key.is_tiled else (width, key.rowsperstrip)
+        self._keyframe = keyframe
+        self._jpeg_tables = page.jpegtables
+        self.is_raw = keyframe.compression == COMPRESSION.NONE
+        self.samples = keyframe.shaped[-1]
+        self.size = keyframe.imagewidth, keyframe.imagelength
+        if keyframe.is_tiled:
+            self.chunk = keyframe.tilewidth, keyframe.tilelength
+        else:
+            self.chunk = keyframe.imagewidth, keyframe.rowsperstrip
         self._stored_chunk = self.chunk
-        grid = -(-height // self.chunk[1]), -(-width // self.chunk[0])
-        self._first, count = sample * grid[0] * grid[1], grid[0] * grid[1]
-        offsets, lengths = (
-            np.array(table[self._first : self._first + count], np.int64)
-            for table in (page.dataoffsets, page.databytecounts)
-        )
+
+        cols, rows = limits.chunk_grid(self.size, self.chunk)
+        count = rows * cols
+        self._first_index = sample * count
+        entries = slice(self._first_index, self._first_index + count)
+        offsets = np.array(page.dataoffsets[entries], np.int64)
+        lengths = np.array(page.databytecounts[entries], np.int64)
         if min(len(offsets), len(lengths)) < count or (offsets + lengths).max() > file.size:
             raise damage.cut_short(file.path)
-        self._offsets, self.lengths = offsets.reshape(grid), lengths.reshape(grid)
+        self._offsets = offsets.reshape(rows, cols)
+        self.lengths = lengths.reshape(rows, cols)
         # A sparse file lacks a tile in both tables. One that lost its end lacks it in one of them.
-        self.lost_tables = bool(((offsets == 0) & (lengths > 0)).any()) or (
-            _table_is_in_tail(file, page) and bool(((offsets > 0) & (lengths == 0)).any())
-        )
+        lacks_offsets = bool(((offsets == 0) & (lengths > 0)).any())
+        lacks_lengths = bool(((offsets > 0) & (lengths == 0)).any())
+        self.lost_tables = lacks_offsets or (lacks_lengths and _table_is_in_tail(file, page))
 
     def read(self, col: int, row: int, shrink: int = 1) -> np.ndarray | None:
-        """(H, W, samples), or None for a chunk of no bytes, which means background."""
-        return (
-            self._decode(self._bytes(col, row), col, row, shrink)
-            if self.lengths[row, col]
-            else None
-        )
+        """Return (H, W, samples), or None for a chunk of no bytes, which means background."""
+        if not self.lengths[row, col]:
+            return None
+        return self._decode(self._bytes(col, row), col, row, shrink)
 
     def ranges(self, col: int, row: int) -> list[tuple[int, int]]:
-        """The (offset, length) of each piece of the file that `read` takes for this chunk."""
+        """Return the (offset, length) of each piece of the file that this chunk is read from."""
         return [(int(self._offsets[row, col]), int(self.lengths[row, col]))]
 
     def reaches_zeros(self, col: int, row: int) -> bool:
-        """Whether a raw chunk lies partly in the zeros at the end of the file."""
+        """Return whether a raw chunk lies partly in the zeros at the end of the file."""
         return self.is_raw and self._offsets[row, col] + self.lengths[row, col] > self._file.filled
 
     def require_whole(self, *, may_be_blank: bool = False) -> None:
-        """For full resolution, whose loss no other level makes good."""
-        file, stored = self._file, self.lengths > 0
-        if self.lost_tables or not stored.any():
+        """Refuse a plane that lost its end. At full resolution no other level makes that good."""
+        file = self._file
+        if self.lost_tables or not (self.lengths > 0).any():
             raise damage.cut_short(file.path)
         if may_be_blank and self._offsets.min() >= file.filled:
             return
@@ -111,81 +127,96 @@ class Plane:
             raise damage.ends_in_zeros(file.path)
 
     def _is_torn(self, end: int) -> bool:
-        file, (across, down), height = self._file, self._stored_chunk, self.size[1]
-        before = np.where(self._offsets < file.filled, self._offsets, 0)
-        if not before.any():
+        """Return whether the zeros that end a raw plane are lost pixels, and no black border."""
+        file = self._file
+        chunk_width, chunk_height = self._stored_chunk
+        height = self.size[1]
+        filled_offsets = np.where(self._offsets < file.filled, self._offsets, 0)
+        if not filled_offsets.any():
             return True
         if self._ends_with_a_black_tile(end):
             return False
-        row = int(before.argmax()) // before.shape[1]
-        row_bytes = -(-across * self.samples * self._key.bitspersample // 8)
-        last_row = row * down + min((file.filled - 1 - before.max()) // row_bytes, down - 1)
+        # Find the chunk, and then the row of pixels, in which the zeros start.
+        chunk_top = int(filled_offsets.argmax()) // filled_offsets.shape[1] * chunk_height
+        row_bytes = math.ceil(chunk_width * self.samples * self._keyframe.bitspersample / 8)
+        row_in_chunk = (file.filled - 1 - filled_offsets.max()) // row_bytes
+        last_row = min(chunk_top + min(row_in_chunk, chunk_height - 1), height - 1)
         # Whatever followed the pixels has gone too.
-        if file.size > end + 2**12 and last_row < height - 1:
+        if file.size > end + _MOST_PADDING_BYTES and last_row < height - 1:
             return True
-        top = row * down if self._key.is_tiled else None
-        return damage.is_torn(self.read, self.size, self.chunk, min(last_row, height - 1), top)
+        tile_top = chunk_top if self._keyframe.is_tiled else None
+        return damage.is_torn(self.read, self.size, self.chunk, last_row, tile_top)
 
     def _ends_with_a_black_tile(self, end: int) -> bool:
         """Return whether the closing zeros are exactly the last tile. No copy stops just there."""
         is_last_tile = self._file.filled == self._offsets.max() and self._file.size == end
-        return bool(self._key.is_tiled and is_last_tile)
+        return bool(self._keyframe.is_tiled and is_last_tile)
 
     def _bytes(self, col: int, row: int) -> bytes:
         return self._file.read(int(self._offsets[row, col]), int(self.lengths[row, col]))
 
     def _decode(self, data: bytes, col: int, row: int, shrink: int) -> np.ndarray:
-        key = self._key
-        if key.compression in (*TIFF.IMAGE_COMPRESSIONS, COMPRESSION.LERC):
-            shape = self.chunk[1], self.chunk[0], self.samples
-            decode, itemsize = TIFF.DECOMPRESSORS[key.compression], np.dtype(key.dtype).itemsize
-            if key.compression not in (*JPEG_COMPRESSIONS, COMPRESSION.OJPEG):
-                zeros = self._offsets[row, col] + len(data) - self._file.filled
-                if zeros > damage.most_closing_zeros(self.chunk):
-                    raise ValueError("the tile ends in zeros")
-                pixels = damage.decode_within(decode, data, shape, itemsize)
-                # WebP leaves out an alpha that is opaque.
-                spare = (0, 0), (0, 0), (0, self.samples - pixels.shape[2])
-                return np.pad(pixels, spare, constant_values=255) if spare[2][1] else pixels
-            jpeg = parse_jpeg(data, self._tables)
-            if max(np.subtract(jpeg.size, self.chunk)) > 0 or b"\xff\xd9" not in data[-16:]:
+        compression = self._keyframe.compression
+        if compression in (*JPEG_COMPRESSIONS, COMPRESSION.OJPEG):
+            jpeg = parse_jpeg(data, self._jpeg_tables)
+            has_end = _JPEG_END in data[-_JPEG_END_WITHIN_BYTES:]
+            if max(np.subtract(jpeg.size, self.chunk)) > 0 or not has_end:
                 raise ValueError("the JPEG is larger than its tile, or cut short")
-        elif key.compression in (COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ZSTD):
+        elif compression in (*TIFF.IMAGE_COMPRESSIONS, COMPRESSION.LERC):
+            return self._decode_image(data, col, row)
+        elif compression in (COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ZSTD):
             damage.require_end(data)
-        index = self._first + row * self.lengths.shape[1] + col
-        return np.asarray(key.decode(data, index, jpegtables=self._tables)[0])[0]
+        index = self._first_index + row * self.lengths.shape[1] + col
+        volume, _, _ = self._keyframe.decode(data, index, jpegtables=self._jpeg_tables)
+        return np.asarray(volume)[0]
+
+    def _decode_image(self, data: bytes, col: int, row: int) -> np.ndarray:
+        """Decode a chunk that is an image with a size of its own, such as WebP or JPEG 2000."""
+        closing_zeros = self._offsets[row, col] + len(data) - self._file.filled
+        if closing_zeros > damage.most_closing_zeros(self.chunk):
+            raise ValueError("the tile ends in zeros")
+        decode = TIFF.DECOMPRESSORS[self._keyframe.compression]
+        shape = self.chunk[1], self.chunk[0], self.samples
+        pixels = damage.decode_within(decode, data, shape, np.dtype(self._keyframe.dtype).itemsize)
+        # WebP leaves out an alpha that is opaque.
+        missing = self.samples - pixels.shape[2]
+        if missing:
+            return np.pad(pixels, ((0, 0), (0, 0), (0, missing)), constant_values=255)
+        return pixels
 
 
 class JpegPlane(Plane):
-    """JPEG, straight to libjpeg-turbo, which can skip most of the work of a small decode."""
+    """A plane of JPEG, decoded by libjpeg-turbo, which skips most of the work of a small decode."""
 
     def __init__(self, file: SharedFile, page: TiffPage | TiffFrame, sample: int) -> None:
         super().__init__(file, page, sample)
-        if self.chunk[0] % 8 == self.chunk[1] % 8 == 0 and self._key.bitspersample == 8:
-            self.shrinks = 1, 2, 4, 8
+        has_whole_blocks = all(side % _JPEG_BLOCK_PX == 0 for side in self.chunk)
+        if has_whole_blocks and self._keyframe.bitspersample == 8:
+            self.shrinks = _JPEG_SHRINKS
 
     def _decode(self, data: bytes, col: int, row: int, shrink: int) -> np.ndarray:
         jpeg = self._parse(data)
         # Aperio stores RGB with no marker to say so, and other writers set the tag wrongly.
-        signs = {self._key.photometric != PHOTOMETRIC.RGB, *jpeg.signs_of_ycbcr}
-        return jpeg.decode(signs.pop() if len(signs) == 1 else self._holds_ycbcr, shrink)
+        signs = {self._keyframe.photometric != PHOTOMETRIC.RGB, *jpeg.signs_of_ycbcr}
+        is_ycbcr = signs.pop() if len(signs) == 1 else self._holds_ycbcr
+        return jpeg.decode(is_ycbcr, shrink)
 
     def _parse(self, data: bytes) -> Jpeg:
-        jpeg = parse_jpeg(data, self._tables)
-        # Some writers round a strip up to whole blocks.
-        if max(np.subtract(jpeg.size, self.chunk)) > 16 or jpeg.components != self.samples:
+        jpeg = parse_jpeg(data, self._jpeg_tables)
+        excess_px = max(np.subtract(jpeg.size, self.chunk))
+        if excess_px > _MOST_JPEG_EXCESS_PX or jpeg.components != self.samples:
             raise ValueError("the JPEG does not fit its tile")
         return jpeg
 
     @cached_property
     def _holds_ycbcr(self) -> bool:
-        found = []
+        """Whether the pixels of the busiest tiles look like YCbCr."""
+        components = []
         for col, row in busiest_chunks(self):
             with suppress(ValueError):
-                found.append(
-                    self._parse(self._bytes(col, row)).decode(False).reshape(-1, self.samples)
-                )
-        return self.samples == 3 and looks_like_ycbcr(np.concatenate(found))
+                jpeg = self._parse(self._bytes(col, row))
+                components.append(jpeg.decode(ycbcr=False).reshape(-1, self.samples))
+        return self.samples == 3 and looks_like_ycbcr(np.concatenate(components))
 
 
 class RawStripPlane(Plane):
@@ -194,48 +225,61 @@ class RawStripPlane(Plane):
     def __init__(self, file: SharedFile, page: TiffPage | TiffFrame, sample: int) -> None:
         super().__init__(file, page, sample)
         self.chunk = min(self.size[0], _RAW_CHUNK_PX[0]), _RAW_CHUNK_PX[1]
-        self._dtype = np.dtype(self._key.dtype).newbyteorder(page.parent.byteorder)
+        self._stored_dtype = np.dtype(self._keyframe.dtype).newbyteorder(page.parent.byteorder)
 
     def read(self, col: int, row: int, shrink: int = 1) -> np.ndarray:
-        lines = [self._file.read(*each) for each in self.ranges(col, row)]
-        samples = np.frombuffer(b"".join(lines), self._dtype)
+        lines = [self._file.read(offset, length) for offset, length in self.ranges(col, row)]
         width = min(self.chunk[0], self.size[0] - col * self.chunk[0])
-        return samples.reshape(len(lines), width, self.samples).astype(self._key.dtype, copy=False)
+        samples = np.frombuffer(b"".join(lines), self._stored_dtype)
+        samples = samples.reshape(len(lines), width, self.samples)
+        return samples.astype(self._keyframe.dtype, copy=False)
 
     def ranges(self, col: int, row: int) -> list[tuple[int, int]]:
-        x, y = col * self.chunk[0], row * self.chunk[1]
-        width, height = min(self.chunk[0], self.size[0] - x), min(self.chunk[1], self.size[1] - y)
-        pixel_bytes = self.samples * self._dtype.itemsize
-        found = []
-        for line in range(y, y + height):
-            strip, within = divmod(line, self._key.rowsperstrip)
-            offset = int(self._offsets[strip, 0]) + (within * self.size[0] + x) * pixel_bytes
-            found.append((offset, width * pixel_bytes))
-        return found
+        left = col * self.chunk[0]
+        top = row * self.chunk[1]
+        width = min(self.chunk[0], self.size[0] - left)
+        bottom = min(top + self.chunk[1], self.size[1])
+        pixel_bytes = self.samples * self._stored_dtype.itemsize
+        ranges = []
+        for line in range(top, bottom):
+            strip, line_in_strip = divmod(line, self._keyframe.rowsperstrip)
+            pixels_before = line_in_strip * self.size[0] + left
+            offset = int(self._offsets[strip, 0]) + pixels_before * pixel_bytes
+            ranges.append((offset, width * pixel_bytes))
+        return ranges
 
     def reaches_zeros(self, col: int, row: int) -> bool:
         last_line = min((row + 1) * self.chunk[1], self.size[1]) - 1
-        return super().reaches_zeros(0, last_line // self._key.rowsperstrip)
+        return super().reaches_zeros(0, last_line // self._keyframe.rowsperstrip)
 
 
 def planes_of(file: SharedFile, page: TiffPage | TiffFrame) -> list[Plane]:
-    key = cast(TiffPage, page.keyframe)
-    kind = Plane
-    whole_bytes = key.bitspersample == 8 * np.dtype(key.dtype).itemsize and key.predictor == 1
-    if key.compression in JPEG_COMPRESSIONS and key.shaped[-1] in (1, 3) and key.bitspersample == 8:
-        kind = JpegPlane
-    elif key.compression == COMPRESSION.NONE and not key.is_tiled and whole_bytes:
-        kind = RawStripPlane
-    return [kind(file, page, sample) for sample in range(key.shaped[0])]
+    """Return a page's planes: one, unless it stores each sample apart."""
+    keyframe = cast(TiffPage, page.keyframe)
+    plane_class = _plane_class(keyframe)
+    return [plane_class(file, page, sample) for sample in range(keyframe.shaped[0])]
+
+
+def _plane_class(keyframe: TiffPage) -> type[Plane]:
+    """Return the fastest kind of plane that can decode a page."""
+    bits = keyframe.bitspersample
+    if keyframe.compression in JPEG_COMPRESSIONS and keyframe.shaped[-1] in (1, 3) and bits == 8:
+        return JpegPlane
+    has_plain_samples = bits == 8 * np.dtype(keyframe.dtype).itemsize and keyframe.predictor == 1
+    if keyframe.compression == COMPRESSION.NONE and not keyframe.is_tiled and has_plain_samples:
+        return RawStripPlane
+    return Plane
 
 
 def busiest_chunks(plane: Plane) -> list[tuple[int, int]]:
-    """The column and row of the few chunks that compress worst, and so hold tissue."""
-    order = np.argsort(-plane.lengths, axis=None, kind="stable")[:_TILES_FOR_COLOUR]
-    return [(col, row) for row, col in (divmod(int(it), plane.lengths.shape[1]) for it in order)]
+    """Return the column and row of the few chunks that compress worst, and so hold tissue."""
+    longest_first = np.argsort(-plane.lengths, axis=None, kind="stable")
+    rows, cols = np.unravel_index(longest_first[:_TILES_FOR_COLOUR], plane.lengths.shape)
+    return list(zip(cols.tolist(), rows.tolist(), strict=True))
 
 
 def _table_is_in_tail(file: SharedFile, page: TiffPage | TiffFrame) -> bool:
+    """Return whether the table of the chunks' lengths reaches into the file's closing zeros."""
     tags = cast(TiffPage, page.keyframe).tags
     table = tags.get("TileByteCounts") or tags.get("StripByteCounts")
     return table is not None and table.valueoffset + table.valuebytecount > file.filled

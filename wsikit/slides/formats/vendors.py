@@ -1,6 +1,5 @@
 """Zeiss CZI, Olympus VSI and Philips iSyntax, through fastslide."""
 
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +18,27 @@ _CHUNK_PX = 512
 # A CZI's tiles are several chunks wide, and would be decoded for each.
 _CACHE_BYTES = 2**27
 _CELL_PX = 32
+_LEAST_TISSUE_CHROMA = WHITE // 10
 
 
 def open_vendor(path: Path) -> Reader:
+    """Open the scans of a file through fastslide."""
     try:
         import fastslide
     except ImportError:
         raise missing_extra("formats", f"Reading {path}") from None
-    folder, is_vsi = path.with_name(f"_{path.stem}_"), path.suffix.lower() == ".vsi"
-    stacks = len(list(folder.glob("stack*/frame_*.ets"))) if is_vsi else 0
-    if is_vsi and not stacks:
-        raise WsikitError(f"{path} needs its data folder, {folder.name}, beside it. Copy both.")
+    folder = path.with_name(f"_{path.stem}_")
+    stack_count = 0
+    if path.suffix.lower() == ".vsi":
+        stack_count = len(list(folder.glob("stack*/frame_*.ets")))
+        if not stack_count:
+            raise WsikitError(f"{path} needs its data folder, {folder.name}, beside it. Copy both.")
     file = fastslide.FastSlide.from_file_path(path, cache=_CACHE_BYTES)
     images = list(file.images)
     described = [_describe(image) for image in images]
     has_scan = any(not contents.names_an_extra(image.name) for image in images)
     # fastslide leaves out a stack that it cannot read, and would answer with the others.
-    if not has_scan or len(images) < stacks:
+    if not has_scan or len(images) < stack_count:
         raise WsikitError(
             f"{path} has a scan that is missing or damaged. Copy {folder.name} again."
         )
@@ -49,32 +52,39 @@ def _describe(image: Any) -> Series:
 
 
 class VendorReader(Reader):
+    """Reads one of the images of a file that fastslide has opened."""
+
     from_scanner = True
 
     def __init__(self, path: Path, file: Any, image: Any) -> None:
-        self._file, self._image, self.format = file, image, VENDORS[path.suffix.lower()]
+        self._file = file
+        self._image = image
+        self.format = VENDORS[path.suffix.lower()]
         contents.check_one_picture(path, image.t_count, "time points")
         limits.check_pages(path, image.z_count)
-        self.planes, self.plane = image.z_count, image.z_count // 2
+        self.planes = image.z_count
+        self.plane = image.z_count // 2
         self.mpp = resolution.from_length(*image.mpp)
-        sizes, chunk = image.level_dimensions, (_CHUNK_PX, _CHUNK_PX)
+        sizes = image.level_dimensions
+        chunk = _CHUNK_PX, _CHUNK_PX
         limits.check_level(path, sizes[0], chunk)
-        spacings = [(it, it) for it in image.level_downsamples]
+        spacings = [(downsample, downsample) for downsample in image.level_downsamples]
         self.levels = levels.pyramid(sizes, [chunk] * len(sizes), spacings)
-        probe = self._stored(0, (0, 0), (1, 1))
-        check_samples(path, probe.dtype)
-        channels = [Channel(str(it.get("name", ""))) for it in image.channel_metadata]
-        self.colour, order = contents.arrange_channels(probe.shape[2], channels)
+        first_pixel = self._read_stored(0, (0, 0), (1, 1))
+        check_samples(path, first_pixel.dtype)
+        channels = [Channel(str(facts.get("name", ""))) for facts in image.channel_metadata]
+        self.colour, order = contents.arrange_channels(first_pixel.shape[2], channels)
         self._order = order[:3]
-        self.measure_depth(probe.dtype)
+        self.measure_depth(first_pixel.dtype)
 
     def read_samples(self, level: Level, col: int, row: int) -> np.ndarray:
         corner = np.multiply((col, row), _CHUNK_PX)
         size = np.minimum(level.size - corner, _CHUNK_PX)
-        samples = self._stored(level.index, corner, size)[..., self._order]
+        samples = self._read_stored(level.index, corner, size)[..., self._order]
         if self.colour == "rgb":
             self._require_no_hole(level, corner, samples)
-            if (unscanned := ~samples.any(2)).sum() >= _CELL_PX:
+            unscanned = ~samples.any(axis=2)
+            if unscanned.sum() >= _CELL_PX:
                 samples[unscanned] = np.iinfo(samples.dtype).max
         return samples
 
@@ -84,28 +94,44 @@ class VendorReader(Reader):
     def close(self) -> None:
         self._file.close()
 
-    def _stored(self, index: int, corner: Any, size: Any) -> np.ndarray:
-        place, extent = (tuple(map(int, it)) for it in (corner, size))
-        region = self._image.read_region(place, index, extent, z=self.plane)
+    def _read_stored(self, level_index: int, corner: Any, size: Any) -> np.ndarray:
+        """Return (H, W, C) samples in the file's own order of channels."""
+        x, y = map(int, corner)
+        width, height = map(int, size)
+        region = self._image.read_region((x, y), level_index, (width, height), z=self.plane)
         return np.atleast_3d(np.array(region.to_interleaved().numpy()))
 
     def _require_no_hole(self, level: Level, corner: np.ndarray, samples: np.ndarray) -> None:
-        """fastslide leaves a tile that fails to decode blank, so another level decides."""
-        rows, cols = (range(0, side - _CELL_PX + 1, _CELL_PX) for side in samples.shape[:2])
-        plain = [
-            (x, y)
-            for y, x in itertools.product(rows, cols)
-            if (cell := samples[y : y + _CELL_PX, x : x + _CELL_PX])[0, 0, 0] == cell[-1, -1, -1]
-            and (cell == cell[0, 0, 0]).all()
-        ]
-        if not plain or len(self.levels) == 1:
+        """Raise if a chunk is blank where another level shows tissue.
+
+        fastslide leaves a tile that fails to decode blank, and reports no error.
+        """
+        blank_corners = _blank_cells(samples)
+        if not blank_corners or len(self.levels) == 1:
             return
-        other = self.levels[abs(self.levels.index(level) - 1)]
+        position = self.levels.index(level)
+        other = self.levels[position - 1 if position else 1]
         scale = np.divide(level.downsample, other.downsample)
         start = (corner * scale).astype(int)
         size = np.minimum(np.ceil(samples.shape[1::-1] * scale), other.size - start)
-        shown = self.depth.to_rgb(self._stored(other.index, start, size)[..., self._order])
+        shown = self.depth.to_rgb(self._read_stored(other.index, start, size)[..., self._order])
         # The middle of each cell, since a coarse pixel at its edge is mixed with its neighbour.
-        xs, ys = ((np.add(plain, _CELL_PX / 2) * scale).clip(0, size - 1).astype(int)).T
-        if np.count_nonzero(np.ptp(shown[ys, xs], axis=1) > WHITE // 10) > 1:
+        middles = np.add(blank_corners, _CELL_PX / 2) * scale
+        cols, rows = middles.clip(0, size - 1).astype(int).T
+        chroma = np.ptp(shown[rows, cols], axis=1)
+        if np.count_nonzero(chroma > _LEAST_TISSUE_CHROMA) > 1:
             raise ValueError("a tile is blank where another level shows tissue")
+
+
+def _blank_cells(samples: np.ndarray) -> list[tuple[int, int]]:
+    """Return the (x, y) corner of each cell of (H, W, C) samples that holds only one value."""
+    height, width = samples.shape[:2]
+    corners = []
+    for y in range(0, height - _CELL_PX + 1, _CELL_PX):
+        for x in range(0, width - _CELL_PX + 1, _CELL_PX):
+            cell = samples[y : y + _CELL_PX, x : x + _CELL_PX]
+            first = cell[0, 0, 0]
+            # The last value alone rules out most cells, and costs far less than all of them.
+            if cell[-1, -1, -1] == first and (cell == first).all():
+                corners.append((x, y))
+    return corners

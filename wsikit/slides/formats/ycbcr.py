@@ -9,8 +9,9 @@ from wsikit.slides.formats.jpeg import LEAST_TEXTURE, looks_like_ycbcr
 
 _CODING_STYLE = b"\xff\x52"
 _FIRST_TILE = b"\xff\x90"
-_TRANSFORM_FLAG_AT = 8
-_COMPONENTS_AT = 40
+_TRANSFORM_FLAG_OFFSET = 8
+_COMPONENTS_OFFSET = 40
+_COMPONENT_BYTES = 3
 _JP2_IN_YCBCR = b"colr\x01\0\0\0\0\0\x12"
 _MOST_CHROMA_SPREAD = 0.6
 # No stain takes both colour differences this far from their middle, as glass in RGB does.
@@ -25,14 +26,20 @@ def jpeg_2000_decodes_to_rgb(data: bytes) -> bool:
     It does if it sets the flag of the colour transform, subsamples the colours or names sYCC.
     """
     start = data.index(JPEG_2000_START)
-    [components] = struct.unpack_from(">H", data, start + _COMPONENTS_AT)
-    across = data[start + _COMPONENTS_AT + 3 :][: 3 * components : 3]
-    if len(set(across)) > 1 or _JP2_IN_YCBCR in data[:start]:
+    [count] = struct.unpack_from(">H", data, start + _COMPONENTS_OFFSET)
+    # Each component states its depth, and then how it is subsampled across and down.
+    table_start = start + _COMPONENTS_OFFSET + 2
+    table = data[table_start : table_start + _COMPONENT_BYTES * count]
+    subsamplings = set(table[1::_COMPONENT_BYTES])
+    if len(subsamplings) > 1 or _JP2_IN_YCBCR in data[:start]:
         return True
     position = start + 2
-    while data[position : position + 2] not in (_CODING_STYLE, _FIRST_TILE):
-        position += 2 + struct.unpack_from(">H", data, position + 2)[0]
-    return data.startswith(_CODING_STYLE, position) and bool(data[position + _TRANSFORM_FLAG_AT])
+    while not data.startswith((_CODING_STYLE, _FIRST_TILE), position):
+        [segment_length] = struct.unpack_from(">H", data, position + 2)
+        position += 2 + segment_length
+    if not data.startswith(_CODING_STYLE, position):
+        return False
+    return bool(data[position + _TRANSFORM_FLAG_OFFSET])
 
 
 def holds_ycbcr(components: np.ndarray, expected: bool) -> bool:

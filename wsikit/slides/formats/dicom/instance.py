@@ -149,11 +149,13 @@ class Instance:
         return samples
 
     def _unpack(self, data: bytes) -> np.ndarray:
+        """Return the (H, W, C) samples of an uncompressed frame."""
         width, height = self.chunk
         samples = np.frombuffer(data, self.dtype)
         if len(samples) < width * height * self.samples:
             # Each two pixels are stored as Y, Y, Cb, Cr.
-            return samples.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(height, width, 3)
+            pairs = samples.reshape(-1, 4)
+            return pairs[:, [0, 2, 3, 1, 2, 3]].reshape(height, width, 3)
         if self.header.get("PlanarConfiguration"):
             return np.moveaxis(samples.reshape(-1, height, width), 0, 2)
         return samples.reshape(height, width, -1)
@@ -167,7 +169,10 @@ class Instance:
         return ()
 
     def _tag_says_ycbcr(self, signs: Signs) -> bool:
-        """A JPEG 2000 decoder undoes YBR_ICT by itself, but only if the stream has the flag."""
+        """Return whether the header says that the frames decode to YCbCr.
+
+        A JPEG 2000 decoder undoes YBR_ICT by itself, but only if the stream has the flag.
+        """
         if self._colour_tag == "YBR_ICT":
             return signs != (False,)
         return self._colour_tag in _YCBCR_TAGS
@@ -177,7 +182,7 @@ class Instance:
 
     @cached_property
     def _holds_ycbcr(self) -> dict[Signs, bool]:
-        """What the pixels show, for the frames whose markers are absent or contradict the tag.
+        """Whether the pixels are YCbCr, in frames whose markers are absent or contradict the tag.
 
         It is settled for each set of markers, since converters add blank frames of their own
         among those that they copy.
@@ -192,7 +197,8 @@ class Instance:
                 signs = self._signs(data)
                 if set(signs) != {self._tag_says_ycbcr(signs)}:
                     pixels = self._decode(data, is_ycbcr=False).reshape(-1, 3)
-                    components[signs].append(pixels[:: len(pixels) // _PIXELS_FOR_COLOUR + 1])
+                    step = len(pixels) // _PIXELS_FOR_COLOUR + 1
+                    components[signs].append(pixels[::step])
         found = {}
         for signs, parts in components.items():
             found[signs] = ycbcr.holds_ycbcr(np.concatenate(parts), self._expects_ycbcr(signs))

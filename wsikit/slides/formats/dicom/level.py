@@ -24,7 +24,7 @@ class MissingPartError(WsikitError):
 
 
 class FrameLevel:
-    """A grid of chunks of the frames' size. Frames at one position are its focal planes."""
+    """A level as a grid of chunks of the frames' size. Frames at one position are focal planes."""
 
     def __init__(self, path: Path, instances: Sequence[Instance]) -> None:
         self.instances = instances
@@ -39,6 +39,7 @@ class FrameLevel:
 
         places = np.concatenate([_places(part, number) for number, part in enumerate(instances)])
         self._places = np.sort(places, order=["y", "x", "z", "file", "frame"])
+        # Number the distinct positions, and then the frames that are stacked at each of them.
         moves = (np.diff(self._places["x"]) != 0) | (np.diff(self._places["y"]) != 0)
         self._positions = np.concatenate([[0], np.cumsum(moves)])
         self._depths = np.arange(len(places)) - np.searchsorted(self._positions, self._positions)
@@ -62,14 +63,16 @@ class FrameLevel:
         chunk = None
         for file, frame, x, y, _ in places.tolist():
             samples = self.instances[file].read(frame)
-            left, top = x - col * width, y - row * height
+            left = x - col * width
+            top = y - row * height
             if len(places) == 1 and left == top == 0:
                 return samples
             if chunk is None:
                 white = 2 ** int(self.instances[file].header.BitsStored) - 1
                 chunk = np.full((height, width, samples.shape[2]), white, samples.dtype)
             part = samples[max(-top, 0) : height - top, max(-left, 0) : width - left]
-            chunk[max(top, 0) :, max(left, 0) :][: part.shape[0], : part.shape[1]] = part
+            from_corner = chunk[max(top, 0) :, max(left, 0) :]
+            from_corner[: part.shape[0], : part.shape[1]] = part
         return chunk
 
     def frames_in(self, plane: int, row: int, first_col: int, end_col: int) -> np.ndarray:
@@ -90,6 +93,7 @@ class FrameLevel:
                 raise damage.ends_in_zeros(instance.path)
 
     def _is_torn(self, number: int) -> bool:
+        """Return whether the zeros that end one of the files are lost pixels."""
         instance = self.instances[number]
         frame_bytes = int(instance.starts[1] - instance.starts[0])
         last_frame, last_byte = divmod(instance.file.filled - 1 - instance.starts[0], frame_bytes)
@@ -116,9 +120,11 @@ class FrameLevel:
             places = self._nearest_to(plane)
             first_cols, past_left = np.divmod(places["x"], self.chunk[0])
             first_rows, past_top = np.divmod(places["y"], self.chunk[1])
-            cells, reaching = [], []
+            cells = []
+            reaching = []
             for right, down in (0, 0), (1, 0), (0, 1), (1, 1):
-                cols, rows = first_cols + right, first_rows + down
+                cols = first_cols + right
+                rows = first_rows + down
                 reaches = (past_left >= right) & (past_top >= down)
                 reaches &= (cols >= 0) & (cols < self._across) & (rows >= 0)
                 cells.append((rows * self._across + cols)[reaches])
@@ -171,6 +177,7 @@ def _places(instance: Instance, number: int) -> np.ndarray:
 
 
 def _places_its_frames(instance: Instance) -> bool:
+    """Return whether a file states a position for each of its frames."""
     cols = instance.groups.values[frames.COLUMN_TAG]
     rows = instance.groups.values[frames.ROW_TAG]
     if not len(cols) == len(rows) == instance.frame_count:
@@ -188,6 +195,7 @@ def _is_full(instance: Instance) -> bool:
 
 
 def _frames_before(instance: Instance) -> int:
+    """Return how many frames the earlier files of the same image hold."""
     return int(instance.header.get("ConcatenationFrameOffsetNumber") or 0)
 
 

@@ -28,7 +28,8 @@ _TISSUE_CHROMA = 25
 _TISSUE_TEXTURE = 3
 _TISSUE_SHARE = 0.1
 
-Pyramid = list[list[Instance]]
+LevelFiles = list[list[Instance]]
+"""The files of each level of one scanned region."""
 
 # pydicom's warnings quote the values that it dislikes.
 warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
@@ -56,12 +57,12 @@ def open_dicom(path: Path) -> Reader:
 
 
 class DicomReader(Reader):
-    """One scanned region. `pyramid` has the files of each of its levels, the finest first."""
+    """Reads one scanned region. `pyramid` has the files of each of its levels, the finest first."""
 
     format = "dicom"
     from_scanner = True
 
-    def __init__(self, path: Path, pyramid: Pyramid) -> None:
+    def __init__(self, path: Path, pyramid: LevelFiles) -> None:
         self._pyramid = pyramid
         full_parts, *coarser = pyramid
         full = FrameLevel(path, full_parts)
@@ -129,7 +130,8 @@ class DicomReader(Reader):
             if other.index <= level.index or span.min() < _LEAST_TELLING_PX:
                 continue
             corner = (span * (col + 0.25, row + 0.25)).astype(int)
-            (other_col, other_row), (x, y) = np.divmod(corner, other.chunk)
+            other_col, other_row = corner // other.chunk
+            x, y = corner % other.chunk
             samples = self._stored[other.index].read(self.plane, other_col, other_row)
             if samples is None:
                 continue
@@ -155,9 +157,9 @@ def _identity(instance: Instance) -> tuple[object, ...]:
     )
 
 
-def _pyramids(instances: Iterable[Instance]) -> list[Pyramid]:
+def _pyramids(instances: Iterable[Instance]) -> list[LevelFiles]:
     """Group the files by the region that they show, and within that by level."""
-    pyramids: list[Pyramid] = []
+    pyramids: list[LevelFiles] = []
     for instance in sorted(instances, key=_finest_first):
         _place(instance, pyramids)
     return pyramids
@@ -168,7 +170,7 @@ def _finest_first(instance: Instance) -> tuple[int, tuple[float, ...]]:
     return -math.prod(instance.size), instance.spacing_mm or ()
 
 
-def _place(instance: Instance, pyramids: list[Pyramid]) -> None:
+def _place(instance: Instance, pyramids: list[LevelFiles]) -> None:
     """Add a file to its level, or as a new level of its region, or as a new region."""
     for pyramid in pyramids:
         full = pyramid[0][0]
@@ -210,7 +212,8 @@ def _lie_apart(full: Instance, other: Instance) -> bool:
     """Return whether two images state different corners. Each gives its first pixel's centre."""
     most_shift_mm = _SAME_ORIGIN_MM + max(other.spacing_mm or (0,))
     for name in "XOffsetInSlideCoordinateSystem", "YOffsetInSlideCoordinateSystem":
-        ours, theirs = full.origin.get(name), other.origin.get(name)
-        if ours is not None and theirs is not None and abs(ours - theirs) > most_shift_mm:
+        full_mm = full.origin.get(name)
+        other_mm = other.origin.get(name)
+        if full_mm is not None and other_mm is not None and abs(full_mm - other_mm) > most_shift_mm:
             return True
     return False

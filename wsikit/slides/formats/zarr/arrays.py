@@ -30,43 +30,52 @@ _HARMLESS = {"bytes", "crc32c", "delta", "shuffle", "transpose"}
 _CHECKSUM_BYTES = 64
 
 
-def guarded(path: Path, array: Any) -> Any:
-    """The same array, with each compressor swapped for one that stops at a chunk's size."""
+def with_safe_codecs(path: Path, array: Any) -> Any:
+    """Return the same array, with each compressor swapped for one that stops at a chunk's size."""
     metadata = array.metadata
-    # A shard may be compressed as a whole, with its index.
-    pieces = math.prod(array.shards or array.chunks) // math.prod(array.chunks)
     limit = math.prod(array.chunks) * array.dtype.itemsize + _CHECKSUM_BYTES
 
     def swap(codec: Any, limit: int) -> Any:
-        name = codec.codec_id if isinstance(codec, Codec) else codec.to_dict()["name"]
+        is_format_2 = isinstance(codec, Codec)
+        name = codec.codec_id if is_format_2 else codec.to_dict()["name"]
         if name == "sharding_indexed":
-            inner = math.prod(codec.chunk_shape) * array.dtype.itemsize + _CHECKSUM_BYTES
-            return replace(codec, codecs=[swap(it, inner) for it in codec.codecs])
-        if (name := name.removeprefix("numcodecs.")) in _HARMLESS:
+            inner_limit = math.prod(codec.chunk_shape) * array.dtype.itemsize + _CHECKSUM_BYTES
+            return replace(codec, codecs=[swap(inner, inner_limit) for inner in codec.codecs])
+        name = name.removeprefix("numcodecs.")
+        if name in _HARMLESS:
             return codec
         if name not in _DECODERS:
             raise WsikitError(
                 f"{path} uses a codec that is not safe to run. Save it with Blosc or Zstd."
             )
-        return (_Bounded2 if isinstance(codec, Codec) else _Bounded3)(name, limit)
+        return _BoundedCodec2(name, limit) if is_format_2 else _BoundedCodec3(name, limit)
 
     if metadata.zarr_format == 3:
-        return _with(array, codecs=[swap(it, limit * pieces) for it in metadata.codecs])
-    filters = [swap(it, limit) for it in array.filters] or None
-    return _with(
-        array, filters=filters, compressor=metadata.compressor and swap(metadata.compressor, limit)
-    )
+        # A shard may be compressed as a whole, with its index.
+        chunks_in_shard = math.prod(array.shards or array.chunks) // math.prod(array.chunks)
+        codecs = [swap(codec, limit * chunks_in_shard) for codec in metadata.codecs]
+        return _with_metadata(array, codecs=codecs)
+    filters = [swap(codec, limit) for codec in array.filters] or None
+    compressor = swap(metadata.compressor, limit) if metadata.compressor else None
+    return _with_metadata(array, filters=filters, compressor=compressor)
 
 
 def stored_chunks(array: Any) -> Callable[[Any], np.ndarray]:
-    """A function that tells, for each sample of a selection, whether its chunk is in the store."""
+    """Return a function that tells, for each sample of a selection, whether its chunk is stored.
+
+    A chunk that is absent reads as the fill value, so it alone changes when that value does.
+    """
     fill = array.fill_value or 0
-    other = array.dtype.type(1 if fill == 0 else 0)
-    twin = _with(array, fill_value=other)
-    return lambda cut: (twin[cut] != other) | (array[cut] == other)
+    other_fill = array.dtype.type(1 if fill == 0 else 0)
+    refilled = _with_metadata(array, fill_value=other_fill)
+
+    def is_stored(selection: Any) -> np.ndarray:
+        return (refilled[selection] != other_fill) | (array[selection] == other_fill)
+
+    return is_stored
 
 
-def _with(array: Any, **changes: Any) -> Any:
+def _with_metadata(array: Any, **changes: Any) -> Any:
     return zarr.Array(zarr.AsyncArray(replace(array.metadata, **changes), array.store_path))
 
 
@@ -76,11 +85,14 @@ def _decompress(name: str, limit: int, data: bytes) -> bytes:
     return _DECODERS[name](data, out=limit)
 
 
-class _Bounded2(Codec):
+class _BoundedCodec2(Codec):
+    """A decompressor of Zarr format 2 that gives at most `limit` bytes."""
+
     codec_id = "wsikit.bounded"
 
     def __init__(self, name: str, limit: int) -> None:
-        self.name, self.limit = name, limit
+        self.name = name
+        self.limit = limit
 
     def decode(self, buf: Any, out: Any = None) -> bytes:
         return _decompress(self.name, self.limit, bytes(buf))
@@ -90,7 +102,9 @@ class _Bounded2(Codec):
 
 
 @dataclass(frozen=True)
-class _Bounded3(BytesBytesCodec):
+class _BoundedCodec3(BytesBytesCodec):
+    """A decompressor of Zarr format 3 that gives at most `limit` bytes."""
+
     name: str
     limit: int
     is_fixed_size = False

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,164 +19,225 @@ _LEAST_LOST_SHARE = 0.01
 _MARGIN_PX = 3
 
 
-class Picture:
-    """One level's array, read as (H, W, C) in the chosen focal plane and channels."""
+class LevelArray:
+    """One level's array, read as (H, W, C) in the chosen focal plane and channels.
+
+    A rectangle is given by its `start` and its `stop`, each an (x, y) in the level's pixels.
+    """
 
     def __init__(self, array: Any, axes: Sequence[str], channels: list[int], folder: Path) -> None:
-        self._array, self._axes, self._channels, self._folder = array, axes, channels, folder
-        self._stored = stored_chunks(array)
+        self._array = array
+        self._axes = axes
+        self._channels = channels
+        self._folder = folder
+        self._is_stored = stored_chunks(array)
         self.size = array.shape[axes.index("x")], array.shape[axes.index("y")]
         self.chunk = array.chunks[axes.index("x")], array.chunks[axes.index("y")]
         self.fill = array.fill_value or 0
         self.is_empty = not _holds_chunks(folder)
 
     def read(self, plane: int, start: Any, stop: Any) -> np.ndarray:
-        return self._select(self._array.__getitem__, plane, *map(slice, start, stop))
+        """Return the samples of a rectangle."""
+        cols = slice(start[0], stop[0])
+        rows = slice(start[1], stop[1])
+        return self._select(self._array.__getitem__, plane, cols, rows)
 
     def is_stored(self, plane: int, start: Any, stop: Any) -> np.ndarray:
-        """Bool (rows, columns, C) for the chunks under a rectangle."""
-        first = np.floor_divide(start, self.chunk) * self.chunk
-        return self._select(self._stored, plane, *map(slice, first, stop, self.chunk))
+        """Return whether each chunk under a rectangle is in the store, as (rows, columns, C)."""
+        left, top = self._chunk_corner(start)
+        cols = slice(left, stop[0], self.chunk[0])
+        rows = slice(top, stop[1], self.chunk[1])
+        return self._select(self._is_stored, plane, cols, rows)
 
     def is_written(self, plane: int, start: Any, stop: Any, channels: np.ndarray) -> bool:
-        """Whether a rectangle can be believed. A raw chunk of zeros may be waiting for its data."""
+        """Return whether a rectangle is all there. A raw chunk of zeros may await its data."""
         if not self.is_stored(plane, start, stop)[..., channels].all():
             return False
-        first = np.floor_divide(start, self.chunk) * self.chunk
-        return not self.ends_in_zeros(plane, first) or bool(
-            self.read(plane, first, first + self.chunk).any()
-        )
+        corner = self._chunk_corner(start)
+        if not self.ends_in_zeros(plane, corner):
+            return True
+        return bool(self.read(plane, corner, corner + self.chunk).any())
 
-    def ends_in_zeros(self, plane: int, corner: Any) -> bool:
-        """Whether a file of this chunk does. Blosc too stores raw what it cannot compress."""
-        places = {"x": [corner[0]], "y": [corner[1]], "z": [plane], "c": self._channels}
-        for place in itertools.product(*(places.get(axis, [0]) for axis in self._axes)):
-            cell = np.floor_divide(place, self._array.shards or self._array.chunks).tolist()
+    def ends_in_zeros(self, plane: int, point: Any) -> bool:
+        """Return whether a file of the chunk at a point ends in zeros.
+
+        A compressed store can too, since Blosc stores raw what it cannot compress.
+        """
+        indices = {"x": [point[0]], "y": [point[1]], "z": [plane], "c": self._channels}
+        for index in itertools.product(*(indices.get(axis, [0]) for axis in self._axes)):
+            cell = np.floor_divide(index, self._array.shards or self._array.chunks).tolist()
             file = self._folder / self._array.metadata.encode_chunk_key(tuple(cell))
             if file.is_file() and damage.closing_zeros(file) > damage.MOST_CLOSING_ZEROS:
                 return True
         return False
 
-    def _select(self, get: Any, plane: int, x: slice, y: slice) -> np.ndarray:
-        cuts = {"y": y, "x": x, "c": slice(max(self._channels) + 1)}
-        samples = get(tuple(cuts.get(axis, plane * (axis == "z")) for axis in self._axes))
-        kept = [axis for axis in self._axes if axis in cuts]
-        samples = samples.transpose([kept.index(axis) for axis in cuts if axis in kept])
-        return np.atleast_3d(samples)[..., self._channels]
+    def _chunk_corner(self, point: Any) -> np.ndarray:
+        return np.floor_divide(point, self.chunk) * self.chunk
+
+    def _select(self, get: Any, plane: int, cols: slice, rows: slice) -> np.ndarray:
+        """Call `get` with a selection in the array's own axes, and return that as (H, W, C)."""
+        slices = {"y": rows, "x": cols, "c": slice(max(self._channels) + 1)}
+        indices = {"z": plane, **slices}
+        samples = get(tuple(indices.get(axis, 0) for axis in self._axes))
+        stored_order = [axis for axis in self._axes if axis in slices]
+        order = [stored_order.index(axis) for axis in slices if axis in stored_order]
+        return np.atleast_3d(samples.transpose(order))[..., self._channels]
+
+
+class _Blank(NamedTuple):
+    """A rectangle of a level, in which the `channels` of a bool (C,) hold only `value`."""
+
+    level: Level
+    plane: int
+    start: np.ndarray
+    stop: np.ndarray
+    channels: np.ndarray
+    value: float
 
 
 class Gaps:
-    """Judges a blank part by the other levels, and failing them by its edges."""
+    """Judges whether a blank part was lost: by the other levels, and failing them by its edges."""
 
-    def __init__(self, pictures: Sequence[Picture], levels: Sequence[Level]) -> None:
-        self._pictures, self._levels = pictures, levels
+    def __init__(self, arrays: Sequence[LevelArray], levels: Sequence[Level], white: float) -> None:
+        self._arrays = arrays
+        self._levels = levels
+        self._white = white
         # A converter that was stopped leaves its last levels empty.
-        self._unfinished = any(it.is_empty for it in pictures)
+        self._is_unfinished = any(array.is_empty for array in arrays)
 
-    def require_none(
-        self, level: Level, plane: int, corner: Any, samples: np.ndarray, white: float
-    ) -> None:
-        picture = self._pictures[level.index]
-        across, down = picture.chunk
-        for y in range(0, samples.shape[0], down):
-            for x in range(0, samples.shape[1], across):
-                chunk = samples[y : y + down, x : x + across]
+    def require_none(self, level: Level, plane: int, corner: Any, samples: np.ndarray) -> None:
+        """Raise if any stored chunk was lost, of the (H, W, C) samples read from `corner`."""
+        width, height = self._arrays[level.index].chunk
+        for y in range(0, samples.shape[0], height):
+            for x in range(0, samples.shape[1], width):
+                chunk = samples[y : y + height, x : x + width]
                 start = np.add(corner, (x, y))
-                stop = start + chunk.shape[1::-1]
-                fill = picture.fill
-                blank = _equals(chunk[-1], fill).all(0)
-                if blank.any() and (blank := _equals(chunk, fill).all((0, 1))).any():
-                    missing = blank & ~picture.is_stored(plane, start, stop)[0, 0]
-                    if missing.any() and self._is_lost(
-                        level, plane, start, stop, missing, fill, white
-                    ):
-                        raise ValueError("a chunk is missing")
-                # Zeros that end a chunk's file may be a copy that was never finished.
-                if (zeroed := ~chunk[-1].any(0)).any() and picture.ends_in_zeros(plane, start):
-                    start[1] += np.flatnonzero(chunk[..., zeroed].any((1, 2))).max(initial=-1) + 1
-                    zeroed &= picture.is_stored(plane, start, stop)[0, 0]
-                    if zeroed.any() and self._is_lost(level, plane, start, stop, zeroed, 0, white):
-                        raise ValueError("a chunk ends in zeros")
+                if self._is_missing(level, plane, start, chunk):
+                    raise ValueError("a chunk is missing")
+                if self._is_cut_off(level, plane, start, chunk):
+                    raise ValueError("a chunk ends in zeros")
 
-    def _is_lost(
-        self,
-        level: Level,
-        plane: int,
-        start: Any,
-        stop: Any,
-        channels: Any,
-        blank: float,
-        white: float,
-    ) -> bool:
-        if self._unfinished:
-            return True
-        at = self._levels.index(level)
-        if at:
-            # It costs only time to go to the finer level, wherever that holds anything.
-            finer = self._levels[at - 1]
-            scale = np.divide(level.downsample, finer.downsample)
-            low, high = (start * scale).astype(int), np.ceil(stop * scale).astype(int)
-            return bool(self._pictures[finer.index].is_stored(plane, low, high).any()) or (
-                self._is_lost(
-                    finer, plane, low, np.minimum(high, finer.size), channels, blank, white
-                )
-            )
-        for coarser in self._levels[1:]:
-            low = np.ceil(start / coarser.downsample).astype(int) + _MARGIN_PX
-            high = np.minimum(stop / coarser.downsample, coarser.size).astype(int) - _MARGIN_PX
-            other = self._pictures[coarser.index]
-            if (low >= high).any():
-                return self._is_a_stripe(plane, start, stop, channels)
-            if other.is_written(plane, low, high, channels):
-                probes = other.read(plane, low, high)[..., channels].astype(float)
-                far = ~_equals(probes, blank) & ~(abs(probes - blank) <= white * _FAR_FROM_BLANK)
-                return bool(far.any(-1).mean() > _LEAST_LOST_SHARE)
-        return self._cuts_the_picture(plane, start, stop, channels, blank)
-
-    def _is_a_stripe(self, plane: int, start: Any, stop: Any, channels: Any) -> bool:
-        """For zeros too thin to show in another level: a border has no picture beyond it."""
-        picture = self._pictures[0]
-        if stop[1] >= picture.size[1] or not picture.ends_in_zeros(plane, start):
+    def _is_missing(self, level: Level, plane: int, start: np.ndarray, chunk: np.ndarray) -> bool:
+        """Return whether a chunk that should be in the store is not."""
+        array = self._arrays[level.index]
+        # The last row alone rules out most chunks.
+        if not _equals(chunk[-1], array.fill).all(axis=0).any():
             return False
-        below = picture.read(plane, (start[0], stop[1]), (stop[0], stop[1] + 1))
-        return bool(below[..., channels].all())
+        blank_channels = _equals(chunk, array.fill).all(axis=(0, 1))
+        if not blank_channels.any():
+            return False
+        stop = start + chunk.shape[1::-1]
+        absent = blank_channels & ~array.is_stored(plane, start, stop)[0, 0]
+        return absent.any() and self._is_lost(_Blank(level, plane, start, stop, absent, array.fill))
 
-    def _cuts_the_picture(
-        self, plane: int, start: Any, stop: Any, channels: Any, blank: float
-    ) -> bool:
-        """A scanner leaves out only what lies beyond glass, in every channel and not just last."""
-        picture = self._pictures[0]
-        (left, top), (right, bottom) = np.maximum(start - 1, 0), np.minimum(stop + 1, picture.size)
-        if not channels[:3].all():
-            return bool(
-                channels[:3].any() and picture.read(plane, start, stop)[..., ~channels].min() > 0
-            )
-        edges = [
-            ((start[0], top), (stop[0], top + 1)),
-            ((start[0], bottom - 1), (stop[0], bottom)),
-            ((left, start[1]), (left + 1, stop[1])),
-            ((right - 1, start[1]), (right, stop[1])),
-        ]
-        lines = [picture.read(plane, *edge).reshape(-1, len(channels)) for edge in edges]
-        lines = [line[~_equals(line, blank).all(1)] for line in lines]
-        if any(map(damage.shows_tissue, lines)):
+    def _is_cut_off(self, level: Level, plane: int, start: np.ndarray, chunk: np.ndarray) -> bool:
+        """Return whether the zeros that end a chunk's file are a copy that was never finished."""
+        array = self._arrays[level.index]
+        zeroed = ~chunk[-1].any(axis=0)
+        if not zeroed.any() or not array.ends_in_zeros(plane, start):
+            return False
+        stop = start + chunk.shape[1::-1]
+        filled_rows = np.flatnonzero(chunk[..., zeroed].any(axis=(1, 2)))
+        zeros_start = np.add(start, (0, filled_rows.max(initial=-1) + 1))
+        zeroed &= array.is_stored(plane, zeros_start, stop)[0, 0]
+        return zeroed.any() and self._is_lost(_Blank(level, plane, zeros_start, stop, zeroed, 0))
+
+    def _is_lost(self, blank: _Blank) -> bool:
+        """Return whether a blank rectangle should show something."""
+        if self._is_unfinished:
             return True
-        width, height = picture.size
-        return bool(
-            len(lines[0]) > 2
-            and picture.is_stored(plane, (0, 0), (width, 1)).all()
-            and not picture.is_stored(plane, (0, height - 1), (width, height)).any()
-        )
+        position = self._levels.index(blank.level)
+        if position == 0:
+            return self._is_lost_from_level0(blank)
+        # It costs only time to go to the finer level, wherever that holds anything.
+        finer = self._levels[position - 1]
+        scale = np.divide(blank.level.downsample, finer.downsample)
+        start = (blank.start * scale).astype(int)
+        stop = np.ceil(blank.stop * scale).astype(int)
+        if self._arrays[finer.index].is_stored(blank.plane, start, stop).any():
+            return True
+        stop = np.minimum(stop, finer.size)
+        return self._is_lost(blank._replace(level=finer, start=start, stop=stop))
+
+    def _is_lost_from_level0(self, blank: _Blank) -> bool:
+        """Return whether the first coarser level that has this rectangle shows something in it."""
+        for coarser in self._levels[1:]:
+            start = np.ceil(blank.start / coarser.downsample).astype(int) + _MARGIN_PX
+            stop = np.minimum(blank.stop / coarser.downsample, coarser.size).astype(int)
+            stop -= _MARGIN_PX
+            if (start >= stop).any():
+                return self._is_a_stripe(blank)
+            array = self._arrays[coarser.index]
+            if array.is_written(blank.plane, start, stop, blank.channels):
+                samples = array.read(blank.plane, start, stop)[..., blank.channels].astype(float)
+                is_near = abs(samples - blank.value) <= self._white * _FAR_FROM_BLANK
+                is_blank = (is_near | _equals(samples, blank.value)).all(axis=-1)
+                return bool(np.mean(~is_blank) > _LEAST_LOST_SHARE)
+        return self._cuts_the_picture(blank)
+
+    def _is_a_stripe(self, blank: _Blank) -> bool:
+        """Return whether zeros that are too thin to show in another level have picture below."""
+        array = self._arrays[0]
+        left = blank.start[0]
+        right, bottom = blank.stop
+        if bottom >= array.size[1] or not array.ends_in_zeros(blank.plane, blank.start):
+            return False
+        below = array.read(blank.plane, (left, bottom), (right, bottom + 1))
+        return bool(below[..., blank.channels].all())
+
+    def _cuts_the_picture(self, blank: _Blank) -> bool:
+        """Return whether a blank rectangle is one that no scanner would have left out.
+
+        A scanner leaves out only what lies beyond glass. It does so in every channel, and not
+        only in the last rows.
+        """
+        array = self._arrays[0]
+        blank_colours = blank.channels[:3]
+        if not blank_colours.any():
+            return False
+        if not blank_colours.all():
+            samples = array.read(blank.plane, blank.start, blank.stop)
+            return bool(samples[..., ~blank.channels].min() > 0)
+        lines = self._lines_around(blank)
+        if any(damage.shows_tissue(line) for line in lines):
+            return True
+        if len(lines[0]) <= 2:  # There is no picture above it.
+            return False
+        width, height = array.size
+        if not array.is_stored(blank.plane, (0, 0), (width, 1)).all():
+            return False
+        return not array.is_stored(blank.plane, (0, height - 1), (width, height)).any()
+
+    def _lines_around(self, blank: _Blank) -> list[np.ndarray]:
+        """Return the (N, C) samples above, below, left and right of it, less any blank ones."""
+        array = self._arrays[0]
+        left, top = blank.start
+        right, bottom = blank.stop
+        outer_left, outer_top = np.maximum(blank.start - 1, 0)
+        outer_right, outer_bottom = np.minimum(blank.stop + 1, array.size)
+        edges = [
+            ((left, outer_top), (right, outer_top + 1)),
+            ((left, outer_bottom - 1), (right, outer_bottom)),
+            ((outer_left, top), (outer_left + 1, bottom)),
+            ((outer_right - 1, top), (outer_right, bottom)),
+        ]
+        lines = []
+        for start, stop in edges:
+            line = array.read(blank.plane, start, stop).reshape(-1, len(blank.channels))
+            lines.append(line[~_equals(line, blank.value).all(axis=1)])
+        return lines
 
 
 def _holds_chunks(folder: Path) -> bool:
+    """Return whether an array's folder has more than its metadata, or cannot be listed."""
     if isinstance(folder, RemotePath):
-        return not folder.is_listable or any(it.name != "zarr.json" for it in folder.glob("[!.]*"))
-    return any(
-        not name.startswith(".") and name != "zarr.json"
-        for _, _, names in os.walk(folder, followlinks=True)
-        for name in names
-    )
+        if not folder.is_listable:
+            return True
+        return any(child.name != "zarr.json" for child in folder.glob("[!.]*"))
+    for _, _, names in os.walk(folder, followlinks=True):
+        if any(not name.startswith(".") and name != "zarr.json" for name in names):
+            return True
+    return False
 
 
 def _equals(samples: np.ndarray, value: float) -> np.ndarray:
