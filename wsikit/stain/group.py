@@ -27,14 +27,18 @@ class GroupStain(BaseModel):
 
     @property
     def matrix(self) -> np.ndarray:
-        """float32 (3, 3): takes optical densities from the fit to the target."""
+        """The float32 (3, 3) matrix that takes optical densities from the fit to the target."""
         return stain_matrix(self.fit, self.target)
 
     def towards(self, target: StainFit | None) -> "GroupStain":
+        """Return the same fit with another target."""
         return self.model_copy(update={"target": target})
 
     def correct(self, windows: np.ndarray) -> np.ndarray:
-        """All that comes before the matrix. The uint8 (N, H, W, 3) may be overwritten."""
+        """Remove the tint and the specks of uint8 (N, H, W, 3), which may be overwritten.
+
+        That is all that comes before the matrix. Reinhard's method has none, so it is applied here.
+        """
         windows = remove_tint(windows, self.glass)
         if self.specks:
             for index in np.flatnonzero(self.specks.suspects(windows)):

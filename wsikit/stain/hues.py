@@ -28,23 +28,25 @@ _LEAST_BROWN_IN_PHOTOGRAPH = 0.05
 
 @dataclass(frozen=True)
 class Hues:
+    """How pink and how brown the stained pixels of some tissue are."""
+
     pink_degrees: float
     """How far toward eosin the pinkest tenth of the stained pixels lies."""
     brown_share: float
 
     def is_immunostain(self, *, photograph: bool) -> bool:
-        """Brown with no eosin. Melanin or old blood in an H&E section has eosin beside it."""
+        """Return whether there is brown and no eosin. Melanin in H&E has eosin beside it."""
         least = _LEAST_BROWN_IN_PHOTOGRAPH if photograph else _LEAST_BROWN_IN_SCAN
         return self.pink_degrees < _LEAST_EOSIN_DEGREES and self.brown_share > least
 
     @property
     def is_blue(self) -> bool:
-        """As a counterstain alone is. It says little without a scanner's white balance."""
+        """Whether it is as blue as a counterstain alone. That needs a scanner's white balance."""
         return self.pink_degrees < _BLUE_DEGREES
 
 
 def measure_hues(rgb: NDArray[np.uint8]) -> Hues | None:
-    """For (N, 3) pixels of tissue, if enough of them are stained."""
+    """Return the hues of (N, 3) pixels of tissue, or None if too few of them are stained."""
     density = optical_density(rgb[is_stained(rgb) & (rgb.min(-1) > _DARKEST_WITH_HUE)])
     if len(density) < _MIN_PIXELS:
         return None
@@ -55,7 +57,7 @@ def measure_hues(rgb: NDArray[np.uint8]) -> Hues | None:
 
 
 def has_eosin(fit: StainFit) -> bool:
-    """False where the second stain of a fit is DAB."""
+    """Return whether the second stain of a fit is eosin, and not DAB."""
     return bool(pink_degrees(fit.eosin) > _LEAST_EOSIN_DEGREES)
 
 

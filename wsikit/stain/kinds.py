@@ -26,7 +26,14 @@ _CHROMOGEN_DEGREES = 14
 _NO_EOSIN_UNDER_LAMP_DEGREES = -1
 _BLUER_THAN_LAMP_DEGREES = -6
 _LEAST_BLACK_DENSITY = 0.9
-_BLACK_SATURATION, _BLACK_PURPLE = 0.45, 0.16
+_BLACK_SATURATION = 0.45
+_BLACK_PURPLE = 0.16
+# By optical density: blue absorbs red light most, and red absorbs green light most.
+_BLUE_RED_TO_GREEN = 1.15
+_BLUE_LEAST_SPREAD = 0.15
+_RED_GREEN_TO_RED = 1.5
+_RED_BLUE_TO_RED = 1.1
+_RED_LEAST_SPREAD = 0.3
 _LEAST_BLUE_SHARE = 0.03
 _LEAST_RED_SHARE = 0.01
 
@@ -70,12 +77,14 @@ def other_stain(
     if np.count_nonzero(is_dyed) < _MIN_PIXELS:
         return None
     dyes = balanced[is_dyed]
-    usual, pink, pinkest = np.percentile(pink_degrees(dyes), (50, 90, 98))
+    usual_degrees, pink_tenth_degrees, pinkest_degrees = np.percentile(
+        pink_degrees(dyes), (50, 90, 98)
+    )
     # The highlights may be stained themselves, so eosin counts if either measure shows it.
-    eosin_degrees = max(pink, hues.pink_degrees)
+    eosin_degrees = max(pink_tenth_degrees, hues.pink_degrees)
 
     may_be_lamp = is_photograph and eosin_degrees > _NO_EOSIN_UNDER_LAMP_DEGREES
-    if hues.is_immunostain(photograph=may_be_lamp) and pink < _TRACE_OF_EOSIN_DEGREES:
+    if hues.is_immunostain(photograph=may_be_lamp) and pink_tenth_degrees < _TRACE_OF_EOSIN_DEGREES:
         return OtherStain.DAB
     if _has_blue_beside_red(balanced, is_dyed):
         return OtherStain.RED_AND_BLUE
@@ -85,10 +94,10 @@ def other_stain(
         return OtherStain.GREY
 
     is_white = highlights.mean() < _DIMMEST_WHITE and np.ptp(highlights) < _LARGEST_WHITE_CAST
-    is_mostly_blue = usual < _NO_EOSIN_DEGREES and np.median(dyes[:, 0] - dyes[:, 2]) > 0
+    is_mostly_blue = usual_degrees < _NO_EOSIN_DEGREES and np.median(dyes[:, 0] - dyes[:, 2]) > 0
     if not (is_mostly_blue and (is_white or is_section)):
         return None
-    if pinkest > _CHROMOGEN_DEGREES:
+    if pinkest_degrees > _CHROMOGEN_DEGREES:
         return OtherStain.RED_AND_BLUE
     return OtherStain.BLUE if eosin_degrees < _NO_EOSIN_DEGREES else None
 
@@ -100,20 +109,21 @@ def _highlights(density: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _has_blue_beside_red(density: NDArray[np.float32], is_dyed: NDArray[np.bool_]) -> bool:
-    """Whether (N, M, 3) hold red, and in most patches a blue that is purer than haematoxylin."""
+    """Return whether (N, M, 3) hold red, and in most patches a purer blue than haematoxylin."""
     red, green, blue = np.moveaxis(density, -1, 0)
-    looks_blue = is_dyed & (red > 1.15 * green) & (green > blue) & (red - blue > 0.15)
-    looks_red = is_dyed & (green > 1.5 * red) & (green > blue) & (blue > 1.1 * red)
-    looks_red &= green - red > 0.3
-    dyed = is_dyed.sum(1)
-    has_tissue = dyed > dyed.max() / 10
-    usual_blue_share = np.median(looks_blue.sum(1)[has_tissue] / dyed[has_tissue])
-    red_share = looks_red.sum() / dyed.sum()
+    looks_blue = is_dyed & (red > _BLUE_RED_TO_GREEN * green) & (green > blue)
+    looks_blue &= red - blue > _BLUE_LEAST_SPREAD
+    looks_red = is_dyed & (green > _RED_GREEN_TO_RED * red) & (green > blue)
+    looks_red &= (blue > _RED_BLUE_TO_RED * red) & (green - red > _RED_LEAST_SPREAD)
+    dyed_counts = is_dyed.sum(axis=1)
+    has_tissue = dyed_counts > dyed_counts.max() / 10
+    usual_blue_share = np.median(looks_blue.sum(axis=1)[has_tissue] / dyed_counts[has_tissue])
+    red_share = looks_red.sum() / dyed_counts.sum()
     return bool(usual_blue_share > _LEAST_BLUE_SHARE and red_share > _LEAST_RED_SHARE)
 
 
 def _has_black_deposits(density: NDArray[np.float32]) -> bool:
-    """Whether the darkest twentieth of (..., 3) pixels is dark and grey, and not purple."""
+    """Return whether the darkest twentieth of (..., 3) pixels is dark and grey, and not purple."""
     darkness = density.mean(-1)
     darkest = np.median(density[darkness >= np.percentile(darkness, 95)], axis=0)
     red, green, blue = darkest

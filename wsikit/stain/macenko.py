@@ -40,7 +40,7 @@ class StainFit:
 
     @property
     def basis(self) -> NDArray[np.float64]:
-        """(3, 3): the stains as rows, then the direction that neither of them explains."""
+        """The (3, 3) stains as rows, and then the direction that neither of them explains."""
         residual = np.cross(self.haematoxylin, self.eosin)
         return np.array([self.haematoxylin, self.eosin, residual / np.linalg.norm(residual)])
 
@@ -51,11 +51,12 @@ REFERENCE = StainFit((0.5626, 0.7201, 0.4062), (0.2159, 0.8012, 0.5581), (3.2, 1
 
 
 def optical_density(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Return how much light each channel of (..., 3) pixels has lost: 0 for white."""
     return -np.log((rgb.astype(np.float32) + 1) / 256)
 
 
 def is_stained(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Which of the (..., 3) pixels have a hue, and are dark enough for it to mean something."""
+    """Return which (..., 3) pixels have a hue, and are dark enough for it to mean something."""
     return (optical_density(rgb).mean(axis=-1) > _MIN_DENSITY) & ~is_neutral_and_dark(rgb)
 
 
@@ -64,16 +65,23 @@ def fit_macenko(rgb: NDArray[np.uint8]) -> StainFit:
     density = optical_density(rgb[is_stained(rgb)]).astype(np.float64)
     if len(density) < MIN_STAINED_PIXELS:
         raise UnfittableError("too little stained tissue")
-    plane = np.linalg.eigh(np.cov(density.T))[1][:, [2, 1]]
-    # Angles are measured from the mean colour, so that they never wrap around.
+    _, eigenvectors = np.linalg.eigh(np.cov(density.T))
+    plane = eigenvectors[:, [2, 1]]  # The two directions in which the colours vary most.
+    # A point of that plane is a complex number, so that dividing by another turns it.
     projected = density @ plane @ (1, 1j)
+    # Angles are measured from the mean colour, so that they never wrap around.
     centre = projected.mean() / abs(projected.mean())
     angles = np.percentile(np.angle(projected / centre), [100 - _PERCENTILE, _PERCENTILE])
     if np.degrees(angles[1] - angles[0]) < _MIN_SEPARATION_DEGREES:
         raise UnfittableError("the tissue has only one colour")
     extremes = centre * np.exp(1j * angles)
     vectors = np.column_stack([extremes.real, extremes.imag]) @ plane.T
-    return fit_strengths(density, vectors[np.argsort(-vectors[:, 0])])
+    return fit_strengths(density, haematoxylin_first(vectors))
+
+
+def haematoxylin_first(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return (2, 3) stain vectors in order. Haematoxylin is the one that absorbs more red."""
+    return vectors[np.argsort(-vectors[:, 0])]
 
 
 def fit_strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) -> StainFit:
@@ -100,16 +108,17 @@ def _strengths(density: NDArray[np.float64], vectors: NDArray[np.float64]) -> ND
 
 
 def typical_fit(fits: Sequence[StainFit]) -> StainFit:
-    """The median of several fits: a target that no single odd slide sets."""
+    """Return the median of several fits: a target that no single odd slide sets."""
     vectors = np.median([fit.basis[:2] for fit in fits], axis=0)
     return _as_fit(vectors, np.median([fit.strengths for fit in fits], axis=0))
 
 
 def stain_matrix(fit: StainFit | None, target: StainFit | None) -> NDArray[np.float32]:
-    """(3, 3) such that `density @ matrix` has the target's stains. No fit changes nothing.
+    """Return the (3, 3) matrix such that `density @ matrix` has the target's stains.
 
-    What the two stains do not explain, such as the red of blood, is kept. It is scaled by their
-    mean gain, so that a section that is only darker or paler keeps its hues.
+    With no fit or no target it is the identity. What the two stains do not explain, such as the
+    red of blood, is kept. It is scaled by their mean gain, so that a section that is only darker
+    or paler keeps its hues.
     """
     if fit is None or target is None:
         return np.eye(3, dtype=np.float32)

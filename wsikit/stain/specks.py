@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 _LIGHTEST = 185
 _NO_HUE = 8
-_LIGHTEST_SOOT, _SOOT_HUE = 80, 20
+_LIGHTEST_SOOT = 80
+_SOOT_HUE = 20
+_SOOT_PURPLE = 6
 # Compression smears the colour of the tissue into a speck's rim, and its darkness outward.
 _RIM_HUE = 16
 _RIM_PX = 2
@@ -20,7 +22,10 @@ _DARKER_THAN_HIGHLIGHTS = 0.75
 _BLACK = 45
 _LEAST_CORE_SHARE = 0.4
 _COARSEST_DUST_MPP = 0.6
+_DUST_PX = 7
+_GRAIN_PX = 5
 _GRAIN_DEPTH = 0.45
+_STEEP_PX = 3
 _STEEP_DEPTH = 0.3
 _LEAST_GRAIN_SHARE = 0.005
 # Six sets of real H&E, sharpened ones among them, have 0.13 or less.
@@ -29,17 +34,22 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def is_neutral_and_dark(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:
-    """For (..., 3) pixels. `hue` is the most by which the three channels may differ."""
+    """Return which (..., 3) pixels are dark, with channels that differ by at most `hue`."""
     red, green, blue = np.moveaxis(rgb, -1, 0)
     high = np.maximum(np.maximum(red, green), blue)
-    return (high < _LIGHTEST) & (high - np.minimum(np.minimum(red, green), blue) <= hue)
+    low = np.minimum(np.minimum(red, green), blue)
+    return (high < _LIGHTEST) & (high - low <= hue)
 
 
 def _is_sooty(rgb: NDArray[np.uint8], hue: int = _NO_HUE) -> NDArray[np.bool_]:
-    """Black is seldom pure: pigment leans to brown, and ink to blue. Neither leans to purple."""
+    """Return which (..., 3) pixels are grey or black.
+
+    Black is seldom pure: pigment leans to brown, and ink to blue. Neither leans to purple.
+    """
     red, green, blue = np.moveaxis(rgb, -1, 0)
     is_black = np.maximum(np.maximum(red, green), blue) < _LIGHTEST_SOOT
-    is_black &= red.astype(np.int16) + blue - green - green <= hue + 6
+    purple = red.astype(np.int16) + blue - green - green
+    is_black &= purple <= hue + _SOOT_PURPLE
     return is_neutral_and_dark(rgb, hue) | (is_black & is_neutral_and_dark(rgb, hue + _SOOT_HUE))
 
 
@@ -52,22 +62,27 @@ class Specks:
     dusty: bool
 
     def suspects(self, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """Which of (N, H, W, 3) may have specks, by a glance at a quarter of their pixels."""
+        """Return which of (N, H, W, 3) may have specks, by a quarter of their pixels."""
+        # With each channel in one piece of memory, the tests run far faster.
         planes = np.ascontiguousarray(np.moveaxis(windows[:, ::2, ::2], -1, 0))
-        glance = _is_sooty(np.moveaxis(planes, 0, -1))
+        is_sooty = _is_sooty(np.moveaxis(planes, 0, -1))
         # Noise leaves single pixels of tissue with no hue, but not four in a square.
-        pairs = glance[:, 1:] & glance[:, :-1]
-        return np.asarray((pairs[..., 1:] & pairs[..., :-1]).any((1, 2)) | self.dusty)
+        pairs = is_sooty[:, 1:] & is_sooty[:, :-1]
+        squares = pairs[..., 1:] & pairs[..., :-1]
+        return np.asarray(squares.any(axis=(1, 2)) | self.dusty)
 
     def find(self, window: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """bool (H, W) for (H, W, 3)."""
+        """Return a bool (H, W) mask of the specks in one (H, W, 3) window."""
         specks = np.zeros(window.shape[:2], bool)
         if not self.suspects(window[None])[0]:
             return specks
         luma = window @ _LUMA
-        cores, rims = _is_sooty(window), _is_sooty(window, _RIM_HUE)
+        cores = _is_sooty(window)
+        rims = _is_sooty(window, _RIM_HUE)
         for lightest in self.lightest, _BLACK:
-            cores, rims = cores & (luma < lightest), rims & (luma < lightest)
+            is_dark = luma < lightest
+            cores &= is_dark
+            rims &= is_dark
             # Faded tissue, or tissue under a green lamp, passes through grey with no edge.
             if cores.sum() > _LEAST_CORE_SHARE * rims.sum():
                 cores = scipy.ndimage.binary_opening(cores, np.ones((2, 2)))
@@ -75,7 +90,7 @@ class Specks:
                 specks = scipy.ndimage.maximum_filter(specks, 2 * _RIM_PX + 1)
                 break
         if self.dusty:
-            specks |= scipy.ndimage.binary_dilation(_pits(luma, 7, _STEEP_DEPTH))
+            specks |= scipy.ndimage.binary_dilation(_pits(luma, _DUST_PX, _STEEP_DEPTH))
         return specks
 
     def fill(self, window: NDArray[np.uint8]) -> None:
@@ -83,28 +98,34 @@ class Specks:
         specks = self.find(window)
         if not specks.any() or specks.all():
             return
-        nearest = scipy.ndimage.distance_transform_edt(specks, return_indices=True)[1][:, specks]
+        # These hold a row and a column, as (2, N), for each pixel of a speck.
+        _, nearest_clear = scipy.ndimage.distance_transform_edt(specks, return_indices=True)
+        nearest = nearest_clear[:, specks]
         last = np.array(specks.shape)[:, None] - 1
         mirrored = (2 * nearest - np.nonzero(specks)).clip(0, last)
-        window[specks] = window[tuple(np.where(specks[tuple(mirrored)], nearest, mirrored))]
+        mirrors_a_speck = specks[tuple(mirrored)]
+        rows, cols = np.where(mirrors_a_speck, nearest, mirrored)
+        window[specks] = window[rows, cols]
 
 
 def measure_specks(patches: NDArray[np.uint8], mpp: float | None) -> Specks:
-    """From a sample of (N, H, W, 3) patches."""
+    """Return how to tell a slide's specks, from a sample of its (N, H, W, 3) patches."""
     highlights = np.percentile(patches[:, ::3, ::3] @ _LUMA, 99.5)
     dusty = mpp is not None and mpp <= _COARSEST_DUST_MPP and _is_dusty(patches[::4])
     return Specks(round(_DARKER_THAN_HIGHLIGHTS * float(highlights)), dusty)
 
 
 def _is_dusty(patches: NDArray[np.uint8]) -> bool:
-    """Whether (N, H, W, 3) at 0.5 µm/px are strewn with grains too small to keep their own colour.
+    """Return whether (N, H, W, 3) at 0.5 µm/px hold many grains too small to keep their colour.
 
     JPEG gives these the hue of the tissue. They are far steeper pits than nuclei are.
     """
     luma = patches @ _LUMA
-    grains, steep = _pits(luma, 5, _GRAIN_DEPTH).sum(), _pits(luma, 3, _STEEP_DEPTH).sum()
+    grains = _pits(luma, _GRAIN_PX, _GRAIN_DEPTH).sum()
+    steep = _pits(luma, _STEEP_PX, _STEEP_DEPTH).sum()
     return bool(grains > _LEAST_GRAIN_SHARE * luma.size and steep > _LEAST_STEEP_SHARE * grains)
 
 
 def _pits(luma: NDArray[np.float32], side_px: int, depth: float) -> NDArray[np.bool_]:
+    """Return the spots under `side_px` wide that have less than `depth` of the light round them."""
     return luma + 2 < depth * scipy.ndimage.grey_closing(luma, side_px, axes=(-2, -1))

@@ -18,9 +18,11 @@ _LARGEST_CLEAR_HUE = 5
 
 
 def remove_tint(windows: NDArray[np.uint8], glass: Vector) -> NDArray[np.uint8]:
-    """(N, H, W, 3) as they would be on clear glass. Those that already are come back themselves."""
-    if not windows.size or (min(glass) >= _DIMMEST_CLEAR and np.ptp(glass) <= _LARGEST_CLEAR_HUE):
+    """Return (N, H, W, 3) as they would be on clear glass: the same array, if they already are."""
+    is_clear = min(glass) >= _DIMMEST_CLEAR and np.ptp(glass) <= _LARGEST_CLEAR_HUE
+    if is_clear or not windows.size:
         return windows
-    tables = np.outer(np.divide(CLEAR_GLASS, glass), np.arange(256)).round().clip(0, 255)
+    gains = np.divide(CLEAR_GLASS, glass)
+    lookup_tables = np.outer(gains, np.arange(256)).round().clip(0, 255)
     stacked = Image.fromarray(windows.reshape(-1, *windows.shape[2:]))
-    return np.array(stacked.point(tables.ravel().tolist())).reshape(windows.shape)
+    return np.array(stacked.point(lookup_tables.ravel().tolist())).reshape(windows.shape)

@@ -19,7 +19,8 @@ _DIRECTIONS = 30
 _WIDEST_UM = 600
 _EDGE_PX = 3
 _LEAST_DENSITY = 0.06
-_LEAST_RATIO, _LARGEST_RATIO = 1.3, 3.2
+_LEAST_RATIO = 1.3
+_LARGEST_RATIO = 3.2
 # Two layers double every channel alike. Epithelium beside stroma is bluer as well as darker.
 _LARGEST_CHANGE_OF_HUE = 0.08
 # An edge is followed this far, and must double along this share of the way. Only a small picture
@@ -59,8 +60,9 @@ def find_folds(
     density = optical_density(np.asarray(small)) - optical_density(np.array(glass or CLEAR_GLASS))
     darkness = density.mean(-1)
     darkness[~on_tissue | (darkness < _LEAST_DENSITY)] = np.nan
-    found = _bands(np.log(darkness), density[..., 0] / darkness / 3, mpp * shrink)
-    folds[place] = np.asarray(Image.fromarray(found).resize((width, height)))
+    red_share = density[..., 0] / darkness / 3
+    bands = _bands(np.log(darkness), red_share, mpp * shrink)
+    folds[place] = np.asarray(Image.fromarray(bands).resize((width, height)))
     return folds & tissue
 
 
@@ -73,11 +75,12 @@ def _bands(log_darkness: np.ndarray, red_share: np.ndarray, mpp: float) -> np.nd
     for degrees in np.linspace(0, 180, _DIRECTIONS, endpoint=False).tolist():
         turned = [plane.rotate(degrees, expand=True, fillcolor=np.nan) for plane in planes]
         doublings = _doublings(np.asarray(turned[0]), np.asarray(turned[1]))
-        level = _level_bands(doublings, length_um, mpp)
-        if level.any():
-            back = np.asarray(Image.fromarray(level).rotate(-degrees, expand=True))
-            top, left = (len(back) - height) // 2, (back.shape[1] - width) // 2
-            bands |= back[top : top + height, left : left + width]
+        turned_bands = _bands_along_rows(doublings, length_um, mpp)
+        if turned_bands.any():
+            upright = np.asarray(Image.fromarray(turned_bands).rotate(-degrees, expand=True))
+            top = (upright.shape[0] - height) // 2
+            left = (upright.shape[1] - width) // 2
+            bands |= upright[top : top + height, left : left + width]
     return bands
 
 
@@ -95,7 +98,7 @@ def _doublings(log_darkness: np.ndarray, red_share: np.ndarray) -> np.ndarray:
     return doublings
 
 
-def _level_bands(doublings: np.ndarray, length_um: float, mpp: float) -> np.ndarray:
+def _bands_along_rows(doublings: np.ndarray, length_um: float, mpp: float) -> np.ndarray:
     """Return the bool (H, W) bands that run along the rows, from a doubling to a halving."""
     bands = np.zeros(doublings.shape, bool)
     length_px = max(round(length_um / mpp), _LEAST_LENGTH_PX)

@@ -10,7 +10,7 @@ from skimage.morphology import convex_hull_image, remove_small_objects
 
 from wsikit.stain.macenko import Vector, optical_density
 from wsikit.stain.tint import CLEAR_GLASS
-from wsikit.tiling.detection import opened
+from wsikit.tiling.detection import opened, widened
 
 _WORKING_MPP = 12
 _MOST_PIXELS = 1_500_000
@@ -18,14 +18,19 @@ _MOST_PIXELS = 1_500_000
 _CLEARANCE_UM = 48
 _LEAST_HIDDEN_UM2 = 5_000
 
-_SURROUNDINGS_UM, _SURROUNDINGS_STEP_PX = 1200, 4
+_SURROUNDINGS_UM = 1200
+_SURROUNDINGS_STEP_PX = 4
 _EDGE_PX = 2
 _MOST_CANDIDATES = 60
 _CONTRASTS = 0.3, 0.5, 0.75, 1.1
-_NARROWEST_DOT_UM, _WIDEST_DOT_UM = 140, 2000
-_LEAST_FILL, _LEAST_SOLIDITY = 0.3, 0.88
-_LEAST_STEP, _LEAST_INKED_EDGE = 0.5, 0.8
-_LEAST_TISSUE_DENSITY, _LEAST_EDGE_ON_TISSUE = 0.08, 0.6
+_NARROWEST_DOT_UM = 140
+_WIDEST_DOT_UM = 2000
+_LEAST_FILL = 0.3
+_LEAST_SOLIDITY = 0.88
+_LEAST_STEP = 0.5
+_LEAST_INKED_EDGE = 0.8
+_LEAST_TISSUE_DENSITY = 0.08
+_LEAST_EDGE_ON_TISSUE = 0.6
 _LEAST_DEGREES_FROM_TISSUE = 10
 
 
@@ -85,6 +90,7 @@ def find_dots(
 
 
 def _shrinking(mask: np.ndarray, mpp: float) -> int:
+    """Return the whole factor by which to shrink a picture before it is searched."""
     return max(round(_WORKING_MPP / mpp), math.ceil(math.sqrt(mask.size / _MOST_PIXELS)))
 
 
@@ -114,14 +120,12 @@ def _patches(
     for index in np.argsort(-areas)[:_MOST_CANDIDATES]:
         if areas[index] < least_area_px:
             return
-        place = tuple(
-            slice(max(axis.start - margin, 0), axis.stop + margin) for axis in boxes[index]
-        )
+        place = widened(boxes[index], margin)
         yield place, labels[place] == index + 1
 
 
 def _is_blot(patch: np.ndarray, mpp: float) -> bool:
-    """Whether a mask is compact and convex."""
+    """Return whether a mask is compact and convex."""
     longest_px = np.ptp(np.nonzero(patch), axis=1).max() + 1
     area_px = patch.sum()
     if longest_px * mpp > _WIDEST_DOT_UM or area_px < _LEAST_FILL * longest_px**2 or patch.all():
@@ -130,7 +134,7 @@ def _is_blot(patch: np.ndarray, mpp: float) -> bool:
 
 
 def _has_inked_edge(patch: np.ndarray, density: np.ndarray) -> bool:
-    """Whether one and the same foreign colour is added to tissue all round the patch's edge."""
+    """Return whether the same foreign colour is added to tissue all round the patch's edge."""
     inner, outer = _across_edge(patch, density)
     if np.mean(outer.mean(-1) > _LEAST_TISSUE_DENSITY) < _LEAST_EDGE_ON_TISSUE:
         return False

@@ -50,7 +50,7 @@ def merged_doubts(
 
 
 def encircles(area: shapely.Geometry, boxes: np.ndarray) -> bool:
-    """Whether the open lines that enclose `area` curl around the centre of any of (N, 4) boxes."""
+    """Return whether the open lines that enclose `area` curl round the centre of any box."""
     parts = shapely.get_parts(area)
     corners = shapely.bounds(parts)
     squared_extents = ((corners[:, 2:] - corners[:, :2]) ** 2).sum(axis=1)

@@ -10,7 +10,7 @@ from wsikit.tiling.grid import tiles_to_cover
 
 
 def window_boxes(tile_boxes: np.ndarray, window_level0: tuple[float, float]) -> np.ndarray:
-    """float64 (N, K, 4): the K windows of each of N tiles of one size.
+    """Return the K windows of each of N tiles of one size, as float64 (N, K, 4).
 
     Along an axis where the tile is larger, the fewest windows that cover it are spread evenly from
     edge to edge. Where it is not, one window is centred on it.
@@ -18,11 +18,11 @@ def window_boxes(tile_boxes: np.ndarray, window_level0: tuple[float, float]) -> 
     tiles = np.asarray(tile_boxes, float).reshape(-1, 4)
     window = np.array(window_level0, float)
     tile = tiles[0, 2:] if len(tiles) else window
-    across, down = (
-        np.linspace(0, spare, int(count)) if count > 1 else np.array([spare / 2])
-        for spare, count in zip(tile - window, tiles_to_cover(tile, window, window), strict=True)
-    )
-    offsets = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
+    spare = tile - window
+    counts = tiles_to_cover(tile, window, window)
+    offsets_x = _offsets(spare[0], int(counts[0]))
+    offsets_y = _offsets(spare[1], int(counts[1]))
+    offsets = np.stack(np.meshgrid(offsets_x, offsets_y), axis=-1).reshape(-1, 2)
     windows = np.empty((len(tiles), len(offsets), 4))
     windows[..., :2] = tiles[:, None, :2] + offsets
     windows[..., 2:] = window
@@ -34,10 +34,11 @@ def moved_inside(windows: np.ndarray, bounds: Box) -> np.ndarray:
 
     Along an axis where `bounds` is narrower than a window, the window is centred on it.
     """
-    first, moved = np.array(bounds[:2], float), np.array(windows, float)
+    corner = np.array(bounds[:2], float)
+    moved = np.array(windows, float)
     spare = np.array(bounds[2:]) - moved[..., 2:]
-    inside = moved[..., :2].clip(first, first + spare)
-    moved[..., :2] = np.where(spare < 0, first + spare / 2, inside)
+    inside = moved[..., :2].clip(corner, corner + spare)
+    moved[..., :2] = np.where(spare < 0, corner + spare / 2, inside)
     return moved
 
 
@@ -50,4 +51,9 @@ def read_boxes(
     depend on the other boxes. Decoding and resizing release the GIL.
     """
     rows = np.asarray(boxes, float).reshape(-1, 4).tolist()
-    return resampling.read_boxes(slide.reader, list(map(Box._make, rows)), size_px, cache=cache)
+    return resampling.read_boxes(slide.reader, [Box(*row) for row in rows], size_px, cache=cache)
+
+
+def _offsets(spare: float, count: int) -> np.ndarray:
+    """Return where the windows start along one side of a tile that is longer by `spare`."""
+    return np.linspace(0, spare, count) if count > 1 else np.array([spare / 2])

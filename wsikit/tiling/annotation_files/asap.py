@@ -20,15 +20,18 @@ _DEFAULT_NAME = re.compile(r"(Annotation ?|_)?\d*")
 
 
 def parse_asap(root: Element) -> AnnotationFile:
+    """Return the outlines, each under its group's name, with the exclusions cut out of them."""
     annotations = root.findall("Annotations/Annotation")
     groups = [clean_name(annotation.get("PartOfGroup")) for annotation in annotations]
     renamed = _CAMELYON16_GROUPS if set(groups) <= {*_CAMELYON16_GROUPS, "None"} else {}
     file = AnnotationFile()
-    outlines, holes, colours, names = [], [], set(), set()
+    outlines = []
+    holes = []
+    colours = set()
+    names = set()
     for annotation, group in zip(annotations, groups, strict=True):
         kind = annotation.get("Type", "").strip().lower()
-        corners = sorted(annotation.iter("Coordinate"), key=lambda it: float(it.get("Order", 0)))
-        points = xml_points(corners)
+        points = xml_points(sorted(annotation.iter("Coordinate"), key=_order))
         label = None if group in (None, "None") else renamed.get(str(group), group)
         if kind in ("dot", "pointset"):
             file.add_points(label, points)
@@ -50,3 +53,7 @@ def parse_asap(root: Element) -> AnnotationFile:
     elif len(colours) > 1:
         file.told_apart_by = "colour"
     return file
+
+
+def _order(coordinate: Element) -> float:
+    return float(coordinate.get("Order", 0))

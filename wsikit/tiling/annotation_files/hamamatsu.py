@@ -17,19 +17,19 @@ from wsikit.tiling.annotation_files.pen import Stroke, add_lines
 
 
 def parse_ndpa(root: Element) -> AnnotationFile:
+    """Return the outlines, each under the title of the view that it was drawn in."""
     file = AnnotationFile(in_nanometres=True)
-    lines, colours = [], set()
+    lines = []
+    colours = set()
     for view in root.iter("ndpviewstate"):
         if view.findtext("coordformat", "nanometers").strip() != "nanometers":
             raise ValueError("its coordinates are not in nanometers")
         label = clean_name(view.findtext("title"))
         for drawn in view.iterfind("annotation"):
             kind = drawn.get("type", "").strip().lower()
-            points = vertices(list(map(_pair, drawn.iter("point"))))
+            points = vertices([_pair(point) for point in drawn.iter("point")])
             if kind == "circle":
-                centre, (radius, _) = vertices([_pair(drawn), _pair(drawn, "radius", "radius")])
-                circle = shapely.Point(centre).buffer(radius, quad_segs=64)
-                file.outlines.append(Outline(label, circle))
+                file.outlines.append(Outline(label, _circle(drawn)))
             elif kind == "pin":
                 file.add_points(label, vertices([_pair(drawn)]))
             elif not len(points):
@@ -44,6 +44,12 @@ def parse_ndpa(root: Element) -> AnnotationFile:
     if len(colours) > 1:
         file.told_apart_by = "colour"
     return file
+
+
+def _circle(drawn: Element) -> shapely.Geometry:
+    # As vertices, both are checked to be numbers of a sane size.
+    centre, radii = vertices([_pair(drawn), _pair(drawn, "radius", "radius")])
+    return shapely.Point(centre).buffer(radii[0], quad_segs=64)
 
 
 def _pair(element: Element, x: str = "x", y: str = "y") -> tuple[float, float]:

@@ -18,21 +18,24 @@ from wsikit.tiling.annotation_files.outlines import (
 )
 from wsikit.tiling.annotation_files.pen import Stroke, join_strokes
 
-_RECTANGLES, _ELLIPSES = ("1", "rectangle"), ("2", "ellipse")
+# ImageScope numbers the types of region, and HALO names them.
+_RECTANGLES = ("1", "rectangle")
+_ELLIPSES = ("2", "ellipse")
 _ARROWS_AND_RULERS = ("3", "4", "ruler", "arrow")
 _POINTS = ("5", "pin")
 _DEFAULT_LAYER_NAME = re.compile(r"Layer \d+")
 
 
 def parse_layers(root: Element) -> AnnotationFile:
+    """Return the outlines of every layer, each under its own class or its layer's name."""
     file = AnnotationFile(mpp=decimal(root.get("MicronsPerPixel") or "0") or None)
     layers = root.findall("Annotation")
     for number, layer in enumerate(layers, start=1):
         outlines = _outlines(layer, file)
         file.is_one_unnamed_layer = len(layers) == 1 and not any(label for label, _ in outlines)
         # Layers are how ImageScope keeps classes apart, named or not.
-        numbered = clean_name(layer.get("Name")) or clean_name(f"Layer {layer.get('Id', number)}")
-        file.outlines += [Outline(label or numbered, shape) for label, shape in outlines]
+        name = clean_name(layer.get("Name")) or clean_name(f"Layer {layer.get('Id', number)}")
+        file.outlines += [Outline(label or name, shape) for label, shape in outlines]
     return file
 
 
@@ -41,7 +44,8 @@ def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
     name = clean_name(layer.get("Name"))
     if name is None or _DEFAULT_LAYER_NAME.fullmatch(name):
         name = _attribute(layer)
-    drawn, negative = [], []
+    drawn = []
+    negative = []
     for region in layer.findall("Regions/Region"):
         kind = region.get("Type", "").strip().lower()
         if kind in _ARROWS_AND_RULERS:
@@ -68,16 +72,19 @@ def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
 
 
 def _attribute(owner: Element) -> str | None:
+    """Return the class that the attributes of a layer or a region give it, if any."""
     for attribute in owner.iterfind("Attributes/Attribute"):
+        value = clean_name(attribute.get("Value"))
+        if value:
+            return value
         name = clean_name(attribute.get("Name"))
-        is_heading = name is None or name == "Description" or name.isdigit()
-        if label := clean_name(attribute.get("Value")) or (None if is_heading else name):
-            return label
+        if name and name != "Description" and not name.isdigit():
+            return name
     return None
 
 
 def _path(kind: str, points: np.ndarray) -> np.ndarray:
-    """The (N, 2) line of a region. That of a ready-made shape ends where it starts."""
+    """Return the (N, 2) line of a region. That of a ready-made shape ends where it starts."""
     if len(points) == 2 and kind in _ELLIPSES:
         circle = shapely.Point(points.mean(0)).buffer(0.5, quad_segs=32)
         return shapely.get_coordinates(affinity.scale(circle, *np.ptp(points, axis=0)))

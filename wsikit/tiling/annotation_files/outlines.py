@@ -44,6 +44,8 @@ class Doubt(NamedTuple):
 
 
 class Outline(NamedTuple):
+    """An area that was drawn, and its class if it has one."""
+
     label: str | None
     shape: shapely.Geometry
 
@@ -75,7 +77,7 @@ class AnnotationFile:
 
 
 def vertices(points: Any) -> np.ndarray:
-    """(N, 2), with any third coordinate dropped."""
+    """Return points as float (N, 2), with any third coordinate dropped."""
     array = np.array(points, float)
     if not (abs(array) < MAX_COORDINATE).all():
         raise ValueError("a coordinate is not a number, or is far too large")
@@ -83,18 +85,19 @@ def vertices(points: Any) -> np.ndarray:
 
 
 def polygon(shell: Any, holes: Any = ()) -> shapely.Geometry:
-    """A valid area. Where a line crosses itself, all that it encloses counts."""
-    rings = [vertices(ring) for ring in (shell, *holes)]
-    if len(rings[0]) < 3:
+    """Return a valid area. Where a line crosses itself, all that it encloses counts."""
+    outer = vertices(shell)
+    inners = [vertices(hole) for hole in holes]
+    if len(outer) < 3:
         return shapely.Polygon()
-    shape = shapely.Polygon(rings[0], [it for it in rings[1:] if len(it) > 2])
+    shape = shapely.Polygon(outer, [ring for ring in inners if len(ring) > 2])
     if shape.is_valid:
         return shape
     return shapely.make_valid(shape, method="structure", keep_collapsed=False)
 
 
 def cut_holes(outlines: list[Outline], holes: list[shapely.Geometry]) -> list[Outline]:
-    """An outline drawn wholly inside a hole is an island, and stays."""
+    """Return the outlines less the holes. One that is wholly in a hole is an island, and stays."""
     tree = shapely.STRtree(holes)
     cut = []
     for label, shape in outlines:
@@ -104,13 +107,17 @@ def cut_holes(outlines: list[Outline], holes: list[shapely.Geometry]) -> list[Ou
 
 
 def xml_points(elements: Iterable[Element]) -> np.ndarray:
-    return vertices([(decimal(it.attrib["X"]), decimal(it.attrib["Y"])) for it in elements])
+    """Return the (N, 2) points of elements that have the attributes X and Y."""
+    points = [(decimal(point.attrib["X"]), decimal(point.attrib["Y"])) for point in elements]
+    return vertices(points)
 
 
 def decimal(text: str) -> float:
+    """Read a number that has a decimal point or a decimal comma."""
     return float(text.replace(",", "."))
 
 
 def clean_name(value: object) -> str | None:
+    """Return a value as a class name with single spaces, or None if nothing is left of it."""
     text = "" if value is None else _UNWRITABLE.sub("", str(value))
     return " ".join(unicodedata.normalize("NFC", text).split()) or None

@@ -22,6 +22,8 @@ _Link = tuple[int, int]
 
 
 class Stroke(NamedTuple):
+    """A line of (N, 2) points that was drawn without lifting the pen."""
+
     label: str | None
     points: np.ndarray
 
@@ -33,8 +35,19 @@ class _Chain(NamedTuple):
     bridges: np.ndarray
 
 
+class _Gap(NamedTuple):
+    """Two ends that lie near each other. Gaps sort in the order in which they are closed."""
+
+    length: float
+    joins_two_strokes: bool
+    share: float
+    """The length as a share of the larger stroke's extent."""
+    end: int
+    other_end: int
+
+
 def join_strokes(strokes: list[Stroke]) -> list[Outline]:
-    """The areas that strokes enclose, in whatever order and direction they were drawn.
+    """Return the areas that strokes enclose, in whatever order and direction they were drawn.
 
     Open strokes whose ends meet are one outline. A straight line closes what is left open.
     """
@@ -67,9 +80,13 @@ def add_lines(file: AnnotationFile, lines: list[Stroke]) -> None:
 
 def _is_loop(chain: _Chain) -> bool:
     points = np.concatenate([stroke.points for stroke in chain.strokes])
-    extent = np.hypot(*np.ptp(points, axis=0))
     gaps = np.linalg.norm(chain.bridges[:, 0] - chain.bridges[:, 1], axis=1)
-    return bool((gaps <= _LOOP_GAP_SHARE * extent).all())
+    return bool((gaps <= _LOOP_GAP_SHARE * _extent(points)).all())
+
+
+def _extent(points: np.ndarray) -> float:
+    """Return the diagonal of the box round (N, 2) points."""
+    return float(np.hypot(*np.ptp(points, axis=0)))
 
 
 def _chains(strokes: list[Stroke]) -> Iterator[_Chain]:
@@ -99,55 +116,64 @@ def _chains(strokes: list[Stroke]) -> Iterator[_Chain]:
 
 def _links(strokes: list[Stroke], ends: np.ndarray) -> list[_Link]:
     """Pair the ends, nearest first. One that is left over may then join a pair, as a fork."""
-    candidates = sorted(_near_ends(strokes, ends))
-    links, free = [], set(range(len(ends)))
-    for _, _, _, one, other in candidates:
-        if one in free and other in free:
-            links.append((one, other))
-            free -= {one, other}
-    for _, _, share, one, other in candidates:
-        if share <= _FORK_GAP_SHARE and (one in free or other in free):
-            links.append((one, other))
-            free -= {one, other}
+    gaps = sorted(_gaps(strokes, ends))
+    links = []
+    free = set(range(len(ends)))
+    for gap in gaps:
+        if gap.end in free and gap.other_end in free:
+            links.append((gap.end, gap.other_end))
+            free -= {gap.end, gap.other_end}
+    for gap in gaps:
+        if gap.share <= _FORK_GAP_SHARE and (gap.end in free or gap.other_end in free):
+            links.append((gap.end, gap.other_end))
+            free -= {gap.end, gap.other_end}
     return links
 
 
-def _near_ends(
-    strokes: list[Stroke], ends: np.ndarray
-) -> Iterator[tuple[float, bool, float, int, int]]:
-    """The gap, whether it is between two strokes, its share of the larger one, and its ends."""
-    extents = [float(np.hypot(*np.ptp(it.points, axis=0))) for it in strokes]
-    gaps, nearest = scipy.spatial.KDTree(ends).query(ends, min(_NEAREST_ENDS, len(ends)))
-    for one in range(len(ends)):
-        for gap, other in zip(gaps[one].tolist(), nearest[one].tolist(), strict=True):
-            first, second = one // 2, other // 2
-            share = gap / max(extents[first], extents[second])
+def _gaps(strokes: list[Stroke], ends: np.ndarray) -> Iterator[_Gap]:
+    """Yield the gaps that are small enough to close, between strokes whose classes agree."""
+    extents = [_extent(stroke.points) for stroke in strokes]
+    lengths, nearest = scipy.spatial.KDTree(ends).query(ends, min(_NEAREST_ENDS, len(ends)))
+    for end in range(len(ends)):
+        for length, other_end in zip(lengths[end].tolist(), nearest[end].tolist(), strict=True):
+            first = end // 2
+            second = other_end // 2
+            share = length / max(extents[first], extents[second])
             labels = {strokes[first].label, strokes[second].label} - {None}
-            if one != other and share <= _GAP_SHARE and len(labels) < 2:
-                yield gap, first != second, share, one, other
+            if end != other_end and share <= _GAP_SHARE and len(labels) < 2:
+                yield _Gap(length, first != second, share, end, other_end)
 
 
 def _closed(members: list[int], links: list[_Link]) -> np.ndarray:
-    """The links (N, 2) of a group of strokes, with those that its loose ends need."""
+    """Return the (N, 2) links of a group of strokes, with those that its loose ends need."""
     linked = {end for link in links for end in link}
-    loose = [end for it in members for end in (2 * it, 2 * it + 1) if end not in linked]
-    closing = [(loose[0], loose[1])] if len(loose) == 2 else [(end, end ^ 1) for end in loose]
-    return np.array(links + closing)
+    ends = [end for stroke in members for end in (2 * stroke, 2 * stroke + 1)]
+    loose = [end for end in ends if end not in linked]
+    if len(loose) == 2:
+        return np.array([*links, (loose[0], loose[1])])
+    return np.array(links + [(end, _far_end(end)) for end in loose])
+
+
+def _far_end(end: int) -> int:
+    """Return the other end of the same stroke."""
+    return end - 1 if end % 2 else end + 1
 
 
 def _enclosed(strokes: list[Stroke], bridges: np.ndarray) -> list[Outline]:
-    """`bridges` (N, 2, 2) are the straight lines over the gaps between the strokes."""
+    """Return what strokes enclose, with the (N, 2, 2) straight `bridges` over their gaps."""
     if len(strokes) == 1:
         return [_alone(strokes[0])]
-    lines, gaps = [shapely.LineString(it.points) for it in strokes], shapely.linestrings(bridges)
-    own_gaps = sum(np.hypot(*(it.points[0] - it.points[-1])) for it in strokes)
+    lines = [shapely.LineString(stroke.points) for stroke in strokes]
+    bridge_lines = shapely.linestrings(bridges)
+    own_gaps = sum(np.hypot(*(stroke.points[0] - stroke.points[-1])) for stroke in strokes)
     # Whole outlines that happen to end near each other are no better closed by joining them.
     are_whole = own_gaps <= shapely.length(lines).sum() / 2
-    if are_whole and shapely.length(gaps).sum() > own_gaps / 2:
-        return list(map(_alone, strokes))
-    faces = shapely.polygonize([shapely.union_all([*lines, *gaps])])
-    labels = {it.label for it in strokes} - {None}
-    return [Outline(labels.pop() if len(labels) == 1 else None, shapely.union_all(faces.geoms))]
+    if are_whole and shapely.length(bridge_lines).sum() > own_gaps / 2:
+        return [_alone(stroke) for stroke in strokes]
+    faces = shapely.polygonize([shapely.union_all([*lines, *bridge_lines])])
+    labels = {stroke.label for stroke in strokes} - {None}
+    label = labels.pop() if len(labels) == 1 else None
+    return [Outline(label, shapely.union_all(faces.geoms))]
 
 
 def _alone(stroke: Stroke) -> Outline:

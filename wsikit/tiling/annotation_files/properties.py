@@ -10,7 +10,7 @@ from typing import Any
 from wsikit.tiling.annotation_files.outlines import UnclearClassError, clean_name
 
 Properties = dict[str, Any]
-"""By their keys in lower case, without separators: `Class_Name` is `classname`."""
+"""A feature's properties under plain keys: `Class_Name` is `classname`."""
 
 _QUPATH_KEYS = ("classification", "classificationname", "classificationnames", "pathclass")
 _CLASS_KEYS = ("class", "classname", "label", "category", "group")
@@ -26,6 +26,7 @@ _NUMBERED_CLASS = re.compile(r".*(class|label|categor|grade|code|type|group|colo
 
 
 def plain_keys(properties: dict[str, Any]) -> Properties:
+    """Return the properties with their keys in lower case, and without separators."""
     return {re.sub(r"[\W_]", "", key).lower(): value for key, value in properties.items()}
 
 
@@ -64,6 +65,7 @@ def _may_be_class(key: str, value: Any) -> bool:
 
 
 def qupath_classes(features: list[Properties]) -> list[str | None]:
+    """Return each feature's class from the properties in which QuPath keeps it."""
     return [_first_class(properties, _QUPATH_KEYS) for properties in features]
 
 
@@ -82,7 +84,7 @@ def _is_from_slide_archive(properties: Properties) -> bool:
 
 
 def _archive_classes(features: list[Properties]) -> list[str | None]:
-    """The Digital Slide Archive keeps a class in `group`, and a caption in `label`."""
+    """Return the Digital Slide Archive's classes. It keeps them in `group`, or else in `label`."""
     groups = [_class_in(properties.get("group")) for properties in features]
     groups = [None if group == _ARCHIVE_DEFAULT_GROUP else group for group in groups]
     captions = [_class_in(properties.get("label")) for properties in features]
@@ -135,7 +137,7 @@ def _class_in_object(fields: dict[str, Any]) -> str | None:
 
 
 def _from_text(text: str) -> Any:
-    """A data frame turns an object into its text, in JSON or in Python's spelling."""
+    """Return the object that a data frame wrote as JSON or in Python's spelling, or the text."""
     if not text.startswith(("{", "['", '["')):
         return text
     for parse in (json.loads, ast.literal_eval):

@@ -47,6 +47,7 @@ class _Feature(NamedTuple):
 
 
 def parse_geojson(document: Any) -> AnnotationFile:
+    """Return the outlines of a document's annotations, or of its other objects if it has none."""
     file = AnnotationFile(from_bounds=True)
     top = document if isinstance(document, list) else [document]
     features = list(_features(top, file))
@@ -56,33 +57,35 @@ def parse_geojson(document: Any) -> AnnotationFile:
     else:
         drawn = features
 
-    lines, areas = [], []
+    lines = []
+    area_properties = []
     labels = classes_of([feature.properties for feature in drawn])
     for feature, label in zip(drawn, labels, strict=True):
         for kind, coordinates in _parts(feature.geometry):
             if kind == "Polygon":
                 file.outlines.append(Outline(label, _area(coordinates, feature.properties)))
-                areas.append(feature.properties)
+                area_properties.append(feature.properties)
             elif kind == "LineString":
                 lines.append(Stroke(label, vertices(coordinates)))
                 if len(coordinates) > 2:
-                    areas.append(feature.properties)
+                    area_properties.append(feature.properties)
             else:
                 file.add_points(label, vertices([coordinates]))
     add_lines(file, lines)
     if not any(labels):
-        file.told_apart_by = differing_property(areas)
+        file.told_apart_by = differing_property(area_properties)
     return file
 
 
 def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
-    """With their children. A TMA's grid keeps a place, even off the slide, for a missing core."""
+    """Yield each feature that has a geometry, and then its children."""
     for item in items:
         if "features" in item:
             yield from _features(item["features"], file)
             continue
         beside = {key: value for key, value in item.items() if key not in _STRUCTURE}
         properties = plain_keys(beside | (item.get("properties") or {}))
+        # A TMA's grid keeps a place, even off the slide, for a missing core.
         if str(properties.get("ismissing")).lower() == "true":
             file.left_out[Kind.MISSING_CORE] += 1
             continue
@@ -92,9 +95,8 @@ def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
             # QuPath 0.2 gives the type in `id`.
             kind = properties.get("objecttype") or properties.get("type") or item.get("id")
             yield _Feature(geometry, properties, _NOT_ANNOTATIONS.get(str(kind)))
-        yield from _features(
-            properties.get("childobjects") or properties.get("children") or (), file
-        )
+        children = properties.get("childobjects") or properties.get("children") or ()
+        yield from _features(children, file)
 
 
 def _leave_out(features: list[_Feature], file: AnnotationFile) -> None:
@@ -126,7 +128,7 @@ def _parts(geometry: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _area(rings: Any, properties: Properties) -> shapely.Geometry:
-    """The Digital Slide Archive writes a circle or an ellipse as the box around it."""
+    """Return a polygon's area. The Digital Slide Archive writes an ellipse as the box round it."""
     is_round = properties.get("type") in ("circle", "ellipse")
     if not is_round or len(rings[0]) != _BOX_VERTICES:
         return polygon(rings[0], rings[1:])
