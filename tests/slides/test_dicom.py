@@ -17,9 +17,9 @@ from tests.slides import dicom_files
 from tests.slides.dicom_files import cut_frames, to_ycbcr, write_frames, write_level
 from tests.slides.making import dataset, reduced, write_dicom
 from wsikit.errors import WsikitError
-from wsikit.slides import dicom
 from wsikit.slides.discovery import find_slides
 from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.formats.dicom import series as dicom
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.synthetic import tissue_pixels

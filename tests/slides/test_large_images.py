@@ -12,8 +12,9 @@ import wsikit
 from tests import builders
 from wsikit.errors import WsikitError
 from wsikit.slides import limits
-from wsikit.slides.formats import image, tiff
-from wsikit.slides.formats.spill import SpilledReader
+from wsikit.slides.formats import image
+from wsikit.slides.formats.decoding.spill import SpilledReader
+from wsikit.slides.formats.tiff import opening as tiff
 
 PIXELS = builders.tissue_on_glass((300, 200))
 DEEP = PIXELS.astype(np.uint16) * 257

@@ -106,7 +106,10 @@ BOMBS = {
     "planes.ome.tif": (ome(SizeZ=10**9), PAGES),
     "count.ome.tif": (ome(inside='<TiffData PlaneCount="1000000000"/>'), PAGES),
     "modulo.ome.tif": (ome(after=MODULO), PAGES),
-    "laughs.ome.tif": (ome(prolog=f'<!DOCTYPE a [<!ENTITY e0 "a">{LAUGHS}]>', ID="&e9;"), "Entit"),
+    "laughs.ome.tif": (
+        ome(prolog=f'<!DOCTYPE a [<!ENTITY e0 "a">{LAUGHS}]>', ID="&e9;"),
+        "XML entities",
+    ),
     "size.zarr": (zarr(shape=[3, 10**9, 10**9]), SIDE),
     "chunks.zarr": (zarr(shape=[3, 400_000, 400_000], chunks=[1, 1, 1]), "limit is 20,000,000"),
     "chunk.zarr": (zarr(chunks=[10**6, 256, 256]), PIECE),

@@ -102,7 +102,7 @@ def test_ome_xml_cannot_bring_in_another_file(tmp_path):
     builders.write_tiff(tmp_path / "secret.tif", LABEL[:256, :256])
     entity = f'<!DOCTYPE a [<!ENTITY e SYSTEM "{secret.as_uri()}">]>'
     pages = '<TiffData><UUID FileName="../secret.tif">urn:uuid:other</UUID></TiffData>'
-    with pytest.raises(WsikitError, match="EntitiesForbidden"):
+    with pytest.raises(WsikitError, match="defines XML entities"):
         open_slide(write_ome_xml(tmp_path / "in/a.tif", PIXELS, prolog=entity, after="&e;"))
     with pytest.raises(WsikitError, match="one of several files"):
         open_slide(write_ome_xml(tmp_path / "in/b.tif", PIXELS, inside=pages))

@@ -1,10 +1,9 @@
-"""Choose the reader for a file."""
+"""Open a slide with the reader that the table of formats gives, or say why there is none."""
 
 import copyreg
 import errno
 import os
 import weakref
-from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import cast
@@ -13,31 +12,20 @@ from wsikit.errors import WsikitError
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Message, template_of
 from wsikit.slides import resolution
-from wsikit.slides.dicom import is_dicom
-from wsikit.slides.discovery import (
-    CZI_MAGIC,
-    JP2_MAGIC,
-    MIRAX_INDEX,
-    TIFF_MAGIC,
-    find_slides,
-    is_result,
-    is_zarr,
-)
+from wsikit.slides.discovery import MIRAX_INDEX, find_slides, is_result, is_zarr
 from wsikit.slides.fingerprint import files_of
 from wsikit.slides.focus import sharpest_plane
-from wsikit.slides.formats import damage
-from wsikit.slides.formats.image import IMAGE_MAGIC, open_image
+from wsikit.slides.formats import table
+from wsikit.slides.formats.decoding import damage
+from wsikit.slides.formats.dicom.series import is_dicom
 from wsikit.slides.reader import Mpp, Reader
+from wsikit.slides.remote.copies import LocalCopy
 from wsikit.slides.remote.paths import RemotePath, as_path
 from wsikit.slides.slide import Slide
 from wsikit.slides.suffixes import UNREADABLE_SUFFIXES, inner_suffix, is_packed
 
-# As plain TIFF these would open on a preview, or with their tiles out of place.
-_VENDOR_TIFF_SUFFIXES = ".ndpi", ".scn", ".bif"
-# These are known by their names alone, and the first two would open on a preview.
-_NAMED_SUFFIXES = ".mrxs", ".vsi", ".vms", ".vmu", ".isyntax", ".czi"
 _PACKED_MAGIC = b"PK\3\4", b"\x1f\x8b"
-_OTHER_KINDS = {
+_UNREADABLE_MAGIC = {
     b"GIF8": "GIF",
     b"%PDF": "PDF",
     b"\x89HDF": "HDF5",
@@ -75,9 +63,8 @@ def open_slide(
     <Slide 'slide.svs': 1,536 × 1,152 px at 0.5 µm/px>
     """
     file = copy(as_path(path))
-    assumed, forced = (
-        None if it is None else resolution.from_user(it) for it in (mpp, override_mpp)
-    )
+    assumed_mpp = None if mpp is None else resolution.from_user(mpp)
+    forced_mpp = None if override_mpp is None else resolution.from_user(override_mpp)
     try:
         reader = _open_reader(file)
         if reader.planes > 1:
@@ -90,10 +77,12 @@ def open_slide(
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise WsikitError(f"{file} cannot be opened: {error.strerror}.") from error
         raise damage.unparsable(file, error) from error
-    return Slide(file, reader, forced or resolution.choose(reader.mpp, mpp), forced or assumed)
+    used_mpp = forced_mpp or resolution.choose(reader.mpp, mpp)
+    return Slide(file, reader, used_mpp, given_mpp=forced_mpp or assumed_mpp)
 
 
 def _reopen(path: Path, mpp: Mpp | None, given_mpp: Mpp | None = None) -> Slide:
+    """Open a slide that was pickled, with the resolution that it had."""
     return Slide(path, open_slide(path).reader, mpp, given_mpp)
 
 
@@ -101,67 +90,37 @@ copyreg.pickle(Slide, lambda slide: (_reopen, (slide.path.absolute(), slide.mpp,
 
 
 def _open_reader(path: Path) -> Reader:
-    """Go by the content, not the name. Each reader is imported only when it is needed."""
+    """Return the reader for a file or a folder, local or remote."""
     if path.is_dir():
         return _open_folder(path)
     if path.exists() and not path.is_file():
         raise WsikitError(f"{path} is a pipe or a device, not a file. Save the slide as a file.")
     with path.open("rb") as file:
-        magic = file.read(132)
-    if not magic:
+        head = file.read(table.HEAD_BYTES)
+    if not head:
         raise WsikitError(f"{path} is empty. Copy it again.")
-    _require_readable_kind(path, magic)
-    suffix = inner_suffix(path.name)
+    _require_readable_kind(path, head)
+    slide_format = table.format_of(inner_suffix(path.name), head)
     if isinstance(path, RemotePath):
-        return _open_remote(path, magic)
-    # A .vsi file is a TIFF of a preview, and a .mrxs file a JPEG of one: neither is the slide.
-    if suffix in (".vsi", ".isyntax") or (suffix == ".czi" and magic.startswith(CZI_MAGIC)):
-        return _open_vendor(path)
-    if magic.startswith(IMAGE_MAGIC) and suffix != ".mrxs":
-        return open_image(path, magic)
-    if magic.startswith(JP2_MAGIC):
-        from wsikit.slides.formats.jp2 import Jp2Reader
-
-        return Jp2Reader(path)
-
-    # A DICOM file may begin as a TIFF does.
-    if magic[128:] == b"DICM":
-        from wsikit.slides.formats.dicom.reader import open_dicom
-
-        return open_dicom(path)
-
-    from wsikit.slides.formats.scanner import OpenSlideReader, vendor_of
-
-    vendor = vendor_of(path)
-    if magic.startswith(TIFF_MAGIC) and vendor in (None, "aperio", "generic-tiff"):
-        from wsikit.slides.formats.tiff import open_tiff
-
-        if vendor or suffix not in _VENDOR_TIFF_SUFFIXES:
-            return open_tiff(path)
-    if vendor:
-        return OpenSlideReader(path)
-    if suffix == ".mrxs":
-        raise WsikitError(f"{path} needs its data folder, {path.stem}, beside it. Copy both.")
-    kinds = [kind for start, kind in _OTHER_KINDS.items() if magic.startswith(start)]
-    if kinds or magic[4:8] == b"ftyp":
-        kind = kinds[0] if kinds else "HEIF, AVIF or video"
-        raise WsikitError(f"{path} is in {kind} format, which wsikit cannot read. {_CONVERT}")
-    if magic.startswith(b"version https://git-lfs"):
-        raise WsikitError(f"{path} is a Git LFS pointer, not the file. Run: git lfs pull")
-    raise WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
+        return _open_remote(path, slide_format)
+    reader = table.load_opener(slide_format.opener)(path)
+    if reader is None:
+        raise _unreadable(path, slide_format, head)
+    return reader
 
 
-def _require_readable_kind(path: Path, magic: bytes) -> None:
+def _require_readable_kind(path: Path, head: bytes) -> None:
     """Refuse what the name or the first bytes rule out, before a remote file is fetched."""
-    suffix = inner_suffix(path.name)
-    is_picture = magic.startswith((*TIFF_MAGIC, *IMAGE_MAGIC)) or magic[128:] == b"DICM"
-    if not is_picture and (is_packed(path) or magic.startswith(_PACKED_MAGIC)):
+    seems_packed = is_packed(path) or head.startswith(_PACKED_MAGIC)
+    if seems_packed and not any(row.has_magic(head) for row in table.FORMATS):
         raise WsikitError(
             f"{path} is an archive or a compressed file. Unpack it, or move it out of the folder."
         )
+    suffix = inner_suffix(path.name)
     if suffix in UNREADABLE_SUFFIXES:
         raise WsikitError(f"{path} is a {suffix} file, which wsikit cannot read. {_CONVERT}")
-    if suffix in _NAMED_SUFFIXES and suffix != path.suffix.lower():
+    named = table.format_with_suffix(suffix)
+    if named and named.known_by is table.KnownBy.LAST_SUFFIX and suffix != path.suffix.lower():
         raise WsikitError(f"{path} can only be read if its name ends in {suffix}. Rename it.")
     if path.name.lower() == MIRAX_INDEX:
         raise WsikitError(
@@ -170,34 +129,40 @@ def _require_readable_kind(path: Path, magic: bytes) -> None:
         )
 
 
-def _open_vendor(path: Path) -> Reader:
-    """OpenSlide reads a CZI that is not JPEG XR, and keeps its scenes in their true places."""
-    from openslide import OpenSlideError
+def _unreadable(path: Path, slide_format: table.SlideFormat, head: bytes) -> WsikitError:
+    """Return the error for a file that its format's opener did not take."""
+    folder_name = slide_format.data_folder_name(path)
+    if folder_name:
+        return WsikitError(f"{path} needs its data folder, {folder_name}, beside it. Copy both.")
+    kind = _unreadable_kind(head)
+    if kind:
+        return WsikitError(f"{path} is in {kind} format, which wsikit cannot read. {_CONVERT}")
+    if head.startswith(b"version https://git-lfs"):
+        return WsikitError(f"{path} is a Git LFS pointer, not the file. Run: git lfs pull")
+    return WsikitError(f"{path} is not a slide or image that wsikit can read, or it is damaged.")
 
-    from wsikit.slides.formats.scanner import OpenSlideReader
-    from wsikit.slides.formats.vendors import open_vendor
 
-    if path.suffix.lower() == ".czi":
-        with suppress(WsikitError, OpenSlideError):
-            return OpenSlideReader(path)
-    return open_vendor(path)
+def _unreadable_kind(head: bytes) -> str | None:
+    """Return the name of a well-known format that has no reader, if the first bytes show one."""
+    for magic, kind in _UNREADABLE_MAGIC.items():
+        if head.startswith(magic):
+            return kind
+    return "HEIF, AVIF or video" if head[4:8] == b"ftyp" else None
 
 
-def _open_remote(path: RemotePath, magic: bytes) -> Reader:
-    """By ranges if wsikit decodes it, and from a copy if another library does."""
-    from wsikit.slides.formats.tiff import needs_local_file, open_tiff
-    from wsikit.slides.remote.copies import LocalCopy
-
-    is_tiff = magic.startswith(TIFF_MAGIC) and magic[128:] != b"DICM"
-    is_ours = is_tiff and inner_suffix(path.name) not in (*_VENDOR_TIFF_SUFFIXES, ".avs", ".vsi")
-    if is_ours and path.stat().has_ranges and not needs_local_file(path):
-        return open_tiff(path)
+def _open_remote(path: RemotePath, slide_format: table.SlideFormat) -> Reader:
+    """Read a remote file by ranges if its format and its server allow, and else from a copy."""
+    if slide_format.range_opener and path.stat().has_ranges:
+        reader = table.load_opener(slide_format.range_opener)(path)
+        if reader is not None:
+            return reader
     if path.stat().is_page:
         raise WsikitError(f"{path} is a web page, not a slide. Give the address of the file.")
     local = LocalCopy(path, cast(list[RemotePath], files_of(path, indexed=True)))
     try:
         reader = _open_reader(local.path)
     except WsikitError as error:
+        # The user knows the file by its URL, and not by the path of the copy.
         error.args = (Message(template_of(error).replace(str(local.path), str(path))),)
         raise
     weakref.finalize(reader, local.close)
@@ -205,12 +170,11 @@ def _open_remote(path: RemotePath, magic: bytes) -> Reader:
 
 
 def _open_folder(path: Path) -> Reader:
+    """Open an OME-Zarr store, or a folder that holds one DICOM series."""
     if is_result(path):
         raise WsikitError(f"{path} is a wsikit result. Give the slide that it came from.")
     if is_zarr(path):
-        from wsikit.slides.formats.zarr.reader import open_zarr
-
-        return open_zarr(path)
+        return table.load_opener(table.OME_ZARR.opener)(path)
     slides = [file for file in find_slides(path) if not is_packed(file)]
     if len(slides) == 1 and is_dicom(slides[0]):
         return _open_reader(slides[0])

@@ -45,7 +45,7 @@ _EPSILON = 1e-6
 _JUST_UNDER_1 = 1 - 1e-12
 
 
-def read_boxes(
+def resample_boxes(
     reader: Reader,
     boxes: Sequence[Box],
     size_px: tuple[int, int],
@@ -84,7 +84,9 @@ def read_boxes(
         if damaged and level.index:
             damaged_boxes = [boxes[index] for index in damaged]
             finer = _finer_than(level, levels)
-            pixels[damaged], readable[damaged] = read_boxes(reader, damaged_boxes, size_px, finer)
+            pixels[damaged], readable[damaged] = resample_boxes(
+                reader, damaged_boxes, size_px, finer
+            )
         else:
             pixels[damaged] = WHITE
             readable[damaged] = False

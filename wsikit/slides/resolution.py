@@ -17,36 +17,35 @@ _COARSEST_MPP = 80.0
 # Density tags are nearly always about printing. 1200 dpi is 21.2 µm/px.
 _COARSEST_DENSITY_MPP = 20.0
 
-_UM_PER_UNIT = {
-    name: microns
-    for microns, names in {
-        1e-3: "nm nanometer nanometre",
-        1.0: "um \u00b5m \u03bcm \\u00b5m micron microns micrometer micrometre",
-        1e3: "mm millimeter millimetre",
-        1e4: "cm centimeter centimetre",
-        25400.0: "in inch",
-        1e6: "m meter metre",
-    }.items()
-    for name in names.split()
+_UNIT_NAMES = {
+    1e-3: "nm nanometer nanometre",
+    # With the micro sign, the Greek letter, and the escape that ImageJ writes.
+    1.0: "um \u00b5m \u03bcm \\u00b5m micron microns micrometer micrometre",
+    1e3: "mm millimeter millimetre",
+    1e4: "cm centimeter centimetre",
+    25400.0: "in inch",
+    1e6: "m meter metre",
 }
+_UM_PER_UNIT = {name: microns for microns, names in _UNIT_NAMES.items() for name in names.split()}
 
 
 def from_length(x: object, y: object, units: tuple[object, object] = ("um", "um")) -> Mpp | None:
-    """From a pixel's width and height, as numbers or as text with a decimal point or comma."""
+    """Return µm/px from a pixel's width and height, as numbers or text, if they are plausible."""
     return _within(_number(x) * _microns(units[0]), _number(y) * _microns(units[1]), _COARSEST_MPP)
 
 
 def from_density(x: object, y: object, unit: object) -> Mpp | None:
-    """From pixels per unit, such as dpi."""
+    """Return µm/px from pixels per unit, such as dpi, if it is fine enough for a microscope."""
     return _within(*spacing(x, y, unit), _COARSEST_DENSITY_MPP)
 
 
 def spacing(x: object, y: object, unit: object) -> Mpp:
-    """µm/px from pixels per unit, however coarse, and NaN if it is no number."""
+    """Return µm/px from pixels per unit, however coarse, and NaN if it is no number."""
     return _microns(unit) / (_number(x) or math.nan), _microns(unit) / (_number(y) or math.nan)
 
 
 def from_user(mpp: float) -> Mpp:
+    """Return a resolution that the user gave as a pair, and refuse one that cannot be true."""
     if not 0 < mpp < math.inf:
         raise UsageError(f"{Option('mpp')} must be a positive number of µm/px, not {mpp}.")
     if mpp < _FINEST_GIVEN_MPP:
@@ -60,7 +59,7 @@ def is_default(mpp: Mpp | None) -> bool:
 
 
 def choose(stated: Mpp | None, assumed: float | None) -> Mpp | None:
-    """Return the resolution to use, from what the file states and what `--mpp` gives."""
+    """Return the resolution to use, from what the file states and what the user assumes."""
     if assumed and (stated is None or is_default(stated)):
         return from_user(assumed)
     return stated
@@ -105,6 +104,7 @@ def _microns(unit: object) -> float:
 
 
 def _number(value: object) -> float:
+    """Read a number with a decimal point or comma. Anything else is NaN."""
     try:
         return float(str(value).replace(",", "."))
     except ValueError:

@@ -22,6 +22,7 @@ MAX_UPSAMPLING = 2.1
 _LARGEST_FIELD_PX = 6_500
 _LARGEST_FIELD_UM = 5_000
 _LARGEST_TILED_FIELD_PX = 2_048
+_MPP_ROUNDING = 1.0001
 _COLOUR_NAMES = {
     "grey": "a grey image",
     "multichannel": "a many-channel image",
@@ -30,7 +31,7 @@ _COLOUR_NAMES = {
 
 
 class Slide:
-    """Made by `open_slide`. Reads are thread-safe, and give uint8 RGB (H, W, 3).
+    """An open slide or image, made by `open_slide`. Reads are thread-safe, and give uint8 RGB.
 
     What lies outside the slide or was never scanned is white. Nothing of the file's label image or
     free-text properties can be reached from here. Of a focal stack the sharpest plane is read, and
@@ -77,20 +78,22 @@ class Slide:
 
     @property
     def is_whole_slide(self) -> bool:
-        """False for a tile or a microscope photograph."""
+        """Whether this is a scan of a section, and not a tile or a microscope photograph."""
+        if self.reader.from_scanner or len(self.downsamples) > 1:
+            return True
         side_px = max(self.size_level0)
-        tiled = self.reader.levels[0].chunk[0] < self.size_level0[0]
-        largest = limits.LARGEST_PHOTOGRAPH_PX if self.reader.from_camera else _LARGEST_FIELD_PX
-        return (
-            self.reader.from_scanner
-            or len(self.downsamples) > 1
-            or side_px > (_LARGEST_TILED_FIELD_PX if tiled else largest)
-            or (self.mpp is not None and side_px * max(self.mpp) > _LARGEST_FIELD_UM)
-        )
+        if self.mpp is not None and side_px * max(self.mpp) > _LARGEST_FIELD_UM:
+            return True
+        is_tiled = self.reader.levels[0].chunk[0] < self.size_level0[0]
+        if is_tiled:
+            return side_px > _LARGEST_TILED_FIELD_PX
+        if self.reader.from_camera:
+            return side_px > limits.LARGEST_PHOTOGRAPH_PX
+        return side_px > _LARGEST_FIELD_PX
 
     @cached_property
     def colour(self) -> Colour:
-        """From the header, and from the pixels where the header says RGB."""
+        """What the picture shows: by its header, and by its pixels where the header says RGB."""
         if self.reader.colour != "rgb":
             return self.reader.colour
         return judge_colour(sample_pixels(self.reader))
@@ -100,6 +103,7 @@ class Slide:
         return self.colour == "rgb"
 
     def require_brightfield(self) -> None:
+        """Refuse a grey, many-channel or fluorescence image."""
         if not self.is_brightfield_rgb:
             raise WsikitError(
                 f"{self.path} is {_COLOUR_NAMES[self.colour]}. "
@@ -107,9 +111,9 @@ class Slide:
             )
 
     def require_resolution(self, working_mpp: float) -> Mpp:
-        """The slide's µm/px, if it is known and fine enough to work at `working_mpp`."""
+        """Return the slide's µm/px, and refuse one that is unknown or too coarse to work at."""
         mpp = self._known_mpp()
-        if max(mpp) > working_mpp * MAX_UPSAMPLING * 1.0001:
+        if max(mpp) > working_mpp * MAX_UPSAMPLING * _MPP_ROUNDING:
             refusal = (
                 f"{self.path} has {max(mpp):.4g} µm/px, too coarse to work at {working_mpp:.4g} "
                 f"µm/px. Give a scan of {working_mpp * MAX_UPSAMPLING:.4g} µm/px or finer."
@@ -118,7 +122,7 @@ class Slide:
         return mpp
 
     def require_overlap(self, box: Box) -> None:
-        """A region may overhang the edge, as the last tile of a grid does, but not miss it."""
+        """Refuse a box that misses the slide. It may overhang, as the last tile of a grid does."""
         width, height = self.size_level0
         if box.x >= width or box.y >= height or box.x + box.width <= 0 or box.y + box.height <= 0:
             raise WsikitError(
@@ -127,8 +131,8 @@ class Slide:
             )
 
     def read_box(self, box: Box, size_px: tuple[int, int]) -> np.ndarray:
-        """A level-0 box, resampled to `size_px` with antialiasing."""
-        pixels, readable = resampling.read_boxes(self.reader, [Box(*box)], size_px)
+        """Return a level-0 box as (H, W, 3), resampled to `size_px` with antialiasing."""
+        pixels, readable = resampling.resample_boxes(self.reader, [Box(*box)], size_px)
         if not readable[0]:
             raise WsikitError(
                 f"{self.path} is damaged near x={box[0]:.0f}, y={box[1]:.0f}. Copy it again."
@@ -139,21 +143,23 @@ class Slide:
     def read_region(
         self, corner_level0: tuple[float, float], size_px: tuple[int, int], mpp: float
     ) -> np.ndarray:
-        """`size_px` pixels of `mpp` µm each, from a corner in level-0 pixels."""
-        (wanted, _), (across, down) = resolution.from_user(mpp), self._known_mpp()
-        size_level0 = size_px[0] * wanted / across, size_px[1] * wanted / down
+        """Return `size_px` pixels of `mpp` µm each, from a corner in level-0 pixels."""
+        wanted_mpp, _ = resolution.from_user(mpp)
+        mpp_x, mpp_y = self._known_mpp()
+        size_level0 = size_px[0] * wanted_mpp / mpp_x, size_px[1] * wanted_mpp / mpp_y
         return self.read_box(Box(*corner_level0, *size_level0), size_px)
 
     def overview(
         self, box: Box, size_px: tuple[int, int], *, from_level0: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Like `read_box`, but damage is left white and marked in a bool (H, W)."""
+        """Return a box as `read_box` does, and a bool (H, W) of the damage, which is left white."""
         levels = self.reader.levels[:1] if from_level0 else self.reader.levels
         return resampling.read_overview(self.reader, Box(*box), size_px, levels)
 
     def thumbnail(self, max_px: int = 1024) -> np.ndarray:
-        """The scanned bounds, at most `max_px` a side, in the colours of `to_srgb`."""
-        return self.to_srgb(self.overview(self.bounds, self.bounds.fitted(max_px))[0])
+        """Return the scanned bounds, at most `max_px` a side, in the colours of `to_srgb`."""
+        pixels, _ = self.overview(self.bounds, self.bounds.fitted(max_px))
+        return self.to_srgb(pixels)
 
     def to_srgb(self, pixels: np.ndarray, *, strict: bool = False) -> np.ndarray:
         """Apply the file's ICC profile, if it has one, to uint8 (..., W, 3) pixels of this slide.
@@ -170,9 +176,12 @@ class Slide:
 
     @cached_property
     def _transform(self) -> tuple[icc.Transform | None, bool]:
+        """The transform to sRGB if there is one, and whether the profile is damaged."""
         profile = self.reader.icc_profile()
+        if not profile:
+            return None, False
         try:
-            return (icc.transform_of(profile) if profile else None), False
+            return icc.transform_of(profile), False
         except ValueError:
             return None, True
 

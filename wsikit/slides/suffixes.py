@@ -2,17 +2,20 @@
 
 from pathlib import Path
 
-DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".webp"})
+from wsikit.slides.formats.table import FORMATS
+
+IMAGE_SUFFIXES = frozenset(
+    suffix for row in FORMATS if row.is_plain_image for suffix in row.suffixes
+)
 SLIDE_SUFFIXES = frozenset(
-    {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".svslide", ".bif", ".avs", ".czi", ".jp2"}
-    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".dcm", ".dicom", ".vsi", ".isyntax"}
+    suffix for row in FORMATS if not row.is_plain_image for suffix in row.suffixes
 )
 UNREADABLE_SUFFIXES = frozenset(
     {".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
     | {".nd2", ".lif", ".oib", ".oir", ".zvi", ".ims", ".heic", ".heif", ".avif", ".jxl"}
     | {".gif", ".j2k", ".ppm", ".psd"}
-)
+).difference(IMAGE_SUFFIXES, SLIDE_SUFFIXES)
+"""Pictures that have no reader. They are listed as failed, so that none is passed over unseen."""
 PICTURE_SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES | UNREADABLE_SUFFIXES
 PACKED_SUFFIXES = frozenset({".zip", ".tar", ".tgz", ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst"})
 COPY_SUFFIXES = frozenset(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -17,13 +18,27 @@ KINDS = ("glass", "fat", "stroma", "tumor", "lymphocytes")
 STAINS = np.array([[0.650, 0.704, 0.286], [0.216, 0.801, 0.558]])
 """Optical density in red, green and blue of a unit of haematoxylin and of eosin."""
 
-# Nuclei per 1,000 µm², their radius in µm, and the haematoxylin and eosin between them.
+
+class _Look(NamedTuple):
+    """How a kind of tissue looks: its nuclei, and the amounts of stain between them."""
+
+    nuclei_per_1000_um2: float
+    radius_um: float
+    haematoxylin: float
+    eosin: float
+
+
 _LOOKS = {
-    "stroma": (0.6, 2.2, 0.10, 0.50),
-    "tumor": (5.0, 4.0, 0.45, 0.35),
-    "lymphocytes": (17.0, 2.5, 0.25, 0.20),
+    "stroma": _Look(0.6, 2.2, 0.10, 0.50),
+    "tumor": _Look(5.0, 4.0, 0.45, 0.35),
+    "lymphocytes": _Look(17.0, 2.5, 0.25, 0.20),
 }
+# The centre and the radius of each kind after glass, as shares of the slide. Later ones lie on top.
+_DISCS = (0.5, 0.5, 0.43), (0.45, 0.5, 0.37), (0.38, 0.44, 0.2), (0.62, 0.66, 0.09)
+_FAT_CELL_UM = 60
+_MEMBRANE_STAINS = 0.12, 0.5
 _GLASS = 245
+_NOISE = 1.2
 _TEXTURE_PX = 512
 
 Painter = Callable[[int, int, int, int], np.ndarray]
@@ -39,39 +54,43 @@ def tissue_pixels(
     stains: np.ndarray = STAINS,
     strength: float = 1.0,
 ) -> np.ndarray:
-    """uint8 (H, W, 3) of one of `KINDS`, by Beer and Lambert's law. It repeats without a seam."""
+    """Return uint8 (H, W, 3) pixels of one of `KINDS`, which repeat without a seam."""
     random = np.random.default_rng([seed, KINDS.index(kind)])
     amounts = _amounts((size_px[1], size_px[0]), kind, mpp, random)
+    # Beer and Lambert's law.
     light = _GLASS * np.exp(-amounts @ (strength * stains).astype(np.float32))
-    light += random.standard_normal((*light.shape[:2], 1), np.float32) * 1.2
+    light += random.standard_normal((*light.shape[:2], 1), np.float32) * _NOISE
     return light.round().clip(0, 255).astype(np.uint8)
 
 
 def section_painter(size_px: tuple[int, int], *, mpp: float = 0.5, seed: int = 0) -> Painter:
-    """A section on glass: stroma with a rim of fat, a tumour and a patch of lymphocytes."""
-    phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4)
+    """Return a painter of a section: stroma with a rim of fat, a tumour and some lymphocytes."""
+    phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4).tolist()
 
     @cache
     def textures(downsample: int) -> np.ndarray:
         if downsample > 1:
-            return np.array([Image.fromarray(it).reduce(downsample) for it in textures(1)])
+            images = [Image.fromarray(texture) for texture in textures(1)]
+            return np.array([image.reduce(downsample) for image in images])
         size = _TEXTURE_PX, _TEXTURE_PX
         return np.stack([tissue_pixels(size, kind, seed=seed, mpp=mpp) for kind in KINDS])
 
     def paint(x: int, y: int, side: int, downsample: int) -> np.ndarray:
-        cols, rows = np.arange(x, x + side), np.arange(y, y + side)[:, None]
-        u = ((cols + 0.5) * downsample / size_px[0]).astype(np.float32)
-        v = ((rows + 0.5) * downsample / size_px[1]).astype(np.float32)
-        u, v = (
-            u + 0.02 * np.sin(11 * v + float(phases[0])) + 0.01 * np.sin(23 * v + float(phases[1])),
-            v + 0.02 * np.sin(13 * u + float(phases[2])) + 0.01 * np.sin(19 * u + float(phases[3])),
-        )
+        cols = np.arange(x, x + side)
+        rows = np.arange(y, y + side)[:, None]
+        # Each pixel's place as shares of the slide, bent so that no edge is a true circle.
+        across = ((cols + 0.5) * downsample / size_px[0]).astype(np.float32)
+        down = ((rows + 0.5) * downsample / size_px[1]).astype(np.float32)
+        bent_x = across + 0.02 * np.sin(11 * down + phases[0])
+        bent_x += 0.01 * np.sin(23 * down + phases[1])
+        bent_y = down + 0.02 * np.sin(13 * across + phases[2])
+        bent_y += 0.01 * np.sin(19 * across + phases[3])
         kinds = np.zeros((side, side), np.intp)
-        discs = (0.5, 0.5, 0.43), (0.45, 0.5, 0.37), (0.38, 0.44, 0.2), (0.62, 0.66, 0.09)
-        for kind, (centre_u, centre_v, radius) in enumerate(discs, start=1):
-            kinds[(u - centre_u) ** 2 + (v - centre_v) ** 2 < radius**2] = kind
+        for kind, (centre_x, centre_y, radius) in enumerate(_DISCS, start=1):
+            kinds[(bent_x - centre_x) ** 2 + (bent_y - centre_y) ** 2 < radius**2] = kind
         stack = textures(downsample)
         period = stack.shape[1]
+        # One flat index is much faster than three.
         places = (kinds * period + rows % period) * period + cols % period
         return stack.reshape(-1, 3).take(places, axis=0)
 
@@ -79,7 +98,7 @@ def section_painter(size_px: tuple[int, int], *, mpp: float = 0.5, seed: int = 0
 
 
 def array_painter(pixels: np.ndarray) -> Painter:
-    """Paint these level-0 pixels, repeated if the slide is larger."""
+    """Return a painter of these level-0 pixels, which repeats them if the slide is larger."""
 
     @cache
     def level(downsample: int) -> np.ndarray:
@@ -87,10 +106,8 @@ def array_painter(pixels: np.ndarray) -> Painter:
 
     def paint(x: int, y: int, side: int, downsample: int) -> np.ndarray:
         image = level(downsample)
-        rows, cols = (
-            np.arange(y, y + side) % image.shape[0],
-            np.arange(x, x + side) % image.shape[1],
-        )
+        rows = np.arange(y, y + side) % image.shape[0]
+        cols = np.arange(x, x + side) % image.shape[1]
         return image.reshape(-1, 3).take(rows[:, None] * image.shape[1] + cols, axis=0)
 
     return paint
@@ -127,8 +144,10 @@ def write_slide(
                 yield encoded(x % period, y % period, downsample)
 
     description = f"Aperio layout, synthetic\n{size_px[0]}x{size_px[1]} JPEG/YCC Q={quality}"
-    big = math.prod(size_px) > 2**31
-    with replacing(path) as draft, tifffile.TiffWriter(draft, bigtiff=big) as tiff:
+    if mpp is not None:
+        description += f"|MPP = {mpp}"
+    is_big = math.prod(size_px) > 2**31
+    with replacing(path) as draft, tifffile.TiffWriter(draft, bigtiff=is_big) as tiff:
         for downsample in downsamples:
             width, height = (max(side // downsample, 1) for side in size_px)
             tiff.write(
@@ -139,7 +158,7 @@ def write_slide(
                 compression="jpeg",
                 photometric="ycbcr",
                 subsampling=(2, 2),
-                description=description + ("" if mpp is None else f"|MPP = {mpp}"),
+                description=description,
                 metadata=None,
             )
     return path
@@ -148,31 +167,40 @@ def write_slide(
 def _amounts(
     shape: tuple[int, int], kind: str, mpp: float, random: np.random.Generator
 ) -> np.ndarray:
-    """float32 (H, W, 2): how much haematoxylin and eosin each pixel holds."""
+    """Return how much haematoxylin and eosin each pixel holds, as float32 (H, W, 2)."""
 
-    def grain(*sigma_um: float) -> np.ndarray:
+    def grain(down_um: float, across_um: float) -> np.ndarray:
+        """Return noise with a deviation of 1, blurred by this much in each direction."""
         noise = random.standard_normal(shape, np.float32)
-        noise = ndimage.gaussian_filter(noise, np.array(sigma_um) / mpp, mode="wrap", truncate=2.5)
+        sigmas_px = down_um / mpp, across_um / mpp
+        noise = ndimage.gaussian_filter(noise, sigmas_px, mode="wrap", truncate=2.5)
         return noise / max(float(noise.std()), 1e-6)
 
     amounts = np.zeros((*shape, 2), np.float32)
     if kind == "fat":
-        cells = [max(round(side * mpp / 60), 1) for side in shape]
-        y, x = (np.arange(side) * count / side for side, count in zip(shape, cells, strict=True))
-        y, x = y[:, None] + 0.05 * grain(12, 12), x + 0.05 * grain(12, 12)
-        wall = np.cos(2 * np.pi * y) + np.cos(2 * np.pi * x) + 0.9 * np.cos(2 * np.pi * (x + y))
-        membrane = np.exp(-(((wall + 1) / 0.13) ** 2))
-        amounts[:] = membrane[..., None] * (0.12, 0.5)
+        y = _in_fat_cells(shape[0], mpp)[:, None] + 0.05 * grain(12, 12)
+        x = _in_fat_cells(shape[1], mpp) + 0.05 * grain(12, 12)
+        # Three waves make a honeycomb, whose walls lie where their sum is -1.
+        waves = np.cos(2 * np.pi * y) + np.cos(2 * np.pi * x) + 0.9 * np.cos(2 * np.pi * (x + y))
+        membrane = np.exp(-(((waves + 1) / 0.13) ** 2))
+        amounts[:] = membrane[..., None] * _MEMBRANE_STAINS
     elif kind != "glass":
-        density, radius_um, haematoxylin, eosin = _LOOKS[kind]
-        centres = random.random(shape, np.float32) < density * mpp**2 / 1000
-        sigma = radius_um / mpp / 1.2
+        look = _LOOKS[kind]
+        centres = random.random(shape, np.float32) < look.nuclei_per_1000_um2 * mpp**2 / 1000
+        sigma = look.radius_um / mpp / 1.2
         blobs = ndimage.gaussian_filter(centres.astype(np.float32), sigma, mode="wrap")
         nuclei = ((blobs * 2 * np.pi * sigma**2 - 0.4) * 5).clip(0, 1)
-        fibres = (1 + 0.45 * grain(1, 5 if kind == "stroma" else 1.5)).clip(0)
+        fibre_length_um = 5 if kind == "stroma" else 1.5
+        fibres = (1 + 0.45 * grain(1, fibre_length_um)).clip(0)
         chromatin = (1 + 0.2 * grain(0.6, 0.6)).clip(0)
-        amounts[..., 0] = (
-            nuclei * 1.6 * chromatin + (1 - nuclei) * haematoxylin * chromatin**3 * 0.8
-        )
-        amounts[..., 1] = (1 - nuclei) * eosin * fibres
+        in_nuclei = nuclei * 1.6 * chromatin
+        between_nuclei = (1 - nuclei) * look.haematoxylin * chromatin**3 * 0.8
+        amounts[..., 0] = in_nuclei + between_nuclei
+        amounts[..., 1] = (1 - nuclei) * look.eosin * fibres
     return amounts
+
+
+def _in_fat_cells(side_px: int, mpp: float) -> np.ndarray:
+    """Return each pixel's place along a side, counted in cells, of which a whole number fit."""
+    cells = max(round(side_px * mpp / _FAT_CELL_UM), 1)
+    return np.arange(side_px) * cells / side_px

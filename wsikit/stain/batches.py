@@ -54,7 +54,7 @@ def normalize_stain(
         colours = image.reshape(-1, 3)
         if len(colours) > _FITTED_PIXELS:
             colours = np.random.default_rng(0).choice(colours, _FITTED_PIXELS)
-        return (fit_macenko if stain == "macenko" else fit_vahadane)(colours)
+        return fit_macenko(colours) if stain == "macenko" else fit_vahadane(colours)
 
     image = _rgb(pixels, "pixels")
     try:
@@ -66,12 +66,15 @@ def normalize_stain(
     except UnfittableError as error:
         logging.getLogger(__name__).warning("The pixels are not normalised: %s.", error)
         return image.copy()
-    parts = np.array_split(image.reshape(1, 1, -1, 3), image.size // _PIXELS_AT_ONCE + 1, axis=2)
-    return np.concatenate([restain_bytes(part, matrix) for part in parts], 2).reshape(image.shape)
+    # As one row of pixels in several parts, so that the floats of a large image fit in memory.
+    row = image.reshape(1, 1, -1, 3)
+    parts = np.array_split(row, image.size // _PIXELS_AT_ONCE + 1, axis=2)
+    restained = [restain_bytes(part, matrix) for part in parts]
+    return np.concatenate(restained, axis=2).reshape(image.shape)
 
 
 def restain(windows: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
-    """uint8 (N, H, W, 3) and (N, 3, 3) from `stain_matrix` give float32 (N, H, W, 3) in 0 to 1."""
+    """Apply (N, 3, 3) stain matrices to uint8 (N, H, W, 3), and return float32 from 0 to 1."""
     # The sign of the optical density cancels between the logarithm and the exponential.
     log_light = windows.flatten(1, 2).float().add_(1).div_(256).log_()
     # Autocast would round the product to half precision.
@@ -81,7 +84,7 @@ def restain(windows: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
 
 
 def restain_bytes(windows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """uint8 (N, H, W, 3) through one matrix, rounded to uint8 again."""
+    """Apply one stain matrix to uint8 (N, H, W, 3), and return uint8 again."""
     if np.array_equal(matrix, np.eye(3)):
         return windows
     matrices = torch.tensor(matrix).expand(len(windows), 3, 3)
@@ -89,6 +92,7 @@ def restain_bytes(windows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def _rgb(given: ArrayLike, name: str) -> np.ndarray:
+    """Return an argument as an array, and refuse one that is not uint8 RGB."""
     image = np.asarray(given)
     if image.dtype != np.uint8 or image.ndim not in (3, 4) or image.shape[-1] != 3:
         raise UsageError(

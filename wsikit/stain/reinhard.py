@@ -23,12 +23,13 @@ LabMoments = tuple[Vector, Vector]
 
 
 def require_extra() -> None:
+    """Refuse the method if TIAToolbox is not installed."""
     if find_spec("tiatoolbox") is None:
         raise missing_extra("tiatoolbox", f"{Option('stain', 'reinhard')}")
 
 
 def fit_reinhard(rgb: np.ndarray) -> LabMoments:
-    """Reinhard et al., IEEE Comput Graph Appl 21:34 (2001), on (N, 3) pixels of tissue."""
+    """Measure (N, 3) pixels of tissue, as in Reinhard et al., IEEE CG&A 21:34 (2001)."""
     if np.count_nonzero(is_stained(rgb)) < MIN_STAINED_PIXELS:
         raise UnfittableError("too little stained tissue")
     means, deviations = _reinhard(None).get_mean_std(rgb[None, ~is_neutral_and_dark(rgb)])
@@ -38,7 +39,7 @@ def fit_reinhard(rgb: np.ndarray) -> LabMoments:
 
 
 def apply_reinhard(windows: np.ndarray, moments: LabMoments) -> np.ndarray:
-    """uint8 (N, H, W, 3), toward TIAToolbox's target image. No 3 × 3 product can do this."""
+    """Give uint8 (N, H, W, 3) the colours of TIAToolbox's target. No 3 × 3 matrix can do this."""
     stacked = windows.reshape(-1, *windows.shape[2:])
     return _reinhard(moments).transform(stacked).reshape(windows.shape)
 

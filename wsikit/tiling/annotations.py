@@ -18,10 +18,13 @@ from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.left_out import encircles, merged_doubts, notes_on, refusal
 
 MIN_COVERAGE = 0.5
+_ROUNDING = 1e-9
 _NEGLIGIBLE_COVERAGE = 0.001
 _NESTED_SHARE = 0.9
 _OVERSHOOT_SHARE = 0.02
 _SHAPES_AT_ONCE = 16
+_SAME_MPP_RATIOS = 0.9, 1.1
+_NM_PER_UM = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,20 +70,12 @@ class Annotations:
 
 def read_annotations(path: Path, slide: Slide) -> Annotations:
     """Read QuPath GeoJSON, or XML from ASAP, ImageScope, HALO or NDP.view, drawn on `slide`."""
-    if slide.regions:
-        raise WsikitError(
-            f"{slide.path} holds {len(slide.regions)} scanned regions, and {path} does not say "
-            "which it was drawn on. Export that region as a file of its own."
-        )
-    if slide.reader.is_turned:
-        raise WsikitError(
-            f"{slide.path} has a tag that turns or mirrors it, which only some viewers obey, and "
-            f"{path} does not say which way it was drawn. Save the image without the tag, as it "
-            "looked when you drew on it."
-        )
+    _require_one_frame(path, slide)
     file = parse_annotations(path)
     place = _placing(path, file, slide)
-    outlines, regions, ignored = [], [], []
+    outlines = []
+    regions = []
+    ignored = []
     classless: Counter[str | None] = Counter()
     for label, drawn in file.outlines:
         shape = shapely.transform(drawn, place)
@@ -126,7 +121,7 @@ def label_tiles(
     outside: str | None = None,
     unnamed: str | None = None,
 ) -> list[str | None]:
-    """Each tile's class: the only one that covers half of it or more. Otherwise `None`.
+    """Return each tile's class: the only one that covers half of it or more, or else `None`.
 
     `outside` is the class of tiles that no outline touches, within the reviewed region if the file
     has one. `unnamed` is the class of the outlines in a file that names none.
@@ -137,26 +132,24 @@ def label_tiles(
     labels = np.full(len(grid), None, object)
     claims = np.zeros(len(grid), int)
     for label, area in areas.items():
-        covered = coverage(area, boxes) >= MIN_COVERAGE - 1e-9
+        covered = _is_covered(area, boxes)
         labels[covered] = label
         claims += covered
     labels[claims > 1] = None
-    clear = np.zeros(len(grid), bool)
+
+    spellings = {label.casefold(): label for label in areas}
+    is_outside = np.zeros(len(grid), bool)
     if outside is not None:
-        marked = shapely.union_all([*annotations.areas.values(), annotations.ignored])
-        clear = coverage(marked, boxes) < _NEGLIGIBLE_COVERAGE
-        if not annotations.reviewed.is_empty:
-            clear &= coverage(annotations.reviewed, boxes) >= MIN_COVERAGE - 1e-9
-        same = (label for label in areas if label.casefold() == outside.casefold())
-        labels[clear] = next(same, outside)
-    classes = {label.casefold() for label in areas}
+        is_outside = _is_outside(annotations, boxes)
+        labels[is_outside] = spellings.get(outside.casefold(), outside)
+
     for doubt in annotations.doubts:
         meant = doubt.label or (None if annotations.names_classes else unnamed)
-        disputed = _disputed(doubt, meant, boxes, labels, clear)
+        disputed = _disputed(doubt, meant, boxes, labels, is_outside)
         if not disputed.any():
             continue
-        is_drawn_class = meant is not None and meant.casefold() in classes
-        is_guessed = not annotations.names_classes or clear[disputed].any()
+        is_drawn_class = meant is not None and meant.casefold() in spellings
+        is_guessed = not annotations.names_classes or is_outside[disputed].any()
         if is_drawn_class or _is_serious(doubt, boxes[disputed], is_guessed):
             first = disputed.argmax()
             outcome = f"would be labelled '{labels[first]}'"
@@ -166,8 +159,22 @@ def label_tiles(
     return labels.tolist()
 
 
+def _is_covered(area: shapely.Geometry, boxes: np.ndarray) -> np.ndarray:
+    """Return which of (N, 4) boxes lie half or more in an area."""
+    return coverage(area, boxes) >= MIN_COVERAGE - _ROUNDING
+
+
+def _is_outside(annotations: Annotations, boxes: np.ndarray) -> np.ndarray:
+    """Return which of (N, 4) boxes no outline touches, in the reviewed region if there is one."""
+    marked = shapely.union_all([*annotations.areas.values(), annotations.ignored])
+    is_outside = coverage(marked, boxes) < _NEGLIGIBLE_COVERAGE
+    if not annotations.reviewed.is_empty:
+        is_outside &= _is_covered(annotations.reviewed, boxes)
+    return is_outside
+
+
 def _is_serious(doubt: Doubt, disputed_boxes: np.ndarray, is_guessed: bool) -> bool:
-    """Whether a shape of a class that no outline has still puts labels in doubt.
+    """Return whether a shape of a class that no outline has still puts labels in doubt.
 
     A mitosis or an invasive front may well lie on labelled tissue. `is_guessed` says that the
     labels come from the row or from `outside`, and not from a class that was drawn.
@@ -191,7 +198,7 @@ def _disputed(
     if doubt.kind == Kind.STRAY_HOLE:
         differs &= ~is_outside
     if doubt.shape.area:
-        return differs & (coverage(doubt.shape, boxes) >= MIN_COVERAGE - 1e-9)
+        return differs & _is_covered(doubt.shape, boxes)
     shapely.prepare(doubt.shape)
     differs &= is_outside
     differs[differs] = shapely.intersects(doubt.shape, box_polygons(boxes[differs]))
@@ -201,6 +208,7 @@ def _disputed(
 def _class_areas(
     annotations: Annotations, outside: str | None, unnamed: str | None
 ) -> dict[str, shapely.Geometry]:
+    """Return the area of each class, and refuse outlines whose class cannot be told."""
     if not annotations.areas and outside is not None:
         if unnamed is not None and unnamed.casefold() != outside.casefold():
             raise WsikitError(
@@ -221,23 +229,25 @@ def _class_areas(
 
 
 def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
-    """The tiles that are half or more inside outlines of any class.
+    """Keep the tiles that are half or more inside outlines of any class.
 
     An outline too small or thin for that keeps the tile that holds most of it. Outlines that hold
     no tile are refused: that is no finding about the slide, but a sign of the wrong outlines.
     """
-    boxes, outlined = grid.boxes_level0, annotations.outlined
+    boxes = grid.boxes_level0
+    outlined = annotations.outlined
     shares = coverage(outlined, boxes)
-    keep = shares >= MIN_COVERAGE - 1e-9
+    keep = shares >= MIN_COVERAGE - _ROUNDING
     touched = np.flatnonzero(shares > 0)
     tree = shapely.STRtree(box_polygons(boxes[touched]))
     for part in shapely.get_parts(outlined):
         near = touched[tree.query(part, "intersects")]
         if len(near) and not keep[near].any():
-            keep[near[coverage(part, boxes[near]).argmax()]] = True
+            fullest = near[coverage(part, boxes[near]).argmax()]
+            keep[fullest] = True
     for doubt in annotations.doubts:
         if doubt.kind == Kind.OPEN_LINE and doubt.shape.area:
-            lost = ~keep & (coverage(doubt.shape, boxes) >= MIN_COVERAGE - 1e-9)
+            lost = ~keep & _is_covered(doubt.shape, boxes)
             if lost.any() and encircles(doubt.shape, boxes[lost]):
                 raise refusal(annotations.path, doubt, boxes[lost][0], "would be left out")
     if not keep.any():
@@ -249,20 +259,20 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
 
 
 def coverage(area: shapely.Geometry, boxes: np.ndarray) -> np.ndarray:
-    """The exact share of each of (N, 4) boxes that lies in `area`."""
+    """Return the exact share of each of (N, 4) boxes that lies in `area`."""
     corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
     return _shares_inside(area, corners, lambda chosen: box_polygons(boxes[chosen]))
 
 
 def box_polygons(boxes: np.ndarray) -> np.ndarray:
-    """The shapes of (N, 4) boxes."""
+    """Return the shapes of (N, 4) boxes."""
     return shapely.box(*boxes[:, :2].T, *(boxes[:, :2] + boxes[:, 2:]).T)
 
 
 def _shares_inside(
     area: shapely.Geometry, extents: np.ndarray, shapes_at: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """The share in `area` of each shape, given their (N, 4) left, top, right and bottom edges.
+    """Return the share in `area` of each shape, given their (N, 4) left, top, right and bottom.
 
     The shapes are halved again and again, and the area clipped to each half, so that no shape is
     measured against more than its own piece of a long outline.
@@ -271,7 +281,8 @@ def _shares_inside(
     pending = [(area, np.arange(len(extents)))] if len(extents) else []
     while pending:
         piece, members = pending.pop()
-        low, high = extents[members, :2].min(0), extents[members, 2:].max(0)
+        low = extents[members, :2].min(axis=0)
+        high = extents[members, 2:].max(axis=0)
         frame = shapely.box(*low, *high)
         piece = _areal(piece & frame)
         if piece.area >= frame.area * (1 - 1e-12):
@@ -281,7 +292,8 @@ def _shares_inside(
             shares[members] = shapely.area(shapely.intersection(shapes, piece))
             shares[members] /= shapely.area(shapes)
         elif piece.area:
-            order = members[np.argsort(extents[members, np.argmax(high - low)])]
+            longer_axis = np.argmax(high - low)
+            order = members[np.argsort(extents[members, longer_axis])]
             pending += [(piece, half) for half in np.array_split(order, 2)]
     return shares
 
@@ -302,15 +314,31 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     spellings: dict[str, str] = {}
     labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
     shapes = np.array([shape for _, shape in outlines], object)
-    sizes, tree = shapely.area(shapes), shapely.STRtree(shapes)
+    sizes = shapely.area(shapes)
+    tree = shapely.STRtree(shapes)
     pieces = defaultdict(list)
     for label, shape, size in zip(labels, shapes, sizes, strict=True):
         near = tree.query(shape)
         smaller = near[sizes[near] <= _NESTED_SHARE * size]
-        others = shapes[[it for it in smaller if labels[it] != label]]
+        others = shapes[[index for index in smaller if labels[index] != label]]
         nested = others[_shares_inside(shape, shapely.bounds(others), others.take) >= _NESTED_SHARE]
         pieces[label].append(shape - shapely.union_all(nested) if len(nested) else shape)
     return {label: shapely.union_all(parts) for label, parts in pieces.items()}
+
+
+def _require_one_frame(path: Path, slide: Slide) -> None:
+    """Refuse a slide whose coordinates differ from one viewer to another."""
+    if slide.regions:
+        raise WsikitError(
+            f"{slide.path} holds {len(slide.regions)} scanned regions, and {path} does not say "
+            "which it was drawn on. Export that region as a file of its own."
+        )
+    if slide.reader.is_turned:
+        raise WsikitError(
+            f"{slide.path} has a tag that turns or mirrors it, which only some viewers obey, and "
+            f"{path} does not say which way it was drawn. Save the image without the tag, as it "
+            "looked when you drew on it."
+        )
 
 
 def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.ndarray], np.ndarray]:
@@ -318,7 +346,8 @@ def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.nda
     if not file.in_nanometres:
         corner = slide.bounds[:2] if file.from_bounds else (0, 0)
         return lambda points: points + corner
-    centre, mpp = slide.reader.centre_nm, slide.reader.mpp
+    centre = slide.reader.centre_nm
+    mpp = slide.reader.mpp
     if centre is None or mpp is None:
         raise WsikitError(
             f"{path} counts from the centre of the glass, and {slide.path} does not say where "
@@ -326,7 +355,7 @@ def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.nda
         )
 
     def placed(points: np.ndarray) -> np.ndarray:
-        return (points - centre) / np.multiply(mpp, 1000) + np.divide(slide.size_level0, 2)
+        return (points - centre) / np.multiply(mpp, _NM_PER_UM) + np.divide(slide.size_level0, 2)
 
     return placed
 
@@ -334,17 +363,23 @@ def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.nda
 def _require_on_slide(
     path: Path, file: AnnotationFile, shapes: list[shapely.Geometry], slide: Slide
 ) -> None:
-    """A hand may overshoot the edge a little. More means another slide, or another scale."""
+    """Refuse outlines that were drawn on another slide, or at another scale."""
     stated = slide.reader.mpp
-    if file.mpp and stated and not 0.9 < file.mpp / stated[0] < 1.1:
+    least_ratio, most_ratio = _SAME_MPP_RATIOS
+    if file.mpp and stated and not least_ratio < file.mpp / stated[0] < most_ratio:
         raise WsikitError(
             f"{path} was drawn at {file.mpp:.4g} µm/px, and {slide.path} has {stated[0]:.4g}. "
             "Check that they belong together."
         )
     size = np.array(slide.size_level0)
     extents = shapely.bounds(shapes)
-    low, high, slack = extents[:, :2], extents[:, 2:], size * _OVERSHOOT_SHARE
-    off = ((low < -slack) | (high > size + slack) | (low >= size) | (high <= 0)).any(axis=1)
+    low = extents[:, :2]
+    high = extents[:, 2:]
+    # A hand may overshoot the edge a little.
+    slack = size * _OVERSHOOT_SHARE
+    overshoots = (low < -slack) | (high > size + slack)
+    misses = (low >= size) | (high <= 0)
+    off = (overshoots | misses).any(axis=1)
     if off.any():
         left, top, right, bottom = extents[off.argmax()]
         raise WsikitError(

@@ -23,12 +23,13 @@ _MASK_MPP = 8.0
 _MIN_MASK_SIDE_PX = 1024
 _MAX_MASK_PIXELS = 8_000_000
 _ASSUMED_MPP = 0.5
+_FINEST_ASSUMED_MASK_MPP = 1
 _TILES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TissueMask:
-    """A bool (H, W) `mask` and an RGB `thumbnail` of the same shape, both spanning `box`.
+    """A slide's tissue: a bool (H, W) `mask` and an RGB `thumbnail`, both spanning `box`.
 
     What could not be read is in the mask, so that its tiles are tried and counted as unreadable.
     `pen_fraction` is the inked area over that of ink and tissue together.
@@ -47,7 +48,7 @@ class TissueMask:
     mpp: float = _MASK_MPP
     """µm per pixel of the mask; a guess where the slide has no resolution."""
     glass: tuple[float, float, float] | None = None
-    """Its colour, where some lies bare."""
+    """The colour of the glass, if some lies bare."""
     obscured: np.ndarray | None = None
     """Like `mask`: coloured pen, and the black round a scan or a microscope's round field."""
     picture: np.ndarray | None = None
@@ -60,17 +61,24 @@ class TissueMask:
         return self.box.width / self.mask.shape[1], self.box.height / self.mask.shape[0]
 
     def fractions(self, boxes: np.ndarray) -> np.ndarray:
-        """The share of each of (N, 4) level-0 boxes that is tissue."""
+        """Return the share of each of (N, 4) level-0 boxes that is tissue."""
         boxes = np.asarray(boxes, float).reshape(-1, 4)
         left, top = ((boxes[:, :2] - self.box[:2]) / self.pixel_level0).T
         width, height = (boxes[:, 2:] / self.pixel_level0).T
-        # Interpolating a summed-area table gives exact areas for edges that cut through pixels.
-        a, b, c, d = (
-            ndimage.map_coordinates(self._summed, [y, x], float, order=1, mode="nearest")
-            for y in (top, top + height)
-            for x in (left, left + width)
+        right = left + width
+        bottom = top + height
+        area = (
+            self._area_up_to(left, top)
+            - self._area_up_to(right, top)
+            - self._area_up_to(left, bottom)
+            + self._area_up_to(right, bottom)
         )
-        return ((a - b - c + d) / (width * height)).clip(0, 1)
+        return (area / (width * height)).clip(0, 1)
+
+    def _area_up_to(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the area of tissue above and to the left of points of the mask."""
+        # Interpolating a summed-area table gives exact areas for edges that cut through pixels.
+        return ndimage.map_coordinates(self._summed, [y, x], float, order=1, mode="nearest")
 
     @cached_property
     def _summed(self) -> np.ndarray:
@@ -80,13 +88,17 @@ class TissueMask:
         return f"<TissueMask: {self.mask.mean():.0%} tissue>"
 
     def _repr_html_(self) -> str:
-        """What is not tissue is darkened."""
+        """Show the slide, with what is not tissue darkened."""
         size = self.box.fitted(PICTURE_PX)
-        shown = self.thumbnail if self.picture is None else self.picture
-        pixels, mask = (Image.fromarray(it).resize(size) for it in (shown, self.mask))
-        return captioned(Image.composite(pixels, pixels.point(lambda it: it // 2), mask), self)
+        picture = Image.fromarray(self.thumbnail if self.picture is None else self.picture).resize(
+            size
+        )
+        mask = Image.fromarray(self.mask).resize(size)
+        darkened = picture.point(lambda value: value // 2)
+        return captioned(Image.composite(picture, darkened, mask), self)
 
     def __reduce__(self) -> tuple:
+        # Only the fields, since the summed-area table is large and quick to make again.
         return TissueMask, tuple(getattr(self, field.name) for field in fields(self))
 
 
@@ -112,32 +124,28 @@ def find_tissue(
     <TissueMask: ...% tissue>
     """
     box = Box(*bounds or slide.bounds)
-    side = max(box.width, box.height)
-    mpp = max(slide.mpp) if slide.mpp else _ASSUMED_MPP
-    largest = side * math.sqrt(_MAX_MASK_PIXELS / (box.width * box.height))
-    size_px = box.fitted(min(max(side * mpp / _MASK_MPP, _MIN_MASK_SIDE_PX), largest))
+    size_px, mask_mpp = _mask_scale(slide, box)
     # Where it is cheap, the mask comes from level 0, and so is the same in every file format.
     is_small = box.width * box.height <= _MAX_MASK_PIXELS
     thumbnail, unreadable = slide.overview(box, size_px, from_level0=is_small)
-    mask_mpp = max(mpp * side / max(size_px), 0 if slide.mpp else 1)
-    tissue, pen, obscured, glass = found = detect_tissue(thumbnail, mask_mpp)
-    strokes = find_strokes(slide, box, thumbnail, mask_mpp, found)
+    detection = detect_tissue(thumbnail, mask_mpp)
+    tissue, pen, obscured, glass = detection
+    strokes = find_strokes(slide, box, thumbnail, mask_mpp, detection)
     if strokes.any():
         tissue = detect_tissue(thumbnail, mask_mpp, strokes).tissue
-        pen, obscured = pen | strokes, obscured | strokes
-    pen_fraction = int(pen.sum()) / max(int((pen | tissue).sum()), 1)
+        pen = pen | strokes
+        obscured = obscured | strokes
+    picture = Image.fromarray(thumbnail).reduce(math.ceil(max(size_px) / PICTURE_PX))
     return TissueMask(
-        tissue | unreadable,
-        box,
-        thumbnail,
-        pen_fraction,
-        mask_mpp,
-        glass,
-        obscured if obscured.any() else None,
-        slide.to_srgb(
-            np.asarray(Image.fromarray(thumbnail).reduce(-(-max(size_px) // PICTURE_PX)))
-        ),
-        pen if pen.any() else None,
+        mask=tissue | unreadable,
+        box=box,
+        thumbnail=thumbnail,
+        pen_fraction=int(pen.sum()) / max(int((pen | tissue).sum()), 1),
+        mpp=mask_mpp,
+        glass=glass,
+        obscured=obscured if obscured.any() else None,
+        picture=slide.to_srgb(np.asarray(picture)),
+        pen=pen if pen.any() else None,
     )
 
 
@@ -147,19 +155,35 @@ def keep_tissue(grid: TileGrid, mask: TissueMask, min_tissue: float = MIN_TISSUE
     An image smaller than a tile is judged by its own area, and a very large tile is kept for
     0.05 mm² of tissue. A tile of which a twentieth is obscured is left out, unless all of them are.
     """
-    tile = np.array(grid.tile_level0)
-    needed = min(
-        min_tissue * np.minimum(tile, mask.box[2:]).prod(),
-        _ENOUGH_TISSUE_UM2 / mask.mpp**2 * math.prod(mask.pixel_level0),
-    )
-    grid = grid.select(_shares(grid, mask) * tile.prod() >= needed)
-    if mask.obscured is None or needed < min_tissue * tile.prod():
+    # Areas are in level-0 pixels.
+    tile_size = np.array(grid.tile_level0)
+    tile_area = tile_size.prod()
+    judged_area = np.minimum(tile_size, mask.box[2:]).prod()
+    enough_area = _ENOUGH_TISSUE_UM2 / mask.mpp**2 * math.prod(mask.pixel_level0)
+    needed_area = min(min_tissue * judged_area, enough_area)
+    grid = grid.select(_shares(grid, mask) * tile_area >= needed_area)
+    is_outsized = needed_area < min_tissue * tile_area
+    if mask.obscured is None or is_outsized:
         return grid
     clear = _shares(grid, replace(mask, mask=mask.obscured)) < _MOST_OBSCURED
     return grid.select(clear) if clear.any() else grid
 
 
+def _mask_scale(slide: Slide, box: Box) -> tuple[tuple[int, int], float]:
+    """Return the size of the mask for a box of a slide, and its µm/px."""
+    side_level0 = max(box.width, box.height)
+    slide_mpp = max(slide.mpp) if slide.mpp else _ASSUMED_MPP
+    wanted_px = max(side_level0 * slide_mpp / _MASK_MPP, _MIN_MASK_SIDE_PX)
+    largest_px = side_level0 * math.sqrt(_MAX_MASK_PIXELS / (box.width * box.height))
+    size_px = box.fitted(min(wanted_px, largest_px))
+    mask_mpp = slide_mpp * side_level0 / max(size_px)
+    if slide.mpp is None:
+        mask_mpp = max(mask_mpp, _FINEST_ASSUMED_MASK_MPP)
+    return size_px, mask_mpp
+
+
 def _shares(grid: TileGrid, mask: TissueMask) -> np.ndarray:
+    """Return the share of each tile that is in the mask, in bounded memory."""
     shares = np.empty(len(grid))
     for start in range(0, len(grid), _TILES_AT_ONCE):
         part = slice(start, start + _TILES_AT_ONCE)

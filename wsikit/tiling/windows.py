@@ -51,7 +51,9 @@ def read_boxes(
     depend on the other boxes. Decoding and resizing release the GIL.
     """
     rows = np.asarray(boxes, float).reshape(-1, 4).tolist()
-    return resampling.read_boxes(slide.reader, [Box(*row) for row in rows], size_px, cache=cache)
+    return resampling.resample_boxes(
+        slide.reader, [Box(*row) for row in rows], size_px, cache=cache
+    )
 
 
 def _offsets(spare: float, count: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from wsikit.planning.blocks import OpenSlides
 from wsikit.slides.discovery import find_slides
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.paths import as_path
-from wsikit.slides.remote.ranges import merged
+from wsikit.slides.remote.ranges import merge_ranges
 
 PIXELS = builders.tissue_on_glass((600, 400))
 
@@ -93,7 +93,7 @@ def test_glass_is_not_downloaded_and_neighbours_share_requests(web):
 
 
 def test_near_ranges_are_merged_and_far_ones_are_not():
-    found = merged([(50_000, 10), (0, 100), (200, 100), (0, 100)])
+    found = merge_ranges([(50_000, 10), (0, 100), (200, 100), (0, 100)])
     assert [it[:2] for it in found] == [(0, 300), (50_000, 50_010)]
 
 

@@ -1,6 +1,7 @@
 """Servers that answer as real archives do."""
 
 import itertools
+import pickle
 import time
 from email.utils import formatdate
 from types import SimpleNamespace
@@ -149,3 +150,25 @@ def test_a_true_time_of_change_is_still_noticed(web):
     web.rewrite = lambda headers: headers.update({"ETag": "", "Last-Modified": formatdate()})
     with pytest.raises(StorageError, match="was changed"):
         slide.thumbnail()
+
+
+def test_a_refusal_is_an_error_of_its_own_kind_in_any_process(web):
+    web.fault = lambda _: 403
+    with pytest.raises(transfers.AccessDeniedError) as caught:
+        open_slide(f"{web.url}/a.svs")
+    restored = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(restored, transfers.AccessDeniedError)
+    assert str(restored) == str(caught.value)
+
+
+def test_an_outage_is_no_refusal_whatever_the_file_is_called(web):
+    asked = []
+
+    def fail(handler):
+        asked.append(handler.path)
+        return 500
+
+    web.fault = fail
+    with pytest.raises(StorageError, match="HTTP 500"):
+        open_slide(f"{web.url}/denied.svs")
+    assert set(asked) == {"/denied.svs"}

@@ -1,1 +1,1 @@
-"""One `Reader` for each family of files."""
+"""The table of formats, their readers, and in `decoding/` and `layout/` what the readers share."""

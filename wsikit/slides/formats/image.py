@@ -19,42 +19,54 @@ from PIL import (
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import Depth, check_samples
-from wsikit.slides.formats import damage
-from wsikit.slides.formats.contents import check_one_picture
-from wsikit.slides.formats.jpeg import parse_jpeg
-from wsikit.slides.formats.spill import MOST_HELD_PIXELS, spilled
+from wsikit.slides.formats import table
+from wsikit.slides.formats.decoding import damage
+from wsikit.slides.formats.decoding.jpeg import parse_jpeg
+from wsikit.slides.formats.decoding.spill import MOST_HELD_PIXELS, spilled
+from wsikit.slides.formats.layout.contents import check_one_picture
 from wsikit.slides.reader import Level, Reader
 
 # Not `Image.open`, which would apply a size limit of its own before ours.
-_PARSERS: dict[bytes, Callable[[Path], Image.Image]] = {
-    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
-    b"\x89PNG": PngImagePlugin.PngImageFile,
-    b"BM": BmpImagePlugin.BmpImageFile,
-    b"RIFF": WebPImagePlugin.WebPImageFile,
+_PARSERS: dict[table.SlideFormat, Callable[[Path], Image.Image]] = {
+    table.JPEG: JpegImagePlugin.JpegImageFile,
+    table.PNG: PngImagePlugin.PngImageFile,
+    table.BMP: BmpImagePlugin.BmpImageFile,
+    table.WEBP: WebPImagePlugin.WebPImageFile,
 }
-IMAGE_MAGIC = tuple(_PARSERS)
 _PNG_END = b"IEND\xaeB`\x82"
-_PNG_BITS_AT = 24
+_PNG_BITS_OFFSET = 24
 _BAND_PX = 256
+# What each of EXIF's orientations asks for. The axes are swapped first.
+_SWAPS_AXES = 5, 6, 7, 8
+_FLIPS_ROWS = 3, 4, 7, 8
+_FLIPS_COLUMNS = 2, 3, 6, 7
+_TURNS = _SWAPS_AXES + _FLIPS_ROWS + _FLIPS_COLUMNS
 
 
-def open_image(path: Path, magic: bytes = b"") -> Reader:
-    """Open an image whose file starts with `magic`, or with none a TIFF."""
-    if magic.startswith(b"\xff\xd8") and (bits := parse_jpeg(path.read_bytes()).bits) != 8:
-        raise WsikitError(f"{path} is a {bits}-bit JPEG. Save it as a TIFF or an 8-bit JPEG.")
-    with _parsed(path, magic) as image:
+def open_image(path: Path) -> Reader:
+    """Open a JPEG, PNG, BMP or WebP image, or a TIFF that only Pillow decodes."""
+    with path.open("rb") as file:
+        head = file.read(table.HEAD_BYTES)
+    if table.JPEG.has_magic(head):
+        bits = parse_jpeg(path.read_bytes()).bits
+        if bits != 8:
+            raise WsikitError(f"{path} is a {bits}-bit JPEG. Save it as a TIFF or an 8-bit JPEG.")
+    with _parsed(path, head) as image:
         limits.check_level(path, image.size, image.size)
         if image.format in ("PNG", "WEBP"):
             check_one_picture(path, getattr(image, "n_frames", 1), "frames")
         is_large = _is_large(image)
     if is_large:
-        return spilled(path, lambda: ImageReader(path, magic))
-    return ImageReader(path, magic)
+        return spilled(path, lambda: ImageReader(path, head))
+    return ImageReader(path, head)
 
 
-def _parsed(path: Path, magic: bytes) -> Image.Image:
-    parsers = (parser for start, parser in _PARSERS.items() if magic.startswith(start))
-    return next(parsers, TiffImagePlugin.TiffImageFile)(path)
+def _parsed(path: Path, head: bytes) -> Image.Image:
+    """Return the image with its header read, and none of its pixels."""
+    for slide_format, parser in _PARSERS.items():
+        if slide_format.has_magic(head):
+            return parser(path)
+    return TiffImagePlugin.TiffImageFile(path)
 
 
 def _is_large(image: Image.Image) -> bool:
@@ -62,23 +74,25 @@ def _is_large(image: Image.Image) -> bool:
 
 
 class ImageReader(Reader):
-    def __init__(self, path: Path, magic: bytes = b"") -> None:
-        with _parsed(path, magic) as image:
+    """Holds an image's pixels as one chunk. `head` is the start of its file."""
+
+    def __init__(self, path: Path, head: bytes) -> None:
+        with _parsed(path, head) as image:
             is_large = _is_large(image)
             self.format = str(image.format).lower()
             if Image.getmodebase(image.mode) == "L" and image.mode != "P":
                 self.colour = "grey"
-            across, down = image.info.get("dpi", (0, 0))
+            dpi_x, dpi_y = image.info.get("dpi", (0, 0))
             self._profile = image.info.get("icc_profile")
             # Pillow decodes a whole PNG to look for EXIF after the pixels.
             exif = Image.Image.getexif(image) if is_large else image.getexif()
             self.from_camera = ExifTags.Base.Make in exif
             orientation = exif.get(ExifTags.Base.Orientation, 1)
-            self.is_turned = orientation in range(2, 9)
-            if orientation in (5, 6, 7, 8):
-                across, down = down, across
-            self.mpp = resolution.from_density(across, down, "inch")
-            samples = _samples(path, image, magic)
+            self.is_turned = orientation in _TURNS
+            if orientation in _SWAPS_AXES:
+                dpi_x, dpi_y = dpi_y, dpi_x
+            self.mpp = resolution.from_density(dpi_x, dpi_y, "inch")
+            samples = _samples(path, image, head)
         check_samples(path, samples.dtype)
         # Pillow turns a TIFF as it loads it.
         self._samples = samples if self.format == "tiff" else _upright(samples, orientation)
@@ -99,29 +113,36 @@ class ImageReader(Reader):
         pass
 
 
-def _samples(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
-    """(H, W, C). Pillow paints over damage in several formats, so each has a check of its own."""
+def _samples(path: Path, image: Image.Image, head: bytes) -> np.ndarray:
+    """Decode an image to (H, W, C) samples.
+
+    Pillow paints over damage in several formats, so each has a decoder or a check of its own.
+    """
     if image.format == "JPEG":
         samples = parse_jpeg(path.read_bytes()).decode()
         if image.mode != "CMYK":
             return samples
     elif image.format == "PNG":
         if _is_large(image):
-            return _large_png(path, image, magic)
+            return _large_png(path, image, head)
         data = path.read_bytes()
         # Pillow keeps 8 of 16 bits, and reads no checksum of the pixels.
-        if magic[_PNG_BITS_AT] == 16 or not data.endswith(_PNG_END):
+        if head[_PNG_BITS_OFFSET] == 16 or not data.endswith(_PNG_END):
             import imagecodecs
 
             shape = image.height, image.width, 4
-            return damage.decode_within(imagecodecs.png_decode, data + _PNG_END, shape, 2)
+            return damage.decode_within(imagecodecs.png_decode, data + _PNG_END, shape, itemsize=2)
     elif image.format in ("BMP", "WEBP"):
         _require_filled(path, image)
         if image.format == "WEBP" and _is_large(image):
             import imagecodecs
 
             return imagecodecs.webp_decode(path.read_bytes())
-    if image.mode[0] in "IF":
+    return _decode_with_pillow(image)
+
+
+def _decode_with_pillow(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):  # One channel of wide integers, or of floats.
         samples = np.asarray(image)
         return samples.astype(samples.dtype.newbyteorder("="))[..., None]
     mode = "RGBA" if image.has_transparency_data else "RGB"
@@ -134,12 +155,12 @@ def _samples(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
     return samples
 
 
-def _large_png(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
+def _large_png(path: Path, image: Image.Image, head: bytes) -> np.ndarray:
     """Decode a PNG with no copy of its file or its pixels."""
     import imagecodecs
 
     channels = 4 if image.has_transparency_data else 3
-    sample_bytes = image.width * image.height * channels * math.ceil(magic[_PNG_BITS_AT] / 8)
+    sample_bytes = image.width * image.height * channels * math.ceil(head[_PNG_BITS_OFFSET] / 8)
     limits.check_decoding(path, sample_bytes)
     # With this buffer the decoder refuses a stream that holds more than its header says.
     buffer = np.empty(sample_bytes, np.uint8)
@@ -149,21 +170,26 @@ def _large_png(path: Path, image: Image.Image, magic: bytes) -> np.ndarray:
 
 
 def _require_filled(path: Path, image: Any) -> None:
+    """Refuse a BMP or a WebP whose closing zeros stand where pixels should be."""
     filled = damage.filled_length(path)
     if filled + damage.most_closing_zeros(image.size) >= path.stat().st_size:
         return
     if image.format == "BMP" and image.tile[0].codec_name == "raw":
         _, _, offset, (_, row_bytes, direction) = image.tile[0]
-        stored, size = np.atleast_3d(image)[::direction], image.size
+        stored_rows = np.atleast_3d(image)[::direction]
+        size = image.size
         last_row = min((filled - 1 - offset) // row_bytes, image.height - 1)
-        if last_row >= 0 and not damage.is_torn(lambda *_: stored, size, size, last_row):
+        if last_row >= 0 and not damage.is_torn(lambda *_: stored_rows, size, size, last_row):
             return
     raise damage.ends_in_zeros(path)
 
 
 def _upright(samples: np.ndarray, orientation: int) -> np.ndarray:
-    """By EXIF's numbers: 5 to 8 swap the axes, and the rest is mirroring."""
-    if orientation in (5, 6, 7, 8):
+    """Return (H, W, C) samples, turned and mirrored as an EXIF orientation asks."""
+    if orientation in _SWAPS_AXES:
         samples = samples.swapaxes(0, 1)
-    down, across = (-1 if orientation in its else 1 for its in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return samples[::down, ::across]
+    if orientation in _FLIPS_ROWS:
+        samples = samples[::-1]
+    if orientation in _FLIPS_COLUMNS:
+        samples = samples[:, ::-1]
+    return samples

@@ -10,7 +10,8 @@ import numpy as np
 from wsikit.errors import missing_extra
 from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import check_samples
-from wsikit.slides.formats import contents, damage
+from wsikit.slides.formats.decoding import damage
+from wsikit.slides.formats.layout import contents
 from wsikit.slides.reader import Level, Reader
 
 _CHUNK_PX = 1024

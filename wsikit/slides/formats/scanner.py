@@ -9,11 +9,14 @@ from PIL import Image
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.formats.levels import pyramid
+from wsikit.slides.formats.layout.levels import pyramid
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Level, Reader
 
 _CHUNK_PX = 512
+_HANDY_TILE_PX = 128, 2048
+# What follows a quotation mark or a line break in OpenSlide's messages may be the file's own text.
+_QUOTATION = re.compile(r"[\"'`] ?(?!t\b)|\n")
 # OpenSlide's other messages are about damage, and may quote the file's free text.
 _UNSUPPORTED = re.compile(
     r"unsupported(?! or)|not support|n't support|dissimilar|direction attr", re.I
@@ -21,23 +24,23 @@ _UNSUPPORTED = re.compile(
 
 
 def vendor_of(path: Path) -> str | None:
+    """Return OpenSlide's name for a file's format, or None if it knows none."""
     return openslide.OpenSlide.detect_format(path)
 
 
+def open_with_openslide(path: Path) -> Reader | None:
+    """Open a file if OpenSlide knows its format."""
+    return OpenSlideReader(path) if vendor_of(path) else None
+
+
 class OpenSlideReader(Reader):
+    """Reads a slide through as many OpenSlide handles as there are threads that read it."""
+
     from_scanner = True
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            handle = openslide.OpenSlide(path)
-        except openslide.OpenSlideError as error:
-            if not _UNSUPPORTED.search(reason := re.split(r"[\"'`] ?(?!t\b)|\n", str(error))[0]):
-                raise
-            raise WsikitError(
-                f"{path} is of a kind that OpenSlide cannot read ({reason.strip(': ')}). "
-                "Convert it to OME-TIFF or OME-Zarr."
-            ) from error
+        handle = _open_handle(path)
         # One read error spoils a handle for good, so no two reads share one at a time.
         self._idle = [handle]
         facts = dict(handle.properties)
@@ -50,12 +53,13 @@ class OpenSlideReader(Reader):
         tiles = [_stored_tile(facts, index) for index in range(len(sizes))]
         for size, tile in zip(sizes, tiles, strict=True):
             limits.check_level(path, size, tile)
-        self._own_downsamples = handle.level_downsamples
-        stated = [(it, it) for it in self._own_downsamples]
-        self.levels = pyramid(sizes, list(map(_handy, tiles)), stated)
-        offsets = [facts.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
-        if offsets[0] and offsets[1]:
-            self.centre_nm = float(offsets[0]), float(offsets[1])
+        self._openslide_downsamples = handle.level_downsamples
+        spacings = [(downsample, downsample) for downsample in handle.level_downsamples]
+        self.levels = pyramid(sizes, [_chunk_to_read(tile) for tile in tiles], spacings)
+        centre_x = facts.get("hamamatsu.XOffsetFromSlideCentre")
+        centre_y = facts.get("hamamatsu.YOffsetFromSlideCentre")
+        if centre_x and centre_y:
+            self.centre_nm = float(centre_x), float(centre_y)
         self._has_profile = "openslide.icc-size" in facts
         if "openslide.bounds-width" in facts:
             self.bounds = Box(*(int(facts[f"openslide.bounds-{side}"]) for side in Box._fields))
@@ -66,7 +70,8 @@ class OpenSlideReader(Reader):
         except IndexError:
             handle = openslide.OpenSlide(self._path)
         # OpenSlide divides the corner by its own 4.0003, to find the place in the level.
-        (width, height), downsample = level.chunk, self._own_downsamples[level.index]
+        downsample = self._openslide_downsamples[level.index]
+        width, height = level.chunk
         corner = round(col * width * downsample), round(row * height * downsample)
         try:
             region = handle.read_region(corner, level.index, level.chunk)
@@ -89,6 +94,20 @@ class OpenSlideReader(Reader):
             self._idle.pop().close()
 
 
+def _open_handle(path: Path) -> openslide.OpenSlide:
+    """Open a file, and put it into words if OpenSlide says that it is of an unsupported kind."""
+    try:
+        return openslide.OpenSlide(path)
+    except openslide.OpenSlideError as error:
+        reason = _QUOTATION.split(str(error))[0]
+        if not _UNSUPPORTED.search(reason):
+            raise
+        raise WsikitError(
+            f"{path} is of a kind that OpenSlide cannot read ({reason.strip(': ')}). "
+            "Convert it to OME-TIFF or OME-Zarr."
+        ) from error
+
+
 def _stored_tile(facts: dict[str, str], index: int) -> tuple[int, int]:
     width, height = (
         int(facts.get(f"openslide.level[{index}].tile-{side}", _CHUNK_PX))
@@ -97,6 +116,7 @@ def _stored_tile(facts: dict[str, str], index: int) -> tuple[int, int]:
     return width, height
 
 
-def _handy(tile: tuple[int, int]) -> tuple[int, int]:
-    """The stored tile where it is a handy size, so that damage is confined to it."""
-    return tile if min(tile) >= 128 and max(tile) <= 2048 else (_CHUNK_PX, _CHUNK_PX)
+def _chunk_to_read(tile: tuple[int, int]) -> tuple[int, int]:
+    """Return the stored tile where it is a handy size, so that damage is confined to it."""
+    smallest, largest = _HANDY_TILE_PX
+    return tile if min(tile) >= smallest and max(tile) <= largest else (_CHUNK_PX, _CHUNK_PX)

@@ -1,19 +1,22 @@
 """Zeiss CZI, Olympus VSI and Philips iSyntax, through fastslide."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from openslide import OpenSlideError
 
 from wsikit.errors import WsikitError, missing_extra
 from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import WHITE, check_samples
-from wsikit.slides.formats import contents, levels
-from wsikit.slides.formats.contents import Channel, Series
-from wsikit.slides.formats.scans import open_scans
+from wsikit.slides.formats.layout import contents, levels
+from wsikit.slides.formats.layout.contents import Channel, Series
+from wsikit.slides.formats.layout.scans import open_scans
+from wsikit.slides.formats.scanner import OpenSlideReader
+from wsikit.slides.formats.table import VSI
 from wsikit.slides.reader import Level, Reader
 
-VENDORS = {".czi": "zeiss", ".vsi": "olympus", ".isyntax": "philips-isyntax"}
 _CHUNK_PX = 512
 # A CZI's tiles are several chunks wide, and would be decoded for each.
 _CACHE_BYTES = 2**27
@@ -21,28 +24,53 @@ _CELL_PX = 32
 _LEAST_TISSUE_CHROMA = WHITE // 10
 
 
-def open_vendor(path: Path) -> Reader:
-    """Open the scans of a file through fastslide."""
+def open_czi(path: Path) -> Reader:
+    """Open a Zeiss CZI."""
+    # OpenSlide reads one that is not JPEG XR, and keeps its scenes in their true places.
+    with suppress(WsikitError, OpenSlideError):
+        return OpenSlideReader(path)
+    return _open_scans(path, _import_fastslide(path), "zeiss")
+
+
+def open_vsi(path: Path) -> Reader | None:
+    """Open an Olympus VSI, or return None if the folder of its pixels is not beside it."""
+    fastslide = _import_fastslide(path)
+    folder = path.with_name(str(VSI.data_folder_name(path)))
+    stacks = list(folder.glob("stack*/frame_*.ets"))
+    if not stacks:
+        return None
+    return _open_scans(path, fastslide, "olympus", folder, least_images=len(stacks))
+
+
+def open_isyntax(path: Path) -> Reader:
+    """Open a Philips iSyntax slide."""
+    return _open_scans(path, _import_fastslide(path), "philips-isyntax")
+
+
+def _import_fastslide(path: Path) -> Any:
     try:
         import fastslide
     except ImportError:
         raise missing_extra("formats", f"Reading {path}") from None
-    folder = path.with_name(f"_{path.stem}_")
-    stack_count = 0
-    if path.suffix.lower() == ".vsi":
-        stack_count = len(list(folder.glob("stack*/frame_*.ets")))
-        if not stack_count:
-            raise WsikitError(f"{path} needs its data folder, {folder.name}, beside it. Copy both.")
+    return fastslide
+
+
+def _open_scans(
+    path: Path, fastslide: Any, vendor: str, folder: Path | None = None, least_images: int = 0
+) -> Reader:
+    """Open the scans of a file. `folder` holds their pixels, if the file does not."""
     file = fastslide.FastSlide.from_file_path(path, cache=_CACHE_BYTES)
     images = list(file.images)
     described = [_describe(image) for image in images]
     has_scan = any(not contents.names_an_extra(image.name) for image in images)
     # fastslide leaves out a stack that it cannot read, and would answer with the others.
-    if not has_scan or len(images) < stack_count:
+    if not has_scan or len(images) < least_images:
         raise WsikitError(
-            f"{path} has a scan that is missing or damaged. Copy {folder.name} again."
+            f"{path} has a scan that is missing or damaged. Copy {(folder or path).name} again."
         )
-    return open_scans(path, described, lambda index: VendorReader(path, file, images[index]))
+    return open_scans(
+        path, described, lambda index: VendorReader(path, file, images[index], vendor)
+    )
 
 
 def _describe(image: Any) -> Series:
@@ -56,10 +84,10 @@ class VendorReader(Reader):
 
     from_scanner = True
 
-    def __init__(self, path: Path, file: Any, image: Any) -> None:
+    def __init__(self, path: Path, file: Any, image: Any, vendor: str) -> None:
         self._file = file
         self._image = image
-        self.format = VENDORS[path.suffix.lower()]
+        self.format = vendor
         contents.check_one_picture(path, image.t_count, "time points")
         limits.check_pages(path, image.z_count)
         self.planes = image.z_count

@@ -12,19 +12,19 @@ _CONTENT_RANGE = re.compile(r"(?:bytes[ =:]*)?(\d+) *- *\d+(?: */ *(?:(\d+)|\*))
 _LEAST_AGE_S = 60
 
 
-class Part(NamedTuple):
+class SentPart(NamedTuple):
     """Where an answer's bytes start in the file, and the file's size if it is stated."""
 
     start: int
     file_size: int | None
 
 
-def stated_part(headers: Mapping[str, str]) -> Part | None:
+def stated_part(headers: Mapping[str, str]) -> SentPart | None:
     """Return the part of the file that `Content-Range` names, or None if it names none."""
     found = _CONTENT_RANGE.fullmatch(headers.get("content-range", "").strip())
     if found is None:
         return None
-    return Part(int(found[1]), int(found[2]) if found[2] else None)
+    return SentPart(int(found[1]), int(found[2]) if found[2] else None)
 
 
 def last_change(headers: Mapping[str, str]) -> str:

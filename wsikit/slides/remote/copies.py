@@ -15,9 +15,9 @@ from wsikit.files.atomic import replacing
 from wsikit.files.cache import cache_dir
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.remote.ranges import RemoteFile
 
-LIMIT_VARIABLE, DEFAULT_LIMIT_GB = "WSIKIT_REMOTE_CACHE_GB", 20
+LIMIT_VARIABLE = "WSIKIT_REMOTE_CACHE_GB"
+DEFAULT_LIMIT_GB = 20
 _PIECE_BYTES = 2**21
 
 
@@ -28,11 +28,11 @@ class LocalCopy:
         names = [file.relative_to(slide.parent) for file in files]
         if any(part == ".." or "\\" in part for name in names for part in name.parts):
             raise StorageError(f"{slide} has a part whose name no file can have. Rename it.")
-        statuses = [file.stat() for file in files]
+        size = sum(file.stat().st_size for file in files)
         key = repr([(str(file), _identity(file)) for file in files])
         root = cache_dir("remote")
         folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
-        self.path, size = folder / "files" / slide.name, sum(it.st_size for it in statuses)
+        self.path = folder / "files" / slide.name
         self._use = FileLock(folder / f"{uuid.uuid4().hex}.use", thread_local=False)
         try:
             with FileLock(root / "lock"):
@@ -42,7 +42,8 @@ class LocalCopy:
                 _prune(root)
             with FileLock(folder / "lock"):  # Of several workers, one downloads.
                 for file, name in zip(files, names, strict=True):
-                    if not (target := folder / "files" / name).exists():
+                    target = folder / "files" / name
+                    if not target.exists():
                         _download(file, target)
         except OSError as error:
             raise StorageError(
@@ -63,17 +64,23 @@ def _identity(path: RemotePath) -> tuple[int, str]:
         return status.st_size, status.version
     if not status.has_ranges:
         return status.st_size, status.cache_key
-    return status.st_size, hashlib.sha256(RemoteFile(path).sample()).hexdigest()
+    return status.st_size, hashlib.sha256(path.open_ranges().sample()).hexdigest()
 
 
 def _download(path: RemotePath, target: Path) -> None:
-    file, pool = RemoteFile(path), transfers.threads()
+    """Copy a file, in pieces side by side if its server sends ranges."""
+    file = path.open_ranges()
+
+    def fetch_piece(start: int) -> bytes:
+        return file.fetch(start, start + _PIECE_BYTES)
+
     with replacing(target) as draft, draft.open("wb") as sink:
         if file.status.has_ranges:
             starts = range(0, file.status.st_size, _PIECE_BYTES)
+            # A few at a time, so that memory holds no more than those.
             for first in range(0, len(starts), transfers.CONNECTIONS):
-                some = starts[first : first + transfers.CONNECTIONS]
-                sink.writelines(pool.map(lambda at: file.fetch(at, at + _PIECE_BYTES), some))
+                batch = starts[first : first + transfers.CONNECTIONS]
+                sink.writelines(transfers.threads().map(fetch_piece, batch))
         else:
             transfers.stream(path.url, sink)
         file.require_unchanged()

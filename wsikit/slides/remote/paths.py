@@ -17,7 +17,7 @@ from wsikit.errors import StorageError, UsageError
 from wsikit.interface.credentials import LOGIN, SESSION
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.ranges import RemoteFile, Stream
-from wsikit.slides.remote.transfers import Status
+from wsikit.slides.remote.transfers import AccessDeniedError, RemoteStatus
 
 ZARR_MARKERS = "zarr.json", ".zgroup", ".zarray"
 
@@ -36,6 +36,9 @@ _SIGNED_WITH = {
     | {"skoid", "sktid", "ske", "sks", "skt", "skv"},
     "signature": {"expires", "policy"},
 }
+_TOKEN_IN_PATH = re.compile(r";[\w.-]*token=[^;/]*", re.IGNORECASE)
+_TAG_LENGTH = 12
+_TAG = re.compile(f"[0-9a-f]{{{_TAG_LENGTH}}}")
 _WILDCARD = re.compile(r"[*?]")
 _ANY_FOLDERS = "**"
 
@@ -48,33 +51,45 @@ def is_url(name: object) -> bool:
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
-    """A local path, or a URL. No request is made."""
+    """Return a local `Path`, or a `RemotePath` for a URL. No request is made."""
     if isinstance(name, RemotePath):
         return name
-    if not (scheme := _SCHEME.match(text := os.fspath(name))):
+    text = os.fspath(name)
+    scheme = _SCHEME.match(text)
+    if not scheme:
         return Path(text)
-    if not (protocol := _SCHEMES.get(scheme[1].lower())):
+    protocol = _SCHEMES.get(scheme[1].lower())
+    if not protocol:
         raise UsageError(f"{text} is a URL that wsikit cannot read. Use s3://, gs:// or https://.")
-    rest = text[scheme.end() :]
-    login = found[0] if (found := re.match(LOGIN, rest)) else ""
-    rest = rest.removeprefix(login)
-    if not transfers.is_web(protocol):
-        if login or re.search(r"\?[\w-]+=", rest):
-            raise UsageError(
-                f"{protocol}://{rest.partition('?')[0]} cannot take a password or a query. Put "
-                "credentials where the cloud's own tools find them, or give an https:// URL."
-            )
-        return RemotePath(protocol, rest.rstrip("/"))
-    rest, _, fragment = rest.partition("#")
-    place, _, query = rest.partition("?")
-    naming = "&".join(_naming_fields(query) + re.findall(r"(?i);[\w.-]*token=[^;/]*", place))
-    tag = hashlib.sha256(os.fsencode(naming)).hexdigest()[:12] if naming else fragment
-    tag = tag if re.fullmatch("[0-9a-f]{12}", tag) else ""
+    address = text[scheme.end() :]
+    login_match = re.match(LOGIN, address)
+    login = login_match[0] if login_match else ""
+    address = address.removeprefix(login)
+    if transfers.is_web(protocol):
+        return _web_path(protocol, login, address)
+    if login or re.search(r"\?[\w-]+=", address):
+        raise UsageError(
+            f"{protocol}://{address.partition('?')[0]} cannot take a password or a query. Put "
+            "credentials where the cloud's own tools find them, or give an https:// URL."
+        )
+    return RemotePath(protocol, address.rstrip("/"))
+
+
+def _web_path(protocol: str, login: str, address: str) -> "RemotePath":
+    """Return the path of a web address, with its credentials set apart."""
+    address, _, fragment = address.partition("#")
+    place, _, query = address.partition("?")
+    naming_fields = _naming_fields(query) + _TOKEN_IN_PATH.findall(place)
+    if naming_fields:
+        tag = hashlib.sha256(os.fsencode("&".join(naming_fields))).hexdigest()[:_TAG_LENGTH]
+    else:
+        # The text of a path that had a tag still has it.
+        tag = fragment if _TAG.fullmatch(fragment) else ""
     # A session ends the URL of every file beside this one too. A slash before a query is kept.
-    ending = re.search(rf"/?(?:{SESSION})+$|/$" if query else rf"(?:{SESSION})+$", place)
-    if ending is None:
-        return RemotePath(protocol, place.rstrip("/"), tag, login, query)
-    return RemotePath(protocol, place[: ending.start()].rstrip("/"), tag, login, query, ending[0])
+    ending_match = re.search(rf"/?(?:{SESSION})+$|/$" if query else rf"(?:{SESSION})+$", place)
+    ending = ending_match[0] if ending_match else ""
+    place = place.removesuffix(ending).rstrip("/")
+    return RemotePath(protocol, place, tag, login, query, ending)
 
 
 def _naming_fields(query: str) -> list[str]:
@@ -97,13 +112,14 @@ def real_name(path: Path) -> str:
 
 
 def shown(name: str) -> str:
-    """A path or URL as the user wrote it, less any credentials."""
+    """Return a path or a URL as the user wrote it, less any credentials."""
     return str(as_path(name)) if is_url(name) else name
 
 
 class RemotePath(_Base):
-    """Its text has no password, session or query. Only `url` and a pickle hold those.
+    """A URL with the part of `Path`'s interface that reading needs.
 
+    Its text has no password, session or query. Only `url` and a pickle hold those.
     URLs whose queries name different files are told apart by a short hash, as in `get#1f0c…`.
     What the server said of the file is kept. A `copy` asks again.
     A bucket's URL with wildcards, which no key is named by, is a folder of what they match.
@@ -118,29 +134,38 @@ class RemotePath(_Base):
         query: str = "",
         ending: str = "",
     ) -> None:
-        self._protocol, self._place, self._tag = protocol, place, tag
+        self._protocol = protocol
+        self._place = place
+        self._tag = tag
         self._secrets = login, query, ending
         self.is_listable = not transfers.is_web(protocol)
         self._shown = place if self.is_listable else re.sub(SESSION, "", place)
         names = place if self.is_listable else unquote(self._shown)
         self.parts = f"{protocol}:", *names.split("/")
         last = PurePosixPath(self.parts[-1])
-        self.name, self.stem, self.suffix = last.name, last.stem, last.suffix
-        self._status: Status | None = None
+        self.name = last.name
+        self.stem = last.stem
+        self.suffix = last.suffix
+        self._status: RemoteStatus | None = None
         self._is_absent = False
         self._children: dict[str, RemotePath] | None = None
 
     @property
     def url(self) -> str:
+        """The address to request, with its credentials."""
         if self.is_listable:
             return str(self)
         login, query, ending = self._secrets
-        login = quote(login[:-1], "%:") + login[-1:]
-        target = transfers.escaped(self._place + ending + "?" * bool(query) + query)
-        return f"{self._protocol}://{login}{target}"
+        if login:
+            login = quote(login.removesuffix("@"), safe="%:") + "@"
+        target = self._place + ending
+        if query:
+            target += f"?{query}"
+        return f"{self._protocol}://{login}{transfers.escaped(target)}"
 
     def __str__(self) -> str:
-        return f"{self._protocol}://{self._shown}{'#' * bool(self._tag)}{self._tag}"
+        text = f"{self._protocol}://{self._shown}"
+        return f"{text}#{self._tag}" if self._tag else text
 
     __fspath__ = as_posix = __str__
 
@@ -166,14 +191,16 @@ class RemotePath(_Base):
         text = os.fspath(name)
         if self._children is not None and text in self._children:
             return self._children[text]
-        child = self._at(f"{self._place}/{text if self.is_listable else quote(text)}")
+        child = self._with_place(f"{self._place}/{text if self.is_listable else quote(text)}")
+        # What is known of this path may spare a request for the child.
         is_unlisted = self._children is not None and "/" not in text
-        child._is_absent = is_unlisted or bool(self._status and not self._status.is_dir)
+        is_under_a_file = self._status is not None and not self._status.is_dir
+        child._is_absent = is_unlisted or is_under_a_file
         return child
 
     @property
     def parent(self) -> "RemotePath":
-        return self._at(self._place.rpartition("/")[0] or self._place)
+        return self._with_place(self._place.rpartition("/")[0] or self._place)
 
     @property
     def parents(self) -> list["RemotePath"]:
@@ -200,7 +227,7 @@ class RemotePath(_Base):
         self.stat()  # It raises if this file is gone, as a `Path` does.
         return self == other
 
-    def stat(self) -> Status:
+    def stat(self) -> RemoteStatus:
         if self._is_absent:
             raise FileNotFoundError(errno.ENOENT, "No such file on the server", str(self))
         self._status = self._status or self._ask()
@@ -225,27 +252,34 @@ class RemotePath(_Base):
         return iter(self._children.values())
 
     def glob(self, pattern: str) -> Iterator["RemotePath"]:
+        if not self.is_listable:
+            return
         with suppress(FileNotFoundError):
-            found = self.iterdir() if self.is_listable else ()
-            yield from (it for it in found if fnmatchcase(it.name, pattern))
+            yield from (child for child in self.iterdir() if fnmatchcase(child.name, pattern))
 
     def rglob(self, pattern: str) -> Iterator["RemotePath"]:
-        return (it for it in self._listed(recursive=True).values() if fnmatchcase(it.name, pattern))
+        files = self._listed(recursive=True).values()
+        return (file for file in files if fnmatchcase(file.name, pattern))
 
-    def open(self, mode: str = "r", **text: Any) -> Any:
+    def open(self, mode: str = "r", **text_options: Any) -> Any:
         if mode == "rb":
-            return Stream(RemoteFile(self))
-        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), **text)
+            return Stream(self.open_ranges())
+        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), **text_options)
+
+    def open_ranges(self) -> RemoteFile:
+        """Return this file, to be read by ranges."""
+        return RemoteFile(self, self.url, self.stat())
 
     def read_bytes(self) -> bytes:
         if self._is_absent:
-            self.stat()
-        return transfers.read(self.url)
+            self.stat()  # It raises.
+        return transfers.download(self.url)
 
     def read_text(self, encoding: str = "utf-8") -> str:
         return self.read_bytes().decode(encoding)
 
-    def _at(self, place: str) -> "RemotePath":
+    def _with_place(self, place: str) -> "RemotePath":
+        """Return another path on the same server, with the same credentials."""
         login, query, ending = self._secrets
         return RemotePath(self._protocol, place, self._tag, login, query, ending.lstrip("/"))
 
@@ -261,7 +295,7 @@ class RemotePath(_Base):
         if not self.is_listable or fixed == self.parts or len(fixed) < 2:
             return False
         patterns = self.parts[len(fixed) :]
-        matches = self._at("/".join(fixed[1:]))._matching({patterns})
+        matches = self._with_place("/".join(fixed[1:]))._matching({patterns})
         self._children = matches or None
         return bool(matches)
 
@@ -281,33 +315,41 @@ class RemotePath(_Base):
         return matches
 
     def _listed(self, recursive: bool) -> dict[str, "RemotePath"]:
+        """List this folder, and return each entry by its name, with its status known."""
         found = {}
         for name, status in transfers.listing(self.url, recursive=recursive).items():
-            found[name] = self._at(f"{self._place}/{name}")
+            found[name] = self._with_place(f"{self._place}/{name}")
             found[name]._status = status
         return found
 
-    def _ask(self) -> Status:
-        """A web server has no folders, so an OME-Zarr is known by the files in it."""
+    def _ask(self) -> RemoteStatus:
+        """Ask the server about this path. A web server has no folders, so look for a store too."""
         fault: Exception | None = None
         try:
             status = transfers.status(self.url)
             if not status.is_page:
                 return status
-        except (FileNotFoundError, StorageError) as error:
+        except (FileNotFoundError, AccessDeniedError) as error:
             if isinstance(error, FileNotFoundError) and self._find_matches():
-                return Status(is_dir=True)
-            is_final = isinstance(error, StorageError) and "denied" not in str(error)
-            if self.is_listable or is_final or self.name in ZARR_MARKERS:
+                return RemoteStatus(is_dir=True)
+            if self.is_listable or self.name in ZARR_MARKERS:
                 raise
             fault = error
-        for name in ZARR_MARKERS:
-            with suppress(FileNotFoundError, StorageError):
-                if not (marker := transfers.status(self._at(f"{self._place}/{name}").url)).is_page:
-                    return marker._replace(is_dir=True)
+        store_status = self._ask_as_zarr()
+        if store_status:
+            return store_status
         if fault:
             raise fault
         return status
+
+    def _ask_as_zarr(self) -> RemoteStatus | None:
+        """Return the status of a folder, if the server has the metadata of a Zarr store here."""
+        for name in ZARR_MARKERS:
+            with suppress(FileNotFoundError, StorageError):
+                marker = transfers.status(self._with_place(f"{self._place}/{name}").url)
+                if not marker.is_page:
+                    return marker._replace(is_dir=True)
+        return None
 
 
 def _before_wildcards(parts: tuple[str, ...]) -> tuple[str, ...]:
@@ -316,7 +358,8 @@ def _before_wildcards(parts: tuple[str, ...]) -> tuple[str, ...]:
 
 def _remaining(pattern: tuple[str, ...], name: str) -> set[tuple[str, ...]]:
     """Return what is left of a pattern once it has matched a name, in each way that it can."""
-    first, rest = pattern[0], pattern[1:]
+    first = pattern[0]
+    rest = pattern[1:]
     if first == _ANY_FOLDERS and rest:
         return {pattern} | _remaining(rest, name)
     return {rest} if fnmatchcase(name, first) else set()

@@ -7,13 +7,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from wsikit.errors import StorageError
 from wsikit.slides.remote import transfers
-
-if TYPE_CHECKING:
-    from wsikit.slides.remote.paths import RemotePath
+from wsikit.slides.remote.transfers import RemoteStatus
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -26,17 +24,21 @@ _MOST_UNREAD_BYTES = 2**27
 _LARGEST_GAP_BYTES = 2**13
 _LARGEST_REQUEST_BYTES = 2**21
 _HEADER_BLOCK_BYTES = 2**15
+_KEPT_HEADER_BLOCKS = 256
 _SAMPLES = 32
 _SAMPLE_BYTES = 16_384
 
 
 @dataclass(eq=False)
 class _Batch:
+    """Keys that are fetched together."""
+
     keys: list[Any]
     size: int = 0
     taken: int = 0
     following: "_Batch | None" = None
     answers: dict[Any, Callable[[], Any]] = field(default_factory=dict)
+    """For each key, a function that waits for its value. Empty until the batch is started."""
 
 
 class ReadAhead(Generic[Key, Value]):
@@ -46,16 +48,19 @@ class ReadAhead(Generic[Key, Value]):
     """
 
     def __init__(self, start: Callable[[list[Key]], dict[Key, Callable[[], Value]]]) -> None:
-        self._start, self._lock = start, threading.Lock()
+        self._start = start
+        self._lock = threading.Lock()
         self._expected: dict[Key, list[_Batch]] = {}
         self._unread: list[_Batch] = []
 
     def expect(self, keys: Iterable[Key], size_of: Callable[[Key], int]) -> None:
+        """Note that these keys are wanted next, in this order. Nothing is fetched yet."""
         batches = [_Batch([])]
         for key in keys:
             if batches[-1].size > BATCH_BYTES:
-                batches.append(following := _Batch([]))
-                batches[-2].following = following
+                following = _Batch([])
+                batches[-1].following = following
+                batches.append(following)
             batches[-1].keys.append(key)
             batches[-1].size += size_of(key)
         with self._lock:
@@ -64,43 +69,60 @@ class ReadAhead(Generic[Key, Value]):
                     self._expected.setdefault(key, []).append(batch)
 
     def get(self, key: Key) -> Value:
+        """Wait for a key's value. This starts its batch, and the batch after that."""
         with self._lock:
-            batch = self._expected.get(key, [_Batch([key])])[0]
-            for each in (batch, batch.following):
-                if each and not each.answers:
-                    each.answers = self._start(each.keys)
-                    self._unread.append(each)
+            batch = self._expected[key][0] if key in self._expected else _Batch([key])
+            for wanted in (batch, batch.following):
+                if wanted and not wanted.answers:
+                    wanted.answers = self._start(wanted.keys)
+                    self._unread.append(wanted)
             self._take(key, batch)
-            self._unread = [it for it in self._unread if it.taken < len(it.keys)]
-            # A reader may pass over what it expected, as when another has decoded it meanwhile.
-            while sum(it.size for it in self._unread[:-2]) > _MOST_UNREAD_BYTES:
-                for unread in (oldest := self._unread.pop(0)).keys:
-                    self._take(unread, oldest)
+            self._drop_old_batches()
         try:
             return batch.answers[key]()
         except StorageError:
             with self._lock:  # A later read must not meet this failure again.
-                self._expected, self._unread = {}, []
+                self._expected = {}
+                self._unread = []
             raise
 
     def _take(self, key: Key, batch: _Batch) -> None:
+        """Count a key of a batch as read, so that it is no longer expected from there."""
         batch.taken += 1
-        if batch in (waiting := self._expected.get(key, [])):
+        waiting = self._expected.get(key, [])
+        if batch in waiting:
             waiting.remove(batch)
             if not waiting:
                 del self._expected[key]
 
+    def _drop_old_batches(self) -> None:
+        """Forget the batches that were read, and the oldest unread ones if they hold too much.
+
+        A reader may pass over what it expected, as when another has decoded it meanwhile.
+        """
+        self._unread = [batch for batch in self._unread if batch.taken < len(batch.keys)]
+        while sum(batch.size for batch in self._unread[:-2]) > _MOST_UNREAD_BYTES:
+            oldest = self._unread.pop(0)
+            for key in oldest.keys:
+                self._take(key, oldest)
+
 
 class RemoteFile:
-    """A remote file that many threads read at once."""
+    """A remote file that many threads read at once.
 
-    def __init__(self, path: "RemotePath") -> None:
-        self.path: Path = path
-        self._url, self.status = path.url, path.stat()
+    `path` names it in messages, and `url` may hold credentials. `RemotePath.open_ranges` makes one.
+    """
+
+    def __init__(self, path: Path, url: str, status: RemoteStatus) -> None:
+        self.path = path
+        self.url = url
+        self.status = status
         self._ahead: ReadAhead[Range, bytes] = ReadAhead(self._start)
 
     def expect(self, ranges: Iterable[Range]) -> None:
-        self._ahead.expect((it for it in ranges if it[1]), lambda it: it[1])
+        """Note that these ranges are read next, so that they are fetched together."""
+        not_empty = ((offset, length) for offset, length in ranges if length)
+        self._ahead.expect(not_empty, size_of=lambda byte_range: byte_range[1])
 
     def read(self, offset: int, length: int) -> bytes:
         return self._ahead.get((offset, length))
@@ -115,19 +137,20 @@ class RemoteFile:
         pass
 
     def fetch(self, start: int, stop: int) -> bytes:
+        """Fetch some bytes in one request of their own."""
         try:
-            return transfers.read(self._url, (start, min(stop, self.status.st_size)))
+            return transfers.download(self.url, (start, min(stop, self.status.st_size)))
         except FileNotFoundError:
             raise self._changed() from None
 
     def require_unchanged(self) -> None:
-        """An open local file stays as it was. A remote one can be replaced between two ranges."""
+        """Raise if the file was replaced since it was opened, as can happen between two ranges."""
         try:
-            now = transfers.status(self._url)
+            now = transfers.status(self.url)
             is_same = now.st_size == self.status.st_size
             if is_same and self.status.version not in ("", now.version):
                 # A version that differs in every answer says nothing of the file.
-                is_same = transfers.status(self._url).version != now.version
+                is_same = transfers.status(self.url).version != now.version
         except FileNotFoundError:
             is_same = False
         if not is_same:
@@ -137,7 +160,9 @@ class RemoteFile:
         return StorageError(f"{self.path} was changed or removed while it was read. Run it again.")
 
     def _start(self, ranges: list[Range]) -> dict[Range, Callable[[], bytes]]:
-        pool, failed = transfers.threads(), threading.Event()
+        """Begin to fetch some ranges, and return a function for each that waits for it."""
+        pool = transfers.threads()
+        failed = threading.Event()
         unchanged = pool.submit(self.require_unchanged)
 
         def fetch(start: int, stop: int) -> bytes:
@@ -154,9 +179,10 @@ class RemoteFile:
                 raise
 
         answers: dict[Range, Callable[[], bytes]] = {}
-        for start, stop, members in merged(ranges):
+        for start, stop, members in merge_ranges(ranges):
             whole = pool.submit(fetch, start, stop)
-            answers |= {it: partial(cut, whole, it[0] - start, it[1]) for it in members}
+            for offset, length in members:
+                answers[offset, length] = partial(cut, whole, offset - start, length)
         return answers
 
 
@@ -168,8 +194,8 @@ def sampled_ranges(size: int) -> list[Range]:
     return [(last * number // (_SAMPLES - 1), _SAMPLE_BYTES) for number in range(_SAMPLES)]
 
 
-def merged(ranges: Iterable[Range]) -> Iterator[tuple[int, int, list[Range]]]:
-    """The start and stop of each request, and the ranges that it serves."""
+def merge_ranges(ranges: Iterable[Range]) -> Iterator[tuple[int, int, list[Range]]]:
+    """Yield the start and the stop of each request, and the ranges that it serves."""
     start = stop = 0
     members: list[Range] = []
     for offset, length in sorted(set(ranges)):
@@ -186,10 +212,16 @@ def merged(ranges: Iterable[Range]) -> Iterator[tuple[int, int, list[Range]]]:
 
 
 class Stream(io.BufferedIOBase):
-    """For parsers of headers. They pass over what they cannot read, so leaving it raises that."""
+    """A remote file as a stream, for the parsers of headers.
+
+    They pass over what they cannot read, so a failed request is raised again when it is closed
+    by `with`.
+    """
 
     def __init__(self, file: RemoteFile) -> None:
-        self._file, self._at, self.name = file, 0, file.path.name
+        self.name = file.path.name
+        self._file = file
+        self._position = 0
         self._fault: StorageError | None = None
 
     def readable(self) -> bool:
@@ -198,34 +230,46 @@ class Stream(io.BufferedIOBase):
     def seekable(self) -> bool:
         return True
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._file.status.st_size)[whence]
-        return self._at
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            offset += self._file.status.st_size
+        self._position = offset
+        return offset
 
     def read(self, size: int | None = -1) -> bytes:
-        start, end, step = self._at, self._file.status.st_size, _HEADER_BLOCK_BYTES
-        stop = end if size is None or size < 0 else min(start + size, end)
         if self._fault:
             raise self._fault
+        stop = self._file.status.st_size
+        if size is not None and size >= 0:
+            stop = min(self._position + size, stop)
         try:
-            if stop - start > 2 * step:
-                data = self._file.fetch(start, stop)
-            else:
-                firsts = range(start - start % step, stop, step)
-                data = b"".join(_block(self._file.path, self._file.status, it) for it in firsts)
-                data = data[start % step :][: max(stop - start, 0)]
+            data = self._fetch(self._position, stop)
         except StorageError as error:
             self._fault = error
             raise
-        self._at += len(data)
+        self._position += len(data)
         return data
 
     def __exit__(self, *_: object) -> None:
         if self._fault:
             raise self._fault
 
+    def _fetch(self, start: int, stop: int) -> bytes:
+        """Return a long span from one request, and a short one from the cached blocks."""
+        file = self._file
+        if stop - start > 2 * _HEADER_BLOCK_BYTES:
+            return file.fetch(start, stop)
+        skipped = start % _HEADER_BLOCK_BYTES
+        blocks = [
+            _header_block(file.path, file.url, file.status, block_start)
+            for block_start in range(start - skipped, stop, _HEADER_BLOCK_BYTES)
+        ]
+        return b"".join(blocks)[skipped : skipped + max(stop - start, 0)]
 
-@lru_cache(256)
-def _block(path: "RemotePath", status: transfers.Status, start: int) -> bytes:
-    """A slide is opened to plan it and again to read it, and its header is fetched once."""
-    return RemoteFile(path).fetch(start, start + _HEADER_BLOCK_BYTES)
+
+@lru_cache(_KEPT_HEADER_BLOCKS)
+def _header_block(path: Path, url: str, status: RemoteStatus, start: int) -> bytes:
+    """Fetch a block and keep it, since a slide is opened to plan it and again to read it."""
+    return RemoteFile(path, url, status).fetch(start, start + _HEADER_BLOCK_BYTES)

@@ -29,13 +29,20 @@ _XML_PARSERS = {
     "annotations": parse_ndpa,
 }
 _MALFORMED = (
-    *(ValueError, LookupError, TypeError, AttributeError),
-    *(SyntaxError, OverflowError, RecursionError, ShapelyError),
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    SyntaxError,
+    OverflowError,
+    RecursionError,
+    ShapelyError,
 )
 
 
 def parse_annotations(path: Path) -> AnnotationFile:
-    data = _read_modest(path)
+    """Return a file's outlines in its own coordinates, whichever of the formats it is in."""
+    data = _read_within_limits(path)
     try:
         if _is_json(data):
             return parse_geojson(json.loads(data))
@@ -52,15 +59,15 @@ def parse_annotations(path: Path) -> AnnotationFile:
         ) from error
 
 
-def _read_modest(path: Path) -> bytes:
-    """Each vertex opens a bracket or a tag, so they are counted before any is parsed."""
+def _read_within_limits(path: Path) -> bytes:
+    """Return a file's unpacked bytes, and refuse one that is empty or too large to parse."""
     try:
         data = _unpacked(path) if path.stat().st_size <= MAX_BYTES else None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise WsikitError(f"{path} is damaged ({error}). Export it again.") from error
     except OSError as error:
         raise WsikitError(f"{path} cannot be opened: {error.strerror}.") from error
-    if data is None or sum(map(data.count, b"[{<")) - data.count(b"</") > MAX_VERTICES:
+    if data is None or _most_vertices(data) > MAX_VERTICES:
         raise WsikitError(
             f"{path} is over the limit of {MAX_VERTICES:,} vertices or {MAX_BYTES >> 20} MiB. "
             "Export only the annotations, without cells."
@@ -70,8 +77,14 @@ def _read_modest(path: Path) -> bytes:
     return data
 
 
+def _most_vertices(data: bytes) -> int:
+    """Count the brackets and the opening tags, since each vertex has one."""
+    opening_tags = data.count(b"<") - data.count(b"</")
+    return data.count(b"[") + data.count(b"{") + opening_tags
+
+
 def _unpacked(path: Path) -> bytes | None:
-    """`None` for a file that unpacks to more than the limit. The rest of it is never unpacked."""
+    """Return a file's bytes, or None if it unpacks to more than the limit. It is stopped there."""
     data = path.read_bytes()
     if data.startswith(b"PK\3\4"):
         raise WsikitError(f"{path} is a zip archive. Unpack it, or export it with gzip.")

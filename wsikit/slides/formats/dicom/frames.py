@@ -10,8 +10,8 @@ import numpy as np
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
 
 from wsikit.errors import WsikitError
-from wsikit.slides.formats import damage
-from wsikit.slides.formats.tiff_planes import SharedFile
+from wsikit.slides.formats.decoding import damage
+from wsikit.slides.formats.decoding.shared_file import SharedFile
 
 PER_FRAME_TAG = 0x52009230
 COLUMN_TAG = 0x0048021E

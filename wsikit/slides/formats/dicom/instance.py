@@ -14,11 +14,11 @@ from pydicom import uid
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits
-from wsikit.slides.dicom import read_until
-from wsikit.slides.formats import damage, ycbcr
+from wsikit.slides.formats.decoding import damage, ycbcr
+from wsikit.slides.formats.decoding.jpeg import parse_jpeg
+from wsikit.slides.formats.decoding.shared_file import SharedFile
 from wsikit.slides.formats.dicom import frames
-from wsikit.slides.formats.jpeg import parse_jpeg
-from wsikit.slides.formats.tiff_planes import SharedFile
+from wsikit.slides.formats.dicom.series import read_until
 from wsikit.slides.reader import Mpp
 
 CONVERT = "Convert it to OME-TIFF or OME-Zarr."

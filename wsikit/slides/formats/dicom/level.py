@@ -9,9 +9,10 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits
-from wsikit.slides.formats import contents, damage
+from wsikit.slides.formats.decoding import damage
 from wsikit.slides.formats.dicom import frames
 from wsikit.slides.formats.dicom.instance import CONVERT, Instance, first_item
+from wsikit.slides.formats.layout import contents
 
 _PLACE = np.dtype([("file", "i4"), ("frame", "i4"), ("x", "i8"), ("y", "i8"), ("z", "f8")])
 """A frame, with its corner in the level's pixels and its focal height in µm."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.slides import resolution
-from wsikit.slides.dicom import dicom_series
-from wsikit.slides.formats import contents, levels
-from wsikit.slides.formats.contents import Series
 from wsikit.slides.formats.dicom.instance import Instance, first_item, open_instance
 from wsikit.slides.formats.dicom.level import FrameLevel, MissingPartError
-from wsikit.slides.formats.scans import open_scans
+from wsikit.slides.formats.dicom.series import dicom_series
+from wsikit.slides.formats.layout import contents, levels
+from wsikit.slides.formats.layout.contents import Series
+from wsikit.slides.formats.layout.scans import open_scans
 from wsikit.slides.reader import Level, Reader
 
 # Spacings are written with few digits, and sizes are rounded.

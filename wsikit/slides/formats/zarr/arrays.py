@@ -14,7 +14,7 @@ from numcodecs.abc import Codec
 from zarr.abc.codec import BytesBytesCodec
 
 from wsikit.errors import WsikitError
-from wsikit.slides.formats import damage
+from wsikit.slides.formats.decoding import damage
 
 _DECODERS: dict[str, Callable[..., Any]] = {
     "blosc": imagecodecs.blosc_decode,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsikit.slides.formats import damage
+from wsikit.slides.formats.decoding import damage
 from wsikit.slides.formats.zarr.arrays import stored_chunks
 from wsikit.slides.reader import Level
 from wsikit.slides.remote.paths import RemotePath

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wsikit.slides import limits, resolution
-from wsikit.slides.formats.contents import Channel, Series
+from wsikit.slides.formats.layout.contents import Channel, Series
 from wsikit.slides.reader import Mpp
 
 _PLAIN_TRANSFORMATIONS = {"scale", "translation", "identity"}

@@ -12,8 +12,8 @@ import zarr
 from wsikit.errors import WsikitError
 from wsikit.slides import limits
 from wsikit.slides.colours.depth import check_samples
-from wsikit.slides.formats import contents, levels
-from wsikit.slides.formats.scans import open_scans
+from wsikit.slides.formats.layout import contents, levels
+from wsikit.slides.formats.layout.scans import open_scans
 from wsikit.slides.formats.zarr import metadata
 from wsikit.slides.formats.zarr.arrays import with_safe_codecs
 from wsikit.slides.formats.zarr.gaps import Gaps, LevelArray

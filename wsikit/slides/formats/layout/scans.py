@@ -15,9 +15,9 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.slides import resolution
 from wsikit.slides.focus import patches_on_tissue, sharpest_plane
-from wsikit.slides.formats import levels, overlaps
-from wsikit.slides.formats.contents import Series, names_an_extra, names_an_overview
-from wsikit.slides.formats.regions import SAME_OBJECTIVE, RegionsReader
+from wsikit.slides.formats.layout import levels, overlaps
+from wsikit.slides.formats.layout.contents import Series, names_an_extra, names_an_overview
+from wsikit.slides.formats.layout.regions import SAME_OBJECTIVE, RegionsReader
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Level, Reader
 from wsikit.slides.resampling import read_overview

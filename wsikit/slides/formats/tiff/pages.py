@@ -13,9 +13,10 @@ from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from wsikit.errors import WsikitError
 from wsikit.slides import limits, resolution
-from wsikit.slides.formats import contents, damage, levels
-from wsikit.slides.formats.contents import Channel, Series, check_one_picture
-from wsikit.slides.formats.scans import scans_among
+from wsikit.slides.formats.decoding import damage
+from wsikit.slides.formats.layout import contents, levels
+from wsikit.slides.formats.layout.contents import Channel, Series, check_one_picture
+from wsikit.slides.formats.layout.scans import scans_among
 
 ONE_PAGE = "one page"
 """The kind of a series that is made to look at a single page, and so has no levels."""

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Level, Reader
-from wsikit.slides.resampling import read_boxes, read_overview
+from wsikit.slides.resampling import read_overview, resample_boxes
 
 _PATCH_PX = 32
 # Grey levels. Glass and the noise of JPEG vary by less.
@@ -104,7 +104,7 @@ def repeated_part(scan: Sketch, other: Sketch) -> Box | None:
     shared = Box(*start.tolist(), *(end - start).tolist())
 
     tissue = crop(scan.tissue, shared)
-    under = Box(*(start + shift).tolist(), shared.width, shared.height)
+    under = shared._replace(x=int(start[0] + shift[0]), y=int(start[1] + shift[1]))
     bare = crop(ndimage.minimum_filter(other.grey, 5), under) > _GLASS_GREY
     if not tissue.any() or (tissue & bare).sum() > _MOST_UNMATCHED_SHARE * tissue.sum():
         return None
@@ -161,5 +161,5 @@ def _patch_around(sketch: Sketch, point: np.ndarray, side_px: int, um: float) ->
 def _grey_patches(
     reader: Reader, boxes: np.ndarray, size_px: tuple[int, int], levels: Sequence[Level] = ()
 ) -> np.ndarray:
-    pixels, _ = read_boxes(reader, [Box(*box) for box in boxes.tolist()], size_px, levels)
+    pixels, _ = resample_boxes(reader, [Box(*box) for box in boxes.tolist()], size_px, levels)
     return pixels.mean(3, dtype=np.float32)

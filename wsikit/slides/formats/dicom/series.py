@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from wsikit.errors import StorageError
+from wsikit.slides.formats.table import DICOM, HEAD_BYTES
 from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.suffixes import DICOM_SUFFIXES, has_telling_suffix
+from wsikit.slides.suffixes import has_telling_suffix
 
 _SERIES_TAG = 0x0020000E
+_FILE_META_GROUP = 2
 _REMEMBERED_FILES = 2**17
 _REMEMBERED_FOLDERS = 8
 _MOST_FILES_LISTED_AFRESH = 64
@@ -22,7 +24,7 @@ def is_dicom(path: Path) -> bool:
     """Return whether the suffix says DICOM, or says nothing and the first bytes do."""
     if path.name.startswith(".") or path.name == "DICOMDIR":
         return False
-    if path.suffix.lower() in DICOM_SUFFIXES:
+    if path.suffix.lower() in DICOM.suffixes:
         return True
     # Some files are DICOM and TIFF at once. Asking that of each remote TIFF would cost a request.
     is_local_tiff = path.suffix.lower() in (".tif", ".tiff") and not isinstance(path, RemotePath)
@@ -37,7 +39,7 @@ def is_dicom(path: Path) -> bool:
 @lru_cache(_REMEMBERED_FILES)
 def _has_magic(path: Path, marks_of_change: object) -> bool:
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        return DICOM.has_magic(file.read(HEAD_BYTES))
 
 
 def series_id(file: Path) -> str:
@@ -53,15 +55,18 @@ def _read_series_id(file: Path, marks_of_change: object) -> str:
     import pydicom
 
     try:
-        # pydicom inflates such a file whole, and OpenSlide cannot read it.
         with file.open("rb") as stream:
-            pydicom.filereader.read_preamble(stream, False)
+            pydicom.filereader.read_preamble(stream, force=False)
             meta = pydicom.filereader.read_dataset(
-                stream, False, True, stop_when=lambda tag, *_: tag.group != 2
+                stream,
+                is_implicit_VR=False,
+                is_little_endian=True,
+                stop_when=lambda tag, *_: tag.group != _FILE_META_GROUP,
             )
+        # pydicom would inflate such a file whole, and wsikit cannot read it.
         if meta.TransferSyntaxUID.is_deflated:
             return str(file)
-        header = read_until(file, _SERIES_TAG + 1)[0]
+        header, _ = read_until(file, _SERIES_TAG + 1)
         # The raw bytes: pydicom would print a value that is not a valid UID.
         return repr(header.get_item("SeriesInstanceUID").value)
     except StorageError:
@@ -71,7 +76,7 @@ def _read_series_id(file: Path, marks_of_change: object) -> str:
 
 
 def read_until(file: Path, tag: int) -> tuple[Any, int]:
-    """The header before a tag, and where that ends. Its last parts can take seconds to parse."""
+    """Return the header before a tag, and where that ends. The rest can take seconds to parse."""
     import pydicom
 
     with file.open("rb") as stream:
@@ -113,7 +118,8 @@ def _list_series(folder: Path) -> tuple[int, dict[str, list[str]]]:
 
 
 def _marks_of_change(path: Path) -> tuple[object, ...]:
+    """Return what changes when a file does. The caches here take it as a part of their keys."""
     if isinstance(path, RemotePath):
-        return path.stat()[:2]
+        return path.stat().st_size, path.stat().version
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

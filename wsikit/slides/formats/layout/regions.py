@@ -9,10 +9,10 @@ import numpy as np
 
 from wsikit.slides import limits, resolution
 from wsikit.slides.colours.depth import WHITE
-from wsikit.slides.formats.contents import check_one_picture
+from wsikit.slides.formats.layout.contents import check_one_picture
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Level, Reader
-from wsikit.slides.resampling import read_boxes
+from wsikit.slides.resampling import resample_boxes
 
 _CHUNK_PX = 512
 # Regions start on multiples of this, and lie at least half as far apart.
@@ -93,7 +93,7 @@ class RegionsReader(Reader):
 
     def _read_from(self, reader: Reader, box: Box, size_px: tuple[int, int]) -> np.ndarray:
         """Return a box of one region, with white in place of what another region repeats."""
-        [pixels], [is_readable] = read_boxes(reader, [box], size_px)
+        [pixels], [is_readable] = resample_boxes(reader, [box], size_px)
         if not is_readable:
             raise ValueError("a region is damaged")
         for repeated in self._hidden.get(reader, ()):

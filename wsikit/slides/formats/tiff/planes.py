@@ -1,22 +1,18 @@
 """Decode one chunk of one TIFF page."""
 
 import math
-import os
-import threading
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFrame, TiffPage
 
 from wsikit.slides import limits
-from wsikit.slides.formats import damage
-from wsikit.slides.formats.jpeg import Jpeg, looks_like_ycbcr, parse_jpeg
-from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.remote.ranges import RemoteFile
+from wsikit.slides.formats.decoding import damage
+from wsikit.slides.formats.decoding.jpeg import Jpeg, parse_jpeg
+from wsikit.slides.formats.decoding.shared_file import SharedFile
+from wsikit.slides.formats.decoding.ycbcr import looks_like_ycbcr
 
 JPEG_COMPRESSIONS = COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG
 _RAW_CHUNK_PX = 4096, 128
@@ -29,42 +25,6 @@ _JPEG_END = b"\xff\xd9"
 _JPEG_END_WITHIN_BYTES = 16
 # A file that goes on for more than this after its pixels held something else there.
 _MOST_PADDING_BYTES = 2**12
-
-
-class SharedFile:
-    """A file that many threads read at once. `filled` is its size less any closing zeros."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.size = path.stat().st_size
-        self.filled = damage.filled_length(path)
-        self._file = path.open("rb", buffering=0)
-        self._lock = threading.Lock()
-
-    def read(self, offset: int, length: int) -> bytes:
-        if os.name != "nt":
-            return os.pread(self._file.fileno(), length, offset)
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(length)
-
-    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Take a hint that these (offset, length) are read next. A local file needs none."""
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class _RemoteSharedFile(RemoteFile, SharedFile):
-    def __init__(self, path: RemotePath) -> None:
-        RemoteFile.__init__(self, path)
-        self.size = self.status.st_size
-        self.filled = damage.filled_length(path)
-
-
-def shared_file(path: Path) -> SharedFile:
-    """Open a local or a remote file for many threads to read."""
-    return _RemoteSharedFile(path) if isinstance(path, RemotePath) else SharedFile(path)
 
 
 class Plane:

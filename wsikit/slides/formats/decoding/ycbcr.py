@@ -4,8 +4,7 @@ import struct
 
 import numpy as np
 
-from wsikit.slides.formats.damage import JPEG_2000_START
-from wsikit.slides.formats.jpeg import LEAST_TEXTURE, looks_like_ycbcr
+from wsikit.slides.formats.decoding.damage import JPEG_2000_START
 
 _CODING_STYLE = b"\xff\x52"
 _FIRST_TILE = b"\xff\x90"
@@ -18,6 +17,10 @@ _MOST_CHROMA_SPREAD = 0.6
 _WIDEST_CHROMA = 80
 _GLASS_CHROMA = 8
 _MIDDLE = 128
+# The standard deviation under which a component is plain, and shows nothing by varying.
+_LEAST_TEXTURE = 2
+# How far green and blue follow red, at the least. Colour differences hardly follow brightness.
+_LEAST_RGB_SLOPE = 0.25
 
 
 def jpeg_2000_decodes_to_rgb(data: bytes) -> bool:
@@ -52,9 +55,28 @@ def holds_ycbcr(components: np.ndarray, expected: bool) -> bool:
     if np.median(chroma.min(axis=1)) > _WIDEST_CHROMA:
         return False
     spreads = components.std(axis=0)
-    if spreads[0] < LEAST_TEXTURE:
+    if spreads[0] < _LEAST_TEXTURE:
         is_glass = components[:, 0].mean() > _MIDDLE + _WIDEST_CHROMA
         return expected or bool(is_glass and chroma.mean() < _GLASS_CHROMA)
     if not expected and spreads[1:].mean() > _MOST_CHROMA_SPREAD * spreads[0]:
         return False
     return looks_like_ycbcr(components)
+
+
+def looks_like_ycbcr(components: np.ndarray) -> bool:
+    """Return whether uint8 (N, 3) components look more like YCbCr than like RGB.
+
+    Red, green and blue rise and fall together, while the colour differences stay near their middle.
+    """
+    first = components[:, :1].astype(np.float32)
+    others = components[:, 1:].astype(np.float32)
+    if first.std() >= _LEAST_TEXTURE:
+        slope = np.cov(first[:, 0], others.mean(axis=1))[0, 1] / first.var()
+        return bool(slope < _LEAST_RGB_SLOPE)
+    # A plain picture is most likely glass, so the reading that gives it less colour is right.
+    return _colourfulness(others - _MIDDLE) < _colourfulness(others - first)
+
+
+def _colourfulness(differences: np.ndarray) -> float:
+    """Return how much (N, 2) colour differences vary, and how far they lie from grey."""
+    return float(4 * differences.std(axis=0).sum() + np.abs(differences).mean(axis=0).sum())

@@ -36,7 +36,7 @@ def spilled(path: Path, open_image: Callable[[], Reader]) -> Reader:
 
 
 class SpilledReader(Reader):
-    """The full resolution of an image whose chunks are as wide as itself, as rows of 8-bit RGB."""
+    """Serves an image whose chunks are as wide as itself from a file of 8-bit RGB rows."""
 
     def __init__(self, path: Path, image: Reader) -> None:
         self.describe_as(image)
@@ -66,6 +66,7 @@ class SpilledReader(Reader):
         """Leave the file to whoever else has the image open."""
 
     def _write(self, path: Path, image: Reader, row: int, height: int) -> None:
+        """Decode one chunk of `height` rows, and add it to the file."""
         samples = image.read_samples(image.levels[0], 0, row)
         if samples is None or len(samples) < height:
             raise WsikitError(f"{path} lacks some of its rows of pixels. Copy it again.")

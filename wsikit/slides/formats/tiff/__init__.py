@@ -1,0 +1,1 @@
+"""Plain TIFF, OME-TIFF and Aperio's slides, read without OpenSlide."""
