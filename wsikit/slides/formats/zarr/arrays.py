@@ -28,6 +28,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
 # Zarr runs any codec that an array names, and `pickle` runs code. These only rearrange bytes.
 _HARMLESS = {"bytes", "crc32c", "delta", "shuffle", "transpose"}
 _CHECKSUM_BYTES = 64
+_BLOSC_HEADER_BYTES = 16
 
 
 def with_safe_codecs(path: Path, array: Any) -> Any:
@@ -82,7 +83,16 @@ def _with_metadata(array: Any, **changes: Any) -> Any:
 def _decompress(name: str, limit: int, data: bytes) -> bytes:
     if name in ("lz4", "zstd"):
         damage.require_end(data)
+    # Blosc believes the length in its header, and would give other memory as the missing pixels.
+    if name == "blosc" and len(data) < _blosc_length(data):
+        raise ValueError("the chunk is cut short")
     return _DECODERS[name](data, out=limit)
+
+
+def _blosc_length(data: bytes) -> int:
+    """Return the length that a Blosc stream states for itself, at the end of its header."""
+    stated = data[_BLOSC_HEADER_BYTES - 4 : _BLOSC_HEADER_BYTES]
+    return max(int.from_bytes(stated, "little"), _BLOSC_HEADER_BYTES)
 
 
 class _BoundedCodec2(Codec):
