@@ -29,6 +29,13 @@ def test_the_site_is_read_from_tcga_barcodes(frame, mixed):
     assert check(mixed, group_by="site").ok
 
 
+@pytest.mark.parametrize("heading", ["Institution", "scanner", "tissue_source_site"])
+def test_another_column_of_origins_that_predicts_the_label_is_named(mixed, heading):
+    origins = {heading: ["Leeds", "Bern"] * (SIZE // 2)}
+    found = finding(check(mixed.assign(**origins)).findings, f"column '{heading}' predicts")
+    assert found.items == ("bern: 100% y", "leeds: 100% x")
+
+
 def test_a_site_column_that_holds_the_organ_does_not_hide_the_hospital(frame):
     result = check(frame.assign(site="Kidney"))
     assert {sample.site for sample in result.samples} == {"Kidney"}

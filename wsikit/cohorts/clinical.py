@@ -27,7 +27,7 @@ def clinical_table(cohort: Cohort) -> np.ndarray | None:
         if heading_key(heading) in map(heading_key, cohort.outcome.headings):
             raise UsageError(f"{Option('clinical', heading)} is the outcome itself. Leave it out.")
         cells = ["" if is_missing(cell) else cell for cell in cohort.column(heading)]
-        terms += _terms(cells, f"{cohort.samples[0].source}: the clinical column '{heading}'")
+        terms += _terms(cells, f"The clinical column '{heading}'")
     return np.array(terms, float).T
 
 

@@ -39,7 +39,7 @@ def sample_of(slide: Slide) -> Sample:
 
 
 def collect_inputs(inputs: Inputs, columns: Columns | None = None) -> list[Sample]:
-    """Every input once, in the order given, with an absolute path.
+    """Return every input once, in the order given, with an absolute path.
 
     A table's row is kept though its file is missing, so that it fails alone and is reported.
     """
@@ -56,12 +56,14 @@ def collect_inputs(inputs: Inputs, columns: Columns | None = None) -> list[Sampl
     for sample in samples:
         key = real_name(sample.path), sample.region
         first = unique.setdefault(key, sample)
-        if _facts(first) and _facts(sample) not in (None, _facts(first)):
+        known = _facts(first)
+        stated = _facts(sample)
+        if known and stated and stated != known:
             raise UsageError(
                 f"{sample.source or 'The call'} lists {sample.title} again with another patient, "
                 "slide, annotation or mpp. Keep one row."
             )
-        if _facts(sample) and not _facts(first):  # A row knows more than a folder does.
+        if stated and not known:  # A row knows more than a folder does.
             unique[key] = sample
     if not unique:
         raise UsageError("There is no input. Give a slide, a folder or a table of paths.")
@@ -69,8 +71,11 @@ def collect_inputs(inputs: Inputs, columns: Columns | None = None) -> list[Sampl
 
 
 def _expand(given: Input, columns: Columns, index: FileIndex | None) -> list[Sample]:
-    if isinstance(given, Slide | Sample):
-        return [sample_of(given) if isinstance(given, Slide) else given]
+    """Return the samples of one input: a table's rows, a folder's files, or itself."""
+    if isinstance(given, Slide):
+        return [sample_of(given)]
+    if isinstance(given, Sample):
+        return [given]
     path = path_or_table(given)
     if isinstance(path, Table) or is_table(path):
         return to_samples(open_listing(path, columns), columns, index)
@@ -82,5 +87,6 @@ def _expand(given: Input, columns: Columns, index: FileIndex | None) -> list[Sam
 
 
 def _facts(sample: Sample) -> tuple[object, ...] | None:
+    """Return what is stated of a sample that bears on its result, or `None` for a bare file."""
     facts = sample.stain_group, sample.annotation, sample.mpp
     return facts if sample.source or any(facts) else None

@@ -14,7 +14,7 @@ _SPREADSHEET_ERROR = re.compile(
     r"#(N/A|N/D|NV|DIV/0!|[A-Z_]{3,}[!?])|#{3,}|Err:\d{3}",
     re.IGNORECASE,
 )
-_SIGNS_FOR_NOTHING = re.compile(r"'?[-\u2013\u2014]+|\?+|\.+|\\N")
+_SIGNS_FOR_NOTHING = re.compile(r"'?[-\u2013\u2014]+|\?+|\.+|\\N|NaT")
 _WORDS_FOR_NOTHING = re.compile(
     r"n ?a|nan|null|unk|unkn?own|missing|no (data|value|result|information)|pending|tbd"
     r"|un(available|specified|reported|labell?ed|tested)"
@@ -24,6 +24,7 @@ _WORDS_FOR_NOTHING = re.compile(
 # The X of a grade or a TNM stage, as in `GX` and `pNX`, means that it cannot be assessed.
 _WORDS_FOR_NO_VERDICT = re.compile(
     r"uncertain|indeterminate|undetermined|inconclusive|equivocal|discrepancy|n ?d"
+    r"|qns|quantity not sufficient|(insufficient|inadequate)( (tissue|material|sample))?"
     r"|(not|non|un) ?(determined|evaluable|assessable|interpretable)"
     r"|can ?not be (assessed|determined|evaluated)|performed but not available"
     r"|(g|grade |stage |y?[cp]?[tnm])x"

@@ -16,7 +16,7 @@ _TEST = re.compile(r"test_\d", re.IGNORECASE)  # As in CAMELYON16.
 # A barcode's first three parts name the patient, and the second is the hospital that sent them.
 _TCGA_PATIENT = re.compile(r"TCGA[-_.]([A-Z0-9]{2})[-_.]([A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
 _FOLD_HEADING = re.compile(
-    r"(k|cv|test|val|outer)?[\W_]*folds?[\W_]*(id|no|nr|num|number|idx|index)?"
+    r"(k|cv|test|val|outer)?[\W_]*folds?[\W_]*(id|no|nr|num|number|idx|index)?|cv"
 )
 
 

@@ -4,6 +4,7 @@ A network tells hospitals apart far more easily than diseases
 (Howard et al., Nat Commun 12:4423, 2021).
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,8 +12,11 @@ from scipy.special import chdtrc, fdtrc
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding
+from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.outcomes import expected_events, strata
 from wsikit.cohorts.pitfalls import tcga_site
+from wsikit.cohorts.readers.tables import heading_key
+from wsikit.cohorts.samples import other_headings
 from wsikit.interface.messages import Option
 
 # Cramér's V of two sites that have 65% and 35% of one class.
@@ -24,6 +28,9 @@ _TELLING_SHARE = 0.06
 _OTHER_UNIT = 6
 _LEAST_PATIENTS_FOR_MEDIAN = 10
 _MOST_RESOLUTIONS = 8
+_ORIGIN_HEADING = re.compile(
+    r"(institut(e|ion)|lab(oratory)?|clinic|tissuesourcesite|tss|scanner|batch)(id|name|code)?"
+)
 _SITE = "site"
 _SITE_ADVICE = (
     "A model can score well here by recognising a site's stain or scanner. Rely on figures with "
@@ -47,12 +54,19 @@ def site_findings(cohort: Cohort) -> Iterator[Finding]:
 
 
 def scanner_findings(cohort: Cohort) -> Iterator[Finding]:
-    """Warn of the other signs of where a slide was made: its resolution and its barcode."""
+    """Warn of the other signs of where a slide was made: its resolution, barcode or lab."""
     yield from _predicts(cohort, "resolution (mpp)", _resolutions(cohort), _RESOLUTION_ADVICE)
     # A column called `site` may well hold the organ.
     hospitals = list(map(tcga_site, cohort.samples))
     if any(hospitals) and not any(site_findings(cohort)):
         yield from _predicts(cohort, "hospital in the TCGA barcode", hospitals, _BARCODE_ADVICE)
+    for heading in other_headings(cohort.samples):
+        if _ORIGIN_HEADING.fullmatch(heading_key(heading)):
+            origins = [
+                label_key(sample.extra.get(heading, "")) or None for sample in cohort.samples
+            ]
+            advice = f"{_SITE_ADVICE}, as with {Option('site_column', heading)}."
+            yield from _predicts(cohort, f"column '{heading}'", origins, advice)
 
 
 def _resolutions(cohort: Cohort) -> list[str]:

@@ -35,6 +35,31 @@ def test_a_few_missing_times_or_even_ones_are_not_refused(counts):
     assert errors(survival(*counts), task="survival") == []
 
 
+@pytest.mark.parametrize(
+    ("rows", "words"), [(slice(4, 19), "0 for 16 of 20"), (slice(20, 59), "0 for 40 of 40")]
+)
+def test_times_that_were_filled_with_zero_are_refused(rows, words):
+    patients = survival(20, 0, 40, 0)
+    patients.loc[rows, "time"] = 0
+    [message] = errors(patients, task="survival")
+    assert words in message
+
+
+def test_a_few_true_zeros_and_blank_events_are_not_refused():
+    patients = survival(20, 0, 40, 0)
+    patients.loc[[0, 20, 21, 22, 23], "time"] = 0
+    patients.loc[56:, "event"] = ""
+    assert errors(patients, task="survival") == []
+
+
+@pytest.mark.parametrize("rows", [slice(24, 59), slice(3, 19)])
+def test_blank_events_that_stand_for_one_answer_are_refused(rows):
+    patients = survival(20, 0, 40, 0)
+    patients.loc[rows, "event"] = ""
+    [message] = errors(patients, task="survival")
+    assert "Leaving those out would bias" in message
+
+
 def test_a_patient_with_many_slides_and_no_time_counts_once():
     patients = survival(20, 1, 40, 0)
     assert errors(pd.concat([patients[:1]] * 30 + [patients]), task="survival") == []
@@ -43,6 +68,7 @@ def test_a_patient_with_many_slides_and_no_time_counts_once():
 @pytest.mark.parametrize(
     "label",
     [
+        *("QNS", "Insufficient tissue", "NaT"),
         *("Not Reported", "unknown", "Indeterminate", "not_evaluated", "[Discrepancy]", "n.d."),
         *("Not Allowed To Collect", "GX", "pNX", "Stage X", "-999", "\N{EM DASH}", ".", "#WERT!"),
     ],

@@ -74,7 +74,8 @@ def read_numbers(texts: Iterable[str], where: str, mend: str) -> dict[str, float
     if codes:
         raise WsikitError(
             f"{where} holds '{codes[0]}', far from its other values, which looks like a code for "
-            f"a missing one. Empty those cells, or write a true value as {numbers[codes[0]]:e}."
+            f"a missing one. Empty those cells. "
+            f"If it is a true value, write it as {numbers[codes[0]]:g}e0."
         )
     doubtful = _doubtful_points(cells, is_decimal) or _doubtful_commas(cells, is_decimal)
     if doubtful:

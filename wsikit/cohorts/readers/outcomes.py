@@ -1,18 +1,16 @@
 """Give each sample its score, or its time and event, as its label."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-
-from scipy.stats import fisher_exact
 
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label
 from wsikit.cohorts.readers.columns import Columns
-from wsikit.cohorts.readers.events import read_events
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
 from wsikit.cohorts.readers.repeats import filled
+from wsikit.cohorts.readers.survival import patients_at_odds, read_events, survival_labels
 from wsikit.cohorts.readers.tables import Table, heading_key
 from wsikit.cohorts.samples import Sample, other_headings
 from wsikit.errors import UsageError, suggest
@@ -20,11 +18,6 @@ from wsikit.interface.messages import Option
 
 _MANY_CLASSES = 10
 _HEADINGS_SHOWN = 40
-_BY_CHANCE = 0.05
-# Differences between the shares of the events and of the censored that lack a time. One below the
-# first cannot move a figure, and one above the second does, even in a cohort too small for a test.
-_SLIGHT_GAP = 0.05
-_GROSS_GAP = 0.4
 
 
 def outcome_columns(samples: list[Sample], columns: Columns) -> OutcomeColumns | None:
@@ -119,7 +112,11 @@ def with_outcomes(
     else:
         events = read_events(texts, f"{source}: the event column '{heading}'", heading)
         time_source = _table_with(outcome.headings[0], samples, patients)
-        labels = _timed(rows, events, outcome, time_source, findings)
+        times = _patients_cells([sample for sample, _ in rows], outcome.headings[0])
+        timed_rows = [
+            (sample, cell, time) for (sample, cell), time in zip(rows, times, strict=True)
+        ]
+        labels = survival_labels(timed_rows, events, outcome, time_source, findings)
     kept = []
     blank = []
     for (sample, _), label in zip(rows, labels, strict=True):
@@ -132,7 +129,7 @@ def with_outcomes(
         message = f"Left out {count(len(blank), 'input')} with no {what}."
         findings.append(Finding("warning", message, tuple(blank), private=True))
     if outcome.task == "survival":
-        findings += _patients_at_odds(kept)
+        findings += patients_at_odds(kept)
     return kept
 
 
@@ -182,112 +179,3 @@ def _patients_cells(samples: list[Sample], heading: str) -> list[str]:
         for row, cell in zip(rows, filled([cells[row] for row in rows]), strict=True):
             cells[row] = cell
     return cells
-
-
-def _times_follow_events(
-    where: str, timed: dict[bool, set[str]], untimed: dict[bool, set[str]]
-) -> Finding | None:
-    """Return an error if a missing time is likelier with an event than without, or the reverse.
-
-    Both arguments hold the patients with an event under `True`, and the censored under `False`.
-    """
-    missing = {event: len(untimed[event]) for event in (True, False)}
-    total = {event: len(timed[event]) + missing[event] for event in (True, False)}
-    share = {event: missing[event] / max(total[event], 1) for event in (True, False)}
-    worse = share[True] >= share[False]
-    gap = abs(share[True] - share[False])
-    mend = "Make one column with the time of the event, or else of the last follow-up."
-    if share[worse] == 1:
-        whose = "with an event" if worse else "who are censored"
-        fault = f"all patients {whose}"
-    else:
-        table = [[missing[event], len(timed[event])] for event in (True, False)]
-        is_gross = gap >= _GROSS_GAP and missing[worse] > 1
-        if not all(total.values()) or gap < _SLIGHT_GAP:
-            return None
-        if not is_gross and fisher_exact(table).pvalue >= _BY_CHANCE:
-            return None
-        fault = (
-            f"{missing[True]:,} of {count(total[True], 'patient')} with an event and "
-            f"{missing[False]:,} of {total[False]:,} who are censored"
-        )
-    message = f"{where} is empty for {fault}, and leaving them out would bias the result. {mend}"
-    return Finding("error", message, tuple(sorted(untimed[worse])))
-
-
-def _timed(
-    rows: list[tuple[Sample, str]],
-    events: dict[str, bool],
-    outcome: OutcomeColumns,
-    source: str,
-    findings: list[Finding],
-) -> list[str | None]:
-    """Return each row's label of time and event, or `None` if it lacks either."""
-    heading, event_heading = outcome.headings
-    where = f"{source}: the time column '{heading}'"
-    cells = _patients_cells([sample for sample, _ in rows], heading)
-    mend = "Write the time from the start of follow-up, in one unit such as months."
-    times = read_numbers((cell for cell in cells if not is_missing(cell)), where, mend)
-    labels: list[str | None] = []
-    negative = []
-    read: Counter[str] = Counter()
-    unmarked = set()
-    with_time: dict[bool, set[str]] = {True: set(), False: set()}
-    without_time: dict[bool, set[str]] = {True: set(), False: set()}
-    for (sample, event), time in zip(rows, cells, strict=True):
-        if event in events:
-            patients = with_time if time in times else without_time
-            patients[events[event]].add(sample.patient or sample.slide or sample.name)
-        if event in events and time in times:
-            labels.append(as_label(times[time], events[event]))
-            if times[time] < 0:
-                negative.append(f"{sample.title} has {time}")
-            read[event] += 1
-        else:
-            labels.append(None)
-            if time in times:
-                unmarked.add(event)
-    if negative:
-        message = f"{where} is negative for {count(len(negative), 'input')}. Mend or empty those."
-        findings.append(Finding("error", message, tuple(negative)))
-    timed = {events[cell] for cell in read}
-    bias = _times_follow_events(where, with_time, without_time)
-    if bias:
-        findings.append(bias)
-    elif read and True not in timed:
-        message = f"No patient has an event in the column '{event_heading}', so none can be ranked."
-        findings.append(Finding("error", message))
-    elif unmarked and timed == {True}:
-        message = (
-            f"The event column '{event_heading}' is ambiguous: it marks no one as censored, and "
-            f"has '{min(unmarked)}' for some who have a time. Leaving those out would bias the "
-            "result. Write 0 for the censored, and empty the time where the outcome is unknown."
-        )
-        findings.append(Finding("error", message))
-    readings = (
-        f"'{cell}' as {'an event' if events[cell] else 'censored'} in {count(rows, 'row')}"
-        for cell, rows in sorted(read.items())
-    )
-    if not bias and (without_time[True] or without_time[False]):
-        message = (
-            f"The time is missing for {count(len(without_time[True]), 'patient')} with an event, "
-            f"and for {len(without_time[False]):,} who are censored."
-        )
-        findings.append(Finding("note", message))
-    findings.append(Finding("note", f"Read the column '{event_heading}'.", tuple(readings)))
-    return labels
-
-
-def _patients_at_odds(samples: list[Sample]) -> Iterator[Finding]:
-    outcomes: dict[str, dict[str | None, str]] = defaultdict(dict)
-    for sample in samples:
-        if sample.patient:
-            outcomes[label_key(sample.patient)][sample.label] = sample.patient
-    odd = []
-    for names_by_label in outcomes.values():
-        if len(names_by_label) > 1:
-            labels = " and ".join(map(str, names_by_label))
-            odd.append(f"{min(names_by_label.values())} has {labels}")
-    if odd:
-        message = "A patient has one time and event, and these have several (+ marks censoring)."
-        yield Finding("error", f"{message} Make their rows agree.", tuple(odd))
