@@ -34,7 +34,7 @@ def test_a_resolution_for_only_some_images_is_refused(job_for, table):
     some = rewrite(
         table, "some.csv", lambda row: row | {"mpp": "" if row["patient"] == "p1" else "0.5"}
     )
-    with pytest.raises(WsikitError, match=r"1-0.png states no resolution.*--mpp"):
+    with pytest.raises(WsikitError, match=r"1-0.png states no resolution.*mpp="):
         job_for(some)
 
 

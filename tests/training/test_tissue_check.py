@@ -84,7 +84,8 @@ def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_pat
         assert rows["other.svs"]["flags"].startswith("unfamiliar tissue")
         assert float(rows["other.svs"]["area_mm2_lymphocytes"]) > 0
         assert "unfamiliar" not in rows["own.svs"]["flags"]
-        assert list(rows["own.svs"].items())[-2:] == [("organ", "synthetic tissue"), ("value", "")]
+        last_columns = [("organ", "synthetic tissue"), ("value", ""), ("notes", "")]
+        assert list(rows["own.svs"].items())[-3:] == last_columns
         patients = read_rows(tmp_path / "patient-labels.csv")
         assert [row["label"] == "uncertain" for row in patients] == [False, True]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -153,7 +154,7 @@ def test_the_folder_is_format_2_names_no_lab_and_is_copied_whole(checked, plain,
     text = (checked.folder / "model.json").read_text(encoding="utf-8")
     assert json.loads(text)["format_version"] == 2
     assert "Anne" not in text
-    assert "tissue_check" not in json.loads((plain.folder / "model.json").read_bytes())
+    assert json.loads((plain.folder / "model.json").read_bytes())["tissue_check"] is None
     assert copy_model(checked, tmp_path).digest == checked.digest
 
 

@@ -61,8 +61,9 @@ ARGUMENTS = {
 
 
 def _class_name(text: str) -> str:
+    """Return a class's name in its normal form, with single spaces."""
     name = " ".join(unicodedata.normalize("NFC", text).split())
-    if not name or any(unicodedata.category(each) == "Cc" for each in name):
+    if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
         raise ValueError(f"{text!r} is blank or holds a control character, so it names no class")
     return name
 
@@ -169,6 +170,7 @@ class Preprocessing(Strict):
         return self.input_px, self.input_px
 
     def describe(self) -> str:
+        """Return the window in words, such as `224 × 224 px at 0.5 µm/px`."""
         if self.window_px is None:
             return f"whole images at {self.input_px} px"
         window = "{} × {} px".format(*self.window_px)
@@ -176,6 +178,8 @@ class Preprocessing(Strict):
 
 
 class Calibration(Strict):
+    """How logits become probabilities, and when the model abstains."""
+
     temperature: PositiveFloat = 1.0
     """Divides the logits."""
     uncertain_below: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -187,9 +191,10 @@ class TissueCheck(Strict):
     above: Annotated[float, Field(ge=0, le=1)]
     """The highest mean probability of other tissue that a large slide may have."""
     margin: Annotated[float, Field(ge=0, le=1)] = 0
-    """Is added for one tile, and shrinks with more: a little stroma could be from any organ."""
+    """What is added for one tile. It shrinks with more: a little stroma could be of any organ."""
 
     def bar(self, tiles: int) -> float:
+        """Return the highest mean score that a slide of so many tiles may have."""
         return self.above + self.margin / math.sqrt(tiles)
 
 
@@ -214,6 +219,7 @@ class TileFeatures(Strict):
         return text
 
     def has_other_tiles(self, other: "TileFeatures", tolerance: float = 0.1) -> bool:
+        """Return whether both state their tiles' size, and the sizes differ."""
         if not (self.tile_um and other.tile_um):
             return False
         return not math.isclose(self.tile_um, other.tile_um, rel_tol=tolerance)
@@ -274,11 +280,13 @@ class Outcome(Strict):
     """The values at the two ends of a map's colours."""
 
     def value(self, outputs: np.ndarray) -> np.ndarray:
-        """A score in its own unit, or a risk: the log of the hazard over the median patient's."""
+        """Return scores in their own unit, or risks: log hazards over the median patient's."""
         return self.offset + self.scale * outputs
 
 
 class ModelCard(Strict):
+    """What model.json holds. docs/model-folder.md describes each key."""
+
     format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = 1
     name: str
     backbone: Backbone
@@ -350,6 +358,7 @@ class ModelCard(Strict):
 
 
 def read_card(path: Path) -> ModelCard:
+    """Return the card in a file, of this format or an earlier one."""
     data = read_json(path)
     refuse_newer(path, data, FORMAT_VERSION)
     return migrated(ModelCard.checked(data, path))
@@ -365,17 +374,35 @@ def tile_card(
     stain: str,
     **others: object,
 ) -> ModelCard:
-    """For a network that was trained elsewhere. `window` is its side, µm/px and input side."""
-    side, mpp, input_px = window
-    seen: dict[str, object] = {"scale": "pixel" if mpp is None else "physical", "mpp": mpp}
-    seen |= {"window_px": (side, side), "input_px": input_px, "stain": stain}
-    seen["stain_target"] = None if stain == "none" else REFERENCE
-    for key, given in (("mean", mean), ("std", std)):
-        values = np.asarray(given).ravel()
-        if values.dtype.kind not in "fiu" or len(values) not in (1, 3) or values.max() > 1:
-            raise UsageError(
-                f"{Option(key)} takes one number or three, for pixels from 0 to 1, not {values}."
-            )
-        seen[key] = np.resize(values, 3).tolist()
-    fields = {"name": name, "backbone": backbone, "preprocessing": seen, "classes": classes}
+    """Return the card of a network that was trained elsewhere.
+
+    `window` is the window's side in pixels, its µm/px, and the side of the network's input.
+    """
+    side_px, mpp, input_px = window
+    preprocessing = {
+        "scale": "pixel" if mpp is None else "physical",
+        "window_px": (side_px, side_px),
+        "mpp": mpp,
+        "input_px": input_px,
+        "mean": _per_channel("mean", mean),
+        "std": _per_channel("std", std),
+        "stain": stain,
+        "stain_target": None if stain == "none" else REFERENCE,
+    }
+    fields = {
+        "name": name,
+        "backbone": backbone,
+        "preprocessing": preprocessing,
+        "classes": classes,
+    }
     return migrated(ModelCard.checked(fields | others, f"The model {name}", UsageError))
+
+
+def _per_channel(keyword: str, given: ArrayLike) -> list[float]:
+    """Return one number or three as three, for red, green and blue."""
+    values = np.asarray(given).ravel()
+    if values.dtype.kind not in "fiu" or len(values) not in (1, 3) or values.max() > 1:
+        raise UsageError(
+            f"{Option(keyword)} takes one number or three, for pixels from 0 to 1, not {values}."
+        )
+    return np.resize(values, 3).tolist()

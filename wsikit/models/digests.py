@@ -14,12 +14,13 @@ _DECISIVE = {
 
 
 def sha256_of(path: Path) -> str:
+    """Return the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def model_digest(weights_sha256: str, card: ModelCard) -> str:
-    """Changes when a probability or a label would, and not with the way the card was typed."""
+    """Return a hash that changes when an answer would, and not with how the card was typed."""
     # Defaults are left out, so that a field added in a later release keeps old digests.
     fields = card.model_dump(mode="json", include=_DECISIVE, exclude_defaults=True)
     text = weights_sha256 + json.dumps(fields, sort_keys=True)

@@ -1,6 +1,6 @@
 """Several models as one: the mean of their probabilities for each tile."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -12,12 +12,13 @@ from wsikit.models.outputs import ANSWER, UNFAMILIARITY, Outputs
 
 
 def ensemble(models: Sequence[Model]) -> Model:
-    """The soft vote, with its classes in the first model's order.
+    """Return the models' soft vote, with its classes in the first model's order.
 
     No member's bar for abstaining was chosen for the vote, so none is kept. The members that have a
     tissue check vote on that too.
     """
-    first, cards = models[0], [model.card for model in models]
+    first = models[0]
+    cards = [model.card for model in models]
     if len({model.digest for model in models}) < len(models):
         raise UsageError("One model is in the ensemble twice. Give each once.")
     for model in models:
@@ -41,10 +42,9 @@ def ensemble(models: Sequence[Model]) -> Model:
             "non_tissue_classes": tuple(name for name in first.card.classes if name in non_tissue),
             "calibration": Calibration(),
             "tissue_check": _joint_check(checks) if checks else None,
-        }
-        | {
-            field: "; ".join(dict.fromkeys(getattr(card, field) for card in cards))
-            for field in ("organ", "training_data", "licence")
+            "organ": _each_once(card.organ for card in cards),
+            "training_data": _each_once(card.training_data for card in cards),
+            "licence": _each_once(card.licence for card in cards),
         }
     )
     digest = "+".join(sorted(model.digest for model in models))
@@ -66,8 +66,12 @@ def mean_vote(model: Model, votes: Sequence[Outputs]) -> Outputs:
     return outputs
 
 
+def _each_once(texts: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(texts))
+
+
 def _joint_check(checks: Sequence[TissueCheck]) -> TissueCheck:
-    above, margin = np.mean([(each.above, each.margin) for each in checks], axis=0).tolist()
+    above, margin = np.mean([(check.above, check.margin) for check in checks], axis=0).tolist()
     return TissueCheck(above=above, margin=margin)
 
 
@@ -75,6 +79,7 @@ def _no_network() -> NoReturn:
     raise UsageError("An ensemble has a network for each of its members, and none of its own.")
 
 
-def _grid(model: Model) -> tuple[object, ...]:
-    seen = model.preprocessing
-    return seen.scale, seen.window_px, seen.mpp, seen.fit, seen.crop_to_tissue, seen.brightfield
+def _grid(model: Model) -> dict[str, object]:
+    """Return the part of a model's preprocessing that decides how an image is cut."""
+    decisive = {"scale", "window_px", "mpp", "fit", "crop_to_tissue", "brightfield"}
+    return model.preprocessing.model_dump(include=decisive)

@@ -163,8 +163,9 @@ class Model:
 
 
 def headless(backbone: Backbone, preprocessing: Preprocessing) -> Model:
-    """A pretrained backbone with no head. It yields features, and never labels."""
-    text = "".join(it.model_dump_json(exclude_defaults=True) for it in (backbone, preprocessing))
+    """Return a pretrained backbone with no head. It yields features, and never labels."""
+    text = backbone.model_dump_json(exclude_defaults=True)
+    text += preprocessing.model_dump_json(exclude_defaults=True)
     # A card in a file must have classes, and this one is never written.
     card = ModelCard.model_construct(
         name=backbone.name, backbone=backbone, preprocessing=preprocessing, classes=()

@@ -31,7 +31,8 @@ class Encoder(nn.Module):
     def __init__(self, body: Any, backbone: Backbone) -> None:
         super().__init__()
         self.body: Any = body
-        self.pooling, self.quarters = backbone.pooling, backbone.quarters
+        self.pooling = backbone.pooling
+        self.quarters = backbone.quarters
         entry = BACKBONES.get(backbone.name)
         self.half_precision = entry.half_precision if entry else "fp16"
         self.indices = [stage - 1 for stage in backbone.stages]
@@ -42,30 +43,33 @@ class Encoder(nn.Module):
         return torch.cat(self.by_stage(images), dim=1)
 
     def by_stage(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """Return each stage's features (N, D of the stage)."""
         if not self.quarters:
             return self._pooled(images)
         half = images.shape[2] // 2
         halves = slice(half), slice(half, 2 * half)
-        parts = [images[:, :, rows, columns] for rows in halves for columns in halves]
-        pooled = self._pooled(torch.cat([functional.avg_pool2d(images, 2), *parts]))
-        return [each.reshape(5, -1, each.shape[1]).mean(0) for each in pooled]
+        quarters = [images[:, :, rows, columns] for rows in halves for columns in halves]
+        views = [functional.avg_pool2d(images, 2), *quarters]
+        stages = self._pooled(torch.cat(views))
+        return [stage.reshape(len(views), -1, stage.shape[1]).mean(0) for stage in stages]
 
     def _pooled(self, images: torch.Tensor) -> list[torch.Tensor]:
         if self.pooling == "own":
             return [self.body(images)]
         if self.pooling == "class_and_mean":
             tokens = self.body.forward_features(images)
-            return [torch.cat([tokens[:, 0], tokens[:, self.body.num_prefix_tokens :].mean(1)], 1)]
+            patches = tokens[:, self.body.num_prefix_tokens :]
+            return [torch.cat([tokens[:, 0], patches.mean(1)], 1)]
         options = {"stop_early": True, "intermediates_only": True}
         if hasattr(self.body, "num_prefix_tokens"):
             stages = self.body.forward_intermediates(
                 images, self.indices, output_fmt="NLC", **options
             )
             # A few tokens have huge values, and would otherwise be all that the mean shows.
-            stages = [functional.layer_norm(each.float(), each.shape[-1:]) for each in stages]
+            stages = [functional.layer_norm(stage.float(), stage.shape[-1:]) for stage in stages]
         else:
             maps = self.body.forward_intermediates(images, self.indices, **options)
-            stages = [each.flatten(2).transpose(1, 2).float() for each in maps]
+            stages = [stage.flatten(2).transpose(1, 2).float() for stage in maps]
         return [self._pool(tokens) for tokens in stages]
 
     def _pool(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -89,11 +93,11 @@ class Network(nn.Module):
         """On the same features, the logit that the tissue is not the model's own."""
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """Logits before calibration."""
+        """Return the logits before calibration."""
         return self.head(self.encoder(images).float())
 
     def answer(self, features: torch.Tensor) -> torch.Tensor:
-        """Calibrated probabilities from the encoder's output, or else features; float32."""
+        """Return calibrated probabilities for the encoder's output, or else features; float32."""
         output = self.head(features.float())
         return output if self.temperature is None else (output / self.temperature).softmax(1)
 
@@ -106,7 +110,7 @@ class Network(nn.Module):
 
 
 def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True) -> Encoder:
-    """With the weights of the backbone's repository or checkpoint, or else with random ones."""
+    """Build an encoder with the weights that its backbone names, or else with random ones."""
     weights = checkpoints.pretrained_weights(backbone) if pretrained else None
     try:
         _require_modest(backbone, input_px)
@@ -125,6 +129,7 @@ def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True)
 
 
 def feature_width(encoder: nn.Module, input_px: int) -> int:
+    """Return how many features an encoder gives, by running it on a blank image."""
     was_training = encoder.training
     with torch.no_grad():
         width = encoder.eval()(torch.zeros(1, 3, input_px, input_px)).shape[1]
@@ -136,7 +141,8 @@ def _require_modest(backbone: Backbone, input_px: int) -> None:
     """Where a card sets the network's size, count its parameters before allocating any."""
     if backbone.architecture in LAYOUTS or backbone.arguments.keys() & _SIZES:
         with torch.device("meta"):
-            size = sum(each.numel() for each in _build_body(backbone, input_px, None).parameters())
+            body = _build_body(backbone, input_px, None)
+        size = sum(parameter.numel() for parameter in body.parameters())
         if size > MAX_PARAMETERS:
             raise ValueError(f"it has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}.")
 
@@ -144,6 +150,7 @@ def _require_modest(backbone: Backbone, input_px: int) -> None:
 def _build_body(
     backbone: Backbone, input_px: int, weights: checkpoints.Weights | None
 ) -> nn.Module:
+    """Build a backbone's own network, without its classifier."""
     arguments: dict[str, Any] = dict(backbone.arguments)
     if backbone.quarters:
         input_px //= 2
@@ -169,18 +176,24 @@ def _build_body(
 
 
 def _load_strictly(body: Any, weights: checkpoints.Weights) -> None:
-    """timm's own loading stops checking names once the classifier is dropped."""
+    """Load weights, and refuse another network's. timm does not, once the classifier is gone."""
     # This resamples a ViT's position embeddings to the input size.
-    if adapt := getattr(inspect.getmodule(body), "checkpoint_filter_fn", None):
+    adapt = getattr(inspect.getmodule(body), "checkpoint_filter_fn", None)
+    if adapt:
         weights = adapt(weights, body)
     missing, unexpected = body.load_state_dict(weights, strict=False)
-    if misfits := missing + [key for key in unexpected if not key.startswith(_NOT_FEATURES)]:
+    misfits = missing + [key for key in unexpected if not key.startswith(_NOT_FEATURES)]
+    if misfits:
         raise RuntimeError(f"the weights are another network's: they differ at '{misfits[0]}'.")
 
 
 def _torchvision_body(backbone: Backbone, input_px: int) -> nn.Module:
-    """All but the last layer. TIAToolbox's files have only the convolutional ones, renumbered."""
-    name, options = backbone.architecture, dict[str, Any]()
+    """Build a torchvision classifier without its last layer.
+
+    TIAToolbox's files have only the convolutional layers, renumbered.
+    """
+    name = backbone.architecture
+    options: dict[str, Any] = {}
     if name not in torchvision.models.list_models(torchvision.models):
         raise ValueError("it is no classifier of torchvision's.")  # Its others download weights.
     if name in ("googlenet", "inception_v3"):

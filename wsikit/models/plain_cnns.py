@@ -3,6 +3,7 @@
 The papers leave the widths out. These give the stated 16M and 67M parameters at 256 px.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,11 +26,14 @@ LAYOUTS = {
 
 
 def plain_cnn(layout: Sequence[Layer], input_px: int, drop_rate: float = 0.4) -> nn.Sequential:
+    """Build the convolutions of a layout, and a dense layer that gives the features."""
     layers: list[nn.Module] = []
-    channels, side = 3, input_px
+    channels = 3
+    side = input_px
     for layer in layout:
         layers += [nn.Conv2d(channels, layer.channels, 3, layer.stride, padding=1), nn.ReLU()]
-        channels, side = layer.channels, -(-side // layer.stride)
+        channels = layer.channels
+        side = math.ceil(side / layer.stride)
         if layer.pooled:
             layers.append(nn.MaxPool2d(2))
             side //= 2

@@ -7,16 +7,20 @@ from wsikit.models.card import ModelCard
 
 
 def summarise_bag(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
-    """A few rows that pool as all these tiles' do, also together with other slides' rows."""
+    """Return a few rows that pool as all these tiles' do, also together with other slides' rows.
+
+    A row of `outputs` is a tile's attention score, and then its logits.
+    """
     assert card.slide_head is not None
     outputs = outputs.astype(np.float64)
-    if top := card.slide_head.top:
-        return np.sort(outputs, axis=0)[-top:]
-    return np.array([[logsumexp(outputs[:, 0]), *(softmax(outputs[:, 0]) @ outputs[:, 1:])]])
+    if card.slide_head.top:
+        return np.sort(outputs, axis=0)[-card.slide_head.top :]
+    scores, logits = outputs[:, 0], outputs[:, 1:]
+    return np.array([[logsumexp(scores), *(softmax(scores) @ logits)]])
 
 
 def bag_answer(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
-    """The calibrated probabilities (classes,), or else the one value."""
+    """Return a bag's calibrated probabilities (classes,), or else its one value."""
     pooled = summarise_bag(outputs, card)[:, 1:].mean(axis=0)
     if card.outcome:
         return card.outcome.value(pooled[:1] - pooled[1:].sum())  # Top-k has a high and a low.
@@ -65,6 +69,6 @@ def _value_evidence(outputs: np.ndarray, card: ModelCard) -> np.ndarray:
 
 
 def patient_summary(outputs: np.ndarray, card: ModelCard) -> list[list[float]] | None:
-    """What a slide's result keeps, if the model pools a patient's slides as one bag."""
+    """Return what a slide's result keeps, if the model pools a patient's slides as one bag."""
     is_pooled = card.slide_head and card.slide_head.by_patient
     return summarise_bag(outputs, card).tolist() if is_pooled else None

@@ -42,7 +42,7 @@ class GatedAttention(nn.Module):
 
 
 class LinearHead(nn.Module):
-    """The same layout for mean and top-k pooling, with a score of 0 for every tile.
+    """The head of mean and top-k pooling. It gives `GatedAttention`'s rows, with scores of 0.
 
     Top-k has a detector for each class, or for a value one of high and one of low. It sees every
     tile at one length, or else the tiles that are merely unusual would come out on top.
@@ -56,7 +56,8 @@ class LinearHead(nn.Module):
         self.register_buffer("centre", torch.zeros(shape.features))
         self.register_buffer("spread", torch.ones(shape.features))
         self._is_top_k = shape.pooling == "top-k"
-        self.classify = nn.Linear(shape.features, max(classes, 1 + self._is_top_k))
+        outputs = max(classes, 2) if self._is_top_k else classes
+        self.classify = nn.Linear(shape.features, outputs)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         scaled = (features - self.centre) / self.spread
@@ -66,7 +67,7 @@ class LinearHead(nn.Module):
 
 
 class NoEncoder(nn.Module):
-    """In the place of the encoder that another tool ran."""
+    """Stands in for the encoder that another tool ran, and refuses pixels."""
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__()
@@ -77,4 +78,7 @@ class NoEncoder(nn.Module):
 
 
 def slide_head(shape: SlideHead, classes: int) -> GatedAttention | LinearHead:
-    return (GatedAttention if shape.pooling == "attention" else LinearHead)(shape, classes)
+    """Build the head that a card describes, with random weights."""
+    if shape.pooling == "attention":
+        return GatedAttention(shape, classes)
+    return LinearHead(shape, classes)

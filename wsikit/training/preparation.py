@@ -49,7 +49,10 @@ def plan_job(
     progress: Progress,
     train_only_sources: Collection[str] = (),
 ) -> Job:
-    """Samples from `train_only_sources` are never scored. `name` serves if settings give none."""
+    """Decide a run's backbone, window, samples and folds, and refuse what cannot be trained.
+
+    Samples from `train_only_sources` are never scored. `name` serves if the settings give none.
+    """
     _require_suits(settings, cohort.task)
     if cohort.features:
         settings = _for_feature_files(settings, progress)
@@ -59,8 +62,8 @@ def plan_job(
         model = DEFAULT_BACKBONE if settings.model is None else settings.model
         pretrained = find_pretrained(model, pretrained=settings.mode != "scratch")
         if settings.model is None and settings.mode == "probe":
-            seen = choose_preprocessing(cohort, settings, pretrained.resolved)
-            settings = default_probe(settings, cohort, seen)
+            window = choose_preprocessing(cohort, settings, pretrained.resolved)
+            settings = default_probe(settings, cohort, window)
         candidates = _candidates(pretrained.resolved, settings)
         preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
         if preprocessing.window_px is None and settings.tile_size:
@@ -82,34 +85,47 @@ def plan_job(
     job = Job(
         settings, pretrained, candidates, card, tile_options, cohort, train_only, targets, rounds
     )
-    donor = None if settings.unscored else job.tuned_donor
-    if donor and (names := seen_by(donor, job.tested, settings.mpp)):
+    _require_unseen_by_backbone(job)
+    return job
+
+
+def _require_unseen_by_backbone(job: Job) -> None:
+    """Refuse to test on files that the starting model's backbone has learnt from."""
+    donor = job.tuned_donor
+    if donor is None or job.settings.unscored:
+        return
+    names = seen_by(donor, job.tested, job.settings.mpp)
+    if names:
         message = (
             f"The backbone of {donor.folder} was trained on {count(len(names), 'file')} that this "
             "run would test on. Start from a pretrained backbone, or test on other patients."
         )
         refuse_errors([Finding("error", message, names)])
-    return job
 
 
 def _for_feature_files(settings: Settings, progress: Progress) -> Settings:
+    """Return the settings less those about pixels, of which feature files have none."""
     if settings.mode != "mil":
         raise UsageError(
             f"Feature files hold whole slides, with one label each. Pass {Option('mode', 'mil')}."
         )
     defaults = {name: Settings.model_fields[name].default for name in _FOR_PIXELS}
-    if given := [name for name, value in defaults.items() if getattr(settings, name) != value]:
+    given = [name for name, default in defaults.items() if getattr(settings, name) != default]
+    if given:
         options = ", ".join(str(Option(name)) for name in given)
         progress.note(f"The features are in the files, so no use is made of {options}.")
     return settings.model_copy(update=defaults)
 
 
 def _in_bags(cohort: Cohort, progress: Progress) -> Cohort:
-    bags, mixed = cohort.by_patient(), tuple(cohort.mixed_patients.values())
+    """Return the cohort with each patient's slides as one bag, where they share a label."""
+    bags = cohort.by_patient()
+    mixed = tuple(cohort.mixed_patients.values())
     if bags.merged is not None:
         counts = f"{count(len(cohort), 'slide')} make {count(len(bags), 'bag')}"
         message = f"A patient's slides share a label, and form one bag: {counts}."
-        message += " These patients' slides differ in their labels, and stay apart." * bool(mixed)
+        if mixed:
+            message += " These patients' slides differ in their labels, and stay apart."
     elif mixed:
         message = "Some patients' slides differ in their labels, so each slide is its own bag."
     else:
@@ -120,6 +136,7 @@ def _in_bags(cohort: Cohort, progress: Progress) -> Cohort:
 
 
 def _require_suits(settings: Settings, task: str) -> None:
+    """Refuse the modes and settings that are only for classes, if the task is another."""
     if task == "classification":
         return
     if settings.mode not in ("probe", "mil"):
@@ -133,6 +150,7 @@ def _require_suits(settings: Settings, task: str) -> None:
 
 
 def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone]:
+    """Return the backbone in each form that the settings ask to try."""
     backbone = resolved.backbone
     if settings.mode in ("finetune", "scratch"):
         if settings.dropout is None:
@@ -149,12 +167,12 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
     if settings.quarters is not None and settings.mode == "probe":
         backbone = backbone.model_copy(update={"quarters": settings.quarters})
     poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
-    candidates = [backbone] * ("own" in poolings) + [
-        backbone.model_copy(update={"pooling": pooling, "stages": stages})
-        for stages in settings.stages
-        for pooling in poolings
-        if pooling != "own"
-    ]
+    candidates = [backbone] if "own" in poolings else []
+    for stage_set in settings.stages:
+        for pooling in poolings:
+            if pooling != "own":
+                changes = {"pooling": pooling, "stages": stage_set}
+                candidates.append(backbone.model_copy(update=changes))
     if settings.mode == "mil" and len(candidates) > 1:
         raise UsageError(
             f"{Option('mode', 'mil')} takes one {Option('stages')} and one {Option('pooling')}. "
@@ -166,17 +184,20 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
 def _labelled(
     cohort: Cohort, settings: Settings, spec: TileSpec | None, names: ClassMap, progress: Progress
 ) -> Cohort:
+    """Return the samples to learn from: bags of slides, images, or the tiles of outlines."""
     if settings.mode == "mil":
-        if bare := next((each for each in cohort.samples if each.label is None), None):
-            raise UsageError(
-                f"{Option('mode', 'mil')} learns from slide labels, and {bare.name} has none."
-            )
+        for sample in cohort.samples:
+            if sample.label is None:
+                raise UsageError(
+                    f"{Option('mode', 'mil')} learns from slide labels, and {sample.name} has none."
+                )
         if spec is None and not cohort.features:
             raise UsageError(
                 f"{Option('mode', 'mil')} needs tiles. Give {Option('mpp')}, or "
                 f"{Option('tile_px')}."
             )
-        cohort = replace(cohort, samples=[replace(it, annotation=None) for it in cohort.samples])
+        samples = [replace(sample, annotation=None) for sample in cohort.samples]
+        cohort = replace(cohort, samples=samples)
         return cohort if settings.ignore_patients else _in_bags(cohort, progress)
     if not any(sample.annotation for sample in cohort.samples):
         if settings.outside:
@@ -197,11 +218,16 @@ def _labelled(
 def _targets(
     cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]
 ) -> tuple[Cohort, NDArray[np.bool_]]:
-    """In extra data, `stroma|fat` means one of the two. The first stands in as its label."""
+    """Return the cohort with one label a sample, and the classes (samples, classes) each may be.
+
+    In extra data, `stroma|fat` means one of the two. The first stands in as its label.
+    """
     if cohort.outcome:
         return cohort, np.ones((len(cohort), 1), bool)
     scored = set(cohort.labels[~train_only].tolist())
-    partial = [name for i, name in enumerate(cohort.classes) if "|" in name and i not in scored]
+    partial = [
+        name for label, name in enumerate(cohort.classes) if "|" in name and label not in scored
+    ]
     classes = {label_key(name): name for name in cohort.classes if name not in partial}
     parts = {name: [name] for name in cohort.classes}
     for name in partial:
@@ -209,16 +235,19 @@ def _targets(
             raise UsageError(
                 f"{Option('mode', 'mil')} cannot learn from a label of several classes: '{name}'."
             )
-        if unknown := [each for each in name.split("|") if label_key(each) not in classes]:
-            advice = suggest(unknown[0], classes.values())
-            raise UsageError(f"In the label '{name}', '{unknown[0]}' is no class. {advice}")
-        parts[name] = [classes[label_key(each)] for each in name.split("|")]
-    allowed = np.array([[each in part for each in classes.values()] for part in parts.values()])
-    samples = [replace(each, label=parts[str(each.label)][0]) for each in cohort.samples]
+        parts[name] = []
+        for part in name.split("|"):
+            if label_key(part) not in classes:
+                advice = suggest(part, classes.values())
+                raise UsageError(f"In the label '{name}', '{part}' is no class. {advice}")
+            parts[name].append(classes[label_key(part)])
+    allowed = np.array([[name in names for name in classes.values()] for names in parts.values()])
+    samples = [replace(sample, label=parts[str(sample.label)][0]) for sample in cohort.samples]
     return replace(cohort, samples=samples), allowed[cohort.labels]
 
 
 def _ungrouped(cohort: Cohort) -> Cohort:
+    """Return the cohort grouped only by copies of an image, with a warning as first finding."""
     if cohort.by_site or cohort.has_split:
         raise UsageError(
             f"{Option('ignore_patients', True)} goes with neither {Option('group_by', 'site')} "
@@ -237,6 +266,7 @@ def _ungrouped(cohort: Cohort) -> Cohort:
 
 
 def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -> list[Fold]:
+    """Return the folds to test in and, after cross-validation, the round that makes the model."""
     if cohort.has_folds and (settings.unscored or settings.test_share):
         raise UsageError(
             f"{Option('fold_column')} goes with neither {Option('unscored', True)} nor "
@@ -246,7 +276,8 @@ def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -
         require_learnable(cohort)
         everything = np.arange(len(cohort))
         return [Fold(everything, everything[:0], everything[:0])]
-    folds, test_share = settings.folds, settings.test_share or 0
+    folds = settings.folds
+    test_share = settings.test_share or 0
     if cohort.has_split and test_share:
         raise UsageError(
             f"The data has its own split. Leave out {Option('test_share')}, or remove the split."
@@ -270,20 +301,27 @@ def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -
     )
     if len(rounds) == 1:
         return rounds
+    return [*rounds, _final_round(cohort, train_only, val_share, settings.seed)]
+
+
+def _final_round(
+    cohort: Cohort, train_only: NDArray[np.bool_], val_share: float, seed: int
+) -> Fold:
+    """Return the round that trains on all the data but a validation part, and tests nothing."""
     scored = np.flatnonzero(~train_only)
-    val = scored[:0]
+    nothing = scored[:0]
+    val = nothing
     if val_share:
-        val = scored[
-            hold_out(cohort.labels[scored], cohort.groups[scored], val_share, settings.seed)
-        ]
+        val = scored[hold_out(cohort.labels[scored], cohort.groups[scored], val_share, seed)]
     train = np.flatnonzero(~np.isin(cohort.groups, cohort.groups[val]))
-    return [*rounds, Fold(train, val, val[:0])]
+    return Fold(train, val, nothing)
 
 
 def _card(
     cohort: Cohort, settings: Settings, name: str, backbone: Backbone, preprocessing: Preprocessing
 ) -> ModelCard:
-    classes = {label_key(each): each for each in cohort.classes}
+    """Return as much of the model's card as is known before training."""
+    classes = {label_key(label): label for label in cohort.classes}
 
     def known(label: str) -> str:
         if label_key(label) not in classes:
@@ -297,7 +335,9 @@ def _card(
             f"A class cannot be called '{UNCERTAIN}', the answer of a model that abstains. Pass "
             f"{Option('map', f'{UNCERTAIN}=NAME')}, or {Option('ignore', UNCERTAIN)}."
         )
-    mil, outcome, reads = settings.mode == "mil", cohort.outcome, cohort.slides.features
+    is_slide_level = settings.mode == "mil"
+    outcome = cohort.outcome
+    reads = cohort.slides.features
     card = ModelCard(
         name=name,
         backbone=backbone,
@@ -307,12 +347,12 @@ def _card(
         positive_class=known(settings.positive) if settings.positive else None,
         non_tissue_classes=tuple(map(known, settings.non_tissue)),
         slide_head=SlideHead(features=reads.width, reads=reads) if reads else None,
-        rule="attention" if mil else "mean",
+        rule="attention" if is_slide_level else "mean",
         organ=settings.organ,
         training_data=settings.credit,
         licence=settings.licence,
     )
-    if not mil:
+    if not is_slide_level:
         card = card.model_copy(update={"rule": card.default_rule})
     rule = choose_rule(card, settings.rule)
     if rule.unit == "mm2" and preprocessing.mpp is None:

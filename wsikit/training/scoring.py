@@ -21,8 +21,14 @@ from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows
 from wsikit.training.objectives import value_objective
 
+# A map's colours span these percentiles of the held-out outputs, or with none the usual outputs.
+_SPAN_PERCENTILES = 2, 98
+_USUAL_OUTPUTS = np.array([-2, 2])
+
 
 class Logits(NamedTuple):
+    """A network's outputs for some held-out samples."""
+
     samples: Indices
     logits: np.ndarray
     """(rows of those samples, classes), from a network that was not trained on them."""
@@ -49,20 +55,22 @@ class Scorer:
     """`None` if each sample has one row, as with a slide-level head."""
 
     def score(self, fits: Sequence[Fit]) -> tuple[Answers, Calibration]:
-        """The held-out predictions, in the cohort's order, and the last round's calibration."""
+        """Return the held-out predictions, in the cohort's order, and the model's calibration."""
         if self.job.card.outcome:
             return self._values(fits), Calibration()
+        card = self.job.card
         calibrations = [self.calibrate(fit, fits) for fit in fits]
         parts = []
-        for fold, (fit, fitted) in enumerate(zip(fits, calibrations, strict=True)):
-            if len(samples := fit.test.samples):
-                scores, top, confidence = self._aggregate(fit.test, fitted.temperature)
-                unsure = confidence < (fitted.uncertain_below or 0)
+        for fold, (fit, calibration) in enumerate(zip(fits, calibrations, strict=True)):
+            samples = fit.test.samples
+            if len(samples):
+                scores, top, confidence = self._aggregate(fit.test, calibration.temperature)
+                unsure = confidence < (calibration.uncertain_below or 0)
                 parts.append((samples, scores, top, unsure, np.full(len(samples), fold)))
-        joined = list(map(np.concatenate, zip(*parts, strict=True)))
-        samples, scores, top, unsure, folds = (each[np.argsort(joined[0])] for each in joined)
-        abstains = any(each.uncertain_below is not None for each in calibrations)
-        card = self.job.card
+        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        in_cohort_order = np.argsort(columns[0])
+        samples, scores, top, unsure, folds = (column[in_cohort_order] for column in columns)
+        abstains = any(calibration.uncertain_below is not None for calibration in calibrations)
         predictions = Predictions.of(
             self.job.cohort.select(samples),
             scores,
@@ -75,11 +83,14 @@ class Scorer:
         return predictions, calibrations[-1]
 
     def calibrate(self, fit: Fit, fits: Sequence[Fit]) -> Calibration:
-        if self.job.card.outcome or (held_out := _to_calibrate(fit, fits)) is None:
+        """Return one round's temperature, and its bar for abstaining if one was asked for."""
+        held_out = _to_calibrate(fit, fits)
+        if self.job.card.outcome or held_out is None:
             return Calibration()
         labels = self.job.cohort.labels[held_out.samples]
         logits = self.rows.select(held_out.samples).means(held_out.logits)
-        temperature, wanted = fit_temperature(logits, labels), self.job.settings.target_accuracy
+        temperature = fit_temperature(logits, labels)
+        wanted = self.job.settings.target_accuracy
         if wanted is None:
             return Calibration(temperature=temperature)
         _, top, confidence = self._aggregate(held_out, temperature)
@@ -87,24 +98,33 @@ class Scorer:
         return Calibration(temperature=temperature, uncertain_below=bar)
 
     def outcome(self, fits: Sequence[Fit], index: int = -1) -> Outcome | None:
-        """How one round's outputs become values. `None` for a model of classes."""
-        job, fold = self.job, self.job.rounds[index]
+        """Return how one round's outputs become values, or None for a model of classes."""
+        job = self.job
+        fold = self.job.rounds[index]
         if job.card.outcome is None:
             return None
         held_out = _to_calibrate(fits[index], fits) or Logits(fold.test[:0], np.zeros((0, 1)))
         objective = value_objective(job.cohort, np.union1d(fold.train, fold.val))
         offset, scale = objective.to_value(self._means(held_out)[:, None], held_out.samples)
-        outputs = np.percentile(held_out.logits, (2, 98)) if len(held_out.logits) else (-2, 2)
-        span = tuple(float(offset + scale * each) for each in outputs)
+        ends = _USUAL_OUTPUTS
+        if len(held_out.logits):
+            ends = np.percentile(held_out.logits, _SPAN_PERCENTILES)
+        span = tuple(float(offset + scale * end) for end in ends)
         return job.card.outcome.model_copy(update={"offset": offset, "scale": scale, "span": span})
 
     def _values(self, fits: Sequence[Fit]) -> Values:
+        """Return the held-out scores or risks, each from its own fold's calibration."""
         cohort = self.job.cohort
-        values, folds = np.zeros(len(cohort)), np.full(len(cohort), -1)
+        values = np.zeros(len(cohort))
+        folds = np.full(len(cohort), -1)
         for index, fit in enumerate(fits):
-            if len(samples := fit.test.samples) and (outcome := self.outcome(fits, index)):
-                values[samples], folds[samples] = outcome.value(self._means(fit.test)), index
-        tested, clinical = np.flatnonzero(folds >= 0), clinical_table(cohort)
+            if len(fit.test.samples):
+                outcome = self.outcome(fits, index)
+                assert outcome is not None
+                values[fit.test.samples] = outcome.value(self._means(fit.test))
+                folds[fit.test.samples] = index
+        tested = np.flatnonzero(folds >= 0)
+        clinical = clinical_table(cohort)
         return Values.of(
             cohort.select(tested),
             values[tested],
@@ -113,11 +133,13 @@ class Scorer:
         )
 
     def _means(self, held_out: Logits) -> np.ndarray:
-        """Each sample's one output. A tile counts by its part inside the image."""
-        rows, means = self.rows.select(held_out.samples), []
+        """Return each sample's one output. A tile counts by its part inside the image."""
+        rows = self.rows.select(held_out.samples)
+        means = []
         for sample, start, size in zip(held_out.samples, rows.starts, rows.counts, strict=True):
             outputs = held_out.logits[start : start + size].astype(np.float64)
-            if self.plans and len((plan := self.plans[sample]).grid) > 1:
+            plan = self.plans[sample] if self.plans else None
+            if plan is not None and len(plan.grid) > 1:
                 tiles = outputs.reshape(len(plan.grid), -1, 1).mean(axis=1)
                 outputs = mean_inside(tiles, plan.grid, plan.source.region)
             means.append(outputs.mean())
@@ -126,8 +148,9 @@ class Scorer:
     def _aggregate(
         self, held_out: Logits, temperature: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each sample's scores, its top class, and the score of that class."""
-        card, rule = self.job.card, choose_rule(self.job.card)
+        """Return each sample's scores, its top class, and the score of that class."""
+        card = self.job.card
+        rule = choose_rule(card)
         if self.plans:
             rule = rule_for_images(
                 rule,
@@ -151,12 +174,17 @@ class Scorer:
                 verdict = aggregate(
                     rule, card, tiles, plan.grid, plan.source.region, plan.source.mpp
                 )
-            scores[index], top[index] = verdict.scores, card.classes.index(verdict.top)
+            scores[index] = verdict.scores
+            top[index] = card.classes.index(verdict.top)
         return scores, top, scores[np.arange(len(top)), top]
 
 
 def _to_calibrate(fit: Fit, fits: Sequence[Fit]) -> Logits | None:
-    """The round's own validation answers, or else the other folds' test answers."""
-    others = [each.test for each in fits if each is not fit and len(each.test.samples)]
-    sources = [fit.validation] if fit.validation else others
-    return Logits(*map(np.concatenate, zip(*sources, strict=True))) if sources else None
+    """Return a round's own validation answers, or else the other folds' test answers."""
+    if fit.validation:
+        return fit.validation
+    others = [other.test for other in fits if other is not fit and len(other.test.samples)]
+    if not others:
+        return None
+    samples = np.concatenate([test.samples for test in others])
+    return Logits(samples, np.concatenate([test.logits for test in others]))

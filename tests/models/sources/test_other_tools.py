@@ -140,6 +140,11 @@ def test_a_wsinfer_config_that_cannot_be_followed_is_refused(tmp_path, changes, 
         wsikit.load_model(tmp_path / "model").network()
 
 
+def test_a_wsinfer_model_is_taken_to_be_for_h_and_e_alone(tmp_path):
+    write_wsinfer(tmp_path / "model")
+    assert wsikit.load_model(tmp_path / "model").card.training.only_h_and_e
+
+
 def test_a_wsinfer_config_is_the_same_model_however_its_numbers_are_typed(tmp_path):
     write_wsinfer(tmp_path / "model")
     digest = wsikit.load_model(tmp_path / "model").digest
