@@ -168,7 +168,7 @@ def test_hard_names_stay_text_and_inside_through_classify_tile_and_export(cli, c
     rows = [(f"../in/{path.name}", CLASSES[2], path.stem, CLASSES[2], FORMULA) for path in slides]
     write_csv(table := tmp_path / "in/t.csv", header, rows)
     options = "--model", model.folder, "--out", out, "--workers", 0
-    run(cli, ("classify", table, *options), ("tile", table, "--out", out / "cut"))
+    run(cli, ("classify", table, *options), ("tile", table, "--out", out / "cut", "--workers", 0))
     assert MARKUP in Page(out / "report.html").text
 
     store = next(out.glob("*.zarr"))

@@ -213,7 +213,8 @@ def test_outlines_keep_the_same_tiles_from_a_file_a_folder_or_a_shape(slide, tin
 def test_an_ensemble_averages_classes_by_name(slide, tiny_model, tmp_path):
     turned = write_tiny_model(tmp_path / "m", seed=1, classes=tiny_model.card.classes[::-1])
     [row] = run(slide, [tiny_model, turned], tmp_path / "out", ensemble=True)
-    [first], [second] = directly(slide, tiny_model), directly(slide, turned)
+    [first] = directly(slide, tiny_model)
+    [second] = directly(slide, turned)
     np.testing.assert_allclose(row.open().probabilities, (first + second[:, ::-1]) / 2, atol=1e-4)
     with pytest.raises(UsageError, match="ensemble=True"):
         run(slide, [tiny_model, turned], tmp_path / "other")

@@ -50,8 +50,8 @@ def test_a_result_does_not_depend_on_the_workers(slide, tiny_model, tmp_path):
     assert_same(here, there)
 
 
-def assert_same(one, other):
-    assert one.status == "ok"
-    assert (one.label, one.header.areas) == (other.label, other.header.areas)
-    np.testing.assert_array_equal(one.open().grid.cells, other.open().grid.cells)
-    np.testing.assert_allclose(one.open().probabilities, other.open().probabilities, atol=1e-4)
+def assert_same(first, second):
+    assert first.status == "ok"
+    assert (first.label, first.header.areas) == (second.label, second.header.areas)
+    np.testing.assert_array_equal(first.open().grid.cells, second.open().grid.cells)
+    np.testing.assert_allclose(first.open().probabilities, second.open().probabilities, atol=1e-4)

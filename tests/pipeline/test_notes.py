@@ -8,7 +8,8 @@ NOTE = "The given 0.25 µm/px is not used, because the file states 0.5 µm/px."
 
 
 def test_a_note_reaches_every_output_of_classify(cli, tmp_path, tiny_model):
-    slide, out = builders.write_svs(tmp_path / "a.svs"), tmp_path / "out"
+    slide = builders.write_svs(tmp_path / "a.svs")
+    out = tmp_path / "out"
     command = "classify", slide, "--model", tiny_model.folder, "--out", out, "--mpp", 0.25
     assert f"Note: {NOTE}" in cli(*command).out
     summary = wsikit.read_summary(out)
@@ -20,7 +21,8 @@ def test_a_note_reaches_every_output_of_classify(cli, tmp_path, tiny_model):
 
 
 def test_predict_and_tile_say_it(cli, tmp_path, tiny_model):
-    slide, heard = builders.write_svs(tmp_path / "a.svs"), Heard()
+    slide = builders.write_svs(tmp_path / "a.svs")
+    heard = Heard()
     scores = wsikit.predict(slide, tiny_model, mpp=0.25, progress=heard)
     assert NOTE in scores.header.notes[0]
     assert NOTE in " ".join(heard.notes)

@@ -11,6 +11,7 @@ from wsikit.pipeline.tiles import tile
 from wsikit.slides.discovery import find_slides
 
 PIXELS = builders.tissue_on_glass((600, 400), (200, 0, 400, 200))
+HERE_AT_200_PX = "--workers", 0, "--tile-size", 200
 
 
 def rows_of(out):
@@ -26,7 +27,7 @@ def test_tiles_are_the_tissue_and_their_table_is_an_input(cli, tmp_path):
         "path,label,patient,age\nin/deep/a.tif,x,007,61\nin/a.svs,y,8,\n"
     )
     out = tmp_path / "in/out"
-    assert cli("tile", tmp_path / "t.csv", "--out", out, "--tile-size", 200).status == 0
+    assert cli("tile", tmp_path / "t.csv", "--out", out, *HERE_AT_200_PX).status == 0
     rows = rows_of(out)
     assert [(row["source_x"], row["source_y"]) for row in rows] == [
         ("200.0", "0.0"),
@@ -48,7 +49,7 @@ def test_outlines_label_the_tissue_tiles(cli, tmp_path, options, labels):
     feature = {"geometry": outline, "properties": {"classification": {"name": "T"}}}
     (tmp_path / "a.json").write_text(json.dumps(feature))
     (tmp_path / "t.csv").write_text("path,annotation\na.svs,a.json\n")
-    cli("tile", tmp_path / "t.csv", "--out", tmp_path, "--tile-size", 200, *options)
+    cli("tile", tmp_path / "t.csv", "--out", tmp_path, *HERE_AT_200_PX, *options)
     assert [row["label"] for row in rows_of(tmp_path)] == labels
 
 
@@ -57,7 +58,7 @@ def test_each_input_has_its_own_outcome(cli, tmp_path):
     builders.corrupt_tile(builders.write_svs(tmp_path / "hurt.svs", PIXELS), (520, 0))
     builders.write_svs(tmp_path / "no-mpp.svs", PIXELS, mpp=None)
     builders.write_image(tmp_path / "photo.jpg", size=(400, 200))
-    call = cli("tile", tmp_path, "--out", tmp_path / "out", "--tile-size", 200, "--format", "jpg")
+    call = cli("tile", tmp_path, "--out", tmp_path / "out", *HERE_AT_200_PX, "--format", "jpg")
     assert call.status == 1
     outcomes = [line.split(": ")[1] for line in call.out.splitlines()[:4]]
     assert outcomes == ["no_tissue, 0 tiles", "partial, 1 tiles", "failed, 0 tiles", "ok, 2 tiles"]
@@ -68,7 +69,7 @@ def test_each_input_has_its_own_outcome(cli, tmp_path):
 def test_a_labelled_image_gets_no_mask_and_no_tile_of_mostly_padding(cli, tmp_path):
     builders.write_image(tmp_path / "a.png", builders.glass((420, 200)))
     (tmp_path / "t.csv").write_text("path,label\na.png,glass\n")
-    cli("tile", tmp_path / "t.csv", "--out", tmp_path, "--tile-size", 200)
+    cli("tile", tmp_path / "t.csv", "--out", tmp_path, *HERE_AT_200_PX)
     assert [row["label"] for row in rows_of(tmp_path)] == ["glass"] * 2
 
 

@@ -213,7 +213,7 @@ def test_junk_and_earlier_outputs_in_the_folder_are_not_slides(folder, tiny_mode
     small_slide(folder / "a.SVS")
     for name in "._a.SVS", "Thumbs.db":
         (folder / name).write_text("junk")
-    cli("tile", folder, "--out", folder / "cut")
+    cli("tile", folder, "--out", folder / "cut", "--workers", 0)
     for out in "first", "second":
         assert [row.status for row in run(folder, tiny_model, folder / out)] == ["ok"]
 

@@ -71,7 +71,7 @@ def test_tiles_that_lost_their_profile_do_not_train_a_model_that_applies_one(tmp
         builders.write_tiff(tmp_path / f"{label}.tif", pixels, iccprofile=SWAPPED)
         rows.append(f"{label}.tif,{label},{seed}")
     (table := tmp_path / "slides.csv").write_text("\n".join(rows))
-    wsikit.tile(table, tmp_path / "cut", tile_px=128, mpp=0.5)
+    wsikit.tile(table, tmp_path / "cut", tile_px=128, mpp=0.5, workers=0)
     with pytest.raises(WsikitError, match="lack their slide's ICC profile"):
         wsikit.train(
             tmp_path / "cut/tiles.csv", tiny_model, tmp_path / "out", icc=True, unscored=True

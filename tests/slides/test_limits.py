@@ -136,7 +136,9 @@ def test_too_many_tiles_or_a_bomb_in_one_fail_with_little_time_and_memory(tmp_pa
     layout |= {"tile": (4096, 4096), "description": "Aperio\n|MPP = 0.5"}
     empty = iter([simplejpeg.encode_jpeg(PIXELS)] + [b""] * 9999)
     tifffile.imwrite(tmp_path / "vast.svs", empty, shape=(409_600, 409_600, 3), **layout)
-    call = capped(500, 20, "tile", tmp_path, "--out", tmp_path / "out", "--tile-size", 64)
+    call = capped(
+        500, 20, "tile", tmp_path, "--out", tmp_path / "out", "--tile-size", 64, "--workers", 0
+    )
     assert "jpeg.tif: partial, 0 tiles" in call.stdout
     assert "40,960,000 tiles, and the limit is 20,000,000" in call.stderr
 
@@ -160,7 +162,18 @@ def test_no_tile_or_chunk_expands_past_its_stated_size(tmp_path):
     store = tmp_path / "in/zstd-3.zarr"
     builders.write_ome_zarr(store, PIXELS, compressors=codecs.ZstdCodec(), **zarrs)
     (store / "0/c/0/0/0").write_bytes(tiles["zstd"])
-    call = capped(120, 30, "tile", tmp_path / "in", "--out", tmp_path / "out", "--tile-size", 64)
+    call = capped(
+        120,
+        30,
+        "tile",
+        tmp_path / "in",
+        "--out",
+        tmp_path / "out",
+        "--tile-size",
+        64,
+        "--workers",
+        0,
+    )
     assert call.stdout.count(": partial, 0 tiles") == 9, call.stderr
 
 

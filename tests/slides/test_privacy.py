@@ -57,7 +57,7 @@ def test_no_output_holds_a_name_or_a_label_image(cli, tiny_model, tmp_path):
     model = "--model", tiny_model.folder, "--workers", 0
     calls = [
         cli("info", folder),
-        cli("tile", folder, "--mpp", 0.5, "--out", out / "tiles"),
+        cli("tile", folder, "--mpp", 0.5, "--out", out / "tiles", "--workers", 0),
         cli("classify", folder, "--mpp", 0.5, *model, "--out", out / "classes"),
         cli("embed", folder / "aperio.svs", *model, "--out", out / "features"),
         cli("normalize", folder / "a.png", "--out", out / "stain.png"),

@@ -154,5 +154,5 @@ def test_outlines_on_a_photograph_that_its_tag_turns_are_refused(tmp_path):
         '{"type": "Polygon", "coordinates": [[[0, 0], [300, 0], [300, 300], [0, 0]]]}'
     )
     (tmp_path / "a.csv").write_text("path,annotation,label\na.jpg,a.geojson,tumor\n")
-    [tiled] = wsikit.tile(tmp_path / "a.csv", tmp_path / "out")
+    [tiled] = wsikit.tile(tmp_path / "a.csv", tmp_path / "out", workers=0)
     assert "turns or mirrors" in tiled.error

@@ -143,7 +143,7 @@ def test_the_commands_say_what_was_left_out(read, tmp_path):
     )
     (tmp_path / "table.csv").write_text("path,annotation\na.svs,outlines\n")
     note = "Left out of outlines: 1 point."
-    [tiled] = wsikit.tile(tmp_path / "table.csv", tmp_path / "tiles")
+    [tiled] = wsikit.tile(tmp_path / "table.csv", tmp_path / "tiles", workers=0)
     assert tiled.notes == (note,)
     [row] = wsikit.classify(
         slide, "colorectal_fast", out=tmp_path / "out", region=tmp_path / "outlines"

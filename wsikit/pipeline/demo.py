@@ -8,6 +8,8 @@ from wsikit.pipeline.classify import classify
 from wsikit.pipeline.summary import Row
 from wsikit.slides.synthetic import write_slide
 
+_SLIDE_PX = (3072, 2304)
+
 
 @public
 def demo(out: Path = Path("wsikit-demo"), *, progress: Progress = SILENT) -> Row:
@@ -21,6 +23,6 @@ def demo(out: Path = Path("wsikit-demo"), *, progress: Progress = SILENT) -> Row
     slide = out / "synthetic-slide.svs"
     progress.note(f"{slide} is synthetic, not real tissue: its result only shows how one looks.")
     if not slide.exists():
-        write_slide(slide, (3072, 2304))
-    (row,) = classify(slide, "colorectal_fast", out / "results", progress=progress)
+        write_slide(slide, _SLIDE_PX)
+    [row] = classify(slide, "colorectal_fast", out / "results", progress=progress)
     return row

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
+from wsikit.models.card import ModelCard
 from wsikit.models.ensemble import ensemble as vote_of
 from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
@@ -19,8 +20,8 @@ from wsikit.results.kinds.base import OutputKind
 from wsikit.results.maps.foci import joint_figures
 from wsikit.results.rules import Rule, choose_rule, default_rule
 
-Named = str | os.PathLike[str] | Model
-Models = Named | Sequence[Named]
+ModelLike = str | os.PathLike[str] | Model
+Models = ModelLike | Sequence[ModelLike]
 
 # Raise it when a release changes the tiles or probabilities that the same settings give.
 ALGORITHM_VERSION = 2
@@ -63,7 +64,7 @@ class RunSettings:
     def shared(self) -> SlideSettings:
         """What every result in one folder shares."""
         spec = self.options.spec(self.model.preprocessing)
-        stains = {self.options.stain_of(each.preprocessing)[0] for each in self.model.members}
+        stains = {self.options.stain_of(member.preprocessing)[0] for member in self.model.members}
         return SlideSettings(
             model_digest=self.model.digest,
             tile_px=spec.tile_px if spec else None,
@@ -75,30 +76,37 @@ class RunSettings:
 
 
 def choose_model(model: Models, ensemble: bool) -> Model:
-    """One model, or the ensemble of several.
-
-    No member's fitted threshold was chosen for the vote, so none is kept. Members with different
-    rules get the default one.
-    """
+    """Load one model, or with `ensemble` several, and return it or their vote."""
     named = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
-    if len(named) != 1 and not (named and ensemble):
+    if not named or (len(named) > 1 and not ensemble):
         raise UsageError(
             f"Give one {Option('model')}, or add {Option('ensemble', True)} to average several."
         )
-    models = list(map(load_model, named))
+    models = [load_model(name) for name in named]
     if len(models) == 1:
         return models[0]
-    vote, cards = vote_of(models), [each.card for each in models]
-    rules = [choose_rule(card) for card in cards]
-    shared = {str(rule) for rule in rules if rule.name == "focus" or rule.target is None}
-    is_agreed = (len(shared) == 1 and shared != {"mean"}) or set(rules) == {Rule("mean")}
-    positives = {card.positive_class for card in cards} - {None}
-    positives = positives or {rule.target for rule in rules} - {None}
+    vote = vote_of(models)
+    return replace(vote, card=_with_joint_rule(vote.card, [member.card for member in models]))
+
+
+def _with_joint_rule(card: ModelCard, members: Sequence[ModelCard]) -> ModelCard:
+    """Return an ensemble's card with the disease class and the rule that its members agree on.
+
+    Members with different rules get the default one.
+    """
+    rules = [choose_rule(member) for member in members]
+    positives = {member.positive_class for member in members} - {None}
+    if not positives:
+        positives = {rule.target for rule in rules} - {None}
     positive = positives.pop() if len(positives) == 1 else None
-    card = vote.card.model_copy(
-        update={"positive_class": positive, "figures": joint_figures(cards)}
-    )
-    rule = shared.pop() if is_agreed else str(default_rule(card))
-    return replace(
-        vote, card=card.model_copy(update={"rule": rule, "training": TrainingRecord(rule=rule)})
-    )
+    card = card.model_copy(update={"positive_class": positive, "figures": joint_figures(members)})
+
+    # No member's fitted threshold was chosen for the vote, so a rule that has one is not kept.
+    keepable = {str(rule) for rule in rules if rule.name == "focus" or rule.target is None}
+    if set(rules) == {Rule("mean")}:
+        rule = "mean"
+    elif len(keepable) == 1 and keepable != {"mean"}:
+        [rule] = keepable
+    else:
+        rule = str(default_rule(card))
+    return card.model_copy(update={"rule": rule, "training": TrainingRecord(rule=rule)})

@@ -115,7 +115,7 @@ def test_slides_frames_and_paths_are_taken_in_order_and_once(tiny_model):
 
 def test_tile_takes_a_frame_and_a_slide():
     path = builders.write_svs(Path("s.svs"))
-    [by_frame] = wsikit.tile(pd.DataFrame({"path": [path], "patient": [3.0]}), "one")
+    [by_frame] = wsikit.tile(pd.DataFrame({"path": [path], "patient": [3.0]}), "one", workers=0)
     [by_slide] = wsikit.tile(wsikit.open_slide(path), "two")
     assert by_frame.tiles == by_slide.tiles > 0
     assert set(pd.read_csv("one/tiles.csv", dtype=str)["patient"]) == {"3"}

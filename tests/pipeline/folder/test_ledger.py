@@ -19,7 +19,7 @@ HARD = [
 
 def name(paths, known, out):
     """Every file has the same content, which is the hardest case."""
-    samples = [each if isinstance(each, Sample) else Sample(each, str(each)) for each in paths]
+    samples = [path if isinstance(path, Sample) else Sample(path, str(path)) for path in paths]
     entries = name_inputs(samples, ["same"] * len(samples), known, out)
     known |= {entry.name: entry for entry in entries}
     return [entry.name for entry in entries]
@@ -27,15 +27,15 @@ def name(paths, known, out):
 
 @pytest.mark.parametrize("one_by_one", [False, True])
 def test_names_never_collide_change_or_leave_the_folder(tmp_path, one_by_one):
-    paths = [tmp_path / each for each in HARD]
+    paths = [tmp_path / file for file in HARD]
     for path in paths:
         path.parent.mkdir(exist_ok=True)
         path.touch()
     paths += [Sample(paths[0], "1", region=Box(x, 0, 9, 9)) for x in (0, 0.25, 9)]
     known, out = {}, tmp_path / "out"
     runs = [[path] for path in paths] if one_by_one else [paths]
-    names = [each for given in runs for each in name(given, known, out)]
-    assert len({unicodedata.normalize("NFC", each).casefold() for each in names}) == len(paths)
+    names = [stem for given in runs for stem in name(given, known, out)]
+    assert len({unicodedata.normalize("NFC", stem).casefold() for stem in names}) == len(paths)
     assert name([tmp_path / "c/1.svs", *paths[::-1]], known, out)[:0:-1] == names
     for entry in known.values():
         assert entry.store(out).resolve().parent == out
@@ -52,8 +52,8 @@ def test_a_ledger_survives_a_torn_line_and_names_nothing_outside(tmp_path):
 
 
 def test_finished_slides_stay_finished_after_a_remount(tiny_model, tmp_path):
-    for each in ("a/1.svs", "b/1.svs"):
-        small_slide(tmp_path / "mnt" / each)
+    for file in ("a/1.svs", "b/1.svs"):
+        small_slide(tmp_path / "mnt" / file)
     out = tmp_path / "out"
     before = [row.result.name for row in run(tmp_path / "mnt", tiny_model, out)], stamps(out)
     shutil.copytree(tmp_path / "mnt", tmp_path / "net", copy_function=shutil.copyfile)
@@ -67,7 +67,7 @@ def test_finished_slides_stay_finished_after_a_remount(tiny_model, tmp_path):
 
 def test_the_users_files_in_the_output_folder_are_kept(tiny_model, tmp_path):
     slide = small_slide(tmp_path / "=1+1.svs")
-    theirs = [tmp_path / each for each in ("_1+1.png", "notes.txt", "summary.csv")]
+    theirs = [tmp_path / file for file in ("_1+1.png", "notes.txt", "summary.csv")]
     for file in theirs:
         file.write_text("mine")
     with pytest.raises(UsageError, match=r"summary\.csv"):

@@ -13,8 +13,8 @@ from wsikit.results.kinds.base import OutputKind
 from wsikit.results.pictures.colours import as_hex, class_colours
 
 FORMAT_VERSION = 1
-_WORDS = {
-    "model_digest": "the model's weights or card",
+# The settings whose old and new values can be shown, each with the user's name for it.
+_SETTING_NAMES = {
     "tile_px": Option("tile_px"),
     "overlap_px": Option("overlap_px"),
     "stain": Option("stain"),
@@ -39,7 +39,7 @@ class Marker(SharedSettings):
 
     @property
     def gives_value(self) -> bool:
-        """A model of a score or a risk has that one class."""
+        """Whether the model gives a score or a risk, which is then its one class."""
         return len(self.classes) == 1
 
     @property
@@ -48,7 +48,9 @@ class Marker(SharedSettings):
 
     @classmethod
     def of(cls, settings: RunSettings) -> "Marker":
-        model, card = settings.model, settings.model.card
+        """Return the marker of a folder that is made with these settings."""
+        model = settings.model
+        card = model.card
         fields: dict[str, Any] = {
             "model": model.name,
             "kind": settings.kind.name,
@@ -62,34 +64,42 @@ class Marker(SharedSettings):
         return cls(format_version=FORMAT_VERSION, **fields, **settings.shared.model_dump())
 
     def differences(self, now: "Marker") -> str:
-        """In words, how `now` differs from this. Empty if their results would be the same."""
-        changed = self.changed(now) + ["rule"] * (self.rule != now.rule)
+        """Return in words how `now` differs from this, or "" if their results would be the same."""
+        changed = set(self.changed(now))
+        if self.rule != now.rule:
+            changed.add("rule")
         if changed and self.kind != now.kind:
             return f"it holds {self.kind}, and this run makes {now.kind}"
-        if "model_digest" in changed and self.model != now.model:
-            return f"the model was {self.model}, and is now {now.model}"
-        if "model_digest" in changed and not now.classes:
-            options = (
-                f"{Option('tile_px')}, {Option('target_mpp')}, {Option('input_px')} or "
-                f"{Option('stain')}"
-            )
-            return f"the backbone's weights, {options} changed"
-        return "; ".join(
-            f"{words} changed"
-            if key == "model_digest"
-            else f"{words} was {_shown(getattr(self, key))}, and is now {_shown(getattr(now, key))}"
-            for key, words in _WORDS.items()
-            if key in changed
-        )
+
+        clauses = []
+        if "model_digest" in changed:
+            if self.model != now.model:
+                return f"the model was {self.model}, and is now {now.model}"
+            if not now.classes:  # A backbone's digest also covers its window.
+                return (
+                    f"the backbone's weights, {Option('tile_px')}, {Option('target_mpp')}, "
+                    f"{Option('input_px')} or {Option('stain')} changed"
+                )
+            clauses.append("the model's weights or card changed")
+        for key, name in _SETTING_NAMES.items():
+            if key in changed:
+                before = _shown(getattr(self, key))
+                after = _shown(getattr(now, key))
+                clauses.append(f"{name} was {before}, and is now {after}")
+        return "; ".join(clauses)
 
 
 def other_settings(out: object, difference: str) -> UsageError:
+    """Return the error for a run whose settings are not those of its results folder."""
     return UsageError(
         f"{out} holds results with other settings: {difference}. Use a new {Option('out')}."
     )
 
 
 def _shown(value: object) -> str:
+    """Return a setting's value in words. A square's two sides are shown as one."""
     if isinstance(value, bool):
         return "given" if value else "left out"
-    return " × ".join(map(str, dict.fromkeys(value))) if isinstance(value, tuple) else str(value)
+    if isinstance(value, tuple):
+        return " × ".join(str(side) for side in dict.fromkeys(value))
+    return str(value)
