@@ -45,7 +45,7 @@ class Compute:
             raise UsageError(f"{Option('batch_size')} must be at least 1.")
 
     def resolved(self) -> "Compute":
-        """The same, with every choice made for the machine that this process runs on.
+        """Return the same, with every choice made for the machine that this process runs on.
 
         Only on a GPU with tensor cores does the precision stay `auto`: there an engine tries half
         precision. A CPU takes fp32, since bf16 moves a few probabilities by 0.04 or more.
@@ -53,17 +53,17 @@ class Compute:
         from dask.system import cpu_count
 
         device = _pick_device(self.device)
-        exact = self.precision == "auto" and not _has_tensor_cores(device)
+        takes_fp32 = self.precision == "auto" and not _has_tensor_cores(device)
         return replace(
             self,
             device=device,
-            precision="fp32" if exact else self.precision,
+            precision="fp32" if takes_fp32 else self.precision,
             batch_size=self.batch_size or _BATCH_SIZES[device],
             threads=self.threads or cpu_count(),
         )
 
     def for_gradients(self) -> "Compute":
-        """Resolved for training. Gradients need range more than digits, so `auto` prefers bf16."""
+        """Return it resolved for training. Gradients need range, so `auto` prefers bf16."""
         import torch
 
         if self.precision == "int8":
@@ -92,7 +92,7 @@ def dtype_of(precision: str) -> "torch.dtype":
 
 
 def cpu_has_bf16() -> bool:
-    """Whether the processor multiplies bf16 itself. Emulated, it is slower than fp32."""
+    """Return whether the processor multiplies bf16 itself. Emulated, it is slower than fp32."""
     import torch
 
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
@@ -104,7 +104,7 @@ def _pick_device(wanted: str) -> str:
     if wanted == "cpu":
         return wanted
     usable, note = gpus.survey() if wanted != "mps" else ([], None)
-    if usable and usable[0]:
+    if usable and 0 not in usable:
         note = f"{note} To use the next GPU, set CUDA_VISIBLE_DEVICES={usable[0]}."
     found = {"cuda": 0 in usable, "mps": torch.backends.mps.is_available()}
     if wanted != "auto":

@@ -21,7 +21,10 @@ from wsikit.models.outputs import ANSWER, Outputs, join_outputs
 from wsikit.models.sources.opaque import OwnModule
 
 _MAX_CPU_STREAMS = 8
-_CPU_BATCH_PIXELS, _MAX_CPU_BATCH = 16 * 144**2, 64
+# A small input leaves each layer too little work to pay for its call, so its batches are larger.
+_CPU_BATCH_PIXELS = 16 * 144**2
+_CPU_BATCH_STEP = 16
+_MAX_CPU_BATCH = 64
 # Batches that fit before a halved size is doubled again. Each failure doubles the wait.
 _GROW_AFTER = 16
 
@@ -41,17 +44,19 @@ class Engine:
         assert self.compute.threads
         self.batch_size = self.compute.batch_size
         if compute.batch_size is None and self.compute.device == "cpu":
-            # A small input leaves each layer too little work to pay for its call.
-            fitting = _CPU_BATCH_PIXELS // model.preprocessing.input_px**2
-            self.batch_size = min(max(fitting // 16 * 16, self.batch_size), _MAX_CPU_BATCH)
-        self.full_batch_size = self._least_size = self.batch_size
+            self.batch_size = max(_cpu_batch_size(model.preprocessing.input_px), self.batch_size)
+        self.full_batch_size = self.batch_size
         """What `batch_size` grows back to, after a full GPU has halved it."""
-        self._patience, self._fitted = _GROW_AFTER, 0
+        self._least_size = self.batch_size
+        self._patience = _GROW_AFTER
+        self._fitted = 0
         self._name = model.name
         self._transfer = CudaTransfer() if self.compute.device == "cuda" else None
         self.explain = Explainer(model, self.compute.device)
         with torch.random.fork_rng([]):  # Layers start random, from the caller's generator.
-            network, streams, self.pool = model.network(), 1, GPU_THREAD
+            network = model.network()
+        streams = 1
+        self.pool = GPU_THREAD
         if self.compute.device == "cpu":
             if not isinstance(network.encoder, OwnModule):
                 streams = min(self.compute.threads, _MAX_CPU_STREAMS)
@@ -64,7 +69,8 @@ class Engine:
         except Exception:
             self.close()
             raise
-        self.backend, self.precision = self._forward.backend, self._forward.precision
+        self.backend = self._forward.backend
+        self.precision = self._forward.precision
         """What has run so far. On a GPU, `auto` is settled only by the first tissue."""
 
     def __enter__(self) -> Self:
@@ -152,13 +158,20 @@ class Engine:
             _log.warning("The GPU ran out of memory; batches are now %d windows.", size)
         else:  # It grew back too soon.
             self._patience *= 2
-        self.batch_size, self._fitted = size, 0
+        self.batch_size = size
+        self._fitted = 0
 
     def _grow(self) -> None:
-        """Another program may have held the memory for only a moment."""
+        """Double a halved batch size again, since another program may have freed the memory."""
         self._fitted += 1
         if self.batch_size < self.full_batch_size and self._fitted >= self._patience:
-            self.batch_size, self._fitted = min(2 * self.batch_size, self.full_batch_size), 0
+            self.batch_size = min(2 * self.batch_size, self.full_batch_size)
+            self._fitted = 0
+
+
+def _cpu_batch_size(input_px: int) -> int:
+    fitting = _CPU_BATCH_PIXELS // input_px**2
+    return min(fitting - fitting % _CPU_BATCH_STEP, _MAX_CPU_BATCH)
 
 
 def _as_arrays(tensors: Tensors) -> Outputs:
@@ -170,7 +183,10 @@ def _are_finite(outputs: Outputs) -> bool:
 
 
 def _start_streams(streams: int, threads_each: int) -> ThreadPoolExecutor:
-    """Torch's thread count is per thread, but the last one set is what new threads inherit."""
+    """Return a pool of started threads, in each of which torch uses `threads_each` cores.
+
+    Torch's thread count is per thread, but the last one set is what new threads inherit.
+    """
     callers = torch.get_num_threads()
     all_started = threading.Barrier(streams)
 

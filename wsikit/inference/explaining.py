@@ -27,7 +27,7 @@ def explain_windows(
     compute: Compute | None = None,
     class_index: int | None = None,
 ) -> tuple[str, np.ndarray]:
-    """The method's name, and float32 (N, h, w) maps from 0 to 1 of uint8 (N, H, W, 3) windows.
+    """Return the method's name, and (N, h, w) maps from 0 to 1 of uint8 (N, H, W, 3) windows.
 
     Grad-CAM explains `class_index`, by default each window's top class. Rollout knows no classes.
     """
@@ -42,7 +42,8 @@ class Explainer:
     """`explain_windows` for many calls. It builds a network of its own at the first."""
 
     def __init__(self, model: Model, device: str) -> None:
-        self._model, self._device = model, device
+        self._model = model
+        self._device = device
         self._network: Network | None = None
         self._one_at_a_time = threading.Lock()
 
@@ -57,34 +58,42 @@ class Explainer:
     def _explain(
         self, windows: np.ndarray, stain_matrix: np.ndarray, class_index: int | None
     ) -> tuple[str, np.ndarray]:
-        model, device = self._model, self._device
+        device = self._device
         with self._one_at_a_time:
-            with torch.random.fork_rng([]):
-                network = self._network or model.network().requires_grad_(False).to(device)
-            self._network = network
-            if not isinstance(network.encoder, Encoder):
-                raise WsikitError(f"{model.name} is TorchScript or a module, with unknown layers.")
-            preprocess = Preprocessor(model.preprocessing).to(device)
-            attentions = [each for each in network.modules() if type(each) is Attention]
-            is_vit = bool(attentions) and hasattr(network.encoder.body, "num_prefix_tokens")
-            maps = []
+            network = self._built_network()
+            encoder = network.encoder
+            if not isinstance(encoder, Encoder):
+                raise WsikitError(
+                    f"{self._model.name} is TorchScript or a module, with unknown layers."
+                )
+            preprocess = Preprocessor(self._model.preprocessing).to(device)
+            attentions = [layer for layer in network.modules() if type(layer) is Attention]
+            is_vit = bool(attentions) and hasattr(encoder.body, "num_prefix_tokens")
+            batches = []
             for batch in torch.tensor(windows, device=device).split(_BATCH):
                 stains = torch.tensor(stain_matrix, device=device).expand(len(batch), 3, 3)
                 images = preprocess(batch, stains)
-                found = (
-                    _rollout(network.encoder, attentions, images)
-                    if is_vit
-                    else _grad_cam(network, images, class_index)
-                )
-                maps.append(_from_quarters(found) if network.encoder.quarters else found)
-        joined = torch.cat(maps).detach()
-        joined = joined - joined.amin((1, 2), keepdim=True) * is_vit
-        scaled = joined / joined.amax((1, 2), keepdim=True).clamp(min=1e-12)
-        return "attention rollout" if is_vit else "Grad-CAM", scaled.cpu().numpy()
+                if is_vit:
+                    maps = _rollout(encoder, attentions, images)
+                else:
+                    maps = _grad_cam(network, images, class_index)
+                batches.append(_from_quarters(maps) if encoder.quarters else maps)
+        maps = torch.cat(batches).detach()
+        if is_vit:
+            maps = maps - maps.amin((1, 2), keepdim=True)
+        scaled = maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-12)
+        method = "attention rollout" if is_vit else "Grad-CAM"
+        return method, scaled.cpu().numpy()
+
+    def _built_network(self) -> Network:
+        if self._network is None:
+            with torch.random.fork_rng([]):  # Layers start random, from the caller's generator.
+                self._network = self._model.network().requires_grad_(False).to(self._device)
+        return self._network
 
 
 def _from_quarters(maps: torch.Tensor) -> torch.Tensor:
-    """One map from those of the whole and its quarters. The whole's is spread four times wider."""
+    """Return one map from those of the whole and its quarters. The whole's is spread wider."""
     whole, *parts = maps.chunk(5)
     mosaic = torch.cat([torch.cat(parts[:2], dim=2), torch.cat(parts[2:], dim=2)], dim=1)
     return mosaic + whole.repeat_interleave(2, 1).repeat_interleave(2, 2) / 4
@@ -92,7 +101,10 @@ def _from_quarters(maps: torch.Tensor) -> torch.Tensor:
 
 @torch.no_grad()
 def _rollout(encoder: Encoder, attentions: list[Attention], images: torch.Tensor) -> torch.Tensor:
-    """Abnar and Zuidema, "Quantifying attention flow in transformers", ACL 2020."""
+    """Return how much attention flows from each patch to the pooled features.
+
+    Abnar and Zuidema, "Quantifying attention flow in transformers", ACL 2020.
+    """
     layers: list[torch.Tensor] = []
     hooks = []
     for attention in attentions:
@@ -118,30 +130,37 @@ def _rollout(encoder: Encoder, attentions: list[Attention], images: torch.Tensor
 
 
 def _grad_cam(network: Network, images: torch.Tensor, class_index: int | None) -> torch.Tensor:
-    """Selvaraju et al., "Grad-CAM", ICCV 2017, on the last spatial map that the answer uses."""
+    """Return what raises a class in the last spatial map that the answer uses.
+
+    Selvaraju et al., "Grad-CAM", ICCV 2017.
+    """
     maps: list[torch.Tensor] = []
 
     def keep(_: nn.Module, __: object, output: object) -> None:
         if isinstance(output, torch.Tensor) and output.ndim == 4 and min(output.shape[1:]) > 1:
             maps.append(output)
 
-    hooks = [each.register_forward_hook(keep) for each in network.encoder.modules()]
+    hooks = [layer.register_forward_hook(keep) for layer in network.encoder.modules()]
     try:
         with torch.enable_grad():
             logits = network(images.requires_grad_())
             if isinstance(network.head, GatedAttention | LinearHead):
                 logits = logits[:, 1:]
-            # Logits are defined up to a constant: what counts is a class against the rest.
             is_value = logits.shape[1] == 1
-            logits = logits if is_value else logits - logits.mean(1, keepdim=True)
+            if not is_value:
+                # Logits are defined up to a constant: what counts is a class against the rest.
+                logits = logits - logits.mean(1, keepdim=True)
             chosen = logits.amax(1) if class_index is None else logits[:, class_index]
             gradients = torch.autograd.grad(chosen.sum(), maps, allow_unused=True)
     finally:
         for hook in hooks:
             hook.remove()
-    last, gradient = [pair for pair in zip(maps, gradients, strict=True) if pair[1] is not None][-1]
+    last_used = max(index for index, gradient in enumerate(gradients) if gradient is not None)
+    last = maps[last_used]
+    gradient = gradients[last_used]
     if getattr(network.encoder.body, "output_fmt", "NCHW") == "NHWC":
-        last, gradient = last.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
+        last = last.permute(0, 3, 1, 2)
+        gradient = gradient.permute(0, 3, 1, 2)
     found = (gradient.mean((2, 3), keepdim=True) * last).sum(1)
     # A score or a risk has no natural zero, so its map shows what raises it most.
     return found - found.amin((1, 2), keepdim=True) if is_value else found.relu()

@@ -41,7 +41,8 @@ class Forward:
                 "OpenVINO. Leave it out for a GPU, features, a slide-level model or your own "
                 "module."
             )
-        self._name, self._device = model.name, compute.device
+        self._name = model.name
+        self._device = compute.device
         self._asked = compute.precision != "auto"
         self._preprocess = Preprocessor(model.preprocessing).to(self._device)
         self._network = network.requires_grad_(False).to(self._device)
@@ -70,8 +71,7 @@ class Forward:
         images = self._preprocess(windows, stains.to(self._device))
         features = self.encode(images)
         if self._is_half and self._checked < _CHECKED_WINDOWS:
-            textured = windows[:, ::4, ::4].float().std((1, 2)).amax(1) > _TEXTURE
-            sample = textured.nonzero()[:_CHECKED_WINDOWS, 0]
+            sample = _textured(windows)[:_CHECKED_WINDOWS]
             if len(sample) and not self._agrees(images[sample], features[sample]):
                 self.give_up_half()
                 features = self.encode(images)
@@ -79,6 +79,7 @@ class Forward:
         return self._network.outputs(features)
 
     def encode(self, images: torch.Tensor) -> torch.Tensor:
+        """Return the encoder's float32 features, in the precision that is now in use."""
         if self._compiled:
             return self._compiled(images)
         if not self._is_half:
@@ -87,7 +88,7 @@ class Forward:
             return self._network.encoder(images).float()
 
     def give_up_half(self) -> None:
-        """Half precision gave a wrong answer. Go on in fp32, unless the user asked for it."""
+        """Go on in fp32 after half precision gave a wrong answer, unless the user asked for it."""
         if not self._is_half:
             return
         if self._asked:
@@ -104,28 +105,40 @@ class Forward:
         return self._precision in ("bf16", "fp16")
 
     def _agrees(self, images: torch.Tensor, features: torch.Tensor) -> bool:
-        """Features count too, because sure probabilities hide an error that unsure ones show."""
+        """Return whether half precision's features are near enough to those of fp32.
+
+        Features count too, because sure probabilities hide an error that unsure ones show.
+        """
         in_probability, in_features = _ASKED_LIMITS if self._asked else _UNASKED_LIMITS
-        exact, answer = self._exact(images), self._network.answer
+        exact = self._exact(images)
+        # It is written with `not`, so that NaN disagrees.
         if not (features - exact).norm() <= in_features * exact.norm():
             return False
         if self._network.temperature is None:
             return True
-        return bool((answer(features) - answer(exact)).abs().max() <= in_probability)
+        moved = self._network.answer(features) - self._network.answer(exact)
+        return bool(moved.abs().max() <= in_probability)
 
     def _exact(self, images: torch.Tensor) -> torch.Tensor:
         with _without_tf32(self._device):
             return self._network.encoder(images)
 
 
+def _textured(windows: torch.Tensor) -> torch.Tensor:
+    """Return the indices of the windows that are not flat, judged on every fourth pixel."""
+    spread = windows[:, ::4, ::4].float().std((1, 2)).amax(1)
+    return (spread > _TEXTURE).nonzero()[:, 0]
+
+
 @contextmanager
 def _without_tf32(device: str) -> Iterator[None]:
-    """By default cuDNN rounds fp32 as coarsely as fp16. The setting is the whole process's."""
+    """Stop cuDNN from rounding fp32 as coarsely as fp16. The setting is the whole process's."""
     if device != "cuda":
         yield
         return
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    before = convolutions.fp32_precision
+    convolutions.fp32_precision = "ieee"
     try:
         yield
     finally:

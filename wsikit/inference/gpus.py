@@ -20,7 +20,7 @@ from wsikit.interface.messages import Option
 
 T = TypeVar("T")
 
-_SURVEY = "import json, wsikit.inference.gpus as it; print(json.dumps(it.survey()))"
+_SURVEY = "import json, wsikit.inference.gpus as gpus; print(json.dumps(gpus.survey()))"
 _BUILDS = "https://pytorch.org/get-started/locally"
 _CPU_BUILD = f"This build of torch has no CUDA. To use the GPU, install one that has: {_BUILDS}."
 _THREAD_NAME = "wsikit-gpu"
@@ -42,7 +42,7 @@ def on_device(device: str, job: Callable[[], T]) -> T:
 
 
 def usable_gpus(device: str) -> tuple[list[str], str | None]:
-    """Each usable GPU's value of CUDA_VISIBLE_DEVICES, and a note if there is one that is not.
+    """Return each usable GPU's value of CUDA_VISIBLE_DEVICES, and a note on any that is not.
 
     This process imports no torch and takes no CUDA context. If `device` is `cuda` and no GPU is
     usable, that is an error.
@@ -57,7 +57,7 @@ def usable_gpus(device: str) -> tuple[list[str], str | None]:
 
 
 def processes_per_gpu() -> int:
-    """How many processes the fullest GPU has room for. Without NVIDIA's tool, any number."""
+    """Return how many processes the fullest GPU has room for: any number, with no nvidia-smi."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     if "MIG-" in visible:
         return 1
@@ -74,7 +74,7 @@ def processes_per_gpu() -> int:
 
 
 def _room(free_mib: str, mode: str, mig: str) -> int:
-    """How many processes one card takes, from nvidia-smi's words for it.
+    """Return how many processes one card takes, from nvidia-smi's words for it.
 
     Under MIG the memory is the whole card's and not the slice's, or `[Insufficient Permissions]`.
     """
@@ -84,14 +84,14 @@ def _room(free_mib: str, mode: str, mig: str) -> int:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Whether a GPU is full. MPS, cuBLAS and cuDNN say so with a plain RuntimeError."""
+    """Return whether a GPU is full. MPS, cuBLAS and cuDNN say so with a plain RuntimeError."""
     if type(error).__name__ == "OutOfMemoryError":  # By name, so as not to import torch.
         return True
     return isinstance(error, RuntimeError) and bool(_FULL.search(str(error)))
 
 
 def is_device_fault(error: Exception) -> bool:
-    """Whether a GPU has failed in a way that lasts as long as this process."""
+    """Return whether a GPU has failed in a way that lasts as long as this process."""
     return isinstance(error, RuntimeError) and bool(_FAULT.search(str(error)))
 
 
@@ -124,31 +124,16 @@ def no_such_device(device: str, note: str | None) -> UsageError:
 
 
 def survey() -> tuple[list[int], str | None]:
-    """The indices of the CUDA devices that this torch can use, and what is wrong with the rest."""
+    """Return the indices of the CUDA devices that torch can use, and what ails the rest."""
     import torch
 
     # Torch warns of both faults, over many lines and only once.
     with warnings.catch_warnings(record=True, action="always") as warned:
         if not torch.cuda.is_available():
-            if not (warned or _expects_nvidia()):
-                return [], None
-            if torch.version.cuda is None:
-                return [], _CPU_BUILD
-            cause = re.split(r"\.\s", str(warned[0].message))[0] if warned else "it finds no GPU"
-            return [], (
-                f"This torch, built for CUDA {torch.version.cuda}, cannot start ({cause}). Update "
-                "the NVIDIA driver, or install a torch built for the CUDA version that nvidia-smi "
-                f"shows: {_BUILDS}."
-            )
+            return [], _why_no_cuda(str(warned[0].message) if warned else None)
         indices = range(torch.cuda.device_count())
         usable = [index for index in indices if _has_kernels(index)]
-        others = [
-            "{} (compute capability {}.{})".format(
-                torch.cuda.get_device_name(index), *torch.cuda.get_device_capability(index)
-            )
-            for index in indices
-            if index not in usable
-        ]
+        others = [_describe_card(index) for index in indices if index not in usable]
     if not others:
         return usable, None
     return usable, (
@@ -158,8 +143,34 @@ def survey() -> tuple[list[int], str | None]:
     )
 
 
+def _why_no_cuda(warning: str | None) -> str | None:
+    """Return a note for a machine that seems to have a GPU, from torch's warning if it gave one."""
+    import torch
+
+    if warning is None and not _expects_nvidia():
+        return None
+    if torch.version.cuda is None:
+        return _CPU_BUILD
+    cause = "it finds no GPU" if warning is None else re.split(r"\.\s", warning)[0]
+    return (
+        f"This torch, built for CUDA {torch.version.cuda}, cannot start ({cause}). Update the "
+        "NVIDIA driver, or install a torch built for the CUDA version that nvidia-smi shows: "
+        f"{_BUILDS}."
+    )
+
+
+def _describe_card(index: int) -> str:
+    import torch
+
+    major, minor = torch.cuda.get_device_capability(index)
+    return f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"
+
+
 def _has_kernels(index: int) -> bool:
-    """Machine code runs on later GPUs of its own generation, and PTX on every later GPU."""
+    """Return whether this build of torch has code for a GPU.
+
+    Machine code runs on later GPUs of its own generation, and PTX on every later GPU.
+    """
     import torch
 
     # An AMD build lists other names, and so matches nothing.
@@ -173,12 +184,13 @@ def _has_kernels(index: int) -> bool:
 
 
 def _expects_nvidia() -> bool:
-    """Whether NVIDIA's driver is here, and its GPUs have not been hidden on purpose."""
+    """Return whether NVIDIA's driver is here, and its GPUs have not been hidden on purpose."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
     return not hidden and (Path("/dev/nvidiactl").exists() or bool(shutil.which("nvidia-smi")))
 
 
 def _survey_elsewhere() -> tuple[list[int], str | None]:
+    """Return `survey()` from a process of its own, unless there is plainly no GPU."""
     if version("torch").endswith("+cpu"):
         return [], _CPU_BUILD if _expects_nvidia() else None
     # AMD's driver, and the one that WSL passes through.

@@ -33,33 +33,36 @@ _TOLERANCES = {"fp32": 1e-4, "bf16": 0.1, "fp16": 0.1, "int8": 0.2}
 # Only at a fixed batch size does OpenVINO drop the transposes around 8-bit layers.
 _INT8_WINDOWS = 4
 _KEPT_BYTES = 4 * 2**30
+_CHECKSUM_BYTES = 4
 
 _log = logging.getLogger(__name__)
 
 
 class Compiled:
-    """Callable from several threads: each has a request of its own."""
+    """An encoder that OpenVINO has compiled. Several threads may call it: each has a request."""
 
     def __init__(self, compiled: Any, precision: str, weights: object = None) -> None:
-        self.model, self._weights = compiled, weights  # It may point into them.
+        self.model = compiled
+        self._weights = weights  # The compiled model may point into them.
         # Where the processor lacks the half precision that was asked for, it runs in fp32.
         taken = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = "int8" if precision == "int8" else _TAKEN[taken]
-        self._own = threading.local()
+        self._per_thread = threading.local()
         batch = compiled.input().partial_shape[0]
-        self._fixed = batch.get_length() if batch.is_static else None
+        self._fixed_size = batch.get_length() if batch.is_static else None
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        if not hasattr(self._own, "request"):
-            self._own.request = self.model.create_infer_request()
-        pixels, size = images.float().permute(0, 2, 3, 1).numpy(), self._fixed or len(images)
+        if not hasattr(self._per_thread, "request"):
+            self._per_thread.request = self.model.create_infer_request()
+        request = self._per_thread.request
+        pixels = images.float().permute(0, 2, 3, 1).numpy()
+        size = self._fixed_size or len(images)
         outputs = []
         for start in range(0, len(pixels), size):
             part = pixels[start : start + size]
-            part = part if len(part) == size else np.resize(part, (size, *part.shape[1:]))
-            outputs.append(
-                self._own.request.infer(np.ascontiguousarray(part), share_inputs=True)[0]
-            )
+            if len(part) < size:
+                part = np.resize(part, (size, *part.shape[1:]))
+            outputs.append(request.infer(np.ascontiguousarray(part), share_inputs=True)[0])
         return torch.from_numpy(np.concatenate(outputs)[: len(pixels)])
 
 
@@ -75,7 +78,7 @@ class _ChannelsLast(torch.nn.Module):
 def openvino_encoder(
     model: Model, encoder: torch.nn.Module, compute: Compute, streams: int, baseline: Encode | None
 ) -> Compiled | None:
-    """The compiled form of a float32 `encoder` in `compute`'s precision, if it outruns `baseline`.
+    """Return a float32 `encoder` compiled in `compute`'s precision, if it outruns `baseline`.
 
     With no baseline it is demanded, and a failure is an error. The first use converts, checks and
     times it. The compiled model, or the verdict against it, is cached. Call this on one of the
@@ -118,14 +121,15 @@ def _cached(
     processor = platform.machine(), core.get_property("CPU", "FULL_DEVICE_NAME"), cpu_has_bf16()
     versions = wsikit.__version__, openvino.__version__
     # The digest names a backbone's revision, and does not show that this copy of it is sound.
-    weights = [zlib.crc32(each.contiguous().numpy()) for each in encoder.state_dict().values()]
+    weights = [zlib.crc32(tensor.contiguous().numpy()) for tensor in encoder.state_dict().values()]
     facts = model.digest, weights, versions, processor, config, compute.precision, baseline is None
     blob = cache_dir("openvino") / f"{hashlib.sha256(repr(facts).encode()).hexdigest()}.blob"
     slower = blob.with_suffix(".slower")
     with FileLock(blob.with_name("lock")):
         if slower.exists():
             return None
-        if (exported := _load(blob)) is not None:
+        exported = _load(blob)
+        if exported is not None:
             # A stream would be copied, which takes a ViT-B over 2 GiB.
             shared = openvino.Tensor(exported, shared_memory=True)
             return Compiled(core.import_model(shared, "CPU", config), compute.precision, exported)
@@ -142,18 +146,19 @@ def _cached(
 
 def _save(blob: Path, exported: memoryview) -> None:
     with replacing(blob) as draft, draft.open("wb") as file:
-        file.writelines((zlib.crc32(exported).to_bytes(4), exported))
+        file.writelines((zlib.crc32(exported).to_bytes(_CHECKSUM_BYTES), exported))
     prune(blob.parent, "*.blob", _KEPT_BYTES)
 
 
 def _load(blob: Path) -> np.ndarray | None:
-    """`None` if it is absent or damaged. OpenVINO itself would run damaged weights."""
+    """Return a saved model, or `None` if it is absent or damaged, which OpenVINO would not see."""
     if not blob.exists():
         return None
     blob.touch()
     with blob.open("rb") as file:
-        checksum, exported = file.read(4), np.fromfile(file, np.uint8)
-    return exported if checksum == zlib.crc32(exported.data).to_bytes(4) else None
+        checksum = file.read(_CHECKSUM_BYTES)
+        exported = np.fromfile(file, np.uint8)
+    return exported if checksum == zlib.crc32(exported.data).to_bytes(_CHECKSUM_BYTES) else None
 
 
 @torch.no_grad()
@@ -174,6 +179,7 @@ def _converted(model: Model, encoder: torch.nn.Module, images: torch.Tensor, int
 def _wins(
     compiled: Encode, exact: Encode, baseline: Encode | None, images: torch.Tensor, precision: str
 ) -> bool:
+    """Return whether the compiled encoder agrees with `exact`, and outruns any `baseline`."""
     expected = exact(images)
     if not (compiled(images) - expected).norm() <= _TOLERANCES[precision] * expected.norm():
         if baseline is None:
@@ -182,12 +188,14 @@ def _wins(
     if baseline is None:
         return True
     # Planning may start or end on another thread meanwhile. In this order that favours neither.
-    first, *others, last = (_seconds(it, images) for it in (compiled, baseline, baseline, compiled))
-    return min(first, last) < min(others)
+    compiled_first_s = _seconds(compiled, images)
+    baseline_s = min(_seconds(baseline, images), _seconds(baseline, images))
+    compiled_last_s = _seconds(compiled, images)
+    return min(compiled_first_s, compiled_last_s) < baseline_s
 
 
 def _seconds(encode: Encode, images: torch.Tensor) -> float:
-    """Processor time, which other programs on the machine do not disturb."""
+    """Return one call's processor time, which other programs on the machine do not disturb."""
     start = time.process_time()
     encode(images)
     return time.process_time() - start

@@ -25,7 +25,7 @@ _SAFE_ZERO = 64
 def sample_images(
     preprocessing: Preprocessing, kinds: Iterable[str] = KINDS, seed: int = 0
 ) -> Tensor:
-    """Generated tissue of each kind, from pale to dark, as the network's input."""
+    """Return generated tissue of each kind, from pale to dark, as the network's input."""
     side = min(max(preprocessing.read_px), _LARGEST_SAMPLE_PX)
     windows = [
         tissue_pixels((side, side), kind, seed=seed, strength=strength)
@@ -37,7 +37,7 @@ def sample_images(
 
 
 class _Seen(NamedTuple):
-    """Of each channel of a layer's input."""
+    """The range and the mean of each channel of a layer's input."""
 
     low: Tensor
     high: Tensor
@@ -46,8 +46,9 @@ class _Seen(NamedTuple):
 
 @torch.no_grad()
 def quantised(encoder: nn.Module, images: Tensor) -> nn.Module:
-    """A copy whose layers round their weights, and their input to the range that `images` reach."""
-    rounded = copy.deepcopy(encoder, {id(each): each for each in encoder.parameters()})
+    """Return a copy whose layers round their weights, and their input to what `images` reach."""
+    shared_weights = {id(weights): weights for weights in encoder.parameters()}
+    rounded = copy.deepcopy(encoder, shared_weights)
     seen: dict[nn.Module, _Seen] = {}
 
     def observe(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -69,7 +70,7 @@ def quantised(encoder: nn.Module, images: Tensor) -> nn.Module:
 
 
 def _suits(layer: nn.Module) -> bool:
-    """Not the layer that takes the colours: rounding there would triple the error."""
+    """Return whether to round a layer. In the one that takes colours it would triple the error."""
     if type(layer) is nn.Conv2d:
         return layer.in_channels > 3 and layer.groups == 1 and layer.padding_mode == "zeros"
     return type(layer) is nn.Linear
@@ -100,7 +101,7 @@ class _Rounding(nn.Module):
 
 
 class _Linear(nn.Module):
-    """Written as a convolution, which on AVX2 runs twice as fast as an 8-bit matrix product."""
+    """A linear layer as a convolution, which on AVX2 is twice as fast as an 8-bit product."""
 
     def __init__(self, layer: nn.Linear, seen: _Seen) -> None:
         super().__init__()
@@ -108,7 +109,7 @@ class _Linear(nn.Module):
         reach = torch.maximum(seen.high, -seen.low).clamp(min=1e-5)
         self.smoothing = (layer.weight.abs().amax(0).clamp(min=1e-5) / reach).sqrt()
         weight = (layer.weight / self.smoothing)[..., None]
-        smoothed = _Seen._make(each * self.smoothing for each in seen)
+        smoothed = _Seen._make(statistic * self.smoothing for statistic in seen)
         self.rounding = _Rounding(partial(functional.conv1d), weight, layer.bias, smoothed)
 
     def forward(self, values: Tensor) -> Tensor:

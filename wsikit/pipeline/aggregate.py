@@ -70,6 +70,7 @@ def aggregate(
 
 
 def _stores(path: Path) -> list[Path]:
+    """Return the one store at a path, or those of the results folder there."""
     if is_result(path):
         return [path.resolve()]
     if Folder(path).marker() is None:
@@ -83,9 +84,10 @@ def _stores(path: Path) -> list[Path]:
 
 
 def _follow(folder: Folder, rule: str) -> None:
-    """Once all of its results have the rule, it is the folder's."""
+    """Bring a folder's tables up to date. Once all its results have a rule, it is the folder's."""
     rows = [row for row in read_rows(folder.path) if row.header]
-    rules = {row.header.rule for row in rows if row.header}
-    if rows and rules == {text := str(choose_rule(rows[0].open().card, rule))}:
-        folder.mark(require_marker(folder).model_copy(update={"rule": text}))
+    if rows:
+        chosen = str(choose_rule(rows[0].open().card, rule))
+        if all(row.header and row.header.rule == chosen for row in rows):
+            folder.mark(require_marker(folder).model_copy(update={"rule": chosen}))
     summarise(folder)

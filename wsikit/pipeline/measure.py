@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError, WsikitError
@@ -20,7 +18,14 @@ from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.vocabulary import names_cancer
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, SUMMARY, Folder
-from wsikit.pipeline.summary import Row, require_marker, row_of, rows_by_name, significant
+from wsikit.pipeline.summary import (
+    Row,
+    area_units,
+    require_marker,
+    rows_by_name,
+    significant,
+    waiting_rows,
+)
 from wsikit.planning.selection import PathLike
 from wsikit.results.exports.writers import write_file
 from wsikit.results.maps.measures import Measures, measure_map
@@ -28,8 +33,10 @@ from wsikit.results.maps.measures import Measures, measure_map
 if TYPE_CHECKING:
     import pandas as pd
 
+# With no disease class, and no more classes of tissue than this, every pair is measured.
 _FEW_CLASSES = 4
-_FIRST = "level", "slide", "patient", "slides", "status", "flags"
+_LONGEST_MM = 20
+_FIRST_COLUMNS = "level", "slide", "patient", "slides", "status", "flags"
 
 Pair = tuple[int, int]
 
@@ -88,29 +95,32 @@ def measure(
     folder = Folder(Path(results))
     layout = _Layout.of(require_marker(folder), ratio, near, distance_mm)
     _require_usable(folder, out, distance_mm, min_focus_mm, level)
-    by_name, entries = rows_by_name(folder, layout.marker), folder.entries()
-    waiting = (row_of(entries[name], folder.path, 0) for name in sorted(entries.keys() - by_name))
-    slides, rows = [], [*by_name.values(), *waiting]
+    by_name = rows_by_name(folder, layout.marker)
+    rows = [*by_name.values(), *waiting_rows(folder, by_name)]
+    centres = {centre for _, centre in layout.near}
+    slides = []
     for row in rows:
-        slides.append(_measured(row, {at for _, at in layout.near}, distance_mm, min_focus_mm))
+        slides.append(_measured(row, centres, distance_mm, min_focus_mm))
         progress.advance("Measuring", len(slides), len(rows))
-    if blank := tuple(f"{it.row.title}: {it.status}" for it in slides if it.measures is None):
+    blank = tuple(f"{slide.row.title}: {slide.status}" for slide in slides if not slide.measures)
+    if blank:
         progress.note(str(Finding("note", f"Left {count(len(blank), 'slide')} blank.", blank)))
 
-    patients = defaultdict(list)
-    for slide in (each for each in slides if each.row.patient):
-        patients[label_key(str(slide.row.patient))].append(slide)
+    patients = _by_patient(slides)
     if level == "patient" and not patients:
         raise UsageError(f"{results} names no patient. Classify a table with a patient column.")
-    groups = [("slide", [each]) for each in slides]
-    groups += [("patient", own) for _, own in sorted(patients.items())]
-    units = sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
-    lines = [layout.line(kind, own, units) for kind, own in groups if level in (None, kind)]
-    columns = [*_FIRST, *dict(layout.figures(None, None, units))]
+    units = area_units(rows)
+    lines = []
+    if level != "patient":
+        lines += [layout.line("slide", [slide], units) for slide in slides]
+    if level != "slide":
+        lines += [layout.line("patient", their_slides, units) for their_slides in patients]
+    figure_columns = list(dict(layout.figures(None, None, units)))
+    columns = [*_FIRST_COLUMNS, *figure_columns]
     if out is not None:
         cells = [list(line.values()) for line in lines]
         write_file(Path(out), partial(write_csv, header=columns, rows=cells), overwrite)
-    return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(columns[len(_FIRST) :], float))
+    return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(figure_columns, float))
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,7 @@ class _Slide:
 
 
 def _measured(row: Row, centres: set[int], distance_mm: float, min_focus_mm: float) -> _Slide:
+    """Return a slide with its measures, or with the status that says why it has none."""
     if row.header is None or row.went_wrong:
         return _Slide(row, row.status)
     if row.header.is_unfamiliar:
@@ -131,6 +142,25 @@ def _measured(row: Row, centres: set[int], distance_mm: float, min_focus_mm: flo
         raise
     except WsikitError:
         return _Slide(row, "damaged")
+
+
+def _by_patient(slides: Sequence[_Slide]) -> list[list[_Slide]]:
+    """Return each patient's slides, in the order of the patients' ids."""
+    patients = defaultdict(list)
+    for slide in slides:
+        if slide.row.patient:
+            patients[label_key(slide.row.patient)].append(slide)
+    return [patients[key] for key in sorted(patients)]
+
+
+def _joint_status(slides: Sequence[_Slide], units: set[str]) -> str:
+    """Return `ok` or `no_tissue`, or else the first reason why slides cannot be added up."""
+    for slide in slides:
+        if slide.measures is None:
+            return slide.status
+    if len(units) > 1:
+        return "mixed units"
+    return "ok" if any(slide.status == "ok" for slide in slides) else "no_tissue"
 
 
 @dataclass(frozen=True)
@@ -153,80 +183,104 @@ class _Layout:
                 "`wsikit classify` with a model of tiles, or of `wsikit cluster`."
             )
         names = marker.classes
-        tissue = [at for at, name in enumerate(names) if name not in marker.non_tissue_classes]
-        disease = [at for at in tissue if names[at] == marker.positive_class]
-        disease = disease or [at for at in tissue if names_cancer(names[at])]
-        disease = disease or tissue * (len(tissue) <= _FEW_CLASSES)
+        tissue = [
+            index for index, name in enumerate(names) if name not in marker.non_tissue_classes
+        ]
+        disease = [index for index in tissue if names[index] == marker.positive_class]
+        if not disease:
+            disease = [index for index in tissue if names_cancer(names[index])]
+        if not disease and len(tissue) <= _FEW_CLASSES:
+            disease = tissue
         usual = [(first, second) for first in disease for second in tissue if first != second]
         ratios = _pairs(ratio, Option("ratio"), names) or usual
         nearby = _pairs(near, Option("near"), names) or [(second, first) for first, second in usual]
         return cls(marker, tissue, ratios, nearby, distance)
 
     def line(self, level: str, slides: Sequence[_Slide], units: Sequence[str]) -> dict[str, object]:
-        headers = [each.row.header for each in slides if each.row.header]
-        measured = [each.measures for each in slides if each.measures]
-        own_units = {header.area_unit for header in headers}
-        faults = [each.status for each in slides if each.measures is None]
-        faults += ["mixed units"] * (len(own_units) > 1)
-        status = next(
-            iter(faults), "ok" if any(it.status == "ok" for it in slides) else "no_tissue"
-        )
-        flags = "; ".join(dict.fromkeys(flag for header in headers for flag in header.flags))
-        first = slides[0].row
-        facts = level, first.title if level == "slide" else None, first.patient, len(slides)
-        found, unit = (None, None) if faults else (Measures.joined(measured), own_units.pop())
-        figures = {
-            name: None
-            if math.isnan(it)
-            else int(it)
-            if name.startswith("foci_")
-            else significant(it)
-            for name, it in self.figures(found, unit, units)
+        """Return the line of one slide, or of a patient's slides, by column."""
+        headers = [slide.row.header for slide in slides if slide.row.header]
+        their_units: set[str] = {header.area_unit for header in headers}
+        status = _joint_status(slides, their_units)
+        flags = dict.fromkeys(flag for header in headers for flag in header.flags)
+        line: dict[str, object] = {
+            "level": level,
+            "slide": slides[0].row.title if level == "slide" else None,
+            "patient": slides[0].row.patient,
+            "slides": len(slides),
+            "status": status,
+            "flags": "; ".join(flags),
         }
-        return {**dict(zip(_FIRST, (*facts, status, flags), strict=True)), **figures}
+        measures = None
+        unit = None
+        if status in ("ok", "no_tissue"):
+            measures = Measures.joined([slide.measures for slide in slides if slide.measures])
+            [unit] = their_units
+        for column, figure in self.figures(measures, unit, units):
+            line[column] = _cell(column, figure)
+        return line
 
     def figures(
-        self, found: Measures | None, unit: str | None, units: Sequence[str]
+        self, measures: Measures | None, unit: str | None, units: Sequence[str]
     ) -> Iterator[tuple[str, float]]:
-        """Each column with its figure. NaN stands for one that is unknown or has no meaning."""
-        names, tissue = self.marker.classes, self.tissue
-        unknown = np.full(len(names), np.nan)
-        found = found or Measures(unknown, unknown, unknown, np.tile(unknown, (len(names), 1)))
-        areas, within = found.areas, f"{self.distance_mm:g}mm"
-        for each in units:
-            for name, area in zip(names, areas if each == unit else unknown, strict=True):
-                yield f"area_{each}_{name}", area
-        yield from ((f"share_{names[at]}", _over(areas[at], areas[tissue].sum())) for at in tissue)
+        """Yield each column with its figure, which is NaN if it is unknown or has no meaning."""
+        names = self.marker.classes
+        measures = measures or Measures.unknown(len(names))
+        areas = measures.areas
+        for column_unit in units:
+            for name, area in zip(names, areas, strict=True):
+                yield f"area_{column_unit}_{name}", area if column_unit == unit else math.nan
+        for index in self.tissue:
+            yield f"share_{names[index]}", _over(areas[index], areas[self.tissue].sum())
         for first, second in self.ratios:
             yield f"ratio_{names[first]}_to_{names[second]}", _over(areas[first], areas[second])
-        yield from ((f"foci_{names[at]}", found.foci[at]) for at in tissue)
-        yield from ((f"largest_focus_mm_{names[at]}", found.largest_mm[at]) for at in tissue)
-        for at, centre in self.near:
-            close = found.near[centre]
-            margin = sum(close[each] for each in tissue if each != centre)
-            yield f"{names[at]}_within_{within}_of_{names[centre]}", _over(close[at], areas[at])
-            yield f"{names[at]}_in_{within}_margin_of_{names[centre]}", _over(close[at], margin)
+        for index in self.tissue:
+            yield f"foci_{names[index]}", measures.foci[index]
+        for index in self.tissue:
+            yield f"largest_focus_mm_{names[index]}", measures.largest_mm[index]
+        distance = f"{self.distance_mm:g}mm"
+        for index, centre in self.near:
+            close = measures.near[centre]
+            margin = sum(close[other] for other in self.tissue if other != centre)
+            name = names[index]
+            yield f"{name}_within_{distance}_of_{names[centre]}", _over(close[index], areas[index])
+            yield f"{name}_in_{distance}_margin_of_{names[centre]}", _over(close[index], margin)
 
 
 def _over(part: float, whole: float) -> float:
     return part / whole if whole > 0 else math.nan
 
 
+def _cell(column: str, figure: float) -> float | None:
+    if math.isnan(figure):
+        return None
+    return int(figure) if column.startswith("foci_") else significant(figure)
+
+
 def _pairs(texts: str | Iterable[str], option: Option, classes: Sequence[str]) -> list[Pair]:
-    """A class may hold a colon too, so each is tried. A cluster may go by its number."""
-    known = {label_key(name).removeprefix("cluster "): at for at, name in enumerate(classes)}
-    known |= {label_key(name): at for at, name in enumerate(classes)}
+    """Return the indices of the two classes in each text. A cluster may go by its number."""
+    known = {label_key(name).removeprefix("cluster "): index for index, name in enumerate(classes)}
+    known |= {label_key(name): index for index, name in enumerate(classes)}
     pairs = []
     for text in [texts] if isinstance(texts, str) else texts:
-        cuts = ((text[:at], text[at + 1 :]) for at, sign in enumerate(text) if sign in ":/")
-        found = [(known.get(label_key(a), -1), known.get(label_key(b), -1)) for a, b in cuts]
-        if not (valid := [pair for pair in found if -1 not in pair and pair[0] != pair[1]]):
+        pair = _read_pair(text, known)
+        if pair is None:
             raise UsageError(
                 f"{option} takes two different classes with a colon between them, not '{text}'. "
                 f"The classes are: {', '.join(classes)}."
             )
-        pairs.append(valid[0])
+        pairs.append(pair)
     return list(dict.fromkeys(pairs))
+
+
+def _read_pair(text: str, known: dict[str, int]) -> Pair | None:
+    """Return two different classes from a text. A class may hold a colon, so each is tried."""
+    for position, sign in enumerate(text):
+        if sign in ":/":
+            first = known.get(label_key(text[:position]))
+            second = known.get(label_key(text[position + 1 :]))
+            if first is not None and second is not None and first != second:
+                return first, second
+    return None
 
 
 def _require_usable(
@@ -234,14 +288,15 @@ def _require_usable(
 ) -> None:
     if level not in (None, "slide", "patient"):
         raise UsageError(f"{Option('level')} takes slide or patient, not '{level}'.")
-    if not (0 < distance_mm <= 20 and 0 <= min_focus_mm <= 20):
+    if not (0 < distance_mm <= _LONGEST_MM and 0 <= min_focus_mm <= _LONGEST_MM):
         raise UsageError(
             f"{Option('distance_mm')} and {Option('min_focus_mm')} are in millimetres, from 0 to "
-            "20."
+            f"{_LONGEST_MM}."
         )
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise UsageError(f"{Option('out')} names a file that ends in .csv, and {out} does not.")
-    if out and Path(out).resolve() in ((folder.path / it).resolve() for it in (SUMMARY, PATIENTS)):
+    taken = [(folder.path / name).resolve() for name in (SUMMARY, PATIENTS)]
+    if out and Path(out).resolve() in taken:
         raise UsageError(
             f"{out} is the results folder's own table. Choose another {Option('out')}."
         )

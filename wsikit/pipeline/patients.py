@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,80 +31,108 @@ class Patient:
     def slide_labels(self) -> str:
         return ", ".join(f"{count} {label}" for label, count in self.slides.most_common())
 
+    @property
+    def has_answer(self) -> bool:
+        return self.label is not None or self.value is not None
+
+
+class _Answer(NamedTuple):
+    label: str | None = None
+    value: float | None = None
+
 
 def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], str]:
-    """The patients, those with no label first, and a sentence on how slides were pooled."""
+    """Return the patients, those with no answer first, and a sentence on how slides were pooled."""
     by_patient = defaultdict(list)
     for row in rows:
         if row.patient is not None:
             by_patient[label_key(row.patient)].append(row)
-    patients, is_bagged = [], any(row.header and row.header.bag for row in rows)
-    for _, own in sorted(by_patient.items()):
-        typed = [str(row.patient) for row in own]
-        slides = Counter(row.answer for row in own)
-        if is_bagged:
-            label, value = _as_bag(own, marker)
-        else:
-            label, value = (
-                _value(own, marker) if marker.gives_value else (_label(own, marker), None)
-            )
-        patients.append(Patient(spellings(typed)[typed[0]], label, slides, value))
-    how = _pooling(str(marker.rule), marker).describe()
-    how = "A patient's value is the mean of their slides'." if marker.gives_value else how
-    how = (
-        "The model answers for the tiles of all a patient's slides together." if is_bagged else how
-    )
-    return sorted(patients, key=lambda it: (it.label, it.value) != (None, None)), how
+    if any(row.header and row.header.bag for row in rows):
+        answer = _as_bag
+        how = "The model answers for the tiles of all a patient's slides together."
+    elif marker.gives_value:
+        answer = _by_mean
+        how = "A patient's value is the mean of their slides'."
+    else:
+        answer = _by_labels
+        how = _pooling(str(marker.rule), marker).describe()
+    patients = []
+    for _, slides in sorted(by_patient.items()):
+        typed = [str(row.patient) for row in slides]
+        name = spellings(typed)[typed[0]]
+        label, value = answer(slides, marker)
+        patients.append(Patient(name, label, Counter(row.answer for row in slides), value))
+    return sorted(patients, key=lambda patient: patient.has_answer), how
 
 
 def write_patients(path: Path, patients: Sequence[Patient], marker: Marker) -> None:
-    columns = ["patient", "label", "slides", "slide_labels", *["value"] * marker.gives_value]
-    lines = (
-        (it.name, it.label, it.slides.total(), it.slide_labels, significant(it.value))[
-            : len(columns)
+    """Write patients.csv. Only a model of a score or a risk gives it the column `value`."""
+    columns = ["patient", "label", "slides", "slide_labels"]
+    if marker.gives_value:
+        columns.append("value")
+    lines = []
+    for patient in patients:
+        line: list[object] = [
+            patient.name,
+            patient.label,
+            patient.slides.total(),
+            patient.slide_labels,
         ]
-        for it in patients
-    )
+        if marker.gives_value:
+            line.append(significant(patient.value))
+        lines.append(line)
     write_csv(path, columns, lines)
 
 
-def _as_bag(rows: Sequence[Row], marker: Marker) -> tuple[str | None, float | None]:
-    """A slide that is lacking could move the answer either way."""
+def _as_bag(rows: Sequence[Row], marker: Marker) -> _Answer:
+    """Return what the model makes of the tiles of all a patient's slides together."""
     from wsikit.results.store import Result, as_one_bag
 
-    done = [Result(row.result, row.header) for row in rows if row.result and row.header]
-    done = [each for each in done if each.header.bag]
-    if not done or any(row.went_wrong or row.status == "waiting" for row in rows):
-        return None, None
-    verdict = done[0].header.verdict if len(done) == 1 else as_one_bag(done).judge(marker.rule)
-    return (verdict.label, verdict.value) if verdict else (None, None)
+    results = [Result(row.result, row.header) for row in rows if row.result and row.header]
+    bagged = [result for result in results if result.header.bag]
+    if not bagged or _is_any_lacking(rows):
+        return _Answer()
+    verdict = (
+        bagged[0].header.verdict if len(bagged) == 1 else as_one_bag(bagged).judge(marker.rule)
+    )
+    return _Answer(verdict.label, verdict.value) if verdict else _Answer()
 
 
-def _value(rows: Sequence[Row], marker: Marker) -> tuple[str | None, float | None]:
+def _by_mean(rows: Sequence[Row], marker: Marker) -> _Answer:
+    """Return the mean of the slides' scores or risks."""
     verdicts = [row.header.verdict for row in rows if row.header and row.header.verdict]
-    if not verdicts or any(row.went_wrong or row.status == "waiting" for row in rows):
-        return None, None
+    if not verdicts or _is_any_lacking(rows):
+        return _Answer()
     pooled = _pooling(str(marker.rule), marker).pool(marker.classes, verdicts)
-    return pooled.label, pooled.value
+    return _Answer(pooled.label, pooled.value)
 
 
-def _label(rows: Sequence[Row], marker: Marker) -> str | None:
+def _by_labels(rows: Sequence[Row], marker: Marker) -> _Answer:
+    """Return the slides' pooled label. Only a decisive class stands when a slide is lacking."""
     headers = [row.header for row in rows if row.header and row.label]
     if not headers:
-        return None
+        return _Answer()
     rules = {str(header.rule) for header in headers}
-    pooling = _pooling(min(rules) if len(rules) == 1 else str(marker.rule), marker)
-    classes, areas = headers[0].classes, None
+    has_one_rule = len(rules) == 1
+    pooling = _pooling(min(rules) if has_one_rule else str(marker.rule), marker)
+    classes = headers[0].classes
+    areas = None
     if pooling.by_area and len({header.area_unit for header in headers}) == 1:
         areas = np.array([[header.areas[name] for name in classes] for header in headers])
-        areas = areas * ~np.isin(classes, marker.non_tissue_classes)
-    label = pooling.pool(classes, [each.verdict for each in headers if each.verdict], areas).label
+        areas[:, np.isin(classes, marker.non_tissue_classes)] = 0
+    verdicts = [header.verdict for header in headers if header.verdict]
+    label = pooling.pool(classes, verdicts, areas).label
     if label in pooling.decisive:
-        return label
-    if any(row.went_wrong or row.status == "waiting" for row in rows):
-        return None
-    is_assessed = not any(header.is_unfamiliar for header in headers)
-    return label if len(rules) == 1 and is_assessed else UNCERTAIN
+        return _Answer(label)
+    if _is_any_lacking(rows):
+        return _Answer()
+    is_any_unfamiliar = any(header.is_unfamiliar for header in headers)
+    return _Answer(label if has_one_rule and not is_any_unfamiliar else UNCERTAIN)
+
+
+def _is_any_lacking(rows: Sequence[Row]) -> bool:
+    """Return whether a slide that failed or waits could still move the patient's answer."""
+    return any(row.went_wrong or row.status == "waiting" for row in rows)
 
 
 def _pooling(rule: str, marker: Marker) -> Pooling:

@@ -18,14 +18,16 @@ from wsikit.stain.group import GroupStain
 
 
 def model_of(result: Result) -> Model:
-    """The very model that made a result.
+    """Return the very model that made a result.
 
     Anyone may have written the result, so it may name only a model that holds no code.
     """
     provenance = result.header.provenance
     folder = Path(str(provenance.recorded.get("model_folder")))
     places: list[str | Path] = [folder] if model_folder(folder) else []
-    for place in places + [name for name in bundled_names() if name == provenance.model]:
+    if provenance.model in bundled_names():
+        places.append(provenance.model)
+    for place in places:
         try:
             model = load_model(place)
         except WsikitError:
@@ -39,7 +41,7 @@ def model_of(result: Result) -> Model:
 
 
 def normalised(result: Result, pixels: np.ndarray) -> np.ndarray:
-    """uint8 RGB in the colours that the model saw."""
+    """Return uint8 RGB in the colours that the model saw."""
     from wsikit.stain.batches import restain_bytes
 
     stain = result.header.stain or GroupStain()
@@ -47,7 +49,7 @@ def normalised(result: Result, pixels: np.ndarray) -> np.ndarray:
 
 
 def explain_tile(result: Result, slide: Slide, tile: int) -> tuple[str, list[Placed]]:
-    """The method's name, and the map of each window that the model saw for a tile."""
+    """Return the method's name, and the map of each window that the model saw for a tile."""
     from wsikit.inference.explaining import explain_windows
 
     block = plan_of(result, slide).block(np.array([tile]))

@@ -22,8 +22,8 @@ from wsikit.pipeline.summary import (
     STATUSES,
     Row,
     require_marker,
-    row_of,
     rows_by_name,
+    waiting_rows,
     write_summary,
 )
 from wsikit.results.rules import Rule
@@ -34,58 +34,60 @@ if TYPE_CHECKING:
     from wsikit.results.table import TileTable
 
 _PICTURE_PX = 160
-_TRIES, _RETRY_S = 5, 1
+_TRIES = 5
+_RETRY_S = 1
 
 
 def summarise(
     folder: Folder, progress: Progress | None = None, *, report: bool = True
 ) -> dict[str, Row]:
-    """From the stores as they are now, so that no other run's row is lost.
+    """Write a folder's tables and its report, and return its rows by name.
+
+    They are made from the stores as they are now, so that no other run's row is lost.
 
     On Windows a file that is open in Excel cannot be replaced. It is left for the next time, and
     a run's last call, which gives `progress`, first waits a little for it.
     """
     for tries_left in reversed(range(_TRIES if progress else 1)):
         with folder.lock:
-            rows, shut = _write_tables(folder, report)
-        if not (shut and progress):
+            rows, locked = _write_tables(folder, report)
+        if not (locked and progress):
             break
-        if not tries_left:
-            progress.note(
-                f"{' and '.join(shut)} in {folder.path} could not be brought up to date. Close the "
-                "program that has it open, and run the same command: no slide is run again."
-            )
-        else:
+        if tries_left:
             time.sleep(_RETRY_S)
+        else:
+            progress.note(
+                f"{' and '.join(locked)} in {folder.path} could not be brought up to date. Close "
+                "the program that has it open, and run the same command: no slide is run again."
+            )
     return rows
 
 
 def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[str]]:
-    """The rows by name, and the files that could not be replaced."""
+    """Write the files once. Return the rows by name, and the files that could not be replaced."""
     marker = require_marker(folder)
     by_name = rows_by_name(folder, marker)
     rows = list(by_name.values())
     writers = {SUMMARY: partial(write_summary, folder, marker, rows)}
     if report and marker.output_kind.takes_rule:
-        entries = folder.entries()
-        waiting = [row_of(entries[name], folder.path, 0) for name in entries.keys() - by_name]
+        waiting = waiting_rows(folder, by_name)
         patients, pooling = label_patients([*rows, *waiting], marker)
         if patients:
             writers[PATIENTS] = partial(write_patients, folder.path / PATIENTS, patients, marker)
         writers[REPORT] = partial(
             _write_report, folder, marker, rows, patients, pooling, len(waiting)
         )
-    shut = []
+    locked = []
     for name, write in writers.items():
         try:
             write()
         except PermissionError:
-            shut.append(name)
-    return by_name, shut
+            locked.append(name)
+    return by_name, locked
 
 
 def picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Path:
-    """A small WebP of the result's heatmap. It is kept, and drawn again if the store is newer.
+    """Return the path of a small WebP of a result's map, which is drawn if the store is newer.
 
     `held` is what has just been stored, which saves reading it back.
     """
@@ -185,11 +187,13 @@ def _map_captions(rows: Sequence[Row]) -> list[str]:
 
 
 def _urgency(row: Row) -> tuple[int, bool]:
+    """Return a key that sorts failures first, and then rows with notes or flags."""
     needs_a_look = row.notes or (row.header and row.header.flags)
     return STATUSES.index(row.status), not needs_a_look
 
 
 def _embedded(folder: Folder, store: Path) -> str:
+    """Return a result's small picture in base 64, or nothing if its store is damaged."""
     try:
         return base64.b64encode(picture(folder, store).read_bytes()).decode()
     except WsikitError:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -102,15 +102,17 @@ class Row:
         return Sample(self.path, self.slide, region=self.region).title
 
     def describe(self, positive_class: str | None = None) -> str:
+        """Return one line with the input's name, and its answer or its error."""
         if self.status == "waiting":
             return f"{self.title}: would run, {self.tiles:,} tiles"
         if self.header is None:
             return Message(f"{self.title}: failed: {template_of(self.error)}")
-        flags = f" [{', '.join(shown)}]" if (shown := other_flags(self.header)) else ""
-        return f"{self.title}: {headline(self.header, positive_class)}{flags}"
+        line = f"{self.title}: {headline(self.header, positive_class)}"
+        flags = other_flags(self.header)
+        return f"{line} [{', '.join(flags)}]" if flags else line
 
     def open(self) -> "Result":
-        """The stored result. For a failed input, raises its error."""
+        """Return the stored result. For a failed input, raise its error."""
         from wsikit.results.store import open_result
 
         if self.result is None:
@@ -171,7 +173,8 @@ def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
 
 
 def require_marker(folder: Folder) -> Marker:
-    if (marker := folder.marker()) is None:
+    marker = folder.marker()
+    if marker is None:
         raise UsageError(
             f"{folder.path} is not a results folder. Name the {Option('out')} of a run."
         )
@@ -179,8 +182,8 @@ def require_marker(folder: Folder) -> Marker:
 
 
 def rows_by_name(folder: Folder, marker: Marker) -> dict[str, Row]:
-    """An input that has neither a store nor an error is still waiting, and has no row."""
-    entries = sorted(folder.entries().values(), key=lambda each: (each.path, each.region or ()))
+    """Return a row for each input that has a store or an error. The rest are still waiting."""
+    entries = sorted(folder.entries().values(), key=lambda entry: (entry.path, entry.region or ()))
     return {
         entry.name: _stored_row(entry, folder.path, marker)
         for entry in entries
@@ -189,15 +192,25 @@ def rows_by_name(folder: Folder, marker: Marker) -> dict[str, Row]:
 
 
 def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
-    """`outcome` is the result's header, the reason that there is none, or the tiles to come."""
-    known = entry.slide, as_path(entry.path), entry.region, entry.patient
+    """Return an input's row from its header, the reason that it has none, or the tiles to come."""
+    row = Row(entry.slide, as_path(entry.path), entry.region, entry.patient)
     if isinstance(outcome, int):
-        return Row(*known, waiting_tiles=outcome)
+        return replace(row, waiting_tiles=outcome)
     if isinstance(outcome, str):
-        return Row(*known, error=outcome)
-    unreadable = f"{outcome.unreadable_tiles:,} of {outcome.tiles:,} tiles are unreadable."
-    unreadable += f" Copy the file again, and run it with {Option('overwrite', True)}."
-    return Row(*known, entry.store(out), outcome, unreadable if outcome.unreadable_tiles else None)
+        return replace(row, error=outcome)
+    error = None
+    if outcome.unreadable_tiles:
+        error = (
+            f"{outcome.unreadable_tiles:,} of {outcome.tiles:,} tiles are unreadable. Copy the "
+            f"file again, and run it with {Option('overwrite', True)}."
+        )
+    return replace(row, result=entry.store(out), header=outcome, error=error)
+
+
+def waiting_rows(folder: Folder, by_name: dict[str, Row]) -> list[Row]:
+    """Return a row for each of a folder's inputs that `rows_by_name` left out."""
+    entries = folder.entries()
+    return [row_of(entries[name], folder.path, 0) for name in sorted(entries.keys() - by_name)]
 
 
 def write_summary(folder: Folder, marker: Marker, rows: Sequence[Row]) -> None:
@@ -279,7 +292,7 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
 
 
 def significant(value: float | None) -> float | None:
-    """A score may be in any unit, however small."""
+    """Return a score to seven digits, since it may be in any unit, however small."""
     return None if value is None else float(f"{value:.7g}")
 
 

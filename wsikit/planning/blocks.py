@@ -61,21 +61,23 @@ class Block:
         return math.prod(self.windows_level0.shape[:2])
 
     def read(self, slides: OpenSlides) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """uint8 (M, H, W, 3) windows and which were readable, a bounded part at a time.
+        """Yield uint8 (M, H, W, 3) windows and which were readable, a bounded part at a time.
 
         Only `stain.matrix` is left to apply, which the network's device does.
         """
-        slide, boxes = slides.get(*self.file), self.windows_level0.reshape(-1, 4)
+        slide = slides.get(*self.file)
+        boxes = self.windows_level0.reshape(-1, 4)
         step = max(MAX_BLOCK_PIXELS // math.prod(self.window_px), 1)
         for start in range(0, len(boxes), step):
             part = boxes[start : start + step]
             pixels, readable = read_boxes(slide, part, self.window_px, slides.chunks)
             _mirror_overhang(pixels, part, slide.bounds)
-            pixels = slide.to_srgb(pixels, strict=True) if self.icc else pixels
+            if self.icc:
+                pixels = slide.to_srgb(pixels, strict=True)
             yield self.stain.correct(pixels), readable
 
     def read_whole(self, slides: OpenSlides) -> np.ndarray:
-        """All the windows at once. An unreadable one is an error."""
+        """Return all the windows at once. An unreadable one is an error."""
         pixels, readable = map(np.concatenate, zip(*self.read(slides), strict=True))
         if not readable.all():
             raise damaged_tiles(self.path)
@@ -99,13 +101,19 @@ def _open(path: Path, mpp: float | None, planned: str) -> Slide:
 
 def _mirror_overhang(pixels: np.ndarray, boxes: np.ndarray, bounds: Box) -> None:
     """Fill the windows of an image that is narrower than one. White would look like fat."""
-    size = np.array(pixels.shape[2:0:-1])
+    height, width = pixels.shape[1:3]
+    size = np.array([width, height])
     scale = size / boxes[:, 2:]
-    # Half a pixel of overhang is left alone, and a wider one also loses the half-white last line.
-    before = (bounds[:2] - boxes[:, :2]) * scale
-    after = (boxes[:, :2] + boxes[:, 2:] - bounds[:2] - bounds[2:]) * scale
-    before, after = (np.where(each > 0.5, np.ceil(each), 0).astype(int) for each in (before, after))
-    for index in np.flatnonzero((before + after).any(1) & (before + after < size).all(1)):
-        (left, top), (right, bottom) = before[index], after[index]
-        inside = pixels[index, top : size[1] - bottom, left : size[0] - right]
+    before = _whole_pixels((bounds[:2] - boxes[:, :2]) * scale)
+    after = _whole_pixels((boxes[:, :2] + boxes[:, 2:] - bounds[:2] - bounds[2:]) * scale)
+    overhang = before + after
+    for index in np.flatnonzero(overhang.any(axis=1) & (overhang < size).all(axis=1)):
+        left, top = before[index]
+        right, bottom = after[index]
+        inside = pixels[index, top : height - bottom, left : width - right]
         pixels[index] = np.pad(inside, ((top, bottom), (left, right), (0, 0)), mode="symmetric")
+
+
+def _whole_pixels(overhang_px: np.ndarray) -> np.ndarray:
+    """Round an overhang up, to lose its half-white last line. Half a pixel is left alone."""
+    return np.where(overhang_px > 0.5, np.ceil(overhang_px), 0).astype(int)

@@ -46,8 +46,10 @@ class TileDataset(Dataset[Item]):
             raise UsageError(
                 f"TileDataset takes a plan from plan_tiles, not {type(plan).__name__}."
             )
-        self.plan, self._per_tile = plan, plan.windows_per_tile
-        self._slides, self._process = OpenSlides(), os.getpid()
+        self.plan = plan
+        self._per_tile = plan.windows_per_tile
+        self._slides = OpenSlides()
+        self._process = os.getpid()
 
     def __len__(self) -> int:
         return len(self.plan) * self._per_tile
@@ -56,10 +58,12 @@ class TileDataset(Dataset[Item]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        """A `DataLoader` asks for a batch at once, so that each stored tile is decoded once."""
+        """Return a batch, as a `DataLoader` asks for it, decoding each stored tile once."""
         if self._process != os.getpid():  # A forked worker must not share its parent's handle.
-            self._slides, self._process = OpenSlides(), os.getpid()
-        tiles, windows = np.divmod([range(len(self))[it] for it in indices], self._per_tile)
+            self._slides = OpenSlides()
+            self._process = os.getpid()
+        items = range(len(self))  # It takes a negative index, and refuses one that is too high.
+        tiles, windows = np.divmod([items[index] for index in indices], self._per_tile)
         wanted, places = np.unique(tiles, return_inverse=True)
         block = self.plan.block(wanted)
         pixels = block.read_whole(self._slides)[places * self._per_tile + windows]

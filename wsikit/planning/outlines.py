@@ -13,14 +13,14 @@ from wsikit.tiling.grid import TileSpec
 
 
 def tissue_tiles(slide: Slide, sample: Sample, spec: TileSpec) -> TilePlan:
-    """The tiles on tissue, whatever the sample's label."""
+    """Return the plan of the tiles on tissue, whatever the sample's label."""
     return plan_slide(slide, replace(sample, label=None), *plain_grid(spec), shown=False)
 
 
 def outlined_tiles(
     slide: Slide, sample: Sample, spec: TileSpec, outside: str | None = None
 ) -> tuple[TilePlan, list[str]]:
-    """The tissue tiles that the sample's outlines label, and their classes.
+    """Return the tissue tiles that the sample's outlines label, and their classes.
 
     Outlines are drawn loosely, so the glass inside them is left out. The row's own label names
     the outlines only where the file names none.
@@ -41,7 +41,7 @@ def outlined_tiles(
 def outlined_samples(
     slide: Slide, sample: Sample, spec: TileSpec, outside: str | None = None
 ) -> list[Sample]:
-    """`outlined_tiles` as rows that each have a `region` and a `label`."""
+    """Return `outlined_tiles` as rows that each have a `region` and a `label`."""
     return labelled_regions(sample, *outlined_tiles(slide, sample, spec, outside))
 
 

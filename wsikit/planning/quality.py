@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from wsikit.planning import sharpness
+from wsikit.planning.patches import middle_boxes, seeded_sample
 from wsikit.planning.plan import TilePlan
 from wsikit.results.flags import Flag
 from wsikit.results.units import format_area
@@ -16,9 +17,12 @@ from wsikit.tiling.strokes import shows_a_line
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, read_boxes
 
-_FINE_PATCHES, _FINE_PATCH_PX = 32, 128
+_FINE_PATCHES = 32
+_FINE_PATCH_PX = 128
 _COARSEST_FINE_MPP = 0.6
-_GROSS_PATCHES, _GROSS_PATCH_PX, _LEAST_GROSS_PATCH_PX = 64, 48, 32
+_GROSS_PATCHES = 64
+_GROSS_PATCH_PX = 48
+_LEAST_GROSS_PATCH_PX = 32
 _LIMITS: dict[Flag, dict[str, float]] = {
     Flag.BLUR: {"blurred_fraction": 0.3, "grossly_blurred_fraction": 0.1},
     Flag.FOLD: {"folded_mm2": 0},
@@ -81,7 +85,8 @@ def _hidden_areas(tissue: TissueMask | None, has_resolution: bool) -> Quality:
 
 def _notes(quality: Quality) -> list[str]:
     notes = []
-    inked_mm2, inked_share = quality["inked_tissue_mm2"], quality["inked_tissue_fraction"]
+    inked_mm2 = quality["inked_tissue_mm2"]
+    inked_share = quality["inked_tissue_fraction"]
     if inked_share:
         hidden = f"{100 * inked_share:.2g}% of the tissue"
         if inked_mm2:
@@ -95,7 +100,7 @@ def _notes(quality: Quality) -> list[str]:
 
 
 def _blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:
-    """On a seeded sample of the tiles of an image that is fine enough to show it."""
+    """Return the share of sampled tiles that are soft, if the image is fine enough to show it."""
     if len(plan.grid) < 2 or slide.mpp is None or max(slide.mpp) > _COARSEST_FINE_MPP:
         return None
     size_level0 = _FINE_PATCH_PX * sharpness.FINE_MPP / np.array(slide.mpp)
@@ -118,10 +123,8 @@ def _patches(
     slide: Slide, plan: TilePlan, count: int, size_level0: np.ndarray, side_px: int
 ) -> np.ndarray:
     """Read a patch at the middle of each of a seeded sample of tiles. Damaged ones are left out."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(plan.grid))[:count])
-    boxes = plan.grid.select(chosen).boxes_level0
-    boxes[:, :2] = (boxes[:, :2] + (boxes[:, 2:] - size_level0) / 2).round()
-    boxes[:, 2:] = size_level0
+    tiles = plan.grid.select(seeded_sample(len(plan.grid), count))
+    boxes = middle_boxes(tiles.boxes_level0, size_level0)
     patches, readable = read_boxes(slide, moved_inside(boxes, slide.bounds), (side_px, side_px))
     return patches[readable]
 
@@ -134,7 +137,7 @@ def _share(answers: np.ndarray) -> float | None:
 def _stain_distance(
     fit: StainFit | None, target: StainFit | None
 ) -> tuple[float | None, float | None]:
-    """For the worse of the two stains: the angle to the target's, and the ratio of strengths."""
+    """Return the angle to the target's stain, and the ratio of strengths, for the worse stain."""
     if fit is None or target is None:
         return None, None
     cosine = (fit.basis[:2] * target.basis[:2]).sum(1).min().clip(-1, 1)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from wsikit.planning.patches import middle_boxes, seeded_sample
 from wsikit.results.flags import Flag
 from wsikit.slides import resolution
 from wsikit.slides.slide import Slide
@@ -12,16 +13,21 @@ from wsikit.tiling.windows import read_boxes
 # The glass of a whole mount is 75 × 50 mm, and of the largest 150 × 100.
 _LONGEST_TISSUE_MM = 150
 _LONGEST_USUAL_TISSUE_MM = 76
-_PATCHES, _FEWEST_PATCHES = 96, 16
-_PATCH_PX, _PATCH_MPP = 96, 0.5
+_PATCHES = 96
+_FEWEST_PATCHES = 16
+_PATCH_PX = 96
+_PATCH_MPP = 0.5
 _COARSEST_JUDGED_MPP = 1.1
 _LIGHTEST_TISSUE = 195
 _GRAIN_SIGMAS_UM = 0.35, 0.7
 _NUCLEUS_SIGMAS_UM = 1.4, 2.8
 # Chosen on colon, breast, skin and lymph node. At its true resolution, dense tumour has a grain
 # of up to 0.55, and the nuclei in finely fibrous tissue stand out by a density of 0.36 or more.
-_MOST_GRAIN, _LEAST_NUCLEI = 0.8, 0.3
+_MOST_GRAIN = 0.8
+_LEAST_NUCLEI = 0.3
 _JUDGED_SHARE = 0.25
+# In grey levels. It keeps the noise of black pixels from counting as contrast.
+_BLACK_OFFSET = 8
 _ADVICE = "Give each slide its own resolution, in the mpp column of a table."
 
 
@@ -58,8 +64,7 @@ def is_too_fine(slide: Slide, grid: TileGrid) -> bool:
         return False
     from skimage.color import hed_from_rgb
 
-    # The offset keeps the noise of black pixels from counting as contrast.
-    density = -np.log((patches.astype(np.float32) + 8) / 263)
+    density = -np.log((patches.astype(np.float32) + _BLACK_OFFSET) / (255 + _BLACK_OFFSET))
     haematoxylin = density @ hed_from_rgb[:, 0].astype(np.float32)
     # Where there is most haematoxylin, there should be nuclei.
     darkest_first = np.argsort(-np.median(haematoxylin, axis=(1, 2)))
@@ -76,11 +81,8 @@ def _tissue_patches(slide: Slide, grid: TileGrid) -> np.ndarray:
     """Return uint8 (N, H, W, 3) from a seeded sample of tiles, or none if nuclei cannot show."""
     if slide.mpp is None or max(slide.mpp) > _COARSEST_JUDGED_MPP or len(grid) < _FEWEST_PATCHES:
         return np.zeros((0, _PATCH_PX, _PATCH_PX, 3), np.uint8)
-    chosen = np.sort(np.random.default_rng(0).permutation(len(grid))[:_PATCHES])
-    tiles = grid.select(chosen).boxes_level0
-    size = _PATCH_PX * _PATCH_MPP / np.array(slide.mpp)
-    corners = (tiles[:, :2] + (tiles[:, 2:] - size) / 2).round()
-    boxes = np.hstack([corners, np.broadcast_to(size, corners.shape)])
+    tiles = grid.select(seeded_sample(len(grid), _PATCHES))
+    boxes = middle_boxes(tiles.boxes_level0, _PATCH_PX * _PATCH_MPP / np.array(slide.mpp))
     patches, readable = read_boxes(slide, boxes, (_PATCH_PX, _PATCH_PX))
     is_tissue = np.median(patches[..., 1], axis=(1, 2)) < _LIGHTEST_TISSUE
     return patches[readable & is_tissue]

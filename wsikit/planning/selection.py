@@ -41,23 +41,19 @@ class Selection:
 
 
 def path_texts(given: PathLike | Iterable[PathLike]) -> list[str]:
-    """One path or several."""
+    """Return one path or several as a list of texts."""
     paths = [given] if isinstance(given, str | os.PathLike) else given
-    return [os.fspath(each) for each in paths]
+    return [os.fspath(path) for path in paths]
 
 
 def select(
     inputs: Inputs, region: Region | None = None, columns: Columns | None = None
 ) -> Selection:
+    """Return the samples that a call's inputs name, each kept to `region`."""
     given = listed(inputs)
-    ready = [each for each in given if isinstance(each, Sample)]
+    ready = [entry for entry in given if isinstance(entry, Sample)]
     samples = ready if ready and len(ready) == len(given) else collect_inputs(given, columns)
-    single = len(samples) == 1 and all(
-        as_path(each).resolve() == samples[0].path.resolve()
-        if isinstance(each, str | os.PathLike)
-        else isinstance(each, Slide | Sample)
-        for each in given
-    )
+    single = len(samples) == 1 and all(_is_itself(entry, samples[0]) for entry in given)
     if region is None:
         return Selection(samples, single)
     if isinstance(region, str | os.PathLike):
@@ -72,11 +68,19 @@ def select(
     return Selection([replace(sample, region=box) for sample in samples], single)
 
 
+def _is_itself(given: object, sample: Sample) -> bool:
+    """Return whether an input is the sample's own file, and not a folder or a table."""
+    if isinstance(given, str | os.PathLike):
+        return as_path(given).resolve() == sample.path.resolve()
+    return isinstance(given, Slide | Sample)
+
+
 def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
-    """A slide that is left with no outlines fails alone, later."""
+    """Return the samples with their files of outlines. One that has none fails alone, later."""
     if region == FROM_TABLE and any(sample.annotation for sample in samples):
         return samples
-    path, slides = as_path(region).absolute(), {sample.path for sample in samples}
+    path = as_path(region).absolute()
+    slides = {sample.path for sample in samples}
     if path.is_file():
         if len(slides) > 1:
             raise UsageError(
@@ -90,25 +94,35 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
             f"{Option('region', region)}: there is no such file or folder, nor a table with such "
             "a column."
         )
-    files = defaultdict(list)
-    for file in sorted(path.iterdir()):
-        if named := FILE_NAME.fullmatch(file.name):
-            files[_folded(named[1])].append(file)
-    found = {
-        slide: [file for name in _names(slide) for file in files.get(name, ())] for slide in slides
-    }
-    uses = Counter(file for own in found.values() for file in own)
-    for slide, own in found.items():
-        if len(own) > 1 or (own and uses[own[0]] > 1):
+    outlines = _pair_outlines(slides, path)
+    return [replace(sample, annotation=outlines.get(sample.path)) for sample in samples]
+
+
+def _pair_outlines(slides: set[Path], folder: Path) -> dict[Path, Path]:
+    """Return the file in a folder that is named after each slide, for the slides that have one."""
+    by_name = defaultdict(list)
+    for file in sorted(folder.iterdir()):
+        named = FILE_NAME.fullmatch(file.name)
+        if named:
+            by_name[_folded(named[1])].append(file)
+    by_slide = {}
+    for slide in slides:
+        files = [file for name in _names(slide) for file in by_name.get(name, ())]
+        if files:
+            by_slide[slide] = files
+    uses = Counter(file for files in by_slide.values() for file in files)
+    for slide, files in by_slide.items():
+        if len(files) > 1 or uses[files[0]] > 1:
             raise UsageError(
-                f"It is unclear whether {own[0]} is the one outline file of {slide}. Pair them in "
-                f"a table with the columns path and {FROM_TABLE}, and use "
+                f"It is unclear whether {files[0]} is the one outline file of {slide}. Pair them "
+                f"in a table with the columns path and {FROM_TABLE}, and use "
                 f"{Option('region', FROM_TABLE)}."
             )
-    return [replace(each, annotation=next(iter(found[each.path]), None)) for each in samples]
+    return {slide: files[0] for slide, files in by_slide.items()}
 
 
 def _names(slide: Path) -> set[str]:
+    """Return the names that a slide's file of outlines may have, less its suffix."""
     stem = _folded(slide.stem)
     return {_folded(slide.name), stem, stem.removesuffix(".ome")}
 

@@ -8,7 +8,8 @@ GROSS_MPP = 2.0
 """Gross blur is judged at this resolution, or at the slide's own if that is coarser."""
 
 _WIDE_STEP_PX = 8
-_MIN_CONTRAST, _MIN_GROSS_CONTRAST = 4, 2.5
+_MIN_CONTRAST = 4
+_MIN_GROSS_CONTRAST = 2.5
 # Sharp H&E scores 0.26 to 0.41, and under 0.19 once blurred by a Gaussian of 1 µm.
 _MIN_SHARPNESS = 0.19
 # Sharp H&E scores 0.3 to 0.7 from 2 to 8 µm/px, and 0.24 or less after a Gaussian of 1.5 px.
@@ -16,7 +17,7 @@ _MIN_GROSS_SHARPNESS = 0.25
 
 
 def sharpness(patches: np.ndarray) -> np.ndarray:
-    """For uint8 (N, H, W, 3), the mean change over one pixel against that over eight.
+    """Return for uint8 (N, H, W, 3) the mean change over one pixel against that over eight.
 
     The ratio does not follow the stain's strength. It is NaN where there is nothing to focus on.
     """

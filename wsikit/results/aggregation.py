@@ -7,9 +7,10 @@ from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.header import Verdict
 from wsikit.results.maps.cells import CellMap, inside_px
-from wsikit.results.maps.foci import Foci, Mpp, find_foci, is_like_training
+from wsikit.results.maps.foci import Foci, find_foci, is_like_training
 from wsikit.results.rules import Rule, choose_rule, rule_for_images
 from wsikit.slides.geometry import Box
+from wsikit.slides.reader import Mpp
 from wsikit.tiling.grid import TileGrid
 
 HIGH_RISK = "high risk"
@@ -43,7 +44,9 @@ def mean_inside(values: np.ndarray, grid: TileGrid, region: Box) -> np.ndarray:
     return np.array([weights @ column for column in values.T]) / weights.sum()
 
 
-def class_areas(probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp) -> np.ndarray:
+def class_areas(
+    probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp | None
+) -> np.ndarray:
     """Return the area of each class in mm², or in level-0 pixels where `mpp` is None."""
     return CellMap(grid, region).class_areas_px(probabilities) * _per_pixel(mpp)
 
@@ -60,7 +63,12 @@ def check_tissue(
 
 
 def aggregate(
-    rule: Rule, card: ModelCard, probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp
+    rule: Rule,
+    card: ModelCard,
+    probabilities: np.ndarray,
+    grid: TileGrid,
+    region: Box,
+    mpp: Mpp | None,
 ) -> Verdict:
     """Label an image from its tiles' probabilities (N, classes), for N of at least 1.
 
@@ -136,7 +144,7 @@ def _by_area(
     card: ModelCard,
     mean: np.ndarray,
     areas_px: np.ndarray,
-    mpp: Mpp,
+    mpp: Mpp | None,
     is_single_tile: bool,
 ) -> Verdict:
     """Return the verdict of `largest-area` or `area`. A slide with no tissue gets no label."""
@@ -228,6 +236,6 @@ def _top_mean(values: np.ndarray, weights: np.ndarray, k: int) -> float:
     return float(np.average(values[order], weights=taken))
 
 
-def _per_pixel(mpp: Mpp) -> float:
+def _per_pixel(mpp: Mpp | None) -> float:
     """Return the mm² of a level-0 pixel, or 1 where there is no resolution."""
     return mpp[0] * mpp[1] / 1e6 if mpp else 1.0

@@ -20,12 +20,15 @@ _CHUNK_BYTES = 1 << 20
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 
+_FLOAT_BYTES = 4
+
 
 def write_group(path: Path, attributes: dict[str, Any]) -> None:
     _write_node(path, node_type="group", attributes=attributes)
 
 
 def write_array(path: Path, values: np.ndarray, **attributes: Any) -> None:
+    """Write an array as one compressed chunk."""
     chunk = [max(1, side) for side in values.shape]
     _declare_array(path, values.shape, values.dtype, chunk, attributes=attributes)
     if values.size:
@@ -40,7 +43,7 @@ def _write_node(path: Path, **fields: Any) -> None:
 def _declare_array(
     path: Path, shape: Sequence[int], dtype: np.dtype, chunk: Sequence[int], **others: Any
 ) -> None:
-    """Chunks lie beside their array's metadata, and all are written, so a missing one shows."""
+    """Write an array's metadata. Its chunks lie beside it, all written, so a missing one shows."""
     _write_node(
         path,
         node_type="array",
@@ -68,23 +71,30 @@ class RowFile:
     def __init__(self, path: Path, rows: int, width: int) -> None:
         self.width = width
         self._file = path / "c.0.0"
-        width = max(1, width)
-        chunk_rows = max(1, min(rows, _CHUNK_BYTES // (4 * width)))
+        chunk_width = max(1, width)
+        row_bytes = _FLOAT_BYTES * chunk_width
+        chunk_rows = max(1, min(rows, _CHUNK_BYTES // row_bytes))
         chunks = max(1, math.ceil(rows / chunk_rows))
-        inner = {"chunk_shape": [chunk_rows, width], "codecs": [_BYTES], "index_codecs": [_BYTES]}
-        sharded = [{"name": "sharding_indexed", "configuration": inner}]
-        shard = chunks * chunk_rows, width
-        _declare_array(path, (rows, self.width), np.dtype("f4"), shard, codecs=sharded)
-        size = 4 * width * chunk_rows
+        sharding = {
+            "chunk_shape": [chunk_rows, chunk_width],
+            "codecs": [_BYTES],
+            "index_codecs": [_BYTES],
+        }
+        codecs = [{"name": "sharding_indexed", "configuration": sharding}]
+        shard_shape = chunks * chunk_rows, chunk_width
+        _declare_array(path, (rows, width), np.dtype("f4"), shard_shape, codecs=codecs)
+        chunk_bytes = row_bytes * chunk_rows
+        offsets_and_sizes = [(chunk * chunk_bytes, chunk_bytes) for chunk in range(chunks)]
         with self._file.open("wb") as file:
-            file.seek(chunks * size)
-            file.write(np.array([(i * size, size) for i in range(chunks)], "<u8").tobytes())
+            file.seek(chunks * chunk_bytes)
+            file.write(np.array(offsets_and_sizes, "<u8").tobytes())
 
     def write(self, indices: np.ndarray, values: np.ndarray) -> None:
+        """Write `values` (M, width) as the rows `indices` (M,), each run of neighbours at once."""
         breaks = np.flatnonzero(np.diff(indices) != 1) + 1
         with self._file.open("r+b") as file:
             for run, rows in zip(np.split(indices, breaks), np.split(values, breaks), strict=True):
-                file.seek(int(run[0]) * 4 * self.width)
+                file.seek(int(run[0]) * _FLOAT_BYTES * self.width)
                 file.write(rows.astype("<f4").tobytes())
 
 
@@ -97,25 +107,35 @@ def write_heatmap(
     mpp: tuple[float, float] | None,
 ) -> None:
     """Write an OME-Zarr 0.5 image, one plane at a time. It is in pixels where `mpp` is None."""
-    stride, origin = np.array(grid.stride_level0[::-1]), np.array(grid.origin_level0[::-1])
-    pixel = np.array(mpp[::-1] if mpp else (1.0, 1.0))
-    unit = {"unit": "micrometer"} if mpp else {}
-    placement = [
-        {"type": "scale", "scale": [1.0, *(stride * pixel)]},
-        {"type": "translation", "translation": [0.0, *((origin + (stride - 1) / 2) * pixel)]},
-    ]
-    axes = [{"name": "c", "type": "channel"}, *({"name": a, "type": "space", **unit} for a in "yx")]
-    datasets = [{"path": "0", "coordinateTransformations": placement}]
     shown = []
     for index, ((label, colour), plane) in enumerate(zip(channels.items(), planes, strict=True)):
         if index == 0:
-            shape, chunk = (len(channels), *plane.shape), (1, *plane.shape)
+            shape = len(channels), *plane.shape
+            chunk = 1, *plane.shape
             _declare_array(path / "0", shape, np.dtype("f4"), chunk, dimension_names=list("cyx"))
         _write_chunk(path / "0", (index, 0, 0), plane.astype("f4", copy=False))
         finite = plane[np.isfinite(plane)]
-        low, high = float(finite.min(initial=0)), float(finite.max(initial=1))
+        low = float(finite.min(initial=0))
+        high = float(finite.max(initial=1))
         window = {"min": low, "max": high, "start": low, "end": high}
         shown.append({"label": label, "color": as_hex(colour), "window": window})
-    multiscales = [{"name": name, "axes": axes, "datasets": datasets}]
+    multiscales = [_multiscale(name, grid, mpp)]
     ome = {"version": "0.5", "multiscales": multiscales, "omero": {"channels": shown}}
     write_group(path, {"ome": ome})
+
+
+def _multiscale(name: str, grid: TileGrid, mpp: tuple[float, float] | None) -> dict[str, Any]:
+    """Return OME's record of an image with one pixel for each of a grid's cells."""
+    stride_yx = np.array(grid.stride_level0[::-1])
+    origin_yx = np.array(grid.origin_level0[::-1])
+    pixel_yx = np.array(mpp[::-1] if mpp else (1.0, 1.0))
+    first_centre_yx = origin_yx + (stride_yx - 1) / 2
+    placement = [
+        {"type": "scale", "scale": [1.0, *(stride_yx * pixel_yx)]},
+        {"type": "translation", "translation": [0.0, *(first_centre_yx * pixel_yx)]},
+    ]
+    unit = {"unit": "micrometer"} if mpp else {}
+    axes = [{"name": "c", "type": "channel"}]
+    axes += [{"name": axis, "type": "space", **unit} for axis in "yx"]
+    datasets = [{"path": "0", "coordinateTransformations": placement}]
+    return {"name": name, "axes": axes, "datasets": datasets}

@@ -59,14 +59,15 @@ def sweep_drafts(folder: Path) -> None:
 
 
 def measure_store(store: Path) -> dict[str, int]:
-    """How much a store holds below its header. A copy that holds less has lost something."""
-    files = bytes_ = 0
+    """Return how much a store holds below its header. A copy that holds less has lost something."""
+    files = 0
+    chunk_bytes = 0
     for part in _PARTS:
         for folder, _, names in os.walk(store / part):
             chunks = [name for name in names if name.startswith("c.")]
-            files += len(chunks) + ("zarr.json" in names)
-            bytes_ += sum(Path(folder, name).stat().st_size for name in chunks)
-    return {"stored_files": files, "stored_bytes": bytes_}
+            files += len(chunks) + names.count("zarr.json")
+            chunk_bytes += sum(Path(folder, name).stat().st_size for name in chunks)
+    return {"stored_files": files, "stored_bytes": chunk_bytes}
 
 
 def _check_replaceable(target: Path) -> None:

@@ -14,12 +14,18 @@ _LAST_FOLDER = "last-folder"
 
 
 def find_slide(source: Source) -> Path | None:
-    """Look where it was, where the user showed it to be, and beside the last slide shown."""
+    """Return where a result's slide is now, if it can be found.
+
+    It looks where the slide was, where the user showed it to be, and beside the last slide shown.
+    """
     if source.from_features:
         return None
-    name = PureWindowsPath(source.path).name  # It splits at either kind of slash.
-    folder = _recall(_LAST_FOLDER)
-    for path in (as_path(source.path), _recall(_key(source)), folder and folder / name):
+    places = [as_path(source.path), _recall(_key(source))]
+    last_folder = _recall(_LAST_FOLDER)
+    if last_folder is not None:
+        # A Windows path splits at either kind of slash.
+        places.append(last_folder / PureWindowsPath(source.path).name)
+    for path in places:
         if path and _is_slide_of(path, source):
             return path
     return None

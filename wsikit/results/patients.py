@@ -23,10 +23,13 @@ class Pooling:
 
     @classmethod
     def of(cls, rule: Rule, classes: Sequence[str], positive_class: str | None) -> Self:
-        """For slides that were labelled by `rule`, with a model of these classes."""
+        """Return the pooling of slides that `rule` labelled, with a model of these classes."""
         if rule.name == "largest-area":
             return cls(by_area=True)
-        return cls(rule.sought(classes) or ((positive_class,) if positive_class else ()))
+        decisive = rule.sought(classes)
+        if not decisive and positive_class:
+            decisive = (positive_class,)
+        return cls(decisive)
 
     def describe(self) -> str:
         if self.by_area:
@@ -44,49 +47,56 @@ class Pooling:
     def pool(
         self, classes: Sequence[str], slides: Sequence[Verdict], areas: np.ndarray | None = None
     ) -> Verdict:
-        """The patient's verdict, whose scores are those of the slides that decided it.
+        """Return the patient's verdict, whose scores are those of the slides that decided it.
 
         `areas` (slides, classes) are those of the tissue classes, in one unit. Without them,
         slides that were labelled by area vote.
         """
-        if (first := slides[0]).value is not None:
-            mean = float(np.mean([each.value or 0 for each in slides]))
+        first = slides[0]
+        if first.value is not None:
+            mean = float(np.mean([slide.value or 0 for slide in slides]))
             return valued(first.top, mean, is_risk=first.label is not None)
+        is_any_uncertain = any(slide.label == UNCERTAIN for slide in slides)
         if self.by_area and areas is not None and areas.any():
             shares = areas.sum(axis=0) / areas.sum()
             best = classes[shares.argmax()]
-            label = UNCERTAIN if any(each.label == UNCERTAIN for each in slides) else best
+            label = UNCERTAIN if is_any_uncertain else best
             return Verdict(label=label, top=best, scores=shares.tolist(), confidence=shares.max())
         if not self.decisive:
             return _vote(slides)
-        is_decisive = np.isin(classes, self.decisive)
-        worst = max(
-            slides,
-            key=lambda slide: (
-                slide.label in self.decisive,
-                slide.top in self.decisive,
-                np.dot(slide.scores, is_decisive),
-            ),
-        )
+        worst = self._worst(classes, slides)
         if worst.top in self.decisive:
             return worst
         voted = _vote(slides)
-        label = UNCERTAIN if any(each.label == UNCERTAIN for each in slides) else voted.label
+        label = UNCERTAIN if is_any_uncertain else voted.label
         return voted.model_copy(update={"label": label, "scores": worst.scores})
+
+    def _worst(self, classes: Sequence[str], slides: Sequence[Verdict]) -> Verdict:
+        """Return the slide that comes nearest to a decisive class."""
+        is_decisive = np.isin(classes, self.decisive)
+
+        def severity(slide: Verdict) -> tuple[bool, bool, float]:
+            score = np.dot(slide.scores, is_decisive)
+            return slide.label in self.decisive, slide.top in self.decisive, score
+
+        return max(slides, key=severity)
 
 
 def _vote(slides: Sequence[Verdict]) -> Verdict:
-    """An uncertain patient leans to the class that most slides lean to, or the surest of them."""
-    (label, most), *others = Counter(each.label for each in slides).most_common(2)
-    if others and others[0][1] == most:
+    """Return the commonest label, or `uncertain` for a tie.
+
+    An uncertain patient leans to the class that most slides lean to, or the surest of them.
+    """
+    (label, most_votes), *runner_up = Counter(slide.label for slide in slides).most_common(2)
+    if runner_up and runner_up[0][1] == most_votes:
         label = UNCERTAIN
-    voters = [each for each in slides if label in (each.label, UNCERTAIN)]
-    tops = Counter(each.top for each in voters)
-    top = max(voters, key=lambda each: (tops[each.top], each.confidence, each.top)).top
-    winners = [each for each in voters if each.top == top]
+    voters = [slide for slide in slides if label in (slide.label, UNCERTAIN)]
+    leanings = Counter(slide.top for slide in voters)
+    leader = max(voters, key=lambda slide: (leanings[slide.top], slide.confidence, slide.top))
+    winners = [slide for slide in voters if slide.top == leader.top]
     return Verdict(
         label=label,
-        top=top,
-        scores=np.mean([each.scores for each in winners], axis=0).tolist(),
-        confidence=float(np.mean([each.confidence for each in winners])),
+        top=leader.top,
+        scores=np.mean([slide.scores for slide in winners], axis=0).tolist(),
+        confidence=float(np.mean([slide.confidence for slide in winners])),
     )

@@ -114,16 +114,11 @@ def test_corrections_belong_to_the_slide_and_need_no_writable_result(result, tmp
     assert labels(other) == {(0, 0): "stroma"}
 
 
-def test_only_what_format_1_cannot_hold_makes_a_file_format_2(result):
+def test_a_file_is_written_in_the_current_format_and_keeps_what_was_undone(result):
     correct_regions(result, [SQUARE], "stroma")
-    stored, released = (
-        json.loads(it.read_text()) for it in (corrections_path(result.path), SAMPLE)
-    )
-    [review], [old] = stored["reviews"], released["reviews"]
-    assert (stored["format_version"], review.keys()) == (1, old.keys())
-    assert review["corrections"][0].keys() == old["corrections"][0].keys()
-    undo_correction(result)
     assert json.loads(corrections_path(result.path).read_text())["format_version"] == 2
+    undo_correction(result)
+    assert labels(result) == {}
     assert (redo_correction(result).label, len(labels(result))) == ("stroma", 4)
 
 

@@ -50,20 +50,24 @@ def info(
 
 
 def things_in(given: PathLike) -> list[Path]:
-    """The path itself, or the slides of a plain folder, or the results of a run's."""
+    """Return the path itself, or the slides of a plain folder, or the results of a run's."""
     path = existing(given)
     if not path.is_dir() or is_zarr(path) or model_folder(path):
         return [path]
-    results = filter(is_result, sorted(path.iterdir())) if (path / RUN_MARKER).exists() else ()
-    if not (slides := [*results, *find_slides(path)]):
+    found: list[Path] = []
+    if (path / RUN_MARKER).exists():
+        found += filter(is_result, sorted(path.iterdir()))
+    found += find_slides(path)
+    if not found:
         raise UsageError(f"{path} holds no slides or images.")
-    return slides
+    return found
 
 
 def _facts(path: Path, mpp: float | None) -> dict[str, str]:
     if is_result(path):
         return _result_facts(path)
-    if folder := model_folder(path):
+    folder = model_folder(path)
+    if folder:
         return _model_facts(folder)
     with open_slide(path, mpp=mpp) as slide:
         return _slide_facts(slide)
@@ -85,9 +89,9 @@ def _slide_facts(slide: Slide) -> dict[str, str]:
         facts["Size"] += f", {width * across / 1000:.2f} × {height * down / 1000:.2f} mm"
         facts["Resolution"] = f"{sides} µm/px" + ("" if slide.reader.mpp else ", as given")
     for number, region in enumerate(slide.regions, 1):
-        facts[f"Region {number}"] = "{2} × {3} px from ({0}, {1})".format(*region)
+        facts[f"Region {number}"] = _describe_box(region)
     if slide.bounds != Box(0, 0, width, height):
-        facts["Scanned"] = "{2} × {3} px from ({0}, {1})".format(*slide.bounds)
+        facts["Scanned"] = _describe_box(slide.bounds)
     if slide.notes:
         facts["Notes"] = " ".join(slide.notes)
     return facts
@@ -108,19 +112,30 @@ def _result_facts(path: Path) -> dict[str, str]:
         "Answer": headline(header, card.positive_class if card else None),
     }
     if header.source.part:
-        facts["Region"] = "{2:.0f} × {3:.0f} px from ({0:.0f}, {1:.0f})".format(*header.source.part)
-    if cautions := caveats(header):
+        facts["Region"] = _describe_box(Box(*map(round, header.source.part)))
+    cautions = caveats(header)
+    if cautions:
         facts["Caution"] = " ".join(cautions)
     if header.notes:
         facts["Notes"] = " ".join(header.notes)
-    return facts | ({"Model": card.describe()} if card else {})
+    if card:
+        facts["Model"] = card.describe()
+    return facts
 
 
 def _model_facts(path: Path) -> dict[str, str]:
     card = read_card(path / CARD_FILE)
-    return {
+    classes_heading = f"Value ({card.outcome.task})" if card.outcome else "Classes"
+    facts = {
         "Kind": "wsikit model",
         "Model": card.describe(),
-        f"Value ({card.outcome.task})" if card.outcome else "Classes": ", ".join(card.classes),
+        classes_heading: ", ".join(card.classes),
         "Rule": str(choose_rule(card)),
-    } | ({"Caution": "This model is not validated."} if not card.figures.validated else {})
+    }
+    if not card.figures.validated:
+        facts["Caution"] = "This model is not validated."
+    return facts
+
+
+def _describe_box(box: Box) -> str:
+    return f"{box.width} × {box.height} px from ({box.x}, {box.y})"

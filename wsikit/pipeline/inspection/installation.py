@@ -12,7 +12,7 @@ from wsikit.files.cache import cache_root, home_dir
 
 
 def installation_facts() -> dict[str, str]:
-    """A part that cannot be loaded is reported with its error, since that may be the bug."""
+    """Return the facts by heading. A part that cannot be loaded gives its error instead."""
     facts = {
         "wsikit": wsikit.__version__,
         "Python": f"{platform.python_version()} on {platform.platform()}",
@@ -23,21 +23,33 @@ def installation_facts() -> dict[str, str]:
         except Exception as error:
             facts[heading] = f"{type(error).__name__}: {error}"
     # Only wsikit's own variables: others may hold credentials.
-    given = sorted(f"{key}={it}" for key, it in os.environ.items() if key.startswith("WSIKIT_"))
+    given = sorted(
+        f"{key}={value}" for key, value in os.environ.items() if key.startswith("WSIKIT_")
+    )
     return facts | _packages() | {"Variables": ", ".join(given) or "none"}
 
 
 def _packages() -> dict[str, str]:
-    found: dict[str, dict[str, str]] = {"Packages": {}, "Extras": {}}
-    for line in requires("wsikit") or ():
-        name, extra = re.split(r"[^\w.-]", line)[0], re.search(r"extra == .(\w+)", line)
-        if name != "wsikit" and not (extra and extra[1] in ("dev", "docs")):
-            into = found["Extras" if extra else "Packages"]
-            try:
-                into[name] = version(name)
-            except PackageNotFoundError:
-                into[name] = "not installed"
-    return {key: ", ".join(map(" ".join, each.items())) for key, each in found.items()}
+    """Return the installed version of each package that wsikit needs, and of each extra's."""
+    needed = {}
+    extras = {}
+    for requirement in requires("wsikit") or ():
+        name = re.split(r"[^\w.-]", requirement)[0]
+        extra = re.search(r"extra == .(\w+)", requirement)
+        if name == "wsikit":
+            continue
+        if extra is None:
+            needed[name] = _with_version(name)
+        elif extra[1] not in ("dev", "docs"):
+            extras[name] = _with_version(name)
+    return {"Packages": ", ".join(needed.values()), "Extras": ", ".join(extras.values())}
+
+
+def _with_version(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"{package} not installed"
 
 
 def _devices() -> str:
@@ -51,7 +63,8 @@ def _devices() -> str:
     lines = [f"CPU with {cpu_count()} cores ({capability}), {memory_limit() / 2**30:.0f} GiB"]
     usable, note = survey()
     lines += [f"CUDA {index}: {torch.cuda.get_device_name(index)}" for index in usable]
-    lines += ["Apple GPU"] * torch.backends.mps.is_available()
+    if torch.backends.mps.is_available():
+        lines.append("Apple GPU")
     build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
     return "; ".join(filter(None, [*lines, f"torch is built with {build}", note]))
 
@@ -68,7 +81,9 @@ def _caches() -> str:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     places = {"computed": cache_root(), "downloaded": Path(HF_HUB_CACHE), "your own": home_dir("")}
-    return "; ".join(f"{what}: {it} ({_size(it) / 2**20:,.0f} MiB)" for what, it in places.items())
+    return "; ".join(
+        f"{what}: {folder} ({_size(folder) / 2**20:,.0f} MiB)" for what, folder in places.items()
+    )
 
 
 def _size(folder: Path) -> int:

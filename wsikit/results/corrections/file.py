@@ -27,20 +27,23 @@ from wsikit.tiling.annotations import MIN_COVERAGE, coverage
 
 SUFFIX = ".corrections.json"
 
+_LOCK_TIMEOUT_S = 10
+
 
 def corrections_path(store: Path) -> Path:
-    """The copy beside a result, which goes wherever the results folder is taken or shared."""
+    """Return the path of the copy beside a result, which goes wherever its folder is taken."""
     return store.with_suffix(SUFFIX)
 
 
 def examples_path(fingerprint: str) -> Path:
+    """Return the path of a slide's corrections in the user's own folder."""
     # A fingerprint may come from a stranger's result, so it never names a file itself.
     name = hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
     return home_dir("examples") / f"{name}{SUFFIX}"
 
 
 def painted_slides() -> Iterator[Review]:
-    """Each slide that this user has painted or corrected. A damaged file is passed over."""
+    """Yield each slide that this user has painted or corrected. A damaged file is passed over."""
     for path in sorted(home_dir("examples").glob(f"[!.]*{SUFFIX}")):
         with suppress(WsikitError):
             yield from (review for review in read_reviews(path) if review.standing)
@@ -53,21 +56,24 @@ class History:
     """
 
     def __init__(self, source: Source, store: Path | None = None) -> None:
-        self.source, self.store = source, store
+        self.source = source
+        self.store = store
         self._files: dict[Path, tuple[object, list[Review]]] = {}
 
     def read(self) -> Review:
-        own = self.source.fingerprint
-        found = [
-            it for path in self._paths for it in self._read(path) if it.source.fingerprint == own
-        ]
-        return merged([*found, Review(source=self.source)])
+        """Return the slide's corrections from all of its files."""
+        stored = [review for path in self._paths for review in self._read(path)]
+        fingerprint = self.source.fingerprint
+        of_this_scan = [review for review in stored if review.source.fingerprint == fingerprint]
+        return merged([*of_this_scan, Review(source=self.source)])
 
     def add(self, corrections: Sequence[Correction], colours: Mapping[str, str] = {}) -> None:
-        """They make one step, which is the last word even if the clock has been put back."""
+        """Add corrections as one step, which is the last even if the clock has been put back."""
         with self._editing() as review:
-            time, review.colours = _after(review), {**review.colours, **colours}
-            review.corrections += [each.model_copy(update={"time": time}) for each in corrections]
+            time = _after(review)
+            review.colours = {**review.colours, **colours}
+            for correction in corrections:
+                review.corrections.append(correction.model_copy(update={"time": time}))
 
     def undo(self) -> list[Correction]:
         with self._editing() as review:
@@ -78,15 +84,20 @@ class History:
             return _change(review, next_step(review), undone=False)
 
     def rename(self, old: str, new: str | None) -> None:
-        """With no new name, the class's corrections are undone, so `redo` brings them back."""
+        """Rename a class. With no new name its corrections are undone, so `redo` restores them."""
         with self._editing() as review:
-            named = [it for it in review.standing if (it.label or "").casefold() == old.casefold()]
+            named = [
+                correction
+                for correction in review.standing
+                if (correction.label or "").casefold() == old.casefold()
+            ]
             colour = review.colours.pop(old, None)
             if new is None:
                 _change(review, named, undone=True)
-            else:
-                _change(review, named, label=new)
-                review.colours |= {new: colour} if colour else {}
+                return
+            _change(review, named, label=new)
+            if colour:
+                review.colours[new] = colour
 
     def keep(self, colours: Mapping[str, str]) -> None:
         """Store the classes' colours, and whatever only the result's file had."""
@@ -97,7 +108,8 @@ class History:
         """Take in another copy of the slide's corrections. The later change to each one stands."""
         with self._editing() as review:
             both = merged([other, review])
-            review.source, review.colours = both.source, both.colours
+            review.source = both.source
+            review.colours = both.colours
             review.corrections = both.corrections
 
     def name_patient(self, patient: str | None) -> None:
@@ -111,42 +123,53 @@ class History:
         return [*beside, examples_path(self.source.fingerprint)]
 
     def _read(self, path: Path) -> list[Review]:
-        """A large file is parsed again only if someone else has changed it."""
+        """Return a file's reviews. It is parsed again only if someone else has changed it."""
         stamp = _stamp(path)
-        if self._files.get(path, (None,))[0] != stamp:
+        if path not in self._files or self._files[path][0] != stamp:
             self._files[path] = stamp, read_reviews(path)
         return self._files[path][1]
 
     @contextmanager
     def _editing(self) -> Iterator[Review]:
         """Read, change and replace the files under a lock, so that two reviewers lose nothing."""
-        *beside, own = self._paths
-        paths = [own, *(path for path in beside if os.access(path.parent, os.W_OK))]
-        own.parent.mkdir(parents=True, exist_ok=True)
+        *beside, users = self._paths
+        paths = [users, *(path for path in beside if os.access(path.parent, os.W_OK))]
+        users.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as locks:
             for path in paths:
-                locks.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=10))
-            yield (review := self.read())
+                lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_TIMEOUT_S)
+                locks.enter_context(lock)
+            edited = self.read()
+            yield edited
             for path in paths:
-                by_scan = {it.source.fingerprint: it for it in (*self._read(path), review)}
-                write_reviews(path, reviews := list(by_scan.values()))
+                by_scan = {review.source.fingerprint: review for review in self._read(path)}
+                by_scan[edited.source.fingerprint] = edited
+                reviews = list(by_scan.values())
+                write_reviews(path, reviews)
                 self._files[path] = _stamp(path), reviews
 
 
 def last_step(review: Review) -> list[Correction]:
-    """What undoing would take back."""
+    """Return what undoing would take back."""
     standing = review.standing
-    return [each for each in standing if each.time == standing[-1].time]
+    return [correction for correction in standing if correction.time == standing[-1].time]
 
 
 def next_step(review: Review) -> list[Correction]:
-    """What redoing would bring back: the oldest step that was undone since the newest was made."""
-    every = review.corrections
-    undone = [it for it in every if it.undone and it.changed and it.changed > every[-1].time]
-    return [each for each in undone if each.time == undone[0].time]
+    """Return what redoing would bring back: the oldest step undone since the newest was made."""
+    if not review.corrections:
+        return []
+    newest = review.corrections[-1].time
+    undone = [
+        correction
+        for correction in review.corrections
+        if correction.undone and correction.last_touched > newest
+    ]
+    return [correction for correction in undone if correction.time == undone[0].time]
 
 
 def read_corrections(result: Result) -> list[Correction]:
+    """Return the corrections of a result's slide that have not been undone, oldest first."""
     return _history(result).read().standing
 
 
@@ -175,7 +198,7 @@ def correct_regions(result: Result, outlines_level0: Sequence[np.ndarray], label
         for outline in outlines_level0
     ]
     _history(result).add(added)
-    return len({box for each in added for box in each.tiles})
+    return len({box for correction in added for box in correction.tiles})
 
 
 def undo_correction(result: Result) -> Correction | None:
@@ -184,15 +207,16 @@ def undo_correction(result: Result) -> Correction | None:
 
 
 def redo_correction(result: Result) -> Correction | None:
+    """Bring back the correction that was last undone."""
     return next(iter(_history(result).redo()), None)
 
 
 def class_name(label: str, classes: Sequence[str]) -> str:
-    """The spelling that `classes` has, or a new class."""
+    """Return a label as `classes` spells it, or else as the name of a new class."""
     name = clean_name(label)
     if not name:
         raise UsageError("Name the class first.")
-    return next((own for own in classes if own.casefold() == name.casefold()), name)
+    return next((known for known in classes if known.casefold() == name.casefold()), name)
 
 
 def no_tissue() -> UsageError:
@@ -207,19 +231,26 @@ def _history(result: Result) -> History:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat() if path.exists() else None
-    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else ()
+    """Return what changes whenever the file does."""
+    if not path.exists():
+        return ()
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _after(review: Review) -> datetime:
-    times = (each.changed or each.time for each in review.corrections)
-    return max([now(), *(time + timedelta(microseconds=1) for time in times)])
+    """Return the time now, or else just after the review's last change if that is later."""
+    tick = timedelta(microseconds=1)
+    return max([now(), *(correction.last_touched + tick for correction in review.corrections)])
 
 
 def _change(review: Review, chosen: list[Correction], **update: object) -> list[Correction]:
-    keys, update = {each.key for each in chosen}, update | {"changed": _after(review)}
+    """Change some of a review's corrections in place, and return them as they were."""
+    keys = {correction.key for correction in chosen}
+    update["changed"] = _after(review)
     review.corrections = [
-        each.model_copy(update=update) if each.key in keys else each for each in review.corrections
+        correction.model_copy(update=update) if correction.key in keys else correction
+        for correction in review.corrections
     ]
     return chosen
 

@@ -1,7 +1,7 @@
 """What a file of corrections holds, and which correction has the last word on a tile."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -20,12 +20,11 @@ from wsikit.tiling.annotation_files.outlines import MAX_COORDINATE
 from wsikit.tiling.annotations import box_polygons
 
 FORMAT_VERSION = 2
-"""2 adds brush strokes, erasing, undoing and colours. A file that uses none of them stays at 1."""
+"""2 adds brush strokes, erasing, undoing and colours. Files of format 1 are still read."""
 MAX_BYTES = 128 * 2**20
 
 _Coordinate = Annotated[float, Field(gt=-MAX_COORDINATE, lt=MAX_COORDINATE)]
 _Points = list[tuple[_Coordinate, _Coordinate]]
-_NEW_KEYS = {"holes", "stroke", "radius", "undone", "changed"}
 
 
 def _is_tile(box: Box) -> Box:
@@ -37,7 +36,7 @@ def _is_tile(box: Box) -> Box:
 
 
 def _is_finite(source: Source) -> Source:
-    """NaN would be saved again as null, and the file could then no longer be read."""
+    """Refuse NaN, which would be saved again as null, so that the file could not be read."""
     if not np.isfinite([*source.bounds, *source.region, *(source.mpp or ())]).all():
         raise ValueError("its bounds, region and mpp must be finite numbers")
     return source
@@ -63,12 +62,12 @@ class Correction(Strict):
 
     @property
     def key(self) -> tuple[object, ...]:
-        """The same in every copy, whatever has been done to it since."""
+        """What identifies it in every copy, whatever has been done to it since."""
         return self.time, self.tiles[0], len(self.tiles), self.outline and self.outline[0]
 
     @property
-    def needs_format_2(self) -> bool:
-        return self.label is None or any(getattr(self, name) for name in _NEW_KEYS)
+    def last_touched(self) -> datetime:
+        return self.changed or self.time
 
 
 class Review(Strict):
@@ -84,7 +83,8 @@ class Review(Strict):
 
     @property
     def standing(self) -> list[Correction]:
-        return [each for each in self.corrections if not each.undone]
+        """The corrections that have not been undone."""
+        return [correction for correction in self.corrections if not correction.undone]
 
 
 class _File(Strict):
@@ -94,6 +94,7 @@ class _File(Strict):
 
 
 def read_reviews(path: Path) -> list[Review]:
+    """Return what a file of corrections holds, which is nothing if it does not exist."""
     if not path.exists():
         return []
     try:
@@ -106,13 +107,8 @@ def read_reviews(path: Path) -> list[Review]:
 
 
 def write_reviews(path: Path, reviews: Sequence[Review]) -> None:
-    """The file is replaced whole, and is on disk on return."""
-    is_new = any(
-        it.colours or any(each.needs_format_2 for each in it.corrections) for it in reviews
-    )
-    unknown = {"reviews": {"__all__": {"colours": True, "corrections": {"__all__": _NEW_KEYS}}}}
-    file = _File.model_construct(format_version=2 if is_new else 1, reviews=reviews)
-    content = file.model_dump_json(exclude=None if is_new else unknown).encode()  # type: ignore[arg-type]
+    """Replace a file of corrections whole. It is on disk on return."""
+    content = _File.model_construct(reviews=reviews).model_dump_json().encode()
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} would pass {MAX_BYTES >> 20} MiB, so nothing was saved.")
     with replacing(path) as draft, draft.open("wb") as stream:
@@ -122,41 +118,50 @@ def write_reviews(path: Path, reviews: Sequence[Review]) -> None:
 
 
 def merged(reviews: Sequence[Review]) -> Review:
-    """One slide's corrections from several files, each once and as it was last changed."""
+    """Return one slide's corrections from several files, each once and as it was last changed."""
     latest: dict[object, Correction] = {}
-    for each in (each for review in reviews for each in review.corrections):
-        known = latest.setdefault(each.key, each)
-        if (each.changed or each.time) > (known.changed or known.time):
-            latest[each.key] = each
-    # A rerun from a folder knows no patient, and folds must still keep this one together.
-    patient = next(filter(None, (it.source.patient for it in reversed(reviews))), None)
+    colours = {}
+    patient = None
+    for review in reviews:
+        for correction in review.corrections:
+            known = latest.setdefault(correction.key, correction)
+            if correction.last_touched > known.last_touched:
+                latest[correction.key] = correction
+        colours.update(review.colours)
+        # A rerun from a folder knows no patient, and folds must still keep this one together.
+        patient = review.source.patient or patient
     return Review.model_construct(
         source=reviews[-1].source.model_copy(update={"patient": patient}),
-        corrections=sorted(latest.values(), key=lambda each: each.time),
-        colours={name: colour for it in reviews for name, colour in it.colours.items()},
+        corrections=_oldest_first(latest.values()),
+        colours=colours,
     )
 
 
 def settled_tiles(corrections: Sequence[Correction]) -> dict[Box, Correction]:
-    """Each corrected tile with its last word.
+    """Return each corrected tile with the correction that has the last word on it.
 
     A tile also gives way to a later one of another class that covers most of it, since a rerun
     or an overlap can lay different tiles over the same tissue.
     """
-    standing = sorted((each for each in corrections if not each.undone), key=lambda it: it.time)
-    last = {box: each for each in standing for box in each.tiles}
+    standing = _oldest_first(correction for correction in corrections if not correction.undone)
+    last = {box: correction for correction in standing for box in correction.tiles}
     boxes = list(last)
     polygons = box_polygons(np.reshape(boxes, (-1, 4)))
-    labels = np.array([(each.label or "").casefold() for each in last.values()])
-    times = np.array([each.time.timestamp() for each in last.values()])
+    labels = np.array([(correction.label or "").casefold() for correction in last.values()])
+    times = np.array([correction.time.timestamp() for correction in last.values()])
     old, new = shapely.STRtree(polygons).query(polygons)
-    clash = (labels[old] != labels[new]) & (times[old] < times[new])
-    old, new = old[clash], new[clash]
+    clashes = (labels[old] != labels[new]) & (times[old] < times[new])
+    old = old[clashes]
+    new = new[clashes]
     shared = shapely.area(shapely.intersection(polygons[old], polygons[new]))
     # Smaller tiles may cover it between them.
-    covered = np.bincount(old, shared, len(boxes)) > shapely.area(polygons) / 2
+    are_covered = np.bincount(old, shared, len(boxes)) > shapely.area(polygons) / 2
     return {
         box: last[box]
-        for box, gone in zip(boxes, covered, strict=True)
-        if not gone and last[box].label
+        for box, is_covered in zip(boxes, are_covered, strict=True)
+        if not is_covered and last[box].label
     }
+
+
+def _oldest_first(corrections: Iterable[Correction]) -> list[Correction]:
+    return sorted(corrections, key=lambda correction: correction.time)

@@ -20,12 +20,12 @@ ROUNDS_FILE = "corrections.json"
 
 
 def write_correction_table(results: Path, path: Path) -> None:
-    """A row per corrected tile of the slide of one result, or of every result under a folder."""
+    """Write a row for each corrected tile of one result, or of every result under a folder."""
     write_reviews_table(gather_reviews(results), path)
 
 
 def gather_reviews(results: Path, earlier: Sequence[Review] = ()) -> list[list[Review]]:
-    """For each corrected slide, every record of it: from any round, and under any model."""
+    """Return every record of each corrected slide: from any round, and under any model."""
     by_slide: dict[str, list[Review]] = defaultdict(list)
     for review in earlier:
         by_slide[review.source.fingerprint].append(review)
@@ -35,10 +35,12 @@ def gather_reviews(results: Path, earlier: Sequence[Review] = ()) -> list[list[R
                 by_slide.pop(review.source.fingerprint, None)
             else:
                 by_slide[review.source.fingerprint].append(review)
-        if source := _source(store):
+        source = _source(store)
+        if source:
             by_slide[source.fingerprint].append(Review(source=source))
     slides = ([*read_reviews(examples_path(key)), *found] for key, found in by_slide.items())
-    if not (corrected := [reviews for reviews in slides if merged(reviews).standing]):
+    corrected = [reviews for reviews in slides if merged(reviews).standing]
+    if not corrected:
         raise WsikitError(f"{results} has no corrections. Make some with `wsikit view`.")
     return corrected
 
@@ -48,13 +50,13 @@ def write_reviews_table(slides: list[list[Review]], path: Path) -> None:
 
 
 def _stores(results: Path) -> list[Path]:
-    """A file of corrections counts even if its result has been deleted."""
+    """Return the results at or under a path. One that is deleted counts if it left corrections."""
     if results.name.endswith(SUFFIX):
         return [results.with_name(f"{results.name.removesuffix(SUFFIX)}.zarr")]
     if results.suffix == ".zarr":
         return [results]
-    inside = (it for it in results.glob("[!.]*") if it.name.endswith(SUFFIX) or it.is_dir())
-    return sorted({store for each in inside for store in _stores(each)})
+    inside = [path for path in results.glob("[!.]*") if path.name.endswith(SUFFIX) or path.is_dir()]
+    return sorted({store for path in inside for store in _stores(path)})
 
 
 def _source(store: Path) -> Source | None:
@@ -65,14 +67,15 @@ def _source(store: Path) -> Source | None:
 
 
 def _is_replaced(review: Review, store: Path) -> bool:
-    """Whether the scan is gone and its result is now another scan's, so nobody can locate it."""
-    now = _source(store) or review.source
-    return now.fingerprint != review.source.fingerprint and find_slide(review.source) is None
+    """Return whether the scan is gone and its result is now another scan's."""
+    current = _source(store) or review.source
+    return current.fingerprint != review.source.fingerprint and find_slide(review.source) is None
 
 
 def _rows(reviews: list[Review]) -> list[list[object]]:
     whole = merged(reviews)
-    source, tiles = whole.source, settled_tiles(whole.corrections)
+    source = whole.source
+    tiles = settled_tiles(whole.corrections)
     if not tiles:
         return []
     slide_path = next(filter(None, (find_slide(review.source) for review in reviews)), None)
@@ -84,14 +87,8 @@ def _rows(reviews: list[Review]) -> list[list[object]]:
     with open_slide(slide_path) as slide:
         # The column overrules the file, so it is filled only where the user had done the same.
         mpp = source.mpp[0] if source.mpp and source.mpp != slide.mpp else None
-    return [
-        [
-            str(slide_path),
-            each.label,
-            source.patient,
-            mpp,
-            *np.round(box, 3).tolist(),
-            each.predicted,
-        ]
-        for box, each in tiles.items()
-    ]
+    rows = []
+    for box, correction in tiles.items():
+        facts = [str(slide_path), correction.label, source.patient, mpp]
+        rows.append([*facts, *np.round(box, 3).tolist(), correction.predicted])
+    return rows

@@ -13,8 +13,9 @@ from wsikit.results.table import TileTable
 
 
 def write_annotation_store(result: TileTable, path: Path) -> None:
-    """Each readable tile in level-0 pixels, with its measurements and its class as `type`."""
-    boxes, store = result.grid.boxes_level0, open_annotation_store(path)
+    """Write each readable tile in level-0 pixels, with its row, and its class as `type`."""
+    boxes = result.grid.boxes_level0
+    store = open_annotation_store(path)  # It names the extra, if TIAToolbox is missing.
     from tiatoolbox.annotation.storage import Annotation
 
     def tile(index: int) -> Annotation:

@@ -50,13 +50,15 @@ def export(
     >>> wsikit.export("results/slide.zarr", "scores.csv")
     >>> wsikit.export("results", "for-qupath", "geojson")
     """
-    path, out = Path(result), Path(out)
+    path = Path(result)
+    out = Path(out)
     is_folder = path.suffix != ".zarr" and any(path.glob("[!.]*.zarr"))
     if is_folder and not format and not out.suffix:
         raise UsageError(
             f"{path} is a folder of results. Name the {Option('format')} to write them in."
         )
-    if (format := choose_format(out, format)) == "corrections":
+    format = choose_format(out, format)
+    if format == "corrections":
         write_file(out, lambda draft: write_correction_table(path, draft), overwrite)
     elif is_folder:
         stores = sorted(path.glob("[!.]*.zarr"))
@@ -87,7 +89,7 @@ def _narrowed_for_stamp(result: Result) -> str | None:
 def _export_all(
     stores: list[Path], out: Path, format: str, overwrite: bool, progress: Progress
 ) -> None:
-    """A slide that cannot be written stops no other, and is reported at the end."""
+    """Write each result into the folder `out`. One that fails stops no other, and is reported."""
     faults = []
     narrowed = set()
     for done, store in enumerate(stores, 1):
@@ -100,7 +102,8 @@ def _export_all(
                     export_table(result, out / name, format, overwrite)
                 if format == "stamp":
                     narrowed.add(_narrowed_for_stamp(result))
-                if lost := result.header.unreadable_tiles:
+                lost = result.header.unreadable_tiles
+                if lost:
                     progress.note(f"{store.name} is partial: {lost:,} of its tiles are unreadable.")
         except UsageError:
             raise

@@ -22,13 +22,16 @@ Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
 
 
 def write_tiles(result: TileTable, path: Path) -> None:
-    """Each readable tile, cut at the image's edge, with its class and its measurements."""
-    boxes, to_qupath = result.grid.boxes_level0, _to_qupath(result)
-    starts, ends = to_qupath(boxes[:, :2]), to_qupath(boxes[:, :2] + boxes[:, 2:])
+    """Write each readable tile, cut at the image's edge, with its class and its measurements."""
+    boxes = result.grid.boxes_level0
+    to_qupath = _to_qupath(result)
+    starts = to_qupath(boxes[:, :2])
+    ends = to_qupath(boxes[:, :2] + boxes[:, 2:])
     classes = _classifications(result)
 
     def tile(index: int) -> Feature:
-        (left, top), (right, bottom) = starts[index].tolist(), ends[index].tolist()
+        left, top = starts[index].tolist()
+        right, bottom = ends[index].tolist()
         ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
         properties: dict[str, Any] = {"objectType": "tile", "measurements": result.row(index)}
         if classes:
@@ -39,7 +42,7 @@ def write_tiles(result: TileTable, path: Path) -> None:
 
 
 def write_regions(result: TileTable, path: Path) -> None:
-    """Touching cells of one predicted class, merged into an annotation with its holes."""
+    """Write touching cells of one predicted class as one annotation, with its holes."""
     top, frame = result.top_classes()
     to_qupath = _to_qupath(result)
 
@@ -59,18 +62,23 @@ def write_regions(result: TileTable, path: Path) -> None:
 def _to_qupath(result: TileTable) -> Callable[[np.ndarray], np.ndarray]:
     """Return what turns level-0 points (N, 2) into QuPath's, cut at the edge of what was tiled."""
     source = result.header.source
-    low, high = np.array(source.region[:2]), np.add(source.region[:2], source.region[2:])
-    origin, scale = np.array(source.bounds[:2]), np.ones(2)
+    low = np.array(source.region[:2])
+    high = low + source.region[2:]
+    origin = np.array(source.bounds[:2])
+    scale = np.ones(2)
     if source.scans:
         scan = _only_scan(result)
-        origin, scale = np.array(scan.box[:2]), np.divide(scan.size, scan.box[2:])
-        low, high = np.maximum(low, origin), np.minimum(high, origin + scan.box[2:])
+        origin = np.array(scan.box[:2])
+        scale = np.divide(scan.size, scan.box[2:])
+        low = np.maximum(low, origin)
+        high = np.minimum(high, origin + scan.box[2:])
     return lambda points: ((points.clip(low, high) - origin) * scale).round(3)
 
 
 def _only_scan(result: TileTable) -> Scan:
     """Return the scanned region that the tiles lie on, or refuse tiles that lie on several."""
-    source, boxes = result.header.source, result.grid.boxes_level0
+    source = result.header.source
+    boxes = result.grid.boxes_level0
     tiled = _shape(source.region)
     used = [scan for scan in source.scans if coverage(_shape(scan.box) & tiled, boxes).any()]
     if len(used) > 1:
@@ -87,9 +95,10 @@ def _shape(box: Box) -> shapely.Geometry:
 
 
 def _outlines(mask: np.ndarray) -> np.ndarray:
-    """The polygons of a mask, on whole cell corners so that the union is exact."""
+    """Return the polygons of a mask, on whole cell corners so that the union is exact."""
     edges = np.diff(mask.astype(np.int8), axis=1, prepend=0, append=0)
-    (rows, starts), (_, ends) = np.nonzero(edges == 1), np.nonzero(edges == -1)
+    rows, starts = np.nonzero(edges == 1)
+    _, ends = np.nonzero(edges == -1)
     merged = shapely.union_all(shapely.box(starts, rows, ends, rows + 1))
     return shapely.simplify(shapely.get_parts(merged), 0)
 

@@ -17,13 +17,13 @@ _UM_AT_1X = 10
 
 
 def write_features(result: TileTable, path: Path) -> None:
-    """CLAM's layout, in which a patch's size is that at level 0."""
+    """Write CLAM's layout, in which a patch's size is that at level 0."""
     encoder = result.header.provenance.model
     _write_level0(result, path, encoder, patch_level=0, patch_size=_side_level0(result))
 
 
 def write_trident(result: TileTable, path: Path) -> None:
-    """Magnifications are exact and not nominal, so that they give the tile's true size."""
+    """Write TRIDENT's layout. Its magnifications are exact, so they give the tile's true size."""
     mpp, side_px, side_um = _scale(result, "trident")
     _write_level0(
         result,
@@ -37,6 +37,7 @@ def write_trident(result: TileTable, path: Path) -> None:
 
 
 def write_stamp(result: TileTable, path: Path) -> None:
+    """Write STAMP's layout, whose corners are in µm."""
     import h5py
 
     mpp, side_px, side_um = _scale(result, "stamp")
@@ -49,7 +50,7 @@ def write_stamp(result: TileTable, path: Path) -> None:
 
 
 def write_tensor(result: TileTable, path: Path) -> None:
-    """What CLAM trains from."""
+    """Write the tensor of features that CLAM trains from."""
     import torch
 
     tensor = torch.from_numpy(np.asarray(result.features[:])[result.readable])
@@ -78,7 +79,9 @@ def _write_level0(result: TileTable, path: Path, encoder: str, **attributes: flo
 
 def _write_table(result: TileTable, file: Any, name: str, width: int) -> Any:
     """Write the first `width` features of each readable tile, and how they were made."""
-    features, readable, written = result.features, result.readable, 0
+    features = result.features
+    readable = result.readable
+    written = 0
     table = file.create_dataset(name, (readable.sum(), width), "float32")
     table.attrs.update(_how_made(result))
     for start in range(0, len(readable), _FEATURE_ROWS_AT_ONCE):
@@ -100,20 +103,22 @@ def _how_made(result: TileTable) -> dict[str, str]:
 
 
 def _side_level0(result: TileTable) -> int:
-    """Rounded down: TITAN divides corners by it, and merges the tiles that then coincide."""
+    """Return a tile's side, rounded down: TITAN divides corners by it, and merges equal ones."""
     return max(math.floor(min(result.grid.tile_level0) + 1e-6), 1)
 
 
 def _scale(result: TileTable, format: str) -> tuple[tuple[float, float], int, float]:
-    """The slide's µm/px, and a tile's side in the network's pixels and in µm."""
-    mpp, side = result.header.source.mpp, result.grid.tile_level0[0]
+    """Return the slide's µm/px, and a tile's side in the network's pixels and in µm."""
+    mpp = result.header.source.mpp
     if mpp is None:
         raise WsikitError(
             f"{result.title} has no resolution, which the format {format} needs. Embed the slide "
             f"again with {Option('mpp')}."
         )
     tile_px = result.header.provenance.settings.tile_px
-    return mpp, tile_px[0] if tile_px else round(side), round(side * mpp[0], 6)
+    side_level0 = result.grid.tile_level0[0]
+    side_px = tile_px[0] if tile_px else round(side_level0)
+    return mpp, side_px, round(side_level0 * mpp[0], 6)
 
 
 def _magnification(mpp: float) -> float:
@@ -122,6 +127,6 @@ def _magnification(mpp: float) -> float:
 
 
 def _own_mpp(result: TileTable) -> dict[str, float]:
-    """The other tools ignore it. It lets wsikit place these tiles on their slide again."""
+    """Return the attribute that lets wsikit place the tiles again. The other tools ignore it."""
     mpp = result.header.source.mpp
     return {"mpp": mpp[0]} if mpp and math.isclose(*mpp, rel_tol=1e-4) else {}

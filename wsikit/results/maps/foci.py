@@ -16,15 +16,16 @@ from wsikit.models.history import ModelFigures
 from wsikit.results.maps.cells import CellMap
 from wsikit.results.rules import choose_rule
 from wsikit.slides.geometry import Box
+from wsikit.slides.reader import Mpp
 from wsikit.tiling.grid import TileGrid
-
-Mpp = tuple[float, float] | None
 
 # Probabilities: of a tile itself, of its 3 × 3 neighbourhood, and of each tile in a strand.
 _SURE_ALONE = 0.9
-_SURE_TOGETHER, _LIKELY_TOGETHER = 0.6, 0.55
+_SURE_TOGETHER = 0.6
+_LIKELY_TOGETHER = 0.55
 _IN_STRAND = 0.7
-_SURE_STRAND_TILES, _LIKELY_STRAND_TILES = 10, 3
+_SURE_STRAND_TILES = 10
+_LIKELY_STRAND_TILES = 3
 # The share of a healthy slide that false alarms may take: its limits, and where none was measured.
 _ALLOWANCE = 0.06, 0.2
 _UNKNOWN_ALLOWANCE = 0.1
@@ -37,7 +38,14 @@ _LARGE_MM2 = 3.14
 _LARGE_TILES = 10
 # No slide is called healthy with this many sure tiles together, or with these shares.
 _ALWAYS_A_FOCUS = 4
-_NOTABLE_SHARE, _NOTABLE_POSITIVE = 0.1, 0.3
+_NOTABLE_SHARE = 0.1
+_NOTABLE_POSITIVE = 0.3
+# In how many ways two tiles can touch, and three.
+_WAYS_TO_TOUCH = {2: 2, 3: 6}
+# The share of all false alarms that lie together, and so pass for likely tiles.
+_CLUMPED_SHARE = 2 / 3
+# An image may have this many times the area of those in training, and still be like them.
+_TRAINING_SIZE_SLACK = 1.1
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ class Foci:
 
     @property
     def beyond_false_alarms(self) -> bool:
-        """Whether one focus outweighs a usual slide's false alarms, or all a bad slide's."""
+        """Whether one focus outweighs a usual slide's false alarms, or all foci a bad slide's."""
         usual = max(self.allowance / _BAD_SLIDE * self.tissue, _LARGE_TILES)
         if self.largest > usual and self.largest * (self.tile_mm2 or 0) >= _LARGE_MM2:
             return True
@@ -72,6 +80,7 @@ class Foci:
 
     @property
     def is_suspicious(self) -> bool:
+        """Whether there is too much for the slide to be called healthy."""
         return (
             self._has_focus()
             or self.strand >= max(2, self.positive / 2)  # It stands out on a clean slide.
@@ -81,18 +90,20 @@ class Foci:
         )
 
     def _exceeds(self, tiles: float, rate: float) -> bool:
-        """By the binomial's upper tail, for counts that need not be whole."""
+        """Return whether false alarms at this rate would seldom make so many tiles.
+
+        It is the binomial's upper tail, for counts that need not be whole.
+        """
         rest = max(self.tissue - tiles, 0)
         return tiles > 0 and bool(special.betainc(tiles, rest + 1, rate) < _CHANCE)
 
     def _has_focus(self) -> bool:
-        """Two or three tiles are a focus unless those scattered elsewhere could meet by chance."""
+        """Return whether the largest patch is more than scattered tiles that met by chance."""
         size = round(self.largest)
         if size >= _ALWAYS_A_FOCUS:
             return True
         scattered = (self.sure - self.largest) / self.tissue
-        # Two tiles can touch in 2 ways, and three in 6.
-        return size >= 2 and self.tissue * {2: 2, 3: 6}[size] * scattered**size < _CHANCE
+        return size >= 2 and self.tissue * _WAYS_TO_TOUCH[size] * scattered**size < _CHANCE
 
 
 def find_foci(
@@ -101,54 +112,72 @@ def find_foci(
     probabilities: np.ndarray,
     grid: TileGrid,
     region: Box,
-    mpp: Mpp,
+    mpp: Mpp | None,
 ) -> Foci | None:
-    """`sought` (classes,) marks the classes of disease. `None` if no tile is of a tissue class."""
+    """Return the sizes of a slide's foci, or `None` if no tile is of a tissue class.
+
+    `sought` (classes,) marks the classes of disease, which count as one.
+    """
     cells = CellMap(grid, region)
     disease = probabilities[:, sought].sum(axis=1)
     top = cells.top_class(np.column_stack([disease, probabilities[:, ~sought]]))
-    others = np.array(card.classes)[~sought]
-    is_tissue = np.append(True, ~np.isin(others, card.non_tissue_classes))[top] & (top >= 0)
+    other_classes = np.array(card.classes)[~sought]
+    is_tissue_class = np.append(True, ~np.isin(other_classes, card.non_tissue_classes))
+    is_tissue = is_tissue_class[top] & (top >= 0)
     # Tiles that are smaller than the model's window see the same pixels, and count as one.
-    tile = np.maximum(grid.tile_level0, _window_level0(card, mpp))
-    sizes = cells.covered_px() * is_tissue / tile.prod()
+    tile_level0 = np.maximum(grid.tile_level0, _window_level0(card, mpp))
+    sizes = cells.covered_px() * is_tissue / tile_level0.prod()
     if not sizes.any():
         return None
 
     chance = np.nan_to_num(cells.mean(disease))
-    reach = 2 * np.round(tile / grid.stride_level0).astype(int)[::-1] + 1
-    around, weight = (
-        ndimage.uniform_filter(each, reach, mode="constant") for each in (chance * sizes, sizes)
-    )
+    neighbourhood = 2 * np.round(tile_level0 / grid.stride_level0).astype(int)[::-1] + 1
+    disease_around = ndimage.uniform_filter(chance * sizes, neighbourhood, mode="constant")
+    tissue_around = ndimage.uniform_filter(sizes, neighbourhood, mode="constant")
+    strand_tiles = _strand_tiles(chance, sizes)
+
     is_positive = top == 0
-    is_sure = is_positive & ((chance >= _SURE_ALONE - 1e-6) | (around >= _SURE_TOGETHER * weight))
-    # A thin strand of tumour has no positive neighbourhood, and is known by its length.
-    strands = ndimage.label(chance >= _IN_STRAND)[0]
-    length = np.bincount(strands.ravel(), sizes.ravel()).round()[strands] * (strands > 0)
-    is_sure |= is_positive & (length >= _SURE_STRAND_TILES)
-    is_beside = ndimage.maximum_filter(is_positive & (around >= _LIKELY_TOGETHER * weight), reach)
-    is_likely = is_sure | (is_positive & (is_beside | (length >= _LIKELY_STRAND_TILES)))
-    patches = np.bincount(ndimage.label(is_sure)[0].ravel(), sizes.ravel())[1:]
+    is_sure = is_positive & (
+        (chance >= _SURE_ALONE - 1e-6)
+        | (disease_around >= _SURE_TOGETHER * tissue_around)
+        | (strand_tiles >= _SURE_STRAND_TILES)
+    )
+    is_amid_disease = is_positive & (disease_around >= _LIKELY_TOGETHER * tissue_around)
+    is_beside_disease = ndimage.maximum_filter(is_amid_disease, neighbourhood)
+    is_in_strand = strand_tiles >= _LIKELY_STRAND_TILES
+    is_likely = is_sure | (is_positive & (is_beside_disease | is_in_strand))
+    patch_numbers, _ = ndimage.label(is_sure)
+    patch_sizes = np.bincount(patch_numbers.ravel(), sizes.ravel())[1:]
     return Foci(
         tissue=float(sizes.sum()),
         positive=float(sizes[is_positive].sum()),
-        sure=float(patches.sum()),
-        largest=float(patches.max(initial=0)),
-        strand=int(length.max()),
+        sure=float(patch_sizes.sum()),
+        largest=float(patch_sizes.max(initial=0)),
+        strand=int(strand_tiles.max()),
         likely=float(sizes[is_likely].sum()),
-        tile_mm2=float(np.prod(tile * mpp)) / 1e6 if mpp else None,
+        tile_mm2=float(np.prod(tile_level0 * mpp)) / 1e6 if mpp else None,
         allowance=_allowance(card),
     )
 
 
-def is_like_training(card: ModelCard, region: Box, mpp: Mpp) -> bool:
-    """Whether an image is no larger than those of several tiles that the model was scored on."""
-    return _windows(card, region, mpp) <= 1.1 * (card.figures.image_windows or 0)
+def _strand_tiles(chance: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return for each cell the size of the strand of fairly sure cells that it lies in, or 0.
+
+    A thin strand of tumour has no positive neighbourhood, and is known by its length.
+    """
+    numbers, _ = ndimage.label(chance >= _IN_STRAND)
+    strand_sizes = np.bincount(numbers.ravel(), sizes.ravel()).round()
+    return np.where(numbers > 0, strand_sizes[numbers], 0)
+
+
+def is_like_training(card: ModelCard, region: Box, mpp: Mpp | None) -> bool:
+    """Return whether an image is no larger than those of several tiles that scored the model."""
+    return _windows(card, region, mpp) <= _TRAINING_SIZE_SLACK * (card.figures.image_windows or 0)
 
 
 def held_out_figures(
     card: ModelCard,
-    images: Sequence[tuple[TileGrid, Box, Mpp]],
+    images: Sequence[tuple[TileGrid, Box, Mpp | None]],
     probabilities: np.ndarray,
     labels: np.ndarray,
 ) -> ModelFigures:
@@ -178,23 +207,30 @@ def joint_figures(cards: Sequence[ModelCard]) -> ModelFigures:
 
 
 def _allowance(card: ModelCard) -> float:
-    """Every sure false alarm is a likely tile. Of the others, the scattered ones are not."""
+    """Return the share of a bad but healthy slide that may be likely tiles.
+
+    Every sure false alarm is a likely tile. Of the others, the scattered ones are not.
+    """
     figures = card.figures
     if figures.false_alarms is None:
+        least = _UNKNOWN_ALLOWANCE
         # The mean error of two classes stands in for that of the healthy one.
         accuracy = figures.balanced_accuracy if len(card.classes) == 2 else None
-        least, every = _UNKNOWN_ALLOWANCE, 1 - (accuracy or 1)
+        false_alarms = 1 - (accuracy or 1)
     else:
         least = _BAD_SLIDE * (figures.sure_false_alarms or 0)
-        every = figures.false_alarms
-    return float(np.clip(max(least, 2 / 3 * every), *_ALLOWANCE))
+        false_alarms = figures.false_alarms
+    return float(np.clip(max(least, _CLUMPED_SHARE * false_alarms), *_ALLOWANCE))
 
 
-def _windows(card: ModelCard, region: Box, mpp: Mpp) -> float:
+def _windows(card: ModelCard, region: Box, mpp: Mpp | None) -> float:
+    """Return a region's area, counted in the model's windows."""
     return region.width * region.height / float(_window_level0(card, mpp).prod())
 
 
-def _window_level0(card: ModelCard, mpp: Mpp) -> np.ndarray:
-    seen = card.preprocessing
-    window_px = seen.window_px or seen.read_px
-    return np.multiply(window_px, np.divide(seen.mpp, mpp) if seen.mpp and mpp else 1)
+def _window_level0(card: ModelCard, mpp: Mpp | None) -> np.ndarray:
+    preprocessing = card.preprocessing
+    window_px = np.array(preprocessing.window_px or preprocessing.read_px)
+    if preprocessing.mpp and mpp:
+        return window_px * np.divide(preprocessing.mpp, mpp)
+    return window_px
