@@ -21,7 +21,7 @@ import wsikit
 from wsikit.files.spreadsheet import write_csv
 from wsikit.models.pooling import tile_map
 from wsikit.slides.synthetic import array_painter, write_slide
-from wsikit.training.output import MEAN_POOLING
+from wsikit.training.report import MEAN_POOLING
 
 TILE_PX, MPP = 150, 0.495
 FOCUS = 2

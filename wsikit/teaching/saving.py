@@ -195,7 +195,7 @@ def _training_record(encoder: Encoder, slides: Sequence[MarkedSlide]) -> Trainin
 
 def _figures(score: Score | None, previous: Score | None) -> ModelFigures:
     """Return the card's figures, from this round's score and the last one's."""
-    from wsikit.training.output import NOT_VALIDATED
+    from wsikit.training.report import NOT_VALIDATED
 
     if score is None:
         return ModelFigures(method="not validated", validated=False, warnings=[NOT_VALIDATED])

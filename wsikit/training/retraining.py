@@ -52,11 +52,26 @@ def retrain(
     data_options: DataOptions | None = None,
     **reading: Annotated[Any, DataOptions],
 ) -> Trained:
-    """Learn from `original` and all corrections under `corrected`, whose table is kept by `out`.
+    """Train a model again with the settings in its card, on a reviewer's corrections.
 
-    `mpp` is the resolution of the original images that state none. `ignored` classes are left out.
-    The corrections that `model` learnt from count too. `original` is read as it was for `model`,
-    unless `reading` has other fields of `DataOptions`.
+    Parameters
+    ----------
+    model : Model
+        The model that was corrected. The corrections that it learnt from count too.
+    corrected : path-like
+        A results folder with corrections.
+    out : path-like
+        As in `train`. A table of all the corrections is written beside it.
+    original : path-like, optional
+        The data that `model` was trained on, to learn from as well.
+    mpp : float, optional
+        The µm/px of the original images that state none.
+    ignored : sequence of str
+        The model's classes to leave out.
+    unscored, progress
+        As in `train`.
+    data_options, **reading
+        How to read `original`, where that differs from how it was read for `model`.
     """
     if model.card.slide_head is not None:
         raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
@@ -169,7 +184,9 @@ def _require_same_reading(model: Model, options: DataOptions, ignored: Sequence[
 
 
 def _require_scorable(cohort: Cohort) -> None:
-    if cohort.has_split or not (lonely := cohort.lonely_classes()):
+    """Refuse a class that only one patient or slide has, since it cannot be held out."""
+    lonely = cohort.lonely_classes()
+    if cohort.has_split or not lonely:
         return
     more = f"Correct tiles of another {cohort.unit}, or add original data that has them"
     if len(cohort.classes) - len(lonely) >= 2:
@@ -211,7 +228,7 @@ def _carried_over(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
     """Return the card's settings, less those that name a class that the new data lacks."""
     keys = set(map(label_key, classes))
 
-    def is_held(name: str | None) -> bool:
+    def is_in_data(name: str | None) -> bool:
         return name is None or label_key(name) in keys
 
     if card.figures.slide_threshold is not None:
@@ -224,9 +241,9 @@ def _carried_over(card: ModelCard, classes: Sequence[str]) -> dict[str, Any]:
         "scale": card.preprocessing.scale,
         "stain": card.preprocessing.stain,
         "target_mpp": card.preprocessing.mpp,
-        "positive": card.positive_class if is_held(card.positive_class) else None,
-        "non_tissue": list(filter(is_held, card.non_tissue_classes)),
-        "rule": str(rule) if is_held(rule.target) and rule != default_rule(card) else None,
+        "positive": card.positive_class if is_in_data(card.positive_class) else None,
+        "non_tissue": list(filter(is_in_data, card.non_tissue_classes)),
+        "rule": str(rule) if is_in_data(rule.target) and rule != default_rule(card) else None,
     }
     window = card.preprocessing.window_px
     if window is not None and window[0] == window[1]:

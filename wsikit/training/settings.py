@@ -45,14 +45,14 @@ _USED_BY = {
 }
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """Return a list or tuple as it is, and any other value in a list."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _stage_set(value: Any) -> Any:
     """Return `8,4`, or a list of stages, as ascending numbers."""
-    numbers = value.split(",") if isinstance(value, str) else listed(value)
+    numbers = value.split(",") if isinstance(value, str) else as_list(value)
     if not numbers or not all(str(number).strip().isdecimal() for number in numbers):
         raise ValueError(f"write it like 8 or 4,8, not '{value}'")
     return sorted(set(map(int, numbers)))
@@ -152,11 +152,13 @@ class Settings(Strict):
 
     stages: Annotated[
         tuple[Annotated[tuple[PositiveInt, ...], BeforeValidator(_stage_set)], ...],
-        BeforeValidator(listed),
+        BeforeValidator(as_list),
     ] = ()
-    pooling: Annotated[tuple[Literal["own", "mean", "mean_std"], ...], BeforeValidator(listed)] = ()
+    pooling: Annotated[
+        tuple[Literal["own", "mean", "mean_std"], ...], BeforeValidator(as_list)
+    ] = ()
     penalties: Annotated[
-        tuple[PositiveFloat, ...], BeforeValidator(listed), Field(min_length=1)
+        tuple[PositiveFloat, ...], BeforeValidator(as_list), Field(min_length=1)
     ] = (0.001, 0.01, 0.05, 0.2, 1.0)
     quarters: bool | None = None
     slide_pooling: Literal["auto", "mean", "top-k", "attention"] = "auto"
@@ -179,7 +181,7 @@ class Settings(Strict):
     credit: str = ""
     licence: str = "unstated"
     positive: str | None = None
-    non_tissue: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    non_tissue: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     rule: str | None = None
     target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
 

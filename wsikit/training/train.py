@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,12 +34,12 @@ from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
 from wsikit.training.job import Job
 from wsikit.training.learners.finetune import WindowDataset, initial_network
-from wsikit.training.learners.loop import Dataset, train_rounds
+from wsikit.training.learners.loop import train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
 from wsikit.training.mil.embeddings import slide_features
 from wsikit.training.mil.learner import fit_slide_head
-from wsikit.training.output import Fitted
 from wsikit.training.preparation import plan_job
+from wsikit.training.report import NOT_VALIDATED, Fitted, write_output
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.settings import Settings
 from wsikit.training.tissue_check.head import labs_for, save_with_check
@@ -73,7 +72,7 @@ class Trained:
     predictions: Answers | None = None
 
     def __repr__(self) -> str:
-        figures = output.NOT_VALIDATED if self.metrics is None else summarise(self.metrics)
+        figures = NOT_VALIDATED if self.metrics is None else summarise(self.metrics)
         return f"{self.model.card.describe()}\n{figures}"
 
 
@@ -179,21 +178,21 @@ def train(
         raise UsageError("train() needs out=, a folder for the model and its report.")
     if "overlap" in keywords:  # That is its name in cards and recipes.
         raise UsageError("train() has no keyword 'overlap'. Did you mean 'overlap_px'?")
-    if isinstance(model, Model):
-        if model.folder is None:
-            raise UsageError(f"{model.name} has no folder to start from. Give a backbone's name.")
-        model = model.folder
-    sizes = {"tile_size": tile_px, "input_size": input_px}
-    given = {name: value for name, value in keywords.items() if value is not None}
-    given |= {name: value for name, value in sizes.items() if value is not None}
-    given |= {"model": model and os.fspath(model), "overlap": overlap_px}
+    given = keywords | {
+        "model": _backbone_name(model),
+        "tile_size": keywords.get("tile_size") if tile_px is None else tile_px,
+        "input_size": keywords.get("input_size") if input_px is None else input_px,
+        "overlap": overlap_px,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
     settings = Settings.from_keywords(given)
-    named = features or options.features
-    folder = Path(named).expanduser() if named else None
-    theirs = folder if folder and is_of_another_tool(folder) else None
-    options = options.changed(features=theirs)
+    features = features or options.features
+    feature_folder = Path(features).expanduser() if features else None
+    # Another tool's files stand for the slides. A folder of wsikit's own is only a store.
+    is_data = feature_folder is not None and is_of_another_tool(feature_folder)
+    options = options.changed(features=feature_folder if is_data else None)
     as_given = dict.fromkeys(path_texts(extra))  # A URL keeps its signature only in this form.
-    extras = dict.fromkeys(str(existing(each)) for each in as_given)
+    extras = dict.fromkeys(str(existing(path)) for path in as_given)
     cohort = load_with_extras(data, as_given, options, progress)
     return train_cohort(
         cohort,
@@ -201,12 +200,21 @@ def train(
         settings,
         Path(out),
         run_options,
-        features=folder,
+        features=feature_folder,
         extras=extras,
         other_tissue=other_tissue,
         overwrite=overwrite,
         progress=progress,
     )
+
+
+def _backbone_name(model: PathLike | Model | None) -> str | None:
+    """Return what `train` was given as its backbone, as the text that settings hold."""
+    if not isinstance(model, Model):
+        return None if model is None else os.fspath(model)
+    if model.folder is None:
+        raise UsageError(f"{model.name} has no folder to start from. Give a backbone's name.")
+    return str(model.folder)
 
 
 def train_cohort(
@@ -260,10 +268,12 @@ def run_job(
     progress: Progress,
     features: Path | None = None,
 ) -> Evaluation | None:
+    """Train a job's model into `out`. Return what its report holds, unless it is unscored."""
     compute = run_options.compute
     require_suited(job.card, job.cohort.slides.samples, out)
     with output.claim(out, job.key, overwrite) as work, ExitStack() as stack:
-        asked, (job, plans) = job.card.preprocessing, plan_samples(job, progress)
+        asked = job.card.preprocessing
+        job, plans = plan_samples(job, progress)
         if job.card.preprocessing != asked:
             features = None  # The user's own were normalised.
         _announce(job, progress)
@@ -275,11 +285,11 @@ def run_job(
             fitted.weights.update(job.pretrained.own_weights(fitted.card))
         else:
             fitted = _finetune(job, plans, compute, work, progress)
-        return output.write_output(job, fitted, work, progress)
+        return write_output(job, fitted, work, progress)
 
 
 def _advise(job: Job, progress: Progress) -> None:
-    """Before the work, because adding any of these options afterwards means training again."""
+    """Name the options that may be missing, before the work: adding one means training again."""
     is_meant = job.settings.scale or job.settings.photographs or job.card.reads
     if job.card.preprocessing.mpp is None and not is_meant:
         progress.note(
@@ -294,15 +304,17 @@ def _advise(job: Job, progress: Progress) -> None:
 
 
 def _announce(job: Job, progress: Progress) -> None:
+    """Say what the network will see, how it will be scored, and which settings go unused."""
     preprocessing = job.card.preprocessing
-    progress.note(
-        f"The files hold {job.card.reads}."
-        if job.card.reads
-        else f"Scale: {preprocessing.scale.replace('_', '-')}; window: {preprocessing.describe()}; "
-        f"input: {preprocessing.input_px} px; stain: {preprocessing.stain}."
-    )
-    if job.settings.model is None and not job.card.reads:
-        progress.note(f"Features: {DEFAULT_BACKBONE}; {describe_features(job.card.backbone)}.")
+    if job.card.reads:
+        progress.note(f"The files hold {job.card.reads}.")
+    else:
+        progress.note(
+            f"Scale: {preprocessing.scale.replace('_', '-')}; window: {preprocessing.describe()}; "
+            f"input: {preprocessing.input_px} px; stain: {preprocessing.stain}."
+        )
+        if job.settings.model is None:
+            progress.note(f"Features: {DEFAULT_BACKBONE}; {describe_features(job.card.backbone)}.")
     progress.note(f"Scoring: {job.describe_split()}.")
     if job.settings.unused:
         mode = str(Option("mode", job.settings.mode))
@@ -313,6 +325,7 @@ def _announce(job: Job, progress: Progress) -> None:
 
 
 def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:
+    """Fit a linear head on the frozen backbone's features."""
     compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
     features = Features(job, windows, compute, progress)
@@ -336,7 +349,9 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
 def _finetune(
     job: Job, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
 ) -> Fitted:
-    compute, initial = compute.for_gradients(), initial_network(job)
+    """Train the network itself by gradient descent."""
+    compute = compute.for_gradients()
+    initial = initial_network(job)
     windows = read_windows(job, plans, progress)
     dataset = WindowDataset(job, initial, windows, compute)
     fits, weights = train_rounds(job, dataset, compute, work, progress)
@@ -349,11 +364,8 @@ def _finetune(
         "Learning rate": f"{job.settings.learning_rate or dataset.defaults.learning_rate:g}",
     }
     scorer = Scorer(job, windows.rows, windows.plans)
-    refit = partial(_descend_again, dataset, compute, work, progress)
+
+    def refit(other: Job) -> list[Fit]:
+        return train_rounds(other, dataset, compute, work / "by-site", progress)[0]
+
     return Fitted(card, weights, fits, scorer, windows.findings, about, refit)
-
-
-def _descend_again(
-    dataset: Dataset, compute: Compute, work: Path, progress: Progress, job: Job
-) -> list[Fit]:
-    return train_rounds(job, dataset, compute, work / "by-site", progress)[0]

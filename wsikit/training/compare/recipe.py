@@ -16,23 +16,23 @@ from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_toml
 from wsikit.interface.messages import Option
 from wsikit.models.registry import BACKBONES
-from wsikit.training.settings import Settings, listed
+from wsikit.training.settings import Settings, as_list
 
 MAX_RUNS = 1000
 _SPLIT_KEYS = ("folds", "test_share", "ignore_patients", "seed")
 
-Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
-class Dataset(Strict):
+class RecipeSource(Strict):
     """Labelled data. With no `path`, the user gives one on the command line."""
 
     path: Texts = ()
     mpp: PositiveFloat | None = None
 
 
-class Data(Dataset, DataOptions):
+class RecipeData(RecipeSource, DataOptions):
     """A source with the options of `wsikit check`."""
 
     def options(self, folder: Path) -> DataOptions:
@@ -42,7 +42,7 @@ class Data(Dataset, DataOptions):
         return self.changed(**found)
 
 
-class External(Data):
+class ExternalTest(RecipeData):
     """Data on which each run's final model is scored."""
 
     positive: str | None = None
@@ -50,7 +50,7 @@ class External(Data):
     outside: str | None = None
 
 
-class Run(Settings):
+class RecipeRun(Settings):
     """One run's settings. Its keys that are no settings of a model stay out of the card."""
 
     name: str
@@ -75,12 +75,12 @@ class _File(Strict):
     about: str = ""
     baseline: str | None = None
     data: Annotated[
-        Data, BeforeValidator(lambda data: data if isinstance(data, dict) else {"path": data})
-    ] = Data()
-    extra: dict[str, Dataset] = Field(default_factory=dict)
-    test: dict[str, External] = Field(default_factory=dict)
+        RecipeData, BeforeValidator(lambda data: data if isinstance(data, dict) else {"path": data})
+    ] = RecipeData()
+    extra: dict[str, RecipeSource] = Field(default_factory=dict)
+    test: dict[str, ExternalTest] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
-    run: Annotated[list[dict[str, Any]], BeforeValidator(listed)] = Field([{}])
+    run: Annotated[list[dict[str, Any]], BeforeValidator(as_list)] = Field([{}])
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,10 @@ class Recipe:
     """A recipe whose paths are ready to open. Its first run is the baseline."""
 
     folder: Path
-    data: Data
-    extras: dict[str, Dataset]
-    tests: dict[str, External]
-    runs: list[Run]
+    data: RecipeData
+    extras: dict[str, RecipeSource]
+    tests: dict[str, ExternalTest]
+    runs: list[RecipeRun]
 
 
 def slug(name: str) -> str:
@@ -146,7 +146,7 @@ def read_recipe(
     return Recipe(path.parent, located(file.data, *data), extras, tests, runs)
 
 
-def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
+def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[RecipeRun]:
     """Return all of a recipe's runs, with the baseline first."""
     shared: dict[str, Any] = {}
     if file.data.mpp:
@@ -154,7 +154,7 @@ def _runs(file: _File, path: Path, overrides: Mapping[str, Any]) -> list[Run]:
     if file.data.features:
         shared["model"] = None
     shared |= file.settings
-    runs: dict[str, Run] = {}
+    runs: dict[str, RecipeRun] = {}
     for number, table in enumerate(file.run, start=1):
         for run in _expand(shared, table, overrides, path, f"{path}: run {number}"):
             if runs.setdefault(run.folder, run) != run:
@@ -176,7 +176,7 @@ def _expand(
     overrides: Mapping[str, Any],
     path: Path,
     where: str,
-) -> Iterator[Run]:
+) -> Iterator[RecipeRun]:
     """Yield a run for each combination in the grid. An override takes its key out of it."""
     grid: Grid = {}
     for table in (shared, run_table):
@@ -198,7 +198,7 @@ def _expand(
             given.pop("test_share", None)
         given |= overrides
         name = _run_name(given, point)
-        yield Run.checked(given | {"name": name}, where, UsageError)
+        yield RecipeRun.checked(given | {"name": name}, where, UsageError)
 
 
 def _run_name(given: Mapping[str, Any], point: Mapping[str, Any]) -> str:

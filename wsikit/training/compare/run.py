@@ -21,8 +21,8 @@ from wsikit.pipeline.run_options import RunOptions
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.training import output
 from wsikit.training.compare.data import load_data
-from wsikit.training.compare.recipe import Recipe, Run, read_recipe, slug
-from wsikit.training.compare.table import Scored, Standing, rank, write_table
+from wsikit.training.compare.recipe import Recipe, RecipeRun, read_recipe, slug
+from wsikit.training.compare.table import KeptAnswers, Standing, rank, write_table
 from wsikit.training.job import Job, describe_rows
 from wsikit.training.preparation import plan_job
 from wsikit.training.train import run_job
@@ -85,15 +85,16 @@ def compare(
     run_options = RunOptions(device, precision)
     out = Path(out)
     paths = {name: os.fspath(path) for name, path in (sources or {}).items()}
-    read = read_recipe(Path(recipe), path_texts(data) if data else (), paths, overrides, only)
+    data_paths = path_texts(data) if data else ()
+    parsed = read_recipe(Path(recipe), data_paths, paths, overrides, only)
     if (out / TABLE).exists() and not (out / _SCORES).is_dir() and not overwrite:
         raise UsageError(
             f"{out / TABLE} is not from wsikit. Choose a new {Option('out')}, or "
             f"{Option('overwrite', True)}."
         )
-    cohort, tests = load_data(read, progress)
-    jobs, standings = _plan(read, cohort, progress)
-    comparison = _Comparison(read, tests, out, run_options, overwrite, progress)
+    cohort, tests = load_data(parsed, progress)
+    jobs, standings = _plan(parsed, cohort, progress)
+    comparison = _Comparison(parsed, tests, out, run_options, overwrite, progress)
     jobs = [(run, output.as_begun(comparison.folder(job), job)) for run, job in jobs]
     for _, job in jobs:
         output.require_free(comparison.folder(job), job.key, overwrite)
@@ -102,30 +103,34 @@ def compare(
     for number, (run, job) in enumerate(jobs, start=1):
         progress.note(f"Run {number} of {len(jobs)}: {run.name}")
         standings += comparison.standings(run, job)
-        standings.sort(key=lambda each: (order.index(each.data), not each.figures))
+        standings.sort(key=lambda row: (order.index(row.data), not row.figures))
         write_table(out / TABLE, standings)
     return standings
 
 
 def _plan(
     recipe: Recipe, cohort: Cohort, progress: Progress
-) -> tuple[list[tuple[Run, Job]], list[Standing]]:
-    """Before any training, so that the user soon hears of the runs that cannot be made."""
+) -> tuple[list[tuple[RecipeRun, Job]], list[Standing]]:
+    """Return each run with its job, and a row for each run that cannot be made.
+
+    This comes before any training, so that the user soon hears of those.
+    """
     jobs, left_out = [], []
     errors: list[WsikitError] = []
-    names = recipe.data.options(recipe.folder).class_map
+    class_map = recipe.data.options(recipe.folder).class_map
     for run in recipe.runs:
-        if absent := [name for name in run.extra if not recipe.extras[name].path]:
+        absent = [name for name in run.extra if not recipe.extras[name].path]
+        if absent:
             note = f"left out, because it needs {Option('sources', f'{absent[0]}=PATH')}"
             left_out.append(Standing(HELD_OUT, run.name, note=Message(note)))
             errors.append(UsageError(f"{run.name} was {note}."))
             continue
         extra = [path for name in run.extra for path in recipe.extras[name].path]
         unused = {path for source in recipe.extras.values() for path in source.path} - set(extra)
-        used = [each.source not in unused for each in cohort.samples]
+        used = [sample.source not in unused for sample in cohort.samples]
         try:
             job = plan_job(
-                cohort.select(np.flatnonzero(used)), run, run.name, names, progress, extra
+                cohort.select(np.flatnonzero(used)), run, run.name, class_map, progress, extra
             )
             jobs.append((run, job))
         except WsikitError as error:
@@ -133,26 +138,29 @@ def _plan(
             errors.append(error)
     if not jobs:
         raise errors[0]
-    for each in left_out:
-        progress.note(f"{each.run}: {template_of(each.note)}")
+    for row in left_out:
+        progress.note(f"{row.run}: {template_of(row.note)}")
     return jobs, left_out
 
 
 @dataclass(frozen=True)
 class _Comparison:
+    """Trains and tests a recipe's runs, one at a time."""
+
     recipe: Recipe
     tests: dict[str, Cohort]
     out: Path
     run_options: RunOptions
     overwrite: bool
     progress: Progress
-    baselines: dict[str, tuple[str, Scored]] = field(default_factory=dict)
+    baselines: dict[str, tuple[str, KeptAnswers]] = field(default_factory=dict)
     """For each set of data, the first run that was scored on it."""
 
     def folder(self, job: Job) -> Path:
         return self.out / slug(job.card.name)
 
-    def standings(self, run: Run, job: Job) -> Iterator[Standing]:
+    def standings(self, run: RecipeRun, job: Job) -> Iterator[Standing]:
+        """Yield a run's row for its held-out data, and then one for each of its tests."""
         tests = [name for name in self.tests if run.tests is None or name in run.tests]
         for data in (HELD_OUT, *tests):
             try:
@@ -163,23 +171,29 @@ class _Comparison:
                 if data == HELD_OUT:
                     return
                 continue
-            scored, report = Scored.load(kept), (folder / "report.html").relative_to(self.out)
+            scored = KeptAnswers.load(kept)
+            report = (folder / "report.html").relative_to(self.out)
             baseline = self.baselines.setdefault(data, (run.name, scored))
             standing = rank(data, run.name, report.as_posix(), scored, baseline)
-            if caveat := json.loads((folder / "metrics.json").read_bytes())["caveat"]:
+            caveat = json.loads((folder / "metrics.json").read_bytes())["caveat"]
+            if caveat:
                 standing = replace(standing, note="; ".join(filter(None, [standing.note, caveat])))
             yield standing
 
     def _train(self, job: Job) -> tuple[Path, Path]:
-        folder, kept = self.folder(job), self.out / _SCORES / f"{job.key}.npz"
+        """Train a job unless that is done. Return its report's folder and its file of answers."""
+        folder = self.folder(job)
+        kept = self.out / _SCORES / f"{job.key}.npz"
         if not (output.is_finished(folder, job.key) and kept.exists()):
             scored = run_job(job, folder, self.run_options, True, self.progress)
             assert scored is not None
-            Scored.save(kept, scored)
+            KeptAnswers.save(kept, scored)
         return folder, kept
 
     def _test(self, job: Job, name: str) -> tuple[Path, Path]:
-        model, test = load_model(self.folder(job)), self.recipe.tests[name]
+        """Score a job's model on a test unless that is done. Return the same two paths."""
+        model = load_model(self.folder(job))
+        test = self.recipe.tests[name]
         given = test.model_dump(exclude_defaults=True)
         asked = json.dumps(
             [job.key, model.digest, given, describe_rows(self.tests[name])], sort_keys=True
@@ -205,5 +219,5 @@ class _Comparison:
                 overwrite=True,
                 progress=self.progress,
             )
-            Scored.save(kept, result)
+            KeptAnswers.save(kept, result)
         return folder, kept

@@ -26,7 +26,7 @@ _UNDEFINED = Estimate(math.nan)
 
 
 @dataclass(frozen=True)
-class Scored:
+class KeptAnswers:
     """As much of a run's predictions as a table needs, kept so that a rerun can skip the run."""
 
     predictions: Answers
@@ -51,7 +51,7 @@ class Scored:
             np.savez_compressed(draft, **stored)
 
     @classmethod
-    def load(cls, path: Path) -> "Scored":
+    def load(cls, path: Path) -> "KeptAnswers":
         """Read what `save` wrote."""
         with np.load(path) as file:
             stored = dict(file)
@@ -100,7 +100,9 @@ class Standing:
     caution: str | None = None
 
 
-def rank(data: str, run: str, report: str, ours: Scored, baseline: tuple[str, Scored]) -> Standing:
+def rank(
+    data: str, run: str, report: str, ours: KeptAnswers, baseline: tuple[str, KeptAnswers]
+) -> Standing:
     """Return a run's row, with its differences from the named baseline if they can be paired."""
     figures = score(ours.predictions, ours.positive).overall
     caution = " ".join(map(str, handfuls(ours.predictions, ours.positive))) or None

@@ -29,6 +29,7 @@ from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.options import TileOptions
+from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike
 from wsikit.training import output
 from wsikit.training.distill import report
@@ -144,13 +145,15 @@ def distill(
     >>> print(result.metrics.verdict)
     The student is not good enough to stand in for tiny.
     """
-    teacher, compute = load_model(teacher), Compute(device, precision)
+    teacher = load_model(teacher)
+    compute = Compute(device, precision)
     if not teacher.classifies_tiles or teacher.voters:
         raise UsageError(
             f"{teacher.name} cannot be a teacher. Give a single model that gives tiles "
             "probabilities, and not a slide-level one."
         )
-    if teacher.folder and (held := model_folder(out)) and held.samefile(teacher.folder):
+    earlier_model = model_folder(out)
+    if teacher.folder and earlier_model and earlier_model.samefile(teacher.folder):
         raise UsageError(
             f"{out} holds the teacher, which would be lost. Choose a new {Option('out')}."
         )
@@ -158,12 +161,21 @@ def distill(
         raise UsageError(f"{Option('windows')} must be at least {_LEAST_WINDOWS}, not {windows}.")
     backbone = DEFAULT_STUDENT if model is None else os.fspath(model)
     is_stained = teacher.preprocessing.brightfield
-    given = {"model": backbone, "name": name or out.resolve().name, "seed": seed, "mpp": mpp}
-    given |= {"input_size": input_px, "epochs": epochs, "learning_rate": learning_rate}
-    given |= {"batch_size": batch_size, "test_share": test_share, "photographs": not is_stained}
-    given["augment"] = augment or (AUGMENTATION if is_stained else None)
     has_weights = backbone not in BACKBONES or BACKBONES[backbone].pretrained
-    given["mode"] = "finetune" if has_weights else "scratch"
+    given = {
+        "model": backbone,
+        "mode": "finetune" if has_weights else "scratch",
+        "name": name or out.resolve().name,
+        "mpp": mpp,
+        "input_size": input_px,
+        "photographs": not is_stained,
+        "augment": augment or (AUGMENTATION if is_stained else None),
+        "test_share": test_share,
+        "epochs": epochs,
+        "learning_rate": learning_rate,
+        "batch_size": batch_size,
+        "seed": seed,
+    }
     settings = Settings.checked(given, "", UsageError)
     job = _plan_job(load_unlabelled(data, progress), teacher, settings)
     others = [] if other_tissue is None else given_labs(other_tissue, is_own=False)
@@ -197,6 +209,7 @@ def _card_text(card: ModelCard) -> str:
 
 
 def _plan_job(cohort: Cohort, teacher: Model, settings: Settings) -> Job:
+    """Return the job that trains a student of this teacher."""
     pretrained = find_pretrained(str(settings.model), pretrained=settings.mode != "scratch")
     card = student_card(teacher.card, settings, pretrained.resolved)
     # On a grid every tile is one window, even in an image that `classify` would take as one tile.
@@ -207,7 +220,7 @@ def _plan_job(cohort: Cohort, teacher: Model, settings: Settings) -> Job:
 
 
 def _split(cohort: Cohort, card: ModelCard, settings: Settings) -> dict[str, Any]:
-    """The part of a job that follows its samples. Any class is allowed, since none has a label."""
+    """Return the fields of a job that follow its samples, which have no labels."""
     return {
         "cohort": cohort,
         "train_only": np.zeros(len(cohort), bool),
@@ -226,43 +239,41 @@ def _run(
     work: Path,
     progress: Progress,
 ) -> None:
-    # These come first because they can fail, and the teacher may take hours.
-    settings, gradients, initial = job.settings, compute.for_gradients(), initial_network(job)
+    """Sample windows, ask the teacher, train the student and test it, all into `work`."""
+    settings = job.settings
+    # These two come first because they can fail, and the teacher may take hours.
+    gradients = compute.for_gradients()
+    initial = initial_network(job)
     cohort, plans, whole = sample_windows(
         job.cohort, teacher, job.tile_options, windows, settings.seed, progress
     )
     job = replace(job, **_split(cohort, job.card, settings))
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
-    held_out, seen = job.rounds[0].test, job.card.preprocessing
-    progress.note(
-        f"Sampled {count(sum(map(len, plans)), 'window')} of {seen.describe()}, and held out "
-        f"{len(set(cohort.groups[held_out]))} of {count(len(set(cohort.groups)), cohort.unit)}. "
-        f"The student is {job.card.backbone.name} at {seen.input_px} px."
-    )
+    _announce(job, plans, progress)
 
     taught, unfamiliarity = teacher_answers(teacher, plans, compute, progress)
-    own_plans = student_plans(plans, seen)
+    shown = student_plans(plans, job.card.preprocessing)
     card, weights, curves = train_student(
-        job, initial, own_plans, taught, gradients, work / "student.pt", progress
+        job, initial, shown, taught, gradients, work / "student.pt", progress
     )
     card = card.model_copy(update={"training": _training(job, teacher)})
     folder = work / MODEL_FOLDER
     student = save_model(folder, card, weights)
     # A small network rounds badly, so it is judged as `classify` runs it by default.
-    asked, compute = compute, replace(compute, precision="auto")
+    as_classify = replace(compute, precision="auto")
     if labs:
-        student = save_with_check(student, folder, labs, settings.mpp, compute, progress)
+        student = save_with_check(student, folder, labs, settings.mpp, as_classify, progress)
 
-    with Runner(RunOptions.in_process(compute), RunSettings(student), progress) as runner:
-        scored = runner.score([own_plans[index] for index in held_out])
+    with Runner(RunOptions.in_process(as_classify), RunSettings(student), progress) as runner:
+        scored = runner.score([shown[index] for index in job.rounds[0].test])
         said = np.concatenate([scores.values for scores in scored])
     progress.note("Timing the teacher and the student.")
-    timed = timed_plans(whole, compute)
+    timed = timed_plans(whole, as_classify)
     speeds = {
-        "teacher": measure_speed(teacher, timed, asked),
-        "student": measure_speed(student, student_plans(timed, seen), compute),
+        "teacher": measure_speed(teacher, timed, compute),
+        "student": measure_speed(student, student_plans(timed, card.preprocessing), as_classify),
     }
-    answers = report.Answers(job, teacher, plans, taught, unfamiliarity, said)
+    answers = report.PairedAnswers(job, teacher, plans, taught, unfamiliarity, said)
     metrics = report.assess_student(answers, student.card, speeds, curves)
     figures = report.card_figures(answers, student.card, metrics)
     card = student.card.model_copy(update={"figures": figures})
@@ -270,7 +281,19 @@ def _run(
     earlier = [job.tuned_donor, teacher]
     trained_on = fingerprint_training_data(card, slides, earlier, settings.mpp, progress)
     save_model(folder, card, {}, base=student, trained_on=trained_on)
-    report.write_report(work, answers, student.card, metrics)
+    report.write_student_report(work, answers, student.card, metrics)
+
+
+def _announce(job: Job, plans: list[TilePlan], progress: Progress) -> None:
+    cohort = job.cohort
+    windows = count(sum(len(plan) for plan in plans), "window")
+    held_out = len(set(cohort.groups[job.rounds[0].test]))
+    groups = count(len(set(cohort.groups)), cohort.unit)
+    preprocessing = job.card.preprocessing
+    progress.note(
+        f"Sampled {windows} of {preprocessing.describe()}, and held out {held_out} of {groups}. "
+        f"The student is {job.card.backbone.name} at {preprocessing.input_px} px."
+    )
 
 
 def _training(job: Job, teacher: Model) -> TrainingRecord:

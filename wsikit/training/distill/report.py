@@ -48,7 +48,7 @@ _LOST_CHECK = Finding(
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class PairedAnswers:
     """The two models' answers on the job's samples."""
 
     job: Job
@@ -76,7 +76,10 @@ class Answers:
 
 
 def assess_student(
-    answers: Answers, card: ModelCard, speeds: dict[str, Speed], curves: dict[str, list[float]]
+    answers: PairedAnswers,
+    card: ModelCard,
+    speeds: dict[str, Speed],
+    curves: dict[str, list[float]],
 ) -> Agreement:
     """Return how closely the student follows its teacher, and whether that is enough."""
     cohort = answers.job.cohort
@@ -140,7 +143,7 @@ def _by_group(cohort: Cohort, groups: np.ndarray, agrees: np.ndarray) -> dict[st
     return by_name
 
 
-def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> ModelFigures:
+def card_figures(answers: PairedAnswers, card: ModelCard, metrics: Agreement) -> ModelFigures:
     """Return the figures for the student's card. They claim none of the teacher's accuracy."""
     teachers = answers.teacher.card.figures
     held_out = count(len(metrics.held_out), metrics.unit)
@@ -164,7 +167,9 @@ def card_figures(answers: Answers, card: ModelCard, metrics: Agreement) -> Model
     return figures.merged(ModelFigures.model_validate(worst))
 
 
-def write_report(folder: Path, answers: Answers, card: ModelCard, metrics: Agreement) -> None:
+def write_student_report(
+    folder: Path, answers: PairedAnswers, card: ModelCard, metrics: Agreement
+) -> None:
     """Write predictions.csv, report.html and metrics.json."""
     _write_predictions(folder / "predictions.csv", answers, card.classes)
     page = load_template(_TEMPLATE, share=share, of=count).render(
@@ -185,7 +190,7 @@ def read_metrics(folder: Path) -> Agreement:
     return Agreement.checked(read_json(path), path)
 
 
-def _write_predictions(path: Path, answers: Answers, classes: Sequence[str]) -> None:
+def _write_predictions(path: Path, answers: PairedAnswers, classes: Sequence[str]) -> None:
     """Write each held-out window's place, and both models' class and probabilities."""
     headings = ["path", *BOX_COLUMNS, "teacher", "student"]
     headings += [f"{who}_prob_{name}" for who in ("teacher", "student") for name in classes]
@@ -199,7 +204,7 @@ def _write_predictions(path: Path, answers: Answers, classes: Sequence[str]) -> 
     write_csv(path, headings, rows)
 
 
-def _unfamiliar(answers: Answers) -> Iterator[str]:
+def _unfamiliar(answers: PairedAnswers) -> Iterator[str]:
     """Yield the titles of the samples from which the teacher would withhold its label."""
     card = answers.teacher.card
     for plan, start in zip(answers.plans, answers.rows.starts, strict=True):

@@ -26,13 +26,16 @@ _FILES_PER_WINDOW = 3
 
 
 def load_unlabelled(data: Inputs, progress: Progress) -> Cohort:
-    """Grouped as labelled data is: by patient, by slide, and with copies of the same image."""
-    samples = [replace(each, label=None, annotation=None) for each in collect_inputs(data)]
-    found = inspect_files(list(dict.fromkeys(each.path for each in samples)), progress)
-    if faults := tuple(each for each in found.values() if isinstance(each, str)):
+    """Return the data, grouped as labelled data is: by patient, by slide, and with its copies."""
+    samples = [replace(sample, label=None, annotation=None) for sample in collect_inputs(data)]
+    paths = list(dict.fromkeys(sample.path for sample in samples))
+    inspected = inspect_files(paths, progress)
+    faults = tuple(found for found in inspected.values() if isinstance(found, str))
+    if faults:
         message = f"Cannot read {count(len(faults), 'file')}. Copy again, or leave out:"
         refuse_errors([Finding("error", message, faults)])
-    facts = [it for each in samples if isinstance(it := found[each.path], FileFacts)]
+    readable = {path: found for path, found in inspected.items() if isinstance(found, FileFacts)}
+    facts = [readable[sample.path] for sample in samples]
     copies = copy_sets(samples, facts).tolist()
     groups = connect(patient_keys(samples), slide_keys(samples), source_keys(samples), copies)
     return Cohort(samples, facts, groups, groups, list(patient_findings(samples, facts, groups)))
@@ -41,12 +44,14 @@ def load_unlabelled(data: Inputs, progress: Progress) -> Cohort:
 def sample_windows(
     cohort: Cohort, teacher: Model, options: TileOptions, most: int, seed: int, progress: Progress
 ) -> tuple[Cohort, list[TilePlan], list[TilePlan]]:
-    """The samples that gave a window, the teacher's plans of `most` in all, and its whole plans.
+    """Draw at most `most` windows from all of the samples.
 
+    Return the samples that gave one, the teacher's plans of those windows, and its whole plans.
     The samples give a window each in turn, so that a large slide does not crowd out a biopsy.
     """
     rng = np.random.default_rng(seed)
-    if len(cohort) > (enough := _FILES_PER_WINDOW * most):
+    enough = _FILES_PER_WINDOW * most
+    if len(cohort) > enough:
         cohort = cohort.select(np.sort(rng.choice(len(cohort), enough, replace=False)))
     with Runner(RunOptions.in_process(), RunSettings(teacher, options), progress) as runner:
         plans = runner.plan_cohort(cohort.samples)
@@ -54,27 +59,36 @@ def sample_windows(
     turns = np.concatenate([np.arange(min(size, most)) + rng.random() for size in sizes])
     owners = np.repeat(np.arange(len(plans)), sizes.clip(max=most))
     taken = np.bincount(owners[np.argsort(turns)[:most]], minlength=len(plans))
-    if empty := tuple(plan.sample.title for plan in plans if not len(plan)):
+    empty = tuple(plan.sample.title for plan in plans if not len(plan))
+    if empty:
         message = f"Found no tissue in {count(len(empty), 'file')}, left out."
         cohort = replace(cohort, findings=[*cohort.findings, Finding("note", message, empty)])
-    if not len(kept := np.flatnonzero(taken)):
+    kept = np.flatnonzero(taken)
+    if not len(kept):
         raise WsikitError("Found no tissue in any of the data. Check it with `wsikit info`.")
-    chosen = [np.sort(rng.choice(sizes[at], taken[at], replace=False)) for at in kept]
-    whole = [plans[at] for at in kept]
-    return cohort.select(kept), list(map(TilePlan.select, whole, chosen)), whole
+    whole, sampled = [], []
+    for index in kept:
+        tiles = np.sort(rng.choice(sizes[index], taken[index], replace=False))
+        whole.append(plans[index])
+        sampled.append(plans[index].select(tiles))
+    return cohort.select(kept), sampled, whole
 
 
 def hold_out_groups(cohort: Cohort, share: float, seed: int) -> Fold:
-    """The groups that the data itself keeps from training, or else a random share of them."""
-    marked = [split_name(each.split or "") in ("val", "test") for each in cohort.samples]
-    groups, held = np.unique(cohort.groups), cohort.groups[np.array(marked, bool)]
+    """Return a fold that tests on the data's own held-out groups, or else on a random share."""
+    marked = [split_name(sample.split or "") in ("val", "test") for sample in cohort.samples]
+    groups = np.unique(cohort.groups)
+    held = cohort.groups[np.array(marked, bool)]
     if not len(held):
         wanted = np.clip(round(share * len(groups)), 1, max(len(groups) - 1, 1))
         held = np.random.default_rng(seed).permutation(groups)[:wanted]
     is_held = np.isin(cohort.groups, held)
     if is_held.all():
-        unit, why = cohort.unit, "all are marked for testing"
-        why = why if len(groups) > 1 else f"the data has {len(groups)} with tissue, copies aside"
+        unit = cohort.unit
+        if len(groups) > 1:
+            why = "all are marked for testing"
+        else:
+            why = f"the data has {len(groups)} with tissue, copies aside"
         raise UsageError(
             f"A student needs one {unit} to learn from and another to be tested on, and {why}. "
             f"Add more {unit}s."

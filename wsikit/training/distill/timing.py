@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -19,29 +18,33 @@ _MOST_WINDOWS = 1024
 
 
 class Speed(Record):
-    """In windows a second."""
+    """Windows a second, for the network alone and with the time to read them."""
 
     network: float
     with_reading: float
 
 
 def timed_plans(plans: Sequence[TilePlan], compute: Compute) -> list[TilePlan]:
-    """Whole blocks of the largest plans: scattered windows take longer to read than a slide's."""
+    """Return the windows to time, as whole blocks of the largest plans.
+
+    Scattered windows would take longer to read than a slide's do.
+    """
     wanted = min(_BATCHES * (compute.resolved().batch_size or 1), _MOST_WINDOWS)
     chosen = []
     for plan in sorted(plans, key=len, reverse=True)[:wanted]:
         blocks = sorted(plan.block_indices(), key=len, reverse=True)
         chosen.append(plan.select(np.sort(np.concatenate(blocks)[:wanted])))
-        if (wanted := wanted - len(chosen[-1])) == 0:
+        wanted -= len(chosen[-1])
+        if wanted == 0:
             break
     return chosen
 
 
 def measure_speed(model: Model, plans: Sequence[TilePlan], compute: Compute) -> Speed:
-    """Reading and the network are timed in turn and added, as on a CPU, where they share cores."""
-    starts = [0, *accumulate(map(len, plans))]
-    pixels = np.empty((starts[-1], *model.preprocessing.read_px[::-1], 3), np.uint8)
-    stains = np.repeat([plan.stain.matrix for plan in plans], np.diff(starts), axis=0)
+    """Time reading and the network in turn. The times are added, as they share a CPU's cores."""
+    sizes = [len(plan) for plan in plans]
+    pixels = np.empty((sum(sizes), *model.preprocessing.read_px[::-1], 3), np.uint8)
+    stains = np.repeat([plan.stain.matrix for plan in plans], sizes, axis=0)
 
     began = time.perf_counter()
     with Runner(RunOptions.in_process()) as runner:

@@ -26,7 +26,7 @@ from wsikit.training.mil.attention import BagDataset
 from wsikit.training.mil.bags import Bags, Tiles
 from wsikit.training.mil.top_k import Detectors, Mixing, fit_detectors, top_tiles
 from wsikit.training.objectives import Objective, objective_for
-from wsikit.training.output import Fitted
+from wsikit.training.report import Fitted
 from wsikit.training.scoring import Fit, Logits, Scorer
 
 # Attention is slow, so it has fewer inner folds. Its trial ends when enough bags have been held

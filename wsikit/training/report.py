@@ -1,0 +1,228 @@
+"""Score what was fitted, and write the report and the model that carries its figures."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsikit.cohorts.findings import Finding, shareable_warnings
+from wsikit.evaluation.baselines import colour_baseline
+from wsikit.evaluation.leakage import Independence, fingerprint_training_data, independence_by_ids
+from wsikit.evaluation.metrics import Answers, paired_difference, score
+from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.report.figures import assess
+from wsikit.evaluation.report.page import Evaluation, write_report
+from wsikit.evaluation.report.wording import (
+    DECISIVE,
+    MAIN_FIGURES,
+    NAMES,
+    format_estimate,
+    format_figure,
+)
+from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
+from wsikit.models.card import Calibration, ModelCard
+from wsikit.models.folder import (
+    MODEL_FOLDER,
+    save_model,
+)
+from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.results.maps.foci import held_out_figures
+from wsikit.results.rules import choose_rule
+from wsikit.training.job import Job
+from wsikit.training.learners.loop import Weights
+from wsikit.training.scoring import Fit, Scorer
+from wsikit.training.sites import score_by_site
+from wsikit.training.tissue_check.head import NO_CHECK
+
+NOT_VALIDATED = "This model is not validated: it was tested on nothing, so its accuracy is unknown."
+MEAN_POOLING = "Mean-pooling baseline"
+# Accuracy this far above balanced accuracy is owed to the large classes.
+_LOPSIDED = 0.1
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a mode of training hands over to be scored and saved."""
+
+    card: ModelCard
+    weights: Weights
+    fits: list[Fit]
+    scorer: Scorer
+    findings: list[Finding]
+    about: dict[str, str]
+    """Lines for the report about this mode, by their headings."""
+    refit: Callable[[Job], list[Fit]]
+    """Trains again, on the rounds of another job with the same samples."""
+    mean_pooling: Answers | None = None
+    """For a slide-level model, the held-out answers of plain mean pooling."""
+
+
+def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> Evaluation | None:
+    """Write the model, and its report unless the job is unscored. Return what the report holds."""
+    evaluation = None
+    if job.settings.unscored:
+        calibration = fitted.scorer.calibrate(fitted.fits[-1], ())
+        figures = _unscored_figures(job, fitted, progress)
+    else:
+        predictions, calibration = fitted.scorer.score(fitted.fits)
+        evaluation, figures = _report(job, fitted, predictions, calibration, folder, progress)
+    method = ModelFigures(method=job.describe_split(), tissue_check=NO_CHECK)
+    chosen = TrainingRecord(chosen=fitted.fits[-1].chosen)
+    card = fitted.card.model_copy(
+        update={
+            "calibration": calibration,
+            "outcome": fitted.scorer.outcome(fitted.fits),
+            "training": job.training_record.merged(chosen),
+            "figures": figures.merged(method),
+        }
+    )
+    slides = job.cohort.select(job.trained_on).slides
+    earlier = [job.tuned_donor]
+    trained_on = fingerprint_training_data(card, slides, earlier, job.settings.mpp, progress)
+    save_model(folder / MODEL_FOLDER, card, fitted.weights, trained_on=trained_on)
+    return evaluation
+
+
+def _unscored_figures(job: Job, fitted: Fitted, progress: Progress) -> ModelFigures:
+    for finding in fitted.findings:
+        progress.note(str(finding))
+    findings = [*job.cohort.findings, *fitted.findings]
+    warnings = shareable_warnings(finding.as_json() for finding in findings)
+    return ModelFigures(validated=False, warnings=[NOT_VALIDATED, *warnings])
+
+
+def _report(
+    job: Job,
+    fitted: Fitted,
+    predictions: Answers,
+    calibration: Calibration,
+    folder: Path,
+    progress: Progress,
+) -> tuple[Evaluation, ModelFigures]:
+    """Write the report. Return what it holds, and the part of that which the card keeps."""
+    findings = [*fitted.findings, *_shortcomings(job, fitted, predictions, calibration)]
+    by_site, site_findings = score_by_site(fitted.scorer, fitted.refit, predictions, progress)
+    findings += site_findings
+    for finding in findings:
+        progress.note(str(finding))
+    about = _about(job, fitted)
+    mean_pooling = None
+    if fitted.mean_pooling is not None:
+        mean_pooling, about[MEAN_POOLING] = _against(predictions, fitted.mean_pooling)
+    evaluation = write_report(
+        folder,
+        predictions,
+        title=job.card.name,
+        about=about,
+        findings=[*job.cohort.findings, *findings],
+        independence=_independence(job),
+        positive=job.card.positive_class,
+        curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
+        colour=_colour_baseline(job, progress),
+        by_site=by_site,
+    )
+    figures = _held_out_figures(evaluation).merged(ModelFigures(mean_pooling=mean_pooling))
+    return evaluation, figures.merged(_focus_figures(job, fitted, predictions))
+
+
+def _held_out_figures(evaluation: Evaluation) -> ModelFigures:
+    """Return a report's main figures and its warnings, for the card."""
+    metrics = evaluation.metrics
+    decisive = DECISIVE[evaluation.predictions.task]
+    main = MAIN_FIGURES[evaluation.predictions.task]
+    if "calibration_error" in metrics:
+        main += ("calibration_error",)
+    names = *main, "samples", "units", "unit", "abstention"
+    figures = {name: metrics[name] for name in names if name in metrics}
+    figures["intervals"] = {name: metrics.intervals[name] for name in main}
+    colour = metrics.baselines["colour"]
+    figures["baselines"] = {"colour": {name: colour[name] for name in decisive}}
+    if metrics.by_site:
+        figures["by_site"] = {name: metrics.by_site[name] for name in decisive}
+    warnings = shareable_warnings(metrics.findings)
+    if metrics.held_out is None:
+        warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
+    return ModelFigures(**figures, warnings=warnings)
+
+
+def _focus_figures(job: Job, fitted: Fitted, predictions: Answers) -> ModelFigures:
+    """Return the figures that the rule `focus` reads, if it is the model's rule by default."""
+    plans = fitted.scorer.plans
+    is_default = choose_rule(fitted.card).name == "focus" and job.settings.rule is None
+    if not (is_default and plans):
+        return ModelFigures()
+    assert isinstance(predictions, Predictions)
+    images = [(plan.grid, plan.source.region, plan.source.mpp) for plan in plans]
+    return held_out_figures(fitted.card, images, predictions.probabilities, predictions.labels)
+
+
+def _colour_baseline(job: Job, progress: Progress) -> Answers | None:
+    splits = [(np.union1d(fold.train, fold.val), fold.test) for fold in job.folds]
+    return colour_baseline(job.cohort, splits, progress, balanced=job.settings.balance != "none")
+
+
+def _independence(job: Job) -> Independence:
+    if job.tuned_donor and not job.settings.ignore_patients:
+        return independence_by_ids([job.tuned_donor], job.tested)
+    return Independence(held_out=not job.settings.ignore_patients)
+
+
+def _shortcomings(
+    job: Job, fitted: Fitted, predictions: Answers, calibration: Calibration
+) -> Iterator[Finding]:
+    """Yield a warning for each fault of the model that another setting would mend."""
+    if len(fitted.fits) == 1 and fitted.fits[0].validation is None:
+        yield Finding("warning", "With no validation part, the model is not calibrated.")
+    if job.card.outcome:
+        return
+    if calibration.uncertain_below == 1:
+        yield Finding(
+            "warning",
+            f"No confidence reaches an accuracy of {job.settings.target_accuracy:g}, so the model "
+            f"always answers uncertain. Lower {Option('target_accuracy')}.",
+        )
+    figures = score(predictions, resamples=0).overall
+    gap = figures["accuracy"].value - figures["balanced_accuracy"].value
+    if job.settings.balance == "none" and gap > _LOPSIDED:
+        yield Finding(
+            "warning",
+            "The model misses the small classes far more often than the large ones. To make them "
+            f"count equally, pass {Option('balance', 'weights')}.",
+        )
+
+
+def _about(job: Job, fitted: Fitted) -> dict[str, str]:
+    """Return the lines that the report gives about the run, by their headings."""
+    settings = job.settings.recorded() | {"model": job.card.backbone.name}
+    about = {
+        "Model": fitted.card.describe(),
+        "Scoring": job.describe_split(),
+        "Settings": ", ".join(f"{key} = {value}" for key, value in settings.items()),
+        **fitted.about,
+        "Chosen for the model": fitted.fits[-1].chosen,
+    }
+    if job.train_only.any():
+        about["Extra data"] = f"{job.train_only.sum():,} of the samples were only trained on"
+    if len(job.folds) > 1:
+        choices = Counter(fit.chosen for fit in fitted.fits[:-1]).most_common()
+        about["Chosen inside the folds"] = "; ".join(
+            f"{choice} ({times}×)" for choice, times in choices
+        )
+    return about
+
+
+def _against(model: Answers, baseline: Answers) -> tuple[dict[str, Any], str]:
+    """Return a baseline's main figures, and a line for each that says what the model adds."""
+    measured = assess(baseline)
+    figures = {name: measured[name] for name in MAIN_FIGURES[model.task]}
+    gains = paired_difference(model, baseline)
+    lines = [
+        f"{NAMES[name]} {format_figure(value)}, to which the model adds "
+        f"{format_estimate(gains[name])}"
+        for name, value in figures.items()
+    ]
+    return figures, "\n".join(lines)
