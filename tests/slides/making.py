@@ -55,7 +55,8 @@ def write_dicom_level(path, planes, *, mpp=0.5, tile=128, codec=None, bits=8, pl
     frames = np.stack([padded(planes[z][y : y + tile, x : x + tile], tile) for x, y, z in places])
     image = pydicom.dcmread(write_dicom(path, np.zeros((1, 1, 3), np.uint8)))
     image.set_pixel_data(frames, "RGB", bits)
-    image.NumberOfFrames, image.TotalPixelMatrixFocalPlanes = len(frames), len(planes)
+    image.NumberOfFrames = len(frames)
+    image.TotalPixelMatrixFocalPlanes = len(planes)
     image.TotalPixelMatrixColumns, image.TotalPixelMatrixRows = width, height
     measures = image.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
     measures.PixelSpacing = [f"{mpp / 1000:.8f}"] * 2
@@ -70,7 +71,7 @@ def write_dicom_level(path, planes, *, mpp=0.5, tile=128, codec=None, bits=8, pl
             for x, y, z in places
         ]
         image.PerFrameFunctionalGroupsSequence = [
-            dataset(PlanePositionSlideSequence=[it]) for it in positions
+            dataset(PlanePositionSlideSequence=[position]) for position in positions
         ]
     if codec:
         image.file_meta.TransferSyntaxUID, image.PhotometricInterpretation, encode = {
@@ -78,7 +79,7 @@ def write_dicom_level(path, planes, *, mpp=0.5, tile=128, codec=None, bits=8, pl
             "jpeg2k": (uid.JPEG2000Lossless, "YBR_RCT", imagecodecs.jpeg2k_encode),
         }[codec]
         options = {"level": 95} if codec == "jpeg" else {"codecformat": "j2k"}
-        image.PixelData = encaps.encapsulate([encode(it, **options) for it in frames])
+        image.PixelData = encaps.encapsulate([encode(frame, **options) for frame in frames])
         image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
     image.update(tags)
     image.save_as(path)

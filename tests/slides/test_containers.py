@@ -168,7 +168,9 @@ def test_a_philips_tiff_follows_its_stated_spacings(tmp_path):
         return f'<Attribute Name="{name}" PMSVR="{kind}">{value}</Attribute>'
 
     def listed(name, kind, contents):
-        objects = "".join(f'<DataObject ObjectType="{kind}">{it}</DataObject>' for it in contents)
+        objects = "".join(
+            f'<DataObject ObjectType="{kind}">{content}</DataObject>' for content in contents
+        )
         return attribute(name, "IDataObjectArray", f"<Array>{objects}</Array>")
 
     spacings = [
@@ -213,13 +215,14 @@ def test_a_pyramid_whose_every_description_mentions_a_label_is_kept(tmp_path):
     st.sampled_from(["ome", "zarr", "zarr by colour"]),
 )
 def test_channels_are_the_colours_they_are_named_for(tmp_path_factory, order, spare, names, kind):
-    order = [at for at in order if at < 3 or spare is not None]
+    order = [index for index in order if index < 3 or spare is not None]
     pixels = np.dstack([PIXELS, np.full(SIZE[::-1], spare or 0, np.uint8)])[..., order]
-    path, names = tmp_path_factory.mktemp("channels") / "a", [names.split()[at] for at in order]
+    path = tmp_path_factory.mktemp("channels") / "a"
+    names = [names.split()[index] for index in order]
     if kind == "ome":
         channel_pages(path, pixels, names)
     else:
-        colours = [{"color": ("FF0000", "00FF00", "0000FF", "FFFFFF")[at]} for at in order]
+        colours = [{"color": ("FF0000", "00FF00", "0000FF", "FFFFFF")[index]} for index in order]
         channels = [{"label": name} for name in names] if kind == "zarr" else colours
         write_zarr_image(path, [pixels], channels=channels)
     assert np.array_equal(read(path), PIXELS)
@@ -242,7 +245,8 @@ def test_the_slide_is_found_at_any_place_among_its_extras(
     label = LABEL if named or known else LABEL[:200, :200]
     series = [(PIXELS, "20x_01", 0.5 if known else None), (label, "label" * named, None)]
     series.append((label[::2], "macro image" * named, 20))
-    path, series = tmp_path_factory.mktemp("series") / "a", [series[at] for at in order]
+    path = tmp_path_factory.mktemp("series") / "a"
+    series = [series[index] for index in order]
     if ome:
         pages = [
             (
@@ -281,15 +285,15 @@ STACKS = {
     "svs": aperio_stack,
     "jpeg 2000 svs": lambda path, planes: aperio_stack(path, planes, 33005),
     "ome": lambda path, planes: ome_stack(path, np.stack(planes), "ZYXS"),
-    "imagej": lambda path, it: tifffile.imwrite(
-        path, np.stack(it), imagej=True, metadata={"axes": "ZYXS"}
+    "imagej": lambda path, planes: tifffile.imwrite(
+        path, np.stack(planes), imagej=True, metadata={"axes": "ZYXS"}
     ),
-    "ome by channel": lambda path, it: ome_stack(path, np.moveaxis(it, 3, 0), "CZYX"),
-    "ome by plane": lambda path, it: ome_stack(path, np.moveaxis(it, 3, 1), "ZCYX"),
+    "ome by channel": lambda path, planes: ome_stack(path, np.moveaxis(planes, 3, 0), "CZYX"),
+    "ome by plane": lambda path, planes: ome_stack(path, np.moveaxis(planes, 3, 1), "ZCYX"),
     "zarr": lambda path, planes: write_zarr_image(path, [np.stack(planes)], axes="zyxc"),
     "dicom": lambda path, planes: write_dicom_level(path / "a.dcm", planes, codec="jpeg"),
-    "dicom placed": lambda path, it: write_dicom_level(
-        path / "a.dcm", it, codec="jpeg2k", placed=True
+    "dicom placed": lambda path, planes: write_dicom_level(
+        path / "a.dcm", planes, codec="jpeg2k", placed=True
     ),
     "dicom files": dicom_files,
 }

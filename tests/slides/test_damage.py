@@ -20,7 +20,8 @@ from wsikit.tiling.grid import TileSpec, lay_grid
 from wsikit.tiling.tissue import find_tissue, keep_tissue
 from wsikit.tiling.windows import read_boxes
 
-SIZE, TISSUE = (500, 400), Box(128, 64, 320, 320)
+SIZE = (500, 400)
+TISSUE = Box(128, 64, 320, 320)
 PIXELS = builders.tissue_on_glass(SIZE, TISSUE)
 TILED = {"tile": (128, 128)}
 
@@ -45,18 +46,23 @@ def store(*factors, **options):
     return write
 
 
+def write_raw_planes(path, pixels):
+    builders.write_tiff(path, np.moveaxis(pixels, 2, 0), planarconfig="separate")
+
+
+STRIP_CODECS = "zlib", "lzw", "jpeg"
+TILE_CODECS = (*STRIP_CODECS, "packbits", "zstd", "jpeg2000", "png", "webp")
 RAW = {
     "raw strips": tiff(rowsperstrip=16),
     "raw tiles": tiff(**TILED),
-    "raw planes": lambda path, it: tiff(planarconfig="separate")(path, np.moveaxis(it, 2, 0)),
+    "raw planes": write_raw_planes,
     "raw pyramid": lambda path, pixels: builders.write_ome_tiff(path, pixels),
     "bmp": image("bmp"),
     "raw dicom": dicom(),
 }
 FILES = RAW | {
-    **{f"{it} strips": tiff(compression=it, rowsperstrip=32) for it in ("zlib", "lzw", "jpeg")},
-    **{f"{it} tiles": tiff(compression=it, **TILED) for it in ("zlib", "lzw", "jpeg", "packbits")},
-    **{f"{it} tiles": tiff(compression=it, **TILED) for it in ("zstd", "jpeg2000", "png", "webp")},
+    **{f"{codec} strips": tiff(compression=codec, rowsperstrip=32) for codec in STRIP_CODECS},
+    **{f"{codec} tiles": tiff(compression=codec, **TILED) for codec in TILE_CODECS},
     "tables last": image("tiff", compression="tiff_lzw"),
     "cmyk": lambda path, pixels: Image.fromarray(pixels).convert("CMYK").save(path, "tiff"),
     "svs": lambda path, pixels: builders.write_svs(path, pixels, tile_px=128),
@@ -147,12 +153,22 @@ def test_a_zarr_that_was_copied_in_part_is_whole_or_reported(
 ):
     whole, expected = written(name)
     path = shutil.copytree(whole, tmp_path_factory.mktemp("spoilt") / "a")
-    chunks = sorted(it for it in path.rglob("[0-9]*") if it.is_file())
+    chunks = sorted(file for file in path.rglob("[0-9]*") if file.is_file())
     last, *lost = chunks[len(chunks) * percent // 100 :]
     spoil(last, last.stat().st_size * kept // 100, zeroed) if kept % 2 else last.unlink()
     for chunk in lost:
         chunk.unlink()
     assert_whole_or_reported(path, expected)
+
+
+@pytest.mark.parametrize("kept_bytes", [8, 26_000])
+def test_a_blosc_chunk_that_is_cut_short_is_damage(written, tmp_path, kept_bytes):
+    whole, _ = written("raw in blosc")
+    path = shutil.copytree(whole, tmp_path / "a")
+    chunk = path / "0" / "1.1.0"
+    chunk.write_bytes(chunk.read_bytes()[:kept_bytes])
+    with open_slide(path) as slide, pytest.raises(WsikitError, match="is damaged near"):
+        slide.read_box(Box(128, 128, 128, 128), (128, 128))
 
 
 def bordered(shape):
@@ -222,7 +238,7 @@ def test_half_written_files_are_partial_or_failed(tiny_model, tmp_path):
     spoil(builders.write_tiff(folder / "a.tif", PIXELS, **TILED), 350_000, zeroed=True)
     for name, lost in ("b.zarr", ["[12]/0*", "0/[23].*"]), ("c.zarr", ["*/[0-9]*"]):
         STORES["zarr"](folder / name, PIXELS)
-        for chunk in [it for pattern in lost for it in (folder / name).glob(pattern)]:
+        for chunk in [file for pattern in lost for file in (folder / name).glob(pattern)]:
             chunk.unlink()
     rows = run(folder, tiny_model, tmp_path / "out")
     assert [row.status for row in rows] == ["failed", "partial", "failed"]

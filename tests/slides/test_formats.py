@@ -117,7 +117,8 @@ def test_scanned_bounds_are_kept_and_the_unscanned_area_is_white(tmp_path):
 
 @pytest.mark.parametrize("stored_as", ["ycbcr", "rgb"])
 def test_direct_jpeg_matches_openslide(tmp_path, stored_as):
-    path, pixels = tmp_path / "a.SVS", builders.tissue_on_glass((1024, 768))
+    path = tmp_path / "a.SVS"
+    pixels = builders.tissue_on_glass((1024, 768))
     if stored_as == "ycbcr":
         builders.write_svs(path, pixels, tile_px=240)
     else:

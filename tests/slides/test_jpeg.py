@@ -23,8 +23,8 @@ def encoded(pixels=PIXELS, **options):
 
 
 def put(data, after, distance, value):
-    at = data.index(after) + distance
-    return data[:at] + value + data[at + len(value) :]
+    offset = data.index(after) + distance
+    return data[:offset] + value + data[offset + len(value) :]
 
 
 def difference(path, pixels=PIXELS):
@@ -33,14 +33,16 @@ def difference(path, pixels=PIXELS):
 
 
 ODD = {
-    "last coefficient": lambda it: put(it, b"\xff\xda", 12, b"\0"),
-    "version": lambda it: put(it, b"JFIF", 5, b"\x07"),
-    "bytes between segments": lambda it: it.replace(b"\xff\xc0", b"\0\0\0\xff\xc0", 1),
-    "bytes before the end": lambda it: it[:-2] + b"\x12\x34\x56\x78\x11\x22\x33\x44\x55" + it[-2:],
-    "filler before the end": lambda it: it[:-2] + bytes(500) + it[-2:],
-    "no end marker": lambda it: it[:-2],
-    "a trailer": lambda it: it + b"a video\xff\xd9" * 50 + bytes(100),
-    "a broken profile": lambda it: it[:2] + b"\xff\xe2\x00\x12ICC_PROFILE\0\5\1.." + it[2:],
+    "last coefficient": lambda data: put(data, b"\xff\xda", 12, b"\0"),
+    "version": lambda data: put(data, b"JFIF", 5, b"\x07"),
+    "bytes between segments": lambda data: data.replace(b"\xff\xc0", b"\0\0\0\xff\xc0", 1),
+    "bytes before the end": lambda data: (
+        data[:-2] + b"\x12\x34\x56\x78\x11\x22\x33\x44\x55" + data[-2:]
+    ),
+    "filler before the end": lambda data: data[:-2] + bytes(500) + data[-2:],
+    "no end marker": lambda data: data[:-2],
+    "a trailer": lambda data: data + b"a video\xff\xd9" * 50 + bytes(100),
+    "a broken profile": lambda data: data[:2] + b"\xff\xe2\x00\x12ICC_PROFILE\0\5\1.." + data[2:],
     "odd sampling": lambda _: imagecodecs.jpeg8_encode(PIXELS, 95, subsampling="440"),
     "progressive": lambda _: encoded(progressive=True),
     "restarts": lambda _: encoded(restart_marker_rows=1),
@@ -92,11 +94,11 @@ def unconverted(pixels):
     ("encode", "tag"),
     [
         (unconverted, "rgb"),
-        (lambda it: b"\xff\xd8" + JFIF + encoded(it, keep_rgb=True)[2:], "rgb"),
-        (lambda it: unconverted(it).replace(JFIF, b""), "rgb"),
-        (lambda it: encoded(it, subsampling=0), "rgb"),
+        (lambda pixels: b"\xff\xd8" + JFIF + encoded(pixels, keep_rgb=True)[2:], "rgb"),
+        (lambda pixels: unconverted(pixels).replace(JFIF, b""), "rgb"),
+        (lambda pixels: encoded(pixels, subsampling=0), "rgb"),
         (encoded, "rgb"),
-        (lambda it: encoded(it).replace(JFIF, b""), "rgb"),
+        (lambda pixels: encoded(pixels).replace(JFIF, b""), "rgb"),
     ],
 )
 def test_colours_are_right_where_the_tag_and_the_markers_disagree(tmp_path, pixels, encode, tag):

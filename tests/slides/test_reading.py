@@ -35,7 +35,7 @@ def svs(tmp_path_factory):
 @pytest.mark.parametrize("mpp", [(0.25, 0.25), (0.46, 0.46), (0.5, 0.5), (0.25, 0.4)])
 def test_a_region_covers_the_same_tissue_at_any_resolution(tmp_path, mpp):
     side_um = 230
-    pixels = builders.position_pixels([round(side_um / each) for each in mpp])
+    pixels = builders.position_pixels([round(side_um / side_mpp) for side_mpp in mpp])
     with open_slide(builders.write_tiff(tmp_path / "a.tif", pixels, mpp=mpp)) as slide:
         region = slide.read_region((50 / mpp[0], 80 / mpp[1]), (200, 100), 0.5)
     across_um, down_um = (region[..., channel] / 255 * side_um for channel in (0, 1))
@@ -59,8 +59,11 @@ def test_a_spot_at_the_far_corner_is_in_place_at_every_level(tmp_path, opener, s
 @pytest.mark.parametrize("opener", [open_slide, through_openslide])
 def test_a_level_of_4_0003_serves_a_read_at_4(tmp_path, monkeypatch, opener):
     with opener(builders.write_svs(tmp_path / "a.svs", PIXELS)) as slide:
-        levels, read = set(), slide.reader.read_chunk
-        monkeypatch.setattr(slide.reader, "read_chunk", lambda *at: levels.add(at[0]) or read(*at))
+        levels = set()
+        read = slide.reader.read_chunk
+        monkeypatch.setattr(
+            slide.reader, "read_chunk", lambda *place: levels.add(place[0]) or read(*place)
+        )
         slide.read_box(Box(0, 0, 400, 400), (100, 100))
     assert [(level.index, level.shrink) for level in levels] == [(1, 1)]
 
@@ -136,7 +139,9 @@ def test_a_box_does_not_depend_on_its_company(svs, squares):
 
 def test_overlap_adds_no_decoding(svs, monkeypatch):
     chunks, read = [], svs.reader.read_chunk
-    monkeypatch.setattr(svs.reader, "read_chunk", lambda *at: chunks.append(at) or read(*at))
+    monkeypatch.setattr(
+        svs.reader, "read_chunk", lambda *place: chunks.append(place) or read(*place)
+    )
     grid = lay_grid(svs.bounds, svs.mpp, TileSpec((100, 100), 60, 0.99))
     read_boxes(svs, grid.boxes_level0, (100, 100))
     assert len(chunks) == len(set(chunks)) == 5 * 4

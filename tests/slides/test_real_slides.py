@@ -29,7 +29,8 @@ def test_every_real_slide_opens_with_its_resolution_and_colour(real_data):
 
 
 def test_aperio_jpeg_matches_openslide(real_data):
-    path, box = real_data / "slides/CMU-1-Small-Region.svs", Box(800, 1600, 1024, 1024)
+    path = real_data / "slides/CMU-1-Small-Region.svs"
+    box = Box(800, 1600, 1024, 1024)
     with open_slide(path) as slide, openslide.OpenSlide(path) as peer:
         theirs = peer.read_region(box[:2], 0, box[2:]).convert("RGB")
         assert np.array_equal(slide.read_box(box, box[2:]), theirs)
@@ -41,8 +42,8 @@ def test_aperio_jpeg_matches_openslide(real_data):
 def test_the_zarr_and_the_svs_give_the_same_pixels_and_mask(real_data):
     stem = real_data / "slides/CMU-1-Small-Region"
     with open_slide(f"{stem}.svs") as svs, open_slide(f"{stem}.ome.zarr") as ome:
-        regions = [it.read_region((700.3, 900.6), (600, 600), 0.495) for it in (svs, ome)]
-        masks = [find_tissue(it).mask for it in (svs, ome)]
+        regions = [slide.read_region((700.3, 900.6), (600, 600), 0.495) for slide in (svs, ome)]
+        masks = [find_tissue(slide).mask for slide in (svs, ome)]
     # Its second level states a scale of 2, at which it would cover half of the slide.
     assert ome.downsamples == pytest.approx((1, 3.865), abs=0.001)
     assert np.array_equal(*regions)
@@ -67,8 +68,8 @@ def test_real_masks_keep_tissue_and_drop_glass_blocks_and_pen(real_data, name, k
     with open_slide(real_data / "slides" / name) as slide:
         mask = find_tissue(slide).mask
     height, width = mask.shape
-    at = [mask[int(y * height), int(x * width)] for x, y in kept + dropped]
-    assert at == [True] * len(kept) + [False] * len(dropped)
+    is_tissue = [mask[int(y * height), int(x * width)] for x, y in kept + dropped]
+    assert is_tissue == [True] * len(kept) + [False] * len(dropped)
 
 
 @pytest.mark.parametrize(

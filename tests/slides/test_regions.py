@@ -46,9 +46,10 @@ def test_several_regions_are_one_slide_with_the_tiles_of_each(tmp_path, write):
         small = slide.read_box(box, (box.width // 4, box.height // 4))
         assert np.abs(small - reduced(pixels, 4).astype(int)).mean() < 3
     alone = [
-        builders.write_tiff(tmp_path / f"{at}.tif", it) for at, it in enumerate((FIRST, SECOND))
+        builders.write_tiff(tmp_path / f"{number}.tif", pixels)
+        for number, pixels in enumerate((FIRST, SECOND))
     ]
-    counts = [len(wsikit.plan_tiles(it, tile_px=128)) for it in (path, *alone)]
+    counts = [len(wsikit.plan_tiles(file, tile_px=128)) for file in (path, *alone)]
     assert counts[0] == pytest.approx(counts[1] + counts[2], abs=2)
 
 
@@ -95,16 +96,17 @@ def test_outlines_are_refused_since_they_name_no_region(tmp_path):
 @pytest.mark.parametrize("is_draft", [True, False])
 def test_ome_zarr_0_6_is_measured_in_the_system_that_its_levels_name(tmp_path, has_unit, is_draft):
     def system(name, unit):
-        axes = [{"name": it, "type": "space"} | ({"unit": unit} if unit else {}) for it in "yx"]
+        axes = [{"name": axis, "type": "space"} | ({"unit": unit} if unit else {}) for axis in "yx"]
         return {"name": name, "axes": [{"name": "c", "type": "channel"}, *axes]}
 
     def step(start, end, by):
         ends = {"input": start, "output": {"name": end}}
-        ends = {key: next(iter(it.values())) for key, it in ends.items()} if is_draft else ends
+        ends = {key: next(iter(end.values())) for key, end in ends.items()} if is_draft else ends
         kind = {"type": "identity"} if by == 1 else {"type": "scale", "scale": [1, by, by]}
         return [kind | ends]
 
-    root, pixel = zarr.open_group(tmp_path / "a.zarr", mode="w"), 0.25 if has_unit else 1
+    root = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    pixel = 0.25 if has_unit else 1
     for by in (1, 2):
         root.create_array(
             f"s{by}", data=reduced(FIRST, by).transpose(2, 0, 1), chunks=(3, 256, 256)
@@ -115,8 +117,11 @@ def test_ome_zarr_0_6_is_measured_in_the_system_that_its_levels_name(tmp_path, h
             system("own", has_unit and "micrometer"),
         ],
         "datasets": [
-            {"path": it, "coordinateTransformations": step({"path": it}, "own", pixel * int(it[1]))}
-            for it in ("s1", "s2")
+            {
+                "path": name,
+                "coordinateTransformations": step({"path": name}, "own", pixel * int(name[1])),
+            }
+            for name in ("s1", "s2")
         ],
         "coordinateTransformations": step({"name": "own"}, "stage", 0.00025 / pixel),
     }

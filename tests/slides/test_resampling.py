@@ -7,7 +7,8 @@ from wsikit.slides.resampling import resize
 from wsikit.slides.synthetic import tissue_pixels
 
 PIXELS = tissue_pixels((160, 120))
-starts, sides = st.floats(0, 50), st.integers(1, 200)
+starts = st.floats(0, 50)
+sides = st.integers(1, 200)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -51,12 +51,14 @@ def test_what_a_czi_never_scanned_is_white(tmp_path):
 
 def test_the_scenes_of_a_czi_are_one_slide(tmp_path):
     slide = open_slide(write_czi(tmp_path / "a.czi", {(0, 0): PIXELS, (9000, 4000): OTHER}))
-    assert [error(slide, *it) for it in zip(slide.regions, (PIXELS, OTHER), strict=True)] == [0, 0]
+    for region, pixels in zip(slide.regions, (PIXELS, OTHER), strict=True):
+        assert error(slide, region, pixels) == 0
 
 
 def test_a_vsi_whose_scan_is_lost_is_not_answered_from_its_overview(tmp_path):
     path = WRITERS["a.vsi"](tmp_path / "a.vsi")
-    before, scan = fingerprint(path), tmp_path / "_a_" / "stack10002" / "frame_t.ets"
+    before = fingerprint(path)
+    scan = tmp_path / "_a_" / "stack10002" / "frame_t.ets"
     scan.write_bytes(scan.read_bytes()[:5000])
     assert fingerprint(path) != before
     for lost in (None, scan.parent, scan.parents[1]):

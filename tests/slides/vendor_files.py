@@ -26,7 +26,8 @@ def write_czi(path, scenes, *, mpp=0.5, spoiled=(), missing=()):
     def segment(name, body):
         return struct.pack("<16sqq", name, len(body), len(body)) + body
 
-    data, entries = bytearray(544), []
+    data = bytearray(544)
+    entries = []
     for scene, ((left, top), pixels) in enumerate(scenes.items()):
         for level, col, row, tile in tiles_of(pixels, (1, 2)):
             if (level, col, row) in missing:
@@ -36,21 +37,24 @@ def write_czi(path, scenes, *, mpp=0.5, spoiled=(), missing=()):
                 (b"X", left + col * TILE * by, width * by, 0, width),
                 (b"Y", top + row * TILE * by, height * by, 0, height),
                 *(
-                    (name, at, 1, 0, 1)
-                    for name, at in ((b"C", 0), (b"S", scene), (b"M", len(entries)))
+                    (name, index, 1, 0, 1)
+                    for name, index in ((b"C", 0), (b"S", scene), (b"M", len(entries)))
                 ),
             ]
             entry = struct.pack("<2siqiiB5xi", b"DV", 3, len(data), 0, 4, level, len(axes))
-            entries.append(entry + b"".join(struct.pack("<4siifi", *it) for it in axes))
+            entries.append(entry + b"".join(struct.pack("<4siifi", *axis) for axis in axes))
             coded = imagecodecs.jpegxr_encode(tile, level=1.0).replace(_RGB, _BGR, 1)
             coded = bytes(len(coded)) if (level, col, row) in spoiled else coded
             head = (struct.pack("<iiq", 0, 0, len(coded)) + entries[-1]).ljust(256, b"\0")
             data += segment(b"ZISRAWSUBBLOCK", head + coded)
-    size = [max(at[axis] + it.shape[1 - axis] for at, it in scenes.items()) for axis in (0, 1)]
+    size = [
+        max(corner[axis] + pixels.shape[1 - axis] for corner, pixels in scenes.items())
+        for axis in (0, 1)
+    ]
     xml = (
         f"<ImageDocument><Metadata><Information><Image><SizeX>{size[0]}</SizeX>"
         f"<SizeY>{size[1]}</SizeY><SizeS>{len(scenes)}</SizeS></Image></Information><Scaling><Items>"
-        + "".join(f'<Distance Id="{it}"><Value>{mpp / 1e6}</Value></Distance>' for it in "XY")
+        + "".join(f'<Distance Id="{axis}"><Value>{mpp / 1e6}</Value></Distance>' for axis in "XY")
         + "</Items></Scaling></Metadata></ImageDocument>"
     ).encode()
     metadata = len(data)
@@ -72,7 +76,8 @@ def write_vsi(path, images, *, spoiled=()):
         data = bytearray(64) + struct.pack(
             "<4s9I68x", b"ETS", 0x30003, 2, 3, 4, 2, 95, TILE, TILE, 1
         )
-        data, table = (data + b"\xff" * 3).ljust(292, b"\0"), []
+        data = (data + b"\xff" * 3).ljust(292, b"\0")
+        table = []
         for level, col, row, tile in tiles_of(pixels, (1, 2)):
             coded = imagecodecs.jpeg8_encode(padded(tile, TILE), level=95)
             coded = bytes(len(coded)) if (level, col, row) in spoiled else coded

@@ -41,7 +41,8 @@ def speckled(pixels, grey, size_px, share):
 @pytest.fixture(scope="module")
 def seen(tiny_model, tmp_path_factory):
     """The plan of a slide of some pixels, its windows' colours and their probabilities."""
-    folder, network = tmp_path_factory.mktemp("slides"), tiny_model.network()
+    folder = tmp_path_factory.mktemp("slides")
+    network = tiny_model.network()
     preprocess = Preprocessor(tiny_model.preprocessing)
 
     @torch.no_grad()
@@ -119,7 +120,8 @@ def test_no_fit_sees_what_is_neutral_and_dark(fit):
 
 
 def test_loose_tiles_lose_the_tint_as_their_slide_does(tiny_model, tmp_path):
-    pixels, samples = tinted(SECTION, LILAC), []
+    pixels = tinted(SECTION, LILAC)
+    samples = []
     for y, x in np.mgrid[:640:160, :800:160].reshape(2, -1).T:
         path = builders.write_image(tmp_path / f"{x}-{y}.png", pixels[y : y + 160, x : x + 160])
         samples.append(Sample(path, path.name, label="tumor", slide="one"))

@@ -8,8 +8,8 @@ from wsikit.slides.synthetic import tissue_pixels
 
 @pytest.mark.parametrize("stain", ["macenko", "vahadane"])
 def test_a_pale_and_a_dark_section_come_out_alike(stain):
-    pale, dark = (tissue_pixels((192, 128), strength=each) for each in (0.7, 1.5))
-    first, second = (wsikit.normalize_stain(each, stain=stain) for each in (pale, dark))
+    pale, dark = (tissue_pixels((192, 128), strength=strength) for strength in (0.7, 1.5))
+    first, second = (wsikit.normalize_stain(pixels, stain=stain) for pixels in (pale, dark))
     assert (first.shape, first.dtype) == (pale.shape, np.uint8)
     assert np.abs(first - second.astype(int)).mean() < np.abs(pale - dark.astype(int)).mean() / 5
     towards = wsikit.normalize_stain(pale[None], stain=stain, target=dark)[0]

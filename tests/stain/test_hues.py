@@ -119,7 +119,11 @@ def test_made_immunostains_are_refused_however_little_is_brown(tiny_model, tmp_p
 def test_most_crops_of_real_immunostains_are_caught(real_data):
     ki67 = crops(at_20x(real_data / "slides/OS-2-ndpi.ome.tif"))
     colon = crops(skimage.data.immunohistochemistry())
-    found = [called_immunostain(it, as_photo) for it in (ki67, colon) for as_photo in (False, True)]
+    found = [
+        called_immunostain(picture, as_photo)
+        for picture in (ki67, colon)
+        for as_photo in (False, True)
+    ]
     assert found == [(35, 35), (19, 35), (9, 9), (9, 9)]
     assert all(hues.is_blue for hues in filter(None, map(hues_of, ki67 + colon)))
 
@@ -138,7 +142,9 @@ def test_real_h_and_e_is_not_taken_for_another_stain(real_data):
     slides = [at_20x(real_data / "slides" / name) for name in (*names, "tcga-green-pen.png")]
     cropped = [crop for slide in slides for crop in crops(slide)]
     photographs = list(map(read, real_data.glob("oral/*/*")))
-    found = [called_immunostain(it) for it in (tiles, cropped, pooled + slides, photographs)]
+    found = [
+        called_immunostain(pictures) for pictures in (tiles, cropped, pooled + slides, photographs)
+    ]
     assert found == [(0, 3729), (0, 613), (0, 65), (12, 1224)]
     assert called_immunostain(photographs, photograph=True) == (0, 1224)
     assert not any(hues.is_blue for hues in filter(None, map(hues_of, pooled + slides)))

@@ -40,7 +40,8 @@ def test_the_fit_recovers_known_stain_vectors(vectors):
 
 
 def test_one_tissue_from_two_labs_looks_the_same_afterwards():
-    first, second = stained(ONE_LAB), stained(ANOTHER_LAB, (1.5, 1.5))
+    first = stained(ONE_LAB)
+    second = stained(ANOTHER_LAB, (1.5, 1.5))
     assert np.abs(first.astype(int) - second).mean() > 20
     after = [normalised(pixels, fit_macenko(pixels), REFERENCE) for pixels in (first, second)]
     assert np.abs(after[0] - after[1]).mean() < 2
@@ -52,7 +53,7 @@ def test_a_field_with_no_pure_eosin_gets_its_density_evened_out_and_keeps_its_hu
     pale, dark = (normalised(pixels, fit_macenko(pixels), REFERENCE) for pixels in fields)
     assert np.abs(fields[0].astype(int) - fields[1]).mean() > 20
     assert np.abs(pale - dark).mean() < 2
-    hues = (-np.log((each.reshape(-1, 3) + 1.0) / 256) for each in (fields[1], dark))
+    hues = (-np.log((field.reshape(-1, 3) + 1.0) / 256) for field in (fields[1], dark))
     assert degrees_between(*hues).max() < 1
 
 
@@ -100,5 +101,5 @@ def test_the_fit_agrees_with_tiatoolbox(real_data, name):
 
 
 def test_a_section_that_is_only_darker_keeps_its_hues():
-    darker = replace(REFERENCE, strengths=tuple(2 * each for each in REFERENCE.strengths))
+    darker = replace(REFERENCE, strengths=tuple(2 * strength for strength in REFERENCE.strengths))
     np.testing.assert_allclose(stain_matrix(darker, REFERENCE), np.eye(3) / 2, atol=1e-6)

@@ -68,4 +68,6 @@ def test_a_pale_and_a_dark_slide_get_closer_answers(tiny_model, tmp_path, method
         for _ in "12"
     )
     assert first.unfitted_because is None
-    np.testing.assert_allclose(*[each.lab or each.fit.basis for each in (first, again)], atol=1e-5)
+    np.testing.assert_allclose(
+        *[group.lab or group.fit.basis for group in (first, again)], atol=1e-5
+    )

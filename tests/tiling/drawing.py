@@ -8,7 +8,9 @@ GRID = lay_grid(Box(0, 0, 500, 300), None, TileSpec((100, 100)))
 
 
 def picture(annotations, **options):
-    letters = "".join(it[0] if it else "." for it in label_tiles(GRID, annotations, **options))
+    letters = "".join(
+        label[0] if label else "." for label in label_tiles(GRID, annotations, **options)
+    )
     return " ".join(letters[start : start + 5] for start in (0, 5, 10))
 
 
@@ -41,13 +43,13 @@ def layer(*regions, facts='Name="Tumor"', vertex="Vertex"):
         return "".join(f'<{vertex} X="{x}" Y="{y}"/>' for x, y in ring)
 
     body = "".join(
-        f"<Region {own}><Vertices>{points(ring)}</Vertices></Region>" for own, ring in regions
+        f"<Region {facts}><Vertices>{points(ring)}</Vertices></Region>" for facts, ring in regions
     )
     return f"<Annotation {facts}><Regions>{body}</Regions></Annotation>"
 
 
-def layers(*each, mpp=0.5):
-    return f'<Annotations MicronsPerPixel="{mpp}">{"".join(each)}</Annotations>'
+def layers(*contents, mpp=0.5):
+    return f'<Annotations MicronsPerPixel="{mpp}">{"".join(contents)}</Annotations>'
 
 
 def imagescope(*regions, mpp=0.5):

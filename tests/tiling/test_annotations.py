@@ -36,7 +36,8 @@ def sides(ring):
     return [ring[2:4], ring[0:2], ring[3:5], ring[2:0:-1]]
 
 
-RING, HOLE = square(0, 0, 300), square(100, 100, 100)
+RING = square(0, 0, 300)
+HOLE = square(100, 100, 100)
 
 
 @pytest.mark.parametrize(
@@ -51,13 +52,14 @@ RING, HOLE = square(0, 0, 300), square(100, 100, 100)
         imagescope(('Type="0"', RING), ('NegativeROA="1"', HOLE), ('Type="4"', [(0, 0), (9, 9)])),
         imagescope(('Type="1"', [(0, 0), (300, 300)]), ('NegativeROA="1"', HOLE)),
         imagescope(
-            *(("", it) for it in sides(RING)), *(('NegativeROA="1"', it) for it in sides(HOLE))
+            *(("", side) for side in sides(RING)),
+            *(('NegativeROA="1"', side) for side in sides(HOLE)),
         ),
         halo(("Rectangle", 0, [(300, 300), (0, 0)]), ("Ellipse", 1, [(100, 100), (200, 200)])),
         halo(("Polygon", 0, RING), ("Rectangle", 1, HOLE), ("Pin", 0, [(50, 50)])),
         halo(
-            *(("Polygon", 0, it) for it in sides(RING)),
-            *(("Polygon", 1, it) for it in sides(HOLE)),
+            *(("Polygon", 0, side) for side in sides(RING)),
+            *(("Polygon", 1, side) for side in sides(HOLE)),
             ("Ruler", 0, [(300, 0), (490, 0), (490, 290)]),
         ),
         feature("Region*", square(0, 0, 500, 300), childObjects=[feature("Tumor", RING, HOLE)]),
@@ -110,7 +112,8 @@ def test_a_file_with_no_classes_takes_the_given_one_or_is_refused(read):
 
 def test_an_unnamed_layer_has_one_class_whatever_the_other_layers_hold(read):
     first = layer(("", HOLE), facts='Id="1" Name=""')
-    second, empty = layer(("", square(400, 0, 100)), facts='Id="2"'), layer(facts='Id="2"')
+    second = layer(("", square(400, 0, 100)), facts='Id="2"')
+    empty = layer(facts='Id="2"')
     assert read(layers(first)).classes == read(layers(first, empty)).classes == ["Layer 1"]
     assert read(layers(first, second)).classes == ["Layer 1", "Layer 2"]
     assert read(layers(layer(facts='Id="1"'), second)).classes == ["Layer 2"]
@@ -217,7 +220,9 @@ def test_coverage_equals_each_tile_measured_alone(points):
 
 def test_real_files_give_their_classes(real_data):
     paths = (real_data / "annotations").glob("*/*")
-    assert {path.stem: {it.label for it in parse_annotations(path).outlines} for path in paths} == {
+    assert {
+        path.stem: {outline.label for outline in parse_annotations(path).outlines} for path in paths
+    } == {
         "TCGA-EJ-5518-01Z-00-DX1": {"CaP", "Layer 3", "Layer 4"},
         "CMU-1_classification": {"benign", "malignant"},
         "patient_004_node_4": {"Tumor"},
@@ -230,7 +235,8 @@ def test_real_files_give_their_classes(real_data):
 def test_real_areas_match_those_that_imagescope_measured(real_data):
     path = next(Path(real_data, "annotations/aperio").iterdir())
     stated = [float(region.get("Area")) for region in ElementTree.parse(path).iter("Region")]
-    assert [it.shape.area for it in parse_annotations(path).outlines] == pytest.approx(stated, 0.01)
+    areas = [outline.shape.area for outline in parse_annotations(path).outlines]
+    assert areas == pytest.approx(stated, 0.01)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ import pytest
 from tests.tiling.drawing import feature, picture, square
 from wsikit.errors import WsikitError
 
-LEFT, RIGHT = square(0, 0, 200, 300), square(200, 0, 100, 300)
+LEFT = square(0, 0, 200, 300)
+RIGHT = square(200, 0, 100, 300)
 
 SPELLINGS = {
     "python text": lambda name: {"classification": repr({"name": name, "color": [200, 0, 0]})},

@@ -22,8 +22,8 @@ def write_ndpa(path, x, y):
     }
     views = "".join(
         f"<ndpviewstate><title>{title}</title><coordformat>nanometers</coordformat><x>7</x><y>7</y>"
-        f"<annotation type={it}</annotation></ndpviewstate>"
-        for title, it in drawn.items()
+        f"<annotation type={shape}</annotation></ndpviewstate>"
+        for title, shape in drawn.items()
     )
     path.write_text(f'<?xml version="1.0" encoding="utf-8"?><annotations>{views}</annotations>')
     return path

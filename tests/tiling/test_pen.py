@@ -10,8 +10,10 @@ from wsikit.tiling.annotation_files.pen import Stroke, join_strokes
 
 def joined(*lines, labels=None):
     labels = labels or [None] * len(lines)
-    strokes = [Stroke(label, np.array(it, float)) for label, it in zip(labels, lines, strict=True)]
-    return [it for it in join_strokes(strokes) if it.shape.area]
+    strokes = [
+        Stroke(label, np.array(line, float)) for label, line in zip(labels, lines, strict=True)
+    ]
+    return [outline for outline in join_strokes(strokes) if outline.shape.area]
 
 
 def area(*lines):
@@ -51,8 +53,9 @@ def test_two_outlines_may_share_a_stroke_or_a_corner():
     left, right = [(0, 0), (-90, 0), (-90, 100), (0, 100)], [(1, 1), (90, 0), (90, 100), (2, 99)]
     border = [(0, 1), (40, 50), (1, 100)]
     assert area(left, border, right) == pytest.approx(180 * 100, rel=0.02)
-    one, other = square(0, 0, 100), square(0, 0, -100)
-    assert area(one[:3], other[2:], one[2:], other[:3]) == 2 * 100**2
+    first = square(0, 0, 100)
+    other = square(0, 0, -100)
+    assert area(first[:3], other[2:], first[2:], other[:3]) == 2 * 100**2
 
 
 def test_whole_outlines_that_end_near_each_other_stay_apart():
@@ -63,7 +66,7 @@ def test_whole_outlines_that_end_near_each_other_stay_apart():
 
 def test_one_strokes_text_names_its_outline_and_two_texts_are_two_outlines():
     ring = square(0, 0, 100)
-    assert [(it.label, it.shape.area) for it in joined(ring[:3], ring[2:], labels=[None, "T"])] == [
-        ("T", 100**2)
-    ]
-    assert [it.label for it in joined(ring[:3], ring[2:], labels=["S", "T"])] == ["S", "T"]
+    [whole] = joined(ring[:3], ring[2:], labels=[None, "T"])
+    assert (whole.label, whole.shape.area) == ("T", 100**2)
+    halves = joined(ring[:3], ring[2:], labels=["S", "T"])
+    assert [half.label for half in halves] == ["S", "T"]

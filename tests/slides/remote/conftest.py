@@ -40,13 +40,14 @@ def upload(_moto, monkeypatch):
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", _moto)
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", _moto)
-    system, bucket = s3fs.S3FileSystem(endpoint_url=_moto), uuid4().hex
+    system = s3fs.S3FileSystem(endpoint_url=_moto)
+    bucket = uuid4().hex
     system.mkdir(bucket)
 
     def copy(folder):
-        files = (it for it in folder.rglob("*") if it.is_file())
+        files = (file for file in folder.rglob("*") if file.is_file())
         system.pipe(
-            {f"{bucket}/{it.relative_to(folder).as_posix()}": it.read_bytes() for it in files}
+            {f"{bucket}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in files}
         )
         return f"s3://{bucket}"
 

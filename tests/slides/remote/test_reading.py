@@ -71,7 +71,7 @@ def test_a_bucket_is_searched_and_read_as_a_folder_is(upload, tmp_path):
     (folder / "notes.txt").write_text("no slide")
     bucket = as_path(upload(folder))
     found = find_slides(bucket)
-    assert [folder / it.relative_to(bucket) for it in found] == find_slides(folder)
+    assert [folder / path.relative_to(bucket) for path in found] == find_slides(folder)
     for remote, local in zip(found, find_slides(folder), strict=True):
         assert fingerprint(remote) == fingerprint(local)
         assert everything(remote) == everything(local)
@@ -94,7 +94,7 @@ def test_glass_is_not_downloaded_and_neighbours_share_requests(web):
 
 def test_near_ranges_are_merged_and_far_ones_are_not():
     found = merge_ranges([(50_000, 10), (0, 100), (200, 100), (0, 100)])
-    assert [it[:2] for it in found] == [(0, 300), (50_000, 50_010)]
+    assert [request[:2] for request in found] == [(0, 300), (50_000, 50_010)]
 
 
 @pytest.mark.parametrize("name", ["a b.svs", "a.ome.tif", "a.zarr"])
@@ -151,7 +151,7 @@ def test_the_cache_keeps_to_its_limit_but_spares_what_is_open(web, tmp_path, mon
     held = open_slide(f"{web.url}/a.png")
     for name in "bcd":
         everything(f"{web.url}/{name}.png")
-    assert {it.name for it in cache_dir("remote").rglob("*.png")} == {held.path.name, "d.png"}
+    assert {file.name for file in cache_dir("remote").rglob("*.png")} == {held.path.name, "d.png"}
     web.sent.clear()
     everything(f"{web.url}/d.png")
     assert sum(stop - start for _, start, stop in web.sent) < 10
@@ -174,10 +174,10 @@ def test_a_url_is_shown_without_its_credentials_and_pickled_with_them(given, sho
 
 
 def test_a_query_that_names_the_file_keeps_inputs_apart():
-    one, other = (as_path(f"https://host/get?id={it}&token=SECRET") for it in (1, 2))
-    assert one != other
-    assert "SECRET" not in str(one)
-    assert as_path(str(one)) == one
+    first, other = (as_path(f"https://host/get?id={number}&token=SECRET") for number in (1, 2))
+    assert first != other
+    assert "SECRET" not in str(first)
+    assert as_path(str(first)) == first
 
 
 @pytest.mark.parametrize("fault", [403, 404, 500, "drop"])
@@ -199,10 +199,11 @@ def test_a_bucket_url_takes_no_password():
 )
 def test_real_slides_read_as_they_do_locally(web, real_data, name):
     web.folder = real_data / "slides"
-    remote, local = open_slide(f"{web.url}/{name}"), open_slide(web.folder / name)
+    remote = open_slide(f"{web.url}/{name}")
+    local = open_slide(web.folder / name)
     assert (remote.format, remote.mpp) == (local.format, local.mpp)
     box = (remote.size_level0[0] // 2, remote.size_level0[1] // 2, 500, 500)
-    ours, theirs = (it.read_box(box, (500, 500)).astype(int) for it in (remote, local))
+    ours, theirs = (slide.read_box(box, (500, 500)).astype(int) for slide in (remote, local))
     assert abs(ours - theirs).max() <= 2
 
 

@@ -9,8 +9,8 @@ from tests.servers import NO_CLOUD
 
 
 def assert_nowhere(secrets, folders, *texts):
-    files = [it for folder in folders for it in folder.rglob("*") if it.is_file()]
-    held = b"".join(bytes(it) + it.read_bytes() for it in files) + "".join(texts).encode()
+    files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
+    held = b"".join(bytes(file) + file.read_bytes() for file in files) + "".join(texts).encode()
     assert [secret for secret in secrets if secret.encode() in held] == []
 
 
@@ -25,14 +25,16 @@ def test_a_prefix_is_classified_resumed_and_described(upload, tmp_path, tiny_mod
     call = "--model", tiny_model.folder, "--out", out, "--workers", 0
     first = cli("classify", f"{bucket}/batch/", *call)
     assert first.status == 0, first.err
-    assert list(wsikit.read_summary(out)["slide"]) == [f"{bucket}/batch/{it}.svs" for it in "ab"]
+    assert list(wsikit.read_summary(out)["slide"]) == [
+        f"{bucket}/batch/{stem}.svs" for stem in "ab"
+    ]
     local = wsikit.predict(folder / "batch" / "a.svs", tiny_model)
     assert np.allclose(wsikit.open_result(out / "a.zarr").values, local.values, atol=1e-3)
     assert np.allclose(wsikit.predict(f"{bucket}/batch/a.svs", tiny_model).values, local.values)
     assert "Already finished: 1 of 1" in cli("classify", f"{bucket}/slides.csv", *call).err
     assert cli("info", f"{bucket}/batch").out.count("0.5 µm/px") == 2
     secrets = [
-        NO_CLOUD[f"AWS_{it}"] for it in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
+        NO_CLOUD[f"AWS_{name}"] for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
     ]
     assert_nowhere(secrets, [out], first.out, first.err, caplog.text)
 
@@ -47,15 +49,15 @@ def test_signed_rows_reach_workers_and_no_output(web, tmp_path, tiny_model, cli,
     builders.write_svs(web.folder / "a.svs")
     builders.write_image(web.folder / "b.png", size=(128, 128))
     login = f"Basic {base64.b64encode(b'me:SECRET1').decode()}"
-    web.fault = lambda it: (
-        None if "=SECRET" in it.path or it.headers["Authorization"] == login else 403
+    web.fault = lambda handler: (
+        None if "=SECRET" in handler.path or handler.headers["Authorization"] == login else 403
     )
     out, table = tmp_path / "out", tmp_path / "slides.csv"
 
     def classify(signature):
-        rows = [f"{web.url}/{it}?X-Amz-Signature={signature}" for it in ("a.svs", "lost.svs")]
+        rows = [f"{web.url}/{name}?X-Amz-Signature={signature}" for name in ("a.svs", "lost.svs")]
         rows.append(web.url.replace("//", "//me:SECRET1@") + "/b.png")
-        table.write_text("path,link\n" + "".join(f"{it},{it}\n" for it in rows))
+        table.write_text("path,link\n" + "".join(f"{url},{url}\n" for url in rows))
         return cli(
             "classify",
             table,
@@ -76,7 +78,9 @@ def test_signed_rows_reach_workers_and_no_output(web, tmp_path, tiny_model, cli,
     tiled = cli("tile", table, "--out", tmp_path / "tiles", "--mpp", 0.5)
     described = cli("info", f"{web.url}/a.svs?X-Amz-Signature=SECRET4")
     assert described.out.startswith(f"{web.url}/a.svs\n")
-    said = [text for it in (first, signed_again, tiled, described) for text in (it.out, it.err)]
+    said = [
+        text for done in (first, signed_again, tiled, described) for text in (done.out, done.err)
+    ]
     assert_nowhere(["SECRET"], [out, cache, tmp_path / "tiles"], *said)
 
 
@@ -107,10 +111,12 @@ def test_results_go_to_a_local_folder_only(tmp_path, tiny_model, cli, web, monke
 
 def test_labelled_rows_may_be_urls(web, tmp_path):
     rows = ["path,label,patient"]
-    for at, kind in enumerate(("tumor", "stroma") * 2):
-        builders.write_image(web.folder / f"{at}.png", kind=kind, seed=at)
-        rows.append(f"{web.url}/{at}.png?sig=SECRET,{kind},P{at}")
+    for number, kind in enumerate(("tumor", "stroma") * 2):
+        builders.write_image(web.folder / f"{number}.png", kind=kind, seed=number)
+        rows.append(f"{web.url}/{number}.png?sig=SECRET,{kind},P{number}")
     (tmp_path / "tiles.csv").write_text("\n".join(rows))
     checked = wsikit.check(tmp_path / "tiles.csv")
-    assert [it.name for it in checked.samples] == [f"{web.url}/{at}.png" for at in range(4)]
+    assert [sample.name for sample in checked.samples] == [
+        f"{web.url}/{number}.png" for number in range(4)
+    ]
     assert "SECRET" not in repr(checked.samples) + repr(checked.findings)

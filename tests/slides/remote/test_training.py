@@ -18,7 +18,7 @@ SIGNED = "?sig=SECRET"
 @pytest.fixture
 def signed(web):
     """Gives the URL of a served file. Nothing is served without its signature."""
-    web.fault = lambda it: None if SIGNED in it.path else 403
+    web.fault = lambda handler: None if SIGNED in handler.path else 403
     return lambda name: f"{web.url}/{name}{SIGNED}"
 
 
@@ -53,8 +53,8 @@ def test_a_lab_is_named_without_its_signature(web, signed):
 
 def test_an_outage_is_no_unreadable_file_to_skip(web, tmp_path):
     write_tiles(web.folder, "tiles.csv", range(4))
-    web.fault = lambda it: (
-        503 if "3.png" in it.path and it.headers["Range"] != "bytes=0-0" else None
+    web.fault = lambda handler: (
+        503 if "3.png" in handler.path and handler.headers["Range"] != "bytes=0-0" else None
     )
     with pytest.raises(StorageError, match=r"3\.png"):
         wsikit.check(f"{web.url}/tiles.csv", skip_unreadable=True)
@@ -82,7 +82,8 @@ def test_remote_outlines_choose_the_same_tiles(web, signed, tmp_path, tiny_model
 
 
 def test_a_patient_table_leaves_no_signature_with_the_model(web, signed, tmp_path, tiny_model, cli):
-    table, out = write_tiles(web.folder, "tiles.csv", range(4)), tmp_path / "out"
+    table = write_tiles(web.folder, "tiles.csv", range(4))
+    out = tmp_path / "out"
     (web.folder / "patients.csv").write_text("patient,age\nP0,1\nP1,2\nP2,3\nP3,4\n")
     call = "--model", tiny_model.folder, "--out", out, "--unscored", "--mpp", 0.5
     done = cli("train", table, "--patients", signed("patients.csv"), *call)
