@@ -14,7 +14,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.planning.options import TileOptions
 from wsikit.planning.stain_check import find_other_stain
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.stain.kinds import OtherStain
+from wsikit.stain.hues import OtherStain
 
 RED, ANILINE_BLUE, SILVER = (0.21, 0.85, 0.48), (0.85, 0.5, 0.15), (0.55, 0.58, 0.6)
 

@@ -11,8 +11,7 @@ from wsikit.results.header import Coordinates, Source
 from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
-from wsikit.tiling.grid import TileGrid
-from wsikit.tiling.scattered import scatter, usual_step
+from wsikit.tiling.grid import TileGrid, grid_from_corners, usual_step
 
 _PICTURE_PX = 512
 _TISSUE = 214, 200, 214
@@ -46,7 +45,7 @@ def plan_features(sample: Sample, file: FeatureFile, mpp: float | None) -> TileP
             notes.append(
                 "Tiles lie beyond the slide's size in the feature file, which was ignored."
             )
-        grid = scatter(xy, side)
+        grid = grid_from_corners(xy, side)
     if grid is None:
         cells = np.zeros((file.tiles, 2), np.int32)
         grid = TileGrid((0, 0), (1, 1), (1, 1), (1, 1), cells)

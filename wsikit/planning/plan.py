@@ -18,7 +18,7 @@ from wsikit.results.flags import Flag
 from wsikit.results.header import Source
 from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
-from wsikit.stain.kinds import OtherStain
+from wsikit.stain.hues import OtherStain
 from wsikit.tiling.grid import TileGrid, blocks
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, window_boxes

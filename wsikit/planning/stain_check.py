@@ -10,8 +10,7 @@ from wsikit.planning.needs import Needs
 from wsikit.planning.patches import seeded_sample
 from wsikit.planning.plan import TilePlan
 from wsikit.slides.slide import Slide
-from wsikit.stain.hues import has_eosin
-from wsikit.stain.kinds import OtherStain, other_stain
+from wsikit.stain.hues import OtherStain, has_eosin, other_stain
 from wsikit.stain.tint import remove_tint
 from wsikit.tiling.windows import moved_inside, read_boxes
 

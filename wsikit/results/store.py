@@ -19,8 +19,7 @@ from wsikit.results.kinds.features import FEATURES
 from wsikit.results.notebook import ViewableTable
 from wsikit.results.table import Explanation, Placed
 from wsikit.slides.geometry import Box
-from wsikit.tiling.grid import TileGrid
-from wsikit.tiling.scattered import ScatteredGrid
+from wsikit.tiling.grid import ScatteredGrid, TileGrid
 
 
 @public

@@ -16,7 +16,7 @@ from wsikit.results.pictures.colours import RAMP
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.store import Result, open_result, overlay_path
 from wsikit.results.table import TileTable
-from wsikit.tiling.scattered import ScatteredGrid
+from wsikit.tiling.grid import ScatteredGrid
 
 
 class ResultWriter:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wsikit.slides.formats.table import FORMATS
+from wsikit.slides.formats.table import FORMATS, OME_ZARR
 
 IMAGE_SUFFIXES = frozenset(
     suffix for row in FORMATS if row.is_plain_image for suffix in row.suffixes
@@ -10,6 +10,15 @@ IMAGE_SUFFIXES = frozenset(
 SLIDE_SUFFIXES = frozenset(
     suffix for row in FORMATS if not row.is_plain_image for suffix in row.suffixes
 )
+SLIDE_ENDINGS = (
+    ".ome.tif",
+    ".ome.tiff",
+    ".ome.zarr",
+    *OME_ZARR.suffixes,
+    *SLIDE_SUFFIXES,
+    *IMAGE_SUFFIXES,
+)
+"""What may follow the stem in the name of a slide or an image, with the double endings first."""
 UNREADABLE_SUFFIXES = frozenset(
     {".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".ndpis"}
     | {".nd2", ".lif", ".oib", ".oir", ".zvi", ".ims", ".heic", ".heif", ".avif", ".jxl"}

@@ -1,10 +1,14 @@
-"""Tell H&E from an immunostain by its colours, with no need for a stain fit.
+"""Tell H&E from immunostains and other stains by its colours, with no need for a stain fit.
 
 Haematoxylin, DAB and every mix of the two lie in one plane of optical density, and eosin lies well
 to one side of it. The vectors are Ruifrok and Johnston's, Anal Quant Cytol Histol 23:291 (2001).
+
+Each test asks for something that H&E does not show under any lamp or scanner. PAS has no test,
+because a scan of it has the colours that some laboratories give H&E.
 """
 
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +18,7 @@ from wsikit.stain.macenko import StainFit, is_stained, optical_density
 HAEMATOXYLIN = 0.65, 0.70, 0.29
 DAB = 0.27, 0.57, 0.78
 
-_MIN_PIXELS = 500
+_LEAST_STAINED_PIXELS = 500
 _DARKEST_WITH_HUE = 12
 _MIN_BROWN_DENSITY = 0.3
 _BROWN_STEP = 1.1
@@ -24,6 +28,30 @@ _BLUE_DEGREES = -1
 _LEAST_BROWN_IN_SCAN = 0.001
 # A yellow lamp turns some of an H&E photograph brown.
 _LEAST_BROWN_IN_PHOTOGRAPH = 0.05
+
+_MOST_PIXELS = 40_000
+_LEAST_DYED_PIXELS = 300
+_LEAST_DENSITY = 0.15
+# The highlights of a scan are nearly white. Those of a photograph are dim, or have the lamp's hue.
+_DIMMEST_WHITE = 0.2
+_LARGEST_WHITE_CAST = 0.1
+# Angles from the plane of haematoxylin and DAB. No eosin at all is 0 or less.
+_NO_EOSIN_DEGREES = 1.5
+_TRACE_OF_EOSIN_DEGREES = 4
+_CHROMOGEN_DEGREES = 14
+_NO_EOSIN_UNDER_LAMP_DEGREES = -1
+_BLUER_THAN_LAMP_DEGREES = -6
+_LEAST_BLACK_DENSITY = 0.9
+_BLACK_SATURATION = 0.45
+_BLACK_PURPLE = 0.16
+# By optical density: blue absorbs red light most, and red absorbs green light most.
+_BLUE_RED_TO_GREEN = 1.15
+_BLUE_LEAST_SPREAD = 0.15
+_RED_GREEN_TO_RED = 1.5
+_RED_BLUE_TO_RED = 1.1
+_RED_LEAST_SPREAD = 0.3
+_LEAST_BLUE_SHARE = 0.03
+_LEAST_RED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -48,7 +76,7 @@ class Hues:
 def measure_hues(rgb: NDArray[np.uint8]) -> Hues | None:
     """Return the hues of (N, 3) pixels of tissue, or None if too few of them are stained."""
     density = optical_density(rgb[is_stained(rgb) & (rgb.min(-1) > _DARKEST_WITH_HUE)])
-    if len(density) < _MIN_PIXELS:
+    if len(density) < _LEAST_STAINED_PIXELS:
         return None
     red, green, blue = density.T
     brown = (blue > _BROWN_STEP * green) & (green > _BROWN_STEP * red)
@@ -66,3 +94,97 @@ def pink_degrees(density: ArrayLike) -> NDArray[np.float64]:
     normal = np.cross(DAB, HAEMATOXYLIN)
     sines = np.dot(density, normal) / np.linalg.norm(normal) / np.linalg.norm(density, axis=-1)
     return np.degrees(np.arcsin(sines))
+
+
+class OtherStain(Enum):
+    """A kind of stain. Its value ends a sentence about the image."""
+
+    DAB = "has the brown of an immunostain and no eosin"
+    BLUE = "is blue with no eosin, like haematoxylin alone or a negative immunostain"
+    GREY = "is grey or black with no eosin, like a silver stain"
+    RED_AND_BLUE = "is red and blue, like a trichrome or an immunostain with a red chromogen"
+
+
+def other_stain(
+    patches: NDArray[np.uint8], *, is_section: bool, is_photograph: bool
+) -> OtherStain | None:
+    """Return the kind of stain that some patches show, or `None` if it may be H&E.
+
+    Parameters
+    ----------
+    patches : numpy.ndarray
+        uint8 (N, H, W, 3), from all over the tissue. A stain shows in most of them, and pen in few.
+    is_section : bool
+        Whether they come from a whole slide, whose scanner has balanced the colours.
+    is_photograph : bool
+        Whether they may have the strong colour cast of a microscope's lamp.
+    """
+    step = 1 + patches[..., 0].size // _MOST_PIXELS
+    pixels = patches.reshape(len(patches), -1, 3)[:, ::step]
+    hues = measure_hues(pixels.reshape(-1, 3))
+    if hues is None:
+        return None
+    if hues.is_blue and is_section:
+        return OtherStain.DAB if hues.is_immunostain(photograph=False) else OtherStain.BLUE
+
+    # Measured against the highlights, the colours no longer depend on the lamp.
+    density = optical_density(pixels)
+    highlights = _highlights(density)
+    balanced = density - highlights
+    is_dyed = (balanced.mean(-1) > _LEAST_DENSITY) & (pixels.min(-1) > _DARKEST_WITH_HUE)
+    if np.count_nonzero(is_dyed) < _LEAST_DYED_PIXELS:
+        return None
+    dyes = balanced[is_dyed]
+    usual_degrees, pink_tenth_degrees, pinkest_degrees = np.percentile(
+        pink_degrees(dyes), (50, 90, 98)
+    )
+    # The highlights may be stained themselves, so eosin counts if either measure shows it.
+    eosin_degrees = max(pink_tenth_degrees, hues.pink_degrees)
+
+    may_be_lamp = is_photograph and eosin_degrees > _NO_EOSIN_UNDER_LAMP_DEGREES
+    if hues.is_immunostain(photograph=may_be_lamp) and pink_tenth_degrees < _TRACE_OF_EOSIN_DEGREES:
+        return OtherStain.DAB
+    if _has_blue_beside_red(balanced, is_dyed):
+        return OtherStain.RED_AND_BLUE
+    if is_photograph:
+        return OtherStain.BLUE if eosin_degrees < _BLUER_THAN_LAMP_DEGREES else None
+    if eosin_degrees < _TRACE_OF_EOSIN_DEGREES and _has_black_deposits(balanced):
+        return OtherStain.GREY
+
+    is_white = highlights.mean() < _DIMMEST_WHITE and np.ptp(highlights) < _LARGEST_WHITE_CAST
+    is_mostly_blue = usual_degrees < _NO_EOSIN_DEGREES and np.median(dyes[:, 0] - dyes[:, 2]) > 0
+    if not (is_mostly_blue and (is_white or is_section)):
+        return None
+    if pinkest_degrees > _CHROMOGEN_DEGREES:
+        return OtherStain.RED_AND_BLUE
+    return OtherStain.BLUE if eosin_degrees < _NO_EOSIN_DEGREES else None
+
+
+def _highlights(density: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the (3,) density of the lightest hundredth of (..., 3) pixels."""
+    darkness = density.mean(-1)
+    return np.median(density[darkness <= np.percentile(darkness, 1)], axis=0)
+
+
+def _has_blue_beside_red(density: NDArray[np.float32], is_dyed: NDArray[np.bool_]) -> bool:
+    """Return whether (N, M, 3) hold red, and in most patches a purer blue than haematoxylin."""
+    red, green, blue = np.moveaxis(density, -1, 0)
+    looks_blue = is_dyed & (red > _BLUE_RED_TO_GREEN * green) & (green > blue)
+    looks_blue &= red - blue > _BLUE_LEAST_SPREAD
+    looks_red = is_dyed & (green > _RED_GREEN_TO_RED * red) & (green > blue)
+    looks_red &= (blue > _RED_BLUE_TO_RED * red) & (green - red > _RED_LEAST_SPREAD)
+    dyed_counts = is_dyed.sum(axis=1)
+    has_tissue = dyed_counts > dyed_counts.max() / 10
+    usual_blue_share = np.median(looks_blue.sum(axis=1)[has_tissue] / dyed_counts[has_tissue])
+    red_share = looks_red.sum() / dyed_counts.sum()
+    return bool(usual_blue_share > _LEAST_BLUE_SHARE and red_share > _LEAST_RED_SHARE)
+
+
+def _has_black_deposits(density: NDArray[np.float32]) -> bool:
+    """Return whether the darkest twentieth of (..., 3) pixels is dark and grey, and not purple."""
+    darkness = density.mean(-1)
+    darkest = np.median(density[darkness >= np.percentile(darkness, 95)], axis=0)
+    red, green, blue = darkest
+    purple = green - (red + blue) / 2
+    is_grey = np.ptp(darkest) < _BLACK_SATURATION * green and purple < _BLACK_PURPLE * green
+    return bool(is_grey and darkest.mean() > _LEAST_BLACK_DENSITY)

@@ -17,9 +17,7 @@ from wsikit.interface.messages import Option, template_of
 from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.slides.discovery import RUN_MARKER, find_slides
 from wsikit.slides.remote.paths import is_url
-from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES, is_packed
-
-_SLIDE_ENDINGS = (".ome.tif", ".ome.tiff", ".ome.zarr", ".zarr", *SLIDE_SUFFIXES, *IMAGE_SUFFIXES)
+from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_ENDINGS, is_packed
 
 
 def find_feature_files(folder: Path) -> list[Path]:
@@ -105,7 +103,7 @@ class FeatureIndex(FileIndex):
     def find(self, name: str) -> Path:
         """Return a slide's feature file. If it has none, the path does not exist."""
         stem = PureWindowsPath(name).name
-        endings = (*_SLIDE_ENDINGS, *HDF5_SUFFIXES, ".pt")
+        endings = (*SLIDE_ENDINGS, *HDF5_SUFFIXES, ".pt")
         for ending in endings:
             if stem.lower().endswith(ending):
                 stem = stem[: -len(ending)]

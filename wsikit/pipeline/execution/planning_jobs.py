@@ -13,6 +13,7 @@ from wsikit.pipeline.execution.scheduler import Job, Step, call
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.stains import Stains, stain_groups
+from wsikit.slides.formats.table import format_with_suffix
 
 _STAIN_FIT_TRIES = 4
 # Planning a slide with no pyramid reads all of it.
@@ -20,7 +21,7 @@ _PLANNING_BYTES_PER_TIMEOUT = 2**30
 _BUNDLE_FILES = 32
 _BUNDLE_BYTES = 2**21
 _LOOSE_IMAGE_BYTES = 2**24
-_SUFFIXES_OF_MANY_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
+
 
 _GroupKey = tuple[str, str] | None
 
@@ -165,8 +166,9 @@ def _total_size(files: Iterable[Path]) -> int:
 
 def _size_of(path: Path) -> int:
     """Return a slide's size in bytes. A slide of many files counts as a large one."""
+    slide_format = format_with_suffix(path.suffix)
     try:
-        if path.is_dir() or path.suffix.lower() in _SUFFIXES_OF_MANY_FILES:
+        if path.is_dir() or (slide_format and slide_format.has_many_files):
             return _PLANNING_BYTES_PER_TIMEOUT
         return path.stat().st_size
     except OSError:

@@ -273,7 +273,7 @@ class RemotePath(_Base):
     def read_bytes(self) -> bytes:
         if self._is_absent:
             self.stat()  # It raises.
-        return transfers.download(self.url)
+        return transfers.read_bytes(self.url)
 
     def read_text(self, encoding: str = "utf-8") -> str:
         return self.read_bytes().decode(encoding)

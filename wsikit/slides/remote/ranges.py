@@ -139,7 +139,7 @@ class RemoteFile:
     def fetch(self, start: int, stop: int) -> bytes:
         """Fetch some bytes in one request of their own."""
         try:
-            return transfers.download(self.url, (start, min(stop, self.status.st_size)))
+            return transfers.read_bytes(self.url, (start, min(stop, self.status.st_size)))
         except FileNotFoundError:
             raise self._changed() from None
 

@@ -153,7 +153,7 @@ def listing(url: str, *, recursive: bool = False) -> dict[str, RemoteStatus]:
     return found
 
 
-def download(url: str, span: tuple[int, int] | None = None) -> bytes:
+def read_bytes(url: str, span: tuple[int, int] | None = None) -> bytes:
     """Return the whole file, or exactly its bytes from `span[0]` up to `span[1]`."""
     if span and span[0] >= span[1]:
         return b""

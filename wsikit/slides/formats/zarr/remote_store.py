@@ -50,7 +50,7 @@ class RemoteStore(Store):
         url = (self._root / key).url
         try:
             if span is None:
-                data = transfers.download(url)
+                data = transfers.read_bytes(url)
                 if _PAGE.match(data):
                     # A portal whose session has run out answers with its login page.
                     raise StorageError(f"{self._root} sent a web page for {key}. Sign in again.")
@@ -58,7 +58,7 @@ class RemoteStore(Store):
             start, stop = span
             if stop is None:
                 start, stop, _ = slice(start, None).indices(transfers.status(url).st_size)
-            return transfers.download(url, (start, stop))
+            return transfers.read_bytes(url, (start, stop))
         except FileNotFoundError:
             return None
 

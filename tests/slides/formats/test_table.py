@@ -52,7 +52,7 @@ def test_the_content_decides_unless_it_is_only_a_preview(suffix, head, name):
 
 
 def test_the_manual_lists_the_suffixes_of_the_table():
-    page = (Path(__file__).parents[2] / "docs" / "slides.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "slides.md").read_text("utf-8")
     section = page.partition("\n## Formats\n")[2].partition("\n## ")[0]
     rows = "\n".join(line for line in section.splitlines() if line.startswith("|"))
     listed = set(re.findall(r"`(\.\w+)`", rows))
