@@ -116,7 +116,8 @@ def test_the_last_tile_of_a_long_slide_lies_on_its_tissue(folder, classified):
 
 def test_an_image_gives_the_same_result_however_it_was_saved(folder, classified):
     palette = Image.fromarray(PIXELS).quantize(256)
-    image, exif = palette.convert("RGB"), Image.Exif()
+    image = palette.convert("RGB")
+    exif = Image.Exif()
     exif[274] = 6
     image.save(folder / "plain.png")
     palette.save(folder / "palette.png")
@@ -134,7 +135,8 @@ def test_an_image_gives_the_same_result_however_it_was_saved(folder, classified)
 def test_borders_pen_and_coverslip_edges_change_neither_tiles_nor_stain(folder, classified):
     clean = builders.tissue_on_glass((1280, 640), (128, 128, 512, 384))
     builders.write_tiff(folder / "clean.tif", clean)
-    marked, clear = clean.copy(), np.dstack([clean, np.full((640, 1280), 255, np.uint8)])
+    marked = clean.copy()
+    clear = np.dstack([clean, np.full((640, 1280), 255, np.uint8)])
     marked[:, 1200:] = marked[:40] = clear[:, 800:] = 0
     for x, ink in (760, (30, 70, 170)), (900, (30, 130, 80)), (1040, (25, 25, 30)):
         marked[100:560, x : x + 90] = ink

@@ -28,8 +28,8 @@ WRITERS = {
 }
 
 
-def distance(one, other):
-    return np.abs(np.asarray(one, int) - other).max()
+def distance(pixels, other):
+    return np.abs(np.asarray(pixels, int) - other).max()
 
 
 @pytest.mark.parametrize("name", WRITERS)

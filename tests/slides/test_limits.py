@@ -81,7 +81,7 @@ def ome(**options):
 def zarr(**array):
     def write(path):
         builders.write_ome_zarr(path, PIXELS, zarr_format=2)
-        edit_json(path / "0/.zarray", lambda it: it.update(array))
+        edit_json(path / "0/.zarray", lambda metadata: metadata.update(array))
 
     return write
 

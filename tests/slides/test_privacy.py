@@ -38,8 +38,11 @@ def write_identified(folder):
     write_dicom(folder / "dicom/a.dcm", LABEL, kind="LABEL", PatientName=NAME)
     write_dicom(folder / "dicom/b.dcm", PIXELS, PatientName=NAME, PatientID=NAME)
     header = builders.write_ome_zarr(folder / "a.zarr", PIXELS) / "zarr.json"
-    edit_json(header, lambda it: it["attributes"]["ome"]["multiscales"][0].update(name=NAME))
-    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    edit_json(
+        header, lambda metadata: metadata["attributes"]["ome"]["multiscales"][0].update(name=NAME)
+    )
+    exif = Image.Exif()
+    text = PngImagePlugin.PngInfo()
     exif[270] = exif[315] = NAME
     text.add_text("Title", NAME)
     builders.write_image(folder / "a.jpg", PIXELS, exif=exif, comment=NAME)
@@ -53,7 +56,8 @@ def shows_label(pixels):
 
 
 def test_no_output_holds_a_name_or_a_label_image(cli, tiny_model, tmp_path):
-    folder, out = write_identified(tmp_path / "in"), tmp_path / "out"
+    folder = write_identified(tmp_path / "in")
+    out = tmp_path / "out"
     model = "--model", tiny_model.folder, "--workers", 0
     calls = [
         cli("info", folder),
@@ -74,7 +78,9 @@ def test_no_output_holds_a_name_or_a_label_image(cli, tiny_model, tmp_path):
         assert NAME.encode() not in file.read_bytes(), file
         assert file.suffix != ".png" or not shows_label(Image.open(file).convert("RGB")), file
     results = [open_result(store) for store in out.glob("classes/*.zarr")]
-    assert [(it.status, it.header.source.size_level0) for it in results] == [("ok", (256, 256))] * 6
+    assert [(result.status, result.header.source.size_level0) for result in results] == [
+        ("ok", (256, 256))
+    ] * 6
     assert not any(shows_label(result.thumbnail[0]) for result in results)
 
 
@@ -88,7 +94,7 @@ def test_no_error_or_warning_quotes_a_damaged_header(tmp_path):
     shaped.write_bytes(shaped.read_bytes()[:-1000])
     write_dicom(tmp_path / "dicom/a.dcm", PIXELS, series=NAME)
     header = builders.write_ome_zarr(tmp_path / "a.zarr", PIXELS) / "0/zarr.json"
-    edit_json(header, lambda it: it.update(data_type=NAME))
+    edit_json(header, lambda metadata: metadata.update(data_type=NAME))
     # In a process of its own, since pytest catches logs and warnings that a user would see.
     command = [sys.executable, "-m", "wsikit_cli", "info", tmp_path]
     call = subprocess.run(command, capture_output=True, text=True)
@@ -130,7 +136,9 @@ def test_a_pickle_in_any_level_of_a_zarr_is_never_loaded(cli, tmp_path):
 
     store = builders.write_ome_zarr(tmp_path / "a.zarr", PIXELS, zarr_format=2)
     codecs = {"filters": [{"id": "vlen-utf8"}], "compressor": {"id": "pickle"}}
-    edit_json(store / "1/.zarray", lambda it: it.update(dtype="|O", fill_value="", **codecs))
+    edit_json(
+        store / "1/.zarray", lambda metadata: metadata.update(dtype="|O", fill_value="", **codecs)
+    )
     (store / "1/0.0.0").write_bytes(pickle.dumps(Payload()))
     assert "not safe to run" in cli("info", store).err
     assert not (tmp_path / "ran").exists()

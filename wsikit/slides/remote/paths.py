@@ -47,6 +47,7 @@ _Base: Any = Path if TYPE_CHECKING else object
 
 
 def is_url(name: object) -> bool:
+    """Return whether a name starts with a scheme, such as `s3://`."""
     return bool(_SCHEME.match(str(name)))
 
 

@@ -98,6 +98,7 @@ def escaped(target: str) -> str:
 
 
 def is_web(url: str) -> bool:
+    """Return whether a URL, or its protocol, is that of a web server and not of a bucket."""
     return url.startswith("http")
 
 

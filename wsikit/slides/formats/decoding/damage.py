@@ -59,10 +59,12 @@ def decode_within(
 
 
 def cut_short(path: Path) -> WsikitError:
+    """Return the error for a file that is shorter than its header says."""
     return WsikitError(f"{path} is cut short: pixels are missing. Copy it again.")
 
 
 def ends_in_zeros(path: Path) -> WsikitError:
+    """Return the error for a file that has its full length, and was never filled."""
     return WsikitError(f"{path} ends in zeros where its pixels should be. Copy it again.")
 
 

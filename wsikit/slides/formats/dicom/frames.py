@@ -121,6 +121,7 @@ def read_frame(file: SharedFile, start: int, end: int) -> bytes:
 
 
 def wrong_frame_count(path: Path, found: int, wanted: int) -> WsikitError:
+    """Return the error for a file that holds another number of frames than its header says."""
     return WsikitError(
         f"{path} holds {found:,} frames where its header calls for {wanted:,}, so their places "
         "are in doubt. Copy it again, or convert the slide again."

@@ -30,6 +30,7 @@ def is_aperio(page: TiffPage) -> bool:
 
 
 def size_of(page: TiffPage) -> tuple[int, int]:
+    """Return a page's width and height."""
     return page.imagewidth, page.imagelength
 
 
