@@ -37,7 +37,7 @@ def test_train_and_evaluate_say_it(cli, tmp_path, tiny_model):
             builders.write_tiff(tmp_path / "data" / kind / f"{seed}.tif", pixels)
     common = tmp_path / "data", "--mpp", 0.25
     evaluated = cli("evaluate", *common, "--model", tiny_model.folder, "--out", tmp_path / "scored")
-    options = "--backbone", "resnet18", "--tile-size", 128, "--folds", 2
+    options = "--model", tiny_model.folder, "--input-size", 32, "--folds", 2
     trained = cli("train", *common, *options, "--out", tmp_path / "trained")
     for call, out in (evaluated, "scored"), (trained, "trained"):
         assert "left out or overruled in 8 files" in call.err
