@@ -161,7 +161,7 @@ class Window:
         from qtpy.QtCore import QPoint, Qt
         from qtpy.QtTest import QTest
 
-        from wsikit_napari.scene.viewport import canvas_of
+        from wsikit_napari.canvas.world import canvas_of
 
         self.teach.pick_class(self.state.session.add_class(name))
         boxes, canvas = self.state.slide.plan.boxes_level0[tiles], canvas_of(self.viewer)

@@ -13,6 +13,7 @@ _NOTHING: Layers = [(None,)]  # napari's way to say that there is no layer to ad
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], Layers] | None:
+    """Return `read` if the path may be a slide or a result, and else `None`."""
     if not isinstance(path, str):
         return None
     file = Path(path)
@@ -24,11 +25,11 @@ def get_reader(path: str | list[str]) -> Callable[[Any], Layers] | None:
 
 
 def read(path: str | Path) -> Layers:
-    """The layers of a slide, of a result, or of the first result in a folder of them."""
+    """Return the layers of a slide, of a result, or of the first result in a folder of them."""
     import napari
 
-    from wsikit_napari.scene.layers import scene_layers
-    from wsikit_napari.scene.scene import open_scene
+    from wsikit.viewing.scene import open_scene
+    from wsikit_napari.canvas.layers import scene_layers
     from wsikit_napari.window import dock_soon, is_interactive
 
     try:
@@ -41,8 +42,8 @@ def read(path: str | Path) -> Layers:
     except (WsikitError, OSError) as error:
         if napari.current_viewer() is None:
             raise
+        from wsikit_napari.canvas.world import canvas_of
         from wsikit_napari.qt.notice import tell
-        from wsikit_napari.scene.viewport import canvas_of
 
         tell(canvas_of(napari.current_viewer()), str(error))
         return _NOTHING
@@ -51,8 +52,11 @@ def read(path: str | Path) -> Layers:
 
 
 def sample_slide() -> Layers:
+    """Return the layers of a synthetic slide, which is written to the cache the first time."""
     from wsikit.files.cache import cache_dir
     from wsikit.slides.synthetic import write_slide
 
     path = cache_dir("samples") / "synthetic-slide.svs"
-    return read(path if path.exists() else write_slide(path))
+    if not path.exists():
+        write_slide(path)
+    return read(path)

@@ -14,12 +14,14 @@ from wsikit_napari.qt.process import no_collecting
 if TYPE_CHECKING:
     import napari
 
-    from wsikit_napari.scene.scene import Scene
+    from wsikit.viewing.scene import Scene
     from wsikit_napari.workbench import Workbench
 
 _WELCOME = "Press Open slide… or Ctrl+O,\nor drop a slide or a folder of results here."
 _WINDOW_PX = 1600, 1000
-_OPEN_FILE, _OPEN_FOLDER = "open_files_dialog", "open_folder_dialog"
+_SCREEN_VARIABLES = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
+_OPEN_FILE_ACTION = "napari.window.file.open_files_dialog"
+_OPEN_FOLDER_ACTION = "napari.window.file.open_folder_dialog"
 
 
 def view(given: Path | str | None) -> None:
@@ -30,17 +32,18 @@ def view(given: Path | str | None) -> None:
     if find_spec("napari") is None:
         raise missing_extra("napari", "wsikit view")
     # With no display, Qt would abort the process.
-    screens = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
-    if sys.platform == "linux" and not any(map(os.environ.get, screens)):
+    has_screen = any(os.environ.get(name) for name in _SCREEN_VARIABLES)
+    if sys.platform == "linux" and not has_screen:
         raise UsageError(
             "There is no display to open napari on. Connect with `ssh -X`, or copy the results to "
             "a desktop (they open without their slides), or look at the .png beside each result."
         )
     import napari
 
-    from wsikit_napari.scene.scene import open_scene
+    from wsikit.viewing.scene import open_scene
 
     is_folder = path is not None and (path / RUN_MARKER).exists()
+    # Opened before the window, so that a file that cannot be read is an error in the terminal.
     scene = None if path is None or is_folder else open_scene(path)
     workbench = dock(napari.Viewer(title="wsikit", show_welcome_screen=False))
     take_over_window(workbench)
@@ -53,7 +56,7 @@ def view(given: Path | str | None) -> None:
 
 
 def dock(viewer: "napari.Viewer") -> "Workbench":
-    """The window's panels, which are added if they are not there yet."""
+    """Return the window's panels, which are added if they are not there yet."""
     with no_collecting():
         holder, workbench = viewer.window.add_plugin_dock_widget("wsikit", "Slides")
     holder.show()
@@ -84,7 +87,8 @@ def dock_soon(scene: "Scene | None" = None) -> None:
 
     def arrive() -> None:
         if scene is not None:
-            with plain_errors(workbench := dock(viewer)):
+            workbench = dock(viewer)
+            with plain_errors(workbench):
                 workbench.stage.show(scene)
         elif viewer.layers:
             dock(viewer)
@@ -95,8 +99,7 @@ def dock_soon(scene: "Scene | None" = None) -> None:
 def take_over_window(workbench: "Workbench") -> None:
     """Give the slide the room of napari's own docks, which its Window menu brings back."""
     from qtpy.QtCore import QSize
-    from qtpy.QtGui import QAction, QKeySequence
-    from qtpy.QtWidgets import QApplication, QDockWidget, QMenu
+    from qtpy.QtWidgets import QApplication, QDockWidget
 
     window = workbench.window()
     for other in window.findChildren(QDockWidget):
@@ -106,17 +109,25 @@ def take_over_window(workbench: "Workbench") -> None:
     window.resize(wanted.boundedTo(window.screen().availableSize()))
     # Each blink would repaint the window, which software OpenGL does at a job's expense.
     QApplication.setCursorFlashTime(0)
-    # napari's own reader, which it preselects, loads all of a slide into memory.
-    viewer = workbench.stage.viewer
-    ours = {
-        _OPEN_FILE: lambda: dock(viewer).slide_bar.open_slide(),
-        _OPEN_FOLDER: lambda: dock(viewer).slide_bar.open_folder(),
-    }
-    actions: list[QAction] = [it for menu in window.findChildren(QMenu) for it in menu.actions()]
-    for action in actions:
-        if opener := ours.get(action.objectName().removeprefix("napari.window.file.")):
-            action.triggered.disconnect()
-            action.triggered.connect(opener)
-        elif action.shortcut() == QKeySequence("Ctrl+Y"):  # To most people it is redo, not 3D.
-            action.setShortcut(QKeySequence())
+    _take_over_menus(workbench)
     QApplication.processEvents()
+
+
+def _take_over_menus(workbench: "Workbench") -> None:
+    """Have the File menu open slides with our reader, and free Ctrl+Y for redo."""
+    from qtpy.QtGui import QKeySequence
+    from qtpy.QtWidgets import QMenu
+
+    viewer = workbench.stage.viewer
+    # napari's own reader, which it preselects, loads all of a slide into memory.
+    openers = {
+        _OPEN_FILE_ACTION: lambda: dock(viewer).slide_bar.open_slide(),
+        _OPEN_FOLDER_ACTION: lambda: dock(viewer).slide_bar.open_folder(),
+    }
+    for menu in workbench.window().findChildren(QMenu):
+        for action in menu.actions():
+            if action.objectName() in openers:
+                action.triggered.disconnect()
+                action.triggered.connect(openers[action.objectName()])
+            elif action.shortcut() == QKeySequence("Ctrl+Y"):  # napari has it for the 3D view.
+                action.setShortcut(QKeySequence())

@@ -7,6 +7,11 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QTabWidget, QWidget
 
 from wsikit.slides.discovery import RUN_MARKER
+from wsikit_napari.canvas.marks import Marks
+from wsikit_napari.canvas.overview import Overview
+from wsikit_napari.canvas.pointer import Pointer
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.canvas.world import canvas_of
 from wsikit_napari.panels.classify import ClassifyPanel
 from wsikit_napari.panels.cohort import CohortPanel
 from wsikit_napari.panels.result import ResultPanel
@@ -16,13 +21,9 @@ from wsikit_napari.panels.view_bar import ViewBar
 from wsikit_napari.qt.notice import Notice
 from wsikit_napari.qt.process import keep_triton_out
 from wsikit_napari.qt.widgets import guarded, shortcut, stack
-from wsikit_napari.scene.marks import Marks
-from wsikit_napari.scene.overview import Overview
-from wsikit_napari.scene.pointer import Pointer
-from wsikit_napari.scene.stage import Stage
-from wsikit_napari.scene.viewport import canvas_of
 
 WIDTH_PX = 440
+_HEIGHT_PX = 900
 
 
 class Workbench(QWidget):
@@ -31,14 +32,17 @@ class Workbench(QWidget):
         keep_triton_out()
         # napari's proxy inspects the stack at each attribute, which makes the cursor lag.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
-        self.stage = stage = Stage(viewer, self)
+        stage = Stage(viewer, self)
+        self.stage = stage
         self.pointer = Pointer(stage)
-        self.marks, self.overview = Marks(stage, self.pointer), Overview(stage)
+        self.marks = Marks(stage, self.pointer)
+        self.overview = Overview(stage)
         self.notice = Notice(canvas_of(viewer))
         for on_canvas in (self.marks, self.overview, self.notice):
             self.destroyed.connect(on_canvas.deleteLater)
 
-        self.slide_bar, self.view_bar = SlideBar(stage), ViewBar(stage)
+        self.slide_bar = SlideBar(stage)
+        self.view_bar = ViewBar(stage)
         self.classify = ClassifyPanel(stage, self.pointer)
         self.result = ResultPanel(stage, self.pointer)
         self.teach = TeachPanel(stage, self.pointer)
@@ -66,10 +70,10 @@ class Workbench(QWidget):
         stage.adopt_layers()
 
     def sizeHint(self) -> QSize:
-        return QSize(WIDTH_PX, 900)
+        return QSize(WIDTH_PX, _HEIGHT_PX)
 
     def open(self, path: Path) -> None:
-        """A folder of results is listed even if none of them can be shown."""
+        """Show a slide or a result, or list a folder of results, even one with none to show."""
         if (path / RUN_MARKER).exists():
             self.stage.show(None)
             self.cohort.open_folder(path.absolute(), then_first=True)
@@ -81,8 +85,9 @@ class Workbench(QWidget):
         self.tabs.setCurrentIndex(self._pages.index(panel))
 
     def _follow_scene(self) -> None:
-        """Someone who is teaching, or stepping through a folder, is left where they are."""
-        scene, panel = self.stage.scene, self._pages[self.tabs.currentIndex()]
+        """Turn to a new scene's tab, unless the user is teaching or going through a folder."""
+        scene = self.stage.scene
+        panel = self._pages[self.tabs.currentIndex()]
         if scene is None:
             return
         if scene.folder is not None:

@@ -60,6 +60,12 @@ class Desk:
     def canvas(self):
         return self.viewer.window._qt_viewer.canvas.native
 
+    def layers(self):
+        return [layer.name for layer in self.viewer.layers]
+
+    def visible_layers(self):
+        return [layer.name for layer in self.viewer.layers if layer.visible]
+
     def settle(self):
         """Let every job finish."""
         from qtpy.QtTest import QTest
@@ -116,7 +122,7 @@ class Desk:
             self.panels.show_panel(target)
         if words is not None:
             buttons = target.findChildren(QPushButton)
-            (target,) = (it for it in buttons if it.text() == words and it.isVisible())
+            (target,) = (found for found in buttons if found.text() == words and found.isVisible())
         assert target.isVisible()
         assert target.isEnabled()
         QTest.mouseClick(target, Qt.MouseButton.LeftButton)
@@ -201,6 +207,5 @@ def desk(_napari, tmp_path, monkeypatch):
     desk.panels.show_panel(desk.panels.classify)
     if crashes:
         raise crashes[0]
-    assert ([it.message for it in notices], unread) == ([], ""), (
-        "A test must take the notices it expects."
-    )
+    messages = [notice.message for notice in notices]
+    assert (messages, unread) == ([], ""), "A test must take the notices it expects."

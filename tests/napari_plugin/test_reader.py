@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.napari_plugin.marked import MARK, write_marked
 from tests.results.making import BINARY, MEAN_POOLED, MIL, write_result
+from tests.viewing.marked import MARK, write_marked
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit_napari import reader
@@ -46,7 +46,7 @@ def assert_on_the_mark(desk):
 )
 def test_the_maps_are_drawn_exactly_on_the_tissue(desk, tmp_path, settings):
     desk.drop(write_marked(tmp_path, **settings))
-    shown = [layer.name for layer in desk.viewer.layers if layer.visible]
+    shown = desk.visible_layers()
     assert shown[1:] == ["tumor probability"]
     assert desk.viewer.canvas.overlays.scale_bar.visible
     assert str(desk.viewer.layers.units[0]) == "micrometer"
@@ -78,18 +78,16 @@ def test_evidence_is_drawn_with_both_signs_and_never_called_attention(desk, tmp_
     assert desk.panels.result.legend.topLevelItem(0).text(0) == "evidence for tumor"
 
     desk.drop(write_result(tmp_path / "old.zarr", card=MEAN_POOLED, kind="attention").path)
-    assert [layer.name for layer in desk.viewer.layers if layer.visible][1:] == [
-        "relative evidence"
-    ]
+    assert desk.visible_layers()[1:] == ["relative evidence"]
 
 
 def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):
     desk.drop(write_result(tmp_path / "a.zarr", card=MIL, kind="attention", unreadable=[3]).path)
-    assert [it.name for it in desk.viewer.layers][1:] == ["tissue mask", "attention", "unreadable"]
+    assert desk.layers()[1:] == ["tissue mask", "attention", "unreadable"]
     assert desk.panels.result.label.text().startswith("No label")
     explanation = Explanation("Grad-CAM", np.eye(3), Box(120, 40, 800, 600))
     desk.drop(write_result(tmp_path / "b.zarr", card=BINARY, explanation=explanation).path)
-    assert [it.name for it in desk.viewer.layers if it.visible][1:] == ["Grad-CAM"]
+    assert desk.visible_layers()[1:] == ["Grad-CAM"]
 
 
 def test_a_file_that_cannot_be_read_is_a_plain_notice(desk, tmp_path):
@@ -118,14 +116,15 @@ def test_dropping_a_result_brings_the_panels(desk, tmp_path):
 def test_a_result_dropped_on_a_running_window_shows_before_its_hidden_layers(desk, tmp_path):
     from qtpy.QtCore import QEventLoop, QTimer
 
-    store, loop, layers = write_marked(tmp_path), QEventLoop(), desk.viewer.layers
+    store = write_marked(tmp_path)
+    loop = QEventLoop()
     desk.panels.stage.scene_changed.connect(loop.quit)
     QTimer.singleShot(0, lambda: desk.viewer.open(store, plugin="wsikit"))
     QTimer.singleShot(60_000, loop.quit)
     loop.exec()
-    assert [it.name for it in layers] == ["marked.tif", "tumor probability"]
+    assert desk.layers() == ["marked.tif", "tumor probability"]
     desk.panels.stage.finish_placing()
-    assert "stroma probability" in layers
+    assert "stroma probability" in desk.layers()
 
 
 def test_the_sample_opens_ready_to_classify(desk):

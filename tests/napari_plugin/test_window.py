@@ -5,7 +5,7 @@ import pytest
 
 import wsikit
 from tests.builders import write_svs
-from tests.napari_plugin.marked import write_marked
+from tests.viewing.marked import write_marked
 from wsikit_napari import window
 
 
@@ -28,7 +28,7 @@ def test_view_opens_a_window_on_the_result(desk, cli, tmp_path, monkeypatch):
     assert cli("view", write_marked(tmp_path)).status == 0
     assert desk.panels.slide_bar.title.text() == "marked.tif"
     desk.panels.stage.finish_placing()
-    names = [it.name.split()[0] for it in desk.viewer.layers]
+    names = [name.split()[0] for name in desk.layers()]
     assert names == ["marked.tif", "tissue", "background", "stroma", "tumor", "predicted"]
 
 
@@ -37,7 +37,7 @@ def test_ctrl_o_opens_a_slide_with_no_question_about_readers(desk, tmp_path, mon
     other = str(write_svs(tmp_path / "other.svs"))
     monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getOpenFileName", lambda *_: (other, ""))
     desk.press("Ctrl+O")
-    assert [it.name for it in desk.viewer.layers] == ["other.svs"]
+    assert desk.layers() == ["other.svs"]
     assert desk.panels.classify.isVisible()
 
 
@@ -54,5 +54,6 @@ def test_a_small_screen_is_mostly_slide_and_nothing_scrolls_or_is_cut(desk, tmp_
         assert (panels.window().width(), panels.window().height()) == (1366, 768)
         assert desk.canvas.width() > 0.6 * 1366
         assert not any(bar.isVisible() for bar in panels.findChildren(QScrollBar))
-        shown = [it for it in panel.findChildren(QPushButton) if it.isVisible() and it.text()]
-        assert [it.text() for it in shown if it.width() < it.sizeHint().width()] == []
+        for button in panel.findChildren(QPushButton):
+            if button.isVisible() and button.text():
+                assert button.width() >= button.sizeHint().width(), button.text()

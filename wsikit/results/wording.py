@@ -96,7 +96,7 @@ def _answer(header: Header, positive_class: str | None) -> str:
     return f"Assuming {organ} – {_label(header, header.verdict, positive_class)}"
 
 
-def advice(header: Header) -> str:
+def advice(header: Header, where_to_teach: str = "in `wsikit view`") -> str:
     """Return what to do about unfamiliar tissue. A section is offered no model of single fields."""
     if not (header.is_unfamiliar and header.label):
         return ""
@@ -106,7 +106,7 @@ def advice(header: Header) -> str:
         if organ_of(card.organ) != organ_of(header.organ or "")
         and (card.preprocessing.mpp or header.tiles < _SECTION_TILES)
     ]
-    return f"Try {' or '.join(others)} if one is for this organ, or teach a model in `wsikit view`"
+    return f"Try {' or '.join(others)} if one is for this organ, or teach a model {where_to_teach}"
 
 
 def _label(header: Header, verdict: Verdict, positive_class: str | None) -> str:

@@ -1,32 +1,36 @@
 """Every slide of a results folder, in a table to sort and step through."""
 
 import html
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError, WsikitError
-from wsikit.results.wording import format_value
 from wsikit.slides.discovery import RUN_MARKER
-from wsikit_napari.panels.wording import score_heading, title, warnings
-from wsikit_napari.qt.jobs import Job
+from wsikit.viewing.scene import open_scene
+from wsikit.viewing.wording import (
+    ListedSlide,
+    listed_slides,
+    result_title,
+    result_warnings,
+    score_heading,
+)
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.panels.result import WHERE_TO_TEACH
+from wsikit_napari.qt.jobs import BackgroundJob
 from wsikit_napari.qt.notice import in_panel_words, tell
-from wsikit_napari.qt.widgets import WARNING_STYLE, button, row, stack, text
-from wsikit_napari.scene.scene import open_scene
-from wsikit_napari.scene.stage import Stage
+from wsikit_napari.qt.widgets import WARNING_COLOUR, WARNING_STYLE, button, row, stack, text
 
 if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row
 
 _COLUMNS = "Slide", "Label", "Score", "Warnings"
 _MAX_COLUMN_PX = 130
-_NO_LABEL = {"failed": "Failed", "partial": "Partly unreadable", "no_tissue": "No tissue"}
-_ROW = Qt.ItemDataRole.UserRole
+_ROW_INDEX = Qt.ItemDataRole.UserRole
 
 
 class CohortPanel(QWidget):
@@ -35,20 +39,12 @@ class CohortPanel(QWidget):
         self._stage = stage
         self._folder: Path | None = None
         self._rows: list[Row] = []
-        self._items: dict[Path | None, QTreeWidgetItem] = {}
-        self._reading: Job | None = None
+        self._items_by_store: dict[Path | None, QTreeWidgetItem] = {}
+        self._reading: BackgroundJob | None = None
         self.summary = text("Classify a folder of slides, or open a folder of results.")
         self.label = text(style="font-weight: bold")
         self.warning = text(style=WARNING_STYLE)
-        self.table = QTreeWidget()
-        self.table.setHeaderLabels(_COLUMNS)
-        self.table.setRootIsDecorated(False)
-        self.table.setUniformRowHeights(True)
-        self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.table.setSortingEnabled(True)
-        self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
-        self.table.header().setStretchLastSection(False)
-        self.table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.table = _sortable_table()
         self.table.currentItemChanged.connect(self._open_row)
         steps = row(
             button("Previous (PgUp)", lambda: self.step(-1)),
@@ -58,7 +54,7 @@ class CohortPanel(QWidget):
         stage.scene_changed.connect(self._follow_scene)
 
     def open_folder(self, folder: Path, then_first: bool = False) -> None:
-        """List a folder in the background: 10,000 headers take a few seconds."""
+        """List a folder in the background, and with `then_first` show its first slide."""
 
         def read(_: object) -> "list[Row]":
             from wsikit.pipeline.summary import read_rows
@@ -70,7 +66,7 @@ class CohortPanel(QWidget):
         self._folder = folder
         self._fill([])
         self.summary.setText(f"Reading {folder.name}…")
-        self._reading = Job(read)
+        self._reading = BackgroundJob(read)
         self._reading.returned.connect(self._fill)
         if then_first:
             self._reading.returned.connect(self._open_first)
@@ -92,72 +88,82 @@ class CohortPanel(QWidget):
             self.step(1)
 
     def _fill(self, rows: "list[Row]") -> None:
-        self._rows = rows
-        self.table.blockSignals(True)
-        self.table.clear()
-        prefix = os.path.commonprefix([each.slide for each in rows])  # noqa: RUF071
-        shared = prefix.rfind(os.sep) + 1
-        items = [_item(index, each.title[shared:], each) for index, each in enumerate(rows)]
-        self._items = {each.result: item for each, item in zip(rows, items, strict=True)}
-        self.table.addTopLevelItems(items)
-        header = next((each.header for each in rows if each.header), None)
-        self.table.headerItem().setText(2, score_heading(header) if header else "Score")
-        for column in range(1, len(_COLUMNS)):
-            self.table.resizeColumnToContents(column)
-            self.table.setColumnWidth(column, min(self.table.columnWidth(column), _MAX_COLUMN_PX))
-        self.table.blockSignals(False)
         assert self._folder is not None
-        wrong = sum(each.went_wrong for each in rows)
+        self._rows = rows
+        self._items_by_store = {}
+        items = []
+        for index, listed in enumerate(listed_slides(rows)):
+            item = _table_item(listed, rows[index])
+            item.setData(0, _ROW_INDEX, index)
+            self._items_by_store[rows[index].result] = item
+            items.append(item)
+        with QSignalBlocker(self.table):
+            self.table.clear()
+            self.table.addTopLevelItems(items)
+            self.table.headerItem().setText(_COLUMNS.index("Score"), score_heading(rows))
+            for column in range(1, len(_COLUMNS)):
+                self.table.resizeColumnToContents(column)
+                width = min(self.table.columnWidth(column), _MAX_COLUMN_PX)
+                self.table.setColumnWidth(column, width)
+        failures = sum(slide.went_wrong for slide in rows)
         self.summary.setText(
-            f"{self._folder.name}: {count(len(rows), 'slide')}, {wrong:,} failed or "
+            f"{self._folder.name}: {count(len(rows), 'slide')}, {failures:,} failed or "
             "partly unreadable. Click a heading to sort."
         )
         self._mark_open_slide()
 
     def _follow_scene(self) -> None:
-        scene, result = self._stage.scene, self._stage.result
-        self.label.setText(title(scene) if scene and result else "")
-        self.warning.setText(" ".join(warnings(result.header)) if result else "")
-        if result is None or not (result.path.parent / RUN_MARKER).exists():
+        result = self._stage.result
+        if result is None:
+            self.label.clear()
+            self.warning.clear()
             return
-        if result.path in self._items:
+        self.label.setText(result_title(result))
+        self.warning.setText(" ".join(result_warnings(result.header, WHERE_TO_TEACH)))
+        if not (result.path.parent / RUN_MARKER).exists():
+            return
+        if result.path in self._items_by_store:
             self._mark_open_slide()
         else:
             self.open_folder(result.path.parent)
 
     def _mark_open_slide(self) -> None:
         result = self._stage.result
-        if result is not None and result.path in self._items:
-            self.table.blockSignals(True)
-            self.table.setCurrentItem(self._items[result.path])
-            self.table.blockSignals(False)
+        if result is not None and result.path in self._items_by_store:
+            with QSignalBlocker(self.table):
+                self.table.setCurrentItem(self._items_by_store[result.path])
 
-    def _open_row(self, item: Any) -> None:
+    def _open_row(self, item: QTreeWidgetItem | None) -> None:
         if item is None:
             return
-        chosen = self._rows[item.data(0, _ROW)]
-        # The last slide must not stay on show under the name of one that cannot be opened.
+        chosen = self._rows[item.data(0, _ROW_INDEX)]
         try:
             self._stage.show(open_scene(chosen.open().path))
         except (WsikitError, OSError) as error:
+            # The last slide must not stay on show under the name of one that cannot be opened.
             self._stage.show(None)
             self.label.setText(f"{item.text(0)} has no result to show")
             self.warning.setText(in_panel_words(error))
             tell(self, str(error))
 
 
-def _item(index: int, name: str, slide: "Row") -> QTreeWidgetItem:
-    header, score = slide.header, ""
-    if header is not None and header.confidence is not None:
-        is_share = score_heading(header) == "Share"
-        score = f"{header.confidence:4.0%}" if is_share else f"{header.confidence:.3f}"
-    elif header is not None and header.value is not None:
-        score = format_value(header.value)
-    label = slide.label or _NO_LABEL.get(slide.status, "")
-    item = QTreeWidgetItem([name, label, score, ", ".join(header.flags) if header else ""])
+def _sortable_table() -> QTreeWidget:
+    table = QTreeWidget()
+    table.setHeaderLabels(_COLUMNS)
+    table.setRootIsDecorated(False)
+    table.setUniformRowHeights(True)
+    table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+    table.setSortingEnabled(True)
+    table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
+    table.header().setStretchLastSection(False)
+    table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+    return table
+
+
+def _table_item(listed: ListedSlide, slide: "Row") -> QTreeWidgetItem:
+    item = QTreeWidgetItem([listed.name, listed.label, listed.score, listed.flags])
     if slide.went_wrong:
-        item.setForeground(1, QColor("#E69F00"))
-    item.setData(0, _ROW, index)
+        item.setForeground(_COLUMNS.index("Label"), QColor(WARNING_COLOUR))
     tip = f"<qt>{html.escape(in_panel_words(slide.describe()))}</qt>"
     for column in range(len(_COLUMNS)):
         item.setToolTip(column, tip)

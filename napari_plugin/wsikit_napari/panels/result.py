@@ -6,14 +6,17 @@ import numpy as np
 from qtpy.QtCore import QEvent, QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QFileDialog, QSlider, QTreeWidgetItem, QWidget
 
-from wsikit.results.maps.ranking import highest_tiles, leading_channel, least_certain_tiles, tile_at
-from wsikit.results.pictures.captions import channel_title
-from wsikit.results.pictures.colours import RAMP, SIGNED_RAMP
+from wsikit.results.maps.ranking import leading_channel, tile_at
 from wsikit.results.store import Result
-from wsikit.results.wording import format_area, rule_line
-from wsikit.slides.geometry import Box
+from wsikit.viewing.legend import class_rows, threshold_caption
+from wsikit.viewing.maps import heatmaps_of
+from wsikit.viewing.tiles import ranked_tiles, tile_box
+from wsikit.viewing.wording import format_tile_value, result_details, result_title, result_warnings
+from wsikit_napari.canvas.layers import HEATMAP, set_threshold, threshold_of
+from wsikit_napari.canvas.pointer import Pointer
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.canvas.world import from_world
 from wsikit_napari.panels.tile import TileView
-from wsikit_napari.panels.wording import format_measure, shares, title, warnings
 from wsikit_napari.qt.gallery import SIDE_PX, Gallery, Thumbnail
 from wsikit_napari.qt.widgets import (
     WARNING_STYLE,
@@ -22,18 +25,16 @@ from wsikit_napari.qt.widgets import (
     fill_table,
     main_button,
     row,
+    short_label,
     shortcut,
     stack,
     table,
     table_row,
     text,
-    word,
 )
-from wsikit_napari.scene.layers import set_threshold, threshold_of
-from wsikit_napari.scene.pointer import Pointer
-from wsikit_napari.scene.stage import Stage
 
-_AT_CURSOR = 3
+WHERE_TO_TEACH = "under Teach"
+_AT_CURSOR_COLUMN = 3
 
 
 class ResultPanel(QWidget):
@@ -44,41 +45,47 @@ class ResultPanel(QWidget):
         super().__init__()
         self._stage = stage
         self._channels: list[str | None] = []
-        self._tiles: list[int] = []
+        """The channel of each row of the legend."""
+        self._gallery_tiles: list[int] = []
         self._ranked_by: tuple[Result | None, str | None] = None, None
         self.label = text(style="font-size: 12pt; font-weight: bold")
         self.warning = text(style=f"{WARNING_STYLE}; font-weight: bold")
-        self.details, self.note = text(), text()
+        self.details = text()
+        self.note = text()
         self.legend = table("Class", "Area", "Share", "At cursor")
         self.legend.setToolTip("Click a class to show its heatmap. Share is of the tissue's area.")
         self.threshold = QSlider(Qt.Orientation.Horizontal)
         self.threshold.setRange(0, 99)
-        self.threshold_text = word("")
+        self.threshold_text = short_label("")
         self.threshold_text.setFixedWidth(135)
         self._threshold_row = row(self.threshold_text, self.threshold)
-        self.order, self.gallery = choice(), Gallery()
+        self.order = choice()
+        self.gallery = Gallery()
         self.tile = TileView(stage)
         self.destroyed.connect(self.tile.deleteLater)
-        self._correct = button("Correct this map", self.correcting.emit)
-        self._teach = main_button("Teach a model for this tissue", self.teaching.emit)
-        actions = row(self._correct, self._teach, button("Export for QuPath…", self._export))
-        self._maps = self.legend, self._threshold_row, self.order, self.gallery, actions
-        stack(self, self.label, self.warning, self.details, *self._maps, self.note).addStretch(1)
+        self._correct_button = button("Correct this map", self.correcting.emit)
+        self._teach_button = main_button("Teach a model for this tissue", self.teaching.emit)
+        export_button = button("Export for QuPath…", self._export)
+        actions = row(self._correct_button, self._teach_button, export_button)
+        self._map_controls = self.legend, self._threshold_row, self.order, self.gallery, actions
+        layout = stack(self, self.label, self.warning, self.details, *self._map_controls, self.note)
+        layout.addStretch(1)
 
         self.legend.currentItemChanged.connect(self._pick_channel)
         self.threshold.valueChanged.connect(self._set_threshold)
         self.order.currentIndexChanged.connect(self._fill_gallery)
-        self.gallery.chosen.connect(lambda at: self.choose_tile(self._tiles[at], jump=True))
+        self.gallery.chosen.connect(self._on_gallery_click)
         shortcut(self, "Esc", lambda: self.choose_tile(None))
         pointer.clicked.connect(self._on_click)
-        stage.scene_changed.connect(self._show_scene)
-        stage.look_changed.connect(self._show_channel)
-        stage.cursor_moved.connect(self._show_cursor)
-        self._show_scene()
+        stage.scene_changed.connect(self._follow_scene)
+        stage.style_changed.connect(self._follow_style)
+        stage.cursor_moved.connect(self._follow_cursor)
+        self._follow_scene()
 
     def choose_tile(self, tile: int | None, *, jump: bool = False) -> None:
+        """Frame a tile and show its pictures, and with `jump` bring it into view."""
         result = self._stage.result
-        box = None if result is None or tile is None else Box(*result.boxes_level0[tile])
+        box = None if result is None or tile is None else tile_box(result, tile)
         self._stage.choose(box, jump=jump)
         self.gallery.mark(None)
         self.tile.show_tile(tile)
@@ -91,74 +98,73 @@ class ResultPanel(QWidget):
         if self.isVisible() and self._stage.result is not None:
             self.choose_tile(tile_at(self._stage.result, x, y))
 
-    def _show_scene(self) -> None:
-        scene, result = self._stage.scene, self._stage.result
-        for widget in self._maps:
+    def _on_gallery_click(self, index: int) -> None:
+        self.choose_tile(self._gallery_tiles[index], jump=True)
+
+    def _follow_scene(self) -> None:
+        result = self._stage.result
+        for widget in self._map_controls:
             widget.setVisible(result is not None and result.header.tiles > 0)
         self.tile.show_tile(None)
         self.note.clear()
-        self.warning.setText(" ".join(warnings(result.header)) if result else "")
-        if scene is None:
-            self.label.setText("Nothing is open")
-            self.details.setText("Open a slide or a folder of results, or drop one on this window.")
-        elif result is None:
+        self.warning.clear()
+        if result is not None:
+            self._show_result(result)
+        elif self._stage.scene is not None:
             self.label.setText("Not classified yet")
             self.details.setText("Run a model under Classify, or make your own under Teach.")
         else:
-            header = result.header
-            self.label.setText(title(scene))
-            is_unfamiliar = header.is_unfamiliar
-            facts = f"Model {header.provenance.model}", "" if is_unfamiliar else rule_line(header)
-            self.details.setText("".join(f"{it}. " for it in facts if it))
-            self._correct.setEnabled(header.kind == "probabilities")
-            self._correct.setVisible(not is_unfamiliar)
-            self._teach.setVisible(is_unfamiliar)
-            self._fill_legend(result)
-            if header.kind == "evidence":
-                self._threshold_row.hide()
-            if header.kind == "clusters" or is_unfamiliar:
-                for widget in (self._threshold_row, self.order, self.gallery):
-                    widget.hide()
+            self.label.setText("Nothing is open")
+            self.details.setText("Open a slide or a folder of results, or drop one on this window.")
+
+    def _show_result(self, result: Result) -> None:
+        header = result.header
+        self.label.setText(result_title(result))
+        self.warning.setText(" ".join(result_warnings(header, WHERE_TO_TEACH)))
+        self.details.setText(result_details(header))
+        self._correct_button.setEnabled(result.kind.gives_probabilities)
+        self._correct_button.setVisible(not header.is_unfamiliar)
+        self._teach_button.setVisible(header.is_unfamiliar)
+        self._fill_legend(result)
+        heatmaps = heatmaps_of(result)
+        if not all(heatmap.has_threshold for heatmap in heatmaps):
+            self._threshold_row.hide()
+        if not heatmaps or header.is_unfamiliar:
+            for widget in (self._threshold_row, self.order, self.gallery):
+                widget.hide()
 
     def _fill_legend(self, result: Result) -> None:
-        header = result.header
-        if not result.colours:
-            self._channels = [*result.channels]
-            note = " (not a probability)" * (header.kind == "attention")
-            highest = (SIGNED_RAMP if header.kind == "evidence" else RAMP)[-1]
-            titles = [channel_title(result, name) + note for name in result.channels]
-            rows = [table_row(highest, words, "", "", "") for words in titles]
-        else:
-            is_clusters, share = header.kind == "clusters", shares(result)
-            self._channels = [None, *(None if is_clusters else it for it in result.classes)]
-            everything = result.explanation.method if result.explanation else "All classes"
-            rows = [table_row(None, "All clusters" if is_clusters else everything, "", "", "")]
-            for name, colour in result.colours.items():
-                area = format_area(header.areas[name], header.area_unit)
-                rows.append(table_row(colour, name, area, share.get(name, ""), ""))
-        fill_table(self.legend, rows)
+        rows = class_rows(result)
+        self._channels = [listed.channel for listed in rows]
+        items = [
+            table_row(listed.colour, listed.name, listed.area, listed.share, "") for listed in rows
+        ]
+        fill_table(self.legend, items)
+        # No figure is shown of tissue that the model does not know.
         for column in range(1, self.legend.columnCount()):
-            self.legend.setColumnHidden(column, header.is_unfamiliar)
+            self.legend.setColumnHidden(column, result.header.is_unfamiliar)
+
+    def _legend_item(self, channel: str | None) -> QTreeWidgetItem:
+        return self.legend.topLevelItem(self._channels.index(channel))
 
     def _pick_channel(self, item: QTreeWidgetItem | None) -> None:
         if item is not None:
             channel = self._channels[self.legend.indexOfTopLevelItem(item)]
             self._stage.restyle(channel=channel, hidden=False)
 
-    def _show_channel(self) -> None:
-        result, channel = self._stage.result, self._stage.look.channel
+    def _follow_style(self) -> None:
+        result = self._stage.result
         if result is None:
             return
-        layer = self._stage.heatmaps().get(channel or "")
+        channel = self._stage.style.channel
+        layer = self._stage.heatmaps().get(channel) if channel else None
         with QSignalBlocker(self.legend), QSignalBlocker(self.threshold):
-            self.legend.setCurrentItem(self.legend.topLevelItem(self._channels.index(channel)))
+            self.legend.setCurrentItem(self._legend_item(channel))
             if layer is not None:
                 self.threshold.setValue(round(100 * threshold_of(layer)))
         self._threshold_row.setEnabled(layer is not None)
-        percent, is_share = self.threshold.value(), not result.colours
-        words = f"Over {percent}% of range" if is_share else f"Show over {percent / 100:.2f}"
-        self.threshold_text.setText(words)
-        if (result, channel) != self._ranked_by and result.header.kind != "clusters":
+        self.threshold_text.setText(threshold_caption(result, self.threshold.value() / 100))
+        if (result, channel) != self._ranked_by and heatmaps_of(result):
             self._ranked_by = result, channel
             self._offer_orders(result, channel or leading_channel(result))
 
@@ -169,40 +175,40 @@ class ResultPanel(QWidget):
         self._stage.restyle()
 
     def _offer_orders(self, result: Result, channel: str) -> None:
+        """List the ways to rank tiles. Each holds its channel, or none for the least certain."""
+        title = result.kind.title(result, channel)
         chosen = max(self.order.currentIndex(), 0)
         with QSignalBlocker(self.order):
             self.order.clear()
-            self.order.addItem(f"Tiles with the highest {channel_title(result, channel)}", channel)
-            if result.header.kind == "probabilities":
+            self.order.addItem(f"Tiles with the highest {title}", channel)
+            if result.kind.gives_probabilities:
                 self.order.addItem("Least certain tiles")
                 self.order.setCurrentIndex(chosen)
         self._fill_gallery()
 
     def _fill_gallery(self) -> None:
-        scene, result, channel = self._stage.scene, self._stage.result, self.order.currentData()
-        if scene is None or result is None:
+        scene = self._stage.scene
+        if scene is None or scene.result is None:
             return
-        ranked = highest_tiles(result, channel) if channel else least_certain_tiles(result)
-        self._tiles, thumbnails = ranked[: len(self.gallery.tiles)].tolist(), []
-        for box, values in zip(
-            result.boxes_level0[self._tiles], result.values[self._tiles], strict=True
-        ):
-            index = result.channels.index(channel) if channel else int(np.argmax(values))
-            figure = format_measure(result, values[index])
-            tip = f"{result.channels[index]} {figure}"
-            thumbnails.append(Thumbnail(scene.picture(Box(*box), SIDE_PX), figure, tip))
+        self._gallery_tiles = []
+        thumbnails = []
+        ranked = ranked_tiles(scene.result, self.order.currentData(), len(self.gallery.tiles))
+        for tile, channel, value in ranked:
+            pixels = scene.picture(tile_box(scene.result, tile), SIDE_PX)
+            self._gallery_tiles.append(tile)
+            thumbnails.append(Thumbnail(pixels, caption=value, tip=f"{channel} {value}"))
         self.gallery.fill(thumbnails)
 
-    def _show_cursor(self) -> None:
-        if (result := self._stage.result) is None or not self.isVisible():
+    def _follow_cursor(self) -> None:
+        scene = self._stage.scene
+        if scene is None or scene.result is None or not self.isVisible():
             return
+        x, y = from_world(scene, self._stage.viewer.cursor.position)
         for channel, layer in self._stage.heatmaps().items():
-            cell = np.floor(layer.world_to_data(self._stage.viewer.cursor.position) + 0.5)
-            inside = (cell >= 0).all() and (cell < layer.data.shape).all()
-            value = layer.data[tuple(cell.astype(int))] if inside else np.nan
             if channel in self._channels:
-                item = self.legend.topLevelItem(self._channels.index(channel))
-                item.setText(_AT_CURSOR, "" if np.isnan(value) else format_measure(result, value))
+                value = layer.metadata[HEATMAP].value_at(x, y)
+                printed = "" if np.isnan(value) else format_tile_value(scene.result, value)
+                self._legend_item(channel).setText(_AT_CURSOR_COLUMN, printed)
 
     def _export(self) -> None:
         from wsikit.results.exports.formats import export
@@ -211,7 +217,9 @@ class ResultPanel(QWidget):
         assert result is not None
         suggested = str(result.path.with_suffix(".geojson"))
         chosen, _ = QFileDialog.getSaveFileName(self, "Export for QuPath", suggested, "*.geojson")
-        if chosen:  # The dialog has asked before replacing a file.
-            kind = "geojson-regions" if result.colours else "geojson"
-            export(result.path, Path(chosen), kind, overwrite=True)
-            self.note.setText(f"Open the slide in QuPath, and drop {Path(chosen).name} on it.")
+        if not chosen:
+            return
+        file_format = "geojson-regions" if result.kind.has_classes else "geojson"
+        # The dialog has asked before replacing a file.
+        export(result.path, Path(chosen), file_format, overwrite=True)
+        self.note.setText(f"Open the slide in QuPath, and drop {Path(chosen).name} on it.")

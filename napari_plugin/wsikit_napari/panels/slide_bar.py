@@ -8,10 +8,21 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QWidget
 from wsikit.errors import UsageError
 from wsikit.results.locating import remember_slide
 from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
-from wsikit_napari.qt.widgets import WARNING_STYLE, Name, button, guarded, row, stack, text, word
-from wsikit_napari.scene.stage import Stage
+from wsikit.viewing.scene import Scene
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.qt.widgets import (
+    WARNING_STYLE,
+    ElidedLabel,
+    button,
+    guarded,
+    row,
+    short_label,
+    stack,
+    text,
+)
 
 _PATTERNS = " ".join(f"*{suffix}" for suffix in sorted(SLIDE_SUFFIXES | IMAGE_SUFFIXES))
+_FILE_TYPES = f"Slides and images ({_PATTERNS});;All files (*)"
 _MOVED = "The slide has moved or changed, so this is its stored thumbnail."
 _UNSTATED = (
     "This file does not state its resolution. Type it above: a scan at 20× has about "
@@ -26,50 +37,53 @@ class SlideBar(QWidget):
     def __init__(self, stage: Stage) -> None:
         super().__init__()
         self._stage = stage
-        self._folder = ""
-        self.title, self.warning = Name(), text(style=WARNING_STYLE)
+        self._last_folder = ""
+        self.title = ElidedLabel()
+        self.warning = text(style=WARNING_STYLE)
         self.mpp = QLineEdit()
         self.mpp.setFixedWidth(64)
         self.mpp.setToolTip("Type another to overrule the file's, for this slide only.")
         self.mpp.editingFinished.connect(lambda: guarded(self, self._set_resolution))
         self.locate_button = button("Locate the slide…", self._locate)
-        folder = button("Open folder…", self.open_folder)
-        folder.setToolTip("Results, or a slide that is a folder (OME-Zarr, DICOM).")
-        self._about = row(self.title, word("Resolution"), self.mpp, word("µm/px"))
-        opening = row(button("Open slide…", self.open_slide), folder)
+        folder_button = button("Open folder…", self.open_folder)
+        folder_button.setToolTip("Results, or a slide that is a folder (OME-Zarr, DICOM).")
+        opening = row(button("Open slide…", self.open_slide), folder_button)
+        self._about = row(self.title, short_label("Resolution"), self.mpp, short_label("µm/px"))
         stack(self, opening, self._about, self.warning, self.locate_button, margin=4)
         stage.scene_changed.connect(self._follow_scene)
         self._follow_scene()
 
     def open_slide(self) -> None:
-        kinds = f"Slides and images ({_PATTERNS});;All files (*)"
-        self._ask(QFileDialog.getOpenFileName(self, "Open a slide", self._folder, kinds)[0])
+        chosen, _ = QFileDialog.getOpenFileName(
+            self, "Open a slide", self._last_folder, _FILE_TYPES
+        )
+        self._ask_for(chosen)
 
     def open_folder(self) -> None:
-        self._ask(QFileDialog.getExistingDirectory(self, "Open a folder", self._folder))
+        self._ask_for(QFileDialog.getExistingDirectory(self, "Open a folder", self._last_folder))
 
-    def _ask(self, chosen: str) -> None:
+    def _ask_for(self, chosen: str) -> None:
         if chosen:
-            self._folder = str(Path(chosen).parent)
+            self._last_folder = str(Path(chosen).parent)
             self.asked.emit(Path(chosen))
 
     def _follow_scene(self) -> None:
         scene = self._stage.scene
-        is_moved = scene is not None and scene.slide is None
-        is_unstated = scene is not None and scene.result is None and scene.mpp is None
+        has_moved = scene is not None and scene.slide is None
         self._about.setVisible(scene is not None)
         self.title.setText(scene.name if scene else "")
         self.mpp.setText(f"{scene.mpp[0]:.4g}" if scene and scene.mpp else "")
-        self.mpp.setEnabled(not is_moved)
-        self.warning.setText(_MOVED if is_moved else _UNSTATED if is_unstated else "")
-        self.locate_button.setVisible(is_moved)
+        self.mpp.setEnabled(not has_moved)
+        self.warning.setText(_warning_for(scene) if scene else "")
+        self.locate_button.setVisible(has_moved)
 
     def _set_resolution(self) -> None:
-        """A result was made at its own resolution, so the slide opens again without it."""
-        scene, typed = self._stage.scene, self.mpp.text().strip().replace(",", ".")
+        """Open the slide again at the typed resolution, and drop any result made at the old."""
+        scene = self._stage.scene
         if scene is None or scene.slide is None or not self.mpp.isModified():
             return
-        self._follow_scene()
+        typed = self.mpp.text().strip().replace(",", ".")
+        self._follow_scene()  # The box goes back to the old value, in case the new one is refused.
         try:
             mpp = float(typed) if typed else None
         except ValueError:
@@ -88,3 +102,11 @@ class SlideBar(QWidget):
         if chosen:
             remember_slide(source, Path(chosen))
             self._stage.open(result.path)
+
+
+def _warning_for(scene: Scene) -> str:
+    if scene.slide is None:
+        return _MOVED
+    if scene.result is None and scene.mpp is None:
+        return _UNSTATED
+    return ""

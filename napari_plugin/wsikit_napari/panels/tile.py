@@ -3,51 +3,56 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-from PIL import Image
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QCheckBox, QFrame, QGridLayout, QLabel
 
-from wsikit.pipeline import replay
-from wsikit.results.pictures.blending import painted_maps
-from wsikit.results.pictures.captions import channel_title
-from wsikit.slides.geometry import Box
-from wsikit_napari.panels.wording import format_measure
-from wsikit_napari.qt.jobs import Job
+from wsikit.viewing.tiles import (
+    TilePicture,
+    explained_tile,
+    normalised_tile,
+    tile_box,
+    tile_caption,
+)
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.canvas.world import canvas_of
+from wsikit_napari.qt.jobs import BackgroundJob
 from wsikit_napari.qt.notice import tell
 from wsikit_napari.qt.widgets import pixmap, text
-from wsikit_napari.scene.stage import Stage
-from wsikit_napari.scene.viewport import canvas_of
 
 _SIDE_PX = 116
-Picture = tuple[np.ndarray | None, str]  # or, with no pixels, the reason
+_MARGIN_PX = 8
 
 
 class TileView(QFrame):
-    """It lies in the canvas's corner while a tile is chosen."""
+    """Three pictures of a tile, which lie in the canvas's corner while one is chosen."""
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(canvas_of(stage.viewer))
         self._stage = stage
         self._tile: int | None = None
-        self._jobs: dict[QLabel, Job] = {}
+        self._jobs: dict[QLabel, BackgroundJob] = {}
         self.caption = text(style="font-weight: bold")
-        self.scanned, self.normalised, self.attention = pictures = QLabel(), QLabel(), QLabel()
-        self.show_normalised, self.show_attention = QCheckBox("Normalised"), QCheckBox("Attention")
+        self.scanned = _picture_frame()
+        self.normalised = _picture_frame()
+        self.attention = _picture_frame()
+        self.show_normalised = QCheckBox("Normalised")
+        self.show_attention = QCheckBox("Attention")
+
         grid = QGridLayout(self)
         grid.setContentsMargins(6, 4, 6, 4)
         grid.setSpacing(3)
         grid.addWidget(self.caption, 0, 0, 1, 3)
-        titles = text("As scanned"), self.show_normalised, self.show_attention
-        for column, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
-            picture.setFixedSize(_SIDE_PX, _SIDE_PX)
-            picture.setWordWrap(True)
-            picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
-            picture.setStyleSheet("background: rgba(128, 128, 128, 40); font-size: 8pt")
-            grid.addWidget(picture, 1, column)
+        columns = (
+            (self.scanned, text("As scanned")),
+            (self.normalised, self.show_normalised),
+            (self.attention, self.show_attention),
+        )
+        for column, (frame, title) in enumerate(columns):
+            grid.addWidget(frame, 1, column)
             grid.addWidget(title, 2, column)
-        self.show_normalised.toggled.connect(self._show)
-        self.show_attention.toggled.connect(self._show)
+
+        self.show_normalised.toggled.connect(self._refresh)
+        self.show_attention.toggled.connect(self._refresh)
         self.parentWidget().installEventFilter(self)
         self.setCursor(Qt.CursorShape.ArrowCursor)
         # A click here must not reach the slide below.
@@ -56,7 +61,7 @@ class TileView(QFrame):
 
     def show_tile(self, tile: int | None) -> None:
         self._tile = tile
-        self._show()
+        self._refresh()
         self.setVisible(tile is not None)
         self._move_to_corner()
 
@@ -67,66 +72,55 @@ class TileView(QFrame):
 
     def _move_to_corner(self) -> None:
         self.adjustSize()
-        self.move(8, self.parentWidget().height() - self.height() - 8)
+        self.move(_MARGIN_PX, self.parentWidget().height() - self.height() - _MARGIN_PX)
 
-    def _show(self) -> None:
-        scene, result, tile = self._stage.scene, self._stage.result, self._tile
+    def _refresh(self) -> None:
         for job in self._jobs.values():
             job.cancel()
-        for picture in (self.scanned, self.normalised, self.attention):
-            picture.clear()
-        if scene is None or result is None or tile is None:
+        for frame in (self.scanned, self.normalised, self.attention):
+            frame.clear()
+        scene = self._stage.scene
+        tile = self._tile
+        if scene is None or scene.result is None or tile is None:
             return
-        if not result.readable[tile]:
-            self.caption.setText("This tile is unreadable")
+        self.caption.setText(tile_caption(scene.result, tile))
+        if not scene.result.readable[tile]:
             return
-        box = Box(*result.grid.select([tile]).boxes_level0[0])
-        values = result.values[tile]
-        highest = np.argsort(-values)[:2]
-        titles = [channel_title(result, name) for name in result.channels]
-        best = (f"{titles[i]} {format_measure(result, values[i])}" for i in highest)
-        is_cluster = result.header.kind == "clusters"
-        found = result.channels[highest[0]] if is_cluster else ", ".join(best)
-        doubt = " (unfamiliar tissue)" * result.header.is_unfamiliar
-        self.caption.setText(f"This tile: {found}{doubt}")
-        pixels = scene.picture(box, _SIDE_PX)
-        self.scanned.setPixmap(pixmap(pixels))
+        self.scanned.setPixmap(pixmap(scene.picture(tile_box(scene.result, tile), _SIDE_PX)))
+        if self.show_normalised.isChecked():
+            normalise = partial(normalised_tile, scene, tile, _SIDE_PX)
+            self._start_picture(self.normalised, self.show_normalised, normalise)
+        if self.show_attention.isChecked():
+            explain = partial(explained_tile, scene, tile, _SIDE_PX)
+            self._start_picture(self.attention, self.show_attention, explain)
 
-        def normalise() -> Picture:
-            stain = result.header.stain
-            if stain is None or not (stain.fit or stain.lab):
-                reason = (stain and stain.unfitted_because) or "it was turned off"
-                return None, f"Not normalised: {reason}"
-            icc = scene.card is not None and scene.card.preprocessing.icc
-            return replay.normalised(result, scene.picture(box, _SIDE_PX, icc=icc)), "Normalised"
-
-        def explain() -> Picture:
-            if scene.slide is None:
-                return None, "Locate the slide first"
-            if scene.card is None:
-                return None, "Only a classifier has one"
-            method, placed = replay.explain_tile(result, scene.slide, tile)
-            return np.asarray(painted_maps(Image.fromarray(pixels), box, placed)), method
-
-        self._make(self.normalised, self.show_normalised, normalise)
-        self._make(self.attention, self.show_attention, explain)
-
-    def _make(self, picture: QLabel, switch: QCheckBox, work: Callable[[], Picture]) -> None:
-        if not switch.isChecked():
-            return
-        picture.setText("Working…")
-        job = self._jobs[picture] = Job(lambda _: work())
-        job.returned.connect(partial(self._place, picture, switch))
+    def _start_picture(
+        self, frame: QLabel, switch: QCheckBox, make: Callable[[], TilePicture]
+    ) -> None:
+        frame.setText("Working…")
+        job = BackgroundJob(lambda _: make())
+        self._jobs[frame] = job
+        job.returned.connect(partial(self._show_picture, frame, switch))
         job.failed.connect(lambda _: switch.setChecked(False))
         job.failed.connect(partial(tell, self))
         self.destroyed.connect(job.cancel)
         job.start()
 
-    def _place(self, picture: QLabel, switch: QCheckBox, made: Picture) -> None:
-        pixels, words = made
-        if pixels is None:
-            picture.setText(words)
-        else:
-            picture.setPixmap(pixmap(pixels))
-            switch.setText(words if words == "Grad-CAM" else words.split()[0].capitalize())
-            picture.setToolTip(words)
+    def _show_picture(self, frame: QLabel, switch: QCheckBox, picture: TilePicture) -> None:
+        if picture.pixels is None:
+            frame.setText(picture.words)
+            return
+        frame.setPixmap(pixmap(picture.pixels))
+        frame.setToolTip(picture.words)
+        # There is room under the picture for only the first word of the method's name.
+        first_word = picture.words.split()[0]
+        switch.setText(first_word[0].upper() + first_word[1:])
+
+
+def _picture_frame() -> QLabel:
+    frame = QLabel()
+    frame.setFixedSize(_SIDE_PX, _SIDE_PX)
+    frame.setWordWrap(True)
+    frame.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    frame.setStyleSheet("background: rgba(128, 128, 128, 40); font-size: 8pt")
+    return frame

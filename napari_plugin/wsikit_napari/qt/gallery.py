@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 from qtpy.QtCore import QRect, QSize, Qt, Signal
-from qtpy.QtGui import QColor, QPainter
+from qtpy.QtGui import QColor, QPainter, QPixmap
 from qtpy.QtWidgets import QGridLayout, QPushButton, QWidget
 
 from wsikit_napari.qt.widgets import icon, pixmap
 
 SIDE_PX = 58  # Six must fit beside a scrollbar.
 _COLUMNS = 6
+_CAPTION_PX = 14
+_FRAME_PX = 2
 _STYLE = "QPushButton { padding: 0; background: none } QPushButton:checked { background: #FFD400 }"
 
 
@@ -37,9 +39,10 @@ class Gallery(QWidget):
             tile.setCheckable(True)
             tile.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             tile.setIconSize(QSize(SIDE_PX, SIDE_PX))
-            tile.setFixedSize(SIDE_PX + 4, SIDE_PX + 4)
+            tile.setFixedSize(SIDE_PX + 2 * _FRAME_PX, SIDE_PX + 2 * _FRAME_PX)
             tile.clicked.connect(lambda _, index=index: self.choose(index))
-            grid.addWidget(tile, *divmod(index, _COLUMNS))
+            row, column = divmod(index, _COLUMNS)
+            grid.addWidget(tile, row, column)
         self.fill([])
 
     def fill(self, thumbnails: Sequence[Thumbnail]) -> None:
@@ -47,23 +50,28 @@ class Gallery(QWidget):
         for index, tile in enumerate(self.tiles):
             tile.setVisible(index < len(thumbnails))
         for tile, thumbnail in zip(self.tiles, thumbnails, strict=False):
-            picture = pixmap(thumbnail.pixels).scaled(
-                tile.iconSize(), transformMode=Qt.TransformationMode.SmoothTransformation
-            )
-            if thumbnail.caption:
-                painter = QPainter(picture)
-                band = QRect(0, SIDE_PX - 14, SIDE_PX, 14)
-                painter.fillRect(band, QColor(0, 0, 0, 150))
-                painter.setPen(QColor("white"))
-                painter.drawText(band, Qt.AlignmentFlag.AlignCenter, thumbnail.caption)
-                painter.end()
-            tile.setIcon(icon(picture))
+            tile.setIcon(icon(_captioned(thumbnail)))
             tile.setToolTip(thumbnail.tip)
 
     def mark(self, chosen: int | None) -> None:
+        """Frame one tile, or none."""
         for index, tile in enumerate(self.tiles):
             tile.setChecked(index == chosen)
 
     def choose(self, index: int) -> None:
         self.chosen.emit(index)
         self.mark(index)
+
+
+def _captioned(thumbnail: Thumbnail) -> QPixmap:
+    """Return the thumbnail at the gallery's size, with its caption across the foot."""
+    smooth = Qt.TransformationMode.SmoothTransformation
+    picture = pixmap(thumbnail.pixels).scaled(QSize(SIDE_PX, SIDE_PX), transformMode=smooth)
+    if thumbnail.caption:
+        painter = QPainter(picture)
+        band = QRect(0, SIDE_PX - _CAPTION_PX, SIDE_PX, _CAPTION_PX)
+        painter.fillRect(band, QColor(0, 0, 0, 150))
+        painter.setPen(QColor("white"))
+        painter.drawText(band, Qt.AlignmentFlag.AlignCenter, thumbnail.caption)
+        painter.end()
+    return picture

@@ -41,7 +41,7 @@ def _as_box(keyword: str, literal: str) -> str:
 
 
 class Notice(QLabel):
-    """napari's own notices are cut short, fade away, and are animated meanwhile."""
+    """A message over the canvas. napari's own are cut short, fade away, and are animated."""
 
     def __init__(self, canvas: QWidget) -> None:
         super().__init__(canvas)
@@ -55,7 +55,7 @@ class Notice(QLabel):
         self.hide()
 
     def say(self, message: str) -> None:
-        """An empty message takes the last one away."""
+        """Show a message. An empty one takes the last one away."""
         self.setText(in_panel_words(message))
         self.setVisible(bool(message))
         self._place()

@@ -9,7 +9,10 @@ from pathlib import Path
 
 @contextmanager
 def no_collecting() -> Iterator[None]:
-    """A first layer imports hundreds of modules, and each collection meanwhile walks all napari."""
+    """Pause garbage collection.
+
+    A first layer imports hundreds of modules, and each collection meanwhile walks all of napari.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -20,9 +23,10 @@ def no_collecting() -> Iterator[None]:
 
 
 def keep_triton_out() -> None:
-    """Importing Triton kills a process in which Mesa's OpenGL has loaded its own LLVM.
+    """Make importing Triton fail, where Mesa's OpenGL has loaded an LLVM of its own.
 
-    timm imports it through torch wherever it is installed, and nothing in wsikit uses it.
+    The import would kill the process. timm makes it through torch wherever Triton is installed,
+    and nothing in wsikit uses it.
     """
     libraries = Path("/proc/self/maps")
     if "triton" not in sys.modules and libraries.exists() and b"libLLVM" in libraries.read_bytes():

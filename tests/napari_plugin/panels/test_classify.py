@@ -33,7 +33,7 @@ def test_a_missing_resolution_is_asked_for_and_a_cancelled_run_leaves_nothing(
     assert "does not state its resolution" in bar.warning.text()
     panel.use_model(tiny_model.folder)
     desk.click(panel, "Classify the whole slide")
-    assert desk.notice().endswith("Type its µm/px into Resolution.")
+    assert desk.notice().endswith("Give its µm/px with the Resolution box.")
     desk.type(bar.mpp, "half")
     assert "takes a number" in desk.notice()
 
@@ -41,17 +41,17 @@ def test_a_missing_resolution_is_asked_for_and_a_cancelled_run_leaves_nothing(
     assert (desk.panels.stage.scene.mpp, bar.warning.text()) == ((0.5, 0.5), "")
     panel.run_slide.click()
     assert not panel.run_slide.isEnabled()
-    assert panel.job.bar.maximum() > 0, "A bar with no range is animated."
-    advance = panel.job.job.advance
+    assert panel.job_bar.bar.maximum() > 0, "A bar with no range is animated."
+    advance = panel.job_bar.job.advance
 
     def cancel_at_the_first_tile(task, done, total):
         if task == "Tiles":
-            panel.job.job.cancel()
+            panel.job_bar.job.cancel()
         advance(task, done, total)
 
-    panel.job.job.advance = cancel_at_the_first_tile
+    panel.job_bar.job.advance = cancel_at_the_first_tile
     desk.settle()
-    assert panel.job.note.text() == "Cancelled."
+    assert panel.job_bar.note.text() == "Cancelled."
     assert panel.run_slide.isEnabled()
     assert desk.panels.stage.result is None
     assert not list(tmp_path.rglob("*.wsikit-draft"))

@@ -20,7 +20,7 @@ def test_the_cohort_is_sorted_and_stepped_through_by_key(desk, tmp_path, tiny_mo
     stage.restyle(channel="stroma")
     desk.press("PgDown")
     heatmap = stage.result.heatmap("stroma")
-    assert [it.name for it in desk.viewer.layers if it.visible] == ["b.svs", "stroma probability"]
+    assert desk.visible_layers() == ["b.svs", "stroma probability"]
     np.testing.assert_array_equal(desk.viewer.layers["stroma probability"].data, heatmap.values)
     assert desk.viewer.layers["stroma probability"].scale == pytest.approx([64, 64])
 

@@ -6,7 +6,7 @@ import pytest
 
 import wsikit
 from tests.builders import tissue_on_glass, write_svs
-from tests.napari_plugin.marked import write_marked
+from tests.viewing.marked import write_marked
 from wsikit.results.header import read_header, write_header
 from wsikit.results.wording import headline
 from wsikit.stain.group import GroupStain
@@ -58,7 +58,8 @@ def test_a_clicked_tile_is_shown_as_the_model_saw_it(desk, tmp_path, tiny_model)
     tile.show_normalised.click()
     tile.show_attention.click()
     desk.settle()
-    pictures = [it.pixmap().toImage() for it in (tile.scanned, tile.normalised, tile.attention)]
+    frames = tile.scanned, tile.normalised, tile.attention
+    pictures = [frame.pixmap().toImage() for frame in frames]
     assert not any(picture.isNull() for picture in pictures)
     assert pictures[1] != pictures[0] != pictures[2]
     assert tile.show_attention.text() == "Grad-CAM"
@@ -76,7 +77,8 @@ def test_a_clicked_tile_is_shown_as_the_model_saw_it(desk, tmp_path, tiny_model)
 
 
 def test_unfamiliar_tissue_gets_a_faint_map_and_no_tumour_figure(desk, tmp_path):
-    store, panel = write_marked(tmp_path), desk.panels.result
+    store = write_marked(tmp_path)
+    panel = desk.panels.result
     desk.drop(store)
     assert panel.label.text().startswith("Assuming ")
     familiar = np.ptp(desk.colour_at(1000, 700))
@@ -87,7 +89,7 @@ def test_unfamiliar_tissue_gets_a_faint_map_and_no_tumour_figure(desk, tmp_path)
     assert "out of focus" in panel.warning.text()
     assert panel.warning.text().endswith("teach a model under Teach.")
     assert all(map(panel.legend.isColumnHidden, (1, 2, 3)))
-    assert (panel.gallery.isVisible(), desk.panels.stage.look.channel) == (False, None)
+    assert (panel.gallery.isVisible(), desk.panels.stage.style.channel) == (False, None)
     assert 0 < np.ptp(desk.colour_at(1000, 700)) < familiar / 2
     desk.click_row(panel.legend, "tumor")
     assert 0 < np.ptp(desk.colour_at(1000, 700)) < familiar / 2
@@ -101,7 +103,8 @@ def test_the_map_is_exported_for_qupath(desk, tmp_path, monkeypatch):
     monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getSaveFileName", lambda *_: (str(out), ""))
     desk.click(desk.panels.result, "Export for QuPath…")
     features = json.loads(out.read_text())["features"]
-    assert {it["properties"]["classification"]["name"] for it in features} == {"stroma", "tumor"}
+    names = {feature["properties"]["classification"]["name"] for feature in features}
+    assert names == {"stroma", "tumor"}
 
 
 def test_clusters_and_a_users_own_values_are_shown_as_what_they_are(desk, tmp_path, tiny_model):
@@ -111,7 +114,7 @@ def test_clusters_and_a_users_own_values_are_shown_as_what_they_are(desk, tmp_pa
     panel = desk.panels.result
     assert "none of which is a diagnosis" in panel.label.text()
     desk.click_row(panel.legend, "cluster 2")
-    assert [it.name for it in desk.viewer.layers if it.visible] == ["a.svs", "clusters"]
+    assert desk.visible_layers() == ["a.svs", "clusters"]
     desk.trace((300, 300))
     assert panel.tile.caption.text().startswith("This tile: cluster")
 

@@ -14,7 +14,8 @@ KINDS = "stroma", "tumor", "lymphocytes"
 
 def write_section(path, seed=0):
     """The three kinds side by side, in strips of 3 × 4 tiles of 112 px."""
-    return write_svs(path, np.hstack([tissue_pixels((336, 448), it, seed=seed) for it in KINDS]))
+    strips = [tissue_pixels((336, 448), kind, seed=seed) for kind in KINDS]
+    return write_svs(path, np.hstack(strips))
 
 
 @pytest.fixture
@@ -38,7 +39,8 @@ def paint_all(desk, panel):
 
 
 def examples(desk, panel):
-    return dict(zip(*(desk.column(panel.classes.table, at) for at in (0, 2)), strict=True))
+    table = panel.classes.table
+    return dict(zip(desk.column(table, 0), desk.column(table, 2), strict=True))
 
 
 def accuracy(classes):
@@ -67,7 +69,7 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     assert desk.panels.stage.result.header.provenance.model == "my-model"
     assert accuracy(desk.panels.stage.result.top_classes().values) > 0.85
     assert "not validated" in desk.panels.result.warning.text()
-    assert [it.name for it in desk.viewer.layers if it.visible] == ["b.svs", "predicted classes"]
+    assert desk.visible_layers() == ["b.svs", "predicted classes"]
 
 
 def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
@@ -86,7 +88,7 @@ def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
 
     teach.parts.setCurrentWidget(teach.model)
     desk.click(teach, "Finish teaching")
-    assert [it.name for it in desk.viewer.layers if it.visible] == ["a.svs"]
+    assert desk.visible_layers() == ["a.svs"]
     desk.click(teach, "Start teaching")
     assert examples(desk, teach) == before
 
@@ -125,11 +127,11 @@ def test_clusters_only_need_names(desk, teach):
     teach.parts.setCurrentWidget(teach.clusters)
     teach.clusters.count.setValue(3)
     desk.click(teach, "Find clusters")
-    assert len(desk.panels.stage.live.map.colours) == 3
+    assert len(desk.panels.stage.taught.map.colours) == 3
     for name in "abc":
         desk.type(teach.clusters.name, name)
     teach.parts.setCurrentWidget(teach.suggestions)
-    shown = desk.panels.stage.live.map
+    shown = desk.panels.stage.taught.map
     assert list(shown.colours) == ["a", "b", "c"]
     assert len({np.median(strip) for strip in np.split(shown.cells.values, 3, axis=1)}) == 3
 
@@ -139,7 +141,7 @@ def test_a_second_patient_gives_a_score_beside_the_last_rounds(desk, teach, tmp_
     teach.parts.setCurrentWidget(teach.slides)
     desk.type(teach.slides.patient, "A")
     desk.drop(write_section(tmp_path / "b.svs", seed=1))
-    assert (desk.panels.stage.live, desk.panels.pointer.tool) == (None, "move")
+    assert (desk.panels.stage.taught, desk.panels.pointer.tool) == (None, "move")
     desk.click(teach, "Teach with this slide too")
     desk.type(teach.slides.patient, "B")
 
@@ -155,7 +157,7 @@ def test_a_second_patient_gives_a_score_beside_the_last_rounds(desk, teach, tmp_
         }
 
     drawn = tmp_path / "b.geojson"
-    drawn.write_text(json.dumps([outline(*each) for each in enumerate(KINDS)]))
+    drawn.write_text(json.dumps([outline(strip, name) for strip, name in enumerate(KINDS)]))
     monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getOpenFileName", lambda *_: (str(drawn), ""))
     desk.click(teach, "Import outlines…")
     assert desk.column(teach.slides.table, 2) == ["9", "9"]
@@ -192,11 +194,3 @@ def test_a_second_round_of_corrections_keeps_the_firsts(desk, tmp_path, tiny_mod
     assert panels.stage.result.areas["follicle"] > 0
     desk.click(panels.result, "Correct this map")
     assert examples(desk, teach)["follicle"] == "3"
-
-
-def test_a_resolution_is_typed_only_once_for_a_slide_with_examples(desk, tmp_path, tiny_model):
-    path = write_svs(tmp_path / "a.svs", mpp=None)
-    with wsikit.teach(path, backbone=tiny_model.folder, mpp=0.7) as session:
-        session.slides[0].label_tiles([0], "stroma")
-    desk.drop(path)
-    assert desk.panels.slide_bar.mpp.text() == "0.7"

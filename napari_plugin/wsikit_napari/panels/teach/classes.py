@@ -1,6 +1,6 @@
 """The user's classes. Choosing one sets the brush, and never labels anything."""
 
-from collections.abc import Callable
+from functools import partial
 
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
@@ -15,6 +15,7 @@ from qtpy.QtWidgets import (
 
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.widgets import (
+    MenuEntries,
     button,
     fill_table,
     guarded,
@@ -25,10 +26,10 @@ from wsikit_napari.qt.widgets import (
     table_row,
 )
 
-KEYS = "1234567890"
+CLASS_KEYS = "1234567890"
 
 
-class Classes(QWidget):
+class ClassTable(QWidget):
     picked = Signal(str)
 
     def __init__(self, state: TeachState) -> None:
@@ -42,65 +43,61 @@ class Classes(QWidget):
         self.name.returnPressed.connect(lambda: guarded(self, self.add))
         self.change = menu_button("Change", self._changes)
         self.change.setMinimumWidth(80)
-        add = button("Add class", self.add)
-        stack(self, self.table, row(self.name, add, self.change), margin=0)
+        add_button = button("Add class", self.add)
+        stack(self, self.table, row(self.name, add_button, self.change), margin=0)
         state.changed.connect(self.refresh)
         state.mapped.connect(self.refresh)
 
     def add(self) -> None:
-        session, _ = self._state.require()
-        name = session.add_class(self.name.text())
+        name = self._state.require_session().add_class(self.name.text())
         self.name.clear()
         self._state.edited()
         self.picked.emit(name)
 
     def refresh(self) -> None:
-        state, session = self._state, self._state.session
-        if session is None:
+        state = self._state
+        if state.session is None:
             return
-        counts, names = session.counts(), session.classes
-        rows = [
-            table_row(
-                session.colours[name],
-                name,
-                KEYS[at : at + 1],
-                f"{counts.get(name, 0):,}",
-                state.shares.get(name, ""),
-            )
-            for at, name in enumerate(names)
-        ]
-        fill_table(self.table, rows, names.index(state.label) if state.label else None)
+        counts = state.session.counts()
+        colours = state.session.colours
+        rows = []
+        for index, (name, colour) in enumerate(colours.items()):
+            key = CLASS_KEYS[index] if index < len(CLASS_KEYS) else ""
+            examples = f"{counts.get(name, 0):,}"
+            rows.append(table_row(colour, name, key, examples, state.shares.get(name, "")))
+        current = list(colours).index(state.label) if state.label else None
+        fill_table(self.table, rows, current)
         self.table.setVisible(bool(rows))
         self.change.setEnabled(state.label is not None)
 
     def _pick(self, item: QTreeWidgetItem) -> None:
         self.picked.emit(item.text(0))
 
-    def _changes(self) -> dict[str, Callable[[], object]]:
-        name = self._state.label
+    def _changes(self) -> MenuEntries:
+        name = str(self._state.label)
         return {
-            f"Colour of {name}…": self._recolour,
-            f"Rename {name}…": self._rename,
-            f"Remove {name}…": self._remove,
+            f"Colour of {name}…": partial(self._recolour, name),
+            f"Rename {name}…": partial(self._rename, name),
+            f"Remove {name}…": partial(self._remove, name),
         }
 
-    def _recolour(self) -> None:
-        session, name = self._state.require()[0], str(self._state.label)
+    def _recolour(self, name: str) -> None:
+        session = self._state.require_session()
         colour = QColorDialog.getColor(QColor(*session.colours[name]), self)
         if colour.isValid():
             session.set_colour(name, colour.getRgb()[:3])
             self._state.edited()
             self.picked.emit(name)
 
-    def _rename(self) -> None:
-        session, name = self._state.require()[0], str(self._state.label)
+    def _rename(self, name: str) -> None:
+        session = self._state.require_session()
         typed, is_given = QInputDialog.getText(self, "Rename a class", "Its name:", text=name)
         if is_given:
             session.rename_class(name, typed)
             self._state.edited()
 
-    def _remove(self) -> None:
-        session, name = self._state.require()[0], str(self._state.label)
+    def _remove(self, name: str) -> None:
+        session = self._state.require_session()
         question = f"Remove {name}, and its {session.counts().get(name, 0):,} example tiles?"
         if QMessageBox.question(self, "Remove a class", question) == QMessageBox.StandardButton.Yes:
             session.remove_class(name)

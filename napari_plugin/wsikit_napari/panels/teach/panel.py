@@ -1,61 +1,63 @@
-"""The Teach panel: the classes, the painting tools and their keys, and the parts below them."""
+"""The Teach panel: the classes, the painting tools and their keys, and the pages below them."""
 
 from functools import partial
 
 import numpy as np
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QProgressBar, QSlider, QTabWidget, QWidget
+from qtpy.QtWidgets import QProgressBar, QPushButton, QSlider, QTabWidget, QWidget
 
 from wsikit.errors import UsageError
-from wsikit_napari.panels.teach.classes import KEYS, Classes
-from wsikit_napari.panels.teach.clusters import Clusters
+from wsikit_napari.canvas.pointer import BLACK, MAX_RADIUS_PX, MIN_RADIUS_PX, Pointer, Tool
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.canvas.world import canvas_of
+from wsikit_napari.panels.teach.classes import CLASS_KEYS, ClassTable
+from wsikit_napari.panels.teach.clusters import ClusterNaming
 from wsikit_napari.panels.teach.model import SaveModel
 from wsikit_napari.panels.teach.setup import Setup
 from wsikit_napari.panels.teach.slides import SlideList
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.panels.teach.suggestions import Suggestions
-from wsikit_napari.qt.job_bar import time_left
+from wsikit_napari.qt.jobs import time_left
 from wsikit_napari.qt.notice import tell
-from wsikit_napari.qt.widgets import button, guarded, row, shortcut, stack, text, word
-from wsikit_napari.scene.pointer import RADII_PX, Pointer, Tool
-from wsikit_napari.scene.stage import Stage
-from wsikit_napari.scene.viewport import canvas_of
+from wsikit_napari.qt.widgets import button, guarded, row, short_label, shortcut, stack, text
 
-_TOOLS: dict[Tool, str] = {"move": "M", "brush": "B", "outline": "O", "eraser": "E"}
-_ERASER = 255, 255, 255
+_TOOL_KEYS: dict[Tool, str] = {"move": "M", "brush": "B", "outline": "O", "eraser": "E"}
+_ERASER_COLOUR = 255, 255, 255
+_RADIUS_STEP_PX = 4
 
 
 class TeachPanel(QWidget):
     def __init__(self, stage: Stage, pointer: Pointer) -> None:
         super().__init__()
         self._pointer = pointer
-        self.state = state = TeachState(stage, self)
-        self.setup, self.classes = Setup(state), Classes(state)
-        self.suggestions, self.clusters = Suggestions(state), Clusters(state)
-        self.slides, self.model = SlideList(state), SaveModel(state)
+        self._last_error = ""
+        state = TeachState(stage, self)
+        self.state = state
+        self.setup = Setup(state)
+        self.classes = ClassTable(state)
+        self.suggestions = Suggestions(state)
+        self.clusters = ClusterNaming(state)
+        self.slides = SlideList(state)
+        self.model = SaveModel(state)
         self.parts = QTabWidget()
         self.parts.addTab(self.suggestions, "Check tiles")
         self.parts.addTab(self.clusters, "Clusters")
         self.parts.addTab(self.slides, "Examples")
         self.parts.addTab(self.model, "Save")
-        self.reading, self.hint = QProgressBar(), text(style="font-weight: bold")
-        self._error = ""
-
-        self.tools = {it: button(it.capitalize(), partial(self.use, it)) for it in _TOOLS}
+        self.reading = QProgressBar()
+        self.hint = text(style="font-weight: bold")
+        self.tools = {tool: self._tool_button(tool) for tool in _TOOL_KEYS}
         self.brush = QSlider(Qt.Orientation.Horizontal)
-        self.brush.setRange(*RADII_PX)
-        self.undo_button, self.redo_button = button("Undo", self.undo), button("Redo", self.redo)
+        self.brush.setRange(MIN_RADIUS_PX, MAX_RADIUS_PX)
+        self.undo_button = button("Undo", self.undo)
         self.undo_button.setToolTip("Ctrl+Z")
+        self.redo_button = button("Redo", self.redo)
         self.redo_button.setToolTip("Ctrl+Shift+Z")
-        history = row(word("Brush size"), self.brush, self.undo_button, self.redo_button)
-        self._working = QWidget()
-        top = self.hint, self.classes, row(*self.tools.values()), history, self.reading
-        stack(self._working, *top, self.parts, margin=0).setStretchFactor(self.parts, 1)
-        layout = stack(self, self.setup, self._working)
-        layout.setStretchFactor(self._working, 1000)
-        layout.addStretch(1)
-
+        self._workspace = QWidget()
+        """All but the setup. It is shown while the open slide is one that is being taught."""
+        self._lay_out()
         self._add_keys()
+
         self.brush.valueChanged.connect(pointer.resize)
         self.classes.picked.connect(self.pick_class)
         pointer.tool_changed.connect(self._follow_pointer)
@@ -65,22 +67,26 @@ class TeachPanel(QWidget):
         state.tile_changed.connect(self._follow_tile)
         state.mapped.connect(self._follow_reading)
         for signal in (state.changed, state.mapped, state.tile_changed):
-            signal.connect(self._advise)
+            signal.connect(self._show_hint)
         state.ticked.connect(self._follow_reading)
         self._follow_state()
         self._follow_pointer()
 
     def use(self, tool: Tool) -> None:
-        """Any tool that draws lets go of the chosen tile, so that a key cannot label it unseen."""
+        """Take up a tool. One that draws lets go of the chosen tile, so no key labels it unseen."""
         state = self.state
-        colour = (0, 0, 0)
         if tool != "move":
             state.choose_tile(None)
-        if state.session is not None and state.label is not None:
+        if tool == "eraser":
+            colour = _ERASER_COLOUR
+        elif state.session is not None and state.label is not None:
             colour = state.session.colours[state.label]
-        self._pointer.use(tool, _ERASER if tool == "eraser" else colour)
+        else:
+            colour = BLACK
+        self._pointer.use(tool, colour)
 
     def pick_class(self, name: str) -> None:
+        """Make a class the one that is painted."""
         self.state.label = name
         self.use("outline" if self._pointer.tool == "outline" else "brush")
         self.classes.refresh()
@@ -89,23 +95,24 @@ class TeachPanel(QWidget):
 
     def apply(self, points: np.ndarray, radius: float) -> None:
         """Turn a stroke, in level-0 pixels, into examples."""
-        tool, state = self._pointer.tool, self.state
-        _, slide = state.require()
-        if tool != "eraser" and state.label is None:
+        tool = self._pointer.tool
+        slide = self.state.require_slide()
+        if tool == "eraser":
+            slide.paint(points, radius, None)
+        elif self.state.label is None:
             raise UsageError("Add a class, or choose one in the list, before you paint.")
-        label = None if tool == "eraser" else state.label
-        if tool == "outline":
-            slide.outline(points, label)
+        elif tool == "outline":
+            slide.outline(points, self.state.label)
         else:
-            slide.paint(points, radius, label)
-        state.edited()
+            slide.paint(points, radius, self.state.label)
+        self.state.edited()
 
     def undo(self) -> None:
-        self.state.require()[1].undo()
+        self.state.require_slide().undo()
         self.state.edited()
 
     def redo(self) -> None:
-        self.state.require()[1].redo()
+        self.state.require_slide().redo()
         self.state.edited()
 
     def showEvent(self, event: QEvent) -> None:
@@ -117,35 +124,60 @@ class TeachPanel(QWidget):
             self.state.set_shown(False)
             self._pointer.use("move")
 
-    def _add_keys(self) -> None:
-        keyed = partial(shortcut, self._working)
-        for tool, key in _TOOLS.items():
-            self.tools[tool].setCheckable(True)
-            self.tools[tool].setToolTip(f"Key {key}. The right mouse button moves the view.")
-            keyed(key, partial(self.use, tool))
-        for index, key in enumerate(KEYS):
-            keyed(key, partial(self._press_number, index))
-        keyed("Ctrl+Z", self.undo)
-        for key in ("Ctrl+Shift+Z", "Ctrl+Y"):
-            keyed(key, self.redo)
-        keyed("[", lambda: self._pointer.resize(self._pointer.radius_px - 4))
-        keyed("]", lambda: self._pointer.resize(self._pointer.radius_px + 4))
-        keyed("Esc", lambda: self.state.choose_tile(None))
-        self.suggestions.add_keys(self._working)
+    def _tool_button(self, tool: Tool) -> QPushButton:
+        tool_button = button(tool.capitalize(), partial(self.use, tool))
+        tool_button.setCheckable(True)
+        tool_button.setToolTip(f"Key {_TOOL_KEYS[tool]}. The right mouse button moves the view.")
+        return tool_button
 
-    def _press_number(self, index: int) -> None:
-        for name in self.state.require()[0].classes[index : index + 1]:
-            if self.state.tile is None:
-                self.pick_class(name)
-            else:
-                self.suggestions.label_tile(name)
+    def _lay_out(self) -> None:
+        workspace = stack(
+            self._workspace,
+            self.hint,
+            self.classes,
+            row(*self.tools.values()),
+            row(short_label("Brush size"), self.brush, self.undo_button, self.redo_button),
+            self.reading,
+            self.parts,
+            margin=0,
+        )
+        workspace.setStretchFactor(self.parts, 1)
+        layout = stack(self, self.setup, self._workspace)
+        # The workspace takes all the spare room. While it is hidden, the stretch below does.
+        layout.setStretchFactor(self._workspace, 1000)
+        layout.addStretch(1)
+
+    def _add_keys(self) -> None:
+        bind = partial(shortcut, self._workspace)
+        for tool, key in _TOOL_KEYS.items():
+            bind(key, partial(self.use, tool))
+        for index, key in enumerate(CLASS_KEYS):
+            bind(key, partial(self._on_class_key, index))
+        bind("Ctrl+Z", self.undo)
+        bind("Ctrl+Shift+Z", self.redo)
+        bind("Ctrl+Y", self.redo)
+        bind("[", lambda: self._pointer.resize(self._pointer.radius_px - _RADIUS_STEP_PX))
+        bind("]", lambda: self._pointer.resize(self._pointer.radius_px + _RADIUS_STEP_PX))
+        bind("Esc", lambda: self.state.choose_tile(None))
+        bind("N", self.suggestions.next_unsure)
+        bind("A", self.suggestions.accept)
+
+    def _on_class_key(self, index: int) -> None:
+        """Give the chosen tile that class, or with no tile chosen take it up for painting."""
+        classes = self.state.require_session().classes
+        if index >= len(classes):
+            return
+        if self.state.tile is None:
+            self.pick_class(classes[index])
+        else:
+            self.suggestions.label_tile(classes[index])
 
     def _on_stroke(self, points: np.ndarray, radius: float) -> None:
-        if self._working.isVisible():
+        if self._workspace.isVisible():
             guarded(self, partial(self.apply, points, radius))
 
     def _on_click(self, x: float, y: float) -> None:
-        if self._working.isVisible() and self.state.slide is not None:
+        if self._workspace.isVisible() and self.state.slide is not None:
             self.state.choose_tile(self.state.slide.tile_at(x, y))
 
     def _follow_tile(self) -> None:
@@ -153,44 +185,52 @@ class TeachPanel(QWidget):
             self._pointer.use("move")
 
     def _follow_pointer(self) -> None:
-        for tool, control in self.tools.items():
-            control.setChecked(tool == self._pointer.tool)
+        for tool, tool_button in self.tools.items():
+            tool_button.setChecked(tool == self._pointer.tool)
         self.brush.setValue(self._pointer.radius_px)
 
     def _follow_state(self) -> None:
         slide = self.state.slide
-        is_new = slide is not None and self._working.isHidden()
-        self._working.setVisible(slide is not None)
-        if is_new and self.parts.currentWidget() is self.model:
-            self.parts.setCurrentWidget(self.suggestions)
-        if is_new and not self.state.require()[0].classes:
-            self.classes.name.setFocus()
-        if slide is not None:
+        if slide is None:
+            self._workspace.hide()
+            if self.isVisible():
+                self._pointer.use("move")
+        else:
+            if self._workspace.isHidden():
+                self._open_workspace()
             self.undo_button.setEnabled(slide.can_undo)
             self.redo_button.setEnabled(slide.can_redo)
-        elif self.isVisible():
-            self._pointer.use("move")
         self._follow_reading()
 
+    def _open_workspace(self) -> None:
+        self._workspace.show()
+        if self.parts.currentWidget() is self.model:
+            self.parts.setCurrentWidget(self.suggestions)
+        if not self.state.require_session().classes:
+            self.classes.name.setFocus()
+
     def _follow_reading(self) -> None:
-        if (session := self.state.session) is None:
+        if self.state.session is None:
             return
-        done, total, seconds_left, error = session.status()
+        done, total, seconds_left, error = self.state.session.status()
         self.reading.setVisible(done < total)
         self.reading.setRange(0, max(total, 1))
         self.reading.setValue(done)
         self.reading.setFormat(f"Reading tiles: {done:,} of {total:,}{time_left(seconds_left)}")
-        if error and error != self._error:
+        if error and error != self._last_error:
             tell(self, error)
-        self._error = error or ""
+        self._last_error = error or ""
 
-    def _advise(self) -> None:
+    def _show_hint(self) -> None:
+        self.hint.setText(self._next_step())
+
+    def _next_step(self) -> str:
         state = self.state
         if state.session is None or not state.session.classes:
-            self.hint.setText("Name a class, then paint a few examples of it.")
-        elif answer := state.answer():
-            self.hint.setText("This tile: {} {:.2f}. Press A to agree.".format(*answer))
-        elif state.map is None:
-            self.hint.setText(state.missing or "The map is on its way.")
-        else:
-            self.hint.setText("Choose a class, and paint where the map is wrong.")
+            return "Name a class, then paint a few examples of it."
+        answer = state.answer()
+        if answer is not None:
+            return f"This tile: {answer.label} {answer.probability:.2f}. Press A to agree."
+        if state.map is None:
+            return state.missing or "The map is on its way."
+        return "Choose a class, and paint where the map is wrong."

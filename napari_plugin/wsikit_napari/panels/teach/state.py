@@ -1,18 +1,19 @@
 """What the parts of the Teach panel share: the library's session, kept in step with the stage."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from wsikit.errors import UsageError
 from wsikit.slides.geometry import Box
-from wsikit_napari.panels.wording import shares
-from wsikit_napari.qt.jobs import Job
+from wsikit.viewing.maps import ClassMap
+from wsikit.viewing.wording import class_shares
+from wsikit_napari.canvas.pointer import BLACK
+from wsikit_napari.canvas.stage import Stage, TaughtMaps
+from wsikit_napari.qt.jobs import BackgroundJob
 from wsikit_napari.qt.notice import tell
-from wsikit_napari.scene.class_map import ClassMap
-from wsikit_napari.scene.stage import Stage, TaughtMaps
 
 if TYPE_CHECKING:
     from wsikit.teaching.session import Session
@@ -21,11 +22,27 @@ if TYPE_CHECKING:
 _POLL_MS = 1000
 # While tiles are being read, each new map takes time from the reading.
 _BETWEEN_MAPS_S = 2.5
+_NOT_STARTED = "Start teaching on this slide first."
+
+
+class TileAnswer(NamedTuple):
+    """The class that the taught map gives a tile."""
+
+    label: str
+    probability: float
+
+
+class _Mapped(NamedTuple):
+    """A slide's new map with its classes' shares, or else why it has none."""
+
+    map: ClassMap | None
+    shares: dict[str, str]
+    missing: str | None = None
 
 
 class TeachState(QObject):
     changed = Signal()
-    """The session, its slide on show, its classes or its examples."""
+    """The session, its slide on show, its classes or its examples have changed."""
     mapped = Signal()
     ticked = Signal()
     tile_changed = Signal()
@@ -35,6 +52,7 @@ class TeachState(QObject):
         self.stage = stage
         self.session: Session | None = None
         self.slide: TaughtSlide | None = None
+        """The session's slide that is on show, if one is."""
         self.label: str | None = None
         """The class that the brush paints."""
         self.tile: int | None = None
@@ -42,11 +60,13 @@ class TeachState(QObject):
         self.shares: dict[str, str] = {}
         self.missing: str | None = None
         """Why there is no map yet."""
-        self._instead: ClassMap | None = None
-        self._is_shown = self._is_stale = False
-        self._mapping: Job | None = None
-        self._closing: object = None
-        self._revision, self._mapped_at = -1, 0.0
+        self._cluster_map: ClassMap | None = None
+        self._is_shown = False
+        self._is_stale = False
+        self._mapping: BackgroundJob | None = None
+        self._mapped_revision = -1
+        self._mapped_at = 0.0
+        self._close_on_destroy: object = None
         self._clock = QTimer(self)
         self._clock.timeout.connect(self._tick)
         stage.scene_changed.connect(self.follow_scene)
@@ -55,30 +75,38 @@ class TeachState(QObject):
     def begin(self, session: "Session | None") -> None:
         """Close the last session, whose examples are on disk already, and take up this one."""
         if self.session is not None:
-            self.destroyed.disconnect(self._closing)
+            self.destroyed.disconnect(self._close_on_destroy)
             self.session.close()
-        self.session, self.label = session, None
+        self.session = session
+        self.label = None
         self._clock.stop()
         if session is not None:
-            self._closing = self.destroyed.connect(lambda: session.close())
+            self._close_on_destroy = self.destroyed.connect(lambda: session.close())
             self._clock.start(_POLL_MS)
         self.follow_scene()
 
     def follow_scene(self) -> None:
-        """Examples go only to the slide on show, at the resolution that it is shown with."""
-        scene, slides = self.stage.scene, self.session.slides if self.session else []
-        shown = (scene.fingerprint, scene.mpp) if scene and slides else None
-        same = (it for it in slides if (it.plan.source.fingerprint, it.plan.source.mpp) == shown)
-        self.slide = next(same, None)
-        self.map, self._instead, self.shares, self.tile = None, None, {}, None
+        """Take up the slide that is on show, and forget the last one's map."""
+        self.slide = self._slide_on_show()
+        self.map = None
+        self.shares = {}
+        self.tile = None
+        self._cluster_map = None
         self._follow_camera()
         self.edited()
         self.tile_changed.emit()
 
-    def require(self) -> "tuple[Session, TaughtSlide]":
+    def require_session(self) -> "Session":
+        """Return the session, or raise unless the slide on show is one of its own."""
         if self.session is None or self.slide is None:
-            raise UsageError("Start teaching on this slide first.")
-        return self.session, self.slide
+            raise UsageError(_NOT_STARTED)
+        return self.session
+
+    def require_slide(self) -> "TaughtSlide":
+        """Return the slide on show, or raise if it is not being taught."""
+        if self.slide is None:
+            raise UsageError(_NOT_STARTED)
+        return self.slide
 
     def edited(self) -> None:
         """Show the examples at once, and the map that follows from them when it is ready."""
@@ -90,83 +118,99 @@ class TeachState(QObject):
         self._remap()
 
     def set_shown(self, is_shown: bool) -> None:
+        """Say whether the panel is open, since only then do its maps replace the result's."""
         self._is_shown = is_shown
         self._draw()
 
-    def show_instead(self, other: ClassMap | None) -> None:
-        self._instead = other
+    def show_clusters(self, clusters: ClassMap | None) -> None:
+        """Show a map of clusters in place of the taught one, or with `None` go back to that."""
+        self._cluster_map = clusters
         self._draw()
 
     def choose_tile(self, tile: int | None, *, jump: bool = False) -> None:
         self.tile = tile
-        box = None if self.slide is None or tile is None else self.slide.plan.boxes_level0[tile]
-        self.stage.choose(None if box is None else Box(*box), jump=jump)
+        box = None
+        if self.slide is not None and tile is not None:
+            box = Box(*self.slide.plan.boxes_level0[tile])
+        self.stage.choose(box, jump=jump)
         self.tile_changed.emit()
 
-    def answer(self) -> tuple[str, float] | None:
-        """The map's class for the chosen tile, and its probability."""
+    def answer(self) -> TileAnswer | None:
+        """Return the map's class for the chosen tile, if it has one."""
         if self.session is None or self.slide is None or self.tile is None:
             return None
         probabilities = self.slide.probabilities()
-        if probabilities is None or np.isnan(values := probabilities[self.tile]).any():
+        if probabilities is None:
             return None
-        return self.session.classes[values.argmax()], float(values.max())
+        of_tile = probabilities[self.tile]
+        if np.isnan(of_tile).any():
+            return None
+        return TileAnswer(self.session.classes[of_tile.argmax()], float(of_tile.max()))
 
     def go_to(self, tile: "Tile") -> None:
+        """Show a tile of any of the session's slides, and choose it."""
         if self.open(tile.slide):
             self.choose_tile(tile.index, jump=True)
 
     def open(self, slide: "TaughtSlide") -> bool:
+        """Put one of the session's slides on show, and return whether that could be done."""
         return slide is self.slide or self.stage.open(slide.path, slide.plan.given_mpp)
 
+    def _slide_on_show(self) -> "TaughtSlide | None":
+        """Return the session's slide that has the open one's content and resolution."""
+        scene = self.stage.scene
+        if scene is None or self.session is None:
+            return None
+        for slide in self.session.slides:
+            source = slide.plan.source
+            if source.fingerprint == scene.fingerprint and source.mpp == scene.mpp:
+                return slide
+        return None
+
     def _draw(self) -> None:
-        if self._is_shown and self.session is not None and self.slide is not None:
-            examples = ClassMap(self.slide.label_map(), dict(self.session.colours))
+        if not self._is_shown or self.session is None or self.slide is None:
+            if self.stage.taught is not None:
+                self.stage.show_taught(None)
+        elif self._cluster_map is not None:
             # Clusters take the same colours as classes, so the two are never shown together.
-            maps = TaughtMaps(self._instead) if self._instead else TaughtMaps(self.map, examples)
-            self.stage.show_live(maps)
-        elif self.stage.live is not None:
-            self.stage.show_live(None)
+            self.stage.show_taught(TaughtMaps(self._cluster_map))
+        else:
+            examples = ClassMap(self.slide.label_map(), dict(self.session.colours))
+            self.stage.show_taught(TaughtMaps(self.map, examples))
 
     def _tick(self) -> None:
         assert self.session is not None
         is_due = time.monotonic() - self._mapped_at > _BETWEEN_MAPS_S
-        if self._is_shown and is_due and self.session.revision != self._revision:
+        if self._is_shown and is_due and self.session.revision != self._mapped_revision:
             self._is_stale = True
             self._remap()
         self.ticked.emit()
 
     def _remap(self) -> None:
-        """One fit runs at a time, and the strokes that come meanwhile share the next."""
-        session, slide = self.session, self.slide
+        """Start on a new map, unless one is under way. Strokes meanwhile share the next."""
+        session = self.session
+        slide = self.slide
         if self._mapping is not None or not self._is_stale or session is None or slide is None:
             return
-        self._is_stale, self._revision = False, session.revision
+        self._is_stale = False
+        self._mapped_revision = session.revision
 
-        def work(_: object) -> tuple[ClassMap | None, dict[str, str], str | None]:
-            scores = slide.scores()
-            if scores is None or not np.any(scores.readable):
-                return None, {}, session.missing()
-            colours = {name: session.colours.get(name, (0, 0, 0)) for name in scores.classes}
-            # The first tiles are those painted and in view, whose shares are not the slide's.
-            is_whole = len(scores.readable) == len(slide.plan)
-            return ClassMap.of(scores, colours), shares(scores) if is_whole else {}, None
-
-        def show(answer: Any) -> None:
+        def show(mapped: _Mapped) -> None:
             if slide is self.slide:
-                self.map, self.shares, self.missing = answer
+                self.map, self.shares, self.missing = mapped
                 self._draw()
                 self.mapped.emit()
 
-        self._mapping = Job(work)
+        self._mapping = BackgroundJob(lambda _: _map_slide(session, slide))
         self._mapping.returned.connect(show)
         self._mapping.failed.connect(self._complain)
-        self._mapping.ended.connect(self._next_map)
+        self._mapping.ended.connect(self._on_mapping_ended)
         self.destroyed.connect(self._mapping.cancel)
         self._mapping.start()
 
-    def _next_map(self) -> None:
-        self._mapping, self._mapped_at = None, time.monotonic()
+    def _on_mapping_ended(self) -> None:
+        self._mapping = None
+        self._mapped_at = time.monotonic()
         self._remap()
 
     def _complain(self, message: str) -> None:
@@ -175,3 +219,14 @@ class TeachState(QObject):
     def _follow_camera(self) -> None:
         if self.slide is not None and self.stage.scene is not None:
             self.slide.look_at(self.stage.viewport.box)
+
+
+def _map_slide(session: "Session", slide: "TaughtSlide") -> _Mapped:
+    scores = slide.scores()
+    if scores is None or not np.any(scores.readable):
+        return _Mapped(None, {}, session.missing())
+    # A class may have been removed since the scores were made.
+    colours = {name: session.colours.get(name, BLACK) for name in scores.classes}
+    # The first tiles are those painted and in view, whose shares are not the slide's.
+    is_whole = len(scores.readable) == len(slide.plan)
+    return _Mapped(ClassMap.of(scores, colours), class_shares(scores) if is_whole else {})

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from qtpy.QtWidgets import QWidget
 
 from wsikit.errors import UsageError
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.gallery import Gallery, Thumbnail
-from wsikit_napari.qt.jobs import Job
+from wsikit_napari.qt.jobs import BackgroundJob
 from wsikit_napari.qt.notice import tell
-from wsikit_napari.qt.widgets import button, menu_button, row, shortcut, stack, text
+from wsikit_napari.qt.widgets import MenuEntries, button, menu_button, row, stack, text
 
 if TYPE_CHECKING:
     from wsikit.teaching.slide import Tile
@@ -21,121 +21,137 @@ _MOST_LIKE = "These are the most like the tile that you chose."
 _NONE_YET = "Once there is a map, the tiles that it is least sure of are offered here."
 
 
+class _Found(NamedTuple):
+    tiles: "list[Tile]"
+    thumbnails: list[Thumbnail]
+
+
 class Suggestions(QWidget):
     def __init__(self, state: TeachState) -> None:
         super().__init__()
         self._state = state
         self._tiles: list[Tile] = []
-        self._at: int | None = None
+        self._shows_least_sure = False
+        self._place: int | None = None
         """Where in the gallery the chosen tile is, if it came from there."""
-        self._search: Job | None = None
-        self.caption, self.gallery = text(_NONE_YET), Gallery()
-        self.mark = menu_button("This tile is", self._classes)
+        self._search: BackgroundJob | None = None
+        self.caption = text(_NONE_YET)
+        self.gallery = Gallery()
+        self.mark = menu_button("This tile is", self._labels)
         self.like = button("More like it", self.most_like)
         self.next = button("Next unsure (N)", self.next_unsure)
         stack(self, row(self.next, self.like, self.mark), self.caption, self.gallery).addStretch(1)
         self.gallery.chosen.connect(self._go_to)
-        state.mapped.connect(self._offer)
-        state.changed.connect(self._forget_closed)
+        state.mapped.connect(self._offer_least_sure)
+        state.changed.connect(self._forget_closed_slides)
         state.tile_changed.connect(self._follow_tile)
         self._follow_tile()
 
-    def add_keys(self, panel: QWidget) -> None:
-        shortcut(panel, "N", self.next_unsure)
-        shortcut(panel, "A", self.accept)
-
     def next_unsure(self) -> None:
-        session, _ = self._state.require()
+        """Go to the next of the least sure tiles, and find more when those run out."""
+        session = self._state.require_session()
         if self._state.map is None:
             raise UsageError(self._state.missing or "There is no map yet.")
-        following = 0 if self._at is None else self._at + 1
-        if self.caption.text() == _LEAST_SURE and following < len(self._tiles):
+        following = 0 if self._place is None else self._place + 1
+        if self._shows_least_sure and following < len(self._tiles):
             self.gallery.choose(following)
         else:
             self._find(session.least_sure, _LEAST_SURE, then_go=True)
 
     def most_like(self) -> None:
-        session, slide = self._state.require()
-        self._find(partial(session.most_like, slide, self._chosen()), _MOST_LIKE)
+        session = self._state.require_session()
+        slide = self._state.require_slide()
+        self._find(partial(session.most_like, slide, self._require_tile()), _MOST_LIKE)
 
     def accept(self) -> None:
         """Make the map's class for the chosen tile an example."""
-        self._chosen()
-        if (answer := self._state.answer()) is None:
+        self._require_tile()
+        answer = self._state.answer()
+        if answer is None:
             raise UsageError("This tile is not on the map yet. Press the key of its class.")
-        self.label_tile(answer[0])
+        self.label_tile(answer.label)
 
     def label_tile(self, label: str) -> None:
-        """A tile from the gallery is followed by the next. A clicked one stays in view."""
-        self._state.require()[1].label_tiles([self._chosen()], label)
-        at = self._at
+        """Make the chosen tile an example. If it came from the gallery, go on to the next."""
+        self._state.require_slide().label_tiles([self._require_tile()], label)
+        place = self._place
         self._state.edited()
-        if at is not None and at + 1 < len(self._tiles):
-            self.gallery.choose(at + 1)
-        elif at is not None and self.caption.text() == _LEAST_SURE:
+        if place is not None and place + 1 < len(self._tiles):
+            self.gallery.choose(place + 1)
+        elif place is not None and self._shows_least_sure:
             self.next_unsure()
         else:
             self._state.choose_tile(None)
 
-    def _chosen(self) -> int:
+    def _require_tile(self) -> int:
         if self._state.tile is None:
             raise UsageError("Choose a tile first: press N, or click one with the Move tool.")
         return self._state.tile
 
-    def _classes(self) -> dict[str, Callable[[], object]]:
-        return {name: partial(self.label_tile, name) for name in self._state.require()[0].classes}
+    def _labels(self) -> MenuEntries:
+        classes = self._state.require_session().classes
+        return {name: partial(self.label_tile, name) for name in classes}
 
-    def _offer(self) -> None:
-        """The gallery holds still while the user works through it."""
+    def _offer_least_sure(self) -> None:
+        """Refill the gallery for a new map, unless the user is working through it."""
         state = self._state
         if state.session and state.map and state.tile is None and self._search is None:
             self._find(state.session.least_sure, _LEAST_SURE)
 
     def _find(
-        self, search: "Callable[..., list[Tile]]", caption: str, then_go: bool = False
+        self, search: "Callable[[int], list[Tile]]", caption: str, then_go: bool = False
     ) -> None:
-        count, session = len(self.gallery.tiles), self._state.session
+        """Fill the gallery from `search(count)`, and with `then_go` choose its first tile."""
+        count = len(self.gallery.tiles)
+        session = self._state.session
 
-        def work(_: object) -> "tuple[list[Tile], list[Thumbnail]]":
-            tiles = search(count=count)
-            return tiles, [
-                Thumbnail(it.slide.tile_pixels(it.index), "", it.slide.name) for it in tiles
-            ]
+        def work(_: object) -> _Found:
+            tiles = search(count)
+            return _Found(tiles, [_thumbnail(tile) for tile in tiles])
 
-        def show(found: Any) -> None:
-            if session is self._state.session:
-                self._show(found[0], found[1], caption)
-                if then_go and self._tiles:
-                    self.gallery.choose(0)
+        def show(found: _Found) -> None:
+            if session is not self._state.session:
+                return
+            self._fill_gallery(found, caption)
+            if then_go and self._tiles:
+                self.gallery.choose(0)
 
         def end() -> None:
-            self._search = None if self._search is job else self._search
+            if self._search is job:
+                self._search = None
 
         if self._search is not None:
             self._search.cancel()
-        job = self._search = Job(work)
+        job = BackgroundJob(work)
+        self._search = job
         job.returned.connect(show)
         job.failed.connect(partial(tell, self))
         job.ended.connect(end)
         self.destroyed.connect(job.cancel)
         job.start()
 
-    def _show(self, tiles: "list[Tile]", thumbnails: list[Thumbnail], caption: str) -> None:
-        self._tiles, self._at = tiles, None
-        self.gallery.fill(thumbnails)
+    def _fill_gallery(self, found: _Found, caption: str) -> None:
+        self._tiles = found.tiles
+        self._shows_least_sure = caption is _LEAST_SURE
+        self._place = None
+        self.gallery.fill(found.thumbnails)
         self.caption.setText(caption)
 
-    def _forget_closed(self) -> None:
+    def _forget_closed_slides(self) -> None:
         slides = self._state.session.slides if self._state.session else []
-        if any(it.slide not in slides for it in self._tiles):
-            self._show([], [], _NONE_YET)
+        if any(tile.slide not in slides for tile in self._tiles):
+            self._fill_gallery(_Found([], []), _NONE_YET)
 
-    def _go_to(self, at: int) -> None:
-        self._state.go_to(self._tiles[at])
-        self._at = at
+    def _go_to(self, place: int) -> None:
+        self._state.go_to(self._tiles[place])
+        self._place = place
 
     def _follow_tile(self) -> None:
-        self._at = None
+        self._place = None
         self.gallery.mark(None)
         for control in (self.mark, self.like):
             control.setEnabled(self._state.tile is not None)
+
+
+def _thumbnail(tile: "Tile") -> Thumbnail:
+    return Thumbnail(tile.slide.tile_pixels(tile.index), tip=tile.slide.name)

@@ -3,7 +3,7 @@ import pytest
 
 from tests.builders import position_pixels, write_tiff
 from wsikit.slides.opening import open_slide
-from wsikit_napari.scene import pyramid
+from wsikit.viewing import pyramid
 
 
 @pytest.fixture

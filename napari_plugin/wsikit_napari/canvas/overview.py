@@ -1,21 +1,22 @@
 """The whole slide in the canvas's corner, with the part in view framed. A click goes there."""
 
-import numpy as np
 from qtpy.QtCore import QEvent, QObject, QRectF, Qt
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPen, QPixmap
 from qtpy.QtWidgets import QWidget
 
 from wsikit.slides.geometry import Box
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.canvas.world import Viewport, canvas_of
 from wsikit_napari.qt.widgets import pixmap
-from wsikit_napari.scene.legend import shown_map
-from wsikit_napari.scene.stage import Stage
-from wsikit_napari.scene.viewport import Viewport, canvas_of
 
-_SIDE_PX, _MARGIN_PX = 170, 8
+_LONGEST_PX = 170
+_SHORTEST_PX = 8
+_MARGIN_PX = 8
+_FRAME_PX = 2
 
 
 class Overview(QWidget):
-    """It stays out of the way while all of the slide is in view."""
+    """A small picture of the slide and its map, which is hidden while all the slide is in view."""
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(canvas_of(stage.viewer))
@@ -25,7 +26,7 @@ class Overview(QWidget):
         self.parentWidget().installEventFilter(self)
         stage.scene_changed.connect(self._place)
         stage.camera_moved.connect(self._place)
-        stage.look_changed.connect(self._follow_look)
+        stage.style_changed.connect(self._follow_style)
         self.hide()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -34,40 +35,46 @@ class Overview(QWidget):
         return False
 
     def paintEvent(self, event: QEvent) -> None:
-        if (scene := self._stage.scene) is None:
+        scene = self._stage.scene
+        if scene is None:
             return
         painter = QPainter(self)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        pixels, box = scene.whole()
         painter.fillRect(self.rect(), QColor("grey"))
-        picture = pixmap(pixels)
-        painter.drawPixmap(self._rectangle(box), picture, QRectF(picture.rect()))
+        thumbnail = scene.thumbnail()
+        self._draw_picture(painter, pixmap(thumbnail.values), thumbnail.box)
         if self._map is not None:
-            picture, box = self._map
-            painter.setOpacity(self._stage.look.opacity)
-            painter.drawPixmap(self._rectangle(box), picture, QRectF(picture.rect()))
+            painter.setOpacity(self._stage.style.opacity)
+            self._draw_picture(painter, *self._map)
             painter.setOpacity(1)
-        painter.setPen(QPen(QColor("black"), 2))
+        painter.setPen(QPen(QColor("black"), _FRAME_PX))
         painter.drawRect(self.rect())
-        painter.setPen(QPen(QColor("red"), 2))
+        painter.setPen(QPen(QColor("red"), _FRAME_PX))
         painter.drawRect(self._rectangle(self._stage.viewport.box))
         painter.end()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._stage.centre_on(self._whole.to_level0((event.position().x(), event.position().y())))
+        position = event.position().x(), event.position().y()
+        self._stage.centre_on(self._viewport.to_level0(position))
 
     mouseMoveEvent = mouseReleaseEvent = mousePressEvent
 
     @property
-    def _whole(self) -> Viewport:
+    def _viewport(self) -> Viewport:
+        """Where the slide's pixels are in this widget."""
         assert self._stage.scene is not None
         return Viewport(self._stage.scene.bounds, (self.width(), self.height()))
 
     def _rectangle(self, box: Box) -> QRectF:
-        return QRectF(*self._whole.to_screen(box[:2]), *(self._whole.scale * box[2:]))
+        left, top = self._viewport.to_screen(box[:2])
+        width, height = self._viewport.scale * box[2:]
+        return QRectF(left, top, width, height)
 
-    def _follow_look(self) -> None:
-        shown = shown_map(self._stage)
+    def _draw_picture(self, painter: QPainter, picture: QPixmap, box: Box) -> None:
+        painter.drawPixmap(self._rectangle(box), picture, QRectF(picture.rect()))
+
+    def _follow_style(self) -> None:
+        shown = self._stage.shown_map()
         self._map = (pixmap(shown.rgba()), shown.cells.box) if shown else None
         self.update()
 
@@ -76,11 +83,12 @@ class Overview(QWidget):
         if scene is None:
             self.hide()
             return
-        extent = np.multiply(scene.bounds[2:], scene.mpp or 1)
-        width, height = (extent / extent.max() * _SIDE_PX).round().clip(8).astype(int).tolist()
-        self.setGeometry(
-            self.parentWidget().width() - width - _MARGIN_PX, _MARGIN_PX, width, height
-        )
-        in_view = self._rectangle(self._stage.viewport.box).adjusted(-2, -2, 2, 2)
+        width, height = scene.picture_size(scene.bounds, _LONGEST_PX)
+        width = max(width, _SHORTEST_PX)
+        height = max(height, _SHORTEST_PX)
+        left = self.parentWidget().width() - width - _MARGIN_PX
+        self.setGeometry(left, _MARGIN_PX, width, height)
+        in_view = self._rectangle(self._stage.viewport.box)
+        in_view.adjust(-_FRAME_PX, -_FRAME_PX, _FRAME_PX, _FRAME_PX)
         self.setVisible(not in_view.contains(QRectF(self.rect())))
         self.update()

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from tests.builders import write_svs
-from tests.napari_plugin.marked import write_marked
+from tests.viewing.marked import write_marked
 
 
 def take_unit_warnings(desk):
     desk.settle()
-    desk.notices[:] = [it for it in desk.notices if "Inconsistent units" not in it.message]
+    desk.notices[:] = [note for note in desk.notices if "Inconsistent units" not in note.message]
 
 
 def test_a_slide_from_naparis_own_reader_never_lies_under_the_last_map(desk, tmp_path):
@@ -15,7 +15,7 @@ def test_a_slide_from_naparis_own_reader_never_lies_under_the_last_map(desk, tmp
     desk.viewer.open(write_svs(tmp_path / "other.svs"), plugin="napari")
     desk.settle()
     assert (desk.panels.stage.scene.name, desk.panels.stage.result) == ("other.svs", None)
-    assert [it.name for it in desk.viewer.layers] == ["other.svs"]
+    assert desk.layers() == ["other.svs"]
     take_unit_warnings(desk)
 
 
@@ -24,7 +24,7 @@ def test_an_image_that_is_no_slide_takes_the_last_map_away(desk, tmp_path):
     np.save(tmp_path / "array.npy", np.eye(50))
     desk.viewer.open(tmp_path / "array.npy", plugin="napari")
     desk.settle()
-    assert (desk.panels.stage.scene, [it.name for it in desk.viewer.layers]) == (None, ["array"])
+    assert (desk.panels.stage.scene, desk.layers()) == (None, ["array"])
     desk.drop(tmp_path / "marked.zarr")
     assert not desk.viewer.layers.pop("array").visible
     take_unit_warnings(desk)
@@ -59,7 +59,7 @@ def test_the_magnification_is_set_and_the_overview_moves_the_view(desk, tmp_path
     overview, power = desk.panels.overview, desk.panels.view_bar.magnification
     assert not overview.isVisible()
     power.menu().aboutToShow.emit()
-    next(it for it in power.menu().actions() if it.text() == "20×").trigger()
+    next(action for action in power.menu().actions() if action.text() == "20×").trigger()
     assert power.text() == "20×"
     assert desk.on_screen(1100, 700)[0] - desk.on_screen(1000, 700)[0] == 100
     desk.panels.stage.centre_on((0, 0))

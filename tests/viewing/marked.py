@@ -33,7 +33,8 @@ def write_marked(folder, mpp=(0.5, 0.5), overlap=0, region=None, scanned_from=No
     x, y = grid.boxes_level0[:, :2].T
     on_mark = (x >= 900) & (x <= 1350) & (y >= 600) & (y <= 750)
     keep = on_mark | (x < 450)
-    grid, on_mark = grid.select(keep), on_mark[keep]
+    grid = grid.select(keep)
+    on_mark = on_mark[keep]
     probabilities = np.where(on_mark[:, None], [0.02, 0.08, 0.9], [0.02, 0.88, 0.1])
     probabilities[np.flatnonzero(on_mark)[-1]] = 0, 0.01, 0.99
     probabilities[0] = 0.3, 0.4, 0.3

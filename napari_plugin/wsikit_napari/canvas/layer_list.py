@@ -1,0 +1,100 @@
+"""Put a scene's layers in the viewer, in place of the last scene's."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from napari.components import ViewerModel
+from napari.layers import Layer
+
+from wsikit.viewing.scene import Scene
+from wsikit_napari.canvas.layers import (
+    HEATMAP,
+    ROLE,
+    SCENE,
+    LayerData,
+    plan_layers,
+    set_threshold,
+    threshold_of,
+)
+from wsikit_napari.canvas.world import world_units
+
+
+def place_scene(viewer: ViewerModel, scene: Scene | None) -> list[Callable[[], None]]:
+    """Put in the visible layers, and return a step for each hidden one, to be taken in order.
+
+    napari takes a quarter of a second to add a layer. So hidden ones wait until the slide is
+    drawn, and the next slide of a cohort refills the last one's layers.
+    """
+    planned = plan_layers(scene) if scene else []
+    reusable = {layer.name: layer for layer in viewer.layers if _can_refill(layer, scene)}
+    # All is read before a layer changes, so that a damaged result leaves the last one whole.
+    ready = {}
+    for index, lazy in enumerate(planned):
+        if lazy.visible or lazy.name in reusable:
+            ready[index] = lazy.make()
+
+    placed: dict[int, Layer] = {}
+    for index, lazy in enumerate(planned):
+        if lazy.name in reusable:
+            placed[index] = reusable[lazy.name]
+            _refill(placed[index], ready.pop(index))
+    remove_other_scenes(viewer, scene)
+
+    def add(index: int) -> None:
+        layer_data = ready.pop(index) if index in ready else planned[index].make()
+        position = _position_for(viewer, placed, index)
+        placed[index] = Layer.create(*layer_data)
+        viewer.layers.insert(position, placed[index])
+
+    later: list[Callable[[], None]] = []
+    for index, lazy in enumerate(planned):
+        if index in placed:
+            continue
+        if lazy.visible:
+            add(index)
+        else:
+            later.append(partial(add, index))
+    return later
+
+
+def remove_other_scenes(viewer: ViewerModel, scene: Scene | None) -> None:
+    """Remove the layers of any scene but this one. Other plugins' layers stay."""
+    ours = [layer for layer in viewer.layers if SCENE in layer.metadata]
+    stale = [layer for layer in ours if layer.metadata[SCENE] is not scene]
+    if stale:
+        viewer.layers.selection.clear()
+    for layer in reversed(stale):
+        viewer.layers.remove(layer)
+
+
+def _position_for(viewer: ViewerModel, placed: dict[int, Layer], index: int) -> int:
+    """Return the place just above the nearest planned layer under `index` that is in the viewer."""
+    for below in reversed(range(index)):
+        if below in placed and placed[below] in viewer.layers:
+            return viewer.layers.index(placed[below]) + 1
+    return 0
+
+
+def _refill(layer: Any, layer_data: LayerData) -> None:
+    """Give a layer another slide's values. A heatmap keeps its threshold."""
+    data, arguments, _ = layer_data
+    threshold = threshold_of(layer) if HEATMAP in layer.metadata else None
+    layer.data = data
+    layer.metadata = arguments["metadata"]
+    layer.scale = arguments["scale"]
+    layer.translate = arguments["translate"]
+    if "contrast_limits" in arguments:
+        layer.contrast_limits = arguments["contrast_limits"]
+    if threshold is not None:
+        set_threshold(layer, threshold)
+
+
+def _can_refill(layer: Layer, scene: Scene | None) -> bool:
+    """Whether a layer has the colours and units that the new scene would give it."""
+    old: Scene | None = layer.metadata.get(SCENE)
+    if old is None or scene is None or old.card is None:
+        return False
+    if layer.metadata[ROLE] in ("slide", "taught"):
+        return False
+    return world_units(old) == world_units(scene) and old.card == scene.card

@@ -1,0 +1,226 @@
+"""What is drawn over the slide: outlines, examples, regions, the chosen tile and the legend.
+
+They are drawn in screen pixels, so they keep their width at every zoom, and cost the same for any
+number of tiles.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QEvent, QObject, QPointF, Qt
+from qtpy.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
+from qtpy.QtWidgets import QWidget
+
+from wsikit.results.table import Placed
+from wsikit.slides.geometry import Box
+from wsikit.viewing.legend import LegendLine, legend_lines
+from wsikit.viewing.maps import ClassMap
+from wsikit_napari.canvas.pointer import Pointer
+from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.canvas.world import Viewport, canvas_of
+
+_NOT_EXAMINED = QColor(60, 60, 60, 110)
+_MAP_BORDER_PX = 2
+_EXAMPLE_BORDER_PX = 4
+_OUTLINE_PEN_PX = 3
+_BRUSH_ALPHA = 150
+# Borders are an 8-bit picture, in which 0 is clear, the classes count from 1, and this is black.
+_BLACK_INDEX = 255
+
+_LEGEND_BACKGROUND = QColor(30, 32, 38, 215)
+_MARGIN_PX = 8
+_SWATCH_PX = 12
+_SWATCH_INDENT_PX = 18
+_LONGEST_LINE_PX = 260
+
+
+class Marks(QWidget):
+    """A clear sheet over the canvas, which the mouse passes through."""
+
+    def __init__(self, stage: Stage, pointer: Pointer) -> None:
+        canvas = canvas_of(stage.viewer)
+        super().__init__(canvas)
+        self._stage = stage
+        self._pointer = pointer
+        self.welcome = ""
+        """What an empty canvas says, where napari's own words are turned off."""
+        self._map: ClassMap | None = None
+        # The marks are kept as a picture, so that following a stroke costs little.
+        self._sheet = QPixmap()
+        self._sheet_viewport: Viewport | None = None
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.setStyleSheet("background: transparent; color: #AAA")
+        self.resize(canvas.size())
+        canvas.installEventFilter(self)
+        stage.style_changed.connect(self._follow_style)
+        stage.marks_changed.connect(self._redraw)
+        stage.camera_moved.connect(self.update)
+        pointer.stroke_changed.connect(self.update)
+        self.show()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self.resize(event.size())
+        return False
+
+    def paintEvent(self, event: QEvent) -> None:
+        if self._stage.scene is None:
+            if not self._stage.viewer.layers:
+                QPainter(self).drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, self.welcome)
+            return
+        viewport = self._stage.viewport
+        if viewport != self._sheet_viewport:
+            self._sheet = self._draw_sheet(viewport)
+            self._sheet_viewport = viewport
+        painter = QPainter(self)
+        painter.drawPixmap(0, 0, self._sheet)
+        if self._pointer.stroke:
+            _draw_stroke(painter, viewport, self._pointer)
+        painter.end()
+
+    def _follow_style(self) -> None:
+        self._map = self._stage.shown_map()
+        self._redraw()
+
+    def _redraw(self) -> None:
+        self._sheet_viewport = None
+        self.update()
+
+    def _draw_sheet(self, viewport: Viewport) -> QPixmap:
+        stage = self._stage
+        assert stage.scene is not None
+        sheet = QPixmap(self.size() * self.devicePixelRatioF())
+        sheet.setDevicePixelRatio(self.devicePixelRatioF())
+        sheet.fill(Qt.GlobalColor.transparent)
+        painter = QPainter(sheet)
+        painter.setFont(self.font())
+        if self._map and stage.style.outlines:
+            painter.drawImage(0, 0, _borders(self._map, viewport, _MAP_BORDER_PX, edged=False))
+        if stage.taught and stage.taught.examples and not stage.style.hidden:
+            examples = _borders(stage.taught.examples, viewport, _EXAMPLE_BORDER_PX, edged=True)
+            painter.drawImage(0, 0, examples)
+        is_of_result = stage.taught is None
+        if is_of_result and stage.scene.examined is not None:
+            _darken_outside(painter, viewport, stage.scene.examined)
+        _trace(painter, _path(viewport, stage.regions))
+        if stage.chosen is not None:
+            _trace(painter, _path(viewport, [_corners(stage.chosen)]))
+        lines = legend_lines(stage.scene, self._map, stage.style, is_of_result=is_of_result)
+        if lines:
+            _draw_legend(painter, lines)
+        painter.end()
+        return sheet
+
+
+def _draw_stroke(painter: QPainter, viewport: Viewport, pointer: Pointer) -> None:
+    if pointer.tool == "outline":
+        pen = QPen(QColor(*pointer.colour), _OUTLINE_PEN_PX)
+    else:
+        pen = QPen(QColor(*pointer.colour, _BRUSH_ALPHA), 2 * pointer.radius_px)
+    pen.setCapStyle(Qt.PenCapStyle.RoundCap)
+    pen.setJoinStyle(Qt.PenJoinStyle.RoundJoin)
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setPen(pen)
+    painter.drawPolyline(_polygon(viewport.to_screen(pointer.stroke)))
+
+
+def _darken_outside(painter: QPainter, viewport: Viewport, area: shapely.Geometry) -> None:
+    rings = shapely.get_rings(shapely.get_parts(area))
+    inside = _path(viewport, [shapely.get_coordinates(ring) for ring in rings])
+    outside = QPainterPath(inside)
+    outside.addRect(0, 0, *viewport.size_px)
+    painter.fillPath(outside, _NOT_EXAMINED)
+    _trace(painter, inside)
+
+
+def _draw_legend(painter: QPainter, lines: list[LegendLine]) -> None:
+    """Draw the lines in a dark box in the canvas's top left corner."""
+    metrics = painter.fontMetrics()
+    texts = []
+    indents = []
+    width = 0
+    for line in lines:
+        text = metrics.elidedText(line.words, Qt.TextElideMode.ElideMiddle, _LONGEST_LINE_PX)
+        indent = _SWATCH_INDENT_PX if line.colour else 0
+        width = max(width, indent + metrics.horizontalAdvance(text))
+        texts.append(text)
+        indents.append(indent)
+    line_px = metrics.height() + 2
+    height = line_px * len(lines) + _MARGIN_PX
+    painter.fillRect(_MARGIN_PX, _MARGIN_PX, width + 2 * _MARGIN_PX, height, _LEGEND_BACKGROUND)
+
+    painter.setPen(QColor("white"))
+    left = 2 * _MARGIN_PX
+    top = _MARGIN_PX + 5
+    for line, text, indent in zip(lines, texts, indents, strict=True):
+        if line.colour:
+            painter.fillRect(left, top + 1, _SWATCH_PX, _SWATCH_PX, QColor(*line.colour))
+        painter.drawText(left + indent, top + metrics.ascent(), text)
+        top += line_px
+
+
+def _borders(classes: ClassMap, viewport: Viewport, border_px: int, edged: bool) -> QImage:
+    """Return a band of each class's colour inside its border, with a black line if `edged`."""
+    width, height = viewport.size_px
+    on_screen = _classes_on_screen(classes.cells, viewport, margin_px=border_px)
+
+    def shifted(down: int, across: int) -> np.ndarray:
+        top = border_px + down
+        left = border_px + across
+        return on_screen[top : top + height, left : left + width]
+
+    def near_a_border(reach: int) -> np.ndarray:
+        diagonals = (reach, reach), (reach, -reach), (-reach, reach), (-reach, -reach)
+        return np.logical_or.reduce([shifted(*step) != shifted(0, 0) for step in diagonals])
+
+    picture = shifted(0, 0) * near_a_border(border_px)
+    if edged:
+        picture[near_a_border(1) & (shifted(0, 0) == 0)] = _BLACK_INDEX
+    image = QImage(picture.tobytes(), width, height, width, QImage.Format.Format_Indexed8).copy()
+    colour_table = [0] + [QColor("black").rgba()] * _BLACK_INDEX
+    for index, colour in zip(range(1, _BLACK_INDEX), classes.colours.values(), strict=False):
+        colour_table[index] = QColor(*colour).rgba()
+    image.setColorTable(colour_table)
+    return image
+
+
+def _classes_on_screen(cells: Placed, viewport: Viewport, margin_px: int) -> np.ndarray:
+    """Return the class under each pixel of the screen and of a margin round it, with 0 for none."""
+    indices = (cells.values + 1).clip(0, _BLACK_INDEX - 1).astype(np.uint8)
+    padded = np.pad(indices, 1)  # Pixels beyond the map fall on this frame of zeros.
+    cell_counts = cells.values.shape[::-1]
+
+    def cells_along(axis: int) -> np.ndarray:
+        screen = np.arange(-margin_px, viewport.size_px[axis] + margin_px) + 0.5
+        level0 = viewport.box[axis] + screen / viewport.scale[axis]
+        share_of_map = (level0 - cells.box[axis]) / cells.box[axis + 2]
+        cell = np.floor(share_of_map * cell_counts[axis]).clip(-1, cell_counts[axis])
+        return cell.astype(int) + 1
+
+    cols = cells_along(0)
+    rows = cells_along(1)
+    return padded.take(cols, axis=1).take(rows, axis=0)
+
+
+def _corners(box: Box) -> np.ndarray:
+    return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * box[2:] + box[:2]
+
+
+def _polygon(points_px: np.ndarray) -> QPolygonF:
+    return QPolygonF([QPointF(x, y) for x, y in points_px.tolist()])
+
+
+def _path(viewport: Viewport, rings: Iterable[np.ndarray]) -> QPainterPath:
+    path = QPainterPath()
+    for ring in rings:
+        path.addPolygon(_polygon(viewport.to_screen(ring)))
+        path.closeSubpath()
+    return path
+
+
+def _trace(painter: QPainter, path: QPainterPath) -> None:
+    """Draw a white line on a black one, which shows on any stain and is no class's colour."""
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.strokePath(path, QPen(QColor("black"), 4))
+    painter.strokePath(path, QPen(QColor("white"), 2))

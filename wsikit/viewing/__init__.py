@@ -1,0 +1,1 @@
+"""What any viewer shows of a slide and its result, with no toolkit: pixels, maps and words."""

@@ -1,0 +1,164 @@
+"""What a viewer has open: a slide, a result, or both."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import shapely
+from PIL import Image
+
+from wsikit.errors import WsikitError
+from wsikit.models.card import ModelCard
+from wsikit.results.corrections.file import examples_path
+from wsikit.results.corrections.records import read_reviews
+from wsikit.results.locating import find_slide
+from wsikit.results.store import Result, open_result
+from wsikit.results.table import Placed
+from wsikit.results.wording import examined
+from wsikit.slides.discovery import RUN_MARKER, is_result
+from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.geometry import Box
+from wsikit.slides.opening import open_slide
+from wsikit.slides.slide import Slide
+from wsikit.viewing.maps import ClassMap, classifier_card
+from wsikit.viewing.pyramid import Pyramid
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A slide's pixels and its result, of which at least one is there. `open_scene` makes one."""
+
+    pyramid: Pyramid | None
+    """`None` when a result's slide has moved."""
+    result: Result | None = None
+    folder: Path | None = None
+    """The folder of results, if that is what was opened."""
+
+    @property
+    def slide(self) -> Slide | None:
+        return self.pyramid.slide if self.pyramid else None
+
+    @property
+    def name(self) -> str:
+        if self.result is not None:
+            return self.result.header.source.name
+        return self.slide.path.name if self.slide else ""
+
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        if self.result is not None:
+            return self.result.header.source.mpp
+        return self.slide.mpp if self.slide else None
+
+    @property
+    def bounds(self) -> Box:
+        if self.slide is not None:
+            return self.slide.bounds
+        assert self.result is not None
+        return self.result.header.source.bounds
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        return fingerprint(self.slide.path) if self.slide else None
+
+    @property
+    def card(self) -> ModelCard | None:
+        """The card of the model that classified the slide, if one did."""
+        return classifier_card(self.result) if self.result else None
+
+    @cached_property
+    def class_map(self) -> ClassMap:
+        """The result's most probable class in each cell."""
+        assert self.result is not None
+        return ClassMap.of(self.result)
+
+    @cached_property
+    def examined(self) -> shapely.Geometry | None:
+        """What the result covers, in level-0 pixels, if that is not the whole slide."""
+        return examined(self.result.header.source) if self.result else None
+
+    def thumbnail(self) -> Placed:
+        """Return a small picture of the whole scene, which is never slow to get."""
+        if self.pyramid is not None:
+            return Placed(self.pyramid.levels[-1][:], self.bounds)
+        assert self.result is not None
+        return self.result.thumbnail
+
+    def picture_size(self, box: Box, max_px: int) -> tuple[int, int]:
+        """Return the width and height of a box in its true shape, with `max_px` the longer."""
+        extent = np.multiply(box[2:], self.mpp or 1)
+        width, height = (extent / extent.max() * max_px).round().astype(int).clip(1).tolist()
+        return width, height
+
+    def picture(self, box: Box, max_px: int, *, icc: bool = True) -> np.ndarray:
+        """Return a box as uint8 RGB, from the slide or else from the stored thumbnail.
+
+        With `icc`, a slide's colour profile is applied.
+        """
+        size = self.picture_size(box, max_px)
+        if self.slide is None:
+            return _cut_from(self.thumbnail(), box, size)
+        pixels, _ = self.slide.overview(box, size)
+        return self.slide.to_srgb(pixels) if icc else pixels
+
+
+def open_scene(path: Path, mpp: float | None = None) -> Scene:
+    """Open a slide, a result, or a folder's first result. `mpp` overrules a slide's."""
+    path = path.absolute()
+    if is_result(path):
+        return _scene_of(open_result(path), folder=None)
+    if (path / RUN_MARKER).exists():
+        return _scene_of(_first_result(path), folder=path)
+    slide = open_slide(path, override_mpp=mpp)
+    if slide.mpp is None:
+        taught_mpp = _taught_mpp(path)
+        if taught_mpp:
+            slide = open_slide(path, mpp=taught_mpp)
+    return Scene(Pyramid(slide))
+
+
+def _taught_mpp(path: Path) -> float | None:
+    """Return the resolution that examples were painted at, so that it is typed only once."""
+    try:
+        reviews = read_reviews(examples_path(fingerprint(path)))
+    except WsikitError:
+        return None
+    mpp = reviews[0].source.mpp if reviews else None
+    return mpp[0] if mpp else None
+
+
+def _first_result(folder: Path) -> Result:
+    """Return the first result that opens, so that a damaged one does not shut its folder."""
+    for store in sorted(folder.glob("*.zarr")):
+        with suppress(WsikitError):
+            return open_result(store)
+    raise WsikitError(f"{folder} holds no finished result. See its summary.csv.")
+
+
+def _scene_of(result: Result, folder: Path | None) -> Scene:
+    """Return a result over its slide, which is opened at the resolution that it was run at."""
+    if not result.kind.has_map:
+        raise WsikitError(
+            f"{result.path} holds {result.kind.name}, which have no picture. Classify the slide."
+        )
+    source = result.header.source
+    path = find_slide(source)
+    if path is None:
+        return Scene(None, result, folder)
+    slide = open_slide(path)
+    if source.mpp and slide.mpp != source.mpp:
+        slide = open_slide(path, override_mpp=source.mpp[0])
+    return Scene(Pyramid(slide, result.thumbnail), result, folder)
+
+
+def _cut_from(thumbnail: Placed, box: Box, size: tuple[int, int]) -> np.ndarray:
+    picture = Image.fromarray(thumbnail.values)
+    scale = np.divide(picture.size, thumbnail.box[2:])
+    start = np.subtract(box[:2], thumbnail.box[:2]) * scale
+    end = start + box[2:] * scale
+    part = picture.transform(
+        size, Image.Transform.EXTENT, [*start, *end], Image.Resampling.BILINEAR, fillcolor="white"
+    )
+    return np.asarray(part)

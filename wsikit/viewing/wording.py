@@ -1,0 +1,120 @@
+"""A result's label, figures and flags, as a viewer says them."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from wsikit.results.flags import Flag
+from wsikit.results.header import Header
+from wsikit.results.rules import Rule
+from wsikit.results.table import TileTable
+from wsikit.results.units import format_value
+from wsikit.results.wording import advice, caveats, other_flags, outcome, rule_line
+from wsikit.viewing.maps import classifier_card
+
+if TYPE_CHECKING:
+    from wsikit.pipeline.summary import Row
+
+_FLAG_SENTENCES: dict[str, str] = {
+    Flag.BLUR: "Part of the slide is out of focus.",
+    Flag.FOLD: "The section is folded over itself.",
+    Flag.PEN: "There are pen marks. The map says nothing of the tissue under them.",
+    Flag.STAIN_FAR_FROM_TARGET: "The stain is far from the one that the model was trained on.",
+    Flag.STAIN_NOT_FITTED: "The stain could not be normalised.",
+    Flag.DOUBTFUL_RESOLUTION: "The resolution may be wrong.",
+    Flag.NOT_H_AND_E: "This does not look like H&E.",
+    Flag.UNREADABLE_TILES: "Part of the file is damaged, and is drawn black.",
+    Flag.UNFAMILIAR: "This tissue is unfamiliar to the model, so do not rely on its map.",
+}
+_WITHOUT_LABEL = {"failed": "Failed", "partial": "Partly unreadable", "no_tissue": "No tissue"}
+
+
+class ListedSlide(NamedTuple):
+    """A slide in a viewer's list of a results folder, as its columns are printed."""
+
+    name: str
+    label: str
+    score: str
+    flags: str
+
+
+def result_title(result: TileTable) -> str:
+    """Return the slide's label with its limits, or why it has none."""
+    card = classifier_card(result)
+    return outcome(result.header, card.positive_class if card else None)
+
+
+def result_details(header: Header) -> str:
+    """Name the model and its rule. Unfamiliar tissue gets no rule, since that gives a figure."""
+    details = f"Model {header.provenance.model}."
+    rule = "" if header.is_unfamiliar else rule_line(header)
+    return f"{details} {rule}." if rule else details
+
+
+def result_warnings(header: Header, where_to_teach: str) -> list[str]:
+    """Return all that should make a reader doubt a result, and what to do next, in sentences.
+
+    `where_to_teach` ends the advice to teach a model, as in "under Teach".
+    """
+    flags = [_FLAG_SENTENCES.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
+    sentences = caveats(header) + flags + header.notes
+    what_next = advice(header, where_to_teach)
+    if what_next:
+        sentences.append(f"{what_next}.")
+    return sentences
+
+
+def format_tile_value(result: TileTable, value: float) -> str:
+    """Print a tile's value. Attention is shared among all tiles, so two decimals would be 0.00."""
+    return f"{value:.2f}" if result.kind.gives_probabilities else f"{value:.3g}"
+
+
+def format_share(share: float) -> str:
+    """Print a share as a percentage. A small focus never reads as none, nor nearly all as all."""
+    if 0 < share < 0.01:
+        return "<1%"
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{share:.0%}"
+
+
+def class_shares(table: TileTable) -> dict[str, str]:
+    """Return each tissue class's share of the tissue, as it is printed."""
+    glass = table.card.non_tissue_classes if table.kind.gives_probabilities else ()
+    areas = {name: area for name, area in table.areas.items() if name not in glass}
+    total = sum(areas.values())
+    if not total:
+        return {}
+    return {name: format_share(area / total) for name, area in areas.items()}
+
+
+def listed_slides(rows: "Sequence[Row]") -> list[ListedSlide]:
+    """Return a folder's slides for a list. Names lose the folders that all of them share."""
+    prefix = os.path.commonprefix([row.slide for row in rows])  # noqa: RUF071
+    shared_length = prefix.rfind(os.sep) + 1
+    listed = []
+    for row in rows:
+        label = row.label or _WITHOUT_LABEL.get(row.status, "")
+        score = _format_score(row.header) if row.header else ""
+        flags = ", ".join(row.header.flags) if row.header else ""
+        listed.append(ListedSlide(row.title[shared_length:], label, score, flags))
+    return listed
+
+
+def score_heading(rows: "Sequence[Row]") -> str:
+    """Return the heading of the list's scores, since a share of area is no confidence."""
+    header = next((row.header for row in rows if row.header), None)
+    return "Share" if header and _score_is_share(header) else "Score"
+
+
+def _format_score(header: Header) -> str:
+    if header.confidence is None:
+        return "" if header.value is None else format_value(header.value)
+    if _score_is_share(header):
+        return f"{header.confidence:4.0%}"  # Padded, so that it sorts as text.
+    return f"{header.confidence:.3f}"
+
+
+def _score_is_share(header: Header) -> bool:
+    rule = Rule.parse(header.rule or "mean")
+    return rule.target is None and rule.name in ("largest-area", "vote")
