@@ -19,6 +19,7 @@ from wsikit.slides.discovery import find_slides
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.paths import as_path
 from wsikit.slides.remote.ranges import merge_ranges
+from wsikit.viewing.scene import open_scene
 
 PIXELS = builders.tissue_on_glass((600, 400))
 
@@ -215,9 +216,6 @@ def test_a_slide_of_several_files_is_copied_whole(upload, tmp_path):
 
 
 def test_the_viewer_shows_a_url_in_the_colours_of_its_profile(web):
-    pytest.importorskip("napari")
-    from wsikit_napari.scene.scene import open_scene
-
     PROFILED["a.tif"](web.folder / "a.tif")
     scene = open_scene(as_path(f"{web.url}/a.tif?sig=SECRET"))
     assert scene.name == "a.tif"
