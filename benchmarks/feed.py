@@ -35,7 +35,9 @@ CASES = (
 class FreeEngine:
     """Stands for a GPU that answers at once."""
 
-    backend, precision, compute = "none", "fp16", SimpleNamespace(device="cuda")
+    backend = "none"
+    precision = "fp16"
+    compute = SimpleNamespace(device="cuda")
     batch_size = full_batch_size = 256
 
     def __init__(self, outputs=8):
@@ -76,7 +78,8 @@ def gil_share(work):
         return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
     with ThreadPoolExecutor(1) as pool:
-        working, waited = pool.submit(work), []
+        working = pool.submit(work)
+        waited = []
         while not working.done():
             before = switches()
             time.sleep(0.001)
@@ -89,11 +92,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     tissue_slide.add_options(parser)
     parser.add_argument("--side-mm", type=float, default=6)
-    options, cores = parser.parse_args(), cpu_count()
-    free, held = (
-        gil_share(lambda: time.sleep(0.3)),
-        gil_share(lambda: sum(it for it in range(10**7))),
-    )
+    options = parser.parse_args()
+    cores = cpu_count()
+    free = gil_share(lambda: time.sleep(0.3))
+    held = gil_share(lambda: sum(number for number in range(10**7)))
     print(f"The probe reads {free:.0%} for a thread that sleeps and {held:.0%} for pure Python.\n")
     print(
         f"| Window | Overlap | Slide, µm/px | 1 thread | {cores} threads | {cores} processes | "
@@ -108,7 +110,11 @@ def main():
         start_runtime()
         share = gil_share(lambda blocks=blocks: list(map(read, blocks)))
         cells = f"{side} px at {mpp} µm/px", f"{overlap} px", slide_mpp
-        cells += *(f"{each:,.0f}" for each in rates), f"{share:.0%}", f"{rates[0] / share:,.0f}"
+        cells += (
+            *(f"{windows_per_s:,.0f}" for windows_per_s in rates),
+            f"{share:.0%}",
+            f"{rates[0] / share:,.0f}",
+        )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

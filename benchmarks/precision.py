@@ -20,7 +20,9 @@ def predicted(plans, model, precision):
     with Runner(RunOptions(precision=precision, workers=0), RunSettings(model)) as runner:
         scored = list(runner.score(plans))
     ran = scored[-1].provenance.recorded
-    return np.concatenate([it.values for it in scored]), f"{ran['backend']}, {ran['precision']}"
+    return np.concatenate(
+        [scores.values for scores in scored]
+    ), f"{ran['backend']}, {ran['precision']}"
 
 
 def main():

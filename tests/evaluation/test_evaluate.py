@@ -162,9 +162,10 @@ def test_training_files_are_left_out_with_the_rest_of_their_patient(data, tmp_pa
 @pytest.mark.parametrize(("rows", "options"), [([0, 1], []), ([0], ["--include-training"])])
 def test_training_figures_are_called_so_before_any_figure(cli, data, tmp_path, rows, options):
     model = trained_on(data, tmp_path / "model", rows)
-    call = cli("evaluate", data / "table.csv", "--model", model.folder, "--out", tmp_path, *options)
-    metrics = json.loads((tmp_path / "metrics.json").read_text("utf-8"))
-    page = (tmp_path / "report.html").read_text("utf-8")
+    out = tmp_path / "out"
+    call = cli("evaluate", data / "table.csv", "--model", model.folder, "--out", out, *options)
+    metrics = json.loads((out / "metrics.json").read_text("utf-8"))
+    page = (out / "report.html").read_text("utf-8")
     assert (call.status, metrics["samples"], metrics["held_out"]) == (0, 18, False)
     assert call.out.startswith("These are training figures")
     assert page.index("These are training figures") < page.index("Accuracy")
@@ -183,7 +184,8 @@ def test_blank_tiles_do_not_pass_for_the_held_out_part_of_training_data(data, tm
 def test_new_files_under_a_training_patients_id_are_not_called_held_out(data, tmp_path):
     rows = [f"{data}/tiles/tumor/{n}.png,tumor,{name}" for n, name in enumerate(["p0", "P7"])]
     table = write_table(tmp_path / "t.csv", "path,label,patient", *rows)
-    metrics = wsikit.evaluate(table, trained_on(data, tmp_path / "model", [0]), tmp_path).metrics
+    model = trained_on(data, tmp_path / "model", [0])
+    metrics = wsikit.evaluate(table, model, tmp_path / "out").metrics
     assert (metrics["samples"], metrics["held_out"]) == (2, None)
     assert metrics["caveat"].endswith("take their rows out. [p0]")
 

@@ -23,6 +23,7 @@ from wsikit.evaluation.verdicts import stored_slides, verdicts
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
+from wsikit.models.card import ModelCard
 from wsikit.models.folder import CARD_FILE, TRAINED_PATIENTS
 from wsikit.pipeline.classify import classify
 from wsikit.pipeline.execution.runner import Runner
@@ -33,6 +34,7 @@ from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import PathLike
 from wsikit.results.rules import Rule
+from wsikit.results.table import TileTable
 from wsikit.slides.discovery import RUN_MARKER
 
 _POOLED_SCORES = Finding(
@@ -40,6 +42,8 @@ _POOLED_SCORES = Finding(
     "Scores that pool many tiles are not calibrated probabilities. The Brier score, log loss and "
     "reliability diagram show how far off they are.",
 )
+# If the tissue check finds a larger share unfamiliar, the figures are not what `classify` gives.
+_TOLERATED_UNFAMILIAR_SHARE = 0.1
 
 
 @public
@@ -122,12 +126,12 @@ def evaluate(
     """
     out = Path(out)
     options = DataOptions.taken_from(keywords, data_options)
-    fitting = fit_threshold is not None
+    fits_threshold = fit_threshold is not None
     by = [by] if isinstance(by, str) else by
     model = choose_model(model, ensemble)
     models, card = model.members, model.card
     columns = Columns.for_scoring(options, card)
-    if card.outcome and (positive or fitting):
+    if card.outcome and (positive or fits_threshold):
         raise UsageError(
             f"{card.name} gives a value. Leave out {Option('positive')} and "
             f"{Option('fit_threshold')}."
@@ -140,13 +144,12 @@ def evaluate(
     audited = load_cohort(data, columns, progress)
     require_suited(card, audited.samples, out)
     sources = list(dict.fromkeys(sample.source for sample in audited.samples))
-    cohort = choose_split(audited, split, fitting)
-    to_fit = threshold.is_validation(cohort) & fitting
+    cohort = choose_split(audited, split, fits_threshold)
+    to_fit = threshold.is_validation(cohort) & fits_threshold
     cohort, independence = keep_unseen(models, cohort, to_fit, include_training, mpp, progress)
-    for finding in cohort.findings[len(audited.findings) :]:
-        progress.note(str(finding))
+    _say(cohort.findings[len(audited.findings) :], progress)
     for heading in by:
-        cohort.column(heading, columns)
+        cohort.column(heading, columns)  # A heading that is missing is refused before the run.
     if any(sample.annotation for sample in cohort.samples) and card.slide_head is None:
         if spec is None:
             raise UsageError(f"{card.name} takes whole images, and cannot score outlined slides.")
@@ -163,17 +166,24 @@ def evaluate(
         raise UsageError(
             f"{Option('outside')} is for a tile model and a table with an annotation column."
         )
-    positive = positive and (options.class_map.apply(positive) or positive)
-    protocol = choose_protocol(card, cohort, tile_options, rule, positive, needs_threshold=fitting)
+    if positive:
+        positive = options.class_map.apply(positive) or positive
+    protocol = choose_protocol(
+        card, cohort, tile_options, rule, positive, needs_threshold=fits_threshold
+    )
     if fit_threshold is not None:
         threshold.require_fittable(protocol, models, Path(fit_threshold))
 
     if cohort.has_sections or card.slide_head is not None:
-        folder = Folder(out / "slides" if results is None else Path(results))
         if results is None:
+            folder = Folder(out / "slides")
             _require_no_input(folder.path, cohort)
-        anew = overwrite and results is None
-        earlier = None if anew else folder.marker()
+        else:
+            folder = Folder(Path(results))
+        # The user's own results are never overwritten, and a folder keeps the rule that it has.
+        start_anew = overwrite and results is None
+        marker = None if start_anew else folder.marker()
+        stored_rule = marker.rule if marker else None
         rows = classify(
             cohort.samples,
             model,
@@ -182,13 +192,13 @@ def evaluate(
             overlap_px=overlap_px,
             mpp=mpp,
             stain=stain,
-            rule=(earlier and earlier.rule) or str(protocol.rule),
+            rule=stored_rule or str(protocol.rule),
             device=device,
             precision=precision,
             batch_size=batch_size,
             workers=workers,
             scheduler=scheduler,
-            overwrite=anew,
+            overwrite=start_anew,
             progress=progress,
         )
         scorable, tables = stored_slides(protocol.cohort, rows, options.skip_unreadable)
@@ -200,31 +210,21 @@ def evaluate(
         with Runner(run_options.in_process_by_default(), settings, progress) as runner:
             tables = list(runner.score(runner.plan_cohort(cohort.samples)))
 
-    asked = protocol
+    unfitted_protocol = protocol
     predictions: Answers
-    if fitting:
-        protocol, predictions, method = threshold.fit(protocol, tables)
+    if fits_threshold:
+        protocol, predictions, threshold_method = threshold.fit(protocol, tables)
     else:
-        predictions, method = protocol.answers(verdicts(tables, protocol.rule)), ""
-    findings = protocol.cohort.findings + [_POOLED_SCORES] * (
-        protocol.pools_tiles and not card.outcome
-    )
-    findings += slide_notes((table.header.source.name, table.header.notes) for table in tables)
-    if odd := tuple(
-        it.header.source.name for it in tables if card.tissue_check and it.header.is_unfamiliar
-    ):
-        message = (
-            f"The model's tissue check finds {len(odd):,} of {len(tables):,} unfamiliar. They are "
-            "scored by their top class here, and `wsikit classify` would call them uncertain."
-        )
-        findings.append(Finding("warning" if 10 * len(odd) > len(tables) else "note", message, odd))
-    for finding in findings[len(cohort.findings) :]:
-        progress.note(str(finding))
+        predictions = protocol.answers(verdicts(tables, protocol.rule))
+        threshold_method = ""
+    findings = [*protocol.cohort.findings, *_scoring_findings(protocol, tables)]
+    _say(findings[len(cohort.findings) :], progress)
+    source_names = ", ".join(Path(source).resolve().name for source in sources)
     evaluation = write_report(
         out,
         predictions,
-        title=f"{card.name} on {', '.join(Path(each).resolve().name for each in sources)}",
-        about=_about(protocol, tile_options, sources, options, method),
+        title=f"{card.name} on {source_names}",
+        about=_about(protocol, tile_options, sources, options, threshold_method),
         findings=findings,
         independence=independence,
         positive=protocol.positive,
@@ -233,34 +233,70 @@ def evaluate(
     )
     if fit_threshold is not None:
         threshold.save_with_rule(
-            models[0], Path(fit_threshold), asked, protocol.rule, evaluation.metrics, mpp
+            models[0],
+            Path(fit_threshold),
+            unfitted_protocol,
+            protocol.rule,
+            evaluation.metrics,
+            mpp,
         )
         progress.note(f"{fit_threshold} is a copy of the model with the rule {protocol.rule}.")
     return evaluation
 
 
+def _say(findings: Sequence[Finding], progress: Progress) -> None:
+    for finding in findings:
+        progress.note(str(finding))
+
+
 def _require_free(out: Path, overwrite: bool) -> None:
-    if out.is_file() or any(
-        (out / it).exists() for it in (CARD_FILE, TRAINED_PATIENTS, RUN_MARKER)
-    ):
+    """Refuse an `out` that is something else, or that holds a report which must not be replaced."""
+    is_taken = any((out / name).exists() for name in (CARD_FILE, TRAINED_PATIENTS, RUN_MARKER))
+    if out.is_file() or is_taken:
         raise UsageError(
             f"{Option('out', out)} is a file, a model or a results folder. Name a new folder."
         )
-    if not overwrite and (found := [name for name in REPORT_FILES if (out / name).exists()]):
+    existing = [name for name in REPORT_FILES if (out / name).exists()]
+    if existing and not overwrite:
         raise UsageError(
-            f"{out} holds a {found[0]}. Choose a new {Option('out')}, or pass "
+            f"{out} holds a {existing[0]}. Choose a new {Option('out')}, or pass "
             f"{Option('overwrite', True)}."
         )
 
 
 def _require_no_input(folder: Path, cohort: Cohort) -> None:
-    real = folder.resolve()
-    if any(
-        real in (each.path.parent.resolve() / each.path.name).parents for each in cohort.samples
-    ):
-        raise UsageError(
-            f"Results would go among the slides in {folder}. Choose another {Option('out')}."
-        )
+    """Refuse a results folder that holds any of the slides, or a link to one."""
+    real_folder = folder.resolve()
+    for sample in cohort.samples:
+        location = sample.path.parent.resolve() / sample.path.name
+        if real_folder in location.parents:
+            raise UsageError(
+                f"Results would go among the slides in {folder}. Choose another {Option('out')}."
+            )
+
+
+def _scoring_findings(protocol: Protocol, tables: Sequence[TileTable]) -> list[Finding]:
+    """Return what a reader of the figures should know about how the samples were scored."""
+    findings = []
+    if protocol.pools_tiles and not protocol.card.outcome:
+        findings.append(_POOLED_SCORES)
+    findings += slide_notes((table.header.source.name, table.header.notes) for table in tables)
+    return findings + _unfamiliar_samples(protocol.card, tables)
+
+
+def _unfamiliar_samples(card: ModelCard, tables: Sequence[TileTable]) -> list[Finding]:
+    """Return a finding that names the samples which the model's tissue check doubts, if any."""
+    if not card.tissue_check:
+        return []
+    names = tuple(table.header.source.name for table in tables if table.header.is_unfamiliar)
+    if not names:
+        return []
+    message = (
+        f"The model's tissue check finds {len(names):,} of {len(tables):,} unfamiliar. They are "
+        "scored by their top class here, and `wsikit classify` would call them uncertain."
+    )
+    are_many = len(names) / len(tables) > _TOLERATED_UNFAMILIAR_SHARE
+    return [Finding("warning" if are_many else "note", message, names)]
 
 
 def _about(
@@ -268,23 +304,25 @@ def _about(
     tile_options: TileOptions,
     sources: list[str],
     options: DataOptions,
-    fitted: str,
+    threshold_method: str,
 ) -> dict[str, str]:
+    """Return the report's lines on the model, the data and the method, without the empty ones."""
     card, rule = protocol.card, protocol.rule
-    spec = tile_options.spec(card.preprocessing)
     lines = {
         "Model": card.describe(),
         "Training data": card.training_data,
         "Data": ", ".join(sources),
         "Labels": "; ".join(f"{old} as {new}" for old, new in options.class_map.renames.items()),
-        "Stain": tile_options.stain_of(card.preprocessing)[0],
     }
-    if card.reads:
-        del lines["Stain"]
+    if not card.reads:
+        lines["Stain"] = tile_options.stain_of(card.preprocessing)[0]
     if tile_options.mpp is not None:
         lines["Resolution"] = f"{tile_options.mpp:g} µm/px for files that state none"
+    spec = tile_options.spec(card.preprocessing)
     if spec is not None and protocol.pools_tiles:
-        lines["Tiles"] = "{} × {} px, with an overlap of {}".format(*spec.tile_px, spec.overlap_px)
+        width, height = spec.tile_px
+        lines["Tiles"] = f"{width} × {height} px, with an overlap of {spec.overlap_px}"
     if not card.outcome and (protocol.pools_tiles or rule != Rule("mean")):
         lines["Rule"] = f"{rule}: {rule.describe()}"
-    return {name: text for name, text in (lines | {"Threshold": fitted}).items() if text}
+    lines["Threshold"] = threshold_method
+    return {name: text for name, text in lines.items() if text}

@@ -41,27 +41,31 @@ def label_tiles(
         for index, (sample, facts) in enumerate(zip(cohort.samples, cohort.facts, strict=True))
         if sample.annotation is not None or (facts.is_whole_slide and sample.region is None)
     }
-    cut = {}
+    cut_slides = {}
     run_options = (run_options or RunOptions()).in_process_by_default()
     with Runner(run_options, progress=progress) as runner:
         answers = runner.map(partial(_cut_slide, spec, mpp, outside), list(slides.values()))
         for index, answer in zip(slides, answers, strict=True):
-            cut[index] = answer
-            progress.advance("Labelling tiles", len(cut), len(slides))
+            cut_slides[index] = answer
+            progress.advance("Labelling tiles", len(cut_slides), len(slides))
 
     samples: list[Sample] = []
     origins: list[int] = []
     ignored: Counter[str] = Counter()
-    whole: list[str] = []
+    not_outlined: list[str] = []
     blank: list[str] = []
     noted: list[tuple[str, list[str]]] = []
     for index, sample in enumerate(cohort.samples):
-        tiles, notes = cut.get(index, ([sample], []))
+        tiles, notes = cut_slides.get(index, ([sample], []))
         if sample.annotation is not None:
             noted.append((sample.name, notes))
             tiles = _mapped(tiles, class_map, sample.label, ignored)
-        elif index in cut:
-            (whole if tiles else blank).append(f"{sample.name} ({sample.label})")
+        elif index in cut_slides:
+            title = f"{sample.name} ({sample.label})"
+            if tiles:
+                not_outlined.append(title)
+            else:
+                blank.append(title)
         samples += tiles
         origins += [index] * len(tiles)
     if not samples:
@@ -72,11 +76,10 @@ def label_tiles(
         for name, tiles in ignored.items()
     ]
     findings += slide_notes(noted)
-    if whole:
-        message = (
-            f"Every tile takes its slide's label on {count(len(whole), 'slide')} not outlined."
-        )
-        findings.append(Finding("warning", message, tuple(whole)))
+    if not_outlined:
+        unmarked = count(len(not_outlined), "slide")
+        message = f"Every tile takes its slide's label on {unmarked} not outlined."
+        findings.append(Finding("warning", message, tuple(not_outlined)))
     if blank:
         message = f"Left out {count(len(blank), 'slide')} with no tissue."
         findings.append(Finding("warning", message, tuple(blank)))

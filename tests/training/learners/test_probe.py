@@ -204,8 +204,8 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
     )
     blank = np.zeros((1, 28, 2))
     for remedy, expected in (("none", 1 / 7), (balance, 0.5)):
-        _, head, _ = held_out(job_for(rare, balance=remedy), lambda _: blank)
-        odds = np.exp(head.weights[:, -1])
+        _, probe, _ = held_out(job_for(rare, balance=remedy), lambda _: blank)
+        odds = np.exp(probe.head.weights[:, -1])
         assert odds[1] / odds.sum() == pytest.approx(expected, abs=0.01)
 
 

@@ -150,7 +150,7 @@ def inner_splits(job: Job, fold: Fold, max_folds: int = _FEW_GROUPS) -> list[Spl
     """
     labels, groups = job.cohort.labels, job.cohort.groups
     splits = []
-    held_out_labels = set()
+    held_out_labels: set[int] = set()
     for part in _held_out_parts(job, fold, max_folds):
         train = fold.train[~np.isin(groups[fold.train], groups[part])]
         # No setting can get right a class that it was never shown.

@@ -25,6 +25,7 @@ from wsikit.planning.selection import select
 from wsikit.training.job import Job
 from wsikit.training.mil.bags import Tiles
 
+# How many features are read from a store at once: 16 MB as float32.
 _BLOCK_VALUES = 2**22
 
 

@@ -30,11 +30,14 @@ from wsikit.stain.macenko import typical_fit
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows, allocate
 
+# How many stain groups of a slide-level job are planned, to tell whether most can be normalised.
 _TRIED_GROUPS = 24
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
+    """The pixels of all a job's windows, with what is needed to normalise them."""
+
     preprocessing: Preprocessing
     """The job's, with the training groups' typical stain as its target."""
     plans: list[TilePlan]
@@ -50,82 +53,108 @@ class Windows:
 def load_with_extras(
     data: Data, extras: Mapping[str, float | None], options: DataOptions, progress: Progress
 ) -> Cohort:
-    """`extras` are the paths only to train on, each with the µm/px of files that state none.
+    """Return one cohort of the data and the extras, so that shared patients and copies are known.
 
-    They are audited with the data, so that shared patients and copies are known.
+    `extras` are the paths only to train on, each with the µm/px of files that state none.
     """
     given: list[Any] = [*listed(data), *extras]
-    cohort, samples = load_cohort(given, options, progress), []
-    named = {str(existing(each)) for each in given if isinstance(each, str | os.PathLike)}
-    extras = {str(existing(each)): mpp for each, mpp in extras.items()}
+    cohort = load_cohort(given, options, progress)
+    given_paths = {str(existing(path)) for path in given if isinstance(path, str | os.PathLike)}
+    extra_mpps = {str(existing(path)): mpp for path, mpp in extras.items()}
+    samples = []
     for sample, facts in zip(cohort.samples, cohort.facts, strict=True):
-        if sample.source not in named and (folder := str(as_path(sample.source).parent)) in named:
-            sample = replace(sample, source=folder)  # The folder's own table listed it.
-        if sample.source in extras:
-            mpp = sample.mpp or (None if facts.mpp else extras[sample.source])
-            sample = replace(sample, split=None, mpp=mpp)
+        if sample.source not in given_paths:
+            folder = str(as_path(sample.source).parent)
+            if folder in given_paths:
+                sample = replace(sample, source=folder)  # The folder's own table listed it.
+        if sample.source in extra_mpps:
+            assumed_mpp = None if facts.mpp else extra_mpps[sample.source]
+            sample = replace(sample, split=None, mpp=sample.mpp or assumed_mpp)
         samples.append(sample)
     return replace(cohort, samples=samples)
 
 
-def read_windows(job: Job, plans: list[TilePlan], progress: Progress) -> Windows:
-    preprocessing = job.card.preprocessing
-    if empty := tuple(plan.sample.title for plan in plans if not len(plan.grid)):
-        message = f"Found no tissue in {count(len(empty), 'slide')}. Take them out of the data."
-        refuse_errors([Finding("error", message, empty)])
-    own = job.trained_on[~job.train_only[job.trained_on]]  # Extra data sets no target.
-    if fits := dict.fromkeys(fit for index in own if (fit := plans[index].stain.fit)):
-        target = typical_fit(list(fits))
-        preprocessing = preprocessing.model_copy(update={"stain_target": target})
-        plans = [plan.with_stain(plan.stain.towards(target)) for plan in plans]
-    rows = Rows(np.array([len(plan.grid) * plan.windows_per_tile for plan in plans]))
-    pixels = allocate((len(rows), *preprocessing.read_px[::-1], 3), np.uint8)
-    with Runner(RunOptions.in_process(), progress=progress) as runner:
-        runner.read(plans, pixels)
-    stains = rows.spread(np.array([plan.stain.matrix for plan in plans]))
-    return Windows(preprocessing, plans, rows, pixels, stains, _unfitted(plans))
-
-
-def _unfitted(plans: list[TilePlan]) -> list[Finding]:
-    raw = {plan.sample.name: why for plan in plans if (why := plan.stain.unfitted_because)}
-    message = f"No stain could be fitted for {count(len(raw), 'file')}, left unnormalised."
-    items = tuple(f"{name} ({why})" for name, why in raw.items())
-    return [Finding("note", message, items)] if raw else []
-
-
 def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
-    """The job, with no normalisation if most of its windows have no fit, and its samples' plans.
+    """Return the job as planning has settled it, and its samples' plans.
 
-    Such a model would learn raw colours, and then be shown normalised slides. A slide-level model
-    gets no plans: its slides are planned on workers, so only some are tried here.
+    If most training tiles have no stain fit, normalisation is turned off. The model would otherwise
+    learn raw colours, and then be shown normalised slides. A slide-level model gets no plans: its
+    slides are planned on workers, so only some are tried here.
     """
     if job.settings.mode == "mil":
-        plans, trained = [], _some_plans(job, progress)
+        plans = []
+        trained = _some_plans(job, progress)
     else:
         plans = _plan(job, job.cohort.samples, progress)
         trained = [plans[index] for index in job.trained_on]
-    for noted in slide_notes((plan.sample.name, plan.notes) for plan in plans):
-        progress.note(str(noted))
-        job = replace(job, cohort=replace(job.cohort, findings=[*job.cohort.findings, noted]))
+    notes = slide_notes((plan.sample.name, plan.notes) for plan in plans)
+    for finding in notes:
+        progress.note(str(finding))
     training = TrainingRecord(only_h_and_e=is_only_h_and_e(trained))
-    job = replace(job, card=job.card.model_copy(update={"training": training}))
-    windows = np.array([len(plan.grid) for plan in trained])
-    raw = windows[[bool(plan.stain.unfitted_because) for plan in trained]].sum()
-    if 2 * raw <= windows.sum():
-        return job, plans
+    card = job.card.model_copy(update={"training": training})
+    findings = [*job.cohort.findings, *notes]
 
+    warning = _mostly_unfitted(trained, card.preprocessing)
+    if warning:
+        progress.note(str(warning))
+        findings.insert(0, warning)
+        raw = card.preprocessing.model_copy(update={"stain": "none", "stain_target": None})
+        card = card.model_copy(update={"preprocessing": raw})
+        plans = [plan.with_stain(GroupStain()) for plan in plans]
+    return replace(job, card=card, cohort=replace(job.cohort, findings=findings)), plans
+
+
+def read_windows(job: Job, plans: list[TilePlan], progress: Progress) -> Windows:
+    """Read every window of the plans, and set the stain target that they are normalised to."""
+    empty = tuple(plan.sample.title for plan in plans if not len(plan.grid))
+    if empty:
+        message = f"Found no tissue in {count(len(empty), 'slide')}. Take them out of the data."
+        refuse_errors([Finding("error", message, empty)])
+
+    preprocessing = job.card.preprocessing
+    without_extras = job.trained_on[~job.train_only[job.trained_on]]
+    fits = [plans[index].stain.fit for index in without_extras]
+    distinct_fits = list(dict.fromkeys(fit for fit in fits if fit))
+    if distinct_fits:
+        target = typical_fit(distinct_fits)
+        preprocessing = preprocessing.model_copy(update={"stain_target": target})
+        plans = [plan.with_stain(plan.stain.towards(target)) for plan in plans]
+
+    rows = Rows(np.array([len(plan.grid) * plan.windows_per_tile for plan in plans]))
+    width, height = preprocessing.read_px
+    pixels = allocate((len(rows), height, width, 3), np.uint8)
+    with Runner(RunOptions.in_process(), progress=progress) as runner:
+        runner.read(plans, pixels)
+    stains = rows.spread(np.array([plan.stain.matrix for plan in plans]))
+    return Windows(preprocessing, plans, rows, pixels, stains, _unfitted_files(plans))
+
+
+def _mostly_unfitted(plans: list[TilePlan], preprocessing: Preprocessing) -> Finding | None:
+    """Return a warning if no stain could be fitted for over half of the plans' tiles."""
+    tiles = sum(len(plan.grid) for plan in plans)
+    unfitted = sum(len(plan.grid) for plan in plans if plan.stain.unfitted_because)
+    if unfitted <= tiles / 2:
+        return None
     message = (
-        f"No stain could be fitted for {raw / windows.sum():.0%} of the training tiles, so none is "
+        f"No stain could be fitted for {unfitted / tiles:.0%} of the training tiles, so none is "
         "normalised, and the model's card says 'stain: none'."
     )
-    if job.card.preprocessing.mpp and not all(each.sample.stain_group for each in trained):
+    if preprocessing.mpp and not all(plan.sample.stain_group for plan in plans):
         message += " Small tiles share a fit if a table gives their slide or patient."
-    progress.note(str(finding := Finding("warning", message)))
-    seen = job.card.preprocessing.model_copy(update={"stain": "none", "stain_target": None})
-    card = job.card.model_copy(update={"preprocessing": seen})
-    cohort = replace(job.cohort, findings=[finding, *job.cohort.findings])
-    plans = [plan.with_stain(GroupStain()) for plan in plans]
-    return replace(job, card=card, cohort=cohort), plans
+    return Finding("warning", message)
+
+
+def _unfitted_files(plans: list[TilePlan]) -> list[Finding]:
+    """Return a note that lists the files with no stain fit and why, if there are any."""
+    reasons = {
+        plan.sample.name: plan.stain.unfitted_because
+        for plan in plans
+        if plan.stain.unfitted_because
+    }
+    if not reasons:
+        return []
+    message = f"No stain could be fitted for {count(len(reasons), 'file')}, left unnormalised."
+    return [Finding("note", message, tuple(f"{name} ({why})" for name, why in reasons.items()))]
 
 
 def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[TilePlan]:
@@ -136,16 +165,19 @@ def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[TileP
 
 
 def _some_plans(job: Job, progress: Progress) -> list[TilePlan]:
+    """Return the plans of some whole stain groups, drawn from the training samples."""
     if job.card.reads:
         return []
     groups: dict[object, list[Sample]] = {}
     for index in job.trained_on:
         sample, fact = job.cohort.samples[index], job.cohort.facts[index]
-        key = (None if fact.is_whole_slide else sample.stain_group) or sample.path
+        shares_a_fit = sample.stain_group and not fact.is_whole_slide
+        key = sample.stain_group if shares_a_fit else sample.path
         groups.setdefault(key, []).append(replace(sample, label=None))
     members = list(groups.values())
     chosen = np.random.default_rng(0).permutation(len(members))[:_TRIED_GROUPS]
+    samples = [sample for index in chosen for sample in members[index]]
     try:
-        return _plan(job, [sample for index in chosen for sample in members[index]], progress)
+        return _plan(job, samples, progress)
     except WsikitError:
         return []  # Embedding then stops the run, and lists every such slide.

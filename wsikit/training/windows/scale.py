@@ -132,7 +132,7 @@ def _physical_window(
     if settings.tile_size or settings.mode == "mil" or not len(fields):
         return (side_px, side_px), mpp
 
-    sizes_level0 = np.array([_size_level0(cohort, index) for index in fields])
+    sizes_level0 = np.array([_size_level0(cohort, index) for index in fields.tolist()])
     sizes_px = np.round(sizes_level0 * mpps[fields] / mpp).astype(int).clip(min=1)
     are_alike = np.all(sizes_px.max(axis=0) <= sizes_px.min(axis=0) * _SAME_SIZE)
     if are_alike and sizes_px.max() <= MAX_SIDE_PX:
