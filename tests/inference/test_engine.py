@@ -99,8 +99,8 @@ def test_half_precision_autocasts_and_leaves_the_weights_in_fp32(
     seen = set()
 
     def watch(network):
-        layer = next(each for each in network.modules() if isinstance(each, torch.nn.Conv2d))
-        layer.register_forward_hook(lambda it, _, out: seen.add((it.weight.dtype, out.dtype)))
+        layer = next(module for module in network.modules() if isinstance(module, torch.nn.Conv2d))
+        layer.register_forward_hook(lambda conv, _, out: seen.add((conv.weight.dtype, out.dtype)))
 
     with Engine(Altered(tiny_model, watch), Compute("cpu")) as engine:
         np.testing.assert_allclose(engine.run(windows[::5], UNCHANGED), expected[::5], atol=0.01)
@@ -108,7 +108,7 @@ def test_half_precision_autocasts_and_leaves_the_weights_in_fp32(
     assert seen == {(torch.float32, torch.float16), (torch.float32, torch.float32)}
 
 
-@pytest.mark.parametrize("spoil", [lambda it: it * 1.3, lambda it: it / 0])
+@pytest.mark.parametrize("spoil", [lambda features: features * 1.3, lambda features: features / 0])
 def test_half_precision_that_is_wrong_on_tissue_is_dropped_or_refused(
     tiny_model, windows, expected, tensor_cores, spoil
 ):
@@ -129,7 +129,7 @@ def test_half_precision_that_is_wrong_on_tissue_is_dropped_or_refused(
 def test_a_late_overflow_is_run_again_in_fp32(tiny_model, windows, expected, tensor_cores):
     late = []
     with Engine(
-        wrong_in_half(tiny_model, lambda it: it / 0, lambda: late), Compute("cpu")
+        wrong_in_half(tiny_model, lambda features: features / 0, lambda: late), Compute("cpu")
     ) as engine:
         engine.run(np.tile(windows[-4:], (8, 1, 1, 1)), UNCHANGED)
         late.append(True)
@@ -138,13 +138,14 @@ def test_a_late_overflow_is_run_again_in_fp32(tiny_model, windows, expected, ten
 
 
 def test_a_closed_engine_keeps_neither_threads_nor_networks(tiny_model, windows):
-    networks, before = [], set(threading.enumerate())
+    networks = []
+    before = set(threading.enumerate())
     model = Altered(tiny_model, lambda network: networks.append(weakref.ref(network)))
     with Engine(model, Compute("cpu", threads=2)) as engine:
         engine.run(windows, UNCHANGED)
         engine.explain(windows[:1], UNCHANGED)
     gc.collect()
-    assert [each() for each in networks] == [None, None]
+    assert [network() for network in networks] == [None, None]
     assert set(threading.enumerate()) <= before
 
 

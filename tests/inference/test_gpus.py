@@ -123,7 +123,7 @@ def test_one_thread_uses_mps_for_every_model_and_explanation(tiny_model, monkeyp
             return value
 
         return lambda *values, **named: function(
-            *map(mapped, values), **{key: mapped(each) for key, each in named.items()}
+            *map(mapped, values), **{key: mapped(value) for key, value in named.items()}
         )
 
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
@@ -131,8 +131,13 @@ def test_one_thread_uses_mps_for_every_model_and_explanation(tiny_model, monkeyp
     monkeypatch.setattr(torch, "tensor", on_cpu(torch.tensor))
     batch = np.stack([tissue_pixels((128, 128), "tumor")]), np.eye(3, dtype=np.float32)
     mps = Compute("mps")
-    with Engine(tiny_model, mps) as one, Engine(tiny_model, mps) as other:
-        jobs = one.run, other.run, one.explain, lambda *it: explain_windows(tiny_model, *it, mps)
+    with Engine(tiny_model, mps) as first, Engine(tiny_model, mps) as other:
+        jobs = (
+            first.run,
+            other.run,
+            first.explain,
+            lambda *batch: explain_windows(tiny_model, *batch, mps),
+        )
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda job: job(*batch), jobs))
     assert len(threads) == 1

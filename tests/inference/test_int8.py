@@ -40,7 +40,8 @@ def windows():
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 def test_a_quantised_encoder_is_close_and_leaves_the_original_alone(architecture, tmp_path):
     model = write_tiny_model(tmp_path, architecture=architecture)
-    encoder, images = model.network().encoder, sample_images(model.preprocessing, seed=1)
+    encoder = model.network().encoder
+    images = sample_images(model.preprocessing, seed=1)
     with torch.no_grad():
         before = encoder(images)
         rough = quantised(encoder, sample_images(model.preprocessing))(images)
@@ -77,7 +78,9 @@ def test_features_are_never_int8(tiny_model):
 
 
 @needs_openvino
-@pytest.mark.parametrize("damage", [lambda it: it[:1000], lambda it: it[:-9000] + bytes(9000)])
+@pytest.mark.parametrize(
+    "damage", [lambda blob: blob[:1000], lambda blob: blob[:-9000] + bytes(9000)]
+)
 def test_a_damaged_compiled_model_is_made_again(tiny_model, windows, cache, damage):
     before = Engine(tiny_model, int8()).run(windows, UNCHANGED)
     [blob] = cache.glob("openvino/*.blob")
@@ -94,7 +97,9 @@ def test_a_damaged_backbone_leaves_no_compiled_model_for_a_sound_one(
 ):
     other = write_tiny_model(tmp_path / "other", seed=1)
     Engine(replace(other, digest=tiny_model.digest), int8())
-    exact, found = (Engine(tiny_model, it).run(windows, UNCHANGED) for it in (FP32, int8()))
+    exact, found = (
+        Engine(tiny_model, compute).run(windows, UNCHANGED) for compute in (FP32, int8())
+    )
     np.testing.assert_allclose(found, exact, atol=0.1)
 
 

@@ -21,7 +21,7 @@ def results(tmp_path_factory, tiny_model):
     """Slides of upright bands, each one tile wide and two high. They are deleted once run."""
     folder = tmp_path_factory.mktemp("measure")
     for name, bands in BANDS.items():
-        pixels = np.hstack([tissue_pixels((128, 256), KINDS[each]) for each in bands])
+        pixels = np.hstack([tissue_pixels((128, 256), KINDS[band]) for band in bands])
         write_tiff(folder / "slides" / f"{name}.tif", pixels)
     write_tiff(folder / "slides" / "d.tif", glass((768, 256)))
     table = pd.DataFrame({"path": [folder / "slides" / f"{name}.tif" for name in "abcde"]})

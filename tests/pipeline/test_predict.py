@@ -41,7 +41,7 @@ def model_of(net, **changes):
 
 @torch.no_grad()
 def own_loop(plan, net, side, scaling=(MEAN, STD)):
-    mean, std = (torch.tensor(each).view(3, 1, 1) for each in scaling)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in scaling)
     found = []
     for pixels, boxes in DataLoader(wsikit.TileDataset(plan), batch_size=7):
         images = nn.functional.interpolate(pixels / 255, side, mode="bilinear", antialias=True)
@@ -88,10 +88,13 @@ class Regions(Dataset):
 
 def test_a_model_that_reads_at_its_input_size_agrees_with_a_loop_too(slide):
     model = wsikit.load_model("colorectal_fast")
-    plan, network = wsikit.plan_tiles(slide, model), model.network()
+    plan = wsikit.plan_tiles(slide, model)
+    network = model.network()
     seen, temperature = model.preprocessing, model.card.calibration.temperature
     scaling = seen.mean, seen.std
-    expected, _ = own_loop(plan, lambda it: network(it) / temperature, seen.input_px, scaling)
+    expected, _ = own_loop(
+        plan, lambda images: network(images) / temperature, seen.input_px, scaling
+    )
     np.testing.assert_allclose(wsikit.predict(slide, model).values, expected, atol=1e-4)
 
 
@@ -117,13 +120,14 @@ def test_predict_leaves_nothing_behind(slide, net, tiny_model, tmp_path, monkeyp
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path / "cache"))
-    before, built = state(), []
+    before = state()
+    built = []
     model = tiny_model if kind == "folder" else model_of(net)
     scores = wsikit.predict(slide, replace(model, network=watched))
     gc.collect()
     assert (scores.status, state()) == ("ok", before)
     assert built
-    assert not any(each() for each in built)
+    assert not any(network() for network in built)
     assert not list(tmp_path.iterdir())
 
 

@@ -45,7 +45,8 @@ def test_an_edge_tile_is_explained_on_the_pixels_that_the_model_saw(
 ):
     path = write_svs(tmp_path / "a.svs", tissue_on_glass((610, 470), (0, 0, 610, 470)))
     (row,) = wsikit.classify(path, tiny_model, tmp_path / "out")
-    result, slide = row.open(), wsikit.open_slide(path)
+    result = row.open()
+    slide = wsikit.open_slide(path)
     tile = len(result.grid) - 1
     assert (result.boxes_level0[tile, :2] + 128 > (610, 470)).all()
 

@@ -47,8 +47,8 @@ def test_the_report_puts_failures_first_and_keeps_text_as_text(cohort):
     assert order == ["failed", "partial", "ok", "ok", "ok", "ok"]
     assert (page.count("<script>"), "<b>lost" in page) == (1, False)
     assert "&lt;script&gt;" in page
-    pictures = [base64.b64decode(each) for each in re.findall(r'data-webp="(.*?)"', page)]
-    assert [np.ptp(Image.open(io.BytesIO(each))) > 50 for each in pictures] == [True] * 5
+    pictures = [base64.b64decode(code) for code in re.findall(r'data-webp="(.*?)"', page)]
+    assert [np.ptp(Image.open(io.BytesIO(picture))) > 50 for picture in pictures] == [True] * 5
 
 
 def test_patients_keep_their_ids_and_get_no_label_from_a_failed_slide(cohort):

@@ -41,7 +41,8 @@ def planned(pixels, mpp, model, folder):
 def test_turning_or_mirroring_a_field_keeps_its_tumour_area(
     tiny_model, tmp_path_factory, size, share, way
 ):
-    field, edge = tissue_pixels(size, "stroma", mpp=0.25).copy(), round(size[0] * share)
+    field = tissue_pixels(size, "stroma", mpp=0.25).copy()
+    edge = round(size[0] * share)
     field[:, :edge] = tissue_pixels(size, "tumor", mpp=0.25)[:, :edge]
     # A tile that the tumour's edge runs through may go either way: a column of 256 px.
     noise = 256 / size[0] if 0 < share < 1 else 0
@@ -58,7 +59,9 @@ def test_turning_or_mirroring_a_field_keeps_its_tumour_area(
 def test_the_slivers_of_a_real_field_add_no_tumour_of_their_own(real_data, tmp_path):
     with wsikit.open_slide(real_data / "slides/CMU-1-Small-Region.svs") as slide:
         dermis = slide.read_region((800, 1800), (1000, 1000), mpp=0.25)
-    paths = [write_tiff(tmp_path / f"{it}.tif", turned(dermis, it), mpp=0.25) for it in (0, 2, 5)]
+    paths = [
+        write_tiff(tmp_path / f"{turn}.tif", turned(dermis, turn), mpp=0.25) for turn in (0, 2, 5)
+    ]
     areas = []
     for row in wsikit.classify(paths, "resnet18", tmp_path / "out", workers=0):
         result = row.open()

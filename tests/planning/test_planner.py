@@ -150,7 +150,9 @@ def test_a_region_is_cut_to_the_slide_unless_it_is_one_edge_tile(slide, tiny_mod
 
 def test_a_card_may_have_its_windows_read_at_the_input_size(tiny_model, slide, tmp_path):
     small = write_tiny_model(tmp_path / "small", read_at="input")
-    usual, plan = (plan_sample(sample(slide), it, TileOptions()) for it in (tiny_model, small))
+    usual, plan = (
+        plan_sample(sample(slide), model, TileOptions()) for model in (tiny_model, small)
+    )
     assert np.array_equal(plan.boxes_level0, usual.boxes_level0)
     assert plan.window_level0 == usual.window_level0
     assert windows_of(plan).shape[1:] == (64, 64, 3)

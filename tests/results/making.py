@@ -96,12 +96,11 @@ def write_result(
     grid = grid.select(~off_tissue if keep is None else keep)
     values = quadrants(grid)
     if kind == "attention":
-        values, finish["slide_probabilities"] = (
-            values[:, 2] / values[:, 2].sum(),
-            np.array([0.2, 0.8]),
-        )
+        values = values[:, 2] / values[:, 2].sum()
+        finish["slide_probabilities"] = np.array([0.2, 0.8])
     elif kind == "evidence":
-        values, finish["slide_probabilities"] = 10 * values[:, 2] - 6, np.array([0.2, 0.8])
+        values = 10 * values[:, 2] - 6
+        finish["slide_probabilities"] = np.array([0.2, 0.8])
     elif len(card.classes) == 2:
         values = np.column_stack([1 - values[:, 2], values[:, 2]])
     readable = ~np.isin(np.arange(len(grid)), unreadable)

@@ -84,17 +84,17 @@ def test_a_patients_label_follows_the_rule(rule, positive, slides, expected):
 )
 def test_a_report_scores_the_label_that_classify_gives(slides, rule, positive):
     rows = [row(label, rule) for label, _ in slides]
-    verdicts = [each.header.verdict for each in rows]
+    verdicts = [row.header.verdict for row in rows]
     predictions = Predictions(
         samples=[Sample(Path("s"), "s", patient="p")] * len(rows),
         classes=CLASSES,
         labels=np.array([truth for _, truth in slides]),
-        probabilities=np.array([each.scores for each in verdicts]),
-        predicted=np.array([CLASSES.index(each.top) for each in verdicts]),
+        probabilities=np.array([verdict.scores for verdict in verdicts]),
+        predicted=np.array([CLASSES.index(verdict.top) for verdict in verdicts]),
         units=np.zeros(len(rows), int),
-        uncertain=np.array([each.label == "uncertain" for each in verdicts]),
+        uncertain=np.array([verdict.label == "uncertain" for verdict in verdicts]),
         pooling=Pooling.of(Rule.parse(rule), CLASSES, positive),
-        areas=np.array([[0, each.header.areas["a"], each.header.areas["b"]] for each in rows]),
+        areas=np.array([[0, row.header.areas["a"], row.header.areas["b"]] for row in rows]),
     )
     scored, _ = by_patient(predictions, "b")
     [patient] = classified(rows, rule, positive)
@@ -105,7 +105,10 @@ def test_a_report_scores_the_label_that_classify_gives(slides, rule, positive):
 def test_a_patient_is_one_however_the_id_is_typed():
     typed = {"P1": "a", "p1": "b", "\uff30\uff11": "a", "7": "a", "7.0": "a", "07": "a"}
     rows = [row(label, "focus:b", patient) for patient, label in typed.items()]
-    found = {each.name: (each.label, each.slides.total()) for each in classified(rows, "mean", "b")}
+    found = {
+        patient.name: (patient.label, patient.slides.total())
+        for patient in classified(rows, "mean", "b")
+    }
     assert found == {"P1": ("b", 3), "7": ("a", 2), "07": ("a", 1)}
 
 

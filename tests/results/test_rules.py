@@ -134,7 +134,8 @@ def test_an_area_in_mm2_needs_a_resolution():
 
 @pytest.mark.parametrize("overlap", [0, 30, 75, 120])
 def test_overlap_does_not_change_an_area(overlap):
-    region, mpp = Box(70, 30, 2000, 1000), (0.25, 0.5)
+    region = Box(70, 30, 2000, 1000)
+    mpp = (0.25, 0.5)
     grid = lay_grid(region, mpp, TileSpec((150, 150), overlap, 0.495))
     areas = class_areas(np.float32([TUMOR] * len(grid)), grid, region, mpp)
     assert areas == pytest.approx([0, 0, 0.25])

@@ -22,10 +22,11 @@ def scores(tmp_path_factory, tiny_model):
 
 
 def test_everything_shows_a_picture_under_an_escaped_name(scores, tmp_path):
-    slide, own = wsikit.open_slide(scores.plan.sample.path), scores.with_values(scores.values[:, 0])
-    stored = scores.save(tmp_path / "a.zarr"), own.save(tmp_path / "b.zarr")
-    for each in (slide, wsikit.find_tissue(slide), scores.plan, scores, own, *stored):
-        page = each._repr_html_()
+    slide = wsikit.open_slide(scores.plan.sample.path)
+    custom = scores.with_values(scores.values[:, 0])
+    stored = scores.save(tmp_path / "a.zarr"), custom.save(tmp_path / "b.zarr")
+    for shown in (slide, wsikit.find_tissue(slide), scores.plan, scores, custom, *stored):
+        page = shown._repr_html_()
         assert "<b>" not in page
         content = base64.b64decode(re.search('base64,(.*?)"', page)[1])
         assert np.asarray(Image.open(io.BytesIO(content))).std() > 10
@@ -34,7 +35,8 @@ def test_everything_shows_a_picture_under_an_escaped_name(scores, tmp_path):
 def test_a_plot_lies_where_its_tiles_do(scores):
     axes = (figure := Figure()).subplots(1, 2)
     assert scores.plot("tumor", ax=axes[1]) is figure
-    shown, (values, box) = axes[1].images[1], scores.heatmap("tumor")
+    shown = axes[1].images[1]
+    values, box = scores.heatmap("tumor")
     np.testing.assert_array_equal(shown.get_array().filled(np.nan), values)
     assert (list(shown.get_extent()), shown.get_clim()) == ([0, box.width, box.height, 0], (0, 1))
     legend = scores.plot().axes[0].get_legend()
@@ -47,16 +49,19 @@ def test_a_plot_lies_where_its_tiles_do(scores):
 def test_own_values_are_saved_reopened_and_exported(scores, tmp_path):
     values = scores.boxes_level0[:, :2] * (-1, 1e-12)
     values[0, 0] = np.nan
-    own = scores.with_values(values, names=["x", "y"])
-    result = wsikit.open_result(own.save(tmp_path / "own.zarr").path)
-    assert (result.label, result.to_frame().equals(own.to_frame())) == (None, True)
+    custom = scores.with_values(values, names=["x", "y"])
+    result = wsikit.open_result(custom.save(tmp_path / "own.zarr").path)
+    assert (result.label, result.to_frame().equals(custom.to_frame())) == (None, True)
     assert result.plot().axes[0].images[1].get_clim()[0] == np.nanmin(values)
-    for index, table in enumerate((own, result)):
+    for index, table in enumerate((custom, result)):
         for suffix in ("csv", "geojson", "tif"):
             table.export(tmp_path / f"{index}.{suffix}")
         np.testing.assert_allclose(pd.read_csv(tmp_path / f"{index}.csv")[["x", "y"]], values, 1e-6)
         tiles = json.loads((tmp_path / f"{index}.geojson").read_text())["features"]
-        assert [list(it["properties"]["measurements"]) for it in tiles[:2]] == [["y"], ["x", "y"]]
+        assert [list(tile["properties"]["measurements"]) for tile in tiles[:2]] == [
+            ["y"],
+            ["x", "y"],
+        ]
         assert np.nanmin(tifffile.imread(tmp_path / f"{index}.tif")) == np.nanmin(values)
     with pytest.raises(UsageError, match="overwrite=True"):
         scores.export(tmp_path / "0.csv")
@@ -68,5 +73,5 @@ def test_a_slide_with_no_tissue_still_shows_itself(tiny_model, tmp_path):
     Image.new("RGB", (900, 700), "white").save(tmp_path / "glass.png")
     scores = wsikit.predict(tmp_path / "glass.png", tiny_model, mpp=0.5)
     assert (scores.status, len(scores.to_frame())) == ("no_tissue", 0)
-    assert all(each._repr_html_() for each in (scores, scores.plan, scores.with_values([])))
+    assert all(shown._repr_html_() for shown in (scores, scores.plan, scores.with_values([])))
     assert scores.plot()._repr_png_() != scores.plot("tumor")._repr_png_()

@@ -7,7 +7,8 @@ from wsikit import open_result
 
 
 def test_normalize_draws_before_and_after_and_keeps_an_existing_file(cli, tmp_path):
-    image, out = write_image(tmp_path / "a.png", size=(400, 400)), tmp_path / "out.png"
+    image = write_image(tmp_path / "a.png", size=(400, 400))
+    out = tmp_path / "out.png"
     assert "Haematoxylin" in cli("normalize", image, "--out", out).out
     left, right = np.array_split(np.asarray(Image.open(out).convert("RGB")), 2, axis=1)
     assert np.abs(left.mean((0, 1)) - right.mean((0, 1))).max() > 2
@@ -24,7 +25,8 @@ def test_normalize_says_when_no_stain_can_be_fitted(cli, tmp_path):
 
 
 def test_explain_draws_a_slides_top_tiles_and_names_the_method(cli, tiny_model, tmp_path):
-    slide, out = write_svs(tmp_path / "a.svs"), tmp_path / "out.png"
+    slide = write_svs(tmp_path / "a.svs")
+    out = tmp_path / "out.png"
     call = cli("explain", slide, "--model", tiny_model.folder, "--top", 4, "--out", out)
     assert "Grad-CAM" in call.out
     assert Image.open(out).width > Image.open(out).height

@@ -48,7 +48,7 @@ def result(slide, tmp_path):
 
 
 def labels(result):
-    return {box[:2]: each.label for box, each in settled_tiles(read_corrections(result)).items()}
+    return {box[:2]: fix.label for box, fix in settled_tiles(read_corrections(result)).items()}
 
 
 def test_the_last_word_on_a_tile_stands_until_it_is_taken_back(result):

@@ -19,7 +19,8 @@ MPP = 0.2525
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     """1,600 tiles whose stride is no whole number of pixels, beside a slide with none."""
-    folder, source = tmp_path_factory.mktemp("f"), make_source(Box(0, 0, 20277, 20277), (MPP,) * 2)
+    folder = tmp_path_factory.mktemp("f")
+    source = make_source(Box(0, 0, 20277, 20277), (MPP,) * 2)
     grid = lay_grid(source.bounds, source.mpp, TileSpec((256, 256), mpp=0.5))
     values = np.random.default_rng(0).normal(size=(len(grid), 3))
     make_scores(source, grid.select([]), [], kind="features").save(folder / "blank.zarr")
@@ -31,7 +32,7 @@ def stored(tmp_path_factory):
 def export(cli, stored, out, format):
     call = cli("export", stored.path.parent, "--format", format, "--out", out)
     assert (call.status, "blank.zarr" in call.err) == (0, True), call.err
-    return sorted(it.relative_to(out).as_posix() for it in out.rglob("*.*"))
+    return sorted(file.relative_to(out).as_posix() for file in out.rglob("*.*"))
 
 
 def test_titan_keeps_every_tile_of_a_trident_file(cli, stored, tmp_path):
@@ -72,7 +73,7 @@ def test_a_damaged_result_stops_no_other(cli, tmp_path):
     (tmp_path / "a.zarr").mkdir()
     call = cli("export", tmp_path, "--format", "geojson", "--out", tmp_path / "out")
     assert (call.status, "a.zarr" in call.err) == (1, True)
-    assert [it.name for it in (tmp_path / "out").iterdir()] == ["b.geojson"]
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["b.geojson"]
 
 
 def store(path, model, width, stain="none", digest="a" * 64):
@@ -116,7 +117,8 @@ def test_an_export_says_how_it_was_made(tmp_path, format, suffix):
         wsikit.export(result.path, tmp_path / f"{name}{suffix}", format)
         return open_features(tmp_path / f"{name}{suffix}").kind
 
-    raw, normalised = exported("raw"), exported("normalised", stain="macenko")
+    raw = exported("raw")
+    normalised = exported("normalised", stain="macenko")
     theirs = open_features(write_features(tmp_path, "theirs", np.ones((3, 16)))).kind
     assert (raw.difference(theirs), raw.difference(exported("again"))) == (None, None)
     assert "stain" in normalised.difference(raw)

@@ -86,13 +86,14 @@ def test_any_map_survives_export_and_import(tmp_path_factory, classes, corner, m
         edges = grid.boxes_level0[:, :2] + grid.boxes_level0[:, 2:]
         whole = (edges <= np.add(slide.bounds[:2], slide.bounds[2:])).all(axis=1)
         classes = np.r_[2, classes][: len(grid)]
-        grid, classes = grid.select(whole & (classes >= 0)), classes[whole & (classes >= 0)]
+        grid = grid.select(whole & (classes >= 0))
+        classes = classes[whole & (classes >= 0)]
         source = Source.of(slide, "a.scn", "0")
         make_scores(source, grid, np.eye(3)[classes]).save(folder / "a.zarr", overwrite=True)
         for format in ("geojson", "geojson-regions"):
             export(folder / "a.zarr", folder / format, format)
             annotations = read_annotations(folder / format, slide)
-            assert label_tiles(grid, annotations) == [TISSUES.classes[it] for it in classes]
+            assert label_tiles(grid, annotations) == [TISSUES.classes[index] for index in classes]
             tumour = np.sum(classes == 2) * np.prod(grid.tile_level0)
             assert annotations.areas["tumor"].area == pytest.approx(tumour, rel=1e-4)
 

@@ -8,7 +8,8 @@ from wsikit.tiling.grid import TileSpec, lay_grid
 
 def painted(grid, values, size):
     """Per level-0 pixel, the number of tiles over it and the sum of their values."""
-    count, total = np.zeros(size), np.zeros(size)
+    count = np.zeros(size)
+    total = np.zeros(size)
     for (x, y, width, height), value in zip(grid.boxes_level0.astype(int), values, strict=True):
         count[y : y + height, x : x + width] += 1
         total[y : y + height, x : x + width] += value

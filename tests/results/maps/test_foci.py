@@ -109,7 +109,8 @@ def test_a_model_with_no_resolution_judges_by_share():
 
 
 def test_the_held_out_false_alarms_set_what_is_too_much():
-    chances, labels = with_focus(healthy(20), 6, 9), np.zeros(100, int)
+    chances = with_focus(healthy(20), 6, 9)
+    labels = np.zeros(100, int)
     for wrong, label in ((1, "tumor"), (7, "uncertain")):
         answers = np.where(np.arange(100)[:, None] < wrong, [0.02, 0.98], [0.9, 0.1])
         figures = held_out_figures(BINARY, [], answers, labels)
@@ -135,7 +136,8 @@ def test_a_model_that_was_scored_on_fields_takes_their_mean_and_not_a_slides():
 
 
 def test_glass_is_no_tissue_and_other_classes_are_not_tumour():
-    card, classes = make_card(TISSUES, rule="mean"), np.zeros((30, 30), int)
+    card = make_card(TISSUES, rule="mean")
+    classes = np.zeros((30, 30), int)
     assert judge(np.eye(3)[classes], card).label is None
     classes[:6, :6] = 1
     assert judge(np.eye(3)[classes], card).label == "not tumor"
@@ -155,7 +157,8 @@ def test_all_grades_of_a_cancer_count_against_benign():
 @given(st.integers(3, 40), st.floats(0, 0.3), st.integers(0, 99))
 def test_no_slide_is_healthy_beside_four_sure_tiles_and_scores_follow_labels(side, rate, seed):
     chances = healthy(side, rate, seed)
-    before, after = judge(chances), judge(with_focus(chances, 2, 2))
+    before = judge(chances)
+    after = judge(with_focus(chances, 2, 2))
     assert after.label != "normal"
     assert judge(np.rot90(chances)).label == after.label
     for verdict in (before, after):

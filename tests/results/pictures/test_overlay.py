@@ -22,7 +22,8 @@ def stored(tmp_path_factory):
 
 
 def test_each_class_is_painted_on_its_own_tissue(stored):
-    picture, colours = blended_thumbnail(stored, 800), class_colours(TISSUES)
+    picture = blended_thumbnail(stored, 800)
+    colours = class_colours(TISSUES)
     assert picture.size == (800, 600)
     spots = {(298, 198): "tumor", (302, 198): "stroma", (298, 202): "stroma"}
     assert {spot: nearest(picture.getpixel(spot), colours) for spot in spots} == spots
@@ -51,7 +52,8 @@ def test_odd_names_and_shapes_still_give_a_picture_with_every_class(tmp_path, re
 
 def test_attention_is_painted_on_a_ramp_and_not_as_a_class(tmp_path):
     result = write_result(tmp_path / "a.zarr", card=MIL, kind="attention")
-    picture, ends = blended_thumbnail(result, 800), {"least": RAMP[0], "most": RAMP[-1]}
+    picture = blended_thumbnail(result, 800)
+    ends = {"least": RAMP[0], "most": RAMP[-1]}
     assert [nearest(picture.getpixel((x, 50)), ends) for x in (50, 500)] == ["most", "least"]
 
 
