@@ -15,7 +15,7 @@ import numpy as np
 
 from wsikit.models.card import UNCERTAIN
 from wsikit.models.loading import load_model
-from wsikit.results.aggregation import aggregate
+from wsikit.results.aggregation import judge_tiles
 from wsikit.results.rules import choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -48,7 +48,7 @@ def main(model: str, predictions: str) -> None:
             tiles[inside] = random.choice(answers[is_positive], inside.sum())
             for name, counts in labels.items():
                 rule = choose_rule(card, name)
-                counts[aggregate(rule, card, tiles, grid, box, mpp and (mpp, mpp)).label] += 1
+                counts[judge_tiles(rule, card, tiles, grid, box, mpp and (mpp, mpp)).label] += 1
         found, unsure = labels["focus"][card.positive_class], labels["focus"][UNCERTAIN]
         counts = found, unsure, MOSAICS - found - unsure, labels["mean"][card.positive_class]
         print(f"| {side} × {side} | {down} × {across} |", " | ".join(map(str, counts)), "|")

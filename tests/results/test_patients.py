@@ -16,7 +16,7 @@ from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.patients import label_patients
 from wsikit.pipeline.summary import Row
 from wsikit.results.header import Header, Verdict
-from wsikit.results.patients import Pooling
+from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import Rule
 
 CLASSES = ("glass", "a", "b")
@@ -93,7 +93,7 @@ def test_a_report_scores_the_label_that_classify_gives(slides, rule, positive):
         predicted=np.array([CLASSES.index(verdict.top) for verdict in verdicts]),
         units=np.zeros(len(rows), int),
         uncertain=np.array([verdict.label == "uncertain" for verdict in verdicts]),
-        pooling=Pooling.of(Rule.parse(rule), CLASSES, positive),
+        pooling=PatientPooling.of(Rule.parse(rule), CLASSES, positive),
         areas=np.array([[0, row.header.areas["a"], row.header.areas["b"]] for row in rows]),
     )
     scored, _ = by_patient(predictions, "b")

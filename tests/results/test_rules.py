@@ -3,7 +3,7 @@ import pytest
 
 from tests.results.making import BINARY, TISSUES, make_card
 from wsikit.errors import UsageError, WsikitError
-from wsikit.results.aggregation import aggregate, class_areas
+from wsikit.results.aggregation import class_areas, judge_tiles
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -15,7 +15,7 @@ def judge(text, rows, card=TISSUES, width=None, mpp=(1.0, 1.0)):
     """The verdict on one row of tiles that are 0.01 mm² each."""
     region = Box(0, 0, width or 100 * len(rows), 100)
     grid = lay_grid(region, None, TileSpec((100, 100)))
-    return aggregate(choose_rule(card, text), card, np.float32(rows), grid, region, mpp)
+    return judge_tiles(choose_rule(card, text), card, np.float32(rows), grid, region, mpp)
 
 
 @pytest.mark.parametrize(

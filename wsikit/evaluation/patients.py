@@ -13,7 +13,7 @@ from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN
 from wsikit.results.header import Verdict
-from wsikit.results.patients import Pooling
+from wsikit.results.patients import PatientPooling
 
 
 def by_patient(slides: Answers, positive: str | None) -> tuple[Answers | None, Finding]:
@@ -39,7 +39,7 @@ def by_patient(slides: Answers, positive: str | None) -> tuple[Answers | None, F
         )
         return None, Finding("note", message, tuple(unclear_patients))
 
-    pooling = slides.pooling or Pooling((positive,) if positive else ())
+    pooling = slides.pooling or PatientPooling((positive,) if positive else ())
     verdicts = []
     for rows in slides_by_patient:
         slide_verdicts = [_verdict(slides, row) for row in rows]

@@ -15,7 +15,7 @@ from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.files.spreadsheet import unescape, write_csv
-from wsikit.results.patients import Pooling
+from wsikit.results.patients import PatientPooling
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
 
@@ -181,7 +181,7 @@ class Predictions(Scored):
     """Counted from 0 here, and from 1 in every file."""
     uncertain: np.ndarray | None = None
     """Where the model abstains. Such a sample is still scored by its `predicted`."""
-    pooling: Pooling | None = None
+    pooling: PatientPooling | None = None
     """How `classify` would pool a patient's slides, in terms of `classes`."""
     areas: np.ndarray | None = None
     """Of each tissue class, if the samples are whole slides."""

@@ -21,7 +21,7 @@ from wsikit.planning.needs import is_loose_tile
 from wsikit.planning.options import TileOptions
 from wsikit.results.header import Verdict
 from wsikit.results.maps.foci import is_like_training
-from wsikit.results.patients import Pooling
+from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import Rule, choose_rule, rule_for_images
 from wsikit.slides.geometry import Box
 
@@ -64,7 +64,7 @@ class Protocol:
             top_classes = [card.classes.index(verdict.top) for verdict in verdicts]
             predicted = np.array(matching.merged_into)[top_classes]
         uncertain = np.array([verdict.label == UNCERTAIN for verdict in verdicts])
-        pooling = Pooling.of(self.rule, card.classes, card.positive_class)
+        pooling = PatientPooling.of(self.rule, card.classes, card.positive_class)
         decisive = tuple(matching.find(name) for name in pooling.decisive)
         areas = [verdict.areas for verdict in verdicts if isinstance(verdict, SlideVerdict)]
         return Predictions.of(

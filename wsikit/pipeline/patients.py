@@ -13,7 +13,7 @@ from wsikit.files.spreadsheet import write_csv
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.summary import Row, significant
-from wsikit.results.patients import Pooling
+from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import Rule
 
 
@@ -135,5 +135,5 @@ def _is_any_lacking(rows: Sequence[Row]) -> bool:
     return any(row.went_wrong or row.status == "waiting" for row in rows)
 
 
-def _pooling(rule: str, marker: Marker) -> Pooling:
-    return Pooling.of(Rule.parse(rule), marker.classes, marker.positive_class)
+def _pooling(rule: str, marker: Marker) -> PatientPooling:
+    return PatientPooling.of(Rule.parse(rule), marker.classes, marker.positive_class)

@@ -16,7 +16,7 @@ from wsikit.models.outputs import Outputs
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import check_tissue, class_areas
 from wsikit.results.flags import Flag
-from wsikit.results.header import Header, Provenance, Status
+from wsikit.results.header import Header, Provenance, ResultStatus
 from wsikit.results.kinds import kind_of
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.values import VALUES
@@ -122,7 +122,7 @@ class TileScores(ViewableTable):
         )
         return self.labelled(header, self.rule) if self.model_card else header
 
-    def _status_of_tiles(self) -> Status:
+    def _status_of_tiles(self) -> ResultStatus:
         if not self.readable.all():
             return "partial"
         return "ok" if len(self.plan) else "no_tissue"

@@ -62,7 +62,7 @@ def check_tissue(
     return mean, mean > card.tissue_check.bar(int(is_tissue.sum()) * windows_per_tile)
 
 
-def aggregate(
+def judge_tiles(
     rule: Rule,
     card: ModelCard,
     probabilities: np.ndarray,

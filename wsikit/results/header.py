@@ -31,7 +31,7 @@ FORMAT_VERSION = 2
 _NEWEST_FORMAT = 3
 """A result has the format of its kind of output, and this is the highest of those."""
 
-Status = Literal["ok", "no_tissue", "partial"]
+ResultStatus = Literal["ok", "no_tissue", "partial"]
 Coordinates = Literal["level0", "um", "none"]
 
 # A later release may store a flag that this one lacks. It is then shown as it is.
@@ -163,7 +163,7 @@ class Header(_Record):
 
     format_version: int = FORMAT_VERSION
     kind: str  # the name of an `OutputKind`
-    status: Status
+    status: ResultStatus
     source: Source
     provenance: Provenance
     tiles: int  # unreadable ones included

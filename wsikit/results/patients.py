@@ -14,7 +14,7 @@ from wsikit.results.rules import Rule
 
 
 @dataclass(frozen=True)
-class Pooling:
+class PatientPooling:
     """How the slides of one patient are pooled. With no argument, they vote."""
 
     decisive: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from wsikit.interface.keywords import public
 from wsikit.interface.messages import template_of
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.models.pooling import mapped_class
-from wsikit.results.header import Header, Status, Verdict
+from wsikit.results.header import Header, ResultStatus, Verdict
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.features import FEATURES
 from wsikit.results.kinds.probabilities import PROBABILITIES
@@ -223,7 +223,7 @@ class TileTable(ABC):
         """Return `header` with the verdict and the status that a rule gives."""
         chosen = choose_rule(self.card, rule)
         verdict = self._judge(header, chosen)
-        status: Status = "no_tissue"
+        status: ResultStatus = "no_tissue"
         if header.unreadable_tiles:
             status = "partial"
         elif verdict and (verdict.label or self.card.outcome):

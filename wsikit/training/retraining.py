@@ -23,7 +23,7 @@ from wsikit.models.folder import report_folder
 from wsikit.models.migration import migrated
 from wsikit.models.model import Model
 from wsikit.pipeline.run_options import RunOptions
-from wsikit.results.corrections.records import merged, read_reviews, write_reviews
+from wsikit.results.corrections.records import merge_reviews, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.training.output import kept_options
@@ -103,7 +103,7 @@ def _corrections_table(model: Model, corrected: Path, out: Path) -> Iterator[Pat
     except BaseException:
         table.unlink()
         raise
-    write_reviews(out / ROUNDS_FILE, [merged(review) for review in reviews])
+    write_reviews(out / ROUNDS_FILE, [merge_reviews(review) for review in reviews])
 
 
 def _load_both(

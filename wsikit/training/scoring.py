@@ -14,8 +14,8 @@ from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
 from wsikit.models.card import Calibration, Outcome
 from wsikit.planning.plan import TilePlan
-from wsikit.results.aggregation import aggregate, judge_slide, mean_inside
-from wsikit.results.patients import Pooling
+from wsikit.results.aggregation import judge_slide, judge_tiles, mean_inside
+from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import choose_rule, rule_for_images
 from wsikit.training.job import Job
 from wsikit.training.learners.rows import Rows
@@ -78,7 +78,7 @@ class Scorer:
             predicted=top,
             folds=folds if len(parts) > 1 else None,
             uncertain=unsure if abstains else None,
-            pooling=Pooling.of(choose_rule(card), card.classes, card.positive_class),
+            pooling=PatientPooling.of(choose_rule(card), card.classes, card.positive_class),
         )
         return predictions, calibrations[-1]
 
@@ -171,7 +171,7 @@ class Scorer:
             else:
                 windows = probabilities[rows.starts[index] :][: rows.counts[index]]
                 tiles = windows.reshape(len(plan.grid), -1, len(card.classes)).mean(axis=1)
-                verdict = aggregate(
+                verdict = judge_tiles(
                     rule, card, tiles, plan.grid, plan.source.region, plan.source.mpp
                 )
             scores[index] = verdict.scores

@@ -27,7 +27,7 @@ from wsikit.results.locating import find_slide, remember_slide
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 
-SAMPLE = STORED / "results/probabilities/a.corrections.json"
+SAMPLE = STORED / "format-1/results/probabilities/a.corrections.json"
 SQUARE = np.array([[-5, -5], [210, -5], [210, 190], [-5, 190]])
 
 

@@ -12,7 +12,7 @@ from wsikit.errors import UsageError
 from wsikit.models.model import Model
 from wsikit.models.vocabulary import sought_classes
 from wsikit.pipeline.settings import choose_model
-from wsikit.results.aggregation import aggregate
+from wsikit.results.aggregation import judge_tiles
 from wsikit.results.header import read_header
 from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
@@ -42,7 +42,7 @@ def judge(chances, card=BINARY, rule=None, overlap=0, mpp=(1.0, 1.0), tile=100):
         boxes = (grid.boxes_level0 / 25).astype(int)
         planes = np.array([fine[y : y + h, x : x + w].mean((0, 1)) for x, y, w, h in boxes])
     rows = np.float32(planes).reshape(len(grid), -1)
-    return aggregate(choose_rule(card, rule), card, rows, grid, region, mpp)
+    return judge_tiles(choose_rule(card, rule), card, rows, grid, region, mpp)
 
 
 @pytest.mark.parametrize("side", [3, 6, 30, 150])

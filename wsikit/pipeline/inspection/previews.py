@@ -16,6 +16,7 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.needs import Needs
@@ -36,7 +37,8 @@ from wsikit.stain.macenko import REFERENCE, StainFit
 from wsikit.stain.tint import remove_tint
 from wsikit.tiling.grid import TileSpec
 
-_SHOWN_PX, _SIDE_PX = 448, 1024
+_SHOWN_PX = 448
+_SIDE_PX = 1024
 _MAX_TILES = 64
 
 
@@ -74,45 +76,60 @@ def explain(
     """
     if not 1 <= top <= _MAX_TILES:
         raise UsageError(f"{Option('top')} must be from 1 to {_MAX_TILES}.")
-    model, compute = load_model(model), Compute(device)
-    card, path = model.card, image.path if isinstance(image, Slide) else as_path(image)
+    model = load_model(model)
+    card = model.card
+    compute = Compute(device)
+    path = image.path if isinstance(image, Slide) else as_path(image)
     check_new_picture(out, overwrite)
     if class_name is not None and class_name not in card.classes:
         raise UsageError(f"No class is called '{class_name}'. {suggest(class_name, card.classes)}")
     progress.note(card.describe())
     plan = plan_one(image, Needs.of(model), TileOptions(mpp=mpp), None)
     with Runner(RunOptions.in_process(compute), RunSettings(model), progress) as runner:
-        [scored] = runner.score([plan])
-    plan, values, overall = scored.plan, scored.values, scored.slide_probabilities
+        [scores] = runner.score([plan])
     if not len(plan):
         raise WsikitError(f"{path} shows no tissue, so there is nothing to explain.")
-    attention, overall = (None, values.mean(0)) if overall is None else (values[:, 0], overall)
-    usual = card.positive_class if len(values) > 1 else None
-    class_name = class_name or usual or card.classes[overall.argmax()]
-    index = card.classes.index(class_name)
-    scores = values[:, index] if attention is None else attention
-    measure = class_name if attention is None else scored.kind.title(scored, scored.channels[0])
+    class_name = class_name or _usual_class(scores, model)
+    class_index = card.classes.index(class_name)
+    if scores.kind.is_slide_level:
+        measure = scores.kind.title(scores, scores.channels[0])
+        ranked_by = scores.values[:, 0]
+    else:
+        measure = class_name
+        ranked_by = scores.values[:, class_index]
 
     panels: list[Panel] = []
-    explainer, slides = Explainer(model, compute.resolved().device), OpenSlides()
-    for tile in np.argsort(-scores, kind="stable")[:top]:
+    explainer = Explainer(model, compute.resolved().device)
+    slides = OpenSlides()
+    for tile in np.argsort(-ranked_by, kind="stable")[:top]:
         block = plan.block(np.array([tile]))
         windows = block.read_whole(slides)
-        method, maps = explainer(windows, block.stain.matrix, index)
+        method, maps = explainer(windows, block.stain.matrix, class_index)
         shown = windows if block.icc else slides.get(*block.file).to_srgb(windows)
-        for pixels, values_01, box in zip(shown, maps, block.windows_level0[0], strict=True):
-            picture = Image.fromarray(pixels).resize(
-                (_SHOWN_PX, round(_SHOWN_PX * box[3] / box[2]))
-            )
-            painted = painted_maps(picture, Box(*box), [Placed(values_01, Box(*box))])
-            place = f"({box[0]:.0f}, {box[1]:.0f}): {measure} {scores[tile]:.2g}"
-            panels += [(place, picture), (method, painted)]
+        figure = f"{measure} {ranked_by[tile]:.2g}"
+        for pixels, window_map, window in zip(shown, maps, block.windows_level0[0], strict=True):
+            box = Box(*window)
+            size = _SHOWN_PX, round(_SHOWN_PX * box.height / box.width)
+            picture = Image.fromarray(pixels).resize(size)
+            panels.append((f"({box.x:.0f}, {box.y:.0f}): {figure}", picture))
+            panels.append((method, painted_maps(picture, box, [Placed(window_map, box)])))
     title = (
         f"{path.name}, by {card.name} ({card.organ})\n"
         "Bright is where the network looked. It is not a probability."
     )
     save_sheet(out, title, panels, columns=2 if len(panels) == 2 else 4)
     return method
+
+
+def _usual_class(scores: TileScores, model: Model) -> str:
+    """Return the class to explain if none is named: a slide's disease, or else the top one."""
+    card = model.card
+    if card.positive_class and len(scores.values) > 1:
+        return card.positive_class
+    overall = scores.slide_probabilities
+    if overall is None:
+        overall = scores.values.mean(axis=0)
+    return card.classes[overall.argmax()]
 
 
 @public
@@ -137,15 +154,15 @@ def normalize(
     """
     check_new_picture(out, overwrite)
     model = None if model is None else load_model(model)
-    path, mpp = (
-        (image.path, sample_of(image).mpp) if isinstance(image, Slide) else (as_path(image), None)
-    )
+    path = image.path if isinstance(image, Slide) else as_path(image)
+    mpp = sample_of(image).mpp if isinstance(image, Slide) else None
     with open_slide(path, override_mpp=mpp) as slide:
         slide.require_brightfield()
-        fitted_as = (
-            Needs.of(model) if model and slide.mpp else Needs.plain(TileSpec((_SIDE_PX,) * 2))
-        )
-        stain, *_ = fit_slide(slide, None, fitted_as, TileOptions(stain="macenko"))
+        if model and slide.mpp:
+            needs = Needs.of(model)
+        else:
+            needs = Needs.plain(TileSpec((_SIDE_PX, _SIDE_PX)))
+        stain, *_ = fit_slide(slide, None, needs, TileOptions(stain="macenko"))
         other = find_other_stain(
             slide,
             np.array([slide.bounds]),
@@ -161,7 +178,7 @@ def normalize(
         raise WsikitError(f"{path}: no stain could be fitted: {stain.unfitted_because}.")
     target = model.preprocessing.stain_target if model else None
     matrix = stain.towards(target or REFERENCE).matrix
-    fitted = before if fitted_as.preprocessing.icc else stored
+    fitted = before if needs.preprocessing.icc else stored
     after = restain_bytes(remove_tint(fitted[None], stain.glass), matrix)[0]
     towards = f"the target of {model.name}" if model and target else "the reference target"
     panels = [("Before", before), ("After", after)]

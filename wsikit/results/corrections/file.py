@@ -15,7 +15,7 @@ from wsikit.files.cache import home_dir
 from wsikit.results.corrections.records import (
     Correction,
     Review,
-    merged,
+    merge_reviews,
     now,
     read_reviews,
     write_reviews,
@@ -65,7 +65,7 @@ class History:
         stored = [review for path in self._paths for review in self._read(path)]
         fingerprint = self.source.fingerprint
         of_this_scan = [review for review in stored if review.source.fingerprint == fingerprint]
-        return merged([*of_this_scan, Review(source=self.source)])
+        return merge_reviews([*of_this_scan, Review(source=self.source)])
 
     def add(self, corrections: Sequence[Correction], colours: Mapping[str, str] = {}) -> None:
         """Add corrections as one step, which is the last even if the clock has been put back."""
@@ -107,7 +107,7 @@ class History:
     def merge(self, other: Review) -> None:
         """Take in another copy of the slide's corrections. The later change to each one stands."""
         with self._editing() as review:
-            both = merged([other, review])
+            both = merge_reviews([other, review])
             review.source = both.source
             review.colours = both.colours
             review.corrections = both.corrections

@@ -117,7 +117,7 @@ def write_reviews(path: Path, reviews: Sequence[Review]) -> None:
         os.fsync(stream.fileno())
 
 
-def merged(reviews: Sequence[Review]) -> Review:
+def merge_reviews(reviews: Sequence[Review]) -> Review:
     """Return one slide's corrections from several files, each once and as it was last changed."""
     latest: dict[object, Correction] = {}
     colours = {}

@@ -9,7 +9,7 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.files.spreadsheet import write_csv
 from wsikit.results.corrections.file import SUFFIX, corrections_path, examples_path
-from wsikit.results.corrections.records import Review, merged, read_reviews, settled_tiles
+from wsikit.results.corrections.records import Review, merge_reviews, read_reviews, settled_tiles
 from wsikit.results.header import Source, read_header
 from wsikit.results.locating import find_slide
 from wsikit.slides.opening import open_slide
@@ -39,7 +39,7 @@ def gather_reviews(results: Path, earlier: Sequence[Review] = ()) -> list[list[R
         if source:
             by_slide[source.fingerprint].append(Review(source=source))
     slides = ([*read_reviews(examples_path(key)), *found] for key, found in by_slide.items())
-    corrected = [reviews for reviews in slides if merged(reviews).standing]
+    corrected = [reviews for reviews in slides if merge_reviews(reviews).standing]
     if not corrected:
         raise WsikitError(f"{results} has no corrections. Make some with `wsikit view`.")
     return corrected
@@ -73,7 +73,7 @@ def _is_replaced(review: Review, store: Path) -> bool:
 
 
 def _rows(reviews: list[Review]) -> list[list[object]]:
-    whole = merged(reviews)
+    whole = merge_reviews(reviews)
     source = whole.source
     tiles = settled_tiles(whole.corrections)
     if not tiles:

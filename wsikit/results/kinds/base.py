@@ -10,7 +10,7 @@ import numpy as np
 
 from wsikit.models.card import ModelCard
 from wsikit.models.outputs import ANSWER, Outputs
-from wsikit.results.aggregation import aggregate
+from wsikit.results.aggregation import judge_tiles
 from wsikit.results.header import Header, Verdict
 from wsikit.results.pictures.colours import RAMP, Colour
 from wsikit.results.rules import Rule
@@ -133,7 +133,7 @@ class OutputKind:
     def judge(self, table: "TileTable", header: Header, rule: Rule) -> Verdict:
         """Return what a rule makes of a slide that has tiles, all of them readable."""
         source = header.source
-        return aggregate(rule, table.card, table.values, table.grid, source.region, source.mpp)
+        return judge_tiles(rule, table.card, table.values, table.grid, source.region, source.mpp)
 
     def describe(self, header: Header) -> str | None:
         """Return the headline of a result that has no verdict to give, or else `None`."""
