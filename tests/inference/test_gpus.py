@@ -80,12 +80,12 @@ def test_a_gpu_that_the_build_covers_is_taken_in_silence(machine, caplog, card, 
 def test_gpus_that_were_hidden_on_purpose_get_no_note(machine, monkeypatch):
     machine()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert gpus.survey() == ([], None)
+    assert gpus.survey_gpus() == ([], None)
 
 
 def test_a_cluster_gets_the_usable_gpus_by_the_users_own_names(machine, monkeypatch):
     machine(V100, L4)
-    monkeypatch.setattr(gpus, "_survey_elsewhere", gpus.survey)
+    monkeypatch.setattr(gpus, "_survey_elsewhere", gpus.survey_gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
     found, note = gpus.usable_gpus("auto")
     assert found == ["3"]

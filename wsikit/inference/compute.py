@@ -103,7 +103,7 @@ def _pick_device(wanted: str) -> str:
 
     if wanted == "cpu":
         return wanted
-    usable, note = gpus.survey() if wanted != "mps" else ([], None)
+    usable, note = gpus.survey_gpus() if wanted != "mps" else ([], None)
     if usable and 0 not in usable:
         note = f"{note} To use the next GPU, set CUDA_VISIBLE_DEVICES={usable[0]}."
     found = {"cuda": 0 in usable, "mps": torch.backends.mps.is_available()}

@@ -20,7 +20,7 @@ from wsikit.interface.messages import Option
 
 T = TypeVar("T")
 
-_SURVEY = "import json, wsikit.inference.gpus as gpus; print(json.dumps(gpus.survey()))"
+_SURVEY = "import json, wsikit.inference.gpus as gpus; print(json.dumps(gpus.survey_gpus()))"
 _BUILDS = "https://pytorch.org/get-started/locally"
 _CPU_BUILD = f"This build of torch has no CUDA. To use the GPU, install one that has: {_BUILDS}."
 _THREAD_NAME = "wsikit-gpu"
@@ -123,7 +123,7 @@ def no_such_device(device: str, note: str | None) -> UsageError:
     return UsageError(f"{Option('device', device)}: {cause} {Option('device', 'cpu')}.")
 
 
-def survey() -> tuple[list[int], str | None]:
+def survey_gpus() -> tuple[list[int], str | None]:
     """Return the indices of the CUDA devices that torch can use, and what ails the rest."""
     import torch
 
@@ -190,7 +190,7 @@ def _expects_nvidia() -> bool:
 
 
 def _survey_elsewhere() -> tuple[list[int], str | None]:
-    """Return `survey()` from a process of its own, unless there is plainly no GPU."""
+    """Return `survey_gpus()` from a process of its own, unless there is plainly no GPU."""
     if version("torch").endswith("+cpu"):
         return [], _CPU_BUILD if _expects_nvidia() else None
     # AMD's driver, and the one that WSL passes through.

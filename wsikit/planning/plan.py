@@ -119,11 +119,11 @@ class TilePlan:
 
     @property
     def windows_per_tile(self) -> int:
-        """More than one where the tile is larger than the network's window."""
+        """How many windows cover a tile: several, if it is larger than the network's."""
         return window_boxes(np.array([0, 0, *self.grid.tile_level0]), self.window_level0).shape[1]
 
     def select(self, tiles: ArrayLike | slice) -> Self:
-        """The same plan with only these tiles: indices, a bool mask or a slice."""
+        """Return the same plan with only these tiles: indices, a bool mask or a slice."""
         try:
             grid = self.grid.select(tiles if isinstance(tiles, slice) else np.ravel(tiles))
         except IndexError as error:
@@ -139,7 +139,7 @@ class TilePlan:
         return replace(self, feeds=tuple(feed._replace(stain=stain) for feed in self.feeds))
 
     def block(self, tiles: np.ndarray, member: int = 0) -> Block:
-        """These tiles, as one of the model's networks is to see them."""
+        """Return these tiles, as one of the model's networks is to see them."""
         windows = window_boxes(self.grid.select(tiles).boxes_level0, self.window_level0)
         preprocessing, stain = self.feeds[member]
         file = self.sample.path, self.given_mpp, self.source.fingerprint
@@ -147,7 +147,7 @@ class TilePlan:
         return Block(file, windows, preprocessing.read_px, stain, preprocessing.icc)
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
-        """The tiles in groups of neighbours, each to be passed to `block`."""
+        """Return the tiles in groups of neighbours, each to be passed to `block`."""
         window_px = math.prod(self.feeds[0].preprocessing.read_px)
         max_windows = min(max_windows, MAX_BLOCK_PIXELS // window_px)
         return blocks(self.grid, max(max_windows // self.windows_per_tile, 1))

@@ -57,11 +57,11 @@ def _devices() -> str:
     from dask.system import cpu_count
     from distributed.system import memory_limit
 
-    from wsikit.inference.gpus import survey
+    from wsikit.inference.gpus import survey_gpus
 
     capability = torch.backends.cpu.get_cpu_capability()
     lines = [f"CPU with {cpu_count()} cores ({capability}), {memory_limit() / 2**30:.0f} GiB"]
-    usable, note = survey()
+    usable, note = survey_gpus()
     lines += [f"CUDA {index}: {torch.cuda.get_device_name(index)}" for index in usable]
     if torch.backends.mps.is_available():
         lines.append("Apple GPU")
