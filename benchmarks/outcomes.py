@@ -23,8 +23,8 @@ from wsikit.training.learners.rows import Rows
 from wsikit.training.preparation import plan_job
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
-from wsikit.training.windows.data import plan_samples, read_windows
-from wsikit.training.windows.features import Features
+from wsikit.training.windows.data import plan_training_samples, read_windows
+from wsikit.training.windows.features import WindowFeatures
 
 DRAWS = 20
 
@@ -43,8 +43,8 @@ def followed(log_hazards, rng):
 def main(table):
     cohort = load_cohort(table, DataOptions(label_column="grade", task="regression"))
     compute = Compute().resolved()
-    job, plans = plan_samples(job_of(cohort), SILENT)
-    features = Features(job, read_windows(job, plans, SILENT), compute, SILENT).of(
+    job, plans = plan_training_samples(job_of(cohort), SILENT)
+    features = WindowFeatures(job, read_windows(job, plans, SILENT), compute, SILENT).of(
         job.candidates[0]
     )
     grades = np.bincount(cohort.units, cohort.outcomes[0]) / np.bincount(cohort.units)

@@ -26,7 +26,7 @@ from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import Trainer
 from wsikit.training.preparation import plan_job
 from wsikit.training.settings import Settings
-from wsikit.training.windows.data import plan_samples, read_windows
+from wsikit.training.windows.data import plan_training_samples, read_windows
 
 
 def write_images(folder, side_px):
@@ -84,7 +84,10 @@ def main():
         write_images(Path(folder), options.input_size)
         job = plan_job(load_cohort([folder]), settings, "benchmark", ClassMap(), SILENT)
         dataset = WindowDataset(
-            job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
+            job,
+            initial_network(job),
+            read_windows(*plan_training_samples(job, SILENT), SILENT),
+            compute,
         )
     rows = np.arange(steps * options.batch_size) % len(job.cohort)
     ours = Trainer(dataset, job.cohort.labels, rows, settings, compute)

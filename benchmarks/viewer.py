@@ -70,11 +70,13 @@ def build(folder, flat):
     odds = np.exp(100 * ndimage.gaussian_filter(noise, (8, 8, 0))).reshape(len(grid), -1)
     mask = np.ones((2190, 3650), bool)
     tissue = TissueMask(mask, source.bounds, synthetic.tissue_pixels((1280, 768), mpp=8), 0.0)
-    feed, sample = Feed(card.preprocessing, GroupStain()), Sample(Path(source.path), source.name)
+    feed = Feed(card.preprocessing, GroupStain())
+    sample = Sample(Path(source.path), source.name)
     plan = TilePlan(
         sample, source, grid, grid.tile_level0, (feed,), tissue=tissue, thumbnail=tissue.thumbnail
     )
-    values, readable = np.float32(odds / odds.sum(axis=1, keepdims=True)), np.ones(len(grid), bool)
+    values = np.float32(odds / odds.sum(axis=1, keepdims=True))
+    readable = np.ones(len(grid), bool)
     scores = TileScores(plan, values, readable, PROBABILITIES, Provenance(model=card.name), card)
     for name in ("first", "second"):
         scores.save(folder / f"{name}.zarr")
@@ -164,9 +166,10 @@ class Window:
         from wsikit_napari.canvas.world import canvas_of
 
         self.teach.pick_class(self.state.session.add_class(name))
-        boxes, canvas = self.state.slide.plan.boxes_level0[tiles], canvas_of(self.viewer)
+        boxes = self.state.slide.plan.boxes_level0[tiles]
+        canvas = canvas_of(self.viewer)
         places = self.panels.stage.viewport.to_screen(boxes[:, :2] + boxes[:, 2:] / 2)
-        first, last = (QPoint(*it) for it in places.round().astype(int).tolist())
+        first, last = (QPoint(*place) for place in places.round().astype(int).tolist())
         QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
         QTest.mouseMove(canvas, last)
         self.until(lambda: True)
@@ -202,7 +205,8 @@ def strokes(folder):
         first = (number % 4 * 56 + 10 + number * 3) * 224 + 20
         release = window.press(f"class {number % 4}", [first, first + 30])
         window.until(lambda: not _running)
-        last, start = window.state.map, time.perf_counter()
+        last = window.state.map
+        start = time.perf_counter()
         release()
         window.until(lambda: number == 0 or window.state.map is not last)  # noqa: B023
         seconds.append(time.perf_counter() - start)
@@ -216,7 +220,8 @@ def strokes(folder):
 
 def first_map(path, mpp):
     window = Window(path, mpp)
-    start, cpu_before = time.perf_counter(), time.process_time()
+    start = time.perf_counter()
+    cpu_before = time.process_time()
     session, slide = window.start()
     count = len(slide.plan)
 
@@ -256,7 +261,11 @@ if __name__ == "__main__":
         elif options.only:
             measure(folder, options.only == "plain")
         else:
-            command = [sys.executable, __file__, "--folder", root, *["--flat"] * options.flat]
-            steps = ["build"] * (not (folder / "second.zarr").exists()) + ["measure", "plain"]
-            for step in [*steps, "stroke"]:
+            command = [sys.executable, __file__, "--folder", root]
+            if options.flat:
+                command.append("--flat")
+            steps = ["measure", "plain", "stroke"]
+            if not (folder / "second.zarr").exists():
+                steps.insert(0, "build")
+            for step in steps:
                 subprocess.run([*command, "--only", step], check=True)

@@ -8,7 +8,7 @@ import wsikit
 from tests.builders import write_svs
 from tests.cohorts.making import write_table
 from wsikit.cohorts.options import DataOptions
-from wsikit.evaluation.report.wording import summarise
+from wsikit.evaluation.report.wording import describe_metrics
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import load_model
 from wsikit.slides.synthetic import tissue_pixels
@@ -62,7 +62,7 @@ def test_slides_and_patients_are_scored_as_they_are_labelled(run, tmp_path):
     }
     by_patient = found.metrics["by_patient"]
     assert (by_patient["sensitivity"], by_patient["auroc"]) == (1, 1)
-    assert "25.0% are uncertain" in summarise(by_patient)
+    assert "25.0% are uncertain" in describe_metrics(by_patient)
 
 
 def test_a_fitted_threshold_takes_the_place_of_the_default_rule(run, tmp_path):

@@ -11,7 +11,7 @@ from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.intervals import auroc_interval, concordance_interval, share_interval
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.report.figures import assess
+from wsikit.evaluation.report.figures import compute_figures
 from wsikit.evaluation.report.page import write_report
 
 TRIALS = 400
@@ -72,7 +72,9 @@ def test_no_figure_of_a_faultless_model_is_certain(classes):
 
 
 def test_a_subgroup_of_three_has_its_exact_interval():
-    found = assess(predictions_of([0, 1] * 5, [0.1, 0.9] * 5), "b", {"site": list("xxxyyyyyyy")})
+    found = compute_figures(
+        predictions_of([0, 1] * 5, [0.1, 0.9] * 5), "b", {"site": list("xxxyyyyyyy")}
+    )
     assert found["subgroups"]["site"]["x"]["intervals"]["accuracy"] == pytest.approx(exact(3, 3))
 
 

@@ -9,13 +9,13 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.evaluation import bootstrap
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.patients import by_patient
-from wsikit.evaluation.report.figures import assess
+from wsikit.evaluation.report.figures import compute_figures
 
 
 def test_the_published_confusion_matrix_gives_the_figures_worked_out_by_hand():
     """TN 236, FP 8, FN 3 and TP 248, for which Deo et al. report an accuracy of 0.978."""
     said = [0] * 236 + [1] * 8 + [0] * 3 + [1] * 248
-    found = assess(predictions_of([0] * 244 + [1] * 251, said), positive="b")
+    found = compute_figures(predictions_of([0] * 244 + [1] * 251, said), positive="b")
     expected = {
         "accuracy": 0.9778,
         "balanced_accuracy": 0.9776,
@@ -99,14 +99,14 @@ def test_intervals_do_not_depend_on_how_many_resamples_are_held_at_once(monkeypa
 
 
 def test_a_test_set_of_one_class_leaves_undefined_what_needs_two():
-    found = assess(predictions_of([1, 1, 1, 1], [0.9, 0.8, 0.7, 0.2]), positive="b")
+    found = compute_figures(predictions_of([1, 1, 1, 1], [0.9, 0.8, 0.7, 0.2]), positive="b")
     assert found["accuracy"] == found["sensitivity"] == 0.75
     for name in ("balanced_accuracy", "auroc", "specificity", "average_precision", "kappa", "mcc"):
         assert (found[name], found["intervals"][name]) == (None, None)
 
 
 def test_a_class_that_the_data_lacks_is_left_out_of_the_means():
-    found = assess(predictions_of([0, 0, 1, 1], np.eye(3)[[0, 2, 1, 1]]))
+    found = compute_figures(predictions_of([0, 0, 1, 1], np.eye(3)[[0, 2, 1, 1]]))
     assert found["balanced_accuracy"] == 0.75
     assert found["per_class"]["c"]["sensitivity"] is None
 
@@ -135,7 +135,7 @@ def test_folds_and_subgroups_are_scored_apart_and_pooled():
     predictions = predictions_of(
         [0, 1, 0, 1, 1, 1], [0.1, 0.9, 0.2, 0.1, 0.9, 0.9], folds=np.array([0, 0, 1, 1, 2, 2])
     )
-    found = assess(predictions, subgroups={"site": ["x", "x", "x", "", "", ""]})
+    found = compute_figures(predictions, subgroups={"site": ["x", "x", "x", "", "", ""]})
     assert found["accuracy"] == pytest.approx(5 / 6)
     assert [fold["auroc"] for fold in found["folds"]] == [1, 0, None]
     assert found["across_folds"]["auroc"] == pytest.approx(

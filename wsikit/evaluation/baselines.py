@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -11,19 +10,11 @@ from sklearn.preprocessing import StandardScaler
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import map_files
-from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.pictures.colours import colour_summary
-from wsikit.evaluation.metrics import Answers, paired_difference, score
+from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.outcomes.linear import Split, cross_validation, held_out_values
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report.wording import (
-    DECISIVE,
-    UNBEATEN,
-    UNBEATEN_CODE,
-    format_figure,
-    in_a_sentence,
-)
 from wsikit.interface.progress import Progress
 from wsikit.slides.opening import open_slide
 
@@ -33,8 +24,6 @@ _SLIDE_PX = 512
 # A light penalty, since the head has only a few features and should do as well as they allow.
 _INVERSE_PENALTY = 10
 _MAX_ITERATIONS = 500
-# A smaller gain over the baseline is rounding error.
-_MIN_GAIN = 1e-9
 
 
 def colour_baseline(
@@ -59,34 +48,6 @@ def colour_baseline(
         return Values.of(cohort.select(tested), values[tested])
     probabilities = _held_out_probabilities(cohort, colours, splits, balanced)
     return Predictions.of(cohort.select(tested), probabilities[tested], classes=cohort.classes)
-
-
-def against_colour(
-    model: Answers, colour: Answers | None, positive: str | None
-) -> tuple[dict[str, Any], list[Finding]]:
-    """Return the baseline's figures, and a warning unless the model surely beats one of them."""
-    decisive = DECISIVE[model.task]
-    if colour is None:
-        return dict.fromkeys(decisive), []
-    if positive not in colour.classes:
-        positive = None
-    colour_figures = score(colour, positive, resamples=0).values
-    gains = paired_difference(model, colour)
-    if any(gains[name].low > _MIN_GAIN for name in decisive):
-        return colour_figures, []
-
-    model_figures = score(model, resamples=0).values
-    comparisons = " and ".join(
-        f"{in_a_sentence(name)} {format_figure(colour_figures[name])} against the model's "
-        f"{format_figure(model_figures[name])}"
-        for name in decisive
-    )
-    message = (
-        f"{UNBEATEN}. A head that sees only mean colour and the share of glass scores "
-        f"{comparisons}. These figures do not show that the model has learnt anything about the "
-        "tissue."
-    )
-    return colour_figures, [Finding("warning", message, code=UNBEATEN_CODE)]
 
 
 def _held_out_probabilities(

@@ -18,7 +18,7 @@ from wsikit.evaluation.leakage import keep_unseen
 from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
-from wsikit.evaluation.tiles import label_tiles
+from wsikit.evaluation.tiles import as_labelled_tiles
 from wsikit.evaluation.verdicts import stored_slides, verdicts
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
@@ -153,7 +153,7 @@ def evaluate(
     if any(sample.annotation for sample in cohort.samples) and card.slide_head is None:
         if spec is None:
             raise UsageError(f"{card.name} takes whole images, and cannot score outlined slides.")
-        cohort = label_tiles(
+        cohort = as_labelled_tiles(
             cohort,
             spec,
             mpp=mpp,

@@ -20,7 +20,7 @@ from wsikit.slides.opening import open_slide
 from wsikit.tiling.grid import TileSpec
 
 
-def label_tiles(
+def as_labelled_tiles(
     cohort: Cohort,
     spec: TileSpec,
     *,

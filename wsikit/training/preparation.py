@@ -14,7 +14,7 @@ from wsikit.cohorts.labels import ClassMap, label_key
 from wsikit.cohorts.splits import Fold, hold_out, plan_folds, require_learnable
 from wsikit.errors import UsageError, suggest
 from wsikit.evaluation.leakage import seen_by
-from wsikit.evaluation.tiles import label_tiles
+from wsikit.evaluation.tiles import as_labelled_tiles
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.models.backbones import ResolvedBackbone
@@ -210,7 +210,7 @@ def _labelled(
         raise UsageError(
             f"Outlines label tiles, not whole images. Leave out {Option('scale', 'whole-image')}."
         )
-    return label_tiles(
+    return as_labelled_tiles(
         cohort, spec, mpp=settings.mpp, outside=settings.outside, class_map=names, progress=progress
     )
 

@@ -13,7 +13,7 @@ from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import Independence, fingerprint_training_data, independence_by_ids
 from wsikit.evaluation.metrics import Answers, paired_difference, score
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.report.figures import assess
+from wsikit.evaluation.report.figures import compute_figures
 from wsikit.evaluation.report.page import Evaluation, write_report
 from wsikit.evaluation.report.wording import (
     DECISIVE,
@@ -217,7 +217,7 @@ def _about(job: Job, fitted: Fitted) -> dict[str, str]:
 
 def _against(model: Answers, baseline: Answers) -> tuple[dict[str, Any], str]:
     """Return a baseline's main figures, and a line for each that says what the model adds."""
-    measured = assess(baseline)
+    measured = compute_figures(baseline)
     figures = {name: measured[name] for name in MAIN_FIGURES[model.task]}
     gains = paired_difference(model, baseline)
     lines = [

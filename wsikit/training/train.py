@@ -18,7 +18,7 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.report.page import Evaluation
-from wsikit.evaluation.report.wording import summarise
+from wsikit.evaluation.report.wording import describe_metrics
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.keywords import public
@@ -43,8 +43,8 @@ from wsikit.training.report import NOT_VALIDATED, Fitted, write_output
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.settings import Settings
 from wsikit.training.tissue_check.head import labs_for, save_with_check
-from wsikit.training.windows.data import load_with_extras, plan_samples, read_windows
-from wsikit.training.windows.features import Features
+from wsikit.training.windows.data import load_with_extras, plan_training_samples, read_windows
+from wsikit.training.windows.features import WindowFeatures
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Trained:
     predictions: Answers | None = None
 
     def __repr__(self) -> str:
-        figures = NOT_VALIDATED if self.metrics is None else summarise(self.metrics)
+        figures = NOT_VALIDATED if self.metrics is None else describe_metrics(self.metrics)
         return f"{self.model.card.describe()}\n{figures}"
 
 
@@ -273,7 +273,7 @@ def run_job(
     require_suited(job.card, job.cohort.slides.samples, out)
     with output.claim(out, job.key, overwrite) as work, ExitStack() as stack:
         asked = job.card.preprocessing
-        job, plans = plan_samples(job, progress)
+        job, plans = plan_training_samples(job, progress)
         if job.card.preprocessing != asked:
             features = None  # The user's own were normalised.
         _announce(job, progress)
@@ -328,7 +328,7 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
     """Fit a linear head on the frozen backbone's features."""
     compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
-    features = Features(job, windows, compute, progress)
+    features = WindowFeatures(job, windows, compute, progress)
     fits, probe = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
     update = {"backbone": probe.backbone, "preprocessing": windows.preprocessing}
     card = job.card.model_copy(update=update)

@@ -21,7 +21,7 @@ from wsikit.models.network import build_encoder
 from wsikit.training.learners import rows as training_rows
 from wsikit.training.learners.finetune import WindowDataset, initial_network, tune_for_cpu_bf16
 from wsikit.training.learners.loop import Trainer
-from wsikit.training.windows.data import plan_samples, read_windows
+from wsikit.training.windows.data import plan_training_samples, read_windows
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mode": "scratch", "folds": 2, "epochs": 3, "batch_size": 4, "input_size": 32}
@@ -119,7 +119,10 @@ def run_for(job_for, tmp_path):
         fold = job.rounds[0]
         job.targets[fold.val] ^= True  # So that learning makes validation worse.
         dataset = WindowDataset(
-            job, initial_network(job), read_windows(*plan_samples(job, SILENT), SILENT), compute
+            job,
+            initial_network(job),
+            read_windows(*plan_training_samples(job, SILENT), SILENT),
+            compute,
         )
         run = Trainer(dataset, job.targets.argmax(1), fold.train, job.settings, compute)
         checkpoint = tmp_path / f"{job.key}-{compute.precision}.pt"
@@ -182,9 +185,9 @@ def test_divergence_is_an_error_and_not_a_model(run_for):
 
 def test_windows_too_many_for_memory_go_to_disk_unchanged(job_for, monkeypatch):
     job = job_for(tile_size=32, stain="none")
-    in_memory = read_windows(*plan_samples(job, SILENT), SILENT).pixels
+    in_memory = read_windows(*plan_training_samples(job, SILENT), SILENT).pixels
     monkeypatch.setattr(training_rows, "MAX_IN_MEMORY", 1000)
-    on_disk = read_windows(*plan_samples(job, SILENT), SILENT).pixels
+    on_disk = read_windows(*plan_training_samples(job, SILENT), SILENT).pixels
     assert isinstance(on_disk, np.memmap)
     assert np.array_equal(on_disk, in_memory)
 
@@ -246,7 +249,7 @@ def test_a_tuned_backbone_is_never_tested_on_its_training_files(table, tiny_mode
 def test_apples_gpu_gets_no_channels_last_tensors(job_for, monkeypatch, device, is_contiguous):
     job = job_for(mode="finetune", input_size=32, stain="none")
     start = initial_network(job)
-    windows = read_windows(*plan_samples(job, SILENT), SILENT)
+    windows = read_windows(*plan_training_samples(job, SILENT), SILENT)
     cpu = torch.device("cpu")
     with monkeypatch.context() as patch:  # The CPU stands in for the device.
         patch.setattr(torch, "device", lambda _: cpu)
@@ -261,7 +264,7 @@ def test_apples_gpu_gets_no_channels_last_tensors(job_for, monkeypatch, device, 
 
 def test_a_window_that_glass_has_mostly_covered_is_taught_as_glass(job_for):
     job = job_for(mode="finetune", augment="glass=1", non_tissue="stroma", batch_size=64)
-    windows = read_windows(*plan_samples(job, SILENT), SILENT)
+    windows = read_windows(*plan_training_samples(job, SILENT), SILENT)
     dataset = WindowDataset(job, network := initial_network(job), windows, FP32)
     tumour = np.flatnonzero(job.cohort.labels == 1)
     says_glass = torch.tensor([[20.0, 0]]).repeat(len(tumour), 1)

@@ -15,8 +15,8 @@ from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
 from wsikit.training.learners.rows import Rows
 from wsikit.training.scoring import Scorer
-from wsikit.training.windows.data import plan_samples, read_windows
-from wsikit.training.windows.features import Features
+from wsikit.training.windows.data import plan_training_samples, read_windows
+from wsikit.training.windows.features import WindowFeatures
 
 FP32 = Compute("cpu", "fp32").resolved()
 SETTINGS = {"mpp": 0.5, "stages": ["2", "3,4"], "views": 1, "positive": "TUMOR"}
@@ -129,8 +129,8 @@ def test_the_report_shows_what_the_saved_model_answers(
 
 def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypatch):
     job = job_for(mpp=0.5, stages=["1", "2,3"], pooling=["own", "mean", "mean_std"], views=1)
-    windows = read_windows(*plan_samples(job, SILENT), SILENT)
-    features = Features(job, windows, FP32, SILENT)
+    windows = read_windows(*plan_training_samples(job, SILENT), SILENT)
+    features = WindowFeatures(job, windows, FP32, SILENT)
     for candidate in job.candidates:
         featurizer = job.pretrained.headless(candidate, windows.preprocessing)
         expected = np.concatenate(list(predict_plans(windows.plans, featurizer, FP32)))
@@ -139,17 +139,19 @@ def test_features_are_those_of_inference_and_are_computed_once(job_for, monkeypa
         assert not np.allclose(normalised, augmented)
 
     monkeypatch.delattr(Engine, "run")
-    again = Features(job, windows, FP32, SILENT)
+    again = WindowFeatures(job, windows, FP32, SILENT)
     assert np.array_equal(again.of(job.candidates[-1]), features.of(job.candidates[-1]))
     windows.pixels[0, 0, 0] ^= 1
     with pytest.raises(AttributeError, match="run"):
-        Features(job, windows, FP32, SILENT)
+        WindowFeatures(job, windows, FP32, SILENT)
 
 
 @pytest.mark.parametrize(("settings", "share"), [({}, 1), ({"views": 1, "augment": "none"}, 0.5)])
 def test_a_probe_learns_from_raw_windows_too(job_for, settings, share):
     job = job_for(mpp=0.5, **settings)
-    features = Features(job, read_windows(*plan_samples(job, SILENT), SILENT), FP32, SILENT)
+    features = WindowFeatures(
+        job, read_windows(*plan_training_samples(job, SILENT), SILENT), FP32, SILENT
+    )
     normalised, other = features.of(job.candidates[0])
     assert np.mean(~np.isclose(normalised, other).all(1)) == share
 
@@ -212,8 +214,8 @@ def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, tabl
 def test_a_window_that_is_mostly_glass_is_taught_as_the_class_that_is_no_tissue(job_for):
     job = job_for(mpp=0.5, views=2, augment="glass=1", non_tissue="stroma")
     labels = job.cohort.labels
-    windows = read_windows(*plan_samples(job, SILENT), SILENT)
-    targets = Features(job, windows, FP32, SILENT).targets.argmax(2)
+    windows = read_windows(*plan_training_samples(job, SILENT), SILENT)
+    targets = WindowFeatures(job, windows, FP32, SILENT).targets.argmax(2)
     assert (targets[0] == labels).all()
     relabelled = targets[1:][:, labels == job.card.classes.index("tumor")]
     assert 0.25 < np.mean(relabelled == job.card.classes.index("stroma")) < 0.75

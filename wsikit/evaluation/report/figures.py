@@ -7,16 +7,32 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from wsikit.cohorts.findings import Finding
 from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.handfuls import HANDFUL_CODE
-from wsikit.evaluation.metrics import Answers, Estimate, confusion_matrix, resamplable, score
+from wsikit.evaluation.metrics import (
+    Answers,
+    Estimate,
+    confusion_matrix,
+    paired_difference,
+    resamplable,
+    score,
+)
 from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.predictions import Predictions, members_by_key
 from wsikit.evaluation.report.outcomes import outcome_figures
-from wsikit.evaluation.report.wording import UNBEATEN_CODE
+from wsikit.evaluation.report.wording import (
+    DECISIVE,
+    UNBEATEN,
+    UNBEATEN_CODE,
+    format_figure,
+    in_a_sentence,
+)
 
 # The shares of the most confident answers at which a report gives the accuracy.
 _COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.5)
+# A smaller gain over the colour baseline is rounding error.
+_MIN_GAIN = 1e-9
 # How these findings began in the releases that stored no codes.
 _CODES_BY_OLD_OPENING = {
     "The model does not beat the colour baseline": UNBEATEN_CODE,
@@ -108,7 +124,7 @@ class Metrics(Figures):
         return findings
 
 
-def assess(
+def compute_figures(
     predictions: Answers,
     positive: str | None = None,
     subgroups: Mapping[str, Sequence[str]] | None = None,
@@ -140,6 +156,34 @@ def assess(
             keys = np.array([value or "(blank)" for value in values])
             metrics["subgroups"][heading] = _summaries_by(keys, predictions, positive)
     return metrics
+
+
+def against_colour(
+    model: Answers, colour: Answers | None, positive: str | None
+) -> tuple[Json, list[Finding]]:
+    """Return the baseline's figures, and a warning unless the model surely beats one of them."""
+    decisive = DECISIVE[model.task]
+    if colour is None:
+        return dict.fromkeys(decisive), []
+    if positive not in colour.classes:
+        positive = None
+    colour_figures = score(colour, positive, resamples=0).values
+    gains = paired_difference(model, colour)
+    if any(gains[name].low > _MIN_GAIN for name in decisive):
+        return colour_figures, []
+
+    model_figures = score(model, resamples=0).values
+    comparisons = " and ".join(
+        f"{in_a_sentence(name)} {format_figure(colour_figures[name])} against the model's "
+        f"{format_figure(model_figures[name])}"
+        for name in decisive
+    )
+    message = (
+        f"{UNBEATEN}. A head that sees only mean colour and the share of glass scores "
+        f"{comparisons}. These figures do not show that the model has learnt anything about the "
+        "tissue."
+    )
+    return colour_figures, [Finding("warning", message, code=UNBEATEN_CODE)]
 
 
 def _class_figures(predictions: Predictions, positive: str | None) -> Json:

@@ -15,7 +15,6 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
-from wsikit.evaluation.baselines import against_colour
 from wsikit.evaluation.bootstrap import PER_CLASS
 from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.leakage import HELD_OUT, Independence
@@ -24,18 +23,18 @@ from wsikit.evaluation.outcomes.values import Values
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
 from wsikit.evaluation.report import charts
-from wsikit.evaluation.report.figures import Json, Metrics, assess
+from wsikit.evaluation.report.figures import Json, Metrics, against_colour, compute_figures
 from wsikit.evaluation.report.outcomes import cautions, clinical_gain
 from wsikit.evaluation.report.wording import (
     MAIN_FIGURES,
     NAMES,
+    describe_metrics,
     figure_name,
     format_figure,
     format_interval,
     format_p,
     format_ratio,
     overall_figures,
-    summarise,
 )
 from wsikit.files.atomic import replacing
 from wsikit.files.pages import image_url, load_template
@@ -65,7 +64,7 @@ class Evaluation:
     predictions: Answers
 
     def __repr__(self) -> str:
-        return summarise(self.metrics)
+        return describe_metrics(self.metrics)
 
     @classmethod
     def read(cls, out: Path) -> "Evaluation":
@@ -105,7 +104,7 @@ def write_report(
     each heading. `curves` has an entry per fold. Slides with patients are also scored by patient.
     `colour` holds the colour baseline's answers, and `by_site` those with whole sites held out.
     """
-    metrics = asdict(independence) | assess(predictions, positive, subgroups)
+    metrics = asdict(independence) | compute_figures(predictions, positive, subgroups)
     colour_figures, unbeaten = against_colour(predictions, colour, positive)
     metrics["baselines"] = {"colour": colour_figures}
     resampled, of_one_unit = resamplable(predictions)
@@ -115,14 +114,14 @@ def write_report(
         findings = [*cautions(metrics), *findings]
     if by_site is not None:
         sites = [str(sample.site) for sample in by_site.samples]
-        metrics["by_site"] = assess(by_site, positive, {"site": sites})
+        metrics["by_site"] = compute_figures(by_site, positive, {"site": sites})
     patients = None
     if _pools_by_patient(predictions):
         patients, method = by_patient(predictions, positive)
         if patients is None:
             findings.append(method)
         elif _adds_figures(patients, predictions):
-            metrics["by_patient"] = assess(patients, positive)
+            metrics["by_patient"] = compute_figures(patients, positive)
             metrics["by_patient"]["method"] = with_flags(method.message)
     metrics |= {
         "title": title,

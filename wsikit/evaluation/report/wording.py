@@ -101,7 +101,7 @@ def format_estimate(estimate: Estimate) -> str:
     return _with_interval(estimate.value_or_none, estimate.interval)
 
 
-def summarise(metrics: Mapping[str, Any]) -> str:
+def describe_metrics(metrics: Mapping[str, Any]) -> str:
     """Return the main figures, as lines for a terminal."""
     task = metrics.get("task", "classification")
     scored = count(metrics["samples"], metrics["sample"])
@@ -116,7 +116,7 @@ def summarise(metrics: Mapping[str, Any]) -> str:
     lines.append(f"{scored}, with 95% intervals:")
     lines += [f"  {line}" for line in details]
     if "by_patient" in metrics:
-        lines.append(summarise(metrics["by_patient"]))
+        lines.append(describe_metrics(metrics["by_patient"]))
     return "\n".join(lines)
 
 

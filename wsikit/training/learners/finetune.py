@@ -22,7 +22,7 @@ from wsikit.models.pretrained import stage_modules, without_source
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.training.job import Job
 from wsikit.training.learners.loop import Defaults, Weights
-from wsikit.training.learners.rows import on_device
+from wsikit.training.learners.rows import on_gpu_if_room
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input
@@ -75,7 +75,7 @@ class WindowDataset:
         self._device = torch.device(compute.device)
         # Apple's GPUs give wrong gradients for channels-last tensors: pytorch/pytorch#175189.
         self._layout = torch.contiguous_format if compute.device == "mps" else torch.channels_last
-        self._pixels = on_device(windows.pixels, self._device)
+        self._pixels = on_gpu_if_room(windows.pixels, self._device)
         self._preprocess = Preprocessor(windows.preprocessing).to(self._device)
         pixels_at_once = _CACHED_PIXELS if compute.device == "cpu" else MAX_BLOCK_PIXELS
         self._windows_at_once = max(pixels_at_once // math.prod(windows.preprocessing.read_px), 1)

@@ -78,7 +78,7 @@ class _Task(str):
     detail = ""
 
 
-class Dataset(Protocol):
+class TrainingData(Protocol):
     """What is trained on: a row is a window, or a whole slide's features."""
 
     rows: Rows
@@ -105,7 +105,7 @@ class OwnLoss(Protocol):
 
 
 def train_rounds(
-    job: Job, dataset: Dataset, compute: Compute, work: Path, progress: Progress
+    job: Job, dataset: TrainingData, compute: Compute, work: Path, progress: Progress
 ) -> tuple[list[Fit], Weights]:
     """Return a fit for each round, and the last one's weights. Checkpoints go in `work`."""
     labels = dataset.rows.spread(job.cohort.labels)
@@ -133,7 +133,7 @@ def train_rounds(
 
 
 def train_network(
-    dataset: Dataset,
+    dataset: TrainingData,
     labels: Indices,
     fold: Fold,
     settings: Settings,
@@ -183,7 +183,7 @@ class Trainer:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: TrainingData,
         labels: Indices,
         train: Indices,
         settings: Settings,

@@ -76,7 +76,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return np.memmap(file, dtype, "w+", shape=shape)
 
 
-def on_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def on_gpu_if_room(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Return the array as a tensor, on a GPU if that leaves most of its memory to the network."""
     tensor = torch.from_numpy(array)
     if device.type != "cuda":

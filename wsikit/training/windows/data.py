@@ -74,7 +74,7 @@ def load_with_extras(
     return replace(cohort, samples=samples)
 
 
-def plan_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
+def plan_training_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
     """Return the job as planning has settled it, and its samples' plans.
 
     If most training tiles have no stain fit, normalisation is turned off. The model would otherwise

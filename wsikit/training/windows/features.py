@@ -29,7 +29,7 @@ _CHUNK_WINDOWS = {"cpu": 128, "mps": 256, "cuda": 1024}
 _OWN_POOLING = 0
 
 
-class Features:
+class WindowFeatures:
     """A job's features for each view of each window, from which every candidate takes its own.
 
     One pass serves every candidate that pools stages. A chunk of windows is cached under a hash
