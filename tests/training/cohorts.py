@@ -8,17 +8,17 @@ from PIL import Image
 from wsikit.slides.synthetic import tissue_pixels
 
 
-def write_cohort(folder, *, patients=4, each=3, size_px=(64, 64), classes=None, seed=0):
+def write_cohort(folder, *, patients=4, per_patient=3, size_px=(64, 64), classes=None, seed=0):
     """Class folders, and labels.csv beside them. `classes` maps labels to kinds of tissue."""
     lines = ["path,label,patient"]
     for number, (label, kind) in enumerate(
         (classes or {"stroma": "stroma", "tumor": "tumor"}).items()
     ):
         (folder / label).mkdir(parents=True, exist_ok=True)
-        for patient, image in np.ndindex(patients, each):
+        for patient, image in np.ndindex(patients, per_patient):
             name = f"{label}/{patient}-{image}.png"
-            own = seed + 1000 * number + 50 * patient + image
-            pixels = tissue_pixels(size_px, kind, seed=own, strength=0.9 + patient / 20)
+            image_seed = seed + 1000 * number + 50 * patient + image
+            pixels = tissue_pixels(size_px, kind, seed=image_seed, strength=0.9 + patient / 20)
             Image.fromarray(pixels).save(folder / name)
             lines.append(f"{name},{label},p{patient}")
     (folder / "labels.csv").write_text("\n".join(lines))

@@ -21,7 +21,7 @@ def _one_thread():
 @pytest.fixture(scope="session")
 def table(tmp_path_factory):
     """48 images of 64 px: stroma and tumor, from 4 patients."""
-    return write_cohort(tmp_path_factory.mktemp("cohort"), each=6)
+    return write_cohort(tmp_path_factory.mktemp("cohort"), per_patient=6)
 
 
 @pytest.fixture(scope="session")

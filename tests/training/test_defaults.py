@@ -66,7 +66,7 @@ def test_training_needs_no_option_and_its_model_answers_as_its_report(
     monkeypatch.setattr(preparation, "DEFAULT_BACKBONE", str(tiny_model.folder))
     monkeypatch.setattr(defaults, "_STAGES", (2, 4))
     classes = {"stroma": "tumor", "tumor": "tumor"}
-    table = write_cohort(tmp_path / "data", each=2, size_px=(240, 224), classes=classes)
+    table = write_cohort(tmp_path / "data", per_patient=2, size_px=(240, 224), classes=classes)
     out = tmp_path / "out"
     assert cli("train", table, "--out", out, "--test-share", 0.25).status == 0
     card = json.loads((out / "model" / "model.json").read_text())

@@ -91,7 +91,7 @@ def test_a_slide_that_changed_is_embedded_again_in_the_cache(from_labels, job_fo
     def features():
         job = job_for(tmp_path / "slides.csv", mode="mil", tile_size=128)
         with slide_features(job, RunOptions(workers=0), SILENT) as slides:
-            return np.concatenate([block for each in slides for block in each.blocks()])
+            return np.concatenate([block for slide in slides for block in slide.blocks()])
 
     before = features()
     shutil.copy(from_labels[0] / "5.svs", tmp_path / "3.svs")
@@ -132,5 +132,5 @@ def test_the_cache_drops_the_slides_that_were_used_longest_ago(
         table.write_text("path,label\n{}.svs,a\n{}.svs,b".format(*names))
         job = job_for(table, mode="mil", tile_size=128, unscored=True)
         with slide_features(job, RunOptions(workers=0), SILENT) as slides:
-            assert [each.tiles for each in slides] == [9, 9]
-        assert sorted(it.stem for it in tmp_path.glob("embeddings/*/*.zarr")) == list(names)
+            assert [slide.tiles for slide in slides] == [9, 9]
+        assert sorted(store.stem for store in tmp_path.glob("embeddings/*/*.zarr")) == list(names)

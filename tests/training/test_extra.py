@@ -9,12 +9,12 @@ CLASSES = {"fat": "fat", "stroma": "stroma", "tumor": "tumor"}
 
 @pytest.fixture(scope="module")
 def own_lab(tmp_path_factory):
-    return write_cohort(tmp_path_factory.mktemp("own"), each=6, classes=CLASSES)
+    return write_cohort(tmp_path_factory.mktemp("own"), per_patient=6, classes=CLASSES)
 
 
 @pytest.fixture(scope="module")
 def other_lab(tmp_path_factory):
-    return write_cohort(tmp_path_factory.mktemp("other"), patients=5, each=6, seed=9000)
+    return write_cohort(tmp_path_factory.mktemp("other"), patients=5, per_patient=6, seed=9000)
 
 
 def extra(table, label):

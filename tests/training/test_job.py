@@ -45,7 +45,7 @@ def test_photographs_are_neither_stained_nor_refused_for_their_colours(job_for):
 
 
 def test_outlined_slides_regions_and_loose_images_mix(job_for, tmp_path):
-    table = write_cohort(tmp_path, patients=2, each=1)
+    table = write_cohort(tmp_path, patients=2, per_patient=1)
     write_slide(tmp_path / "s.svs", (512, 512), mpp=0.25, downsamples=(1, 4))
     ring = [[128, 128], [384, 128], [384, 384], [128, 384], [128, 128]]
     (tmp_path / "s.geojson").write_text(

@@ -42,7 +42,7 @@ def content(folder):
 
 def test_the_model_names_no_patient_file_or_site(tiny_model, tmp_path):
     table = rewrite(
-        write_cohort(tmp_path / "leeds", each=2),
+        write_cohort(tmp_path / "leeds", per_patient=2),
         "leeds-biopsies.csv",
         lambda row: row | {"patient": f"mrn-{row['patient']}"},
     )
@@ -65,7 +65,7 @@ def test_the_model_names_no_patient_file_or_site(tiny_model, tmp_path):
 @pytest.mark.parametrize("place", ["out", "out/model", "released"])
 def test_training_patients_are_known_wherever_the_model_lies(request, tmp_path, place):
     name, _, inside = place.partition("/")
-    others = write_cohort(tmp_path / "others", each=1, seed=20)
+    others = write_cohort(tmp_path / "others", per_patient=1, seed=20)
     model = request.getfixturevalue(name) / inside
     metrics = wsikit.evaluate(others, model, tmp_path / "report", mpp=0.5).metrics
     assert "shares 4 patient ids" in metrics["caveat"]
@@ -121,7 +121,7 @@ def test_a_tuned_backbone_is_not_tested_on_copies_of_its_training_images(
 
 @pytest.mark.parametrize("mode", ["probe", "finetune", "mil"])
 def test_the_card_says_so_if_training_saw_raw_tiles(cli, tiny_model, tmp_path, mode):
-    write_cohort(tmp_path / "data", each=1).unlink()
+    write_cohort(tmp_path / "data", per_patient=1).unlink()
     options = f"--mode {mode} --mpp 0.5 --tile-size 64 --folds 2 --epochs 1 --workers 0".split()
     out = tmp_path / "out"
     call = cli("train", tmp_path / "data", "--model", tiny_model.folder, "--out", out, *options)
@@ -133,7 +133,7 @@ def test_the_card_says_so_if_training_saw_raw_tiles(cli, tiny_model, tmp_path, m
 
 
 def test_a_few_raw_tiles_leave_the_others_normalised(tiny_model, tmp_path):
-    table = write_cohort(tmp_path / "data", patients=3, each=7)
+    table = write_cohort(tmp_path / "data", patients=3, per_patient=7)
     some = rewrite(
         table, "some.csv", lambda row: row | {"patient": ""} if "-0" in row["path"] else row
     )

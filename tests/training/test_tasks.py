@@ -36,9 +36,12 @@ TASKS = {
 @pytest.fixture(scope="module")
 def frame(tmp_path_factory):
     """60 patients of two images. More tumour, in percent, means an earlier death."""
-    folder, rng, rows = tmp_path_factory.mktemp("outcomes"), np.random.default_rng(0), []
+    folder = tmp_path_factory.mktemp("outcomes")
+    rng = np.random.default_rng(0)
+    rows = []
     for patient in range(60):
-        tumour, end = int(rng.integers(0, 101)), rng.uniform(10, 120)
+        tumour = int(rng.integers(0, 101))
+        end = rng.uniform(10, 120)
         death = rng.exponential(200 * np.exp(-tumour / 20))
         for image in range(2):
             seed, width = 2 * patient + image, tumour * 64 // 100
@@ -62,7 +65,8 @@ def run(request, frame, tiny_model, tmp_path_factory):
 
 def test_the_report_scores_held_out_patients_beside_baselines(run, frame, tiny_model):
     task, trained, out, given = run
-    metrics, table = json.loads((out / "metrics.json").read_bytes()), trained.predictions.to_frame()
+    metrics = json.loads((out / "metrics.json").read_bytes())
+    table = trained.predictions.to_frame()
     name, least = ("r2", 0.7) if task == "regression" else ("c_index", 0.7)
     assert least < metrics[name] < metrics["intervals"][name][1]
     assert metrics["baselines"]["colour"][name] > 0.5
@@ -84,7 +88,8 @@ def test_evaluate_leaves_out_training_patients_and_agrees_with_classify(run, fra
     assert scored.metrics.units == 20
     assert scored.metrics["spearman" if task == "regression" else "c_index"] > 0.7
     wsikit.classify(frame[80:88], out, tmp_path / "results", mpp=0.5, workers=0)
-    summary, table = wsikit.read_summary(tmp_path / "results"), scored.predictions.to_frame()
+    summary = wsikit.read_summary(tmp_path / "results")
+    table = scored.predictions.to_frame()
     np.testing.assert_allclose(summary.value, table.value[:8], atol=1e-3)
     assert (set(summary.status), summary.confidence.isna().all()) == ({"ok"}, True)
     patients, reported = (
@@ -117,7 +122,8 @@ def test_a_slide_gets_a_map_of_values_and_no_class(run, tmp_path, cli):
 
 
 def test_the_explanation_of_a_value_is_not_blank(run):
-    pixels, stain = tissue_pixels((64, 64), "tumor")[None], np.eye(3, dtype="f4")
+    pixels = tissue_pixels((64, 64), "tumor")[None]
+    stain = np.eye(3, dtype="f4")
     assert explain_windows(run[1].model, pixels, stain)[1].max() == 1
 
 
@@ -135,7 +141,8 @@ def held_out(job, features):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_solver_agrees_with_scikit_learn(frame, tiny_model, task):
-    cohort, train = job_of(frame, task, tiny_model).cohort, np.arange(90)
+    cohort = job_of(frame, task, tiny_model).cohort
+    train = np.arange(90)
     table = np.random.default_rng(0).normal(size=(120, 8)) + frame[["tumour"]].values / 50
     table = (table - table[train].mean(0)) / table[train].std(0)
     solver = ValueRegressions(torch.tensor(table).float(), cohort, Rows(np.ones(120, int)))
@@ -154,10 +161,11 @@ def test_the_solver_agrees_with_scikit_learn(frame, tiny_model, task):
     ("task", "name", "chance"), [("regression", "spearman", 0), ("survival", "c_index", 0.5)]
 )
 def test_features_of_noise_score_chance_with_folds_pooled(frame, tiny_model, task, name, chance):
-    job, rng = job_of(frame, task, tiny_model, folds=3), np.random.default_rng(0)
+    job = job_of(frame, task, tiny_model, folds=3)
+    rng = np.random.default_rng(0)
     # A patient's two images look alike, which a split by image would reward.
     draws = [np.repeat(rng.normal(size=(60, 30)), 2, axis=0).astype("f4") for _ in range(6)]
-    figures = [score(held_out(job, each), resamples=0).values[name] for each in draws]
+    figures = [score(held_out(job, features), resamples=0).values[name] for features in draws]
     assert np.mean(figures) == pytest.approx(chance, abs=0.12 if task == "regression" else 0.05)
 
 
@@ -168,7 +176,7 @@ def test_values_follow_neither_the_test_parts_outcomes_nor_the_unit(frame, tiny_
     other = frame.assign(months=frame.months * 30.4, tumour=frame.tumour / 100)
     other.loc[100:, ["months", "tumour"]] = 1
     first, second = (
-        held_out(job_of(it, task, tiny_model), table.astype("f4")) for it in (frame, other)
+        held_out(job_of(data, task, tiny_model), table.astype("f4")) for data in (frame, other)
     )
     np.testing.assert_allclose(
         first.values, second.values * (100 if task == "regression" else 1), 1e-3
@@ -182,7 +190,8 @@ def test_options_for_classes_are_refused(frame, tiny_model, given):
 
 
 def test_a_risk_that_is_only_the_site_falls_to_chance_with_sites_held_out(tmp_path):
-    rng, sites = np.random.default_rng(0), np.arange(80) % 4
+    rng = np.random.default_rng(0)
+    sites = np.arange(80) % 4
     looks = rng.normal(size=(4, 16))
     for patient, site in enumerate(sites):
         torch.save(torch.tensor(looks[site] + rng.normal(size=(1, 16))), tmp_path / f"{patient}.pt")
@@ -192,6 +201,6 @@ def test_a_risk_that_is_only_the_site_falls_to_chance_with_sites_held_out(tmp_pa
     out = tmp_path.with_name(f"{tmp_path.name}-out")
     metrics = wsikit.train(table[["slide", "patient"]], out=out, patients=table, **given).metrics
     assert metrics.c_index > 0.7 > metrics.by_site["across_folds"]["c_index"]["mean"]
-    warnings = " ".join(each["message"] for each in metrics.findings)
+    warnings = " ".join(finding["message"] for finding in metrics.findings)
     assert "The site predicts the outcome" in warnings
     assert "With whole sites held out, the C-index goes from" in warnings

@@ -47,7 +47,7 @@ def test_a_wrong_keyword_is_named(table, tiny_model, tmp_path, keywords, words):
 
 @pytest.mark.parametrize("mode", ["probe", "finetune", "mil"])
 def test_one_patient_trains_only_unscored_and_the_card_says_so(cli, tiny_model, tmp_path, mode):
-    table = write_cohort(tmp_path / "data", patients=1, each=3)
+    table = write_cohort(tmp_path / "data", patients=1, per_patient=3)
     out = tmp_path / "out"
     options = f"--mode {mode} --mpp 0.5 --tile-size 64 --stain none --epochs 1 --workers 0".split()
     command = "train", table, "--model", tiny_model.folder, "--out", out, *options

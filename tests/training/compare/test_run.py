@@ -212,7 +212,7 @@ def test_a_studys_recipe_names_all_its_runs_and_real_backbones(name, runs, tmp_p
 )
 def test_an_oral_study_runs_at_a_tiny_size(tiny_model, tmp_path, name, labels, only):
     classes = dict(zip(labels, ("stroma", "tumor"), strict=True))
-    write_cohort(tmp_path / "data", classes=classes, patients=5, each=2)
+    write_cohort(tmp_path / "data", classes=classes, patients=5, per_patient=2)
     overrides = {"model": str(tiny_model.folder), "epochs": "1", "input_size": "32"}
     standings = compare(
         RECIPES / f"{name}.toml",
@@ -231,9 +231,9 @@ def test_the_breast_study_runs_with_outlined_slides_and_both_tests(tiny_model, t
     theirs = dict(
         zip(("0_N", "1_PB", "2_UDH", "3_FEA", "4_ADH", "5_DCIS", "6_IC"), kinds * 2, strict=False)
     )
-    write_cohort(tmp_path / "bach", classes=ours, each=1, size_px=(128, 96))
+    write_cohort(tmp_path / "bach", classes=ours, per_patient=1, size_px=(128, 96))
     write_cohort(
-        tmp_path / "bracs", classes=theirs, patients=1, each=1, size_px=(200, 200), seed=500
+        tmp_path / "bracs", classes=theirs, patients=1, per_patient=1, size_px=(200, 200), seed=500
     )
     for seed, name in enumerate(("b", "aidpath")):
         paint = array_painter(tissue_pixels((256, 256), seed=seed))

@@ -16,6 +16,7 @@ from wsikit.models.card import TissueCheck
 from wsikit.models.folder import save_model
 from wsikit.slides.synthetic import write_slide
 from wsikit.training.distill import teacher as teaching
+from wsikit.training.distill.distill import _card_text
 from wsikit.training.distill.sampling import load_unlabelled
 from wsikit.training.learners import loop
 
@@ -60,8 +61,9 @@ def learnt(slides, teacher, tiny_model, tmp_path_factory):
 def test_the_figures_are_those_of_the_two_models_on_a_held_out_slide(learnt, teacher):
     out, result = learnt
     (held_out,) = result.metrics.held_out
-    taught, said = (wsikit.predict(held_out, it).values for it in (teacher, result.model))
-    agrees, tumour = taught.argmax(1) == said.argmax(1), teacher.card.classes.index("tumor")
+    taught, said = (wsikit.predict(held_out, model).values for model in (teacher, result.model))
+    agrees = taught.argmax(1) == said.argmax(1)
+    tumour = teacher.card.classes.index("tumor")
     metrics = json.loads((out / "metrics.json").read_bytes())
     assert metrics["agreement"] == pytest.approx(agrees.mean())
     assert metrics["agreement"] > 0.75
@@ -90,7 +92,8 @@ def test_what_the_teacher_learnt_from_is_no_test_of_the_student(learnt, labelled
 
 
 def test_a_finished_run_returns_at_once_and_is_not_replaced(learnt, slides, teacher, tiny_model):
-    log, given = Log(), {"model": tiny_model.folder} | QUICK
+    log = Log()
+    given = {"model": tiny_model.folder} | QUICK
     again = wsikit.distill(slides, teacher, learnt[0], epochs=8, progress=log, **given)
     assert (again.metrics, again.model.digest) == (learnt[1].metrics, learnt[1].model.digest)
     assert "Student" not in log
@@ -149,11 +152,11 @@ def test_a_tissue_check_needs_other_tissue_and_its_loss_is_reported(labelled, ti
     assert (without.metrics.unit, without.metrics.windows) == ("patient", 6)
     checked = wsikit.distill(labelled, teacher, tmp_path / "with", other_tissue=other, **given)
     assert "the student does not" not in repr(checked)
-    own, strange = (
+    familiar, strange = (
         wsikit.predict(path, checked.model, mpp=0.5).unfamiliarity
         for path in (labelled.parent / "stroma/0-0.png", other.parent / "a/0-0.png")
     )
-    assert own < strange
+    assert familiar < strange
 
 
 def test_data_that_cannot_test_a_student_is_refused(slides, tiny_model, tmp_path):
@@ -194,3 +197,9 @@ def test_a_slide_is_held_out_with_its_tiles_and_unnamed_patients_are_reported(sl
     cohort = load_unlabelled([slides, tmp_path / "tiles.csv"], SILENT)
     assert cohort.groups.tolist() == [0, 1, 2, 0]
     assert "no patient column" in cohort.select(np.arange(2)).findings[0].message
+
+
+def test_a_runs_key_spells_a_card_as_the_release_that_stored_it_did(tiny_model):
+    card = json.loads(_card_text(tiny_model.card))
+    assert (card["format_version"], card["training"]) == (1, {})
+    assert not card["preprocessing"].keys() & {"read_at", "icc"}

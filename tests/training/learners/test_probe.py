@@ -110,7 +110,7 @@ def test_the_report_shows_what_the_saved_model_answers(
 ):
     # Two classes of one tissue keep the probabilities away from 0 and 1.
     classes = {"stroma": "tumor", "tumor": "tumor"}
-    table = write_cohort(tmp_path / "data", each=4, size_px=size_px, classes=classes)
+    table = write_cohort(tmp_path / "data", per_patient=4, size_px=size_px, classes=classes)
     split = rewrite(
         table,
         "split.csv",
