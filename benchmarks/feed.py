@@ -56,7 +56,7 @@ def start_runtime():
 
 
 def read(block):
-    tasks.predict(RUNTIME, [[block]])
+    tasks.score_blocks(RUNTIME, [[block]])
     return block.window_count
 
 

@@ -13,7 +13,7 @@ from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
 from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.marker import Marker
-from wsikit.pipeline.folder.resume import Input, require_same_settings, take_fingerprints, triage
+from wsikit.pipeline.folder.resume import RunInput, require_same_settings, take_fingerprints, triage
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.run_options import RunOptions
@@ -75,9 +75,9 @@ def run(
     return [rows.get(entry.name) or row_of(entry, folder.path, _REMOVED) for entry in entries]
 
 
-def survey(
+def survey_folder(
     samples: Sequence[Sample], settings: RunSettings, folder: Folder, progress: Progress
-) -> list[Input]:
+) -> list[RunInput]:
     """Return which samples are finished in a folder, and which it refuses. Nothing is written."""
     folder.require_usable()
     settings = _as_known_in(folder, settings)
@@ -115,7 +115,7 @@ def _as_known_in(folder: Folder, settings: RunSettings) -> RunSettings:
     return replace(settings, model=replace(settings.model, digest=marker.model_digest))
 
 
-def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> None:
+def _enrol(inputs: Sequence[RunInput], known: dict[str, Entry], folder: Folder) -> None:
     """Bring the ledger, and the patient of each finished store, up to this call."""
     entries = []
     for given in inputs:
@@ -135,7 +135,7 @@ def _enrol(inputs: Sequence[Input], known: dict[str, Entry], folder: Folder) -> 
             write_header(given.entry.store(folder.path), header)
 
 
-def _announce(inputs: Sequence[Input], progress: Progress) -> list[Input]:
+def _announce(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:
     """Say what will not run, and return what will."""
     finished = sum(given.finished is not None for given in inputs)
     if finished:
@@ -146,7 +146,7 @@ def _announce(inputs: Sequence[Input], progress: Progress) -> list[Input]:
     return [given for given in inputs if not (given.finished or given.refusal)]
 
 
-def _to_check(inputs: Sequence[Input], progress: Progress) -> list[Input]:
+def _to_check(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:
     """Say how many finished inputs will be planned again, and return them."""
     earlier = [given for given in inputs if given.needs_check]
     if earlier:
@@ -157,7 +157,7 @@ def _to_check(inputs: Sequence[Input], progress: Progress) -> list[Input]:
     return earlier
 
 
-def _say_unused_mpp(inputs: Sequence[Input], mpp: float | None, progress: Progress) -> None:
+def _say_unused_mpp(inputs: Sequence[RunInput], mpp: float | None, progress: Progress) -> None:
     """Say how many finished results keep their file's own resolution, which is not `mpp`."""
     if mpp is None:
         return
@@ -175,7 +175,7 @@ def _say_unused_mpp(inputs: Sequence[Input], mpp: float | None, progress: Progre
 
 
 def _store(
-    waiting: Sequence[Input],
+    waiting: Sequence[RunInput],
     cohort: Sequence[Sample],
     settings: RunSettings,
     options: RunOptions,
@@ -198,7 +198,7 @@ def _store(
 
 
 def _rehearse(
-    inputs: Sequence[Input],
+    inputs: Sequence[RunInput],
     settings: RunSettings,
     options: RunOptions,
     folder: Folder,
@@ -206,7 +206,7 @@ def _rehearse(
 ) -> list[Row]:
     """Return the rows of a dry run, which writes nothing."""
     waiting = _announce(inputs, progress)
-    outcomes: dict[Input, int | str] = {}
+    outcomes: dict[RunInput, int | str] = {}
     if waiting and settings.model.card.reads:
         from wsikit.pipeline.execution.feature_stores import count_tiles
 

@@ -17,7 +17,7 @@ from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.execution.stores import Planned, Stores
 from wsikit.pipeline.folder.ledger import printable
-from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.folder.resume import RunInput
 from wsikit.pipeline.folder.state import Folder
 from wsikit.planning.plan import TilePlan
 from wsikit.slides.fingerprint import stamp
@@ -41,14 +41,14 @@ class _Cost:
 
 
 def estimate(
-    runner: Runner, inputs: Sequence[Input], cohort: Sequence[Sample], progress: Progress
-) -> dict[Input, int | str]:
+    runner: Runner, inputs: Sequence[RunInput], cohort: Sequence[Sample], progress: Progress
+) -> dict[RunInput, int | str]:
     """Say what running the inputs would cost, and return each one's tiles or why it would fail.
 
     `cohort` has the samples of the finished inputs too.
     """
     started_at = time.monotonic()
-    outcomes: dict[Input, int | str] = {}
+    outcomes: dict[RunInput, int | str] = {}
     largest: Planned | None = None
     slides = tiles = picture_px = 0
     for index, plan in runner.plan([given.sample for given in inputs], cohort):

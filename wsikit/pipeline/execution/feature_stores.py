@@ -19,8 +19,8 @@ from wsikit.models.outputs import ANSWER
 from wsikit.models.registry import BACKBONES
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.execution.scheduler import Job, call
-from wsikit.pipeline.execution.stores import Outcome, Planned, Stores
-from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.execution.stores import HeaderOrError, Planned, Stores
+from wsikit.pipeline.folder.resume import RunInput
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.feature_plans import plan_features
@@ -40,14 +40,14 @@ class FeatureStores(Stores):
         self._trained_on = self._card.reads
         self._head = self._settings.model.network().head
 
-    def run(self, inputs: Sequence[Input], cohort: Sequence[Sample]) -> None:
+    def run(self, inputs: Sequence[RunInput], cohort: Sequence[Sample]) -> None:
         jobs = map(self._file_job, inputs)
         for done, outcome in enumerate(self._runner.run(jobs), 1):
             if isinstance(outcome, WsikitError):
                 self._progress.note(f"Failed: {template_of(outcome)}")
             self._progress.advance("Slides", done, len(inputs))
 
-    def _file_job(self, given: Input) -> Job[Outcome]:
+    def _file_job(self, given: RunInput) -> Job[HeaderOrError]:
         try:
             outcome = yield from call(partial(self._store, given))
         except WsikitError as error:
@@ -55,7 +55,7 @@ class FeatureStores(Stores):
         self._end(given, outcome)
         return outcome
 
-    def _store(self, given: Input) -> Outcome:
+    def _store(self, given: RunInput) -> HeaderOrError:
         file_stamp = stamp(given.sample.path)
         file = _open_for(self._card, given.sample)
         plan = self._plan(given.sample, file)

@@ -73,7 +73,9 @@ class PlanningJobs:
         for sample in samples:
             stains.append((yield from self._group_stains(sample.stain_group)))
         files = _files_of(samples)
-        task = Task(tasks.plan, (samples, stains, shown), files, patience=planning_patience(files))
+        task = Task(
+            tasks.plan_bundle, (samples, stains, shown), files, patience=planning_patience(files)
+        )
         plans: list[TilePlan | WsikitError] = []
         steps = [Step(task, plans.extend)]
         if self._imports_early and _total_size(files) > _LOOSE_IMAGE_BYTES:

@@ -232,7 +232,7 @@ def reading_job(
     def step(batch: Sequence[PlanTiles]) -> Step:
         blocks = [plans[index].block(tiles) for index, tiles in batch]
         files = list(dict.fromkeys(block.path for block in blocks))
-        task = Task(tasks.read, (blocks, convert), files, infers=True)
+        task = Task(tasks.read_blocks, (blocks, convert), files, infers=True)
         return Step(task, partial(take, batch))
 
     window_px = max((math.prod(plan.feeds[0].preprocessing.read_px) for plan in plans), default=1)

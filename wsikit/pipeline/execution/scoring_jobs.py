@@ -98,7 +98,9 @@ class ScoringJobs:
             for member in range(len(self._settings.model.members)):
                 blocks.append([plans[index].block(tiles, member) for index, tiles in batch])
             files = list(dict.fromkeys(block.path for block in blocks[0]))
-            return Step(Task(tasks.predict, (blocks,), files, infers=True), partial(take, batch))
+            return Step(
+                Task(tasks.score_blocks, (blocks,), files, infers=True), partial(take, batch)
+            )
 
         scored = []
         try:
@@ -142,7 +144,7 @@ class ScoringJobs:
         is_whole_image = not (model.voters or model.preprocessing.window_px)
         if explains and is_whole_image and settings.kind.is_explained and scores.readable.any():
             block = plan.block(np.arange(1))
-            task = Task(tasks.explain, (block,), [plan.sample.path], infers=True)
+            task = Task(tasks.explain_image, (block,), [plan.sample.path], infers=True)
             scores.explanation = yield from call(task)
         return scores
 

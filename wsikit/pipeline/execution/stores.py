@@ -15,7 +15,7 @@ from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.execution.scheduler import Job, Step, call
 from wsikit.pipeline.execution.tally import Tally
 from wsikit.pipeline.folder import earlier
-from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.folder.resume import RunInput
 from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import picture, summarise
 from wsikit.pipeline.scores import TileScores
@@ -30,13 +30,13 @@ _SUMMARY_EVERY_S = 60
 # The summary takes longer as the folder grows, so it is then written less often.
 _SUMMARY_DELAY_PER_INPUT_S = 0.05
 
-Outcome = Header | WsikitError
+HeaderOrError = Header | WsikitError
 
 
 class Planned(NamedTuple):
     """An input that is ready to be scored."""
 
-    given: Input
+    given: RunInput
     plan: TilePlan
     stamp: object
     """Its file's, from before it was read."""
@@ -53,7 +53,7 @@ class Stores:
         self._tally = Tally(progress)
         self._summarised_at = time.monotonic()
 
-    def run(self, inputs: Sequence[Input], cohort: Sequence[Sample]) -> None:
+    def run(self, inputs: Sequence[RunInput], cohort: Sequence[Sample]) -> None:
         """Take the inputs to their ends. `cohort` has the samples of the finished inputs too."""
         self._tally.inputs = len(inputs)
         planning = PlanningJobs(self._settings, cohort, will_score=True)
@@ -65,7 +65,7 @@ class Stores:
         list(self._runner.run(map(job, bundled), self._report))
         self._tally.close()
 
-    def write(self, ready: Sequence[Planned]) -> Job[list[Outcome]]:
+    def write(self, ready: Sequence[Planned]) -> Job[list[HeaderOrError]]:
         """Score and store planned inputs, and return each one's header or error."""
         kind = self._settings.kind
         plans = [planned.plan for planned in ready]
@@ -81,7 +81,7 @@ class Stores:
                 raise
             # For a small image, drawing and storing the result takes longer than the network does,
             # so the inputs are published side by side.
-            outcomes: dict[int, Outcome] = {}
+            outcomes: dict[int, HeaderOrError] = {}
             steps = []
             for index, planned in enumerate(ready):
                 publish = partial(self._publish, planned, scored[index], writers[index])
@@ -98,7 +98,7 @@ class Stores:
             summarise(self._folder, report=False)
             self._summarised_at = time.monotonic()
 
-    def _job(self, planning: PlanningJobs, inputs: Sequence[Input]) -> Job[None]:
+    def _job(self, planning: PlanningJobs, inputs: Sequence[RunInput]) -> Job[None]:
         """Take one slide, or a bundle of small images that share tasks, to its end."""
         unended = list(inputs)
         try:
@@ -125,7 +125,7 @@ class Stores:
         for given, outcome in zip(unended, outcomes, strict=True):
             self._end(given, outcome)
 
-    def _still_holds(self, given: Input, plan: TilePlan) -> bool:
+    def _still_holds(self, given: RunInput, plan: TilePlan) -> bool:
         """Return whether an earlier release's result agrees with the plan, and remember if so."""
         assert given.finished is not None
         store = given.entry.store(self._folder.path)
@@ -141,7 +141,7 @@ class Stores:
         store = planned.given.entry.store(self._folder.path)
         return ResultWriter(store, self._settings.kind, len(planned.plan))
 
-    def _publish(self, planned: Planned, scores: TileScores, writer: ResultWriter) -> Outcome:
+    def _publish(self, planned: Planned, scores: TileScores, writer: ResultWriter) -> HeaderOrError:
         """Put a store in place, unless its file has changed since it was planned."""
         entry = planned.given.entry
         path = planned.plan.sample.path
@@ -174,7 +174,7 @@ class Stores:
         settings = given.settings(self._settings, unused)
         return Provenance(model=of_scores.model, settings=settings, recorded=recorded)
 
-    def _end(self, given: Input, outcome: Outcome) -> None:
+    def _end(self, given: RunInput, outcome: HeaderOrError) -> None:
         """Record in the ledger how an input has ended."""
         entry = given.entry.model_copy(update={"overwrite": None})
         if isinstance(outcome, WsikitError):

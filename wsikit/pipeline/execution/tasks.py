@@ -48,7 +48,7 @@ def fit_stains(runtime: Runtime, samples: Sequence[Sample]) -> Stains:
     return fit_group(samples, runtime.settings.needs, runtime.settings.options)
 
 
-def plan(
+def plan_bundle(
     runtime: Runtime, samples: Sequence[Sample], group_stains: Sequence[Stains | None], shown: bool
 ) -> list[TilePlan | WsikitError]:
     """Return each sample's plan, or why it has none."""
@@ -56,7 +56,7 @@ def plan(
     return plan_samples(samples, settings.needs, settings.options, group_stains, shown=shown)
 
 
-def read(
+def read_blocks(
     runtime: Runtime, blocks: Sequence[Block], convert: Callable[[np.ndarray], Any] | None
 ) -> list[list[tuple[Any, np.ndarray]]]:
     """Return each block's windows in parts: their pixels, converted, and which could be read."""
@@ -80,7 +80,7 @@ def batch_size(runtime: Runtime) -> int:
     return runtime.engines()[0].full_batch_size
 
 
-def predict(
+def score_blocks(
     runtime: Runtime, blocks: Sequence[Sequence[Block]]
 ) -> tuple[list[BlockOutputs], EngineFacts]:
     """Return each block's outputs, and how they were computed.
@@ -106,7 +106,7 @@ def predict(
     }
 
 
-def explain(runtime: Runtime, block: Block) -> Explanation | None:
+def explain_image(runtime: Runtime, block: Block) -> Explanation | None:
     """Return where the network looked in a whole image, if its layers can be inspected."""
     with runtime.watch(1):
         windows = block.read_whole(runtime.slides)

@@ -38,7 +38,7 @@ Fingerprints = dict[Path, str | WsikitError]
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class RunInput:
     """A sample, with its place in a results folder and what the folder holds of it."""
 
     sample: Sample
@@ -83,7 +83,7 @@ def triage(
     folder: Folder,
     settings: RunSettings,
     overwrite: bool,
-) -> list[Input]:
+) -> list[RunInput]:
     """Name the inputs and compare them with their stores. Nothing is written."""
     readable = {path: answer for path, answer in fingerprints.items() if isinstance(answer, str)}
     in_order = [readable.get(sample.path) for sample in samples]
@@ -95,7 +95,7 @@ def triage(
 
     inputs = []
     for sample, entry in zip(samples, entries, strict=True):
-        given = Input(sample, entry, groups.get(sample))
+        given = RunInput(sample, entry, groups.get(sample))
         try:
             answer = fingerprints[sample.path]
             if isinstance(answer, WsikitError):
@@ -191,8 +191,8 @@ def _name_overwrite(entries: Sequence[Entry], known: dict[str, Entry]) -> str:
 
 
 def _compared_with_store(
-    given: Input, folder: Folder, settings: RunSettings, overwrite_name: str | None
-) -> Input:
+    given: RunInput, folder: Folder, settings: RunSettings, overwrite_name: str | None
+) -> RunInput:
     """Return the input with its finished result, or else marked for the overwrite, if any."""
     store = given.entry.store(folder.path)
     if overwrite_name and not _was_replaced(given, folder.path, settings, overwrite_name):
@@ -203,7 +203,7 @@ def _compared_with_store(
     return replace(given, finished=header, needs_check=needs_check(header, store, folder))
 
 
-def _was_replaced(given: Input, out: Path, settings: RunSettings, overwrite_name: str) -> bool:
+def _was_replaced(given: RunInput, out: Path, settings: RunSettings, overwrite_name: str) -> bool:
     """Return whether this overwrite has replaced the input's result already."""
     try:
         header = _reusable(given, out, settings)
@@ -212,7 +212,7 @@ def _was_replaced(given: Input, out: Path, settings: RunSettings, overwrite_name
     return header is not None and header.provenance.recorded.get("overwrite") == overwrite_name
 
 
-def _reusable(given: Input, out: Path, settings: RunSettings) -> Header | None:
+def _reusable(given: RunInput, out: Path, settings: RunSettings) -> Header | None:
     """Return the stored result's header, or None if the store has lost a part.
 
     A result that was made from another file, or with other settings, is an error.
@@ -231,7 +231,7 @@ def _reusable(given: Input, out: Path, settings: RunSettings) -> Header | None:
     return header if is_whole else None
 
 
-def _change_since(header: Header, given: Input, settings: RunSettings) -> str | None:
+def _change_since(header: Header, given: RunInput, settings: RunSettings) -> str | None:
     """Return in words the first thing that has changed since a result was made, if any."""
     stored = header.provenance.settings
     wanted = given.settings(settings)
@@ -249,7 +249,7 @@ def _change_since(header: Header, given: Input, settings: RunSettings) -> str | 
     return None
 
 
-def _overrules_a_default(header: Header, given: Input, settings: RunSettings) -> bool:
+def _overrules_a_default(header: Header, given: RunInput, settings: RunSettings) -> bool:
     """Return whether `mpp` now replaces the 1 µm/px that the result took from its file."""
     source = header.source
     if given.sample.mpp or header.provenance.settings.assumed_mpp or source.from_features:

@@ -15,9 +15,9 @@ from wsikit.interface.progress import Progress
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.feature_cache import FeatureCache, feature_key
 from wsikit.pipeline.folder import earlier
-from wsikit.pipeline.folder.resume import Input
+from wsikit.pipeline.folder.resume import RunInput
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.run import run, survey
+from wsikit.pipeline.run import run, survey_folder
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
@@ -98,7 +98,7 @@ class _Embedder:
 
     def add_missing(self, samples: list[Sample]) -> list[Row]:
         """Return a row for each sample. The folder is written to only to add those it lacks."""
-        inputs = survey(samples, self._settings, self._folder, self._progress)
+        inputs = survey_folder(samples, self._settings, self._folder, self._progress)
         outdated = self._outdated(inputs)
         rows = {}
         for given in inputs:
@@ -129,7 +129,7 @@ class _Embedder:
             progress=self._progress,
         )
 
-    def _outdated(self, inputs: list[Input]) -> dict[Input, str]:
+    def _outdated(self, inputs: list[RunInput]) -> dict[RunInput, str]:
         """Return why each store of an earlier release no longer holds. Nothing is written."""
         unchecked = [given for given in inputs if given.needs_check]
         if not unchecked:
