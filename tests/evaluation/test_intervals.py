@@ -10,7 +10,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.intervals import auroc_interval, concordance_interval, share_interval
 from wsikit.evaluation.metrics import paired_difference, score
-from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.predictions import PredictedValues
 from wsikit.evaluation.report.figures import compute_figures
 from wsikit.evaluation.report.page import write_report
 
@@ -25,7 +25,9 @@ def exact(hits, total):
 def values_of(task, labels, values):
     samples = [Sample(Path(f"{n}.h5"), f"{n}", label) for n, label in enumerate(labels)]
     rows = np.arange(len(samples))
-    return Values(samples, OutcomeColumns(task, ("outcome",)), np.array(values), rows, rows)
+    return PredictedValues(
+        samples, OutcomeColumns(task, ("outcome",)), np.array(values), rows, rows
+    )
 
 
 def risks_of(times, events, risks):

@@ -11,10 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.files import map_files
 from wsikit.cohorts.pictures.colours import colour_summary
-from wsikit.evaluation.metrics import Answers
 from wsikit.evaluation.outcomes.linear import Split, cross_validation, held_out_values
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 from wsikit.interface.progress import Progress
 from wsikit.slides.opening import open_slide
 
@@ -45,7 +43,7 @@ def colour_baseline(
     tested = np.sort(np.concatenate([test for _, test in splits]))
     if cohort.outcome:
         values = held_out_values(cohort.task, colours, cohort.outcomes, splits)
-        return Values.of(cohort.select(tested), values[tested])
+        return PredictedValues.of(cohort.select(tested), values[tested])
     probabilities = _held_out_probabilities(cohort, colours, splits, balanced)
     return Predictions.of(cohort.select(tested), probabilities[tested], classes=cohort.classes)
 

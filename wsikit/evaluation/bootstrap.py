@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import PredictedValues, Predictions
 
 PER_CLASS = ("sensitivity", "specificity", "ppv", "npv", "f1", "auroc", "average_precision")
 CONFIDENCE_BINS = 10
@@ -35,13 +34,13 @@ Draws = dict[str, np.ndarray]
 
 
 def draw_figures(
-    answers: Predictions | Values, positive_index: int | None, resamples: int
+    answers: Predictions | PredictedValues, positive_index: int | None, resamples: int
 ) -> tuple[Draws, Draws]:
     """Return the overall figures (draws,) and those of each class (draws, classes).
 
     The same units always get the same resamples, so two models' draws can be subtracted.
     """
-    sums = ValueSums(answers) if isinstance(answers, Values) else ClassSums(answers)
+    sums = ValueSums(answers) if isinstance(answers, PredictedValues) else ClassSums(answers)
     cells_per_draw = max(len(answers), len(answers.classes) ** 2)
     draws_at_once = max(_CELLS_AT_ONCE // cells_per_draw, 1)
     overall_parts, per_class_parts = [], []
@@ -210,7 +209,7 @@ class ClassSums:
 class ValueSums:
     """A model's scores or risks, from which weights give a draw's figures."""
 
-    def __init__(self, answers: Values) -> None:
+    def __init__(self, answers: PredictedValues) -> None:
         self._answers = answers.counted()
         self._units = np.unique(self._answers.units, return_inverse=True)[1]
         self.unit_count = self._units.max() + 1

@@ -15,8 +15,8 @@ from wsikit.errors import UsageError
 from wsikit.evaluation import threshold
 from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import keep_unseen
-from wsikit.evaluation.metrics import Answers
-from wsikit.evaluation.protocol import Protocol, choose_protocol, choose_split
+from wsikit.evaluation.predictions import Answers
+from wsikit.evaluation.protocol import ScoringProtocol, choose_protocol, choose_split
 from wsikit.evaluation.report.page import REPORT_FILES, Evaluation, write_report
 from wsikit.evaluation.tiles import as_labelled_tiles
 from wsikit.evaluation.verdicts import stored_slides, verdicts
@@ -275,7 +275,7 @@ def _require_no_input(folder: Path, cohort: Cohort) -> None:
             )
 
 
-def _scoring_findings(protocol: Protocol, tables: Sequence[TileTable]) -> list[Finding]:
+def _scoring_findings(protocol: ScoringProtocol, tables: Sequence[TileTable]) -> list[Finding]:
     """Return what a reader of the figures should know about how the samples were scored."""
     findings = []
     if protocol.pools_tiles and not protocol.card.outcome:
@@ -300,7 +300,7 @@ def _unfamiliar_samples(card: ModelCard, tables: Sequence[TileTable]) -> list[Fi
 
 
 def _about(
-    protocol: Protocol,
+    protocol: ScoringProtocol,
     tile_options: TileOptions,
     sources: list[str],
     options: DataOptions,

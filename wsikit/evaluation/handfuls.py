@@ -16,8 +16,7 @@ from wsikit.evaluation.intervals import (
     share_gain_interval,
     share_interval,
 )
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import PredictedValues, Predictions
 
 FEW = 20
 """Patients or events. Under this, one more mistake moves a share by over 0.05."""
@@ -124,7 +123,7 @@ class UnitCounts:
         return intervals
 
 
-def value_intervals(answers: Values, values: dict[str, float]) -> dict[str, Interval]:
+def value_intervals(answers: PredictedValues, values: dict[str, float]) -> dict[str, Interval]:
     """Return the intervals that follow from the counts, for a model of scores or of risks."""
     if answers.task == "survival":
         times, events = answers.counted().outcomes
@@ -136,7 +135,7 @@ def value_intervals(answers: Values, values: dict[str, float]) -> dict[str, Inte
     }
 
 
-def scarcest(answers: Predictions | Values) -> int:
+def scarcest(answers: Predictions | PredictedValues) -> int:
     """Return the units of the rarest class, the events, or for a score all the units."""
     if isinstance(answers, Predictions):
         return min(_units_by_class(answers, answers.labels).values())
@@ -146,7 +145,7 @@ def scarcest(answers: Predictions | Values) -> int:
     return len(np.unique(answers.units))
 
 
-def handfuls(answers: Predictions | Values, positive: str | None) -> list[Finding]:
+def handfuls(answers: Predictions | PredictedValues, positive: str | None) -> list[Finding]:
     """Return a warning that names whatever there are few of: units, a class's units, or events."""
     scarce = list(_scarce(answers, positive))
     return [handful_finding(scarce)] if scarce else []
@@ -161,14 +160,14 @@ def handful_finding(scarce: list[str]) -> Finding:
     return Finding("warning", message, code=HANDFUL_CODE)
 
 
-def _scarce(answers: Predictions | Values, positive: str | None) -> Iterator[str]:
+def _scarce(answers: Predictions | PredictedValues, positive: str | None) -> Iterator[str]:
     """Yield each count that is too small, in words."""
     units = len(np.unique(answers.units))
     if answers.task == "survival" and scarcest(answers) < FEW:
         yield count(scarcest(answers), "event")
     if units < FEW:
         yield f"{count(units, answers.unit)} in all"
-    if isinstance(answers, Values):
+    if isinstance(answers, PredictedValues):
         if answers.task == "regression":
             yield from _scarce_scores(answers, units)
         return
@@ -180,7 +179,7 @@ def _scarce(answers: Predictions | Values, positive: str | None) -> Iterator[str
         yield f"{count(called, answers.unit)} that the model calls '{positive}'"
 
 
-def _scarce_scores(answers: Values, units: int) -> Iterator[str]:
+def _scarce_scores(answers: PredictedValues, units: int) -> Iterator[str]:
     """Yield the count of units that lack the usual score, if they are as few as a rare class."""
     truths, _ = answers.outcomes
     scores, repeats = np.unique(truths, return_counts=True)

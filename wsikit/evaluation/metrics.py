@@ -16,14 +16,11 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.bootstrap import MIN_UNITS_TO_RESAMPLE, PER_CLASS, Draws, draw_figures
 from wsikit.evaluation.handfuls import SHARES, UnitCounts, scarcest, value_intervals
 from wsikit.evaluation.intervals import NO_INTERVAL, Interval, bootstrap_interval
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 
 RESAMPLES = 2000
 """Enough to leave about fifty draws beyond each end of a 95% interval."""
 
-Answers = Predictions | Values
-"""A model's answers, in any task."""
 AnswersT = TypeVar("AnswersT", bound=Answers)
 
 
@@ -143,7 +140,7 @@ def _intervals_from_counts(
     answers: Answers, positive: str | None, draws: Draws
 ) -> dict[str, Interval]:
     """Return the intervals of the overall figures that follow from the counts alone."""
-    if isinstance(answers, Values):
+    if isinstance(answers, PredictedValues):
         return value_intervals(answers, _observed(draws))
     return UnitCounts(answers).overall_intervals(_class_index(answers, positive), _observed(draws))
 

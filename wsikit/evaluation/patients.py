@@ -7,9 +7,7 @@ import numpy as np
 from wsikit.cohorts.findings import Finding
 from wsikit.cohorts.groups import connect, patient_keys
 from wsikit.cohorts.samples import Sample
-from wsikit.evaluation.metrics import Answers
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions, members_by_key
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions, members_by_key
 from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN
 from wsikit.results.header import Verdict
@@ -22,7 +20,7 @@ def by_patient(slides: Answers, positive: str | None) -> tuple[Answers | None, F
     The answers are pooled as `classify` pools them. In the truth, one positive slide makes a
     positive patient.
     """
-    if isinstance(slides, Values):
+    if isinstance(slides, PredictedValues):
         return _by_mean(slides)
     slides_by_patient = members_by_key(connect(patient_keys(slides.samples)))
     labels = []
@@ -80,7 +78,7 @@ def _verdict(slides: Predictions, row: int) -> Verdict:
     )
 
 
-def _by_mean(answers: Values) -> tuple[Values | None, Finding]:
+def _by_mean(answers: PredictedValues) -> tuple[PredictedValues | None, Finding]:
     """Return each patient's mean value, unless some patient has several true outcomes."""
     pooled = answers.by_case()
     patients = len(np.unique(connect(patient_keys(answers.samples))))

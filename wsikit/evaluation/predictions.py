@@ -1,9 +1,10 @@
-"""A model's answers on labelled samples, beside the truth."""
+"""A model's answers on labelled samples, beside the truth: classes, scores or risks."""
 
 import csv
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -11,10 +12,12 @@ import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import count
+from wsikit.cohorts.outcomes import OutcomeColumns, as_label, from_labels
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.files.spreadsheet import unescape, write_csv
+from wsikit.results.aggregation import risk_group
 from wsikit.results.patients import PatientPooling
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
@@ -33,7 +36,7 @@ def members_by_key(keys: np.ndarray) -> list[np.ndarray]:
     return np.split(order, starts[1:])
 
 
-def noun_of(cohort: Cohort) -> str:
+def _noun_of(cohort: Cohort) -> str:
     """Return what the cohort's samples are: a `patient`, a `slide`, a `tile` or an `image`."""
     if cohort.merged is not None:
         return "patient"
@@ -42,7 +45,7 @@ def noun_of(cohort: Cohort) -> str:
     return "tile" if all(sample.region for sample in cohort.samples) else "image"
 
 
-class StoredRows(NamedTuple):
+class _StoredRows(NamedTuple):
     """The rows of a predictions.csv, with what every task reads from them."""
 
     rows: list[dict[str, str]]
@@ -51,7 +54,7 @@ class StoredRows(NamedTuple):
     folds: np.ndarray | None
 
     @classmethod
-    def read(cls, path: Path) -> "StoredRows":
+    def read(cls, path: Path) -> "_StoredRows":
         rows = []
         with path.open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
@@ -81,12 +84,12 @@ def _sample_of(row: dict[str, str]) -> Sample:
     )
 
 
-def as_written(numbers: np.ndarray) -> list[float]:
+def _as_written(numbers: np.ndarray) -> list[float]:
     """Return a model's outputs with the seven digits that float32 holds."""
     return [float(f"{number:.7g}") for number in numbers]
 
 
-class Scored(ABC):
+class BasePredictions(ABC):
     """What the answers of every task share, and all that intervals and reports need of them."""
 
     samples: Sequence[Sample]
@@ -161,7 +164,7 @@ class Scored(ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictions(Scored):
+class Predictions(BasePredictions):
     """A model's answers beside the truth. `to_frame` gives them as a table.
 
     The arrays have a row per sample. `labels` and `predicted` index `classes`.
@@ -217,14 +220,14 @@ class Predictions(Scored):
             predicted=np.argmax(probabilities, axis=1) if predicted is None else predicted,
             units=cohort.units,
             unit=cohort.unit,
-            noun=noun_of(cohort),
+            noun=_noun_of(cohort),
             **others,
         )
 
     @classmethod
     def read_csv(cls, path: Path, classes: Sequence[str], unit: str, noun: str) -> "Predictions":
         """Read what `write_csv` wrote. It does not say which images are copies of each other."""
-        rows, samples, units, folds = StoredRows.read(path)
+        rows, samples, units, folds = _StoredRows.read(path)
         probabilities = [[row[f"prob_{name}"] for name in classes] for row in rows]
         uncertain = None
         if "uncertain" in rows[0]:
@@ -260,5 +263,105 @@ class Predictions(Scored):
             "predicted": [self.classes[index] for index in self.predicted],
         }
         for name, probabilities in zip(self.classes, self.probabilities.T, strict=True):
-            columns[f"prob_{name}"] = as_written(probabilities)
+            columns[f"prob_{name}"] = _as_written(probabilities)
         return columns
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictedValues(BasePredictions):
+    """`Predictions` for a regression or a survival model. The arrays have a row per sample."""
+
+    samples: Sequence[Sample]
+    outcome: OutcomeColumns
+    values: np.ndarray
+    """Scores, or risks: a higher one means an earlier event, and 0 is the training median."""
+    units: np.ndarray
+    cases: np.ndarray
+    """One number for the samples that share a patient and an outcome."""
+    unit: str = "patient"
+    noun: str = "image"
+    folds: np.ndarray | None = None
+    clinical: np.ndarray | None = None
+    """(samples, terms), from the columns that the user named."""
+
+    classes = ()
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.values).all():
+            raise WsikitError("The model returned NaN or infinity, so nothing can be scored.")
+
+    @classmethod
+    def of(cls, cohort: Cohort, values: np.ndarray, **others: Any) -> "PredictedValues":
+        """Return the values for a cohort's samples."""
+        assert cohort.outcome is not None
+        return cls(
+            samples=cohort.samples,
+            outcome=cohort.outcome,
+            values=np.asarray(values, np.float64),
+            units=cohort.units,
+            cases=cohort.cases,
+            unit=cohort.unit,
+            noun=_noun_of(cohort),
+            **others,
+        )
+
+    @classmethod
+    def read_csv(
+        cls, path: Path, outcome: OutcomeColumns, unit: str, noun: str
+    ) -> "PredictedValues":
+        """Read what `write_csv` wrote. It does not hold the clinical columns."""
+        stored = _StoredRows.read(path)
+        samples, case_names = [], []
+        for row, sample, unit_number in zip(stored.rows, stored.samples, stored.units, strict=True):
+            if outcome.task == "survival":
+                label = as_label(float(row["time"]), row["event"] == "1")
+            else:
+                label = as_label(float(row["label"]))
+            samples.append(replace(sample, label=label))
+            case_names.append(f"{unit_number} {label}")
+        values = np.array([row["value"] for row in stored.rows], float)
+        _, cases = np.unique(case_names, return_inverse=True)
+        return cls(samples, outcome, values, stored.units, cases, unit, noun, stored.folds)
+
+    def __repr__(self) -> str:
+        return f"<PredictedValues of {self.outcome.name} for {count(len(self), self.noun)}>"
+
+    @property
+    def task(self) -> str:
+        return self.outcome.task
+
+    @cached_property
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each true score or time, and False where it is censored."""
+        return from_labels([sample.label for sample in self.samples])
+
+    def by_case(self) -> "PredictedValues":
+        """Return a row for each patient's outcome, with their mean value as `classify` gives it."""
+        _, first_rows, case_of_row = np.unique(self.cases, return_index=True, return_inverse=True)
+        firsts = self.select(first_rows)
+        patients = [
+            Sample(sample.path, sample.patient or sample.name, sample.label)
+            for sample in firsts.samples
+        ]
+        means = np.bincount(case_of_row, self.values) / np.bincount(case_of_row)
+        return replace(firsts, samples=patients, values=means, noun=self.unit)
+
+    def counted(self) -> "PredictedValues":
+        """Return the rows that figures count. A patient dies once, whatever their slides."""
+        return self.by_case() if self.task == "survival" else self
+
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
+        truths, observed = self.outcomes
+        values = _as_written(self.values)
+        if self.task == "regression":
+            return {"label": truths.tolist(), "value": values}
+        return {
+            "time": truths.tolist(),
+            "event": observed.astype(int).tolist(),
+            "value": values,
+            "predicted": [risk_group(value) for value in values],
+        }
+
+
+Answers = Predictions | PredictedValues
+"""A model's answers, in any task."""

@@ -11,9 +11,7 @@ from wsikit.cohorts.findings import Finding, count
 from wsikit.cohorts.samples import SPLITS
 from wsikit.errors import UsageError
 from wsikit.evaluation.matching import Matching
-from wsikit.evaluation.metrics import Answers
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 from wsikit.evaluation.verdicts import SlideVerdict
 from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
@@ -27,7 +25,7 @@ from wsikit.slides.geometry import Box
 
 
 @dataclass(frozen=True)
-class Protocol:
+class ScoringProtocol:
     """What is asked of a model, and how its verdicts become predictions."""
 
     card: ModelCard
@@ -50,7 +48,7 @@ class Protocol:
         if self.card.outcome is None:
             return self.predictions(verdicts)
         values = np.array([verdict.value for verdict in verdicts])
-        return Values.of(self.cohort, values, clinical=clinical_table(self.cohort))
+        return PredictedValues.of(self.cohort, values, clinical=clinical_table(self.cohort))
 
     def predictions(self, verdicts: Sequence[Verdict]) -> Predictions:
         """Return the cohort's predictions in terms of the scored classes."""
@@ -112,7 +110,7 @@ def choose_protocol(
     rule_text: str | None,
     positive: str | None,
     needs_threshold: bool,
-) -> Protocol:
+) -> ScoringProtocol:
     """Return the rule, the scored classes and the positive one, for this model on this cohort."""
     for sample in cohort.samples:
         if sample.label is None:
@@ -122,7 +120,7 @@ def choose_protocol(
     rule = choose_rule(card, rule_text)
     pools_tiles = _pools_tiles(card, cohort, tile_options)
     if card.outcome:
-        return Protocol(card, cohort, Matching.of(card.classes, ()), rule, None, pools_tiles)
+        return ScoringProtocol(card, cohort, Matching.of(card.classes, ()), rule, None, pools_tiles)
 
     focus_class = rule.target if rule.name == "focus" else None
     usual_positive = focus_class or card.positive_class
@@ -143,7 +141,9 @@ def choose_protocol(
     positive = positive or rule.target or usual_positive
     if positive:
         positive = matching.find(positive)
-    return Protocol(card, replace(cohort, samples=samples), matching, rule, positive, pools_tiles)
+    return ScoringProtocol(
+        card, replace(cohort, samples=samples), matching, rule, positive, pools_tiles
+    )
 
 
 def _rule_to_fit(

@@ -13,7 +13,7 @@ from wsikit.errors import UsageError
 from wsikit.evaluation.calibration import choose_threshold
 from wsikit.evaluation.leakage import fingerprint_training_data
 from wsikit.evaluation.predictions import Predictions
-from wsikit.evaluation.protocol import Protocol
+from wsikit.evaluation.protocol import ScoringProtocol
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.verdicts import verdicts
 from wsikit.interface.messages import Option
@@ -35,7 +35,7 @@ _MIN_DIGITS = 3
 _MAX_DIGITS = 17
 
 
-def require_fittable(protocol: Protocol, models: Sequence[Model], folder: Path) -> None:
+def require_fittable(protocol: ScoringProtocol, models: Sequence[Model], folder: Path) -> None:
     """Refuse, before any slide is run, a threshold that could not be fitted or kept."""
     if len(models) > 1:
         raise UsageError("A threshold is kept in one model's card, so an ensemble cannot have one.")
@@ -47,7 +47,9 @@ def require_fittable(protocol: Protocol, models: Sequence[Model], folder: Path) 
     _validation_slides(protocol)
 
 
-def fit(protocol: Protocol, tables: Sequence[TileTable]) -> tuple[Protocol, Predictions, str]:
+def fit(
+    protocol: ScoringProtocol, tables: Sequence[TileTable]
+) -> tuple[ScoringProtocol, Predictions, str]:
     """Return the protocol with its fitted rule, the predictions, and the method in words.
 
     No slide is scored with a threshold that its own patient helped to fit. If all the slides are
@@ -82,7 +84,12 @@ def fit(protocol: Protocol, tables: Sequence[TileTable]) -> tuple[Protocol, Pred
 
 
 def save_with_rule(
-    model: Model, folder: Path, asked: Protocol, rule: Rule, metrics: Metrics, mpp: float | None
+    model: Model,
+    folder: Path,
+    asked: ScoringProtocol,
+    rule: Rule,
+    metrics: Metrics,
+    mpp: float | None,
 ) -> None:
     """Write a copy of the model whose card has the fitted rule and its figures.
 
@@ -103,7 +110,7 @@ def is_validation(cohort: Cohort) -> np.ndarray:
     return np.array([sample.split in (None, "val") for sample in cohort.samples])
 
 
-def _validation_slides(protocol: Protocol) -> np.ndarray:
+def _validation_slides(protocol: ScoringProtocol) -> np.ndarray:
     """Return which slides to fit on, or refuse if either side has too few patients."""
     cohort = protocol.cohort
     fitting = is_validation(cohort)

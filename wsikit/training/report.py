@@ -11,8 +11,8 @@ import numpy as np
 from wsikit.cohorts.findings import Finding, shareable_warnings
 from wsikit.evaluation.baselines import colour_baseline
 from wsikit.evaluation.leakage import Independence, fingerprint_training_data, independence_by_ids
-from wsikit.evaluation.metrics import Answers, paired_difference, score
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.metrics import paired_difference, score
+from wsikit.evaluation.predictions import Answers, Predictions
 from wsikit.evaluation.report.figures import compute_figures
 from wsikit.evaluation.report.page import Evaluation, write_report
 from wsikit.evaluation.report.wording import (

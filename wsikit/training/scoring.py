@@ -9,9 +9,7 @@ import numpy as np
 from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.splits import Indices
 from wsikit.evaluation.calibration import choose_uncertain_below, fit_temperature, with_temperature
-from wsikit.evaluation.metrics import Answers
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 from wsikit.models.card import Calibration, Outcome
 from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import judge_slide, judge_tiles, mean_inside
@@ -112,7 +110,7 @@ class Scorer:
         span = tuple(float(offset + scale * end) for end in ends)
         return job.card.outcome.model_copy(update={"offset": offset, "scale": scale, "span": span})
 
-    def _values(self, fits: Sequence[Fit]) -> Values:
+    def _values(self, fits: Sequence[Fit]) -> PredictedValues:
         """Return the held-out scores or risks, each from its own fold's calibration."""
         cohort = self.job.cohort
         values = np.zeros(len(cohort))
@@ -125,7 +123,7 @@ class Scorer:
                 folds[fit.test.samples] = index
         tested = np.flatnonzero(folds >= 0)
         clinical = clinical_table(cohort)
-        return Values.of(
+        return PredictedValues.of(
             cohort.select(tested),
             values[tested],
             folds=folds[tested] if folds.max() else None,

@@ -10,8 +10,8 @@ from wsikit.cohorts.groups import connect
 from wsikit.cohorts.sites import site_findings
 from wsikit.cohorts.splits import plan_folds
 from wsikit.errors import WsikitError
-from wsikit.evaluation.metrics import Answers, score
-from wsikit.evaluation.predictions import members_by_key
+from wsikit.evaluation.metrics import score
+from wsikit.evaluation.predictions import Answers, members_by_key
 from wsikit.evaluation.report.wording import DECISIVE, format_figure, in_a_sentence
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress

@@ -15,7 +15,7 @@ from wsikit.cohorts.readers.feature_folders import is_of_another_tool
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.tables import Data
 from wsikit.errors import UsageError
-from wsikit.evaluation.metrics import Answers
+from wsikit.evaluation.predictions import Answers
 from wsikit.evaluation.report.figures import Metrics
 from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import describe_metrics
@@ -57,7 +57,7 @@ class Trained:
         Ready for `classify` and `predict`.
     metrics : Metrics or None
         The held-out figures, as in metrics.json. None after `unscored=True`.
-    predictions : Predictions, Values or None
+    predictions : Predictions, PredictedValues or None
         The held-out answers, as in predictions.csv. None after `unscored=True`.
 
     Examples

@@ -16,7 +16,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.bootstrap import ValueSums
 from wsikit.evaluation.metrics import score
 from wsikit.evaluation.outcomes.survival import kaplan_meier, survival_figures
-from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.predictions import PredictedValues
 from wsikit.evaluation.report.outcomes import clinical_gain
 from wsikit.evaluation.report.page import Evaluation, write_report
 
@@ -31,7 +31,7 @@ def values_of(labels, values, task="survival", **others):
     samples = [Sample(Path("none"), f"{n}", label, f"p{n}") for n, label in enumerate(labels)]
     outcome = OutcomeColumns(task, ("weeks", "relapse"), ("age",))
     patients = np.arange(len(labels))
-    return Values(samples, outcome, np.array(values, float), patients, patients, **others)
+    return PredictedValues(samples, outcome, np.array(values, float), patients, patients, **others)
 
 
 def test_survival_figures_are_those_of_lifelines():

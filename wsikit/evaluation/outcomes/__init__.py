@@ -1,1 +1,1 @@
-"""Scoring a model that gives a value: a score, or a risk."""
+"""The statistics of scores and of survival: linear models, risk groups and hazard ratios."""

@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
 from wsikit.evaluation.outcomes.linear import cox
-from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.predictions import PredictedValues
 from wsikit.results.aggregation import HIGH_RISK, LOW_RISK, risk_group
 
 # The column of interest is as good as unpenalised. Those that it is adjusted for are held a little,
@@ -27,7 +27,7 @@ FollowUp = tuple[np.ndarray, np.ndarray]
 """Some patients' times, and whether each ended in an event."""
 
 
-def survival_figures(patients: Values) -> Json:
+def survival_figures(patients: PredictedValues) -> Json:
     """Return the risk groups' sizes and medians, their log-rank test and the hazard ratios."""
     groups = risk_groups(patients)
     summaries = {}
@@ -48,7 +48,7 @@ def survival_figures(patients: Values) -> Json:
     }
 
 
-def risk_groups(patients: Values) -> dict[str, FollowUp]:
+def risk_groups(patients: PredictedValues) -> dict[str, FollowUp]:
     """Return the times and events of each risk group that has a patient."""
     times, events = patients.outcomes
     group_names = _group_names(patients)
@@ -76,7 +76,7 @@ def kaplan_meier(times: np.ndarray, events: np.ndarray) -> np.ndarray:
 
 
 def hazard_ratio(
-    patients: Values, column: np.ndarray, adjusted_for: np.ndarray | None = None
+    patients: PredictedValues, column: np.ndarray, adjusted_for: np.ndarray | None = None
 ) -> Json | None:
     """Return the hazard ratio for one more of `column`, with Wald's interval and test.
 
@@ -106,7 +106,7 @@ def z_scores(values: np.ndarray) -> np.ndarray:
     return StandardScaler().fit_transform(columns).reshape(values.shape)
 
 
-def _group_names(patients: Values) -> np.ndarray:
+def _group_names(patients: PredictedValues) -> np.ndarray:
     return np.array([risk_group(risk) for risk in patients.values])
 
 

@@ -18,8 +18,7 @@ from wsikit.evaluation.bootstrap import confidence_bins
 from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.metrics import confusion_matrix
 from wsikit.evaluation.outcomes.survival import kaplan_meier, risk_groups
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import PredictedValues, Predictions
 from wsikit.results.aggregation import HIGH_RISK
 
 Curves = Mapping[str, Sequence[float]]
@@ -161,7 +160,7 @@ def training(runs: Sequence[Curves], figure: Figure) -> None:
     figure.legend(list(legend.values()), list(legend), loc="outside right center")
 
 
-def predicted_against_true(answers: Values, figure: Figure) -> None:
+def predicted_against_true(answers: PredictedValues, figure: Figure) -> None:
     """Draw each answer against its true score. Scores on a few grades are spread sideways."""
     figure.set_size_inches(4.6, 4.4)
     axes = figure.subplots()
@@ -181,7 +180,7 @@ def predicted_against_true(answers: Values, figure: Figure) -> None:
     axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}", box_aspect=1)
 
 
-def survival_curves(patients: Values, figure: Figure) -> None:
+def survival_curves(patients: PredictedValues, figure: Figure) -> None:
     """Draw the Kaplan-Meier curves of the risk groups, over the numbers still at risk."""
     figure.set_size_inches(7, 4.4)
     axes, table = figure.subplots(2, 1, sharex=True, height_ratios=(6, 1))

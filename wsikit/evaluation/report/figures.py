@@ -11,15 +11,13 @@ from wsikit.cohorts.findings import Finding
 from wsikit.evaluation.calibration import accuracy_by_coverage
 from wsikit.evaluation.handfuls import HANDFUL_CODE
 from wsikit.evaluation.metrics import (
-    Answers,
     Estimate,
     confusion_matrix,
     paired_difference,
     resamplable,
     score,
 )
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions, members_by_key
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions, members_by_key
 from wsikit.evaluation.report.outcomes import outcome_figures
 from wsikit.evaluation.report.wording import (
     DECISIVE,
@@ -142,7 +140,7 @@ def compute_figures(
         "classes": list(predictions.classes),
         "positive_class": positive,
     }
-    if isinstance(predictions, Values):
+    if isinstance(predictions, PredictedValues):
         metrics |= outcome_figures(predictions)
     else:
         metrics |= _class_figures(predictions, positive)

@@ -10,7 +10,7 @@ from wsikit.cohorts.outcomes import strata
 from wsikit.evaluation.metrics import paired_difference, score
 from wsikit.evaluation.outcomes.linear import Split, cross_validation, held_out_values, holding_out
 from wsikit.evaluation.outcomes.survival import Json, hazard_ratio, survival_figures, z_scores
-from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.predictions import PredictedValues
 from wsikit.evaluation.report.wording import DECISIVE, NAMES
 
 _CHANCE = {"c_index": 0.5, "spearman": 0.0}
@@ -18,7 +18,7 @@ _CHANCE = {"c_index": 0.5, "spearman": 0.0}
 _LOPSIDED_SHARE = 0.9
 
 
-def outcome_figures(answers: Values) -> Json:
+def outcome_figures(answers: PredictedValues) -> Json:
     """Return the outcome's columns, the score of a constant guess, and any survival figures."""
     figures: Json = {"outcome": list(answers.outcome.headings)}
     if answers.task == "survival":
@@ -31,7 +31,7 @@ def outcome_figures(answers: Values) -> Json:
     return figures
 
 
-def clinical_gain(answers: Values) -> Json | None:
+def clinical_gain(answers: PredictedValues) -> Json | None:
     """Return what the model adds to the clinical columns, or `None` if none were named.
 
     It compares two cross-validated linear models of those columns, with and without the model's
@@ -94,7 +94,7 @@ def cautions(metrics: Json) -> Iterator[Finding]:
         )
 
 
-def _splits(rows: Values) -> list[Split]:
+def _splits(rows: PredictedValues) -> list[Split]:
     """Return the model's own folds, or else new folds of the scored data."""
     if rows.folds is not None:
         return [holding_out(rows.folds == fold) for fold in np.unique(rows.folds)]

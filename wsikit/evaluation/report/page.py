@@ -18,10 +18,9 @@ from wsikit.errors import WsikitError
 from wsikit.evaluation.bootstrap import PER_CLASS
 from wsikit.evaluation.handfuls import handfuls
 from wsikit.evaluation.leakage import HELD_OUT, Independence
-from wsikit.evaluation.metrics import RESAMPLES, Answers, resamplable
-from wsikit.evaluation.outcomes.values import Values
+from wsikit.evaluation.metrics import RESAMPLES, resamplable
 from wsikit.evaluation.patients import by_patient
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 from wsikit.evaluation.report import charts
 from wsikit.evaluation.report.figures import Json, Metrics, against_colour, compute_figures
 from wsikit.evaluation.report.outcomes import cautions, clinical_gain
@@ -56,7 +55,7 @@ class Evaluation:
     ----------
     metrics : Metrics
         What metrics.json holds.
-    predictions : Predictions or Values
+    predictions : Predictions or PredictedValues
         What predictions.csv holds.
     """
 
@@ -76,7 +75,7 @@ class Evaluation:
             if metrics.task == "classification":
                 return cls(metrics, Predictions.read_csv(table, metrics.classes, unit, noun))
             outcome = OutcomeColumns(metrics["task"], tuple(metrics["outcome"]))
-            return cls(metrics, Values.read_csv(table, outcome, unit, noun))
+            return cls(metrics, PredictedValues.read_csv(table, outcome, unit, noun))
         except (ValueError, LookupError, AttributeError, TypeError) as error:
             raise WsikitError(
                 f"metrics.json or predictions.csv in {out} has been changed. Restore it, or pass "
@@ -109,7 +108,7 @@ def write_report(
     metrics["baselines"] = {"colour": colour_figures}
     resampled, of_one_unit = resamplable(predictions)
     findings = [*unbeaten, *handfuls(resampled, positive), *findings, *of_one_unit]
-    if isinstance(predictions, Values):
+    if isinstance(predictions, PredictedValues):
         metrics["clinical"] = clinical_gain(predictions)
         findings = [*cautions(metrics), *findings]
     if by_site is not None:
@@ -145,13 +144,13 @@ def write_report(
 
 def _pools_by_patient(predictions: Answers) -> bool:
     """Return whether to pool a patient's samples. Of classes, only whole slides are pooled."""
-    can_pool = predictions.noun == "slide" or isinstance(predictions, Values)
+    can_pool = predictions.noun == "slide" or isinstance(predictions, PredictedValues)
     return predictions.unit == "patient" and can_pool
 
 
 def _adds_figures(patients: Answers, predictions: Answers) -> bool:
     """Return whether to show the pooled figures. Those of values may count patients already."""
-    if isinstance(predictions, Values):
+    if isinstance(predictions, PredictedValues):
         return len(patients) < len(predictions.counted())
     return True
 
@@ -165,7 +164,7 @@ def _render_page(
     metrics: Json, predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
 ) -> str:
     """Return the HTML of report.html."""
-    name = "values.html.jinja" if isinstance(predictions, Values) else "classes.html.jinja"
+    name = "values.html.jinja" if isinstance(predictions, PredictedValues) else "classes.html.jinja"
     template = load_template(
         Path(__file__).with_name(name),
         of=count,

@@ -12,9 +12,8 @@ from wsikit.cohorts.outcomes import OutcomeColumns
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.evaluation.handfuls import handfuls
-from wsikit.evaluation.metrics import Answers, Estimate, paired_difference, resamplable, score
-from wsikit.evaluation.outcomes.values import Values
-from wsikit.evaluation.predictions import Predictions
+from wsikit.evaluation.metrics import Estimate, paired_difference, resamplable, score
+from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 from wsikit.evaluation.report.page import Evaluation
 from wsikit.evaluation.report.wording import MAIN_FIGURES, NAMES, format_estimate
 from wsikit.files.atomic import replacing
@@ -41,7 +40,7 @@ class KeptAnswers:
             "cases": [ascii((sample.name, sample.region)) for sample in answers.samples],
         }
         arrays: tuple[str, ...] = ("classes", "labels", "probabilities", "predicted", "units")
-        if isinstance(answers, Values):
+        if isinstance(answers, PredictedValues):
             arrays = ("task", "values", "units")
             stored["outcomes"] = [sample.label for sample in answers.samples]
             stored["alike"] = answers.cases
@@ -63,7 +62,9 @@ class KeptAnswers:
             pairs = zip(samples, stored["outcomes"].tolist(), strict=True)
             samples = [replace(sample, label=label) for sample, label in pairs]
             outcome = OutcomeColumns(stored["task"].item(), ("label",))
-            answers = Values(samples, outcome, stored["values"], stored["units"], stored["alike"])
+            answers = PredictedValues(
+                samples, outcome, stored["values"], stored["units"], stored["alike"]
+            )
         else:
             answers = Predictions(samples, tuple(stored.pop("classes").tolist()), **stored)
         unit = nouns.get("unit", answers.unit)
