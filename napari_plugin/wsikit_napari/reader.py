@@ -6,6 +6,7 @@ from typing import Any
 
 from wsikit.errors import WsikitError
 from wsikit.slides.discovery import RUN_MARKER, is_zarr
+from wsikit.slides.formats.table import DICOM
 from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
 Layers = list[tuple[Any, ...]]
@@ -18,7 +19,7 @@ def get_reader(path: str | list[str]) -> Callable[[Any], Layers] | None:
         return None
     file = Path(path)
     if file.is_dir():
-        ours = (file / RUN_MARKER).exists() or is_zarr(file) or any(file.glob("*.dcm"))
+        ours = (file / RUN_MARKER).exists() or is_zarr(file) or _holds_dicom(file)
     else:
         ours = file.suffix.lower() in SLIDE_SUFFIXES | IMAGE_SUFFIXES
     return read if ours else None
@@ -60,3 +61,7 @@ def sample_slide() -> Layers:
     if not path.exists():
         write_slide(path)
     return read(path)
+
+
+def _holds_dicom(folder: Path) -> bool:
+    return any(any(folder.glob(f"*{suffix}")) for suffix in DICOM.suffixes)

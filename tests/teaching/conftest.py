@@ -35,8 +35,8 @@ def teach(tiny_model):
     sessions = []
 
     def start(slides=(), **options):
-        own = {} if "model" in options else {"scale": "cells", "backbone": tiny_model.folder}
-        sessions.append(wsikit.teach(slides, **own | options))
+        defaults = {} if "model" in options else {"scale": "cells", "backbone": tiny_model.folder}
+        sessions.append(wsikit.teach(slides, **defaults | options))
         return sessions[-1]
 
     yield start

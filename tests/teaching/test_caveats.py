@@ -42,7 +42,8 @@ def test_a_regions_result_says_that_the_rest_was_not_examined(
     result = row.open()
     shape = shapely.box(128, 128, 640, 512) if isinstance(region, tuple) else region
     assert (examined(result.header.source) ^ shape).area < 0.001 * shape.area
-    picture, frame = blended_thumbnail(result, 800), result.thumbnail.box
+    picture = blended_thumbnail(result, 800)
+    frame = result.thumbnail.box
     x, y = np.subtract(shape.bounds[:1] + shape.centroid.coords[0][1:], frame[:2]) * 800 / frame[2]
     assert picture.getpixel((int(x), int(y))) == (0, 0, 0)
     assert Image.open(row.result.with_suffix(".png")).width > 800

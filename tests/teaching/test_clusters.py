@@ -36,14 +36,14 @@ def test_slides_share_their_clusters_and_nothing_is_called_a_diagnosis(cli, feat
     summary = wsikit.read_summary(out)
     assert summary[["label", "confidence", "rule"]].isna().all(axis=None)
     assert summary["patient"].tolist() == ["a", "b"]
-    np.testing.assert_allclose(summary[[f"area_mm2_{it}" for it in NAMES]], 24 * 0.056**2)
+    np.testing.assert_allclose(summary[[f"area_mm2_{name}" for name in NAMES]], 24 * 0.056**2)
     assert not (out / "patient-labels.csv").exists()
     assert first.to_frame()["cluster"].tolist() == (top.ravel() + 1).tolist()
 
     first.export(tmp_path / "a.geojson", "geojson-regions")
     first.export(tmp_path / "a.csv")
     drawn = json.loads((tmp_path / "a.geojson").read_text())["features"]
-    assert [each["properties"]["classification"]["name"] for each in drawn] == NAMES
+    assert [area["properties"]["classification"]["name"] for area in drawn] == NAMES
     texts = [call.out, cli("info", out).out, (tmp_path / "a.csv").read_text()]
     assert not any(
         word in text.lower() for text in texts for word in ("prob", "predict", "labelled")
@@ -59,14 +59,20 @@ def test_slides_share_their_clusters_and_nothing_is_called_a_diagnosis(cli, feat
 
 
 def test_a_small_sample_read_in_blocks_is_seeded(features, tmp_path, monkeypatch):
-    sizes, fit = [], clusters.fit_centres
+    sizes = []
+    fit_centres = clusters.fit_centres
+
+    def measured(sample, *settings):
+        sizes.append(len(sample))
+        return fit_centres(sample, *settings)
+
     monkeypatch.setattr(clusters, "_SAMPLE_TILES", 40)
     monkeypatch.setattr(clusters, "_VALUES_AT_ONCE", 1000)
-    monkeypatch.setattr(clusters, "fit_centres", lambda *it: sizes.append(len(it[0])) or fit(*it))
+    monkeypatch.setattr(clusters, "fit_centres", measured)
     runs = [wsikit.cluster(features, 5, tmp_path / name, seed=3) for name in "ab"]
     assert sizes == [40, 40]
-    for one, other in zip(*runs, strict=True):
-        np.testing.assert_array_equal(one.open().values, other.open().values)
+    for first, second in zip(*runs, strict=True):
+        np.testing.assert_array_equal(first.open().values, second.open().values)
 
 
 def test_only_other_clusters_are_replaced_and_only_when_asked(features, tmp_path):

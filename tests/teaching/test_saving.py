@@ -22,7 +22,8 @@ def test_classify_gives_the_map_that_was_taught(teach, bands, tmp_path):
     session.wait()
     saved = session.save(tmp_path / "mine", organ="skin")
     [row] = wsikit.classify(bands[0], tmp_path / "mine", tmp_path / "out")
-    result, taught = row.open(), session.slides[0].scores()
+    result = row.open()
+    taught = session.slides[0].scores()
     assert (result.classes, saved.left_out) == (list(KINDS), ("unused",))
     np.testing.assert_array_equal(result.boxes_level0, taught.boxes_level0)
     np.testing.assert_allclose(result.probabilities, taught.probabilities[:, :3], atol=1e-3)
@@ -30,7 +31,7 @@ def test_classify_gives_the_map_that_was_taught(teach, bands, tmp_path):
     assert saved.describe().startswith("Not validated")
     assert saved_models() == [tmp_path / "mine"]
     for file in saved.model.folder.iterdir():
-        assert not any(it in file.read_bytes() for it in (b"Secret", b"0.svs"))
+        assert not any(private in file.read_bytes() for private in (b"Secret", b"0.svs"))
 
 
 def test_a_class_for_glass_is_never_the_label(teach, bands):

@@ -64,7 +64,7 @@ def test_examples_colours_and_the_way_back_outlive_a_restart_and_a_move(teach, b
     slide.undo()
     slide.label_tiles([0], "stroma")
     assert not slide.can_redo
-    assert [each.name for each in tmp_path.iterdir()] == ["moved.svs"]
+    assert [path.name for path in tmp_path.iterdir()] == ["moved.svs"]
 
 
 def test_slides_that_were_painted_with_the_same_classes_can_be_added_again(teach, bands, tmp_path):
@@ -128,13 +128,13 @@ def test_outlines_from_qupath_are_one_step(teach, bands, tmp_path):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda it: it.paint([(-900, -900)], 5, "a"), "covers no tile"),
-        (lambda it: it.paint([(np.nan, 0)], 5, "a"), "pairs of numbers"),
-        (lambda it: it.outline([(0, 0), (9, 9)], "a"), "covers no tile"),
-        (lambda it: it.label_tiles([-1], "a"), "from 0 to 71"),
-        (lambda it: it.label_tiles([], "a"), "from 0 to 71"),
-        (lambda it: it.label_tiles([0], " "), "Name the class"),
-        (lambda it: it.label_tiles([0], "Uncertain"), "abstains"),
+        (lambda slide: slide.paint([(-900, -900)], 5, "a"), "covers no tile"),
+        (lambda slide: slide.paint([(np.nan, 0)], 5, "a"), "pairs of numbers"),
+        (lambda slide: slide.outline([(0, 0), (9, 9)], "a"), "covers no tile"),
+        (lambda slide: slide.label_tiles([-1], "a"), "from 0 to 71"),
+        (lambda slide: slide.label_tiles([], "a"), "from 0 to 71"),
+        (lambda slide: slide.label_tiles([0], " "), "Name the class"),
+        (lambda slide: slide.label_tiles([0], "Uncertain"), "abstains"),
     ],
 )
 def test_a_mistake_saves_nothing(teach, bands, mistake, message):
@@ -145,16 +145,18 @@ def test_a_mistake_saves_nothing(teach, bands, mistake, message):
 
 
 def test_painted_then_visible_tiles_come_first_from_one_network(teach, tmp_path, monkeypatch):
-    order, engines, go = [], [], threading.Event()
-    take, build = features.Features.take, Engine.__init__
+    order = []
+    engines = []
+    go = threading.Event()
+    take, build = features.SlideFeatures.take, Engine.__init__
 
     def taking(self, *wish):
         go.wait(60)
         order.extend(tiles := take(self, *wish))
         return tiles
 
-    monkeypatch.setattr(features.Features, "take", taking)
-    monkeypatch.setattr(Engine, "__init__", lambda *it: engines.append(build(*it)))
+    monkeypatch.setattr(features.SlideFeatures, "take", taking)
+    monkeypatch.setattr(Engine, "__init__", lambda *args: engines.append(build(*args)))
     session = teach(write_bands(tmp_path / "a.svs", 7))
     [slide] = session.slides
     slide.label_tiles([70, 71], "a")
@@ -190,8 +192,8 @@ def test_hints(teach, bands):
     first, second = session.slides
     session.wait()
     like = session.most_like(first, first.tile_at(5.5 * TILE, TILE + 9), 30)
-    assert {truth(it.slide)[it.index] for it in like} == {"tumor"}
-    assert {it.slide for it in like} == {first, second}
+    assert {truth(tile.slide)[tile.index] for tile in like} == {"tumor"}
+    assert {tile.slide for tile in like} == {first, second}
 
     groups = session.find_clusters(3)
     assert groups.shares == pytest.approx([1 / 3] * 3)
@@ -203,14 +205,14 @@ def test_hints(teach, bands):
 
     unsure = session.least_sure(5)
     assert len(set(unsure)) == 5
-    assert all(it.slide.labels()[it.index] < 0 for it in unsure)
-    tops = [it.slide.probabilities()[it.index].max() for it in unsure]
+    assert all(tile.slide.labels()[tile.index] < 0 for tile in unsure)
+    tops = [tile.slide.probabilities()[tile.index].max() for tile in unsure]
     assert np.mean(tops) < first.probabilities().max(1).mean()
 
 
 @pytest.mark.parametrize("kind", ["own", "ensemble", "gone"])
 def test_a_correction_keeps_the_classes_that_it_did_not_touch(bands, tmp_path, kind):
-    models = [write_tiny_model(tmp_path / f"m{it}", seed=it) for it in range(2)]
+    models = [write_tiny_model(tmp_path / f"m{seed}", seed=seed) for seed in range(2)]
     models = models[: 1 + (kind == "ensemble")]
     [row] = wsikit.classify(bands[0], models, tmp_path / "out", ensemble=True)
     result = row.open()

@@ -46,8 +46,8 @@ def test_every_one_of_a_users_own_values_is_drawn_at_first():
     source = make_source()
     grid = lay_grid(source.region, None, TileSpec((100, 100)))
     scores = make_scores(source, grid, np.full((len(grid), 3), 1 / 3))
-    own = scores.with_values(np.linspace(-7, 3, len(grid)), names=["depth"])
-    [depth] = heatmaps_of(own)
+    with_depth = scores.with_values(np.linspace(-7, 3, len(grid)), names=["depth"])
+    [depth] = heatmaps_of(with_depth)
     assert depth.span == (-7, 3)
     assert (depth.as_classes(*depth.first_limits).cells.values == 0).all()
 

@@ -9,12 +9,12 @@ from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.teaching.classes import is_glass
-from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.encoders import LessonEncoder
 
 _RULE = "largest-area"
 
 
-def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
+def taught_card(encoder: LessonEncoder, colours: Mapping[str, Colour]) -> ModelCard:
     """Return the card of an untested model with these classes.
 
     A corrected model keeps its card, but for what was measured on the old head.
@@ -41,7 +41,7 @@ def taught_card(encoder: Encoder, colours: Mapping[str, Colour]) -> ModelCard:
     )
 
 
-def _new_fields(encoder: Encoder) -> dict[str, Any]:
+def _new_fields(encoder: LessonEncoder) -> dict[str, Any]:
     return {
         "name": "taught",
         "rule": _RULE,

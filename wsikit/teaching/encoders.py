@@ -26,82 +26,98 @@ if TYPE_CHECKING:
 SCALES = {"cells": 56.0, "glands": 112.0, "regions": 448.0}
 """A tile's side in µm."""
 DEFAULT_BACKBONE = "dino_vit_s16"
-_DEFAULT_INPUT_PX, _DEFAULT_STAGES = 96, (4, 8)
+# The default backbone runs at a small input, and gives the mean tokens of two of its blocks.
+_DEFAULT_INPUT_PX = 96
+_DEFAULT_STAGES = 4, 8
 _FINEST_MPP = 0.5
-_SIDES_UM = 8, 4096
+_MIN_SIDE_UM = 8
+_MAX_SIDE_UM = 4096
 
 
 @dataclass(frozen=True)
-class Encoder:
-    """`base` is the model that is being corrected, if there is one."""
+class LessonEncoder:
+    """The backbone that gives a lesson's features, and how its tiles are read."""
 
     pretrained: "Pretrained"
     backbone: Backbone
     preprocessing: Preprocessing
     base: Model | None = None
+    """The model that is being corrected, if there is one."""
     base_head: np.ndarray | None = None
     """Its calibrated (classes, width + 1) weights, if these features are the ones that it takes."""
 
     @property
     def model(self) -> Model:
+        """The backbone as a model with no head."""
         return self.pretrained.headless(self.backbone, self.preprocessing)
 
     def with_stain(self, method: str) -> Self:
+        """Return this encoder with another stain normalisation."""
         target = None if method == "none" else self.preprocessing.stain_target or REFERENCE
-        wanted = self.preprocessing.model_dump() | {"stain": method, "stain_target": target}
-        return replace(
-            self, preprocessing=Preprocessing.checked(wanted, Option("stain"), UsageError)
-        )
+        fields = self.preprocessing.model_dump() | {"stain": method, "stain_target": target}
+        preprocessing = Preprocessing.checked(fields, Option("stain"), UsageError)
+        return replace(self, preprocessing=preprocessing)
 
     def plan(self, slide: Slide, may_skip_stain: bool) -> tuple[Self, TilePlan]:
-        """The slide's tiles, and the encoder that suits it: normalising is only for H&E."""
-        seen, coarsest = self.preprocessing, max(slide.mpp or [0])
-        if not self.base and coarsest > (seen.mpp or 0) * MAX_UPSAMPLING:
-            raise WsikitError(
-                f"{slide.path} has {coarsest:.3g} µm/px, too coarse for tiles that are read at "
-                f"{seen.mpp:.3g}. Choose a larger scale, such as regions."
-            )
+        """Return the encoder that suits a slide, and the slide's tiles.
+
+        With `may_skip_stain`, a slide that is not H&E gets an encoder that does not normalise.
+        """
+        if self.base is None:
+            self._require_fine_enough(slide)
         plan = plan_one(slide, Needs.of(self.model), TileOptions(), None)
         if not len(plan):
             raise WsikitError(f"No tissue was found in {slide.path}, so there is nothing to paint.")
-        other = plan.other_stain
+        other_stain = plan.other_stain
         if self.base:
             require_same_stain(plan, Needs.of(self.base))
-        elif other and seen.stain != "none":
+        elif other_stain and self.preprocessing.stain != "none":
             if may_skip_stain:
                 return self.with_stain("none").plan(slide, may_skip_stain=False)
             raise WsikitError(
-                f"{slide.path} {other.value}, and this model expects H&E. Teach it on its own."
+                f"{slide.path} {other_stain.value}, and this model expects H&E. "
+                "Teach it on its own."
             )
-        return self, replace(plan, source=plan.source.model_copy(update={"name": slide.path.name}))
+        source = plan.source.model_copy(update={"name": slide.path.name})
+        return self, replace(plan, source=source)
+
+    def _require_fine_enough(self, slide: Slide) -> None:
+        wanted_mpp = self.preprocessing.mpp or 0
+        if slide.mpp and max(slide.mpp) > wanted_mpp * MAX_UPSAMPLING:
+            raise WsikitError(
+                f"{slide.path} has {max(slide.mpp):.3g} µm/px, too coarse for tiles that are read "
+                f"at {wanted_mpp:.3g}. Choose a larger scale, such as regions."
+            )
 
 
-def backbone_encoder(scale: str | float, backbone: str | os.PathLike[str] | None) -> Encoder:
+def backbone_encoder(scale: str | float, name: str | os.PathLike[str] | None) -> LessonEncoder:
+    """Return a pretrained backbone, or else the default one, for tiles of this scale."""
     from wsikit.models.pretrained import find_pretrained
 
     side_um = _side_um(scale)
-    pretrained = find_pretrained(backbone or DEFAULT_BACKBONE, pretrained=True)
-    found = pretrained.resolved
-    chosen, input_px = found.backbone, found.input_px
-    if backbone in (None, DEFAULT_BACKBONE):
-        chosen = chosen.model_copy(update={"pooling": "mean", "stages": _DEFAULT_STAGES})
+    pretrained = find_pretrained(name or DEFAULT_BACKBONE, pretrained=True)
+    usual = pretrained.resolved
+    backbone = usual.backbone
+    input_px = usual.input_px
+    if name in (None, DEFAULT_BACKBONE):
+        backbone = backbone.model_copy(update={"pooling": "mean", "stages": _DEFAULT_STAGES})
         input_px = _DEFAULT_INPUT_PX
-    # Whole multiples of a scanner's usual pixel, and no more of them than the network can use.
-    mpp = _FINEST_MPP * 2 ** max(math.floor(math.log2(side_um / _FINEST_MPP / input_px)), 0)
-    side_px = round(side_um / mpp)
-    seen = Preprocessing(
+    # Read at a scanner's usual pixel, doubled for as long as a tile still fills the input.
+    doublings = max(math.floor(math.log2(side_um / _FINEST_MPP / input_px)), 0)
+    side_px = round(side_um / (_FINEST_MPP * 2**doublings))
+    preprocessing = Preprocessing(
         scale="physical",
         window_px=(side_px, side_px),
         mpp=side_um / side_px,
         input_px=input_px,
-        mean=found.mean,
-        std=found.std,
+        mean=usual.mean,
+        std=usual.std,
     )
-    return Encoder(pretrained, chosen, seen).with_stain(found.stain)
+    return LessonEncoder(pretrained, backbone, preprocessing).with_stain(usual.stain)
 
 
-def model_encoder(base: Model) -> Encoder:
-    """A model's own features and head. An ensemble or TorchScript lends only its window."""
+def model_encoder(base: Model) -> LessonEncoder:
+    """Return a model's own backbone and head. An ensemble or TorchScript lends only its window."""
     from safetensors.numpy import load_file
 
     from wsikit.models.pretrained import find_pretrained
@@ -111,14 +127,24 @@ def model_encoder(base: Model) -> Encoder:
             f"{base.name} gives tiles no classes, so it has no map to correct. Teach a new model."
         )
     if base.folder is None or not (base.folder / WEIGHTS_FILE).is_file():
-        default = backbone_encoder("glands", None)
-        own = {name: getattr(default.preprocessing, name) for name in ("input_px", "mean", "std")}
-        return replace(default, preprocessing=base.preprocessing.model_copy(update=own), base=base)
+        return _default_backbone_for(base)
     pretrained = find_pretrained(base, pretrained=True)
     weights = load_file(base.folder / WEIGHTS_FILE)
     head = np.column_stack([weights["head.weight"], weights["head.bias"]]).astype(np.float32)
     head /= base.card.calibration.temperature
-    return Encoder(pretrained, pretrained.resolved.backbone, base.preprocessing, base, head)
+    return LessonEncoder(pretrained, pretrained.resolved.backbone, base.preprocessing, base, head)
+
+
+def _default_backbone_for(base: Model) -> LessonEncoder:
+    """Return the default backbone, on the windows and with the stain that `base` takes."""
+    default = backbone_encoder("glands", None)
+    network_input = {
+        "input_px": default.preprocessing.input_px,
+        "mean": default.preprocessing.mean,
+        "std": default.preprocessing.std,
+    }
+    preprocessing = base.preprocessing.model_copy(update=network_input)
+    return replace(default, preprocessing=preprocessing, base=base)
 
 
 def _side_um(scale: str | float) -> float:
@@ -126,6 +152,6 @@ def _side_um(scale: str | float) -> float:
         if scale not in SCALES:
             raise UsageError(f"The scale cannot be '{scale}'. {suggest(scale, SCALES)}")
         return SCALES[scale]
-    if not _SIDES_UM[0] <= scale <= _SIDES_UM[1]:
-        raise UsageError("A scale in µm must be from {} to {:,}.".format(*_SIDES_UM))
+    if not _MIN_SIDE_UM <= scale <= _MAX_SIDE_UM:
+        raise UsageError(f"A scale in µm must be from {_MIN_SIDE_UM} to {_MAX_SIDE_UM:,}.")
     return scale

@@ -9,7 +9,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.results.corrections.file import History
 from wsikit.results.corrections.records import Correction
 from wsikit.teaching.classes import ClassList
-from wsikit.teaching.features import Features
+from wsikit.teaching.features import SlideFeatures
 from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.annotations import MIN_COVERAGE, box_polygons, coverage
 from wsikit.tiling.grid import TileGrid
@@ -27,7 +27,7 @@ class MarkedSlide:
     """A slide's tiles with their features and the user's marks, which is all that a fit needs."""
 
     def __init__(
-        self, path: Path, features: Features, classes: ClassList, store: Path | None
+        self, path: Path, features: SlideFeatures, classes: ClassList, store: Path | None
     ) -> None:
         self.plan: TilePlan = features.plan
         self.name = self.plan.source.name

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,12 @@ from wsikit.slides.geometry import Box
 _SAVED_EVERY_S = 10
 # A new example waits for three of these, so on a CPU they are small.
 _TILES_AT_ONCE = {"cpu": 25, "mps": 64, "cuda": 256}
-_TIMED_BATCHES = 20
+# The time left is judged from the last few batches, once there are enough of them.
+_MOST_TIMED_BATCHES = 20
+_LEAST_TIMED_BATCHES = 4
 
 
-class Status(NamedTuple):
+class FeatureStatus(NamedTuple):
     """How many tiles have their features, and why the work stopped if it did."""
 
     done: int
@@ -37,8 +40,20 @@ class Status(NamedTuple):
     error: str | None = None
 
 
-class Features:
-    """One slide's. A row of `values` is written before it is marked `known`, and never again."""
+class Urgency(Enum):
+    """Which tiles to compute, in the order that they are wanted."""
+
+    EXAMPLES = auto()
+    IN_VIEW = auto()
+    ANY = auto()
+
+
+class SlideFeatures:
+    """One slide's features, so far as they have been computed.
+
+    A row of `values` is written before it is marked `known`, and never again, so any thread can
+    read the known rows with no lock.
+    """
 
     def __init__(self, plan: TilePlan, model: Model) -> None:
         self.plan = plan
@@ -50,10 +65,7 @@ class Features:
         self.in_view: Box | None = None
         self.error: str | None = None
         self._started = np.zeros(len(plan), bool)
-        # Neighbours are read together, and their blocks are scattered to sample the slide early.
-        blocks = plan.block_indices(_TILES_AT_ONCE["cpu"])
-        order = np.random.default_rng(0).permutation(len(blocks))
-        self._order = np.concatenate([np.empty(0, np.intp), *(blocks[at] for at in order)])
+        self._order = _scattered_order(plan)
         self._cache = FeatureCache()
         self._key = feature_key(model, "fp32", plan)  # A lesson always computes in fp32.
         self._unsaved: list[np.ndarray] = []
@@ -65,18 +77,23 @@ class Features:
     def done(self) -> int:
         return int(np.count_nonzero(self.known | self.unreadable))
 
-    def take(self, urgency: int, count: int) -> np.ndarray:
-        """Tiles that nobody has started: 0 is examples, 1 those in view, and 2 any."""
+    def take(self, urgency: Urgency, count: int) -> np.ndarray:
+        """Return up to `count` tiles that have not been started, and note that they now have."""
+        if self.error:
+            return np.empty(0, np.intp)
         wanted = ~(self._started | self.known)
-        if urgency == 0:
+        if urgency is Urgency.EXAMPLES:
             wanted &= self.marked
-        elif urgency == 1:
-            wanted &= inside_px(self.plan.boxes_level0, self.in_view or Box(0, 0, 0, 0)) > 0
-        tiles = np.sort(self._order[wanted[self._order]][: 0 if self.error else count])
+        elif urgency is Urgency.IN_VIEW:
+            view = self.in_view or Box(0, 0, 0, 0)
+            wanted &= inside_px(self.plan.boxes_level0, view) > 0
+        in_order = self._order[wanted[self._order]]
+        tiles = np.sort(in_order[:count])
         self._started[tiles] = True
         return tiles
 
     def put(self, tiles: np.ndarray, values: np.ndarray, readable: np.ndarray) -> None:
+        """Keep a batch's features. They go to the cache every few seconds, and at the end."""
         self._set(tiles[readable], values[readable])
         self.unreadable[tiles[~readable]] = True
         self._unsaved.append(tiles[readable])
@@ -99,81 +116,118 @@ class Features:
         self.known[tiles] = True
 
 
+class _FinishedBatch(NamedTuple):
+    time: float
+    tile_count: int
+
+
 class FeatureWorker:
-    """The thread that fills a session's `Features`. It loads the network once, if it needs it."""
+    """The thread that computes a session's features. It loads the network once, if it needs it."""
 
     def __init__(self, model: Model, compute: Compute) -> None:
-        self.slides: list[Features] = []
+        self.slides: list[SlideFeatures] = []
         self.batches = 0
         self._model = model
         self._run_options = RunOptions.in_process(compute)
-        self._wanted = threading.Event()
+        self._wake = threading.Event()
         self._is_closed = False
         self._error: str | None = None
-        self._pace = deque[tuple[float, int]](maxlen=_TIMED_BATCHES)
+        self._recent = deque[_FinishedBatch](maxlen=_MOST_TIMED_BATCHES)
         self._thread = threading.Thread(target=self._work, name="wsikit-teach", daemon=True)
         self._thread.start()
         atexit.register(self.close)
 
-    def add(self, features: Features) -> None:
+    def add(self, features: SlideFeatures) -> None:
+        # The list is replaced and never edited, since the thread may be going through it.
         self.slides = [*self.slides, features]
-        self._wanted.set()
+        self._wake.set()
 
-    def remove(self, features: Features) -> None:
-        self.slides = [each for each in self.slides if each is not features]
+    def remove(self, features: SlideFeatures) -> None:
+        self.slides = [other for other in self.slides if other is not features]
 
-    def status(self) -> Status:
-        slides, pace, left = self.slides, self._pace.copy(), None
-        done, total = sum(it.done for it in slides), sum(len(it.plan) for it in slides)
-        if len(pace) > 3:
-            seconds, tiles = pace[-1][0] - pace.popleft()[0], sum(count for _, count in pace)
-            left = (total - done) * seconds / tiles
-        error = self._error or next(filter(None, (each.error for each in slides)), None)
-        return Status(done, total, 0 if done == total else left, error)
+    def status(self) -> FeatureStatus:
+        slides = self.slides
+        done = sum(features.done for features in slides)
+        total = sum(len(features.plan) for features in slides)
+        slide_errors = (features.error for features in slides if features.error)
+        error = self._error or next(slide_errors, None)
+        return FeatureStatus(done, total, self._seconds_for(total - done), error)
 
     def stop(self) -> None:
-        """It does not wait, since the garbage collector may call it on any thread."""
+        """Ask the thread to end. The garbage collector may call this, so it does not wait."""
         self._is_closed = True
-        self._wanted.set()
+        self._wake.set()
 
     def close(self) -> None:
+        """End the thread, and wait until it has saved its features."""
         self.stop()
         self._thread.join()
+
+    def _seconds_for(self, tile_count: int) -> float | None:
+        """Return how long this many tiles take at the recent pace, if that is known yet."""
+        if not tile_count:
+            return 0
+        recent = self._recent.copy()
+        if len(recent) < _LEAST_TIMED_BATCHES:
+            return None
+        first, *later = recent
+        seconds = later[-1].time - first.time
+        return tile_count * seconds / sum(batch.tile_count for batch in later)
 
     def _work(self) -> None:
         try:
             with Runner(self._run_options, RunSettings(self._model)) as runner:
-                while self._wanted.wait() and not self._is_closed:
-                    self._wanted.clear()
-                    self._pace.clear()
-                    deque(runner.run(self._jobs(runner.scoring), self._stop_if_closed), maxlen=0)
+                while self._wake.wait() and not self._is_closed:
+                    self._wake.clear()
+                    self._recent.clear()
+                    for _ in runner.run(self._jobs(runner.scoring), self._stop_if_closed):
+                        pass  # Each job keeps its own answer.
             self._stop_if_closed()
         except Exception as error:
             self._error = str(error) if isinstance(error, WsikitError) else repr(error)
         finally:
-            for each in self.slides:
-                each.save()
+            for features in self.slides:
+                features.save()
             atexit.unregister(self.close)
 
     def _stop_if_closed(self) -> None:
         if self._is_closed:
             raise WsikitError("The session is closed.")
 
-    def _jobs(self, jobs: ScoringJobs) -> Iterator[Job[None]]:
-        """Each batch is chosen only when there is room for it, so new examples go first."""
+    def _jobs(self, scoring: ScoringJobs) -> Iterator[Job[None]]:
+        """Yield a job for each batch, chosen only when there is room, so new examples go first."""
         count = _TILES_AT_ONCE[self._run_options.compute.resolved().device]
         while True:
-            batches = ((it, it.take(urgency, count)) for urgency in range(3) for it in self.slides)
-            if (batch := next((it for it in batches if len(it[1])), None)) is None:
+            batch = self._most_urgent(count)
+            if batch is None:
                 return
-            yield self._compute(jobs, *batch)
+            yield self._compute(scoring, *batch)
 
-    def _compute(self, jobs: ScoringJobs, features: Features, tiles: np.ndarray) -> Job[None]:
+    def _most_urgent(self, count: int) -> tuple[SlideFeatures, np.ndarray] | None:
+        for urgency in Urgency:
+            for features in self.slides:
+                tiles = features.take(urgency, count)
+                if len(tiles):
+                    return features, tiles
+        return None
+
+    def _compute(
+        self, scoring: ScoringJobs, features: SlideFeatures, tiles: np.ndarray
+    ) -> Job[None]:
         try:
-            [scores] = yield from jobs.score([features.plan.select(tiles)], explains=False)
+            [scores] = yield from scoring.score([features.plan.select(tiles)], explains=False)
         except WsikitError as error:
             features.error = str(error)
             return
         features.put(tiles, scores.values, scores.readable)
-        self._pace.append((time.monotonic(), len(tiles)))
+        self._recent.append(_FinishedBatch(time.monotonic(), len(tiles)))
         self.batches += 1
+
+
+def _scattered_order(plan: TilePlan) -> np.ndarray:
+    """Return the tiles in blocks of neighbours, which are shuffled to sample the slide early."""
+    blocks = plan.block_indices(_TILES_AT_ONCE["cpu"])
+    if not blocks:
+        return np.empty(0, np.intp)
+    shuffled = np.random.default_rng(0).permutation(len(blocks))
+    return np.concatenate([blocks[index] for index in shuffled])

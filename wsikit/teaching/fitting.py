@@ -9,7 +9,7 @@ from wsikit.cohorts.labels import label_key
 from wsikit.evaluation.intervals import share_interval
 from wsikit.files.documents import Record
 from wsikit.models.head import Head
-from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.encoders import LessonEncoder
 from wsikit.teaching.examples import MarkedSlide
 from wsikit.teaching.head import Examples, correct_head, fit_head
 
@@ -50,7 +50,9 @@ class Score(Record):
     """The balanced accuracy's 95% interval, which counts patients or slides and not tiles."""
 
 
-def fit_slides(slides: Sequence[MarkedSlide], class_count: int, encoder: Encoder) -> Head | None:
+def fit_slides(
+    slides: Sequence[MarkedSlide], class_count: int, encoder: LessonEncoder
+) -> Head | None:
     """Return the head that the slides' examples give, or `None` if they are too few."""
     ready = [slide for slide in slides if slide.features.known.any()]
     if not ready:
@@ -112,7 +114,7 @@ def chosen_examples(slides: Sequence[MarkedSlide], class_count: int) -> list[Sli
 def score_slides(
     slides: Sequence[MarkedSlide],
     classes: Sequence[str],
-    encoder: Encoder,
+    encoder: LessonEncoder,
     seen: Collection[MarkedSlide] = (),
 ) -> Score | None:
     """Hold out each patient in turn, and score their examples. `None` if that tests too little.
@@ -156,7 +158,7 @@ def score_slides(
     )
 
 
-def _starting_head(encoder: Encoder, class_count: int) -> Head | None:
+def _starting_head(encoder: LessonEncoder, class_count: int) -> Head | None:
     """Return the corrected model's own head, with a row added for each new class."""
     weights = encoder.base_head
     if weights is None:

@@ -12,7 +12,7 @@ from wsikit.models.head import Head
 from wsikit.results.pictures.colours import Colour, as_hex, class_colours
 from wsikit.teaching.card import taught_card
 from wsikit.teaching.classes import ClassList
-from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.encoders import LessonEncoder
 from wsikit.teaching.examples import MarkedSlide
 from wsikit.teaching.fitting import fit_slides, sampled_tiles
 
@@ -28,7 +28,7 @@ class Lesson(Generic[SlideT]):
     `edits`, so that the head is fitted again.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LessonEncoder) -> None:
         self.encoder = encoder
         self.slides: list[SlideT] = []
         self.class_list = ClassList(class_colours(encoder.base.card) if encoder.base else {})

@@ -24,7 +24,7 @@ from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
 from wsikit.teaching.base_model import earlier_examples
 from wsikit.teaching.card import taught_card
-from wsikit.teaching.encoders import Encoder
+from wsikit.teaching.encoders import LessonEncoder
 from wsikit.teaching.examples import MarkedSlide
 from wsikit.teaching.fitting import Score, chosen_examples, score_slides
 from wsikit.teaching.lesson import Lesson
@@ -144,7 +144,7 @@ def save_lesson(
     return Saved(load_model(folder), folder, score, previous, left_out)
 
 
-def _tuned_donor(encoder: Encoder) -> Model | None:
+def _tuned_donor(encoder: LessonEncoder) -> Model | None:
     """Return the model that lent its backbone, if that backbone has learnt from slides."""
     donor = encoder.pretrained.donor
     return donor if donor and donor.card.training.tuned_backbone else None
@@ -181,7 +181,7 @@ def _slides_seen_by(
     return seen
 
 
-def _training_record(encoder: Encoder, slides: Sequence[MarkedSlide]) -> TrainingRecord:
+def _training_record(encoder: LessonEncoder, slides: Sequence[MarkedSlide]) -> TrainingRecord:
     if encoder.base:
         only_h_and_e = encoder.base.card.training.only_h_and_e
     else:

@@ -21,8 +21,8 @@ from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit.teaching import hints, saving
 from wsikit.teaching.base_model import earlier_examples, map_on, reopen
-from wsikit.teaching.encoders import Encoder
-from wsikit.teaching.features import Features, FeatureWorker, Status
+from wsikit.teaching.encoders import LessonEncoder
+from wsikit.teaching.features import FeatureStatus, FeatureWorker, SlideFeatures
 from wsikit.teaching.lesson import Lesson
 from wsikit.teaching.slide import TaughtSlide, Tile
 
@@ -41,7 +41,9 @@ class Session(Lesson[TaughtSlide]):
         Why each slide of the corrected model's earlier rounds could not be added, if any.
     """
 
-    def __init__(self, encoder: Encoder, device: str = "auto", stain: str | None = None) -> None:
+    def __init__(
+        self, encoder: LessonEncoder, device: str = "auto", stain: str | None = None
+    ) -> None:
         # Features that are kept must not depend on the device that computed them.
         self._compute = Compute(device, "fp32")
         super().__init__(encoder.with_stain(stain) if stain else encoder)
@@ -121,9 +123,9 @@ class Session(Lesson[TaughtSlide]):
         if self._worker:
             self._worker.remove(slide.features)
 
-    def status(self) -> Status:
+    def status(self) -> FeatureStatus:
         """Return how many of all the slides' tiles have their features."""
-        return self._worker.status() if self._worker else Status(0, 0)
+        return self._worker.status() if self._worker else FeatureStatus(0, 0)
 
     @property
     def revision(self) -> int:
@@ -187,7 +189,9 @@ class Session(Lesson[TaughtSlide]):
         self.encoder, plan = self.encoder.plan(slide, self._may_skip_stain and is_first)
         model = self.encoder.model
         base_scores = self._base_scores(slide, result)
-        taught = TaughtSlide(self, slide, Features(plan, model), result.path if result else None)
+        taught = TaughtSlide(
+            self, slide, SlideFeatures(plan, model), result.path if result else None
+        )
         if result and taught.review.standing:
             taught.history.keep({})  # The examples may have come with the result, which can go.
         if base_scores is not None:

@@ -23,7 +23,7 @@ from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.teaching.examples import MarkedSlide
-from wsikit.teaching.features import Features
+from wsikit.teaching.features import SlideFeatures
 from wsikit.teaching.fitting import with_new_classes
 from wsikit.teaching.head import standardised
 from wsikit.teaching.lesson import Lesson
@@ -56,7 +56,11 @@ class TaughtSlide(MarkedSlide):
     """
 
     def __init__(
-        self, lesson: "Lesson[TaughtSlide]", slide: Slide, features: Features, store: Path | None
+        self,
+        lesson: "Lesson[TaughtSlide]",
+        slide: Slide,
+        features: SlideFeatures,
+        store: Path | None,
     ) -> None:
         super().__init__(slide.path, features, lesson.class_list, store)
         self._lesson = lesson

@@ -62,13 +62,16 @@ def teach(
     >>> scores.classes, saved.validated
     (['tumor', 'stroma'], False)
     """
-    if model is not None and (scale, backbone) != ("glands", None):
+    if model is None:
+        encoder = backbone_encoder(scale, backbone)
+    elif scale != "glands" or backbone is not None:
         raise UsageError("A model that is corrected keeps its own scale and backbone.")
-    encoder = (
-        backbone_encoder(scale, backbone) if model is None else model_encoder(load_model(model))
-    )
+    else:
+        encoder = model_encoder(load_model(model))
     session = Session(encoder, device, stain)
-    for slide in [slides] if isinstance(slides, Slide | str | os.PathLike) else slides:
+    if isinstance(slides, Slide | str | os.PathLike):
+        slides = [slides]
+    for slide in slides:
         session.add_slide(slide, mpp=mpp)
     session.add_earlier_slides()
     return session
@@ -79,8 +82,11 @@ def correct(result: Result, slide: SlideLike | None = None, device: str = "auto"
 
     For an ensemble, TorchScript or a model that has gone, the new one learns from the map.
     """
-    source, stain = result.header.source, result.header.provenance.settings.stain or "+"
-    session = Session(model_encoder(model_behind(result)), device, None if "+" in stain else stain)
+    source = result.header.source
+    stain = result.header.provenance.settings.stain or None
+    if stain is not None and "+" in stain:  # An ensemble's members used several methods.
+        stain = None
+    session = Session(model_encoder(model_behind(result)), device, stain)
     session.add_slide(reopen(source, slide), source.patient, result=result)
     session.add_earlier_slides()
     return session

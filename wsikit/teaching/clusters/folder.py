@@ -32,7 +32,9 @@ from wsikit.teaching.clusters.typical import TypicalTiles
 
 # In a folder of its own, since a slide's picture may have any name.
 SHEET = Path("clusters", "typical-tiles.png")
-_SAMPLE_TILES, _SAMPLE_VALUES = 50_000, 2**25
+# The sample that the clusters are fitted on is within both of these.
+_SAMPLE_TILES = 50_000
+_SAMPLE_VALUES = 2**25
 _VALUES_AT_ONCE = 2**22
 
 
@@ -75,62 +77,63 @@ def cluster(
     >>> row.label, list(row.open().areas)
     (None, ['cluster 1', 'cluster 2', 'cluster 3'])
     """
-    names, source, folder = cluster_names(clusters), Folder(Path(features)), Folder(Path(out))
+    names = cluster_names(clusters)
+    feature_folder = Folder(Path(features))
+    folder = Folder(Path(out))
     if not 0 <= seed < 2**32:
         raise UsageError(f"{Option('seed')} must be 0 or more, and under 2**32.")
-    made_by = require_marker(source)
-    if made_by.output_kind is not FEATURES:
+    feature_marker = require_marker(feature_folder)
+    if feature_marker.output_kind is not FEATURES:
         raise UsageError(f"{features} holds no features. Make some with `wsikit embed`.")
-    # By content, so that the clusters do not depend on what the slides are called.
-    rows = dict(sorted(rows_by_name(source, made_by).items(), key=lambda it: _content(it[1])))
-    stored = [row for row in rows.values() if row.header]
-    facts = made_by.model_digest, clusters, seed, list(map(_content, stored))
-    changes = {
-        "model": f"{clusters} clusters of {made_by.model}",
-        "kind": CLUSTERS.name,
-        "model_digest": hashlib.sha256(repr(facts).encode()).hexdigest(),
-        "classes": names,
-        "colours": dict(zip(names, map(as_hex, palette(clusters)), strict=True)),
-    }
-    marker = made_by.model_copy(update=changes)
+    rows = rows_by_name(feature_folder, feature_marker)
+    # In order of content, so that the clusters do not depend on what the slides are called.
+    slide_names = sorted(rows, key=lambda name: _content(rows[name]))
+    stored = [rows[name] for name in slide_names if rows[name].header]
+    marker = _cluster_marker(feature_marker, names, seed, stored)
     _require_free(folder, marker, overwrite)
+
     centres = fit_centres(_sample(stored, seed, progress), clusters, seed)
-    entries, typical = source.entries(), TypicalTiles(names)
+    entries = feature_folder.entries()
+    typical = TypicalTiles(names)
     with folder.open(marker, alone=True) as start_run:
         start_run()
         (folder.path / SHEET).unlink(missing_ok=True)
-        for done, (name, row) in enumerate(rows.items(), 1):
+        for done, name in enumerate(slide_names, 1):
             entry = entries[name].model_copy(update={"overwrite": None})
-            folder.record([_write(row, entry, folder, marker, centres, typical)])
+            folder.record([_write_map(rows[name], entry, folder, marker, centres, typical)])
             progress.advance("Maps", done, len(rows))
         typical.save(folder.path / SHEET, marker.model, progress)
         return list(summarise(folder, progress, report=False).values())
 
 
-class _Clustered(TileTable):
+class _ClusteredTiles(TileTable):
     """A slide's tiles with a column for each cluster, which is 1 for the tile's own."""
 
     kind = CLUSTERS
-    explanation = slide_probabilities = None
+    explanation = None
+    slide_probabilities = None
 
-    def __init__(self, features: Result, members: np.ndarray, marker: Marker) -> None:
-        self.grid, self.readable = features.grid, features.readable
-        self.thumbnail, self.tissue = features.thumbnail, features.tissue
-        names, before = marker.classes, features.header
-        self.values = np.eye(len(names), dtype=np.float32)[members]
+    def __init__(self, features: Result, clusters: np.ndarray, marker: Marker) -> None:
+        self.grid = features.grid
+        self.readable = features.readable
+        self.thumbnail = features.thumbnail
+        self.tissue = features.tissue
+        self.values = np.eye(len(marker.classes), dtype=np.float32)[clusters]
         self.values[~self.readable] = np.nan
-        read, source = self.grid.select(self.readable), before.source
-        areas = class_areas(self.values[self.readable], read, source.region, source.mpp)
-        settings = before.provenance.settings.model_copy(
+
+        source = features.header.source
+        readable_grid = self.grid.select(self.readable)
+        areas = class_areas(self.values[self.readable], readable_grid, source.region, source.mpp)
+        settings = features.header.provenance.settings.model_copy(
             update={"model_digest": marker.model_digest}
         )
-        self.header = before.model_copy(
+        self.header = features.header.model_copy(
             update={
                 "format_version": CLUSTERS.format_version,
                 "kind": CLUSTERS.name,
                 "provenance": Provenance(model=marker.model, settings=settings),
-                "classes": names,
-                "areas": dict(zip(names, areas.tolist(), strict=True)),
+                "classes": marker.classes,
+                "areas": dict(zip(marker.classes, areas.tolist(), strict=True)),
             }
         )
 
@@ -140,16 +143,36 @@ class _Clustered(TileTable):
 
 
 def _content(row: Row) -> tuple[object, ...]:
-    return (row.header.source.fingerprint, row.region or (), row.tiles) if row.header else ("",)
+    """Return what tells a slide's features apart from any other's, whatever it is called."""
+    if row.header is None:
+        return ("",)
+    return row.header.source.fingerprint, row.region or (), row.tiles
+
+
+def _cluster_marker(features: Marker, names: list[str], seed: int, stored: list[Row]) -> Marker:
+    """Return the results folder's marker, whose digest is of all that decides the clusters."""
+    facts = features.model_digest, len(names), seed, [_content(row) for row in stored]
+    colours = [as_hex(colour) for colour in palette(len(names))]
+    return features.model_copy(
+        update={
+            "model": f"{len(names)} clusters of {features.model}",
+            "kind": CLUSTERS.name,
+            "model_digest": hashlib.sha256(repr(facts).encode()).hexdigest(),
+            "classes": names,
+            "colours": dict(zip(names, colours, strict=True)),
+        }
+    )
 
 
 def _require_free(folder: Folder, marker: Marker, overwrite: bool) -> None:
+    """Raise if writing these clusters to the folder would replace anything unasked."""
     folder.require_usable()
     before = folder.marker()
     if before is None:
-        if taken := next(folder.path.glob("[!.]*.zarr"), None):
+        store = next(folder.path.glob("[!.]*.zarr"), None)
+        if store is not None:
             raise UsageError(
-                f"{folder.path} holds {taken.name} already. Use a new {Option('out')}."
+                f"{folder.path} holds {store.name} already. Use a new {Option('out')}."
             )
     elif before.output_kind is not CLUSTERS:
         raise UsageError(f"{folder.path} holds {before.kind}. Use a new {Option('out')}.")
@@ -161,59 +184,67 @@ def _require_free(folder: Folder, marker: Marker, overwrite: bool) -> None:
     check_overlay_replaceable(folder.path / SHEET)
 
 
-def _blocks(result: Result) -> Iterator[tuple[slice, np.ndarray]]:
-    if result.readable.any():
-        stored = result.features
-        step = max(_VALUES_AT_ONCE // stored.shape[1], 1)
-        for start in range(0, stored.shape[0], step):
-            rows = slice(start, start + step)
-            try:
-                values = np.asarray(stored[rows])
-            except (RuntimeError, ValueError) as error:
-                raise damaged(result.path) from error
-            if not np.isfinite(values[result.readable[rows]]).all():
-                raise damaged(result.path)
-            yield rows, values
+def _feature_blocks(result: Result) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield a result's features a few rows at a time, each with the slice of those rows."""
+    if not result.readable.any():
+        return
+    stored = result.features
+    tile_count, width = stored.shape
+    step = max(_VALUES_AT_ONCE // width, 1)
+    for start in range(0, tile_count, step):
+        rows = slice(start, start + step)
+        try:
+            values = np.asarray(stored[rows])
+        except (RuntimeError, ValueError) as error:
+            raise damaged(result.path) from error
+        if not np.isfinite(values[result.readable[rows]]).all():
+            raise damaged(result.path)
+        yield rows, values
 
 
 def _sample(rows: Sequence[Row], seed: int, progress: Progress) -> np.ndarray:
-    """As many tiles from each slide as from any other, so that a large one does not decide."""
+    """Return as many features from each slide as from any other, so no large one decides."""
     random = np.random.default_rng(seed)
-    sizes = np.array(
-        [it.header.tiles - it.header.unreadable_tiles for it in rows if it.header], int
-    )
+    headers = [row.header for row in rows if row.header]
+    sizes = np.array([header.tiles - header.unreadable_tiles for header in headers], int)
+    # The smallest go first, and leave what they cannot fill to the larger ones.
+    smallest_first = np.lexsort((random.random(len(sizes)), sizes))
+    with_tiles = [rows[index] for index in smallest_first if sizes[index]]
     parts: list[np.ndarray] = []
     room = None
-    # The smallest go first, and leave what they cannot fill to the larger ones.
-    order = [at for at in np.lexsort((random.random(len(sizes)), sizes)) if sizes[at]]
-    for done, at in enumerate(order):
-        with suppress(WsikitError):  # It fails on its own when its map is made.
-            result = rows[at].open()
+    for done, row in enumerate(with_tiles):
+        with suppress(WsikitError):  # A damaged store is reported when its map is made.
+            result = row.open()
             if room is None:
                 room = min(_SAMPLE_TILES, _SAMPLE_VALUES // result.features.shape[1])
-            if quota := min(int(room / (len(order) - done) + random.random()), room):
+            even_share = room / (len(with_tiles) - done)
+            # Rounded at random, so that a share under one tile is not always none.
+            quota = min(int(even_share + random.random()), room)
+            if quota:
                 chosen = np.zeros(len(result.readable), bool)
                 chosen[random.permutation(np.flatnonzero(result.readable))[:quota]] = True
-                parts += [values[chosen[block]] for block, values in _blocks(result)]
+                parts += [values[chosen[block]] for block, values in _feature_blocks(result)]
                 room -= int(chosen.sum())
-        progress.advance("Sampling", done + 1, len(order))
+        progress.advance("Sampling", done + 1, len(with_tiles))
     if not parts:
         raise UsageError("There are no features of any tile to cluster. See that summary.csv.")
     return np.concatenate(parts)
 
 
-def _write(
+def _write_map(
     row: Row, entry: Entry, folder: Folder, marker: Marker, centres: Centres, typical: TypicalTiles
 ) -> Entry:
+    """Store one slide's clusters, offer its tiles to the sheet, and return its ledger entry."""
     try:
         result = row.open()
-        members, away = np.zeros(len(result.grid), int), np.zeros(len(result.grid))
-        for block, values in _blocks(result):
-            members[block], away[block] = centres.nearest(np.nan_to_num(values))
-        table = _Clustered(result, members, marker)
-        with ResultWriter(entry.store(folder.path), CLUSTERS, len(members)) as writer:
+        clusters = np.zeros(len(result.grid), int)
+        distances = np.zeros(len(result.grid))
+        for block, values in _feature_blocks(result):
+            clusters[block], distances[block] = centres.nearest(np.nan_to_num(values))
+        table = _ClusteredTiles(result, clusters, marker)
+        with ResultWriter(entry.store(folder.path), CLUSTERS, len(clusters)) as writer:
             writer.finish(table)
     except WsikitError as error:
         return entry.with_error(error)
-    typical.add(result, members, away)
+    typical.add(result, clusters, distances)
     return entry.with_error(None)
