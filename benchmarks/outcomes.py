@@ -19,7 +19,7 @@ from wsikit.evaluation.report.wording import format_estimate
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.preparation import plan_job
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
@@ -55,7 +55,7 @@ def main(table):
         samples = [replace(cohort.samples[row], label=labels[cohort.units[row]]) for row in kept]
         outcome = OutcomeColumns(task, ("outcome", "event"))
         subset_job = job_of(replace(cohort.select(kept, samples), outcome=outcome))
-        rows = Rows.one_each(len(kept))
+        rows = SampleRows.one_each(len(kept))
         fits, _ = fit_probes(subset_job, rows, lambda _: features[:, kept], compute, SILENT)
         return Scorer(subset_job, rows).score(fits)[0]
 

@@ -21,7 +21,7 @@ from wsikit.inference.explaining import explain_windows
 from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.learners.probe import ValueRegressions, fit_probes
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.objectives import value_objective
 from wsikit.training.preparation import plan_job
 from wsikit.training.scoring import Scorer
@@ -134,7 +134,7 @@ def job_of(frame, task, tiny_model, **settings):
 
 
 def held_out(job, features):
-    rows = Rows(np.ones(len(features), int))
+    rows = SampleRows(np.ones(len(features), int))
     fits, _ = fit_probes(job, rows, lambda _: features[None], Compute("cpu").resolved(), SILENT)
     return Scorer(job, rows).score(fits)[0]
 
@@ -145,7 +145,7 @@ def test_the_solver_agrees_with_scikit_learn(frame, tiny_model, task):
     train = np.arange(90)
     table = np.random.default_rng(0).normal(size=(120, 8)) + frame[["tumour"]].values / 50
     table = (table - table[train].mean(0)) / table[train].std(0)
-    solver = ValueRegressions(torch.tensor(table).float(), cohort, Rows(np.ones(120, int)))
+    solver = ValueRegressions(torch.tensor(table).float(), cohort, SampleRows(np.ones(120, int)))
     head = solver.fit(torch.tensor((np.arange(120) < 90)[None] / 90).float(), [0.2])[0, 0, 0]
     objective = value_objective(cohort, train)
     used = train[objective.exposures[train] > 0]

@@ -16,7 +16,7 @@ from wsikit.results.aggregation import judge_slide, judge_tiles, mean_inside
 from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import choose_rule, rule_for_images
 from wsikit.training.job import Job
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.objectives import value_objective
 
 # A map's colours span these percentiles of the held-out outputs, or with none the usual outputs.
@@ -48,7 +48,7 @@ class Scorer:
     """Labels a sample as `classify` would, by the card's rule."""
 
     job: Job
-    rows: Rows
+    rows: SampleRows
     plans: Sequence[TilePlan] | None = None
     """`None` if each sample has one row, as with a slide-level head."""
 

@@ -13,7 +13,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.scoring import Scorer
 from wsikit.training.windows.data import plan_training_samples, read_windows
 from wsikit.training.windows.features import WindowFeatures
@@ -157,7 +157,7 @@ def test_a_probe_learns_from_raw_windows_too(job_for, settings, share):
 
 
 def held_out(job, features_of):
-    rows = Rows(np.ones(len(job.cohort), int))
+    rows = SampleRows(np.ones(len(job.cohort), int))
     fits, head = fit_probes(job, rows, features_of, FP32, SILENT)
     return fits, head, Scorer(job, rows).score(fits)[0]
 

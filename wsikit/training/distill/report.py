@@ -34,7 +34,7 @@ from wsikit.training.distill.agreement import (
 )
 from wsikit.training.distill.timing import Speed
 from wsikit.training.job import Job
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.tissue_check.head import NO_CHECK
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -62,8 +62,8 @@ class PairedAnswers:
     """(held-out windows, classes): the student's probabilities."""
 
     @property
-    def rows(self) -> Rows:
-        return Rows(np.array([len(plan) for plan in self.plans]))
+    def rows(self) -> SampleRows:
+        return SampleRows(np.array([len(plan) for plan in self.plans]))
 
     @property
     def held_out(self) -> np.ndarray:

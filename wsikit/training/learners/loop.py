@@ -25,7 +25,7 @@ from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.training.job import Job
-from wsikit.training.learners.rows import Rows, held_out_weights, loss_weights, resample
+from wsikit.training.learners.rows import SampleRows, held_out_weights, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
 
@@ -81,7 +81,7 @@ class _Task(str):
 class TrainingData(Protocol):
     """What is trained on: a row is a window, or a whole slide's features."""
 
-    rows: Rows
+    rows: SampleRows
     noun: str
     """What a row is called, in the plural."""
     batch_size: int

@@ -17,7 +17,7 @@ from wsikit.models.card import Backbone
 from wsikit.models.head import Head
 from wsikit.training.job import Job
 from wsikit.training.learners.logistic import Regressions
-from wsikit.training.learners.rows import Rows, loss_weights, resample
+from wsikit.training.learners.rows import SampleRows, loss_weights, resample
 from wsikit.training.objectives import objective_for, value_objective
 from wsikit.training.scoring import Fit, Logits
 
@@ -58,7 +58,7 @@ class _FittedHeads:
 
     candidate: Backbone
     penalties: Sequence[float]
-    rows: Rows
+    rows: SampleRows
     features: np.ndarray
     """(rows, width): the view that is scored."""
     weights: dict[bytes, np.ndarray]
@@ -103,7 +103,7 @@ def describe_features(backbone: Backbone) -> str:
 
 def fit_probes(
     job: Job,
-    rows: Rows,
+    rows: SampleRows,
     features_of: Callable[[Backbone], np.ndarray],
     compute: Compute,
     progress: Progress,
@@ -169,7 +169,7 @@ class ValueRegressions(Regressions):
 
     _row_curvature = 0.7
 
-    def __init__(self, features: Tensor, cohort: Cohort, rows: Rows) -> None:
+    def __init__(self, features: Tensor, cohort: Cohort, rows: SampleRows) -> None:
         # With one class that every row has, each fit starts from an output of 0.
         super().__init__(features, features.new_ones(len(features), 1), classes=1)
         self._cohort = cohort
@@ -238,7 +238,7 @@ def _training_sets(
 
 
 def _regressions(
-    job: Job, rows: Rows, features: np.ndarray, targets: np.ndarray, compute: Compute
+    job: Job, rows: SampleRows, features: np.ndarray, targets: np.ndarray, compute: Compute
 ) -> Regressions:
     """Return the regressions on the rows of all views, on the CPU if a GPU lacks the room."""
     device = compute.device
@@ -258,7 +258,7 @@ def _regressions(
 
 def _solve(
     job: Job,
-    rows: Rows,
+    rows: SampleRows,
     regressions: Regressions,
     outer: Sequence[Indices],
     inner: Sequence[Indices],

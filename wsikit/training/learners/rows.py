@@ -20,7 +20,7 @@ MAX_IN_MEMORY = MEMORY_LIMIT // 4
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class SampleRows:
     """Which rows of a table, such as windows or features, belong to each sample.
 
     Sample `i` has `counts[i]` rows, at least one, and they follow those of sample `i - 1`.
@@ -29,7 +29,7 @@ class Rows:
     counts: Indices
 
     @classmethod
-    def one_each(cls, samples: int) -> "Rows":
+    def one_each(cls, samples: int) -> "SampleRows":
         """Return the rows of a table that has one for each sample."""
         return cls(np.ones(samples, np.intp))
 
@@ -46,9 +46,9 @@ class Rows:
         shifts = self.starts[samples] - chosen.starts
         return np.arange(len(chosen)) + chosen.spread(shifts)
 
-    def select(self, samples: Indices) -> "Rows":
+    def select(self, samples: Indices) -> "SampleRows":
         """Return the rows of a table that holds only these samples."""
-        return Rows(self.counts[samples])
+        return SampleRows(self.counts[samples])
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Return each sample's value, once for each of its rows."""

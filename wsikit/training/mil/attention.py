@@ -11,7 +11,7 @@ from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention
 from wsikit.training.job import Job
 from wsikit.training.learners.loop import Defaults
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.mil.bags import Bags
 from wsikit.training.objectives import Objective
 
@@ -36,7 +36,7 @@ class BagDataset:
     batch_size = 4
 
     def __init__(self, job: Job, bags: Bags, objective: Objective) -> None:
-        self.rows = Rows.one_each(len(bags))
+        self.rows = SampleRows.one_each(len(bags))
         epochs = int(np.clip(_BAGS_SHOWN // len(bags), _MIN_EPOCHS, _MAX_EPOCHS))
         self.defaults = Defaults(epochs, _LEARNING_RATE)
         self.loss = objective.losses

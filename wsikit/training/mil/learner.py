@@ -21,7 +21,7 @@ from wsikit.models.card import SlideHead, SlidePooling
 from wsikit.training.job import Job
 from wsikit.training.learners.loop import TrainedNetwork, Weights, train_network
 from wsikit.training.learners.probe import Probe, describe_features, fit_probes, inner_splits
-from wsikit.training.learners.rows import Rows, held_out_weights
+from wsikit.training.learners.rows import SampleRows, held_out_weights
 from wsikit.training.mil.attention import BagDataset
 from wsikit.training.mil.bags import Bags, Tiles
 from wsikit.training.mil.top_k import Detectors, Mixing, fit_detectors, top_tiles
@@ -60,7 +60,7 @@ def fit_slide_head(
     weights = {f"head.{key}": value for key, value in final.weights.items()}
     tiles = f"{count(bags.sizes.sum(), 'tile')} of {count(len(slides), 'slide')}"
     about = {"Features": f"{tiles}; {card.reads or describe_features(card.backbone)}"}
-    scorer = Scorer(job, Rows.one_each(len(bags)))
+    scorer = Scorer(job, SampleRows.one_each(len(bags)))
     baseline = None
     if not job.settings.unscored and _differs_from_mean(rounds, len(job.folds)):
         baseline, _ = scorer.score(choice.mean_fits)
@@ -166,7 +166,7 @@ class _PoolingChoice:
     @cached_property
     def _probes(self) -> tuple[list[Fit], Probe]:
         one_view = self.bags.means.numpy()[None]
-        rows = Rows.one_each(len(self.bags))
+        rows = SampleRows.one_each(len(self.bags))
         job = replace(self.job, rounds=self._folds)
         return fit_probes(job, rows, lambda _: one_view, self.compute, self.progress)
 

@@ -24,7 +24,7 @@ from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
-from wsikit.training.learners.rows import Rows
+from wsikit.training.learners.rows import SampleRows
 from wsikit.training.settings import Augmentation
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.features import Pass
@@ -87,7 +87,7 @@ def view_labs(
             # A lab's own seed keeps its cached features when another lab is added.
             rng = np.random.default_rng(list(os.fsencode(Path(lab.name).name)))
             plans = _sample(featurizer, lab, share, TileOptions(mpp=mpp), rng)
-            rows = Rows(np.array([len(plan) * plan.windows_per_tile for plan in plans]))
+            rows = SampleRows(np.array([len(plan) * plan.windows_per_tile for plan in plans]))
             pixels = _read(plans, rows, preprocessing.read_px)
             stains = rows.spread(np.array([plan.stain.matrix for plan in plans]))
             copies = int(np.clip(share // len(rows), 1, _MOST_COPIES))
@@ -157,7 +157,7 @@ def _sample(
     return kept
 
 
-def _read(plans: Sequence[TilePlan], rows: Rows, size_px: tuple[int, int]) -> np.ndarray:
+def _read(plans: Sequence[TilePlan], rows: SampleRows, size_px: tuple[int, int]) -> np.ndarray:
     pixels = np.empty((len(rows), *size_px[::-1], 3), np.uint8)
     with Runner(RunOptions.in_process()) as runner:
         runner.read(plans, pixels)

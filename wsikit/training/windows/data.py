@@ -28,7 +28,7 @@ from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
 from wsikit.training.job import Job
-from wsikit.training.learners.rows import Rows, allocate
+from wsikit.training.learners.rows import SampleRows, allocate
 
 # How many stain groups of a slide-level job are planned, to tell whether most can be normalised.
 _TRIED_GROUPS = 24
@@ -41,7 +41,7 @@ class Windows:
     preprocessing: Preprocessing
     """The job's, with the training groups' typical stain as its target."""
     plans: list[TilePlan]
-    rows: Rows
+    rows: SampleRows
     """A sample's windows are in the order of its plan's tiles."""
     pixels: np.ndarray
     """uint8 (N, H, W, 3), as read."""
@@ -120,7 +120,7 @@ def read_windows(job: Job, plans: list[TilePlan], progress: Progress) -> Windows
         preprocessing = preprocessing.model_copy(update={"stain_target": target})
         plans = [plan.with_stain(plan.stain.towards(target)) for plan in plans]
 
-    rows = Rows(np.array([len(plan.grid) * plan.windows_per_tile for plan in plans]))
+    rows = SampleRows(np.array([len(plan.grid) * plan.windows_per_tile for plan in plans]))
     width, height = preprocessing.read_px
     pixels = allocate((len(rows), height, width, 3), np.uint8)
     with Runner(RunOptions.in_process(), progress=progress) as runner:
