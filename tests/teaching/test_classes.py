@@ -1,4 +1,4 @@
-from wsikit.results.pictures.palette import VERMILION
+from wsikit.results.colours import VERMILION
 from wsikit.teaching.classes import ClassList
 
 

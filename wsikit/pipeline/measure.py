@@ -28,7 +28,7 @@ from wsikit.pipeline.summary import (
 )
 from wsikit.planning.selection import PathLike
 from wsikit.results.exports.writers import write_file
-from wsikit.results.maps.measures import Measures, measure_map
+from wsikit.results.measures import Measures, measure_map
 
 if TYPE_CHECKING:
     import pandas as pd

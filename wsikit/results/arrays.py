@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numcodecs import zstd
 
-from wsikit.results.pictures.colours import Colour, as_hex
+from wsikit.results.colours import Colour, as_hex
 from wsikit.tiling.grid import TileGrid
 
 _CHUNK_BYTES = 1 << 20

@@ -13,13 +13,13 @@ from wsikit.interface.keywords import public
 from wsikit.interface.messages import template_of
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.models.pooling import mapped_class
+from wsikit.results.colours import Colour
 from wsikit.results.header import Header, ResultStatus, Verdict
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.features import FEATURES
 from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
 from wsikit.results.maps.cells import CellMap
-from wsikit.results.pictures.colours import Colour
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid

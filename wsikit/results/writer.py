@@ -9,10 +9,10 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
+from wsikit.results.colours import RAMP
 from wsikit.results.drafts import Draft, measure_store
 from wsikit.results.header import Header, write_header
 from wsikit.results.kinds.base import OutputKind
-from wsikit.results.pictures.colours import RAMP
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.store import Result, open_result, overlay_path
 from wsikit.results.table import TileTable

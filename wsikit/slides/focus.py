@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.slides.colours.brightfield import spread_patches
+from wsikit.slides.brightfield import spread_patches
 from wsikit.slides.mosaic import Rect, assemble
 from wsikit.slides.reader import Level, Reader, coarsest
 

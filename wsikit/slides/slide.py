@@ -11,8 +11,8 @@ from wsikit.files.pages import PICTURE_PX, captioned
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.slides import limits, resampling, resolution
+from wsikit.slides.brightfield import judge_colour, sample_pixels
 from wsikit.slides.colours import icc
-from wsikit.slides.colours.brightfield import judge_colour, sample_pixels
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Colour, Mpp, Reader
 

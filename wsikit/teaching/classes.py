@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from wsikit.errors import UsageError, suggest
 from wsikit.models.card import UNCERTAIN
 from wsikit.models.vocabulary import names_cancer
+from wsikit.results.colours import VERMILION, Colour, free_colour
 from wsikit.results.corrections.file import class_name
 from wsikit.results.corrections.records import Review
-from wsikit.results.pictures.colours import Colour
-from wsikit.results.pictures.palette import VERMILION, free_colour
 
 _GLASS_NAMES = "glass", "background", "empty"
 _GLASS_COLOUR = 187, 187, 187

@@ -9,7 +9,7 @@ import numpy as np
 from wsikit.errors import UsageError
 from wsikit.models.card import ModelCard
 from wsikit.models.head import Head
-from wsikit.results.pictures.colours import Colour, as_hex, class_colours
+from wsikit.results.colours import Colour, as_hex, class_colours
 from wsikit.teaching.card import taught_card
 from wsikit.teaching.classes import ClassList
 from wsikit.teaching.encoders import LessonEncoder

@@ -13,12 +13,12 @@ from wsikit.errors import UsageError
 from wsikit.interface.progress import SILENT
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.selection import PathLike
+from wsikit.results.colours import as_hex
 from wsikit.results.corrections.file import last_step, next_step, no_tissue
 from wsikit.results.corrections.records import Correction
 from wsikit.results.flags import Flag
 from wsikit.results.header import Provenance
 from wsikit.results.kinds.probabilities import PROBABILITIES
-from wsikit.results.pictures.colours import as_hex
 from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide

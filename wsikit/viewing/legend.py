@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from wsikit.results.pictures.colours import Colour
+from wsikit.results.colours import Colour
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_area
 from wsikit.viewing.maps import ClassMap, MapStyle, heatmaps_of

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from wsikit.models.card import ModelCard
-from wsikit.results.maps.ranking import leading_channel
-from wsikit.results.pictures.colours import RAMP, Colour, as_hex
+from wsikit.results.colours import RAMP, Colour, as_hex
+from wsikit.results.ranking import leading_channel
 from wsikit.results.table import Placed, TileTable
 
 OPACITY = 0.4

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from wsikit.pipeline import replay
-from wsikit.results.maps.ranking import highest_tiles, least_certain_tiles
 from wsikit.results.pictures.blending import painted_maps
+from wsikit.results.ranking import highest_tiles, least_certain_tiles
 from wsikit.results.table import TileTable
 from wsikit.slides.geometry import Box
 from wsikit.viewing.scene import Scene

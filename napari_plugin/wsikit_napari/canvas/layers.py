@@ -9,8 +9,8 @@ from napari.components import ViewerModel
 from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
+from wsikit.results.colours import Colour, as_hex
 from wsikit.results.pictures.blending import UNREADABLE
-from wsikit.results.pictures.colours import Colour, as_hex
 from wsikit.results.store import Result
 from wsikit.results.table import Explanation, Placed
 from wsikit.viewing.maps import (

@@ -6,7 +6,7 @@ import numpy as np
 from qtpy.QtCore import QCoreApplication, QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QCursor, QMouseEvent, QPainter, QPen, QPixmap
 
-from wsikit.results.pictures.colours import Colour
+from wsikit.results.colours import Colour
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import canvas_of
 

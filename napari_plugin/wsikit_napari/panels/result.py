@@ -6,7 +6,7 @@ import numpy as np
 from qtpy.QtCore import QEvent, QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QFileDialog, QSlider, QTreeWidgetItem, QWidget
 
-from wsikit.results.maps.ranking import leading_channel, tile_at
+from wsikit.results.ranking import leading_channel, tile_at
 from wsikit.results.store import Result
 from wsikit.viewing.legend import class_rows, threshold_caption
 from wsikit.viewing.maps import heatmaps_of

@@ -25,7 +25,7 @@ from qtpy.QtWidgets import (
 )
 
 from wsikit.errors import UsageError
-from wsikit.results.pictures.colours import Colour
+from wsikit.results.colours import Colour
 from wsikit_napari.qt.notice import plain_errors, tell
 
 WARNING_COLOUR = "#E69F00"

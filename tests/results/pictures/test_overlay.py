@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from tests.results.making import BINARY, MIL, TISSUES, make_card, make_source, write_result
+from wsikit.results.colours import RAMP, class_colours
 from wsikit.results.pictures.blending import blended_thumbnail
-from wsikit.results.pictures.colours import RAMP, class_colours
 from wsikit.results.table import Explanation
 from wsikit.results.wording import headline, rule_line
 from wsikit.slides.geometry import Box

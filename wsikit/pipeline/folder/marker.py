@@ -7,10 +7,10 @@ from pydantic import Field
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
 from wsikit.pipeline.settings import RunSettings
+from wsikit.results.colours import as_hex, class_colours
 from wsikit.results.header import SharedSettings
 from wsikit.results.kinds import kind_named
 from wsikit.results.kinds.base import OutputKind
-from wsikit.results.pictures.colours import as_hex, class_colours
 
 FORMAT_VERSION = 1
 # The settings whose old and new values can be shown, each with the user's name for it.

@@ -11,8 +11,8 @@ import numpy as np
 from wsikit.models.card import ModelCard
 from wsikit.models.outputs import ANSWER, Outputs
 from wsikit.results.aggregation import judge_tiles
+from wsikit.results.colours import RAMP, Colour
 from wsikit.results.header import Header, Verdict
-from wsikit.results.pictures.colours import RAMP, Colour
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_value
 

@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from wsikit.results.colours import Colour, palette
 from wsikit.results.header import Header
 from wsikit.results.kinds.base import OutputKind
-from wsikit.results.pictures.colours import Colour
-from wsikit.results.pictures.palette import palette
 
 if TYPE_CHECKING:
     import pandas as pd

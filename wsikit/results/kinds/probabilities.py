@@ -7,9 +7,9 @@ import numpy as np
 
 from wsikit.models.card import ModelCard
 from wsikit.models.outputs import ANSWER, UNFAMILIARITY, Outputs
+from wsikit.results.colours import Colour, class_colours
 from wsikit.results.kinds.base import Finished, OutputKind
 from wsikit.results.maps.cells import CellMap
-from wsikit.results.pictures.colours import Colour, class_colours
 
 if TYPE_CHECKING:
     import pandas as pd

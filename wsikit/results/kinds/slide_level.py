@@ -8,9 +8,9 @@ from wsikit.models.card import ModelCard
 from wsikit.models.outputs import ANSWER, Outputs
 from wsikit.models.pooling import bag_answer, patient_summary, tile_map
 from wsikit.results.aggregation import judge_slide
+from wsikit.results.colours import SIGNED_RAMP
 from wsikit.results.header import Header, Verdict
 from wsikit.results.kinds.base import Caption, Finished, OutputKind, looked_caption
-from wsikit.results.pictures.colours import SIGNED_RAMP
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_value
 

@@ -1,1 +1,1 @@
-"""A result's map: its cells, its foci, its sizes, and the tiles that are worth a look."""
+"""The geometry of a map: its cells, and its foci."""

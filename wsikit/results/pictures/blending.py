@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
-from wsikit.results.pictures.colours import RAMP, Colour
+from wsikit.results.colours import RAMP, Colour
 from wsikit.results.table import Placed, TileTable
 from wsikit.results.wording import examined
 from wsikit.slides.geometry import Box

@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
+from wsikit.results.colours import Colour
 from wsikit.results.kinds.base import Caption, looked_caption
 from wsikit.results.pictures.blending import (
     UNREADABLE,
@@ -25,7 +26,6 @@ from wsikit.results.pictures.blending import (
     ramp_colours,
     with_outline,
 )
-from wsikit.results.pictures.colours import Colour
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_area
 from wsikit.results.wording import (

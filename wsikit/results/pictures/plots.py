@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from wsikit.errors import UsageError
+from wsikit.results.colours import Colour
 from wsikit.results.pictures.blending import (
     UNREADABLE,
     blended_thumbnail,
     plain_thumbnail,
     with_outline,
 )
-from wsikit.results.pictures.colours import Colour
 from wsikit.results.table import TileTable
 from wsikit.results.wording import caveats
 from wsikit.slides.geometry import Box

@@ -18,12 +18,11 @@ from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, require_marker, rows_by_name
 from wsikit.planning.selection import PathLike
 from wsikit.results.aggregation import class_areas
+from wsikit.results.colours import as_hex, palette
 from wsikit.results.header import Provenance, damaged
 from wsikit.results.kinds.clusters import CLUSTERS
 from wsikit.results.kinds.features import FEATURES
-from wsikit.results.pictures.colours import as_hex
 from wsikit.results.pictures.overlay import check_overlay_replaceable
-from wsikit.results.pictures.palette import palette
 from wsikit.results.store import Result
 from wsikit.results.table import TileTable
 from wsikit.results.writer import ResultWriter

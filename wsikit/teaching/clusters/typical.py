@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.interface.progress import Progress
+from wsikit.results.colours import palette
 from wsikit.results.locating import find_slide
 from wsikit.results.maps.cells import inside_px
 from wsikit.results.pictures.overlay import save_marked, write_line
-from wsikit.results.pictures.palette import palette
 from wsikit.results.store import Result, open_result
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide

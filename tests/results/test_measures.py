@@ -7,7 +7,7 @@ import pytest
 
 from tests.results.making import make_scores, make_source
 from wsikit.errors import UsageError
-from wsikit.results.maps.measures import Measures, measure_map
+from wsikit.results.measures import Measures, measure_map
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
 
