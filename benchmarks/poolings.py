@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 
 import wsikit
-from wsikit.models.backbones import resolve_backbone
+from wsikit.models.backbones.lookup import resolve_backbone
 from wsikit.models.network import build_encoder
 
 INPUT_PX = 160

@@ -21,7 +21,7 @@ from pydantic import (
 from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.interface.messages import Option
-from wsikit.models.encoder_names import encoder_identity
+from wsikit.models.backbones.encoder_names import encoder_identity
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.migration import migrated
 from wsikit.models.vocabulary import sought_classes

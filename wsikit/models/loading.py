@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.keywords import public
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import ModelCard, read_card
 from wsikit.models.folder import (
     CARD_FILE,
@@ -20,7 +21,6 @@ from wsikit.models.folder import (
     open_folder,
 )
 from wsikit.models.model import Model
-from wsikit.models.registry import BACKBONES
 from wsikit.models.sources import hub, tiatoolbox, wsinfer
 from wsikit.models.vocabulary import ANY_ORGAN, organ_of
 

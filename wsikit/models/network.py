@@ -14,10 +14,10 @@ from torch import nn
 from torch.nn import functional
 
 from wsikit.errors import WsikitError
+from wsikit.models.backbones.plain_cnns import LAYOUTS, plain_cnn
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone
 from wsikit.models.outputs import ANSWER, UNFAMILIARITY
-from wsikit.models.plain_cnns import LAYOUTS, plain_cnn
-from wsikit.models.registry import BACKBONES
 from wsikit.models.sources import checkpoints
 
 MAX_PARAMETERS = 3_000_000_000

@@ -24,8 +24,8 @@ from tests.builders import tissue_on_glass, write_image, write_svs
 from tests.models.sources.test_other_tools import write_wsinfer
 from wsikit import embed, load_model, train
 from wsikit.errors import WsikitError
-from wsikit.models import backbones
-from wsikit.models.backbones import resolve_backbone
+from wsikit.models.backbones import lookup
+from wsikit.models.backbones.lookup import resolve_backbone
 from wsikit.models.model import headless
 from wsikit.models.network import build_encoder
 from wsikit.models.sources import hub
@@ -131,7 +131,7 @@ def test_weights_that_timm_keeps_at_a_url_are_fetched_from_there(served, monkeyp
     config = copy(timm.models.get_pretrained_cfg("legacy_xception.tf_in1k"))
     config.hf_hub_id = None
     config.url = f"{huggingface_hub.hf_hub_download.keywords['endpoint']}/a/files/b/c/x.pth"
-    monkeypatch.setattr(backbones, "get_pretrained_cfg", lambda _: config)
+    monkeypatch.setattr(lookup, "get_pretrained_cfg", lambda _: config)
     monkeypatch.setenv("TORCH_HOME", str(served / "torch"))
     (served / "files").mkdir()
     (served / "files/x.pth").write_text("<html>Sign in to the proxy</html>")

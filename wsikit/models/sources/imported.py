@@ -15,13 +15,13 @@ from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
+from wsikit.models.backbones.lookup import ResolvedBackbone, resolve_backbone
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone, tile_card
 from wsikit.models.folder import require_no_model, save_model
 from wsikit.models.head import Head
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, build_encoder, feature_width
-from wsikit.models.registry import BACKBONES
 from wsikit.models.sources.checkpoints import Weights, read_weights
 
 # What only training uses.

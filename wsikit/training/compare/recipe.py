@@ -15,7 +15,7 @@ from wsikit.cohorts.readers.paths import existing, locate
 from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_toml
 from wsikit.interface.messages import Option
-from wsikit.models.registry import BACKBONES
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.training.settings import Settings, as_list
 
 MAX_RUNS = 1000

@@ -20,7 +20,7 @@ from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.progress import Progress
-from wsikit.models.backbones import ResolvedBackbone
+from wsikit.models.backbones.lookup import ResolvedBackbone
 from wsikit.models.card import Calibration, ModelCard, Preprocessing
 from wsikit.models.network import Network
 from wsikit.planning.plan import Feed, TilePlan

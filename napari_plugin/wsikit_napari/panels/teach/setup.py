@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from qtpy.QtWidgets import QWidget
 
 from wsikit.errors import UsageError
-from wsikit.models.registry import BACKBONES
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.teaching.encoders import DEFAULT_BACKBONE, SCALES
 from wsikit.viewing.scene import Scene
 from wsikit_napari.panels.teach.state import TeachState

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option
-from wsikit.models.backbones import ResolvedBackbone, resolve_backbone
+from wsikit.models.backbones.lookup import ResolvedBackbone, resolve_backbone
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, TileFeatures
 from wsikit.models.folder import BACKBONE_FILE, WEIGHTS_FILE, model_folder
 from wsikit.models.loading import bundled_names, load_model
 from wsikit.models.model import Model, headless
 from wsikit.models.network import Encoder, Network, build_encoder
-from wsikit.models.registry import BACKBONES
 from wsikit.models.sources import hub
 
 
