@@ -10,7 +10,7 @@ from wsikit.errors import WsikitError
 from wsikit.models.card import Backbone
 from wsikit.slides.geometry import Box
 from wsikit.slides.synthetic import write_slide
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.settings import Settings
 
 
@@ -157,4 +157,4 @@ def test_a_runs_key_is_the_one_that_the_first_release_stored():
         rounds=[SimpleNamespace(train=np.arange(1), val=np.arange(0), test=np.arange(0))],
     )
     job.cohort.slides = job.cohort
-    assert Job.key.func(job) == "703e2aabf3153edb"
+    assert TrainingJob.key.func(job) == "703e2aabf3153edb"

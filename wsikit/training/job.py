@@ -30,7 +30,7 @@ _KeyBox = namedtuple("Box", "x y width height")  # type: ignore[name-match]
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class TrainingJob:
     """All that is decided about a training run before any network is built."""
 
     settings: Settings
@@ -111,7 +111,7 @@ class Job:
             key.update(b"|".join(part.tobytes() for part in (fold.train, fold.val, fold.test)))
         return key.hexdigest()[:16]
 
-    def equivalents(self) -> Iterator["Job"]:
+    def equivalents(self) -> Iterator["TrainingJob"]:
         """Yield this job with each other description that its encoder may have had in a run."""
         if self.card.reads and self.card.backbone.name.endswith(SLIDE_ENCODER):
             # wsikit 0.2.0 did not read the name of a slide encoder.

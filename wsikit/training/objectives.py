@@ -17,7 +17,7 @@ from wsikit.cohorts.cohort import Cohort, Indices
 from wsikit.cohorts.outcomes import expected_events
 from wsikit.cohorts.splits import Fold
 from wsikit.evaluation.calibration import fit_temperature, with_temperature
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.rows import loss_weights
 
 _SLOPE_RANGE = 0.02, 50.0
@@ -41,7 +41,7 @@ class Objective(ABC):
         return self.losses(outputs, samples).mean()
 
 
-def objective_for(job: Job, fold: Fold) -> Objective:
+def objective_for(job: TrainingJob, fold: Fold) -> Objective:
     """Return the loss of the job's task, for a head that learns from one fold."""
     if job.cohort.outcome is None:
         return ClassObjective(job.cohort.labels, balanced=job.settings.balance != "none")

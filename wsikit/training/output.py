@@ -31,7 +31,7 @@ from wsikit.models.folder import (
 )
 from wsikit.models.model import Model
 from wsikit.slides.remote.paths import as_path
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 
 UNFINISHED = ".wsikit-unfinished"
 # The run's key hashes patient ids, so it is kept with the report and not in the card.
@@ -68,7 +68,9 @@ def is_finished(out: Path, key: str) -> bool:
         return False
 
 
-def as_begun(out: Path, job: Job, key_of: Callable[[Job], str] = attrgetter("key")) -> Job:
+def as_begun(
+    out: Path, job: TrainingJob, key_of: Callable[[TrainingJob], str] = attrgetter("key")
+) -> TrainingJob:
     """Return the job as it was when `out` began it, if only the hub's commit has moved since."""
     if not out.is_dir():
         return job

@@ -25,7 +25,7 @@ from wsikit.planning.options import TileOptions
 from wsikit.results.rules import choose_rule
 from wsikit.tiling.grid import TileSpec
 from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.settings import Settings
 from wsikit.training.windows.scale import choose_preprocessing
 
@@ -48,7 +48,7 @@ def plan_job(
     class_map: ClassMap,
     progress: Progress,
     train_only_sources: Collection[str] = (),
-) -> Job:
+) -> TrainingJob:
     """Decide a run's backbone, window, samples and folds, and refuse what cannot be trained.
 
     Samples from `train_only_sources` are never scored. `name` serves if the settings give none.
@@ -82,14 +82,14 @@ def plan_job(
     cohort, targets = _targets(cohort, settings, train_only)
     rounds = _rounds(cohort, settings, train_only)
     card = _card(cohort, settings, settings.name or name, candidates[0], preprocessing)
-    job = Job(
+    job = TrainingJob(
         settings, pretrained, candidates, card, tile_options, cohort, train_only, targets, rounds
     )
     _require_unseen_by_backbone(job)
     return job
 
 
-def _require_unseen_by_backbone(job: Job) -> None:
+def _require_unseen_by_backbone(job: TrainingJob) -> None:
     """Refuse to test on files that the starting model's backbone has learnt from."""
     donor = job.tuned_donor
     if donor is None or job.settings.unscored:

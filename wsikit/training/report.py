@@ -32,7 +32,7 @@ from wsikit.models.folder import (
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.results.maps.foci import held_out_figures
 from wsikit.results.rules import choose_rule
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import Weights
 from wsikit.training.scoring import Fit, Scorer
 from wsikit.training.sites import score_by_site
@@ -55,13 +55,15 @@ class Fitted:
     findings: list[Finding]
     about: dict[str, str]
     """Lines for the report about this mode, by their headings."""
-    refit: Callable[[Job], list[Fit]]
+    refit: Callable[[TrainingJob], list[Fit]]
     """Trains again, on the rounds of another job with the same samples."""
     mean_pooling: Answers | None = None
     """For a slide-level model, the held-out answers of plain mean pooling."""
 
 
-def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> Evaluation | None:
+def write_output(
+    job: TrainingJob, fitted: Fitted, folder: Path, progress: Progress
+) -> Evaluation | None:
     """Write the model, and its report unless the job is unscored. Return what the report holds."""
     evaluation = None
     if job.settings.unscored:
@@ -87,7 +89,7 @@ def write_output(job: Job, fitted: Fitted, folder: Path, progress: Progress) -> 
     return evaluation
 
 
-def _unscored_figures(job: Job, fitted: Fitted, progress: Progress) -> ModelFigures:
+def _unscored_figures(job: TrainingJob, fitted: Fitted, progress: Progress) -> ModelFigures:
     for finding in fitted.findings:
         progress.note(str(finding))
     findings = [*job.cohort.findings, *fitted.findings]
@@ -96,7 +98,7 @@ def _unscored_figures(job: Job, fitted: Fitted, progress: Progress) -> ModelFigu
 
 
 def _report(
-    job: Job,
+    job: TrainingJob,
     fitted: Fitted,
     predictions: Answers,
     calibration: Calibration,
@@ -149,7 +151,7 @@ def _held_out_figures(evaluation: Evaluation) -> ModelFigures:
     return ModelFigures(**figures, warnings=warnings)
 
 
-def _focus_figures(job: Job, fitted: Fitted, predictions: Answers) -> ModelFigures:
+def _focus_figures(job: TrainingJob, fitted: Fitted, predictions: Answers) -> ModelFigures:
     """Return the figures that the rule `focus` reads, if it is the model's rule by default."""
     plans = fitted.scorer.plans
     is_default = choose_rule(fitted.card).name == "focus" and job.settings.rule is None
@@ -160,19 +162,19 @@ def _focus_figures(job: Job, fitted: Fitted, predictions: Answers) -> ModelFigur
     return held_out_figures(fitted.card, images, predictions.probabilities, predictions.labels)
 
 
-def _colour_baseline(job: Job, progress: Progress) -> Answers | None:
+def _colour_baseline(job: TrainingJob, progress: Progress) -> Answers | None:
     splits = [(np.union1d(fold.train, fold.val), fold.test) for fold in job.folds]
     return colour_baseline(job.cohort, splits, progress, balanced=job.settings.balance != "none")
 
 
-def _independence(job: Job) -> Independence:
+def _independence(job: TrainingJob) -> Independence:
     if job.tuned_donor and not job.settings.ignore_patients:
         return independence_by_ids([job.tuned_donor], job.tested)
     return Independence(held_out=not job.settings.ignore_patients)
 
 
 def _shortcomings(
-    job: Job, fitted: Fitted, predictions: Answers, calibration: Calibration
+    job: TrainingJob, fitted: Fitted, predictions: Answers, calibration: Calibration
 ) -> Iterator[Finding]:
     """Yield a warning for each fault of the model that another setting would mend."""
     if len(fitted.fits) == 1 and fitted.fits[0].validation is None:
@@ -195,7 +197,7 @@ def _shortcomings(
         )
 
 
-def _about(job: Job, fitted: Fitted) -> dict[str, str]:
+def _about(job: TrainingJob, fitted: Fitted) -> dict[str, str]:
     """Return the lines that the report gives about the run, by their headings."""
     settings = job.settings.recorded() | {"model": job.card.backbone.name}
     about = {

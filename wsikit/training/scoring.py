@@ -15,7 +15,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.results.aggregation import judge_slide, judge_tiles, mean_inside
 from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import choose_rule, rule_for_images
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.rows import SampleRows
 from wsikit.training.objectives import value_objective
 
@@ -47,7 +47,7 @@ class Fit:
 class Scorer:
     """Labels a sample as `classify` would, by the card's rule."""
 
-    job: Job
+    job: TrainingJob
     rows: SampleRows
     plans: Sequence[TilePlan] | None = None
     """`None` if each sample has one row, as with a slide-level head."""

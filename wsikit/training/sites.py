@@ -15,7 +15,7 @@ from wsikit.evaluation.predictions import Answers, members_by_key
 from wsikit.evaluation.report.wording import DECISIVE, format_figure, in_a_sentence
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.scoring import Fit, Scorer
 
 _FOLDS = 5
@@ -24,7 +24,7 @@ _TELLING_FALL = {"classification": 0.1, "regression": 0.15, "survival": 0.05}
 
 
 def score_by_site(
-    scorer: Scorer, refit: Callable[[Job], list[Fit]], usual: Answers, progress: Progress
+    scorer: Scorer, refit: Callable[[TrainingJob], list[Fit]], usual: Answers, progress: Progress
 ) -> tuple[Answers | None, list[Finding]]:
     """Return the answers in folds by site, if those can be made, and the findings about them."""
     job, findings = _by_site(scorer.job)
@@ -36,7 +36,7 @@ def score_by_site(
     return predictions, [warning] if warning else []
 
 
-def _by_site(job: Job) -> tuple[Job | None, list[Finding]]:
+def _by_site(job: TrainingJob) -> tuple[TrainingJob | None, list[Finding]]:
     """Return the job with folds by site and no final round, or else why there is none.
 
     Tuning a network again is slow, so that is done only where the site predicts the label.

@@ -32,7 +32,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
@@ -261,7 +261,7 @@ def train_cohort(
 
 @wording_gpu_errors()
 def run_job(
-    job: Job,
+    job: TrainingJob,
     out: Path,
     run_options: RunOptions,
     overwrite: bool,
@@ -288,7 +288,7 @@ def run_job(
         return write_output(job, fitted, work, progress)
 
 
-def _advise(job: Job, progress: Progress) -> None:
+def _advise(job: TrainingJob, progress: Progress) -> None:
     """Name the options that may be missing, before the work: adding one means training again."""
     is_meant = job.settings.scale or job.settings.photographs or job.card.reads
     if job.card.preprocessing.mpp is None and not is_meant:
@@ -303,7 +303,7 @@ def _advise(job: Job, progress: Progress) -> None:
         progress.note(f"Results will say 'unstated tissue'. Name it with {Option('organ')}.")
 
 
-def _announce(job: Job, progress: Progress) -> None:
+def _announce(job: TrainingJob, progress: Progress) -> None:
     """Say what the network will see, how it will be scored, and which settings go unused."""
     preprocessing = job.card.preprocessing
     if job.card.reads:
@@ -324,7 +324,7 @@ def _announce(job: Job, progress: Progress) -> None:
         progress.note(f"{mode} makes no use of {unused}.")
 
 
-def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:
+def _probe(job: TrainingJob, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:
     """Fit a linear head on the frozen backbone's features."""
     compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
@@ -340,14 +340,14 @@ def _probe(job: Job, plans: list[TilePlan], compute: Compute, progress: Progress
     scorer = Scorer(job, windows.rows, windows.plans)
     weights = probe.head.tensors() | job.pretrained.own_weights(card)
 
-    def refit(other: Job) -> list[Fit]:
+    def refit(other: TrainingJob) -> list[Fit]:
         return fit_probes(other, windows.rows, features.of, compute, progress, features.targets)[0]
 
     return Fitted(card, weights, fits, scorer, windows.findings, about, refit)
 
 
 def _finetune(
-    job: Job, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
+    job: TrainingJob, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
 ) -> Fitted:
     """Train the network itself by gradient descent."""
     compute = compute.for_gradients()
@@ -365,7 +365,7 @@ def _finetune(
     }
     scorer = Scorer(job, windows.rows, windows.plans)
 
-    def refit(other: Job) -> list[Fit]:
+    def refit(other: TrainingJob) -> list[Fit]:
         return train_rounds(other, dataset, compute, work / "by-site", progress)[0]
 
     return Fitted(card, weights, fits, scorer, windows.findings, about, refit)

@@ -23,7 +23,7 @@ from wsikit.training import output
 from wsikit.training.compare.data import load_data
 from wsikit.training.compare.recipe import Recipe, RecipeRun, read_recipe, slug
 from wsikit.training.compare.table import KeptAnswers, Standing, rank, write_table
-from wsikit.training.job import Job, describe_rows
+from wsikit.training.job import TrainingJob, describe_rows
 from wsikit.training.preparation import plan_job
 from wsikit.training.train import run_job
 
@@ -110,7 +110,7 @@ def compare(
 
 def _plan(
     recipe: Recipe, cohort: Cohort, progress: Progress
-) -> tuple[list[tuple[RecipeRun, Job]], list[Standing]]:
+) -> tuple[list[tuple[RecipeRun, TrainingJob]], list[Standing]]:
     """Return each run with its job, and a row for each run that cannot be made.
 
     This comes before any training, so that the user soon hears of those.
@@ -156,10 +156,10 @@ class _Comparison:
     baselines: dict[str, tuple[str, KeptAnswers]] = field(default_factory=dict)
     """For each set of data, the first run that was scored on it."""
 
-    def folder(self, job: Job) -> Path:
+    def folder(self, job: TrainingJob) -> Path:
         return self.out / slug(job.card.name)
 
-    def standings(self, run: RecipeRun, job: Job) -> Iterator[Standing]:
+    def standings(self, run: RecipeRun, job: TrainingJob) -> Iterator[Standing]:
         """Yield a run's row for its held-out data, and then one for each of its tests."""
         tests = [name for name in self.tests if run.tests is None or name in run.tests]
         for data in (HELD_OUT, *tests):
@@ -180,7 +180,7 @@ class _Comparison:
                 standing = replace(standing, note="; ".join(filter(None, [standing.note, caveat])))
             yield standing
 
-    def _train(self, job: Job) -> tuple[Path, Path]:
+    def _train(self, job: TrainingJob) -> tuple[Path, Path]:
         """Train a job unless that is done. Return its report's folder and its file of answers."""
         folder = self.folder(job)
         kept = self.out / _SCORES / f"{job.key}.npz"
@@ -190,7 +190,7 @@ class _Comparison:
             KeptAnswers.save(kept, scored)
         return folder, kept
 
-    def _test(self, job: Job, name: str) -> tuple[Path, Path]:
+    def _test(self, job: TrainingJob, name: str) -> tuple[Path, Path]:
         """Score a job's model on a test unless that is done. Return the same two paths."""
         model = load_model(self.folder(job))
         test = self.recipe.tests[name]

@@ -44,7 +44,7 @@ from wsikit.training.distill.student import (
 )
 from wsikit.training.distill.teacher import teacher_answers
 from wsikit.training.distill.timing import measure_speed, timed_plans
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.finetune import initial_network
 from wsikit.training.settings import Settings
 from wsikit.training.tissue_check.head import given_labs, labs_for, save_with_check
@@ -181,7 +181,7 @@ def distill(
     others = [] if other_tissue is None else given_labs(other_tissue, is_own=False)
     files = [str(sample.path) for lab in others for sample in lab.samples]
 
-    def key_of(job: Job) -> str:
+    def key_of(job: TrainingJob) -> str:
         named = job.key, _card_text(job.card), teacher.digest, windows, files
         return hashlib.sha256(ascii(named).encode()).hexdigest()[:16]
 
@@ -208,13 +208,13 @@ def _card_text(card: ModelCard) -> str:
     return card.model_dump_json(include=_KEY_FIELDS, exclude={"preprocessing": left_out})
 
 
-def _plan_job(cohort: Cohort, teacher: Model, settings: Settings) -> Job:
+def _plan_job(cohort: Cohort, teacher: Model, settings: Settings) -> TrainingJob:
     """Return the job that trains a student of this teacher."""
     pretrained = find_pretrained(str(settings.model), pretrained=settings.mode != "scratch")
     card = student_card(teacher.card, settings, pretrained.resolved)
     # On a grid every tile is one window, even in an image that `classify` would take as one tile.
     options = TileOptions(mpp=settings.mpp, always_grid=True)
-    return Job(
+    return TrainingJob(
         settings, pretrained, [card.backbone], card, options, **_split(cohort, card, settings)
     )
 
@@ -231,7 +231,7 @@ def _split(cohort: Cohort, card: ModelCard, settings: Settings) -> dict[str, Any
 
 @wording_gpu_errors()
 def _run(
-    job: Job,
+    job: TrainingJob,
     teacher: Model,
     windows: int,
     other_tissue: Inputs | None,
@@ -284,7 +284,7 @@ def _run(
     report.write_student_report(work, answers, student.card, metrics)
 
 
-def _announce(job: Job, plans: list[TilePlan], progress: Progress) -> None:
+def _announce(job: TrainingJob, plans: list[TilePlan], progress: Progress) -> None:
     cohort = job.cohort
     windows = count(sum(len(plan) for plan in plans), "window")
     held_out = len(set(cohort.groups[job.rounds[0].test]))
@@ -296,7 +296,7 @@ def _announce(job: Job, plans: list[TilePlan], progress: Progress) -> None:
     )
 
 
-def _training(job: Job, teacher: Model) -> TrainingRecord:
+def _training(job: TrainingJob, teacher: Model) -> TrainingRecord:
     """Return the card's `training`, with which `retrain` treats a student as any tuned model."""
     preprocessing = job.card.preprocessing
     settings = {"input_size": preprocessing.input_px, "read_at": preprocessing.read_at}

@@ -33,7 +33,7 @@ from wsikit.training.distill.agreement import (
     share,
 )
 from wsikit.training.distill.timing import Speed
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.rows import SampleRows
 from wsikit.training.tissue_check.head import NO_CHECK
 
@@ -51,7 +51,7 @@ _LOST_CHECK = Finding(
 class PairedAnswers:
     """The two models' answers on the job's samples."""
 
-    job: Job
+    job: TrainingJob
     teacher: Model
     plans: Sequence[TilePlan]
     taught: np.ndarray

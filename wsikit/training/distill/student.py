@@ -26,7 +26,7 @@ from wsikit.models.network import Network
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.results.rules import choose_rule
 from wsikit.stain.group import GroupStain
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.finetune import WindowDataset
 from wsikit.training.learners.loop import LOWER_BATCH_SIZE, Defaults, Weights, train_network
 from wsikit.training.settings import Augmentation, Settings
@@ -85,7 +85,12 @@ class Imitation(WindowDataset):
     """Windows whose targets are the teacher's probabilities."""
 
     def __init__(
-        self, job: Job, initial: Network, windows: Windows, compute: Compute, answers: np.ndarray
+        self,
+        job: TrainingJob,
+        initial: Network,
+        windows: Windows,
+        compute: Compute,
+        answers: np.ndarray,
     ) -> None:
         super().__init__(job, initial, windows, compute)
         trained = answers[windows.rows.of(job.trained_on)]
@@ -111,7 +116,7 @@ class Imitation(WindowDataset):
 
 
 def train_student(
-    job: Job,
+    job: TrainingJob,
     initial: Network,
     plans: list[TilePlan],
     answers: np.ndarray,

@@ -20,7 +20,7 @@ from wsikit.models.card import Backbone
 from wsikit.models.network import Encoder, Network, feature_width
 from wsikit.models.preprocess import Preprocessor
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import Defaults, Weights
 from wsikit.training.learners.rows import on_gpu_if_room
 from wsikit.training.windows.augmentation import Changes, draw_changes
@@ -40,7 +40,7 @@ _FINE_TUNING_WITHOUT_NORMS = Defaults(epochs=15, learning_rate=5e-5)
 _HEAD_ONLY = Defaults(epochs=15, learning_rate=1e-3)
 
 
-def initial_network(job: Job) -> Network:
+def initial_network(job: TrainingJob) -> Network:
     """Return the network to start from, on the CPU. What will not be trained is frozen."""
     input_px = job.card.preprocessing.input_px
     torch.manual_seed(job.settings.seed)
@@ -63,7 +63,9 @@ class WindowDataset:
     They stay uint8 until a batch is on the device, so no loader processes are needed.
     """
 
-    def __init__(self, job: Job, initial: Network, windows: Windows, compute: Compute) -> None:
+    def __init__(
+        self, job: TrainingJob, initial: Network, windows: Windows, compute: Compute
+    ) -> None:
         self.rows = windows.rows
         self.noun = "tiles" if windows.preprocessing.window_px else "images"
         self.batch_size = job.settings.batch_size or _BATCH_SIZE
@@ -171,7 +173,7 @@ class WindowDataset:
         return images.contiguous(memory_format=self._layout)
 
 
-def _defaults(job: Job, network: Network) -> Defaults:
+def _defaults(job: TrainingJob, network: Network) -> Defaults:
     """Return the epochs and the learning rate that suit the mode and the network."""
     uses_norms = bool(_batch_norms(network)) and job.settings.batch_size != 1
     if job.settings.mode == "scratch":

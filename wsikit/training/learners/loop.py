@@ -24,7 +24,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.rows import SampleRows, held_out_weights, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
@@ -105,7 +105,7 @@ class OwnLoss(Protocol):
 
 
 def train_rounds(
-    job: Job, dataset: TrainingData, compute: Compute, work: Path, progress: Progress
+    job: TrainingJob, dataset: TrainingData, compute: Compute, work: Path, progress: Progress
 ) -> tuple[list[Fit], Weights]:
     """Return a fit for each round, and the last one's weights. Checkpoints go in `work`."""
     labels = dataset.rows.spread(job.cohort.labels)

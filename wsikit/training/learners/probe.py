@@ -15,7 +15,7 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Backbone
 from wsikit.models.head import Head
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.logistic import Regressions
 from wsikit.training.learners.rows import SampleRows, loss_weights, resample
 from wsikit.training.objectives import objective_for, value_objective
@@ -70,7 +70,7 @@ class _FittedHeads:
         features = self.features[self.rows.of(held_out)]
         return features @ heads[..., :-1].swapaxes(1, 2) + heads[:, None, :, -1]
 
-    def best_for(self, job: Job, fold: Fold, splits: list[Split]) -> _Contender:
+    def best_for(self, job: TrainingJob, fold: Fold, splits: list[Split]) -> _Contender:
         """Return the probe of the penalty that does best on the inner splits, or the middle one."""
         choice = len(self.penalties) // 2
         loss = np.inf
@@ -102,7 +102,7 @@ def describe_features(backbone: Backbone) -> str:
 
 
 def fit_probes(
-    job: Job,
+    job: TrainingJob,
     rows: SampleRows,
     features_of: Callable[[Backbone], np.ndarray],
     compute: Compute,
@@ -143,7 +143,7 @@ def fit_probes(
     return [winner.fit for winner in winners], winners[-1].probe
 
 
-def inner_splits(job: Job, fold: Fold, max_folds: int = _FEW_GROUPS) -> list[Split]:
+def inner_splits(job: TrainingJob, fold: Fold, max_folds: int = _FEW_GROUPS) -> list[Split]:
     """Return training and held-out samples that lie wholly outside the fold's test part.
 
     There are none unless the held-out samples have two classes or more between them.
@@ -199,7 +199,7 @@ class ValueRegressions(Regressions):
         return change.clone()
 
 
-def _held_out_parts(job: Job, fold: Fold, max_folds: int) -> list[Indices]:
+def _held_out_parts(job: TrainingJob, fold: Fold, max_folds: int) -> list[Indices]:
     """Return the fold's validation part, or else its training samples in folds by group."""
     if len(fold.val):
         return [fold.val]
@@ -213,7 +213,7 @@ def _held_out_parts(job: Job, fold: Fold, max_folds: int) -> list[Indices]:
     return [scored[fold_of_sample == number] for number in range(folds)]
 
 
-def _penalties(job: Job) -> list[float]:
+def _penalties(job: TrainingJob) -> list[float]:
     """Return the penalties to choose between, the strongest first."""
     were_given = "penalties" in job.settings.model_fields_set
     if job.cohort.outcome and not were_given:
@@ -222,7 +222,7 @@ def _penalties(job: Job) -> list[float]:
 
 
 def _training_sets(
-    job: Job, splits_by_round: list[list[Split]]
+    job: TrainingJob, splits_by_round: list[list[Split]]
 ) -> tuple[list[Indices], list[Indices]]:
     """Return the distinct training sets of the rounds, and the further ones of the inner splits."""
     outer = {}
@@ -238,7 +238,7 @@ def _training_sets(
 
 
 def _regressions(
-    job: Job, rows: SampleRows, features: np.ndarray, targets: np.ndarray, compute: Compute
+    job: TrainingJob, rows: SampleRows, features: np.ndarray, targets: np.ndarray, compute: Compute
 ) -> Regressions:
     """Return the regressions on the rows of all views, on the CPU if a GPU lacks the room."""
     device = compute.device
@@ -257,7 +257,7 @@ def _regressions(
 
 
 def _solve(
-    job: Job,
+    job: TrainingJob,
     rows: SampleRows,
     regressions: Regressions,
     outer: Sequence[Indices],
@@ -278,7 +278,7 @@ def _solve(
             yield from zip(chunk, heads.cpu().numpy(), strict=True)
 
 
-def _sample_shares(job: Job, train: Indices) -> np.ndarray:
+def _sample_shares(job: TrainingJob, train: Indices) -> np.ndarray:
     """Return each of the cohort's samples' share of the loss, however many windows it has."""
     balance = job.settings.balance
     # The samples that may be any of several classes are balanced as one more class.

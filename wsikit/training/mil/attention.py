@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from wsikit.cohorts.splits import Indices
 from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import Defaults
 from wsikit.training.learners.rows import SampleRows
 from wsikit.training.mil.bags import Bags
@@ -35,7 +35,7 @@ class BagDataset:
     noun = "bags"
     batch_size = 4
 
-    def __init__(self, job: Job, bags: Bags, objective: Objective) -> None:
+    def __init__(self, job: TrainingJob, bags: Bags, objective: Objective) -> None:
         self.rows = SampleRows.one_each(len(bags))
         epochs = int(np.clip(_BAGS_SHOWN // len(bags), _MIN_EPOCHS, _MAX_EPOCHS))
         self.defaults = Defaults(epochs, _LEARNING_RATE)

@@ -22,7 +22,7 @@ from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
 from wsikit.planning.selection import select
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.mil.bags import Tiles
 
 # How many features are read from a store at once: 16 MB as float32.
@@ -44,7 +44,7 @@ class StoredFeatures:
 
 @contextmanager
 def slide_features(
-    job: Job, run_options: RunOptions, progress: Progress, features: Path | None = None
+    job: TrainingJob, run_options: RunOptions, progress: Progress, features: Path | None = None
 ) -> Iterator[list[Tiles]]:
     """Yield the features of each of `job.cohort.slides`, computing those that are missing.
 

@@ -18,7 +18,7 @@ from wsikit.evaluation.outcomes.linear import Split
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.card import SlideHead, SlidePooling
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import TrainedNetwork, Weights, train_network
 from wsikit.training.learners.probe import Probe, describe_features, fit_probes, inner_splits
 from wsikit.training.learners.rows import SampleRows, held_out_weights
@@ -42,7 +42,7 @@ _RESAMPLES = 20
 
 
 def fit_slide_head(
-    job: Job, slides: Sequence[Tiles], compute: Compute, work: Path, progress: Progress
+    job: TrainingJob, slides: Sequence[Tiles], compute: Compute, work: Path, progress: Progress
 ) -> Fitted:
     """Return the fitted head and each round's answers, from the features of `job.cohort.slides`.
 
@@ -65,7 +65,7 @@ def fit_slide_head(
     if not job.settings.unscored and _differs_from_mean(rounds, len(job.folds)):
         baseline, _ = scorer.score(choice.mean_fits)
 
-    def refit(other: Job) -> list[Fit]:
+    def refit(other: TrainingJob) -> list[Fit]:
         other_choice = _PoolingChoice(other, bags, compute, work / "by-site", progress)
         return [pooled.fit for pooled in other_choice.rounds()]
 
@@ -92,7 +92,7 @@ def _differs_from_mean(rounds: Sequence[_Pooled], folds: int) -> bool:
 class _PoolingChoice:
     """Fits the poolings for a job's rounds as they are needed. An `index` is that of a round."""
 
-    job: Job
+    job: TrainingJob
     bags: Bags
     compute: Compute
     work: Path

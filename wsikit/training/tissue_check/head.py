@@ -30,7 +30,7 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
 from wsikit.slides.remote.paths import shown
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.tissue_check.views import Lab, LabViews, view_labs
 
 WINDOWS = 1000
@@ -112,7 +112,7 @@ def add_check(
     return save_with_check(model, out, labs, mpp, compute, progress, windows, bar)
 
 
-def labs_for(job: Job, other: Inputs) -> list[Lab]:
+def labs_for(job: TrainingJob, other: Inputs) -> list[Lab]:
     """Return the labs that a run's check will learn from. A wrong call fails before training."""
     if job.settings.mode == "mil":
         raise UsageError(

@@ -27,7 +27,7 @@ from wsikit.planning.stain_check import is_only_h_and_e
 from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.learners.rows import SampleRows, allocate
 
 # How many stain groups of a slide-level job are planned, to tell whether most can be normalised.
@@ -74,7 +74,9 @@ def load_with_extras(
     return replace(cohort, samples=samples)
 
 
-def plan_training_samples(job: Job, progress: Progress) -> tuple[Job, list[TilePlan]]:
+def plan_training_samples(
+    job: TrainingJob, progress: Progress
+) -> tuple[TrainingJob, list[TilePlan]]:
     """Return the job as planning has settled it, and its samples' plans.
 
     If most training tiles have no stain fit, normalisation is turned off. The model would otherwise
@@ -104,7 +106,7 @@ def plan_training_samples(job: Job, progress: Progress) -> tuple[Job, list[TileP
     return replace(job, card=card, cohort=replace(job.cohort, findings=findings)), plans
 
 
-def read_windows(job: Job, plans: list[TilePlan], progress: Progress) -> Windows:
+def read_windows(job: TrainingJob, plans: list[TilePlan], progress: Progress) -> Windows:
     """Read every window of the plans, and set the stain target that they are normalised to."""
     empty = tuple(plan.sample.title for plan in plans if not len(plan.grid))
     if empty:
@@ -157,14 +159,14 @@ def _unfitted_files(plans: list[TilePlan]) -> list[Finding]:
     return [Finding("note", message, tuple(f"{name} ({why})" for name, why in reasons.items()))]
 
 
-def _plan(job: Job, samples: Sequence[Sample], progress: Progress) -> list[TilePlan]:
+def _plan(job: TrainingJob, samples: Sequence[Sample], progress: Progress) -> list[TilePlan]:
     featurizer = job.pretrained.headless(job.card.backbone, job.card.preprocessing)
     settings = RunSettings(featurizer, job.tile_options)
     with Runner(RunOptions.in_process(), settings, progress) as runner:
         return runner.plan_cohort(samples)
 
 
-def _some_plans(job: Job, progress: Progress) -> list[TilePlan]:
+def _some_plans(job: TrainingJob, progress: Progress) -> list[TilePlan]:
     """Return the plans of some whole stain groups, drawn from the training samples."""
     if job.card.reads:
         return []

@@ -18,7 +18,7 @@ from wsikit.models.model import Model
 from wsikit.models.network import Network
 from wsikit.pipeline.feature_cache import FeatureCache, feature_key
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
-from wsikit.training.job import Job
+from wsikit.training.job import TrainingJob
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input
@@ -36,7 +36,9 @@ class WindowFeatures:
     of its pixels and of all that is done to them, so a killed run loses one chunk.
     """
 
-    def __init__(self, job: Job, windows: Windows, compute: Compute, progress: Progress) -> None:
+    def __init__(
+        self, job: TrainingJob, windows: Windows, compute: Compute, progress: Progress
+    ) -> None:
         views = _views(job, windows)
         self.targets = _targets(job, windows, views)
         """bool (views, windows, classes): what each is taught as."""
@@ -87,7 +89,7 @@ def _backbones_to_run(candidates: Sequence[Backbone]) -> list[Backbone]:
     return backbones
 
 
-def _views(job: Job, windows: Windows) -> list[Changes]:
+def _views(job: TrainingJob, windows: Windows) -> list[Changes]:
     """Return the normalised view, and then the augmented ones or else a raw one.
 
     A group whose stain cannot be fitted reaches the model raw, so training shows raw windows too.
@@ -109,7 +111,7 @@ def _views(job: Job, windows: Windows) -> list[Changes]:
     return views
 
 
-def _targets(job: Job, windows: Windows, views: list[Changes]) -> np.ndarray:
+def _targets(job: TrainingJob, windows: Windows, views: list[Changes]) -> np.ndarray:
     """Return each window's classes in each view. One that is now mostly glass is taught as that."""
     targets = np.tile(windows.rows.spread(job.targets), (len(views), 1, 1))
     if job.card.non_tissue_classes:
