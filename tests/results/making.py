@@ -6,8 +6,7 @@ import numpy as np
 
 from tests.builders import tissue_on_glass
 from wsikit.cohorts.samples import Sample
-from wsikit.models.card import ModelCard
-from wsikit.models.migration import migrated
+from wsikit.models.card import ModelCard, migrated
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.results.header import Provenance, Source

@@ -1,5 +1,6 @@
 """Where wsikit keeps what it can compute again, and the user's own work, which it cannot."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -45,3 +46,9 @@ def stalest(folder: Path, pattern: str, keep_bytes: int) -> Iterator[Path]:
         if excess > 0:
             yield path
             excess -= size
+
+
+def sha256_of(path: Path) -> str:
+    """Return the SHA-256 of a file's content, by which the cache and cards name it."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

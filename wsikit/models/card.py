@@ -21,9 +21,8 @@ from pydantic import (
 from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.interface.messages import Option
-from wsikit.models.backbones.encoder_names import encoder_identity
+from wsikit.models.encoder_names import encoder_identity
 from wsikit.models.history import ModelFigures, TrainingRecord
-from wsikit.models.migration import migrated
 from wsikit.models.vocabulary import sought_classes
 from wsikit.stain.macenko import REFERENCE, StainFit
 
@@ -362,6 +361,32 @@ def read_card(path: Path) -> ModelCard:
     data = read_json(path)
     refuse_newer(path, data, FORMAT_VERSION)
     return migrated(ModelCard.checked(data, path))
+
+
+def migrated(card: ModelCard) -> ModelCard:
+    """Return the card with the rule that it means, and with its stain if its `organ` names it.
+
+    Earlier releases, and other people's models, leave both to be guessed. That is done once, when
+    a card is loaded, so that no other code looks at names or versions.
+    """
+    if card.rule == "mean" and not _chose_mean(card):
+        card = card.model_copy(update={"rule": card.default_rule})
+    if card.training.only_h_and_e is None and "H&E" in card.organ:
+        training = card.training.merged(TrainingRecord(only_h_and_e=True))
+        card = card.model_copy(update={"training": training})
+    return card
+
+
+def _chose_mean(card: ModelCard) -> bool:
+    """Return whether a card's `mean` was a choice. A card that was given no rule says so too."""
+    if card.name.startswith("tiatoolbox:"):
+        return True  # The IDaRS markers, whose authors average the tiles.
+    if card.training.rule is None:
+        return False
+    # In 0.1.0, retraining gave back the first card's values as if they were settings.
+    given_back = {"scale", "stain", "target_mpp" if card.preprocessing.mpp else "tile_size"}
+    was_retrained = card.training.wsikit == "0.1.0" and card.training.keys() >= given_back
+    return not was_retrained
 
 
 def tile_card(

@@ -13,11 +13,11 @@ from safetensors import SafetensorError
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.files.atomic import replacing
+from wsikit.files.cache import sha256_of
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import FORMAT_VERSION, Backbone, ModelCard, read_card
-from wsikit.models.digests import model_digest, sha256_of
 from wsikit.models.history import ModelFigures, TrainingRecord
-from wsikit.models.model import Model, headless
+from wsikit.models.model import Model, headless, model_digest
 
 if TYPE_CHECKING:
     import torch

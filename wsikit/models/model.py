@@ -1,6 +1,7 @@
 """A model: its card, and a way to build its network. Torch is imported only to run one."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,13 +10,18 @@ from typing import TYPE_CHECKING
 
 from wsikit.interface.keywords import public
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, StainMethod, tile_card
-from wsikit.models.digests import model_digest
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from torch import nn
 
     from wsikit.models.network import Network
+
+# The rule is compared on its own, because a run may overrule it.
+_DECISIVE = {
+    *("backbone", "preprocessing", "slide_head", "calibration", "tissue_check"),
+    *("classes", "positive_class", "non_tissue_classes", "outcome"),
+}
 
 
 @dataclass(frozen=True)
@@ -160,6 +166,14 @@ class Model:
     def members(self) -> tuple["Model", ...]:
         """The models whose networks are run: an ensemble's, or else this one."""
         return self.voters or (self,)
+
+
+def model_digest(weights_sha256: str, card: ModelCard) -> str:
+    """Return a hash that changes when an answer would, and not with how the card was typed."""
+    # Defaults are left out, so that a field added in a later release keeps old digests.
+    fields = card.model_dump(mode="json", include=_DECISIVE, exclude_defaults=True)
+    text = weights_sha256 + json.dumps(fields, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def headless(backbone: Backbone, preprocessing: Preprocessing) -> Model:

@@ -95,7 +95,7 @@ def feature_model(
     By default it sees 224 px at 0.5 µm/px. A pathology encoder sees them as scanned, and any other
     backbone normalised by Macenko to the customary reference.
     """
-    from wsikit.models.backbones.pretrained import find_pretrained  # Slow to import.
+    from wsikit.models.pretrained import find_pretrained  # Slow to import.
 
     pretrained = find_pretrained(model, pretrained=True)
     resolved = pretrained.resolved

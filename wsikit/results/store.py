@@ -10,8 +10,7 @@ import numpy as np
 import zarr
 
 from wsikit.interface.keywords import public
-from wsikit.models.card import ModelCard
-from wsikit.models.migration import migrated
+from wsikit.models.card import ModelCard, migrated
 from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.kinds import kind_named

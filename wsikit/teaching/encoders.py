@@ -21,7 +21,7 @@ from wsikit.slides.slide import MAX_UPSAMPLING, Slide
 from wsikit.stain.macenko import REFERENCE
 
 if TYPE_CHECKING:
-    from wsikit.models.backbones.pretrained import Pretrained
+    from wsikit.models.pretrained import Pretrained
 
 SCALES = {"cells": 56.0, "glands": 112.0, "regions": 448.0}
 """A tile's side in µm."""
@@ -92,7 +92,7 @@ class LessonEncoder:
 
 def backbone_encoder(scale: str | float, name: str | os.PathLike[str] | None) -> LessonEncoder:
     """Return a pretrained backbone, or else the default one, for tiles of this scale."""
-    from wsikit.models.backbones.pretrained import find_pretrained
+    from wsikit.models.pretrained import find_pretrained
 
     side_um = _side_um(scale)
     pretrained = find_pretrained(name or DEFAULT_BACKBONE, pretrained=True)
@@ -120,7 +120,7 @@ def model_encoder(base: Model) -> LessonEncoder:
     """Return a model's own backbone and head. An ensemble or TorchScript lends only its window."""
     from safetensors.numpy import load_file
 
-    from wsikit.models.backbones.pretrained import find_pretrained
+    from wsikit.models.pretrained import find_pretrained
 
     if not base.classifies_tiles:
         raise UsageError(

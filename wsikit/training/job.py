@@ -15,10 +15,10 @@ from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.feature_files import SLIDE_ENCODER
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import Fold, Indices
-from wsikit.models.backbones.pretrained import Pretrained, equal_commits, ran_elsewhere
 from wsikit.models.card import Backbone, ModelCard
 from wsikit.models.history import TrainingRecord
 from wsikit.models.model import Model
+from wsikit.models.pretrained import Pretrained, equal_commits, ran_elsewhere
 from wsikit.planning.options import TileOptions
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.training.settings import Settings

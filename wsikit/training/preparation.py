@@ -18,9 +18,9 @@ from wsikit.evaluation.tiles import as_labelled_tiles
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.models.backbones.lookup import ResolvedBackbone
-from wsikit.models.backbones.pretrained import find_pretrained, ran_elsewhere, stage_modules
 from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing, SlideHead
 from wsikit.models.network import build_encoder
+from wsikit.models.pretrained import find_pretrained, ran_elsewhere, stage_modules
 from wsikit.planning.options import TileOptions
 from wsikit.results.rules import choose_rule
 from wsikit.tiling.grid import TileSpec

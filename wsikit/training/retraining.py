@@ -18,9 +18,8 @@ from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.card import ModelCard
+from wsikit.models.card import ModelCard, migrated
 from wsikit.models.folder import report_folder
-from wsikit.models.migration import migrated
 from wsikit.models.model import Model
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.results.corrections.records import merge_reviews, read_reviews, write_reviews

@@ -1,1 +1,1 @@
-"""The networks that turn images into features: their names, layouts and pretrained weights."""
+"""The networks that turn images into features: their names, layouts and sources."""

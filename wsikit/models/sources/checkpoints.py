@@ -10,10 +10,9 @@ from safetensors.torch import load_file
 
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir
+from wsikit.files.cache import cache_dir, sha256_of
 from wsikit.interface.messages import Option
 from wsikit.models.card import Backbone
-from wsikit.models.digests import sha256_of
 from wsikit.models.sources import hub
 
 Weights = dict[str, torch.Tensor]

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from wsikit.errors import WsikitError
+from wsikit.files.cache import sha256_of
 from wsikit.interface.messages import Option
-from wsikit.models.digests import sha256_of
 
 PREFIX = "hf-hub:"
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS

@@ -13,9 +13,9 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import template_of
 from wsikit.interface.progress import Progress
-from wsikit.models.backbones.encoder_names import ENCODERS
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import ModelCard, TileFeatures
+from wsikit.models.encoder_names import ENCODERS
 from wsikit.models.outputs import ANSWER
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.execution.scheduler import Job, call

@@ -7,7 +7,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option, template_of
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.backbones.encoder_names import stamp_features
+from wsikit.models.encoder_names import stamp_features
 from wsikit.results.corrections.table import write_correction_table
 from wsikit.results.exports.writers import (
     choose_format,

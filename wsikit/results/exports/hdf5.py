@@ -8,7 +8,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
-from wsikit.models.backbones.encoder_names import stamp_features, trident_name
+from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.results.table import TileTable
 
 _FEATURE_ROWS_AT_ONCE = 4096

@@ -18,13 +18,13 @@ from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.backbones.pretrained import find_pretrained
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import ModelCard
 from wsikit.models.folder import MODEL_FOLDER, model_folder, save_model
 from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
+from wsikit.models.pretrained import find_pretrained
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings

@@ -15,10 +15,10 @@ from wsikit.cohorts.splits import Indices
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.interface.messages import Option
-from wsikit.models.backbones.pretrained import stage_modules, without_source
 from wsikit.models.card import Backbone
 from wsikit.models.network import Encoder, Network, feature_width
 from wsikit.models.preprocess import Preprocessor
+from wsikit.models.pretrained import stage_modules, without_source
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import Defaults, Weights

@@ -15,9 +15,9 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
-from wsikit.models.backbones.pretrained import find_pretrained
 from wsikit.models.card import Preprocessing
 from wsikit.models.model import Model
+from wsikit.models.pretrained import find_pretrained
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
