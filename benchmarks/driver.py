@@ -29,7 +29,7 @@ from wsikit.pipeline.execution.stores import Stores
 THREADS = 4
 
 
-def serve(orders, address, security, plan, outputs):
+def serve(orders, address, security, plan, card):
     """Add workers until there are as many as each order says."""
 
     def planned(samples, *_, **__):
@@ -51,7 +51,7 @@ def serve(orders, address, security, plan, outputs):
             orders.send(count)
 
     tasks.plan_samples, tasks.import_module = planned, len
-    Runtime.read, Runtime.engines = read, lambda _: [FreeEngine(outputs)]
+    Runtime.read, Runtime.engines = read, lambda _: [FreeEngine(card)]
     dask.config.set(local_cluster._LOCAL_CONFIG)
     logging.disable()
     asyncio.run(work())
@@ -88,7 +88,6 @@ def main():
     slide = tissue_slide.build(options, options.side_mm)
     plan = wsikit.plan_tiles(slide, model)
     security = Security.temporary()
-    outputs = len(model.card.classes) + bool(model.card.tissue_check)
     shared = local_cluster._LOOPBACK | {"protocol": "tls", "security": security, "port": 0}
     scheduler = {"cls": Scheduler, "options": shared}
     with (
@@ -99,7 +98,7 @@ def main():
         for number in range(options.slides):
             Path(folder, f"{number}.svs").hardlink_to(slide)
         orders, theirs = multiprocessing.Pipe()
-        given = theirs, cluster.scheduler_address, security, plan, outputs
+        given = theirs, cluster.scheduler_address, security, plan, model.card
         process = multiprocessing.get_context("spawn").Process(
             None, serve, None, given, daemon=True
         )

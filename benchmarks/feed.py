@@ -17,6 +17,7 @@ from dask.system import cpu_count
 from wsikit import plan_tiles
 from wsikit.inference.compute import Compute
 from wsikit.models.loading import load_model
+from wsikit.models.outputs import ANSWER, UNFAMILIARITY
 from wsikit.pipeline.execution import tasks
 from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.pipeline.execution.scoring_jobs import batches
@@ -40,19 +41,22 @@ class FreeEngine:
     compute = SimpleNamespace(device="cuda")
     batch_size = full_batch_size = 256
 
-    def __init__(self, outputs=8):
-        self._outputs = outputs
+    def __init__(self, card):
+        self._card = card
 
-    def run(self, windows, stains):
-        return np.full((len(windows), self._outputs), 1 / self._outputs, np.float32)
+    def outputs(self, windows, stains):
+        classes = len(self._card.classes)
+        outputs = {ANSWER: np.full((len(windows), classes), 1 / classes, np.float32)}
+        if self._card.tissue_check:
+            outputs[UNFAMILIARITY] = np.zeros(len(windows), np.float32)
+        return outputs
 
 
 def start_runtime():
     global RUNTIME
-    RUNTIME = Runtime(
-        RunSettings(load_model("colorectal_fast")), Compute(), lambda _: nullcontext()
-    )
-    RUNTIME.engines = lambda: [FreeEngine()]
+    model = load_model("colorectal_fast")
+    RUNTIME = Runtime(RunSettings(model), Compute(), lambda _: nullcontext())
+    RUNTIME.engines = lambda: [FreeEngine(model.card)]
 
 
 def read(block):
@@ -109,12 +113,9 @@ def main():
         rates = [rate(pool, blocks, readers) for pool, readers in pools]
         start_runtime()
         share = gil_share(lambda blocks=blocks: list(map(read, blocks)))
-        cells = f"{side} px at {mpp} µm/px", f"{overlap} px", slide_mpp
-        cells += (
-            *(f"{windows_per_s:,.0f}" for windows_per_s in rates),
-            f"{share:.0%}",
-            f"{rates[0] / share:,.0f}",
-        )
+        cells = [f"{side} px at {mpp} µm/px", f"{overlap} px", slide_mpp]
+        cells += [f"{windows_per_s:,.0f}" for windows_per_s in rates]
+        cells += [f"{share:.0%}", f"{rates[0] / share:,.0f}"]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
