@@ -208,7 +208,7 @@ def test_a_launch_failure_in_this_process_stops_the_run_which_then_resumes(
     out = tmp_path / "out"
     options = ["--model", tiny_model.folder, "--workers", 0, "--out", out]
     assert cli("classify", tmp_path / "0.svs", *options).status == 0
-    working = Engine.run
+    working = Engine.outputs
 
     def fail_on_tissue(engine, windows, stains):
         if windows.std():  # The model is first tried on a grey window.
@@ -217,7 +217,7 @@ def test_a_launch_failure_in_this_process_stops_the_run_which_then_resumes(
 
     slides = sorted(tmp_path.glob("*.svs"))
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "run", fail_on_tissue)
+        patch.setattr(Engine, "outputs", fail_on_tissue)
         call = cli("classify", *slides, *options)
     assert call.status == 1
     assert "The GPU failed (CUDA error: unspecified launch failure)" in call.err

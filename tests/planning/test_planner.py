@@ -36,7 +36,7 @@ def whole_image_model(tmp_path_factory):
 
 def test_a_slide_with_no_resolution_is_refused_with_the_ways_out(tiny_model, tmp_path):
     path = write_svs(tmp_path / "a.svs", mpp=None)
-    with pytest.raises(WsikitError, match=r"synthetic tissue.*--mpp") as refusal:
+    with pytest.raises(WsikitError, match=r"synthetic tissue.*mpp=") as refusal:
         plan_sample(sample(path), tiny_model, TileOptions())
     assert "oral" not in str(refusal.value)
     assert len(plan_sample(sample(path), tiny_model, AT_20X).grid)
