@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -54,7 +53,7 @@ def test_the_card_decides_what_a_network_sees(tmp_path, tiny_model):
     plain = wsikit.predict(profiled, tiny_model, stain="none")
     assert np.array_equal(plain.values, wsikit.predict(untagged, tiny_model, stain="none").values)
     assert distance(plain.thumbnail.values, TRUE) <= 1
-    assert "icc" not in json.loads(tiny_model.card.model_dump_json())["preprocessing"]
+    assert not tiny_model.card.preprocessing.icc
 
 
 def test_a_damaged_profile_stops_only_a_model_that_needs_it(tmp_path):

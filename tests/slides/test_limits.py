@@ -151,7 +151,8 @@ def test_no_tile_or_chunk_expands_past_its_stated_size(tmp_path):
     struct.pack_into(">II", jpeg_2000, 24, 20_000, 20_000)
     zeros = bytes(2**27)
     tiles = {"png": (tmp_path / "bomb.png").read_bytes(), "jpeg2000": bytes(jpeg_2000)}
-    tiles |= {it: getattr(imagecodecs, f"{it}_encode")(zeros, 1) for it in ("zlib", "zstd")}
+    for codec in "zlib", "zstd":
+        tiles[codec] = getattr(imagecodecs, f"{codec}_encode")(zeros, 1)
     for name, tile in tiles.items():
         builders.write_tiff(tmp_path / f"in/{name}.tif", iter([tile]), compression=name, **layout)
     zarrs = {"downsamples": (1,), "chunks": (3, 128, 128)}
