@@ -19,8 +19,8 @@ from wsikit.evaluation.report.wording import format_estimate
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
-from wsikit.training.learners.rows import SampleRows
 from wsikit.training.preparation import plan_job
+from wsikit.training.rows import SampleRows
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
 from wsikit.training.windows.data import plan_training_samples, read_windows

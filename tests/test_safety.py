@@ -11,7 +11,7 @@ import tifffile
 import torch
 
 from tests.cohorts.making import write_images, write_table
-from tests.models.sources.test_other_tools import write_wsinfer
+from tests.models.converters.test_other_tools import write_wsinfer
 from tests.models.test_loading import edit_card
 from tests.pipeline.running import small_slide
 from tests.tiny_models import write_tiny_model

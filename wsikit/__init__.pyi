@@ -5,9 +5,9 @@ from .cohorts.options import DataOptions as DataOptions
 from .cohorts.samples import Sample as Sample
 from .errors import WsikitError as WsikitError
 from .evaluation.evaluate import evaluate as evaluate
+from .models.converters.imported import import_model as import_model
 from .models.loading import load_model as load_model
 from .models.model import Model as Model
-from .models.sources.imported import import_model as import_model
 from .pipeline.aggregate import aggregate as aggregate
 from .pipeline.classify import classify as classify
 from .pipeline.demo import demo as demo

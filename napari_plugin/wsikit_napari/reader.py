@@ -6,8 +6,8 @@ from typing import Any
 
 from wsikit.errors import WsikitError
 from wsikit.slides.discovery import RUN_MARKER, is_zarr
+from wsikit.slides.formats.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 from wsikit.slides.formats.table import DICOM
-from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
 Layers = list[tuple[Any, ...]]
 _NOTHING: Layers = [(None,)]  # napari's way to say that there is no layer to add

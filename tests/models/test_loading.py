@@ -13,9 +13,9 @@ import torch
 from wsikit import load_model
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import ARGUMENTS, Backbone, Calibration, ModelCard, Preprocessing, SlideHead
+from wsikit.models.converters import tiatoolbox, wsinfer
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import bundled_names, describe_models
-from wsikit.models.sources import tiatoolbox, wsinfer
 from wsikit.models.vocabulary import organ_of
 
 ONE_STAIN = {"haematoxylin": [1, 0, 0], "eosin": [1, 0, 0], "strengths": [1, 1]}

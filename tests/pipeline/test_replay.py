@@ -3,7 +3,7 @@ import pytest
 
 import wsikit
 from tests.builders import tissue_on_glass, write_svs
-from tests.models.sources.test_other_tools import write_wsinfer
+from tests.models.converters.test_other_tools import write_wsinfer
 from tests.results.making import write_result
 from wsikit.errors import WsikitError
 from wsikit.inference.explaining import explain_windows

@@ -21,9 +21,9 @@ from wsikit.inference.explaining import explain_windows
 from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.learners.probe import ValueRegressions, fit_probes
-from wsikit.training.learners.rows import SampleRows
 from wsikit.training.objectives import value_objective
 from wsikit.training.preparation import plan_job
+from wsikit.training.rows import SampleRows
 from wsikit.training.scoring import Scorer
 from wsikit.training.settings import Settings
 

@@ -12,9 +12,10 @@ from wsikit.cohorts.readers.patients import (
     open_patient_table,
 )
 from wsikit.cohorts.readers.rows import open_listing, to_samples
-from wsikit.cohorts.readers.tables import DataFrame, PathLike, Table, is_table, path_or_table
+from wsikit.cohorts.readers.tables import PathLike, Table, is_table, path_or_table
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
+from wsikit.files.spreadsheet import DataFrame
 from wsikit.slides import resolution
 from wsikit.slides.remote.paths import real_name
 from wsikit.slides.slide import Slide

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from wsikit.cohorts.labels import ClassMap, parse_renames
 from wsikit.cohorts.outcomes import TASKS
-from wsikit.cohorts.readers.tables import DataFrame
 from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict
+from wsikit.files.spreadsheet import DataFrame
 from wsikit.interface.messages import Option
 
 PLACES = "slides", "features", "patients"

@@ -4,11 +4,22 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 from wsikit.files.atomic import replacing
 
 # A spreadsheet may trim a cell, and take a full-width sign for the plain one.
 _FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """A pandas DataFrame, known without importing pandas."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def itertuples(self) -> Any: ...
 
 
 def escape(cell: object) -> object:

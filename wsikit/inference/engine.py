@@ -17,8 +17,8 @@ from wsikit.inference.forward import Forward
 from wsikit.inference.gpus import GPU_THREAD, is_out_of_memory, on_device, wording_gpu_errors
 from wsikit.interface.messages import Option
 from wsikit.models.model import Model
+from wsikit.models.opaque import OwnModule
 from wsikit.models.outputs import ANSWER, Outputs, join_outputs
-from wsikit.models.sources.opaque import OwnModule
 
 _MAX_CPU_STREAMS = 8
 # A small input leaves each layer too little work to pay for its call, so its batches are larger.

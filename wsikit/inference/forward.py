@@ -12,8 +12,8 @@ from wsikit.inference.openvino_encoder import openvino_encoder
 from wsikit.interface.messages import Option
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
+from wsikit.models.opaque import OwnModule
 from wsikit.models.preprocess import Preprocessor
-from wsikit.models.sources.opaque import OwnModule
 
 _CHECKED_WINDOWS = 32
 # How far half precision may move a probability, and the features as a share of their length.

@@ -12,6 +12,7 @@ from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.keywords import public
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import ModelCard, read_card
+from wsikit.models.converters import tiatoolbox, wsinfer
 from wsikit.models.folder import (
     CARD_FILE,
     TRAINED_LOOKS,
@@ -21,7 +22,7 @@ from wsikit.models.folder import (
     open_folder,
 )
 from wsikit.models.model import Model
-from wsikit.models.sources import hub, tiatoolbox, wsinfer
+from wsikit.models.sources import hub
 from wsikit.models.vocabulary import ANY_ORGAN, organ_of
 
 _BUNDLED = Path(__file__).with_name("bundled")

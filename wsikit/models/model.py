@@ -122,7 +122,7 @@ class Model:
         >>> wsikit.predict("slide.svs", model).columns
         ['prob_normal', 'prob_tumor']
         """
-        from wsikit.models.sources.opaque import gives_probabilities, own_network
+        from wsikit.models.opaque import gives_probabilities, own_network
         from wsikit.models.sources.snapshot import take_snapshot
 
         snapshot, copy, checksum = take_snapshot(net)

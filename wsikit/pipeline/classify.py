@@ -6,8 +6,8 @@ from pathlib import Path
 
 from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import Columns
-from wsikit.cohorts.readers.tables import DataFrame
 from wsikit.errors import UsageError
+from wsikit.files.spreadsheet import DataFrame
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress

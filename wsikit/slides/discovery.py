@@ -8,14 +8,14 @@ from pathlib import Path
 from wsikit.errors import WsikitError
 from wsikit.slides.formats import table
 from wsikit.slides.formats.dicom.series import is_dicom, series_id
-from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
-from wsikit.slides.suffixes import (
+from wsikit.slides.formats.suffixes import (
     COMPANION_SUFFIXES,
     PICTURE_SUFFIXES,
     has_telling_suffix,
     inner_suffix,
     is_packed,
 )
+from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
 
 RUN_MARKER = "wsikit-run.json"
 TILES_MARKER = "wsikit-tiles.json"

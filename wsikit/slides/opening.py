@@ -18,11 +18,11 @@ from wsikit.slides.focus import sharpest_plane
 from wsikit.slides.formats import table
 from wsikit.slides.formats.decoding import damage
 from wsikit.slides.formats.dicom.series import is_dicom
+from wsikit.slides.formats.suffixes import UNREADABLE_SUFFIXES, inner_suffix, is_packed
 from wsikit.slides.reader import Mpp, Reader
 from wsikit.slides.remote.copies import LocalCopy
 from wsikit.slides.remote.paths import RemotePath, as_path
 from wsikit.slides.slide import Slide
-from wsikit.slides.suffixes import UNREADABLE_SUFFIXES, inner_suffix, is_packed
 
 _PACKED_MAGIC = b"PK\3\4", b"\x1f\x8b"
 _UNREADABLE_MAGIC = {

@@ -18,7 +18,7 @@ from wsikit.cohorts.outcomes import expected_events
 from wsikit.cohorts.splits import Fold
 from wsikit.evaluation.calibration import fit_temperature, with_temperature
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.rows import loss_weights
+from wsikit.training.rows import loss_weights
 
 _SLOPE_RANGE = 0.02, 50.0
 # How firmly a slope is held near 1, in samples. A few answers in the right order prove little.

@@ -16,8 +16,8 @@ from wsikit.results.aggregation import judge_slide, judge_tiles, mean_inside
 from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import choose_rule, rule_for_images
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.rows import SampleRows
 from wsikit.training.objectives import value_objective
+from wsikit.training.rows import SampleRows
 
 # A map's colours span these percentiles of the held-out outputs, or with none the usual outputs.
 _SPAN_PERCENTILES = 2, 98

@@ -102,7 +102,7 @@ def import_(
     ] = "unstated tissue",
 ) -> None:
     """Make a model folder from a torchvision or timm checkpoint. No code in it is run."""
-    from wsikit.models.sources.imported import import_model
+    from wsikit.models.converters.imported import import_model
 
     with progress_display() as progress:
         import_model(

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QWidget
 
 from wsikit.errors import UsageError
 from wsikit.results.locating import remember_slide
-from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
+from wsikit.slides.formats.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 from wsikit.viewing.scene import Scene
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.qt.widgets import (

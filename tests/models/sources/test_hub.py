@@ -21,7 +21,7 @@ from huggingface_hub.utils import _http
 from safetensors.torch import save_file
 
 from tests.builders import tissue_on_glass, write_image, write_svs
-from tests.models.sources.test_other_tools import write_wsinfer
+from tests.models.converters.test_other_tools import write_wsinfer
 from wsikit import embed, load_model, train
 from wsikit.errors import WsikitError
 from wsikit.models.backbones import lookup

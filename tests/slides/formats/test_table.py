@@ -9,7 +9,7 @@ import pytest
 
 from tests import builders
 from wsikit.slides.formats import table
-from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
+from wsikit.slides.formats.suffixes import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 
 ROWS = (*table.FORMATS, table.OME_ZARR)
 TIFF_HEAD = b"II*\0"

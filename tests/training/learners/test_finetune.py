@@ -18,7 +18,7 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
 from wsikit.models.backbones.lookup import resolve_backbone
 from wsikit.models.network import build_encoder
-from wsikit.training.learners import rows as training_rows
+from wsikit.training import rows as training_rows
 from wsikit.training.learners.finetune import WindowDataset, initial_network, tune_for_cpu_bf16
 from wsikit.training.learners.loop import Trainer
 from wsikit.training.windows.data import plan_training_samples, read_windows

@@ -13,7 +13,7 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.interface.progress import SILENT
 from wsikit.training.learners.probe import fit_probes
-from wsikit.training.learners.rows import SampleRows
+from wsikit.training.rows import SampleRows
 from wsikit.training.scoring import Scorer
 from wsikit.training.windows.data import plan_training_samples, read_windows
 from wsikit.training.windows.features import WindowFeatures

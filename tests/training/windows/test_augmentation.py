@@ -4,7 +4,7 @@ import torch
 
 from wsikit.models.card import Preprocessing
 from wsikit.slides.synthetic import tissue_pixels
-from wsikit.training.learners.rows import loss_weights, resample
+from wsikit.training.rows import loss_weights, resample
 from wsikit.training.settings import Settings
 from wsikit.training.windows.augmentation import draw_changes
 

@@ -13,7 +13,7 @@ from wsikit.cohorts.samples import Sample, split_name
 from wsikit.errors import StorageError, UsageError, WsikitError
 from wsikit.interface.messages import Option, template_of
 from wsikit.slides.discovery import find_slides, is_zarr
-from wsikit.slides.suffixes import is_packed
+from wsikit.slides.formats.suffixes import is_packed
 
 FOLDER = "folder"
 """The key in `Sample.extra` of the class folder's name, where a table gave another label."""

@@ -16,8 +16,8 @@ from wsikit.files.documents import read_json
 from wsikit.interface.messages import Option, template_of
 from wsikit.models.encoder_names import stamp_features, trident_name
 from wsikit.slides.discovery import RUN_MARKER, find_slides
+from wsikit.slides.formats.suffixes import IMAGE_SUFFIXES, SLIDE_ENDINGS, is_packed
 from wsikit.slides.remote.paths import is_url
-from wsikit.slides.suffixes import IMAGE_SUFFIXES, SLIDE_ENDINGS, is_packed
 
 
 def find_feature_files(folder: Path) -> list[Path]:

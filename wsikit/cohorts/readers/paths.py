@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from wsikit.errors import UsageError, WsikitError
+from wsikit.slides.formats.suffixes import COPY_SUFFIXES, is_packed
 from wsikit.slides.remote.paths import as_path, is_url
-from wsikit.slides.suffixes import COPY_SUFFIXES, is_packed
 
 _EXTENSION = re.compile(r"(\.ome)?\.[^.]+$", re.IGNORECASE)
 # Archives such as TCGA's add a dot and a UUID to the slide's id.

@@ -10,12 +10,12 @@ from functools import lru_cache
 from itertools import islice, takewhile
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 from wsikit.cohorts.readers.paths import existing
 from wsikit.cohorts.readers.workbooks import visible_sheets
 from wsikit.errors import WsikitError
-from wsikit.files.spreadsheet import unescape
+from wsikit.files.spreadsheet import DataFrame, unescape
 
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
@@ -27,17 +27,6 @@ _READABLE = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm"}
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers"}
 _TOTALS = re.compile(r"(grand )?totals?[\W\d]*", re.IGNORECASE)
 _BLANKS = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
-
-
-@runtime_checkable
-class DataFrame(Protocol):
-    """A pandas DataFrame, known without importing pandas."""
-
-    @property
-    def columns(self) -> Any: ...
-
-    def itertuples(self) -> Any: ...
-
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | DataFrame | Iterable[PathLike | DataFrame]

@@ -34,7 +34,7 @@ from wsikit.training.distill.agreement import (
 )
 from wsikit.training.distill.timing import Speed
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.rows import SampleRows
+from wsikit.training.rows import SampleRows
 from wsikit.training.tissue_check.head import NO_CHECK
 
 _TEMPLATE = Path(__file__).with_name("report.html.jinja")

@@ -22,7 +22,7 @@ from wsikit.models.pretrained import stage_modules, without_source
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import Defaults, Weights
-from wsikit.training.learners.rows import on_gpu_if_room
+from wsikit.training.rows import on_gpu_if_room
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input

@@ -25,7 +25,7 @@ from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.rows import SampleRows, held_out_weights, loss_weights, resample
+from wsikit.training.rows import SampleRows, held_out_weights, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 from wsikit.training.settings import Settings
 

@@ -17,8 +17,8 @@ from wsikit.models.card import Backbone
 from wsikit.models.head import Head
 from wsikit.training.job import TrainingJob
 from wsikit.training.learners.logistic import Regressions
-from wsikit.training.learners.rows import SampleRows, loss_weights, resample
 from wsikit.training.objectives import objective_for, value_objective
+from wsikit.training.rows import SampleRows, loss_weights, resample
 from wsikit.training.scoring import Fit, Logits
 
 _INNER_FOLDS = 5

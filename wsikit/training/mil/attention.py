@@ -11,9 +11,9 @@ from wsikit.models.card import SlideHead
 from wsikit.models.slide_head import GatedAttention
 from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import Defaults
-from wsikit.training.learners.rows import SampleRows
 from wsikit.training.mil.bags import Bags
 from wsikit.training.objectives import Objective
+from wsikit.training.rows import SampleRows
 
 _DROPOUT = 0.25
 # A bag shows another part of its tiles each time, so it cannot be known by its mean features.

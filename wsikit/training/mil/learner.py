@@ -21,12 +21,12 @@ from wsikit.models.card import SlideHead, SlidePooling
 from wsikit.training.job import TrainingJob
 from wsikit.training.learners.loop import TrainedNetwork, Weights, train_network
 from wsikit.training.learners.probe import Probe, describe_features, fit_probes, inner_splits
-from wsikit.training.learners.rows import SampleRows, held_out_weights
 from wsikit.training.mil.attention import BagDataset
 from wsikit.training.mil.bags import Bags, Tiles
 from wsikit.training.mil.top_k import Detectors, Mixing, fit_detectors, top_tiles
 from wsikit.training.objectives import Objective, objective_for
 from wsikit.training.report import Fitted
+from wsikit.training.rows import SampleRows, held_out_weights
 from wsikit.training.scoring import Fit, Logits, Scorer
 
 # Attention is slow, so it has fewer inner folds. Its trial ends when enough bags have been held

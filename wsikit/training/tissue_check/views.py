@@ -24,7 +24,7 @@ from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import MAX_BLOCK_PIXELS
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
-from wsikit.training.learners.rows import SampleRows
+from wsikit.training.rows import SampleRows
 from wsikit.training.settings import Augmentation
 from wsikit.training.windows.augmentation import Changes, draw_changes
 from wsikit.training.windows.features import Pass

@@ -28,7 +28,7 @@ from wsikit.slides.remote.paths import as_path
 from wsikit.stain.group import GroupStain
 from wsikit.stain.macenko import typical_fit
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.rows import SampleRows, allocate
+from wsikit.training.rows import SampleRows, allocate
 
 # How many stain groups of a slide-level job are planned, to tell whether most can be normalised.
 _TRIED_GROUPS = 24

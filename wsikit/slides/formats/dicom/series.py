@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from wsikit.errors import StorageError
+from wsikit.slides.formats.suffixes import has_telling_suffix
 from wsikit.slides.formats.table import DICOM, HEAD_BYTES
 from wsikit.slides.remote.paths import RemotePath
-from wsikit.slides.suffixes import has_telling_suffix
 
 _SERIES_TAG = 0x0020000E
 _FILE_META_GROUP = 2

@@ -11,7 +11,7 @@ import wsikit
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
-from wsikit.models.sources.tiatoolbox import ZOO
+from wsikit.models.converters.tiatoolbox import ZOO
 from wsikit.slides.synthetic import KINDS, array_painter, tissue_pixels, write_slide
 
 NORMALIZE = {"mean": [0.7, 0.5, 0.6], "std": [0.2, 0.3, 0.1]}

@@ -1,0 +1,1 @@
+"""Classifiers that were made with other tools, turned into models."""
