@@ -22,7 +22,7 @@ from wsikit.models.model import Model
 from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.pipeline.settings import ALGORITHM_VERSION, READING_VERSION
 from wsikit.planning.plan import TilePlan
-from wsikit.slides.discovery import RUN_MARKER
+from wsikit.slides.discovery import RUN_MARKER, is_result
 
 KEPT_BYTES = 20 * 2**30
 """The budget of each of the two folders."""
@@ -88,8 +88,10 @@ class FeatureCache:
     def slides(self, key: str) -> Iterator[Folder]:
         """Yield a results folder for `embed` to fill. No run prunes it while this is open."""
         folder = Folder(cache_dir(_SLIDES) / key)
+        # If another run is using the folder, it refuses to open, and that run has mended it.
+        with suppress(WsikitError), folder.open(alone=True):
+            _remove_damage(folder)
         with folder.in_use():
-            _forget_damaged_marker(folder)
             yield folder
 
     def keep_slides(self, stores: Collection[Path]) -> None:
@@ -130,8 +132,11 @@ def _load(path: Path) -> list[np.ndarray] | None:
     return arrays or None
 
 
-def _forget_damaged_marker(folder: Folder) -> None:
-    """Remove what would make `embed` refuse the folder. Its stores speak for themselves."""
+def _remove_damage(folder: Folder) -> None:
+    """Remove the damaged files that `embed` would take for a user's own, and refuse to replace."""
+    for store in folder.path.glob("[!.]*.zarr"):
+        if not is_result(store):
+            shutil.rmtree(store)
     with suppress(WsikitError):
         if folder.marker() is not None:
             return
