@@ -54,6 +54,23 @@ def test_each_kind_of_stain_is_named_in_a_field(tmp_path, sparse, share, ground,
     assert stain_of(path) is kind
 
 
+@pytest.mark.parametrize("blood_share", [0, 0.05])
+def test_a_field_of_h_and_e_that_is_all_nuclei_is_no_other_stain(tmp_path, blood_share):
+    pixels = two_dyes(RED, blood_share, ground=(0.68, 0.68, 0.29))
+    assert stain_of(builders.write_image(tmp_path / "field.png", pixels)) is None
+
+
+def test_sparse_brown_in_a_field_is_an_immunostain_whatever_the_counterstain(tmp_path):
+    path = builders.write_image(tmp_path / "field.png", immunostain(0.003, strength=0.5))
+    assert stain_of(path) is OtherStain.DAB
+
+
+def test_a_pink_cast_does_not_pass_for_the_eosin_of_an_immunostain(tmp_path):
+    pixels = immunostain(0.05, blue=COUNTERSTAIN) * (1, 0.85, 0.95)
+    path = builders.write_image(tmp_path / "field.png", pixels.astype(np.uint8))
+    assert stain_of(path) is OtherStain.DAB
+
+
 def test_a_coarse_model_with_no_stain_step_refuses_a_small_immunostain(tmp_path):
     path = builders.write_image(tmp_path / "a.png", np.tile(immunostain(0.01), (2, 2, 1)))
     with pytest.raises(wsikit.WsikitError, match=r"vit_b16_breast expects H&E"):
@@ -108,3 +125,8 @@ def test_real_h_and_e_of_every_laboratory_keeps_its_label(real_data):
         for path in (real_data / folder).rglob("*.jpg"):
             assert stain_of(path) is None, path
     assert stain_of(real_data / "slides/OS-2-ndpi.ome.tif") is OtherStain.DAB
+
+
+def test_real_fields_of_h_and_e_under_any_lamp_keep_their_label(real_data):
+    refused = [path.name for path in sorted(real_data.glob("oral/*/*"))[::3] if stain_of(path)]
+    assert refused == []

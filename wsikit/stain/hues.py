@@ -28,6 +28,8 @@ _BLUE_DEGREES = -1
 _LEAST_BROWN_IN_SCAN = 0.001
 # A yellow lamp turns some of an H&E photograph brown.
 _LEAST_BROWN_IN_PHOTOGRAPH = 0.05
+_LEAST_BROWN_UNDER_CAST = 0.005
+_LEAST_BROWN_WITHOUT_EOSIN = 0.0005
 
 _MOST_PIXELS = 40_000
 _LEAST_DYED_PIXELS = 300
@@ -39,6 +41,10 @@ _LARGEST_WHITE_CAST = 0.1
 _NO_EOSIN_DEGREES = 1.5
 _TRACE_OF_EOSIN_DEGREES = 4
 _CHROMOGEN_DEGREES = 14
+# The median and the pinkest tenth of real counterstains are under -6 and -4. No field of real H&E
+# is under both of these.
+_BLUEST_H_AND_E_DEGREES = -5
+_BLUEST_EOSIN_DEGREES = -3
 _NO_EOSIN_UNDER_LAMP_DEGREES = -1
 _BLUER_THAN_LAMP_DEGREES = -6
 _LEAST_BLACK_DENSITY = 0.9
@@ -50,8 +56,10 @@ _BLUE_LEAST_SPREAD = 0.15
 _RED_GREEN_TO_RED = 1.5
 _RED_BLUE_TO_RED = 1.1
 _RED_LEAST_SPREAD = 0.3
-_LEAST_BLUE_SHARE = 0.03
-_LEAST_RED_SHARE = 0.01
+_LEAST_BLUE_SHARE = 0.035
+_LARGEST_CORRECTED_CAST = 0.3
+# A real section of H&E with very blue nuclei has nearly 0.01.
+_LEAST_RED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -78,10 +86,7 @@ def measure_hues(rgb: NDArray[np.uint8]) -> Hues | None:
     density = optical_density(rgb[is_stained(rgb) & (rgb.min(-1) > _DARKEST_WITH_HUE)])
     if len(density) < _LEAST_STAINED_PIXELS:
         return None
-    red, green, blue = density.T
-    brown = (blue > _BROWN_STEP * green) & (green > _BROWN_STEP * red)
-    brown &= density.mean(-1) > _MIN_BROWN_DENSITY
-    return Hues(float(np.percentile(pink_degrees(density), 90)), float(brown.mean()))
+    return Hues(float(np.percentile(pink_degrees(density), 90)), _brown_share(density))
 
 
 def has_eosin(fit: StainFit) -> bool:
@@ -135,29 +140,64 @@ def other_stain(
     if np.count_nonzero(is_dyed) < _LEAST_DYED_PIXELS:
         return None
     dyes = balanced[is_dyed]
-    usual_degrees, pink_tenth_degrees, pinkest_degrees = np.percentile(
-        pink_degrees(dyes), (50, 90, 98)
-    )
+    usual_degrees, pink_tenth_degrees = np.percentile(pink_degrees(dyes), (50, 90))
     # The highlights may be stained themselves, so eosin counts if either measure shows it.
     eosin_degrees = max(pink_tenth_degrees, hues.pink_degrees)
 
-    may_be_lamp = is_photograph and eosin_degrees > _NO_EOSIN_UNDER_LAMP_DEGREES
-    if hues.is_immunostain(photograph=may_be_lamp) and pink_tenth_degrees < _TRACE_OF_EOSIN_DEGREES:
+    has_yellow_light = highlights[2] - highlights[:2].max() > _LARGEST_WHITE_CAST
+    has_lamp = is_photograph or (has_yellow_light and not is_section)
+    may_be_lamp = has_lamp and eosin_degrees > _NO_EOSIN_UNDER_LAMP_DEGREES
+    has_eosin_trace = (
+        pink_tenth_degrees >= _TRACE_OF_EOSIN_DEGREES or hues.pink_degrees >= _NO_EOSIN_DEGREES
+    )
+    if hues.is_immunostain(photograph=may_be_lamp) and not has_eosin_trace:
         return OtherStain.DAB
-    if _has_blue_beside_red(balanced, is_dyed):
+    if _has_blue_beside_red(density, highlights, is_dyed):
         return OtherStain.RED_AND_BLUE
     if is_photograph:
         return OtherStain.BLUE if eosin_degrees < _BLUER_THAN_LAMP_DEGREES else None
+    # A pink cast passes for eosin, but it cannot make H&E as blue as this.
+    is_counterstain = usual_degrees < _BLUEST_H_AND_E_DEGREES
+    is_all_blue = is_counterstain and pink_tenth_degrees < _BLUEST_EOSIN_DEGREES
+    if is_all_blue and _pink_cast(highlights) and _brown_share(dyes) > _LEAST_BROWN_UNDER_CAST:
+        return OtherStain.DAB
     if eosin_degrees < _TRACE_OF_EOSIN_DEGREES and _has_black_deposits(balanced):
         return OtherStain.GREY
 
     is_white = highlights.mean() < _DIMMEST_WHITE and np.ptp(highlights) < _LARGEST_WHITE_CAST
-    is_mostly_blue = usual_degrees < _NO_EOSIN_DEGREES and np.median(dyes[:, 0] - dyes[:, 2]) > 0
-    if not (is_mostly_blue and (is_white or is_section)):
+    if is_white or is_section:
+        return _blue_stain(dyes, eosin_degrees, is_section=is_section)
+    return None
+
+
+def _blue_stain(
+    dyes: NDArray[np.float32], eosin_degrees: float, *, is_section: bool
+) -> OtherStain | None:
+    """Return the stain of (N, 3) densities on white glass, if they are mostly haematoxylin.
+
+    A field of H&E that is crowded with nuclei can show no eosin, and can hold blood. So a field
+    must be bluer than any H&E, or have some brown. A whole section of H&E always shows eosin.
+    """
+    usual_degrees, pinkest_degrees = np.percentile(pink_degrees(dyes), (50, 98))
+    if usual_degrees >= _NO_EOSIN_DEGREES or np.median(dyes[:, 0] - dyes[:, 2]) <= 0:
         return None
-    if pinkest_degrees > _CHROMOGEN_DEGREES:
+    is_counterstain = usual_degrees < _BLUEST_H_AND_E_DEGREES
+    lacks_eosin = eosin_degrees < _NO_EOSIN_DEGREES
+    if pinkest_degrees > _CHROMOGEN_DEGREES and (is_counterstain or (is_section and lacks_eosin)):
         return OtherStain.RED_AND_BLUE
-    return OtherStain.BLUE if eosin_degrees < _NO_EOSIN_DEGREES else None
+    if not lacks_eosin:
+        return None
+    if is_section or (is_counterstain and eosin_degrees < _BLUEST_EOSIN_DEGREES):
+        return OtherStain.BLUE
+    return OtherStain.DAB if _brown_share(dyes) > _LEAST_BROWN_WITHOUT_EOSIN else None
+
+
+def _brown_share(density: NDArray[np.float32]) -> float:
+    """Return the share of (N, 3) densities that are brown."""
+    red, green, blue = density.T
+    brown = (blue > _BROWN_STEP * green) & (green > _BROWN_STEP * red)
+    brown &= density.mean(-1) > _MIN_BROWN_DENSITY
+    return float(brown.mean())
 
 
 def _highlights(density: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -166,11 +206,24 @@ def _highlights(density: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.median(density[darkness <= np.percentile(darkness, 1)], axis=0)
 
 
-def _has_blue_beside_red(density: NDArray[np.float32], is_dyed: NDArray[np.bool_]) -> bool:
+def _pink_cast(highlights: NDArray[np.float32]) -> float:
+    """Return by how much a (3,) density absorbs green more than both red and blue, or else 0."""
+    red, green, blue = highlights.tolist()
+    return float(max(green - max(red, blue), 0))
+
+
+def _has_blue_beside_red(
+    density: NDArray[np.float32], highlights: NDArray[np.float32], is_dyed: NDArray[np.bool_]
+) -> bool:
     """Return whether (N, M, 3) hold red, and in most patches a purer blue than haematoxylin."""
-    red, green, blue = np.moveaxis(density, -1, 0)
+    if np.ptp(highlights) > _LARGEST_CORRECTED_CAST:
+        return False
+    # Pink highlights may be the lamp or eosin. To take out all of their pink turns nuclei blue.
+    lamp = highlights - (0, _pink_cast(highlights) / 2, 0)
+    red, green, blue = np.moveaxis(density - lamp, -1, 0)
     looks_blue = is_dyed & (red > _BLUE_RED_TO_GREEN * green) & (green > blue)
     looks_blue &= red - blue > _BLUE_LEAST_SPREAD
+    red, green, blue = np.moveaxis(density - highlights, -1, 0)
     looks_red = is_dyed & (green > _RED_GREEN_TO_RED * red) & (green > blue)
     looks_red &= (blue > _RED_BLUE_TO_RED * red) & (green - red > _RED_LEAST_SPREAD)
     dyed_counts = is_dyed.sum(axis=1)
