@@ -46,6 +46,24 @@ def test_a_dot_on_tissue_is_flagged_with_the_area_that_it_hides(section, tmp_pat
     assert any(note.startswith("Ink hides about 0.0") for note in plan.notes)
 
 
+@pytest.mark.parametrize("light", [0.1, 0.2, 0.27, 0.35])
+def test_a_black_dot_that_lets_light_through_is_flagged(section, tmp_path, light):
+    is_inked = np.hypot(ROWS - 450, COLUMNS - 390) * MPP < 150
+    plan = planned(np.where(is_inked[..., None], section * light, section), tmp_path)
+    assert plan.flags == ("pen",)
+    assert plan.quality["inked_tissue_mm2"] == pytest.approx(DOT_MM2, rel=0.25)
+
+
+@pytest.mark.parametrize("light", [(0.3, 0.3, 0.3), (0.43, 0.16, 0.63)], ids=["black", "violet"])
+def test_a_cross_is_flagged_with_the_area_that_it_hides(section, tmp_path, light):
+    offsets_um = np.abs([ROWS - 450, COLUMNS - 390]) * MPP
+    is_inked = (offsets_um.min(axis=0) < 80) & (offsets_um.max(axis=0) < 300)
+    plan = planned(np.where(is_inked[..., None], section * light, section), tmp_path)
+    assert plan.flags == ("pen",)
+    inked_mm2 = is_inked.sum() * MPP**2 / 1e6
+    assert plan.quality["inked_tissue_mm2"] == pytest.approx(inked_mm2, rel=0.25)
+
+
 def test_a_dot_on_glass_hides_nothing(section, tmp_path):
     plan = planned(with_dot(section, (20, 120, 80), row=80, column=80), tmp_path)
     assert (plan.flags, plan.quality["inked_tissue_mm2"]) == ((), 0)

@@ -12,7 +12,7 @@ from wsikit.results.units import format_area
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
 from wsikit.tiling.folds import find_folds
-from wsikit.tiling.ink import find_dots, hidden_tissue
+from wsikit.tiling.ink import find_dots, find_thin_black_ink, hidden_tissue
 from wsikit.tiling.strokes import shows_a_line
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, read_boxes
@@ -69,12 +69,17 @@ def _hidden_areas(tissue: TissueMask | None, has_resolution: bool) -> Quality:
     areas: Quality = dict.fromkeys(("inked_tissue_fraction", "inked_tissue_mm2", "folded_mm2"))
     if tissue is None:
         return areas
-    inked = np.zeros_like(tissue.mask)
-    if tissue.pen is not None:
-        inked = hidden_tissue(tissue.pen, tissue.mask, tissue.mpp)
+    pen = np.zeros_like(tissue.mask) if tissue.pen is None else tissue.pen
+    accounted_for = tissue.mask | pen
+    if tissue.obscured is not None:
+        accounted_for |= tissue.obscured
+    thin_ink = find_thin_black_ink(tissue.thumbnail, accounted_for, tissue.mpp, tissue.glass)
+    inked = hidden_tissue(pen | thin_ink, tissue.mask, tissue.mpp)
     if has_resolution:
         pixel_mm2 = (tissue.mpp / 1000) ** 2
-        inked = inked | find_dots(tissue.thumbnail, tissue.mask, tissue.mpp, tissue.glass)
+        # Thin ink leaves only a part of a dot out of the tissue.
+        searched = tissue.mask | thin_ink
+        inked = inked | find_dots(tissue.thumbnail, searched, tissue.mpp, tissue.glass)
         folded = find_folds(tissue.thumbnail, tissue.mask & ~inked, tissue.mpp, tissue.glass)
         areas["inked_tissue_mm2"] = np.count_nonzero(inked) * pixel_mm2
         areas["folded_mm2"] = np.count_nonzero(folded) * pixel_mm2

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 from skimage.morphology import convex_hull_image, remove_small_objects
+from skimage.segmentation import clear_border
 
 from wsikit.stain.macenko import Vector, optical_density
 from wsikit.stain.tint import CLEAR_GLASS
@@ -17,6 +18,9 @@ _MOST_PIXELS = 1_500_000
 # The tissue mask keeps clear of ink by 20 µm, and is ragged for a little more.
 _CLEARANCE_UM = 48
 _LEAST_HIDDEN_UM2 = 5_000
+# Of the glass's light, in the brightest channel.
+_MOST_LIGHT_THROUGH_INK = 0.5
+_NARROWEST_INK_UM = 40
 
 _SURROUNDINGS_UM = 1200
 _SURROUNDINGS_STEP_PX = 4
@@ -27,11 +31,29 @@ _NARROWEST_DOT_UM = 140
 _WIDEST_DOT_UM = 2000
 _LEAST_FILL = 0.3
 _LEAST_SOLIDITY = 0.88
+# Tissue takes other shapes than a dot's more often, so a tick or a cross must stand out further.
+_LEAST_STEP_OF_MARK = 0.9
+_LEAST_INKED_EDGE_OF_MARK = 0.9
 _LEAST_STEP = 0.5
 _LEAST_INKED_EDGE = 0.8
 _LEAST_TISSUE_DENSITY = 0.08
 _LEAST_EDGE_ON_TISSUE = 0.6
 _LEAST_DEGREES_FROM_TISSUE = 10
+
+
+def find_thin_black_ink(
+    picture: np.ndarray, accounted_for: np.ndarray, mpp: float, glass: Vector | None = None
+) -> np.ndarray:
+    """Return a bool (H, W) mask of the dark patches that are neither tissue nor known ink.
+
+    Tissue under ink that lets some light through is too grey for a stain, and has too much hue
+    for black. `accounted_for` is a bool (H, W) of the tissue, the known ink and the scan's border.
+    """
+    red, green, blue = np.moveaxis(picture, -1, 0)
+    most_red, most_green, most_blue = np.multiply(glass or CLEAR_GLASS, _MOST_LIGHT_THROUGH_INK)
+    is_dark = (red < most_red) & (green < most_green) & (blue < most_blue)
+    patches = opened(is_dark & ~accounted_for, 2 * int(_NARROWEST_INK_UM / mpp / 2) + 1)
+    return clear_border(patches) if patches.any() else patches
 
 
 def hidden_tissue(ink: np.ndarray, tissue: np.ndarray, mpp: float) -> np.ndarray:
@@ -58,7 +80,7 @@ def find_dots(
 ) -> np.ndarray:
     """Return a bool (H, W) mask of the blots of ink that passed for tissue, such as red ones.
 
-    A blot is solid, has a sharp edge, and adds a colour that the tissue round it does not have.
+    A blot is compact, has a sharp edge, and adds a colour that the tissue round it does not have.
 
     Parameters
     ----------
@@ -84,7 +106,7 @@ def find_dots(
     dots = np.zeros_like(on_tissue)
     for least in _CONTRASTS:
         for place, patch in _patches(on_tissue & (contrast > least), least_area_px):
-            if _is_blot(patch, mpp) and _has_inked_edge(patch, density[place]):
+            if _is_compact(patch, mpp) and _has_inked_edge(patch, density[place]):
                 dots[place] |= patch
     return _enlarged(dots, shrink, tissue.shape)
 
@@ -124,13 +146,12 @@ def _patches(
         yield place, labels[place] == index + 1
 
 
-def _is_blot(patch: np.ndarray, mpp: float) -> bool:
-    """Return whether a mask is compact and convex."""
+def _is_compact(patch: np.ndarray, mpp: float) -> bool:
+    """Return whether a mask is small enough for a dot, a tick or a cross, and no thin line."""
     longest_px = np.ptp(np.nonzero(patch), axis=1).max() + 1
-    area_px = patch.sum()
-    if longest_px * mpp > _WIDEST_DOT_UM or area_px < _LEAST_FILL * longest_px**2 or patch.all():
+    if longest_px * mpp > _WIDEST_DOT_UM or patch.all():
         return False
-    return bool(area_px > _LEAST_SOLIDITY * convex_hull_image(patch).sum())
+    return bool(patch.sum() >= _LEAST_FILL * longest_px**2)
 
 
 def _has_inked_edge(patch: np.ndarray, density: np.ndarray) -> bool:
@@ -148,15 +169,19 @@ def _has_inked_edge(patch: np.ndarray, density: np.ndarray) -> bool:
     cosine = usual_step @ tissue_colour / step_size / np.linalg.norm(tissue_colour)
     if cosine > math.cos(math.radians(_LEAST_DEGREES_FROM_TISSUE)):
         return False
-    return bool(np.mean(steps @ usual_step > step_size**2 / 2) > _LEAST_INKED_EDGE)
+    inked_share = np.mean(steps @ usual_step > step_size**2 / 2)
+    if patch.sum() > _LEAST_SOLIDITY * convex_hull_image(patch).sum():
+        return bool(inked_share > _LEAST_INKED_EDGE)
+    return bool(step_size > _LEAST_STEP_OF_MARK and inked_share > _LEAST_INKED_EDGE_OF_MARK)
 
 
 def _across_edge(patch: np.ndarray, density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the (N, 3) densities just inside a patch's outline, and those facing them outside."""
     outline = patch & ~ndimage.binary_erosion(patch, border_value=1)
     points = np.argwhere(outline)
-    outward = points - ndimage.center_of_mass(patch)
-    outward /= np.linalg.norm(outward, axis=1, keepdims=True).clip(1)
+    slopes = np.gradient(ndimage.gaussian_filter(patch.astype(np.float32), _EDGE_PX))
+    outward = -np.stack(slopes, axis=-1)[outline]
+    outward /= np.linalg.norm(outward, axis=1, keepdims=True).clip(1e-6)
     last = np.array(patch.shape) - 1
     inside = np.rint(points - _EDGE_PX * outward).astype(int).clip(0, last)
     outside = np.rint(points + (_EDGE_PX + 1) * outward).astype(int).clip(0, last)
