@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import wsikit
 from tests import builders
@@ -62,7 +63,11 @@ def test_tissue_that_is_far_coarser_than_mpp_says_is_flagged(
 
 @pytest.mark.parametrize(
     ("name", "is_flagged"),
-    [("breast-frozen-section.jpg", False), ("TCGA-A1-A0SB-low-power.jpg", True)],
+    [
+        ("breast-frozen-section.jpg", False),
+        ("TCGA-A1-A0SB-low-power.jpg", True),
+        ("tcga-cr-7395-01a-01-ts1.svs", True),
+    ],
 )
 def test_one_mpp_for_two_real_slides_is_doubted_for_the_coarser(real_data, name, is_flagged):
     slide = wsikit.open_slide(real_data / "slides" / name, mpp=0.69)
@@ -70,12 +75,30 @@ def test_one_mpp_for_two_real_slides_is_doubted_for_the_coarser(real_data, name,
     assert (Flag.DOUBTFUL_RESOLUTION in plan.flags) == is_flagged
 
 
+def test_a_sharp_picture_with_no_spots_of_a_nucleus_size_is_doubted(tmp_path, tiny_model):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(768, 768)), 1.2)
+    density = (0.8 + 0.15 * noise / noise.std())[..., None] * (0.45, 0.85, 0.3)
+    path = builders.write_image(tmp_path / "a.bmp", (243 * np.exp(-density)).astype(np.uint8))
+    plan = wsikit.plan_tiles(wsikit.open_slide(path, mpp=0.5), tiny_model)
+    assert Flag.DOUBTFUL_RESOLUTION in plan.flags
+
+
 def test_tiles_that_glass_would_outvote_are_refused(tmp_path):
     path = builders.write_svs(tmp_path / "a.svs", PIXELS)
-    with pytest.raises(WsikitError, match="mostly glass"):
+    with pytest.raises(WsikitError, match="so much glass"):
         wsikit.plan_tiles(path, "colorectal_fast", tile_px=4000)
     full = builders.write_svs(tmp_path / "b.svs", tissue_pixels((1200, 900)))
     assert len(wsikit.plan_tiles(full, "colorectal_fast", tile_px=4000)) == 1
+
+
+@pytest.mark.parametrize("tile_px", [1200, 1400])
+def test_tiles_are_refused_if_glass_could_outvote_each_class_in_all_of_them(tmp_path, tile_px):
+    path = builders.write_svs(
+        tmp_path / "a.svs", builders.tissue_on_glass((2100, 1500), (300, 300, 1200, 900))
+    )
+    with pytest.raises(WsikitError, match="so much glass"):
+        wsikit.plan_tiles(path, "colorectal_fast", tile_px=tile_px)
+    assert len(wsikit.plan_tiles(path, "colorectal_fast", tile_px=300)) >= 12
 
 
 @pytest.mark.parametrize("model", ["colorectal_fast", None])

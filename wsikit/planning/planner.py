@@ -230,9 +230,12 @@ def _require_mostly_tissue(
     boxes[:, 2:] = np.minimum(boxes[:, 2:], end - boxes[:, :2])
     shares = tissue.fractions(boxes)
     areas = shares * boxes[:, 2:].prod(1)
-    if areas[shares < 0.5].sum() > areas.sum() / 2:
+    is_mostly_glass = areas[shares < 0.5].sum() > areas.sum() / 2
+    # Glass needs only a larger share than any one class of tissue has.
+    may_win_everywhere = 1 - shares.max() > 1 / len(needs.card.classes)
+    if is_mostly_glass or may_win_everywhere:
         raise WsikitError(
-            f"Tiles of this size are mostly glass on {slide.path}, so {needs.name} would take "
+            f"Tiles of this size hold so much glass on {slide.path} that {needs.name} could take "
             f"most of its tissue for glass. Give a smaller {Option('tile_px')}."
         )
 

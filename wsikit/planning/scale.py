@@ -25,6 +25,9 @@ _NUCLEUS_SIGMAS_UM = 1.4, 2.8
 # of up to 0.55, and the nuclei in finely fibrous tissue stand out by a density of 0.36 or more.
 _MOST_GRAIN = 0.8
 _LEAST_NUCLEI = 0.3
+# Even debris has spots of 0.3. With none at all, any grain will do that shows the image is sharp.
+_NO_SPOTS = 0.22
+_LEAST_SHARP_GRAIN = 0.35
 _JUDGED_SHARE = 0.25
 # In grey levels. It keeps the noise of black pixels from counting as contrast.
 _BLACK_OFFSET = 8
@@ -74,6 +77,8 @@ def is_too_fine(slide: Slide, grid: TileGrid) -> bool:
     each_patch = 1, 2
     grain = (fine**2).mean(each_patch) / np.maximum((spots**2).mean(each_patch), 1e-9)
     nuclei = spots.max(each_patch)
+    if np.median(nuclei) < _NO_SPOTS:
+        return bool(np.median(grain) > _LEAST_SHARP_GRAIN)
     return bool(np.median(grain) > _MOST_GRAIN and np.median(nuclei) < _LEAST_NUCLEI)
 
 
