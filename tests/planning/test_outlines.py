@@ -6,8 +6,13 @@ import pytest
 from tests.builders import tissue_on_glass, write_svs
 from tests.pipeline.running import IN_PROCESS, run
 from tests.tiling.drawing import feature, square
+from wsikit.cohorts.samples import Sample
+from wsikit.errors import WsikitError
 from wsikit.pipeline.embed import embed
+from wsikit.planning.outlines import outlined_tiles
 from wsikit.planning.selection import select
+from wsikit.slides.opening import open_slide
+from wsikit.tiling.grid import TileSpec
 
 
 @pytest.mark.parametrize(
@@ -30,3 +35,32 @@ def test_outlines_that_hold_no_tissue_fail_the_slide(tiny_model, tmp_path):
         *embed(slide, str(tiny_model.folder), tmp_path / "embedded", region=outlines, **IN_PROCESS),
     ]
     assert [(row.status, "hold no tissue" in row.error) for row in rows] == [("failed", True)] * 2
+
+
+def tile_labels(folder, ring):
+    pixels = tissue_on_glass((2100, 1500), (300, 300, 1200, 900))
+    path = write_svs(folder / "a.svs", pixels)
+    (folder / "a.geojson").write_text(json.dumps(feature("Tumor", ring)))
+    sample = Sample(path, "a", annotation=folder / "a.geojson")
+    with open_slide(path) as slide:
+        return outlined_tiles(slide, sample, TileSpec((150, 150), mpp=0.5), outside="normal")[1]
+
+
+@pytest.mark.parametrize(
+    ("ring", "cause"),
+    [
+        (square(0.14, 0.2, 0.3, 0.6), "from 0 to 1"),
+        (square(14, 20, 30, 60), "hold no tissue"),
+        (square(150, 150, 300, 450), "were µm"),
+    ],
+)
+def test_outlines_in_other_units_do_not_make_the_tumour_normal(tmp_path, ring, cause):
+    with pytest.raises(WsikitError, match=cause):
+        tile_labels(tmp_path, ring)
+
+
+@pytest.mark.parametrize(
+    ("ring", "tiles"), [(square(0, 0, 900, 1500), 24), (square(400, 400, 4), 0)]
+)
+def test_a_loose_outline_and_a_tiny_one_are_taken(tmp_path, ring, tiles):
+    assert tile_labels(tmp_path, ring).count("Tumor") == tiles

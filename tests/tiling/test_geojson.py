@@ -93,3 +93,47 @@ def test_ids_and_measurements_are_no_classes(read):
         for number, ring in enumerate([LEFT, RIGHT])
     ]
     assert picture(read(features), unnamed="x") == "xxx.. xxx.. xxx.."
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ({"properties": {"type": "Tumor"}}, {"properties": {"type": "Stroma"}}),
+        ({"properties": {"term": [101]}}, {"properties": {"term": [102]}}),
+        ({"properties": {"findings": ["Tumor"]}}, {"properties": {"findings": ["Stroma"]}}),
+        ({"id": "Tumor"}, {"id": "Stroma"}),
+        ({"id": "tumor_1"}, {"id": "stroma_1"}),
+    ],
+)
+def test_outlines_that_a_type_a_list_or_an_id_tells_apart_do_not_share_a_label(read, left, right):
+    annotations = read([feature(None, LEFT) | left, feature(None, RIGHT) | right])
+    with pytest.raises(WsikitError, match="may not all be"):
+        picture(annotations, unnamed="Tumor")
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ({"properties": {"type": "polyline"}}, {"properties": {"type": "rectangle"}}),
+        ({"properties": {"center": [100, 150]}}, {"properties": {"center": [250, 150]}}),
+        ({"id": "roi_1"}, {"id": "roi_2"}),
+        (
+            {"id": "6f1c2a9e-77b0-4c1d-9a53-0e5d8c1b2f44"},
+            {"id": "bead52c1-0a3f-4e7b-8d16-c94f7a20e3b5"},
+        ),
+    ],
+)
+def test_shapes_places_and_serial_numbers_do_not_tell_outlines_apart(read, left, right):
+    annotations = read([feature(None, LEFT) | left, feature(None, RIGHT) | right])
+    assert picture(annotations, unnamed="Tumor") == "TTT.. TTT.. TTT.."
+
+
+@pytest.mark.parametrize("geometry", [None, {"type": "Polygon", "coordinates": []}])
+def test_a_feature_with_no_shape_is_counted(read, geometry):
+    annotations = read([feature("Stroma", LEFT), feature("Tumor", RIGHT) | {"geometry": geometry}])
+    assert annotations.notes == ("Left out of outlines: 1 empty outline.",)
+
+
+def test_the_slide_archives_own_json_is_named(read):
+    with pytest.raises(WsikitError, match=r"own JSON.*Download them as GeoJSON"):
+        read({"name": "a", "elements": [{"type": "polyline", "points": LEFT, "group": "Tumor"}]})

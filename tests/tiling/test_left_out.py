@@ -150,3 +150,17 @@ def test_the_commands_say_what_was_left_out(read, tmp_path):
     )
     assert note in row.notes
     assert note in str(wsikit.check(tmp_path / "table.csv"))
+
+
+def test_a_text_that_names_another_layer_is_refused(read):
+    tumour = layer(("", square(0, 0, 100)), ('Text="stroma"', square(200, 0, 100)))
+    stroma = layer(("", square(0, 200, 100)), facts='Name="Stroma"')
+    with pytest.raises(WsikitError, match="layer 'Tumor' has the text 'stroma'"):
+        read(layers(tumour, stroma))
+
+
+def test_texts_that_a_layers_name_overrules_are_counted(read):
+    texts = "Necrosis", "12", "Tumor 2"
+    regions = [(f'Text="{text}"', square(150 * at, 0, 100)) for at, text in enumerate(texts)]
+    [note] = read(layers(layer(*regions))).class_notes
+    assert "not the text that is written on 1 outline." in note

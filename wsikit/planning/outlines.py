@@ -8,7 +8,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plain_grid, plan_slide
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
-from wsikit.tiling.annotations import label_tiles, read_annotations
+from wsikit.tiling.annotations import label_tiles, read_annotations, require_on_tissue
 from wsikit.tiling.grid import TileSpec
 
 
@@ -34,6 +34,7 @@ def outlined_tiles(
             f"No outline in {sample.annotation} covers half a tile of tissue on {slide.path}. "
             "Check that they belong together, or use smaller tiles."
         )
+    require_on_tissue(plan.grid, annotations, slide.mpp)
     plan = plan.with_notes(*annotations.notes, *annotations.class_notes)
     return plan.select([label is not None for label in labels]), list(filter(None, labels))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from shapely import affinity
 
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
@@ -15,7 +16,7 @@ from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import parse_annotations
 from wsikit.tiling.annotation_files.outlines import AnnotationFile, Doubt, Kind, Outline
 from wsikit.tiling.grid import TileGrid
-from wsikit.tiling.left_out import encircles, merged_doubts, notes_on, refusal
+from wsikit.tiling.left_out import encircles, merged_doubts, notes_on, notes_on_texts, refusal
 
 MIN_COVERAGE = 0.5
 _ROUNDING = 1e-9
@@ -25,6 +26,9 @@ _OVERSHOOT_SHARE = 0.02
 _SHAPES_AT_ONCE = 16
 _SAME_MPP_RATIOS = 0.9, 1.1
 _NM_PER_UM = 1000
+# Outlines are taken to be in µm if few of their pixels are on tissue, and nearly all would be so.
+_FEW_ON_TISSUE = 0.5
+_NEARLY_ALL_ON_TISSUE = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +114,7 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
         told_apart_by=told_apart_by,
         doubts=merged_doubts(file.doubts, place),
         notes=notes,
-        class_notes=class_notes,
+        class_notes=class_notes + notes_on_texts(path, file.overruled_texts),
     )
 
 
@@ -157,6 +161,39 @@ def label_tiles(
         if not doubt.shape.area:
             labels[disputed] = None
     return labels.tolist()
+
+
+def require_on_tissue(
+    tissue: TileGrid, annotations: Annotations, mpp: tuple[float, float] | None
+) -> None:
+    """Refuse outlines that miss the tiles of tissue, or that would fit them if they were in µm."""
+    drawn = shapely.union_all(list(annotations.areas.values()))
+    if drawn.is_empty:
+        return
+    share = _share_on_tiles(drawn, tissue)
+    if not share:
+        raise _no_tissue_error(annotations)
+    if mpp is None or share >= _FEW_ON_TISSUE:
+        return
+    from_microns = affinity.scale(drawn, 1 / mpp[0], 1 / mpp[1], origin=(0, 0))
+    if _share_on_tiles(from_microns, tissue) > _NEARLY_ALL_ON_TISSUE:
+        raise WsikitError(
+            f"The outlines in {annotations.path} lie mostly on glass, and would lie on tissue if "
+            "their coordinates were µm. Export them in pixels, or draw them closer to the tissue."
+        )
+
+
+def _share_on_tiles(area: shapely.Geometry, grid: TileGrid) -> float:
+    """Return the share of an area that lies on a grid's tiles, however they overlap."""
+    covered_tiles = coverage(area, grid.boxes_level0).sum()
+    return float(covered_tiles * np.prod(grid.stride_level0) / area.area)
+
+
+def _no_tissue_error(annotations: Annotations) -> WsikitError:
+    return WsikitError(
+        f"The outlines in {annotations.path} hold no tissue. Check that they were drawn on "
+        "this slide, in pixels of its full resolution."
+    )
 
 
 def _is_covered(area: shapely.Geometry, boxes: np.ndarray) -> np.ndarray:
@@ -251,10 +288,7 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
             if lost.any() and encircles(doubt.shape, boxes[lost]):
                 raise refusal(annotations.path, doubt, boxes[lost][0], "would be left out")
     if not keep.any():
-        raise WsikitError(
-            f"The outlines in {annotations.path} hold no tissue. Check that they were drawn on "
-            "this slide, in pixels of its full resolution."
-        )
+        raise _no_tissue_error(annotations)
     return grid.select(keep)
 
 
@@ -375,6 +409,11 @@ def _require_on_slide(
     extents = shapely.bounds(shapes)
     low = extents[:, :2]
     high = extents[:, 2:]
+    if (np.abs(extents) <= 1 + _OVERSHOOT_SHARE).all():
+        raise WsikitError(
+            f"The coordinates in {path} run from 0 to 1, like shares of the slide's width and "
+            "height. Export them in pixels of its full resolution."
+        )
     # A hand may overshoot the edge a little.
     slack = size * _OVERSHOOT_SHARE
     overshoots = (low < -slack) | (high > size + slack)

@@ -36,6 +36,19 @@ def notes_on(
     return notes, (f"No tile is labelled by {' or '.join(outlines)} in {path.name}.",)
 
 
+def notes_on_texts(path: Path, overruled: list[str]) -> tuple[str, ...]:
+    """Return the note on outlines that take their layer's class, whatever their text says.
+
+    The texts are not quoted, since they may be remarks about a patient.
+    """
+    if not overruled:
+        return ()
+    return (
+        f"In {path.name}, the class is the layer's name and not the text that is written on "
+        f"{_counted(len(overruled), 'outline')}.",
+    )
+
+
 def merged_doubts(
     doubts: list[Doubt], place: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[Doubt, ...]:

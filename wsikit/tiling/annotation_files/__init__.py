@@ -15,7 +15,7 @@ from wsikit.interface.messages import template_of
 from wsikit.tiling.annotation_files.asap import parse_asap
 from wsikit.tiling.annotation_files.hamamatsu import parse_ndpa
 from wsikit.tiling.annotation_files.imagescope import parse_layers
-from wsikit.tiling.annotation_files.outlines import AnnotationFile, UnclearClassError
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, UnclearOutlineError
 from wsikit.tiling.annotation_files.qupath import parse_geojson
 
 MAX_VERTICES = 2_000_000
@@ -50,7 +50,7 @@ def parse_annotations(path: Path) -> AnnotationFile:
         return _XML_PARSERS[root.tag](root)
     except DefusedXmlException as error:
         raise WsikitError(f"{path} defines XML entities, which are unsafe. Remove them.") from error
-    except UnclearClassError as error:
+    except UnclearOutlineError as error:
         raise WsikitError(f"In {path}, {template_of(error)}") from error
     except _MALFORMED as error:
         raise WsikitError(

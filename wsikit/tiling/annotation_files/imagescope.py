@@ -11,6 +11,7 @@ from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
     Kind,
     Outline,
+    UnclearOutlineError,
     clean_name,
     cut_holes,
     decimal,
@@ -30,6 +31,7 @@ def parse_layers(root: Element) -> AnnotationFile:
     """Return the outlines of every layer, each under its own class or its layer's name."""
     file = AnnotationFile(mpp=decimal(root.get("MicronsPerPixel") or "0") or None)
     layers = root.findall("Annotation")
+    file.overruled_texts = _overruled_texts(layers)
     for number, layer in enumerate(layers, start=1):
         outlines = _outlines(layer, file)
         file.is_one_unnamed_layer = len(layers) == 1 and not any(label for label, _ in outlines)
@@ -39,15 +41,50 @@ def parse_layers(root: Element) -> AnnotationFile:
     return file
 
 
-def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
-    """Return a layer's outlines with their holes cut, and tell `file` what is left out."""
+def _overruled_texts(layers: list[Element]) -> list[str]:
+    """Return the words on the outlines of named layers, and refuse those that name another."""
+    names = [_class_of(layer) for layer in layers]
+    classes = {name.casefold() for name in names if name}
+    overruled = []
+    for layer, name in zip(layers, names, strict=True):
+        for region in layer.findall("Regions/Region"):
+            text = clean_name(region.get("Text")) or ""
+            is_outline = _kind_of(region) not in _ARROWS_AND_RULERS + _POINTS
+            if not name or not is_outline or _is_negative(region):
+                continue
+            if text.casefold() in classes - {name.casefold()}:
+                raise UnclearOutlineError(
+                    f"an outline in the layer '{name}' has the text '{text}', and either could be "
+                    "its class. Move it to the other layer, or remove its text."
+                )
+            if any(map(str.isalpha, text)) and name.casefold() not in text.casefold():
+                overruled.append(text)
+    return overruled
+
+
+def _class_of(layer: Element) -> str | None:
+    """Return the class that a layer gives to all of its regions, if any."""
     name = clean_name(layer.get("Name"))
     if name is None or _DEFAULT_LAYER_NAME.fullmatch(name):
-        name = _attribute(layer)
+        return _attribute(layer)
+    return name
+
+
+def _kind_of(region: Element) -> str:
+    return region.get("Type", "").strip().lower()
+
+
+def _is_negative(region: Element) -> bool:
+    return region.get("NegativeROA", "").strip().lower() in ("1", "true")
+
+
+def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
+    """Return a layer's outlines with their holes cut, and tell `file` what is left out."""
+    name = _class_of(layer)
     drawn = []
     negative = []
     for region in layer.findall("Regions/Region"):
-        kind = region.get("Type", "").strip().lower()
+        kind = _kind_of(region)
         if kind in _ARROWS_AND_RULERS:
             file.left_out[Kind.RULER] += 1
             continue
@@ -57,7 +94,7 @@ def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
             file.add_points(label, points)
         elif len(points) < 2:
             file.left_out[Kind.FLAT] += 1
-        elif region.get("NegativeROA", "").strip().lower() in ("1", "true"):
+        elif _is_negative(region):
             negative.append(Stroke(None, _path(kind, points)))
         else:
             drawn.append(Stroke(label, _path(kind, points)))

@@ -17,8 +17,8 @@ MAX_COORDINATE = 1e12
 _UNWRITABLE = re.compile(r"(?!\s)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class UnclearClassError(ValueError):
-    """An outline has a class that cannot be told. The message has the cause and the mend."""
+class UnclearOutlineError(ValueError):
+    """An outline or its class cannot be told. The message has the cause and the mend."""
 
 
 class Kind(StrEnum):
@@ -59,6 +59,8 @@ class AnnotationFile:
     doubts: list[Doubt] = field(default_factory=list)
     told_apart_by: str | None = None
     """What differs between outlines that have no class, such as their colour."""
+    overruled_texts: list[str] = field(default_factory=list)
+    """The words that were written on outlines which take their layer's class instead."""
     is_one_unnamed_layer: bool = False
     from_bounds: bool = False
     """Coordinates count from the scanned bounds' corner, not from level 0's."""

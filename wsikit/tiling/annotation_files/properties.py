@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from wsikit.tiling.annotation_files.outlines import UnclearClassError, clean_name
+from wsikit.tiling.annotation_files.outlines import UnclearOutlineError, clean_name
 
 Properties = dict[str, Any]
 """A feature's properties under plain keys: `Class_Name` is `classname`."""
@@ -19,10 +19,19 @@ _NAME_KEYS = ("name", "names", "value")
 _NO_CLASS = {"nan", "none", "null", "<na>", "unclassified"}
 _ARCHIVE_DEFAULT_GROUP = "default"
 _NEVER_A_CLASS = re.compile(
-    r"|f?id|uuid|objectid|type|objecttype|measurements|normal|childobjects|children"
+    r"|fid|uuid|objectid|objecttype|measurements|normal|childobjects|children"
     r"|.*(author|creator|annotator|date|time|created|modified|updated).*"
 )
-_NUMBERED_CLASS = re.compile(r".*(class|label|categor|grade|code|type|group|colou?r|value).*")
+_NUMBERED_CLASS = re.compile(
+    r".*(class|label|categor|grade|code|type|group|colou?r|value).*|(term|tag)s?(ids?)?"
+)
+# What a `type` or an `id` holds where it tells how an outline was drawn, and not what it is.
+_KIND_OF_OBJECT = re.compile(
+    r"(multi)?(point|line|linestring|polyline|polygon)|rect(angle)?|circle|ellipse|freehand|arrow"
+    r"|feature|annotation|detection|cell|tile|tma_?core|(path|tma)\w+object",
+    re.IGNORECASE,
+)
+_WORDS_AND_NUMBER = re.compile(r"([^\W\d_]{3,}(?:[ _-][^\W\d_]+)*)[ _#-]*\d*")
 
 
 def plain_keys(properties: dict[str, Any]) -> Properties:
@@ -50,6 +59,8 @@ def differing_property(features: list[Properties]) -> str | None:
         for key, value in properties.items():
             if key == "annotation" and isinstance(value, dict):
                 value = value.get("name")
+            elif key == "id":
+                value = _words_in(str(value or ""))
             if _may_be_class(key, value):
                 values[key].add(json.dumps(value, sort_keys=True))
     for key, seen in values.items():
@@ -61,7 +72,17 @@ def differing_property(features: list[Properties]) -> str | None:
 def _may_be_class(key: str, value: Any) -> bool:
     if value in (None, "") or _NEVER_A_CLASS.fullmatch(key):
         return False
+    if key in ("type", "id") and _KIND_OF_OBJECT.fullmatch(str(value)):
+        return False
+    if isinstance(value, list) and value:
+        value = value[0]
     return isinstance(value, str | dict) or bool(_NUMBERED_CLASS.fullmatch(key))
+
+
+def _words_in(name: str) -> str | None:
+    """Return the words of a name such as `Tumor_2`, or None if it is a number or a random code."""
+    found = _WORDS_AND_NUMBER.fullmatch(name)
+    return found[1].casefold() if found else None
 
 
 def qupath_classes(features: list[Properties]) -> list[str | None]:
@@ -94,7 +115,7 @@ def _archive_classes(features: list[Properties]) -> list[str | None]:
         if not group or not caption or group.casefold() in caption.casefold():
             continue
         if has_one_group or caption.casefold() in named_groups:
-            raise UnclearClassError(
+            raise UnclearOutlineError(
                 f"an outline has the group '{group}' and the label '{caption}', and either could "
                 "be its class. Make them agree, or remove one."
             )
@@ -124,7 +145,7 @@ def _class_in(value: Any) -> str | None:
 def _class_in_object(fields: dict[str, Any]) -> str | None:
     keys = [key for key in _NAME_KEYS if key in fields]
     if not keys and any("color" not in str(key).lower() for key in fields):
-        raise UnclearClassError(f"the class {fields!s:.80} has no 'name'. Give it one.")
+        raise UnclearOutlineError(f"the class {fields!s:.80} has no 'name'. Give it one.")
     # Early versions of QuPath nest a derived class, such as "Tumor: Positive".
     names = [_class_in(fields.get("parentClass"))]
     for key in keys:
@@ -143,4 +164,4 @@ def _from_text(text: str) -> Any:
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError):
             return parse(text)
-    raise UnclearClassError(f"the class {text:.80} cannot be read. Write its name alone.")
+    raise UnclearOutlineError(f"the class {text:.80} cannot be read. Write its name alone.")

@@ -11,6 +11,7 @@ from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
     Kind,
     Outline,
+    UnclearOutlineError,
     polygon,
     vertices,
 )
@@ -35,7 +36,7 @@ _NOT_ANNOTATIONS = {
     "tma_core": Kind.CORE,
     "TMACoreObject": Kind.CORE,
 }
-_STRUCTURE = ("type", "id", "geometry", "nucleusGeometry", "properties", "coordinates", "bbox")
+_STRUCTURE = ("type", "geometry", "nucleusGeometry", "properties", "coordinates", "bbox")
 _BOX_VERTICES = 5
 
 
@@ -61,7 +62,10 @@ def parse_geojson(document: Any) -> AnnotationFile:
     area_properties = []
     labels = classes_of([feature.properties for feature in drawn])
     for feature, label in zip(drawn, labels, strict=True):
-        for kind, coordinates in _parts(feature.geometry):
+        parts = list(_parts(feature.geometry))
+        if not parts:
+            file.left_out[Kind.FLAT] += 1
+        for kind, coordinates in parts:
             if kind == "Polygon":
                 file.outlines.append(Outline(label, _area(coordinates, feature.properties)))
                 area_properties.append(feature.properties)
@@ -83,6 +87,11 @@ def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
         if "features" in item:
             yield from _features(item["features"], file)
             continue
+        if "type" not in item and ("elements" in item or "elements" in item.get("annotation", ())):
+            raise UnclearOutlineError(
+                "the outlines are in the Digital Slide Archive's own JSON, which wsikit cannot "
+                "read. Download them as GeoJSON."
+            )
         beside = {key: value for key, value in item.items() if key not in _STRUCTURE}
         properties = plain_keys(beside | (item.get("properties") or {}))
         # A TMA's grid keeps a place, even off the slide, for a missing core.
@@ -95,6 +104,8 @@ def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
             # QuPath 0.2 gives the type in `id`.
             kind = properties.get("objecttype") or properties.get("type") or item.get("id")
             yield _Feature(geometry, properties, _NOT_ANNOTATIONS.get(str(kind)))
+        elif any(classes_of([properties])) and properties.get("objecttype") != "root":
+            file.left_out[Kind.FLAT] += 1
         children = properties.get("childobjects") or properties.get("children") or ()
         yield from _features(children, file)
 
