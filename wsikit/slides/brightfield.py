@@ -6,7 +6,7 @@ import numpy as np
 
 from wsikit.slides.colours.depth import WHITE
 from wsikit.slides.mosaic import Rect, assemble
-from wsikit.slides.reader import Colour, Level, Reader, coarsest
+from wsikit.slides.reader import ColourMode, Level, Reader, coarsest
 
 _PATCH_PX = 256
 _PATCHES_A_SIDE = 8
@@ -56,7 +56,7 @@ def sample_pixels(reader: Reader) -> np.ndarray:
     return np.stack([pixels[::step, ::step] for _, pixels, _ in patches])
 
 
-def judge_colour(patches: np.ndarray) -> Colour:
+def judge_colour(patches: np.ndarray) -> ColourMode:
     """Return what uint8 (N, H, W, 3) show. Blank glass and black borders count as brightfield."""
     red, green, blue = np.moveaxis(patches, 3, 0)
     low = np.minimum(np.minimum(red, green), blue)

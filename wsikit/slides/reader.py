@@ -16,7 +16,7 @@ from wsikit.slides.geometry import Box
 _CHUNKS_A_SIDE = 4
 _SAMPLES_A_SIDE = 128
 
-Colour = Literal["rgb", "grey", "multichannel", "fluorescence"]
+ColourMode = Literal["rgb", "grey", "multichannel", "fluorescence"]
 Mpp = tuple[float, float]
 
 
@@ -44,7 +44,7 @@ class Reader(ABC):
     """Where wsikit has laid each scanned region, if the file holds several."""
     centre_nm: tuple[float, float] | None = None
     """Of a Hamamatsu scan, from the centre of the glass slide."""
-    colour: Colour = "rgb"
+    colour: ColourMode = "rgb"
     depth = Depth()
     from_scanner = False
     from_camera = False

@@ -14,7 +14,7 @@ from wsikit.slides import limits, resampling, resolution
 from wsikit.slides.brightfield import judge_colour, sample_pixels
 from wsikit.slides.colours import icc
 from wsikit.slides.geometry import Box
-from wsikit.slides.reader import Colour, Mpp, Reader
+from wsikit.slides.reader import ColourMode, Mpp, Reader
 
 # "20x" runs a little over 0.5 µm/px, and must serve a model of 0.25.
 MAX_UPSAMPLING = 2.1
@@ -92,7 +92,7 @@ class Slide:
         return side_px > _LARGEST_FIELD_PX
 
     @cached_property
-    def colour(self) -> Colour:
+    def colour(self) -> ColourMode:
         """What the picture shows: by its header, and by its pixels where the header says RGB."""
         if self.reader.colour != "rgb":
             return self.reader.colour

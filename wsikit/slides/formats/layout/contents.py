@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wsikit.errors import WsikitError
-from wsikit.slides.reader import Colour, Mpp, Reader
+from wsikit.slides.reader import ColourMode, Mpp, Reader
 
 _EXTRA_NAME = re.compile(
     r"(.* - )?(slide ?)?(label|macro|thumbnail|overview|preview)( mask)?([ _]?(image|\d+))*", re.I
@@ -56,7 +56,7 @@ def check_one_picture(path: Path, count: int, what: str) -> None:
         raise WsikitError(f"{path} holds {count:,} {what}. Export each as a file of its own.")
 
 
-def arrange_channels(count: int, channels: Sequence[Channel] = ()) -> tuple[Colour, list[int]]:
+def arrange_channels(count: int, channels: Sequence[Channel] = ()) -> tuple[ColourMode, list[int]]:
     """Return what `count` channels show, and which to read: red, green, blue and any fourth."""
     order = list(range(min(count, 3)))
     if any(_FLUOROPHORE.search(channel.name) for channel in channels):
