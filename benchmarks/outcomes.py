@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from wsikit.cohorts.audit import load_cohort
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.labels import LabelMap
 from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label
 from wsikit.evaluation.metrics import score
@@ -30,7 +30,7 @@ DRAWS = 20
 
 
 def job_of(cohort):
-    return plan_job(cohort, Settings(model="resnet18", stain="none"), "probe", ClassMap(), SILENT)
+    return plan_job(cohort, Settings(model="resnet18", stain="none"), "probe", LabelMap(), SILENT)
 
 
 def followed(log_hazards, rng):

@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 from wsikit.cohorts.audit import load_cohort
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.labels import LabelMap
 from wsikit.inference.compute import Compute
 from wsikit.interface.progress import SILENT
 from wsikit.slides.synthetic import tissue_pixels
@@ -82,7 +82,7 @@ def main():
     )
     with tempfile.TemporaryDirectory() as folder:
         write_images(Path(folder), options.input_size)
-        job = plan_job(load_cohort([folder]), settings, "benchmark", ClassMap(), SILENT)
+        job = plan_job(load_cohort([folder]), settings, "benchmark", LabelMap(), SILENT)
         dataset = WindowDataset(
             job,
             initial_network(job),

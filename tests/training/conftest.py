@@ -3,7 +3,7 @@ import torch
 
 from tests.training.cohorts import write_cohort
 from wsikit.cohorts.audit import load_cohort
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.labels import LabelMap
 from wsikit.interface.progress import SILENT
 from wsikit.training.preparation import plan_job
 from wsikit.training.settings import Settings
@@ -28,6 +28,6 @@ def table(tmp_path_factory):
 def job_for(table, tiny_model):
     def plan(data=table, **settings):
         chosen = Settings(**{"model": str(tiny_model.folder)} | settings)
-        return plan_job(load_cohort([data]), chosen, "test", ClassMap(), SILENT)
+        return plan_job(load_cohort([data]), chosen, "test", LabelMap(), SILENT)
 
     return plan

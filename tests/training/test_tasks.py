@@ -12,7 +12,7 @@ from sklearn.linear_model import PoissonRegressor, Ridge
 import wsikit
 from tests.builders import write_svs
 from wsikit.cohorts.audit import load_cohort
-from wsikit.cohorts.labels import ClassMap
+from wsikit.cohorts.labels import LabelMap
 from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError
 from wsikit.evaluation.metrics import score
@@ -130,7 +130,7 @@ def test_the_explanation_of_a_value_is_not_blank(run):
 def job_of(frame, task, tiny_model, **settings):
     cohort = load_cohort(frame, DataOptions(**TASKS[task] | {"task": task}))
     chosen = Settings(model=str(tiny_model.folder), **settings)
-    return plan_job(cohort, chosen, "test", ClassMap(), SILENT)
+    return plan_job(cohort, chosen, "test", LabelMap(), SILENT)
 
 
 def held_out(job, features):

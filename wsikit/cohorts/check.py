@@ -9,7 +9,7 @@ from wsikit.cohorts.audit import MISSING_FILE, audit
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.counts import ROWS_SHOWN, describe_counts
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.labels import ClassMap, spellings
+from wsikit.cohorts.labels import LabelMap, spellings
 from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.tables import Data
 from wsikit.cohorts.samples import Sample
@@ -112,7 +112,7 @@ def _shown(finding: Finding) -> int:
     return len(finding.items) if finding.level == "error" else ROWS_SHOWN
 
 
-def _outline_findings(cohort: Cohort, class_map: ClassMap, progress: Progress) -> Iterator[Finding]:
+def _outline_findings(cohort: Cohort, class_map: LabelMap, progress: Progress) -> Iterator[Finding]:
     """Report the files that cannot label their slides, and the classes that the others draw."""
     outlined = [sample for sample in cohort.samples if sample.annotation]
     faults = []

@@ -87,7 +87,7 @@ def parse_renames(given: object) -> object:
 
 
 @dataclass(frozen=True)
-class ClassMap:
+class LabelMap:
     """Labels to rename or leave out. Two labels renamed alike are merged."""
 
     renames: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from wsikit.cohorts.labels import ClassMap, parse_renames
+from wsikit.cohorts.labels import LabelMap, parse_renames
 from wsikit.cohorts.outcomes import TASKS
 from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict
@@ -106,7 +106,7 @@ class DataOptions(Strict):
 
     @model_validator(mode="after")
     def _require_consistent(self) -> Self:
-        ClassMap(self.map, self.ignore)  # It refuses a label that is named twice.
+        LabelMap(self.map, self.ignore)  # It refuses a label that is named twice.
         if self.task is not None and self.task not in TASKS:
             raise UsageError(
                 f"There is no {Option('task', self.task)}. {suggest(self.task, TASKS)}"
@@ -134,8 +134,8 @@ class DataOptions(Strict):
         return DataOptions.from_keywords(current | changes)
 
     @property
-    def class_map(self) -> ClassMap:
-        return ClassMap(self.map, self.ignore)
+    def class_map(self) -> LabelMap:
+        return LabelMap(self.map, self.ignore)
 
     @property
     def names_survival_columns(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, slide_notes
-from wsikit.cohorts.labels import ClassMap, spellings
+from wsikit.cohorts.labels import LabelMap, spellings
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.interface.progress import SILENT, Progress
@@ -26,7 +26,7 @@ def as_labelled_tiles(
     *,
     mpp: float | None = None,
     outside: str | None = None,
-    class_map: ClassMap | None = None,
+    class_map: LabelMap | None = None,
     run_options: RunOptions | None = None,
     progress: Progress = SILENT,
 ) -> Cohort:
@@ -35,7 +35,7 @@ def as_labelled_tiles(
     Outlines label a slide's tiles, and `outside` is the class of tissue beyond them. A slide with
     no annotation gives its own label to all its tissue. `class_map` applies to the outlines.
     """
-    class_map = class_map or ClassMap()
+    class_map = class_map or LabelMap()
     slides = {
         index: sample
         for index, (sample, facts) in enumerate(zip(cohort.samples, cohort.facts, strict=True))
@@ -105,7 +105,7 @@ def _cut_slide(
 
 
 def _mapped(
-    tiles: list[Sample], class_map: ClassMap, row_label: str | None, ignored: Counter[str]
+    tiles: list[Sample], class_map: LabelMap, row_label: str | None, ignored: Counter[str]
 ) -> list[Sample]:
     """Return outlined tiles under their mapped labels, and count in `ignored` those left out."""
     drawn = {str(tile.label) for tile in tiles}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count, refuse_errors
 from wsikit.cohorts.groups import copy_sets
-from wsikit.cohorts.labels import ClassMap, label_key
+from wsikit.cohorts.labels import LabelMap, label_key
 from wsikit.cohorts.splits import Fold, hold_out, plan_folds, require_learnable
 from wsikit.errors import UsageError, suggest
 from wsikit.evaluation.leakage import seen_by
@@ -45,7 +45,7 @@ def plan_job(
     cohort: Cohort,
     settings: Settings,
     name: str,
-    class_map: ClassMap,
+    class_map: LabelMap,
     progress: Progress,
     train_only_sources: Collection[str] = (),
 ) -> TrainingJob:
@@ -182,7 +182,7 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
 
 
 def _labelled(
-    cohort: Cohort, settings: Settings, spec: TileSpec | None, names: ClassMap, progress: Progress
+    cohort: Cohort, settings: Settings, spec: TileSpec | None, names: LabelMap, progress: Progress
 ) -> Cohort:
     """Return the samples to learn from: bags of slides, images, or the tiles of outlines."""
     if settings.mode == "mil":

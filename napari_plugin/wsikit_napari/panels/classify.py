@@ -254,7 +254,7 @@ class ClassifyPanel(QWidget):
         except WsikitError as error:
             self.about.setText(in_panel_words(error))
             return
-        caveat = "It is not validated. " if card.figures.get("validated") is False else ""
+        caveat = "" if card.figures.validated else "It is not validated. "
         self.about.setText(
             f"Trained on {card.organ}, and only for that. Classes: {', '.join(card.classes)}.\n"
             f"{caveat}For other tissue, make your own model under Teach."

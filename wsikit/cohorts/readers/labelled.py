@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.labels import ClassMap, label_key, may_mean_missing, spellings
+from wsikit.cohorts.labels import LabelMap, label_key, may_mean_missing, spellings
 from wsikit.cohorts.readers.class_folders import FOLDER, read_folder
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.feature_folders import FeatureIndex, file_index
@@ -138,7 +138,7 @@ def _require_labels(samples: list[Sample]) -> None:
 
 
 def _settle_labels(
-    samples: list[Sample], class_map: ClassMap, findings: list[Finding]
+    samples: list[Sample], class_map: LabelMap, findings: list[Finding]
 ) -> list[Sample]:
     """Apply the map, give each class one spelling, and leave out what has no label."""
     kept, blank = [], []

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.labels import ClassMap, label_key
+from wsikit.cohorts.labels import LabelMap, label_key
 from wsikit.cohorts.outcomes import OutcomeColumns, as_label
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
@@ -78,7 +78,7 @@ def with_outcomes(
     samples: list[Sample],
     patients: Table | None,
     outcome: OutcomeColumns,
-    class_map: ClassMap,
+    class_map: LabelMap,
     findings: list[Finding],
 ) -> list[Sample]:
     """Return the samples that have an outcome, with it as their label. Outlines have no part in it.
