@@ -70,7 +70,7 @@ def test_a_result_opens_whole(released, answers, name):
         if placed := getattr(result, key):
             assert list(placed.box) == plain[key].attrs["box_level0"]
             read[key] = placed.values
-    arrays = {key: each for key, each in plain.members(None) if isinstance(each, zarr.Array)}
+    arrays = {key: member for key, member in plain.members(None) if isinstance(member, zarr.Array)}
     assert read.keys() == arrays.keys()
     for key, array in arrays.items():
         np.testing.assert_array_equal(read[key], array[:], key)
@@ -162,9 +162,9 @@ def test_the_viewer_shows_a_result_whose_slide_is_gone(released, name):
     path = released / "results" / name
     result = open_result(path if path.suffix else path / "a.zarr")
     shown = [np.asarray(layer[0]) for layer in get_reader(str(path))(str(path))]
-    assert any(np.array_equal(each, result.thumbnail.values) for each in shown)
+    assert any(np.array_equal(image, result.thumbnail.values) for image in shown)
     heatmap = result.explanation or result.heatmap(result.channels[-1])
-    assert any(np.array_equal(each, heatmap.values, equal_nan=True) for each in shown)
+    assert any(np.array_equal(image, heatmap.values, equal_nan=True) for image in shown)
 
 
 @pytest.mark.parametrize("stored_format", ["format-1"])
@@ -175,7 +175,9 @@ def test_corrections_open_whole_and_take_more(released):
 
     result = open_result(path.with_name("a.zarr"))
     correct_tile(result, 1, "tumor")
-    assert {box: it.label for box, it in settled_tiles(read_corrections(result)).items()} == {
+    assert {
+        box: correction.label for box, correction in settled_tiles(read_corrections(result)).items()
+    } == {
         (0, 0, 64, 64): "stroma",
         (64, 0, 64, 64): "tumor",
         (128, 64, 64, 64): "necrosis",

@@ -161,6 +161,6 @@ def test_a_text_that_names_another_layer_is_refused(read):
 
 def test_texts_that_a_layers_name_overrules_are_counted(read):
     texts = "Necrosis", "12", "Tumor 2"
-    regions = [(f'Text="{text}"', square(150 * at, 0, 100)) for at, text in enumerate(texts)]
+    regions = [(f'Text="{text}"', square(150 * place, 0, 100)) for place, text in enumerate(texts)]
     [note] = read(layers(layer(*regions))).class_notes
     assert "not the text that is written on 1 outline." in note

@@ -33,7 +33,7 @@ def test_a_dataframe_and_a_model_give_typed_metrics_and_a_dataframe(table, tiny_
     [
         ({"overlap": 8}, "overlap_px"),
         ({"label_col": "x"}, "label_column"),
-        ({"tile_px": 64}, "tile_size"),
+        ({"tile_pix": 64}, "tile_px"),
         ({"workers": "2"}, "workers= takes"),
         ({"device": "gpu"}, "device="),
         ({"workers": 0, "scheduler": "tcp://127.0.0.1:8786"}, "Give one"),

@@ -91,7 +91,7 @@ def check(
         resolution.from_user(mpp)
     options = DataOptions.taken_from(keywords, data_options)
     cohort = audit(data, options, progress)
-    outlines = _outline_findings(cohort, options.class_map, progress)
+    outlines = _outline_findings(cohort, options.label_map, progress)
     findings = [*cohort.findings, *outlines, *_readiness(cohort, mpp)]
     if not all and any(len(finding.items) > _shown(finding) for finding in findings):
         findings.append(
@@ -112,7 +112,7 @@ def _shown(finding: Finding) -> int:
     return len(finding.items) if finding.level == "error" else ROWS_SHOWN
 
 
-def _outline_findings(cohort: Cohort, class_map: LabelMap, progress: Progress) -> Iterator[Finding]:
+def _outline_findings(cohort: Cohort, label_map: LabelMap, progress: Progress) -> Iterator[Finding]:
     """Report the files that cannot label their slides, and the classes that the others draw."""
     outlined = [sample for sample in cohort.samples if sample.annotation]
     faults = []
@@ -137,7 +137,7 @@ def _outline_findings(cohort: Cohort, class_map: LabelMap, progress: Progress) -
         slides.update({spelled[name] for name in names})
     lines = []
     for name in sorted(slides, key=str.casefold):
-        new = class_map.apply(name)
+        new = label_map.apply(name)
         fate = ""
         if new is None:
             fate = ", ignored"

@@ -134,7 +134,7 @@ class DataOptions(Strict):
         return DataOptions.from_keywords(current | changes)
 
     @property
-    def class_map(self) -> LabelMap:
+    def label_map(self) -> LabelMap:
         return LabelMap(self.map, self.ignore)
 
     @property

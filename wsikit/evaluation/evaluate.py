@@ -158,7 +158,7 @@ def evaluate(
             spec,
             mpp=mpp,
             outside=outside,
-            class_map=options.class_map,
+            label_map=options.label_map,
             run_options=run_options,
             progress=progress,
         )
@@ -167,7 +167,7 @@ def evaluate(
             f"{Option('outside')} is for a tile model and a table with an annotation column."
         )
     if positive:
-        positive = options.class_map.apply(positive) or positive
+        positive = options.label_map.apply(positive) or positive
     protocol = choose_protocol(
         card, cohort, tile_options, rule, positive, needs_threshold=fits_threshold
     )
@@ -312,7 +312,7 @@ def _about(
         "Model": card.describe(),
         "Training data": card.training_data,
         "Data": ", ".join(sources),
-        "Labels": "; ".join(f"{old} as {new}" for old, new in options.class_map.renames.items()),
+        "Labels": "; ".join(f"{old} as {new}" for old, new in options.label_map.renames.items()),
     }
     if not card.reads:
         lines["Stain"] = tile_options.stain_of(card.preprocessing)[0]

@@ -26,16 +26,16 @@ def as_labelled_tiles(
     *,
     mpp: float | None = None,
     outside: str | None = None,
-    class_map: LabelMap | None = None,
+    label_map: LabelMap | None = None,
     run_options: RunOptions | None = None,
     progress: Progress = SILENT,
 ) -> Cohort:
     """Replace each slide by its tiles, which stay in its group. Images and regions are kept.
 
     Outlines label a slide's tiles, and `outside` is the class of tissue beyond them. A slide with
-    no annotation gives its own label to all its tissue. `class_map` applies to the outlines.
+    no annotation gives its own label to all its tissue. `label_map` applies to the outlines.
     """
-    class_map = class_map or LabelMap()
+    label_map = label_map or LabelMap()
     slides = {
         index: sample
         for index, (sample, facts) in enumerate(zip(cohort.samples, cohort.facts, strict=True))
@@ -59,7 +59,7 @@ def as_labelled_tiles(
         tiles, notes = cut_slides.get(index, ([sample], []))
         if sample.annotation is not None:
             noted.append((sample.name, notes))
-            tiles = _mapped(tiles, class_map, sample.label, ignored)
+            tiles = _mapped(tiles, label_map, sample.label, ignored)
         elif index in cut_slides:
             title = f"{sample.name} ({sample.label})"
             if tiles:
@@ -105,12 +105,12 @@ def _cut_slide(
 
 
 def _mapped(
-    tiles: list[Sample], class_map: LabelMap, row_label: str | None, ignored: Counter[str]
+    tiles: list[Sample], label_map: LabelMap, row_label: str | None, ignored: Counter[str]
 ) -> list[Sample]:
     """Return outlined tiles under their mapped labels, and count in `ignored` those left out."""
     drawn = {str(tile.label) for tile in tiles}
     # The row's own label has been through the map already.
-    mapped = {name: name if name == row_label else class_map.apply(name) for name in drawn}
+    mapped = {name: name if name == row_label else label_map.apply(name) for name in drawn}
     kept = []
     for tile in tiles:
         label = mapped[str(tile.label)]

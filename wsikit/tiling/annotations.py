@@ -14,7 +14,7 @@ from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
 from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import parse_annotations
-from wsikit.tiling.annotation_files.outlines import AnnotationFile, Doubt, Kind, Outline
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, Doubt, Outline, ShapeKind
 from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.left_out import encircles, merged_doubts, notes_on, notes_on_texts, refusal
 
@@ -84,7 +84,7 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
     for label, drawn in file.outlines:
         shape = shapely.transform(drawn, place)
         if not shape.area:
-            file.left_out[Kind.FLAT] += 1
+            file.left_out[ShapeKind.FLAT] += 1
         elif str(label).casefold() == "ignore*":
             ignored.append(shape)
         elif str(label).casefold() == "region*":
@@ -218,9 +218,9 @@ def _is_serious(doubt: Doubt, disputed_boxes: np.ndarray, is_guessed: bool) -> b
     """
     if not doubt.shape.area:
         return False
-    if doubt.kind == Kind.OPEN_LINE:
+    if doubt.kind == ShapeKind.OPEN_LINE:
         return encircles(doubt.shape, disputed_boxes)
-    return is_guessed or doubt.kind == Kind.STRAY_HOLE
+    return is_guessed or doubt.kind == ShapeKind.STRAY_HOLE
 
 
 def _disputed(
@@ -232,7 +232,7 @@ def _disputed(
     """
     meant = label and label.casefold()
     differs = np.array([name is not None and name.casefold() != meant for name in labels], bool)
-    if doubt.kind == Kind.STRAY_HOLE:
+    if doubt.kind == ShapeKind.STRAY_HOLE:
         differs &= ~is_outside
     if doubt.shape.area:
         return differs & _is_covered(doubt.shape, boxes)
@@ -283,7 +283,7 @@ def keep_outlined(grid: TileGrid, annotations: Annotations) -> TileGrid:
             fullest = near[coverage(part, boxes[near]).argmax()]
             keep[fullest] = True
     for doubt in annotations.doubts:
-        if doubt.kind == Kind.OPEN_LINE and doubt.shape.area:
+        if doubt.kind == ShapeKind.OPEN_LINE and doubt.shape.area:
             lost = ~keep & _is_covered(doubt.shape, boxes)
             if lost.any() and encircles(doubt.shape, boxes[lost]):
                 raise refusal(annotations.path, doubt, boxes[lost][0], "would be left out")

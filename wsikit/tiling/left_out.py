@@ -8,21 +8,21 @@ import numpy as np
 import shapely
 
 from wsikit.errors import WsikitError
-from wsikit.tiling.annotation_files.outlines import Doubt, Kind
+from wsikit.tiling.annotation_files.outlines import Doubt, ShapeKind
 
 # Of its squared extent. A half circle encloses 0.31, and a line that only wavers far less.
 _LEAST_ENCIRCLED_SHARE = 0.1
 _MENDS = {
-    Kind.POINT: "Outline what it marks, or delete it.",
-    Kind.OPEN_LINE: "Close it, or delete it.",
-    Kind.DETECTION: "Export the detections or the annotations, and not both.",
-    Kind.CORE: "Export the cores or the annotations, and not both.",
-    Kind.STRAY_HOLE: "Move it to the layer of the outline that it cuts, or delete it.",
+    ShapeKind.POINT: "Outline what it marks, or delete it.",
+    ShapeKind.OPEN_LINE: "Close it, or delete it.",
+    ShapeKind.DETECTION: "Export the detections or the annotations, and not both.",
+    ShapeKind.CORE: "Export the cores or the annotations, and not both.",
+    ShapeKind.STRAY_HOLE: "Move it to the layer of the outline that it cuts, or delete it.",
 }
 
 
 def notes_on(
-    path: Path, left_out: Counter[Kind], classless: Counter[str | None]
+    path: Path, left_out: Counter[ShapeKind], classless: Counter[str | None]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the notes on shapes that are no outlines, and those on outlines with no class."""
     shapes = [_counted(number, kind) for kind, number in left_out.items() if number]

@@ -45,7 +45,7 @@ def plan_job(
     cohort: Cohort,
     settings: Settings,
     name: str,
-    class_map: LabelMap,
+    label_map: LabelMap,
     progress: Progress,
     train_only_sources: Collection[str] = (),
 ) -> TrainingJob:
@@ -75,7 +75,7 @@ def plan_job(
     if settings.ignore_patients:
         cohort = _ungrouped(cohort)
         progress.note(str(cohort.findings[0]))
-    cohort = _labelled(cohort, settings, tile_options.spec(preprocessing), class_map, progress)
+    cohort = _labelled(cohort, settings, tile_options.spec(preprocessing), label_map, progress)
     train_only = np.array([sample.source in train_only_sources for sample in cohort.samples])
     if train_only.all():
         raise UsageError("All the data is extra, so none is left to score. Name each source once.")
@@ -211,7 +211,7 @@ def _labelled(
             f"Outlines label tiles, not whole images. Leave out {Option('scale', 'whole-image')}."
         )
     return as_labelled_tiles(
-        cohort, spec, mpp=settings.mpp, outside=settings.outside, class_map=names, progress=progress
+        cohort, spec, mpp=settings.mpp, outside=settings.outside, label_map=names, progress=progress
     )
 
 

@@ -153,18 +153,18 @@ def _as_plain_table(data: Path, options: DataOptions, progress: Progress) -> "pd
 def _keeping_classes(model: Model, options: DataOptions) -> DataOptions:
     """Return options under which the model's classes such as `unknown` are true classes."""
     doubtful = filter(may_mean_missing, model.card.classes)
-    kept = {name: name for name in doubtful if not options.class_map.names(name)}
+    kept = {name: name for name in doubtful if not options.label_map.names(name)}
     return options.changed(map=kept)
 
 
 def _ignoring(options: DataOptions, ignored: Sequence[str]) -> DataOptions:
     """Return options that leave out the `ignored` classes, and the labels mapped to those."""
-    class_map = options.class_map
+    label_map = options.label_map
     ignored_keys = set(map(label_key, ignored))
-    dropped = [old for old, new in class_map.renames.items() if label_key(new) in ignored_keys]
-    renames = {old: new for old, new in class_map.renames.items() if old not in dropped}
-    unmapped = [name for name in ignored if not class_map.names(name)]
-    return options.changed(map=renames, ignore=(*class_map.ignored, *dropped, *unmapped))
+    dropped = [old for old, new in label_map.renames.items() if label_key(new) in ignored_keys]
+    renames = {old: new for old, new in label_map.renames.items() if old not in dropped}
+    unmapped = [name for name in ignored if not label_map.names(name)]
+    return options.changed(map=renames, ignore=(*label_map.ignored, *dropped, *unmapped))
 
 
 def _require_same_reading(model: Model, options: DataOptions, ignored: Sequence[str]) -> None:

@@ -235,7 +235,7 @@ def train_cohort(
     Samples from the sources in `extras` are only trained on. A finished run is not repeated.
     `features` is the user's own folder for the tile features of `mil`.
     """
-    job = plan_job(cohort, settings, out.resolve().name, options.class_map, progress, extras)
+    job = plan_job(cohort, settings, out.resolve().name, options.label_map, progress, extras)
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
     job = output.as_begun(out, job)
     if output.is_finished(out, job.key) and not overwrite:

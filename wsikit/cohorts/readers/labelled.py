@@ -59,16 +59,16 @@ def read_labelled(data: Data, columns: Columns | None = None) -> tuple[list[Samp
         findings += _rows_left_out(patients)
     samples = complete_and_filter(samples, patients, columns, findings, read_barcodes=True)
     _require_columns(samples, columns)
-    class_map = columns.options.class_map
+    label_map = columns.options.label_map
     outcome = outcome_columns(samples, columns)
     if outcome:
-        samples = with_outcomes(samples, patients, outcome, class_map, findings)
+        samples = with_outcomes(samples, patients, outcome, label_map, findings)
     else:
         _require_labels(samples)
         labels = [sample.label for sample in samples if sample.label]
-        unmapped = [label for label in labels if not class_map.names(label)]
+        unmapped = [label for label in labels if not label_map.names(label)]
         findings += advice_on_numbers(unmapped, columns.options.task)
-        samples = _settle_labels(samples, class_map, findings)
+        samples = _settle_labels(samples, label_map, findings)
     sites = spellings(sample.site for sample in samples if sample.site)
     samples = [replace(sample, site=sites.get(sample.site or "")) for sample in samples]
     samples = _settle_splits(samples, findings)
@@ -138,7 +138,7 @@ def _require_labels(samples: list[Sample]) -> None:
 
 
 def _settle_labels(
-    samples: list[Sample], class_map: LabelMap, findings: list[Finding]
+    samples: list[Sample], label_map: LabelMap, findings: list[Finding]
 ) -> list[Sample]:
     """Apply the map, give each class one spelling, and leave out what has no label."""
     kept, blank = [], []
@@ -153,7 +153,7 @@ def _settle_labels(
             f"and the limit is {MAX_CLASSES:,}. Is that the right column, or the right folder? "
             f"For a score, pass {Option('task', 'regression')}."
         )
-    mapped = {name: class_map.apply(name) for name in names if class_map.names(name)}
+    mapped = {name: label_map.apply(name) for name in names if label_map.names(name)}
     codes = missing_codes(names)
     for sample in samples:
         folder = sample.extra.get(FOLDER)
@@ -187,7 +187,7 @@ def _settle_labels(
     ]
     if not any(sample.annotation for sample in samples):
         findings += [
-            Finding("warning", sentence, private=True) for sentence in class_map.unused(names)
+            Finding("warning", sentence, private=True) for sentence in label_map.unused(names)
         ]
     if blank:
         message = f"Left out {count(len(blank), 'input')} with no label."

@@ -78,7 +78,7 @@ def with_outcomes(
     samples: list[Sample],
     patients: Table | None,
     outcome: OutcomeColumns,
-    class_map: LabelMap,
+    label_map: LabelMap,
     findings: list[Finding],
 ) -> list[Sample]:
     """Return the samples that have an outcome, with it as their label. Outlines have no part in it.
@@ -93,9 +93,9 @@ def with_outcomes(
         cells = _cells(samples, heading)
     findings += [
         Finding("warning", sentence, private=True)
-        for sentence in class_map.unused(filter(None, cells))
+        for sentence in label_map.unused(filter(None, cells))
     ]
-    mapped = {cell: class_map.apply(cell) for cell in set(cells)}
+    mapped = {cell: label_map.apply(cell) for cell in set(cells)}
     ignored = tuple(samples[row].title for row, cell in enumerate(cells) if mapped[cell] is None)
     if ignored:
         message = f"Left out {count(len(ignored), 'row')}, as asked."

@@ -7,8 +7,8 @@ import shapely
 
 from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
-    Kind,
     Outline,
+    ShapeKind,
     clean_name,
     cut_holes,
     polygon,
@@ -37,7 +37,7 @@ def parse_asap(root: Element) -> AnnotationFile:
             file.add_points(label, points)
             continue
         if kind == "measurement":
-            file.left_out[Kind.RULER] += 1
+            file.left_out[ShapeKind.RULER] += 1
             continue
         is_two_corners = kind == "rectangle" and len(points) == 2
         shape = shapely.box(*points.ravel()) if is_two_corners else polygon(points)

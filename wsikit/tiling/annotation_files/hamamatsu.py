@@ -6,8 +6,8 @@ import shapely
 
 from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
-    Kind,
     Outline,
+    ShapeKind,
     clean_name,
     decimal,
     polygon,
@@ -33,7 +33,7 @@ def parse_ndpa(root: Element) -> AnnotationFile:
             elif kind == "pin":
                 file.add_points(label, vertices([_pair(drawn)]))
             elif not len(points):
-                file.left_out[Kind.RULER] += 1
+                file.left_out[ShapeKind.RULER] += 1
             elif kind == "freehand" and drawn.findtext("closed", "").strip() != "0":
                 file.outlines.append(Outline(label, polygon(points)))
             else:

@@ -9,8 +9,8 @@ from shapely import affinity
 
 from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
-    Kind,
     Outline,
+    ShapeKind,
     UnclearOutlineError,
     clean_name,
     cut_holes,
@@ -86,14 +86,14 @@ def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
     for region in layer.findall("Regions/Region"):
         kind = _kind_of(region)
         if kind in _ARROWS_AND_RULERS:
-            file.left_out[Kind.RULER] += 1
+            file.left_out[ShapeKind.RULER] += 1
             continue
         label = name or clean_name(region.get("Text")) or _attribute(region)
         points = xml_points(vertex for vertex in region.iter() if vertex.tag in ("Vertex", "V"))
         if kind in _POINTS:
             file.add_points(label, points)
         elif len(points) < 2:
-            file.left_out[Kind.FLAT] += 1
+            file.left_out[ShapeKind.FLAT] += 1
         elif _is_negative(region):
             negative.append(Stroke(None, _path(kind, points)))
         else:
@@ -103,8 +103,8 @@ def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
     tree = shapely.STRtree([shape for _, shape in outlines])
     for hole in holes:
         if not len(tree.query(hole, "intersects")):
-            file.left_out[Kind.STRAY_HOLE] += 1
-            file.add_doubt(Kind.STRAY_HOLE, None, hole)
+            file.left_out[ShapeKind.STRAY_HOLE] += 1
+            file.add_doubt(ShapeKind.STRAY_HOLE, None, hole)
     return cut_holes(outlines, holes)
 
 

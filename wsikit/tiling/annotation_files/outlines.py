@@ -21,7 +21,7 @@ class UnclearOutlineError(ValueError):
     """An outline or its class cannot be told. The message has the cause and the mend."""
 
 
-class Kind(StrEnum):
+class ShapeKind(StrEnum):
     """What a file may hold that labels no tile, by the name that users are told."""
 
     POINT = "point"
@@ -38,7 +38,7 @@ class Kind(StrEnum):
 class Doubt(NamedTuple):
     """Shapes that were left out, and that may have been meant to give their place a class."""
 
-    kind: Kind
+    kind: ShapeKind
     label: str | None
     shape: shapely.Geometry
 
@@ -55,7 +55,7 @@ class AnnotationFile:
     """Outlines with their holes cut, in the file's own frame, and what was left out."""
 
     outlines: list[Outline] = field(default_factory=list)
-    left_out: Counter[Kind] = field(default_factory=Counter)
+    left_out: Counter[ShapeKind] = field(default_factory=Counter)
     doubts: list[Doubt] = field(default_factory=list)
     told_apart_by: str | None = None
     """What differs between outlines that have no class, such as their colour."""
@@ -68,14 +68,14 @@ class AnnotationFile:
     """Coordinates count in nm from the centre of the glass slide."""
     mpp: float | None = None
 
-    def add_doubt(self, kind: Kind, label: str | None, shape: shapely.Geometry) -> None:
+    def add_doubt(self, kind: ShapeKind, label: str | None, shape: shapely.Geometry) -> None:
         self.doubts.append(Doubt(kind, label, shape))
 
     def add_points(self, label: str | None, points: np.ndarray) -> None:
         """Count points (N, 2) as left out. One that has a class is a doubt."""
-        self.left_out[Kind.POINT] += len(points)
+        self.left_out[ShapeKind.POINT] += len(points)
         if label is not None and len(points):
-            self.add_doubt(Kind.POINT, label, shapely.MultiPoint(points))
+            self.add_doubt(ShapeKind.POINT, label, shapely.MultiPoint(points))
 
 
 def vertices(points: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # Its parts load on first use, and these two are slow to load.
 import shapely
 
-from wsikit.tiling.annotation_files.outlines import AnnotationFile, Kind, Outline, polygon
+from wsikit.tiling.annotation_files.outlines import AnnotationFile, Outline, ShapeKind, polygon
 
 # Gaps are shares of a stroke's extent, since a hand's error grows as the view is zoomed out.
 _GAP_SHARE = 0.25
@@ -59,7 +59,7 @@ def join_strokes(strokes: list[Stroke]) -> list[Outline]:
 
 def add_lines(file: AnnotationFile, lines: list[Stroke]) -> None:
     """Add the lines that form loops as outlines, and count the others as left out."""
-    file.left_out[Kind.FLAT] += sum(len(line.points) < 2 for line in lines)
+    file.left_out[ShapeKind.FLAT] += sum(len(line.points) < 2 for line in lines)
     for chain in _chains(lines):
         areas = _enclosed(chain.strokes, chain.bridges)
         vertex_count = sum(len(line.points) for line in chain.strokes)
@@ -68,14 +68,14 @@ def add_lines(file: AnnotationFile, lines: list[Stroke]) -> None:
         if _is_loop(chain) and (len(chain.strokes) > 2 or not is_straight):
             file.outlines += areas
             continue
-        file.left_out[Kind.RULER if is_straight else Kind.OPEN_LINE] += len(chain.strokes)
+        file.left_out[ShapeKind.RULER if is_straight else ShapeKind.OPEN_LINE] += len(chain.strokes)
         if is_straight and len(chain.strokes) < 3:
             continue
         for label, area in areas:
-            file.add_doubt(Kind.OPEN_LINE, label, area)
+            file.add_doubt(ShapeKind.OPEN_LINE, label, area)
         for label, points in chain.strokes:
             if label is not None:
-                file.add_doubt(Kind.OPEN_LINE, label, shapely.LineString(points))
+                file.add_doubt(ShapeKind.OPEN_LINE, label, shapely.LineString(points))
 
 
 def _is_loop(chain: _Chain) -> bool:

@@ -9,8 +9,8 @@ from shapely import affinity
 
 from wsikit.tiling.annotation_files.outlines import (
     AnnotationFile,
-    Kind,
     Outline,
+    ShapeKind,
     UnclearOutlineError,
     polygon,
     vertices,
@@ -26,15 +26,15 @@ from wsikit.tiling.annotation_files.properties import (
 
 # QuPath takes an object of any other type for an annotation.
 _NOT_ANNOTATIONS = {
-    "cell": Kind.CELL,
-    "PathCellObject": Kind.CELL,
-    "detection": Kind.DETECTION,
-    "PathDetectionObject": Kind.DETECTION,
-    "tile": Kind.DETECTION,
-    "PathTileObject": Kind.DETECTION,
-    "tmaCore": Kind.CORE,
-    "tma_core": Kind.CORE,
-    "TMACoreObject": Kind.CORE,
+    "cell": ShapeKind.CELL,
+    "PathCellObject": ShapeKind.CELL,
+    "detection": ShapeKind.DETECTION,
+    "PathDetectionObject": ShapeKind.DETECTION,
+    "tile": ShapeKind.DETECTION,
+    "PathTileObject": ShapeKind.DETECTION,
+    "tmaCore": ShapeKind.CORE,
+    "tma_core": ShapeKind.CORE,
+    "TMACoreObject": ShapeKind.CORE,
 }
 _STRUCTURE = ("type", "geometry", "nucleusGeometry", "properties", "coordinates", "bbox")
 _BOX_VERTICES = 5
@@ -43,7 +43,7 @@ _BOX_VERTICES = 5
 class _Feature(NamedTuple):
     geometry: Any
     properties: Properties
-    kind: Kind | None
+    kind: ShapeKind | None
     """None for an annotation."""
 
 
@@ -64,7 +64,7 @@ def parse_geojson(document: Any) -> AnnotationFile:
     for feature, label in zip(drawn, labels, strict=True):
         parts = list(_parts(feature.geometry))
         if not parts:
-            file.left_out[Kind.FLAT] += 1
+            file.left_out[ShapeKind.FLAT] += 1
         for kind, coordinates in parts:
             if kind == "Polygon":
                 file.outlines.append(Outline(label, _area(coordinates, feature.properties)))
@@ -96,7 +96,7 @@ def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
         properties = plain_keys(beside | (item.get("properties") or {}))
         # A TMA's grid keeps a place, even off the slide, for a missing core.
         if str(properties.get("ismissing")).lower() == "true":
-            file.left_out[Kind.MISSING_CORE] += 1
+            file.left_out[ShapeKind.MISSING_CORE] += 1
             continue
         # The root of QuPath's hierarchy has an empty geometry.
         geometry = item.get("geometry", item)
@@ -105,7 +105,7 @@ def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
             kind = properties.get("objecttype") or properties.get("type") or item.get("id")
             yield _Feature(geometry, properties, _NOT_ANNOTATIONS.get(str(kind)))
         elif any(classes_of([properties])) and properties.get("objecttype") != "root":
-            file.left_out[Kind.FLAT] += 1
+            file.left_out[ShapeKind.FLAT] += 1
         children = properties.get("childobjects") or properties.get("children") or ()
         yield from _features(children, file)
 
@@ -115,7 +115,7 @@ def _leave_out(features: list[_Feature], file: AnnotationFile) -> None:
     for feature in features:
         assert feature.kind is not None
         file.left_out[feature.kind] += 1
-    large = [feature for feature in features if feature.kind != Kind.CELL]
+    large = [feature for feature in features if feature.kind != ShapeKind.CELL]
     labels = qupath_classes([feature.properties for feature in large])
     for feature, label in zip(large, labels, strict=True):
         for kind, coordinates in _parts(feature.geometry):

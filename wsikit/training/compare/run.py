@@ -117,7 +117,7 @@ def _plan(
     """
     jobs, left_out = [], []
     errors: list[WsikitError] = []
-    class_map = recipe.data.options(recipe.folder).class_map
+    label_map = recipe.data.options(recipe.folder).label_map
     for run in recipe.runs:
         absent = [name for name in run.extra if not recipe.extras[name].path]
         if absent:
@@ -130,7 +130,7 @@ def _plan(
         used = [sample.source not in unused for sample in cohort.samples]
         try:
             job = plan_job(
-                cohort.select(np.flatnonzero(used)), run, run.name, class_map, progress, extra
+                cohort.select(np.flatnonzero(used)), run, run.name, label_map, progress, extra
             )
             jobs.append((run, job))
         except WsikitError as error:
