@@ -176,11 +176,11 @@ FILES = {
     "asap.xml": (outlines, in_xml, asap(("_0", RING), ("_2", HOLE)).encode()),
     "imagescope.xml": (outlines, in_xml, imagescope(*STROKES).encode()),
     "a.annotations": (outlines, in_xml, halo(*SHAPES).encode()),
-    "model.json": (card, in_json, (STORED / "models/slide-level/model.json").read_bytes()),
+    "model.json": (card, in_json, (STORED / "format-1/models/slide-level/model.json").read_bytes()),
     "a.corrections.json": (
         corrections,
         in_json,
-        (STORED / "results/probabilities/a.corrections.json").read_bytes(),
+        (STORED / "format-1/results/probabilities/a.corrections.json").read_bytes(),
     ),
     "a.csv": (table, in_csv, "\n".join(",".join(map(str, row)) for row in ROWS).encode()),
     "a.xlsx": (table, in_workbook, workbook()),
