@@ -18,7 +18,7 @@ from wsikit.interface.progress import Progress
 from wsikit.slides import resolution
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
-from wsikit.slides.reader import Colour
+from wsikit.slides.reader import ColourMode
 from wsikit.slides.slide import Slide
 
 _READ_PX = 512
@@ -40,7 +40,7 @@ class FileFacts:
     """Equal for exact copies. `None` for a blank image, which is no copy of anything."""
     picture: np.ndarray | None = field(repr=False, compare=False)
     """Small and grey. Slides have none: serial sections would pass for copies."""
-    colour: Colour = "rgb"
+    colour: ColourMode = "rgb"
     colours: np.ndarray | None = field(default=None, repr=False, compare=False)
     """An image's `colour_summary`."""
     features: FeatureFile | None = None
