@@ -112,4 +112,7 @@ def _bands_along_rows(doublings: np.ndarray, length_um: float, mpp: float) -> np
             bands[top : top + is_lower_edge.argmax() + 1, column] = True
     if not bands.any():
         return bands
-    return ndimage.maximum_filter1d(bands, length_px, axis=1)
+    # Only a part of the length is known to double. Beyond it, a band at a slight angle to the
+    # fold would stick out of it.
+    known_px = round(least_share * length_px)
+    return ndimage.maximum_filter1d(bands, known_px, axis=1)
