@@ -4,7 +4,8 @@ import re
 
 LOGIN = r"(?:[^/?#\s]*@|[^/?#:@\[\s]*:(?!\d+(?:[/?#\s]|$))[^@\s]*@)"
 """The `user:password@` of a URL. A password may hold a slash, and a port is no password."""
-SESSION = r"(?i:;(?:[\w.-]*(?:sess(?:ion)?[_-]?id|session|token)|sid)=[^;/?#\s]*|/\(S\(\w+\)\))"
+_SESSION_NAME = r"[\w.-]*(?:sess(?:ion)?[_-]?id|session|token)|sid"
+SESSION = rf"(?i:(?:;|%3B)(?:{_SESSION_NAME})(?:=|%3D)[^;/?#\s]*|/\(S\(\w+\)\))"
 """A session that a server keeps in a URL's path, as Java's `;jsessionid=` or ASP.NET's `(S())`."""
 _URL = re.compile(
     rf"\b(?P<scheme>[a-z][a-z0-9+]{{1,15}}:/+){LOGIN}?(?P<location>[^\s?]*)(?:\?\S*)?",

@@ -47,6 +47,17 @@ def stamp(path: Path) -> tuple[tuple[object, ...], ...]:
     return tuple(_marks(status) for status in statuses)
 
 
+def has_changed(path: Path, earlier_stamp: object) -> bool:
+    """Return whether a slide's `stamp` differs from an earlier one, and that means something.
+
+    Some servers give a new ETag with every answer, which says nothing of the file.
+    """
+    now = stamp(path)
+    if now == earlier_stamp:
+        return False
+    return not isinstance(path, RemotePath) or stamp(path) == now
+
+
 def _marks(status: Any) -> tuple[object, ...]:
     """Return what changes when a file does. A server's time may be that of the request."""
     if isinstance(status, transfers.RemoteStatus):

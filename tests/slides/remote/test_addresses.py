@@ -47,6 +47,8 @@ def test_a_url_that_is_signed_again_is_the_same_input(query):
     [
         "x/a.svs;jsessionid=SECRET",
         "x/a.svs;JSESSIONID=SECRET.node1?sig=SECRET",
+        "x/a.svs%3Bjsessionid=SECRET",
+        "x/a.svs%3bjsessionid%3dSECRET",
         "x;sid=SECRET/a.svs",
         "(S(SECRET))/x/a.svs",
     ],

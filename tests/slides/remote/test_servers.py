@@ -14,7 +14,7 @@ from tests.slides.remote.test_reading import PIXELS, everything
 from wsikit import open_slide
 from wsikit.errors import StorageError
 from wsikit.files.cache import cache_dir
-from wsikit.slides.fingerprint import stamp
+from wsikit.slides.fingerprint import has_changed, stamp
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.answers import asked_pause_s
 from wsikit.slides.remote.paths import as_path
@@ -141,6 +141,17 @@ def test_the_time_of_a_request_is_no_change_of_the_file(web, name, start):
     before = stamp(path)
     assert everything(path) == everything(file)
     assert stamp(path) == before
+
+
+def test_an_etag_that_differs_in_every_answer_is_no_change_and_a_new_one_is(web):
+    builders.write_svs(web.folder / "a.svs", PIXELS)
+    path = as_path(f"{web.url}/a.svs")
+    numbers = itertools.count()
+    web.rewrite = lambda headers: headers.update({"ETag": f'"{next(numbers)}"'})
+    before = stamp(path)
+    assert not has_changed(path, before)
+    web.rewrite = lambda headers: headers.update({"ETag": '"replaced"'})
+    assert has_changed(path, before)
 
 
 def test_a_true_time_of_change_is_still_noticed(web):

@@ -24,7 +24,7 @@ from wsikit.planning.blocks import changed
 from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Header, Provenance
 from wsikit.results.writer import ResultWriter
-from wsikit.slides.fingerprint import fingerprint, stamp
+from wsikit.slides.fingerprint import fingerprint, has_changed, stamp
 
 _SUMMARY_EVERY_S = 60
 # The summary takes longer as the folder grows, so it is then written less often.
@@ -148,7 +148,7 @@ class Stores:
         source = planned.plan.source.model_copy(update={"patient": entry.patient})
         provenance = self._provenance(planned, scores.provenance)
         try:
-            if stamp(path) != planned.stamp or fingerprint(path) != source.fingerprint:
+            if has_changed(path, planned.stamp) or fingerprint(path) != source.fingerprint:
                 raise changed(path)
             plan = replace(planned.plan, source=source)
             scores = replace(scores, plan=plan, provenance=provenance)

@@ -36,7 +36,7 @@ _SIGNED_WITH = {
     | {"skoid", "sktid", "ske", "sks", "skt", "skv"},
     "signature": {"expires", "policy"},
 }
-_TOKEN_IN_PATH = re.compile(r";[\w.-]*token=[^;/]*", re.IGNORECASE)
+_TOKEN_IN_PATH = re.compile(r"(?:;|%3B)[\w.-]*token(?:=|%3D)[^;/]*", re.IGNORECASE)
 _TAG_LENGTH = 12
 _TAG = re.compile(f"[0-9a-f]{{{_TAG_LENGTH}}}")
 _WILDCARD = re.compile(r"[*?]")
