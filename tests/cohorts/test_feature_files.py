@@ -231,3 +231,9 @@ def test_files_of_a_second_unnamed_encoder_are_named(tmp_path):
     assert "another encoder had made them. Extract them all alike. [0]" in findings(
         tmp_path, 6, "warning"
     )
+
+
+def test_a_newer_pickle_protocol_is_named_and_not_called_damage(tmp_path):
+    torch.save(VALUES, tmp_path / "a.pt", pickle_protocol=4)
+    with pytest.raises(WsikitError, match="newer pickle protocol"):
+        open_features(tmp_path / "a.pt")

@@ -23,6 +23,7 @@ _NUMBER_KINDS = "fiu"
 # that this process holds open already can be opened again only in the way that it is held.
 _HDF5_MODES: tuple[dict[str, bool], ...] = {"locking": False}, {}, {"swmr": True}
 # What torch may unpickle is one list for the whole process.
+_SAFE_PICKLE_PROTOCOL = 2
 _UNPICKLING = threading.Lock()
 
 
@@ -205,10 +206,27 @@ def _load_torch_file(path: Path) -> OpenTable:
     values = getattr(found, "values", None)
     if isinstance(values, np.ndarray) and values.dtype.kind in _NUMBER_KINDS:
         return OpenTable(Rows(values))
+    if found is None and _pickle_protocol(path) > _SAFE_PICKLE_PROTOCOL:
+        raise WsikitError(
+            f"{path} was saved with a newer pickle protocol, which PyTorch cannot read without "
+            "running code from the file. Save it again with torch.save's default protocol."
+        )
     raise WsikitError(
         f"{path} is damaged, or holds something other than one tensor or array of features. Copy "
         "or extract it again."
     )
+
+
+def _pickle_protocol(path: Path) -> int:
+    """Return the protocol that a file of `torch.save` states, or 0 if that cannot be read."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            [name] = [name for name in archive.namelist() if name.endswith("/data.pkl")]
+            with archive.open(name) as pickled:
+                _, protocol = pickled.read(2)
+    except (OSError, ValueError, zipfile.BadZipFile):
+        return 0
+    return protocol
 
 
 def _unpickle(path: Path) -> Any:

@@ -45,3 +45,8 @@ def test_the_limit_on_runs_counts_all_grids_together(read):
     grids = (f"[[run]]\nname = '{name}'\ngrid.epochs = {list(range(1, 502))}" for name in "ab")
     with pytest.raises(UsageError, match="over 1,000 runs"):
         read(*grids)
+
+
+def test_an_empty_recipe_is_called_empty(tmp_path):
+    with pytest.raises(UsageError, match="is empty"):
+        read_recipe(write_table(tmp_path / "recipe.toml", "# To do"))

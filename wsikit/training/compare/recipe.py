@@ -121,7 +121,10 @@ def read_recipe(
 
     `data` and `sources` replace the recipe's paths, and `overrides` a setting in every run.
     """
-    file = _File.checked(read_toml(path), path, UsageError)
+    written = read_toml(path)
+    if not written and not overrides:
+        raise UsageError(f"{path} is empty. Add a [data] with a path, and a [[run]] with a model.")
+    file = _File.checked(written, path, UsageError)
     sources = sources or {}
     named = [*file.extra, *file.test]
     if len(set(map(slug, named))) < len(named):
