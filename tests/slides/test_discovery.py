@@ -16,6 +16,7 @@ from wsikit.cohorts.readers.paths import FileIndex
 from wsikit.errors import WsikitError
 from wsikit.slides.discovery import RUN_MARKER, find_slides
 from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.opening import open_slide
 
 
 def touch(folder, *names):
@@ -144,3 +145,22 @@ def test_an_archive_among_class_folders_is_named_and_hides_no_slide(tmp_path):
     assert [sample.path.name for sample in samples] == ["a.png", "b.png"]
     assert "tumor/a.zip" in str(findings[0])
     assert FileIndex(tmp_path, find_slides(tmp_path)).find("a") == tmp_path / "tumor/a.png"
+
+
+def test_a_dicom_series_in_several_folders_is_refused_and_a_copy_of_one_is_not(tmp_path):
+    write_dicom(tmp_path / "a/0.dcm", builders.glass((8, 8)))
+    shutil.copytree(tmp_path / "a", tmp_path / "backup")
+    write_dicom(tmp_path / "other/0.dcm", builders.glass((8, 8)), series="1.2.4")
+    assert found(tmp_path) == {"a/0.dcm", "backup/0.dcm", "other/0.dcm"}
+    write_dicom(tmp_path / "b/1.dcm", builders.glass((4, 4)))
+    with pytest.raises(WsikitError, match="each hold a part of one DICOM series"):
+        find_slides(tmp_path)
+
+
+def test_a_slide_that_is_encrypted_or_named_as_text_is_listed(tmp_path):
+    slide = builders.write_svs(tmp_path / "a.svs")
+    shutil.copy(slide, tmp_path / "a.svs.ovr")
+    shutil.copy(slide, tmp_path / "b.svs.txt")
+    touch(tmp_path, "a.svs.txt", "a.svs.xml", "c.svs.gpg", "table.csv.gpg")
+    assert found(tmp_path) == {"a.svs", "b.svs.txt", "c.svs.gpg"}
+    assert open_slide(tmp_path / "b.svs.txt").size_level0 == open_slide(slide).size_level0

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from wsikit.errors import WsikitError
 from wsikit.slides.formats import table
-from wsikit.slides.formats.dicom.series import is_dicom, series_id
+from wsikit.slides.formats.dicom.series import is_dicom, require_whole_series, series_id
 from wsikit.slides.formats.suffixes import (
     COMPANION_SUFFIXES,
     PICTURE_SUFFIXES,
     has_telling_suffix,
     inner_suffix,
     is_packed,
+    may_be_renamed_slide,
 )
 from wsikit.slides.remote.paths import ZARR_MARKERS, RemotePath
 
@@ -31,7 +32,7 @@ def find_slides(folder: Path) -> list[Path]:
 
     Slide types, archives, subfolders and links that cannot be read are included, so that opening
     them tells the user why. Hidden files and wsikit's own results are not. Links to folders are
-    followed once.
+    followed once. A DICOM series that is spread over several folders is refused.
     """
     slides = []
     seen = set()
@@ -59,6 +60,7 @@ def find_slides(folder: Path) -> list[Path]:
             continue
         slides += files
         pending += reversed(subfolders)
+    require_whole_series(filter(is_dicom, slides))
     return sorted(slides)
 
 
@@ -140,7 +142,8 @@ def _may_hold_a_slide(path: Path) -> bool:
         return True
     if is_packed(path):
         return suffix not in COMPANION_SUFFIXES and not _is_zip_of_companions(path)
-    if has_telling_suffix(path) or not _is_file(path):
+    is_settled = has_telling_suffix(path) and not may_be_renamed_slide(path)
+    if is_settled or not _is_file(path):
         return False
     try:
         with path.open("rb") as file:

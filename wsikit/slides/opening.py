@@ -114,7 +114,8 @@ def _require_readable_kind(path: Path, head: bytes) -> None:
     seems_packed = is_packed(path) or head.startswith(_PACKED_MAGIC)
     if seems_packed and not any(row.has_magic(head) for row in table.FORMATS):
         raise WsikitError(
-            f"{path} is an archive or a compressed file. Unpack it, or move it out of the folder."
+            f"{path} is an archive or a compressed file, or is encrypted. Unpack it, or move it "
+            "out of the folder."
         )
     suffix = inner_suffix(path.name)
     if suffix in UNREADABLE_SUFFIXES:

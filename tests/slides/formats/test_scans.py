@@ -156,3 +156,17 @@ def test_outlines_on_a_photograph_that_its_tag_turns_are_refused(tmp_path):
     (tmp_path / "a.csv").write_text("path,annotation,label\na.jpg,a.geojson,tumor\n")
     [tiled] = wsikit.tile(tmp_path / "a.csv", tmp_path / "out", workers=0)
     assert "turns or mirrors" in tiled.error
+
+
+def test_a_low_power_section_is_not_dropped_for_a_detail_of_other_tissue(tmp_path):
+    path = in_tiff(tmp_path, ("5x", reduced(SECTION, 4), 2), ("40x", doubled(OTHER), 0.25))
+    slide = wsikit.open_slide(path)
+    assert (len(slide.regions), slide.mpp) == (2, (2, 2))
+    section = slide.read_region((0, 0), (275, 200), mpp=2)
+    assert tissue_px(section) == pytest.approx(tissue_px(reduced(SECTION, 4)), rel=0.05)
+
+
+def test_a_low_power_image_of_tissue_that_was_scanned_is_left_out(tmp_path):
+    overview = np.pad(reduced(SECTION, 4), ((20, 0), (200, 0), (0, 0)), mode="edge")
+    slide = wsikit.open_slide(in_tiff(tmp_path, ("5x", overview, 2), ("20x", SECTION, 0.5)))
+    assert (slide.size_level0, slide.mpp) == ((1100, 800), (0.5, 0.5))

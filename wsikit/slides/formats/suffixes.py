@@ -26,7 +26,10 @@ UNREADABLE_SUFFIXES = frozenset(
 ).difference(IMAGE_SUFFIXES, SLIDE_SUFFIXES)
 """Pictures that have no reader. They are listed as failed, so that none is passed over unseen."""
 PICTURE_SUFFIXES = IMAGE_SUFFIXES | SLIDE_SUFFIXES | UNREADABLE_SUFFIXES
-PACKED_SUFFIXES = frozenset({".zip", ".tar", ".tgz", ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst"})
+PACKED_SUFFIXES = frozenset(
+    {".zip", ".tar", ".tgz", ".7z", ".rar", ".gz", ".bz2", ".xz", ".zst", ".lz4"}
+    | {".gpg", ".pgp", ".age", ".enc", ".c4gh"}
+)
 COPY_SUFFIXES = frozenset(
     {".bak", ".backup", ".old", ".orig", ".copy", ".tmp"}
     | {".part", ".partial", ".filepart", ".crdownload", ".download"}
@@ -46,8 +49,18 @@ def has_telling_suffix(path: Path) -> bool:
     return suffix in PICTURE_SUFFIXES or suffix in COMPANION_SUFFIXES or is_packed(path)
 
 
+def may_be_renamed_slide(path: Path) -> bool:
+    """Return whether a name is a slide's with a companion's suffix added, as in `a.svs.txt`.
+
+    GDAL's `.ovr` is a picture too, but only a smaller copy of the slide beside it.
+    """
+    added = path.suffix.lower()
+    is_after_slide = inner_suffix(path.stem) in SLIDE_SUFFIXES | {".tif", ".tiff"}
+    return is_after_slide and added in COMPANION_SUFFIXES and added != ".ovr"
+
+
 def is_packed(path: Path) -> bool:
-    """Return whether the name is that of an archive or of a compressed file."""
+    """Return whether the name is that of an archive, or of a compressed or encrypted file."""
     return path.suffix.lower().strip() in PACKED_SUFFIXES
 
 

@@ -2,12 +2,13 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from copy import copy
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from wsikit.errors import StorageError
+from wsikit.errors import StorageError, WsikitError
 from wsikit.slides.formats.suffixes import has_telling_suffix
 from wsikit.slides.formats.table import DICOM, HEAD_BYTES
 from wsikit.slides.remote.paths import RemotePath
@@ -99,6 +100,33 @@ def dicom_series(file: Path) -> list[Path]:
     if count <= _MOST_FILES_LISTED_AFRESH or file.name not in names.get(series, ()):
         _, names = _list_series(folder)
     return [folder / name for name in names.get(series, ())]
+
+
+def require_whole_series(files: Iterable[Path]) -> None:
+    """Refuse a series of which several folders each hold a part, given a file of it from each.
+
+    Each part would pass for a slide. Folders that share an image hold copies, and are taken.
+    """
+    first_files: dict[str, Path] = {}
+    for file in files:
+        first = first_files.setdefault(series_id(file), file)
+        if first == file:
+            continue
+        first_images = _image_ids(first)
+        images = _image_ids(file)
+        if first_images and images and first_images.isdisjoint(images):
+            raise WsikitError(
+                f"{first.parent} and {file.parent} each hold a part of one DICOM series, which is "
+                "one slide. Move all the files of a series into one folder."
+            )
+
+
+def _image_ids(file: Path) -> set[str]:
+    """Return the UIDs of the images in a file's folder and series, or none if it has no series."""
+    headers = [read_until(member, _SERIES_TAG + 1)[0] for member in dicom_series(file)]
+    named = [header for header in headers if header.get_item("SeriesInstanceUID").value]
+    images = [header.get_item("SOPInstanceUID") for header in named]
+    return {repr(image.value) for image in images if image}
 
 
 @lru_cache(_REMEMBERED_FOLDERS)

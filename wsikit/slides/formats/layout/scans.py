@@ -24,6 +24,10 @@ from wsikit.slides.resampling import read_overview
 
 # A 10x objective gives up to this. A coarser image beside a finer one is there to find the tissue.
 _COARSEST_SCAN_MPP = 1.1
+# A 4x objective gives up to this, and whole sections are scanned with one too.
+_COARSEST_SECTION_MPP = 2.75
+# An overview shows crumbs and margins that were not worth scanning.
+_MOST_UNSCANNED_SHARE = 0.25
 FINEST_MACRO_MPP = 4.0
 """Photographs of the glass slide are coarser than this."""
 _LARGEST_MACRO_PX = 4096
@@ -224,7 +228,25 @@ def _split_off_pictures(path: Path, images: list[Reader]) -> tuple[list[Reader],
             f"resolution for {lacking:,} of them, so they cannot be read at one scale. "
             "Export each as a file of its own."
         )
+    low_power = [
+        image for image, mpp in trusted.items() if coarsest_mpp < mpp <= _COARSEST_SECTION_MPP
+    ]
+    scans += [image for image in low_power if _has_unscanned_tissue(image, scans)]
+    scans.sort(key=images.index)
     return scans, [image for image in images if image not in scans]
+
+
+def _has_unscanned_tissue(image: Reader, scans: list[Reader]) -> bool:
+    """Return whether much of the tissue in a low-power image shows in none of the scans."""
+    if len(scans) > _MOST_COMPARED:
+        return False
+    sketch, *scanned = overlaps.sketches([image, *scans])
+    left_over = sketch.tissue
+    for scan in scanned:
+        box = overlaps.repeated_part(sketch, scan)
+        if box:
+            overlaps.crop(left_over, box)[:] = False
+    return bool(left_over.sum() > _MOST_UNSCANNED_SHARE * sketch.tissue.sum())
 
 
 def _repeated_tissue(scans: list[Reader]) -> tuple[dict[Reader, list[Box]], list[Reader]]:
