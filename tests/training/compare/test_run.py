@@ -164,7 +164,7 @@ def test_a_test_that_holds_training_images_is_refused(study, tmp_path):
         ('"shallow"', '"Deep"', "two runs"),
         ('extra = "more"', 'extra = "mor"', "Did you mean 'more'"),
         ('baseline = "deep"', 'baseline = "dep"', "Did you mean 'deep'"),
-        ('path = "data/labels.csv"', "", "--data"),
+        ('path = "data/labels.csv"', "", "with data="),
         ("folds = 2", "folds = ", "line 18"),
     ],
 )
