@@ -62,7 +62,7 @@ class Source(_Record):
     mpp: tuple[float, float] | None
     patient: str | None = None  # from the user's table, so that corrections keep their patient
     outline: str | None = None  # WKT in level-0 pixels, if only the tiles inside it were taken
-    from_features: bool = False  # and not from pixels
+    from_features: bool = False  # whether a feature file was read, and no pixels
     scans: tuple[Scan, ...] = ()
     # A feature file may place its tiles in µm, which then stand for pixels, or not at all.
     coordinates: Coordinates = "level0"
@@ -130,13 +130,13 @@ class SharedSettings(_Record):
 
 
 class SlideSettings(SharedSettings):
-    """With what may differ from slide to slide. A key that had no effect is left out."""
+    """The shared settings, and those of one slide. A key that had no effect is left out."""
 
-    outlines: str | None = None  # a hash
+    outlines: str | None = None  # a hash of the outlines that the tiles were kept to
     table_mpp: float | None = None
     assumed_mpp: float | None = None
     masked: bool | None = None
-    stain_group: str | None = None  # a hash
+    stain_group: str | None = None  # a hash of the group that shares its stain fit
 
 
 class Provenance(_Record):

@@ -24,7 +24,7 @@ class Measures:
     """The sizes on the map of a slide, or of several. Arrays have an entry for each class."""
 
     areas: np.ndarray
-    """In mm², or in level-0 pixels where there is no resolution."""
+    """Each class's area in mm², or in level-0 pixels where there is no resolution."""
     foci: np.ndarray
     largest_mm: np.ndarray
     """The longest straight line across any one focus. NaN where there is no resolution."""

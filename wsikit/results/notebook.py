@@ -64,7 +64,7 @@ class ViewableTable(TileTable):
         export_table(self, Path(out), format, overwrite)
 
     def to_anndata(self) -> "AnnData":
-        """The readable tiles for scanpy and squidpy. It needs the package `anndata`.
+        """Return the readable tiles for scanpy and squidpy. It needs the package `anndata`.
 
         Returns
         -------

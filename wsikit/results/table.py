@@ -52,7 +52,7 @@ class TileTable(ABC):
     kind: OutputKind
     """What the values are, and so how they are judged, drawn and exported."""
     card: ModelCard
-    """Of the model that classified the slide. Features and other values have none."""
+    """The card of the model that classified the slide. Features and other values have none."""
     grid: TileGrid
     """Every tile, readable or not."""
     values: np.ndarray
@@ -71,7 +71,7 @@ class TileTable(ABC):
     @property
     @abstractmethod
     def title(self) -> str:
-        """What a message calls it."""
+        """The name that an error gives this table."""
 
     def __repr__(self) -> str:
         header = self.header
@@ -157,11 +157,11 @@ class TileTable(ABC):
         return self.kind.columns(self)
 
     def row(self, tile: int) -> dict[str, float]:
-        """A tile's values by column, rounded for a file of text. NaN and infinity are left out."""
+        """Return a tile's values by column, rounded for a text file, without NaN or infinity."""
         return self.kind.row(self, tile)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each tile.
+        """Return a row for each tile.
 
         Returns
         -------
@@ -182,7 +182,7 @@ class TileTable(ABC):
 
     @public
     def heatmap(self, channel: str) -> Placed:
-        """One class's or channel's map.
+        """Return one class's or channel's map.
 
         Returns
         -------
@@ -200,19 +200,19 @@ class TileTable(ABC):
         return self._over_cells(self._cells().mean(column))
 
     def top_classes(self) -> Placed:
-        """The index of each cell's most probable class, and -1 off tissue."""
+        """Return the index of each cell's most probable class, and -1 off tissue."""
         if not self.kind.has_classes:
             raise self._holds_no("a class for each tile")
         return self._over_cells(self._cells().top_class(self.values[self.readable]))
 
     def unreadable_cells(self) -> Placed:
-        """True for each cell under a tile that could not be read."""
+        """Return True for each cell under a tile that could not be read."""
         cells = CellMap(self.grid, self.header.source.region)
         return self._over_cells(cells.mean((~self.readable).astype(np.float32)) > 0)
 
     @public
     def judge(self, rule: str | None = None) -> Verdict | None:
-        """What a rule, or else the card's, makes of the tiles. Nothing is written.
+        """Return the verdict of a rule, by default the card's. Nothing is written.
 
         A slide with no tiles has no verdict, nor has one with unreadable tiles.
         """

@@ -22,7 +22,8 @@ from wsikit.tiling.grid import ScatteredGrid
 class ResultWriter:
     """Builds the store at `path` (`NAME.zarr`) out of sight. Only `finish` makes it appear.
 
-    Use it as a context manager, or call `close`. Only a classified slide gets a picture.
+    Use it as a context manager, or call `close`. A slide that has a rule, or whose kind
+    `is_pictured`, also gets a picture beside its store.
     """
 
     def __init__(self, path: Path, kind: OutputKind, tiles: int) -> None:
@@ -57,7 +58,7 @@ class ResultWriter:
             self._is_finite[tiles] = np.isfinite(values).all(axis=1)
 
     def finish(self, table: TileTable) -> Header:
-        """Write the table, but for values that `add` has written, and put the store in place."""
+        """Write whatever `add` has not written of the table, and put the store in place."""
         if self._rows is None:
             self.add(np.arange(self._tiles), table.values)
         self._require_every_tile(table)

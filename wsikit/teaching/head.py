@@ -37,7 +37,7 @@ class Examples(NamedTuple):
 
     @property
     def labels(self) -> np.ndarray:
-        """Each row's most probable class."""
+        """Return each row's most probable class."""
         return self.targets.argmax(axis=1)
 
     def select(self, rows: np.ndarray) -> "Examples":

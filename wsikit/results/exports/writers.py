@@ -21,7 +21,7 @@ from wsikit.results.table import TileTable
 class _Format(NamedTuple):
     write: Exporter
     ending: str
-    """Of each slide's file, in a folder of them."""
+    """How the name of each slide's file ends, in a folder of them."""
 
 
 # The formats that any kind of output may list. A kind's `exporters` add to them or overrule them.

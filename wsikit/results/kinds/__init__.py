@@ -10,7 +10,7 @@ from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
 from wsikit.results.kinds.values import VALUES
 
 KINDS: list[OutputKind] = [PROBABILITIES, VALUES, ATTENTION, EVIDENCE, CLUSTERS, FEATURES]
-"""Where two kinds take the same card, the later one has it."""
+"""Where two kinds take the same card, the later one wins, so list a new kind last."""
 
 
 def kind_of(card: ModelCard) -> OutputKind:

@@ -56,18 +56,19 @@ def looked_caption(method: str) -> Caption:
 class OutputKind:
     """All that differs between kinds of output, from a network's windows to an exported file.
 
-    As it stands, it is a few named numbers for each tile, each drawn in a ramp of colours, with no
-    label for the slide. A kind overrides what it does otherwise. It holds no state.
+    The base class gives each tile a few named numbers, draws each in a ramp of colours, and gives
+    the slide no label. A subclass overrides what differs, and holds no state.
     """
 
     name: ClassVar[str]
-    """As it is stored, in the header and as the array `tiles/NAME`."""
+    """The name that is stored in the header, and given to the array `tiles/NAME`."""
     format_version: ClassVar[int] = 2
-    """The first format of result that had it."""
+    """The first format of result that had it. For a new format, raise `header._NEWEST_FORMAT`."""
 
     takes_rule: ClassVar[bool] = False
     """Whether a rule makes a verdict of it. Such a result keeps its model's card."""
     has_map: ClassVar[bool] = True
+    """Whether its columns can be drawn over the slide, so that a heatmap is stored."""
     has_classes: ClassVar[bool] = False
     """Whether each tile belongs to the class of its highest column, so that classes have areas."""
     gives_probabilities: ClassVar[bool] = False
@@ -111,7 +112,7 @@ class OutputKind:
         return Finished(outputs[ANSWER], names=card.classes)
 
     def blank(self, tiles: int, card: ModelCard) -> Finished:
-        """Return what stands for `finish` where there are no tiles, or they were streamed."""
+        """Return NaN values in place of `finish`, where there are no tiles or all were streamed."""
         values = np.full((tiles, len(card.classes)), np.nan, np.float32)
         return Finished(values, names=card.classes)
 
@@ -146,7 +147,7 @@ class OutputKind:
     formats: ClassVar[tuple[str, ...]] = ("csv", "geojson", "ome-tiff", "tiatoolbox")
     """The formats that it can be exported in."""
     exporters: ClassVar[Mapping[str, Exporter]] = {}
-    """For those of its `formats` that are its own, or that it writes in its own way."""
+    """The writer of each of its `formats` that is new, or that it writes in its own way."""
     class_column: ClassVar[str | None] = None
     """The heading of a tile's class, where it `has_classes`."""
 

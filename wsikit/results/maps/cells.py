@@ -16,11 +16,17 @@ _ROUNDING = 1e-6
 
 
 class _Axis(NamedTuple):
+    """The cells along x or y, and how a tile lies over them."""
+
     cells: int
-    whole: int  # cells that a tile covers fully
-    part: float  # and its share of one more
-    near_level0: np.ndarray  # of each cell, the length inside the image up to that share
-    far_level0: np.ndarray  # and after it
+    whole: int
+    """How many cells a tile covers fully."""
+    part: float
+    """The share that a tile covers of one more cell."""
+    near_level0: np.ndarray
+    """Each cell's length up to that share, as far as it is inside the region."""
+    far_level0: np.ndarray
+    """Each cell's length after that share, as far as it is inside the region."""
 
 
 class CellMap:

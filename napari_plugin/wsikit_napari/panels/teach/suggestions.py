@@ -56,12 +56,13 @@ class Suggestions(QWidget):
         if self._shows_least_sure and following < len(self._tiles):
             self.gallery.choose(following)
         else:
-            self._find(session.least_sure, _LEAST_SURE, then_go=True)
+            self._find(session.least_sure, are_least_sure=True, then_go=True)
 
     def most_like(self) -> None:
         session = self._state.require_session()
         slide = self._state.require_slide()
-        self._find(partial(session.most_like, slide, self._require_tile()), _MOST_LIKE)
+        search = partial(session.most_like, slide, self._require_tile())
+        self._find(search, are_least_sure=False)
 
     def accept(self) -> None:
         """Make the map's class for the chosen tile an example."""
@@ -96,10 +97,10 @@ class Suggestions(QWidget):
         """Refill the gallery for a new map, unless the user is working through it."""
         state = self._state
         if state.session and state.map and state.tile is None and self._search is None:
-            self._find(state.session.least_sure, _LEAST_SURE)
+            self._find(state.session.least_sure, are_least_sure=True)
 
     def _find(
-        self, search: "Callable[[int], list[Tile]]", caption: str, then_go: bool = False
+        self, search: "Callable[[int], list[Tile]]", *, are_least_sure: bool, then_go: bool = False
     ) -> None:
         """Fill the gallery from `search(count)`, and with `then_go` choose its first tile."""
         count = len(self.gallery.tiles)
@@ -112,7 +113,8 @@ class Suggestions(QWidget):
         def show(found: _Found) -> None:
             if session is not self._state.session:
                 return
-            self._fill_gallery(found, caption)
+            self._fill_gallery(found, _LEAST_SURE if are_least_sure else _MOST_LIKE)
+            self._shows_least_sure = are_least_sure
             if then_go and self._tiles:
                 self.gallery.choose(0)
 
@@ -132,7 +134,6 @@ class Suggestions(QWidget):
 
     def _fill_gallery(self, found: _Found, caption: str) -> None:
         self._tiles = found.tiles
-        self._shows_least_sure = caption is _LEAST_SURE
         self._place = None
         self.gallery.fill(found.thumbnails)
         self.caption.setText(caption)
@@ -141,6 +142,7 @@ class Suggestions(QWidget):
         slides = self._state.session.slides if self._state.session else []
         if any(tile.slide not in slides for tile in self._tiles):
             self._fill_gallery(_Found([], []), _NONE_YET)
+            self._shows_least_sure = False
 
     def _go_to(self, place: int) -> None:
         self._state.go_to(self._tiles[place])
