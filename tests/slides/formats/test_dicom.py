@@ -222,6 +222,21 @@ def test_the_tiff_that_such_frames_came_from_has_the_same_colours(
     assert difference(whole(path), PIXELS[:256, :256]) < 2.5
 
 
+@pytest.mark.parametrize(
+    ("stains", "name", "tag"),
+    [
+        pytest.param([(0, 150, 50), (245, 245, 245)], "j2k of ycbcr", "YBR_FULL", id="green"),
+        pytest.param([(90, 130, 210), (220, 188, 210)], "raw", "RGB", id="blue and red"),
+    ],
+)
+def test_a_special_stain_does_not_overrule_a_true_tag(tmp_path, stains, name, tag):
+    lightness = PIXELS[64:448, 64:576, 1:2] / 255
+    pixels = ((1 - lightness) * stains[0] + lightness * stains[1]).astype(np.uint8)
+    syntax, encode = CODINGS[name]
+    write_level(tmp_path, [pixels], syntax=syntax, encode=encode, PhotometricInterpretation=tag)
+    assert difference(whole(tmp_path), pixels) < 2.5
+
+
 def test_an_overruled_colour_tag_is_noted(tmp_path):
     write_level(tmp_path, [PIXELS], PhotometricInterpretation="RGB")
     [note] = open_slide(tmp_path).notes

@@ -21,6 +21,9 @@ _MIDDLE = 128
 _LEAST_TEXTURE = 2
 # How far green and blue follow red, at the least. Colour differences hardly follow brightness.
 _LEAST_RGB_SLOPE = 0.25
+# A blue or a green stain crosses that slope from either side, so a tag is overruled only by these.
+_SURELY_YCBCR_SLOPE = 0.2
+_SURELY_RGB_SLOPE = 0.4
 
 
 def jpeg_2000_decodes_to_rgb(data: bytes) -> bool:
@@ -60,10 +63,10 @@ def holds_ycbcr(components: np.ndarray, expected: bool) -> bool:
         return expected or bool(is_glass and chroma.mean() < _GLASS_CHROMA)
     if not expected and spreads[1:].mean() > _MOST_CHROMA_SPREAD * spreads[0]:
         return False
-    return looks_like_ycbcr(components)
+    return looks_like_ycbcr(components, _SURELY_RGB_SLOPE if expected else _SURELY_YCBCR_SLOPE)
 
 
-def looks_like_ycbcr(components: np.ndarray) -> bool:
+def looks_like_ycbcr(components: np.ndarray, least_rgb_slope: float = _LEAST_RGB_SLOPE) -> bool:
     """Return whether uint8 (N, 3) components look more like YCbCr than like RGB.
 
     Red, green and blue rise and fall together, while the colour differences stay near their middle.
@@ -72,7 +75,7 @@ def looks_like_ycbcr(components: np.ndarray) -> bool:
     others = components[:, 1:].astype(np.float32)
     if first.std() >= _LEAST_TEXTURE:
         slope = np.cov(first[:, 0], others.mean(axis=1))[0, 1] / first.var()
-        return bool(slope < _LEAST_RGB_SLOPE)
+        return bool(slope < least_rgb_slope)
     # A plain picture is most likely glass, so the reading that gives it less colour is right.
     return _colourfulness(others - _MIDDLE) < _colourfulness(others - first)
 
