@@ -6,7 +6,9 @@ import numpy as np
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
+from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.readers.numbers import is_missing, looks_numeric, read_numbers
+from wsikit.cohorts.readers.repeats import known_values
 from wsikit.cohorts.readers.tables import heading_key
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
@@ -26,9 +28,18 @@ def clinical_table(cohort: Cohort) -> np.ndarray | None:
     for heading in cohort.outcome.clinical:
         if heading_key(heading) in map(heading_key, cohort.outcome.headings):
             raise UsageError(f"{Option('clinical', heading)} is the outcome itself. Leave it out.")
-        cells = ["" if is_missing(cell) else cell for cell in cohort.column(heading)]
+        cells = _cells(cohort, heading)
         terms += _terms(cells, f"The clinical column '{heading}'")
     return np.array(terms, float).T
+
+
+def _cells(cohort: Cohort, heading: str) -> list[str]:
+    """Return a column with its missing cells empty. Among words, `None` is a category."""
+    cells = cohort.column(heading)
+    if all(is_missing(cell) or looks_numeric(cell) for cell in cells):
+        return ["" if is_missing(cell) else cell for cell in cells]
+    categories = set(map(label_key, known_values(cells)))
+    return [cell if label_key(cell) in categories else "" for cell in cells]
 
 
 def _terms(cells: list[str], where: str) -> list[list[float]]:
@@ -54,8 +65,8 @@ def clinical_findings(cohort: Cohort) -> Iterator[Finding]:
     if cohort.outcome is None:
         return
     for heading in cohort.outcome.clinical:
-        cells = zip(cohort.samples, cohort.column(heading), strict=True)
-        blank = tuple(sample.title for sample, cell in cells if is_missing(cell))
+        cells = zip(cohort.samples, _cells(cohort, heading), strict=True)
+        blank = tuple(sample.title for sample, cell in cells if not cell)
         if blank:
             message = (
                 f"The clinical column '{heading}' has no value for {count(len(blank), 'input')}. "

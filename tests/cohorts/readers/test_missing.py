@@ -3,6 +3,8 @@ import pytest
 
 from tests.cohorts.making import finding, write_images
 from wsikit import check
+from wsikit.cohorts.audit import load_cohort
+from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.labelled import read_labelled
@@ -112,6 +114,16 @@ def test_a_coded_age_is_refused_by_name_and_a_blank_one_is_listed(tmp_path):
         check(frame.assign(age=[50, 61, 72, -999]), task="survival", clinical="age")
     audit = check(frame.assign(age=[50, 61, 72, "Unknown"]), task="survival", clinical="age")
     assert finding(audit.findings, "'age' has no value").items == (str(paths[3]),)
+
+
+@pytest.mark.parametrize("words", ["None Mild Severe", "Equivocal Positive Negative", "- + ++"])
+def test_a_clinical_category_is_kept_apart_from_the_missing(tmp_path, words):
+    paths = write_images(tmp_path, *(f"{number}.png" for number in range(4)))
+    frame = survival(2, 0, 2, 0).assign(path=paths, result=[*words.split(), "Unknown"])
+    audit = check(frame, task="survival", clinical="result")
+    assert finding(audit.findings, "'result' has no value").items == (str(paths[3]),)
+    cohort = load_cohort(frame, DataOptions(task="survival", clinical=("result",)))
+    assert clinical_table(cohort).sum(axis=0).tolist() == [1, 1, 1, 1]
 
 
 def test_unknown_patients_are_not_taken_for_one_person():

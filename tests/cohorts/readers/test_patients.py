@@ -139,3 +139,13 @@ def test_rows_that_are_no_data_are_named(tmp_path):
     findings = read(SLIDES, patients=write_table(tmp_path / "p.csv", *rows))[1]
     assert finding(findings, "no data").items == ("row 1, above the headings", "row 6, of totals")
     assert finding(findings, "with no patient").items == ("row 4",)
+
+
+@pytest.mark.parametrize("plus", ["+", "3+"])
+def test_a_minus_contradicts_a_plus_and_is_never_filled_with_it(plus):
+    results = pd.DataFrame({"patient": ["P1", "P1", "P2"], "label": ["-", plus, plus]})
+    assert errors(read(SLIDES, patients=results)[1]) == [f"P1 has '{plus}' and '-' under 'label'"]
+    findings = read(SLIDES.assign(label=["-", plus]), patients=results[1:])[1]
+    assert errors(findings) == [f"a has the label '-', its patient '{plus}'"]
+    findings = read(results.assign(path=["a", "a", "b"]))[1]
+    assert f"a has the labels '-' and '{plus}'" in errors(findings)

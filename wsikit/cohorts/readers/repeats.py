@@ -1,5 +1,6 @@
 """Several rows about one file or one patient. They fill each other's blanks, and must agree."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,13 +16,20 @@ from wsikit.slides.remote.paths import real_name
 
 _ROLES = "label", "patient", "slide", "site", "split", "mpp"
 _MUST_AGREE = "label", "patient", "site", "split", "mpp"
+_PLUS = re.compile(r"\d?\++|\+/-")
+_MINUS = re.compile(r"'?[-\u2013]")
 
 
 def known_values(cells: Iterable[str]) -> list[str]:
-    """Return the different values among the cells, without blanks and placeholders."""
+    """Return the different values among the cells, without blanks and placeholders.
+
+    Beside a `+`, as in the results of an immunostain, a `-` is the negative and no placeholder.
+    """
+    written = list(filter(None, cells))
+    has_plus = any(map(_PLUS.fullmatch, written))
     values: dict[str, str] = {}
-    for cell in cells:
-        if cell and not is_placeholder(cell):
+    for cell in written:
+        if not is_placeholder(cell) or (has_plus and _MINUS.fullmatch(cell)):
             values.setdefault(label_key(cell), cell)
     return list(values.values())
 
