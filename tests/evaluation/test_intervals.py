@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -200,3 +201,20 @@ def test_a_gain_matches_classes_by_name():
     theirs = predictions_of(1 - labels, 1 - labels, classes=("c", "b"))
     gain = paired_difference(ours, theirs, "c")["sensitivity"]
     assert (gain.value, gain.low) == pytest.approx((0, -gain.high))
+
+
+@pytest.mark.parametrize(("patients", "overconfidence"), [(40, 0), (500, 0), (500, 0.15)])
+def test_the_calibration_errors_interval_holds_the_truth_even_at_zero(patients, overconfidence):
+    rng = np.random.default_rng(0)
+    said = np.ones(patients, int)
+    alike = predictions_of(said, said)
+    intervals = []
+    for _ in range(TRIALS):
+        confidence = rng.uniform(0.5, 1, patients)
+        labels = (rng.random(patients) < confidence - overconfidence).astype(int)
+        probabilities = np.column_stack([1 - confidence, confidence])
+        answers = replace(alike, labels=labels, probabilities=probabilities)
+        intervals.append(score(answers, resamples=50).overall["calibration_error"][1:])
+    assert coverage(intervals, overconfidence) >= LEAST_COVERAGE
+    if overconfidence:
+        assert coverage(intervals, 0) < 0.05

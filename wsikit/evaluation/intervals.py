@@ -164,6 +164,28 @@ def correlation_interval(value: float, units: int, of_ranks: bool) -> Interval:
     return min(math.tanh(centre - margin), value), max(math.tanh(centre + margin), value)
 
 
+def calibration_interval(value: float, gaps: np.ndarray, sizes: np.ndarray) -> Interval:
+    """Return the interval of the calibration error, which noise can only raise on average.
+
+    The figure adds up the size of each bin's gap, so a model that is perfectly calibrated scores
+    above 0, and higher still in a resample. The lower end allows for the noise of all the bins.
+
+    Parameters
+    ----------
+    gaps : numpy.ndarray
+        (units, bins): the sum of confidence less correctness over each unit's samples in a bin.
+    sizes : numpy.ndarray
+        (units,): each unit's samples.
+    """
+    total = sizes.sum()
+    residuals = gaps - np.outer(sizes / total, gaps.sum(axis=0))
+    errors = np.linalg.norm(residuals, axis=0) / total
+    margin = _Z * float(np.linalg.norm(errors))
+    # The mean size of a normal error is this share of its standard deviation.
+    bias = math.sqrt(2 / math.pi) * float(errors.sum())
+    return max(value - bias - margin, 0.0), min(value + margin, 1.0)
+
+
 def bootstrap_interval(draws: np.ndarray, units: int) -> Interval:
     """Return percentiles of the draws, set further out for few units as Student's t is.
 

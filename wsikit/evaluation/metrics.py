@@ -13,9 +13,21 @@ import numpy as np
 
 from wsikit.cohorts.findings import Finding
 from wsikit.errors import UsageError
-from wsikit.evaluation.bootstrap import MIN_UNITS_TO_RESAMPLE, PER_CLASS, Draws, draw_figures
+from wsikit.evaluation.bootstrap import (
+    CONFIDENCE_BINS,
+    MIN_UNITS_TO_RESAMPLE,
+    PER_CLASS,
+    Draws,
+    confidence_bins,
+    draw_figures,
+)
 from wsikit.evaluation.handfuls import SHARES, UnitCounts, scarcest, value_intervals
-from wsikit.evaluation.intervals import NO_INTERVAL, Interval, bootstrap_interval
+from wsikit.evaluation.intervals import (
+    NO_INTERVAL,
+    Interval,
+    bootstrap_interval,
+    calibration_interval,
+)
 from wsikit.evaluation.predictions import Answers, PredictedValues, Predictions
 
 RESAMPLES = 2000
@@ -142,7 +154,22 @@ def _intervals_from_counts(
     """Return the intervals of the overall figures that follow from the counts alone."""
     if isinstance(answers, PredictedValues):
         return value_intervals(answers, _observed(draws))
-    return UnitCounts(answers).overall_intervals(_class_index(answers, positive), _observed(draws))
+    values = _observed(draws)
+    intervals = UnitCounts(answers).overall_intervals(_class_index(answers, positive), values)
+    intervals["calibration_error"] = _calibration_interval(answers, values["calibration_error"])
+    return intervals
+
+
+def _calibration_interval(predictions: Predictions, value: float) -> Interval:
+    _, units, sizes = np.unique(predictions.units, return_inverse=True, return_counts=True)
+    if len(sizes) < MIN_UNITS_TO_RESAMPLE:
+        return NO_INTERVAL
+    gaps = np.zeros((len(sizes), CONFIDENCE_BINS))
+    bins = confidence_bins(predictions.confidence)
+    np.add.at(gaps, (units, bins), predictions.confidence - predictions.correct)
+    low, high = calibration_interval(value, gaps, sizes)
+    # Answers that are all alike say nothing about the error.
+    return NO_INTERVAL if math.isclose(low, high, abs_tol=1e-12) else (low, high)
 
 
 def _estimates_from_counts(
