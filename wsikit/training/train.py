@@ -149,6 +149,8 @@ def train(
         What the model's card says.
     map, ignore, path_column, label_column, patient_column, slide_column, site_column, split_column
         How labels and tables are read. `map` is a dict from their labels to yours.
+    fold_column : str, optional
+        The column of your own folds, in which to cross-validate.
     task, time_column, event_column, clinical
         `regression` learns the label as a score. `survival` learns a risk from a time and an event.
         Both report their gain over the `clinical` columns. See docs/outcomes.md.
