@@ -34,6 +34,10 @@ class Compute:
     backend: str = field(default_factory=lambda: os.environ.get("WSIKIT_BACKEND") or "auto")
 
     def __post_init__(self) -> None:
+        if self.device == "gpu":  # The nearest known name would be "cpu".
+            raise UsageError(
+                f"{Option('device')} cannot be 'gpu'. Give 'cuda' for NVIDIA, or 'mps' for Apple."
+            )
         for option, value, known in (
             (Option("device"), self.device, _DEVICES),
             (Option("precision"), self.precision, _PRECISIONS),

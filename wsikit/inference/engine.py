@@ -32,10 +32,11 @@ _log = logging.getLogger(__name__)
 
 
 class Engine:
-    """Batches run on the engine's own threads, its streams, while its callers read the next ones.
+    """Runs one network over windows, in batches. Close it, or use it in a `with` block.
 
-    On a CPU, batches side by side on a core each outrun one batch spread over all cores. A GPU has
-    one stream, which all engines share. Close an engine, or use it in a `with` block.
+    Batches run on threads of its own, called streams, while its callers read the next windows. A
+    CPU has several streams, since one batch on each core is faster than one batch spread over all
+    of them. A GPU has one stream, which all engines share.
     """
 
     def __init__(self, model: Model, compute: Compute) -> None:
@@ -47,9 +48,9 @@ class Engine:
             self.batch_size = max(_cpu_batch_size(model.preprocessing.input_px), self.batch_size)
         self.full_batch_size = self.batch_size
         """What `batch_size` grows back to, after a full GPU has halved it."""
-        self._least_size = self.batch_size
-        self._patience = _GROW_AFTER
-        self._fitted = 0
+        self._smallest_batch_size = self.batch_size
+        self._batches_before_growing = _GROW_AFTER
+        self._batches_that_fitted = 0
         self._name = model.name
         self._transfer = CudaTransfer() if self.compute.device == "cuda" else None
         self.explain = Explainer(model, self.compute.device)
@@ -121,7 +122,9 @@ class Engine:
         if self._transfer:
             send = self._transfer.send
             launched = [self.pool.submit(send(self._infer, *batch)) for batch in batches]
-            answered = [future.result()() for future in launched]
+            # Each future gives a function, which waits for its batch to come back from the GPU.
+            receivers = (future.result() for future in launched)
+            answered = [receive() for receive in receivers]
         else:
             queued = [self.pool.submit(self._infer_to_cpu, *batch) for batch in batches]
             answered = [future.result() for future in queued]
@@ -153,20 +156,21 @@ class Engine:
         return {name: torch.cat([part[name] for part in answered]) for name in answered[0]}
 
     def _shrink(self, size: int) -> None:
-        if size < self._least_size:
-            self._least_size = size
+        if size < self._smallest_batch_size:
+            self._smallest_batch_size = size
             _log.warning("The GPU ran out of memory; batches are now %d windows.", size)
         else:  # It grew back too soon.
-            self._patience *= 2
+            self._batches_before_growing *= 2
         self.batch_size = size
-        self._fitted = 0
+        self._batches_that_fitted = 0
 
     def _grow(self) -> None:
         """Double a halved batch size again, since another program may have freed the memory."""
-        self._fitted += 1
-        if self.batch_size < self.full_batch_size and self._fitted >= self._patience:
+        self._batches_that_fitted += 1
+        has_waited = self._batches_that_fitted >= self._batches_before_growing
+        if has_waited and self.batch_size < self.full_batch_size:
             self.batch_size = min(2 * self.batch_size, self.full_batch_size)
-            self._fitted = 0
+            self._batches_that_fitted = 0
 
 
 def _cpu_batch_size(input_px: int) -> int:
@@ -187,7 +191,7 @@ def _start_streams(streams: int, threads_each: int) -> ThreadPoolExecutor:
 
     Torch's thread count is per thread, but the last one set is what new threads inherit.
     """
-    callers = torch.get_num_threads()
+    callers_threads = torch.get_num_threads()
     all_started = threading.Barrier(streams)
 
     def limit(_: int) -> None:
@@ -197,5 +201,5 @@ def _start_streams(streams: int, threads_each: int) -> ThreadPoolExecutor:
 
     pool = ThreadPoolExecutor(streams, "wsikit-stream")
     list(pool.map(limit, range(streams)))
-    torch.set_num_threads(callers)
+    torch.set_num_threads(callers_threads)
     return pool

@@ -74,7 +74,7 @@ def predict(
         _require_same_input(plan, settings.needs)
     for note in plan.notes:
         progress.note(f"{plan.source.name}: {note}")
-    with Runner(run_options, replace(settings, options=plan.options), progress) as runner:
+    with Runner(run_options, replace(settings, tile_options=plan.options), progress) as runner:
         [scores] = runner.score([plan], explains=True, allow_unreadable=True)
     return scores
 

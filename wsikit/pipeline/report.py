@@ -86,7 +86,7 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
     return by_name, locked
 
 
-def picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Path:
+def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Path:
     """Return the path of a small WebP of a result's map, which is drawn if the store is newer.
 
     `held` is what has just been stored, which saves reading it back.
@@ -195,6 +195,6 @@ def _urgency(row: Row) -> tuple[int, bool]:
 def _embedded(folder: Folder, store: Path) -> str:
     """Return a result's small picture in base 64, or nothing if its store is damaged."""
     try:
-        return base64.b64encode(picture(folder, store).read_bytes()).decode()
+        return base64.b64encode(report_picture(folder, store).read_bytes()).decode()
     except WsikitError:
         return ""

@@ -31,7 +31,7 @@ def run(
     selection: Selection,
     settings: RunSettings,
     out: PathLike,
-    options: RunOptions,
+    run_options: RunOptions,
     *,
     overwrite: bool = False,
     dry_run: bool = False,
@@ -45,16 +45,16 @@ def run(
     folder = Folder(Path(out))
     samples = selection.samples
     if selection.single:
-        options = options.in_process_by_default()
+        run_options = run_options.in_process_by_default()
     folder.require_usable()
     require_suited(settings.model.card, samples, folder.path)
-    settings = _as_known_in(folder, settings)
+    settings = _with_folders_digest(folder, settings)
     if not overwrite:  # Before the slides are read, which takes a while.
         require_same_settings(folder, settings, folder.entries())
     fingerprints = take_fingerprints(samples, progress)
     if dry_run:
         inputs = triage(samples, fingerprints, folder.entries(), folder, settings, overwrite)
-        return _rehearse(inputs, settings, options, folder, progress)
+        return _dry_run(inputs, settings, run_options, folder, progress)
 
     with folder.open(Marker.of(settings)) as start_run:
         known = folder.entries()
@@ -62,10 +62,10 @@ def run(
         _enrol(inputs, known, folder)
         start_run()
         try:
-            waiting = _announce(inputs, progress) + _to_check(inputs, progress)
-            _say_unused_mpp(inputs, settings.options.mpp, progress)
+            waiting = _announce(inputs, progress) + _announce_rechecks(inputs, progress)
+            _say_unused_mpp(inputs, settings.tile_options.mpp, progress)
             if waiting:
-                _store(waiting, samples, settings, options, folder, progress)
+                _run_waiting(waiting, samples, settings, run_options, folder, progress)
         except BaseException:
             with suppress(OSError):
                 summarise(folder)
@@ -80,7 +80,7 @@ def survey_folder(
 ) -> list[RunInput]:
     """Return which samples are finished in a folder, and which it refuses. Nothing is written."""
     folder.require_usable()
-    settings = _as_known_in(folder, settings)
+    settings = _with_folders_digest(folder, settings)
     known = folder.entries()
     require_same_settings(folder, settings, known)
     fingerprints = take_fingerprints(samples, progress)
@@ -107,7 +107,7 @@ def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> Non
         )
 
 
-def _as_known_in(folder: Folder, settings: RunSettings) -> RunSettings:
+def _with_folders_digest(folder: Folder, settings: RunSettings) -> RunSettings:
     """Return the settings with the model under the digest that an older folder knows it by."""
     marker = folder.marker()
     if marker is None or marker.model_digest not in settings.model.former_digests:
@@ -116,7 +116,7 @@ def _as_known_in(folder: Folder, settings: RunSettings) -> RunSettings:
 
 
 def _enrol(inputs: Sequence[RunInput], known: dict[str, Entry], folder: Folder) -> None:
-    """Bring the ledger, and the patient of each finished store, up to this call."""
+    """Record this call's inputs in the ledger, and correct the patient of each finished store."""
     entries = []
     for given in inputs:
         if given.refusal or given.finished:
@@ -146,7 +146,7 @@ def _announce(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:
     return [given for given in inputs if not (given.finished or given.refusal)]
 
 
-def _to_check(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:
+def _announce_rechecks(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:
     """Say how many finished inputs will be planned again, and return them."""
     earlier = [given for given in inputs if given.needs_check]
     if earlier:
@@ -174,15 +174,15 @@ def _say_unused_mpp(inputs: Sequence[RunInput], mpp: float | None, progress: Pro
         )
 
 
-def _store(
+def _run_waiting(
     waiting: Sequence[RunInput],
     cohort: Sequence[Sample],
     settings: RunSettings,
-    options: RunOptions,
+    run_options: RunOptions,
     folder: Folder,
     progress: Progress,
 ) -> None:
-    """Take the waiting inputs to their stores."""
+    """Plan, score and store the waiting inputs. Feature files need no workers."""
     # These are slow to import, and a run with nothing left to do never needs them.
     from wsikit.pipeline.execution.runner import Runner
     from wsikit.pipeline.execution.stores import Stores
@@ -193,14 +193,14 @@ def _store(
         with Runner(RunOptions.in_process(), settings, progress) as runner:
             FeatureStores(runner, folder, progress).run(waiting, cohort)
     else:
-        with Runner(options, settings, progress) as runner:
+        with Runner(run_options, settings, progress) as runner:
             Stores(runner, folder, progress).run(waiting, cohort)
 
 
-def _rehearse(
+def _dry_run(
     inputs: Sequence[RunInput],
     settings: RunSettings,
-    options: RunOptions,
+    run_options: RunOptions,
     folder: Folder,
     progress: Progress,
 ) -> list[Row]:
@@ -215,7 +215,7 @@ def _rehearse(
         from wsikit.pipeline.execution.dry_run import estimate
         from wsikit.pipeline.execution.runner import Runner
 
-        with Runner(options, settings, progress) as runner:
+        with Runner(run_options, settings, progress) as runner:
             outcomes = estimate(runner, waiting, [given.sample for given in inputs], progress)
     return [
         row_of(given.entry, folder.path, given.finished or given.refusal or outcomes[given])

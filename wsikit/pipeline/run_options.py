@@ -1,4 +1,4 @@
-"""The user's say in where and how the work runs."""
+"""The options that say where the work runs, and how fast."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
@@ -35,7 +35,7 @@ class RunOptions:
     """The seconds after which reading a block has hung."""
 
     def __post_init__(self) -> None:
-        _ = self.compute  # Making it checks the first three.
+        _ = self.compute  # Making it checks the device, the precision and the batch size.
         if self.workers is not None and self.scheduler is not None:
             raise UsageError(
                 f"{Option('workers')} starts a cluster and {Option('scheduler')} joins one. Give "

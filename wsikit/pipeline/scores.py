@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.keywords import public
+from wsikit.interface.messages import Option
 from wsikit.models.card import ModelCard
 from wsikit.models.outputs import Outputs
 from wsikit.planning.plan import TilePlan
@@ -57,14 +58,14 @@ class TileScores(ViewableTable):
     model_card: ModelCard | None = None
     rule: str | None = None
     names: Sequence[str] = field(default=())
-    """Of the columns, where there is no `model_card` to name them."""
+    """The names of the columns, where there is no `model_card` to give them."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     slide_probabilities: np.ndarray | None = None
     explanation: Explanation | None = None
     unfamiliarity: np.ndarray | None = None
     """(tiles,): the tissue check's probability that each is of another organ than the model's."""
     bag: list[list[float]] | None = None
-    """As in the header."""
+    """From a model of patients, the few rows of its head's outputs that stand for all the tiles."""
 
     def __post_init__(self) -> None:
         plan = self.plan
@@ -162,7 +163,7 @@ class TileScores(ViewableTable):
     def with_values(
         self, values: "ArrayLike", names: str | Sequence[str | int] | None = None
     ) -> "TileScores":
-        """The same tiles with values of your own, to plot, save or export.
+        """Return the same tiles with values of your own, to plot, save or export.
 
         Parameters
         ----------
@@ -216,7 +217,9 @@ class TileScores(ViewableTable):
         if store.suffix != ".zarr":
             raise UsageError(f"A result's path ends in .zarr, and {store} does not.")
         if store.exists() and not overwrite:
-            raise WsikitError(f"{store} exists. Choose another path, or pass overwrite=True.")
+            raise WsikitError(
+                f"{store} exists. Choose another path, or pass {Option('overwrite', True)}."
+            )
         # These may be any of the slide's tiles, so no run may take the store for its own.
         recorded = self.provenance.recorded | {"saved": True}
         provenance = self.provenance.model_copy(update={"recorded": recorded})

@@ -38,12 +38,12 @@ class RunSettings:
     """
 
     model: Model
-    options: TileOptions = field(default_factory=TileOptions)
+    tile_options: TileOptions = field(default_factory=TileOptions)
     rule: str | None = None
-    """By default the model's own. Features have none."""
+    """How tiles become a slide's label. By default, the model's own. Features have none."""
 
     def __post_init__(self) -> None:
-        if self.options.spec(self.model.preprocessing) is None and self.options.outlined:
+        if self.tile_options.spec(self.model.preprocessing) is None and self.tile_options.outlined:
             raise UsageError(
                 f"{self.model.name} takes whole images, so it takes no {Option('region')}."
             )
@@ -52,7 +52,7 @@ class RunSettings:
 
     @cached_property
     def kind(self) -> OutputKind:
-        """What the model gives."""
+        """The kind of output that the model gives."""
         return kind_of(self.model.card)
 
     @cached_property
@@ -62,15 +62,18 @@ class RunSettings:
 
     @cached_property
     def shared(self) -> SlideSettings:
-        """What every result in one folder shares."""
-        spec = self.options.spec(self.model.preprocessing)
-        stains = {self.options.stain_of(member.preprocessing)[0] for member in self.model.members}
+        """The settings that every result in one folder shares, and that a resumed run compares."""
+        spec = self.tile_options.spec(self.model.preprocessing)
+        stains = set()
+        for member in self.model.members:
+            method, _ = self.tile_options.stain_of(member.preprocessing)
+            stains.add(method)
         return SlideSettings(
             model_digest=self.model.digest,
             tile_px=spec.tile_px if spec else None,
-            overlap_px=self.options.overlap_px,
+            overlap_px=self.tile_options.overlap_px,
             stain="+".join(sorted(stains)),
-            outlined=self.options.outlined,
+            outlined=self.tile_options.outlined,
             algorithm=ALGORITHM_VERSION,
         )
 

@@ -20,7 +20,7 @@ from wsikit.tiling.windows import read_boxes
 MAX_BLOCK_PIXELS = 16_000_000
 _OPEN_SLIDES = 3
 
-File = tuple[Path, float | None, str]
+PlannedFile = tuple[Path, float | None, str]
 """A slide's path, the µm/px that the user gave it, and its fingerprint when it was planned."""
 
 
@@ -44,10 +44,13 @@ class OpenSlides:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    file: File
+    """Some tiles of a plan, with all that a worker needs to read their windows."""
+
+    file: PlannedFile
     windows_level0: np.ndarray
     """(N, K, 4): the K windows of each tile."""
     window_px: tuple[int, int]
+    """The width and height that each window is read at."""
     stain: GroupStain
     icc: bool = False
     """Whether the slide's ICC profile is applied first."""
@@ -88,14 +91,14 @@ def damaged_tiles(path: Path) -> WsikitError:
     return WsikitError(f"{path} has damaged tiles. Copy it again, or leave it out.")
 
 
-def changed(path: Path) -> WsikitError:
+def changed_while_read(path: Path) -> WsikitError:
     return WsikitError(f"{path} was changed or replaced while it was read. Run it again.")
 
 
-def _open(path: Path, mpp: float | None, planned: str) -> Slide:
+def _open(path: Path, mpp: float | None, planned_fingerprint: str) -> Slide:
     slide = open_slide(path, override_mpp=mpp)
-    if fingerprint(path) != planned:
-        raise changed(path)
+    if fingerprint(path) != planned_fingerprint:
+        raise changed_while_read(path)
     return slide
 
 

@@ -1,4 +1,4 @@
-"""What the planner is told of whoever will look at the tiles, and the inputs that do not suit."""
+"""What the planner must know of a model, and the check that a slide suits that model."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,10 @@ from wsikit.tiling.grid import TileSpec
 
 @dataclass(frozen=True)
 class Needs:
-    """How windows are to be read. A model's tiles also heed its card, and plain ones have none."""
+    """What the planner must know of a model: how it reads windows, and its card.
+
+    Tiles that are for no model, such as those that `tile` writes, have no card.
+    """
 
     preprocessing: Preprocessing
     card: ModelCard | None = None
@@ -42,7 +45,7 @@ class Needs:
 
     @property
     def name(self) -> str:
-        """What a message calls it."""
+        """The name that an error gives the model."""
         return self.card.name if self.card else "the tiling"
 
     @property
@@ -72,7 +75,7 @@ def require_suitable(slide: Slide, sample: Sample, needs: Needs) -> None:
     elif slide.mpp is None:
         raise _no_resolution(slide, needs)
     else:
-        slide.require_resolution(preprocessing.mpp * _shrinking(preprocessing))
+        slide.require_resolution(preprocessing.mpp * _shrink_factor(preprocessing))
 
 
 def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, float]:
@@ -80,7 +83,7 @@ def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, fl
     width, height = preprocessing.window_px or preprocessing.read_px
     if preprocessing.mpp is None:
         return width, height
-    across, down = slide.require_resolution(preprocessing.mpp * _shrinking(preprocessing))
+    across, down = slide.require_resolution(preprocessing.mpp * _shrink_factor(preprocessing))
     return width * preprocessing.mpp / across, height * preprocessing.mpp / down
 
 
@@ -90,7 +93,7 @@ def is_loose_tile(size_level0: tuple[float, float], window: tuple[float, float])
     return all(image_side < 2 * window_side - 0.5 for image_side, window_side in sides)
 
 
-def _shrinking(preprocessing: Preprocessing) -> float:
+def _shrink_factor(preprocessing: Preprocessing) -> float:
     """Return how many times smaller a window is read, and so how much coarser a scan may be."""
     return max(min(preprocessing.window_px or (1,)) / min(preprocessing.read_px), 1)
 

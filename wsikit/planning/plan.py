@@ -27,10 +27,10 @@ _TILE_OUTLINE = 0, 110, 80
 
 
 class Feed(NamedTuple):
-    """What one network is given of each window."""
+    """How one network's windows are prepared: its preprocessing, and the slide's stain fit."""
 
     preprocessing: Preprocessing
-    """The network's own, before any option changed it."""
+    """The preprocessing on the network's card, before any option changed it."""
     stain: GroupStain
 
 
@@ -139,7 +139,7 @@ class TilePlan:
         return replace(self, feeds=tuple(feed._replace(stain=stain) for feed in self.feeds))
 
     def block(self, tiles: np.ndarray, member: int = 0) -> Block:
-        """Return these tiles, as one of the model's networks is to see them."""
+        """Return a block of these tiles. `member` says for which network of an ensemble."""
         windows = window_boxes(self.grid.select(tiles).boxes_level0, self.window_level0)
         preprocessing, stain = self.feeds[member]
         file = self.sample.path, self.given_mpp, self.source.fingerprint
@@ -148,6 +148,6 @@ class TilePlan:
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
         """Return the tiles in groups of neighbours, each to be passed to `block`."""
-        window_px = math.prod(self.feeds[0].preprocessing.read_px)
-        max_windows = min(max_windows, MAX_BLOCK_PIXELS // window_px)
+        window_area_px = math.prod(self.feeds[0].preprocessing.read_px)
+        max_windows = min(max_windows, MAX_BLOCK_PIXELS // window_area_px)
         return blocks(self.grid, max(max_windows // self.windows_per_tile, 1))

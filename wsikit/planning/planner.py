@@ -49,26 +49,27 @@ def plan_samples(
     flags, so that a cohort's plans stay small. They are not refused for their stain either, which
     is judged for the cohort as a whole.
     """
-    answers: list[TilePlan | WsikitError] = []
+    plans: list[TilePlan | WsikitError] = []
     fingerprint_of = cache(fingerprint)
     slide = None
     opened_as = None
     slide_stains = None
     for sample, group_fit in zip(samples, group_stains or [None] * len(samples), strict=True):
         try:
-            content = fingerprint_of(sample.path)
+            file_fingerprint = fingerprint_of(sample.path)
             if slide is None or opened_as != (sample.path, sample.mpp):
                 slide = options.open(sample)
                 opened_as = sample.path, sample.mpp
                 slide_stains = None
             shared = None if slide.is_whole_slide else group_fit
-            plan = plan_slide(slide, sample, needs, options, shared or slide_stains, content, shown)
+            stains = shared or slide_stains
+            plan = plan_slide(slide, sample, needs, options, stains, file_fingerprint, shown)
             if not shared:
                 slide_stains = tuple(feed.stain for feed in plan.feeds)
-            answers.append(plan)
+            plans.append(plan)
         except WsikitError as error:
-            answers.append(error)
-    return answers
+            plans.append(error)
+    return plans
 
 
 def plan_slide(
@@ -77,18 +78,20 @@ def plan_slide(
     needs: Needs,
     options: TileOptions,
     stains: Stains | None = None,
-    content: str | None = None,
+    file_fingerprint: str | None = None,
     shown: bool = True,
 ) -> TilePlan:
     """Return the plan of one sample of an open slide.
 
-    `stains` and `content`, which is the slide's fingerprint, are found here unless they are known.
+    `stains` and `file_fingerprint` are found here unless they are given. `plan_samples` describes
+    `shown`.
     """
     require_suitable(slide, sample, needs)
     preprocessing = needs.preprocessing
     box = _extent(slide, sample.region, preprocessing)
     grid, window, tissue = _lay_tiles(slide, sample, box, needs, options)
-    source = Source.of(slide, sample.name, content or fingerprint(slide.path), box, sample.patient)
+    file_fingerprint = file_fingerprint or fingerprint(slide.path)
+    source = Source.of(slide, sample.name, file_fingerprint, box, sample.patient)
     outline_notes: tuple[str, ...] = ()
     if options.outlined:
         outlines = options.outlines(slide, sample)
@@ -177,8 +180,9 @@ def _lay_tiles(
 ) -> tuple[TileGrid, tuple[float, float], TissueMask | None]:
     """Return the tiles that count, the size of a window, and the mask if one was needed."""
     preprocessing = needs.preprocessing
-    is_bag = bool(needs.card and needs.card.slide_head)
-    is_section = is_bag or (slide.is_whole_slide and sample.region is None)
+    is_slide_level = bool(needs.card and needs.card.slide_head)
+    is_section = is_slide_level or (slide.is_whole_slide and sample.region is None)
+    # A labelled tile or region counts whole, glass and all. Anything else is cut to its tissue.
     is_masked = preprocessing.brightfield and (sample.label is None or is_section)
     tissue = find_tissue(slide, box) if is_masked or preprocessing.crop_to_tissue else None
     spec = options.spec(preprocessing)

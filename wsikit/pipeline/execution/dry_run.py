@@ -35,9 +35,9 @@ class _Cost:
     inferring_s: float
     writing_s: float
     tile_bytes: int
-    """Of the arrays that have a row for each tile."""
+    """The size of the arrays that have a row for each tile."""
     other_bytes: int
-    """Of the rest, which is mostly pictures."""
+    """The size of the rest, which is mostly pictures."""
 
 
 def estimate(
@@ -124,8 +124,8 @@ class _Trial:
         writing_s = time.monotonic() - inferred_at
 
         sizes = {file: file.stat().st_size for file in self._scratch.rglob("*") if file.is_file()}
-        table = self._slide.given.entry.store(self._scratch) / "tiles"
-        tile_bytes = sum(size for file, size in sizes.items() if file.parent.parent == table)
+        tiles_folder = self._slide.given.entry.store(self._scratch) / "tiles"
+        tile_bytes = sum(size for file, size in sizes.items() if file.parent.parent == tiles_folder)
         other_bytes = sum(sizes.values()) - tile_bytes
         return _Cost(len(plan), inferred_at - started_at, writing_s, tile_bytes, other_bytes)
 

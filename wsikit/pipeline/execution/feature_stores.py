@@ -71,7 +71,7 @@ class FeatureStores(Stores):
 
     def _plan(self, sample: Sample, file: FeatureFile) -> TilePlan:
         """Return the file's plan, with a word on how it may differ from the training's files."""
-        plan = plan_features(sample, file, self._settings.options.mpp)
+        plan = plan_features(sample, file, self._settings.tile_options.mpp)
         if self._trained_on.has_other_tiles(file.kind):
             plan = replace(plan, flags=(Flag.OTHER_TILE_SIZE,))
         if self._trained_on.stain is None and _are_wsikit_exports(self._trained_on, file.kind):

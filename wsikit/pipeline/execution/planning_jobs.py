@@ -36,8 +36,8 @@ class PlanningJobs:
     def __init__(
         self, settings: RunSettings, cohort: Sequence[Sample], *, will_score: bool = False
     ) -> None:
-        self._imports_early = will_score
-        groups = stain_groups(cohort, settings.needs, settings.options)
+        self._should_import_torch = will_score
+        groups = stain_groups(cohort, settings.needs, settings.tile_options)
         self._groups = {members[0].stain_group: members for members in groups}
         self._stains: dict[_GroupKey, Stains] = {}
 
@@ -47,7 +47,7 @@ class PlanningJobs:
         for bundle in bundled:
             bundles_of_group.update({samples[index].stain_group for index in bundle})
         return [
-            self._fit_quietly(key)
+            self._fit_ignoring_errors(key)
             for key, members in self._groups.items()
             if bundles_of_group[key] > 1 and _size_of(members[0].path) < _LOOSE_IMAGE_BYTES
         ]
@@ -55,7 +55,10 @@ class PlanningJobs:
     def plan(
         self, samples: Sequence[Sample], shown: bool = True
     ) -> Job[list[TilePlan | WsikitError]]:
-        """Return each sample's plan, or why it has none. The samples share one task."""
+        """Return each sample's plan, or why it has none. The samples share one task.
+
+        A plan that will not be `shown` has no thumbnail, mask or flags.
+        """
         try:
             return (yield from self._plan_together(samples, shown))
         except WsikitError as error:
@@ -78,13 +81,13 @@ class PlanningJobs:
         )
         plans: list[TilePlan | WsikitError] = []
         steps = [Step(task, plans.extend)]
-        if self._imports_early and _total_size(files) > _LOOSE_IMAGE_BYTES:
-            self._imports_early = False
+        if self._should_import_torch and _total_size(files) > _LOOSE_IMAGE_BYTES:
+            self._should_import_torch = False
             steps.append(Step(Task(tasks.import_networks, infers=True), lambda _: None))
         yield steps
         return plans
 
-    def _fit_quietly(self, key: _GroupKey) -> Job[None]:
+    def _fit_ignoring_errors(self, key: _GroupKey) -> Job[None]:
         with suppress(WsikitError):  # The group's inputs fail when they are planned.
             yield from self._group_stains(key)
 
@@ -101,7 +104,7 @@ class PlanningJobs:
             except WsikitError as error:
                 if not tries_left or isinstance(error, StorageError):
                     raise
-                members = yield from _harmless(members)
+                members = yield from _fittable_alone(members)
         return self._stains[key]
 
 
@@ -109,14 +112,14 @@ def _fit(samples: Sequence[Sample]) -> Job[Stains]:
     return call(Task(tasks.fit_stains, (samples,), _files_of(samples)))
 
 
-def _harmless(suspects: Sequence[Sample]) -> Job[list[Sample]]:
+def _fittable_alone(suspects: Sequence[Sample]) -> Job[list[Sample]]:
     """Return the samples that can be fitted alone. One that kills its worker is left out."""
-    harmless = []
+    fittable = []
     for sample in suspects:
         with suppress(WsikitError):
             yield from _fit([sample])
-            harmless.append(sample)
-    return harmless
+            fittable.append(sample)
+    return fittable
 
 
 def bundles(

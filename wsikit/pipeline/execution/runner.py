@@ -42,9 +42,12 @@ class Runner:
     """
 
     def __init__(
-        self, options: RunOptions, settings: RunSettings | None = None, progress: Progress = SILENT
+        self,
+        run_options: RunOptions,
+        settings: RunSettings | None = None,
+        progress: Progress = SILENT,
     ) -> None:
-        self._options = options
+        self._run_options = run_options
         self._settings = settings
         self._progress = progress
         self._resources = ExitStack()
@@ -199,11 +202,11 @@ class Runner:
         return self._scheduler
 
     def _open_executor(self, is_remote: bool) -> Executor:
-        if self._options.workers == 0:
-            return InProcess(self._settings, self._options, is_remote)
+        if self._run_options.workers == 0:
+            return InProcess(self._settings, self._run_options, is_remote)
         from wsikit.pipeline.execution.local_cluster import open_cluster  # Slow to import.
 
-        cluster = open_cluster(self._settings, self._options, self._progress, is_remote)
+        cluster = open_cluster(self._settings, self._run_options, self._progress, is_remote)
         return self._resources.enter_context(cluster)
 
 
@@ -235,6 +238,8 @@ def reading_job(
         task = Task(tasks.read_blocks, (blocks, convert), files, infers=True)
         return Step(task, partial(take, batch))
 
-    window_px = max((math.prod(plan.feeds[0].preprocessing.read_px) for plan in plans), default=1)
-    windows_that_fit = max(MAX_BLOCK_PIXELS // window_px, 1)
+    window_area_px = max(
+        (math.prod(plan.feeds[0].preprocessing.read_px) for plan in plans), default=1
+    )
+    windows_that_fit = max(MAX_BLOCK_PIXELS // window_area_px, 1)
     yield map(step, batches(plans, min(windows_that_fit, _WINDOWS_PER_READ)))

@@ -18,7 +18,7 @@ from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Provenance
 
-# A task is enough to fill the engine's streams and to spare the driver, yet shows progress often.
+# A task is large enough to keep an engine's threads busy, and small enough to show progress often.
 _TASK_BATCHES = 4
 _MIN_TASK_WINDOWS = 64
 _GPU_TASK_WINDOWS = 2560
@@ -76,8 +76,9 @@ class ScoringJobs:
     def score(
         self, plans: Sequence[TilePlan], *, explains: bool = True, sinks: Sequence[Sink] = ()
     ) -> Job[list[TileScores]]:
-        """Return each plan's scores. With `sinks`, its answers go to its own as they come.
+        """Return each plan's scores.
 
+        With `sinks`, one for each plan, the answers go there as they come, and are not held.
         With `explains`, a whole-image model also shows where it looked, since it has no heatmap.
         """
         gathered = [_Gathered(plan, sink) for plan, sink in zip_longest(plans, sinks)]
@@ -177,7 +178,7 @@ def batches(plans: Sequence[TilePlan], max_windows: int) -> Iterator[list[PlanTi
 
 
 def _joined(facts: Sequence[EngineFacts]) -> EngineFacts:
-    """Return what all of a slide's workers had in common, and elsewhere each value: `cpu+cuda`."""
+    """Merge the facts of a slide's workers. Values that differ are joined, as in `cpu+cuda`."""
     if not facts:
         return {}
     joined: EngineFacts = {}

@@ -17,10 +17,10 @@ from wsikit.pipeline.execution.tally import Tally
 from wsikit.pipeline.folder import earlier
 from wsikit.pipeline.folder.resume import RunInput
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.report import picture, summarise
+from wsikit.pipeline.report import report_picture, summarise
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import READING_VERSION
-from wsikit.planning.blocks import changed
+from wsikit.planning.blocks import changed_while_read
 from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Header, Provenance
 from wsikit.results.writer import ResultWriter
@@ -39,7 +39,7 @@ class Planned(NamedTuple):
     given: RunInput
     plan: TilePlan
     stamp: object
-    """Its file's, from before it was read."""
+    """The file's stamp from before it was read, which shows whether it has changed since."""
 
 
 class Stores:
@@ -54,7 +54,7 @@ class Stores:
         self._summarised_at = time.monotonic()
 
     def run(self, inputs: Sequence[RunInput], cohort: Sequence[Sample]) -> None:
-        """Take the inputs to their ends. `cohort` has the samples of the finished inputs too."""
+        """Store each input, or record why it failed. `cohort` has the finished samples too."""
         self._tally.inputs = len(inputs)
         planning = PlanningJobs(self._settings, cohort, will_score=True)
         bundled = self._runner.bundle(planning, [given.sample for given in inputs])
@@ -99,7 +99,7 @@ class Stores:
             self._summarised_at = time.monotonic()
 
     def _job(self, planning: PlanningJobs, inputs: Sequence[RunInput]) -> Job[None]:
-        """Take one slide, or a bundle of small images that share tasks, to its end."""
+        """Plan, score and store one slide, or a bundle of small images that share tasks."""
         unended = list(inputs)
         try:
             stamps = yield from call(lambda: [stamp(given.sample.path) for given in inputs])
@@ -149,30 +149,30 @@ class Stores:
         provenance = self._provenance(planned, scores.provenance)
         try:
             if has_changed(path, planned.stamp) or fingerprint(path) != source.fingerprint:
-                raise changed(path)
+                raise changed_while_read(path)
             plan = replace(planned.plan, source=source)
             scores = replace(scores, plan=plan, provenance=provenance)
             header = writer.finish(scores)
             if header.rule:
-                picture(self._folder, entry.store(self._folder.path), scores)
+                report_picture(self._folder, entry.store(self._folder.path), scores)
         except WsikitError as error:
             return error
         return header
 
-    def _provenance(self, planned: Planned, of_scores: Provenance) -> Provenance:
+    def _provenance(self, planned: Planned, of_scoring: Provenance) -> Provenance:
         """Return the provenance of some scores, with all that a resumed run will compare."""
         given = planned.given
-        unused = set()
+        unused = set()  # The settings that had no effect on this slide.
         if planned.plan.is_whole_slide:
             unused |= {"masked", "stain_group"}
         if given.sample.mpp or not planned.plan.given_mpp:
             unused.add("assumed_mpp")
-        recorded = of_scores.recorded | {"overwrite": given.entry.overwrite}
+        recorded = of_scoring.recorded | {"overwrite": given.entry.overwrite}
         recorded[earlier.READING_KEY] = READING_VERSION
         if self._settings.model.feature_digest:
             recorded["feature_digest"] = self._settings.model.feature_digest
         settings = given.settings(self._settings, unused)
-        return Provenance(model=of_scores.model, settings=settings, recorded=recorded)
+        return Provenance(model=of_scoring.model, settings=settings, recorded=recorded)
 
     def _end(self, given: RunInput, outcome: HeaderOrError) -> None:
         """Record in the ledger how an input has ended."""

@@ -45,7 +45,7 @@ def apply(_runtime: Runtime, function: Callable[[Sample], T], sample: Sample) ->
 
 def fit_stains(runtime: Runtime, samples: Sequence[Sample]) -> Stains:
     """Return the stain fit that a group of small images shares."""
-    return fit_group(samples, runtime.settings.needs, runtime.settings.options)
+    return fit_group(samples, runtime.settings.needs, runtime.settings.tile_options)
 
 
 def plan_bundle(
@@ -53,7 +53,7 @@ def plan_bundle(
 ) -> list[TilePlan | WsikitError]:
     """Return each sample's plan, or why it has none."""
     settings = runtime.settings
-    return plan_samples(samples, settings.needs, settings.options, group_stains, shown=shown)
+    return plan_samples(samples, settings.needs, settings.tile_options, group_stains, shown=shown)
 
 
 def read_blocks(
@@ -85,19 +85,23 @@ def score_blocks(
 ) -> tuple[list[BlockOutputs], EngineFacts]:
     """Return each block's outputs, and how they were computed.
 
-    `blocks` holds the same tiles for each of the model's networks.
+    `blocks` has one list for each network of an ensemble, and each list holds the same tiles.
     """
     engines = runtime.engines()
     by_network = [
-        _infer(runtime, engine, its_blocks)
-        for engine, its_blocks in zip(engines, blocks, strict=True)
+        _infer(runtime, engine, network_blocks)
+        for engine, network_blocks in zip(engines, blocks, strict=True)
     ]
     by_block = []
     for votes in zip(*by_network, strict=True):
         outputs = mean_vote(runtime.settings.model, [vote.outputs for vote in votes])
         readable = np.all([vote.readable for vote in votes], axis=0)
         by_block.append(BlockOutputs(outputs, readable))
-    return by_block, {
+    return by_block, _facts_of(engines)
+
+
+def _facts_of(engines: Sequence["Engine"]) -> EngineFacts:
+    return {
         "backend": "+".join(sorted({engine.backend for engine in engines})),
         "device": engines[0].compute.device,
         "precision": "+".join(sorted({engine.precision for engine in engines})),

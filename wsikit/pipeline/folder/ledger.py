@@ -37,7 +37,7 @@ class Entry(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str = Field(pattern=r"^[^./\\][^/\\]*$")
-    """Of the result, without `.zarr`."""
+    """The name of the result, without `.zarr`."""
     slide: str
     path: str
     region: Box | None = None
@@ -46,7 +46,7 @@ class Entry(BaseModel):
     table: str | None = None
     """The last table that listed it."""
     error: str | None = None
-    """As a template, so that each front end can spell its options."""
+    """Why it failed, as a template, so that each front end can spell its options."""
     overwrite: str | None = None
     """Names the overwrite that has yet to replace its result. A new store records that name."""
 

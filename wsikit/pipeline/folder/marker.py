@@ -13,7 +13,7 @@ from wsikit.results.kinds import kind_named
 from wsikit.results.kinds.base import OutputKind
 
 FORMAT_VERSION = 1
-# The settings whose old and new values can be shown, each with the user's name for it.
+# The user's name for each setting, in the order of a message. Any other is named as its option.
 _SETTING_NAMES = {
     "tile_px": Option("tile_px"),
     "overlap_px": Option("overlap_px"),
@@ -81,7 +81,9 @@ class Marker(SharedSettings):
                     f"{Option('input_px')} or {Option('stain')} changed"
                 )
             clauses.append("the model's weights or card changed")
-        for key, name in _SETTING_NAMES.items():
+            changed.remove("model_digest")
+        unnamed = {key: Option(key) for key in sorted(changed - _SETTING_NAMES.keys())}
+        for key, name in (_SETTING_NAMES | unnamed).items():
             if key in changed:
                 before = _shown(getattr(self, key))
                 after = _shown(getattr(now, key))

@@ -57,7 +57,7 @@ class RunInput:
         fields = {
             "outlines": self.outlines,
             "table_mpp": self.sample.mpp,
-            "assumed_mpp": run.options.mpp,
+            "assumed_mpp": run.tile_options.mpp,
             "masked": self.sample.label is None,
             "stain_group": self.stain_group,
         }
@@ -157,7 +157,7 @@ def _stain_group_hashes(
 ) -> dict[Sample, str]:
     """Return for each sample in a stain group a hash of the group's files. Stores hold it."""
     hashes: dict[Sample, str] = {}
-    for members in stain_groups(samples, settings.needs, settings.options):
+    for members in stain_groups(samples, settings.needs, settings.tile_options):
         mpp_by_path = {member.path: member.mpp for member in members}
         contents = [(fingerprints.get(path), mpp_by_path[path]) for path in sorted(mpp_by_path)]
         digest = hashlib.sha256(repr(contents).encode()).hexdigest()
@@ -166,7 +166,7 @@ def _stain_group_hashes(
 
 
 def _outlines_hash(sample: Sample, settings: RunSettings) -> str | None:
-    options = settings.options
+    options = settings.tile_options
     if options.shape is not None:
         return hashlib.sha256(options.shape.wkb).hexdigest()[:_HASH_LENGTH]
     if not options.outlined:
@@ -254,7 +254,7 @@ def _overrules_a_default(header: Header, given: RunInput, settings: RunSettings)
     source = header.source
     if given.sample.mpp or header.provenance.settings.assumed_mpp or source.from_features:
         return False
-    has_mpp = settings.options.mpp not in (None, resolution.DEFAULT_MPP)
+    has_mpp = settings.tile_options.mpp not in (None, resolution.DEFAULT_MPP)
     return has_mpp and resolution.is_default(source.mpp)
 
 
@@ -264,9 +264,9 @@ def _require_same_options(header: Header, out: Path, settings: RunSettings) -> N
     `mpp` is compared slide by slide, so that it can be added for the slides that lacked it.
     """
     assumed = header.provenance.settings.assumed_mpp
-    if assumed and settings.options.mpp and assumed != settings.options.mpp:
+    if assumed and settings.tile_options.mpp and assumed != settings.tile_options.mpp:
         raise other_settings(
-            out, f"{Option('mpp')} was {assumed:g}, and is now {settings.options.mpp:g}"
+            out, f"{Option('mpp')} was {assumed:g}, and is now {settings.tile_options.mpp:g}"
         )
     if header.rule != settings.rule:
         raise UsageError(
