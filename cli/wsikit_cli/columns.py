@@ -70,7 +70,7 @@ def _data_options(
         bool, switch("--skip-unreadable", "Leave out missing and unreadable files.", DATA)
     ] = False,
 ) -> None:
-    """Only its signature is used."""
+    """Declare the flags of `DataOptions`. It is never called: only its signature is used."""
 
 
 def with_data_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -38,7 +38,7 @@ class Cohort:
     read_with: tuple[str, ...] = ()
     """The options without which the same data would give other labels or groups."""
     outcome: OutcomeColumns | None = None
-    """With one, the labels are scores or times, and there are no classes."""
+    """The columns of scores or times, where the labels are those and there are no classes."""
     headings: tuple[tuple[str, str], ...] = ()
     """The columns of files, patients and slides that the user named, by their roles."""
     merged: "Cohort | None" = None

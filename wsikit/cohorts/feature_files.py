@@ -42,7 +42,7 @@ class Corners(NamedTuple):
     xy: np.ndarray
     """float64 (tiles, 2), in level-0 pixels, or in µm if they are STAMP's."""
     side: float | None
-    """Of a tile, in the same unit."""
+    """A tile's side, in the same unit."""
     size_level0: tuple[int, int] | None
     mpp: float | None
     is_in_um: bool

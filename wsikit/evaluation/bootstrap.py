@@ -108,7 +108,8 @@ class ClassSums:
     """A classifier's answers summed per unit, in tables that weights turn into a draw's counts."""
 
     def __init__(self, predictions: Predictions) -> None:
-        labels, probabilities = predictions.labels, predictions.probabilities
+        labels = predictions.labels
+        probabilities = predictions.probabilities
         classes = len(predictions.classes)
         self._class_count = classes
         self._units = np.unique(predictions.units, return_inverse=True)[1]

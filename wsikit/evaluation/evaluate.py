@@ -129,7 +129,8 @@ def evaluate(
     fits_threshold = fit_threshold is not None
     by = [by] if isinstance(by, str) else by
     model = choose_model(model, ensemble)
-    models, card = model.members, model.card
+    models = model.members
+    card = model.card
     columns = Columns.for_scoring(options, card)
     if card.outcome and (positive or fits_threshold):
         raise UsageError(
@@ -307,7 +308,8 @@ def _about(
     threshold_method: str,
 ) -> dict[str, str]:
     """Return the report's lines on the model, the data and the method, without the empty ones."""
-    card, rule = protocol.card, protocol.rule
+    card = protocol.card
+    rule = protocol.rule
     lines = {
         "Model": card.describe(),
         "Training data": card.training_data,

@@ -110,7 +110,8 @@ def _part_pictures(
 
     The parts are its regions and up to `windows` of the model's windows, less the blank ones.
     """
-    window_px, window_mpp = preprocessing.window_px, preprocessing.mpp
+    window_px = preprocessing.window_px
+    window_mpp = preprocessing.mpp
     spec = TileSpec(window_px, mpp=window_mpp) if window_px else None
     samples_by_file: dict[Path, list[int]] = defaultdict(list)
     for index, (sample, fact) in enumerate(zip(cohort.samples, cohort.facts, strict=True)):

@@ -187,7 +187,7 @@ class Predictions(BasePredictions):
     pooling: PatientPooling | None = None
     """How `classify` would pool a patient's slides, in terms of `classes`."""
     areas: np.ndarray | None = None
-    """Of each tissue class, if the samples are whole slides."""
+    """The area of each tissue class, if the samples are whole slides."""
 
     def __post_init__(self) -> None:
         if self.probabilities.shape != (len(self.samples), len(self.classes)):

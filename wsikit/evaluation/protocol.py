@@ -30,7 +30,7 @@ class ScoringProtocol:
 
     card: ModelCard
     cohort: Cohort
-    """Its labels are spelled as the scored classes."""
+    """The samples, with their labels spelled as the scored classes."""
     matching: Matching
     rule: Rule
     positive: str | None
@@ -52,7 +52,8 @@ class ScoringProtocol:
 
     def predictions(self, verdicts: Sequence[Verdict]) -> Predictions:
         """Return the cohort's predictions in terms of the scored classes."""
-        matching, card = self.matching, self.card
+        matching = self.matching
+        card = self.card
         probabilities = matching.merge(np.array([verdict.scores for verdict in verdicts]))
         merges_classes = len(matching.classes) < len(card.classes)
         if merges_classes and not self.rule.sought(card.classes):

@@ -55,7 +55,8 @@ def fit(
     No slide is scored with a threshold that its own patient helped to fit. If all the slides are
     for validation, the predictions are therefore cross-validated.
     """
-    cohort, is_target = protocol.cohort, protocol.is_target
+    cohort = protocol.cohort
+    is_target = protocol.is_target
     fitting = _validation_slides(protocol)
     measures = np.array([verdict.measure for verdict in verdicts(tables, protocol.rule)])
     rule = replace(protocol.rule, threshold=_threshold(measures[fitting], is_target[fitting]))

@@ -75,6 +75,7 @@ def _verdict(table: TileTable, rule: Rule) -> Verdict:
 
 
 def _slide_verdict(result: Result, rule: Rule) -> Verdict:
-    card, areas = result.card, result.areas
+    card = result.card
+    areas = result.areas
     tissue = [0 if name in card.non_tissue_classes else areas.get(name, 0) for name in card.classes]
     return SlideVerdict(**dict(_verdict(result, rule)), areas=tissue)

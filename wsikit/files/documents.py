@@ -43,9 +43,9 @@ class Strict(Record):
         except ValidationError as faults:
             place, cause = _describe(faults.errors()[0])
         if not place:
-            raise UsageError(cause)
+            raise UsageError(f"{cause.removesuffix('.')}.")
         keyword = place.partition(".")[0]
-        raise UsageError(f"{Option(keyword)} cannot be used: {cause}")
+        raise UsageError(f"{Option(keyword)} cannot be used: {cause.removesuffix('.')}.")
 
     @model_validator(mode="before")
     @classmethod

@@ -90,7 +90,7 @@ class Backbone(Strict):
     family: Family = "timm"
     """The library whose names the pretrained weights have."""
     arguments: dict[str, int | float | bool] = Field(default_factory=dict)
-    """For the architecture's constructor: some of `ARGUMENTS`."""
+    """The keywords for the architecture's constructor: some of `ARGUMENTS`."""
     swiglu: bool = False
     repository: Annotated[str, Field(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")] | None = None
     """On the Hugging Face hub. With none, the model's own file holds every weight."""
@@ -258,7 +258,7 @@ class SlideHead(Strict):
     by_patient: bool = False
     """Whether it learnt from bags that hold all of a patient's slides."""
     reads: TileFeatures | None = None
-    """With this, the model takes such feature files, and has no backbone to run on slides."""
+    """The feature files that the model takes. It then has no backbone to run on slides."""
 
     @model_validator(mode="after")
     def _top_suits_pooling(self) -> Self:
@@ -272,7 +272,7 @@ class Outcome(Strict):
 
     task: Literal["regression", "survival"]
     headings: tuple[str, ...] = ()
-    """Of the columns that it learnt: the score's, or the time's and the event's."""
+    """The headings of the columns that it learnt: the score's, or the time's and the event's."""
     offset: float = 0.0
     scale: PositiveFloat = 1.0
     span: tuple[float, float] = (-1.0, 1.0)
@@ -300,10 +300,10 @@ class ModelCard(Strict):
     rule: str = "mean"
     """How tiles become a slide's label."""
     slide_head: SlideHead | None = None
-    """With one, the model labels slides and gives tiles attention, not probabilities."""
+    """The head of a model that labels slides, and gives tiles attention and no probabilities."""
     calibration: Calibration = Calibration()
     tissue_check: TissueCheck | None = None
-    """With none, the model labels any tissue as if it were its own."""
+    """The check for other organs. With none, the model labels any tissue as if it were its own."""
     organ: str = "unstated tissue"
     training_data: str = ""
     licence: str = "unstated"

@@ -156,7 +156,9 @@ def copy_model(
 
 def shareable(card: ModelCard) -> ModelCard:
     """Return the card less what `train` learnt from names, so that its folder can be shared."""
-    training, figures, backbone = card.training, card.figures, card.backbone
+    training = card.training
+    figures = card.figures
+    backbone = card.backbone
     if training.wsikit is None:
         return card
     if training.run is not None and figures.warnings:

@@ -84,7 +84,7 @@ class Network(nn.Module):
     """An encoder, which may run in half precision, and a head, which never does."""
 
     def __init__(self, encoder: nn.Module, head: nn.Module, temperature: float | None) -> None:
-        """With no `temperature`, the head's output is features and not logits."""
+        """Join the two. With no `temperature`, the head's output is features and not logits."""
         super().__init__()
         self.encoder = encoder
         self.head = head
@@ -138,7 +138,7 @@ def feature_width(encoder: nn.Module, input_px: int) -> int:
 
 
 def _require_modest(backbone: Backbone, input_px: int) -> None:
-    """Where a card sets the network's size, count its parameters before allocating any."""
+    """Refuse a card that asks for too large a network, before any parameter is allocated."""
     if backbone.architecture in LAYOUTS or backbone.arguments.keys() & _SIZES:
         with torch.device("meta"):
             body = _build_body(backbone, input_px, None)

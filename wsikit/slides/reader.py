@@ -43,7 +43,7 @@ class Reader(ABC):
     regions: tuple[Box, ...] = ()
     """Where wsikit has laid each scanned region, if the file holds several."""
     centre_nm: tuple[float, float] | None = None
-    """Of a Hamamatsu scan, from the centre of the glass slide."""
+    """The centre of a Hamamatsu scan, measured from the centre of the glass slide."""
     colour: ColourMode = "rgb"
     depth = Depth()
     from_scanner = False

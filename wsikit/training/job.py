@@ -38,10 +38,10 @@ class TrainingJob:
     candidates: list[Backbone]
     """The ways to pool the backbone, of which a probe chooses one."""
     card: ModelCard
-    """As far as it is known before training."""
+    """The model's card, as far as it is known before training."""
     tile_options: TileOptions
     cohort: Cohort
-    """With outlines turned into tiles."""
+    """The data to train on, with outlines turned into tiles."""
     train_only: NDArray[np.bool_]
     """(samples,): marks the extra data, which is never scored."""
     targets: NDArray[np.bool_]

@@ -154,7 +154,7 @@ class _KeptOptions(Record):
     """How a model's data was read, so that `retrain` can read it in the same way."""
 
     digest: str
-    """Of the model, since another may have been written to the folder since."""
+    """The model's digest, since another may have been written to the folder since."""
     options: DataOptions
 
     @model_validator(mode="before")

@@ -88,7 +88,7 @@ class Augmentation(Strict):
     mirror: bool = False
     """Left to right only."""
     turn: bool = False
-    """By quarter turns. A window that is not square takes half turns."""
+    """Whether to turn by quarter turns. A window that is not square takes half turns."""
     rotate: Annotated[float, Field(ge=0, le=180)] = 0
     shift: Share = 0
     zoom: Share = 0
@@ -199,7 +199,7 @@ class Settings(Strict):
                 "need it"
             )
         if self.folds and self.test_share:
-            raise ValueError(f"give {Option('folds')} or {Option('test_share')}, not both")
+            raise ValueError(f"Give {Option('folds')} or {Option('test_share')}, not both")
         if self.unscored and any(getattr(self, name) for name in HOLDING_OUT):
             raise ValueError(
                 f"{Option('unscored', True)} holds nothing out. Leave out {Option('folds')}, "

@@ -45,6 +45,7 @@ def read_folder(folder: Path, columns: Columns, findings: list[Finding]) -> list
 
 
 def _from_layout(folder: Path, index: FileIndex) -> list[Sample]:
+    """Return a sample for each file, with the label and the split that its folders name."""
     places = [file.relative_to(index.folder).parts or (file.name,) for file in index.files]
     tops = {parts[0] for parts in places if len(parts) > 1}
     splits = {top for top in tops if split_name(top)}
@@ -111,18 +112,19 @@ def _join(
 ) -> list[Sample]:
     """Return the table's rows, filled in from the folders, and the class folders' other files."""
     by_path = {file.path: file for file in files}
-    folders = {label_key(file.label) for file in files if file.label}
+    folder_labels = {label_key(file.label) for file in files if file.label}
     classes = {label_key(row.label) for row in rows if row.label}
     if not classes and not any(row.annotation for row in rows):
-        classes = folders
-    samples, clashes = [], []
+        classes = folder_labels
+    samples = []
+    clashes = []
     for row in rows:
         file = by_path.get(row.path, row)
         label = row.label
         if not label and label_key(file.label or "") in classes:
             label = file.label
         if label and file.label and label_key(label) != label_key(file.label):
-            if label_key(label) in folders:
+            if label_key(label) in folder_labels:
                 clashes.append(f"{file.name} is labelled '{label}'")
             row = replace(row, extra={FOLDER: file.label, **row.extra})
         if row.split and file.split and split_name(row.split) != split_name(file.split):

@@ -24,14 +24,14 @@ def find_feature_files(folder: Path) -> list[Path]:
     """Return one file for each slide. Of CLAM's two, only the `.h5` says where tiles lie."""
     if is_url(folder):
         return []
-    twins = defaultdict(list)
+    files_by_slide = defaultdict(list)
     for path in _tool_files(folder):
         if not (is_hdf5(path) and holds_no_features(path)):
             is_clam = path.parent.name in ("h5_files", "pt_files")
             home = path.parent.parent if is_clam else path.parent
-            twins[home, path.stem].append(path)
+            files_by_slide[home, path.stem].append(path)
     found = []
-    for paths in twins.values():
+    for paths in files_by_slide.values():
         found += list(filter(is_hdf5, paths)) or paths
     return sorted(found)
 
@@ -62,14 +62,15 @@ def is_of_another_tool(folder: Path) -> bool:
     files = find_feature_files(folder)
     if not files:
         return False
-    kind = open_features(files[0]).kind
+    described = open_features(files[0]).kind
     model = str(read_json(marker).get("model"))
-    stamp_name, _ = stamp_features(model, kind.width)
-    is_named_alike = kind.encoder in (None, model, trident_name(model), stamp_name)
+    stamp_name, _ = stamp_features(model, described.width)
+    is_named_alike = described.encoder in (None, model, trident_name(model), stamp_name)
     return not is_named_alike
 
 
 def _tool_files(folder: Path) -> Iterator[Path]:
+    """Yield what may be feature files under a folder, but none that is hidden or in a store."""
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and ".zarr" not in name]
         paths = (Path(parent, name) for name in names if not name.startswith("."))

@@ -35,10 +35,10 @@ Data = PathLike | DataFrame | Iterable[PathLike | DataFrame]
 @dataclass(frozen=True)
 class Table:
     path: Path
-    """For a DataFrame, a name in the working folder, from which its paths then start."""
+    """The table's file. A DataFrame gets a name in the working folder, where its paths start."""
     header: list[str]
     rows: list[list[str]]
-    """As wide as the header, trimmed, and never empty."""
+    """The trimmed cells of each row. A row is as wide as the header, and is never empty."""
     lines: list[int]
     """Each row's number, as a spreadsheet shows it. A DataFrame's count from 0."""
     separator: str = ""

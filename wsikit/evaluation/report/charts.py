@@ -139,7 +139,8 @@ def training(runs: Sequence[Curves], figure: Figure) -> None:
         for name, values in curves.items():
             part, _, quantity = name.partition("_")
             if part not in styles:
-                part, quantity = "train", name
+                part = "train"
+                quantity = name
             panels.setdefault(quantity, []).append((part, values))
 
     legend: dict[str, Line2D] = {}
@@ -166,7 +167,8 @@ def predicted_against_true(answers: PredictedValues, figure: Figure) -> None:
     axes = figure.subplots()
     truths, _ = answers.outcomes
     grades = np.unique(truths)
-    x, y = truths, answers.values
+    x = truths
+    y = answers.values
     if 1 < len(grades) <= _MAX_GRADES < len(truths):
         jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(truths))
         x = truths + jitter * np.diff(grades).min()
@@ -222,7 +224,8 @@ def _draw_reliability_diagram(predictions: Predictions, axes: Axes) -> None:
 
 def _draw_confidence_histogram(predictions: Predictions, axes: Axes) -> None:
     """Draw how confident the right answers are, and the wrong ones."""
-    confidence, correct = predictions.confidence, predictions.correct
+    confidence = predictions.confidence
+    correct = predictions.correct
     lowest = min(_down_to_a_tenth(confidence.min()), 0.5)
     edges = np.linspace(lowest, 1, _HISTOGRAM_BARS + 1)
     for part, colour, name in ((correct, _BLUE, "Right"), (~correct, _ORANGE, "Wrong")):

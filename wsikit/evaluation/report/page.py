@@ -71,7 +71,8 @@ class Evaluation:
         table = out / "predictions.csv"
         try:
             metrics = Metrics.model_validate(json.loads((out / "metrics.json").read_bytes()))
-            unit, noun = metrics.unit, metrics.sample
+            unit = metrics.unit
+            noun = metrics.sample
             if metrics.task == "classification":
                 return cls(metrics, Predictions.read_csv(table, metrics.classes, unit, noun))
             outcome = OutcomeColumns(metrics["task"], tuple(metrics["outcome"]))

@@ -11,17 +11,17 @@ class KnownBackbone:
     """How to build a backbone, where its weights are, and what input they expect."""
 
     architecture: str
-    """With timm's tag for the weights, where there are any."""
+    """The architecture's name, with timm's tag for the weights, where there are any."""
     about: str
     licence: str = "Apache-2.0"
     revision: str | None = None
-    """With none, the hub's current revision is taken, and pinned in the trained model's card."""
+    """The hub's revision. With none, the current one is taken, and pinned in the model's card."""
     pretrained: bool = True
     arguments: dict[str, bool | int | float] = field(default_factory=dict)
     pooling: Pooling = "own"
     input_px: int | None = None
     repository: str | None = None
-    """By default, the one that timm names."""
+    """The hub's repository of the weights. By default, the one that timm names."""
     filename: str = "model.safetensors"
     family: Family = "timm"
     swiglu: bool = False

@@ -33,11 +33,11 @@ class LocalCopy:
         root = cache_dir("remote")
         folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
         self.path = folder / "files" / slide.name
-        self._use = FileLock(folder / f"{uuid.uuid4().hex}.use", thread_local=False)
+        self._in_use = FileLock(folder / f"{uuid.uuid4().hex}.use", thread_local=False)
         try:
             with FileLock(root / "lock"):
                 folder.mkdir(exist_ok=True)
-                self._use.acquire()
+                self._in_use.acquire()
                 (folder / "size").write_text(str(size))
                 _prune(root)
             with FileLock(folder / "lock"):  # Of several workers, one downloads.
@@ -52,9 +52,9 @@ class LocalCopy:
             ) from error
 
     def close(self) -> None:
-        self._use.release()
+        self._in_use.release()
         with suppress(OSError):
-            Path(self._use.lock_file).unlink()
+            Path(self._in_use.lock_file).unlink()
 
 
 def _identity(path: RemotePath) -> tuple[int, str]:
@@ -88,12 +88,13 @@ def _download(path: RemotePath, target: Path) -> None:
 
 def _prune(root: Path) -> None:
     """Delete the copies that were opened longest ago and are not in use, until the rest fit."""
-    notes = sorted(root.glob("*/size"), key=lambda note: note.stat().st_mtime_ns)
-    sizes = [int(note.read_text() or 0) for note in notes]
+    size_files = sorted(root.glob("*/size"), key=lambda file: file.stat().st_mtime_ns)
+    sizes = [int(file.read_text() or 0) for file in size_files]
     excess = sum(sizes) - _limit_bytes()
-    for note, size in zip(notes, sizes, strict=True):
-        if excess > 0 and not any(map(_is_held, note.parent.glob("*.use"))):
-            shutil.rmtree(note.parent, ignore_errors=True)
+    for file, size in zip(size_files, sizes, strict=True):
+        folder = file.parent
+        if excess > 0 and not any(map(_is_held, folder.glob("*.use"))):
+            shutil.rmtree(folder, ignore_errors=True)
             excess -= size
 
 

@@ -26,7 +26,7 @@ _UNDEFINED = Estimate(math.nan)
 
 @dataclass(frozen=True)
 class KeptAnswers:
-    """As much of a run's predictions as a table needs, kept so that a rerun can skip the run."""
+    """The part of a run's predictions that a table needs, kept so that a rerun can skip it."""
 
     predictions: Answers
     positive: str | None

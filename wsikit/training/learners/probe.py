@@ -148,7 +148,8 @@ def inner_splits(job: TrainingJob, fold: Fold, max_folds: int = _FEW_GROUPS) -> 
 
     There are none unless the held-out samples have two classes or more between them.
     """
-    labels, groups = job.cohort.labels, job.cohort.groups
+    labels = job.cohort.labels
+    groups = job.cohort.groups
     splits = []
     held_out_labels: set[int] = set()
     for part in _held_out_parts(job, fold, max_folds):
