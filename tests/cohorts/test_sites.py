@@ -5,6 +5,8 @@ import pytest
 from tests.cohorts.making import finding, write_images
 from wsikit import check
 from wsikit.cohorts.audit import audit
+from wsikit.cohorts.findings import shareable_warnings
+from wsikit.models.folder import WITHHELD_WARNING
 
 SIZE = 24
 
@@ -34,6 +36,7 @@ def test_another_column_of_origins_that_predicts_the_label_is_named(mixed, headi
     origins = {heading: ["Leeds", "Bern"] * (SIZE // 2)}
     found = finding(check(mixed.assign(**origins)).findings, f"column '{heading}' predicts")
     assert found.items == ("bern: 100% y", "leeds: 100% x")
+    assert shareable_warnings([found.as_json()]) == [WITHHELD_WARNING]
 
 
 def test_a_site_column_that_holds_the_organ_does_not_hide_the_hospital(frame):

@@ -6,6 +6,7 @@ A network tells hospitals apart far more easily than diseases
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -66,7 +67,8 @@ def scanner_findings(cohort: Cohort) -> Iterator[Finding]:
                 label_key(sample.extra.get(heading, "")) or None for sample in cohort.samples
             ]
             advice = f"{_SITE_ADVICE}, as with {Option('site_column', heading)}."
-            yield from _predicts(cohort, f"column '{heading}'", origins, advice)
+            for finding in _predicts(cohort, f"column '{heading}'", origins, advice):
+                yield replace(finding, private=True)
 
 
 def _resolutions(cohort: Cohort) -> list[str]:
