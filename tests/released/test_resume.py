@@ -12,6 +12,7 @@ import pytest
 import wsikit
 from tests.released.conftest import answers_of, recorded_command
 from tests.released.test_results import assert_holds
+from wsikit.pipeline.folder.state import folder_for
 
 COMMANDS = answers_of("format-2")["commands"]
 
@@ -81,3 +82,18 @@ def test_a_finished_run_returns_its_stored_metrics(released, name, data, keyword
     )
     assert_holds(trained.metrics.model_dump(mode="json"), stored)
     assert len(trained.predictions.to_frame()) == 16
+
+
+def test_the_viewer_finds_its_folder_for_a_model_that_chose_no_rule(released):
+    model = wsikit.load_model("models/imported")
+    viewer = released / "viewer"
+    earlier = viewer / "imported-173694"  # As 0.2.0 named it, by the `mean` in the card.
+    new = folder_for(viewer, model, None, given_mpp=None)
+    assert new != earlier
+
+    wsikit.classify("slides/a.svs", model, earlier, workers=0, device="cpu")
+    assert folder_for(viewer, model, None, given_mpp=None) == earlier
+
+    # The same name is that of a card which chose `mean`, whose results are not this model's.
+    wsikit.aggregate(earlier, "mean")
+    assert folder_for(viewer, model, None, given_mpp=None) == new

@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -152,11 +152,28 @@ def folder_for(
 
     A results folder belongs to one model and its options, so each set of those gets its own.
     """
+    card = model.card
+    folder = root / _folder_name(model, card.rule, region, options)
+    if folder.exists() or card.rule != card.default_rule:
+        return folder
+    # Releases up to 0.2.0 hashed the `mean` of a card that chose no rule. The marker tells such a
+    # folder from that of a card which chose `mean`.
+    earlier = Folder(root / _folder_name(model, "mean", region, options))
+    marker = earlier.marker()
+    if marker and (options.get("rule") or marker.rule == card.rule):
+        return root / earlier.path.name
+    return folder
+
+
+def _folder_name(
+    model: Model, rule: str, region: shapely.Geometry | None, options: Mapping[str, object]
+) -> str:
+    """Return the model's name, with a hash of all that the folder's results depend on."""
     outline = region and shapely.to_wkt(region, rounding_precision=1)
-    settings = model.digest, model.card.rule, sorted(options.items()), outline
+    settings = model.digest, rule, sorted(options.items()), outline
     key = hashlib.sha256(repr(settings).encode()).hexdigest()[:6]
     name = model.name[:_MAX_MODEL_NAME_LENGTH]
     stem = "".join(char if char.isalnum() else "_" for char in name)
     if region:
         stem += "-region"
-    return root / f"{stem}-{key}"
+    return f"{stem}-{key}"
