@@ -50,6 +50,7 @@ nav:
   - Use a model:
       - models.md
       - classify.md
+      - map.md
       - rules.md
       - unfamiliar-tissue.md
       - results.md

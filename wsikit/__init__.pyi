@@ -24,6 +24,7 @@ from .planning.dataset import TileDataset as TileDataset
 from .planning.plan import TilePlan as TilePlan
 from .planning.tiles import plan_tiles as plan_tiles
 from .results.exports.formats import export as export
+from .results.maps.tissue_map import TissueMap as TissueMap
 from .results.store import Result as Result
 from .results.store import open_result as open_result
 from .slides.opening import open_slide as open_slide

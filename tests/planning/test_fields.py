@@ -12,7 +12,7 @@ from tests.planning.making import plan_sample, predict_plans
 from tests.tiny_models import write_tiny_model
 from wsikit.cohorts.samples import Sample
 from wsikit.planning.options import TileOptions
-from wsikit.results.aggregation import class_areas
+from wsikit.results.maps.tissue_map import MapInputs, make_map
 from wsikit.slides.synthetic import tissue_pixels
 
 UNSHRUNK = Phase.explicit, Phase.generate  # Shrinking a failure would take minutes.
@@ -49,7 +49,8 @@ def test_turning_or_mirroring_a_field_keeps_its_tumour_area(
     for pixels in field, turned(field, way):
         plan = planned(pixels, 0.25, tiny_model, tmp_path_factory.mktemp("field"))
         (probabilities,) = predict_plans([plan], tiny_model)
-        areas = class_areas(probabilities, plan.grid, plan.source.region, None)
+        inputs = MapInputs(probabilities, plan.grid, tiny_model.card.classes, plan.source.region)
+        areas = np.array(list(make_map(inputs).areas.values()))
         assert areas.sum() == pytest.approx(np.prod(size), rel=0.1)  # A thin sliver is no tile.
         tumour = areas[tiny_model.card.classes.index("tumor")] / areas.sum()
         assert tumour == pytest.approx(share, abs=noise + 1e-6)

@@ -3,7 +3,8 @@ import pytest
 
 from tests.results.making import BINARY, TISSUES, make_card
 from wsikit.errors import UsageError, WsikitError
-from wsikit.results.aggregation import class_areas, judge_tiles
+from wsikit.results.aggregation import judge_tiles
+from wsikit.results.maps.tissue_map import MapInputs, make_map
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -137,5 +138,5 @@ def test_overlap_does_not_change_an_area(overlap):
     region = Box(70, 30, 2000, 1000)
     mpp = (0.25, 0.5)
     grid = lay_grid(region, mpp, TileSpec((150, 150), overlap, 0.495))
-    areas = class_areas(np.float32([TUMOR] * len(grid)), grid, region, mpp)
-    assert areas == pytest.approx([0, 0, 0.25])
+    inputs = MapInputs(np.float32([TUMOR] * len(grid)), grid, ["a", "b", "c"], region, mpp)
+    assert list(make_map(inputs).areas.values()) == pytest.approx([0, 0, 0.25])

@@ -1,4 +1,4 @@
-"""Give stored results another rule. No slide is read and no network is run."""
+"""Make stored results' maps and labels again. No slide is read and no network is run."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -21,16 +21,17 @@ from wsikit.slides.remote.paths import as_path
 
 @public
 def aggregate(
-    results: PathLike | Iterable[PathLike], rule: str, progress: Progress = SILENT
+    results: PathLike | Iterable[PathLike], rule: str | None = None, progress: Progress = SILENT
 ) -> list[Row]:
-    """Label stored results by another rule. Their overlays and their summary follow.
+    """Make stored results' maps again, and label them by a rule. Pictures and tables follow.
 
     Parameters
     ----------
     results : path-like, or a list of them
         Results folders, or single stores.
-    rule : str
+    rule : str, optional
         Such as `"vote"` or `"area:tumor:0.5mm2"`. Unless it suits every store, nothing changes.
+        By default, each result keeps its rule.
 
     Returns
     -------
@@ -46,11 +47,12 @@ def aggregate(
     stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))
     for number, store in enumerate(stores, 1):
         result = open_result(store)
-        if result.header.rule is None:
+        if result.header.rule is not None:
+            result.judge(rule or result.header.rule)
+        elif rule or not result.kind.has_classes:
             raise UsageError(
                 f"{store} holds {result.header.kind}, and a rule needs a classified slide."
             )
-        result.judge(rule)
         progress.advance("Checking", number, len(stores))
     folders = [Folder(path) for path in sorted({store.parent for store in stores})]
     folders = [folder for folder in folders if folder.marker()]
@@ -83,10 +85,10 @@ def _stores(path: Path) -> list[Path]:
     return stores
 
 
-def _follow(folder: Folder, rule: str) -> None:
+def _follow(folder: Folder, rule: str | None) -> None:
     """Bring a folder's tables up to date. Once all its results have a rule, it is the folder's."""
     rows = [row for row in read_rows(folder.path) if row.header]
-    if rows:
+    if rows and rule:
         chosen = str(choose_rule(rows[0].open().card, rule))
         if all(row.header and row.header.rule == chosen for row in rows):
             folder.mark(require_marker(folder).model_copy(update={"rule": chosen}))

@@ -10,8 +10,8 @@ from wsikit.models.loading import bundled_names, load_model
 from wsikit.models.model import Model
 from wsikit.planning.blocks import OpenSlides
 from wsikit.planning.planner import plan_of
+from wsikit.results.maps.raster import Placed
 from wsikit.results.store import Result
-from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.stain.group import GroupStain

@@ -3,7 +3,7 @@
 import base64
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -67,6 +67,8 @@ def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[st
     """Write the files once. Return the rows by name, and the files that could not be replaced."""
     marker = require_marker(folder)
     by_name = rows_by_name(folder, marker)
+    if report and _renew_old_maps(folder, by_name.values()):
+        by_name = rows_by_name(folder, marker)
     rows = list(by_name.values())
     writers = {SUMMARY: partial(write_summary, folder, marker, rows)}
     if report and marker.output_kind.takes_rule:
@@ -107,6 +109,25 @@ def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None)
 
 def _picture_path(folder: Folder, store: Path) -> Path:
     return folder.private / "pictures" / f"{store.stem}.webp"
+
+
+def _renew_old_maps(folder: Folder, rows: Collection[Row]) -> bool:
+    """Make an earlier release's maps again, if newer ones have joined them. Return whether so.
+
+    One table must never mix areas that were measured in two ways.
+    """
+    versions = {row.result: row.header.map_version for row in rows if row.result and row.header}
+    if len(set(versions.values())) < 2:
+        return False
+    from wsikit.results.writer import relabel  # Imports zarr, which most resumes never need.
+
+    newest = max(versions.values())
+    for store, version in versions.items():
+        if version < newest:
+            with suppress(WsikitError):  # A damaged store is reported by whatever opens it.
+                relabel(store, None)
+                _picture_path(folder, store).unlink(missing_ok=True)
+    return True
 
 
 def _redraw_old_pictures(folder: Folder, rows: Sequence[Row]) -> None:

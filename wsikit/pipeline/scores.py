@@ -15,15 +15,16 @@ from wsikit.interface.messages import Option
 from wsikit.models.card import ModelCard
 from wsikit.models.outputs import Outputs
 from wsikit.planning.plan import TilePlan
-from wsikit.results.aggregation import check_tissue, class_areas
+from wsikit.results.aggregation import check_tissue
 from wsikit.results.flags import Flag
 from wsikit.results.header import Header, Provenance, ResultStatus
 from wsikit.results.kinds import kind_of
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.values import VALUES
+from wsikit.results.maps.raster import Placed
 from wsikit.results.notebook import ViewableTable
 from wsikit.results.store import Result, open_result
-from wsikit.results.table import BOX_COLUMNS, Explanation, Placed
+from wsikit.results.table import BOX_COLUMNS, Explanation
 from wsikit.results.writer import ResultWriter
 
 
@@ -113,7 +114,6 @@ class TileScores(ViewableTable):
             tiles=len(plan),
             unreadable_tiles=int(np.sum(~self.readable)),
             classes=classes,
-            areas=self._areas(classes),
             totals=self.kind.count_totals(self),
             stain=plan.stain if plan.feeds else None,
             bag=self.bag,
@@ -121,20 +121,13 @@ class TileScores(ViewableTable):
             flags=flags,
             notes=list(plan.notes),
         )
+        header = self.measured(header)
         return self.labelled(header, self.rule) if self.model_card else header
 
     def _status_of_tiles(self) -> ResultStatus:
         if not self.readable.all():
             return "partial"
         return "ok" if len(self.plan) else "no_tissue"
-
-    def _areas(self, classes: Sequence[str]) -> dict[str, float]:
-        if not self.kind.has_classes:
-            return {}
-        source = self.plan.source
-        grid = self.grid.select(self.readable)
-        areas = class_areas(self.values[self.readable], grid, source.region, source.mpp)
-        return dict(zip(classes, areas.tolist(), strict=True))
 
     def _quality_and_flags(self) -> tuple[dict[str, float | None], list[Flag | str]]:
         """Return the plan's quality and flags, with what reading and the model have added."""

@@ -229,6 +229,8 @@ def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[lis
     if any(row.region for row in rows):
         columns += REGION
     columns += ["organ", "value", "notes", *kind.totals]
+    if classes:
+        columns += [f"area_{unit}_unexamined" for unit in area_units(rows)]
 
     def line(row: Row) -> list[object]:
         cells = _cells(row, marker)
@@ -260,6 +262,7 @@ def _cells(row: Row, marker: Marker) -> dict[str, object]:
         cells["confidence"] = _rounded(header.confidence)
         cells["rule"] = header.rule
         cells["flags"] = "; ".join(header.flags)
+        cells[f"area_{header.area_unit}_unexamined"] = _rounded(header.unexamined_area)
         for name, area in header.areas.items():
             cells[f"area_{header.area_unit}_{name}"] = _rounded(area)
         for name in marker.output_kind.totals:

@@ -1,4 +1,4 @@
-"""Apply a rule: from the probabilities of tiles to a slide's label and its area per class."""
+"""Apply a rule: from the probabilities of tiles to a slide's label."""
 
 import numpy as np
 
@@ -6,8 +6,9 @@ from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.header import Verdict
-from wsikit.results.maps.cells import CellMap, inside_px
+from wsikit.results.maps.cells import inside_px
 from wsikit.results.maps.foci import Foci, find_foci, is_like_training
+from wsikit.results.maps.tissue_map import MapInputs, TissueMap, make_map
 from wsikit.results.rules import Rule, choose_rule, rule_for_images
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Mpp
@@ -44,13 +45,6 @@ def mean_inside(values: np.ndarray, grid: TileGrid, region: Box) -> np.ndarray:
     return np.array([weights @ column for column in values.T]) / weights.sum()
 
 
-def class_areas(
-    probabilities: np.ndarray, grid: TileGrid, region: Box, mpp: Mpp | None
-) -> np.ndarray:
-    """Return the area of each class in mm², or in level-0 pixels where `mpp` is None."""
-    return CellMap(grid, region).class_areas_px(probabilities) * _per_pixel(mpp)
-
-
 def check_tissue(
     card: ModelCard, unfamiliarity: np.ndarray, probabilities: np.ndarray, windows_per_tile: int
 ) -> tuple[float | None, bool]:
@@ -69,11 +63,13 @@ def judge_tiles(
     grid: TileGrid,
     region: Box,
     mpp: Mpp | None,
+    tissue_map: TissueMap | None = None,
 ) -> Verdict:
     """Label an image from its tiles' probabilities (N, classes), for N of at least 1.
 
     A tile counts by its part inside `region`. An image of one tile scores that tile's own
-    probabilities under `focus`, and under every rule that names no class.
+    probabilities under `focus`, and under every rule that names no class. The rules of area read
+    `tissue_map`, and without one they take all that lies under the tiles for tissue.
     """
     if rule.unit == "mm2" and mpp is None:
         raise WsikitError(
@@ -97,8 +93,9 @@ def judge_tiles(
         foci = find_foci(card, is_sought, probabilities, grid, region, mpp)
         return _by_foci(rule, card, mean, is_sought, foci)
     if rule.name in ("area", "largest-area"):
-        areas_px = CellMap(grid, region).class_areas_px(probabilities)
-        return _by_area(rule, card, mean, areas_px, mpp, is_single_tile)
+        if tissue_map is None:
+            tissue_map = make_map(MapInputs(probabilities, grid, card.classes, region, mpp))
+        return _by_area(rule, card, mean, tissue_map, is_single_tile)
     weights = inside_px(grid.boxes_level0, region)
     if rule.name == "vote" and (not is_single_tile or rule.target is not None):
         pooled = np.bincount(probabilities.argmax(axis=1), weights, len(mean)) / weights.sum()
@@ -143,11 +140,13 @@ def _by_area(
     rule: Rule,
     card: ModelCard,
     mean: np.ndarray,
-    areas_px: np.ndarray,
-    mpp: Mpp | None,
+    tissue_map: TissueMap,
     is_single_tile: bool,
 ) -> Verdict:
     """Return the verdict of `largest-area` or `area`. A slide with no tissue gets no label."""
+    # Classes that only the user's marks have follow the card's. They are tissue, and no label.
+    all_areas_px = tissue_map.pixel_counts * tissue_map.pixel_px
+    areas_px, marked_px = np.split(all_areas_px, [len(card.classes)])
     counts = [name not in card.non_tissue_classes or name == rule.target for name in card.classes]
     tissue_px = areas_px * counts
     if rule.target is None:
@@ -157,10 +156,10 @@ def _by_area(
         return verdict if has_tissue else verdict.model_copy(update={"label": None})
     area = float(areas_px[card.classes.index(rule.target)])
     if rule.unit == "%":
-        share = area / tissue_px.sum() if area else 0.0
+        share = area / (tissue_px.sum() + marked_px.sum()) if area else 0.0
         return _over_threshold(rule, card, mean, 100 * share, share, rule.threshold / 100)
     if rule.unit == "mm2":
-        area *= _per_pixel(mpp)
+        area = tissue_map.areas[rule.target]
     # An area has no upper end, so it scores a half at the threshold and approaches 1.
     half = rule.threshold or 1.0
     bar = 0.5 if rule.threshold else 0.0
@@ -234,8 +233,3 @@ def _top_mean(values: np.ndarray, weights: np.ndarray, k: int) -> float:
     order = np.argsort(-values, kind="stable")
     taken = np.diff(np.minimum(weights[order].cumsum(), k * weights.max()), prepend=0)
     return float(np.average(values[order], weights=taken))
-
-
-def _per_pixel(mpp: Mpp | None) -> float:
-    """Return the mm² of a level-0 pixel, or 1 where there is no resolution."""
-    return mpp[0] * mpp[1] / 1e6 if mpp else 1.0

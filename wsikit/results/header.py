@@ -72,6 +72,15 @@ class Source(_Record):
         """The region, if it is not the whole slide."""
         return None if self.region == self.bounds else self.region
 
+    @property
+    def outline_shape(self) -> "Geometry | None":
+        """The `outline` as a valid shape, if there is one."""
+        if self.outline is None:
+            return None
+        import shapely
+
+        return shapely.make_valid(shapely.from_wkt(self.outline, on_invalid="ignore"))
+
     def outlined(self, shape: "Geometry") -> Self:
         """Return the same source with an outline.
 
@@ -172,6 +181,8 @@ class Header(_Record):
     rule: str | None = None
     verdict: Verdict | None = None
     areas: dict[str, float] = {}  # per class, in `area_unit`
+    unexamined: dict[str, float] = {}  # the tissue that has no class, by the name of its `Gap`
+    map_version: int = 0  # of the map that the areas were read from
     totals: dict[str, float | None] = {}  # figures of the whole slide, which its kind names
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
@@ -207,6 +218,11 @@ class Header(_Record):
         if self.verdict and self.label and self.verdict.scores and not self.is_unfamiliar:
             return self.verdict.confidence
         return None
+
+    @property
+    def unexamined_area(self) -> float | None:
+        """The tissue that has no class, in `area_unit`. Areas from before the map do not say."""
+        return sum(self.unexamined.values()) if self.map_version else None
 
     @property
     def area_unit(self) -> Literal["mm2", "px"]:

@@ -15,8 +15,9 @@ from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.kinds import kind_named
 from wsikit.results.kinds.features import FEATURES
+from wsikit.results.maps.raster import Placed
 from wsikit.results.notebook import ViewableTable
-from wsikit.results.table import Explanation, Placed
+from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import ScatteredGrid, TileGrid
 

@@ -1,7 +1,7 @@
 """One row of values for each tile of a slide: what scores in memory and a stored result share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +20,8 @@ from wsikit.results.kinds.features import FEATURES
 from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
 from wsikit.results.maps.cells import CellMap
+from wsikit.results.maps.raster import Placed
+from wsikit.results.maps.tissue_map import MAP_VERSION, MapInputs, Mark, TissueMap, make_map
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
@@ -28,13 +30,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BOX_COLUMNS = "minx", "miny", "width", "height"
-
-
-class Placed(NamedTuple):
-    """An array (rows, cols, ...) that is stretched over a box of the slide."""
-
-    values: np.ndarray
-    box: Box
 
 
 class Explanation(NamedTuple):
@@ -63,10 +58,16 @@ class TileTable(ABC):
     thumbnail: Placed
     tissue: Placed | None
     """The tissue mask. An image that was taken whole has none."""
+    artefacts: Placed | None = None
+    """uint8 like the tissue mask: the `Gap` of each pixel that ink, a fold or blur hides."""
+    marks: Sequence[Mark] = ()
+    """What the user painted or outlined on the map, oldest first."""
     explanation: Explanation | None
     """Where a whole-image model looked."""
     slide_probabilities: np.ndarray | None
     """The answer (classes,) of a slide-level head."""
+    _model_map: TissueMap | None = None
+    _marked_map: tuple[Sequence[Mark], TissueMap] | None = None
 
     @property
     @abstractmethod
@@ -198,6 +199,53 @@ class TileTable(ABC):
         """
         column = self.values[self.readable, self._index(channel)]
         return self._over_cells(self._cells().mean(column))
+
+    @property
+    def map(self) -> TissueMap:
+        """The class of every point of the tissue, with the user's marks. Areas are read from it."""
+        return self.map_under(self.header)
+
+    def map_under(self, header: Header) -> TissueMap:
+        """Return the map of a table whose `header` is still being made, as it is from the map."""
+        if not self.kind.has_classes:
+            raise self._holds_no("a class for each tile")
+        if self._model_map is None:
+            self._model_map = make_map(self._map_inputs(header))
+        if self._marked_map is None or self._marked_map[0] is not self.marks:
+            self._marked_map = self.marks, self._model_map.with_marks(self.marks)
+        return self._marked_map[1]
+
+    def _map_inputs(self, header: Header) -> MapInputs:
+        source = header.source
+        non_tissue: Sequence[str] = ()
+        diseases: set[str] = set()
+        if self.kind.takes_rule:
+            non_tissue = self.card.non_tissue_classes
+            diseases.update(choose_rule(self.card).sought(self.card.classes))
+            diseases.update(filter(None, [self.card.positive_class]))
+        return MapInputs(
+            probabilities=np.where(self.readable[:, None], self.values, np.nan),
+            grid=self.grid,
+            classes=header.classes,
+            region=source.region,
+            mpp=source.mpp,
+            non_tissue_classes=non_tissue,
+            tissue=self.tissue,
+            thumbnail=self.thumbnail if self.tissue else None,
+            artefacts=self.artefacts,
+            outline=source.outline_shape,
+            disease_classes=diseases,
+        )
+
+    def measured(self, header: Header) -> Header:
+        """Return `header` with the areas of the map, if the tiles have classes."""
+        if not self.kind.has_classes:
+            return header
+        tissue_map = self.map_under(header)
+        unexamined = {gap.name.lower(): area for gap, area in tissue_map.unexamined.items()}
+        return header.model_copy(
+            update={"areas": tissue_map.areas, "unexamined": unexamined, "map_version": MAP_VERSION}
+        )
 
     def top_classes(self) -> Placed:
         """Return the index of each cell's most probable class, and -1 off tissue."""

@@ -1,15 +1,20 @@
 """Write areas and values with the digits that a reader needs."""
 
+import math
+
 
 def format_area(area: float, unit: str) -> str:
-    """Return an area with its unit, which is `mm2` or `px`."""
-    if unit == "px":
-        return f"{area:,.0f} px"
-    if area >= 10:
-        return f"{area:,.1f} mm²"
-    if 0 < area < 0.001:
-        return f"{area:,.5f} mm²"
-    return f"{area:,.3f} mm²"
+    """Return an area with its unit, which is `mm2` or `px`, to the two digits that a map knows."""
+    return f"{format_measure(area)} {'px' if unit == 'px' else 'mm²'}"
+
+
+def format_measure(measure: float) -> str:
+    """Return an area or a length to two significant digits, with no exponent."""
+    if not measure or not math.isfinite(measure):
+        return f"{measure:.0f}"
+    rounded = float(f"{measure:.2g}")
+    decimals = max(1 - math.floor(math.log10(abs(rounded))), 0)
+    return f"{rounded:,.{decimals}f}"
 
 
 def format_value(value: float) -> str:

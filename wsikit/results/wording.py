@@ -59,9 +59,9 @@ def examined(source: Source) -> "Geometry | None":
 
     x, y, width, height = source.region
     box = shapely.box(x, y, x + width, y + height)
-    outline = shapely.from_wkt(source.outline, on_invalid="ignore")
+    outline = source.outline_shape
     if outline is not None:
-        return shapely.make_valid(outline) & box
+        return outline & box
     return box if source.part else None
 
 

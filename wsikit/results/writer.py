@@ -95,9 +95,14 @@ class ResultWriter:
 
 
 def relabel(path: Path, rule: str | None) -> Header:
-    """Apply another rule to a stored result, with no inference, and draw its picture again."""
+    """Make a stored result's map, areas, label and picture again, with no inference.
+
+    With no `rule`, it keeps the one that it has.
+    """
     result = open_result(path)
-    result.header = result.labelled(result.header, rule)
+    result.header = result.measured(result.header)
+    if result.header.rule:
+        result.header = result.labelled(result.header, rule or result.header.rule)
     check_overlay_replaceable(overlay_path(path))
     with replacing(overlay_path(path)) as draft:
         save_overlay(result, draft)

@@ -7,7 +7,7 @@ import numpy as np
 from wsikit.errors import UsageError
 from wsikit.results.colours import palette
 from wsikit.results.maps.cells import inside_px
-from wsikit.results.table import Placed
+from wsikit.results.maps.raster import Placed
 from wsikit.teaching.clusters.centres import cluster_names, fit_centres
 from wsikit.teaching.head import standardised
 from wsikit.teaching.lesson import Lesson

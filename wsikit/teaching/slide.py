@@ -19,7 +19,7 @@ from wsikit.results.corrections.records import Correction
 from wsikit.results.flags import Flag
 from wsikit.results.header import Provenance
 from wsikit.results.kinds.probabilities import PROBABILITIES
-from wsikit.results.table import Placed
+from wsikit.results.maps.raster import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.teaching.examples import MarkedSlide

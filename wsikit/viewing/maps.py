@@ -10,8 +10,9 @@ import numpy as np
 
 from wsikit.models.card import ModelCard
 from wsikit.results.colours import RAMP, Colour, as_hex
+from wsikit.results.maps.raster import Placed
 from wsikit.results.ranking import leading_channel
-from wsikit.results.table import Placed, TileTable
+from wsikit.results.table import TileTable
 
 OPACITY = 0.4
 """A map's opacity at first. Nuclei can still be read under it."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wsikit.results.table import Placed
+from wsikit.results.maps.raster import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 

@@ -14,8 +14,8 @@ from wsikit.models.card import ModelCard
 from wsikit.results.corrections.file import examples_path
 from wsikit.results.corrections.records import read_reviews
 from wsikit.results.locating import find_slide
+from wsikit.results.maps.raster import Placed
 from wsikit.results.store import Result, open_result
-from wsikit.results.table import Placed
 from wsikit.results.wording import examined
 from wsikit.slides.discovery import RUN_MARKER, is_result
 from wsikit.slides.fingerprint import fingerprint

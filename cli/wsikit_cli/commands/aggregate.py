@@ -8,17 +8,21 @@ from wsikit_cli import runs
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import option
 
-_RULES = "Such as focus, mean, vote, top-10, largest-area or area:CLASS:0.5mm2."
+_RULES = (
+    "Such as focus, mean, vote, top-10, largest-area or area:CLASS:0.5mm2. By default, each "
+    "result keeps its own."
+)
 
 
 def aggregate(
     results: Annotated[
         list[Path], typer.Argument(metavar="RESULT...", help="Results folders, or .zarr stores.")
     ],
-    rule: Annotated[str, option("RULE", _RULES, "--rule", "--aggregate")],
+    rule: Annotated[str | None, option("RULE", _RULES, "--rule", "--aggregate")] = None,
 ) -> None:
-    """Label stored results by another rule, with no inference."""
+    """Make stored results' maps again, or label them by another rule, with no inference."""
     with progress_display() as progress:
         rows = wsikit.aggregate(results, rule, progress=progress)
-    runs.show_rows(rows, rows[0].open().card.positive_class)
+    first = rows[0].open()
+    runs.show_rows(rows, first.card.positive_class if first.header.rule else None)
     runs.exit_by(rows)

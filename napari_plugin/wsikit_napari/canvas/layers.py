@@ -10,9 +10,10 @@ from napari.layers import Image
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from wsikit.results.colours import Colour, as_hex
+from wsikit.results.maps.raster import Placed
 from wsikit.results.pictures.blending import UNREADABLE
 from wsikit.results.store import Result
-from wsikit.results.table import Explanation, Placed
+from wsikit.results.table import Explanation
 from wsikit.viewing.maps import (
     EXPLANATION_RAMP,
     FAINT,

@@ -12,7 +12,7 @@ from qtpy.QtCore import QEvent, QObject, QPointF, Qt
 from qtpy.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
 from qtpy.QtWidgets import QWidget
 
-from wsikit.results.table import Placed
+from wsikit.results.maps.raster import Placed
 from wsikit.slides.geometry import Box
 from wsikit.viewing.legend import LegendLine, legend_lines
 from wsikit.viewing.maps import ClassMap

@@ -42,8 +42,7 @@ def test_a_cell_is_the_area_weighted_mean_of_the_tiles_over_it(scene):
 def test_areas_add_up_to_the_pixels_of_the_image_that_lie_under_any_tile(scene):
     grid, (x, y, width, height), values = scene
     count, _ = painted(grid, values, (100, 100))
-    probabilities = np.column_stack([values, 1 - values])
-    areas = CellMap(grid, Box(x, y, width, height)).class_areas_px(probabilities)
+    areas = CellMap(grid, Box(x, y, width, height)).covered_px()
     assert areas.sum() == pytest.approx(np.count_nonzero(count[y : y + height, x : x + width]))
 
 

@@ -25,9 +25,9 @@ from wsikit.planning.selection import PathLike
 from wsikit.planning.stain_check import find_other_stain
 from wsikit.planning.stains import fit_slide
 from wsikit.planning.tiles import SlideLike, plan_one
+from wsikit.results.maps.raster import Placed
 from wsikit.results.pictures.blending import painted_maps
 from wsikit.results.pictures.sheets import Panel, check_new_picture, save_sheet
-from wsikit.results.table import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.opening import open_slide
 from wsikit.slides.remote.paths import as_path

@@ -19,7 +19,8 @@ from wsikit.results.units import format_value
 if TYPE_CHECKING:
     import pandas as pd
 
-    from wsikit.results.table import Placed, TileTable
+    from wsikit.results.maps.raster import Placed
+    from wsikit.results.table import TileTable
 
 Exporter = Callable[["TileTable", Path], None]
 
@@ -134,7 +135,10 @@ class OutputKind:
     def judge(self, table: "TileTable", header: Header, rule: Rule) -> Verdict:
         """Return what a rule makes of a slide that has tiles, all of them readable."""
         source = header.source
-        return judge_tiles(rule, table.card, table.values, table.grid, source.region, source.mpp)
+        tissue_map = table.map_under(header) if self.has_classes else None
+        return judge_tiles(
+            rule, table.card, table.values, table.grid, source.region, source.mpp, tissue_map
+        )
 
     def describe(self, header: Header) -> str | None:
         """Return the headline of a result that has no verdict to give, or else `None`."""

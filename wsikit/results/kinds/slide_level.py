@@ -15,7 +15,8 @@ from wsikit.results.rules import Rule
 from wsikit.results.units import format_value
 
 if TYPE_CHECKING:
-    from wsikit.results.table import Placed, TileTable
+    from wsikit.results.maps.raster import Placed
+    from wsikit.results.table import TileTable
 
 # Log-odds of 4 are a probability of 0.98.
 _SURE_LOG_ODDS = 4.0

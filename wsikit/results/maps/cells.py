@@ -66,12 +66,6 @@ class CellMap:
                 covered += is_under_a_tile * np.outer(heights, widths)
         return covered
 
-    def class_areas_px(self, probabilities: np.ndarray) -> np.ndarray:
-        """Return each class's level-0 pixels. Where tiles overlap, the tissue counts once."""
-        top = self.top_class(probabilities)
-        under = top >= 0
-        return np.bincount(top[under], self.covered_px()[under], probabilities.shape[1])
-
     def _scatter(self, values: np.ndarray) -> np.ndarray:
         """Return a plane with each tile's value in the cell at its corner."""
         size = np.maximum(self.shape, self._grid.shape)

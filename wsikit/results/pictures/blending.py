@@ -7,7 +7,8 @@ import shapely
 from PIL import Image, ImageDraw
 
 from wsikit.results.colours import RAMP, Colour
-from wsikit.results.table import Placed, TileTable
+from wsikit.results.maps.raster import Placed
+from wsikit.results.table import TileTable
 from wsikit.results.wording import examined
 from wsikit.slides.geometry import Box
 

@@ -17,7 +17,6 @@ from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, require_marker, rows_by_name
 from wsikit.planning.selection import PathLike
-from wsikit.results.aggregation import class_areas
 from wsikit.results.colours import as_hex, palette
 from wsikit.results.header import Provenance, damaged
 from wsikit.results.kinds.clusters import CLUSTERS
@@ -117,24 +116,22 @@ class _ClusteredTiles(TileTable):
         self.readable = features.readable
         self.thumbnail = features.thumbnail
         self.tissue = features.tissue
+        self.artefacts = features.artefacts
         self.values = np.eye(len(marker.classes), dtype=np.float32)[clusters]
         self.values[~self.readable] = np.nan
 
-        source = features.header.source
-        readable_grid = self.grid.select(self.readable)
-        areas = class_areas(self.values[self.readable], readable_grid, source.region, source.mpp)
         settings = features.header.provenance.settings.model_copy(
             update={"model_digest": marker.model_digest}
         )
-        self.header = features.header.model_copy(
+        header = features.header.model_copy(
             update={
                 "format_version": CLUSTERS.format_version,
                 "kind": CLUSTERS.name,
                 "provenance": Provenance(model=marker.model, settings=settings),
                 "classes": marker.classes,
-                "areas": dict(zip(marker.classes, areas.tolist(), strict=True)),
             }
         )
+        self.header = self.measured(header)
 
     @property
     def title(self) -> str:

@@ -1,0 +1,341 @@
+"""The one map of a slide, from which every picture, area, focus and outline is read.
+
+It is made from the tiles' answers in four steps: they are joined into a field, the field is cut to
+the tissue, what could not be examined is taken out, and the user's marks are laid over the rest.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from PIL import Image
+from scipy import ndimage
+
+from wsikit.errors import UsageError, suggest
+from wsikit.results.maps.field import ClassRoles, Field, join_answers
+from wsikit.results.maps.raster import Placed, Raster
+from wsikit.slides.geometry import Box
+from wsikit.tiling.grid import TileGrid
+
+MAP_VERSION = 1
+"""Raise it when the same answers come to give other areas. A result with 0 counted whole tiles."""
+NO_CLASS = -1
+
+_MOST_PIXELS = 8_000_000
+_PIXELS_PER_CELL = 8
+"""Along a cell's side, for an image with no tissue mask to give the map its pixels."""
+_BAND_VALUES = 2**22
+_BARE_LEVELS = 10
+"""How far a pixel may be darker than the glass, in any channel, and still be bare."""
+_FILLED_SHARE = 0.5
+"""A cell with no tile takes its neighbours' class if less than this share of it is tissue."""
+
+
+class Gap(IntEnum):
+    """Why some tissue has no class. The numbers are stored."""
+
+    NONE = 0
+    INK = 1
+    FOLD = 2
+    BLUR = 3
+    UNREADABLE = 4
+    NO_TILE = 5
+    EXCLUDED = 6
+
+    @property
+    def words(self) -> str:
+        """What a legend calls it."""
+        return _GAP_WORDS[self]
+
+
+_GAP_WORDS = {
+    Gap.NONE: "examined",
+    Gap.INK: "under ink",
+    Gap.FOLD: "folded",
+    Gap.BLUR: "out of focus",
+    Gap.UNREADABLE: "unreadable",
+    Gap.NO_TILE: "in no tile",
+    Gap.EXCLUDED: "excluded by hand",
+}
+
+
+class Mark(NamedTuple):
+    """A shape that a user painted or outlined, in level-0 pixels.
+
+    It gives its tissue a class, or excludes it. With neither, it erases the marks before it.
+    """
+
+    shape: shapely.Geometry
+    label: str | None = None
+    excludes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class MapInputs:
+    """What a map is made from."""
+
+    probabilities: np.ndarray
+    """(tiles, classes). The row of an unreadable tile is NaN."""
+    grid: TileGrid
+    classes: Sequence[str]
+    region: Box
+    mpp: tuple[float, float] | None = None
+    non_tissue_classes: Collection[str] = ()
+    tissue: Placed | None = None
+    """The bool tissue mask. With none, all that lies under a tile is tissue."""
+    thumbnail: Placed | None = None
+    artefacts: Placed | None = None
+    """uint8 like `tissue`: the `Gap` of each pixel that ink, a fold or blur hides."""
+    outline: shapely.Geometry | None = None
+    """If only the tiles inside it were taken."""
+    disease_classes: Collection[str] = ()
+    """Those of which a sure answer stands even in a tile that is mostly glass."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TissueMap:
+    """The class of every point of a slide's tissue, on pixels of about 8 µm.
+
+    Attributes
+    ----------
+    labels : numpy.ndarray
+        int16 (rows, cols): an index into `classes`, or -1 on glass and where there is a gap.
+    gaps : numpy.ndarray
+        uint8 (rows, cols): why tissue could not be examined, as a `Gap`, and 0 elsewhere.
+    classes : tuple of str
+        The model's, and then any that only the user's marks have.
+    box : Box
+        What the arrays span, in level-0 pixels.
+    areas, unexamined : dict
+        The area of each class and of each gap, in mm², or in level-0 pixels with no resolution.
+
+    Examples
+    --------
+    >>> tissue_map = wsikit.open_result("results/slide.zarr").map
+    >>> tissue_map.mask("tumor").shape == tissue_map.labels.shape
+    True
+    """
+
+    labels: np.ndarray
+    gaps: np.ndarray
+    classes: tuple[str, ...]
+    box: Box
+    mpp: tuple[float, float] | None
+    field: Field
+    non_tissue_classes: tuple[str, ...] = ()
+    edited: np.ndarray | None = None
+    """bool (rows, cols): where the user's marks have the last word, if they have it anywhere."""
+
+    def __repr__(self) -> str:
+        rows, cols = self.labels.shape
+        return f"<TissueMap: {cols} × {rows} px of {', '.join(self.classes)}>"
+
+    @property
+    def raster(self) -> Raster:
+        return Raster(self.box, self.labels.shape)
+
+    @property
+    def is_edited(self) -> bool:
+        return self.edited is not None
+
+    @property
+    def pixel_px(self) -> float:
+        """The level-0 pixels in one pixel of the map."""
+        return math.prod(self.raster.pixel_level0)
+
+    @property
+    def pixel_area(self) -> float:
+        """The area of one pixel of the map: in mm², or in level-0 pixels with no resolution."""
+        if self.mpp is None:
+            return self.pixel_px
+        return self.pixel_px * math.prod(self.mpp) / 1e6
+
+    @cached_property
+    def pixel_counts(self) -> np.ndarray:
+        """(classes,): how many of the map's pixels each class has."""
+        return np.bincount(self.labels[self.labels != NO_CLASS], minlength=len(self.classes))
+
+    @property
+    def areas(self) -> dict[str, float]:
+        areas = self.pixel_counts * self.pixel_area
+        return dict(zip(self.classes, areas.tolist(), strict=True))
+
+    @cached_property
+    def unexamined(self) -> dict[Gap, float]:
+        counts = np.bincount(self.gaps[self.gaps != Gap.NONE]).tolist()
+        return {Gap(code): count * self.pixel_area for code, count in enumerate(counts) if count}
+
+    def mask(self, name: str) -> np.ndarray:
+        """Return bool (rows, cols): where the map has this class."""
+        return self.labels == self._index(name)
+
+    def probability(self, name: str) -> np.ndarray:
+        """Return float32 (rows, cols): a class's probability, and NaN where there is no class.
+
+        It is 1 or 0 under the user's marks.
+        """
+        index = self._index(name)
+        return self._probability_of(np.full_like(self.labels, index))
+
+    def certainty(self) -> np.ndarray:
+        """Return float32 (rows, cols): the probability of each pixel's own class, or NaN."""
+        return self._probability_of(self.labels)
+
+    def with_marks(self, marks: Sequence[Mark]) -> "TissueMap":
+        """Return this map with a user's marks laid over its tissue, the last on top."""
+        if not marks:
+            return self
+        labels = self.labels.copy()
+        gaps = self.gaps.copy()
+        edited = np.zeros(labels.shape, bool)
+        classes = list(self.classes)
+        for mark in marks:
+            place, inside = self.raster.cover(mark.shape)
+            inside &= (self.labels[place] != NO_CLASS) | (self.gaps[place] != Gap.NONE)
+            if mark.excludes:
+                labels[place][inside] = NO_CLASS
+                gaps[place][inside] = Gap.EXCLUDED
+            elif mark.label is not None:
+                labels[place][inside] = _index_or_added(classes, mark.label)
+                gaps[place][inside] = Gap.NONE
+            else:
+                labels[place][inside] = self.labels[place][inside]
+                gaps[place][inside] = self.gaps[place][inside]
+            edited[place][inside] = mark.excludes or mark.label is not None
+        if not edited.any():
+            return self
+        return replace(self, labels=labels, gaps=gaps, classes=tuple(classes), edited=edited)
+
+    def _index(self, name: str) -> int:
+        if name not in self.classes:
+            raise UsageError(f"The map has no class {name!r}. {suggest(name, self.classes)}")
+        return self.classes.index(name)
+
+    def _probability_of(self, wanted: np.ndarray) -> np.ndarray:
+        """Return the probability, at each pixel, of the class whose index `wanted` has there."""
+        probability = np.zeros(self.labels.shape, np.float32)
+        for rows, scores in _bands(self.field, self.raster):
+            for index, score in enumerate(scores):
+                np.copyto(probability[rows], score, where=wanted[rows] == index)
+            probability[rows] /= np.maximum(scores.sum(axis=0), np.finfo(np.float32).tiny)
+        if self.edited is not None:
+            probability[self.edited] = (self.labels == wanted)[self.edited]
+        probability[self.labels == NO_CLASS] = np.nan
+        return probability
+
+
+def make_map(inputs: MapInputs) -> TissueMap:
+    """Return the map of a slide's answers, before any marks."""
+    grid = inputs.grid
+    is_readable = ~np.isnan(inputs.probabilities).any(axis=1)
+    read = grid.select(is_readable)
+    probabilities = inputs.probabilities[is_readable]
+    if inputs.tissue is None:
+        raster = _raster_of_tiles(inputs)
+        tissue = raster.under_tiles(grid)
+        shares = np.ones(len(read))
+    else:
+        raster = Raster(inputs.tissue.box, inputs.tissue.values.shape)
+        tissue = inputs.tissue.values & ~_bare_glass(inputs, raster, read, probabilities)
+        shares = raster.shares(tissue, read)
+
+    roles = ClassRoles.of(inputs.classes, inputs.non_tissue_classes, inputs.disease_classes)
+    field = join_answers(probabilities, read, inputs.region, shares, roles)
+    labels = np.empty(raster.shape, np.int16)
+    for rows, scores in _bands(field, raster):
+        labels[rows] = scores.argmax(axis=0)
+
+    gaps = np.zeros(raster.shape, np.uint8)
+    if inputs.outline is not None:
+        tissue &= raster.inside(inputs.outline)
+    gaps[tissue & ~_reached(raster, tissue, read)] = Gap.NO_TILE
+    if not is_readable.all():
+        gaps[tissue & raster.under_tiles(grid.select(~is_readable))] = Gap.UNREADABLE
+    if inputs.artefacts is not None:
+        is_hidden = inputs.artefacts.values != Gap.NONE
+        if inputs.outline is not None:
+            is_hidden &= raster.inside(inputs.outline)
+        gaps[is_hidden] = inputs.artefacts.values[is_hidden]
+    labels[~tissue | (gaps != Gap.NONE)] = NO_CLASS
+    return TissueMap(
+        labels=labels,
+        gaps=gaps,
+        classes=tuple(inputs.classes),
+        box=raster.box,
+        mpp=inputs.mpp,
+        field=field,
+        non_tissue_classes=tuple(inputs.non_tissue_classes),
+    )
+
+
+def _raster_of_tiles(inputs: MapInputs) -> Raster:
+    """Return pixels for a map with no mask. Their edges meet those of the cells where they can."""
+    region = inputs.region
+    cells = np.divide(region[2:], inputs.grid.stride_level0)
+    per_cell = min(_PIXELS_PER_CELL, math.sqrt(_MOST_PIXELS / cells.prod()))
+    if per_cell > 1:
+        per_cell = math.floor(per_cell)
+    cols, rows = np.maximum(np.round(cells * per_cell), 1).astype(int).tolist()
+    return Raster(region, (rows, cols))
+
+
+def _bare_glass(
+    inputs: MapInputs, raster: Raster, read: TileGrid, probabilities: np.ndarray
+) -> np.ndarray:
+    """Mark the glass that the mask closed in: what looks bare, in tiles that the model calls so.
+
+    The mask must bridge gaps as wide as a fat cell, and only the model can tell fat from glass.
+    """
+    assert inputs.tissue is not None
+    nothing = np.zeros(raster.shape, bool)
+    is_glass_class = np.isin(inputs.classes, list(inputs.non_tissue_classes))
+    is_called_glass = probabilities[:, is_glass_class].sum(axis=1) > 0.5
+    is_outside = ~inputs.tissue.values
+    if inputs.thumbnail is None or not is_called_glass.any() or not is_outside.any():
+        return nothing
+    picture = inputs.thumbnail.values
+    size = picture.shape[1], picture.shape[0]
+    outside_in_picture = np.asarray(Image.fromarray(is_outside).resize(size))
+    if not outside_in_picture.any():
+        return nothing
+    glass = np.median(picture[::4, ::4][outside_in_picture[::4, ::4]], axis=0)
+    looks_bare = ndimage.binary_opening((picture >= glass - _BARE_LEVELS).all(axis=2), iterations=2)
+    bare = np.asarray(Image.fromarray(looks_bare).resize(raster.shape[::-1]))
+    return bare & raster.under_tiles(read.select(is_called_glass))
+
+
+def _reached(raster: Raster, tissue: np.ndarray, read: TileGrid) -> np.ndarray:
+    """Mark what the answers speak for: the tiles, and the slivers of tissue beside them."""
+    covered = Raster.cells_under(read)
+    is_beside = ndimage.binary_dilation(covered, np.ones((3, 3))) & ~covered
+    cells = np.argwhere(is_beside).astype(np.int32)
+    neighbours = TileGrid(
+        read.origin_level0, read.stride_level0, read.stride_level0, covered.shape, cells
+    )
+    is_sliver = raster.shares(tissue, neighbours) < _FILLED_SHARE
+    covered[tuple(cells[is_sliver].T)] = True
+    return raster.from_cells(covered, read)
+
+
+def _bands(field: Field, raster: Raster) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield bands of rows with the field's scores (classes, rows, cols) in each."""
+    sampled = field.sampled(raster.box, raster.shape)
+    height, width = raster.shape
+    step = max(_BAND_VALUES // (len(field.planes) * width), 1)
+    for start in range(0, height, step):
+        rows = slice(start, start + step)
+        yield rows, sampled.scores(rows)
+
+
+def _index_or_added(classes: list[str], name: str) -> int:
+    """Return a class's index in any letter case, after adding it to the list if it is new."""
+    folded = [known.casefold() for known in classes]
+    if name.casefold() in folded:
+        return folded.index(name.casefold())
+    classes.append(name)
+    return len(classes) - 1
