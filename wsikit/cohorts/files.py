@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wsikit.cohorts.feature_files import FeatureFile, digest_of, is_feature_file, open_features
+from wsikit.cohorts.features.files import FeatureFile, digest_of, is_feature_file, open_features
 from wsikit.cohorts.pictures.colours import colour_summary
 from wsikit.cohorts.pictures.duplicates import SIDE_PX
 from wsikit.errors import StorageError, WsikitError

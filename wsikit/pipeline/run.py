@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from wsikit.cohorts.feature_files import is_feature_file
+from wsikit.cohorts.features.files import is_feature_file
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsikit.cohorts.feature_files import Corners, FeatureFile
+from wsikit.cohorts.features.files import Corners, FeatureFile
 from wsikit.cohorts.samples import Sample
 from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Coordinates, Source

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import wsikit
 from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.feature_files import SLIDE_ENCODER
+from wsikit.cohorts.features.files import SLIDE_ENCODER
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.splits import Fold, Indices
 from wsikit.models.card import Backbone, ModelCard

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from wsikit.cohorts.feature_files import holds_no_features, is_feature_file, open_features
-from wsikit.cohorts.feature_tables import HDF5_SUFFIXES, is_hdf5
+from wsikit.cohorts.features.files import holds_no_features, is_feature_file, open_features
+from wsikit.cohorts.features.tables import HDF5_SUFFIXES, is_hdf5
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.paths import FileIndex, existing
 from wsikit.cohorts.samples import Sample

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from wsikit.cohorts.feature_files import FeatureFile, open_features
+from wsikit.cohorts.features.files import FeatureFile, open_features
 from wsikit.cohorts.mixed_features import is_signature, resembles
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError

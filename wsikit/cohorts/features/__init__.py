@@ -1,0 +1,1 @@
+"""The feature files of TRIDENT, CLAM and STAMP, which stand for slides."""
