@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from wsikit.evaluation.leakage import fingerprint_training_data
 from wsikit.models.card import Backbone, ModelCard, Preprocessing
 from wsikit.models.folder import MODEL_FOLDER, TRAINED_PATIENTS, save_model
+from wsikit.models.head import Head
 from wsikit.models.loading import load_model
 from wsikit.models.network import Network, build_encoder, feature_width
 from wsikit.models.preprocess import Preprocessor
@@ -57,6 +59,42 @@ def write_tiny_model(
         folder,
         ModelCard(backbone=backbone, preprocessing=preprocessing, **card),
         Network(encoder, head, 1.0).state_dict(),
+    )
+
+
+def write_dense_model(folder, *, context_cells=(0,), classes=("stroma", "tumor"), **card):
+    """A random backbone with cells of 16 µm, 4 × 4 in a window, that tells `classes` apart."""
+    preprocessing = Preprocessing(
+        scale="physical",
+        input_px=64,
+        mean=(0.5,) * 3,
+        std=(0.25,) * 3,
+        stain="none",
+        **SCALES["physical"],
+    )
+    backbone = Backbone(
+        name="test_resnet", architecture="test_resnet", pooling="mean", stages=(1, 2), cell_px=16
+    )
+    torch.manual_seed(0)
+    encoder = build_encoder(backbone, 64).eval()
+    pixels = [tissue_pixels((128, 128), kind, seed=n) for kind in classes for n in range(16)]
+    windows = torch.from_numpy(np.stack(pixels))
+    with torch.no_grad():
+        images = Preprocessor(preprocessing)(windows, torch.eye(3).repeat(len(windows), 1, 1))
+        features = encoder(images).flatten(0, 2).double().numpy()
+    labels = np.repeat(np.arange(len(classes)), len(features) // len(classes))
+    centres = features.reshape(len(classes), -1, features.shape[1]).mean(1)
+    covariance = np.cov((features - centres[labels]).T)
+    covariance += np.eye(len(covariance)) * covariance.trace() * 1e-3
+    weights = np.linalg.solve(covariance, centres.T).T
+    bias = -(weights * centres).sum(1) / 2
+    shared_out = np.tile(weights / len(context_cells), len(context_cells))
+    head = Head(np.column_stack([shared_out - shared_out.mean(0), bias - bias.mean()]))
+    card = {"name": "tiny-dense", "classes": classes, "context_cells": context_cells} | card
+    return save_model(
+        folder,
+        ModelCard(backbone=backbone, preprocessing=preprocessing, **card),
+        encoder.state_dict(prefix="encoder.") | head.tensors(),
     )
 
 

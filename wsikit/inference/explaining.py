@@ -38,6 +38,11 @@ def explain_windows(
         explainer.close()
 
 
+def require_explainable(model: Model) -> None:
+    """Refuse a dense model, which has no one answer for a window."""
+    model.refuse_dense("so its map already shows where it found each class. See that instead.")
+
+
 class Explainer:
     """`explain_windows` for many calls. It builds a network of its own at the first."""
 
@@ -58,6 +63,7 @@ class Explainer:
     def _explain(
         self, windows: np.ndarray, stain_matrix: np.ndarray, class_index: int | None
     ) -> tuple[str, np.ndarray]:
+        require_explainable(self._model)
         device = self._device
         with self._one_at_a_time:
             network = self._built_network()

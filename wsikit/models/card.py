@@ -28,11 +28,14 @@ from wsikit.stain.macenko import REFERENCE, StainFit
 
 FORMAT_VERSION = 2
 """The format in which cards are written. Earlier ones are still read."""
+DENSE_FORMAT_VERSION = 3
+"""The format of a dense model's card alone, so that earlier releases still open all others."""
 MAX_SIDE_PX = 8192
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Sigma = Annotated[float, Field(ge=0, le=64)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
 Scale = Literal["physical", "pixel", "whole_image"]
 StainMethod = Literal["macenko", "none", "vahadane", "reinhard"]
@@ -105,6 +108,8 @@ class Backbone(Strict):
     """Blocks of a ViT or stages of a CNN, counted from 1. Later ones are not run."""
     quarters: bool = False
     """Whether features are the mean over the input's four quarters and the whole at half size."""
+    cell_px: Side | None = Field(None, exclude_if=lambda side: side is None)
+    """With it, features are kept for each cell of this many input pixels: the model is dense."""
 
     def at_commit(self, revision: str) -> Self:
         return self.model_copy(update={"revision": revision})
@@ -129,6 +134,8 @@ class Backbone(Strict):
             raise ValueError("'stages' goes with the poolings 'mean' and 'mean_std', and no other")
         if list(self.stages) != sorted(set(self.stages)):
             raise ValueError("'stages' must ascend")
+        if self.cell_px and (self.quarters or self.pooling not in ("own", "mean")):
+            raise ValueError("'cell_px' goes with the pooling 'mean', and with no 'quarters'")
         return self
 
 
@@ -286,7 +293,7 @@ class Outcome(Strict):
 class ModelCard(Strict):
     """What model.json holds. docs/model-folder.md describes each key."""
 
-    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = 1
+    format_version: Annotated[int, Field(ge=1, le=DENSE_FORMAT_VERSION)] = 1
     name: str
     backbone: Backbone
     fetched_backbone: Sha256 | None = None
@@ -301,6 +308,10 @@ class ModelCard(Strict):
     """How tiles become a slide's label."""
     slide_head: SlideHead | None = None
     """The head of a model that labels slides, and gives tiles attention and no probabilities."""
+    context_cells: Annotated[tuple[Sigma, ...], Field(min_length=1, max_length=8)] = Field(
+        (0.0,), exclude_if=lambda sigmas: tuple(sigmas) == (0,)
+    )
+    """A dense model's head sees the features blurred over the slide by each of these sigmas."""
     calibration: Calibration = Calibration()
     tissue_check: TissueCheck | None = None
     """The check for other organs. With none, the model labels any tissue as if it were its own."""
@@ -331,6 +342,38 @@ class ModelCard(Strict):
                 raise ValueError(f"'{name}' is not a class. {suggest(name, self.classes)}")
         return self
 
+    @model_validator(mode="after")
+    def _suits_cells(self) -> Self:
+        cell_px = self.backbone.cell_px
+        if cell_px is None:
+            if self.context_cells != (0,):
+                raise ValueError("'context_cells' goes with a backbone that has 'cell_px'")
+            return self
+        if self.outcome or self.slide_head or self.tissue_check:
+            raise ValueError("a dense model has no 'outcome', 'slide_head' or 'tissue_check'")
+        window_px = self.preprocessing.window_px
+        if window_px is None or window_px[0] != window_px[1]:
+            raise ValueError("a dense model needs a square 'window_px'")
+        if self.preprocessing.input_px % cell_px:
+            raise ValueError("'cell_px' must divide 'input_px'")
+        return self
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it answers for each small cell of a window, and not for the window as a whole."""
+        return self.backbone.cell_px is not None
+
+    @property
+    def cells_per_side(self) -> int:
+        """How many answers it gives along a window's side."""
+        input_px = self.preprocessing.input_px
+        return input_px // (self.backbone.cell_px or input_px)
+
+    @property
+    def needed_format(self) -> int:
+        """The format in which it is written."""
+        return DENSE_FORMAT_VERSION if self.is_dense else FORMAT_VERSION
+
     @property
     def reads(self) -> TileFeatures | None:
         """The feature files that it takes in place of slides."""
@@ -353,13 +396,15 @@ class ModelCard(Strict):
 
     def describe(self) -> str:
         seen = f"takes {self.reads}" if self.reads else f"sees {self.preprocessing.describe()}"
+        if self.is_dense:
+            seen += f", in {self.cells_per_side} × {self.cells_per_side} cells"
         return f"{self.name}: trained on {self.organ}; {seen}"
 
 
 def read_card(path: Path) -> ModelCard:
     """Return the card in a file, of this format or an earlier one."""
     data = read_json(path)
-    refuse_newer(path, data, FORMAT_VERSION)
+    refuse_newer(path, data, DENSE_FORMAT_VERSION)
     return migrated(ModelCard.checked(data, path))
 
 

@@ -22,6 +22,7 @@ def ensemble(models: Sequence[Model]) -> Model:
     if len({model.digest for model in models}) < len(models):
         raise UsageError("One model is in the ensemble twice. Give each once.")
     for model in models:
+        model.refuse_dense("which cannot vote in an ensemble. Run it alone.")
         if not model.classifies_tiles:
             raise UsageError(f"{model.name} gives tiles no probabilities, so it cannot vote.")
         if set(model.card.classes) != set(first.card.classes):

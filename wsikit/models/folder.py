@@ -15,7 +15,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.files.cache import sha256_of
 from wsikit.models.backbones.registry import BACKBONES
-from wsikit.models.card import FORMAT_VERSION, Backbone, ModelCard, read_card
+from wsikit.models.card import Backbone, ModelCard, read_card
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.model import Model, headless, model_digest
 
@@ -128,7 +128,7 @@ def save_model(
         _write_hashes(folder / TRAINED_ON, trained_on.files)
         _write_bytes(folder / TRAINED_LOOKS, trained_on.looks)
         _write_hashes(folder.parent / TRAINED_PATIENTS, trained_on.patients)
-    card = shareable(card).model_copy(update={"format_version": FORMAT_VERSION})
+    card = shareable(card).model_copy(update={"format_version": card.needed_format})
     with replacing(folder / CARD_FILE) as draft:
         draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return open_folder(folder.absolute())
@@ -183,7 +183,7 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     from safetensors.torch import load_file
     from torch import nn
 
-    from wsikit.models.network import Network, build_encoder
+    from wsikit.models.network import DenseNetwork, Network, build_encoder
     from wsikit.models.slide_head import NoEncoder, slide_head
 
     # A worker may start days into a run, or on a machine with other files.
@@ -200,6 +200,10 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
         weights |= load_file(folder / WEIGHTS_FILE)
         if card.slide_head:
             network = Network(encoder, slide_head(card.slide_head, len(card.classes)), None)
+        elif card.is_dense:
+            head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
+            contexts = len(card.context_cells)
+            network = DenseNetwork(encoder, head, card.calibration.temperature, contexts)
         else:
             head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
             network = Network(encoder, head, None if card.outcome else card.calibration.temperature)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, StainMethod, tile_card
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 # The rule is compared on its own, because a run may overrule it.
 _DECISIVE = {
     *("backbone", "preprocessing", "slide_head", "calibration", "tissue_check"),
-    *("classes", "positive_class", "non_tissue_classes", "outcome"),
+    *("classes", "positive_class", "non_tissue_classes", "outcome", "context_cells"),
 }
 
 
@@ -166,6 +167,11 @@ class Model:
     def members(self) -> tuple["Model", ...]:
         """The models whose networks are run: an ensemble's, or else this one."""
         return self.voters or (self,)
+
+    def refuse_dense(self, limit: str) -> None:
+        """Raise if it is a dense model. `limit` ends the sentence, with what it cannot do."""
+        if self.card.is_dense:
+            raise UsageError(f"{self.name} is a dense model, {limit}")
 
 
 def model_digest(weights_sha256: str, card: ModelCard) -> str:

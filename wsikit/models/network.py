@@ -17,7 +17,7 @@ from wsikit.errors import WsikitError
 from wsikit.models.backbones.plain_cnns import LAYOUTS, plain_cnn
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone
-from wsikit.models.outputs import ANSWER, UNFAMILIARITY
+from wsikit.models.outputs import ANSWER, CELL_LOGITS, UNFAMILIARITY
 from wsikit.models.sources import checkpoints
 
 MAX_PARAMETERS = 3_000_000_000
@@ -26,13 +26,19 @@ _NOT_FEATURES = ("head", "fc.", "classif", "last_linear", "AuxLogits", "mask_tok
 
 
 class Encoder(nn.Module):
-    """Images (N, 3, H, W) to features (N, D). The stages' features stand side by side."""
+    """Images (N, 3, H, W) to features (N, D). The stages' features stand side by side.
+
+    With the backbone's `cell_px`, the features are (N, rows, cols, D), for each cell.
+    """
 
     def __init__(self, body: Any, backbone: Backbone) -> None:
         super().__init__()
         self.body: Any = body
         self.pooling = backbone.pooling
         self.quarters = backbone.quarters
+        self.cell_px = backbone.cell_px
+        if self.cell_px and not backbone.stages:
+            raise ValueError("its 'cell_px' needs the 'stages' whose maps are to be used.")
         entry = BACKBONES.get(backbone.name)
         self.half_precision = entry.half_precision if entry else "fp16"
         self.indices = [stage - 1 for stage in backbone.stages]
@@ -40,10 +46,12 @@ class Encoder(nn.Module):
             self.body.prune_intermediate_layers(self.indices, prune_norm=False, prune_head=False)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return torch.cat(self.by_stage(images), dim=1)
+        return torch.cat(self.by_stage(images), dim=-1)
 
     def by_stage(self, images: torch.Tensor) -> list[torch.Tensor]:
-        """Return each stage's features (N, D of the stage)."""
+        """Return each stage's features (N, D of the stage), or those of its cells."""
+        if self.cell_px:
+            return self._cells(images, int(images.shape[2]) // self.cell_px)
         if not self.quarters:
             return self._pooled(images)
         half = images.shape[2] // 2
@@ -52,6 +60,18 @@ class Encoder(nn.Module):
         views = [functional.avg_pool2d(images, 2), *quarters]
         stages = self._pooled(torch.cat(views))
         return [stage.reshape(len(views), -1, stage.shape[1]).mean(0) for stage in stages]
+
+    def _cells(self, images: torch.Tensor, side: int) -> list[torch.Tensor]:
+        """Return each stage's map as (N, side, side, D of the stage)."""
+        options = {"stop_early": True, "intermediates_only": True}
+        stages = []
+        for stage in self.body.forward_intermediates(images, self.indices, **options):
+            cells = stage.float()
+            if hasattr(self.body, "num_prefix_tokens"):
+                tokens = functional.layer_norm(cells.permute(0, 2, 3, 1), cells.shape[1:2])
+                cells = tokens.permute(0, 3, 1, 2)
+            stages.append(to_cells(cells, side).permute(0, 2, 3, 1))
+        return stages
 
     def _pooled(self, images: torch.Tensor) -> list[torch.Tensor]:
         if self.pooling == "own":
@@ -109,6 +129,45 @@ class Network(nn.Module):
         return outputs
 
 
+class DenseNetwork(Network):
+    """A linear head on each cell's features and on their means over wider contexts.
+
+    A context reaches into other windows. The head is linear, so it is applied first, and each
+    context's share of the logits is blurred once the whole slide is known.
+    """
+
+    def __init__(
+        self, encoder: nn.Module, head: nn.Linear, temperature: float, contexts: int
+    ) -> None:
+        super().__init__(encoder, head, temperature)
+        self._contexts = contexts
+
+    def cell_logits(self, features: torch.Tensor) -> torch.Tensor:
+        """Return the calibrated `CELL_LOGITS` of the encoder's (N, side, side, D) output."""
+        assert isinstance(self.head, nn.Linear)
+        assert self.temperature is not None
+        weights = self.head.weight.unflatten(1, (self._contexts, -1)).transpose(0, 1)
+        shares = functional.linear(features.float(), weights.flatten(0, 1))
+        shares = shares.unflatten(-1, (self._contexts, -1)) + self.head.bias / self._contexts
+        return shares / self.temperature
+
+    def answer(self, features: torch.Tensor) -> torch.Tensor:
+        """Return each window's mean probabilities with no blur, by which to compare precisions."""
+        return self.cell_logits(features).sum(3).softmax(-1).mean((1, 2))
+
+    def outputs(self, features: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {CELL_LOGITS: self.cell_logits(features)}
+
+
+def to_cells(maps: torch.Tensor, side: int) -> torch.Tensor:
+    """Return maps (N, D, h, w) as (N, D, side, side): averaged if finer, and else interpolated."""
+    if maps.shape[2] == side and maps.shape[3] == side:
+        return maps
+    if min(maps.shape[2:]) >= side:
+        return functional.adaptive_avg_pool2d(maps, side)
+    return functional.interpolate(maps, (side, side), mode="bilinear")
+
+
 def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True) -> Encoder:
     """Build an encoder with the weights that its backbone names, or else with random ones."""
     weights = checkpoints.pretrained_weights(backbone) if pretrained else None
@@ -132,7 +191,7 @@ def feature_width(encoder: nn.Module, input_px: int) -> int:
     """Return how many features an encoder gives, by running it on a blank image."""
     was_training = encoder.training
     with torch.no_grad():
-        width = encoder.eval()(torch.zeros(1, 3, input_px, input_px)).shape[1]
+        width = encoder.eval()(torch.zeros(1, 3, input_px, input_px)).shape[-1]
     encoder.train(was_training)
     return width
 

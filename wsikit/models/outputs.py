@@ -5,7 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 ANSWER = "answer"
-"""Every network's main output: probabilities, a value, a slide-level head's rows, or features."""
+"""A network's main output: probabilities, a value, a slide-level head's rows, or features."""
+CELL_LOGITS = "cell_logits"
+"""What a dense model gives in its place: (windows, side, side, contexts, classes).
+
+A cell's logits are the sum over the contexts, once each has been blurred over the slide.
+"""
 UNFAMILIARITY = "unfamiliarity"
 """The tissue check's probability that the tissue is not of the model's organ."""
 

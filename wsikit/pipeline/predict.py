@@ -9,7 +9,7 @@ from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
-from wsikit.planning.needs import Needs, require_suitable
+from wsikit.planning.needs import Needs, require_room_for_cells, require_suitable
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import Region
@@ -91,11 +91,12 @@ def _require_same_input(plan: TilePlan, needs: Needs) -> None:
     )
     is_same_stain = (plan.stain_method, plan.stain.target) == TileOptions().stain_of(wanted)
     is_alike = is_same_window and is_same_stain and wanted.window_px and not needs.voters
-    if not (is_its_own or is_alike):
+    if not (is_its_own or is_alike) or plan.is_dense != needs.is_dense:
         raise UsageError(
             f"{needs.name} sees {wanted.describe()} with its own stain step, and this plan is for "
             "other pixels. Make it with plan_tiles(slide, model=model)."
         )
+    require_room_for_cells(plan.grid, needs, plan.sample.path)
     with plan.options.open(plan.sample) as slide:
         require_suitable(slide, plan.sample, needs)
     require_same_stain(plan, needs)

@@ -19,7 +19,7 @@ from wsikit.results.aggregation import check_tissue
 from wsikit.results.flags import Flag
 from wsikit.results.header import Header, Provenance, ResultStatus
 from wsikit.results.kinds import kind_of
-from wsikit.results.kinds.base import OutputKind
+from wsikit.results.kinds.base import Layout, OutputKind
 from wsikit.results.kinds.values import VALUES
 from wsikit.results.maps.raster import Placed
 from wsikit.results.notebook import ViewableTable
@@ -89,7 +89,12 @@ class TileScores(ViewableTable):
     ) -> "TileScores":
         """Return a plan's scores from its tiles' outputs, which are empty if none were held."""
         kind = kind_of(card)
-        finished = kind.finish(outputs, readable, card) if outputs else kind.blank(len(plan), card)
+        if outputs:
+            tissue = Placed(plan.tissue.mask, plan.tissue.box) if plan.tissue else None
+            layout = Layout(plan.grid, plan.source.region, tissue, readable)
+            finished = kind.finish(kind.join(outputs, layout, card), readable, card)
+        else:
+            finished = kind.blank(len(plan), card)
         return cls(
             plan=plan,
             readable=readable,

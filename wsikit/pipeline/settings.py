@@ -12,7 +12,7 @@ from wsikit.models.ensemble import ensemble as vote_of
 from wsikit.models.history import TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
-from wsikit.planning.needs import Needs
+from wsikit.planning.needs import Needs, require_whole_cells
 from wsikit.planning.options import TileOptions
 from wsikit.results.header import SlideSettings
 from wsikit.results.kinds import kind_of
@@ -47,6 +47,7 @@ class RunSettings:
             raise UsageError(
                 f"{self.model.name} takes whole images, so it takes no {Option('region')}."
             )
+        require_whole_cells(self.tile_options, self.needs)
         if self.kind.takes_rule:
             object.__setattr__(self, "rule", str(choose_rule(self.model.card, self.rule)))
 

@@ -1,15 +1,22 @@
 """What the planner must know of a model, and the check that a slide suits that model."""
 
+import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError
+from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option
 from wsikit.models.card import ModelCard, Preprocessing
 from wsikit.models.model import Model
+from wsikit.planning.options import TileOptions
 from wsikit.slides.slide import Slide
-from wsikit.tiling.grid import TileSpec
+from wsikit.tiling.grid import TileGrid, TileSpec
+
+# A dense model's logits are held for the whole slide. Within these limits, a run stays under 2 GiB.
+MAX_CELLS = 20_000_000
+MAX_CELL_LOGITS = 160_000_000
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,11 @@ class Needs:
         return self.card.name if self.card else "the tiling"
 
     @property
+    def is_dense(self) -> bool:
+        """Whether a model will answer for the cells of each window."""
+        return self.card is not None and self.card.is_dense
+
+    @property
     def cards(self) -> tuple[ModelCard, ...]:
         """The card of each network that will be fed."""
         if self.card is None:
@@ -76,6 +88,43 @@ def require_suitable(slide: Slide, sample: Sample, needs: Needs) -> None:
         raise _no_resolution(slide, needs)
     else:
         slide.require_resolution(preprocessing.mpp * _shrink_factor(preprocessing))
+
+
+def require_whole_cells(options: TileOptions, needs: Needs) -> None:
+    """Refuse tiles on which a dense model's cells would not make one lattice."""
+    if needs.card is None or not needs.is_dense:
+        return
+    assert needs.preprocessing.window_px is not None
+    window_px = needs.preprocessing.window_px[0]
+    if options.tile_px not in (None, window_px):
+        raise UsageError(
+            f"{needs.name} is a dense model, whose map is already finer than its tiles. Leave out "
+            f"{Option('tile_px')}."
+        )
+    least_overlap_px = window_px // math.gcd(window_px, needs.card.cells_per_side)
+    if options.overlap_px % least_overlap_px:
+        raise UsageError(
+            f"The tiles of {needs.name} can overlap only by whole cells. Make "
+            f"{Option('overlap_px')} a multiple of {least_overlap_px} px."
+        )
+
+
+def require_room_for_cells(grid: TileGrid, needs: Needs, path: Path) -> None:
+    """Refuse a slide whose cells a dense model could not hold, before any of them is scored."""
+    card = needs.card
+    if card is None or not (card.is_dense and len(grid)):
+        return
+    cells_in_tile = card.cells_per_side**2
+    logits = len(grid) * cells_in_tile * len(card.context_cells) * len(card.classes)
+    cells_in_step = cells_in_tile * math.prod(grid.stride_level0) / math.prod(grid.tile_level0)
+    spanned_rows, spanned_cols = (grid.cells.max(axis=0) - grid.cells.min(axis=0) + 1).tolist()
+    spanned_cells = round(spanned_rows * spanned_cols * cells_in_step)
+    if spanned_cells > MAX_CELLS or logits > MAX_CELL_LOGITS:
+        raise WsikitError(
+            f"{path} is too large for the dense model {card.name}. Its tissue spans "
+            f"{spanned_cells:,} cells with {logits:,} scores, and the limits are {MAX_CELLS:,} and "
+            f"{MAX_CELL_LOGITS:,}. Classify it in parts with {Option('region')}."
+        )
 
 
 def window_level0(slide: Slide, preprocessing: Preprocessing) -> tuple[float, float]:

@@ -82,6 +82,8 @@ class TilePlan:
     options: TileOptions = field(default_factory=TileOptions)
     """What `plan_tiles` was given, for the scores to record."""
     notes: tuple[str, ...] = ()
+    is_dense: bool = False
+    """Whether each window lies exactly on its tile, since a model answers for its cells."""
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -143,7 +145,8 @@ class TilePlan:
         windows = window_boxes(self.grid.select(tiles).boxes_level0, self.window_level0)
         preprocessing, stain = self.feeds[member]
         file = self.sample.path, self.given_mpp, self.source.fingerprint
-        windows = moved_inside(windows, self.source.bounds)
+        if not self.is_dense:
+            windows = moved_inside(windows, self.source.bounds)
         return Block(file, windows, preprocessing.read_px, stain, preprocessing.icc)
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:

@@ -12,7 +12,14 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option
 from wsikit.models.card import Preprocessing
-from wsikit.planning.needs import Needs, is_loose_tile, require_suitable, window_level0
+from wsikit.planning.needs import (
+    Needs,
+    is_loose_tile,
+    require_room_for_cells,
+    require_suitable,
+    require_whole_cells,
+    window_level0,
+)
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.planning.quality import assess
@@ -98,6 +105,7 @@ def plan_slide(
         grid = keep_outlined(grid, outlines)
         source = source.outlined(outlines.outlined)
         outline_notes = outlines.notes
+    require_room_for_cells(grid, needs, slide.path)
     stains = stains or fit_slide(slide, None if sample.region else tissue, needs, options)
     other_stain = None
     if preprocessing.brightfield:
@@ -121,6 +129,7 @@ def plan_slide(
         other_stain=other_stain,
         focal_plane=slide.focal_plane,
         notes=slide.notes,
+        is_dense=needs.is_dense,
     )
     plan = plan.with_notes(*outline_notes)
     if shown:
@@ -151,6 +160,7 @@ def plan_of(result: Result, slide: Slide) -> TilePlan:
         window_level0=window,
         feeds=(Feed(preprocessing, result.header.stain or GroupStain()),),
         given_mpp=sample_of(slide).mpp,
+        is_dense=result.card.is_dense,
     )
 
 
@@ -186,11 +196,13 @@ def _lay_tiles(
     is_masked = preprocessing.brightfield and (sample.label is None or is_section)
     tissue = find_tissue(slide, box) if is_masked or preprocessing.crop_to_tissue else None
     spec = options.spec(preprocessing)
+    require_whole_cells(options, needs)
     if spec is None:
         grid = single_tile(_whole_image(box, tissue, preprocessing))
         window = grid.tile_level0
     else:
-        grid, window = _cut(slide, box, spec, preprocessing, options.always_grid)
+        always_grid = options.always_grid or needs.is_dense
+        grid, window = _cut(slide, box, spec, preprocessing, always_grid)
     if tissue is not None:
         on_tissue = keep_tissue(grid, tissue)
         if is_masked or len(on_tissue):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
-_NEWEST_FORMAT = 3
+_NEWEST_FORMAT = 4
 """A result has the format of its kind of output, and this is the highest of those."""
 
 ResultStatus = Literal["ok", "no_tissue", "partial"]

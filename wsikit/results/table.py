@@ -233,6 +233,7 @@ class TileTable(ABC):
             tissue=self.tissue,
             thumbnail=self.thumbnail if self.tissue else None,
             artefacts=self.artefacts,
+            cells=self.kind.cell_answers(self, header),
             outline=source.outline_shape,
             disease_classes=diseases,
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsikit.cohorts.feature_tables import (
+from wsikit.cohorts.features.tables import (
     HDF5_SUFFIXES,
     OpenTable,
     Rows,

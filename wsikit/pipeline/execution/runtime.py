@@ -101,7 +101,7 @@ class Runtime:
             # A device that cannot run the network shows it here, and does not fail every slide.
             width, height = model.preprocessing.read_px
             window = np.full((1, height, width, 3), _MID_GREY, np.uint8)
-            engine.run(window, np.eye(3, dtype=np.float32))
+            engine.outputs(window, np.eye(3, dtype=np.float32))
 
 
 @dataclass(frozen=True)

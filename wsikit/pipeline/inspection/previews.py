@@ -8,7 +8,7 @@ from PIL import Image
 from wsikit.cohorts.inputs import sample_of
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.inference.compute import Compute
-from wsikit.inference.explaining import Explainer
+from wsikit.inference.explaining import Explainer, require_explainable
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
@@ -77,6 +77,7 @@ def explain(
     if not 1 <= top <= _MAX_TILES:
         raise UsageError(f"{Option('top')} must be from 1 to {_MAX_TILES}.")
     model = load_model(model)
+    require_explainable(model)
     card = model.card
     compute = Compute(device)
     path = image.path if isinstance(image, Slide) else as_path(image)

@@ -15,11 +15,14 @@ from wsikit.results.colours import RAMP, Colour
 from wsikit.results.header import Header, Verdict
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_value
+from wsikit.slides.geometry import Box
+from wsikit.tiling.grid import TileGrid
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from wsikit.results.maps.raster import Placed
+    from wsikit.results.maps.tissue_map import CellAnswers
     from wsikit.results.table import TileTable
 
 Exporter = Callable[["TileTable", Path], None]
@@ -38,6 +41,15 @@ class Finished:
     slide_probabilities: np.ndarray | None = None
     unfamiliarity: np.ndarray | None = None
     bag: list[list[float]] | None = None
+
+
+class Layout(NamedTuple):
+    """Where a slide's tiles and its tissue lie, and which tiles (tiles,) could be read."""
+
+    grid: TileGrid
+    region: Box
+    tissue: "Placed | None"
+    readable: np.ndarray
 
 
 class Caption(NamedTuple):
@@ -108,6 +120,10 @@ class OutputKind:
         """
         return {name: by_window.mean(axis=1) for name, by_window in outputs.items()}
 
+    def join(self, outputs: Outputs, layout: Layout, card: ModelCard) -> Outputs:
+        """Return a slide's reduced outputs for `finish`, after tiles have heeded each other."""
+        return outputs
+
     def finish(self, outputs: Outputs, readable: np.ndarray, card: ModelCard) -> Finished:
         """Return what a slide's result holds, from the reduced outputs of one tile or more."""
         return Finished(outputs[ANSWER], names=card.classes)
@@ -116,6 +132,10 @@ class OutputKind:
         """Return NaN values in place of `finish`, where there are no tiles or all were streamed."""
         values = np.full((tiles, len(card.classes)), np.nan, np.float32)
         return Finished(values, names=card.classes)
+
+    def cell_answers(self, table: "TileTable", header: Header) -> "CellAnswers | None":
+        """Return the answers that the map is made from, if they are finer than the tiles'."""
+        return None
 
     # The store and summary.csv
 

@@ -7,7 +7,7 @@ neighbours, a sure one stands, and one that was given mostly on glass counts for
 import math
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -130,6 +130,31 @@ def join_answers(
         doubt = np.where(is_stray, _FAINT_WEIGHT, 1).astype(np.float32)
         planes = _pooled(weighted * doubt, cell_weights * doubt, tile_cells)
     return Field(planes, grid.origin_level0, grid.stride_level0)
+
+
+def join_cells(
+    probabilities: np.ndarray,
+    grid: TileGrid,
+    region: Box,
+    tissue_shares: np.ndarray,
+    roles: ClassRoles,
+) -> Field:
+    """Return the field of a dense model's cells, which are the tiles of `grid`.
+
+    A cell of bare glass says nothing, however sure it is. Tissue that is further from any answer
+    than the smoothing reaches, as slivers beside the model's tiles are, takes the nearest.
+    """
+    on_tissue = tissue_shares > 0
+    field = join_answers(
+        probabilities[on_tissue], grid.select(on_tissue), region, tissue_shares[on_tissue], roles
+    )
+    is_empty = ~field.planes.any(axis=0)
+    if is_empty.all() or not is_empty.any():
+        return field
+    rows, cols = ndimage.distance_transform_edt(
+        is_empty, return_distances=False, return_indices=True
+    )
+    return replace(field, planes=np.ascontiguousarray(field.planes[:, rows, cols]))
 
 
 def _on_tissue(

@@ -17,7 +17,7 @@ from PIL import Image
 from scipy import ndimage
 
 from wsikit.errors import UsageError, suggest
-from wsikit.results.maps.field import ClassRoles, Field, join_answers
+from wsikit.results.maps.field import ClassRoles, Field, join_answers, join_cells
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
@@ -75,6 +75,13 @@ class Mark(NamedTuple):
     excludes: bool = False
 
 
+class CellAnswers(NamedTuple):
+    """The probabilities (cells, classes) of a dense model's cells, which are `grid`'s tiles."""
+
+    probabilities: np.ndarray
+    grid: TileGrid
+
+
 @dataclass(frozen=True, eq=False)
 class MapInputs:
     """What a map is made from."""
@@ -93,6 +100,8 @@ class MapInputs:
     """uint8 like `tissue`: the `Gap` of each pixel that ink, a fold or blur hides."""
     outline: shapely.Geometry | None = None
     """If only the tiles inside it were taken."""
+    cells: CellAnswers | None = None
+    """With these, the tiles say only what was examined, and the cells give it its classes."""
     disease_classes: Collection[str] = ()
     """Those of which a sure answer stands even in a tile that is mostly glass."""
 
@@ -234,18 +243,21 @@ def make_map(inputs: MapInputs) -> TissueMap:
     grid = inputs.grid
     is_readable = ~np.isnan(inputs.probabilities).any(axis=1)
     read = grid.select(is_readable)
-    probabilities = inputs.probabilities[is_readable]
+    probabilities, answered = inputs.cells or (inputs.probabilities[is_readable], read)
     if inputs.tissue is None:
-        raster = _raster_of_tiles(inputs)
+        raster = _raster_of_tiles(inputs.region, answered)
         tissue = raster.under_tiles(grid)
-        shares = np.ones(len(read))
+        shares = np.ones(len(answered))
     else:
         raster = Raster(inputs.tissue.box, inputs.tissue.values.shape)
-        tissue = inputs.tissue.values & ~_bare_glass(inputs, raster, read, probabilities)
-        shares = raster.shares(tissue, read)
+        tissue = inputs.tissue.values & ~_bare_glass(inputs, raster, answered, probabilities)
+        shares = raster.shares(tissue, answered)
 
     roles = ClassRoles.of(inputs.classes, inputs.non_tissue_classes, inputs.disease_classes)
-    field = join_answers(probabilities, read, inputs.region, shares, roles)
+    if inputs.cells is None:
+        field = join_answers(probabilities, read, inputs.region, shares, roles)
+    else:
+        field = join_cells(probabilities, answered, inputs.region, shares, roles)
     labels = np.empty(raster.shape, np.int16)
     for rows, scores in _bands(field, raster):
         labels[rows] = scores.argmax(axis=0)
@@ -273,10 +285,9 @@ def make_map(inputs: MapInputs) -> TissueMap:
     )
 
 
-def _raster_of_tiles(inputs: MapInputs) -> Raster:
+def _raster_of_tiles(region: Box, grid: TileGrid) -> Raster:
     """Return pixels for a map with no mask. Their edges meet those of the cells where they can."""
-    region = inputs.region
-    cells = np.divide(region[2:], inputs.grid.stride_level0)
+    cells = np.divide(region[2:], grid.stride_level0)
     per_cell = min(_PIXELS_PER_CELL, math.sqrt(_MOST_PIXELS / cells.prod()))
     if per_cell > 1:
         per_cell = math.floor(per_cell)

@@ -147,6 +147,7 @@ def distill(
     """
     teacher = load_model(teacher)
     compute = Compute(device, precision)
+    teacher.refuse_dense("whose cells a student cannot learn. Give a model of tiles.")
     if not teacher.classifies_tiles or teacher.voters:
         raise UsageError(
             f"{teacher.name} cannot be a teacher. Give a single model that gives tiles "

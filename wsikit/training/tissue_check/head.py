@@ -98,6 +98,7 @@ def add_check(
     """
     model = load_model(model)
     compute = Compute(device, precision)
+    model.refuse_dense("which takes no tissue check. Give a model of tiles.")
     if not (model.folder and (model.folder / WEIGHTS_FILE).exists() and model.classifies_tiles):
         raise UsageError(
             f"{model.name} cannot take a tissue check. That needs a wsikit model folder whose "
