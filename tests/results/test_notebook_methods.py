@@ -12,6 +12,7 @@ from PIL import Image
 
 import wsikit
 from wsikit.errors import UsageError
+from wsikit.results.units import format_area
 from wsikit.slides.synthetic import write_slide
 
 
@@ -36,11 +37,11 @@ def test_a_plot_lies_where_its_tiles_do(scores):
     axes = (figure := Figure()).subplots(1, 2)
     assert scores.plot("tumor", ax=axes[1]) is figure
     shown = axes[1].images[1]
-    values, box = scores.heatmap("tumor")
-    np.testing.assert_array_equal(shown.get_array().filled(np.nan), values)
+    box = scores.map.box
+    np.testing.assert_array_equal(shown.get_array().filled(np.nan), scores.map.probability("tumor"))
     assert (list(shown.get_extent()), shown.get_clim()) == ([0, box.width, box.height, 0], (0, 1))
-    legend = scores.plot().axes[0].get_legend()
-    assert [text.get_text() for text in legend.texts] == scores.classes
+    labels = [text.get_text() for text in scores.plot().axes[0].get_legend().texts]
+    assert f"tumor, {format_area(scores.areas['tumor'], 'mm2')}" in labels
     assert scores.plot()._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(UsageError, match="Did you mean 'tumor'"):
         scores.plot("tumour")

@@ -11,7 +11,8 @@ from tests.training.cohorts import read_rows, write_cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import copy_model
-from wsikit.results.pictures.blending import blended_thumbnail
+from wsikit.results.maps.raster import Raster
+from wsikit.results.pictures.painting import map_sheet
 from wsikit.results.wording import headline
 from wsikit.slides.synthetic import tissue_pixels
 
@@ -123,10 +124,12 @@ def test_a_check_changes_no_probability_and_fades_the_map(checked, plain, slides
     np.testing.assert_array_equal(before.values, after.values)
     assert (before.label, after.label) == ("lymphocytes", "uncertain")
     assert checked.digest != plain.digest
+    raster = Raster(before.map.box, (100, 100))
     bold, faint = (
-        np.ptp(blended_thumbnail(scores, 100), axis=2).max() for scores in (before, after)
+        np.asarray(map_sheet(scores, raster, outlined=False))[..., 3].max()
+        for scores in (before, after)
     )
-    assert 0 < faint < bold / 2
+    assert 0 < faint <= bold / 2
 
 
 def test_an_ensemble_withholds_by_the_members_that_have_a_check(checked, slides, tmp_path):

@@ -26,6 +26,7 @@ from wsikit.pipeline.summary import (
     waiting_rows,
     write_summary,
 )
+from wsikit.results.colours import as_hex
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_area, format_value
 from wsikit.results.wording import headline, score_line
@@ -95,7 +96,7 @@ def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None)
     """
     file = _picture_path(folder, store)
     with suppress(FileNotFoundError):
-        stored_at = (store / "thumbnail" / "zarr.json").stat().st_mtime_ns
+        stored_at = (store / "zarr.json").stat().st_mtime_ns
         if held is None and file.stat().st_mtime_ns >= stored_at:
             return file
     from wsikit.results.pictures.blending import blended_thumbnail
@@ -126,7 +127,6 @@ def _renew_old_maps(folder: Folder, rows: Collection[Row]) -> bool:
         if version < newest:
             with suppress(WsikitError):  # A damaged store is reported by whatever opens it.
                 relabel(store, None)
-                _picture_path(folder, store).unlink(missing_ok=True)
     return True
 
 
@@ -154,6 +154,16 @@ def _redraw_old_pictures(folder: Folder, rows: Sequence[Row]) -> None:
         done.touch()
 
 
+def _with_drawn_colours(marker: Marker, rows: Sequence[Row]) -> Marker:
+    """Return the marker with the colours of the maps, which may be newer than the folder."""
+    for row in rows:
+        if row.header and row.header.map_version:
+            with suppress(WsikitError):
+                drawn = {name: as_hex(colour) for name, colour in row.open().colours.items()}
+                return marker.model_copy(update={"colours": marker.colours | drawn})
+    return marker
+
+
 def _write_report(
     folder: Folder,
     marker: Marker,
@@ -166,7 +176,7 @@ def _write_report(
     headers = [row.header for row in rows if row.header]
     rules = sorted({header.rule for header in headers if header.rule} or [str(marker.rule)])
     page = load_template(Path(__file__).with_name("report.html.jinja")).stream(
-        marker=marker,
+        marker=_with_drawn_colours(marker, rows),
         rows=sorted(rows, key=_urgency),
         statuses=Counter(row.status for row in rows),
         outcomes=Counter(row.outcome for row in rows),

@@ -2,12 +2,13 @@
 
 The classes' colours stand out on H&E: none is pink, purple or violet, as eosin and haematoxylin
 are. The first six are from Okabe and Ito's palette for colour-blind readers (2008). Green and
-yellow lead, since a translucent blue or red over eosin comes out like a stain again.
+yellow lead, since a translucent blue or red over eosin comes out like a stain again. Vermilion is
+for tumour, and beside it no class is orange or brown.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from colorsys import hsv_to_rgb
+from colorsys import hsv_to_rgb, rgb_to_hsv
 from itertools import count, cycle, islice
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ _FIRST_HUE = 0.07
 _HUE_SPAN = 0.5
 _GOLDEN_STEP = 0.618034
 _SATURATIONS_AND_VALUES = (0.5, 1), (1, 0.5), (1, 0.85)
+_WARMEST_HUE_BESIDE_VERMILION = 0.15
 
 
 def all_colours() -> Iterator[Colour]:
@@ -46,9 +48,11 @@ def palette(size: int) -> list[Colour]:
 
 
 def free_colour(taken: Iterable[Colour]) -> Colour:
-    """Return the first colour for classes that is not taken."""
+    """Return the first colour for classes that is not taken, nor near a vermilion that is."""
     used = set(taken)
-    return next(colour for colour in all_colours() if colour not in used)
+    least_hue = _WARMEST_HUE_BESIDE_VERMILION if VERMILION in used else 0
+    unused = (colour for colour in all_colours() if colour not in used)
+    return next(colour for colour in unused if rgb_to_hsv(*colour)[0] >= least_hue)
 
 
 def class_colours(card: "ModelCard") -> dict[str, Colour]:

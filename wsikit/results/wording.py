@@ -19,6 +19,17 @@ _CAVEATS = {
     Flag.REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
     Flag.NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
 }
+_FLAG_SENTENCES: dict[str, str] = {
+    Flag.BLUR: "Part of the slide is out of focus.",
+    Flag.FOLD: "The section is folded over itself.",
+    Flag.PEN: "There are pen marks. The map says nothing of the tissue under them.",
+    Flag.STAIN_FAR_FROM_TARGET: "The stain is far from the one that the model was trained on.",
+    Flag.STAIN_NOT_FITTED: "The stain could not be normalised.",
+    Flag.DOUBTFUL_RESOLUTION: "The resolution may be wrong.",
+    Flag.NOT_H_AND_E: "This does not look like H&E.",
+    Flag.UNREADABLE_TILES: "Part of the file is damaged, and is hatched.",
+    Flag.UNFAMILIAR: "This tissue is unfamiliar to the model, so do not rely on its map.",
+}
 # An image of this many tiles is a section, and no longer one field of a microscope.
 _SECTION_TILES = 200
 
@@ -51,6 +62,11 @@ def caveats(header: Header) -> list[str]:
 def other_flags(header: Header) -> list[str]:
     """Return the flags that the headline leaves out."""
     return [flag for flag in header.flags if flag not in _CAVEATS]
+
+
+def flag_sentences(header: Header) -> list[str]:
+    """Return the flags that the headline leaves out, each as a sentence."""
+    return [_FLAG_SENTENCES.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
 
 
 def examined(source: Source) -> "Geometry | None":
@@ -134,19 +150,30 @@ def _label(header: Header, verdict: Verdict, positive_class: str | None) -> str:
 
 
 def rule_line(header: Header) -> str:
-    """Return the rule in words, with the figure that it came to."""
+    """Return the rule's name and the rule in words, with the figure that it came to."""
     if header.rule is None:
         return ""
     if len(header.classes) == 1:
         return _value_line(header)
     rule = Rule.parse(header.rule)
+    return f"Rule {rule}: {_basis(header, rule)}"
+
+
+def basis_line(header: Header) -> str:
+    """Return `rule_line` for a reader who does not know the rules by name."""
+    if header.rule is None or len(header.classes) == 1:
+        return rule_line(header)
+    return f"Basis: {_basis(header, Rule.parse(header.rule))}"
+
+
+def _basis(header: Header, rule: Rule) -> str:
     verdict = header.verdict
-    text = f"Rule {rule}: {rule.describe()}"
+    text = rule.describe()
     if verdict is None or header.confidence is None or rule.name == "largest-area":
         return text
     if rule.name == "focus":
         if verdict.measure is None:
-            return f"Rule {rule}: a small image takes its top class ({verdict.confidence:.2f})"
+            return f"a small image takes its top class ({verdict.confidence:.2f})"
         return f"{text} (likely in {verdict.measure:.1f}% of the tissue)"
     if verdict.measure is None:
         return f"{text} (score {verdict.confidence:.2f})"

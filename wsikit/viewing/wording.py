@@ -4,28 +4,16 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from wsikit.results.flags import Flag
 from wsikit.results.header import Header
 from wsikit.results.rules import Rule
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_value
-from wsikit.results.wording import advice, caveats, other_flags, outcome, rule_line
+from wsikit.results.wording import advice, caveats, flag_sentences, outcome, rule_line
 from wsikit.viewing.maps import classifier_card
 
 if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row
 
-_FLAG_SENTENCES: dict[str, str] = {
-    Flag.BLUR: "Part of the slide is out of focus.",
-    Flag.FOLD: "The section is folded over itself.",
-    Flag.PEN: "There are pen marks. The map says nothing of the tissue under them.",
-    Flag.STAIN_FAR_FROM_TARGET: "The stain is far from the one that the model was trained on.",
-    Flag.STAIN_NOT_FITTED: "The stain could not be normalised.",
-    Flag.DOUBTFUL_RESOLUTION: "The resolution may be wrong.",
-    Flag.NOT_H_AND_E: "This does not look like H&E.",
-    Flag.UNREADABLE_TILES: "Part of the file is damaged, and is drawn black.",
-    Flag.UNFAMILIAR: "This tissue is unfamiliar to the model, so do not rely on its map.",
-}
 _WITHOUT_LABEL = {"failed": "Failed", "partial": "Partly unreadable", "no_tissue": "No tissue"}
 
 
@@ -56,8 +44,7 @@ def result_warnings(header: Header, where_to_teach: str) -> list[str]:
 
     `where_to_teach` ends the advice to teach a model, as in "under Teach".
     """
-    flags = [_FLAG_SENTENCES.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
-    sentences = caveats(header) + flags + header.notes
+    sentences = caveats(header) + flag_sentences(header) + header.notes
     what_next = advice(header, where_to_teach)
     if what_next:
         sentences.append(f"{what_next}.")

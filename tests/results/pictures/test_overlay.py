@@ -1,10 +1,32 @@
+import colorsys
+
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 
-from tests.results.making import BINARY, MIL, TISSUES, make_card, make_source, write_result
-from wsikit.results.colours import RAMP, class_colours
-from wsikit.results.pictures.blending import blended_thumbnail
+from tests.results.making import (
+    BINARY,
+    BOUNDS,
+    MIL,
+    TISSUES,
+    make_card,
+    make_source,
+    make_tissue,
+    write_result,
+)
+from wsikit.models.loading import bundled_cards
+from wsikit.results.colours import RAMP, VERMILION, class_colours
+from wsikit.results.maps.tissue_map import Mark
+from wsikit.results.pictures.blending import (
+    blended_thumbnail,
+    picture_raster,
+    plain_thumbnail,
+    tissue_frame,
+)
+from wsikit.results.pictures.key import key_entries, key_title
+from wsikit.results.pictures.overlay import draw_overlay
+from wsikit.results.store import open_result
 from wsikit.results.table import Explanation
 from wsikit.results.wording import headline, rule_line
 from wsikit.slides.geometry import Box
@@ -21,12 +43,61 @@ def stored(tmp_path_factory):
     return write_result(tmp_path_factory.mktemp("stored") / "a.zarr")
 
 
-def test_each_class_is_painted_on_its_own_tissue(stored):
+def test_each_class_is_outlined_and_lightly_filled_over_its_own_tissue_in_colour(stored):
     picture = blended_thumbnail(stored, 800)
+    plain = plain_thumbnail(stored, picture_raster(stored, BOUNDS, 800))
     colours = class_colours(TISSUES)
     assert picture.size == (800, 600)
-    spots = {(298, 198): "tumor", (302, 198): "stroma", (298, 202): "stroma"}
-    assert {spot: nearest(picture.getpixel(spot), colours) for spot in spots} == spots
+    for name, edge, inside in (("tumor", (299, 50), (200, 50)), ("stroma", (300, 50), (400, 50))):
+        assert picture.getpixel(edge) == colours[name]
+        under = np.array(plain.getpixel(inside))
+        towards = colours[name] - under
+        opacity = (picture.getpixel(inside) - under) @ towards / (towards @ towards)
+        assert 0.2 < opacity < 0.5
+        np.testing.assert_allclose(picture.getpixel(inside), under + opacity * towards, atol=2)
+
+
+def test_the_picture_is_cropped_to_the_tissue_and_leaves_the_glass_bare(tmp_path):
+    tissue = make_tissue()
+    tissue.mask[:] = False
+    tissue.mask[10:30, 20:40] = True
+    thumbnail = np.full((600, 800, 3), 240, np.uint8)
+    result = write_result(tmp_path / "a.zarr", tissue=tissue, thumbnail=thumbnail)
+    assert tissue_frame(result) == pytest.approx((312, 132, 216, 216))
+    rows, cols = np.nonzero((np.asarray(blended_thumbnail(result, 216)) != 240).any(axis=2))
+    assert (rows.min(), rows.max(), cols.min(), cols.max()) == (8, 207, 8, 207)
+
+
+def test_marks_are_drawn_and_what_was_not_examined_is_hatched_with_its_area(stored):
+    result = open_result(stored.path)
+    result.marks = [
+        Mark(shapely.box(620, 40, 820, 140), "necrosis"),
+        Mark(shapely.box(620, 140, 820, 340), excludes=True),
+    ]
+    entries = {entry.name: entry for entry in key_entries(result)}
+    assert key_title(result) == "Predicted classes, edited by hand"
+    assert entries["necrosis"].figure == "0.0050 mm²"
+    assert entries["excluded by hand"][2:] == ("0.010 mm²", True)
+    assert entries["necrosis"].colour not in result.colours.values()
+    picture = np.asarray(blended_thumbnail(result, 800))
+    assert tuple(picture[50, 500]) == entries["necrosis"].colour
+    assert 0.1 < (picture[120:280, 520:680].max(axis=2) < 90).mean() < 0.3
+
+
+def test_an_older_stores_picture_has_the_areas_of_the_map(stored):
+    older = open_result(stored.path)
+    whole_tiles = dict.fromkeys(stored.classes, 9.0)
+    older.header = older.header.model_copy(update={"areas": whole_tiles, "map_version": 0})
+    assert draw_overlay(older) == draw_overlay(stored)
+
+
+@pytest.mark.parametrize("card", bundled_cards(), ids=lambda card: card.name)
+def test_no_class_is_near_the_colour_of_tumour(card):
+    colours = class_colours(card)
+    assert colours.pop(card.positive_class) == VERMILION
+    for colour in colours.values():
+        hue, saturation, _ = colorsys.rgb_to_hsv(*colour)
+        assert 360 * hue > 50 or not saturation
 
 
 def test_the_scale_bar_is_as_long_as_it_says(stored):
@@ -47,7 +118,7 @@ def test_odd_names_and_shapes_still_give_a_picture_with_every_class(tmp_path, re
     source = make_source(region, name="標本 $\\frac$ " * 40)
     result = write_result(tmp_path / "標本.1.zarr", card=card, source=source)
     found = {colour for _, colour in Image.open(tmp_path / "標本.1.png").getcolors(2**24)}
-    assert set(class_colours(result.card).values()) <= found
+    assert {result.colours[name] for name in card.classes[1:]} <= found
 
 
 def test_attention_is_painted_on_a_ramp_and_not_as_a_class(tmp_path):

@@ -62,6 +62,25 @@ class Raster:
         inside[place] = is_inside
         return inside
 
+    def nearest(self, values: np.ndarray, box: Box, outside: float) -> np.ndarray:
+        """Return the value at each pixel of a (rows, cols) array that spans another box."""
+        height, width = values.shape
+        rows = np.floor((self.ys_level0 - box.y) / box.height * height).astype(int)
+        cols = np.floor((self.xs_level0 - box.x) / box.width * width).astype(int)
+        taken = values.take(rows, axis=0, mode="clip").take(cols, axis=1, mode="clip")
+        taken[(rows < 0) | (rows >= height)] = outside
+        taken[:, (cols < 0) | (cols >= width)] = outside
+        return taken
+
+    def extent_of(self, box: Box, *, clipped: bool = True) -> tuple[float, float, float, float]:
+        """Return a box's left, top, right and bottom in these pixels, as Pillow takes them."""
+        start = np.subtract(box[:2], self.box[:2]) / self.pixel_level0
+        corners = np.array([start, start + np.divide(box[2:], self.pixel_level0)])
+        if clipped:
+            corners = corners.clip(0, (self.shape[1], self.shape[0]))
+        left, top, right, bottom = corners.ravel().tolist()
+        return left, top, right, bottom
+
     def shares(self, mask: np.ndarray, grid: TileGrid) -> np.ndarray:
         """Return how much of each tile a bool (rows, cols) mask fills, of its part in the box."""
         boxes = grid.boxes_level0

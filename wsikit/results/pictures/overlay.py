@@ -3,7 +3,6 @@
 Pillow draws it, because importing matplotlib takes longer than a small image's whole run.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,21 +19,25 @@ from wsikit.interface.messages import Option
 from wsikit.results.colours import Colour
 from wsikit.results.kinds.base import Caption, looked_caption
 from wsikit.results.pictures.blending import (
-    UNREADABLE,
-    blended_thumbnail,
+    blended,
+    picture_raster,
     plain_thumbnail,
     ramp_colours,
+    tissue_frame,
     with_outline,
 )
-from wsikit.results.table import TileTable
-from wsikit.results.units import format_area
-from wsikit.results.wording import (
-    advice,
-    caveats,
-    other_flags,
-    outcome,
-    rule_line,
+from wsikit.results.pictures.key import (
+    UNREADABLE_ENTRY,
+    KeyEntry,
+    key_entries,
+    key_notes,
+    key_title,
+    scale_bar,
 )
+from wsikit.results.pictures.painting import hatching
+from wsikit.results.table import TileTable
+from wsikit.results.wording import advice, basis_line, caveats, flag_sentences, outcome
+from wsikit.slides.geometry import Box
 
 # Lengths and the sizes of type are in pixels.
 _MARGIN = 20
@@ -42,11 +45,13 @@ _ROW = 26
 _LINE_GAP = 9
 _SWATCH = 17
 _RAMP_HEIGHT = 14
+_RAMP_ROWS = 4
 _LEGEND_WIDTH = 300
 _MIN_WIDTH = 900
 _LARGE_PANEL = 900
 _SMALL_PANEL = 400
 _LARGEST_SMALL_THUMBNAIL = 600
+_LARGEST_SMALL_FRAME = 300
 _HEADLINE_SIZE = 22
 _TEXT_SIZE = 15
 _FOOTER_SIZE = 14
@@ -75,10 +80,17 @@ class _Line(NamedTuple):
     colour: Colour
 
 
-class _LegendRow(NamedTuple):
-    colour: Colour | None
-    name: str
-    figure: str
+class _Legend(NamedTuple):
+    caption: Caption | None
+    """Of a ramp of colours, which stands above the rest."""
+    title: str
+    rows: list[KeyEntry]
+    notes: list[str]
+
+    @property
+    def height(self) -> int:
+        ramp_rows = _RAMP_ROWS if self.caption else 0
+        return _ROW * (ramp_rows + 1 + len(self.rows) + len(self.notes))
 
 
 def save_overlay(result: TileTable, path: Path) -> None:
@@ -113,9 +125,11 @@ def check_overlay_replaceable(path: Path) -> None:
 def draw_overlay(result: TileTable) -> Image.Image:
     """Return the page: the answer, the slide beside its map, the legend and the model's name."""
     header = result.header
-    is_large = max(result.thumbnail.values.shape) > _LARGEST_SMALL_THUMBNAIL
-    side = _LARGE_PANEL if is_large else _SMALL_PANEL
-    panels = with_outline(plain_thumbnail(result, side), result), blended_thumbnail(result, side)
+    frame = tissue_frame(result)
+    raster = picture_raster(result, frame, _panel_px(result, frame))
+    plain = plain_thumbnail(result, raster)
+    mapped = blended(result, plain, raster)
+    panels = with_outline(plain, result, frame), mapped
     width, height = panels[0].size
     is_wide = width > _WIDE_ASPECT * height
     step_x, step_y = (0, height + _MARGIN) if is_wide else (width + _MARGIN, 0)
@@ -126,8 +140,8 @@ def draw_overlay(result: TileTable) -> Image.Image:
     lines = _heading(result, room_px)
     top = _MARGIN + sum(line.size + _LINE_GAP for line in lines) + 6
     bar_y = top + step_y + height + 12
-    legend_bottom = top + _ROW * (len(header.classes) + 6)
-    footer_y = max(bar_y + 30, legend_bottom)
+    legend = _legend(result)
+    footer_y = max(bar_y + 30, top + legend.height + _MARGIN)
     page = Image.new("RGB", (page_width, footer_y + 18 + _MARGIN), "white")
     pen = ImageDraw.Draw(page)
 
@@ -141,15 +155,26 @@ def draw_overlay(result: TileTable) -> Image.Image:
         page.paste(panel, (x, y))
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=_FRAME)
     if header.source.coordinates != "none":
-        _draw_scale_bar(pen, result, bar_y, width)
-    _draw_legend(page, result, legend_x, top)
+        _draw_scale_bar(pen, result, frame, bar_y, width)
+    if legend.caption is not None:
+        _draw_ramp(page, legend.caption, result.kind.ramp, legend_x, top)
+        top += _RAMP_ROWS * _ROW
+    _draw_legend(page, legend, legend_x, top)
     write_line(pen, (_MARGIN, footer_y), _footer(result), room_px, _FOOTER_SIZE, _FAINT)
     return page
 
 
+def _panel_px(result: TileTable, frame: Box) -> int:
+    """Return a panel's longer side, which is large only if the thumbnail has the detail for it."""
+    pixels, box = result.thumbnail
+    frame_px = max(frame[2:]) * pixels.shape[1] / box.width
+    is_large = max(pixels.shape) > _LARGEST_SMALL_THUMBNAIL and frame_px > _LARGEST_SMALL_FRAME
+    return _LARGE_PANEL if is_large else _SMALL_PANEL
+
+
 def _heading(result: TileTable, room_px: int) -> list[_Line]:
     """Return the lines above the panels: the slide's name, its answer, and every warning."""
-    header = result.header
+    header = result.measured(result.header)  # An older store's header counts whole tiles.
 
     def wrapped(text: str, size: int, colour: Colour) -> list[_Line]:
         return [_Line(part, size, colour) for part in _wrapped(text, room_px, size)]
@@ -157,14 +182,11 @@ def _heading(result: TileTable, room_px: int) -> list[_Line]:
     positive_class = result.card.positive_class if header.rule else None
     lines = [_Line(header.source.name, _TEXT_SIZE, _FAINT)]
     lines += wrapped(outcome(header, positive_class), _HEADLINE_SIZE, _INK)
-    lines += wrapped(advice(header), _TEXT_SIZE, _WARNING)
-    lines.append(_Line(rule_line(header), _TEXT_SIZE, _FAINT))
-    lines += [_Line(caveat, _TEXT_SIZE, _WARNING) for caveat in caveats(header)]
-    flags = other_flags(header)
-    if flags:
-        lines.append(_Line(f"Flags: {', '.join(flags)}", _TEXT_SIZE, _WARNING))
-    for note in header.notes:
-        lines += wrapped(note, _TEXT_SIZE, _WARNING)
+    lines += wrapped(advice(header, "in the viewer"), _TEXT_SIZE, _WARNING)
+    if not header.is_unfamiliar:
+        lines.append(_Line(basis_line(header), _TEXT_SIZE, _FAINT))
+    for warning in (*caveats(header), *flag_sentences(header), *header.notes):
+        lines += wrapped(warning, _TEXT_SIZE, _WARNING)
     return [line for line in lines if line.text]
 
 
@@ -175,65 +197,50 @@ def _footer(result: TileTable) -> str:
     return "  ·  ".join([*parts, "For research, not diagnosis"])
 
 
-def _draw_scale_bar(pen: ImageDraw.ImageDraw, result: TileTable, y: int, panel_px: int) -> None:
-    """Draw the longest round length that fits a third of a panel, in µm or in level-0 pixels."""
-    mpp = result.header.source.mpp
-    length_per_px = result.thumbnail.box.width * (mpp[0] if mpp else 1) / panel_px
-    longest = length_per_px * max(panel_px / 3, 100)
-    power = 10.0 ** math.floor(math.log10(longest))
-    length = max(digit * power for digit in (1, 2, 5) if digit * power <= longest * 1.000001)
-    if not mpp:
-        text = f"{length:,g} px (resolution unknown)"
-    elif length >= 1000:
-        text = f"{length / 1000:g} mm"
-    else:
-        text = f"{length:g} µm"
-    end = _MARGIN + round(length / length_per_px)
+def _draw_scale_bar(
+    pen: ImageDraw.ImageDraw, result: TileTable, frame: Box, y: int, panel_px: int
+) -> None:
+    """Draw the longest round length that fits a third of a panel."""
+    level0_per_px = frame.width / panel_px
+    longest_level0 = level0_per_px * max(panel_px / 3, 100)
+    length_level0, text = scale_bar(longest_level0, result.header.source.mpp)
+    end = _MARGIN + round(length_level0 / level0_per_px)
     pen.rectangle((_MARGIN, y + 6, end - 1, y + 10), fill=_INK)
     write_line(pen, (end + 8, y), text, _LEGEND_WIDTH, _FOOTER_SIZE)
 
 
-def _ramp_caption(result: TileTable) -> Caption | None:
-    """Return the words for a map of continuous colours. A map of classes has none."""
-    if result.explanation is not None:
-        return looked_caption(result.explanation.method)
-    return None if result.kind.has_classes else result.kind.caption(result)
-
-
-def _draw_legend(page: Image.Image, result: TileTable, x: int, y: int) -> None:
-    pen = ImageDraw.Draw(page)
+def _legend(result: TileTable) -> _Legend:
+    """Return the classes with their areas, or else a ramp's words and the classes' scores."""
     header = result.header
-    caption = _ramp_caption(result)
-    if caption is None:
-        title = f"{result.kind.class_noun.capitalize()} and area"
-        rows = [
-            _LegendRow(colour, name, format_area(header.areas[name], header.area_unit))
-            for name, colour in result.colours.items()
-        ]
-        note = result.kind.faint_note(result)
+    if result.explanation is not None:
+        caption = looked_caption(result.explanation.method)
+    elif not result.kind.has_classes:
+        caption = result.kind.caption(result)
     else:
-        _draw_ramp(page, caption, result.kind.ramp, x, y)
-        y += 4 * _ROW
-        scores = header.verdict.scores if header.verdict else []
-        rows = [
-            _LegendRow(None, name, f"{score:.2f}")
-            for name, score in zip(header.classes, scores, strict=False)
-        ]
-        title = "Score per class" if rows else ""
-        note = None
+        return _Legend(None, key_title(result), key_entries(result), key_notes(result))
+
+    scores = header.verdict.scores if header.verdict else []
+    rows = [
+        KeyEntry(name, None, "" if header.is_unfamiliar else f"{score:.2f}")
+        for name, score in zip(header.classes, scores, strict=False)
+    ]
+    title = "Score per class" if rows else ""
     if header.is_unfamiliar:
         title = "Not a diagnosis"
-        rows = [row._replace(figure="") for row in rows]
-        note = None
     if header.unreadable_tiles:
-        rows.append(_LegendRow(UNREADABLE, "unreadable tiles", f"{header.unreadable_tiles:,}"))
+        rows.append(UNREADABLE_ENTRY)
+    return _Legend(caption, title, rows, [])
 
-    write_line(pen, (x, y), title, _LEGEND_WIDTH)
-    for row in rows:
+
+def _draw_legend(page: Image.Image, legend: _Legend, x: int, y: int) -> None:
+    pen = ImageDraw.Draw(page)
+    write_line(pen, (x, y), legend.title, _LEGEND_WIDTH)
+    for row in legend.rows:
         y += _ROW
         _draw_legend_row(pen, row, x, y)
-    if note:
-        write_line(pen, (x, y + _ROW + 4), note, _LEGEND_WIDTH, _NOTE_SIZE, _FAINT)
+    for note in legend.notes:
+        y += _ROW
+        write_line(pen, (x, y + 4), note, _LEGEND_WIDTH, _NOTE_SIZE, _FAINT)
 
 
 def _draw_ramp(
@@ -250,10 +257,13 @@ def _draw_ramp(
     write_line(pen, (x, ends_y + 20), caption.note, _LEGEND_WIDTH, _NOTE_SIZE, _FAINT)
 
 
-def _draw_legend_row(pen: ImageDraw.ImageDraw, row: _LegendRow, x: int, y: int) -> None:
+def _draw_legend_row(pen: ImageDraw.ImageDraw, row: KeyEntry, x: int, y: int) -> None:
     indent = 0
     if row.colour is not None:
-        pen.rectangle((x, y, x + _SWATCH, y + _SWATCH), fill=row.colour)
+        swatch = x, y, x + _SWATCH, y + _SWATCH
+        pen.rectangle(swatch, None if row.is_hatched else row.colour, outline=row.colour)
+        if row.is_hatched:
+            pen.bitmap((x, y), Image.fromarray(hatching((_SWATCH, _SWATCH), 1)), row.colour)
         indent = _ROW
     room_px = _LEGEND_WIDTH - indent - _font(_TEXT_SIZE).getlength(row.figure) - 8
     write_line(pen, (x + indent, y), row.name, room_px)

@@ -1,28 +1,45 @@
-"""A table's map as a matplotlib figure."""
+"""A table's map on matplotlib's axes, for `plot` and for figures."""
 
 import io
 from typing import cast
 
 import numpy as np
+import shapely
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, PathPatch
+from matplotlib.path import Path
+from PIL import Image
 
 from wsikit.errors import UsageError
-from wsikit.results.colours import Colour
+from wsikit.results.maps.outlines import trace_pieces
+from wsikit.results.maps.raster import Raster
 from wsikit.results.pictures.blending import (
-    UNREADABLE,
-    blended_thumbnail,
+    in_grey,
+    picture_raster,
     plain_thumbnail,
+    tissue_frame,
+    unreadable_sheet,
     with_outline,
 )
+from wsikit.results.pictures.key import (
+    UNREADABLE_ENTRY,
+    KeyEntry,
+    key_entries,
+    key_title,
+    map_colours,
+    shown_values,
+)
+from wsikit.results.pictures.painting import map_sheet, outline_opacity
 from wsikit.results.table import TileTable
-from wsikit.results.wording import caveats
+from wsikit.results.wording import caveats, flag_sentences
 from wsikit.slides.geometry import Box
 
 _SIDE_PX = 1200
+_WHITE = 255, 255, 255
+_OUTLINE_POINTS = 0.9
 
 
 class _Figure(Figure):
@@ -40,47 +57,77 @@ def plot_table(table: TileTable, channel: str | None, ax: Axes | None) -> Figure
         raise UsageError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
     header = table.header
     channels = table.channels
-    extent = _extent(table.thumbnail.box)
+    raster = picture_raster(table, tissue_frame(table), _SIDE_PX)
+    slide = plain_thumbnail(table, raster)
     ax = ax or _Figure((8, 5.5), layout="compressed").add_subplot()
-    unreadable = {"unreadable": UNREADABLE} if header.unreadable_tiles else {}
-    if channel is None and table.colours:
-        ax.imshow(blended_thumbnail(table, _SIDE_PX, explained=False), extent=extent)
-        _add_legend(ax, table.colours | unreadable, corner=(1.02, 1))
+    if channel is None and table.kind.has_classes:
+        draw_classes(ax, table, slide, raster)
+        patches, labels = legend_items(key_entries(table))
+        title = plain_text(key_title(table))
+        ax.legend(patches, labels, title=title, loc="upper left", bbox_to_anchor=(1.02, 1))
     else:
-        _plot_channel(ax, table, channel or channels[0])
-        _add_legend(ax, unreadable, corner=(0, 1))
-    left, right, bottom, top = extent
-    across, down = header.source.mpp or (1, 1)
-    ax.set(xlim=(left, right), ylim=(bottom, top), aspect=down / across)
+        _plot_channel(ax, table, channel or channels[0], slide, raster)
+    fit_axes(ax, table, raster.box)
     file_name = header.source.name.rpartition("/")[2]
-    ax.set(title=_plain("\n".join([file_name, *caveats(header)])), xlabel="level-0 pixels")
+    title = "\n".join([file_name, *caveats(header), *flag_sentences(header)])
+    ax.set(title=plain_text(title), xlabel="pixels of the slide")
     return cast(Figure, ax.figure.figure)
 
 
-def _plot_channel(ax: Axes, table: TileTable, channel: str) -> None:
+def draw_classes(ax: Axes, table: TileTable, slide: Image.Image, raster: Raster) -> None:
+    """Draw a picture of `raster.box`, the map's fill on that raster, and its outlines as lines."""
+    extent = extent_of(raster.box)
+    ax.imshow(with_outline(slide, table, raster.box), extent=extent)
+    ax.imshow(map_sheet(table, raster, outlined=False), extent=extent)
+    tissue_map = table.map
+    for name, colour in map_colours(table).items():
+        shapes = trace_pieces(tissue_map.mask(name), tissue_map.box).shapes
+        if not len(shapes):
+            continue
+        # Only the inner half of the line is drawn, so that neighbours do not hide each other's.
+        path = _path(shapes)
+        rgba = tuple(np.divide([*colour, outline_opacity(table)], 255))
+        outline = PathPatch(path, fill=False, edgecolor=rgba, linewidth=2 * _OUTLINE_POINTS)
+        outline.set_joinstyle("round")
+        ax.add_artist(outline)
+        outline.set_clip_path(path, ax.transData)
+        outline.set_in_layout(False)
+
+
+def fit_axes(ax: Axes, table: TileTable, frame: Box) -> None:
+    """Make the axes show a box in its true shape."""
+    left, right, bottom, top = extent_of(frame)
+    across, down = table.header.source.mpp or (1, 1)
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect=down / across)
+
+
+def legend_items(entries: list[KeyEntry]) -> tuple[list[Patch], list[str]]:
+    """Return a swatch and a label for each of a key's entries."""
+    patches = []
+    labels = []
+    for entry in entries:
+        colour = tuple(np.divide(entry.colour or _WHITE, 255))
+        hatch = "/////" if entry.is_hatched else None
+        patches.append(Patch(color=colour, fill=not entry.is_hatched, hatch=hatch, linewidth=0.6))
+        labels.append(plain_text(f"{entry.name}, {entry.figure}" if entry.figure else entry.name))
+    return patches, labels
+
+
+def _plot_channel(
+    ax: Axes, table: TileTable, channel: str, slide: Image.Image, raster: Raster
+) -> None:
     """Draw one channel in a ramp of colours, over the slide in grey."""
     kind = table.kind
-    values, box = kind.shown_map(table, channel)
-    grey = plain_thumbnail(table, _SIDE_PX).convert("L").convert("RGB")
-    ax.imshow(with_outline(grey, table), extent=_extent(table.thumbnail.box))
+    values, box = shown_values(table, channel)
+    ax.imshow(with_outline(in_grey(slide), table, raster.box), extent=extent_of(raster.box))
     ramp, low, high = _colour_scale(table, values)
-    shown = ax.imshow(values, ramp, vmin=low, vmax=high, extent=_extent(box), alpha=0.75)
+    shown = ax.imshow(values, ramp, vmin=low, vmax=high, extent=extent_of(box), alpha=0.75)
     shown.set_interpolation("nearest")
-    if kind.gives_probabilities:
-        label = table.columns[table.channels.index(channel)]
-    else:
-        label = kind.title(table, channel)
-    ax.figure.colorbar(shown, ax=ax, label=_plain(label))
+    label = f"{channel} probability" if kind.gives_probabilities else kind.title(table, channel)
+    ax.figure.colorbar(shown, ax=ax, label=plain_text(label))
     if table.header.unreadable_tiles:
-        is_unreadable, box = table.unreadable_cells()
-        black = ListedColormap([(0, 0, 0, 0), (*UNREADABLE, 1)])
-        ax.imshow(is_unreadable, black, extent=_extent(box), interpolation="nearest")
-
-
-def _add_legend(ax: Axes, colours: dict[str, Colour], corner: tuple[float, float]) -> None:
-    if colours:
-        patches = [Patch(color=tuple(np.divide(colour, 255))) for colour in colours.values()]
-        ax.legend(patches, map(_plain, colours), loc="upper left", bbox_to_anchor=corner)
+        ax.imshow(unreadable_sheet(table, raster), extent=extent_of(raster.box))
+        ax.legend(*legend_items([UNREADABLE_ENTRY]), loc="upper left")
 
 
 def _colour_scale(
@@ -96,6 +143,17 @@ def _colour_scale(
     return "viridis", None, None
 
 
+def _path(shapes: np.ndarray) -> Path:
+    """Return the rings of some polygons as one path."""
+    rings = shapely.get_rings(shapes)
+    sizes = shapely.get_num_coordinates(rings)
+    ends = np.cumsum(sizes)
+    codes = np.full(ends[-1], Path.LINETO)
+    codes[ends - sizes] = Path.MOVETO
+    codes[ends - 1] = Path.CLOSEPOLY
+    return Path(shapely.get_coordinates(rings), codes)
+
+
 def pixels_of(figure: Figure) -> np.ndarray:
     """Return a figure as uint8 RGB."""
     canvas = FigureCanvasAgg(figure)
@@ -103,10 +161,11 @@ def pixels_of(figure: Figure) -> np.ndarray:
     return np.asarray(canvas.buffer_rgba())[..., :3]
 
 
-def _extent(box: Box) -> tuple[float, float, float, float]:
+def extent_of(box: Box) -> tuple[float, float, float, float]:
+    """Return a box's left, right, bottom and top, as matplotlib takes them."""
     return box.x, box.x + box.width, box.y + box.height, box.y
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     """Return text with its dollar signs escaped, which matplotlib would take for a formula."""
     return text.replace("$", r"\$")
