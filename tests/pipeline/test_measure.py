@@ -12,6 +12,7 @@ from wsikit.results.header import read_header, write_header
 from wsikit.slides.synthetic import tissue_pixels
 
 TILE_MM = 0.064
+NEARLY = 0.03  # The map rounds the borders between tiles.
 KINDS = {"s": "stroma", "t": "tumor", "l": "lymphocytes"}
 BANDS = {"a": "ttlsssl", "b": "tsstsss", "c": "ssssss"}
 
@@ -37,23 +38,24 @@ def test_one_table_holds_slides_and_their_patients(results, tmp_path, cli):
     assert (call.status, call.out.splitlines()[0]) == (0, "5 slides, 3 patients")
     table = pd.read_csv(tmp_path / "m.csv", dtype={"patient": str})
     a, b, c, blank, failed, first, second, third = (row for _, row in table.iterrows())
-    assert a.area_mm2_tumor == pytest.approx(4 * TILE_MM**2)
-    assert (a.share_tumor, a.ratio_tumor_to_stroma) == pytest.approx((2 / 7, 2 / 3))
+    assert a.area_mm2_tumor == pytest.approx(4 * TILE_MM**2, NEARLY)
+    assert (a.share_tumor, a.ratio_tumor_to_stroma) == pytest.approx((2 / 7, 2 / 3), NEARLY)
     assert (a.foci_tumor, b.foci_tumor, c.foci_tumor) == (1, 2, 0)
-    assert a.largest_focus_mm_tumor == pytest.approx(TILE_MM * 8**0.5)
-    assert a["lymphocytes_within_0.128mm_of_tumor"] == 0.5
-    assert a["stroma_in_0.128mm_margin_of_tumor"] == 0.5
+    assert a.largest_focus_mm_tumor == pytest.approx(TILE_MM * 8**0.5, NEARLY)
+    assert a["lymphocytes_within_0.128mm_of_tumor"] == pytest.approx(0.5, NEARLY)
+    assert a["stroma_in_0.128mm_margin_of_tumor"] == pytest.approx(0.5, NEARLY)
     assert np.isnan(c.ratio_tumor_to_lymphocytes)
     assert (blank.status, blank.area_mm2_tumor) == ("no_tissue", 0)
 
     assert (first.level, first.patient, first.slides) == ("patient", "007", 2)
-    assert (first.ratio_tumor_to_stroma, first.foci_tumor) == (0.5, 3)
+    assert (first.ratio_tumor_to_stroma, first.foci_tumor) == pytest.approx((0.5, 3), NEARLY)
     assert first.largest_focus_mm_tumor == a.largest_focus_mm_tumor
     assert (second.status, second.share_stroma) == ("ok", 1)
     assert failed["area_mm2_glass":].isna().all()
     assert (third.status, third["area_mm2_glass":].isna().all()) == ("failed", True)
     summary = wsikit.read_summary(results)
-    np.testing.assert_allclose(table.area_mm2_stroma[:5], summary.area_mm2_stroma, atol=1e-6)
+    areas = summary.filter(like="area_")
+    np.testing.assert_allclose(table[areas.columns][:5], areas, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_a_slide_in_doubt_is_blank_and_so_is_its_patient(results, tmp_path, stat
 def test_clusters_are_measured_and_features_are_not(results, tmp_path):
     wsikit.cluster(results.with_name("features"), 3, tmp_path)
     table = wsikit.measure(tmp_path, ratio="1:Cluster 2", level="patient")
-    areas = wsikit.read_summary(tmp_path).filter(like="area_").sum()
+    areas = wsikit.read_summary(tmp_path).filter(like="area_mm2_cluster").sum()
     np.testing.assert_allclose(table.filter(like="share_").iloc[0], areas / areas.sum(), 1e-4)
     assert list(table.filter(like="ratio_")) == ["ratio_cluster 1_to_cluster 2"]
     with pytest.raises(UsageError, match="no map of classes"):
