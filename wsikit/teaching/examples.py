@@ -29,7 +29,7 @@ class MarkedSlide:
     def __init__(
         self, path: Path, features: SlideFeatures, classes: ClassList, store: Path | None
     ) -> None:
-        self.plan: TilePlan = features.plan
+        self.plan: TilePlan = features.example_plan
         self.name = self.plan.source.name
         self.path = path
         self.features = features
@@ -39,7 +39,7 @@ class MarkedSlide:
         """The corrected model's probabilities (tiles, its classes), NaN where it has none."""
         self.strokes = np.full(len(self.plan), -1)
         """For each tile, the index in `review.standing` of the mark that labels it, or -1."""
-        self.priority = np.random.default_rng(0).random(len(self.plan))
+        self.priority = features.priorities()
         """When there are too many tiles to fit on, those with the lowest priority are taken."""
         self._classes = classes
         self._tiles_by_mark: dict[object, np.ndarray] = {}
@@ -71,7 +71,7 @@ class MarkedSlide:
         for index, mark in enumerate(standing):
             strokes[self._tiles_under(mark)] = index if mark.label else -1
         self.strokes = strokes
-        self.features.marked = strokes >= 0
+        self.features.mark(strokes >= 0)
         mark_labels = [(mark.label or "").casefold() for mark in standing]
         # One value, so that another thread never reads new strokes with old labels.
         self._marks = strokes, mark_labels

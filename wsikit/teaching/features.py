@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -12,14 +13,20 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute
+from wsikit.models.card import ModelCard
+from wsikit.models.head import Head
 from wsikit.models.model import Model
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.execution.scheduler import Job
 from wsikit.pipeline.execution.scoring_jobs import ScoringJobs
 from wsikit.pipeline.feature_cache import FeatureCache, feature_key
 from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
+from wsikit.results.flags import Flag
+from wsikit.results.header import Provenance
+from wsikit.results.kinds import kind_of
 from wsikit.results.maps.cells import inside_px
 from wsikit.slides.geometry import Box
 
@@ -53,15 +60,19 @@ class SlideFeatures:
 
     A row of `values` is written before it is marked `known`, and never again, so any thread can
     read the known rows with no lock.
+
+    The attributes and `take`, `put` and `save` are about the tiles that the network reads. The
+    rest is about the places that a user marks, those of `example_plan`. Here they are the same.
     """
 
     def __init__(self, plan: TilePlan, model: Model) -> None:
         self.plan = plan
+        self.example_plan = plan
         self.values = np.zeros((len(plan), 0), np.float32)
         self.known = np.zeros(len(plan), bool)
         self.unreadable = np.zeros(len(plan), bool)
         self.marked = np.zeros(len(plan), bool)
-        """The examples, which go first."""
+        """The tiles that the examples need, which go first."""
         self.in_view: Box | None = None
         self.error: str | None = None
         self._started = np.zeros(len(plan), bool)
@@ -76,6 +87,39 @@ class SlideFeatures:
     @property
     def done(self) -> int:
         return int(np.count_nonzero(self.known | self.unreadable))
+
+    @property
+    def ready(self) -> np.ndarray:
+        """bool (places,): those that have their features."""
+        return self.known
+
+    def mark(self, is_example: np.ndarray) -> None:
+        """Say which places are examples, so that what they need is computed first."""
+        self.marked = is_example
+
+    def priorities(self) -> np.ndarray:
+        """Return a fixed random number from 0 to 1 for each place, by which samples are drawn."""
+        return np.random.default_rng(0).random(len(self.plan))
+
+    def looks(self, places: np.ndarray) -> np.ndarray:
+        """Return float32 (places, width): the features by which places are compared."""
+        return self.values[places]
+
+    def head_inputs(self, places: np.ndarray) -> np.ndarray:
+        """Return float32 (places, the head's width): what a head is given of each place."""
+        return self.values[places]
+
+    def probabilities(self, head: Head | None, earlier: np.ndarray) -> np.ndarray:
+        """Return a head's (places, classes), with `earlier`'s rows where it cannot answer yet."""
+        probabilities = earlier.astype(np.float32)
+        known = self.known.copy()  # The worker's thread may add to it meanwhile.
+        if head is not None and known.any():
+            probabilities[known] = head.probabilities(self.values)[known]
+        return probabilities
+
+    def scores(self, head: Head | None, earlier: np.ndarray, card: ModelCard) -> TileScores | None:
+        """Return `probabilities` as the scores of the tiles that have an answer, if any has."""
+        return self._scores_of(self.probabilities(head, earlier), {}, card)
 
     def take(self, urgency: Urgency, count: int) -> np.ndarray:
         """Return up to `count` tiles that have not been started, and note that they now have."""
@@ -108,6 +152,27 @@ class SlideFeatures:
         if any(len(tiles) for tiles in unsaved):
             tiles = np.concatenate(unsaved)
             self._cache.add_part(self._key, [tiles, self.values[tiles]])
+
+    def _scores_of(
+        self, values: np.ndarray, arrays: dict[str, np.ndarray], card: ModelCard
+    ) -> TileScores | None:
+        """Return scores without the tiles that are still to come, whose `values` are NaN."""
+        readable = np.isfinite(values[:, 0])
+        shown = readable | self.unreadable
+        if not shown.any():
+            return None
+        flags = list(self.plan.flags)
+        if not shown.all():
+            flags.append(Flag.UNFINISHED)
+        return TileScores(
+            plan=replace(self.plan.select(shown), flags=tuple(flags)),
+            values=values[shown],
+            readable=readable[shown],
+            kind=kind_of(card),
+            provenance=Provenance(model=card.name),
+            model_card=card,
+            arrays={name: array[shown] for name, array in arrays.items()},
+        )
 
     def _set(self, tiles: np.ndarray, values: np.ndarray) -> None:
         if not self.values.shape[1]:

@@ -28,7 +28,11 @@ class SlideTiles(NamedTuple):
 
     @property
     def features(self) -> np.ndarray:
-        return self.slide.features.values[self.tiles]
+        return self.slide.features.head_inputs(self.tiles)
+
+    @property
+    def looks(self) -> np.ndarray:
+        return self.slide.features.looks(self.tiles)
 
     @property
     def labels(self) -> np.ndarray:
@@ -80,7 +84,7 @@ def sampled_tiles(slides: Sequence[MarkedSlide], count: int) -> list[SlideTiles]
     ready = [slide for slide in slides if slide.features.known.any()]
     sample = []
     for slide in ready:
-        tiles = np.flatnonzero(slide.features.known)
+        tiles = np.flatnonzero(slide.features.ready)
         by_priority = tiles[np.argsort(slide.priority[tiles])]
         sample.append(SlideTiles(slide, by_priority[: count // len(ready) + 1]))
     return sample
@@ -94,7 +98,7 @@ def chosen_examples(slides: Sequence[MarkedSlide], class_count: int) -> list[Sli
     columns = []
     for slide_index, slide in enumerate(slides):
         labels = slide.labels()
-        tiles = np.flatnonzero((labels >= 0) & slide.features.known)
+        tiles = np.flatnonzero((labels >= 0) & slide.features.ready)
         tiles = tiles[np.lexsort((slide.priority[tiles], slide.strokes[tiles]))]
         # The priority, from 0 to 1, settles which stroke goes first within a turn.
         turns = _places_among_equals(slide.strokes[tiles]) + slide.priority[tiles]
@@ -202,9 +206,10 @@ def _unit_of(slide: MarkedSlide) -> str:
 def _count_answers(head: Head, slide: MarkedSlide, hits: np.ndarray, totals: np.ndarray) -> None:
     """Add a slide's examples to the counts for each class, if the head knows that class."""
     labels = slide.labels()
-    tiles = np.flatnonzero((labels >= 0) & slide.features.known & head.known[labels])
+    tiles = np.flatnonzero((labels >= 0) & slide.features.ready & head.known[labels])
     if not len(tiles):
         return
-    predicted = head.probabilities(slide.features.values[tiles]).argmax(axis=1)
+    unanswered = np.full((len(labels), len(head.known)), np.nan, np.float32)
+    predicted = slide.features.probabilities(head, unanswered)[tiles].argmax(axis=1)
     np.add.at(hits, labels[tiles], predicted == labels[tiles])
     np.add.at(totals, labels[tiles], 1)

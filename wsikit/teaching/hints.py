@@ -11,7 +11,7 @@ from wsikit.results.maps.raster import Placed
 from wsikit.teaching.clusters.centres import cluster_names, fit_centres
 from wsikit.teaching.head import standardised
 from wsikit.teaching.lesson import Lesson
-from wsikit.teaching.slide import TaughtSlide, Tile
+from wsikit.teaching.slide import ROWS_AT_ONCE, TaughtSlide, Tile
 
 _CANDIDATES_PER_TILE = 4
 _MAX_NAMED_TILES = 48
@@ -26,11 +26,11 @@ def least_sure(lesson: Lesson[TaughtSlide], count: int) -> list[Tile]:
             second, first = np.sort(probabilities, axis=1)[:, -2:].T
             margins[slide] = np.where(slide.labels() < 0, first - second, np.nan)
     doubtful = _lowest_tiles(margins, count * _CANDIDATES_PER_TILE)
-    have_features = all(tile.slide.features.known[tile.index] for tile in doubtful)
+    have_features = all(tile.slide.features.ready[tile.index] for tile in doubtful)
     if len(doubtful) <= count or not have_features:
         return doubtful[:count]
 
-    features = np.array([tile.slide.features.values[tile.index] for tile in doubtful])
+    features = np.array([tile.looks() for tile in doubtful])
     rows = standardised(features, lesson.sample())
     # Start with the most doubtful tile, and keep adding the one least like those chosen.
     chosen = [0]
@@ -115,9 +115,10 @@ class TileClusters:
             size = len(slide.plan)
             self._memberships[slide] = _Membership(np.full(size, -1), np.full(size, np.nan))
         clusters, distances = self._memberships[slide]
-        new = slide.features.known & (clusters < 0)
-        if new.any():
-            clusters[new], distances[new] = self._centres.nearest(slide.features.values[new])
+        new = np.flatnonzero(slide.features.ready & (clusters < 0))
+        for start in range(0, len(new), ROWS_AT_ONCE):
+            some = new[start : start + ROWS_AT_ONCE]
+            clusters[some], distances[some] = self._centres.nearest(slide.features.looks(some))
         return self._memberships[slide]
 
 

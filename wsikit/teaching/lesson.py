@@ -114,7 +114,7 @@ class Lesson(Generic[SlideT]):
         parts = sampled_tiles(self.slides, _SAMPLE_TILES)
         if not parts:
             raise UsageError("No tile's features are ready yet. Try again in a moment.")
-        return np.concatenate([part.features for part in parts])
+        return np.concatenate([part.looks for part in parts])
 
     def _count_usable(self, slide: MarkedSlide) -> int:
         """Count the tiles that a fit can use. A correction also learns from unmarked ones."""

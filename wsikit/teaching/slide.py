@@ -1,7 +1,6 @@
 """One slide of a teaching session, to paint on and to read the map of."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +15,6 @@ from wsikit.planning.selection import PathLike
 from wsikit.results.colours import as_hex
 from wsikit.results.corrections.file import last_step, next_step, no_tissue
 from wsikit.results.corrections.records import Correction
-from wsikit.results.flags import Flag
-from wsikit.results.header import Provenance
-from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.maps.raster import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
@@ -31,7 +27,7 @@ from wsikit.tiling.annotation_files.outlines import polygon, vertices
 from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.windows import read_boxes
 
-_ROWS_AT_ONCE = 8192
+ROWS_AT_ONCE = 8192
 
 
 class Tile(NamedTuple):
@@ -39,6 +35,10 @@ class Tile(NamedTuple):
 
     slide: "TaughtSlide"
     index: int  # type: ignore[assignment]
+
+    def looks(self) -> np.ndarray:
+        """Return the features (width,) by which it is compared with other tiles."""
+        return self.slide.features.looks(np.array([self.index]))[0]
 
 
 class _NewMark(NamedTuple):
@@ -172,44 +172,35 @@ class TaughtSlide(MarkedSlide):
             class_count = len(self._lesson.classes)
         if head is None and self.base_map is None:
             return None
-        probabilities = np.full((len(self.plan), class_count), np.nan, np.float32)
-        if self.base_map is not None:
-            probabilities[:] = with_new_classes(self.base_map, class_count)
-        known = self.features.known.copy()  # The worker's thread may add to it meanwhile.
-        if head is not None and known.any():
-            probabilities[known] = head.probabilities(self.features.values)[known]
-        return probabilities
+        return self.features.probabilities(head, self._earlier_answers(class_count))
 
     def scores(self) -> TileScores | None:
         """Return the map of the tiles that are ready, to plot, measure or export like any other."""
         with self._lesson.lock:
-            values = self.probabilities()
-            if values is None:
+            head = self._lesson.head()
+            if head is None and self.base_map is None:
                 return None
             card = self._lesson.card()
-        readable = np.isfinite(values[:, 0])
-        shown = readable | self.features.unreadable
-        if not shown.any():
-            return None
-        flags = list(self.plan.flags)
-        if not shown.all():
-            flags.append(Flag.UNFINISHED)
-        plan = replace(self.plan.select(shown), flags=tuple(flags))
-        made_by = Provenance(model=card.name)
-        return TileScores(plan, values[shown], readable[shown], PROBABILITIES, made_by, card)
+        return self.features.scores(head, self._earlier_answers(len(card.classes)), card)
 
     def likeness(self, tile: Tile) -> np.ndarray:
         """Return each tile's cosine similarity to `tile`, and NaN for tiles still to come."""
-        if not tile.slide.features.known[tile.index]:
+        if not tile.slide.features.ready[tile.index]:
             raise UsageError("That tile's features are not ready yet. Try again in a moment.")
         sample = self._lesson.sample()
-        wanted = standardised(tile.slide.features.values[[tile.index]], sample)[0]
-        known = np.flatnonzero(self.features.known)
+        wanted = standardised(tile.looks()[None], sample)[0]
+        known = np.flatnonzero(self.features.ready)
         likeness = np.full(len(self.plan), np.nan, np.float32)
-        for start in range(0, len(known), _ROWS_AT_ONCE):
-            rows = known[start : start + _ROWS_AT_ONCE]
-            likeness[rows] = standardised(self.features.values[rows], sample) @ wanted
+        for start in range(0, len(known), ROWS_AT_ONCE):
+            rows = known[start : start + ROWS_AT_ONCE]
+            likeness[rows] = standardised(self.features.looks(rows), sample) @ wanted
         return likeness
+
+    def _earlier_answers(self, class_count: int) -> np.ndarray:
+        """Return the corrected model's probabilities (tiles, classes), NaN where it gave none."""
+        if self.base_map is None:
+            return np.full((len(self.plan), class_count), np.nan, np.float32)
+        return with_new_classes(self.base_map, class_count)
 
     def _outline_marks(self, area: shapely.Geometry, label: str | None) -> list[_NewMark]:
         """Return a mark for each polygon of an area."""
