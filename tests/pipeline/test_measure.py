@@ -48,7 +48,8 @@ def test_one_table_holds_slides_and_their_patients(results, tmp_path, cli):
     assert (blank.status, blank.area_mm2_tumor) == ("no_tissue", 0)
 
     assert (first.level, first.patient, first.slides) == ("patient", "007", 2)
-    assert (first.ratio_tumor_to_stroma, first.foci_tumor) == pytest.approx((0.5, 3), NEARLY)
+    summed = (a.area_mm2_tumor + b.area_mm2_tumor) / (a.area_mm2_stroma + b.area_mm2_stroma)
+    assert (first.ratio_tumor_to_stroma, first.foci_tumor) == pytest.approx((summed, 3), 1e-5)
     assert first.largest_focus_mm_tumor == a.largest_focus_mm_tumor
     assert (second.status, second.share_stroma) == ("ok", 1)
     assert failed["area_mm2_glass":].isna().all()
