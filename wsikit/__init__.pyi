@@ -23,6 +23,7 @@ from .pipeline.tiles import tile as tile
 from .planning.dataset import TileDataset as TileDataset
 from .planning.plan import TilePlan as TilePlan
 from .planning.tiles import plan_tiles as plan_tiles
+from .projects.project import list_projects as list_projects
 from .results.exports.formats import export as export
 from .results.maps.tissue_map import TissueMap as TissueMap
 from .results.store import Result as Result

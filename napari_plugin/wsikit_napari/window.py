@@ -25,7 +25,10 @@ _OPEN_FOLDER_ACTION = "napari.window.file.open_folder_dialog"
 
 
 def view(given: Path | str | None) -> None:
-    """Open napari on a result, a folder of results or a slide, until its window is closed."""
+    """Open napari on a result, a folder of results or a slide, until its window is closed.
+
+    With none of these, it opens where the user left off.
+    """
     path = None if given is None else as_path(given)
     if path is not None and not path.exists():
         raise UsageError(f"{path} does not exist. Give a result, a folder of results or a slide.")
@@ -50,8 +53,10 @@ def view(given: Path | str | None) -> None:
     workbench.marks.welcome = _WELCOME
     if path is not None and is_folder:
         workbench.open(path)
-    elif scene is not None:
-        workbench.stage.show(scene)
+    else:
+        if scene is not None:
+            workbench.stage.show(scene)
+        workbench.resume()
     napari.run()
 
 

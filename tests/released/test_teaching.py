@@ -18,6 +18,27 @@ def test_painted_examples_come_back_and_teach_the_same_map(released, answers):
     np.testing.assert_allclose(taught_again.values, taught_before.values, atol=1e-2)
 
 
+def test_a_named_project_gets_earlier_strokes_only_if_it_asks(in_place, answers):
+    options = {"scale": 32, "backbone": "models/start", "stain": "none", "device": "cpu"}
+    stored = {path: path.read_bytes() for path in in_place.glob("home/examples/*")}
+    with wsikit.teach("slides/d.svs", project="New study", **options) as session:
+        assert session.counts() == {}
+    with wsikit.teach("slides/d.svs", model="models/start", device="cpu") as session:
+        assert not any(session.counts().values())
+    for _ in range(2):
+        with wsikit.teach("slides/d.svs", project="Old", earlier_strokes=True, **options) as old:
+            assert old.counts() == answers["taught"]
+    with wsikit.teach(project="Old", device="cpu") as session:
+        [other] = session.other_painted_slides()
+        session.add_painted_slide(other)
+        added = session.slides[1]
+        assert (added.patient, len(added.review.standing)) == ("007", 2)
+        assert session.other_painted_slides() == []
+        assert added.redo(), "What was undone then can still be redone."
+        assert len(added.review.standing) == 3
+    assert {path: path.read_bytes() for path in in_place.glob("home/examples/*")} == stored
+
+
 def test_a_taught_model_hands_its_examples_to_a_colleague(in_place, answers):
     shutil.rmtree(in_place / "home")
     with wsikit.teach(model="models/taught", device="cpu") as session:

@@ -43,7 +43,7 @@ def test_a_class_for_glass_is_never_the_label(teach, bands):
     assert (max(scores.areas, key=scores.areas.get), scores.label) == ("Glass", "tumor")
 
 
-def test_only_other_patients_validate_a_model(teach, bands, tmp_path):
+def test_only_a_good_score_on_several_patients_validates_a_model(teach, bands, tmp_path):
     session = painted(teach, bands)
     unnamed = session.save(tmp_path / "unnamed")
     assert (unnamed.score.unit, unnamed.model.card.figures["validated"]) == ("slide", False)
@@ -51,10 +51,22 @@ def test_only_other_patients_validate_a_model(teach, bands, tmp_path):
     assert session.save(tmp_path / "one").score is None
     session.slides[1].patient = "b"
     two = session.save(tmp_path / "two")
-    assert two.validated
-    assert "validated" not in two.model.card.figures
+    assert not two.validated
     assert (two.score.accuracy, two.score.samples, two.score.units) == (1, 24, 2)
     assert "With only 2 patients, its 95% interval is 0.16 to 1.00." in two.describe()
+
+    third = session.add_slide(write_bands(tmp_path / "third.svs", 2), patient="c")
+    paint_bands(third)
+    three = session.save(tmp_path / "three")
+    assert three.validated
+    assert "validated" not in three.model.card.figures
+    assert "Not validated" not in three.describe()
+
+    third.label_tiles(np.flatnonzero(third.labels() == 0), "tumor")
+    third.label_tiles([0], "stroma")
+    poor = session.save(tmp_path / "poor")
+    assert "It found only" in poor.describe()
+    assert "not validated" in wsikit.predict(bands[0], poor.folder).header.flags
 
 
 def test_the_score_is_of_held_out_patients_and_stands_beside_the_last(teach, bands, tmp_path):

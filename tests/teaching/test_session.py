@@ -51,8 +51,10 @@ def test_the_map_follows_a_stroke_and_its_undoing(teach, bands):
 def test_examples_colours_and_the_way_back_outlive_a_restart_and_a_move(teach, bands, tmp_path):
     first = teach(bands[0])
     paint_bands(first.slides[0])
+    first.slides[0].undo()
     first.set_colour("Tumor", (1, 2, 3))
     first.slides[0].patient = "007"
+    paint_bands(first.slides[0], KINDS[2:])
     first.slides[0].undo()
     first.close()
     again = teach(shutil.copy(bands[0], tmp_path / "moved.svs"))
@@ -65,19 +67,6 @@ def test_examples_colours_and_the_way_back_outlive_a_restart_and_a_move(teach, b
     slide.label_tiles([0], "stroma")
     assert not slide.can_redo
     assert [path.name for path in tmp_path.iterdir()] == ["moved.svs"]
-
-
-def test_slides_that_were_painted_with_the_same_classes_can_be_added_again(teach, bands, tmp_path):
-    first = teach([*bands, write_bands(tmp_path / "other.svs", 4)])
-    paint_bands(first.slides[0], KINDS[:1])
-    paint_bands(first.slides[1])
-    first.slides[1].patient = "B"
-    first.slides[2].label_tiles([0], "glomerulus")
-    again = teach(bands[0])
-    [review] = again.other_painted_slides()
-    again.add_painted_slide(review)
-    assert (again.counts()["stroma"], again.slides[1].patient) == (8, "B")
-    assert again.other_painted_slides() == []
 
 
 def test_examples_carry_over_to_another_scale(teach, bands):
@@ -98,7 +87,7 @@ def test_erasing_renaming_and_removing(teach, bands):
     assert session.counts() == teach(bands[0]).counts() == {"stroma": 7, "Carcinoma": 4}
     session.remove_class("carcinoma")
     assert session.counts() == {"stroma": 7}
-    assert slide.redo()
+    assert slide.undo()
     assert session.counts() == {"stroma": 7, "Carcinoma": 4}
 
 

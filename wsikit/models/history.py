@@ -11,6 +11,10 @@ from pydantic import (
     model_serializer,
 )
 
+# A taught model is validated if it finds this share of each class, tested on this many patients.
+LEAST_RECALL = 0.8
+LEAST_PATIENTS = 3
+
 
 class _OpenRecord(BaseModel, Mapping[str, Any]):
     """A part of a card that takes any keys. Those that wsikit reads or writes are typed fields.

@@ -1,20 +1,23 @@
 """The model that is being corrected: how to find it, its map, and what it learnt from before."""
 
+from contextlib import suppress
 from typing import NoReturn
 
 import numpy as np
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.folder import report_folder
+from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.pipeline.replay import model_of
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.tiles import SlideLike
+from wsikit.projects.actions import BaseModelRecord
 from wsikit.results.corrections.records import Review, read_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE
 from wsikit.results.header import Source
 from wsikit.results.locating import find_slide
-from wsikit.results.store import Result
+from wsikit.results.store import Result, open_result
 from wsikit.results.table import TileTable
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
@@ -28,6 +31,45 @@ def model_behind(result: Result) -> Model:
         return model_of(result)
     except WsikitError:
         return Model(result.card, "", _no_network)
+
+
+def record_of(model: Model, result: Result | None = None) -> BaseModelRecord:
+    """Return what a project keeps of the model that it corrects, to find it again."""
+    digest = result.header.provenance.settings.model_digest if result else model.digest
+    return BaseModelRecord(
+        name=model.name,
+        digest=digest or "",
+        folder=str(model.folder) if model.folder else None,
+        result=str(result.path.absolute()) if result else None,
+    )
+
+
+def find_model(record: BaseModelRecord) -> Model:
+    """Return the very model that a project corrects, or else a stand-in from its result."""
+    for place in filter(None, (record.folder, record.name)):
+        with suppress(WsikitError):
+            model = load_model(place)
+            if model.digest == record.digest:
+                return model
+    result = result_by(record, record.result)
+    if result is None:
+        raise WsikitError(
+            f"The project corrects the model {record.name}, which has moved or changed. "
+            "Put it back, or give that model again."
+        )
+    return model_behind(result)
+
+
+def result_by(record: BaseModelRecord | None, path: str | None) -> Result | None:
+    """Return the result at a path, if it is still there and is still this model's."""
+    if record is None or path is None:
+        return None
+    try:
+        result = open_result(path)
+    except WsikitError:
+        return None
+    digest = result.header.provenance.settings.model_digest or ""
+    return result if digest == record.digest else None
 
 
 def earlier_examples(model: Model | None) -> list[Review]:

@@ -1,13 +1,14 @@
 """The classes that a user has named, each with its colour."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Self
 
 from wsikit.errors import UsageError, suggest
 from wsikit.models.card import UNCERTAIN
 from wsikit.models.vocabulary import names_cancer
 from wsikit.results.colours import VERMILION, Colour, free_colour
 from wsikit.results.corrections.file import class_name
-from wsikit.results.corrections.records import Review
 
 _GLASS_NAMES = "glass", "background", "empty"
 _GLASS_COLOUR = 187, 187, 187
@@ -27,7 +28,15 @@ class ClassList:
 
     def __init__(self, fixed: Mapping[str, Colour]) -> None:
         self.colours = dict(fixed)
-        self._fixed = set(fixed)
+        self._fixed = dict(fixed)
+
+    def follow(self, colours: Mapping[str, Colour]) -> None:
+        """Take up a project's classes, which come after the fixed ones."""
+        self.colours = {**self._fixed, **colours}
+
+    def draft(self) -> Self:
+        """Return a copy on which to try a change."""
+        return copy(self)
 
     def find(self, name: str) -> str:
         """Return the list's spelling of a class, or raise if there is no such class."""
@@ -55,16 +64,11 @@ class ClassList:
             self.set_colour(name, self._colour_for(name) if colour is None else colour)
         return name
 
-    def add_from(self, review: Review) -> None:
-        """Add the classes of a slide's examples, in their stored colours where those are free."""
-        labels = [mark.label for mark in review.standing if mark.label]
-        for name in dict.fromkeys(labels):
-            if name.casefold() == UNCERTAIN:
-                continue
-            code = review.colours.get(name)
-            colour = tuple(bytes.fromhex(code)) if code else None
-            is_taken = colour in self.colours.values()
-            self.add(name, None if is_taken else colour)
+    def add_stored(self, name: str, code: str | None) -> str:
+        """Add a class in its stored hexadecimal colour, unless another class has that."""
+        colour = tuple(bytes.fromhex(code)) if code else None
+        is_taken = colour in self.colours.values()
+        return self.add(name, None if is_taken else colour)
 
     def set_colour(self, name: str, colour: Sequence[int]) -> None:
         try:
@@ -79,16 +83,6 @@ class ClassList:
             raise UsageError(
                 f"'{name}' is a class of the model that is being corrected, so it stays."
             )
-
-    def replace(self, old: str, new: str | None) -> None:
-        """Rename a class in its place and colour. Drop it if `new` is `None` or another class."""
-        colours = {}
-        for name, colour in self.colours.items():
-            if name != old:
-                colours[name] = colour
-            elif new == old or (new is not None and new not in self.colours):
-                colours[new] = colour
-        self.colours = colours
 
     def _colour_for(self, name: str) -> Colour:
         """Choose a new class's colour. Red is kept for cancer, as in every other model's map."""

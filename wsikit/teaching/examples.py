@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from wsikit.planning.plan import TilePlan
-from wsikit.results.corrections.file import History
+from wsikit.projects.project import Project
 from wsikit.results.corrections.records import Correction
 from wsikit.teaching.classes import ClassList
 from wsikit.teaching.features import SlideFeatures
@@ -27,14 +27,14 @@ class MarkedSlide:
     """A slide's tiles with their features and the user's marks, which is all that a fit needs."""
 
     def __init__(
-        self, path: Path, features: SlideFeatures, classes: ClassList, store: Path | None
+        self, path: Path, features: SlideFeatures, classes: ClassList, project: Project
     ) -> None:
         self.plan: TilePlan = features.example_plan
         self.name = self.plan.source.name
         self.path = path
         self.features = features
         self.tile_index = TileIndex(self.plan.grid)
-        self.history = History(self.plan.source, store)
+        self.fingerprint = self.plan.source.fingerprint
         self.base_map: np.ndarray | None = None
         """The corrected model's probabilities (tiles, its classes), NaN where it has none."""
         self.strokes = np.full(len(self.plan), -1)
@@ -42,18 +42,14 @@ class MarkedSlide:
         self.priority = features.priorities()
         """When there are too many tiles to fit on, those with the lowest priority are taken."""
         self._classes = classes
+        self._project = project
+        self._placed: list[Correction] | None = None
         self._tiles_by_mark: dict[object, np.ndarray] = {}
 
     @property
     def patient(self) -> str | None:
         """The patient's name. A model is validated only if it was tested on other patients."""
         return self.review.source.patient
-
-    @patient.setter
-    def patient(self, name: str | None) -> None:
-        tidied = " ".join((name or "").split())
-        self.history.name_patient(tidied or None)
-        self.reload()
 
     def labels(self) -> np.ndarray:
         """Return each tile's index in the session's `classes`, or -1 if it is no example."""
@@ -64,9 +60,12 @@ class MarkedSlide:
         return np.array([*by_mark, -1])[strokes]
 
     def reload(self) -> None:
-        """Read the examples from disk, where another window may have added some."""
-        self.review = self.history.read()
+        """Take the strokes from the project, and find their tiles if they have changed."""
+        self.review = self._project.review(self.plan.source)
         standing = self.review.standing
+        if standing == self._placed:
+            return
+        self._placed = standing
         strokes = np.full(len(self.plan), -1)
         for index, mark in enumerate(standing):
             strokes[self._tiles_under(mark)] = index if mark.label else -1
@@ -75,7 +74,6 @@ class MarkedSlide:
         mark_labels = [(mark.label or "").casefold() for mark in standing]
         # One value, so that another thread never reads new strokes with old labels.
         self._marks = strokes, mark_labels
-        self._classes.add_from(self.review)
 
     def _tiles_under(self, mark: Correction) -> np.ndarray:
         key = mark.key

@@ -7,11 +7,11 @@ import numpy as np
 
 from wsikit.cohorts.labels import label_key
 from wsikit.evaluation.intervals import share_interval
-from wsikit.files.documents import Record
 from wsikit.models.head import Head
 from wsikit.teaching.encoders import LessonEncoder
 from wsikit.teaching.examples import MarkedSlide
 from wsikit.teaching.head import Examples, correct_head, fit_head
+from wsikit.teaching.validation import Score, class_scores
 
 # These keep a fit well under a second, however much has been outlined.
 _MAX_EXAMPLES = 2000
@@ -39,21 +39,6 @@ class SlideTiles(NamedTuple):
         return self.slide.labels()[self.tiles]
 
 
-class Score(Record):
-    """How the marked tiles were classed by heads that had not seen their patient or slide."""
-
-    accuracy: float
-    balanced_accuracy: float
-    """The mean over the classes, so that a large outline does not decide it."""
-    samples: int
-    units: int
-    unit: str
-    untested: tuple[str, ...] = ()
-    """The classes that no patient could be tested on, as no other had examples of them."""
-    interval: tuple[float, float] | None = None
-    """The balanced accuracy's 95% interval, which counts patients or slides and not tiles."""
-
-
 def fit_slides(
     slides: Sequence[MarkedSlide], class_count: int, encoder: LessonEncoder
 ) -> Head | None:
@@ -67,7 +52,7 @@ def fit_slides(
     if encoder.base is None:
         return fit_head(examples)
 
-    start = _starting_head(encoder, class_count)
+    start = starting_head(encoder, class_count)
     unmarked = [
         SlideTiles(part.slide, part.tiles[part.labels < 0])
         for part in sampled_tiles(ready, _MAX_ANCHORS)
@@ -159,10 +144,11 @@ def score_slides(
         units=int(totals.any(axis=1).sum()),
         unit="patient" if all(slide.patient for slide in marked) else "slide",
         untested=tuple(untested),
+        by_class=class_scores(classes, hits, totals),
     )
 
 
-def _starting_head(encoder: LessonEncoder, class_count: int) -> Head | None:
+def starting_head(encoder: LessonEncoder, class_count: int) -> Head | None:
     """Return the corrected model's own head, with a row added for each new class."""
     weights = encoder.base_head
     if weights is None:

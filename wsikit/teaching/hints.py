@@ -99,10 +99,11 @@ class TileClusters:
         unmarked = [tile for tile in inner if labels[tile.slide][tile.index] < 0]
         step = len(unmarked) // _MAX_NAMED_TILES + 1
         chosen = unmarked[::step]
-        for slide in labels:
-            tiles = [tile.index for tile in chosen if tile.slide is slide]
-            if tiles:
-                slide.label_tiles(tiles, label)
+        with self._lesson.one_step(f"name {self.names[cluster]}"):
+            for slide in labels:
+                tiles = [tile.index for tile in chosen if tile.slide is slide]
+                if tiles:
+                    slide.label_tiles(tiles, label)
         return len(chosen)
 
     def _require_cluster(self, cluster: int) -> None:

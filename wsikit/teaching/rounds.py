@@ -1,5 +1,6 @@
 """The models that this user has saved, kept in their data folder since a card may name no slide."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,15 +10,13 @@ from wsikit.files.cache import home_dir
 from wsikit.files.documents import Record, read_json
 from wsikit.models.folder import model_folder
 from wsikit.results.corrections.records import now
-from wsikit.teaching.fitting import Score
+from wsikit.teaching.validation import Score
 
 
 class Round(Record):
-    """One saved model. `slides` are the fingerprints of those that it was taught on."""
+    """One saved model."""
 
     folder: str
-    slides: tuple[str, ...] = ()
-    classes: tuple[str, ...] = ()
     score: Score | None = None
 
     def record(self) -> None:
@@ -38,12 +37,10 @@ def remember_model(folder: Path) -> None:
         Round(folder=str(folder.absolute())).record()
 
 
-def last_score(slides: list[str], classes: list[str]) -> Score | None:
-    """Return the score of the newest scored round that shares a slide and a class with these."""
+def last_score(folders: Collection[Path]) -> Score | None:
+    """Return the score of the newest scored model that was saved in one of these folders."""
     for saved in _read_rounds():
-        shared_slides = set(saved.slides) & set(slides)
-        shared_classes = set(saved.classes) & set(classes)
-        if saved.score and shared_slides and shared_classes:
+        if saved.score and Path(saved.folder) in folders:
             return saved.score
     return None
 

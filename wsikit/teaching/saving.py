@@ -15,21 +15,23 @@ from wsikit.evaluation.handfuls import FEW
 from wsikit.files.atomic import replacing
 from wsikit.files.spreadsheet import write_csv
 from wsikit.interface.progress import Progress
-from wsikit.models.folder import MODEL_FOLDER, save_model
+from wsikit.models.folder import MODEL_FOLDER, report_folder, save_model
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.stain_check import is_only_h_and_e
+from wsikit.projects.actions import AddModel
 from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
 from wsikit.teaching.base_model import earlier_examples
 from wsikit.teaching.card import taught_card
 from wsikit.teaching.encoders import LessonEncoder
 from wsikit.teaching.examples import MarkedSlide
-from wsikit.teaching.fitting import Score, chosen_examples, score_slides
+from wsikit.teaching.fitting import chosen_examples, score_slides
 from wsikit.teaching.lesson import Lesson
 from wsikit.teaching.rounds import Round, last_score
 from wsikit.teaching.slide import TaughtSlide
+from wsikit.teaching.validation import Score, shortfalls
 
 if TYPE_CHECKING:
     from wsikit.cohorts.cohort import Cohort
@@ -45,23 +47,21 @@ class Saved:
     folder: Path
     score: Score | None
     previous: Score | None
-    """The score of the last model that was saved from any of these slides."""
+    """The score of the last model of this project, or of the model that it corrects."""
     left_out: tuple[str, ...] = ()
     """Classes that had no examples."""
 
     @property
     def validated(self) -> bool:
-        return self.score is not None and self.score.unit == "patient"
+        """Whether every class has been found well, on several patients that it had not seen."""
+        return self.model.card.figures.validated
 
     def describe(self) -> str:
         """Say how far the model has been tested, and what it lacks."""
-        if self.score is None:
-            sentences = [
-                "Not validated: its accuracy on another patient is unknown.",
-                "To test it, mark two or more of the same classes on another patient's slide.",
-            ]
-        else:
-            sentences = self._describe_score(self.score)
+        reasons = shortfalls(self.score, self.model.card.classes)
+        sentences = ["Not validated.", *reasons] if reasons else []
+        if self.score is not None:
+            sentences += self._describe_score(self.score)
         if self.left_out:
             sentences.append(f"Left out, with no examples: {', '.join(self.left_out)}.")
         return " ".join(sentences)
@@ -77,10 +77,6 @@ class Saved:
             low, high = score.interval
             only = "only " if score.units < FEW else ""
             sentences.append(f"With {only}{units}, its 95% interval is {low:.2f} to {high:.2f}.")
-        if not self.validated:
-            sentences.append("Not validated until each slide's patient is named.")
-        if score.untested:
-            sentences.append(f"Only one {score.unit} has {', '.join(score.untested)}: not tested.")
         return sentences
 
 
@@ -116,16 +112,16 @@ def save_lesson(
             cohort = audit([work / EXAMPLES_FILE])
             seen = _slides_seen_by(earlier_model, cohort, slides) if earlier_model else []
             score = score_slides(slides, classes, encoder, seen)
-        fingerprints = [slide.plan.source.fingerprint for slide in slides]
-        previous = last_score(fingerprints, classes)
+        base_folder = report_folder(encoder.base) if encoder.base else None
+        previous = last_score([*lesson.project.models, *filter(None, [base_folder])])
 
         card = taught_card(encoder, dict(compress(colours.items(), head.known)))
         card = card.model_copy(
             update={
                 "name": name or folder.name,
-                "organ": organ or card.organ,
+                "organ": organ or lesson.project.contents.organ or card.organ,
                 "training": card.training.merged(_training_record(encoder, slides)),
-                "figures": _figures(score, previous),
+                "figures": _figures(score, previous, card.classes),
             }
         )
         weights = head.tensors() | encoder.pretrained.own_weights(card)
@@ -136,10 +132,8 @@ def save_lesson(
     with replacing(folder / EXAMPLES_FILE) as draft:
         draft.write_bytes(examples_table)
     _hand_on_examples(folder, encoder.base, slides)
-    this_round = Round(
-        folder=str(folder), slides=tuple(fingerprints), classes=tuple(classes), score=score
-    )
-    this_round.record()
+    Round(folder=str(folder), score=score).record()
+    lesson.project.note([AddModel(folder=str(folder), organ=organ)])
     left_out = tuple(label for label in classes if label not in card.classes)
     return Saved(load_model(folder), folder, score, previous, left_out)
 
@@ -193,7 +187,7 @@ def _training_record(encoder: LessonEncoder, slides: Sequence[MarkedSlide]) -> T
     )
 
 
-def _figures(score: Score | None, previous: Score | None) -> ModelFigures:
+def _figures(score: Score | None, previous: Score | None, classes: Sequence[str]) -> ModelFigures:
     """Return the card's figures, from this round's score and the last one's."""
     from wsikit.training.report import NOT_VALIDATED
 
@@ -203,8 +197,9 @@ def _figures(score: Score | None, previous: Score | None) -> ModelFigures:
     if previous:
         figures["last_round"] = previous.model_dump(mode="json")
     warnings = ["The score is on the tiles that were marked, and not on whole slides."]
-    if score.unit != "patient":
-        warnings.insert(0, "This model is not validated: its slides may be of one patient.")
+    reasons = shortfalls(score, classes)
+    if reasons:
+        warnings.insert(0, " ".join(["This model is not validated.", *reasons]))
         figures["validated"] = False
     method = f"each of {count(score.units, score.unit)} held out in turn"
     return ModelFigures(method=method, warnings=warnings, **figures)

@@ -12,8 +12,9 @@ from wsikit.errors import UsageError
 from wsikit.interface.progress import SILENT
 from wsikit.pipeline.scores import TileScores
 from wsikit.planning.selection import PathLike
-from wsikit.results.colours import as_hex
-from wsikit.results.corrections.file import last_step, next_step, no_tissue
+from wsikit.projects.actions import NamePatient
+from wsikit.projects.project import Step
+from wsikit.results.corrections.file import no_tissue
 from wsikit.results.corrections.records import Correction
 from wsikit.results.maps.raster import Placed
 from wsikit.slides.geometry import Box
@@ -56,13 +57,9 @@ class TaughtSlide(MarkedSlide):
     """
 
     def __init__(
-        self,
-        lesson: "Lesson[TaughtSlide]",
-        slide: Slide,
-        features: SlideFeatures,
-        store: Path | None,
+        self, lesson: "Lesson[TaughtSlide]", slide: Slide, features: SlideFeatures
     ) -> None:
-        super().__init__(slide.path, features, lesson.class_list, store)
+        super().__init__(slide.path, features, lesson.class_list, lesson.project)
         self._lesson = lesson
         self._slide = slide
         self.reload()
@@ -70,11 +67,17 @@ class TaughtSlide(MarkedSlide):
     def __repr__(self) -> str:
         return f"<TaughtSlide {self.name!r}: {len(self.plan):,} tiles>"
 
-    def reload(self) -> None:
-        """Read the examples from disk, and have the head fitted again."""
-        with self._lesson.lock:
-            super().reload()
-            self._lesson.edits += 1
+    @property
+    def patient(self) -> str | None:
+        """The patient's name. A model is validated only if it was tested on other patients."""
+        return super().patient
+
+    @patient.setter
+    def patient(self, name: str | None) -> None:
+        tidied = " ".join((name or "").split()) or None
+        if tidied != self.patient:
+            naming = NamePatient(slide=self.fingerprint, patient=tidied)
+            self._lesson.do(Step(f"name the patient of {self.name}", [naming]))
 
     def look_at(self, box_level0: Sequence[float]) -> None:
         """Compute the features of the tiles in this (x, y, width, height) before the rest."""
@@ -124,23 +127,19 @@ class TaughtSlide(MarkedSlide):
 
     @property
     def can_undo(self) -> bool:
-        return bool(last_step(self.review))
+        return self._project.to_undo(self.fingerprint) is not None
 
     @property
     def can_redo(self) -> bool:
-        return bool(next_step(self.review))
+        return self._project.to_redo(self.fingerprint) is not None
 
     def undo(self) -> bool:
-        """Take back the last step, even one from before a restart. False if there is none."""
-        changed = self.history.undo()
-        self.reload()
-        return bool(changed)
+        """Take back the last change to this slide or to a class. False if there is none."""
+        return self._lesson.undo(self) is not None
 
     def redo(self) -> bool:
-        """Bring back the step that was last undone. False if there is none."""
-        changed = self.history.redo()
-        self.reload()
-        return bool(changed)
+        """Bring back such a change that was last undone. False if there is none."""
+        return self._lesson.redo(self) is not None
 
     def label_map(self) -> Placed:
         """Return `labels` laid out over the slide."""
@@ -220,19 +219,12 @@ class TaughtSlide(MarkedSlide):
         marks = [mark for mark in marks if len(mark.tiles)]
         if not marks:
             raise no_tissue()
-        lesson = self._lesson
-        with lesson.lock:
-            corrections = []
-            colours = {}
-            for mark in marks:
-                label = None
-                if mark.label is not None:
-                    label = lesson.add_class(mark.label)
-                    colours[label] = as_hex(lesson.colours[label])
-                boxes = self.tile_index.boxes[mark.tiles].tolist()
-                corrections.append(Correction(label=label, tiles=boxes, **mark.shape))
-            self.history.add(corrections, colours)
-            self.reload()
+        strokes = []
+        for mark in marks:
+            boxes = self.tile_index.boxes[mark.tiles].tolist()
+            label = None if mark.label is None else self._classes.spell(mark.label)
+            strokes.append(Correction(label=label, tiles=boxes, **mark.shape))
+        self._lesson.add_strokes(self, strokes)
         return len(np.unique(np.concatenate([mark.tiles for mark in marks])))
 
 

@@ -1,30 +1,41 @@
 """The ways to start a teaching session: from nothing, from a model, or from a result."""
 
 import os
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
+from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
 from wsikit.planning.tiles import SlideLike
+from wsikit.projects.actions import ProjectSettings
+from wsikit.projects.project import Project, open_project, project_for
 from wsikit.results.store import Result
+from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
-from wsikit.teaching.base_model import model_behind, reopen
+from wsikit.teaching.base_model import find_model, model_behind, record_of, reopen
 from wsikit.teaching.encoders import backbone_encoder, model_encoder
 from wsikit.teaching.session import Session
+
+_DEFAULT_SCALE = "glands"
 
 
 @public
 def teach(
     slides: SlideLike | Iterable[SlideLike] = (),
     *,
-    scale: str | float = "glands",
+    project: str | None = None,
+    scale: str | float | None = None,
     backbone: PathLike | None = None,
     model: Model | PathLike | None = None,
     mpp: float | None = None,
     stain: str | None = None,
+    earlier_strokes: bool | None = None,
     device: str = "auto",
 ) -> Session:
     """Start teaching a model by marking examples on slides. Features come in the background.
@@ -32,7 +43,10 @@ def teach(
     Parameters
     ----------
     slides : Slide, path-like, or several
-        More can be added later. Examples that were marked on them before come with them.
+        More can be added later. The slides that the project already has are opened too.
+    project : str, optional
+        The project's name. A new name starts a project, and a known one goes on with its classes,
+        slides, strokes and settings. With none, the same slides and model give the same project.
     scale : {"cells", "glands", "regions"} or float
         What one tile should hold: it is 56, 112 or 448 µm wide, or else this many µm.
     backbone : str or path-like, optional
@@ -44,6 +58,9 @@ def teach(
         The µm/px of files that state none.
     stain : {"macenko", "vahadane", "reinhard", "none"}, optional
         By default as the backbone expects, and none if the first slide is not H&E.
+    earlier_strokes : bool, optional
+        Whether to copy in the strokes that release 0.2 or earlier kept with these slides. By
+        default that is done only if neither `project` nor `model` is given.
     device : {"auto", "cpu", "cuda", "mps"}
 
     Returns
@@ -62,31 +79,86 @@ def teach(
     >>> scores.classes, saved.validated
     (['tumor', 'stroma'], False)
     """
-    if model is None:
-        encoder = backbone_encoder(scale, backbone)
-    elif scale != "glands" or backbone is not None:
-        raise UsageError("A model that is corrected keeps its own scale and backbone.")
-    else:
-        encoder = model_encoder(load_model(model))
-    session = Session(encoder, device, stain)
     if isinstance(slides, Slide | str | os.PathLike):
         slides = [slides]
+    slides = list(slides)
+    base = None if model is None else load_model(model)
+    opened = _unnamed_project(slides, base) if project is None else open_project(project)
+    settings = _changed_settings(opened, scale, backbone, stain, base)
+    if settings.base is None:
+        scale = _DEFAULT_SCALE if settings.scale is None else settings.scale
+        encoder = backbone_encoder(scale, settings.backbone)
+    else:
+        encoder = model_encoder(base or find_model(settings.base))
+    if earlier_strokes is None:
+        earlier_strokes = project is None and model is None
+    session = Session(encoder, opened, settings, device, earlier_strokes)
     for slide in slides:
         session.add_slide(slide, mpp=mpp)
-    session.add_earlier_slides()
+    session.open_remaining_slides()
     return session
 
 
 def correct(result: Result, slide: SlideLike | None = None, device: str = "auto") -> Session:
     """Start correcting the model that made `result`, from that map. `slide` is for one that moved.
 
-    For an ensemble, TorchScript or a model that has gone, the new one learns from the map.
+    Each result has a project of its own for this. For an ensemble, TorchScript or a model that has
+    gone, the new one learns from the map.
     """
     source = result.header.source
     stain = result.header.provenance.settings.stain or None
     if stain is not None and "+" in stain:  # An ensemble's members used several methods.
         stain = None
-    session = Session(model_encoder(model_behind(result)), device, stain)
-    session.add_slide(reopen(source, slide), source.patient, result=result)
-    session.add_earlier_slides()
+    base = model_behind(result)
+    record = record_of(base, result)
+    origin = f"result {record.result} {record.digest} {source.fingerprint}"
+    project = project_for(origin, f"{base.name} corrected on {Path(source.name).name}")
+    settings = ProjectSettings(stain=stain, base=record)
+    session = Session(model_encoder(base), project, settings, device)
+    session.add_slide(reopen(source, slide), result=result)
+    session.open_remaining_slides()
     return session
+
+
+def _unnamed_project(slides: Sequence[SlideLike], base: Model | None) -> Project:
+    """Return the project of just these slides and this model. With no slide, it is a new one."""
+    paths = [slide.path if isinstance(slide, Slide) else as_path(slide) for slide in slides]
+    fingerprints = sorted({fingerprint(path) for path in paths}) or [uuid.uuid4().hex]
+    origin = " ".join(["slides", base.digest if base else "", *fingerprints])
+    name = paths[0].name if paths else "Untitled"
+    return project_for(origin, f"{base.name} corrected on {name}" if base else name)
+
+
+def _changed_settings(
+    project: Project,
+    scale: str | float | None,
+    backbone: PathLike | None,
+    stain: str | None,
+    base: Model | None,
+) -> ProjectSettings:
+    """Return the project's settings, with those that the caller gave in their place."""
+    stored = project.contents.settings
+    record = stored.base
+    if base is not None:
+        is_other_model = record is None or record.digest != base.digest
+        if project.path.exists() and is_other_model:
+            raise UsageError(
+                f"The project '{project.name}' does not correct {base.name}. Name a new project."
+            )
+        result = record.result if record else None
+        record = record_of(base).model_copy(update={"result": result})
+    if record is not None and (scale not in (None, _DEFAULT_SCALE) or backbone is not None):
+        raise UsageError("A model that is corrected keeps its own scale and backbone.")
+    return ProjectSettings(
+        scale=stored.scale if scale is None else scale,
+        backbone=stored.backbone if backbone is None else _lasting_name(backbone),
+        stain=stain or stored.stain,
+        base=record,
+    )
+
+
+def _lasting_name(backbone: PathLike) -> str:
+    """Return a backbone's name, or its path in a form that holds in any working folder."""
+    path = Path(backbone)
+    is_local = not isinstance(backbone, str) or (path.exists() and backbone not in BACKBONES)
+    return str(path.absolute() if is_local else backbone)

@@ -11,8 +11,9 @@ from PIL import Image
 
 from wsikit.errors import WsikitError
 from wsikit.models.card import ModelCard
-from wsikit.results.corrections.file import examples_path
-from wsikit.results.corrections.records import read_reviews
+from wsikit.projects.earlier import earlier_strokes_of
+from wsikit.projects.memory import recall_slide
+from wsikit.projects.project import has_project
 from wsikit.results.locating import find_slide
 from wsikit.results.maps.raster import Placed
 from wsikit.results.store import Result, open_result
@@ -64,6 +65,12 @@ class Scene:
         return fingerprint(self.slide.path) if self.slide else None
 
     @property
+    def project(self) -> str | None:
+        """The name of the project that the slide was last taught in, if there is one."""
+        name = recall_slide(self.fingerprint).project if self.fingerprint else None
+        return name if name and has_project(name) else None
+
+    @property
     def card(self) -> ModelCard | None:
         """The card of the model that classified the slide, if one did."""
         return classifier_card(self.result) if self.result else None
@@ -105,27 +112,51 @@ class Scene:
 
 
 def open_scene(path: Path, mpp: float | None = None) -> Scene:
-    """Open a slide, a result, or a folder's first result. `mpp` overrules a slide's."""
+    """Open a slide, a result, or a folder's first result. `mpp` overrules a slide's.
+
+    A slide comes with the result of it that was last on show, if that has its resolution.
+    """
     path = path.absolute()
     if is_result(path):
         return _scene_of(open_result(path), folder=None)
     if (path / RUN_MARKER).exists():
         return _scene_of(_first_result(path), folder=path)
     slide = open_slide(path, override_mpp=mpp)
+    key = fingerprint(path)
+    result = _last_result(key)
     if slide.mpp is None:
-        taught_mpp = _taught_mpp(path)
-        if taught_mpp:
-            slide = open_slide(path, mpp=taught_mpp)
+        known_mpp = result.header.source.mpp if result else None
+        last_mpp = known_mpp[0] if known_mpp else _taught_mpp(key)
+        if last_mpp:
+            slide = open_slide(path, mpp=last_mpp)
+    if result is not None and result.header.source.mpp == slide.mpp:
+        return Scene(Pyramid(slide, result.thumbnail), result)
     return Scene(Pyramid(slide))
 
 
-def _taught_mpp(path: Path) -> float | None:
-    """Return the resolution that examples were painted at, so that it is typed only once."""
+def _last_result(key: str) -> Result | None:
+    """Return the last result on show of the slide with this fingerprint, if it is still there."""
+    path = recall_slide(key).result
+    if path is None:
+        return None
     try:
-        reviews = read_reviews(examples_path(fingerprint(path)))
+        result = open_result(path)
     except WsikitError:
         return None
-    mpp = reviews[0].source.mpp if reviews else None
+    is_of_slide = result.header.source.fingerprint == key
+    return result if is_of_slide and result.kind.has_map else None
+
+
+def _taught_mpp(key: str) -> float | None:
+    """Return the resolution that examples were painted at, so that it is typed only once."""
+    remembered = recall_slide(key).mpp
+    if remembered:
+        return remembered
+    try:
+        earlier = earlier_strokes_of(key)
+    except WsikitError:
+        return None
+    mpp = earlier.source.mpp if earlier else None
     return mpp[0] if mpp else None
 
 

@@ -43,6 +43,9 @@ if TYPE_CHECKING:
     from wsikit.pipeline.summary import Row
 
 _MODELS_OWN = "the model's own"
+_OTHER_ORGAN = "another organ"
+_ASK_FOR_ORGAN = "A model knows only the organ that it was trained on. Choose the slide's organ."
+_NO_MODEL = "No model comes with wsikit for other organs. Make your own under Teach."
 
 
 class _Classified(NamedTuple):
@@ -92,6 +95,8 @@ class _Settings(QWidget):
 
 class ClassifyPanel(QWidget):
     classified_slide = Signal()
+    stored = Signal(object)
+    """The results that have just been made, as a list of paths."""
     classified_folder = Signal(object)
     """The folder of results."""
 
@@ -99,11 +104,14 @@ class ClassifyPanel(QWidget):
         super().__init__()
         self._stage = stage
         self._pointer = pointer
+        self._own_models = {str(folder): folder.name for folder in saved_models()}
+        """Each name, by its folder."""
+        self._last_slide: str | None = None
+        organs = sorted({organ_of(card.organ) for card in bundled_cards()})
+        self.organ = choice(*organs, _OTHER_ORGAN)
+        self.organ.setCurrentIndex(-1)
+        self.organ.setPlaceholderText("Choose the slide's organ")
         self.model = choice()
-        for name, card in zip(bundled_names(), bundled_cards(), strict=True):
-            self.model.addItem(f"{name} ({organ_of(card.organ)})", name)
-        for folder in saved_models():
-            self.model.addItem(f"{folder.name} (yours)", str(folder))
         self.about = text()
         self.draw = button("Draw a region", self._toggle_drawing)
         self.draw.setCheckable(True)
@@ -120,8 +128,7 @@ class ClassifyPanel(QWidget):
         self._controls = QWidget()
         stack(
             self._controls,
-            heading("Model"),
-            model_row,
+            form(("Organ", self.organ), ("Model", model_row)),
             self.about,
             heading("Run it"),
             self.run_slide,
@@ -138,23 +145,21 @@ class ClassifyPanel(QWidget):
         self.settings.hide()
         self.more.toggled.connect(self.settings.setVisible)
         self.job_bar.busy.connect(self._controls.setDisabled)
+        self.organ.currentIndexChanged.connect(lambda: self._list_models())
         self.model.currentIndexChanged.connect(self._describe_model)
         pointer.traced.connect(self._add_region)
         pointer.tool_changed.connect(self._follow_stage)
         stage.marks_changed.connect(self._follow_stage)
         stage.scene_changed.connect(self._follow_stage)
-        self._describe_model()
+        stage.scene_changed.connect(self._ask_again)
+        self._list_models()
         self._follow_stage()
 
     def use_model(self, folder: Path) -> None:
         """Choose a model folder, which joins the list if it is new."""
-        name = load_model(folder).name
         path = str(folder.absolute())
-        with QSignalBlocker(self.model):
-            if self.model.findData(path) < 0:
-                self.model.addItem(f"{name} (yours)", path)
-            self.model.setCurrentIndex(self.model.findData(path))
-        self._describe_model()
+        self._own_models[path] = load_model(folder).name
+        self._list_models(path)
 
     def run(self, in_region: bool = False) -> None:
         """Classify the open slide, or only the regions that are drawn on it."""
@@ -195,6 +200,8 @@ class ClassifyPanel(QWidget):
         region: shapely.Geometry | None,
         show: Callable[[_Classified], None],
     ) -> None:
+        if self.model.currentData() is None:
+            raise UsageError(self.about.text())
         model = load_model(self.model.currentData())
         root = self.out.require()
         keywords = self.settings.keywords()
@@ -214,8 +221,36 @@ class ClassifyPanel(QWidget):
                 rows[0].open()  # Raises the slide's error, if it failed.
             return _Classified(out, rows)
 
+        def finish(classified: _Classified) -> None:
+            self.stored.emit([row.result for row in classified.rows if row.result])
+            show(classified)
+
         self._pointer.use("move")
-        self.job_bar.run(work, show, "Finding the tissue…")
+        self.job_bar.run(work, finish, "Finding the tissue…")
+
+    def _list_models(self, own: str | None = None) -> None:
+        """List the organ's bundled models and the user's. Choose `own`, or else a bundled one."""
+        with QSignalBlocker(self.model):
+            self.model.clear()
+            for name, card in zip(bundled_names(), bundled_cards(), strict=True):
+                if organ_of(card.organ) == self.organ.currentText():
+                    self.model.addItem(name, name)
+            first_bundled = 0 if self.model.count() else -1
+            for path, name in self._own_models.items():
+                self.model.addItem(f"{name} (yours)", path)
+            self.model.setCurrentIndex(self.model.findData(own) if own else first_bundled)
+        self._describe_model()
+
+    def _ask_again(self) -> None:
+        """Ask for the organ of each new slide. A model of the user's own stays chosen."""
+        slide = self._stage.scene.fingerprint if self._stage.scene else None
+        if slide is None:
+            return
+        if self._last_slide not in (None, slide):
+            chosen = self.model.currentData()
+            self.organ.setCurrentIndex(-1)
+            self._list_models(chosen if chosen in self._own_models else None)
+        self._last_slide = slide
 
     def _toggle_drawing(self) -> None:
         self._pointer.use("outline" if self.draw.isChecked() else "move")
@@ -249,6 +284,9 @@ class ClassifyPanel(QWidget):
             remember_model(Path(chosen))
 
     def _describe_model(self) -> None:
+        if self.model.currentData() is None:
+            self.about.setText(_ASK_FOR_ORGAN if self.organ.currentIndex() < 0 else _NO_MODEL)
+            return
         try:
             card = load_model(self.model.currentData()).card
         except WsikitError as error:

@@ -1,3 +1,5 @@
+import shutil
+
 from tests.builders import tissue_on_glass, write_svs
 
 
@@ -77,3 +79,35 @@ def test_a_folder_is_classified_and_listed(desk, tmp_path, tiny_model, monkeypat
     assert desk.panels.cohort.isVisible()
     assert desk.column(desk.panels.cohort.table, 0) == ["a.svs", "b.svs"]
     assert desk.panels.stage.result.path.name == "a.zarr"
+
+
+def test_no_model_is_chosen_until_the_organ_is_and_each_slide_is_asked_about(desk, tmp_path):
+    panel = desk.panels.classify
+    desk.drop(write_svs(tmp_path / "a.svs"))
+    panel.organ.setCurrentText("breast")
+    assert panel.model.currentText() == "vit_b16_breast"
+    assert panel.model.findText("colorectal_fast") < 0
+    desk.drop(write_svs(tmp_path / "b.svs", tissue_on_glass((600, 600))))
+    assert (panel.organ.currentText(), panel.model.currentText()) == ("", "")
+    desk.click(panel, "Classify the whole slide")
+    assert desk.notice().endswith("Choose the slide's organ.")
+    panel.organ.setCurrentText("another organ")
+    assert panel.about.text().endswith("Make your own under Teach.")
+
+
+def test_a_reopened_slide_shows_its_last_result(desk, tmp_path, tiny_model):
+    slide = write_svs(tmp_path / "a.svs", tissue_on_glass((600, 600)), mpp=None)
+    desk.drop(slide)
+    desk.type(desk.panels.slide_bar.mpp, "0.5")
+    desk.panels.classify.use_model(tiny_model.folder)
+    desk.click(desk.panels.classify, "Classify the whole slide")
+    result = desk.panels.stage.result
+    desk.panels.stage.show(None)
+    desk.drop(slide)
+    assert desk.panels.stage.result.path == result.path
+    assert desk.panels.result.isVisible()
+
+    desk.panels.stage.show(None)
+    shutil.rmtree(result.path)
+    desk.drop(slide)
+    assert desk.panels.result.label.text() == "Not classified yet"

@@ -26,6 +26,7 @@ def teach(desk, tmp_path, tiny_model):
     panel.setup.scale.setCurrentIndex(panel.setup.scale.findData("cells"))
     panel.setup.backbone.setEditText(str(tiny_model.folder))
     panel.parts.setCurrentIndex(0)
+    panel.setup.name.setText("My model")
     desk.click(panel, "Start teaching")
     panel.state.session.wait()
     return panel
@@ -70,6 +71,7 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     assert accuracy(desk.panels.stage.result.top_classes().values) > 0.85
     assert "not validated" in desk.panels.result.warning.text()
     assert desk.visible_layers() == ["b.svs", "predicted classes"]
+    assert teach.state.session.project.results == [desk.panels.stage.result.path]
 
 
 def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
@@ -86,11 +88,66 @@ def test_strokes_are_undone_redone_erased_and_found_again(desk, teach):
     before = examples(desk, teach)
     assert (before["stroma"], desk.viewer.dims.ndisplay) == ("2", 2)
 
-    teach.parts.setCurrentWidget(teach.model)
-    desk.click(teach, "Finish teaching")
+    desk.click(teach, "Close project")
     assert desk.visible_layers() == ["a.svs"]
-    desk.click(teach, "Start teaching")
+    desk.click(teach, "Go on with it")
     assert examples(desk, teach) == before
+
+    desk.click(teach, "Close project")
+    teach.setup.name.setText("my MODEL")
+    desk.click(teach, "Start teaching")
+    assert "There is a project" in desk.notice()
+    teach.setup.name.setText("Another study")
+    desk.click(teach, "Start teaching")
+    assert examples(desk, teach) == {}
+
+
+def choose(desk, button, words):
+    button.menu().aboutToShow.emit()
+    [action] = [action for action in button.menu().actions() if action.text() == words]
+    action.trigger()
+    desk.settle()
+
+
+def test_a_removed_class_and_a_slide_left_out_come_back_with_undo(desk, teach):
+    paint_all(desk, teach)
+    desk.click_row(teach.classes.table, "stroma")
+    choose(desk, teach.classes.change, "Remove stroma")
+    assert list(examples(desk, teach)) == ["tumor", "lymphocytes"]
+    desk.press("Ctrl+Z")
+    assert examples(desk, teach) == dict.fromkeys(KINDS, "3")
+    assert teach.project.note.text() == "Undone: remove the class stroma."
+
+    teach.parts.setCurrentWidget(teach.slides)
+    desk.click(teach, "Leave this slide out")
+    assert desk.panels.stage.taught is None
+    desk.click(teach, "Undo")
+    assert accuracy(teach.state.map.cells.values) > 0.85
+
+
+def test_the_viewer_reopens_where_it_was_left(desk, teach, cli, monkeypatch):
+    paint_all(desk, teach)
+    teach.parts.setCurrentWidget(teach.model)
+    desk.click(teach, "Save the model")
+    stage = desk.panels.stage
+    stage.centre_on((700, 100))
+    desk.viewer.scene.camera.zoom = 3
+    desk.panels.show_panel(desk.panels.result)
+    desk.panels.show_panel(teach)
+    left = teach.state.map.cells.values, stage.viewport.box
+
+    stage.show(None)
+    teach.state.begin(None)
+    desk.panels.show_panel(desk.panels.classify)
+    desk.panels.classify.model.setCurrentIndex(-1)
+    monkeypatch.setattr("napari.Viewer", lambda **_: desk.viewer)
+    monkeypatch.setattr("napari.run", desk.settle)
+    monkeypatch.setattr("wsikit_napari.window.take_over_window", lambda _: None)
+    assert cli("view").status == 0
+    assert (teach.isVisible(), teach.project.title.text()) == (True, "My model")
+    np.testing.assert_array_equal(teach.state.map.cells.values, left[0])
+    np.testing.assert_allclose(stage.viewport.box, left[1])
+    assert desk.panels.classify.model.currentText() == "my-model (yours)"
 
 
 def test_after_an_outline_a_class_does_not_label_the_tile_chosen_before(desk, teach):
@@ -170,12 +227,9 @@ def test_a_second_patient_gives_a_score_beside_the_last_rounds(desk, teach, tmp_
     desk.click(teach, "Save the model")
     assert "last round" in teach.model.score.text()
 
-    desk.click(teach, "Finish teaching")
-    desk.click(teach, "Start teaching")
-    teach.parts.setCurrentWidget(teach.slides)
-    teach.slides.earlier.menu().aboutToShow.emit()
-    teach.slides.earlier.menu().actions()[0].trigger()
-    desk.settle()
+    desk.click(teach, "Close project")
+    desk.panels.stage.show(None)
+    choose(desk, teach.setup.projects, "My model")
     assert desk.column(teach.slides.table, 1) == ["A", "B"]
 
 

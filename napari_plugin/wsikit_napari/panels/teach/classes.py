@@ -8,7 +8,6 @@ from qtpy.QtWidgets import (
     QColorDialog,
     QInputDialog,
     QLineEdit,
-    QMessageBox,
     QTreeWidgetItem,
     QWidget,
 )
@@ -78,7 +77,7 @@ class ClassTable(QWidget):
         return {
             f"Colour of {name}…": partial(self._recolour, name),
             f"Rename {name}…": partial(self._rename, name),
-            f"Remove {name}…": partial(self._remove, name),
+            f"Remove {name}": partial(self._remove, name),
         }
 
     def _recolour(self, name: str) -> None:
@@ -97,8 +96,5 @@ class ClassTable(QWidget):
             self._state.edited()
 
     def _remove(self, name: str) -> None:
-        session = self._state.require_session()
-        question = f"Remove {name}, and its {session.counts().get(name, 0):,} example tiles?"
-        if QMessageBox.question(self, "Remove a class", question) == QMessageBox.StandardButton.Yes:
-            session.remove_class(name)
-            self._state.edited()
+        self._state.require_session().remove_class(name)
+        self._state.edited()

@@ -1,6 +1,6 @@
 """Save what has been taught as an ordinary model, and say how far it has been checked."""
 
-from functools import partial
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +14,8 @@ from wsikit_napari.qt.jobs import JobBar
 from wsikit_napari.qt.widgets import (
     WARNING_STYLE,
     FolderField,
-    button,
     form,
     main_button,
-    row,
     stack,
     text,
 )
@@ -33,21 +31,17 @@ class SaveModel(QWidget):
     def __init__(self, state: TeachState) -> None:
         super().__init__()
         self._state = state
-        self._last_session = state.session
-        self.name = QLineEdit("my-model")
+        self.name = QLineEdit()
         self.organ = QLineEdit()
         self.organ.setPlaceholderText("such as breast, frozen section")
         self.out = FolderField("Choose a folder for the model", Path.home() / "wsikit-models")
         self.save_button = main_button("Save the model", self.save)
-        finish_button = button("Finish teaching", partial(state.begin, None))
-        finish_button.setToolTip("Your examples are kept with their slides.")
         self.score = text()
         self.job_bar = JobBar()
         fields = form(("Name", self.name), ("Tissue", self.organ), ("Save under", self.out))
-        actions = row(self.save_button, finish_button)
-        stack(self, fields, actions, self.score, self.job_bar).addStretch(1)
-        self.job_bar.busy.connect(actions.setDisabled)
-        state.changed.connect(self._follow_state)
+        stack(self, fields, self.save_button, self.score, self.job_bar).addStretch(1)
+        self.job_bar.busy.connect(self.save_button.setDisabled)
+        state.began.connect(self._follow_project)
 
     def save(self) -> None:
         session = self._state.require_session()
@@ -70,13 +64,15 @@ class SaveModel(QWidget):
         self.job_bar.note.setText(f"Saved as {saved.folder.name}, and chosen under Classify.")
         self.saved.emit(saved.folder)
 
-    def _follow_state(self) -> None:
-        """Clear the page for a new session, so that its card never gets the last one's tissue."""
-        if self._state.session is not self._last_session:
-            self._last_session = self._state.session
-            self.organ.clear()
-            self.score.clear()
-            self.job_bar.note.clear()
+    def _follow_project(self) -> None:
+        """Fill the page from the open project, so that its card never gets another's tissue."""
+        session = self._state.session
+        self.score.clear()
+        self.job_bar.note.clear()
+        if session is not None:
+            words = re.findall(r"\w+", session.project.name.lower())
+            self.name.setText("-".join(words) or "my-model")
+            self.organ.setText(session.project.contents.organ or "")
 
 
 def _unused_folder(root: Path, name: str) -> Path:

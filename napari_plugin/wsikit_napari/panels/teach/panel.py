@@ -13,6 +13,7 @@ from wsikit_napari.canvas.world import canvas_of
 from wsikit_napari.panels.teach.classes import CLASS_KEYS, ClassTable
 from wsikit_napari.panels.teach.clusters import ClusterNaming
 from wsikit_napari.panels.teach.model import SaveModel
+from wsikit_napari.panels.teach.project import ProjectBar
 from wsikit_napari.panels.teach.setup import Setup
 from wsikit_napari.panels.teach.slides import SlideList
 from wsikit_napari.panels.teach.state import TeachState
@@ -33,6 +34,7 @@ class TeachPanel(QWidget):
         self._last_error = ""
         state = TeachState(stage, self)
         self.state = state
+        self.project = ProjectBar(state)
         self.setup = Setup(state)
         self.classes = ClassTable(state)
         self.suggestions = Suggestions(state)
@@ -49,10 +51,6 @@ class TeachPanel(QWidget):
         self.tools = {tool: self._tool_button(tool) for tool in _TOOL_KEYS}
         self.brush = QSlider(Qt.Orientation.Horizontal)
         self.brush.setRange(MIN_RADIUS_PX, MAX_RADIUS_PX)
-        self.undo_button = button("Undo", self.undo)
-        self.undo_button.setToolTip("Ctrl+Z")
-        self.redo_button = button("Redo", self.redo)
-        self.redo_button.setToolTip("Ctrl+Shift+Z")
         self._workspace = QWidget()
         """All but the setup. It is shown while the open slide is one that is being taught."""
         self._lay_out()
@@ -107,14 +105,6 @@ class TeachPanel(QWidget):
             slide.paint(points, radius, self.state.label)
         self.state.edited()
 
-    def undo(self) -> None:
-        self.state.require_slide().undo()
-        self.state.edited()
-
-    def redo(self) -> None:
-        self.state.require_slide().redo()
-        self.state.edited()
-
     def showEvent(self, event: QEvent) -> None:
         self.state.set_shown(True)
 
@@ -136,13 +126,13 @@ class TeachPanel(QWidget):
             self.hint,
             self.classes,
             row(*self.tools.values()),
-            row(short_label("Brush size"), self.brush, self.undo_button, self.redo_button),
+            row(short_label("Brush size"), self.brush),
             self.reading,
             self.parts,
             margin=0,
         )
         workspace.setStretchFactor(self.parts, 1)
-        layout = stack(self, self.setup, self._workspace)
+        layout = stack(self, self.project, self.setup, self._workspace)
         # The workspace takes all the spare room. While it is hidden, the stretch below does.
         layout.setStretchFactor(self._workspace, 1000)
         layout.addStretch(1)
@@ -153,9 +143,6 @@ class TeachPanel(QWidget):
             bind(key, partial(self.use, tool))
         for index, key in enumerate(CLASS_KEYS):
             bind(key, partial(self._on_class_key, index))
-        bind("Ctrl+Z", self.undo)
-        bind("Ctrl+Shift+Z", self.redo)
-        bind("Ctrl+Y", self.redo)
         bind("[", lambda: self._pointer.resize(self._pointer.radius_px - _RADIUS_STEP_PX))
         bind("]", lambda: self._pointer.resize(self._pointer.radius_px + _RADIUS_STEP_PX))
         bind("Esc", lambda: self.state.choose_tile(None))
@@ -195,11 +182,8 @@ class TeachPanel(QWidget):
             self._workspace.hide()
             if self.isVisible():
                 self._pointer.use("move")
-        else:
-            if self._workspace.isHidden():
-                self._open_workspace()
-            self.undo_button.setEnabled(slide.can_undo)
-            self.redo_button.setEnabled(slide.can_redo)
+        elif self._workspace.isHidden():
+            self._open_workspace()
         self._follow_reading()
 
     def _open_workspace(self) -> None:

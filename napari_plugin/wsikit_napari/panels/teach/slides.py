@@ -6,6 +6,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QTreeWidgetItem, QWidget
 
 from wsikit.interface.progress import Progress
+from wsikit.projects.earlier import all_earlier_strokes
 from wsikit.results.corrections.records import Review
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.jobs import JobBar
@@ -36,7 +37,7 @@ class SlideList(QWidget):
         self.table.itemClicked.connect(self._open_slide)
         self.patient = QLineEdit()
         self.patient.editingFinished.connect(lambda: guarded(self, self._name_patient))
-        self.earlier = menu_button("Add a slide painted before", self._earlier_slides)
+        self.earlier = menu_button("Add strokes from an earlier version", self._earlier_slides)
         self.job_bar = JobBar()
         patient_field = form(("This slide's patient", self.patient))
         actions = row(
@@ -50,6 +51,7 @@ class SlideList(QWidget):
         self.job_bar.busy.connect(self.earlier.setDisabled)
         self.job_bar.busy.connect(state.edited)  # Also if the job fails after adding some slides.
         state.changed.connect(self._refresh)
+        state.began.connect(lambda: self.earlier.setVisible(any(all_earlier_strokes())))
 
     def _refresh(self) -> None:
         session = self._state.session
@@ -70,7 +72,7 @@ class SlideList(QWidget):
     def _earlier_slides(self) -> MenuEntries:
         reviews = self._state.require_session().other_painted_slides()
         if not reviews:
-            return {"No other slide has examples of these classes": lambda: None}
+            return {"No other slide has strokes of these classes": lambda: None}
         entries: MenuEntries = {}
         if len(reviews) > 1:
             entries[f"All {len(reviews)}"] = partial(self._add_slides, reviews)

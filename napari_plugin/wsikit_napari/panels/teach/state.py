@@ -7,6 +7,7 @@ import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from wsikit.errors import UsageError
+from wsikit.projects.memory import note_slide
 from wsikit.slides.geometry import Box
 from wsikit.viewing.maps import ClassMap
 from wsikit.viewing.wording import class_shares
@@ -43,6 +44,8 @@ class _Mapped(NamedTuple):
 class TeachState(QObject):
     changed = Signal()
     """The session, its slide on show, its classes or its examples have changed."""
+    began = Signal()
+    """A project has been opened or closed."""
     mapped = Signal()
     ticked = Signal()
     tile_changed = Signal()
@@ -83,7 +86,11 @@ class TeachState(QObject):
         if session is not None:
             self._close_on_destroy = self.destroyed.connect(lambda: session.close())
             self._clock.start(_POLL_MS)
+            # Its slides now open with its own results, and not with another project's.
+            for slide, path in session.project.contents.results.items():
+                note_slide(slide, result=path)
         self.follow_scene()
+        self.began.emit()
 
     def follow_scene(self) -> None:
         """Take up the slide that is on show, and forget the last one's map."""
@@ -110,6 +117,9 @@ class TeachState(QObject):
 
     def edited(self) -> None:
         """Show the examples at once, and the map that follows from them when it is ready."""
+        if self.slide is not self._slide_on_show():
+            self.follow_scene()
+            return
         if self.session is not None and self.label not in self.session.classes:
             self.label = None
         self._is_stale = True

@@ -1,0 +1,1 @@
+"""Named projects: the classes, slides, strokes, models and results of one study."""
