@@ -62,7 +62,7 @@ def test_the_corrections_of_a_result_come_back_by_name_and_from_that_result(
 
 
 def test_the_name_alone_brings_back_the_same_map(teach, bands, tmp_path):
-    first = teach(bands, project="Skin", stain="reinhard")
+    first = teach(bands, project="Skin", stain="none")
     first.add_class("lymphocytes")
     first.add_class("unused")
     paint_bands(first.slides[1])

@@ -63,7 +63,7 @@ def test_only_a_good_score_on_several_patients_validates_a_model(teach, bands, t
     assert "Not validated" not in three.describe()
 
     third.label_tiles(np.flatnonzero(third.labels() == 0), "tumor")
-    third.label_tiles([0], "stroma")
+    third.label_tiles([71], "stroma")
     poor = session.save(tmp_path / "poor")
     assert "It found only" in poor.describe()
     assert "not validated" in wsikit.predict(bands[0], poor.folder).header.flags

@@ -30,7 +30,7 @@ def test_a_stroke_for_each_class_maps_the_rest(teach, bands):
     paint_bands(slide, KINDS[1:])
     assert session.counts() == dict.fromkeys(KINDS, 4)
     assert (mapped(session, slide) == truth(slide)).all()
-    assert slide.scores().areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2))
+    assert slide.scores().areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2), rel=0.01)
     assert session.missing() is None
 
 

@@ -1,6 +1,10 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 
+import wsikit
 from wsikit.teaching.validation import Score, class_scores, shortfalls
 
 CLASSES = "stroma", "tumor"
@@ -38,3 +42,16 @@ def test_anything_less_is_not(score, reason):
 def test_a_class_of_a_corrected_model_that_nobody_marked_is_not_tested():
     [found] = shortfalls(score_of([[10, 10]] * 3), [*CLASSES, "mucus"])
     assert found.endswith("tested mucus.")
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "patients", "validated"), [(0.29, 2, False), (0.5, 4, False), (0.95, 4, True)]
+)
+def test_a_model_that_was_taught_with_an_earlier_release_is_judged_again(
+    tiny_model, tmp_path, accuracy, patients, validated
+):
+    path = shutil.copytree(tiny_model.folder, tmp_path / "old") / "model.json"
+    figures = {"balanced_accuracy": accuracy, "units": patients, "unit": "patient", "untested": []}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"figures": figures}))
+    model = wsikit.load_model(path.parent)
+    assert (model.card.figures.validated, model.digest) == (validated, tiny_model.digest)

@@ -22,7 +22,7 @@ from wsikit.errors import UsageError, suggest
 from wsikit.files.documents import Strict, read_json, refuse_newer, require_known_keys
 from wsikit.interface.messages import Option
 from wsikit.models.encoder_names import encoder_identity
-from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.models.history import LEAST_PATIENTS, LEAST_RECALL, ModelFigures, TrainingRecord
 from wsikit.models.vocabulary import sought_classes
 from wsikit.stain.macenko import REFERENCE, StainFit
 
@@ -419,7 +419,20 @@ def migrated(card: ModelCard) -> ModelCard:
     if card.training.only_h_and_e is None and "H&E" in card.organ:
         training = card.training.merged(TrainingRecord(only_h_and_e=True))
         card = card.model_copy(update={"training": training})
+    if _was_validated_too_soon(card.figures):
+        figures = card.figures.merged(ModelFigures(validated=False))
+        card = card.model_copy(update={"figures": figures})
     return card
+
+
+def _was_validated_too_soon(figures: ModelFigures) -> bool:
+    """Return whether 0.2.0 called a taught model validated on a score that falls short today."""
+    patients = figures.get("units")
+    was_taught_then = "untested" in figures and "by_class" not in figures
+    if not (was_taught_then and isinstance(patients, int)):
+        return False
+    is_poor = (figures.balanced_accuracy or 0) < LEAST_RECALL
+    return is_poor or patients < LEAST_PATIENTS or bool(figures["untested"])
 
 
 def _chose_mean(card: ModelCard) -> bool:
