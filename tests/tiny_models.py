@@ -23,7 +23,14 @@ SCALES = {
 
 
 def write_tiny_model(
-    folder, *, scale="physical", architecture="test_resnet", seed=0, read_at="window", **card
+    folder,
+    *,
+    scale="physical",
+    architecture="test_resnet",
+    seed=0,
+    read_at="window",
+    mpp=None,
+    **card,
 ):
     """A random backbone under a head fitted to tell the generator's KINDS of tissue apart."""
     preprocessing = Preprocessing(
@@ -33,7 +40,7 @@ def write_tiny_model(
         mean=(0.5, 0.5, 0.5),
         std=(0.25, 0.25, 0.25),
         stain_target=replace(REFERENCE, strengths=(1.9705, 1.0308)),
-        **SCALES[scale],
+        **SCALES[scale] | ({"mpp": mpp} if mpp else {}),
     )
     backbone = Backbone(name=architecture, architecture=architecture)
     torch.manual_seed(seed)

@@ -72,6 +72,8 @@ class TileScores(ViewableTable):
         plan = self.plan
         self.grid = plan.grid
         self.tissue = Placed(plan.tissue.mask, plan.tissue.box) if plan.tissue else None
+        if plan.tissue and plan.tissue.artefacts is not None:
+            self.artefacts = Placed(plan.tissue.artefacts, plan.tissue.box)
         if plan.thumbnail is not None:
             self.thumbnail = Placed(plan.thumbnail, plan.thumbnail_box)
         if self.model_card is not None:

@@ -8,11 +8,9 @@ from wsikit.planning import sharpness
 from wsikit.planning.patches import middle_boxes, seeded_sample
 from wsikit.planning.plan import TilePlan
 from wsikit.results.flags import Flag
-from wsikit.results.units import format_area
+from wsikit.results.maps.artefacts import as_gaps, find_ink_and_folds, quality_notes
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
-from wsikit.tiling.folds import find_folds
-from wsikit.tiling.ink import find_dots, find_thin_black_ink, hidden_tissue
 from wsikit.tiling.strokes import shows_a_line
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, read_boxes
@@ -34,17 +32,23 @@ Quality = dict[str, float | None]
 
 
 def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
-    """Return the plan with its quality, its flags, and notes on what ink and folds hide.
+    """Return the plan with its quality, its flags, and the places that ink and folds hide.
 
     `tissue` is the plan's mask with its picture at full size. A measure that does not apply to
     this input is `None`.
     """
+    hidden: Quality = dict.fromkeys(("inked_tissue_fraction", "inked_tissue_mm2", "folded_mm2"))
+    if tissue and plan.tissue:
+        has_resolution = slide.mpp is not None
+        inked, folded = find_ink_and_folds(tissue, has_resolution)
+        hidden |= _hidden_areas(inked, folded, tissue, has_resolution)
+        plan = replace(plan, tissue=replace(plan.tissue, artefacts=as_gaps(inked, folded, tissue)))
     angle, ratio = _stain_distance(plan.stain.fit, plan.stain.target)
     quality = {
         "blurred_fraction": _blurred_fraction(slide, plan),
         "grossly_blurred_fraction": _grossly_blurred_fraction(slide, plan),
         "pen_fraction": tissue.pen_fraction if tissue else None,
-        **_hidden_areas(tissue, has_resolution=slide.mpp is not None),
+        **hidden,
         "stain_angle_degrees": angle,
         "stain_strength_ratio": ratio,
     }
@@ -61,47 +65,20 @@ def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
         flags.append(Flag.STAIN_NOT_FITTED)
     if plan.other_stain:
         flags.append(Flag.NOT_H_AND_E)
-    return replace(plan, quality=quality, flags=tuple(flags)).with_notes(*_notes(quality))
+    return replace(plan, quality=quality, flags=tuple(flags)).with_notes(*quality_notes(quality))
 
 
-def _hidden_areas(tissue: TissueMask | None, has_resolution: bool) -> Quality:
-    """Measure the tissue under ink and in folds. Dots and folds are known by their size in µm."""
-    areas: Quality = dict.fromkeys(("inked_tissue_fraction", "inked_tissue_mm2", "folded_mm2"))
-    if tissue is None:
-        return areas
-    pen = np.zeros_like(tissue.mask) if tissue.pen is None else tissue.pen
-    accounted_for = tissue.mask | pen
-    if tissue.obscured is not None:
-        accounted_for |= tissue.obscured
-    thin_ink = find_thin_black_ink(tissue.thumbnail, accounted_for, tissue.mpp, tissue.glass)
-    inked = hidden_tissue(pen | thin_ink, tissue.mask, tissue.mpp)
+def _hidden_areas(
+    inked: np.ndarray, folded: np.ndarray, tissue: TissueMask, has_resolution: bool
+) -> Quality:
+    """Measure the tissue under ink and in folds, from their bool masks."""
+    all_tissue = int(np.count_nonzero(inked | tissue.mask)) or 1
+    areas: Quality = {"inked_tissue_fraction": np.count_nonzero(inked) / all_tissue}
     if has_resolution:
         pixel_mm2 = (tissue.mpp / 1000) ** 2
-        # Thin ink leaves only a part of a dot out of the tissue.
-        searched = tissue.mask | thin_ink
-        inked = inked | find_dots(tissue.thumbnail, searched, tissue.mpp, tissue.glass)
-        folded = find_folds(tissue.thumbnail, tissue.mask & ~inked, tissue.mpp, tissue.glass)
         areas["inked_tissue_mm2"] = np.count_nonzero(inked) * pixel_mm2
         areas["folded_mm2"] = np.count_nonzero(folded) * pixel_mm2
-    all_tissue = int(np.count_nonzero(inked | tissue.mask)) or 1
-    areas["inked_tissue_fraction"] = np.count_nonzero(inked) / all_tissue
     return areas
-
-
-def _notes(quality: Quality) -> list[str]:
-    notes = []
-    inked_mm2 = quality["inked_tissue_mm2"]
-    inked_share = quality["inked_tissue_fraction"]
-    if inked_share:
-        hidden = f"{100 * inked_share:.2g}% of the tissue"
-        if inked_mm2:
-            hidden = f"{format_area(inked_mm2, 'mm2')} of tissue"
-        notes.append(f"Ink hides about {hidden}, and the answer says nothing of what is under it.")
-    folded_mm2 = quality["folded_mm2"]
-    if folded_mm2:
-        folded = format_area(folded_mm2, "mm2")
-        notes.append(f"About {folded} of the section is folded, and the map is unreliable there.")
-    return notes
 
 
 def _blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:

@@ -14,7 +14,7 @@ from wsikit.interface.messages import Option
 from wsikit.slides.discovery import is_result
 
 _SUFFIX = ".wsikit-draft"
-_PARTS = "model", "tiles", "heatmap", "thumbnail", "tissue", "explanation"
+_PARTS = "model", "tiles", "heatmap", "thumbnail", "tissue", "artefacts", "explanation"
 
 
 class Draft:

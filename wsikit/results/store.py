@@ -15,6 +15,7 @@ from wsikit.models.pooling import bag_answer
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.kinds import kind_named
 from wsikit.results.kinds.features import FEATURES
+from wsikit.results.maps.artefacts import gaps_in_thumbnail
 from wsikit.results.maps.raster import Placed
 from wsikit.results.notebook import ViewableTable
 from wsikit.results.table import Explanation
@@ -127,14 +128,24 @@ class Result(ViewableTable):
 
     @cached_property
     def thumbnail(self) -> Placed:  # type: ignore[override]
-        return Placed(self._read("thumbnail"), Box(*self._attributes("thumbnail")["box_level0"]))
+        return self._placed("thumbnail")
 
     @cached_property
     def tissue(self) -> Placed | None:  # type: ignore[override]
         """The tissue mask. An image that was taken whole has none."""
         if not (self.path / "tissue").exists():
             return None
-        return Placed(self._read("tissue"), Box(*self._attributes("tissue")["box_level0"]))
+        return self._placed("tissue")
+
+    @cached_property
+    def artefacts(self) -> Placed | None:  # type: ignore[override]
+        """Where ink, folds and blur hide tissue. An older store's are sought in its thumbnail."""
+        if (self.path / "artefacts").exists():
+            return self._placed("artefacts")
+        mpp = self.header.source.mpp
+        if self.tissue is None or mpp is None:
+            return None
+        return gaps_in_thumbnail(self.thumbnail, self.tissue, mpp)
 
     @cached_property
     def explanation(self) -> Explanation | None:  # type: ignore[override]
@@ -143,6 +154,9 @@ class Result(ViewableTable):
             return None
         stored = self._attributes("explanation")
         return Explanation(stored["method"], self._read("explanation"), Box(*stored["box_level0"]))
+
+    def _placed(self, name: str) -> Placed:
+        return Placed(self._read(name), Box(*self._attributes(name)["box_level0"]))
 
     def _attributes(self, name: str) -> dict[str, Any]:
         try:

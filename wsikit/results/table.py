@@ -19,6 +19,7 @@ from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.features import FEATURES
 from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
+from wsikit.results.maps.artefacts import with_gaps_noted
 from wsikit.results.maps.cells import CellMap
 from wsikit.results.maps.raster import Placed
 from wsikit.results.maps.tissue_map import MAP_VERSION, MapInputs, Mark, TissueMap, make_map
@@ -243,10 +244,11 @@ class TileTable(ABC):
         if not self.kind.has_classes:
             return header
         tissue_map = self.map_under(header)
-        unexamined = {gap.name.lower(): area for gap, area in tissue_map.unexamined.items()}
-        return header.model_copy(
+        unexamined = {gap.key: area for gap, area in tissue_map.unexamined.items()}
+        measured = header.model_copy(
             update={"areas": tissue_map.areas, "unexamined": unexamined, "map_version": MAP_VERSION}
         )
+        return with_gaps_noted(measured, before=header)
 
     def top_classes(self) -> Placed:
         """Return the index of each cell's most probable class, and -1 off tissue."""

@@ -138,8 +138,9 @@ def _write_tiles(folder: Path, table: TileTable) -> None:
 
 
 def _write_images(store: Path, table: TileTable) -> None:
-    """Write what lies over the slide: its thumbnail, mask, explanation and heatmap."""
-    for name, placed in (("thumbnail", table.thumbnail), ("tissue", table.tissue)):
+    """Write what lies over the slide: its thumbnail, masks, explanation and heatmap."""
+    images = {"thumbnail": table.thumbnail, "tissue": table.tissue, "artefacts": table.artefacts}
+    for name, placed in images.items():
         if placed is not None:
             write_array(store / name, placed.values, box_level0=list(map(float, placed.box)))
     if table.explanation is not None:

@@ -12,10 +12,12 @@ import numpy as np
 from scipy import ndimage
 from skimage import morphology
 
+INK_HALO_UM = 40
+"""The side of the square round each point of ink that is left out of the tissue."""
+
 _DENOISE_UM = 3
 _TEXTURE_UM = 40
 _INK_WIDTH_UM = 24
-_INK_HALO_UM = 40
 _INK_FRINGE_WIDTHS = 25
 _FADE_STEP_UM = 4
 _FAT_CELL_UM = 100
@@ -88,7 +90,7 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
     black = opened(_black(rgb), ink_width_px)
     black_pen = _away_from_edges(black)
     surround = _with_fade(black & ~black_pen, rgb, _odd_px(_FADE_STEP_UM, mpp))
-    covered = _grown(ink | black | strokes, _odd_px(_INK_HALO_UM, mpp)) | surround
+    covered = _grown(ink | black | strokes, _odd_px(INK_HALO_UM, mpp)) | surround
     stained &= ~_shaded_glass(rgb, contrast, stained)
     del rgb, contrast  # They are large, and the rest needs only masks.
 

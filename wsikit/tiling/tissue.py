@@ -55,6 +55,8 @@ class TissueMask:
     """A small copy of `thumbnail` to look at, with the slide's ICC profile applied."""
     pen: np.ndarray | None = None
     """Like `mask`: the ink of any colour that was left out of it."""
+    artefacts: np.ndarray | None = None
+    """uint8 like `mask`, once a plan is assessed: the `Gap` where ink or a fold hides tissue."""
 
     @property
     def pixel_level0(self) -> tuple[float, float]:

@@ -29,11 +29,14 @@ NO_CLASS = -1
 _MOST_PIXELS = 8_000_000
 _PIXELS_PER_CELL = 8
 """Along a cell's side, for an image with no tissue mask to give the map its pixels."""
+_ROUNDING = 1e-6
 _BAND_VALUES = 2**22
 _BARE_LEVELS = 10
 """How far a pixel may be darker than the glass, in any channel, and still be bare."""
 _FILLED_SHARE = 0.5
 """A cell with no tile takes its neighbours' class if less than this share of it is tissue."""
+_SPOILING_SHARE = 0.25
+"""A tile's answer is not used if artefacts hide more than this share of its tissue."""
 
 
 class Gap(IntEnum):
@@ -46,6 +49,11 @@ class Gap(IntEnum):
     UNREADABLE = 4
     NO_TILE = 5
     EXCLUDED = 6
+
+    @property
+    def key(self) -> str:
+        """Its name in a header's `unexamined`."""
+        return self.name.lower()
 
     @property
     def words(self) -> str:
@@ -244,6 +252,11 @@ def make_map(inputs: MapInputs) -> TissueMap:
     is_readable = ~np.isnan(inputs.probabilities).any(axis=1)
     read = grid.select(is_readable)
     probabilities, answered = inputs.cells or (inputs.probabilities[is_readable], read)
+    is_spoilt = _spoilt_tiles(inputs, answered)
+    spoilt = answered.select(is_spoilt)
+    if len(spoilt):
+        probabilities = probabilities[~is_spoilt]
+        answered = answered.select(~is_spoilt)
     if inputs.tissue is None:
         raster = _raster_of_tiles(inputs.region, answered)
         tissue = raster.under_tiles(grid)
@@ -253,19 +266,22 @@ def make_map(inputs: MapInputs) -> TissueMap:
         tissue = inputs.tissue.values & ~_bare_glass(inputs, raster, answered, probabilities)
         shares = raster.shares(tissue, answered)
 
+    if inputs.outline is not None:
+        tissue &= raster.inside(inputs.outline)
+
     roles = ClassRoles.of(inputs.classes, inputs.non_tissue_classes, inputs.disease_classes)
     if inputs.cells is None:
-        field = join_answers(probabilities, read, inputs.region, shares, roles)
+        field = join_answers(probabilities, answered, inputs.region, shares, roles)
+        reached = _reached(raster, tissue, answered, spoilt)
     else:
         field = join_cells(probabilities, answered, inputs.region, shares, roles)
+        reached = _reached(raster, tissue, read)
     labels = np.empty(raster.shape, np.int16)
     for rows, scores in _bands(field, raster):
         labels[rows] = scores.argmax(axis=0)
 
     gaps = np.zeros(raster.shape, np.uint8)
-    if inputs.outline is not None:
-        tissue &= raster.inside(inputs.outline)
-    gaps[tissue & ~_reached(raster, tissue, read)] = Gap.NO_TILE
+    gaps[tissue & ~reached] = Gap.NO_TILE
     if not is_readable.all():
         gaps[tissue & raster.under_tiles(grid.select(~is_readable))] = Gap.UNREADABLE
     if inputs.artefacts is not None:
@@ -283,6 +299,22 @@ def make_map(inputs: MapInputs) -> TissueMap:
         field=field,
         non_tissue_classes=tuple(inputs.non_tissue_classes),
     )
+
+
+def _spoilt_tiles(inputs: MapInputs, answered: TileGrid) -> np.ndarray:
+    """Mark the tiles whose answers may be about an artefact, and not about the tissue beside it.
+
+    If that is all of them, as in an image of one tile, there is no better answer and none is.
+    """
+    none = np.zeros(len(answered), bool)
+    if inputs.tissue is None or inputs.artefacts is None or not inputs.artefacts.values.any():
+        return none
+    is_hidden = inputs.artefacts.values != Gap.NONE
+    raster = Raster(inputs.tissue.box, is_hidden.shape)
+    hidden_shares = raster.shares(is_hidden, answered)
+    tissue_shares = raster.shares(is_hidden | inputs.tissue.values, answered)
+    is_spoilt = hidden_shares > _SPOILING_SHARE * tissue_shares + _ROUNDING
+    return none if is_spoilt.all() else is_spoilt
 
 
 def _raster_of_tiles(region: Box, grid: TileGrid) -> Raster:
@@ -320,8 +352,10 @@ def _bare_glass(
     return bare & raster.under_tiles(read.select(is_called_glass))
 
 
-def _reached(raster: Raster, tissue: np.ndarray, read: TileGrid) -> np.ndarray:
-    """Mark what the answers speak for: the tiles, and the slivers of tissue beside them."""
+def _reached(
+    raster: Raster, tissue: np.ndarray, read: TileGrid, spoilt: TileGrid | None = None
+) -> np.ndarray:
+    """Mark what the answers speak for: their tiles, and the slivers and spoilt tiles beside."""
     covered = Raster.cells_under(read)
     is_beside = ndimage.binary_dilation(covered, np.ones((3, 3))) & ~covered
     cells = np.argwhere(is_beside).astype(np.int32)
@@ -330,6 +364,8 @@ def _reached(raster: Raster, tissue: np.ndarray, read: TileGrid) -> np.ndarray:
     )
     is_sliver = raster.shares(tissue, neighbours) < _FILLED_SHARE
     covered[tuple(cells[is_sliver].T)] = True
+    if spoilt is not None:
+        covered |= is_beside & Raster.cells_under(spoilt)
     return raster.from_cells(covered, read)
 
 
