@@ -50,7 +50,7 @@ def assert_card_holds(card, stored):
 
 @pytest.mark.parametrize(("stored_format", "name"), STORES)
 def test_a_result_opens_whole(released, answers, name):
-    result = open_result(released / "results" / name)
+    result = open_result(released / "results" / name).unmarked
     plain = zarr.open_group(result.path, mode="r")
     kind = result.header.kind
     assert_holds(result.header.model_dump(mode="json"), plain.attrs["wsikit"])
@@ -78,7 +78,7 @@ def test_a_result_opens_whole(released, answers, name):
 
 @pytest.mark.parametrize(("stored_format", "name"), PICTURED)
 def test_rules_give_the_same_verdicts(released, answers, name):
-    result = open_result(released / "results" / name)
+    result = open_result(released / "results" / name).unmarked
     for rule, stored in answers["results"][name]["verdicts"].items():
         verdict = result.judge(rule)
         assert_holds(verdict and verdict.model_dump(mode="json"), stored)
@@ -135,6 +135,8 @@ def test_a_result_is_exported(cli, released, name):
     expected = result.values
     if result.header.kind == "clusters":
         expected = result.values.argmax(axis=1, keepdims=True) + 1
+    if result.header.is_edited:
+        table = table[:, :-2]  # Its last columns are each tile's class, and whether it was marked.
     np.testing.assert_allclose(table[:, 4:], expected, atol=1e-4)
     features = json.loads((released / "exported.geojson").read_text())["features"]
     assert len(features) == result.readable.sum()
@@ -183,6 +185,14 @@ def test_corrections_open_whole_and_take_more(released):
         (128, 64, 64, 64): "necrosis",
         (192, 64, 64, 64): "necrosis",
     }
+
+
+@pytest.mark.parametrize("stored_format", FORMATS)
+def test_corrections_mark_their_whole_tiles_on_the_map(released):
+    result = open_result(released / "results/probabilities/a.zarr")
+    assert result.header.is_edited
+    assert result.areas["necrosis"] == pytest.approx(2 * 64 * 64 * 0.25e-6, rel=0.1)
+    assert read_rows(result.path.parent)[0].header == result.header
 
 
 def test_every_file_of_corrections_opens_whole(released):

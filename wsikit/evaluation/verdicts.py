@@ -27,8 +27,10 @@ def stored_slides(
 ) -> tuple[Cohort, list[TileTable]]:
     """Return the slides that `classify` could label, with their results, from its `rows`.
 
-    A model that learnt from patients' bags is scored on such bags.
+    The user's marks are left out, since it is the model that is scored. A model that learnt from
+    patients' bags is scored on such bags.
     """
+    rows = [_without_marks(row) for row in rows]
     findings = list(cohort.findings)
     failed = tuple(f"{row.title}: {template_of(row.error)}" for row in rows if row.went_wrong)
     if failed:
@@ -46,13 +48,20 @@ def stored_slides(
     good = np.flatnonzero([row.status == "ok" for row in rows])
     if not len(good):
         raise WsikitError(f"No slide is left to score. {findings[-1]}")
-    results = [rows[index].open() for index in good.tolist()]
+    labelled = [rows[index] for index in good.tolist()]
+    results = [Result(row.result, row.header) for row in labelled if row.result and row.header]
     cohort = replace(cohort.select(good), findings=findings)
     if results[0].header.bag:
         cohort = cohort.by_patient()
         if cohort.merged is not None:
             results = [as_one_bag([results[index] for index in bag]) for bag in cohort.bags]
     return cohort, list(results)
+
+
+def _without_marks(row: Row) -> Row:
+    if row.header is None or row.header.marks_digest is None:
+        return row
+    return replace(row, header=row.open().unmarked.header)
 
 
 def verdicts(tables: Sequence[TileTable], rule: Rule) -> list[Verdict]:

@@ -13,6 +13,7 @@ from wsikit.files.spreadsheet import write_csv
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.summary import Row, significant
+from wsikit.results.flags import Flag
 from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import Rule
 
@@ -61,7 +62,7 @@ def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], 
         typed = [str(row.patient) for row in slides]
         name = spellings(typed)[typed[0]]
         label, value = answer(slides, marker)
-        patients.append(Patient(name, label, Counter(row.answer for row in slides), value))
+        patients.append(Patient(name, label, Counter(map(_slide_label, slides)), value))
     return sorted(patients, key=lambda patient: patient.has_answer), how
 
 
@@ -82,6 +83,10 @@ def write_patients(path: Path, patients: Sequence[Patient], marker: Marker) -> N
             line.append(significant(patient.value))
         lines.append(line)
     write_csv(path, columns, lines)
+
+
+def _slide_label(row: Row) -> str:
+    return f"{row.answer} ({Flag.EDITED})" if row.header and row.header.is_edited else row.answer
 
 
 def _as_bag(rows: Sequence[Row], marker: Marker) -> _Answer:

@@ -1,6 +1,7 @@
 """Write what describes a whole results folder: its tables and report.html."""
 
 import base64
+import os
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -8,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from filelock import FileLock
 
 import wsikit
 from wsikit.errors import WsikitError
@@ -21,12 +24,15 @@ from wsikit.pipeline.patients import Patient, label_patients, write_patients
 from wsikit.pipeline.summary import (
     STATUSES,
     Row,
+    lags_behind_marks,
     require_marker,
     rows_by_name,
     waiting_rows,
     write_summary,
 )
 from wsikit.results.colours import as_hex
+from wsikit.results.corrections.history import corrections_path
+from wsikit.results.header import read_header
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_area, format_value
 from wsikit.results.wording import headline, score_line
@@ -64,10 +70,36 @@ def summarise(
     return rows
 
 
+def publish_marks(store: Path, progress: Progress | None = None) -> None:
+    """Bring a result's stored header and picture, and its folder's tables, up to its marks.
+
+    A read-only folder is left as it is. Whatever opens its results still follows the marks.
+    """
+    if not os.access(store.parent, os.W_OK) or not lags_behind_marks(read_header(store), store):
+        return
+    folder = Folder(store.parent)
+    is_in_a_run = folder.marker() is not None
+    lock = folder.lock if is_in_a_run else FileLock(store.with_name(f".{store.name}.lock"))
+    try:
+        with lock:
+            try:
+                _remake(folder, store)
+            finally:
+                if is_in_a_run:
+                    summarise(folder, progress)
+    except OSError as error:
+        raise WsikitError(
+            f"The marks are kept, but the picture and tables in {folder.path} could not be brought "
+            f"up to date: {error.strerror or error}. Mend that, and run `wsikit aggregate` on it."
+        ) from error
+
+
 def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[str]]:
     """Write the files once. Return the rows by name, and the files that could not be replaced."""
     marker = require_marker(folder)
     by_name = rows_by_name(folder, marker)
+    if report:
+        _publish_all_marks(folder, by_name.values())
     if report and _renew_old_maps(folder, by_name.values()):
         by_name = rows_by_name(folder, marker)
     rows = list(by_name.values())
@@ -97,6 +129,8 @@ def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None)
     file = _picture_path(folder, store)
     with suppress(FileNotFoundError):
         stored_at = (store / "zarr.json").stat().st_mtime_ns
+        if corrections_path(store).exists():
+            stored_at = max(stored_at, corrections_path(store).stat().st_mtime_ns)
         if held is None and file.stat().st_mtime_ns >= stored_at:
             return file
     from wsikit.results.pictures.blending import blended_thumbnail
@@ -110,6 +144,24 @@ def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None)
 
 def _picture_path(folder: Folder, store: Path) -> Path:
     return folder.private / "pictures" / f"{store.stem}.webp"
+
+
+def _remake(folder: Folder, store: Path) -> None:
+    """Make a stored result's map, header and pictures again."""
+    from wsikit.results.writer import relabel  # Imports zarr, which most resumes never need.
+
+    relabel(store, None)
+    _picture_path(folder, store).unlink(missing_ok=True)
+
+
+def _publish_all_marks(folder: Folder, rows: Collection[Row]) -> None:
+    """Remake the stores that lag behind their marks, as one that was just overwritten does."""
+    for row in rows:
+        if row.result is None or row.header is None:
+            continue
+        with suppress(WsikitError):  # A damaged store is reported by whatever opens it.
+            if read_header(row.result).marks_digest != row.header.marks_digest:
+                _remake(folder, row.result)
 
 
 def _renew_old_maps(folder: Folder, rows: Collection[Row]) -> bool:

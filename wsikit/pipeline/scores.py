@@ -25,7 +25,7 @@ from wsikit.results.maps.raster import Placed
 from wsikit.results.notebook import ViewableTable
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import BOX_COLUMNS, Explanation
-from wsikit.results.writer import ResultWriter
+from wsikit.results.writer import ResultWriter, relabel
 
 
 @dataclass(eq=False, repr=False)
@@ -225,7 +225,10 @@ class TileScores(ViewableTable):
         provenance = self.provenance.model_copy(update={"recorded": recorded})
         with ResultWriter(store, self.kind, len(self.plan)) as writer:
             writer.finish(replace(self, provenance=provenance))
-        return open_result(store)
+        result = open_result(store)
+        if result.marks:  # They were made on the result that this one has replaced.
+            relabel(store, None)
+        return result
 
 
 def _as_table(values: ArrayLike, tiles: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import SUMMARY, Folder
+from wsikit.results.corrections.history import ResultHistory, digest_of
 from wsikit.results.header import Header, read_header
 from wsikit.results.kinds import kind_named
 from wsikit.results.wording import headline, other_flags
@@ -66,7 +67,7 @@ class Row:
         """
         if self.status != "ok" or self.header is None or self.label is None:
             return self.status
-        if self.header.is_unfamiliar:
+        if self.header.is_unfamiliar and not self.header.is_labelled_by_marks:
             return "withheld"
         return UNCERTAIN if self.label == UNCERTAIN else "labelled"
 
@@ -231,6 +232,9 @@ def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[lis
     columns += ["organ", "value", "notes", *kind.totals]
     if classes:
         columns += [f"area_{unit}_unexamined" for unit in area_units(rows)]
+        marked = sorted({name for row in rows if row.header for name in row.header.areas})
+        marked_areas = [f"area_{unit}_{name}" for unit in area_units(rows) for name in marked]
+        columns += [column for column in marked_areas if column not in columns]
 
     def line(row: Row) -> list[object]:
         cells = _cells(row, marker)
@@ -281,7 +285,10 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
     store = entry.store(out)
     try:
         header = read_header(store)
-        kind_named(header.kind, store)  # It refuses a kind that this release cannot describe.
+        if lags_behind_marks(header, store):
+            from wsikit.results.store import open_result
+
+            header = open_result(store).header
     except WsikitError as error:
         return row_of(entry, out, str(error))
     is_other_file = header.source.fingerprint != entry.fingerprint
@@ -292,6 +299,16 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
         )
         return row_of(entry, out, stale)
     return row_of(entry, out, header)
+
+
+def lags_behind_marks(header: Header, store: Path) -> bool:
+    """Return whether a result's corrections have changed since this header was made.
+
+    It refuses a kind of result that this release cannot describe.
+    """
+    if not kind_named(header.kind, store).gives_probabilities:
+        return False
+    return digest_of(ResultHistory(header.source, store).read()) != header.marks_digest
 
 
 def significant(value: float | None) -> float | None:

@@ -8,6 +8,7 @@ from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.header import Verdict
 from wsikit.results.maps.cells import inside_px
 from wsikit.results.maps.foci import Foci, find_foci, is_like_training
+from wsikit.results.maps.tile_view import marked_probabilities, tiles_to_judge
 from wsikit.results.maps.tissue_map import MapInputs, TissueMap, make_map
 from wsikit.results.rules import Rule, choose_rule, rule_for_images
 from wsikit.slides.geometry import Box
@@ -26,6 +27,8 @@ _LEAST_POSITIVE_SCORE = 0.75
 _UNCERTAIN_SCORE_SPAN = 0.24
 # An uncertain slide whose largest focus has this many tiles scores in the middle of that span.
 _MIDDLING_FOCUS_TILES = 10
+# These rules ask whether there is any of a class, and not whether there is a given amount.
+_DETECTING_RULES = "focus", "max", "top-k"
 
 
 def risk_group(risk: float) -> str:
@@ -69,16 +72,81 @@ def judge_tiles(
 
     A tile counts by its part inside `region`. An image of one tile scores that tile's own
     probabilities under `focus`, and under every rule that names no class. The rules of area read
-    `tissue_map`, and without one they take all that lies under the tiles for tissue.
+    `tissue_map`, and without one they take all that lies under the tiles for tissue. The other
+    rules see the tiles as that map's marks leave them, and pass over those mostly unexamined.
     """
     if rule.unit == "mm2" and mpp is None:
         raise WsikitError(
             f"The rule '{rule}' needs a resolution, and the image has none. Give {Option('mpp')}, "
             "or a threshold in % or px."
         )
-    mean = mean_inside(probabilities, grid, region)
     if card.outcome:
-        return judge_slide(rule, card, mean)
+        return judge_slide(rule, card, mean_inside(probabilities, grid, region))
+    if tissue_map is None:
+        return _by_rule(rule, card, probabilities, grid, region, mpp, None)
+    marked_disease = _by_marked_disease(rule, card, tissue_map)
+    if marked_disease is not None:
+        return marked_disease
+    probabilities, grid = _tiles_as_mapped(rule, card, probabilities, grid, tissue_map)
+    verdict = _by_rule(rule, card, probabilities, grid, region, mpp, tissue_map)
+    if tissue_map.is_edited and not tissue_map.pixel_counts.any():  # All of it is excluded.
+        return verdict.model_copy(update={"label": None})
+    return verdict
+
+
+def _by_marked_disease(rule: Rule, card: ModelCard, tissue_map: TissueMap) -> Verdict | None:
+    """Return a positive verdict if the user has marked any of what a detecting rule looks for."""
+    if tissue_map.edited is None or rule.name not in _DETECTING_RULES:
+        return None
+    marked_labels = tissue_map.labels[tissue_map.edited]
+    marked_pixels = np.zeros(len(card.classes))
+    for name in rule.sought(card.classes):
+        index = card.classes.index(name)
+        marked_pixels[index] = np.count_nonzero(marked_labels == index)
+    if not marked_pixels.any():
+        return None
+    label = card.classes[marked_pixels.argmax()]
+    scores = marked_pixels / marked_pixels.sum()
+    return Verdict(label=label, top=label, scores=scores.tolist(), confidence=1, by_marks=True)
+
+
+def _tiles_as_mapped(
+    rule: Rule, card: ModelCard, probabilities: np.ndarray, grid: TileGrid, tissue_map: TissueMap
+) -> tuple[np.ndarray, TileGrid]:
+    """Return the tiles that a rule goes by, and their probabilities of the card's classes.
+
+    A class that only the marks have can be no label. Where the rule looks for something, it counts
+    as tissue that has none of that. Otherwise the tiles that are mostly of it have no say.
+    """
+    is_judged = tiles_to_judge(grid, tissue_map)
+    probabilities = marked_probabilities(probabilities, grid, tissue_map)
+    if probabilities.shape[1] > len(card.classes):
+        own_share = probabilities[:, len(card.classes) :].sum(axis=1)
+        probabilities = probabilities[:, : len(card.classes)] + _TINY
+        sought = rule.sought(card.classes)
+        is_healthy = ~np.isin(card.classes, [*sought, *card.non_tissue_classes])
+        if sought and is_healthy.any():
+            healthy = probabilities.sum(axis=0) * is_healthy
+            probabilities += np.outer(own_share, healthy / healthy.sum())
+        elif (is_judged & (own_share < 0.5)).any():
+            is_judged &= own_share < 0.5
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+    if is_judged.all():
+        return probabilities, grid
+    return probabilities[is_judged], grid.select(is_judged)
+
+
+def _by_rule(
+    rule: Rule,
+    card: ModelCard,
+    probabilities: np.ndarray,
+    grid: TileGrid,
+    region: Box,
+    mpp: Mpp | None,
+    tissue_map: TissueMap | None,
+) -> Verdict:
+    """Return the verdict of a rule on these tiles, for a model of classes."""
+    mean = mean_inside(probabilities, grid, region)
     is_single_tile = len(grid) == 1
     applied = rule_for_images(
         rule,
@@ -151,7 +219,8 @@ def _by_area(
     tissue_px = areas_px * counts
     if rule.target is None:
         has_tissue = tissue_px.any()
-        pooled = tissue_px if has_tissue and not is_single_tile else mean
+        goes_by_area = has_tissue and (tissue_map.is_edited or not is_single_tile)
+        pooled = tissue_px if goes_by_area else mean
         verdict = _decide(rule, card, pooled, mean, may_abstain=is_single_tile)
         return verdict if has_tissue else verdict.model_copy(update={"label": None})
     area = float(areas_px[card.classes.index(rule.target)])

@@ -20,6 +20,8 @@ class Flag(StrEnum):
     """The slide does not look like the model's organ, and so gets no diagnosis."""
     REGION_ONLY = "region only"
     NOT_VALIDATED = "not validated"
+    EDITED = "edited"
+    """The user's marks overrule the model somewhere on the map."""
     UNFINISHED = "unfinished"
     """A map that is being taught does not cover all of the tissue yet."""
 

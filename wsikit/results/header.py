@@ -165,6 +165,7 @@ class Verdict(_Record):
     confidence: float
     measure: float | None = None  # what a rule compared with its threshold; for `focus`, a %
     value: float | None = None  # a score or a risk, from a model that has no classes to score
+    by_marks: bool = False  # whether disease that the user marked decided it
 
 
 class Header(_Record):
@@ -183,6 +184,7 @@ class Header(_Record):
     areas: dict[str, float] = {}  # per class, in `area_unit`
     unexamined: dict[str, float] = {}  # the tissue that has no class, by the name of its `Gap`
     map_version: int = 0  # of the map that the areas were read from
+    marks_digest: str | None = None  # of the corrections that the areas and the verdict follow
     totals: dict[str, float | None] = {}  # figures of the whole slide, which its kind names
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
@@ -195,6 +197,14 @@ class Header(_Record):
     @property
     def is_unfamiliar(self) -> bool:
         return Flag.UNFAMILIAR in self.flags
+
+    @property
+    def is_edited(self) -> bool:
+        return Flag.EDITED in self.flags
+
+    @property
+    def is_labelled_by_marks(self) -> bool:
+        return self.verdict is not None and self.verdict.by_marks
 
     @model_validator(mode="after")
     def _flag_region(self) -> Self:
@@ -214,7 +224,9 @@ class Header(_Record):
 
     @property
     def confidence(self) -> float | None:
-        """The figure behind a class's label. A value and a withheld label have none."""
+        """The figure behind a class's label. A value, a withheld label and a user's have none."""
+        if self.is_labelled_by_marks:
+            return None
         if self.verdict and self.label and self.verdict.scores and not self.is_unfamiliar:
             return self.verdict.confidence
         return None

@@ -12,6 +12,8 @@ import zarr
 from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard, migrated
 from wsikit.models.pooling import bag_answer
+from wsikit.results.corrections.history import ResultHistory, digest_of
+from wsikit.results.corrections.shapes import marks_of, own_corrections
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.kinds import kind_named
 from wsikit.results.kinds.features import FEATURES
@@ -27,6 +29,8 @@ from wsikit.tiling.grid import ScatteredGrid, TileGrid
 def open_result(path: str | PathLike[str]) -> "Result":
     """Open the `.zarr` folder that `classify` or `embed` wrote for a slide.
 
+    Its map, areas and label follow any marks that were made on it.
+
     Parameters
     ----------
     path : path-like
@@ -40,7 +44,9 @@ def open_result(path: str | PathLike[str]) -> "Result":
     >>> wsikit.open_result("results/slide.zarr")
     <Result 'slide.svs': ok, ... tiles of probabilities, label ...>
     """
-    return Result(Path(path), read_header(Path(path)))
+    result = Result(Path(path), read_header(Path(path)))
+    result.follow_marks()
+    return result
 
 
 def as_one_bag(results: Sequence["Result"]) -> "Result":
@@ -82,6 +88,35 @@ class Result(ViewableTable):
     @property
     def title(self) -> str:
         return str(self.path)
+
+    @cached_property
+    def history(self) -> ResultHistory:
+        """Its corrections, from which `marks` are read."""
+        return ResultHistory(self.header.source, self.path)
+
+    def follow_marks(self) -> None:
+        """Read the corrections again, and have the map and the header follow, in memory."""
+        if not self.kind.gives_probabilities:
+            return
+        review = self.history.read()
+        digest = digest_of(review)
+        self.marks = marks_of(own_corrections(review, self.grid)) if digest else ()
+        if digest != self.header.marks_digest:
+            self._measure_again(digest)
+
+    @property
+    def unmarked(self) -> "Result":
+        """The result as the model gave it, with none of the user's marks."""
+        if self.header.marks_digest is None:
+            return self
+        result = Result(self.path, read_header(self.path))
+        if result.header.marks_digest is not None:
+            result._measure_again(None)
+        return result
+
+    def _measure_again(self, marks_digest: str | None) -> None:
+        header = self.measured(self.header.model_copy(update={"marks_digest": marks_digest}))
+        self.header = self.labelled(header, header.rule) if header.rule else header
 
     @cached_property
     def card(self) -> ModelCard:  # type: ignore[override]

@@ -14,6 +14,7 @@ from wsikit.interface.messages import template_of
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.models.pooling import mapped_class
 from wsikit.results.colours import Colour
+from wsikit.results.flags import Flag
 from wsikit.results.header import Header, ResultStatus, Verdict
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.features import FEATURES
@@ -22,6 +23,7 @@ from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
 from wsikit.results.maps.artefacts import with_gaps_noted
 from wsikit.results.maps.cells import CellMap
 from wsikit.results.maps.raster import Placed
+from wsikit.results.maps.tile_view import TileClasses, classes_of_tiles
 from wsikit.results.maps.tissue_map import MAP_VERSION, MapInputs, Mark, TissueMap, make_map
 from wsikit.results.rules import Rule, choose_rule
 from wsikit.slides.geometry import Box
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BOX_COLUMNS = "minx", "miny", "width", "height"
+EDITED_COLUMN = "edited"
 
 
 class Explanation(NamedTuple):
@@ -169,7 +172,8 @@ class TileTable(ABC):
         -------
         pandas.DataFrame
             `minx`, `miny`, `width` and `height` in level-0 pixels, then `columns`. Probabilities
-            are followed by `predicted`, the tile's most probable class.
+            are followed by `predicted`, the tile's most probable class. On an edited map that
+            class follows the marks, and `edited` says which tiles they lie on.
 
         Examples
         --------
@@ -180,7 +184,23 @@ class TileTable(ABC):
         import pandas as pd
 
         boxes = pd.DataFrame(self.boxes_level0, columns=BOX_COLUMNS)
-        return pd.concat([boxes, self.kind.frame(self)], axis=1)
+        frame = pd.concat([boxes, self.kind.frame(self)], axis=1)
+        if self.header.is_edited:
+            names, is_edited = self.tile_classes
+            frame[self.kind.class_column] = pd.Categorical(names)
+            frame[EDITED_COLUMN] = is_edited
+        return frame
+
+    @property
+    def tile_classes(self) -> TileClasses:
+        """Each tile's most probable class, or where the user has marked it, the class marked."""
+        if not self.kind.has_classes:
+            raise self._holds_no("a class for each tile")
+        if self.header.is_edited:
+            return classes_of_tiles(self.values, self.readable, self.grid, self.map)
+        names = np.array(self.classes, object)[self.values.argmax(axis=1)]
+        names[~self.readable] = None
+        return TileClasses(names.tolist(), np.zeros(len(names), bool))
 
     @public
     def heatmap(self, channel: str) -> Placed:
@@ -244,6 +264,10 @@ class TileTable(ABC):
         if not self.kind.has_classes:
             return header
         tissue_map = self.map_under(header)
+        flags = [flag for flag in header.flags if flag != Flag.EDITED]
+        if tissue_map.is_edited:
+            flags.append(Flag.EDITED)
+        header = header.model_copy(update={"flags": flags})
         unexamined = {gap.key: area for gap, area in tissue_map.unexamined.items()}
         measured = header.model_copy(
             update={"areas": tissue_map.areas, "unexamined": unexamined, "map_version": MAP_VERSION}
@@ -295,6 +319,8 @@ class TileTable(ABC):
             verdict = self.kind.judge(self, header, rule)
         except WsikitError as error:
             raise WsikitError(f"{header.source.name}: {template_of(error)}") from error
+        if verdict.by_marks:
+            return verdict
         if header.is_unfamiliar and verdict.label:
             return verdict.model_copy(update={"label": UNCERTAIN})
         return verdict

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _CAVEATS = {
     Flag.REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
     Flag.NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
+    Flag.EDITED: "The map was edited by hand. Areas and the label follow those marks.",
 }
 _FLAG_SENTENCES: dict[str, str] = {
     Flag.BLUR: "Part of the slide is out of focus.",
@@ -104,7 +105,9 @@ def _answer(header: Header, positive_class: str | None) -> str:
     if header.status == "partial":
         return f"No label: {header.unreadable_tiles:,} of {header.tiles:,} tiles are unreadable"
     if header.verdict is None or (header.label is None and header.value is None):
-        return "No tissue found"
+        return "No tissue is left" if header.is_edited else "No tissue found"
+    if header.is_labelled_by_marks:
+        return f"Marked by hand: {_label(header, header.verdict, positive_class)}"
     is_stated = header.organ and not header.organ.startswith("unstated")
     organ = header.organ if is_stated else "the tissue that the model was trained on"
     if header.is_unfamiliar:
@@ -169,6 +172,8 @@ def basis_line(header: Header) -> str:
 def _basis(header: Header, rule: Rule) -> str:
     verdict = header.verdict
     text = rule.describe()
+    if header.is_labelled_by_marks:
+        return f"Rule {rule}: {header.label} was marked by hand, which decides"
     if verdict is None or header.confidence is None or rule.name == "largest-area":
         return text
     if rule.name == "focus":

@@ -11,7 +11,7 @@ from wsikit.files.atomic import replacing
 from wsikit.results.arrays import RowFile, write_array, write_group, write_heatmap
 from wsikit.results.colours import RAMP
 from wsikit.results.drafts import Draft, measure_store
-from wsikit.results.header import Header, write_header
+from wsikit.results.header import Header, read_header, write_header
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.pictures.overlay import check_overlay_replaceable, save_overlay
 from wsikit.results.store import Result, open_result, overlay_path
@@ -106,6 +106,9 @@ def relabel(path: Path, rule: str | None) -> Header:
     check_overlay_replaceable(overlay_path(path))
     with replacing(overlay_path(path)) as draft:
         save_overlay(result, draft)
+        # A run may have replaced the store meanwhile, and this header would not be of its arrays.
+        if read_header(path).provenance != result.header.provenance:
+            raise WsikitError(f"{path} was replaced while it was being read. Try again.")
         write_header(path, result.header)
     return result.header
 

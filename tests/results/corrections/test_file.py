@@ -11,16 +11,17 @@ import pytest
 from tests.builders import tissue_on_glass, write_svs
 from tests.released.conftest import STORED
 from tests.results.making import MIL, write_result
+from wsikit import open_result
 from wsikit.cohorts.readers.labelled import read_labelled
 from wsikit.errors import WsikitError
 from wsikit.results.corrections.file import (
     correct_regions,
     correct_tile,
-    corrections_path,
     read_corrections,
     redo_correction,
     undo_correction,
 )
+from wsikit.results.corrections.history import corrections_path
 from wsikit.results.corrections.records import read_reviews, settled_tiles
 from wsikit.results.header import Source
 from wsikit.results.locating import find_slide, remember_slide
@@ -67,7 +68,7 @@ def test_a_region_takes_the_tissue_tiles_that_it_mostly_covers(result):
 
 def test_a_region_on_glass_saves_nothing(result):
     with pytest.raises(WsikitError, match="covers no tile"):
-        correct_regions(result, [SQUARE, SQUARE + 500], "tumor")
+        correct_regions(result, [SQUARE, SQUARE + 900], "tumor")
     assert labels(result) == {}
 
 
@@ -104,19 +105,19 @@ os._exit(9)
     assert labels(result) == {(0, 0): "stroma", (100, 0): "tumor"}
 
 
-def test_corrections_belong_to_the_slide_and_need_no_writable_result(result, tmp_path, monkeypatch):
+def test_corrections_need_no_writable_result(result, monkeypatch):
     # A folder's mode does not stop root, so the system's answer is given for it.
     monkeypatch.setattr("os.access", lambda *_: False)
     before = sorted(result.path.parent.iterdir())
     correct_tile(result, 0, "stroma")
     assert sorted(result.path.parent.iterdir()) == before
-    other = write_result(tmp_path / "round2" / "b.zarr", source=result.header.source)
-    assert labels(other) == {(0, 0): "stroma"}
+    assert labels(open_result(result.path)) == {(0, 0): "stroma"}
+    assert open_result(result.path).header.is_edited
 
 
 def test_a_file_is_written_in_the_current_format_and_keeps_what_was_undone(result):
     correct_regions(result, [SQUARE], "stroma")
-    assert json.loads(corrections_path(result.path).read_text())["format_version"] == 2
+    assert json.loads(corrections_path(result.path).read_text())["format_version"] == 3
     undo_correction(result)
     assert labels(result) == {}
     assert (redo_correction(result).label, len(labels(result))) == ("stroma", 4)
@@ -145,7 +146,7 @@ def test_two_reviewers_at_once_lose_nothing(result):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format_version": 3}', "Upgrade"),
+        ('{"format_version": 4}', "Upgrade"),
         ('{"format_vers', "damaged"),
         ('{"reviews": [], "review": []}', "unknown key 'review'"),
         (SAMPLE.read_text().replace("[[0.0,", "[[NaN,"), r"corrections\.0\.tiles.*finite"),

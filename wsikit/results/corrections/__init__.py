@@ -1,1 +1,1 @@
-"""A reviewer's corrections, and the table that trains on them."""
+"""What a user marks on a result, and the table that trains on it."""

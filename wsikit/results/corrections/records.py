@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import shapely
-from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, model_validator
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.files.atomic import replacing
@@ -19,8 +19,8 @@ from wsikit.slides.geometry import Box
 from wsikit.tiling.annotation_files.outlines import MAX_COORDINATE
 from wsikit.tiling.annotations import box_polygons
 
-FORMAT_VERSION = 2
-"""2 adds brush strokes, erasing, undoing and colours. Files of format 1 are still read."""
+FORMAT_VERSION = 3
+"""2 added strokes, erasing, undoing and colours, and 3 exact shapes and excluding. All are read."""
 MAX_BYTES = 128 * 2**20
 
 _Coordinate = Annotated[float, Field(gt=-MAX_COORDINATE, lt=MAX_COORDINATE)]
@@ -47,10 +47,10 @@ def now() -> datetime:
 
 
 class Correction(Strict):
-    """One decision: these tiles are of this class. Those of one `time` are undone together."""
+    """One decision: this tissue is of this class. Those of one `time` are undone together."""
 
-    label: ClassName | None  # None erases
-    tiles: list[Annotated[Box, AfterValidator(_is_tile)]] = Field(min_length=1)
+    label: ClassName | None  # None erases, or excludes
+    tiles: list[Annotated[Box, AfterValidator(_is_tile)]]  # a small shape may fill none
     time: AwareDatetime = Field(default_factory=now)
     predicted: str | None = None  # what the model said of a single tile
     outline: _Points | None = None  # as drawn, in level-0 pixels
@@ -59,11 +59,24 @@ class Correction(Strict):
     radius: Annotated[float, Field(ge=0, lt=MAX_COORDINATE)] | None = None
     undone: bool = False
     changed: AwareDatetime | None = None  # when it was last undone, redone or renamed
+    exact: bool = False  # whether the map takes the stroke or outline itself, and not `tiles`
+    excludes: bool = False
+
+    @model_validator(mode="after")
+    def _check_place(self) -> Self:
+        has_shape = bool(self.stroke or self.outline)
+        if not has_shape and (self.exact or not self.tiles):
+            raise ValueError("a correction needs tiles, a stroke or an outline")
+        if self.excludes and self.label is not None:
+            raise ValueError("a correction cannot both exclude tissue and give it a class")
+        return self
 
     @property
     def key(self) -> tuple[object, ...]:
         """What identifies it in every copy, whatever has been done to it since."""
-        return self.time, self.tiles[0], len(self.tiles), self.outline and self.outline[0]
+        first_tile = self.tiles[0] if self.tiles else None
+        first_vertex = self.outline[0] if self.outline else None
+        return self.time, first_tile, len(self.tiles), first_vertex
 
     @property
     def last_touched(self) -> datetime:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.files.spreadsheet import write_csv
-from wsikit.results.corrections.file import SUFFIX, corrections_path, examples_path
+from wsikit.results.corrections.history import SUFFIX, correction_files, examples_path
 from wsikit.results.corrections.records import Review, merge_reviews, read_reviews, settled_tiles
 from wsikit.results.header import Source, read_header
 from wsikit.results.locating import find_slide
@@ -30,7 +30,8 @@ def gather_reviews(results: Path, earlier: Sequence[Review] = ()) -> list[list[R
     for review in earlier:
         by_slide[review.source.fingerprint].append(review)
     for store in _stores(results):
-        for review in read_reviews(corrections_path(store)):
+        stored = [review for path in correction_files(store) for review in read_reviews(path)]
+        for review in stored:
             if _is_replaced(review, store):
                 by_slide.pop(review.source.fingerprint, None)
             else:

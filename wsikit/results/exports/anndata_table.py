@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image
 
 from wsikit.errors import UsageError
-from wsikit.results.table import BOX_COLUMNS, TileTable
+from wsikit.results.table import BOX_COLUMNS, EDITED_COLUMN, TileTable
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -28,7 +28,11 @@ def as_anndata(table: TileTable) -> "AnnData":
     boxes = table.boxes_level0[kept]
     values = table.values[kept]
     tiles = pd.DataFrame(boxes, columns=BOX_COLUMNS, index=kept.astype(str))
-    if table.kind.class_column:
+    if header.is_edited:
+        names, is_edited = table.tile_classes
+        tiles[table.kind.class_column] = pd.Categorical([names[tile] for tile in kept])
+        tiles[EDITED_COLUMN] = is_edited[kept]
+    elif table.kind.class_column:
         tiles[table.kind.class_column] = pd.Categorical.from_codes(values.argmax(1), table.classes)
     image, scale = _whole_picture(table)
     scales = {"tissue_hires_scalef": scale, "spot_diameter_fullres": table.grid.tile_level0[0]}

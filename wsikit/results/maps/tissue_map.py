@@ -147,6 +147,8 @@ class TissueMap:
     non_tissue_classes: tuple[str, ...] = ()
     edited: np.ndarray | None = None
     """bool (rows, cols): where the user's marks have the last word, if they have it anywhere."""
+    unmarked: "TissueMap | None" = None
+    """The model's own map, if this one is `edited`."""
 
     def __repr__(self) -> str:
         rows, cols = self.labels.shape
@@ -226,7 +228,10 @@ class TissueMap:
             edited[place][inside] = mark.excludes or mark.label is not None
         if not edited.any():
             return self
-        return replace(self, labels=labels, gaps=gaps, classes=tuple(classes), edited=edited)
+        _drop_unused(classes, labels, first=len(self.classes))
+        return replace(
+            self, labels=labels, gaps=gaps, classes=tuple(classes), edited=edited, unmarked=self
+        )
 
     def _index(self, name: str) -> int:
         if name not in self.classes:
@@ -377,6 +382,14 @@ def _bands(field: Field, raster: Raster) -> Iterator[tuple[slice, np.ndarray]]:
     for start in range(0, height, step):
         rows = slice(start, start + step)
         yield rows, sampled.scores(rows)
+
+
+def _drop_unused(classes: list[str], labels: np.ndarray, first: int) -> None:
+    """Remove each class from `first` on that has no pixel left, and renumber `labels` in place."""
+    for index in reversed(range(first, len(classes))):
+        if not (labels == index).any():
+            labels[labels > index] -= 1
+            del classes[index]
 
 
 def _index_or_added(classes: list[str], name: str) -> int:
