@@ -34,6 +34,7 @@ def assert_on_the_mark(desk):
             if name == "tissue mask"
             else change[..., 0] - change[..., 2]
         )
+        tinted[:, : round(desk.on_screen(700, 0)[0])] = 0  # The strip of stroma is tissue too.
         np.testing.assert_allclose(extent(tinted > 40), mark, atol=2, err_msg=name)
 
 
@@ -83,7 +84,9 @@ def test_evidence_is_drawn_with_both_signs_and_never_called_attention(desk, tmp_
 
 def test_attention_and_explanations_are_named_as_what_they_are(desk, tmp_path):
     desk.drop(write_result(tmp_path / "a.zarr", card=MIL, kind="attention", unreadable=[3]).path)
-    assert desk.layers()[1:] == ["tissue mask", "attention", "unreadable"]
+    assert desk.layers()[1:] == ["tissue mask", "attention"]
+    marks = desk.marks()
+    assert desk.colour_at(470, 90, marks)[3] > 0 == desk.colour_at(570, 90, marks)[3]
     assert desk.panels.result.label.text().startswith("No label")
     explanation = Explanation("Grad-CAM", np.eye(3), Box(120, 40, 800, 600))
     desk.drop(write_result(tmp_path / "b.zarr", card=BINARY, explanation=explanation).path)

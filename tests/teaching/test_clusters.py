@@ -28,10 +28,10 @@ def test_slides_share_their_clusters_and_nothing_is_called_a_diagnosis(cli, feat
     call = cli("cluster", features, "--clusters", 3, "--out", out)
     assert call.status == 0
     first, second = (wsikit.open_result(out / f"{name}.zarr") for name in "01")
-    top = first.top_classes().values
+    top = first.values.argmax(axis=1).reshape(first.grid.shape)
     assert sorted(top[0, ::4]) == [0, 1, 2]
     assert (top == top[0, ::4].repeat(4)).all()
-    assert (top == second.top_classes().values).all()
+    assert (top.ravel() == second.values.argmax(axis=1)).all()
 
     summary = wsikit.read_summary(out)
     assert summary[["label", "confidence", "rule"]].isna().all(axis=None)

@@ -16,7 +16,10 @@ MARK = Box(900, 600, 600, 300)
 
 
 def write_marked(folder, mpp=(0.5, 0.5), overlap=0, region=None, scanned_from=None):
-    """Tiles are 150 px at level 0, and only those wholly on the mark or far from it are kept."""
+    """Tiles are 150 px at level 0, and only those wholly on the mark or far from it are kept.
+
+    The tissue is the mark, and the strip along the left edge that those far tiles cover.
+    """
     pixels = np.full((SIZE[1], SIZE[0], 3), 235, np.uint8)
     pixels[600:900, 900:1500] = 60
     if scanned_from:
@@ -38,7 +41,10 @@ def write_marked(folder, mpp=(0.5, 0.5), overlap=0, region=None, scanned_from=No
     probabilities = np.where(on_mark[:, None], [0.02, 0.08, 0.9], [0.02, 0.88, 0.1])
     probabilities[np.flatnonzero(on_mark)[-1]] = 0, 0.01, 0.99
     probabilities[0] = 0.3, 0.4, 0.3
-    tissue = TissueMask(thumbnail[..., 0] < 150, source.region, thumbnail, 0.0)
+    is_tissue = thumbnail[..., 0] < 150
+    strip_px = grid.boxes_level0[~on_mark, 0].max() + 150 - source.region.x
+    is_tissue[:, : round(strip_px / 3)] = True
+    tissue = TissueMask(is_tissue, source.region, thumbnail, 0.0)
     make_scores(source, grid, probabilities, tissue=tissue).save(
         folder / "marked.zarr", overwrite=True
     )

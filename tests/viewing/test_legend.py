@@ -1,5 +1,8 @@
+import shapely
+
 from tests.viewing.marked import write_marked
 from wsikit.results.header import read_header, write_header
+from wsikit.results.maps.tissue_map import Mark
 from wsikit.slides.geometry import Box
 from wsikit.viewing.legend import class_rows, legend_lines
 from wsikit.viewing.maps import MapStyle
@@ -33,6 +36,23 @@ def test_the_key_says_what_limits_the_picture(tmp_path):
         "Faint: the model is unsure",
         "Thumbnail only: the slide has moved",
     ]
+
+
+def test_the_table_and_the_key_follow_the_marks(tmp_path):
+    scene = open_scene(write_marked(tmp_path))
+    scene.result.marks = [
+        Mark(shapely.box(900, 600, 1200, 900), "necrosis"),
+        Mark(shapely.box(1200, 600, 1320, 900), excludes=True),
+    ]
+    rows = class_rows(scene.result)[-3:]
+    assert [(row.name, row.channel) for row in rows] == [
+        ("tumor", "tumor"),
+        ("necrosis", None),
+        ("excluded by hand", None),
+    ]
+    assert rows[-1].area == "0.0090 mm²"
+    assert "necrosis" in scene.class_map.colours
+    assert remarks(scene, scene.class_map)[-2:] == ["Hatched: not examined", "Edited by hand"]
 
 
 def test_a_long_key_counts_the_classes_that_it_leaves_out(tmp_path):

@@ -23,7 +23,7 @@ class ViewableTable(TileTable):
         Parameters
         ----------
         channel : str, optional
-            One of `channels`. By default each tile's most probable class, or else the first.
+            One of `channels`. By default the map of all the classes, or else the first.
         ax : matplotlib.axes.Axes, optional
             By default a new figure, which shows in a notebook as the last line of a cell.
 
@@ -41,17 +41,27 @@ class ViewableTable(TileTable):
 
     @public
     def export(
-        self, out: str | PathLike[str], format: str | None = None, *, overwrite: bool = False
+        self,
+        out: str | PathLike[str],
+        format: str | None = None,
+        *,
+        size_mm: float | tuple[float, float] | None = None,
+        dpi: float | None = None,
+        overwrite: bool = False,
     ) -> None:
-        """Write the tiles for another tool.
+        """Write the tiles or the map for another tool, or a figure.
 
         Parameters
         ----------
         out : path-like
             The file to write.
-        format : {"csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox"}, optional
+        format : {"csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox", "figure"}, optional
             For features, `trident`, `clam`, `stamp` or `hdf5`.
             By default, the one that the suffix of `out` names.
+        size_mm : float or (float, float), optional
+            A figure's width, or its width and height. By default it is 180 mm wide.
+        dpi : float, optional
+            A figure's pixels per inch, by default 300.
         overwrite : bool
             Whether a file that holds something else may be replaced.
 
@@ -59,9 +69,10 @@ class ViewableTable(TileTable):
         --------
         >>> wsikit.predict("slide.svs", "tiny-model").export("tiles.geojson")
         """
+        from wsikit.results.exports.figure import FigureSize
         from wsikit.results.exports.writers import export_table
 
-        export_table(self, Path(out), format, overwrite)
+        export_table(self, Path(out), format, overwrite, FigureSize.given(size_mm, dpi))
 
     def to_anndata(self) -> "AnnData":
         """Return the readable tiles for scanpy and squidpy. It needs the package `anndata`.

@@ -274,12 +274,6 @@ class TileTable(ABC):
         )
         return with_gaps_noted(measured, before=header)
 
-    def top_classes(self) -> Placed:
-        """Return the index of each cell's most probable class, and -1 off tissue."""
-        if not self.kind.has_classes:
-            raise self._holds_no("a class for each tile")
-        return self._over_cells(self._cells().top_class(self.values[self.readable]))
-
     def unreadable_cells(self) -> Placed:
         """Return True for each cell under a tile that could not be read."""
         cells = CellMap(self.grid, self.header.source.region)

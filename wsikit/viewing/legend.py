@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from wsikit.results.colours import Colour
+from wsikit.results.pictures.key import NOT_EXAMINED, map_colours
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_area
-from wsikit.viewing.maps import ClassMap, MapStyle, heatmaps_of
+from wsikit.viewing.maps import ClassMap, MapStyle, heatmaps_of, unexamined_pixels
 from wsikit.viewing.scene import Scene
 from wsikit.viewing.wording import class_shares
 
@@ -46,6 +47,10 @@ def legend_lines(
             lines.append(LegendLine("Unfamiliar tissue: do not rely on this"))
         elif has_faint_cells and not style.outlines:
             lines.append(LegendLine(shown.faint_means))
+    if result is not None and not style.hidden and unexamined_pixels(result) is not None:
+        lines.append(LegendLine(f"Hatched: {NOT_EXAMINED}"))
+    if result is not None and result.kind.has_classes and result.map.is_edited:
+        lines.append(LegendLine("Edited by hand"))
     if style.hidden:
         lines.append(LegendLine("The map is hidden (H)"))
     if result is not None and scene.examined is not None:
@@ -67,10 +72,15 @@ def class_rows(result: TileTable) -> list[ClassRow]:
     else:
         rows = [ClassRow(result.explanation.method, None)]
     shares = class_shares(result)
-    for name, colour in result.colours.items():
-        channel = name if heatmaps else None
-        area = format_area(result.areas[name], result.header.area_unit)
+    unit = result.header.area_unit
+    areas = result.map.areas
+    with_heatmaps = {heatmap.channel for heatmap in heatmaps}
+    for name, colour in map_colours(result).items():
+        channel = name if name in with_heatmaps else None
+        area = format_area(areas[name], unit)
         rows.append(ClassRow(name, channel, colour, area, shares.get(name, "")))
+    for gap, gap_area in result.map.unexamined.items():
+        rows.append(ClassRow(gap.words, None, area=format_area(gap_area, unit)))
     return rows
 
 

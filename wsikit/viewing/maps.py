@@ -10,7 +10,10 @@ import numpy as np
 
 from wsikit.models.card import ModelCard
 from wsikit.results.colours import RAMP, Colour, as_hex
-from wsikit.results.maps.raster import Placed
+from wsikit.results.maps.raster import Placed, Raster
+from wsikit.results.maps.tissue_map import NO_CLASS
+from wsikit.results.pictures.blending import shown_values
+from wsikit.results.pictures.key import map_colours, unsure_pixels
 from wsikit.results.ranking import leading_channel
 from wsikit.results.table import TileTable
 
@@ -46,8 +49,19 @@ class ClassMap(NamedTuple):
 
     @classmethod
     def of(cls, table: TileTable, colours: dict[str, Colour] | None = None) -> Self:
-        """Return the map of each cell's most probable class, faint where the model is unsure."""
-        return cls(table.top_classes(), colours or table.colours, table.kind.faint_cells(table))
+        """Return the table's one map, faint where the model is unsure."""
+        tissue_map = table.map
+        faint = unsure_pixels(table, tissue_map.raster) & (tissue_map.labels != NO_CLASS)
+        return cls(Placed(tissue_map.labels, tissue_map.box), colours or map_colours(table), faint)
+
+    def reduced(self, max_px: int) -> Self:
+        """Return the map with at most `max_px` cells a side, for a small picture of it."""
+        values, box = self.cells
+        scale = min(max_px / max(values.shape), 1)
+        raster = Raster(box, tuple(math.ceil(side * scale) for side in values.shape))
+        cells = Placed(raster.nearest(values, box, outside=NO_CLASS), box)
+        faint = None if self.faint is None else raster.nearest(self.faint, box, outside=False)
+        return self._replace(cells=cells, faint=faint)
 
     def rgba(self) -> np.ndarray:
         """Return the map as uint8 (rows, cols, 4), which is clear where there is no class."""
@@ -55,7 +69,9 @@ class ClassMap(NamedTuple):
         palette = np.zeros((len(self.colours) + 1, 4), np.uint8)
         for index, colour in enumerate(self.colours.values()):
             palette[index] = *colour, 255
-        rgba = palette[self.cells.values]
+        # One number for each colour is several times faster to look up than four.
+        packed = palette.view(np.uint32).ravel()[self.cells.values]
+        rgba = packed.view(np.uint8).reshape(*packed.shape, 4)
         if self.faint is not None:
             rgba[self.faint & (self.cells.values >= 0), 3] = round(255 * FAINT)
         return rgba
@@ -115,7 +131,7 @@ class Heatmap:
     @cached_property
     def cells(self) -> Placed:
         """The value of each cell, which is NaN off tissue."""
-        return self.result.kind.shown_map(self.result, self.channel)
+        return shown_values(self.result, self.channel)
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -124,7 +140,7 @@ class Heatmap:
         They are the kind's limits, widened where this slide goes beyond them, since a value under
         the least would not be drawn.
         """
-        values = self.cells.values
+        values = self.result.kind.shown_map(self.result, self.channel).values
         least, most = self.result.kind.limits(self.result, values)
         finite = values[np.isfinite(values)]
         return float(finite.min(initial=least)), float(finite.max(initial=most))
@@ -156,7 +172,7 @@ class Heatmap:
     def as_classes(self, low: float, high: float) -> ClassMap:
         """Return what is drawn with these limits as one class, for outlines and the legend."""
         is_drawn = self.cells.values > low
-        classes = Placed(np.where(is_drawn, 0, -1), self.cells.box)
+        classes = Placed(is_drawn.astype(np.int8) - 1, self.cells.box)
         faint = is_drawn if self.result.header.is_unfamiliar else None
         return ClassMap(classes, {self._describe(low, high): self.colour}, faint)
 
@@ -218,6 +234,13 @@ def heatmaps_of(result: TileTable) -> list[Heatmap]:
     if kind.is_signed:
         return [_SignedHeatmap(result, channel) for channel in result.channels]
     return [Heatmap(result, channel) for channel in result.channels]
+
+
+def unexamined_pixels(result: TileTable) -> Placed | None:
+    """Return an array that is 0 except where tissue was not examined, if there is any such."""
+    if result.kind.has_classes:
+        return Placed(result.map.gaps, result.map.box) if result.map.unexamined else None
+    return result.unreadable_cells() if result.header.unreadable_tiles else None
 
 
 def first_channel(result: TileTable) -> str | None:

@@ -29,7 +29,8 @@ class ListedSlide(NamedTuple):
 def result_title(result: TileTable) -> str:
     """Return the slide's label with its limits, or why it has none."""
     card = classifier_card(result)
-    return outcome(result.header, card.positive_class if card else None)
+    header = result.measured(result.header)  # An older store's header counts whole tiles.
+    return outcome(header, card.positive_class if card else None)
 
 
 def result_details(header: Header) -> str:
@@ -68,7 +69,7 @@ def format_share(share: float) -> str:
 def class_shares(table: TileTable) -> dict[str, str]:
     """Return each tissue class's share of the tissue, as it is printed."""
     glass = table.card.non_tissue_classes if table.kind.gives_probabilities else ()
-    areas = {name: area for name, area in table.areas.items() if name not in glass}
+    areas = {name: area for name, area in table.map.areas.items() if name not in glass}
     total = sum(areas.values())
     if not total:
         return {}

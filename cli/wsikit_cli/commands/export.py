@@ -4,12 +4,14 @@ from typing import Annotated
 import typer
 
 import wsikit
+from wsikit.errors import UsageError
+from wsikit.interface.messages import Option
 from wsikit_cli.display import progress_display
 from wsikit_cli.options import Overwrite, option
 
 _FORMATS = (
-    "csv, geojson, geojson-regions, ome-tiff, tiatoolbox or corrections; for features, trident, "
-    "clam, stamp or hdf5"
+    "csv, geojson, geojson-regions, ome-tiff, tiatoolbox, figure or corrections; for features, "
+    "trident, clam, stamp or hdf5"
 )
 
 
@@ -20,9 +22,24 @@ def export(
     ],
     out: Annotated[Path, option("PATH", "The file to write, or a folder for a folder's results.")],
     format: Annotated[str | None, option("NAME", f"{_FORMATS}. By default, PATH's suffix.")] = None,
+    size_mm: Annotated[
+        str | None, option("W[xH]", "A figure's width, or its width and height. By default, 180.")
+    ] = None,
+    dpi: Annotated[int | None, option("N", "A figure's pixels per inch. By default, 300.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a result for a spreadsheet, QuPath, TIAToolbox, CLAM, TRIDENT, STAMP or training."""
+    """Write a result as a figure, or for a spreadsheet, QuPath, other tools or training."""
+    size = None if size_mm is None else _sides(size_mm)
     with progress_display() as progress:
-        wsikit.export(result, out, format, overwrite=overwrite, progress=progress)
+        wsikit.export(
+            result, out, format, size_mm=size, dpi=dpi, overwrite=overwrite, progress=progress
+        )
     typer.echo(f"Wrote {out}")
+
+
+def _sides(text: str) -> float | tuple[float, float]:
+    width, separator, height = text.lower().replace("×", "x").partition("x")
+    try:
+        return (float(width), float(height)) if separator else float(width)
+    except ValueError:
+        raise UsageError(f"{Option('size_mm')} is like 180 or 180x120, not {text!r}.") from None

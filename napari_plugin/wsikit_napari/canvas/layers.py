@@ -11,7 +11,6 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from wsikit.results.colours import Colour, as_hex
 from wsikit.results.maps.raster import Placed
-from wsikit.results.pictures.blending import UNREADABLE
 from wsikit.results.store import Result
 from wsikit.results.table import Explanation
 from wsikit.viewing.maps import (
@@ -119,9 +118,6 @@ def _result_layers(scene: Scene, result: Result) -> list[LazyLayer]:
     if result.explanation is not None:
         make = partial(_explanation_layer, scene, result.explanation)
         layers.append(LazyLayer(result.explanation.method, True, make))
-    if result.header.unreadable_tiles:
-        make = partial(_mask_layer, scene, "unreadable", result.unreadable_cells(), UNREADABLE)
-        layers.append(LazyLayer("unreadable", True, make))
     return layers
 
 

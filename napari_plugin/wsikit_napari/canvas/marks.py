@@ -1,4 +1,4 @@
-"""What is drawn over the slide: outlines, examples, regions, the chosen tile and the legend.
+"""What is drawn over the slide: outlines, hatching, examples, regions, a frame and the legend.
 
 They are drawn in screen pixels, so they keep their width at every zoom, and cost the same for any
 number of tiles.
@@ -12,15 +12,20 @@ from qtpy.QtCore import QEvent, QObject, QPointF, Qt
 from qtpy.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
 from qtpy.QtWidgets import QWidget
 
-from wsikit.results.maps.raster import Placed
+from wsikit.results.maps.raster import Placed, Raster
+from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR
+from wsikit.results.pictures.painting import hatching
 from wsikit.slides.geometry import Box
 from wsikit.viewing.legend import LegendLine, legend_lines
-from wsikit.viewing.maps import ClassMap
+from wsikit.viewing.maps import ClassMap, unexamined_pixels
 from wsikit_napari.canvas.pointer import Pointer
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import Viewport, canvas_of
 
 _NOT_EXAMINED = QColor(60, 60, 60, 110)
+_HATCH_VEIL = QColor(255, 255, 255, 50)
+_HATCH_ALPHA = 170
+_HATCH_LINE_PX = 2
 _MAP_BORDER_PX = 2
 _EXAMPLE_BORDER_PX = 4
 _OUTLINE_PEN_PX = 3
@@ -101,6 +106,10 @@ class Marks(QWidget):
             examples = _borders(stage.taught.examples, viewport, _EXAMPLE_BORDER_PX, edged=True)
             painter.drawImage(0, 0, examples)
         is_of_result = stage.taught is None
+        if is_of_result and stage.result is not None and not stage.style.hidden:
+            unexamined = unexamined_pixels(stage.result)
+            if unexamined is not None:
+                painter.drawImage(0, 0, _hatched(unexamined, viewport))
         if is_of_result and stage.scene.examined is not None:
             _darken_outside(painter, viewport, stage.scene.examined)
         _trace(painter, _path(viewport, stage.regions))
@@ -187,20 +196,26 @@ def _borders(classes: ClassMap, viewport: Viewport, border_px: int, edged: bool)
 
 def _classes_on_screen(cells: Placed, viewport: Viewport, margin_px: int) -> np.ndarray:
     """Return the class under each pixel of the screen and of a margin round it, with 0 for none."""
-    indices = (cells.values + 1).clip(0, _BLACK_INDEX - 1).astype(np.uint8)
-    padded = np.pad(indices, 1)  # Pixels beyond the map fall on this frame of zeros.
-    cell_counts = cells.values.shape[::-1]
+    indices = _screen(viewport, margin_px).nearest(*cells, outside=-1) + 1
+    return np.minimum(indices.astype(np.int16), _BLACK_INDEX - 1).astype(np.uint8)
 
-    def cells_along(axis: int) -> np.ndarray:
-        screen = np.arange(-margin_px, viewport.size_px[axis] + margin_px) + 0.5
-        level0 = viewport.box[axis] + screen / viewport.scale[axis]
-        share_of_map = (level0 - cells.box[axis]) / cells.box[axis + 2]
-        cell = np.floor(share_of_map * cell_counts[axis]).clip(-1, cell_counts[axis])
-        return cell.astype(int) + 1
 
-    cols = cells_along(0)
-    rows = cells_along(1)
-    return padded.take(cols, axis=1).take(rows, axis=0)
+def _hatched(mask: Placed, viewport: Viewport) -> QImage:
+    """Return dark lines on a pale veil, wherever the mask is not 0."""
+    width, height = viewport.size_px
+    is_inside = _screen(viewport, margin_px=0).nearest(*mask, outside=0) != 0
+    picture = is_inside * (hatching((height, width), _HATCH_LINE_PX) + np.uint8(1))
+    image = QImage(picture.tobytes(), width, height, width, QImage.Format.Format_Indexed8).copy()
+    image.setColorTable([0, _HATCH_VEIL.rgba(), QColor(*NOT_EXAMINED_COLOUR, _HATCH_ALPHA).rgba()])
+    return image
+
+
+def _screen(viewport: Viewport, margin_px: int) -> Raster:
+    """Return the screen's pixels on the slide, with a margin round them."""
+    width, height = np.add(viewport.size_px, 2 * margin_px).tolist()
+    margin_level0 = margin_px / viewport.scale
+    box = Box(*(viewport.box[:2] - margin_level0), *(viewport.box[2:] + 2 * margin_level0))
+    return Raster(box, (height, width))
 
 
 def _corners(box: Box) -> np.ndarray:

@@ -75,7 +75,9 @@ class Overview(QWidget):
 
     def _follow_style(self) -> None:
         shown = self._stage.shown_map()
-        self._map = (pixmap(shown.rgba()), shown.cells.box) if shown else None
+        self._map = (
+            (pixmap(shown.reduced(2 * _LONGEST_PX).rgba()), shown.cells.box) if shown else None
+        )
         self.update()
 
     def _place(self) -> None:

@@ -45,7 +45,8 @@ def examples(desk, panel):
 
 
 def accuracy(classes):
-    return (classes == np.repeat([0, 1, 2], 3)).mean()
+    strips = np.arange(classes.shape[1]) * 3 // classes.shape[1]
+    return (classes == strips).mean()
 
 
 def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk, teach, tmp_path):
@@ -68,7 +69,7 @@ def test_three_strokes_give_a_map_and_a_model_that_classifies_another_slide(desk
     desk.drop(write_section(tmp_path / "b.svs", seed=1))
     desk.click(desk.panels.classify, "Classify the whole slide")
     assert desk.panels.stage.result.header.provenance.model == "my-model"
-    assert accuracy(desk.panels.stage.result.top_classes().values) > 0.85
+    assert accuracy(desk.panels.stage.result.map.labels) > 0.85
     assert "not validated" in desk.panels.result.warning.text()
     assert desk.visible_layers() == ["b.svs", "predicted classes"]
     assert teach.state.session.project.results == [desk.panels.stage.result.path]

@@ -16,7 +16,10 @@ from tests.builders import glass, tissue_on_glass, write_scn
 from tests.results.making import MIL, TISSUES, make_scores, write_result
 from wsikit.results.exports.annotation_store import open_annotation_store
 from wsikit.results.exports.formats import export
+from wsikit.results.flags import Flag
 from wsikit.results.header import Source
+from wsikit.results.maps.tissue_map import Mark
+from wsikit.results.store import open_result
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -51,13 +54,39 @@ def test_qupath_tiles_start_at_the_scanned_bounds_and_carry_measurements(cli, st
     assert first["measurements"]["prob_tumor"] == pytest.approx(0.9)
 
 
-def test_merged_regions_keep_their_holes_and_the_stored_areas(cli, stored, tmp_path):
-    cli("export", stored.path, "--format", "geojson-regions", "--out", tmp_path / "r.geojson")
-    features = json.loads((tmp_path / "r.geojson").read_text())["features"]
-    regions = {f["properties"]["classification"]["name"]: shape(f["geometry"]) for f in features}
-    assert regions["tumor"].equals(shapely.box(0, 0, 300, 200))
-    assert len(regions["stroma"].interiors) == 1
-    assert {name: r.area * 0.25e-6 for name, r in regions.items()} == pytest.approx(stored.areas)
+def features_of(table, path, format):
+    table.export(path, format, overwrite=True)
+    return json.loads(path.read_text())["features"]
+
+
+def test_regions_are_the_maps_outlines_with_the_stored_areas(stored, tmp_path):
+    features = features_of(stored, tmp_path / "r.geojson", "geojson-regions")
+    regions = {}
+    for feature in features:
+        properties = feature["properties"]
+        name = properties["classification"]["name"], properties.get("name")
+        regions[name] = shape(feature["geometry"]), properties["measurements"]
+    areas = {(name, None): area for name, area in stored.areas.items()}
+    areas["Ignore*", "not examined: unreadable"] = stored.header.unexamined["unreadable"]
+    areas["Ignore*", "not examined: in no tile"] = stored.header.unexamined["no_tile"]
+    assert len(features) == len(areas)
+    for name, area in areas.items():
+        polygon, measurements = regions[name]
+        assert polygon.is_valid
+        assert polygon.area * 0.25e-6 == pytest.approx(area, rel=0.01)
+        assert measurements == {"area_mm2": area}
+    assert len(regions["stroma", None][0].interiors) == 1
+
+
+@pytest.mark.parametrize("format", ["geojson", "geojson-regions"])
+def test_every_shape_is_named_with_what_makes_it_doubtful(tmp_path, format):
+    result = write_result(tmp_path / "a.zarr", flags=(Flag.UNFAMILIAR, Flag.NOT_VALIDATED))
+    result.marks = [Mark(shapely.box(620, 40, 820, 140), "necrosis")]
+    features = features_of(result, tmp_path / "a.geojson", format)
+    for feature in features:
+        assert feature["properties"]["name"].endswith("unfamiliar, not validated, edited")
+    if format == "geojson-regions":
+        assert "necrosis" in [each["properties"]["classification"]["name"] for each in features]
 
 
 @pytest.mark.parametrize("format", ["geojson", "geojson-regions"])
@@ -66,7 +95,11 @@ def test_outlines_exported_and_imported_again_land_on_the_same_pixels(cli, tmp_p
         result = write_result(tmp_path / "a.zarr", source=Source.of(slide, "a.scn", "0"))
         cli("export", result.path, "--format", format, "--out", tmp_path / "a.geojson")
         annotations = read_annotations(tmp_path / "a.geojson", slide)
-    assert annotations.areas["tumor"].equals(shapely.box(512, 256, 812, 456))
+    tumour = annotations.areas["tumor"]
+    if format == "geojson":
+        assert tumour.equals(shapely.box(512, 256, 812, 456))
+    else:
+        np.testing.assert_array_equal(result.map.raster.inside(tumour), result.map.mask("tumor"))
     assert annotations.outlined.bounds == (512, 256, 512 + 770, 256 + 600)
     predicted = [result.classes[index] for index in result.probabilities.argmax(axis=1)]
     assert label_tiles(result.grid, annotations) == predicted
@@ -89,13 +122,16 @@ def test_any_map_survives_export_and_import(tmp_path_factory, classes, corner, m
         grid = grid.select(whole & (classes >= 0))
         classes = classes[whole & (classes >= 0)]
         source = Source.of(slide, "a.scn", "0")
-        make_scores(source, grid, np.eye(3)[classes]).save(folder / "a.zarr", overwrite=True)
-        for format in ("geojson", "geojson-regions"):
-            export(folder / "a.zarr", folder / format, format)
-            annotations = read_annotations(folder / format, slide)
-            assert label_tiles(grid, annotations) == [TISSUES.classes[index] for index in classes]
-            tumour = np.sum(classes == 2) * np.prod(grid.tile_level0)
-            assert annotations.areas["tumor"].area == pytest.approx(tumour, rel=1e-4)
+        result = make_scores(source, grid, np.eye(3)[classes]).save(folder / "a.zarr")
+        export(result.path, folder / "tiles.geojson")
+        tiles = read_annotations(folder / "tiles.geojson", slide)
+        assert label_tiles(grid, tiles) == [TISSUES.classes[index] for index in classes]
+        tumour = np.sum(classes == 2) * np.prod(grid.tile_level0)
+        assert tiles.areas["tumor"].area == pytest.approx(tumour, rel=1e-4)
+
+        export(result.path, folder / "regions.geojson", "geojson-regions")
+        for name, area in read_annotations(folder / "regions.geojson", slide).areas.items():
+            np.testing.assert_array_equal(result.map.raster.inside(area), result.map.mask(name))
 
 
 def test_the_ome_tiff_is_a_pyramid_of_named_channels_at_the_slides_scale(cli, stored, tmp_path):
@@ -107,9 +143,18 @@ def test_the_ome_tiff_is_a_pyramid_of_named_channels_at_the_slides_scale(cli, st
     assert pixels["PhysicalSizeX"] * pixels["SizeX"] == pytest.approx(400)
     assert (pixels["Plane"][0]["PositionX"], pixels["Plane"][0]["PositionY"]) == (60, 20)
     assert len(levels) > 1
-    for level in levels:
-        step = level.shape[2] // 8
-        np.testing.assert_allclose(level[2, ::step, ::step], stored.heatmap("tumor").values, 1e-6)
+    on_the_map = levels[0][:, ::8, ::8]
+    np.testing.assert_array_equal(on_the_map[2], stored.map.probability("tumor"))
+    top = np.where(np.isnan(on_the_map[0]), -1, on_the_map.argmax(axis=0))
+    np.testing.assert_array_equal(top, stored.map.labels)
+    np.testing.assert_array_equal(levels[-1][:, ::2, ::2], on_the_map)
+
+
+def test_the_ome_tiff_of_attention_holds_the_tiles_own_values(tmp_path):
+    result = write_result(tmp_path / "a.zarr", card=MIL, kind="attention")
+    result.export(tmp_path / "a.tif")
+    values = tifffile.imread(tmp_path / "a.tif")[::128, ::128]
+    np.testing.assert_array_equal(values, result.heatmap("attention").values)
 
 
 def test_hdf5_pairs_features_with_corners_and_leaves_out_unreadable_tiles(cli, tmp_path):
@@ -131,6 +176,20 @@ def test_tiatoolbox_finds_a_tile_by_its_place(cli, stored, tmp_path):
     assert (len(store), tile.geometry.bounds) == (len(stored.grid) - 1, (120, 40, 220, 140))
     assert tile.properties["type"] == "tumor"
     assert tile.properties["prob_tumor"] == pytest.approx(0.9)
+
+
+@pytest.mark.tiatoolbox
+def test_a_tiles_type_for_tiatoolbox_is_what_the_map_has_there(stored, tmp_path):
+    pytest.importorskip("tiatoolbox")
+    result = open_result(stored.path)
+    result.marks = [
+        Mark(shapely.box(120, 40, 220, 140), "necrosis"),
+        Mark(shapely.box(220, 40, 320, 140), excludes=True),
+    ]
+    result.export(tmp_path / "a.db")
+    store = open_annotation_store(tmp_path / "a.db")
+    tiles = [tile for x in (150, 250, 350) for tile in store.query((x, 50, x + 1, 51)).values()]
+    assert [tile.properties["type"] for tile in tiles] == ["necrosis", "not examined", "tumor"]
 
 
 def test_a_missing_extra_is_named(cli, stored, tmp_path, monkeypatch):

@@ -9,13 +9,16 @@ from wsikit.interface.messages import Option, template_of
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.encoder_names import stamp_features
 from wsikit.results.corrections.table import write_correction_table
+from wsikit.results.exports.figure import FigureSize
 from wsikit.results.exports.writers import (
     choose_format,
     export_table,
     files_for,
     is_file_name,
+    require_figure_for,
     write_file,
 )
+from wsikit.results.locating import find_slide
 from wsikit.results.store import Result, open_result
 
 _TOOLS = "trident", "clam", "stamp"
@@ -28,6 +31,8 @@ def export(
     out: str | PathLike[str],
     format: str | None = None,
     *,
+    size_mm: float | tuple[float, float] | None = None,
+    dpi: float | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> None:
@@ -40,10 +45,11 @@ def export(
     out : path-like
         A file. For a folder of results it is a folder, which gets a file for each slide, except
         that `corrections` makes one table of them all.
-    format, overwrite
+    format, size_mm, dpi, overwrite
         As in `Result.export`. Features also take `trident`, `clam` and `stamp`.
     progress : Progress
-        It is told of slides that are left out because they have no tiles.
+        It is told of slides that are left out because they have no tiles, and of figures
+        whose slide could not be found.
 
     Examples
     --------
@@ -58,6 +64,8 @@ def export(
             f"{path} is a folder of results. Name the {Option('format')} to write them in."
         )
     format = choose_format(out, format)
+    size = FigureSize.given(size_mm, dpi)
+    require_figure_for(size, format)
     if format == "corrections":
         write_file(out, lambda draft: write_correction_table(path, draft), overwrite)
     elif is_folder:
@@ -67,11 +75,19 @@ def export(
                 f"{path} is a folder of results. Give {Option('out')} a folder, or name one of "
                 f"them, such as {stores[0]}."
             )
-        _export_all(stores, out, format, overwrite, progress)
+        _export_all(stores, out, format, overwrite, size, progress)
     elif format in _TOOLS and not is_file_name(out):
-        _export_all([path], out, format, overwrite, progress)
+        _export_all([path], out, format, overwrite, size, progress)
     else:
-        open_result(path).export(out, format, overwrite=overwrite)
+        opened = open_result(path)
+        export_table(opened, out, format, overwrite, size)
+        _note_missing_slide(opened, format, progress)
+
+
+def _note_missing_slide(result: Result, format: str, progress: Progress) -> None:
+    source = result.header.source
+    if format == "figure" and not source.from_features and find_slide(source) is None:
+        progress.note(f"{source.name} was not found, so its figure shows the stored thumbnail.")
 
 
 def _narrowed_for_stamp(result: Result) -> str | None:
@@ -87,7 +103,12 @@ def _narrowed_for_stamp(result: Result) -> str | None:
 
 
 def _export_all(
-    stores: list[Path], out: Path, format: str, overwrite: bool, progress: Progress
+    stores: list[Path],
+    out: Path,
+    format: str,
+    overwrite: bool,
+    size: FigureSize | None,
+    progress: Progress,
 ) -> None:
     """Write each result into the folder `out`. One that fails stops no other, and is reported."""
     faults = []
@@ -99,7 +120,8 @@ def _export_all(
                 progress.note(f"Left out {store.name}, which has no tiles.")
             else:
                 for name in files_for(store.stem, format):
-                    export_table(result, out / name, format, overwrite)
+                    export_table(result, out / name, format, overwrite, size)
+                _note_missing_slide(result, format, progress)
                 if format == "stamp":
                     narrowed.add(_narrowed_for_stamp(result))
                 lost = result.header.unreadable_tiles

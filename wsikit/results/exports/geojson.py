@@ -4,30 +4,75 @@ It opens each of a file's several scanned regions as an image of its own, at its
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import shapely
 from shapely.geometry import mapping
 
 from wsikit.errors import WsikitError
+from wsikit.results.flags import Flag
 from wsikit.results.header import Scan
+from wsikit.results.maps.outlines import trace_pieces
+from wsikit.results.pictures.key import NOT_EXAMINED, map_colours
 from wsikit.results.table import TileTable
 from wsikit.slides.geometry import Box
 from wsikit.tiling.annotations import coverage
 
 Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
 
+_IGNORED = {"name": "Ignore*", "color": (180, 180, 180)}
+"""QuPath's class for what no analysis may count."""
+_WARNINGS = {Flag.UNFAMILIAR: "unfamiliar", Flag.NOT_VALIDATED: "not validated"}
+
+
+class _QuPathImage(NamedTuple):
+    """How level-0 points become those of the image that QuPath opens. Each field is (x, y)."""
+
+    low: np.ndarray
+    high: np.ndarray
+    """The corners of what was tiled, in level-0 pixels."""
+    origin: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, result: TileTable) -> Self:
+        source = result.header.source
+        low = np.array(source.region[:2])
+        high = low + source.region[2:]
+        if not source.scans:
+            return cls(low, high, np.array(source.bounds[:2]), np.ones(2))
+        scan = _only_scan(result)
+        origin = np.array(scan.box[:2])
+        scale = np.divide(scan.size, scan.box[2:])
+        return cls(np.maximum(low, origin), np.minimum(high, origin + scan.box[2:]), origin, scale)
+
+    def place(self, points: np.ndarray) -> np.ndarray:
+        """Return level-0 points (N, 2) in QuPath's pixels, held to what was tiled."""
+        return ((points.clip(self.low, self.high) - self.origin) * self.scale).round(3)
+
+    def cut(self, shapes: np.ndarray) -> np.ndarray:
+        """Return level-0 polygons in QuPath's pixels, without what lies on no part of its image."""
+        bounds = shapely.bounds(shapes).round(3)
+        sticks_out = (bounds[:, :2] < self.low) | (bounds[:, 2:] > self.high)
+        to_cut = sticks_out.any(axis=1)
+        inside = shapes.copy()
+        cut = shapely.intersection(shapes[to_cut], shapely.box(*self.low, *self.high))
+        inside[to_cut] = shapely.buffer(cut, 0)  # This drops any line along the edge.
+        return shapely.transform(inside, self.place)
+
 
 def write_tiles(result: TileTable, path: Path) -> None:
     """Write each readable tile, cut at the image's edge, with its class and its measurements."""
     boxes = result.grid.boxes_level0
-    to_qupath = _to_qupath(result)
-    starts = to_qupath(boxes[:, :2])
-    ends = to_qupath(boxes[:, :2] + boxes[:, 2:])
+    image = _QuPathImage.of(result)
+    starts = image.place(boxes[:, :2])
+    ends = image.place(boxes[:, :2] + boxes[:, 2:])
     classes = _classifications(result)
+
+    warnings = _warnings(result)
 
     def tile(index: int) -> Feature:
         left, top = starts[index].tolist()
@@ -36,43 +81,48 @@ def write_tiles(result: TileTable, path: Path) -> None:
         properties: dict[str, Any] = {"objectType": "tile", "measurements": result.row(index)}
         if classes:
             properties["classification"] = classes[result.values[index].argmax()]
-        return {"type": "Polygon", "coordinates": [ring]}, properties
+        return {"type": "Polygon", "coordinates": [ring]}, properties | _named(warnings)
 
     _write(path, map(tile, np.flatnonzero(result.readable).tolist()))
 
 
 def write_regions(result: TileTable, path: Path) -> None:
-    """Write touching cells of one predicted class as one annotation, with its holes."""
-    top, frame = result.top_classes()
-    to_qupath = _to_qupath(result)
+    """Write each piece of each of the map's classes, and of its gaps, with its area."""
+    tissue_map = result.map
+    image = _QuPathImage.of(result)
+    warnings = _warnings(result)
+    area_name = f"area_{result.header.area_unit}"
 
-    def place(cells: np.ndarray) -> np.ndarray:
-        return to_qupath(frame[:2] + cells * result.grid.stride_level0)
+    def annotations(mask: np.ndarray, shared: dict[str, Any]) -> Iterator[Feature]:
+        shapes, pixel_counts = trace_pieces(mask, tissue_map.box)
+        areas = pixel_counts * tissue_map.pixel_area
+        for shape, area in zip(image.cut(shapes), areas.tolist(), strict=True):
+            if shape.area:
+                properties = {"objectType": "annotation", "measurements": {area_name: area}}
+                yield mapping(shape), properties | shared
 
     def regions() -> Iterator[Feature]:
-        for index, classification in enumerate(_classifications(result)):
-            properties = {"objectType": "annotation", "classification": classification}
-            for outline in shapely.transform(_outlines(top == index), place):
-                if outline.area:
-                    yield mapping(outline), properties
+        for name, colour in map_colours(result).items():
+            classified = {"classification": {"name": name, "color": colour}}
+            yield from annotations(tissue_map.mask(name), classified | _named(warnings))
+        for gap in tissue_map.unexamined:
+            named = _named([f"{NOT_EXAMINED}: {gap.words}", *warnings])
+            yield from annotations(tissue_map.gaps == gap, {"classification": _IGNORED} | named)
 
     _write(path, regions())
 
 
-def _to_qupath(result: TileTable) -> Callable[[np.ndarray], np.ndarray]:
-    """Return what turns level-0 points (N, 2) into QuPath's, cut at the edge of what was tiled."""
-    source = result.header.source
-    low = np.array(source.region[:2])
-    high = low + source.region[2:]
-    origin = np.array(source.bounds[:2])
-    scale = np.ones(2)
-    if source.scans:
-        scan = _only_scan(result)
-        origin = np.array(scan.box[:2])
-        scale = np.divide(scan.size, scan.box[2:])
-        low = np.maximum(low, origin)
-        high = np.minimum(high, origin + scan.box[2:])
-    return lambda points: ((points.clip(low, high) - origin) * scale).round(3)
+def _warnings(result: TileTable) -> list[str]:
+    """Return what a reader of any one shape must know of the whole result."""
+    warnings = [words for flag, words in _WARNINGS.items() if flag in result.header.flags]
+    if result.kind.has_classes and result.map.is_edited:
+        warnings.append("edited")
+    return warnings
+
+
+def _named(words: list[str]) -> dict[str, str]:
+    """Return words as an object's name, which QuPath shows in its lists and on annotations."""
+    return {"name": ", ".join(words)} if words else {}
 
 
 def _only_scan(result: TileTable) -> Scan:
@@ -92,15 +142,6 @@ def _only_scan(result: TileTable) -> Scan:
 
 def _shape(box: Box) -> shapely.Geometry:
     return shapely.box(box.x, box.y, box.x + box.width, box.y + box.height)
-
-
-def _outlines(mask: np.ndarray) -> np.ndarray:
-    """Return the polygons of a mask, on whole cell corners so that the union is exact."""
-    edges = np.diff(mask.astype(np.int8), axis=1, prepend=0, append=0)
-    rows, starts = np.nonzero(edges == 1)
-    _, ends = np.nonzero(edges == -1)
-    merged = shapely.union_all(shapely.box(starts, rows, ends, rows + 1))
-    return shapely.simplify(shapely.get_parts(merged), 0)
 
 
 def _classifications(result: TileTable) -> list[dict[str, Any]]:

@@ -1,59 +1,88 @@
-"""The heatmap as a pyramidal OME-TIFF."""
+"""The heatmaps as a pyramidal OME-TIFF. Those of classes are their probabilities on the map."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 
+from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.table import TileTable
 
 _TILE_PX = 256
 
 
 def write_ome_tiff(result: TileTable, path: Path) -> None:
-    """Write float32 with a channel per class, and NaN off tissue, from the grid's corner."""
-    cells = np.stack([result.heatmap(channel).values for channel in result.channels])
-    # Viewers blur or refuse a map of a few pixels, so small maps repeat each cell.
-    repeats = 1
-    while max(cells.shape[1:]) * repeats <= 2 * _TILE_PX:
-        repeats *= 2
-    levels = [cells.repeat(repeats, axis=1).repeat(repeats, axis=2)]
-    while max(levels[-1].shape[1:]) > _TILE_PX:
-        levels.append(_halve(levels[-1]))
+    """Write float32 with a channel per class, and NaN where there is no answer."""
+    if result.kind.has_classes:
+        channels = names = list(result.map.classes)
+    else:
+        channels = result.channels
+        names = result.kind.exported_channels(result)
+    first, box = _plane(result, channels[0])
+    halves = []
 
+    def full_size_tiles() -> Iterator[np.ndarray]:
+        # Only one channel is held at full size, since a large slide's takes 32 MB.
+        for index, channel in enumerate(channels):
+            plane = _plane(result, channel).values if index else first
+            halves.append(_halve(plane))
+            for top in range(0, plane.shape[0], _TILE_PX):
+                for left in range(0, plane.shape[1], _TILE_PX):
+                    yield plane[top : top + _TILE_PX, left : left + _TILE_PX]
+
+    smaller_levels = int(np.ceil(np.log2(max(first.shape) / _TILE_PX)))
     layout: dict[str, Any] = {
         "tile": (_TILE_PX, _TILE_PX),
         "compression": "zlib",
         "photometric": "minisblack",
     }
-    metadata = _metadata(result, repeats)
+    metadata = _metadata(names, Raster(box, first.shape), result.header.source.mpp)
     with tifffile.TiffWriter(path, bigtiff=True, ome=True) as file:
-        file.write(levels[0], subifds=len(levels) - 1, metadata=metadata, **layout)
-        for level in levels[1:]:
-            file.write(level, subfiletype=1, **layout)
+        file.write(
+            full_size_tiles(),
+            shape=(len(channels), *first.shape),
+            dtype=np.float32,
+            subifds=smaller_levels,
+            metadata=metadata,
+            **layout,
+        )
+        for _ in range(smaller_levels):
+            file.write(np.stack(halves), subfiletype=1, **layout)
+            halves[:] = map(_halve, halves)
 
 
-def _metadata(result: TileTable, repeats: int) -> dict[str, Any]:
-    """Return the channels' names, and where the map lies if a cell is `repeats` pixels wide."""
-    mpp = result.header.source.mpp
-    names = result.kind.exported_channels(result)
+def _plane(result: TileTable, channel: str) -> Placed:
+    """Return one channel at the file's full size."""
+    if result.kind.has_classes:
+        values, box = result.map.probability(channel), result.map.box
+    else:
+        values, box = result.heatmap(channel)
+    # Viewers blur or refuse a map of a few pixels, so small maps repeat each one.
+    repeats = 1
+    while max(values.shape) * repeats <= 2 * _TILE_PX:
+        repeats *= 2
+    return Placed(values.repeat(repeats, axis=0).repeat(repeats, axis=1), box)
+
+
+def _metadata(names: list[str], raster: Raster, mpp: tuple[float, float] | None) -> dict[str, Any]:
+    """Return the channels' names, and where the pixels lie."""
     unit = "µm" if mpp else "pixel"
     metadata: dict[str, Any] = {"axes": "CYX", "Channel": {"Name": names}, "Plane": {}}
     for index, axis in enumerate("XY"):
         pixel = mpp[index] if mpp else 1.0
-        position = result.grid.origin_level0[index] * pixel
-        metadata[f"PhysicalSize{axis}"] = result.grid.stride_level0[index] / repeats * pixel
+        metadata[f"PhysicalSize{axis}"] = raster.pixel_level0[index] * pixel
         metadata[f"PhysicalSize{axis}Unit"] = unit
-        metadata["Plane"][f"Position{axis}"] = [position] * len(names)
+        metadata["Plane"][f"Position{axis}"] = [raster.box[index] * pixel] * len(names)
         metadata["Plane"][f"Position{axis}Unit"] = [unit] * len(names)
     return metadata
 
 
-def _halve(level: np.ndarray) -> np.ndarray:
+def _halve(plane: np.ndarray) -> np.ndarray:
     """Return the mean of each 2 × 2 block's pixels that are not NaN."""
-    channels, rows, cols = level.shape
-    padded = np.pad(level, ((0, 0), (0, rows % 2), (0, cols % 2)), constant_values=np.nan)
-    blocks = padded.reshape(channels, (rows + 1) // 2, 2, (cols + 1) // 2, 2)
+    rows, cols = plane.shape
+    padded = np.pad(plane, ((0, rows % 2), (0, cols % 2)), constant_values=np.nan)
+    blocks = padded.reshape((rows + 1) // 2, 2, (cols + 1) // 2, 2)
     with np.errstate(invalid="ignore"):
-        return np.nansum(blocks, (2, 4)) / np.isfinite(blocks).sum((2, 4), np.float32)
+        return np.nansum(blocks, (1, 3)) / np.isfinite(blocks).sum((1, 3), np.float32)

@@ -2,6 +2,7 @@
 
 import filecmp
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from wsikit.files.atomic import replacing
 from wsikit.interface.messages import Option
 from wsikit.results.exports.annotation_store import write_annotation_store
 from wsikit.results.exports.csv_table import write_tile_table
+from wsikit.results.exports.figure import SUFFIXES, FigureSize, write_figure
 from wsikit.results.exports.geojson import write_regions, write_tiles
 from wsikit.results.exports.hdf5 import write_features, write_stamp, write_tensor, write_trident
 from wsikit.results.exports.ome_tiff import write_ome_tiff
@@ -31,6 +33,7 @@ _FORMATS = {
     "geojson-regions": _Format(write_regions, ".geojson"),
     "ome-tiff": _Format(write_ome_tiff, ".ome.tif"),
     "tiatoolbox": _Format(write_annotation_store, ".db"),
+    "figure": _Format(write_figure, ".png"),
     "hdf5": _Format(write_features, ".h5"),
     "trident": _Format(write_trident, ".h5"),
     "clam": _Format(write_features, ".h5"),
@@ -45,7 +48,9 @@ _BY_SUFFIX = {
     ".h5": "hdf5",
     ".hdf5": "hdf5",
     ".pt": "clam",
+    **dict.fromkeys(SUFFIXES, "figure"),
 }
+_IN_MICRONS = "ome-tiff", "figure"
 _NO_PLACE = {
     "none": "does not say where its tiles lie",
     "um": (
@@ -70,8 +75,10 @@ def choose_format(out: Path, format: str | None) -> str:
     raise UsageError(f"{problem}. {suggest(chosen, known)}")
 
 
-def export_table(table: TileTable, out: Path, format: str | None, overwrite: bool) -> None:
-    """Write one table to the file `out`."""
+def export_table(
+    table: TileTable, out: Path, format: str | None, overwrite: bool, size: FigureSize | None = None
+) -> None:
+    """Write one table to the file `out`. Only a figure has a `size`."""
     kind = table.kind
     format = choose_format(out, format)
     if format not in kind.formats:
@@ -80,9 +87,14 @@ def export_table(table: TileTable, out: Path, format: str | None, overwrite: boo
             f"Choose from: {', '.join(kind.formats)}."
         )
     _require_place(table, format)
+    require_figure_for(size, format)
     write: Exporter
     if format in kind.exporters:
         write = kind.exporters[format]
+    elif format == "figure":
+        if out.suffix.lower() not in SUFFIXES:
+            raise UsageError(f"{Option('out', out)} must end in .png, .pdf or .svg for a figure.")
+        write = partial(write_figure, size=size)
     elif format == "clam" and out.suffix.lower() == ".pt":
         write = write_tensor
     else:
@@ -90,10 +102,22 @@ def export_table(table: TileTable, out: Path, format: str | None, overwrite: boo
     write_file(out, lambda draft: write(table, draft), overwrite)
 
 
+def require_figure_for(size: FigureSize | None, format: str) -> None:
+    """Refuse a size for a format that would ignore it."""
+    if size is not None and format != "figure":
+        raise UsageError(
+            f"{Option('size_mm')} and {Option('dpi')} are only for {Option('format', 'figure')}."
+        )
+
+
 def _require_place(table: TileTable, format: str) -> None:
     """Refuse a format that needs to know more of where the tiles lie than the table does."""
     coordinates = table.header.source.coordinates
-    if coordinates == "level0" or format == "csv" or (coordinates, format) == ("um", "ome-tiff"):
+    if (
+        coordinates == "level0"
+        or format == "csv"
+        or (coordinates == "um" and format in _IN_MICRONS)
+    ):
         return
     raise WsikitError(
         f"{table.title} cannot be laid over its slide, because the feature file "

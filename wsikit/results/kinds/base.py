@@ -168,7 +168,7 @@ class OutputKind:
 
     # Tables and exports
 
-    formats: ClassVar[tuple[str, ...]] = ("csv", "geojson", "ome-tiff", "tiatoolbox")
+    formats: ClassVar[tuple[str, ...]] = ("csv", "geojson", "ome-tiff", "tiatoolbox", "figure")
     """The formats that it can be exported in."""
     exporters: ClassVar[Mapping[str, Exporter]] = {}
     """The writer of each of its `formats` that is new, or that it writes in its own way."""
@@ -220,14 +220,6 @@ class OutputKind:
     def colours(self, table: "TileTable") -> dict[str, Colour]:
         """Return the colour of each class, where it `has_classes`."""
         return {}
-
-    def faint_cells(self, table: "TileTable") -> np.ndarray | None:
-        """Return which cells of a map of classes are drawn faint, if any can be."""
-        return None
-
-    def faint_note(self, table: "TileTable") -> str | None:
-        """Return the legend's line on what `faint_cells` means."""
-        return None
 
     def shown_map(self, table: "TileTable", channel: str) -> "Placed":
         """Return a channel's map as it is drawn."""

@@ -21,7 +21,7 @@ class ClusterKind(OutputKind):
     name = "clusters"
     has_classes = True
     is_pictured = True
-    formats = ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox")
+    formats = ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox", "figure")
     class_column = "cluster"
     class_noun = "cluster"
     class_map_title = "clusters"

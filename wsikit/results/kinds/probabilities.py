@@ -9,14 +9,11 @@ from wsikit.models.card import ModelCard
 from wsikit.models.outputs import ANSWER, UNFAMILIARITY, Outputs
 from wsikit.results.colours import Colour, class_colours
 from wsikit.results.kinds.base import Finished, OutputKind
-from wsikit.results.maps.cells import CellMap
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from wsikit.results.table import TileTable
-
-_UNSURE_BELOW = 0.7
 
 
 class ProbabilityKind(OutputKind):
@@ -26,7 +23,7 @@ class ProbabilityKind(OutputKind):
     gives_probabilities = True
     is_explained = True
     is_pictured = True
-    formats = ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox")
+    formats = ("csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox", "figure")
     class_column = "predicted"
 
     def is_given_by(self, card: ModelCard) -> bool:
@@ -54,24 +51,6 @@ class ProbabilityKind(OutputKind):
 
     def colours(self, table: "TileTable") -> dict[str, Colour]:
         return class_colours(table.card)
-
-    def faint_cells(self, table: "TileTable") -> np.ndarray:
-        """Return True for each cell whose tiles' top probability is low.
-
-        On unfamiliar tissue that is every cell, since a model can be very sure there.
-        """
-        cells = CellMap(table.grid.select(table.readable), table.header.source.region)
-        top_probability = cells.mean(table.values[table.readable].max(axis=1))
-        bar = np.inf if table.header.is_unfamiliar else _unsure_below(table.card)
-        return top_probability < bar
-
-    def faint_note(self, table: "TileTable") -> str:
-        return f"Faint tiles are under {_unsure_below(table.card):.0%} sure"
-
-
-def _unsure_below(card: ModelCard) -> float:
-    """Return the probability under which the model abstains, or the usual one if it never does."""
-    return card.calibration.uncertain_below or _UNSURE_BELOW
 
 
 PROBABILITIES = ProbabilityKind()

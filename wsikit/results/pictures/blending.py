@@ -94,7 +94,18 @@ def in_grey(picture: Image.Image) -> Image.Image:
     return picture.convert("L").convert("RGB")
 
 
-def smooth_values(result: TileTable, cells: Placed, raster: Raster) -> np.ndarray:
+def shown_values(result: TileTable, channel: str) -> Placed:
+    """Return a channel as it is drawn, on the tissue alone. A class's is read from the map."""
+    if result.kind.has_classes:
+        return Placed(result.map.probability(channel), result.map.box)
+    cells = result.kind.shown_map(result, channel)
+    if result.tissue is None:
+        return cells
+    mask, box = result.tissue
+    return Placed(_smooth_values(result, cells, Raster(box, mask.shape)), box)
+
+
+def _smooth_values(result: TileTable, cells: Placed, raster: Raster) -> np.ndarray:
     """Return a heatmap's cells as a smooth float32 picture, which is NaN off the tissue."""
     values, box = cells
     is_known = np.isfinite(values)
@@ -120,7 +131,7 @@ def _ramp_sheet(result: TileTable, raster: Raster) -> Image.Image:
     kind = result.kind
     cells = kind.shown_map(result, result.channels[0])
     low, high = kind.limits(result, cells.values)
-    shares = (smooth_values(result, cells, raster) - low) / (high - low or 1)
+    shares = (_smooth_values(result, cells, raster) - low) / (high - low or 1)
     return Image.fromarray(ramp_colours(shares, kind.ramp))
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from wsikit.results.colours import Colour, free_colour
+from wsikit.results.kinds.base import Caption, looked_caption
 from wsikit.results.maps.field import Field
-from wsikit.results.maps.raster import Placed, Raster
+from wsikit.results.maps.raster import Raster
 from wsikit.results.maps.tissue_map import Gap
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_area
@@ -38,6 +39,13 @@ def map_colours(table: TileTable) -> dict[str, Colour]:
         if name not in colours:
             colours[name] = free_colour(colours.values())
     return colours
+
+
+def ramp_caption(table: TileTable) -> Caption | None:
+    """Return the words for a picture in a ramp of colours. One of the classes has none."""
+    if table.explanation is not None:
+        return looked_caption(table.explanation.method)
+    return None if table.kind.has_classes else table.kind.caption(table)
 
 
 def key_title(table: TileTable) -> str:
@@ -92,13 +100,6 @@ def scale_bar(longest_level0: float, mpp: tuple[float, float] | None) -> tuple[f
     else:
         text = f"{length:g} µm"
     return length / per_pixel, text
-
-
-def shown_values(table: TileTable, channel: str) -> Placed:
-    """Return a channel as it is drawn. A class's is its probability on the map."""
-    if table.kind.has_classes:
-        return Placed(table.map.probability(channel), table.map.box)
-    return table.kind.shown_map(table, channel)
 
 
 def unsure_pixels(table: TileTable, raster: Raster) -> np.ndarray:

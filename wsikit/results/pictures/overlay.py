@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
 from wsikit.results.colours import Colour
-from wsikit.results.kinds.base import Caption, looked_caption
+from wsikit.results.kinds.base import Caption
 from wsikit.results.pictures.blending import (
     blended,
     picture_raster,
@@ -32,6 +32,7 @@ from wsikit.results.pictures.key import (
     key_entries,
     key_notes,
     key_title,
+    ramp_caption,
     scale_bar,
 )
 from wsikit.results.pictures.painting import hatching
@@ -212,11 +213,8 @@ def _draw_scale_bar(
 def _legend(result: TileTable) -> _Legend:
     """Return the classes with their areas, or else a ramp's words and the classes' scores."""
     header = result.header
-    if result.explanation is not None:
-        caption = looked_caption(result.explanation.method)
-    elif not result.kind.has_classes:
-        caption = result.kind.caption(result)
-    else:
+    caption = ramp_caption(result)
+    if caption is None:
         return _Legend(None, key_title(result), key_entries(result), key_notes(result))
 
     scores = header.verdict.scores if header.verdict else []

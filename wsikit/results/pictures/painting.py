@@ -9,8 +9,8 @@ from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR, map_colours, unsure
 from wsikit.results.table import TileTable
 
 # Opacities, out of 255. The class that the model looks for is filled more strongly than the rest.
-_FILL = 70
-_POSITIVE_FILL = 110
+_FILL = 64
+_POSITIVE_FILL = 95
 _UNSURE_SHARE = 0.5
 _UNFAMILIAR_OUTLINE = 190
 _GAP_FILL = 50

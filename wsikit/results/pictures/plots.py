@@ -1,6 +1,7 @@
 """A table's map on matplotlib's axes, for `plot` and for figures."""
 
 import io
+import re
 from typing import cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from wsikit.results.pictures.blending import (
     in_grey,
     picture_raster,
     plain_thumbnail,
+    shown_values,
     tissue_frame,
     unreadable_sheet,
     with_outline,
@@ -30,13 +32,13 @@ from wsikit.results.pictures.key import (
     key_entries,
     key_title,
     map_colours,
-    shown_values,
 )
 from wsikit.results.pictures.painting import map_sheet, outline_opacity
 from wsikit.results.table import TileTable
 from wsikit.results.wording import caveats, flag_sentences
 from wsikit.slides.geometry import Box
 
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 _SIDE_PX = 1200
 _WHITE = 255, 255, 255
 _OUTLINE_POINTS = 0.9
@@ -76,9 +78,10 @@ def plot_table(table: TileTable, channel: str | None, ax: Axes | None) -> Figure
 
 def draw_classes(ax: Axes, table: TileTable, slide: Image.Image, raster: Raster) -> None:
     """Draw a picture of `raster.box`, the map's fill on that raster, and its outlines as lines."""
-    extent = extent_of(raster.box)
-    ax.imshow(with_outline(slide, table, raster.box), extent=extent)
-    ax.imshow(map_sheet(table, raster, outlined=False), extent=extent)
+    filled = slide.copy()
+    sheet = map_sheet(table, raster, outlined=False)
+    filled.paste(sheet, mask=sheet)
+    ax.imshow(with_outline(filled, table, raster.box), extent=extent_of(raster.box))
     tissue_map = table.map
     for name, colour in map_colours(table).items():
         shapes = trace_pieces(tissue_map.mask(name), tissue_map.box).shapes
@@ -120,7 +123,7 @@ def _plot_channel(
     kind = table.kind
     values, box = shown_values(table, channel)
     ax.imshow(with_outline(in_grey(slide), table, raster.box), extent=extent_of(raster.box))
-    ramp, low, high = _colour_scale(table, values)
+    ramp, low, high = _colour_scale(table, channel)
     shown = ax.imshow(values, ramp, vmin=low, vmax=high, extent=extent_of(box), alpha=0.75)
     shown.set_interpolation("nearest")
     label = f"{channel} probability" if kind.gives_probabilities else kind.title(table, channel)
@@ -131,16 +134,18 @@ def _plot_channel(
 
 
 def _colour_scale(
-    table: TileTable, values: np.ndarray
+    table: TileTable, channel: str
 ) -> tuple[Colormap | str, float | None, float | None]:
-    """Return a channel's colours and the values at their ends, or `None` for the map's own."""
+    """Return a channel's colours and the values at their ends, which an empty map has not."""
     kind = table.kind
+    if kind.has_classes:
+        return "viridis", 0, 1
+    values = kind.shown_map(table, channel).values
     if kind.is_signed:
         signed = LinearSegmentedColormap.from_list(kind.name, np.divide(kind.ramp, 255))
         return signed, *kind.limits(table, values)
-    if kind.has_classes:
-        return "viridis", 0, 1
-    return "viridis", None, None
+    finite = values[np.isfinite(values)]
+    return ("viridis", finite.min(), finite.max()) if finite.size else ("viridis", None, None)
 
 
 def _path(shapes: np.ndarray) -> Path:
@@ -167,5 +172,9 @@ def extent_of(box: Box) -> tuple[float, float, float, float]:
 
 
 def plain_text(text: str) -> str:
-    """Return text with its dollar signs escaped, which matplotlib would take for a formula."""
-    return text.replace("$", r"\$")
+    """Return text with its dollar signs escaped, which matplotlib would take for a formula.
+
+    Control characters become spaces, since an SVG cannot hold them.
+    """
+    printable = _CONTROL.sub(" ", text)
+    return printable.replace("$", r"\$")
