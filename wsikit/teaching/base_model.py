@@ -23,6 +23,7 @@ from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
+from wsikit.tiling.grid import TileGrid
 
 
 def model_behind(result: Result) -> Model:
@@ -103,15 +104,25 @@ def map_on(plan: TilePlan, table: TileTable) -> np.ndarray:
     # A tile that hangs over the slide's edge has its centre in the part that is on the slide.
     ends = np.minimum(starts + boxes[:, 2:], np.add(bounds[:2], bounds[2:]))
     centres = (starts + ends) / 2
-    steps = (centres - table.grid.origin_level0) // table.grid.stride_level0
+    grid, maps = _finest_maps(table)
+    steps = (centres - grid.origin_level0) // grid.stride_level0
     cols, rows = steps.astype(int).T
 
-    maps = np.dstack([table.heatmap(name).values for name in table.classes])
     height, width, class_count = maps.shape
     on_map = (rows >= 0) & (rows < height) & (cols >= 0) & (cols < width)
     probabilities = np.full((len(boxes), class_count), np.nan, maps.dtype)
     probabilities[on_map] = maps[rows[on_map], cols[on_map]]
     return probabilities
+
+
+def _finest_maps(table: TileTable) -> tuple[TileGrid, np.ndarray]:
+    """Return the grid of a map's cells or else its tiles, and their (rows, cols, classes)."""
+    cells = table.kind.cell_answers(table, table.header)
+    if cells is None:
+        return table.grid, np.dstack([table.heatmap(name).values for name in table.classes])
+    maps = np.full((*cells.grid.shape, len(table.classes)), np.nan, np.float32)
+    maps[*cells.grid.cells.T] = cells.probabilities
+    return cells.grid, maps
 
 
 def _no_network() -> NoReturn:

@@ -33,6 +33,7 @@ def taught_card(encoder: LessonEncoder, colours: Mapping[str, Colour]) -> ModelC
         **fields,
         backbone=encoder.backbone,
         preprocessing=encoder.preprocessing,
+        context_cells=encoder.context_cells,
         classes=classes,
         non_tissue_classes=tuple(glass) if len(glass) < len(classes) else (),
         calibration=Calibration(),

@@ -1,4 +1,4 @@
-"""The network whose features are taught on: a backbone at a scale, or another model's own."""
+"""The network whose features are taught on: a backbone for cells or tiles, or a model's own."""
 
 import math
 import os
@@ -19,16 +19,26 @@ from wsikit.planning.stain_check import require_same_stain
 from wsikit.planning.tiles import plan_one
 from wsikit.slides.slide import MAX_UPSAMPLING, Slide
 from wsikit.stain.macenko import REFERENCE
+from wsikit.teaching.cells import CellFeatures
+from wsikit.teaching.features import SlideFeatures
 
 if TYPE_CHECKING:
     from wsikit.models.pretrained import Pretrained
 
 SCALES = {"cells": 56.0, "glands": 112.0, "regions": 448.0}
 """A tile's side in µm."""
+USUAL_SCALE = "glands"
 DEFAULT_BACKBONE = "dino_vit_s16"
 # The default backbone runs at a small input, and gives the mean tokens of two of its blocks.
 _DEFAULT_INPUT_PX = 96
 _DEFAULT_STAGES = 4, 8
+# With no scale, its patch tokens are the cells. A middle block's tell tissues apart better than the
+# last's, and at this resolution they cost no more for each mm² than the tiles above.
+_CELL_STAGES = (7,)
+_CELL_PX = 16
+_CELL_WINDOW_PX = 160
+_CELL_MPP = 1.125
+_CONTEXT_CELLS = 0.0, 1.0, 5.0
 _FINEST_MPP = 0.5
 _MIN_SIDE_UM = 8
 _MAX_SIDE_UM = 4096
@@ -45,11 +55,24 @@ class LessonEncoder:
     """The model that is being corrected, if there is one."""
     base_head: np.ndarray | None = None
     """Its calibrated (classes, width + 1) weights, if these features are the ones that it takes."""
+    context_cells: tuple[float, ...] = (0.0,)
+    """The sigmas of the contexts that the head sees around each cell."""
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it gives features for the small cells of each tile."""
+        return self.backbone.cell_px is not None
 
     @property
     def model(self) -> Model:
         """The backbone as a model with no head."""
         return self.pretrained.headless(self.backbone, self.preprocessing)
+
+    def features(self, plan: TilePlan) -> SlideFeatures:
+        """Return the holder of a slide's features, with those that are cached."""
+        if self.is_dense:
+            return CellFeatures(plan, self.model, self.context_cells)
+        return SlideFeatures(plan, self.model)
 
     def with_stain(self, method: str) -> Self:
         """Return this encoder with another stain normalisation."""
@@ -86,15 +109,22 @@ class LessonEncoder:
         if slide.mpp and max(slide.mpp) > wanted_mpp * MAX_UPSAMPLING:
             raise WsikitError(
                 f"{slide.path} has {max(slide.mpp):.3g} µm/px, too coarse for tiles that are read "
-                f"at {wanted_mpp:.3g}. Choose a larger scale, such as regions."
+                f"at {wanted_mpp:.3g}. Choose a large scale, such as regions."
             )
 
 
-def backbone_encoder(scale: str | float, name: str | os.PathLike[str] | None) -> LessonEncoder:
-    """Return a pretrained backbone, or else the default one, for tiles of this scale."""
+def backbone_encoder(
+    scale: str | float | None, name: str | os.PathLike[str] | None
+) -> LessonEncoder:
+    """Return a pretrained backbone, or else the default one, for tiles of this scale.
+
+    With no scale, the default backbone gives cells, and another gives tiles of the usual size.
+    """
     from wsikit.models.pretrained import find_pretrained
 
-    side_um = _side_um(scale)
+    if scale is None and name in (None, DEFAULT_BACKBONE):
+        return _cell_encoder()
+    side_um = _side_um(USUAL_SCALE if scale is None else scale)
     pretrained = find_pretrained(name or DEFAULT_BACKBONE, pretrained=True)
     usual = pretrained.resolved
     backbone = usual.backbone
@@ -132,12 +162,42 @@ def model_encoder(base: Model) -> LessonEncoder:
     weights = load_file(base.folder / WEIGHTS_FILE)
     head = np.column_stack([weights["head.weight"], weights["head.bias"]]).astype(np.float32)
     head /= base.card.calibration.temperature
-    return LessonEncoder(pretrained, pretrained.resolved.backbone, base.preprocessing, base, head)
+    backbone = pretrained.resolved.backbone.model_copy(
+        update={"cell_px": base.card.backbone.cell_px}
+    )
+    context_cells = base.card.context_cells
+    return LessonEncoder(pretrained, backbone, base.preprocessing, base, head, context_cells)
+
+
+def _cell_encoder() -> LessonEncoder:
+    """Return the default backbone, as it gives features for cells of 18 µm."""
+    from wsikit.models.pretrained import find_pretrained
+
+    pretrained = find_pretrained(DEFAULT_BACKBONE, pretrained=True)
+    usual = pretrained.resolved
+    backbone = usual.backbone.model_copy(
+        update={"pooling": "mean", "stages": _CELL_STAGES, "cell_px": _CELL_PX}
+    )
+    preprocessing = Preprocessing(
+        scale="physical",
+        window_px=(_CELL_WINDOW_PX, _CELL_WINDOW_PX),
+        mpp=_CELL_MPP,
+        input_px=_CELL_WINDOW_PX,
+        mean=usual.mean,
+        std=usual.std,
+    )
+    encoder = LessonEncoder(pretrained, backbone, preprocessing, context_cells=_CONTEXT_CELLS)
+    return encoder.with_stain(usual.stain)
 
 
 def _default_backbone_for(base: Model) -> LessonEncoder:
-    """Return the default backbone, on the windows and with the stain that `base` takes."""
-    default = backbone_encoder("glands", None)
+    """Return the default backbone, on the windows and with the stain that `base` takes.
+
+    For a dense model it gives its own cells, as a whole window would lose the map's detail.
+    """
+    if base.card.is_dense and base.preprocessing.mpp:
+        return replace(_cell_encoder().with_stain(base.preprocessing.stain), base=base)
+    default = backbone_encoder(USUAL_SCALE, None)
     network_input = {
         "input_px": default.preprocessing.input_px,
         "mean": default.preprocessing.mean,

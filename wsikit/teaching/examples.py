@@ -1,5 +1,6 @@
 """One slide's examples: the shapes that a user marked, and the tiles that they stand for."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ _COVERAGE_ROUNDING = 1e-9
 # differ from its tiles' by no more than this share.
 _CORNER_TOLERANCE = 0.01
 _SIZE_TOLERANCE = 0.001
+_MOST_STORED_CELLS = 32
 
 
 class MarkedSlide:
@@ -33,7 +35,7 @@ class MarkedSlide:
         self.name = self.plan.source.name
         self.path = path
         self.features = features
-        self.tile_index = TileIndex(self.plan.grid)
+        self.tile_index = TileIndex(self.plan.grid, self.plan.is_dense)
         self.fingerprint = self.plan.source.fingerprint
         self.base_map: np.ndarray | None = None
         """The corrected model's probabilities (tiles, its classes), NaN where it has none."""
@@ -85,10 +87,12 @@ class MarkedSlide:
 class TileIndex:
     """Finds the tiles of a grid that a stroke, an outline or another grid's tiles stand for.
 
-    Examples are kept as shapes on the slide, so they carry over to any scale or model.
+    Examples are kept as shapes on the slide, so they carry over to any scale or model. With
+    `of_cells`, the grid's tiles are a dense model's cells.
     """
 
-    def __init__(self, grid: TileGrid) -> None:
+    def __init__(self, grid: TileGrid, of_cells: bool = False) -> None:
+        self._of_cells = of_cells
         self.boxes = grid.boxes_level0
         self._grid = grid
         self._tile_by_cell = np.full(grid.shape, -1, np.int32)
@@ -97,9 +101,11 @@ class TileIndex:
     def under(self, mark: Correction) -> np.ndarray:
         """Return the tiles that a mark covers, whichever grid it was made on."""
         boxes = np.array(mark.tiles, float)
-        same_tiles = self._same_tiles(boxes)
-        if same_tiles is not None:
-            return same_tiles[same_tiles >= 0]
+        is_drawn = bool(mark.stroke or mark.outline)
+        if len(boxes) and not (is_drawn and self._of_cells):
+            same_tiles = self._same_tiles(boxes)
+            if same_tiles is not None:
+                return same_tiles[same_tiles >= 0]
         if mark.stroke:
             return self.under_stroke(np.array(mark.stroke), mark.radius or 0)
         if mark.outline:
@@ -109,6 +115,12 @@ class TileIndex:
         covered = coverage(area, self.boxes[near])
         enough = np.clip(covered.max(initial=0), _LEAST_COVERAGE, MIN_COVERAGE)
         return near[covered >= enough]
+
+    def to_store(self, tiles: np.ndarray, is_drawn: bool) -> list[list[float]]:
+        """Return the boxes to keep with a mark. A drawn shape gives its cells again, so few do."""
+        if is_drawn and self._of_cells:
+            tiles = tiles[:: math.ceil(len(tiles) / _MOST_STORED_CELLS)]
+        return self.boxes[tiles].tolist()
 
     def inside(self, area: shapely.Geometry) -> np.ndarray:
         """Return the tiles that an area covers by half or more."""

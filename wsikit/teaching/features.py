@@ -51,6 +51,7 @@ class Urgency(Enum):
     """Which tiles to compute, in the order that they are wanted."""
 
     EXAMPLES = auto()
+    CONTEXT = auto()
     IN_VIEW = auto()
     ANY = auto()
 
@@ -71,8 +72,12 @@ class SlideFeatures:
         self.values = np.zeros((len(plan), 0), np.float32)
         self.known = np.zeros(len(plan), bool)
         self.unreadable = np.zeros(len(plan), bool)
-        self.marked = np.zeros(len(plan), bool)
-        """The tiles that the examples need, which go first."""
+        self.painted = np.zeros(len(plan), bool)
+        """The tiles that hold examples, which go first."""
+        self.marked = self.painted
+        """All the tiles that the examples need, their contexts too."""
+        self.batch_share = 1.0
+        """How much of a usual batch of tiles to compute at once."""
         self.in_view: Box | None = None
         self.error: str | None = None
         self._started = np.zeros(len(plan), bool)
@@ -95,6 +100,7 @@ class SlideFeatures:
 
     def mark(self, is_example: np.ndarray) -> None:
         """Say which places are examples, so that what they need is computed first."""
+        self.painted = is_example
         self.marked = is_example
 
     def priorities(self) -> np.ndarray:
@@ -108,6 +114,14 @@ class SlideFeatures:
     def head_inputs(self, places: np.ndarray) -> np.ndarray:
         """Return float32 (places, the head's width): what a head is given of each place."""
         return self.values[places]
+
+    def lowest_apart(self, values: np.ndarray) -> np.ndarray:
+        """Return the values by which to rank places, with NaN for those that repeat a neighbour."""
+        return values
+
+    def picture_box(self, place: int) -> np.ndarray:
+        """Return the level-0 x, y, width and height of what a picture of a place should show."""
+        return self.example_plan.grid.select([place]).boxes_level0[0]
 
     def probabilities(self, head: Head | None, earlier: np.ndarray) -> np.ndarray:
         """Return a head's (places, classes), with `earlier`'s rows where it cannot answer yet."""
@@ -127,6 +141,8 @@ class SlideFeatures:
             return np.empty(0, np.intp)
         wanted = ~(self._started | self.known)
         if urgency is Urgency.EXAMPLES:
+            wanted &= self.painted
+        elif urgency is Urgency.CONTEXT:
             wanted &= self.marked
         elif urgency is Urgency.IN_VIEW:
             view = self.in_view or Box(0, 0, 0, 0)
@@ -174,9 +190,13 @@ class SlideFeatures:
             arrays={name: array[shown] for name, array in arrays.items()},
         )
 
+    def _room_for(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the array of zeros that will hold every tile's features."""
+        return np.zeros(shape, np.float32)
+
     def _set(self, tiles: np.ndarray, values: np.ndarray) -> None:
         if not self.values.shape[1]:
-            self.values = np.zeros((len(self.plan), values.shape[1]), np.float32)
+            self.values = self._room_for((len(self.plan), *values.shape[1:]))
         self.values[tiles] = values
         self.known[tiles] = True
 
@@ -271,7 +291,7 @@ class FeatureWorker:
     def _most_urgent(self, count: int) -> tuple[SlideFeatures, np.ndarray] | None:
         for urgency in Urgency:
             for features in self.slides:
-                tiles = features.take(urgency, count)
+                tiles = features.take(urgency, round(count * features.batch_share))
                 if len(tiles):
                     return features, tiles
         return None

@@ -24,9 +24,11 @@ def least_sure(lesson: Lesson[TaughtSlide], count: int) -> list[Tile]:
         probabilities = slide.probabilities()
         if probabilities is not None:
             second, first = np.sort(probabilities, axis=1)[:, -2:].T
-            margins[slide] = np.where(slide.labels() < 0, first - second, np.nan)
+            unmarked_margins = np.where(slide.labels() < 0, first - second, np.nan)
+            margins[slide] = slide.features.lowest_apart(unmarked_margins)
     doubtful = _lowest_tiles(margins, count * _CANDIDATES_PER_TILE)
-    have_features = all(tile.slide.features.ready[tile.index] for tile in doubtful)
+    ready = {slide: slide.features.ready for slide in margins}
+    have_features = all(ready[tile.slide][tile.index] for tile in doubtful)
     if len(doubtful) <= count or not have_features:
         return doubtful[:count]
 
@@ -43,7 +45,9 @@ def least_sure(lesson: Lesson[TaughtSlide], count: int) -> list[Tile]:
 
 def most_like(lesson: Lesson[TaughtSlide], tile: Tile, count: int) -> list[Tile]:
     """Return the tiles of all the slides that look most like `tile`, the closest first."""
-    distances = {slide: -slide.likeness(tile) for slide in lesson.slides}
+    distances = {
+        slide: slide.features.lowest_apart(-slide.likeness(tile)) for slide in lesson.slides
+    }
     closest = _lowest_tiles(distances, count + 1)
     return [other for other in closest if other != tile][:count]
 

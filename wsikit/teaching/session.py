@@ -35,7 +35,7 @@ from wsikit.teaching import hints, saving
 from wsikit.teaching.base_model import earlier_examples, map_on, reopen, result_by
 from wsikit.teaching.encoders import LessonEncoder
 from wsikit.teaching.examples import MarkedSlide
-from wsikit.teaching.features import FeatureStatus, FeatureWorker, SlideFeatures
+from wsikit.teaching.features import FeatureStatus, FeatureWorker
 from wsikit.teaching.lesson import Lesson
 from wsikit.teaching.slide import TaughtSlide, Tile
 
@@ -279,9 +279,9 @@ class Session(Lesson[TaughtSlide]):
             self._settings = self._settings.model_copy(update={"stain": "none"})
         model = self.encoder.model
         base_scores = self._base_scores(slide, result)
-        taught = TaughtSlide(self, slide, SlideFeatures(plan, model))
+        taught = TaughtSlide(self, slide, self.encoder.features(plan))
         if base_scores is not None:
-            taught.base_map = map_on(plan, base_scores)
+            taught.base_map = map_on(taught.plan, base_scores)
         if self._worker is None:
             self._worker = FeatureWorker(model, self._compute)
             weakref.finalize(self, self._worker.stop)

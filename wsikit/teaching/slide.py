@@ -53,7 +53,8 @@ class TaughtSlide(MarkedSlide):
     """A slide to paint on, and its map. `Session.add_slide` makes one.
 
     Coordinates are level-0 (x, y). Each change is one step to undo, and is on disk when the call
-    returns. A `label` that is new becomes a class, and `None` erases.
+    returns. A `label` that is new becomes a class, and `None` erases. In a lesson with no scale,
+    the tiles of `plan` and of every method here are the small cells that lie on tissue.
     """
 
     def __init__(
@@ -117,7 +118,13 @@ class TaughtSlide(MarkedSlide):
             note(" ".join(notes))
         marks = []
         for name in annotations.classes:
-            marks += self._outline_marks(annotations.areas[name], name)
+            area = annotations.areas[name]
+            if self.plan.is_dense:  # Its cells are found from the shape alone, on each opening.
+                others = [
+                    annotations.areas[other] for other in annotations.classes if other != name
+                ]
+                area = area.difference(shapely.union_all(others)) if others else area
+            marks += self._outline_marks(area, name)
         # As in training, a tile that two classes claim is an example of neither.
         claims = np.zeros(len(self.plan), int)
         for mark in marks:
@@ -159,9 +166,9 @@ class TaughtSlide(MarkedSlide):
         return int(tiles[0]) if len(tiles) else None
 
     def tile_pixels(self, tile: int) -> np.ndarray:
-        """Return a tile as it was scanned, as uint8 (H, W, 3)."""
+        """Return a tile as it was scanned, or a cell with its surroundings, as uint8 (H, W, 3)."""
         size_px = self.plan.feeds[0].preprocessing.read_px
-        pictures, _ = read_boxes(self._slide, self.tile_index.boxes[tile], size_px)
+        pictures, _ = read_boxes(self._slide, self.features.picture_box(tile), size_px)
         return self._slide.to_srgb(pictures[0])
 
     def probabilities(self) -> np.ndarray | None:
@@ -221,7 +228,7 @@ class TaughtSlide(MarkedSlide):
             raise no_tissue()
         strokes = []
         for mark in marks:
-            boxes = self.tile_index.boxes[mark.tiles].tolist()
+            boxes = self.tile_index.to_store(mark.tiles, is_drawn=bool(mark.shape))
             label = None if mark.label is None else self._classes.spell(mark.label)
             strokes.append(Correction(label=label, tiles=boxes, **mark.shape))
         self._lesson.add_strokes(self, strokes)

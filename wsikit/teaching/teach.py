@@ -19,10 +19,8 @@ from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.paths import as_path
 from wsikit.slides.slide import Slide
 from wsikit.teaching.base_model import find_model, model_behind, record_of, reopen
-from wsikit.teaching.encoders import backbone_encoder, model_encoder
+from wsikit.teaching.encoders import USUAL_SCALE, backbone_encoder, model_encoder
 from wsikit.teaching.session import Session
-
-_DEFAULT_SCALE = "glands"
 
 
 @public
@@ -47,10 +45,12 @@ def teach(
     project : str, optional
         The project's name. A new name starts a project, and a known one goes on with its classes,
         slides, strokes and settings. With none, the same slides and model give the same project.
-    scale : {"cells", "glands", "regions"} or float
-        What one tile should hold: it is 56, 112 or 448 µm wide, or else this many µm.
+    scale : {"cells", "glands", "regions"} or float, optional
+        By default each cell of 18 µm gets a class, from its own look and from its context. With a
+        scale, whole tiles do, which are 56, 112 or 448 µm wide, or else this many µm.
     backbone : str or path-like, optional
-        Any that `train` takes. By default DINO ViT-S/16 at a small input, which suits a CPU.
+        Any that `train` takes. The default is DINO ViT-S/16, which suits a CPU. Others classify
+        whole tiles, of 112 µm unless `scale` is given.
     model : Model, name or path-like, optional
         Correct this model's map. It keeps its classes, scale and backbone, and its training data
         is not needed. The slides that it was taught or corrected on before are added too.
@@ -85,9 +85,12 @@ def teach(
     base = None if model is None else load_model(model)
     opened = _unnamed_project(slides, base) if project is None else open_project(project)
     settings = _changed_settings(opened, scale, backbone, stain, base)
+    if project is None:
+        # What an earlier call chose for these slides is no default for this one.
+        backbone_name = None if backbone is None else settings.backbone
+        settings = settings.model_copy(update={"scale": scale, "backbone": backbone_name})
     if settings.base is None:
-        scale = _DEFAULT_SCALE if settings.scale is None else settings.scale
-        encoder = backbone_encoder(scale, settings.backbone)
+        encoder = backbone_encoder(settings.scale, settings.backbone)
     else:
         encoder = model_encoder(base or find_model(settings.base))
     if earlier_strokes is None:
@@ -147,7 +150,7 @@ def _changed_settings(
             )
         result = record.result if record else None
         record = record_of(base).model_copy(update={"result": result})
-    if record is not None and (scale not in (None, _DEFAULT_SCALE) or backbone is not None):
+    if record is not None and (scale not in (None, USUAL_SCALE) or backbone is not None):
         raise UsageError("A model that is corrected keeps its own scale and backbone.")
     return ProjectSettings(
         scale=stored.scale if scale is None else scale,

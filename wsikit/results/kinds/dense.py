@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CELL_PROBABILITIES = "cell_probabilities"
 """uint8 (tiles, side, side, classes), in 255ths. The cells of an unreadable tile are all 0."""
 
-_CERTAIN = 255
+CERTAIN = 255
 _VALUES_AT_ONCE = 2**22
 # What a map is made from, at most. Neighbouring cells are averaged on a slide that has more.
 _MOST_MAPPED_CELLS = 3_000_000
@@ -63,7 +63,7 @@ class DenseKind(ProbabilityKind):
         for start in range(0, len(read), step):
             some = slice(start, start + step)
             probabilities = softmax(logits[some].astype(np.float32), axis=-1)
-            by_cell[read[some]] = np.round(probabilities * _CERTAIN)
+            by_cell[read[some]] = np.round(probabilities * CERTAIN)
             by_tile[read[some]] = probabilities.mean(axis=(1, 2), where=counts[some, :, :, None])
         return {ANSWER: by_tile, CELL_PROBABILITIES: by_cell}
 

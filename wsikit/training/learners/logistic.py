@@ -46,16 +46,24 @@ class Regressions:
     classes : int
     offsets : Tensor, optional
         Another head's logits (N, classes). The fits are then what to add to that head.
+    spreads : Tensor, optional
+        (D,) what to divide the features by, in place of their own standard deviations.
     """
 
     _row_curvature = 0.05
     """The second derivative of a typical row's loss, as the preconditioner assumes it."""
 
     def __init__(
-        self, features: Tensor, labels: Tensor, classes: int, offsets: Tensor | None = None
+        self,
+        features: Tensor,
+        labels: Tensor,
+        classes: int,
+        offsets: Tensor | None = None,
+        spreads: Tensor | None = None,
     ) -> None:
         variance, self._centre = torch.var_mean(features, dim=0, correction=0)
-        self._scale = floored(variance).sqrt()
+        self._has_given_spreads = spreads is not None
+        self._scale = floored(variance).sqrt() if spreads is None else spreads
         self._table = features.sub_(self._centre).div_(self._scale)
         truth = labels if labels.ndim == 2 else functional.one_hot(labels, classes)
         self._truth = truth.T.float().contiguous()
@@ -96,6 +104,9 @@ class Regressions:
         Scaling a feature's penalty by its variance among a fit's rows gives the same answer as
         standardising the table anew for that fit.
         """
+        if self._has_given_spreads:
+            factors = shares.new_ones(len(shares), self._table.shape[1])
+            return functional.pad(factors, (0, 1))[:, None]
         share_chunks = shares.split(_ROWS_AT_ONCE, dim=1)
         row_chunks = self._table.split(_ROWS_AT_ONCE)
         mean_squares = sum(
