@@ -55,6 +55,12 @@ def test_the_program_runs(swap, tiny_model):
     assert wsikit.load_model("python-model").card.classes == ("stroma", "tumor")
 
 
+def test_the_program_goes_on_with_its_project(swap, tiny_model, capsys):
+    program = block("projects.md", "python").replace('.svs",', '.svs", backbone=tiny,')
+    exec(program, {"tiny": tiny_model.folder})
+    assert re.fullmatch(r"\['Margins'\]\n{'stroma': [1-9]\d*}\n", capsys.readouterr().out)
+
+
 def test_the_clusters_are_found_and_exported(swap):
     run_page("clusters.md", swap)
     features = json.loads(Path("a-types.geojson").read_text())["features"]

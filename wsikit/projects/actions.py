@@ -98,7 +98,8 @@ class ReplaceClass(Strict):
                 colours[self.new] = colour
         contents.colours = colours
         for slide, strokes in contents.strokes.items():
-            contents.strokes[slide] = [self._renamed(one) for one in strokes if self._keeps(one)]
+            kept = filter(self._keeps, strokes)
+            contents.strokes[slide] = [self._renamed(stroke) for stroke in kept]
 
     def _keeps(self, stroke: Correction) -> bool:
         return self.new is not None or stroke.label != self.old

@@ -1,20 +1,17 @@
 """The strokes that releases before projects kept with each slide. They are read, never changed."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 
 from wsikit.errors import WsikitError
 from wsikit.files.cache import home_dir
+from wsikit.results.corrections.history import SUFFIX, examples_path
 from wsikit.results.corrections.records import Review, read_reviews
-
-_SUFFIX = ".corrections.json"
 
 
 def earlier_strokes_of(fingerprint: str) -> Review | None:
     """Return what an earlier release stored for the slide with this fingerprint, if anything."""
-    name = hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
-    for review in read_reviews(home_dir("examples") / f"{name}{_SUFFIX}"):
+    for review in read_reviews(examples_path(fingerprint)):
         if review.source.fingerprint == fingerprint:
             return review
     return None
@@ -22,6 +19,6 @@ def earlier_strokes_of(fingerprint: str) -> Review | None:
 
 def all_earlier_strokes() -> Iterator[Review]:
     """Yield each slide that has strokes from an earlier release. A damaged file is passed over."""
-    for path in sorted(home_dir("examples").glob(f"[!.]*{_SUFFIX}")):
+    for path in sorted(home_dir("examples").glob(f"[!.]*{SUFFIX}")):
         with suppress(WsikitError):
             yield from (review for review in read_reviews(path) if review.standing)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -113,7 +114,7 @@ class Lesson(Generic[SlideT]):
         with self.lock:
             draft = self.class_list.draft()
             steps = []
-            moments = groupby(self.project.unseen(review), lambda one: (one.time, one.undone))
+            moments = groupby(self.project.unseen(review), attrgetter("time", "undone"))
             for (_, is_undone), strokes in moments:
                 standing = [stroke.model_copy(update={"undone": False}) for stroke in strokes]
                 step = _stroke_step(slide, standing, draft, review.colours, inherited)

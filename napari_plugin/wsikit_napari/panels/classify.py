@@ -228,8 +228,8 @@ class ClassifyPanel(QWidget):
         self._pointer.use("move")
         self.job_bar.run(work, finish, "Finding the tissue…")
 
-    def _list_models(self, own: str | None = None) -> None:
-        """List the organ's bundled models and the user's. Choose `own`, or else a bundled one."""
+    def _list_models(self, own_folder: str | None = None) -> None:
+        """List the organ's bundled models and the user's. Choose this one, or a bundled one."""
         with QSignalBlocker(self.model):
             self.model.clear()
             for name, card in zip(bundled_names(), bundled_cards(), strict=True):
@@ -238,7 +238,9 @@ class ClassifyPanel(QWidget):
             first_bundled = 0 if self.model.count() else -1
             for path, name in self._own_models.items():
                 self.model.addItem(f"{name} (yours)", path)
-            self.model.setCurrentIndex(self.model.findData(own) if own else first_bundled)
+            self.model.setCurrentIndex(
+                self.model.findData(own_folder) if own_folder else first_bundled
+            )
         self._describe_model()
 
     def _ask_again(self) -> None:

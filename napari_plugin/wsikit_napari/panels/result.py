@@ -34,6 +34,7 @@ from wsikit_napari.qt.widgets import (
 )
 
 WHERE_TO_TEACH = "under Teach"
+_ABOUT_TAUGHT = "Its map is under Teach. For areas and exports, save the model and classify it."
 _AT_CURSOR_COLUMN = 3
 
 
@@ -110,6 +111,9 @@ class ResultPanel(QWidget):
         self.warning.clear()
         if result is not None:
             self._show_result(result)
+        elif self._stage.scene is not None and self._stage.scene.project:
+            self.label.setText(f"Taught in the project '{self._stage.scene.project}'")
+            self.details.setText(_ABOUT_TAUGHT)
         elif self._stage.scene is not None:
             self.label.setText("Not classified yet")
             self.details.setText("Run a model under Classify, or make your own under Teach.")

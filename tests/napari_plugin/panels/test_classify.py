@@ -1,5 +1,6 @@
 import shutil
 
+import wsikit
 from tests.builders import tissue_on_glass, write_svs
 
 
@@ -111,3 +112,7 @@ def test_a_reopened_slide_shows_its_last_result(desk, tmp_path, tiny_model):
     shutil.rmtree(result.path)
     desk.drop(slide)
     assert desk.panels.result.label.text() == "Not classified yet"
+
+    wsikit.teach(slide, project="Margins", backbone=tiny_model.folder, mpp=0.5).close()
+    desk.drop(slide)
+    assert desk.panels.result.label.text() == "Taught in the project 'Margins'"
