@@ -184,3 +184,13 @@ def test_a_summary_never_mixes_areas_of_tiles_with_those_of_maps(slide, tiny_mod
     as_released(row.result)
     wsikit.classify(write_svs(tmp_path / "b.svs"), tiny_model, tmp_path / "out")
     assert wsikit.read_summary(tmp_path / "out")["area_mm2_tumor"].max() < 1
+
+
+def test_the_probability_at_a_point_is_that_of_the_whole_map():
+    marks = [Mark(shapely.box(0, 0, 50, 50), "tumor"), Mark(shapely.box(50, 0, 99, 50), None, True)]
+    tissue_map = mapped({(4, 4): answer("tumor")}).with_marks(marks)
+    whole = tissue_map.probability("tumor")
+    for x, y in [(12, 12), (72, 12), (402, 432), (452, 452), (999, 999)]:
+        expected = pytest.approx(whole[y // 5, x // 5], abs=1e-6, nan_ok=True)
+        assert tissue_map.probability_at("tumor", x, y) == expected
+    assert np.isnan(tissue_map.probability_at("tumor", -1, 12))

@@ -201,6 +201,24 @@ class TissueMap:
         index = self._index(name)
         return self._probability_of(np.full_like(self.labels, index))
 
+    def probability_at(self, name: str, x: float, y: float) -> float:
+        """Return `probability` at one level-0 point, without computing it anywhere else."""
+        width, height = self.raster.pixel_level0
+        row = math.floor((y - self.box.y) / height)
+        col = math.floor((x - self.box.x) / width)
+        rows, cols = self.labels.shape
+        if not (0 <= row < rows and 0 <= col < cols):
+            return math.nan
+        place = slice(row, row + 1), slice(col, col + 1)
+        pixel = replace(
+            self,
+            labels=self.labels[place],
+            gaps=self.gaps[place],
+            edited=None if self.edited is None else self.edited[place],
+            box=Box(self.box.x + col * width, self.box.y + row * height, width, height),
+        )
+        return float(pixel.probability(name)[0, 0])
+
     def certainty(self) -> np.ndarray:
         """Return float32 (rows, cols): the probability of each pixel's own class, or NaN."""
         return self._probability_of(self.labels)
