@@ -132,7 +132,7 @@ def test_ndp_views_loops_are_outlines_and_its_other_marks_are_counted(tmp_path):
     marks = line(LOOP) + line(square(0, 0, 100)[:4]) + view('"pin"><x>1</x><y>1</y>') + ruler
     (tmp_path / "a.ndpa").write_text(f"<annotations>{marks}</annotations>")
     file = parse_annotations(tmp_path / "a.ndpa")
-    assert [shape.area for _, shape in file.outlines] == [40_000]
+    assert [outline.shape.area for outline in file.outlines] == [40_000]
     assert +file.left_out == {"open line": 1, "point": 1, "straight line": 1}
 
 

@@ -25,6 +25,10 @@ from wsikit.tiling.annotation_files import FILE_NAME
 Region: TypeAlias = PathLike | tuple[float, float, float, float] | Geometry
 
 FROM_TABLE = "annotation"
+_PAIR_IN_TABLE = (
+    f"Pair them in a table with the columns path and {FROM_TABLE}, and use "
+    f"{Option('region', FROM_TABLE)}."
+)
 
 
 @dataclass(frozen=True)
@@ -94,12 +98,15 @@ def _with_outlines(samples: list[Sample], region: PathLike) -> list[Sample]:
             f"{Option('region', region)}: there is no such file or folder, nor a table with such "
             "a column."
         )
-    outlines = _pair_outlines(slides, path)
+    outlines = pair_outlines(slides, path, _PAIR_IN_TABLE)
     return [replace(sample, annotation=outlines.get(sample.path)) for sample in samples]
 
 
-def _pair_outlines(slides: set[Path], folder: Path) -> dict[Path, Path]:
-    """Return the file in a folder that is named after each slide, for the slides that have one."""
+def pair_outlines(slides: set[Path], folder: Path, mend: str) -> dict[Path, Path]:
+    """Return the file in a folder that is named after each slide, for the slides that have one.
+
+    `mend` ends the error for a file that fits several slides, or a slide that several files fit.
+    """
     by_name = defaultdict(list)
     for file in sorted(folder.iterdir()):
         named = FILE_NAME.fullmatch(file.name)
@@ -114,9 +121,7 @@ def _pair_outlines(slides: set[Path], folder: Path) -> dict[Path, Path]:
     for slide, files in by_slide.items():
         if len(files) > 1 or uses[files[0]] > 1:
             raise UsageError(
-                f"It is unclear whether {files[0]} is the one outline file of {slide}. Pair them "
-                f"in a table with the columns path and {FROM_TABLE}, and use "
-                f"{Option('region', FROM_TABLE)}."
+                f"It is unclear whether {files[0]} is the one outline file of {slide}. {mend}"
             )
     return {slide: files[0] for slide, files in by_slide.items()}
 

@@ -12,6 +12,7 @@ from shapely import affinity
 
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
+from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.tiling.annotation_files import parse_annotations
 from wsikit.tiling.annotation_files.outlines import AnnotationFile, Doubt, Outline, ShapeKind
@@ -26,9 +27,36 @@ _OVERSHOOT_SHARE = 0.02
 _SHAPES_AT_ONCE = 16
 _SAME_MPP_RATIOS = 0.9, 1.1
 _NM_PER_UM = 1000
+_IGNORED = "ignore*"
 # Outlines are taken to be in µm if few of their pixels are on tissue, and nearly all would be so.
 _FEW_ON_TISSUE = 0.5
 _NEARLY_ALL_ON_TISSUE = 0.9
+
+
+@dataclass(frozen=True)
+class SlideFrame:
+    """What it takes to place outlines on a slide. A result knows enough of it for most files."""
+
+    path: Path
+    size_level0: tuple[int, int]
+    bounds: Box
+    stated_mpp: tuple[float, float] | None
+    scans: int = 0
+    """How many scanned regions the file holds, if it holds several."""
+    is_turned: bool = False
+    centre_nm: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, slide: Slide) -> "SlideFrame":
+        return cls(
+            path=slide.path,
+            size_level0=slide.size_level0,
+            bounds=slide.bounds,
+            stated_mpp=slide.reader.mpp,
+            scans=len(slide.regions),
+            is_turned=slide.reader.is_turned,
+            centre_nm=slide.reader.centre_nm,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,18 +102,20 @@ class Annotations:
 
 def read_annotations(path: Path, slide: Slide) -> Annotations:
     """Read QuPath GeoJSON, or XML from ASAP, ImageScope, HALO or NDP.view, drawn on `slide`."""
-    _require_one_frame(path, slide)
+    frame = SlideFrame.of(slide)
+    _require_one_frame(path, frame)
     file = parse_annotations(path)
-    place = _placing(path, file, slide)
+    place = _placing(path, file, frame)
     outlines = []
     regions = []
     ignored = []
     classless: Counter[str | None] = Counter()
-    for label, drawn in file.outlines:
-        shape = shapely.transform(drawn, place)
+    for drawn in file.outlines:
+        label = drawn.label
+        shape = shapely.transform(drawn.shape, place)
         if not shape.area:
             file.left_out[ShapeKind.FLAT] += 1
-        elif str(label).casefold() == "ignore*":
+        elif str(label).casefold() == _IGNORED:
             ignored.append(shape)
         elif str(label).casefold() == "region*":
             regions.append(shape)
@@ -96,8 +126,8 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
         else:
             outlines.append(Outline(label, shape))
     if not outlines and not regions:
-        raise WsikitError(f"{path} holds no outlines. Points and open lines enclose no tissue.")
-    _require_on_slide(path, file, [shape for _, shape in outlines] + regions, slide)
+        raise _no_outlines_error(path)
+    _require_on_slide(path, file, [outline.shape for outline in outlines] + regions, frame)
     cut_out = shapely.union_all(ignored)
     areas = _merge(outlines)
     if not cut_out.is_empty:
@@ -116,6 +146,42 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
         notes=notes,
         class_notes=class_notes + notes_on_texts(path, file.overruled_texts),
     )
+
+
+def read_outlines(path: Path, slide: SlideFrame) -> tuple[list[Outline], tuple[str, ...]]:
+    """Return each outline of a file by itself in level-0 pixels, and notes on what was left out.
+
+    An outline keeps those that lie inside it, and loses only its holes and QuPath's `Ignore*`.
+    """
+    _require_one_frame(path, slide)
+    file = parse_annotations(path)
+    place = _placing(path, file, slide)
+    wholes: list[list[Outline]] = []
+    for piece in file.outlines:
+        if piece.continues:
+            wholes[-1].append(piece)
+        else:
+            wholes.append([piece])
+    outlines = []
+    ignored = []
+    for pieces in wholes:
+        shape = shapely.transform(shapely.union_all([piece.shape for piece in pieces]), place)
+        if not shape.area:
+            file.left_out[ShapeKind.FLAT] += 1
+        elif str(pieces[0].label).casefold() == _IGNORED:
+            ignored.append(shape)
+        else:
+            outlines.append(pieces[0]._replace(shape=shape))
+    if not outlines:
+        raise _no_outlines_error(path)
+    _require_on_slide(path, file, [outline.shape for outline in outlines], slide)
+    cut_out = shapely.union_all(ignored)
+    notes, _ = notes_on(path, file.left_out, Counter())
+    return [outline._replace(shape=outline.shape - cut_out) for outline in outlines], notes
+
+
+def _no_outlines_error(path: Path) -> WsikitError:
+    return WsikitError(f"{path} holds no outlines. Points and open lines enclose no tissue.")
 
 
 def label_tiles(
@@ -346,8 +412,9 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     So is one with no class, since it may have been meant as another.
     """
     spellings: dict[str, str] = {}
-    labels = [label and spellings.setdefault(label.casefold(), label) for label, _ in outlines]
-    shapes = np.array([shape for _, shape in outlines], object)
+    written = [outline.label for outline in outlines]
+    labels = [label and spellings.setdefault(label.casefold(), label) for label in written]
+    shapes = np.array([outline.shape for outline in outlines], object)
     sizes = shapely.area(shapes)
     tree = shapely.STRtree(shapes)
     pieces = defaultdict(list)
@@ -360,14 +427,14 @@ def _merge(outlines: list[Outline]) -> dict[str | None, shapely.Geometry]:
     return {label: shapely.union_all(parts) for label, parts in pieces.items()}
 
 
-def _require_one_frame(path: Path, slide: Slide) -> None:
+def _require_one_frame(path: Path, slide: SlideFrame) -> None:
     """Refuse a slide whose coordinates differ from one viewer to another."""
-    if slide.regions:
+    if slide.scans:
         raise WsikitError(
-            f"{slide.path} holds {len(slide.regions)} scanned regions, and {path} does not say "
+            f"{slide.path} holds {slide.scans} scanned regions, and {path} does not say "
             "which it was drawn on. Export that region as a file of its own."
         )
-    if slide.reader.is_turned:
+    if slide.is_turned:
         raise WsikitError(
             f"{slide.path} has a tag that turns or mirrors it, which only some viewers obey, and "
             f"{path} does not say which way it was drawn. Save the image without the tag, as it "
@@ -375,13 +442,15 @@ def _require_one_frame(path: Path, slide: Slide) -> None:
         )
 
 
-def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.ndarray], np.ndarray]:
+def _placing(
+    path: Path, file: AnnotationFile, slide: SlideFrame
+) -> Callable[[np.ndarray], np.ndarray]:
     """Return what turns the file's points (N, 2) into level-0 pixels."""
     if not file.in_nanometres:
         corner = slide.bounds[:2] if file.from_bounds else (0, 0)
         return lambda points: points + corner
-    centre = slide.reader.centre_nm
-    mpp = slide.reader.mpp
+    centre = slide.centre_nm
+    mpp = slide.stated_mpp
     if centre is None or mpp is None:
         raise WsikitError(
             f"{path} counts from the centre of the glass, and {slide.path} does not say where "
@@ -395,10 +464,10 @@ def _placing(path: Path, file: AnnotationFile, slide: Slide) -> Callable[[np.nda
 
 
 def _require_on_slide(
-    path: Path, file: AnnotationFile, shapes: list[shapely.Geometry], slide: Slide
+    path: Path, file: AnnotationFile, shapes: list[shapely.Geometry], slide: SlideFrame
 ) -> None:
     """Refuse outlines that were drawn on another slide, or at another scale."""
-    stated = slide.reader.mpp
+    stated = slide.stated_mpp
     least_ratio, most_ratio = _SAME_MPP_RATIOS
     if file.mpp and stated and not least_ratio < file.mpp / stated[0] < most_ratio:
         raise WsikitError(

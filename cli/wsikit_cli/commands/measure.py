@@ -17,6 +17,13 @@ def measure(
         Path, typer.Argument(metavar="RESULTS", help="The --out of classify or cluster.")
     ],
     out: Annotated[Path, option("FILE.csv", "The table to write.")],
+    region: Annotated[
+        Path | None,
+        option("OUTLINES", "A row for each outline in this file, or in this folder of files."),
+    ] = None,
+    cores: Annotated[
+        bool, typer.Option("--cores", help="A row for each core of a tissue microarray.")
+    ] = False,
     level: Annotated[str | None, option("slide|patient", "Keep those rows only.")] = None,
     overwrite: options.Overwrite = False,
     ratio: Annotated[
@@ -27,8 +34,12 @@ def measure(
     ] = None,
     distance_mm: Annotated[float, _measured("X", "How far is near.")] = 0.5,
     min_focus_mm: Annotated[float, _measured("X", "A shorter focus is not counted.")] = 0.0,
+    hot_spot_mm: Annotated[
+        float | None,
+        _measured("X", "Find the field of this diameter that is richest in each class."),
+    ] = None,
 ) -> None:
-    """Make one table of areas, ratios, foci and margins, per slide and patient.
+    """Make one table of areas, ratios, foci and margins, per slide, patient, outline or core.
 
     With no --ratio or --near, the disease class is paired with each other tissue class.
     """
@@ -37,6 +48,9 @@ def measure(
 
     with progress_display() as progress:
         table = wsikit.measure(**given, progress=progress)
-    counts = table["level"].value_counts(sort=False).items()
-    typer.echo(", ".join(count(rows, str(kind)) for kind, rows in counts))
+    named = table.dropna(subset="region") if "region" in table else table
+    counts = named["level"].value_counts(sort=False).items()
+    typer.echo(
+        ", ".join(count(rows, str(kind)) for kind, rows in counts) or "Nothing was measured."
+    )
     typer.echo(f"Table: {out}")

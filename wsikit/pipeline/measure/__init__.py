@@ -1,9 +1,8 @@
-"""One table of areas, ratios, foci and margins, for the slides and patients of a results folder."""
+"""One table of areas, ratios, foci and margins, for the slides of a folder or their parts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,16 +17,22 @@ from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, SUMMARY, Folder
 from wsikit.pipeline.measure.columns import MeasureColumns
+from wsikit.pipeline.measure.lines import (
+    PART_HEADINGS,
+    SLIDE_HEADINGS,
+    Measured,
+    part_line,
+    slides_line,
+)
+from wsikit.pipeline.measure.parts import ByCores, ByOutlines, Cutter, measure_part
 from wsikit.pipeline.summary import Row, area_units, require_marker, rows_by_name, waiting_rows
 from wsikit.planning.selection import PathLike
 from wsikit.results.exports.writers import write_file
 from wsikit.results.maps.tissue_map import MAP_VERSION
-from wsikit.results.measures.sizes import MapMeasurer, MeasureOptions, Measures
+from wsikit.results.measures.sizes import MapMeasurer, MeasureOptions
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_FIRST_COLUMNS = "level", "slide", "patient", "slides", "status", "flags"
 
 
 @public
@@ -35,6 +40,9 @@ def measure(
     results: PathLike,
     out: PathLike | None = None,
     *,
+    region: PathLike | None = None,
+    cores: bool = False,
+    hot_spot_mm: float | None = None,
     ratio: str | Iterable[str] = (),
     near: str | Iterable[str] = (),
     distance_mm: float = 0.5,
@@ -43,10 +51,10 @@ def measure(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> "pd.DataFrame":
-    """Measure the maps of a results folder, for each slide and each patient. No slide is read.
+    """Measure the maps of a results folder, for each slide and patient, outline or core.
 
     docs/measures.md defines the columns. They are blank for a slide that failed, is `partial` or
-    is of unfamiliar tissue, and for its patient.
+    is of unfamiliar tissue, and for its patient. The slides need not be present.
 
     Parameters
     ----------
@@ -54,6 +62,14 @@ def measure(
         The `out` of `classify` or `cluster`.
     out : path-like, optional
         A CSV file to write the table to.
+    region : path-like, optional
+        A file of outlines, or a folder of files that are named as the slides. Each outline gets a
+        row, in place of its slide.
+    cores : bool
+        Give a row to each core of a tissue microarray, in place of its slide. A picture of the
+        named cores is written beside `out`.
+    hot_spot_mm : float, optional
+        The diameter of the field that is looked for, for each class, where it is richest.
     ratio : str, or several
         `tumor:stroma` asks for the first class's area over the second's. By default, the disease
         class is set against each other tissue class.
@@ -70,7 +86,8 @@ def measure(
     Returns
     -------
     pandas.DataFrame
-        A row for each slide, and then one for each patient. The column `level` says which.
+        A row for each slide, and then one for each patient. Or else a row for each outline or
+        core. The column `level` says which.
 
     Examples
     --------
@@ -83,42 +100,40 @@ def measure(
 
     folder = Folder(Path(results))
     marker = _require_map(folder)
-    options = MeasureOptions(distance_mm, min_focus_mm)
-    _require_usable(folder, out, level)
+    options = MeasureOptions(distance_mm, min_focus_mm, hot_spot_mm)
+    _require_one_level(level, region, cores)
+    _require_usable(folder, out)
     by_name = rows_by_name(folder, marker)
     rows = [*by_name.values(), *waiting_rows(folder, by_name)]
     classes = _classes(marker, rows)
     usual = MeasureColumns.usual(classes, marker.non_tissue_classes, marker.positive_class, options)
     columns = usual.with_pairs(ratio, near)
-    slides = []
-    for row in rows:
-        slides.append(_measured(row, columns))
-        progress.advance("Measuring", len(slides), len(rows))
-    _tell_of(slides, folder, progress)
-
-    patients = _by_patient(slides)
-    if level == "patient" and not patients:
-        raise UsageError(f"{results} names no patient. Classify a table with a patient column.")
     units = area_units(rows)
-    lines = []
-    if level != "patient":
-        lines += [_line("slide", [slide], columns, units) for slide in slides]
-    if level != "slide":
-        lines += [_line("patient", their_slides, columns, units) for their_slides in patients]
+    cutter: Cutter | None = None
+    if region is not None:
+        cutter = ByOutlines(Path(region), rows, progress)
+    elif cores:
+        cutter = ByCores(None if out is None else Path(out), overwrite, progress)
+
+    measured: list[Measured] = []
+    for done, row in enumerate(rows, start=1):
+        measured += _measure_slide(row, columns, cutter)
+        progress.advance("Measuring", done, len(rows))
+    if cutter is None:
+        lines = _slide_and_patient_lines(measured, level, columns, units)
+    else:
+        cutter.require_any()
+        lines = [part_line(cutter.level, part, columns, units) for part in measured]
+    if level == "patient" and not lines:
+        raise UsageError(f"{results} names no patient. Classify a table with a patient column.")
+    _tell_of(measured, folder, progress)
+
     figure_headings = list(columns.cells(None, None, units))
-    headings = [*_FIRST_COLUMNS, *figure_headings]
+    headings = [*(PART_HEADINGS if cutter else SLIDE_HEADINGS), *figure_headings]
     if out is not None:
-        cells = [list(line.values()) for line in lines]
+        cells = [[line[heading] for heading in headings] for line in lines]
         write_file(Path(out), partial(write_csv, header=headings, rows=cells), overwrite)
     return pd.DataFrame(lines, columns=headings).astype(dict.fromkeys(figure_headings, float))
-
-
-@dataclass(frozen=True)
-class _Slide:
-    row: Row
-    status: str
-    flags: Sequence[str]
-    measures: Measures | None = None
 
 
 def _require_map(folder: Folder) -> Marker:
@@ -143,28 +158,42 @@ def _classes(marker: Marker, rows: Sequence[Row]) -> list[str]:
     return classes
 
 
-def _measured(row: Row, columns: MeasureColumns) -> _Slide:
-    """Return a slide with its measures, or with the status that says why it has none."""
+def _measure_slide(row: Row, columns: MeasureColumns, cutter: Cutter | None) -> list[Measured]:
+    """Return the measures of a slide or of its parts, or the status that says why it has none."""
     flags = row.header.flags if row.header else []
     if row.header is None or row.went_wrong:
-        return _Slide(row, row.status, flags)
+        return [Measured(row, row.status, flags)]
     if row.header.is_unfamiliar:
-        return _Slide(row, "unfamiliar", flags)
+        return [Measured(row, "unfamiliar", flags)]
     try:
         result = row.open()
         measurer = MapMeasurer(result.map, columns.classes)
     except WsikitError:
-        return _Slide(row, "damaged", flags)
-    measures = measurer.measure(columns.options, columns.centres)
-    return _Slide(row, result.status, result.header.flags, measures)
+        return [Measured(row, "damaged", flags)]
+    flags = result.header.flags
+    if cutter is None:
+        measures = measurer.measure(columns.options, columns.centres)
+        return [Measured(row, result.status, flags, measures)]
+    parts = cutter.parts(row, result)
+    if not parts:
+        return [Measured(row, cutter.refusal, flags)]
+    measured = []
+    for part in parts:
+        status, part_measures = measure_part(result.header.source, measurer, columns, part)
+        measured.append(Measured(row, status, flags, part_measures, part))
+    return measured
 
 
-def _tell_of(slides: Sequence[_Slide], folder: Folder, progress: Progress) -> None:
+def _tell_of(measured: Sequence[Measured], folder: Folder, progress: Progress) -> None:
     """Note the slides that have no measures, and a summary that would not agree with them."""
-    blank = tuple(f"{slide.row.title}: {slide.status}" for slide in slides if not slide.measures)
+    blank = tuple(
+        f"{slide.row.title}: {slide.status}"
+        for slide in measured
+        if slide.measures is None and slide.part is None
+    )
     if blank:
         progress.note(str(Finding("note", f"Left {count(len(blank), 'slide')} blank.", blank)))
-    headers = [slide.row.header for slide in slides if slide.row.header]
+    headers = [slide.row.header for slide in measured if slide.row.header]
     if any(header.map_version < MAP_VERSION for header in headers):
         progress.note(
             f"The areas in {SUMMARY} are those of an earlier wsikit, and differ from these. "
@@ -172,7 +201,18 @@ def _tell_of(slides: Sequence[_Slide], folder: Folder, progress: Progress) -> No
         )
 
 
-def _by_patient(slides: Sequence[_Slide]) -> list[list[_Slide]]:
+def _slide_and_patient_lines(
+    slides: Sequence[Measured], level: str | None, columns: MeasureColumns, units: Sequence[str]
+) -> list[dict[str, object]]:
+    lines = []
+    if level != "patient":
+        lines += [slides_line("slide", [slide], columns, units) for slide in slides]
+    if level != "slide":
+        lines += [slides_line("patient", theirs, columns, units) for theirs in _by_patient(slides)]
+    return lines
+
+
+def _by_patient(slides: Sequence[Measured]) -> list[list[Measured]]:
     """Return each patient's slides, in the order of the patients' ids."""
     patients = defaultdict(list)
     for slide in slides:
@@ -181,42 +221,17 @@ def _by_patient(slides: Sequence[_Slide]) -> list[list[_Slide]]:
     return [patients[key] for key in sorted(patients)]
 
 
-def _joint_status(slides: Sequence[_Slide], units: set[str]) -> str:
-    """Return `ok` or `no_tissue`, or else the first reason why slides cannot be added up."""
-    for slide in slides:
-        if slide.measures is None:
-            return slide.status
-    if len(units) > 1:
-        return "mixed units"
-    return "ok" if any(slide.status == "ok" for slide in slides) else "no_tissue"
-
-
-def _line(
-    level: str, slides: Sequence[_Slide], columns: MeasureColumns, units: Sequence[str]
-) -> dict[str, object]:
-    """Return the line of one slide, or of a patient's slides, by column."""
-    their_units: set[str] = {slide.row.header.area_unit for slide in slides if slide.row.header}
-    status = _joint_status(slides, their_units)
-    flags = dict.fromkeys(flag for slide in slides for flag in slide.flags)
-    line: dict[str, object] = {
-        "level": level,
-        "slide": slides[0].row.title if level == "slide" else None,
-        "patient": slides[0].row.patient,
-        "slides": len(slides),
-        "status": status,
-        "flags": "; ".join(flags),
-    }
-    measures = None
-    unit = None
-    if status in ("ok", "no_tissue"):
-        measures = Measures.joined([slide.measures for slide in slides if slide.measures])
-        [unit] = their_units
-    return line | columns.cells(measures, unit, units)
-
-
-def _require_usable(folder: Folder, out: PathLike | None, level: str | None) -> None:
+def _require_one_level(level: str | None, region: PathLike | None, cores: bool) -> None:
     if level not in (None, "slide", "patient"):
         raise UsageError(f"{Option('level')} takes slide or patient, not '{level}'.")
+    if (level is not None) + (region is not None) + cores > 1:
+        raise UsageError(
+            f"{Option('region')}, {Option('cores')} and {Option('level')} each say what gets a "
+            "row. Give one of them."
+        )
+
+
+def _require_usable(folder: Folder, out: PathLike | None) -> None:
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise UsageError(f"{Option('out')} names a file that ends in .csv, and {out} does not.")
     taken = [(folder.path / name).resolve() for name in (SUMMARY, PATIENTS)]

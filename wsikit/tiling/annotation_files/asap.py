@@ -44,7 +44,7 @@ def parse_asap(root: Element) -> AnnotationFile:
         if str(label).lower() == "exclusion":
             holes.append(shape)
         else:
-            outlines.append(Outline(label, shape))
+            outlines.append(Outline(label, shape, clean_name(annotation.get("Name"))))
             colours.add(annotation.get("Color", "").lower())
             names.add(_DEFAULT_NAME.sub("", annotation.get("Name", "")).strip().casefold())
     file.outlines = cut_holes(outlines, holes)

@@ -29,15 +29,15 @@ def parse_ndpa(root: Element) -> AnnotationFile:
             kind = drawn.get("type", "").strip().lower()
             points = vertices([_pair(point) for point in drawn.iter("point")])
             if kind == "circle":
-                file.outlines.append(Outline(label, _circle(drawn)))
+                file.outlines.append(Outline(label, _circle(drawn), label))
             elif kind == "pin":
                 file.add_points(label, vertices([_pair(drawn)]))
             elif not len(points):
                 file.left_out[ShapeKind.RULER] += 1
             elif kind == "freehand" and drawn.findtext("closed", "").strip() != "0":
-                file.outlines.append(Outline(label, polygon(points)))
+                file.outlines.append(Outline(label, polygon(points), label))
             else:
-                lines.append(Stroke(label, points))
+                lines.append(Stroke(label, points, label))
             if kind == "circle" or len(points) > 2:
                 colours.add(drawn.get("color", "").lower())
     add_lines(file, lines)

@@ -34,10 +34,10 @@ def parse_layers(root: Element) -> AnnotationFile:
     file.overruled_texts = _overruled_texts(layers)
     for number, layer in enumerate(layers, start=1):
         outlines = _outlines(layer, file)
-        file.is_one_unnamed_layer = len(layers) == 1 and not any(label for label, _ in outlines)
+        file.is_one_unnamed_layer = len(layers) == 1 and not any(area.label for area in outlines)
         # Layers are how ImageScope keeps classes apart, named or not.
         name = clean_name(layer.get("Name")) or clean_name(f"Layer {layer.get('Id', number)}")
-        file.outlines += [Outline(label or name, shape) for label, shape in outlines]
+        file.outlines += [area._replace(label=area.label or name) for area in outlines]
     return file
 
 
@@ -97,10 +97,10 @@ def _outlines(layer: Element, file: AnnotationFile) -> list[Outline]:
         elif _is_negative(region):
             negative.append(Stroke(None, _path(kind, points)))
         else:
-            drawn.append(Stroke(label, _path(kind, points)))
+            drawn.append(Stroke(label, _path(kind, points), clean_name(region.get("Text"))))
     outlines = join_strokes(drawn)
-    holes = [shape for _, shape in join_strokes(negative)]
-    tree = shapely.STRtree([shape for _, shape in outlines])
+    holes = [hole.shape for hole in join_strokes(negative)]
+    tree = shapely.STRtree([area.shape for area in outlines])
     for hole in holes:
         if not len(tree.query(hole, "intersects")):
             file.left_out[ShapeKind.STRAY_HOLE] += 1

@@ -44,10 +44,13 @@ class Doubt(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """An area that was drawn, and its class if it has one."""
+    """An area that was drawn, with its class and its own name if it has them."""
 
     label: str | None
     shape: shapely.Geometry
+    name: str | None = None
+    continues: bool = False
+    """Whether it is a further piece of the outline before it."""
 
 
 @dataclass
@@ -102,9 +105,10 @@ def cut_holes(outlines: list[Outline], holes: list[shapely.Geometry]) -> list[Ou
     """Return the outlines less the holes. One that is wholly in a hole is an island, and stays."""
     tree = shapely.STRtree(holes)
     cut = []
-    for label, shape in outlines:
+    for outline in outlines:
+        shape = outline.shape
         near = [hole for hole in tree.geometries[tree.query(shape)] if not hole.covers(shape)]
-        cut.append(Outline(label, shape - shapely.union_all(near) if near else shape))
+        cut.append(outline._replace(shape=shape - shapely.union_all(near)) if near else outline)
     return cut
 
 

@@ -26,6 +26,7 @@ class Stroke(NamedTuple):
 
     label: str | None
     points: np.ndarray
+    name: str | None = None
 
 
 class _Chain(NamedTuple):
@@ -71,11 +72,11 @@ def add_lines(file: AnnotationFile, lines: list[Stroke]) -> None:
         file.left_out[ShapeKind.RULER if is_straight else ShapeKind.OPEN_LINE] += len(chain.strokes)
         if is_straight and len(chain.strokes) < 3:
             continue
-        for label, area in areas:
-            file.add_doubt(ShapeKind.OPEN_LINE, label, area)
-        for label, points in chain.strokes:
-            if label is not None:
-                file.add_doubt(ShapeKind.OPEN_LINE, label, shapely.LineString(points))
+        for area in areas:
+            file.add_doubt(ShapeKind.OPEN_LINE, area.label, area.shape)
+        for line in chain.strokes:
+            if line.label is not None:
+                file.add_doubt(ShapeKind.OPEN_LINE, line.label, shapely.LineString(line.points))
 
 
 def _is_loop(chain: _Chain) -> bool:
@@ -173,8 +174,9 @@ def _enclosed(strokes: list[Stroke], bridges: np.ndarray) -> list[Outline]:
     faces = shapely.polygonize([shapely.union_all([*lines, *bridge_lines])])
     labels = {stroke.label for stroke in strokes} - {None}
     label = labels.pop() if len(labels) == 1 else None
-    return [Outline(label, shapely.union_all(faces.geoms))]
+    name = next((stroke.name for stroke in strokes if stroke.name), None)
+    return [Outline(label, shapely.union_all(faces.geoms), name)]
 
 
 def _alone(stroke: Stroke) -> Outline:
-    return Outline(stroke.label, polygon(stroke.points))
+    return Outline(stroke.label, polygon(stroke.points), stroke.name)

@@ -12,6 +12,7 @@ from wsikit.tiling.annotation_files.outlines import (
     Outline,
     ShapeKind,
     UnclearOutlineError,
+    clean_name,
     polygon,
     vertices,
 )
@@ -65,12 +66,16 @@ def parse_geojson(document: Any) -> AnnotationFile:
         parts = list(_parts(feature.geometry))
         if not parts:
             file.left_out[ShapeKind.FLAT] += 1
+        name = _name_of(feature.properties)
+        has_area = False
         for kind, coordinates in parts:
             if kind == "Polygon":
-                file.outlines.append(Outline(label, _area(coordinates, feature.properties)))
+                area = _area(coordinates, feature.properties)
+                file.outlines.append(Outline(label, area, name, continues=has_area))
+                has_area = True
                 area_properties.append(feature.properties)
             elif kind == "LineString":
-                lines.append(Stroke(label, vertices(coordinates)))
+                lines.append(Stroke(label, vertices(coordinates), name))
                 if len(coordinates) > 2:
                     area_properties.append(feature.properties)
             else:
@@ -79,6 +84,11 @@ def parse_geojson(document: Any) -> AnnotationFile:
     if not any(labels):
         file.told_apart_by = differing_property(area_properties)
     return file
+
+
+def _name_of(properties: Properties) -> str | None:
+    name = properties.get("name")
+    return clean_name(name) if isinstance(name, str | int) else None
 
 
 def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
