@@ -234,7 +234,7 @@ def first_map(path, mpp):
         window.press(name, [tile, tile])()
     window.until(lambda: window.state.map is not None)
     say(f"First map, of {session.status().done:,} tiles")
-    window.until(lambda: (window.state.map.cells.values >= 0).sum() == count)
+    window.until(lambda: window.state.shares)  # Only the map of the whole slide has shares.
     say("Whole map (the target is 120 s on two cores)")
     window.close()
 

@@ -14,12 +14,11 @@ from shapely.geometry import shape
 
 from tests.builders import glass, tissue_on_glass, write_scn
 from tests.results.making import MIL, TISSUES, make_scores, write_result
+from wsikit.results.corrections.file import correct_regions, exclude_regions
 from wsikit.results.exports.annotation_store import open_annotation_store
 from wsikit.results.exports.formats import export
 from wsikit.results.flags import Flag
 from wsikit.results.header import Source
-from wsikit.results.maps.tissue_map import Mark
-from wsikit.results.store import open_result
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.grid import TileSpec, lay_grid
@@ -54,6 +53,13 @@ def test_qupath_tiles_start_at_the_scanned_bounds_and_carry_measurements(cli, st
     assert first["measurements"]["prob_tumor"] == pytest.approx(0.9)
 
 
+def mark_two_tiles(result):
+    """Call the first tile necrosis, and exclude the second."""
+    first = np.array([[120, 40], [220, 40], [220, 140], [120, 140]])
+    correct_regions(result, [first], "necrosis")
+    exclude_regions(result, [np.add(first, (100, 0))])
+
+
 def features_of(table, path, format):
     table.export(path, format, overwrite=True)
     return json.loads(path.read_text())["features"]
@@ -81,12 +87,15 @@ def test_regions_are_the_maps_outlines_with_the_stored_areas(stored, tmp_path):
 @pytest.mark.parametrize("format", ["geojson", "geojson-regions"])
 def test_every_shape_is_named_with_what_makes_it_doubtful(tmp_path, format):
     result = write_result(tmp_path / "a.zarr", flags=(Flag.UNFAMILIAR, Flag.NOT_VALIDATED))
-    result.marks = [Mark(shapely.box(620, 40, 820, 140), "necrosis")]
+    mark_two_tiles(result)
     features = features_of(result, tmp_path / "a.geojson", format)
     for feature in features:
         assert feature["properties"]["name"].endswith("unfamiliar, not validated, edited")
-    if format == "geojson-regions":
-        assert "necrosis" in [each["properties"]["classification"]["name"] for each in features]
+    classes = [feature["properties"]["classification"]["name"] for feature in features]
+    assert {"necrosis", "Ignore*"} < set(classes)
+    if format == "geojson":
+        edited = [feature["properties"]["measurements"]["edited"] for feature in features]
+        assert (classes[:3], edited[:3]) == (["necrosis", "Ignore*", "tumor"], [1, 1, 0])
 
 
 @pytest.mark.parametrize("format", ["geojson", "geojson-regions"])
@@ -179,17 +188,15 @@ def test_tiatoolbox_finds_a_tile_by_its_place(cli, stored, tmp_path):
 
 
 @pytest.mark.tiatoolbox
-def test_a_tiles_type_for_tiatoolbox_is_what_the_map_has_there(stored, tmp_path):
+def test_a_tiles_type_for_tiatoolbox_is_what_the_map_has_there(tmp_path):
     pytest.importorskip("tiatoolbox")
-    result = open_result(stored.path)
-    result.marks = [
-        Mark(shapely.box(120, 40, 220, 140), "necrosis"),
-        Mark(shapely.box(220, 40, 320, 140), excludes=True),
-    ]
+    result = write_result(tmp_path / "a.zarr")
+    mark_two_tiles(result)
     result.export(tmp_path / "a.db")
     store = open_annotation_store(tmp_path / "a.db")
     tiles = [tile for x in (150, 250, 350) for tile in store.query((x, 50, x + 1, 51)).values()]
     assert [tile.properties["type"] for tile in tiles] == ["necrosis", "not examined", "tumor"]
+    assert [tile.properties["edited"] for tile in tiles] == [1, 1, 0]
 
 
 def test_a_missing_extra_is_named(cli, stored, tmp_path, monkeypatch):

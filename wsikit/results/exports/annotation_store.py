@@ -23,12 +23,15 @@ def write_annotation_store(result: TileTable, path: Path) -> None:
     from tiatoolbox.annotation.storage import Annotation
 
     types = _mapped_classes(result) if result.kind.has_classes else None
+    is_edited = result.tile_classes.is_edited if result.header.is_edited else None
 
     def tile(index: int) -> Annotation:
         x, y, width, height = boxes[index]
         properties: dict[str, Any] = result.row(index)
         if types is not None:
             properties["type"] = types[index]
+        if is_edited is not None:
+            properties["edited"] = int(is_edited[index])
         return Annotation(shapely.box(x, y, x + width, y + height), properties)
 
     with closing(store):

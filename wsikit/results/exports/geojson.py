@@ -16,6 +16,7 @@ from wsikit.errors import WsikitError
 from wsikit.results.flags import Flag
 from wsikit.results.header import Scan
 from wsikit.results.maps.outlines import trace_pieces
+from wsikit.results.maps.tile_view import EXCLUDED
 from wsikit.results.pictures.key import NOT_EXAMINED, map_colours
 from wsikit.results.table import TileTable
 from wsikit.slides.geometry import Box
@@ -25,7 +26,11 @@ Feature = tuple[dict[str, Any], dict[str, Any]]  # geometry and properties
 
 _IGNORED = {"name": "Ignore*", "color": (180, 180, 180)}
 """QuPath's class for what no analysis may count."""
-_WARNINGS = {Flag.UNFAMILIAR: "unfamiliar", Flag.NOT_VALIDATED: "not validated"}
+_WARNINGS = {
+    Flag.UNFAMILIAR: "unfamiliar",
+    Flag.NOT_VALIDATED: "not validated",
+    Flag.EDITED: "edited",
+}
 
 
 class _QuPathImage(NamedTuple):
@@ -70,8 +75,8 @@ def write_tiles(result: TileTable, path: Path) -> None:
     image = _QuPathImage.of(result)
     starts = image.place(boxes[:, :2])
     ends = image.place(boxes[:, :2] + boxes[:, 2:])
-    classes = _classifications(result)
-
+    classes = _classifications(result) if result.kind.has_classes else None
+    is_edited = result.tile_classes.is_edited if result.header.is_edited else None
     warnings = _warnings(result)
 
     def tile(index: int) -> Feature:
@@ -79,8 +84,10 @@ def write_tiles(result: TileTable, path: Path) -> None:
         right, bottom = ends[index].tolist()
         ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
         properties: dict[str, Any] = {"objectType": "tile", "measurements": result.row(index)}
-        if classes:
-            properties["classification"] = classes[result.values[index].argmax()]
+        if classes is not None:
+            properties["classification"] = classes[index]
+        if is_edited is not None:
+            properties["measurements"]["edited"] = int(is_edited[index])
         return {"type": "Polygon", "coordinates": [ring]}, properties | _named(warnings)
 
     _write(path, map(tile, np.flatnonzero(result.readable).tolist()))
@@ -114,10 +121,7 @@ def write_regions(result: TileTable, path: Path) -> None:
 
 def _warnings(result: TileTable) -> list[str]:
     """Return what a reader of any one shape must know of the whole result."""
-    warnings = [words for flag, words in _WARNINGS.items() if flag in result.header.flags]
-    if result.kind.has_classes and result.map.is_edited:
-        warnings.append("edited")
-    return warnings
+    return [words for flag, words in _WARNINGS.items() if flag in result.header.flags]
 
 
 def _named(words: list[str]) -> dict[str, str]:
@@ -144,8 +148,14 @@ def _shape(box: Box) -> shapely.Geometry:
     return shapely.box(box.x, box.y, box.x + box.width, box.y + box.height)
 
 
-def _classifications(result: TileTable) -> list[dict[str, Any]]:
-    return [{"name": name, "color": rgb} for name, rgb in result.colours.items()]
+def _classifications(result: TileTable) -> list[dict[str, Any] | None]:
+    """Return QuPath's class for each tile, and `None` for an unreadable one."""
+    # Only marks can add a class, so the tiles of any other result need no map.
+    colours = map_colours(result) if result.header.is_edited else result.colours
+    by_name: dict[str | None, dict[str, Any]] = {EXCLUDED: _IGNORED}
+    for name, colour in colours.items():
+        by_name[name] = {"name": name, "color": colour}
+    return [by_name.get(name) for name in result.tile_classes.names]
 
 
 def _write(path: Path, features: Iterable[Feature]) -> None:
