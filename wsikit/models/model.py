@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
     from wsikit.models.network import Network
 
+# A segmentation network's map is averaged over cells of about this size.
+_CELL_UM = 16
+
 # The rule is compared on its own, because a run may overrule it.
 _DECISIVE = {
     *("backbone", "preprocessing", "slide_head", "calibration", "tissue_check"),
@@ -76,6 +79,7 @@ class Model:
         std: "ArrayLike",
         stain: StainMethod = "none",
         input_px: int | None = None,
+        cell_px: int | None = None,
         positive_class: str | None = None,
         non_tissue_classes: Sequence[str] = (),
         organ: str = "unstated tissue",
@@ -90,6 +94,8 @@ class Model:
         net : torch.nn.Module
             Takes float32 (N, 3, H, W), and returns logits (N, classes). A single logit is that of
             the second of two classes. A final softmax or single sigmoid is noticed.
+            A segmentation network returns (N, classes, h, w), which may be the `out` of a dict,
+            and makes a dense model.
         classes : sequence of str
             In the order of the outputs.
         window_px : int
@@ -102,6 +108,9 @@ class Model:
             As `plan_tiles` normalises it.
         input_px : int, optional
             The side that each window is resized to, bilinearly and with antialiasing.
+        cell_px : int, optional
+            For a segmentation network, the side of the cells over which its probabilities are
+            averaged, in pixels of its input. By default about 16 µm, or 16 px with no `mpp`.
         positive_class : str, optional
             The disease class, which a slide's label then says is present or absent.
         non_tissue_classes : sequence of str
@@ -123,7 +132,7 @@ class Model:
         >>> wsikit.predict("slide.svs", model).columns
         ['prob_normal', 'prob_tumor']
         """
-        from wsikit.models.opaque import gives_probabilities, own_network
+        from wsikit.models.opaque import own_dense_network, own_network, try_network
         from wsikit.models.sources.snapshot import take_snapshot
 
         snapshot, copy, checksum = take_snapshot(net)
@@ -139,8 +148,16 @@ class Model:
             non_tissue_classes=non_tissue_classes,
             organ=organ,
         )
-        is_squashed = gives_probabilities(copy, card.preprocessing.input_px, len(card.classes))
-        return cls(card, model_digest(checksum, card), partial(own_network, snapshot, is_squashed))
+        output = try_network(copy, card.preprocessing.input_px, len(card.classes))
+        if output.map_px is not None:
+            card = _with_cells(card, output.map_px, cell_px)
+            shape = card.cells_per_side, len(card.classes)
+            network = partial(own_dense_network, snapshot, output.is_probability, *shape)
+        elif cell_px is None:
+            network = partial(own_network, snapshot, output.is_probability)
+        else:
+            raise UsageError("cell_px is for a segmentation network, and net returns no map.")
+        return cls(card, model_digest(checksum, card), network)
 
     def __repr__(self) -> str:
         return f"<Model {self.card.describe()}>"
@@ -172,6 +189,21 @@ class Model:
         """Raise if it is a dense model. `limit` ends the sentence, with what it cannot do."""
         if self.card.is_dense:
             raise UsageError(f"{self.name} is a dense model, {limit}")
+
+
+def _with_cells(card: ModelCard, map_px: int, cell_px: int | None) -> ModelCard:
+    """Return a module's card as a dense one. Its own cells are no finer than the module's map."""
+    preprocessing = card.preprocessing
+    input_px = preprocessing.input_px
+    if cell_px is None:
+        assert preprocessing.window_px is not None
+        window_um = preprocessing.window_px[0] * (preprocessing.mpp or 1)
+        side = min(max(round(window_um / _CELL_UM), 1), map_px)
+        cell_px = input_px // side
+    elif not 1 <= cell_px <= input_px:
+        raise UsageError(f"cell_px must be from 1 to {input_px}, the side of the network's input.")
+    backbone = card.backbone.model_copy(update={"cell_px": cell_px})
+    return card.model_copy(update={"backbone": backbone})
 
 
 def model_digest(weights_sha256: str, card: ModelCard) -> str:
