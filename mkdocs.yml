@@ -65,6 +65,7 @@ nav:
       - training.md
       - teaching.md
       - corrections.md
+      - dense.md
       - slide-labels.md
       - outcomes.md
       - evaluation.md

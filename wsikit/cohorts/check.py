@@ -20,7 +20,9 @@ from wsikit.interface.messages import Message, Option, template_of
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.slides import resolution
 from wsikit.slides.opening import open_slide
+from wsikit.tiling.annotation_files import is_mask_image
 from wsikit.tiling.annotations import Annotations, read_annotations
+from wsikit.tiling.mask_images import read_mask
 
 _MISSING_SHOWN = 10
 _LEVELS = "note", "warning", "error"
@@ -120,9 +122,9 @@ def _outline_findings(cohort: Cohort, label_map: LabelMap, progress: Progress) -
     left_out: list[str] = []
     for done, sample in enumerate(outlined, start=1):
         try:
-            annotations = _annotations(sample)
-            drawn.append(_classes(sample, annotations))
-            left_out += annotations.notes + annotations.class_notes
+            classes, notes = _drawn_classes(sample)
+            drawn.append(classes)
+            left_out += notes
         except WsikitError as error:
             faults.append(str(error))
         progress.advance("Checking outlines", done, len(outlined))
@@ -148,10 +150,14 @@ def _outline_findings(cohort: Cohort, label_map: LabelMap, progress: Progress) -
         yield Finding("note", f"The outlines have {count(len(lines), 'class')}.", tuple(lines))
 
 
-def _annotations(sample: Sample) -> Annotations:
+def _drawn_classes(sample: Sample) -> tuple[list[str], tuple[str, ...]]:
+    """Return the classes of a sample's outlines or the values of its mask, and notes on them."""
     assert sample.annotation is not None
     with open_slide(sample.path) as slide:
-        return read_annotations(sample.annotation, slide)
+        if is_mask_image(sample.annotation):
+            return [str(value) for value in read_mask(sample.annotation, slide).values], ()
+        annotations = read_annotations(sample.annotation, slide)
+    return _classes(sample, annotations), annotations.notes + annotations.class_notes
 
 
 def _classes(sample: Sample, annotations: Annotations) -> list[str]:

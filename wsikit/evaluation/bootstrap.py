@@ -45,7 +45,7 @@ def draw_figures(
     draws_at_once = max(_CELLS_AT_ONCE // cells_per_draw, 1)
     overall_parts, per_class_parts = [], []
     with np.errstate(divide="ignore", invalid="ignore"):
-        for weights in _unit_weights(sums.unit_count, resamples, draws_at_once):
+        for weights in unit_weights(sums.unit_count, resamples, draws_at_once):
             overall, per_class = sums.figures(weights, positive_index)
             overall_parts.append(overall)
             per_class_parts.append(per_class)
@@ -57,7 +57,7 @@ def confidence_bins(confidence: np.ndarray) -> np.ndarray:
     return np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
 
 
-def _unit_weights(units: int, resamples: int, draws_at_once: int) -> Iterator[np.ndarray]:
+def unit_weights(units: int, resamples: int, draws_at_once: int) -> Iterator[np.ndarray]:
     """Yield how often each unit counts, (units, draws): once each, and then as resampled."""
     yield np.ones((units, 1))
     if units < MIN_UNITS_TO_RESAMPLE:

@@ -354,7 +354,9 @@ class ModelCard(Strict):
         window_px = self.preprocessing.window_px
         if window_px is None or window_px[0] != window_px[1]:
             raise ValueError("a dense model needs a square 'window_px'")
-        if self.preprocessing.input_px % cell_px:
+        input_px = self.preprocessing.input_px
+        # The user's own module has no stages, and its map can be divided in any way.
+        if cell_px > input_px or (self.backbone.stages and input_px % cell_px):
             raise ValueError("'cell_px' must divide 'input_px'")
         return self
 

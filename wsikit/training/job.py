@@ -138,6 +138,8 @@ class TrainingJob:
             return f"{folds}-fold cross-validation by {unit}"
         split = self.rounds[0]
         method = "the data's own split" if cohort.has_split else f"one random split by {unit}"
+        if self.card.is_dense:  # Its samples are the classes of each file, and no count of data.
+            return method
         return (
             f"{method}: {len(split.train):,} to train, {len(split.val):,} to validate, "
             f"{len(split.test):,} to test"

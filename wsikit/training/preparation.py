@@ -20,7 +20,7 @@ from wsikit.interface.progress import Progress
 from wsikit.models.backbones.lookup import ResolvedBackbone
 from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing, SlideHead
 from wsikit.models.network import build_encoder
-from wsikit.models.pretrained import find_pretrained, ran_elsewhere, stage_modules
+from wsikit.models.pretrained import Pretrained, find_pretrained, ran_elsewhere, stage_modules
 from wsikit.planning.options import TileOptions
 from wsikit.results.rules import choose_rule
 from wsikit.tiling.grid import TileSpec
@@ -53,6 +53,8 @@ def plan_job(
 
     Samples from `train_only_sources` are never scored. `name` serves if the settings give none.
     """
+    if settings.mode == "dense":
+        raise UsageError(f"{Option('mode', 'dense')} is scored by Dice, and only `train` takes it.")
     _require_suits(settings, cohort.task)
     if cohort.features:
         settings = _for_feature_files(settings, progress)
@@ -73,9 +75,32 @@ def plan_job(
             )
     tile_options = TileOptions(overlap_px=settings.overlap, mpp=settings.mpp)
     if settings.ignore_patients:
-        cohort = _ungrouped(cohort)
+        cohort = ungrouped(cohort)
         progress.note(str(cohort.findings[0]))
     cohort = _labelled(cohort, settings, tile_options.spec(preprocessing), label_map, progress)
+    return settle_job(
+        cohort,
+        settings,
+        name,
+        pretrained,
+        candidates,
+        preprocessing,
+        tile_options,
+        train_only_sources,
+    )
+
+
+def settle_job(
+    cohort: Cohort,
+    settings: Settings,
+    name: str,
+    pretrained: Pretrained,
+    candidates: list[Backbone],
+    preprocessing: Preprocessing,
+    tile_options: TileOptions,
+    train_only_sources: Collection[str],
+) -> TrainingJob:
+    """Return the job of a cohort in which each sample has a label, with its folds and its card."""
     train_only = np.array([sample.source in train_only_sources for sample in cohort.samples])
     if train_only.all():
         raise UsageError("All the data is extra, so none is left to score. Name each source once.")
@@ -246,7 +271,7 @@ def _targets(
     return replace(cohort, samples=samples), allowed[cohort.labels]
 
 
-def _ungrouped(cohort: Cohort) -> Cohort:
+def ungrouped(cohort: Cohort) -> Cohort:
     """Return the cohort grouped only by copies of an image, with a warning as first finding."""
     if cohort.by_site or cohort.has_split:
         raise UsageError(
@@ -289,7 +314,7 @@ def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -
     val_share = settings.val_share
     if val_share is None:
         # A probe has inner folds, and a slide head can be calibrated on the other folds.
-        spared = settings.mode == "probe" or (settings.mode == "mil" and folds)
+        spared = settings.mode in ("probe", "dense") or (settings.mode == "mil" and folds)
         val_share = 0 if spared and not settings.patience else _VAL_SHARE * (1 - test_share)
     rounds = plan_folds(
         cohort,

@@ -121,7 +121,7 @@ def _report(
         title=job.card.name,
         about=about,
         findings=[*job.cohort.findings, *findings],
-        independence=_independence(job),
+        independence=independence_of(job),
         positive=job.card.positive_class,
         curves=[fit.curves for fit in fitted.fits[: len(job.folds)]],
         colour=_colour_baseline(job, progress),
@@ -167,7 +167,7 @@ def _colour_baseline(job: TrainingJob, progress: Progress) -> Answers | None:
     return colour_baseline(job.cohort, splits, progress, balanced=job.settings.balance != "none")
 
 
-def _independence(job: TrainingJob) -> Independence:
+def independence_of(job: TrainingJob) -> Independence:
     if job.tuned_donor and not job.settings.ignore_patients:
         return independence_by_ids([job.tuned_donor], job.tested)
     return Independence(held_out=not job.settings.ignore_patients)

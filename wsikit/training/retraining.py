@@ -72,6 +72,7 @@ def retrain(
     data_options, **reading
         How to read `original`, where that differs from how it was read for `model`.
     """
+    model.refuse_dense("which learns from outlines or masks. Add to those, and train it again.")
     if model.card.slide_head is not None:
         raise UsageError("A slide-level model learns from slide labels, not from corrected tiles.")
     if model.card.outcome is not None:

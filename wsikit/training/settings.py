@@ -15,7 +15,7 @@ from wsikit.files.documents import Strict
 from wsikit.interface.messages import Option
 from wsikit.models.card import Side, StainMethod
 
-Mode = Literal["probe", "finetune", "scratch", "mil"]
+Mode = Literal["probe", "finetune", "scratch", "mil", "dense"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
@@ -42,6 +42,7 @@ _USED_BY = {
     "finetune": _LOOP | {"unfreeze", "augment", "outside"},
     "scratch": _LOOP | {"augment", "outside"},
     "mil": _LOOP | {"stages", "pooling", "slide_pooling"},
+    "dense": {"stages", "penalties", "outside"},
 }
 
 

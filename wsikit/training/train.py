@@ -32,6 +32,9 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
+from wsikit.training.dense.dice import TASK, describe_dice, read_dice_metrics
+from wsikit.training.dense.preparation import plan_dense_job
+from wsikit.training.dense.run import run_dense_job
 from wsikit.training.job import TrainingJob
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import train_rounds
@@ -58,7 +61,8 @@ class Trained:
     metrics : Metrics or None
         The held-out figures, as in metrics.json. None after `unscored=True`.
     predictions : Predictions, PredictedValues or None
-        The held-out answers, as in predictions.csv. None after `unscored=True`.
+        The held-out answers, as in predictions.csv. None after `unscored=True`, and for a dense
+        model.
 
     Examples
     --------
@@ -72,7 +76,12 @@ class Trained:
     predictions: Answers | None = None
 
     def __repr__(self) -> str:
-        figures = NOT_VALIDATED if self.metrics is None else describe_metrics(self.metrics)
+        if self.metrics is None:
+            figures = NOT_VALIDATED
+        elif self.metrics.task == TASK:
+            figures = describe_dice(self.metrics)
+        else:
+            figures = describe_metrics(self.metrics)
         return f"{self.model.card.describe()}\n{figures}"
 
 
@@ -114,8 +123,9 @@ def train(
     extra : path-like, or several
         More data, which is trained on and never scored. Except for `mil`, a label in it may name
         several classes, as `stroma|adipose` does.
-    mode : {"probe", "finetune", "scratch", "mil"}
-        What is trained. `mil` learns from one label for each slide.
+    mode : {"probe", "finetune", "scratch", "mil", "dense"}
+        What is trained. `mil` learns from one label for each slide. `dense` learns the class of
+        each small cell from outlines or masks, and is scored by Dice.
     positive, organ : str
         The disease class, and the tissue that results will name.
     other_tissue : path-like, DataFrame, or several
@@ -237,13 +247,17 @@ def train_cohort(
     Samples from the sources in `extras` are only trained on. A finished run is not repeated.
     `features` is the user's own folder for the tile features of `mil`.
     """
+    if settings.mode == "dense":
+        if other_tissue is not None:
+            raise UsageError(f"A dense model takes no check. Leave out {Option('other_tissue')}.")
+        return _train_dense(
+            cohort, options, settings, out, run_options, extras, overwrite, progress
+        )
     job = plan_job(cohort, settings, out.resolve().name, options.label_map, progress, extras)
     labs = [] if other_tissue is None else labs_for(job, other_tissue)
     job = output.as_begun(out, job)
     if output.is_finished(out, job.key) and not overwrite:
-        progress.note(
-            f"{out} already holds this model. Pass {Option('overwrite', True)} to train it again."
-        )
+        _note_finished(out, progress)
         scored = None if job.settings.unscored else Evaluation.read(out)
     else:
         _advise(job, progress)
@@ -259,6 +273,38 @@ def train_cohort(
     if scored is None:
         return Trained(model)
     return Trained(model, scored.metrics, scored.predictions)
+
+
+def _train_dense(
+    cohort: Cohort,
+    options: DataOptions,
+    settings: Settings,
+    out: Path,
+    run_options: RunOptions,
+    extras: Collection[str],
+    overwrite: bool,
+    progress: Progress,
+) -> Trained:
+    """Do what `train_cohort` does, for a dense model."""
+    dense = plan_dense_job(
+        cohort, settings, out.resolve().name, options.label_map, progress, extras
+    )
+    if output.is_finished(out, dense.key) and not overwrite:
+        _note_finished(out, progress)
+        metrics = None if settings.unscored else read_dice_metrics(out)
+    else:
+        _advise(dense.job, progress)
+        _announce(dense.job, progress)
+        metrics = run_dense_job(dense, out, run_options.compute, overwrite, progress)
+    model = load_model(out)
+    output.keep_options(model, options)
+    return Trained(model, metrics)
+
+
+def _note_finished(out: Path, progress: Progress) -> None:
+    progress.note(
+        f"{out} already holds this model. Pass {Option('overwrite', True)} to train it again."
+    )
 
 
 @wording_gpu_errors()
@@ -297,7 +343,7 @@ def _advise(job: TrainingJob, progress: Progress) -> None:
         progress.note(
             f"With no resolution, the model will refuse whole slides. {Option('mpp')} gives one."
         )
-    if job.card.positive_class is None and len(job.card.classes) == 2:
+    if job.card.positive_class is None and len(job.card.classes) == 2 and not job.card.is_dense:
         progress.note(
             f"For sensitivity and specificity, name the disease class with {Option('positive')}."
         )

@@ -32,7 +32,7 @@ def train(
         str | None, option("BACKBONE", "See wsikit models. By default, DINO ViT-S/16.", "--model")
     ] = None,
     mode: Annotated[
-        str, option("MODE", "What is trained: probe, finetune, scratch or mil.")
+        str, option("MODE", "What is trained: probe, finetune, scratch, mil or dense.")
     ] = "probe",
     positive: Annotated[str | None, option("CLASS", "The disease class.")] = None,
     organ: Annotated[str | None, option("TEXT", "The tissue, shown with every result.")] = None,
@@ -156,7 +156,8 @@ def train(
 ) -> None:
     """Train a model, and report how it does on held-out patients.
 
-    For slides with a label each and no outlines, pass --mode mil.
+    For slides with a label each and no outlines, pass --mode mil. For a fine map from outlines or
+    masks, pass --mode dense.
 
     Run the same command again to resume after a kill.
     """

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -39,6 +40,9 @@ from wsikit.files.atomic import replacing
 from wsikit.files.pages import image_url, load_template
 from wsikit.interface.messages import Option, with_flags
 from wsikit.slides.opening import open_slide
+
+if TYPE_CHECKING:
+    import jinja2
 
 REPORT_FILES = ("metrics.json", "predictions.csv", "predictions-by-patient.csv", "report.html")
 FORMAT_VERSION = 1
@@ -161,12 +165,9 @@ def _write_text(path: Path, text: str) -> None:
         draft.write_text(text + "\n", encoding="utf-8", errors="replace")
 
 
-def _render_page(
-    metrics: Json, predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
-) -> str:
-    """Return the HTML of report.html."""
-    name = "values.html.jinja" if isinstance(predictions, PredictedValues) else "classes.html.jinja"
-    template = load_template(
+def report_template(name: str) -> "jinja2.Template":
+    """Return the template of one kind of report, with the filters that format its figures."""
+    return load_template(
         Path(__file__).with_name(name),
         of=count,
         p=format_p,
@@ -174,7 +175,14 @@ def _render_page(
         interval=format_interval,
         ratio=format_ratio,
     )
-    return template.render(
+
+
+def _render_page(
+    metrics: Json, predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
+) -> str:
+    """Return the HTML of report.html."""
+    name = "values.html.jinja" if isinstance(predictions, PredictedValues) else "classes.html.jinja"
+    return report_template(name).render(
         metrics=metrics,
         figures=_chart_urls(predictions, positive, curves),
         mistakes=_worst_mistakes(predictions),

@@ -11,7 +11,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
 
 from wsikit.errors import WsikitError
-from wsikit.interface.messages import template_of
+from wsikit.interface.messages import Option, template_of
 from wsikit.tiling.annotation_files.asap import parse_asap
 from wsikit.tiling.annotation_files.hamamatsu import parse_ndpa
 from wsikit.tiling.annotation_files.imagescope import parse_layers
@@ -23,6 +23,7 @@ MAX_BYTES = 128 * 2**20
 FILE_NAME = re.compile(r"(.+)\.(?:geojson|json|xml|annotations|ndpa)(?:\.gz)?", re.IGNORECASE)
 """The name of a file of outlines. Its group is the part that names the slide."""
 
+_IMAGE_SUFFIXES = ".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg"
 _XML_PARSERS = {
     "ASAP_Annotations": parse_asap,
     "Annotations": parse_layers,
@@ -40,8 +41,18 @@ _MALFORMED = (
 )
 
 
+def is_mask_image(path: Path) -> bool:
+    """Return whether an annotation is a picture of the classes, and no file of outlines."""
+    return path.suffix.lower() in _IMAGE_SUFFIXES
+
+
 def parse_annotations(path: Path) -> AnnotationFile:
     """Return a file's outlines in its own coordinates, whichever of the formats it is in."""
+    if is_mask_image(path):
+        raise WsikitError(
+            f"{path} is a mask, which only training with {Option('mode', 'dense')} takes. Give "
+            "outlines instead."
+        )
     data = _read_within_limits(path)
     try:
         if _is_json(data):

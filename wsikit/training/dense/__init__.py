@@ -1,0 +1,1 @@
+"""Training a dense model on outlines or masks, and scoring it by Dice."""

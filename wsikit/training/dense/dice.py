@@ -1,0 +1,155 @@
+"""The report on a dense model: each class's Dice on held-out patients."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import wsikit
+from wsikit.cohorts.cohort import Cohort
+from wsikit.cohorts.findings import Finding, count
+from wsikit.errors import WsikitError
+from wsikit.evaluation.bootstrap import unit_weights
+from wsikit.evaluation.metrics import RESAMPLES
+from wsikit.evaluation.report.figures import Json, Metrics
+from wsikit.evaluation.report.page import FORMAT_VERSION, report_template
+from wsikit.evaluation.report.wording import format_figure, format_interval
+from wsikit.files.atomic import replacing
+from wsikit.files.spreadsheet import write_csv
+from wsikit.interface.messages import Option
+
+TASK = "segmentation"
+_INTERVAL_PERCENTILES = 2.5, 97.5
+_COLUMNS = "path", "patient", "fold", "class", "true_mm2", "predicted_mm2", "overlap_mm2", "dice"
+
+
+def class_figures(confusions: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each class's figures (..., classes) from areas (..., true, predicted), or NaN.
+
+    Dice (Ecology 26:297, 1945) is twice the overlap, over the true and the predicted area together.
+    """
+    overlap = np.diagonal(confusions, axis1=-2, axis2=-1)
+    true = confusions.sum(axis=-1)
+    predicted = confusions.sum(axis=-2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {
+            "dice": 2 * overlap / (true + predicted),
+            "sensitivity": overlap / true,
+            "ppv": overlap / predicted,
+        }
+
+
+def dice_metrics(files: Cohort, confusions: np.ndarray, classes: Sequence[str]) -> Json:
+    """Return the figures of metrics.json from each held-out file's areas (files, true, predicted).
+
+    The areas of all files are pooled, and the intervals resample whole patients.
+    """
+    _, unit_of_file = np.unique(files.units, return_inverse=True)
+    by_unit = np.zeros((unit_of_file.max() + 1, *confusions.shape[1:]))
+    np.add.at(by_unit, unit_of_file, confusions)
+    weights = np.hstack(list(unit_weights(len(by_unit), RESAMPLES, RESAMPLES)))
+    # The first draw counts each unit once.
+    draws = np.tensordot(weights.T, by_unit, axes=1)
+    figures = class_figures(draws)
+    true_by_file = confusions.sum(axis=2)
+
+    per_class = {}
+    for index, name in enumerate(classes):
+        has_class = true_by_file[:, index] > 0
+        per_class[name] = _estimates({key: drawn[:, index] for key, drawn in figures.items()}) | {
+            "area_mm2": float(true_by_file[:, index].sum()),
+            "samples": int(has_class.sum()),
+            "units": len(set(unit_of_file[has_class])),
+        }
+    overall = {
+        "mean_dice": np.nanmean(figures["dice"], axis=1),
+        "accuracy": np.trace(draws, axis1=1, axis2=2) / draws.sum(axis=(1, 2)),
+    }
+    unit_rows = []
+    for unit, dice in enumerate(class_figures(by_unit)["dice"]):
+        first = files.samples[int(np.argmax(unit_of_file == unit))]
+        by_class = dict(zip(classes, map(_number, dice), strict=True))
+        unit_rows.append({"name": first.patient or first.slide or first.name, "dice": by_class})
+    return _estimates(overall) | {
+        "task": TASK,
+        "sample": "file",
+        "unit": files.unit,
+        "samples": len(files),
+        "units": len(by_unit),
+        "classes": list(classes),
+        "per_class": per_class,
+        "confusion_mm2": draws[0].tolist(),
+        "by_unit": unit_rows,
+    }
+
+
+def _estimates(draws: Mapping[str, np.ndarray]) -> Json:
+    """Return each figure's value, which is its first draw, and its interval over the others."""
+    intervals: Json = {}
+    for name, drawn in draws.items():
+        resampled = drawn[1:][~np.isnan(drawn[1:])]
+        intervals[name] = None
+        if len(resampled):
+            intervals[name] = np.percentile(resampled, _INTERVAL_PERCENTILES).tolist()
+    return {name: _number(drawn[0]) for name, drawn in draws.items()} | {"intervals": intervals}
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def write_dice_report(
+    folder: Path,
+    files: Cohort,
+    folds: Sequence[int],
+    confusions: np.ndarray,
+    metrics: Json,
+    findings: Sequence[Finding],
+) -> Metrics:
+    """Write predictions.csv, with a row for each file and class, report.html and metrics.json."""
+    findings_json = [finding.as_json() for finding in findings]
+    metrics = metrics | {"findings": findings_json, "format_version": FORMAT_VERSION}
+    rows = []
+    for sample, fold, confusion in zip(files.samples, folds, confusions, strict=True):
+        dice = class_figures(confusion)["dice"]
+        for index, name in enumerate(metrics["classes"]):
+            areas = confusion[index].sum(), confusion[:, index].sum(), confusion[index, index]
+            cells = ["" if np.isnan(value) else f"{value:.4g}" for value in (*areas, dice[index])]
+            rows.append([sample.title, sample.patient or "", fold + 1, name, *cells])
+    write_csv(folder / "predictions.csv", _COLUMNS, rows)
+    template = report_template("dice.html.jinja")
+    page = template.render(metrics=metrics, version=wsikit.__version__, RESAMPLES=RESAMPLES)
+    text = json.dumps(metrics, indent=1, ensure_ascii=False, allow_nan=False)
+    for name, content in (("report.html", page), ("metrics.json", text)):
+        with replacing(folder / name) as draft:
+            draft.write_text(content + "\n", encoding="utf-8", errors="replace")
+    return Metrics.model_validate(metrics)
+
+
+def read_dice_metrics(folder: Path) -> Metrics:
+    """Return the figures that `write_dice_report` wrote."""
+    try:
+        return Metrics.model_validate_json((folder / "metrics.json").read_bytes())
+    except ValueError as error:
+        raise WsikitError(
+            f"metrics.json in {folder} has been changed. Restore it, or pass "
+            f"{Option('overwrite', True)}."
+        ) from error
+
+
+def describe_dice(metrics: Mapping[str, Any]) -> str:
+    """Return each class's Dice and the warnings, as lines for a terminal."""
+    scored = f"{count(metrics['samples'], 'file')} of {count(metrics['units'], metrics['unit'])}"
+    has_intervals = metrics["intervals"]["mean_dice"] is not None
+    lines = [f"Dice on {scored}{', with 95% intervals' if has_intervals else ''}:"]
+    width = max(map(len, metrics["classes"]))
+    for name, figures in metrics["per_class"].items():
+        line = f"  {name:<{width}}  {format_figure(figures['dice'])}"
+        interval = format_interval(figures["intervals"]["dice"])
+        lines.append(f"{line}  ({interval})" if interval else line)
+    warnings = sum(finding["level"] == "warning" for finding in metrics["findings"])
+    if warnings:
+        lines.append(f"  The report has {count(warnings, 'warning')}.")
+    return "\n".join(lines)
