@@ -108,7 +108,7 @@ class Backbone(Strict):
     """Blocks of a ViT or stages of a CNN, counted from 1. Later ones are not run."""
     quarters: bool = False
     """Whether features are the mean over the input's four quarters and the whole at half size."""
-    cell_px: Side | None = Field(None, exclude_if=lambda side: side is None)
+    cell_px: Side | None = Field(default=None, exclude_if=lambda side: side is None)
     """With it, features are kept for each cell of this many input pixels: the model is dense."""
 
     def at_commit(self, revision: str) -> Self:
@@ -309,7 +309,7 @@ class ModelCard(Strict):
     slide_head: SlideHead | None = None
     """The head of a model that labels slides, and gives tiles attention and no probabilities."""
     context_cells: Annotated[tuple[Sigma, ...], Field(min_length=1, max_length=8)] = Field(
-        (0.0,), exclude_if=lambda sigmas: tuple(sigmas) == (0,)
+        default=(0.0,), exclude_if=lambda sigmas: tuple(sigmas) == (0,)
     )
     """A dense model's head sees the features blurred over the slide by each of these sigmas."""
     calibration: Calibration = Calibration()

@@ -238,8 +238,8 @@ def confusion_mm2(truth: CellTruth, feature_file: Path, head: Head, card: ModelC
     plan = truth.plan
     class_count = len(card.classes)
     contexts = len(card.context_cells)
-    weights = head.weights[:, :-1].reshape(class_count, contexts, -1).swapaxes(0, 1)
-    weights = weights.reshape(contexts * class_count, -1)
+    by_context = head.weights[:, :-1].reshape(class_count, contexts, -1).swapaxes(0, 1)
+    weights = by_context.reshape(contexts * class_count, -1)
     logits = np.empty((*features.shape[:3], contexts, class_count), np.float32)
     step = max(_VALUES_AT_ONCE // features[0].size, 1)
     for start in range(0, len(features), step):

@@ -86,7 +86,7 @@ def _report(
 ) -> Metrics:
     """Score each tested file with the head of its fold, and write the report."""
     job = dense.job
-    fold_of_file = {}
+    fold_of_file: dict[int, int] = {}
     for index, fold in enumerate(job.folds):
         fold_of_file |= dict.fromkeys(dense.files[fold.test].tolist(), index)
     confusions = []
