@@ -50,7 +50,7 @@ def legend_lines(
     if result is not None and not style.hidden and unexamined_pixels(result) is not None:
         lines.append(LegendLine(f"Hatched: {NOT_EXAMINED}"))
     if result is not None and result.kind.has_classes and result.map.is_edited:
-        lines.append(LegendLine("Edited by hand"))
+        lines.append(LegendLine("White line: edited by hand"))
     if style.hidden:
         lines.append(LegendLine("The map is hidden (H)"))
     if result is not None and scene.examined is not None:

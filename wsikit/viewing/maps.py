@@ -200,6 +200,9 @@ class _ProbabilityHeatmap(Heatmap):
     def colour(self) -> Colour:
         return self.result.colours[self.channel]
 
+    def value_at(self, x: float, y: float) -> float:
+        return self.result.map.probability_at(self.channel, x, y)
+
     def _describe(self, low: float, high: float) -> str:
         return f"{self.channel}, probability over {max(low, 0):.2f}"
 

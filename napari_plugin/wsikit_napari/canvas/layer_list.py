@@ -7,17 +7,23 @@ from typing import Any
 from napari.components import ViewerModel
 from napari.layers import Layer
 
+from wsikit.viewing.maps import heatmaps_of
 from wsikit.viewing.scene import Scene
 from wsikit_napari.canvas.layers import (
     HEATMAP,
     ROLE,
     SCENE,
     LayerData,
+    channel_of,
     plan_layers,
+    remade_layer,
     set_threshold,
     threshold_of,
 )
 from wsikit_napari.canvas.world import world_units
+
+# In the metadata of a map's layer whose pixels are from before the last mark.
+_OUTDATED = "wsikit_outdated"
 
 
 def place_scene(viewer: ViewerModel, scene: Scene | None) -> list[Callable[[], None]]:
@@ -58,6 +64,32 @@ def place_scene(viewer: ViewerModel, scene: Scene | None) -> list[Callable[[], N
     return later
 
 
+def pass_to_edited(viewer: ViewerModel, scene: Scene, ready: LayerData | None) -> None:
+    """Hand the layers to the same scene after an edit. Only the map that is `ready` is redrawn."""
+    assert scene.result is not None
+    heatmaps = {heatmap.channel: heatmap for heatmap in heatmaps_of(scene.result)}
+    for layer in viewer.layers:
+        metadata = layer.metadata
+        if SCENE not in metadata:
+            continue
+        metadata[SCENE] = scene
+        if metadata[ROLE] not in ("heatmap", "classes"):
+            continue
+        channel = channel_of(metadata)
+        if ready is not None and channel == channel_of(ready[1]["metadata"]):
+            _refill(layer, ready)
+            continue
+        metadata[_OUTDATED] = True
+        if channel is not None:
+            metadata[HEATMAP] = heatmaps[channel]
+
+
+def bring_up_to_date(layer: Layer) -> None:
+    """Redraw a map's layer if there has been an edit since it was drawn."""
+    if _OUTDATED in layer.metadata:
+        _refill(layer, remade_layer(layer.metadata[SCENE], channel_of(layer.metadata)))
+
+
 def remove_other_scenes(viewer: ViewerModel, scene: Scene | None) -> None:
     """Remove the layers of any scene but this one. Other plugins' layers stay."""
     ours = [layer for layer in viewer.layers if SCENE in layer.metadata]
@@ -77,9 +109,13 @@ def _position_for(viewer: ViewerModel, placed: dict[int, Layer], index: int) -> 
 
 
 def _refill(layer: Any, layer_data: LayerData) -> None:
-    """Give a layer another slide's values. A heatmap keeps its threshold."""
+    """Give a layer new values. A heatmap keeps its threshold."""
     data, arguments, _ = layer_data
     threshold = threshold_of(layer) if HEATMAP in layer.metadata else None
+    # Marks may bring classes of their own.
+    if "features" in arguments and list(layer.features["class"]) != arguments["features"]["class"]:
+        layer.features = arguments["features"]
+        layer.colormap = arguments["colormap"]
     layer.data = data
     layer.metadata = arguments["metadata"]
     layer.scale = arguments["scale"]

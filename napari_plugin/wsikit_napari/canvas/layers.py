@@ -66,6 +66,20 @@ def plan_layers(scene: Scene) -> list[LazyLayer]:
     return layers
 
 
+def remade_layer(scene: Scene, channel: str | None) -> LayerData:
+    """Return a result's heatmap of a channel, or with none its map of all the classes."""
+    assert scene.result is not None
+    for heatmap in heatmaps_of(scene.result):
+        if heatmap.channel == channel:
+            return _heatmap_layer(scene, heatmap)
+    return _classes_layer(scene)
+
+
+def channel_of(metadata: dict[str, Any]) -> str | None:
+    """Return the channel that a layer shows, if it is a heatmap."""
+    return metadata[HEATMAP].channel if HEATMAP in metadata else None
+
+
 def layers_with(viewer: ViewerModel, role: str) -> list[Any]:
     return [layer for layer in viewer.layers if layer.metadata.get(ROLE) == role]
 

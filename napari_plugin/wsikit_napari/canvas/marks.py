@@ -16,6 +16,7 @@ from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR
 from wsikit.results.pictures.painting import hatching
 from wsikit.slides.geometry import Box
+from wsikit.viewing.editing import edited_area
 from wsikit.viewing.legend import LegendLine, legend_lines
 from wsikit.viewing.maps import ClassMap, unexamined_pixels
 from wsikit_napari.canvas.pointer import Pointer
@@ -110,6 +111,9 @@ class Marks(QWidget):
             unexamined = unexamined_pixels(stage.result)
             if unexamined is not None:
                 painter.drawImage(0, 0, _hatched(unexamined, viewport))
+            edited = edited_area(stage.result)
+            if edited is not None:
+                painter.drawImage(0, 0, _borders(edited, viewport, _MAP_BORDER_PX, edged=True))
         if is_of_result and stage.scene.examined is not None:
             _darken_outside(painter, viewport, stage.scene.examined)
         _trace(painter, _path(viewport, stage.regions))

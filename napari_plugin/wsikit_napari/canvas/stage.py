@@ -16,12 +16,18 @@ from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit.viewing.maps import FAINT, ClassMap, MapStyle, first_channel
 from wsikit.viewing.scene import Scene, open_scene
-from wsikit_napari.canvas.layer_list import place_scene, remove_other_scenes
+from wsikit_napari.canvas.layer_list import (
+    bring_up_to_date,
+    pass_to_edited,
+    place_scene,
+    remove_other_scenes,
+)
 from wsikit_napari.canvas.layers import (
     HEATMAP,
     MAP_ROLES,
     ROLE,
     SCENE,
+    LayerData,
     draw_taught_map,
     layers_with,
 )
@@ -46,6 +52,8 @@ class Stage(QObject):
     """Shows one scene at a time, because a heatmap over another slide would mislead."""
 
     scene_changed = Signal()
+    result_edited = Signal()
+    """The scene is another object, with the same slide and view, whose result has new marks."""
     style_changed = Signal()
     marks_changed = Signal()
     camera_moved = Signal()
@@ -103,6 +111,22 @@ class Stage(QObject):
             self.adopt_layers(self._unplaced)
         self._placing.stop()
         self._drawing.start(0)
+
+    def show_edited(self, scene: Scene, ready: LayerData | None) -> None:
+        """Show the result after an edit, unless another is open by now. `ready` is a map of it."""
+        assert scene.result is not None
+        if self.scene is None or self.result is None or self.result.path != scene.result.path:
+            return
+        if scene.pyramid is not self.scene.pyramid:  # It was closed and opened again meanwhile.
+            scene = replace(self.scene, result=scene.result)
+            ready = None
+        self.finish_placing()
+        self.scene = scene
+        pass_to_edited(self.viewer, scene, ready)
+        for layer in self.layers("heatmap", "classes"):
+            layer.events.visible.connect(self._update_visible_layers)
+        self.result_edited.emit()
+        self.restyle()
 
     def finish_placing(self) -> None:
         """Add the hidden layers now, and not between redraws."""
@@ -164,6 +188,8 @@ class Stage(QObject):
             self.finish_placing()
         self._lock_layers()
         chosen = self.map_layer()
+        if chosen is not None:
+            bring_up_to_date(chosen)
         for layer in self.layers(*MAP_ROLES):
             is_outlined = self.style.outlines and layer.metadata[ROLE] != "explanation"
             visible = layer is chosen and not self.style.hidden and not is_outlined
@@ -265,6 +291,12 @@ class Stage(QObject):
         self.viewer.layers.selection.active = active
         self._lock_layers()
         self._placing.start(_BETWEEN_LAYERS_MS)
+
+    def _update_visible_layers(self) -> None:
+        """Keep napari's own list of layers from showing a map as it was before an edit."""
+        for layer in self.layers("heatmap", "classes"):
+            if layer.visible:
+                bring_up_to_date(layer)
 
     def _lock_layers(self) -> None:
         """Keep napari's keys from moving a map off its tissue, or painting on it."""

@@ -1,6 +1,7 @@
 """Every slide of a results folder, in a table to sort and step through."""
 
 import html
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,7 @@ class CohortPanel(QWidget):
         )
         stack(self, self.summary, self.table, self.label, self.warning, steps)
         stage.scene_changed.connect(self._follow_scene)
+        stage.result_edited.connect(self._follow_edit)
 
     def open_folder(self, folder: Path, then_first: bool = False) -> None:
         """List a folder in the background, and with `then_first` show its first slide."""
@@ -93,7 +95,8 @@ class CohortPanel(QWidget):
         self._items_by_store = {}
         items = []
         for index, listed in enumerate(listed_slides(rows)):
-            item = _table_item(listed, rows[index])
+            item = QTreeWidgetItem()
+            _fill_item(item, listed, rows[index])
             item.setData(0, _ROW_INDEX, index)
             self._items_by_store[rows[index].result] = item
             items.append(item)
@@ -126,6 +129,18 @@ class CohortPanel(QWidget):
             self._mark_open_slide()
         else:
             self.open_folder(result.path.parent)
+
+    def _follow_edit(self) -> None:
+        """Bring the open slide's line up to date with its marks."""
+        result = self._stage.result
+        assert result is not None
+        item = self._items_by_store.get(result.path)
+        if item is not None:
+            index = item.data(0, _ROW_INDEX)
+            self._rows[index] = replace(self._rows[index], header=result.header)
+            [listed] = listed_slides([self._rows[index]])
+            _fill_item(item, listed._replace(name=item.text(0)), self._rows[index])
+            self._follow_scene()
 
     def _mark_open_slide(self) -> None:
         result = self._stage.result
@@ -160,11 +175,10 @@ def _sortable_table() -> QTreeWidget:
     return table
 
 
-def _table_item(listed: ListedSlide, slide: "Row") -> QTreeWidgetItem:
-    item = QTreeWidgetItem([listed.name, listed.label, listed.score, listed.flags])
+def _fill_item(item: QTreeWidgetItem, listed: ListedSlide, slide: "Row") -> None:
     if slide.went_wrong:
         item.setForeground(_COLUMNS.index("Label"), QColor(WARNING_COLOUR))
     tip = f"<qt>{html.escape(in_panel_words(slide.describe()))}</qt>"
-    for column in range(len(_COLUMNS)):
+    for column, words in enumerate(listed):
+        item.setText(column, words)
         item.setToolTip(column, tip)
-    return item

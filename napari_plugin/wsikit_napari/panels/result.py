@@ -16,6 +16,7 @@ from wsikit_napari.canvas.layers import HEATMAP, set_threshold, threshold_of
 from wsikit_napari.canvas.pointer import Pointer
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import from_world
+from wsikit_napari.panels.marking import MarkingTools
 from wsikit_napari.panels.tile import TileView
 from wsikit_napari.qt.gallery import SIDE_PX, Gallery, Thumbnail
 from wsikit_napari.qt.widgets import (
@@ -48,7 +49,7 @@ class ResultPanel(QWidget):
         self._channels: list[str | None] = []
         """The channel of each row of the legend."""
         self._gallery_tiles: list[int] = []
-        self._ranked_by: tuple[Result | None, str | None] = None, None
+        self._ranked_by: tuple[Path | None, str | None] = None, None
         self.label = text(style="font-size: 12pt; font-weight: bold")
         self.warning = text(style=f"{WARNING_STYLE}; font-weight: bold")
         self.details = text()
@@ -60,6 +61,7 @@ class ResultPanel(QWidget):
         self.threshold_text = short_label("")
         self.threshold_text.setFixedWidth(135)
         self._threshold_row = row(self.threshold_text, self.threshold)
+        self.marking = MarkingTools(stage, pointer)
         self.order = choice()
         self.gallery = Gallery()
         self.tile = TileView(stage)
@@ -68,7 +70,14 @@ class ResultPanel(QWidget):
         self._teach_button = main_button("Teach a model for this tissue", self.teaching.emit)
         export_button = button("Export for QuPath…", self._export)
         actions = row(self._correct_button, self._teach_button, export_button)
-        self._map_controls = self.legend, self._threshold_row, self.order, self.gallery, actions
+        self._map_controls = (
+            self.legend,
+            self.marking,
+            self._threshold_row,
+            self.order,
+            self.gallery,
+            actions,
+        )
         layout = stack(self, self.label, self.warning, self.details, *self._map_controls, self.note)
         layout.addStretch(1)
 
@@ -79,6 +88,7 @@ class ResultPanel(QWidget):
         shortcut(self, "Esc", lambda: self.choose_tile(None))
         pointer.clicked.connect(self._on_click)
         stage.scene_changed.connect(self._follow_scene)
+        stage.result_edited.connect(self._follow_edit)
         stage.style_changed.connect(self._follow_style)
         stage.cursor_moved.connect(self._follow_cursor)
         self._follow_scene()
@@ -109,6 +119,7 @@ class ResultPanel(QWidget):
         self.tile.show_tile(None)
         self.note.clear()
         self.warning.clear()
+        self._ranked_by = None, None
         if result is not None:
             self._show_result(result)
         elif self._stage.scene is not None and self._stage.scene.project:
@@ -121,6 +132,10 @@ class ResultPanel(QWidget):
             self.label.setText("Nothing is open")
             self.details.setText("Open a slide or a folder of results, or drop one on this window.")
 
+    def _follow_edit(self) -> None:
+        assert self._stage.result is not None
+        self._show_result(self._stage.result)
+
     def _show_result(self, result: Result) -> None:
         header = result.header
         self.label.setText(result_title(result))
@@ -130,6 +145,8 @@ class ResultPanel(QWidget):
         self._correct_button.setVisible(not header.is_unfamiliar)
         self._teach_button.setVisible(header.is_unfamiliar)
         self._fill_legend(result)
+        if not result.kind.gives_probabilities:
+            self.marking.hide()
         heatmaps = heatmaps_of(result)
         if not all(heatmap.has_threshold for heatmap in heatmaps):
             self._threshold_row.hide()
@@ -168,8 +185,8 @@ class ResultPanel(QWidget):
                 self.threshold.setValue(round(100 * threshold_of(layer)))
         self._threshold_row.setEnabled(layer is not None)
         self.threshold_text.setText(threshold_caption(result, self.threshold.value() / 100))
-        if (result, channel) != self._ranked_by and heatmaps_of(result):
-            self._ranked_by = result, channel
+        if (result.path, channel) != self._ranked_by and heatmaps_of(result):
+            self._ranked_by = result.path, channel
             self._offer_orders(result, channel or leading_channel(result))
 
     def _set_threshold(self, percent: int) -> None:

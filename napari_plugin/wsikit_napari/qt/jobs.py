@@ -50,6 +50,10 @@ class BackgroundJob(QObject):
         """Stop the work at its next report of progress. No signal comes after this but `ended`."""
         self._cancelled.set()
 
+    def wait(self) -> None:
+        """Block until the work has ended. Its signals still need the UI thread to be free."""
+        self._thread.join()
+
     @property
     def cancelled(self) -> bool:
         return self._cancelled.is_set()
