@@ -212,4 +212,4 @@ def _emptiest_corner(table: TileTable, frame: Box) -> str:
 def _inches(artist: Artist) -> np.ndarray:
     """Return the width and height that something takes on the page."""
     assert artist.figure is not None
-    return artist.get_window_extent().size / artist.figure.dpi
+    return np.divide(artist.get_window_extent().size, artist.figure.dpi)
