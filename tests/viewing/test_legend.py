@@ -52,7 +52,10 @@ def test_the_table_and_the_key_follow_the_marks(tmp_path):
     ]
     assert rows[-1].area == "0.0090 mm²"
     assert "necrosis" in scene.class_map.colours
-    assert remarks(scene, scene.class_map)[-2:] == ["Hatched: not examined", "Edited by hand"]
+    assert remarks(scene, scene.class_map)[-2:] == [
+        "Hatched: not examined",
+        "White line: edited by hand",
+    ]
 
 
 def test_a_long_key_counts_the_classes_that_it_leaves_out(tmp_path):
