@@ -20,8 +20,7 @@ def swap(tiny_model, tmp_path, monkeypatch):
     write_bands(tmp_path / "slides/a.svs")
     return dict.fromkeys(["vit_b16", "dino_vit_s16"], tiny_model.folder) | {
         "slides/": "slides/a.svs",
-        "~/wsikit-models/my-model": "my-model",
-        "~/wsikit-models/my-model/examples.csv": "my-model/examples.csv",
+        "~/wsikit-models/skin-layers": "my-model",
     }
 
 
@@ -42,6 +41,9 @@ def test_the_tutorial_runs(swap, tiny_model):
     Path("outlines.csv").write_text(block("tutorials/teach.md", "csv"))
     Path("a.geojson").write_text(json.dumps([outline(*band) for band in enumerate(KINDS)]))
     run_page("tutorials/teach.md", swap)
+    wsikit.train(
+        "my-model/examples.csv", model=tiny_model.folder, unscored=True, out="larger-model"
+    )
     areas = wsikit.open_result("results/a.zarr").areas
     assert areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2))
     for name in ("larger-model", "outlined-model"):
@@ -50,7 +52,7 @@ def test_the_tutorial_runs(swap, tiny_model):
 
 
 def test_the_program_runs(swap, tiny_model):
-    program = block("teaching.md", "python").replace("scale=", "backbone=tiny, scale=")
+    program = block("teaching.md", "python").replace("project=", "backbone=tiny, project=")
     exec(program, {"tiny": tiny_model.folder})
     assert wsikit.load_model("python-model").card.classes == ("stroma", "tumor")
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # The flags that qualify the answer itself, and so stand in the headline too.
 _CAVEATS = {
     Flag.REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
-    Flag.NOT_VALIDATED: "The model is not validated: its accuracy on other patients is unknown.",
+    Flag.NOT_VALIDATED: "The model is not validated: it has not passed a test on other patients.",
     Flag.EDITED: "The map was edited by hand. Areas and the label follow those marks.",
 }
 _FLAG_SENTENCES: dict[str, str] = {

@@ -71,7 +71,7 @@ class Saved:
         last = f" (last round {self.previous.balanced_accuracy:.2f})" if self.previous else ""
         sentences = [
             f"Balanced accuracy {score.balanced_accuracy:.2f}{last} on "
-            f"{count(score.samples, 'marked tile')} of {units}, each held out in turn."
+            f"{count(score.samples, 'example')} of {units}, each held out in turn."
         ]
         if score.interval:
             low, high = score.interval
@@ -196,7 +196,7 @@ def _figures(score: Score | None, previous: Score | None, classes: Sequence[str]
     figures = score.model_dump(mode="json")
     if previous:
         figures["last_round"] = previous.model_dump(mode="json")
-    warnings = ["The score is on the tiles that were marked, and not on whole slides."]
+    warnings = ["The score is on the examples that were marked, and not on whole slides."]
     reasons = shortfalls(score, classes)
     if reasons:
         warnings.insert(0, " ".join(["This model is not validated.", *reasons]))

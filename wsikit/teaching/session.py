@@ -70,7 +70,8 @@ class Session(Lesson[TaughtSlide]):
         super().__init__(encoder.with_stain(settings.stain) if settings.stain else encoder, project)
         self._settings = settings
         self._takes_earlier_strokes = earlier_strokes
-        self._inherited = {one.source.fingerprint: one for one in earlier_examples(encoder.base)}
+        last_round = earlier_examples(encoder.base)
+        self._inherited = {review.source.fingerprint: review for review in last_round}
         self._opened: dict[str, TaughtSlide] = {}
         """Also the slides that have been left out, so that undoing that is quick."""
         self._faults: dict[str, str] = {}

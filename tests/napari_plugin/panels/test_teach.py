@@ -7,6 +7,7 @@ import pytest
 
 import wsikit
 from tests.builders import write_svs
+from tests.tiny_models import write_dense_model
 from wsikit.slides.synthetic import tissue_pixels
 
 KINDS = "stroma", "tumor", "lymphocytes"
@@ -249,3 +250,18 @@ def test_a_second_round_of_corrections_keeps_the_firsts(desk, tmp_path, tiny_mod
     assert panels.stage.result.areas["follicle"] > 0
     desk.click(panels.result, "Correct this map")
     assert examples(desk, teach)["follicle"] == "3"
+
+
+def test_a_project_of_cells_shows_its_shares_and_a_cell_among_its_neighbours(desk, tmp_path):
+    dense_model = write_dense_model(tmp_path / "model")
+    teach = desk.panels.teach
+    slide = write_section(tmp_path / "a.svs")
+    desk.drop(wsikit.classify(slide, dense_model, tmp_path / "out")[0].result)
+    desk.click(desk.panels.result, "Correct this map")
+    teach.state.session.wait()
+    teach.state.edited()
+    desk.settle()
+    assert any(share.endswith("%") for share in desk.column(teach.classes.table, 3))
+    desk.press("N")
+    stage = desk.panels.stage
+    assert stage.viewport.box.height > 10 * stage.chosen.height

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from wsikit.teaching.hints import TileClusters
     from wsikit.teaching.slide import TaughtSlide, Tile
 
-_ABOUT = "Tiles that look alike are grouped for you to name. A cluster is not a diagnosis."
+_ABOUT = "Tissue that looks alike is grouped for you to name. A cluster is not a diagnosis."
 
 
 class ClusterNaming(QWidget):
@@ -58,7 +58,7 @@ class ClusterNaming(QWidget):
         session = self._state.require_session()
         count = self.count.value()
         show = partial(self._list_clusters, list(session.slides))
-        self.job_bar.run(lambda _: session.find_clusters(count), show, "Grouping the tiles…")
+        self.job_bar.run(lambda _: session.find_clusters(count), show, "Grouping the tissue…")
 
     def name_cluster(self) -> None:
         """Make examples of the chosen cluster's tiles, and go on to the next cluster."""

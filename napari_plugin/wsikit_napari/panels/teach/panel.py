@@ -42,7 +42,7 @@ class TeachPanel(QWidget):
         self.slides = SlideList(state)
         self.model = SaveModel(state)
         self.parts = QTabWidget()
-        self.parts.addTab(self.suggestions, "Check tiles")
+        self.parts.addTab(self.suggestions, "Check spots")
         self.parts.addTab(self.clusters, "Clusters")
         self.parts.addTab(self.slides, "Examples")
         self.parts.addTab(self.model, "Save")
@@ -200,7 +200,9 @@ class TeachPanel(QWidget):
         self.reading.setVisible(done < total)
         self.reading.setRange(0, max(total, 1))
         self.reading.setValue(done)
-        self.reading.setFormat(f"Reading tiles: {done:,} of {total:,}{time_left(seconds_left)}")
+        self.reading.setFormat(
+            f"Reading the tissue: {done / max(total, 1):.0%}{time_left(seconds_left)}"
+        )
         if error and error != self._last_error:
             tell(self, error)
         self._last_error = error or ""
@@ -214,7 +216,7 @@ class TeachPanel(QWidget):
             return "Name a class, then paint a few examples of it."
         answer = state.answer()
         if answer is not None:
-            return f"This tile: {answer.label} {answer.probability:.2f}. Press A to agree."
+            return f"This spot: {answer.label} {answer.probability:.2f}. Press A to agree."
         if state.map is None:
             return state.missing or "The map is on its way."
         return "Choose a class, and paint where the map is wrong."

@@ -113,8 +113,11 @@ class Setup(QWidget):
                 earlier_strokes=earlier_strokes,
             )
 
-        self.name.setModified(False)
         self._begin(make_session)
+        assert self.job_bar.job is not None
+        self.job_bar.job.returned.connect(lambda _: self.name.setModified(False))
+        # The mend is often another scale or backbone.
+        self.job_bar.job.failed.connect(lambda _: self.more.setChecked(True))
 
     def open_project(self, name: str, *, turn_to_it: bool = True) -> None:
         """Go on with a project. With `turn_to_it`, one of its slides is shown if none is."""

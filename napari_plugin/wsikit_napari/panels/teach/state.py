@@ -8,6 +8,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from wsikit.errors import UsageError
 from wsikit.projects.memory import note_slide
+from wsikit.results.flags import Flag
 from wsikit.slides.geometry import Box
 from wsikit.viewing.maps import ClassMap
 from wsikit.viewing.wording import class_shares
@@ -142,7 +143,9 @@ class TeachState(QObject):
         box = None
         if self.slide is not None and tile is not None:
             box = Box(*self.slide.plan.boxes_level0[tile])
-        self.stage.choose(box, jump=jump)
+            if jump:  # A cell is too small to fill the view with.
+                self.stage.choose(Box(*self.slide.features.picture_box(tile)), jump=True)
+        self.stage.choose(box)
         self.tile_changed.emit()
 
     def answer(self) -> TileAnswer | None:
@@ -238,5 +241,5 @@ def _map_slide(session: "Session", slide: "TaughtSlide") -> _Mapped:
     # A class may have been removed since the scores were made.
     colours = {name: session.colours.get(name, BLACK) for name in scores.classes}
     # The first tiles are those painted and in view, whose shares are not the slide's.
-    is_whole = len(scores.readable) == len(slide.plan)
+    is_whole = Flag.UNFINISHED not in scores.header.flags
     return _Mapped(ClassMap.of(scores, colours), class_shares(scores) if is_whole else {})

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from wsikit.teaching.slide import Tile
 
 _LEAST_SURE = "The model is least sure of these. Click one, then press its class's key."
-_MOST_LIKE = "These are the most like the tile that you chose."
-_NONE_YET = "Once there is a map, the tiles that it is least sure of are offered here."
+_MOST_LIKE = "These are the most like the spot that you chose."
+_NONE_YET = "Once there is a map, the spots that it is least sure of are offered here."
 
 
 class _Found(NamedTuple):
@@ -37,7 +37,7 @@ class Suggestions(QWidget):
         self._search: BackgroundJob | None = None
         self.caption = text(_NONE_YET)
         self.gallery = Gallery()
-        self.mark = menu_button("This tile is", self._labels)
+        self.mark = menu_button("This spot is", self._labels)
         self.like = button("More like it", self.most_like)
         self.next = button("Next unsure (N)", self.next_unsure)
         stack(self, row(self.next, self.like, self.mark), self.caption, self.gallery).addStretch(1)
@@ -69,7 +69,7 @@ class Suggestions(QWidget):
         self._require_tile()
         answer = self._state.answer()
         if answer is None:
-            raise UsageError("This tile is not on the map yet. Press the key of its class.")
+            raise UsageError("This spot is not on the map yet. Press the key of its class.")
         self.label_tile(answer.label)
 
     def label_tile(self, label: str) -> None:
@@ -86,7 +86,7 @@ class Suggestions(QWidget):
 
     def _require_tile(self) -> int:
         if self._state.tile is None:
-            raise UsageError("Choose a tile first: press N, or click one with the Move tool.")
+            raise UsageError("Choose a spot first: press N, or click one with the Move tool.")
         return self._state.tile
 
     def _labels(self) -> MenuEntries:
