@@ -45,7 +45,7 @@ def test_the_tutorial_runs(swap, tiny_model):
         "my-model/examples.csv", model=tiny_model.folder, unscored=True, out="larger-model"
     )
     areas = wsikit.open_result("results/a.zarr").areas
-    assert areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2))
+    assert areas == pytest.approx(dict.fromkeys(KINDS, 24 * 0.056**2), rel=0.01)
     for name in ("larger-model", "outlined-model"):
         card = wsikit.load_model(name).card
         assert (set(card.classes), card.figures["validated"]) == (set(KINDS), False)

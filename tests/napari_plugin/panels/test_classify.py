@@ -114,5 +114,6 @@ def test_a_reopened_slide_shows_its_last_result(desk, tmp_path, tiny_model):
     assert desk.panels.result.label.text() == "Not classified yet"
 
     wsikit.teach(slide, project="Margins", backbone=tiny_model.folder, mpp=0.5).close()
+    desk.panels.stage.show(None)
     desk.drop(slide)
     assert desk.panels.result.label.text() == "Taught in the project 'Margins'"
