@@ -24,12 +24,13 @@ from wsikit.tiling.dense_grid import DenseGrid
 from wsikit.tiling.grid import TileGrid
 
 _REACH_SIGMAS = 4
-_TILES_PER_PRODUCT = 32
+_TILES_PER_PRODUCT = 4  # Their features stay in the processor's cache.
 _MOST_KEPT_INPUTS = 10_000
 # A larger slide's features go to a temporary file, which the system keeps in memory only if it can.
 _MOST_BYTES_IN_MEMORY = 2**27
 _UNTAUGHT_LOGIT = -1e4
 _PICTURE_CELLS = 5
+_LOOKS_SIGMA_CELLS = 1.5
 
 
 class _Map(NamedTuple):
@@ -92,7 +93,20 @@ class CellFeatures(SlideFeatures):
         return np.maximum(of_tiles, random.random(len(self._tiles))) ** 2
 
     def looks(self, places: np.ndarray) -> np.ndarray:
-        return _as_float32(self.values[self._tiles[places], self._rows[places], self._cols[places]])
+        """Return each cell's mean with its neighbours in its tile, as one cell's look is noisy."""
+        width = self.values.shape[-1]
+        looks = np.empty((len(places), width), np.float32)
+        lines = np.arange(self._side, dtype=np.float32)
+        along = _bell(lines - lines[:, None], _LOOKS_SIGMA_CELLS)
+        along /= along.sum(axis=1, keepdims=True)
+        weights = np.kron(along, along)
+        tiles = self._tiles[places]
+        positions = self._rows[places] * self._side + self._cols[places]
+        for tile in np.unique(tiles):
+            rows = np.flatnonzero(tiles == tile)
+            features = _as_float32(self.values[tile]).reshape(-1, width)
+            looks[rows] = weights[positions[rows]] @ features
+        return looks
 
     def head_inputs(self, places: np.ndarray) -> np.ndarray:
         width = len(self._card.context_cells) * self.values.shape[-1]
@@ -238,11 +252,12 @@ class CellFeatures(SlideFeatures):
         by_context = head.weights[:, :-1].reshape(class_count, contexts, -1).transpose(2, 1, 0)
         weights = by_context.reshape(-1, contexts * class_count).astype(np.float32)
         logits = np.zeros((*self._is_place.shape, contexts, class_count), np.float32)
-        tiles = np.flatnonzero(known)
-        for start in range(0, len(tiles), _TILES_PER_PRODUCT):
-            some = tiles[start : start + _TILES_PER_PRODUCT]
-            features = _as_float32(self.values[some]).reshape(-1, len(weights))
-            logits[some] = (features @ weights).reshape(len(some), *logits.shape[1:])
+        # Slices are not copied. Tiles among them that are not known get logits that nothing reads.
+        values = np.asarray(self.values)
+        for product in np.unique(np.flatnonzero(known) // _TILES_PER_PRODUCT).tolist():
+            some = slice(product * _TILES_PER_PRODUCT, (product + 1) * _TILES_PER_PRODUCT)
+            features = _as_float32(values[some]).reshape(-1, len(weights))
+            logits[some] = (features @ weights).reshape(-1, *logits.shape[1:])
         logits += np.where(head.known, head.weights[:, -1], _UNTAUGHT_LOGIT) / contexts
         return logits
 

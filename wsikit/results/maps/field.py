@@ -24,6 +24,8 @@ SURE = 0.9
 _FIRMNESS_RANGE = 0.8, 0.95
 _SMOOTHING_TILES = 0.8
 """The Gaussian's sigma over which unsure answers are pooled."""
+_SMOOTHING_CELLS = 0.5
+"""The same for a dense model's cells. More would wipe out strands that are a cell or two wide."""
 _ROUNDING_CELLS = 0.3
 """The Gaussian's sigma that rounds the cells' corners. A lone sure cell survives it."""
 _SMALLEST_UNSURE_PATCH_TILES = 3
@@ -99,6 +101,7 @@ def join_answers(
     region: Box,
     tissue_shares: np.ndarray,
     roles: ClassRoles,
+    smoothing_tiles: float = _SMOOTHING_TILES,
 ) -> Field:
     """Return the field that the tiles' answers make.
 
@@ -113,6 +116,8 @@ def join_answers(
     tissue_shares : numpy.ndarray
         (tiles,): how much of each tile is tissue.
     roles : ClassRoles
+    smoothing_tiles : float
+        The sigma over which unsure answers are pooled.
     """
     answers, weights = _on_tissue(probabilities, tissue_shares, roles)
     cells = CellMap(grid, region)
@@ -124,11 +129,12 @@ def join_answers(
     best_nearby[best_nearby == 0] = 1
     cell_weights /= best_nearby
     weighted /= best_nearby
-    planes = _pooled(weighted, cell_weights, tile_cells)
+    sigma = smoothing_tiles * tile_cells
+    planes = _pooled(weighted, cell_weights, sigma)
     is_stray = _stray_cells(planes, weighted, cell_weights, float(tile_cells.prod()))
     if is_stray.any():
         doubt = np.where(is_stray, _FAINT_WEIGHT, 1).astype(np.float32)
-        planes = _pooled(weighted * doubt, cell_weights * doubt, tile_cells)
+        planes = _pooled(weighted * doubt, cell_weights * doubt, sigma)
     return Field(planes, grid.origin_level0, grid.stride_level0)
 
 
@@ -146,7 +152,12 @@ def join_cells(
     """
     on_tissue = tissue_shares > 0
     field = join_answers(
-        probabilities[on_tissue], grid.select(on_tissue), region, tissue_shares[on_tissue], roles
+        probabilities[on_tissue],
+        grid.select(on_tissue),
+        region,
+        tissue_shares[on_tissue],
+        roles,
+        _SMOOTHING_CELLS,
     )
     is_empty = ~field.planes.any(axis=0)
     if is_empty.all() or not is_empty.any():
@@ -180,12 +191,11 @@ def _on_tissue(
     return kept / kept_share[:, None], weights.astype(np.float32)
 
 
-def _pooled(weighted: np.ndarray, weights: np.ndarray, tile_cells: np.ndarray) -> np.ndarray:
+def _pooled(weighted: np.ndarray, weights: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     """Return each cell's own answer, moved towards its neighbours' as far as it is unsure.
 
     `weighted` is (classes, rows, cols), each cell's probabilities times its weight.
     """
-    sigma = _SMOOTHING_TILES * tile_cells
     around = ndimage.gaussian_filter(weighted, sigma, mode="constant", axes=(1, 2))
     around /= np.maximum(around.sum(axis=0), np.finfo(np.float32).tiny)
     own_answers = weighted / np.maximum(weights, np.finfo(np.float32).tiny)
