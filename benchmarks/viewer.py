@@ -9,7 +9,8 @@ The clock starts with napari's empty window drawn, in a fresh process, and stops
 its heatmap and the panels are drawn. The other classes' hidden layers come after that.
 
 A stroke is timed from the release of the mouse button to the new map on the screen, on a slide of
-50,176 tiles with made-up features as wide as the default backbone's.
+50,176 tiles, and on one of 100 mm² that is taught by cells. Their features are made up, and as
+wide as the default backbone's.
 
 The first map is of your own slide, with the default backbone and no stored features. It is timed
 from Start teaching, and includes loading the network and two strokes.
@@ -180,30 +181,35 @@ class Window:
         self.viewer.close()
 
 
-def strokes(folder):
+def strokes(folder, scale, side_px):
     import numpy as np
 
     from wsikit.slides import synthetic
     from wsikit_napari.qt.jobs import _running
 
-    if not (path := folder / "taught.svs").exists():
+    if not (path := folder / f"taught-{side_px}.svs").exists():
         tissue = synthetic.array_painter(synthetic.tissue_pixels((512, 512)))
         folder.mkdir(parents=True, exist_ok=True)
-        size, levels = (224 * 224,) * 2, (1, 4, 16, 32)
+        size, levels = (side_px, side_px), (1, 4, 16, 32)
         synthetic.write_slide(path, size, tissue, mpp=0.5, downsamples=levels, period_px=8192)
     window = Window(path)
+    window.teach.setup.scale.setCurrentIndex(max(window.teach.setup.scale.findData(scale), 0))
     session, slide = window.start()
     window.until(slide.features.known.any)
     session.close()
-    count, width = slide.features.values.shape
+    values = slide.features.values
+    width = values.shape[-1]
     random = np.random.default_rng(0)
-    kinds = random.standard_normal((4, width), np.float32)[np.arange(count) * 4 // count]
-    slide.features.values = random.standard_normal((count, width), np.float32) + kinds / 3
+    for quarter in np.array_split(values, 4):
+        kind = random.standard_normal(width, np.float32)
+        quarter[:] = random.standard_normal(quarter.shape, np.float32) + kind / 3
+    count = len(slide.plan)
     slide.features.known[:] = True
     seconds = []
     for number in range(11):
-        first = (number % 4 * 56 + 10 + number * 3) * 224 + 20
-        release = window.press(f"class {number % 4}", [first, first + 30])
+        y = (number % 4 * 56 + 10.5 + number * 3) / 224 * side_px
+        ends = [slide.tile_at(share * side_px, y) for share in (0.09, 0.225)]
+        release = window.press(f"class {number % 4}", ends)
         window.until(lambda: not _running)
         last = window.state.map
         start = time.perf_counter()
@@ -212,7 +218,7 @@ def strokes(folder):
         seconds.append(time.perf_counter() - start)
     print(
         f"A stroke to the map: {np.median(seconds[1:]):.2f} s (median of 10; the longest "
-        f"{max(seconds[1:]):.2f} s), for {count:,} tiles of {width} features, with up to "
+        f"{max(seconds[1:]):.2f} s), for {count:,} {'tiles' if scale else 'cells'} of {width} features, with up to "
         f"{sum(session.counts().values()):,} examples. The target is 1 s."
     )
     window.close()
@@ -229,7 +235,7 @@ def first_map(path, mpp):
         cpu = time.process_time() - cpu_before
         print(f"{what}: {time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU time)")
 
-    say(f"Ready to paint on {count:,} tiles")
+    say(f"Ready to paint on {count:,} cells")
     for name, tile in (("one", count // 4), ("other", 3 * count // 4)):
         window.press(name, [tile, tile])()
     window.until(lambda: window.state.map is not None)
@@ -257,7 +263,8 @@ if __name__ == "__main__":
         elif options.only == "build":
             build(folder, options.flat)
         elif options.only == "stroke":
-            strokes(root)
+            strokes(root, "glands", 224 * 224)
+            strokes(root, None, 20_000)
         elif options.only:
             measure(folder, options.only == "plain")
         else:

@@ -8,10 +8,12 @@ import pytest
 import shapely
 
 import wsikit
+from tests.teaching.conftest import paint_bands
 from tests.tiny_models import write_dense_model
 from wsikit.slides.synthetic import array_painter, tissue_pixels, write_slide
 from wsikit.teaching import cells, encoders
 from wsikit.teaching.features import Urgency
+from wsikit.teaching.teach import correct
 from wsikit.tiling.dense_grid import DenseGrid
 
 CELL = 32
@@ -157,6 +159,33 @@ def test_a_dense_model_is_corrected_from_its_own_map(teach, dense_model, strands
     after = slide.scores().areas
     assert after["glands"] == pytest.approx(before.areas["tumor"], rel=0.25)
     assert after["stroma"] == pytest.approx(before.areas["stroma"], rel=0.1)
+
+
+def test_a_dense_result_is_shown_cell_by_cell_until_its_features_have_come(
+    dense_model, strands, tmp_path, monkeypatch
+):
+    result = wsikit.predict(strands, dense_model).save(tmp_path / "strands.zarr")
+    monkeypatch.setattr("wsikit.teaching.features.feature_key", lambda *_: "not cached")
+    monkeypatch.setattr(cells.CellFeatures, "take", lambda *_: np.empty(0, np.intp))
+    with correct(result) as session:
+        [slide] = session.slides
+        assert not slide.features.known.any()
+        assert (slide.scores().map.labels == result.map.labels).mean() > 0.999
+
+
+def test_cells_are_scored_on_another_patient_and_their_table_trains_a_model(
+    teach_cells, strands, bands, tiny_model, tmp_path
+):
+    session = teach_cells(strands)
+    paint_first_strand(session.slides[0])
+    paint_bands(session.add_slide(bands[0]), ["stroma", "tumor"])
+    saved = session.save(tmp_path / "taught")
+    assert saved.score.samples == sum(session.counts().values())
+    assert saved.score.balanced_accuracy > 0.8
+
+    table = saved.folder / "examples.csv"
+    wsikit.train(table, model=tiny_model.folder, unscored=True, out=tmp_path / "tiles")
+    assert set(wsikit.load_model(tmp_path / "tiles").card.classes) == {"stroma", "tumor"}
 
 
 def test_the_cells_to_paint_next_lie_apart_and_are_shown_with_their_surroundings(

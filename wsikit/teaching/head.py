@@ -13,7 +13,7 @@ _PENALTY = 0.1
 _CHANGE_PENALTIES = 1.0, 0.2, 0.04, 0.008
 _OBEYED_SHARE = 0.9
 # Cells come many to a stroke and are much alike, so their penalties are this many times as large.
-_CONTEXT_PENALTY_FACTOR = 20
+_CONTEXT_PENALTY_FACTOR = 5
 # What a feature counts for in the widest context, where it counts for 1 in the cell itself.
 _WIDEST_CONTEXT_WEIGHT = 2
 # The corrections' share of a fit's weight. The anchors have the rest.
