@@ -216,9 +216,10 @@ def strokes(folder, scale, side_px):
         release()
         window.until(lambda: number == 0 or window.state.map is not last)  # noqa: B023
         seconds.append(time.perf_counter() - start)
+    unit = "tiles" if scale else "cells"
     print(
         f"A stroke to the map: {np.median(seconds[1:]):.2f} s (median of 10; the longest "
-        f"{max(seconds[1:]):.2f} s), for {count:,} {'tiles' if scale else 'cells'} of {width} features, with up to "
+        f"{max(seconds[1:]):.2f} s), for {count:,} {unit} of {width} features, with up to "
         f"{sum(session.counts().values()):,} examples. The target is 1 s."
     )
     window.close()

@@ -92,6 +92,9 @@ class CellFeatures(SlideFeatures):
         of_tiles = random.random(len(self.plan))[self._tiles]
         return np.maximum(of_tiles, random.random(len(self._tiles))) ** 2
 
+    def own_features(self, places: np.ndarray) -> np.ndarray:
+        return _as_float32(self.values[self._tiles[places], self._rows[places], self._cols[places]])
+
     def looks(self, places: np.ndarray) -> np.ndarray:
         """Return each cell's mean with its neighbours in its tile, as one cell's look is noisy."""
         width = self.values.shape[-1]

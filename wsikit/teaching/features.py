@@ -107,8 +107,12 @@ class SlideFeatures:
         """Return a fixed random number from 0 to 1 for each place, by which samples are drawn."""
         return np.random.default_rng(0).random(len(self.plan))
 
+    def own_features(self, places: np.ndarray) -> np.ndarray:
+        """Return float32 (places, width): the features by which one place is likened to another."""
+        return self.values[places]
+
     def looks(self, places: np.ndarray) -> np.ndarray:
-        """Return float32 (places, width): the features by which places are compared."""
+        """Return float32 (places, width): the features by which places are clustered."""
         return self.values[places]
 
     def head_inputs(self, places: np.ndarray) -> np.ndarray:

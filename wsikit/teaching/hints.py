@@ -32,7 +32,7 @@ def least_sure(lesson: Lesson[TaughtSlide], count: int) -> list[Tile]:
     if len(doubtful) <= count or not have_features:
         return doubtful[:count]
 
-    features = np.array([tile.looks() for tile in doubtful])
+    features = np.array([tile.features() for tile in doubtful])
     rows = standardised(features, lesson.sample())
     # Start with the most doubtful tile, and keep adding the one least like those chosen.
     chosen = [0]

@@ -37,9 +37,9 @@ class Tile(NamedTuple):
     slide: "TaughtSlide"
     index: int  # type: ignore[assignment]
 
-    def looks(self) -> np.ndarray:
+    def features(self) -> np.ndarray:
         """Return the features (width,) by which it is compared with other tiles."""
-        return self.slide.features.looks(np.array([self.index]))[0]
+        return self.slide.features.own_features(np.array([self.index]))[0]
 
 
 class _NewMark(NamedTuple):
@@ -194,12 +194,12 @@ class TaughtSlide(MarkedSlide):
         if not tile.slide.features.ready[tile.index]:
             raise UsageError("That tile's features are not ready yet. Try again in a moment.")
         sample = self._lesson.sample()
-        wanted = standardised(tile.looks()[None], sample)[0]
+        wanted = standardised(tile.features()[None], sample)[0]
         known = np.flatnonzero(self.features.ready)
         likeness = np.full(len(self.plan), np.nan, np.float32)
         for start in range(0, len(known), ROWS_AT_ONCE):
             rows = known[start : start + ROWS_AT_ONCE]
-            likeness[rows] = standardised(self.features.looks(rows), sample) @ wanted
+            likeness[rows] = standardised(self.features.own_features(rows), sample) @ wanted
         return likeness
 
     def _earlier_answers(self, class_count: int) -> np.ndarray:
