@@ -88,6 +88,7 @@ def zarr(**array):
 
 def dicom(side, **tags):
     tags |= {"TotalPixelMatrixColumns": side, "TotalPixelMatrixRows": side}
+    tags["SeriesInstanceUID"] = f"1.2.3.{side}"
     return lambda path: write_dicom(path, PIXELS, **tags)
 
 

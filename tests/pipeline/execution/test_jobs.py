@@ -14,7 +14,7 @@ from wsikit.pipeline.execution.runtime import Runtime
 from wsikit.pipeline.execution.scoring_jobs import batches
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.blocks import OpenSlides
-from wsikit.slides.formats.tiff import TiffReader
+from wsikit.slides.formats.tiff.reader import TiffReader
 from wsikit.slides.synthetic import tissue_pixels, write_slide
 
 

@@ -11,7 +11,6 @@ from tests.pipeline.running import Heard, run, small_slide, stamps, statuses, su
 from tests.tiny_models import write_tiny_model
 from wsikit.errors import UsageError
 from wsikit.pipeline import report
-from wsikit.pipeline import run as running
 from wsikit.pipeline import settings as work
 from wsikit.pipeline.aggregate import aggregate
 from wsikit.pipeline.summary import read_rows
@@ -52,7 +51,7 @@ def test_a_rerun_with_nothing_to_do_imports_neither_torch_nor_dask(done, tiny_mo
 def test_a_rerun_with_nothing_to_do_starts_no_worker(done, tiny_model, monkeypatch):
     slides, out = done
     before = stamps(out)
-    monkeypatch.delattr(running, "open_scheduler")
+    monkeypatch.delattr("wsikit.pipeline.execution.runner.Runner")
     rows = run(slides, tiny_model, out, workers=None, tile_px=128, progress=(heard := Heard()))
     assert ([row.status for row in rows], stamps(out)) == (["ok", "ok"], before)
     assert "Already finished: 2 of 2." in heard.notes

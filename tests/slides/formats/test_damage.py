@@ -6,7 +6,7 @@ import numcodecs
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -147,6 +147,7 @@ def test_zeros_from_the_start_of_any_strip_or_tile_of_tissue_are_reported(writte
 
 @pytest.mark.parametrize("name", STORES)
 @settings(max_examples=8, derandomize=True, database=None, deadline=None)
+@example(percent=7, kept=0, zeroed=False)
 @given(percent=st.integers(0, 99), kept=st.integers(0, 99), zeroed=st.booleans())
 def test_a_zarr_that_was_copied_in_part_is_whole_or_reported(
     written, tmp_path_factory, name, percent, kept, zeroed

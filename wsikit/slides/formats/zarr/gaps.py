@@ -204,9 +204,15 @@ class Gaps:
         if len(lines[0]) <= 2:  # There is no picture above it.
             return False
         width, height = array.size
-        if not array.is_stored(blank.plane, (0, 0), (width, 1)).all():
-            return False
-        return not array.is_stored(blank.plane, (0, height - 1), (width, height)).any()
+
+        def stored_in_row(y: int) -> np.ndarray:
+            return array.is_stored(blank.plane, (0, y), (width, y + 1))
+
+        first_row = stored_in_row(0)
+        second_row_y = min(array.chunk[1], height - 1)
+        # A copy begins at the corner, and may have stopped within the first row of chunks.
+        has_stopped_early = first_row[0, 0].all() and not stored_in_row(second_row_y).any()
+        return (first_row.all() or has_stopped_early) and not stored_in_row(height - 1).any()
 
     def _lines_around(self, blank: _Blank) -> list[np.ndarray]:
         """Return the (N, C) samples above, below, left and right of it, less any blank ones."""
