@@ -56,7 +56,8 @@ def write_ome_tiff(result: TileTable, path: Path) -> None:
 def _plane(result: TileTable, channel: str) -> Placed:
     """Return one channel at the file's full size."""
     if result.kind.has_classes:
-        values, box = result.map.probability(channel), result.map.box
+        values = result.map.probability(channel)
+        box = result.map.box
     else:
         values, box = result.heatmap(channel)
     # Viewers blur or refuse a map of a few pixels, so small maps repeat each one.

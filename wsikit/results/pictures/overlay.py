@@ -58,7 +58,7 @@ _TEXT_SIZE = 15
 _FOOTER_SIZE = 14
 _NOTE_SIZE = 13
 # Panels that are this many times wider than high go one above the other.
-_WIDE_ASPECT = 1.3
+_WIDE_ASPECT = 1.5
 _MOST_CHARACTERS_AT_AN_END = 150
 
 _INK = 25, 25, 25

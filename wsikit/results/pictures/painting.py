@@ -8,13 +8,20 @@ from wsikit.results.maps.tissue_map import Gap, TissueMap
 from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR, map_colours, unsure_pixels
 from wsikit.results.table import TileTable
 
-# Opacities, out of 255. The class that the model looks for is filled more strongly than the rest.
+# Opacities, out of 255.
 _FILL = 64
-_POSITIVE_FILL = 95
+_STRESSED_FILL = 95
 _UNSURE_SHARE = 0.5
 _UNFAMILIAR_OUTLINE = 190
 _GAP_FILL = 50
 _HATCH = 200
+
+_EDGE_SHARE = 0.5
+"""Of an outline's opacity, where any class but the one that is looked for meets the glass."""
+
+# A pixel's style, after 0 for the fill and 1 for the faint fill.
+_BORDER = 2
+_EDGE = 3
 
 _PIXELS_PER_LINE_WIDTH = 450
 _HATCH_PERIOD_LINES = 4
@@ -33,7 +40,9 @@ def map_sheet(table: TileTable, raster: Raster, *, outlined: bool = True) -> Ima
         is_faint[is_gap] = ~hatching(raster.shape, line_px)[is_gap]
     styles = is_faint.astype(np.uint8)
     if outlined:
-        styles[_near_a_border(codes, line_px)] = 2
+        # Bold lines along the glass would turn fat, which is mostly edge, into a scribble.
+        styles[_near_a_border(codes, 1, ignores_glass=False)] = _EDGE
+        styles[_near_a_border(codes, line_px, ignores_glass=True)] = _BORDER
 
     looks = _looks(table)
     pixels = looks.view(np.uint32).ravel().take(codes * looks.shape[1] + styles)
@@ -52,21 +61,25 @@ def outline_opacity(table: TileTable) -> int:
     return _UNFAMILIAR_OUTLINE if table.header.is_unfamiliar else 255
 
 
-def _fill_opacities(table: TileTable) -> list[int]:
-    """Return how strongly each of the map's classes is filled, out of 255."""
-    positive_class = table.card.positive_class if table.header.rule else None
+def stressed_class(table: TileTable) -> str | None:
+    """Return the class that the model looks for, which is drawn more strongly than the rest."""
     if table.header.is_unfamiliar:  # Tumour that stood out would read as a finding.
-        positive_class = None
-    return [_POSITIVE_FILL if name == positive_class else _FILL for name in table.map.classes]
+        return None
+    return table.card.positive_class if table.header.rule else None
 
 
 def _looks(table: TileTable) -> np.ndarray:
-    """Return uint8 (codes, 3, 4): the RGBA of each code's fill, faint fill and outline."""
+    """Return uint8 (codes, styles, 4): each code's RGBA as a fill, faint fill, border and edge."""
     outline = outline_opacity(table)
-    looks = [[(0, 0, 0, 0)] * 3]
-    for colour, fill in zip(map_colours(table).values(), _fill_opacities(table), strict=True):
-        looks.append([(*colour, alpha) for alpha in (fill, round(fill * _UNSURE_SHARE), outline)])
-    looks.append([(*NOT_EXAMINED_COLOUR, alpha) for alpha in (_HATCH, _GAP_FILL, _HATCH)])
+    looks = [[(0, 0, 0, 0)] * 4]
+    for name, colour in map_colours(table).items():
+        is_stressed = name == stressed_class(table)
+        fill = _STRESSED_FILL if is_stressed else _FILL
+        edge = outline if is_stressed else round(outline * _EDGE_SHARE)
+        opacities = fill, round(fill * _UNSURE_SHARE), outline, edge
+        looks.append([(*colour, opacity) for opacity in opacities])
+    opacities = _HATCH, _GAP_FILL, _HATCH, round(_HATCH * _EDGE_SHARE)
+    looks.append([(*NOT_EXAMINED_COLOUR, opacity) for opacity in opacities])
     return np.array(looks, np.uint8)
 
 
@@ -94,14 +107,17 @@ def _enlarged(codes: np.ndarray, source: Raster, target: Raster) -> np.ndarray:
     return enlarged
 
 
-def _near_a_border(codes: np.ndarray, reach_px: int) -> np.ndarray:
+def _near_a_border(codes: np.ndarray, reach_px: int, ignores_glass: bool) -> np.ndarray:
     """Mark the pixels that have another code within `reach_px`, across or down."""
     is_near = np.zeros(codes.shape, bool)
+    is_tissue = codes != 0
     for step in range(1, reach_px + 1):
-        differs = codes[step:] != codes[:-step]
-        is_near[step:] |= differs
-        is_near[:-step] |= differs
-        differs = codes[:, step:] != codes[:, :-step]
-        is_near[:, step:] |= differs
-        is_near[:, :-step] |= differs
+        down = np.s_[step:], np.s_[:-step]
+        across = np.s_[:, step:], np.s_[:, :-step]
+        for later, earlier in (down, across):
+            differs = codes[later] != codes[earlier]
+            if ignores_glass:
+                differs &= is_tissue[later] & is_tissue[earlier]
+            is_near[later] |= differs
+            is_near[earlier] |= differs
     return is_near

@@ -33,7 +33,7 @@ from wsikit.results.pictures.key import (
     key_title,
     map_colours,
 )
-from wsikit.results.pictures.painting import map_sheet, outline_opacity
+from wsikit.results.pictures.painting import map_sheet, outline_opacity, stressed_class
 from wsikit.results.table import TileTable
 from wsikit.results.wording import caveats, flag_sentences
 from wsikit.slides.geometry import Box
@@ -41,7 +41,8 @@ from wsikit.slides.geometry import Box
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 _SIDE_PX = 1200
 _WHITE = 255, 255, 255
-_OUTLINE_POINTS = 0.9
+_OUTLINE_POINTS = 0.35
+_STRESSED_OUTLINE_POINTS = 0.9
 
 
 class _Figure(Figure):
@@ -90,7 +91,8 @@ def draw_classes(ax: Axes, table: TileTable, slide: Image.Image, raster: Raster)
         # Only the inner half of the line is drawn, so that neighbours do not hide each other's.
         path = _path(shapes)
         rgba = tuple(np.divide([*colour, outline_opacity(table)], 255))
-        outline = PathPatch(path, fill=False, edgecolor=rgba, linewidth=2 * _OUTLINE_POINTS)
+        points = _STRESSED_OUTLINE_POINTS if name == stressed_class(table) else _OUTLINE_POINTS
+        outline = PathPatch(path, fill=False, edgecolor=rgba, linewidth=2 * points)
         outline.set_joinstyle("round")
         ax.add_artist(outline)
         outline.set_clip_path(path, ax.transData)
