@@ -64,6 +64,7 @@ nav:
       - annotations.md
       - training.md
       - teaching.md
+      - projects.md
       - corrections.md
       - dense.md
       - slide-labels.md

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 
 import wsikit
+from wsikit.teaching.teach import correct
 
 
 def test_painted_examples_come_back_and_teach_the_same_map(released, answers):
@@ -37,6 +38,15 @@ def test_a_named_project_gets_earlier_strokes_only_if_it_asks(in_place, answers)
         assert added.redo(), "What was undone then can still be redone."
         assert len(added.review.standing) == 3
     assert {path: path.read_bytes() for path in in_place.glob("home/examples/*")} == stored
+
+
+def test_earlier_strokes_of_another_study_stay_out_of_a_correction(in_place):
+    result = wsikit.classify("slides/d.svs", "models/start", "new", device="cpu")[0].open()
+    with correct(result, device="cpu") as session:
+        session.wait()
+        assert not any(session.counts().values())
+        found = session.slides[0].probabilities()
+    np.testing.assert_allclose(found, result.probabilities, atol=1e-3)
 
 
 def test_a_taught_model_hands_its_examples_to_a_colleague(in_place, answers):

@@ -132,7 +132,7 @@ class Project:
         """Take steps that can be undone."""
         with self._editing() as journal:
             entries = []
-            undoings = []
+            undoings: list[Entry] = []
             for index, step in enumerate(steps, len(journal.entries)):
                 entries.append(Entry(description=step.description, actions=tuple(step.actions)))
                 if step.is_undone:
