@@ -114,6 +114,18 @@ def test_what_a_model_says_of_glass_reaches_neither_a_tile_nor_the_map(scores):
     assert on_glass.areas["tumor"] < 0.01 * on_glass.areas["stroma"]
 
 
+def test_sure_strands_that_fill_a_quarter_of_each_tile_are_no_healthy_slide(scores):
+    logits = np.zeros((len(scores.plan), 4, 4, 2, 2), np.float16)
+    logits[..., 0, 0] = 8
+    assert rescored(scores, logits, scores.readable).judge("focus:tumor").label == "stroma"
+    rows, cols = scores.grid.cells.T
+    logits[rows % 2 == 0, 3, :, 0, 1] = 16
+    logits[rows % 2 == 1, 0, :, 0, 1] = 16
+    strands = rescored(scores, logits, scores.readable)
+    assert strands.probabilities[(cols > 1) & (rows < 8), 1].max() < 0.3
+    assert strands.judge("focus:tumor").label != "stroma"
+
+
 def test_an_unreadable_tile_is_a_gap_and_spoils_no_neighbour(scores):
     logits = np.zeros((len(scores.plan), 4, 4, 2, 2), np.float16)
     logits[..., 1] = 3

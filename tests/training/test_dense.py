@@ -74,6 +74,7 @@ def test_masks_give_a_dense_model_with_each_classs_dice_on_held_out_patients(tra
     tumor = trained.metrics.per_class["tumor"]
     low, high = tumor.intervals["dice"]
     assert trained.model.card.is_dense
+    assert trained.model.card.figures.validated
     assert 0.8 < low <= tumor["dice"] <= high < 1
     assert tumor["area_mm2"] == pytest.approx(PATIENTS * 0.06 * 0.2, rel=0.05)
     assert trained.model.card.figures["dice"]["tumor"] == tumor["dice"]
@@ -105,6 +106,7 @@ def test_a_held_out_patients_labels_do_not_reach_the_model(data, tiny_model, tmp
     rows.loc[5, "annotation"] = str(data / "0.mask.png")
     wrong = train(rows, tiny_model, tmp_path / "wrong")
     assert wrong.metrics.per_class["tumor"]["dice"] < 0.05
+    assert not right.model.card.figures.validated  # One patient is too few, however good.
     scores = [wsikit.predict(data / "5.png", run.model, mpp=0.5) for run in (right, wrong)]
     np.testing.assert_allclose(scores[0].values, scores[1].values, atol=0.03)
 

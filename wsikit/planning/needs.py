@@ -16,7 +16,7 @@ from wsikit.tiling.grid import TileGrid, TileSpec
 
 # A dense model's logits are held for the whole slide. Within these limits, a run stays under 2 GiB.
 MAX_CELLS = 20_000_000
-MAX_CELL_LOGITS = 160_000_000
+MAX_CELL_LOGITS = 140_000_000
 
 
 @dataclass(frozen=True)

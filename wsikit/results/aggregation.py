@@ -7,7 +7,7 @@ from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN, ModelCard
 from wsikit.results.header import Verdict
 from wsikit.results.maps.cells import inside_px
-from wsikit.results.maps.foci import Foci, find_foci, is_like_training
+from wsikit.results.maps.foci import Foci, find_foci, is_like_training, with_sure_cells
 from wsikit.results.maps.tile_view import marked_probabilities, tiles_to_judge
 from wsikit.results.maps.tissue_map import MapInputs, TissueMap, make_map
 from wsikit.results.rules import Rule, choose_rule, rule_for_images
@@ -159,6 +159,9 @@ def _by_rule(
     if rule.name == "focus":
         is_sought = np.isin(card.classes, rule.sought(card.classes))
         foci = find_foci(card, is_sought, probabilities, grid, region, mpp)
+        if card.is_dense and foci is not None and tissue_map is not None:
+            tile_px = float(np.prod(grid.tile_level0))
+            foci = with_sure_cells(foci, tissue_map, rule.sought(card.classes), tile_px)
         return _by_foci(rule, card, mean, is_sought, foci)
     if rule.name in ("area", "largest-area"):
         if tissue_map is None:

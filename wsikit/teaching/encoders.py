@@ -21,6 +21,7 @@ from wsikit.slides.slide import MAX_UPSAMPLING, Slide
 from wsikit.stain.macenko import REFERENCE
 from wsikit.teaching.cells import CellFeatures
 from wsikit.teaching.features import SlideFeatures
+from wsikit.training.defaults import CELL_MPP, CELL_PX, CELL_STAGES, CELL_WINDOW_PX, CONTEXT_CELLS
 
 if TYPE_CHECKING:
     from wsikit.models.pretrained import Pretrained
@@ -32,13 +33,6 @@ DEFAULT_BACKBONE = "dino_vit_s16"
 # The default backbone runs at a small input, and gives the mean tokens of two of its blocks.
 _DEFAULT_INPUT_PX = 96
 _DEFAULT_STAGES = 4, 8
-# With no scale, its patch tokens are the cells. A middle block's tell tissues apart better than the
-# last's, and at this resolution they cost no more for each mm² than the tiles above.
-_CELL_STAGES = (7,)
-_CELL_PX = 16
-_CELL_WINDOW_PX = 160
-_CELL_MPP = 1.125
-_CONTEXT_CELLS = 0.0, 1.0, 5.0
 _FINEST_MPP = 0.5
 _MIN_SIDE_UM = 8
 _MAX_SIDE_UM = 4096
@@ -176,17 +170,17 @@ def _cell_encoder() -> LessonEncoder:
     pretrained = find_pretrained(DEFAULT_BACKBONE, pretrained=True)
     usual = pretrained.resolved
     backbone = usual.backbone.model_copy(
-        update={"pooling": "mean", "stages": _CELL_STAGES, "cell_px": _CELL_PX}
+        update={"pooling": "mean", "stages": CELL_STAGES, "cell_px": CELL_PX}
     )
     preprocessing = Preprocessing(
         scale="physical",
-        window_px=(_CELL_WINDOW_PX, _CELL_WINDOW_PX),
-        mpp=_CELL_MPP,
-        input_px=_CELL_WINDOW_PX,
+        window_px=(CELL_WINDOW_PX, CELL_WINDOW_PX),
+        mpp=CELL_MPP,
+        input_px=CELL_WINDOW_PX,
         mean=usual.mean,
         std=usual.std,
     )
-    encoder = LessonEncoder(pretrained, backbone, preprocessing, context_cells=_CONTEXT_CELLS)
+    encoder = LessonEncoder(pretrained, backbone, preprocessing, context_cells=CONTEXT_CELLS)
     return encoder.with_stain(usual.stain)
 
 

@@ -9,6 +9,14 @@ from wsikit.training.settings import Augmentation, Settings
 
 DEFAULT_BACKBONE = "dino_vit_s16"
 
+# For a dense model, trained or taught, its patch tokens are the cells. A middle block's tell
+# tissues apart better than the last's, and here cost no more for each mm² than taught tiles do.
+CELL_STAGES = (7,)
+CELL_PX = 16
+CELL_WINDOW_PX = 160
+CELL_MPP = 1.125
+CONTEXT_CELLS = 0.0, 1.0, 5.0
+
 _STAGES = 4, 8, 12
 _PATCH_PX = 16
 _NATIVE_PX = 224

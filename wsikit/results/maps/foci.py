@@ -6,7 +6,7 @@ tissue should raise. The constants were chosen on mosaics, like those of benchma
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage, special
@@ -14,6 +14,7 @@ from scipy import ndimage, special
 from wsikit.models.card import ModelCard
 from wsikit.models.history import ModelFigures
 from wsikit.results.maps.cells import CellMap
+from wsikit.results.maps.tissue_map import TissueMap
 from wsikit.results.rules import choose_rule
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Mpp
@@ -157,6 +158,26 @@ def find_foci(
         likely=float(sizes[is_likely].sum()),
         tile_mm2=float(np.prod(tile_level0 * mpp)) / 1e6 if mpp else None,
         allowance=_allowance(card),
+    )
+
+
+def with_sure_cells(
+    foci: Foci, tissue_map: TissueMap, sought: Sequence[str], tile_px: float
+) -> Foci:
+    """Return the foci with what a dense model's map is sure of, if that is more than its tiles are.
+
+    A tile has the mean of its cells, so strands that fill under half of each would not show.
+    """
+    chance = sum(tissue_map.probability(name) for name in sought)
+    patch_numbers, _ = ndimage.label(chance >= _SURE_ALONE)
+    patch_sizes = np.bincount(patch_numbers.ravel())[1:] * tissue_map.pixel_px / tile_px
+    sure = float(patch_sizes.sum())
+    return replace(
+        foci,
+        positive=max(foci.positive, sure),
+        sure=max(foci.sure, sure),
+        largest=max(foci.largest, float(patch_sizes.max(initial=0))),
+        likely=max(foci.likely, sure),
     )
 
 

@@ -27,18 +27,22 @@ from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.options import TileOptions
 from wsikit.planning.stain_check import is_only_h_and_e
-from wsikit.training.defaults import DEFAULT_BACKBONE
+from wsikit.training.defaults import (
+    CELL_MPP,
+    CELL_PX,
+    CELL_STAGES,
+    CELL_WINDOW_PX,
+    CONTEXT_CELLS,
+    DEFAULT_BACKBONE,
+)
 from wsikit.training.dense.truth import CellTruth, read_truth
 from wsikit.training.job import TrainingJob
 from wsikit.training.preparation import settle_job, ungrouped
 from wsikit.training.settings import Settings
 from wsikit.training.windows.scale import choose_preprocessing
 
-_CONTEXT_CELLS = 0.0, 1.0, 5.0
-_DEFAULT_STAGES = (7,)
-_CELL_UM = 18.0
-_CELLS_PER_SIDE = 10
-_CNN_CELL_PX = 16
+_CELL_UM = CELL_PX * CELL_MPP
+_CELLS_PER_SIDE = CELL_WINDOW_PX // CELL_PX
 # A Gaussian is cut off at this many sigmas.
 _CONTEXT_REACH = 4
 _NOT_FOR_CELLS = (
@@ -135,7 +139,7 @@ def plan_dense_job(
         raise UsageError(f"{Option('mode', 'dense')} cannot learn from a label of several classes.")
     trained = [truths[file].plan for file in np.unique(files[job.trained_on])]
     training = TrainingRecord(only_h_and_e=is_only_h_and_e(trained))
-    card = job.card.model_copy(update={"context_cells": _CONTEXT_CELLS, "training": training})
+    card = job.card.model_copy(update={"context_cells": CONTEXT_CELLS, "training": training})
     return DenseJob(replace(job, card=card), featurizer, truths, files)
 
 
@@ -168,7 +172,7 @@ def _dense_backbone(resolved: ResolvedBackbone, settings: Settings) -> Backbone:
     backbone = resolved.backbone
     stages = settings.stages[0] if settings.stages else backbone.stages
     if not stages and backbone.name == DEFAULT_BACKBONE:
-        stages = _DEFAULT_STAGES
+        stages = CELL_STAGES
     with torch.device("meta"):
         encoder = build_encoder(backbone, resolved.input_px, pretrained=False)
     available = len(stage_modules(encoder))
@@ -177,7 +181,7 @@ def _dense_backbone(resolved: ResolvedBackbone, settings: Settings) -> Backbone:
             f"{backbone.name} has {count(available, 'stage')}. Say with {Option('stages')} whose "
             "maps describe the cells."
         )
-    cell_px = _CNN_CELL_PX
+    cell_px = CELL_PX
     if hasattr(encoder.body, "num_prefix_tokens"):
         cell_px = encoder.body.patch_embed.patch_size[0]
     changes = {"pooling": "mean", "stages": stages, "quarters": False, "cell_px": cell_px}
@@ -242,7 +246,7 @@ def _near_labels(truth: CellTruth, side: int) -> CellTruth:
     has_class = np.any([counts.any(axis=(1, 2)) for counts in truth.points.values()], axis=0)
     lattice = np.zeros(grid.shape, bool)
     lattice[tuple(grid.cells[has_class].T)] = True
-    reach_tiles = math.ceil(_CONTEXT_REACH * max(_CONTEXT_CELLS) / side)
+    reach_tiles = math.ceil(_CONTEXT_REACH * max(CONTEXT_CELLS) / side)
     is_near = ndimage.maximum_filter(lattice, 2 * reach_tiles + 1, mode="constant")
     return truth.select(is_near[tuple(grid.cells.T)])
 

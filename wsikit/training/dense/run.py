@@ -7,13 +7,13 @@ import numpy as np
 from wsikit.cohorts.findings import Finding, count, shareable_warnings
 from wsikit.evaluation.bootstrap import MIN_UNITS_TO_RESAMPLE
 from wsikit.evaluation.leakage import fingerprint_training_data
-from wsikit.evaluation.report.figures import Metrics
+from wsikit.evaluation.report.figures import Json, Metrics
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Calibration
 from wsikit.models.folder import MODEL_FOLDER, save_model
-from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.models.history import LEAST_PATIENTS, LEAST_RECALL, ModelFigures, TrainingRecord
 from wsikit.training import output
 from wsikit.training.dense.dice import dice_metrics, write_dice_report
 from wsikit.training.dense.learner import (
@@ -26,6 +26,7 @@ from wsikit.training.dense.learner import (
 from wsikit.training.dense.preparation import DenseJob
 from wsikit.training.report import NOT_VALIDATED, independence_of
 
+_NOT_VALIDATED_CODE = "not validated"
 _UNCALIBRATED = Finding(
     "warning",
     "Too few groups were trained on to choose a penalty, and the model is not calibrated.",
@@ -103,6 +104,7 @@ def _report(
         tested = count(metrics["units"], metrics["unit"])
         message = f"The figures rest on only {tested}, which is too few to give them intervals."
         findings = [Finding("warning", message), *findings]
+    findings = [*_shortfalls(metrics), *findings]
     for finding in findings:
         progress.note(str(finding))
     settings = job.settings.recorded() | {"model": job.card.backbone.name}
@@ -124,12 +126,30 @@ def _report(
     return write_dice_report(work, files, folds, np.array(confusions), metrics, findings)
 
 
+def _shortfalls(metrics: Json) -> list[Finding]:
+    """Return a warning unless every class has a good Dice on several patients, as in teaching."""
+    weak = [
+        name
+        for name, figures in metrics["per_class"].items()
+        if figures["units"] < LEAST_PATIENTS or figures["dice"] < LEAST_RECALL
+    ]
+    if not weak:
+        return []
+    message = (
+        f"This model is not validated. Each class needs a Dice of {LEAST_RECALL:g} on "
+        f"{count(LEAST_PATIENTS, metrics['unit'])} or more, and these lack it: {', '.join(weak)}."
+    )
+    return [Finding("warning", message, code=_NOT_VALIDATED_CODE)]
+
+
 def _held_out_figures(metrics: Metrics) -> ModelFigures:
     """Return the report's main figures and its warnings, for the card."""
     figures = {
         name: metrics[name] for name in ("mean_dice", "intervals", "samples", "units", "unit")
     }
     figures["dice"] = {name: of_class["dice"] for name, of_class in metrics.per_class.items()}
+    codes = [finding.get("code") for finding in metrics.findings]
+    figures["validated"] = _NOT_VALIDATED_CODE not in codes
     warnings = shareable_warnings(metrics.findings)
     if metrics.held_out is None:
         warnings.insert(0, "The starting model's backbone may have learnt from the test patients.")
