@@ -9,7 +9,7 @@ from tests.builders import write_svs
 from wsikit.errors import UsageError
 from wsikit.models.folder import copy_model
 from wsikit.models.history import ModelFigures
-from wsikit.results.corrections.file import correct_regions, undo_correction
+from wsikit.results.corrections.file import correct_regions, exclude_regions, undo_correction
 from wsikit.slides.synthetic import tissue_pixels
 from wsikit.training.retraining import retrain
 
@@ -88,7 +88,9 @@ def test_a_second_round_has_every_rounds_corrections(tiny_model, tmp_path):
         review(first, tiny_model, seed, KINDS[:2])
     model = retrain(tiny_model, first / "results", first / "model").model
     [again] = wsikit.classify(first / "0.svs", model, second / "results", stain="none")
-    assert undo_correction(again.open()).label == KINDS[1]
+    # The first round's marks are not on this result, but a later mark overrules them in the table.
+    assert undo_correction(again.open()) is None
+    exclude_regions(again.open(), [[(128, 0), (256, 0), (256, 384), (128, 384)]])
     review(second, model, 2, KINDS[:2])
     shutil.rmtree(first / "results")
     retrain(model, second / "results", second / "model")

@@ -173,7 +173,7 @@ def _basis(header: Header, rule: Rule) -> str:
     verdict = header.verdict
     text = rule.describe()
     if header.is_labelled_by_marks:
-        return f"Rule {rule}: {header.label} was marked by hand, which decides"
+        return f"any {header.label} that is marked by hand decides the label"
     if verdict is None or header.confidence is None or rule.name == "largest-area":
         return text
     if rule.name == "focus":

@@ -175,7 +175,9 @@ class ClassifyPanel(QWidget):
             store = classified.rows[0].result
             self.job_bar.note.setText(f"Saved as {store}")
             # Whoever has moved on to another slide meanwhile is left there.
-            if store and self._stage.scene is scene and self._stage.open(store):
+            shown = self._stage.scene
+            is_still_open = shown is not None and shown.pyramid is scene.pyramid
+            if store and is_still_open and self._stage.open(store):
                 self.classified_slide.emit()
 
         self._start(sample, region, show)

@@ -6,6 +6,7 @@ import pytest
 import wsikit
 from tests.builders import tissue_on_glass, write_svs
 from tests.results.making import BINARY, TISSUES, make_card, make_scores, make_source, write_result
+from tests.tiny_models import write_dense_model
 from wsikit import open_result
 from wsikit.cohorts.audit import load_cohort
 from wsikit.errors import UsageError, WsikitError
@@ -231,6 +232,16 @@ def test_rows_follow_marks_that_were_copied_in(study, tmp_path):
     result.history.add([stroke_correction(result, [(256, 192)], 20, "tumor")])
     [row] = wsikit.read_summary(tmp_path / "out").to_dict("records")
     assert (row["label"], "edited" in row["flags"]) == ("tumor", True)
+
+
+def test_a_dense_models_map_takes_marks(tmp_path):
+    slide = write_svs(tmp_path / "a.svs", tissue_on_glass((512, 384)))
+    model = write_dense_model(tmp_path / "model")
+    result = wsikit.predict(slide, model, stain="none").save(tmp_path / "a.zarr")
+    tissue = sum(result.areas.values())
+    correct_regions(result, [rectangle(0, 0, 512, 384)], "necrosis")
+    assert read_header(result.path).areas["necrosis"] == pytest.approx(tissue)
+    assert set(result.to_frame()["predicted"]) == {"necrosis"}
 
 
 def test_evaluate_scores_the_model_and_not_the_marks(tmp_path):
