@@ -19,10 +19,11 @@ def test_the_cohort_is_sorted_and_stepped_through_by_key(desk, tmp_path, tiny_mo
 
     stage.restyle(channel="stroma")
     desk.press("PgDown")
-    heatmap = stage.result.heatmap("stroma")
+    tissue_map = stage.result.map
     assert desk.visible_layers() == ["b.svs", "stroma probability"]
-    np.testing.assert_array_equal(desk.viewer.layers["stroma probability"].data, heatmap.values)
-    assert desk.viewer.layers["stroma probability"].scale == pytest.approx([64, 64])
+    layer = desk.viewer.layers["stroma probability"]
+    np.testing.assert_array_equal(layer.data, tissue_map.probability("stroma"))
+    assert layer.scale * layer.data.shape == pytest.approx([600 * 0.4, 1300 * 0.4])
 
     table.sortByColumn(0, table.header().sortIndicatorOrder().DescendingOrder)
     desk.press("PgUp")
