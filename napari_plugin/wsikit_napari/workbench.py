@@ -14,6 +14,7 @@ from wsikit.projects.project import has_project
 from wsikit.results.header import read_header
 from wsikit.slides.discovery import RUN_MARKER
 from wsikit.slides.remote.paths import as_path
+from wsikit_napari.canvas.gauges import Gauges
 from wsikit_napari.canvas.marks import Marks
 from wsikit_napari.canvas.overview import Overview
 from wsikit_napari.canvas.pointer import Pointer
@@ -21,6 +22,7 @@ from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import canvas_of
 from wsikit_napari.panels.classify import ClassifyPanel
 from wsikit_napari.panels.cohort import CohortPanel
+from wsikit_napari.panels.measure import MeasurePanel
 from wsikit_napari.panels.result import ResultPanel
 from wsikit_napari.panels.slide_bar import SlideBar
 from wsikit_napari.panels.teach.panel import TeachPanel
@@ -44,21 +46,24 @@ class Workbench(QWidget):
         self.stage = stage
         self.pointer = Pointer(stage)
         self.marks = Marks(stage, self.pointer)
+        self.gauges = Gauges(stage, self.pointer)
         self.overview = Overview(stage)
         self.notice = Notice(canvas_of(viewer))
-        for on_canvas in (self.marks, self.overview, self.notice):
+        for on_canvas in (self.marks, self.gauges, self.overview, self.notice):
             self.destroyed.connect(on_canvas.deleteLater)
 
         self.slide_bar = SlideBar(stage)
         self.view_bar = ViewBar(stage)
         self.classify = ClassifyPanel(stage, self.pointer)
         self.result = ResultPanel(stage, self.pointer)
+        self.measure = MeasurePanel(stage, self.pointer, self.gauges)
         self.teach = TeachPanel(stage, self.pointer)
         self.cohort = CohortPanel(stage)
         self.tabs = QTabWidget()
-        self._pages = [self.classify, self.result, self.teach, self.cohort]
+        self._pages = [self.classify, self.result, self.measure, self.teach, self.cohort]
         self.tabs.addTab(_scrolling(self.classify), "Classify")
         self.tabs.addTab(_scrolling(self.result), "Result")
+        self.tabs.addTab(_scrolling(self.measure), "Measure")
         self.tabs.addTab(_scrolling(self.teach), "Teach")
         self.tabs.addTab(self.cohort, "Folder")
         layout = stack(self, self.slide_bar, self.tabs, self.view_bar, margin=2)
@@ -117,14 +122,14 @@ class Workbench(QWidget):
         self.tabs.setCurrentIndex(self._pages.index(panel))
 
     def _follow_scene(self) -> None:
-        """Turn to a new scene's tab, unless the user is teaching or going through a folder."""
+        """Turn to a new scene's tab, unless the user teaches, measures or is in a folder."""
         scene = self.stage.scene
         panel = self._pages[self.tabs.currentIndex()]
         if scene is None:
             return
         if scene.folder is not None:
             self.show_panel(self.cohort)
-        elif scene.result is None and panel is not self.teach:
+        elif scene.result is None and panel not in (self.teach, self.measure):
             self.show_panel(self.classify)
         elif scene.result is not None and panel is self.classify:
             self.show_panel(self.result)

@@ -7,6 +7,7 @@ import pytest
 import wsikit
 from tests.builders import glass, write_tiff
 from wsikit.errors import UsageError
+from wsikit.results.corrections.file import correct_regions, exclude_regions
 from wsikit.results.flags import Flag
 from wsikit.results.header import read_header, write_header
 from wsikit.slides.synthetic import tissue_pixels
@@ -75,6 +76,23 @@ def test_a_slide_in_doubt_is_blank_and_so_is_its_patient(results, tmp_path, stat
     table = wsikit.measure(store.parent)
     assert list(table.status[[0, 1, 5]]) == ["ok", status, status]
     assert table.loc[[1, 5], "area_mm2_glass":].isna().all(axis=None)
+
+
+def test_marks_are_measured_as_the_summary_has_them(results, tmp_path):
+    folder = shutil.copytree(results, tmp_path / "copy")
+    result = wsikit.open_result(folder / "a.zarr")
+    square = np.array([(0, 0), (128, 0), (128, 256), (0, 256)])
+    correct_regions(result, [square], "necrosis")
+    exclude_regions(result, [square + np.array([512, 0])])
+    table = wsikit.measure(folder, ratio="necrosis:tumor")
+    marked, unmarked, patient = table.area_mm2_necrosis[[0, 1, 5]]
+    assert marked == patient == pytest.approx(2 * TILE_MM**2, NEARLY)
+    assert np.isnan(unmarked)
+    assert table.area_mm2_unexamined[0] == pytest.approx(2 * TILE_MM**2, NEARLY)
+    assert table.ratio_necrosis_to_tumor[0] == pytest.approx(1, NEARLY)
+    assert list(table["flags"].str.contains("edited")[[0, 1, 5]]) == [True, False, True]
+    areas = wsikit.read_summary(folder).filter(like="area_")
+    np.testing.assert_allclose(table[areas.columns][:3], areas[:3], atol=1e-6)
 
 
 def test_clusters_are_measured_and_features_are_not(results, tmp_path):

@@ -19,7 +19,7 @@ from wsikit.slides.geometry import Box
 from wsikit.viewing.editing import edited_area
 from wsikit.viewing.legend import LegendLine, legend_lines
 from wsikit.viewing.maps import ClassMap, unexamined_pixels
-from wsikit_napari.canvas.pointer import Pointer
+from wsikit_napari.canvas.pointer import LINE_TOOLS, Pointer
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import Viewport, canvas_of
 
@@ -127,7 +127,7 @@ class Marks(QWidget):
 
 
 def _draw_stroke(painter: QPainter, viewport: Viewport, pointer: Pointer) -> None:
-    if pointer.tool == "outline":
+    if pointer.tool in LINE_TOOLS:
         pen = QPen(QColor(*pointer.colour), _OUTLINE_PEN_PX)
     else:
         pen = QPen(QColor(*pointer.colour, _BRUSH_ALPHA), 2 * pointer.radius_px)

@@ -1,4 +1,4 @@
-"""What the mouse does on the slide: it moves the view, paints, or traces an outline."""
+"""What the mouse does on the slide: it moves the view, paints, traces an outline or measures."""
 
 from typing import Literal
 
@@ -10,7 +10,9 @@ from wsikit.results.colours import Colour
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import canvas_of
 
-Tool = Literal["move", "brush", "outline", "eraser"]
+Tool = Literal["move", "brush", "outline", "eraser", "ruler"]
+LINE_TOOLS = "outline", "ruler"
+"""The tools that draw a thin line."""
 BLACK = 0, 0, 0
 MIN_RADIUS_PX = 3
 MAX_RADIUS_PX = 60
@@ -86,6 +88,8 @@ class Pointer(QObject):
 
     def _draw_to(self, position: np.ndarray, is_last: bool) -> None:
         viewport = self._stage.viewport
+        if self.tool == "ruler":
+            del self.stroke[1:]
         self.stroke.append(viewport.to_level0(position))
         if is_last:
             points = np.array(self.stroke)
@@ -102,7 +106,7 @@ class Pointer(QObject):
     def _cursor(self) -> QCursor:
         if self.tool == "move":
             return QCursor(Qt.CursorShape.ArrowCursor)
-        if self.tool == "outline":
+        if self.tool in LINE_TOOLS:
             return QCursor(Qt.CursorShape.CrossCursor)
         middle = self.radius_px + _RING_MARGIN_PX
         ring = QPixmap(2 * middle, 2 * middle)

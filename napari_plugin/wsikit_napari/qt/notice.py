@@ -19,6 +19,7 @@ _BOXES = {
     "stain": "Stain (under More settings)",
     "rule": "Slide rule",
     "region": "region",
+    "hot_spot_mm": "Hot spot",
     "model": "Model",
     "out": "output folder",
     # The viewer never replaces a result.

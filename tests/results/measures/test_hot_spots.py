@@ -31,6 +31,13 @@ def test_the_field_is_centred_on_the_richest_focus(diameter_mm):
     assert (spot.x, spot.y) == pytest.approx(level0(100, 290), abs=50)
 
 
+def test_a_field_lies_in_the_middle_of_a_focus_that_fills_it():
+    labels = stroma(400)
+    labels[disc(labels, 250, 150, 120)] = TUMOR
+    spot = measured(labels).hot_spots[TUMOR]
+    assert (spot.share, spot.x, spot.y) == pytest.approx((1, *level0(250, 150)), rel=0.01)
+
+
 def test_a_field_is_round_on_the_glass_though_pixels_are_not_square():
     spot = measured(two_foci(), 2.0, mpp=(0.5, 1.0)).hot_spots[TUMOR]
     assert spot.share == pytest.approx(0.25 * 0.5, rel=0.02)

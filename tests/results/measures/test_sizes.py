@@ -141,8 +141,8 @@ def test_marks_are_measured_with_classes_of_their_own():
     classes = ["background", "stroma", "tumor", "mucus", "necrosis"]
     measurer = MapMeasurer(drawn_map(rectangle()).with_marks(marks), classes)
     found = measurer.measure(MeasureOptions())
-    assert found.areas[2:] == pytest.approx([0.09, 0, 0.12])
-    assert found.foci[2:].tolist() == [1, 0, 1]
+    assert found.areas[2:] == pytest.approx([0.09, np.nan, 0.12], nan_ok=True)
+    assert found.foci[2:] == pytest.approx([1, np.nan, 1], nan_ok=True)
     assert found.unexamined == pytest.approx(0.03)
     assert found.share(4) == pytest.approx(0.12 / 8.97)
 

@@ -45,6 +45,22 @@ class SlidePart(NamedTuple):
         return cls(core.name, core.shape, core=core)
 
     @property
+    def level(self) -> str:
+        """What a table calls it."""
+        return "core" if self.core else "region"
+
+    @property
+    def title(self) -> str:
+        """Its name, with its class or the state of its core if that says more."""
+        remarks = [*self.flags, self.label] if self.label != self.name else []
+        remark = ", ".join(filter(None, remarks))
+        return f"{self.name} ({remark})" if remark else self.name
+
+    @property
+    def is_missing(self) -> bool:
+        return self.core is not None and self.core.state == CoreState.MISSING
+
+    @property
     def flags(self) -> Sequence[str]:
         return _CORE_FLAGS.get(self.core.state, ()) if self.core else ()
 
@@ -161,13 +177,18 @@ def extras_warning(extras: int) -> str:
 
 
 def outlined_parts(path: Path, source: Source) -> tuple[list[SlidePart], Sequence[str]]:
-    """Return a part for each outline in a file, and notes on the shapes that are no outlines."""
+    """Return `parts_on` the slide of a result, which need not be present."""
     if source.coordinates != "level0":
         raise WsikitError(
             f"The feature file of {source.name} does not place its tiles in pixels, so {path} "
             "cannot be laid over them."
         )
-    outlines, notes = read_outlines(path, _frame(source))
+    return parts_on(_frame(source), path)
+
+
+def parts_on(slide: SlideFrame, path: Path) -> tuple[list[SlidePart], Sequence[str]]:
+    """Return a part for each outline in a file, and notes on the shapes that are no outlines."""
+    outlines, notes = read_outlines(path, slide)
     parts = []
     for number, outline in enumerate(outlines, start=1):
         parts.append(SlidePart(outline.name or f"outline {number}", outline.shape, outline.label))
@@ -180,7 +201,7 @@ def measure_part(
     """Return a part's status, and its measures if it has any."""
     if not _was_classified(part, source):
         return "not classified", None
-    if part.core and part.core.state == CoreState.MISSING:
+    if part.is_missing:
         return "missing", None
     measures = measurer.measure(columns.options, columns.centres, part.shape)
     if measures.tissue_area:

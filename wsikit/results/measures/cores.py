@@ -157,7 +157,7 @@ def _is_round(piece: np.ndarray) -> bool:
     pixels = np.argwhere(piece)
     off_centre = np.linalg.norm(pixels - pixels.mean(axis=0), axis=1)
     shared = np.count_nonzero(off_centre <= math.sqrt(len(pixels) / math.pi))
-    return shared / (2 * len(pixels) - shared) >= _ROUND
+    return bool(shared / (2 * len(pixels) - shared) >= _ROUND)
 
 
 def _whole_cores(tissue: _Tissue, radius_mm: float) -> np.ndarray:

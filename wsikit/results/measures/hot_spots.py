@@ -72,11 +72,15 @@ def find_hot_spots(
             continue
         richness = signal.oaconvolve(_binned(has_class, step_px), weights, "same")
         richness = np.where(may_win, richness.round(_TIE_DECIMALS), 0)
-        row, col = np.unravel_index(richness.argmax(), richness.shape)
+        if not richness.max() > 0:
+            continue
+        # Many fields inside a large focus tie, and the one amid the others stands for them.
+        ties = np.argwhere(richness == richness.max())
+        row, col = ties[np.linalg.norm(ties - ties.mean(axis=0), axis=1).argmin()]
         centre = (np.array([col, row]) + 0.5) * step_px
         place, in_field = _field(centre, diameter_mm / 2 / pixel_mm, labels.shape)
         class_px = int(has_class[place][in_field].sum())
-        if class_px and richness[row, col] > 0:
+        if class_px:
             share = class_px / int(is_tissue[place][in_field].sum())
             hot_spots[label] = HotSpot(share, class_px * float(pixel_mm.prod()), *centre.tolist())
     return hot_spots

@@ -42,7 +42,10 @@ class MeasureOptions:
 
 @dataclass(frozen=True)
 class Measures:
-    """The sizes in a map, a part of one, or several. Arrays have an entry for each class."""
+    """The sizes in a map, a part of one, or several. Arrays have an entry for each class.
+
+    A class that only the marks on other slides have was never looked for, so its entries are NaN.
+    """
 
     areas: np.ndarray
     """Each class's area in mm², or in level-0 pixels where there is no resolution."""
@@ -68,12 +71,12 @@ class Measures:
         for label, spot in sorted(spots, key=lambda entry: entry[1].area_mm2):
             hot_spots[label] = spot._replace(x=math.nan, y=math.nan)
         return cls(
-            areas=np.sum([slide.areas for slide in slides], axis=0),
+            areas=_sum_known([slide.areas for slide in slides]),
             is_tissue=np.all([slide.is_tissue for slide in slides], axis=0),
             unexamined=sum(slide.unexamined for slide in slides),
-            foci=np.sum([slide.foci for slide in slides], axis=0),
-            largest_mm=np.max([slide.largest_mm for slide in slides], axis=0),
-            near=np.sum([slide.near for slide in slides], axis=0),
+            foci=_sum_known([slide.foci for slide in slides]),
+            largest_mm=np.fmax.reduce([slide.largest_mm for slide in slides]),
+            near=_sum_known([slide.near for slide in slides]),
             hot_spots=hot_spots,
         )
 
@@ -87,7 +90,7 @@ class Measures:
     @property
     def tissue_area(self) -> float:
         """The area of the tissue that has a class."""
-        return float(self.areas[self.is_tissue].sum())
+        return float(np.nansum(self.areas[self.is_tissue]))
 
     def share(self, label: int) -> float:
         return _over(self.areas[label], self.tissue_area)
@@ -102,7 +105,7 @@ class Measures:
     def share_of_margin(self, label: int, centre: int) -> float:
         """Return the share of the margin of the class `centre` that a class fills."""
         is_other_tissue = self.is_tissue & (np.arange(len(self.areas)) != centre)
-        return _over(self.near[centre, label], self.near[centre, is_other_tissue].sum())
+        return _over(self.near[centre, label], np.nansum(self.near[centre, is_other_tissue]))
 
 
 class MapMeasurer:
@@ -118,6 +121,7 @@ class MapMeasurer:
         indices = [class_index(self.classes, name) for name in tissue_map.classes]
         # The last entry is the one that `NO_CLASS` picks.
         self._renumbered = np.array([*indices, NO_CLASS], np.int16)
+        self._is_lacking = ~np.isin(np.arange(len(self.classes)), indices)
         self._is_tissue = ~np.isin(self.classes, tissue_map.non_tissue_classes)
         mpp = tissue_map.mpp or math.nan
         self._pixel_mm = np.multiply(tissue_map.raster.pixel_level0, mpp) / 1000
@@ -149,12 +153,13 @@ class MapMeasurer:
                 near[centre] = self._areas(labels[is_near])
             if options.hot_spot_mm:
                 hot_spots = self._hot_spots(labels, place, options.hot_spot_mm)
+        near[self._is_lacking] = np.nan
         return Measures(
             areas=self._areas(labels),
             is_tissue=self._is_tissue,
             unexamined=unexamined_px * self.map.pixel_area,
-            foci=foci,
-            largest_mm=largest_mm,
+            foci=np.where(self._is_lacking, np.nan, foci),
+            largest_mm=np.where(self._is_lacking, np.nan, largest_mm),
             near=near,
             hot_spots=hot_spots,
         )
@@ -167,7 +172,7 @@ class MapMeasurer:
 
     def _areas(self, labels: np.ndarray) -> np.ndarray:
         counts = np.bincount(labels[labels != NO_CLASS], minlength=len(self.classes))
-        return counts * self.map.pixel_area
+        return np.where(self._is_lacking, np.nan, counts * self.map.pixel_area)
 
     def _count_foci(self, numbers: np.ndarray, least_mm: float) -> tuple[np.ndarray, np.ndarray]:
         """Return for each class how many foci are long enough, and the length of the longest."""
@@ -200,7 +205,7 @@ class MapMeasurer:
         self, labels: np.ndarray, place: tuple[slice, slice], diameter_mm: float
     ) -> dict[int, HotSpot]:
         self._require_finer_than(diameter_mm, Option("hot_spot_mm"), _LEAST_FIELD_PIXELS)
-        tissue = np.flatnonzero(self._is_tissue).tolist()
+        tissue = np.flatnonzero(self._is_tissue & ~self._is_lacking).tolist()
         rows, cols = place
         width, height = self.map.raster.pixel_level0
         placed = {}
@@ -224,6 +229,11 @@ def class_index(classes: Sequence[str], name: str) -> int:
     if name in classes:
         return classes.index(name)
     return [known.casefold() for known in classes].index(name.casefold())
+
+
+def _sum_known(figures: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the sum of several arrays' entries that are not NaN, and NaN where all are."""
+    return np.where(np.isnan(figures).all(axis=0), np.nan, np.nansum(figures, axis=0))
 
 
 def _widened(extent: Iterable[slice], reach: Iterable[int]) -> Iterable[slice]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -11,7 +12,7 @@ from matplotlib.lines import Line2D
 from wsikit.results.maps.raster import Placed
 from wsikit.results.measures.cores import Core, CoreState
 
-_LINES = {
+_LINES: dict[CoreState, dict[str, Any]] = {
     CoreState.WHOLE: {"color": "#00703C", "linestyle": "-"},
     CoreState.BROKEN: {"color": "#D55E00", "linestyle": "-"},
     CoreState.MISSING: {"color": "#666666", "linestyle": "--"},
