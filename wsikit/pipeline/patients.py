@@ -131,8 +131,8 @@ def _by_labels(rows: Sequence[Row], marker: Marker) -> _Answer:
         return _Answer(label)
     if _is_any_lacking(rows):
         return _Answer()
-    is_any_unfamiliar = any(header.is_unfamiliar for header in headers)
-    return _Answer(label if has_one_rule and not is_any_unfamiliar else UNCERTAIN)
+    is_any_withheld = any(header.is_withheld for header in headers)
+    return _Answer(label if has_one_rule and not is_any_withheld else UNCERTAIN)
 
 
 def _is_any_lacking(rows: Sequence[Row]) -> bool:

@@ -22,6 +22,7 @@ from wsikit.results.kinds import kind_of
 from wsikit.results.kinds.base import Layout, OutputKind
 from wsikit.results.kinds.values import VALUES
 from wsikit.results.maps.raster import Placed
+from wsikit.results.maps.tissue_map import spoilt_tiles
 from wsikit.results.notebook import ViewableTable
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import BOX_COLUMNS, Explanation
@@ -145,10 +146,14 @@ class TileScores(ViewableTable):
         if self.model_card and not self.model_card.figures.validated:
             flags.append(Flag.NOT_VALIDATED)
         if self.unfamiliarity is not None:
+            # Ink and blur are like no organ, and say nothing of which one this is.
+            checked = np.flatnonzero(self.readable)
+            is_spoilt = spoilt_tiles(self.grid.select(checked), self.tissue, self.artefacts)
+            checked = checked[~is_spoilt]
             quality["unfamiliarity"], is_unfamiliar = check_tissue(
                 self.card,
-                self.unfamiliarity[self.readable],
-                self.values[self.readable],
+                self.unfamiliarity[checked],
+                self.values[checked],
                 self.plan.windows_per_tile,
             )
             if is_unfamiliar:

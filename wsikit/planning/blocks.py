@@ -15,6 +15,7 @@ from wsikit.slides.mosaic import ChunkCache
 from wsikit.slides.opening import open_slide
 from wsikit.slides.slide import Slide
 from wsikit.stain.group import GroupStain
+from wsikit.tiling.blur import FocusScale
 from wsikit.tiling.windows import read_boxes
 
 MAX_BLOCK_PIXELS = 16_000_000
@@ -54,6 +55,8 @@ class Block:
     stain: GroupStain
     icc: bool = False
     """Whether the slide's ICC profile is applied first."""
+    focus: FocusScale | None = None
+    """How the focus of the windows is judged, if it is to be."""
 
     @property
     def path(self) -> Path:

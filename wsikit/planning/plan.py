@@ -19,6 +19,7 @@ from wsikit.results.header import Source
 from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 from wsikit.stain.hues import OtherStain
+from wsikit.tiling.blur import FocusScale, focus_cells
 from wsikit.tiling.grid import TileGrid, blocks
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, window_boxes
@@ -147,7 +148,18 @@ class TilePlan:
         file = self.sample.path, self.given_mpp, self.source.fingerprint
         if not self.is_dense:
             windows = moved_inside(windows, self.source.bounds)
-        return Block(file, windows, preprocessing.read_px, stain, preprocessing.icc)
+        focus = self._focus_scale() if member == 0 else None
+        return Block(file, windows, preprocessing.read_px, stain, preprocessing.icc, focus)
+
+    def _focus_scale(self) -> FocusScale | None:
+        """Return how blur is looked for in the windows. That needs a mask and a resolution."""
+        preprocessing = self.feeds[0].preprocessing
+        mpp = self.source.mpp
+        if self.tissue is None or mpp is None or not preprocessing.window_px:
+            return None
+        window_mpp = self.window_level0[0] * mpp[0] / preprocessing.read_px[0]
+        scale = FocusScale.of(window_mpp, max(mpp))
+        return scale if focus_cells(min(preprocessing.read_px), scale.shrink) else None
 
     def block_indices(self, max_windows: int = 256) -> list[np.ndarray]:
         """Return the tiles in groups of neighbours, each to be passed to `block`."""

@@ -8,9 +8,13 @@ from wsikit.planning import sharpness
 from wsikit.planning.patches import middle_boxes, seeded_sample
 from wsikit.planning.plan import TilePlan
 from wsikit.results.flags import Flag
-from wsikit.results.maps.artefacts import as_gaps, find_ink_and_folds, quality_notes
+from wsikit.results.maps.artefacts import InkAndFolds, as_gaps, find_ink_and_folds, quality_notes
+from wsikit.results.maps.raster import Raster
+from wsikit.results.maps.tissue_map import Gap
+from wsikit.results.units import format_area
 from wsikit.slides.slide import Slide
 from wsikit.stain.macenko import StainFit
+from wsikit.tiling.blur import GROSS_MPP
 from wsikit.tiling.strokes import shows_a_line
 from wsikit.tiling.tissue import TissueMask
 from wsikit.tiling.windows import moved_inside, read_boxes
@@ -21,10 +25,16 @@ _COARSEST_FINE_MPP = 0.6
 _GROSS_PATCHES = 64
 _GROSS_PATCH_PX = 48
 _LEAST_GROSS_PATCH_PX = 32
+_AREAS = "inked_tissue_mm2", "folded_mm2", "possibly_inked_mm2", "possibly_folded_mm2"
+"""The names of the areas of `InkAndFolds`, in its order."""
+_DOUBTS = {
+    "possibly_inked_mm2": "About {} may be under ink, or may be dense tissue or blood.",
+    "possibly_folded_mm2": "A dark band of about {} may be a fold, or may be dense tissue.",
+}
 _LIMITS: dict[Flag, dict[str, float]] = {
     Flag.BLUR: {"blurred_fraction": 0.3, "grossly_blurred_fraction": 0.1},
-    Flag.FOLD: {"folded_mm2": 0},
-    Flag.PEN: {"pen_fraction": 0.02, "inked_tissue_fraction": 0},
+    Flag.FOLD: {"folded_mm2": 0, "possibly_folded_mm2": 0},
+    Flag.PEN: {"pen_fraction": 0.02, "inked_tissue_fraction": 0, "possibly_inked_mm2": 0},
     Flag.STAIN_FAR_FROM_TARGET: {"stain_angle_degrees": 20, "stain_strength_ratio": 3},
 }
 
@@ -37,12 +47,12 @@ def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
     `tissue` is the plan's mask with its picture at full size. A measure that does not apply to
     this input is `None`.
     """
-    hidden: Quality = dict.fromkeys(("inked_tissue_fraction", "inked_tissue_mm2", "folded_mm2"))
+    hidden: Quality = dict.fromkeys(("inked_tissue_fraction", *_AREAS))
     if tissue and plan.tissue:
         has_resolution = slide.mpp is not None
-        inked, folded = find_ink_and_folds(tissue, has_resolution)
-        hidden |= _hidden_areas(inked, folded, tissue, has_resolution)
-        plan = replace(plan, tissue=replace(plan.tissue, artefacts=as_gaps(inked, folded, tissue)))
+        found = find_ink_and_folds(tissue, has_resolution)
+        hidden |= _hidden_areas(found, tissue, has_resolution)
+        plan = replace(plan, tissue=replace(plan.tissue, artefacts=as_gaps(found, tissue)))
     angle, ratio = _stain_distance(plan.stain.fit, plan.stain.target)
     quality = {
         "blurred_fraction": _blurred_fraction(slide, plan),
@@ -65,19 +75,45 @@ def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
         flags.append(Flag.STAIN_NOT_FITTED)
     if plan.other_stain:
         flags.append(Flag.NOT_H_AND_E)
-    return replace(plan, quality=quality, flags=tuple(flags)).with_notes(*quality_notes(quality))
+    plan = replace(plan, quality=quality, flags=tuple(flags))
+    return plan.with_notes(*quality_notes(quality), *_doubts(quality))
 
 
-def _hidden_areas(
-    inked: np.ndarray, folded: np.ndarray, tissue: TissueMask, has_resolution: bool
-) -> Quality:
-    """Measure the tissue under ink and in folds, from their bool masks."""
-    all_tissue = int(np.count_nonzero(inked | tissue.mask)) or 1
-    areas: Quality = {"inked_tissue_fraction": np.count_nonzero(inked) / all_tissue}
+def _doubts(quality: Quality) -> list[str]:
+    """Return notes on what looks like ink or a fold, and is kept because tissue can look so too."""
+    notes = []
+    for name, doubt in _DOUBTS.items():
+        area_mm2 = quality[name]
+        if area_mm2:
+            notes.append(f"{doubt.format(format_area(area_mm2, 'mm2'))} It is not left out.")
+    return notes
+
+
+def with_blur(plan: TilePlan, blurred: np.ndarray | None) -> TilePlan:
+    """Return an assessed plan with the blur that reading its tiles found, as a bool mask."""
+    tissue = plan.tissue
+    if blurred is None or tissue is None or tissue.artefacts is None:
+        return plan
+    is_clear = tissue.artefacts == Gap.NONE
+    artefacts = np.where(blurred & is_clear, np.uint8(Gap.BLUR), tissue.artefacts)
+    tiled = tissue.mask & Raster(tissue.box, blurred.shape).under_tiles(plan.grid)
+    share = np.count_nonzero(blurred & tiled) / max(np.count_nonzero(tiled), 1)
+    return replace(
+        plan,
+        tissue=replace(tissue, artefacts=artefacts),
+        quality=plan.quality | {"out_of_focus_fraction": share},
+        flags=tuple(dict.fromkeys([Flag.BLUR, *plan.flags])),
+    )
+
+
+def _hidden_areas(found: InkAndFolds, tissue: TissueMask, has_resolution: bool) -> Quality:
+    """Measure the tissue under ink and in folds."""
+    all_tissue = int(np.count_nonzero(found.inked | tissue.mask)) or 1
+    areas: Quality = {"inked_tissue_fraction": np.count_nonzero(found.inked) / all_tissue}
     if has_resolution:
         pixel_mm2 = (tissue.mpp / 1000) ** 2
-        areas["inked_tissue_mm2"] = np.count_nonzero(inked) * pixel_mm2
-        areas["folded_mm2"] = np.count_nonzero(folded) * pixel_mm2
+        for name, mask in zip(_AREAS, found, strict=True):
+            areas[name] = np.count_nonzero(mask) * pixel_mm2
     return areas
 
 
@@ -93,7 +129,7 @@ def _blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:
 def _grossly_blurred_fraction(slide: Slide, plan: TilePlan) -> float | None:
     if len(plan.grid) == 0 or slide.mpp is None:
         return None
-    pixel_level0 = max(sharpness.GROSS_MPP, *slide.mpp) / np.array(slide.mpp)
+    pixel_level0 = max(GROSS_MPP, *slide.mpp) / np.array(slide.mpp)
     side_px = min(_GROSS_PATCH_PX, int(min(slide.bounds[2:] / pixel_level0)))
     if side_px < _LEAST_GROSS_PATCH_PX:
         return None

@@ -4,8 +4,6 @@ import numpy as np
 
 FINE_MPP = 0.5
 """Softness shows only at about this resolution."""
-GROSS_MPP = 2.0
-"""Gross blur is judged at this resolution, or at the slide's own if that is coarser."""
 
 _WIDE_STEP_PX = 8
 _MIN_CONTRAST = 4

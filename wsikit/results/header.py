@@ -206,6 +206,24 @@ class Header(_Record):
     def is_labelled_by_marks(self) -> bool:
         return self.verdict is not None and self.verdict.by_marks
 
+    @property
+    def is_out_of_focus(self) -> bool:
+        """Whether blur leaves too little of the tissue for a label."""
+        if Flag.BLUR not in self.flags:
+            return False
+        if not self.map_version:
+            return (self.quality.get("out_of_focus_fraction") or 0) > 0.5
+        hidden = self.unexamined.get("blur", 0)
+        if (self.quality.get("grossly_blurred_fraction") or 0) > 0.5:
+            # Tissue that is very far out of focus is as even as ink, and is taken for it.
+            hidden += self.unexamined.get("ink", 0)
+        return hidden > sum(self.areas.values())
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the model's answer means nothing here, so that its label is `uncertain`."""
+        return self.is_unfamiliar or self.is_out_of_focus
+
     @model_validator(mode="after")
     def _flag_region(self) -> Self:
         """Flag a result of part of a slide, even one that was stored before there was this flag."""
@@ -227,7 +245,7 @@ class Header(_Record):
         """The figure behind a class's label. A value, a withheld label and a user's have none."""
         if self.is_labelled_by_marks:
             return None
-        if self.verdict and self.label and self.verdict.scores and not self.is_unfamiliar:
+        if self.verdict and self.label and self.verdict.scores and not self.is_withheld:
             return self.verdict.confidence
         return None
 

@@ -315,7 +315,9 @@ class TileTable(ABC):
             raise WsikitError(f"{header.source.name}: {template_of(error)}") from error
         if verdict.by_marks:
             return verdict
-        if header.is_unfamiliar and verdict.label:
+        # Blur can pass for glass, so it also overrules a verdict that there is no tissue.
+        is_label_due = verdict.label or (header.is_out_of_focus and verdict.value is None)
+        if header.is_withheld and is_label_due:
             return verdict.model_copy(update={"label": UNCERTAIN})
         return verdict
 

@@ -56,7 +56,7 @@ class TissueMask:
     pen: np.ndarray | None = None
     """Like `mask`: the ink of any colour that was left out of it."""
     artefacts: np.ndarray | None = None
-    """uint8 like `mask`, once a plan is assessed: the `Gap` where ink or a fold hides tissue."""
+    """uint8 like `mask`, once a plan is assessed: the `Gap` where an artefact hides tissue."""
 
     @property
     def pixel_level0(self) -> tuple[float, float]:

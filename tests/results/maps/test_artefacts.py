@@ -123,3 +123,12 @@ def test_an_older_store_gets_them_from_its_thumbnail(marred_slide, model, tmp_pa
     shutil.rmtree(row.result / "artefacts")
     [renewed] = wsikit.aggregate(tmp_path)
     assert renewed.header.unexamined == pytest.approx(row.header.unexamined, rel=0.05)
+
+
+def test_a_band_that_may_be_tissue_is_flagged_and_keeps_its_class(section, model, tmp_path):
+    denser = section * np.median(section[FOLD], axis=0) / 245
+    pixels = np.where(FOLD[..., None], denser, section).astype(np.uint8)
+    scores = wsikit.predict(write_svs(tmp_path / "a.svs", pixels, mpp=MPP), model, stain="none")
+    assert "fold" in scores.header.flags
+    assert Gap.FOLD not in scores.map.unexamined
+    assert "may be a fold" in " ".join(scores.header.notes)

@@ -16,7 +16,9 @@ from wsikit.pipeline.execution.tasks import BlockOutputs, EngineFacts
 from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import RunSettings
 from wsikit.planning.plan import TilePlan
+from wsikit.planning.quality import with_blur
 from wsikit.results.header import Provenance
+from wsikit.tiling.blur import FocusTally
 
 # A task is large enough to keep an engine's threads busy, and small enough to show progress often.
 _TASK_BATCHES = 4
@@ -44,12 +46,15 @@ class _Gathered:
         self.readable = np.ones(len(plan), bool)
         self.facts: list[EngineFacts] = []
         """Each different way in which its tasks were computed."""
+        self.focus = FocusTally(plan.tissue) if plan.tissue else None
         self._sink = sink
 
     def add(self, tiles: np.ndarray, block: BlockOutputs, facts: EngineFacts) -> None:
         self.readable[tiles] = block.readable
         if facts not in self.facts:
             self.facts.append(facts)
+        if self.focus is not None and block.focus is not None:
+            self.focus.add(self.plan.block(tiles).windows_level0.reshape(-1, 4), block.focus)
         if self._sink is not None:
             self._sink(tiles, block.outputs[ANSWER])
             return
@@ -135,6 +140,8 @@ class ScoringJobs:
         settings = self._settings
         model = settings.model
         plan = gathered.plan
+        if gathered.focus is not None:
+            plan = with_blur(plan, gathered.focus.blurred_tissue())
         recorded = {"model_folder": model.folder and str(model.folder), **_joined(gathered.facts)}
         if plan.focal_plane is not None:
             recorded["focal_plane"] = plan.focal_plane

@@ -150,7 +150,7 @@ class Stores:
         try:
             if has_changed(path, planned.stamp) or fingerprint(path) != source.fingerprint:
                 raise changed_while_read(path)
-            plan = replace(planned.plan, source=source)
+            plan = replace(scores.plan, source=source)
             scores = replace(scores, plan=plan, provenance=provenance)
             header = writer.finish(scores)
             if header.rule:

@@ -22,6 +22,7 @@ from wsikit.planning.stains import Stains, fit_group
 from wsikit.results.kinds.base import OutputKind
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
+from wsikit.tiling.blur import focus_votes
 
 if TYPE_CHECKING:
     from wsikit.inference.engine import Engine
@@ -36,6 +37,8 @@ class BlockOutputs(NamedTuple):
 
     outputs: Outputs
     readable: np.ndarray
+    focus: np.ndarray | None = None
+    """(windows, rows, cols): the `focus_votes` of each window, if the block asked for them."""
 
 
 def apply(_runtime: Runtime, function: Callable[[Sample], T], sample: Sample) -> T:
@@ -96,7 +99,7 @@ def score_blocks(
     for votes in zip(*by_network, strict=True):
         outputs = mean_vote(runtime.settings.model, [vote.outputs for vote in votes])
         readable = np.all([vote.readable for vote in votes], axis=0)
-        by_block.append(BlockOutputs(outputs, readable))
+        by_block.append(BlockOutputs(outputs, readable, votes[0].focus))
     return by_block, _facts_of(engines)
 
 
@@ -135,23 +138,29 @@ def _infer(runtime: Runtime, engine: "Engine", blocks: Sequence[Block]) -> list[
             windows.clear()
             stains.clear()
 
+    focus_by_block: list[np.ndarray | None] = []
     for block in blocks:
+        focus = []
         for pixels, could_read in runtime.read(block):
+            if block.focus:
+                focus.append(focus_votes(pixels, block.focus) * could_read[:, None, None])
             windows.append(pixels)
             stains.append(np.broadcast_to(block.stain.matrix, (len(pixels), 3, 3)))
             readable.append(could_read)
             if sum(waiting[..., 0].size for waiting in windows) > MAX_BLOCK_PIXELS // 2:
                 flush()
+        focus_by_block.append(np.concatenate(focus) if focus else None)
     flush()
 
     all_outputs = join_outputs(batches)
     all_readable = np.concatenate(readable)
     by_block = []
     start = 0
-    for block in blocks:
+    for block, block_focus in zip(blocks, focus_by_block, strict=True):
         rows = slice(start, start + block.window_count)
         outputs = {name: values[rows] for name, values in all_outputs.items()}
-        by_block.append(_by_tile(runtime.settings.kind, block, outputs, all_readable[rows]))
+        by_tile = _by_tile(runtime.settings.kind, block, outputs, all_readable[rows])
+        by_block.append(by_tile._replace(focus=block_focus))
         start = rows.stop
     return by_block
 

@@ -1,6 +1,7 @@
 """Mark the tissue that ink and folds hide, and say in words how much could not be examined."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,6 +15,7 @@ from wsikit.results.units import format_area, format_measure
 from wsikit.tiling.detection import INK_HALO_UM, detect_tissue
 from wsikit.tiling.folds import find_folds
 from wsikit.tiling.ink import find_dots, find_thin_black_ink, hidden_tissue
+from wsikit.tiling.look_alikes import sure_dots, sure_folds
 from wsikit.tiling.tissue import TissueMask
 
 _FLAGS = {Gap.BLUR: Flag.BLUR, Gap.FOLD: Flag.FOLD, Gap.INK: Flag.PEN}
@@ -24,8 +26,17 @@ _NOTES = {
 }
 
 
-def find_ink_and_folds(tissue: TissueMask, has_resolution: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return bool masks, like the tissue's, of the ink that lies over tissue and of the folds.
+class InkAndFolds(NamedTuple):
+    """Bool masks, like the tissue's. What may be tissue is flagged, and stays on the map."""
+
+    inked: np.ndarray
+    folded: np.ndarray
+    possibly_inked: np.ndarray
+    possibly_folded: np.ndarray
+
+
+def find_ink_and_folds(tissue: TissueMask, has_resolution: bool) -> InkAndFolds:
+    """Find the ink that lies over tissue, and the folds.
 
     Dots and folds are known by their size in µm, so an image with no resolution has neither.
     """
@@ -37,19 +48,24 @@ def find_ink_and_folds(tissue: TissueMask, has_resolution: bool) -> tuple[np.nda
     thin_ink = find_thin_black_ink(picture, accounted_for, tissue.mpp, tissue.glass)
     inked = hidden_tissue(pen | thin_ink, tissue.mask, tissue.mpp)
     if not has_resolution:
-        return inked, np.zeros_like(inked)
+        nothing = np.zeros_like(inked)
+        return InkAndFolds(inked, nothing, nothing, nothing)
     # Thin ink leaves only a part of a dot out of the tissue.
-    inked = inked | find_dots(picture, tissue.mask | thin_ink, tissue.mpp, tissue.glass)
-    return inked, find_folds(picture, tissue.mask & ~inked, tissue.mpp, tissue.glass)
+    dots = find_dots(picture, tissue.mask | thin_ink, tissue.mpp, tissue.glass)
+    inked = inked | sure_dots(dots, tissue)
+    bands = find_folds(picture, tissue.mask & ~inked & ~dots, tissue.mpp, tissue.glass)
+    folded = sure_folds(bands, tissue)
+    return InkAndFolds(inked, folded, dots & ~inked, bands & ~folded)
 
 
-def as_gaps(inked: np.ndarray, folded: np.ndarray, tissue: TissueMask) -> np.ndarray:
+def as_gaps(found: InkAndFolds, tissue: TissueMask) -> np.ndarray:
     """Return the uint8 `Gap` of each pixel of the mask.
 
     Ink also hides the margin that the mask keeps round it, which would otherwise pass for glass.
     """
+    inked = found.inked
     gaps = np.zeros(inked.shape, np.uint8)
-    gaps[folded] = Gap.FOLD
+    gaps[found.folded] = Gap.FOLD
     if inked.any():
         margin_px = int(INK_HALO_UM / tissue.mpp / 2)
         is_near_ink = ndimage.maximum_filter(inked, 2 * margin_px + 1)
@@ -75,7 +91,7 @@ def gaps_in_thumbnail(thumbnail: Placed, tissue: Placed, mpp: tuple[float, float
         obscured=detection.obscured,
         pen=detection.pen,
     )
-    gaps = as_gaps(*find_ink_and_folds(small, has_resolution=True), small)
+    gaps = as_gaps(find_ink_and_folds(small, has_resolution=True), small)
     return Placed(_resized(gaps, tissue.values.shape), tissue.box)
 
 

@@ -275,7 +275,7 @@ def make_map(inputs: MapInputs) -> TissueMap:
     is_readable = ~np.isnan(inputs.probabilities).any(axis=1)
     read = grid.select(is_readable)
     probabilities, answered = inputs.cells or (inputs.probabilities[is_readable], read)
-    is_spoilt = _spoilt_tiles(inputs, answered)
+    is_spoilt = spoilt_tiles(answered, inputs.tissue, inputs.artefacts)
     spoilt = answered.select(is_spoilt)
     if len(spoilt):
         probabilities = probabilities[~is_spoilt]
@@ -324,18 +324,18 @@ def make_map(inputs: MapInputs) -> TissueMap:
     )
 
 
-def _spoilt_tiles(inputs: MapInputs, answered: TileGrid) -> np.ndarray:
+def spoilt_tiles(answered: TileGrid, tissue: Placed | None, artefacts: Placed | None) -> np.ndarray:
     """Mark the tiles whose answers may be about an artefact, and not about the tissue beside it.
 
     If that is all of them, as in an image of one tile, there is no better answer and none is.
     """
     none = np.zeros(len(answered), bool)
-    if inputs.tissue is None or inputs.artefacts is None or not inputs.artefacts.values.any():
+    if tissue is None or artefacts is None or not artefacts.values.any():
         return none
-    is_hidden = inputs.artefacts.values != Gap.NONE
-    raster = Raster(inputs.tissue.box, is_hidden.shape)
+    is_hidden = artefacts.values != Gap.NONE
+    raster = Raster(tissue.box, is_hidden.shape)
     hidden_shares = raster.shares(is_hidden, answered)
-    tissue_shares = raster.shares(is_hidden | inputs.tissue.values, answered)
+    tissue_shares = raster.shares(is_hidden | tissue.values, answered)
     is_spoilt = hidden_shares > _SPOILING_SHARE * tissue_shares + _ROUNDING
     return none if is_spoilt.all() else is_spoilt
 
