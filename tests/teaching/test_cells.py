@@ -40,7 +40,9 @@ def dense_model(tmp_path_factory):
 
 @pytest.fixture
 def teach_cells(teach, dense_model, monkeypatch):
-    encoder = replace(encoders.model_encoder(dense_model), base=None, base_head=None)
+    encoder = encoders.model_encoder(dense_model)
+    backbone = encoder.backbone.model_copy(update={"cell_colour": True})
+    encoder = replace(encoder, backbone=backbone, base=None, base_head=None)
     monkeypatch.setattr(encoders, "_cell_encoder", lambda: encoder)
     return lambda slide: teach(slide, scale=None, backbone=None)
 
@@ -75,6 +77,11 @@ def test_strands_thinner_than_a_tile_are_mapped_and_the_saved_model_agrees(
     assert saved.left_out == ("never painted",)
     assert (taught.map.labels == classified.map.labels).mean() > 0.999
     np.testing.assert_allclose(taught.values[:, :2], classified.values, atol=5e-3)
+
+    with wsikit.teach(model=saved.folder) as correcting:
+        correcting.wait()
+        reopened = correcting.slides[0].scores()
+    assert (reopened.map.labels == classified.map.labels).mean() > 0.99
 
 
 def test_a_stroke_counts_only_where_it_was_painted(teach_cells, strands):

@@ -31,6 +31,8 @@ FORMAT_VERSION = 2
 DENSE_FORMAT_VERSION = 3
 """The format of a dense model's card alone, so that earlier releases still open all others."""
 MAX_SIDE_PX = 8192
+CELL_COLOUR_FEATURES = 6
+"""How many features `cell_colour` adds: the three channels, and their three differences."""
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
 
@@ -110,6 +112,8 @@ class Backbone(Strict):
     """Whether features are the mean over the input's four quarters and the whole at half size."""
     cell_px: Side | None = Field(default=None, exclude_if=lambda side: side is None)
     """With it, features are kept for each cell of this many input pixels: the model is dense."""
+    cell_colour: bool = Field(False, exclude_if=lambda has_colour: not has_colour)
+    """Whether a cell's features end with its mean colour, which its neighbours cannot sway."""
 
     def at_commit(self, revision: str) -> Self:
         return self.model_copy(update={"revision": revision})
@@ -136,6 +140,8 @@ class Backbone(Strict):
             raise ValueError("'stages' must ascend")
         if self.cell_px and (self.quarters or self.pooling not in ("own", "mean")):
             raise ValueError("'cell_px' goes with the pooling 'mean', and with no 'quarters'")
+        if self.cell_colour and not (self.cell_px and self.stages):
+            raise ValueError("'cell_colour' goes with 'cell_px' and 'stages'")
         return self
 
 

@@ -37,6 +37,7 @@ class Encoder(nn.Module):
         self.pooling = backbone.pooling
         self.quarters = backbone.quarters
         self.cell_px = backbone.cell_px
+        self.cell_colour = backbone.cell_colour
         if self.cell_px and not backbone.stages:
             raise ValueError("its 'cell_px' needs the 'stages' whose maps are to be used.")
         entry = BACKBONES.get(backbone.name)
@@ -62,7 +63,7 @@ class Encoder(nn.Module):
         return [stage.reshape(len(views), -1, stage.shape[1]).mean(0) for stage in stages]
 
     def _cells(self, images: torch.Tensor, side: int) -> list[torch.Tensor]:
-        """Return each stage's map as (N, side, side, D of the stage)."""
+        """Return each stage's map as (N, side, side, D of the stage), and then any colours."""
         options = {"stop_early": True, "intermediates_only": True}
         stages = []
         for stage in self.body.forward_intermediates(images, self.indices, **options):
@@ -71,6 +72,11 @@ class Encoder(nn.Module):
                 tokens = functional.layer_norm(cells.permute(0, 2, 3, 1), cells.shape[1:2])
                 cells = tokens.permute(0, 3, 1, 2)
             stages.append(to_cells(cells, side).permute(0, 2, 3, 1))
+        if self.cell_colour:
+            red, green, blue = to_cells(images.float(), side).unbind(1)
+            # The channels mostly vary together, so a penalised head would hardly see the hue.
+            hues = green - red, blue - red, blue - green
+            stages.append(torch.stack([red, green, blue, *hues], dim=-1))
         return stages
 
     def _pooled(self, images: torch.Tensor) -> list[torch.Tensor]:

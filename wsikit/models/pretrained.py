@@ -126,7 +126,7 @@ def find_pretrained(given: str | os.PathLike[str] | Model, *, pretrained: bool) 
     if model.card.reads:
         raise UsageError(f"{model.name} learnt from another tool's features, and has no backbone.")
     has_own_weights = _holds_backbone(model.folder)
-    backbone = model.card.backbone.model_copy(update={"cell_px": None})
+    backbone = model.card.backbone.model_copy(update={"cell_px": None, "cell_colour": False})
     if has_own_weights or not pretrained:
         backbone = without_source(backbone)
     expected = model.preprocessing

@@ -9,7 +9,7 @@ import numpy as np
 
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.messages import Option
-from wsikit.models.card import Backbone, Preprocessing
+from wsikit.models.card import CELL_COLOUR_FEATURES, Backbone, Preprocessing
 from wsikit.models.folder import WEIGHTS_FILE
 from wsikit.models.model import Model
 from wsikit.planning.needs import Needs
@@ -33,6 +33,9 @@ DEFAULT_BACKBONE = "dino_vit_s16"
 # The default backbone runs at a small input, and gives the mean tokens of two of its blocks.
 _DEFAULT_INPUT_PX = 96
 _DEFAULT_STAGES = 4, 8
+# What a feature counts for in a fit, where one of the cell's own counts for 1.
+_WIDEST_CONTEXT_EMPHASIS = 2
+_COLOUR_EMPHASIS = 3
 _FINEST_MPP = 0.5
 _MIN_SIDE_UM = 8
 _MAX_SIDE_UM = 4096
@@ -67,6 +70,17 @@ class LessonEncoder:
         if self.is_dense:
             return CellFeatures(plan, self.model, self.context_cells)
         return SlideFeatures(plan, self.model)
+
+    def emphasis(self, head_width: int) -> np.ndarray | None:
+        """Return how much each of a head's inputs (contexts, width) counts. `None` for tiles."""
+        if not self.is_dense:
+            return None
+        contexts = len(self.context_cells)
+        of_contexts = np.linspace(1, _WIDEST_CONTEXT_EMPHASIS, contexts)
+        emphasis = np.outer(of_contexts, np.ones(head_width // contexts))
+        if self.backbone.cell_colour:
+            emphasis[0, -CELL_COLOUR_FEATURES:] = _COLOUR_EMPHASIS
+        return emphasis
 
     def with_stain(self, method: str) -> Self:
         """Return this encoder with another stain normalisation."""
@@ -156,9 +170,8 @@ def model_encoder(base: Model) -> LessonEncoder:
     weights = load_file(base.folder / WEIGHTS_FILE)
     head = np.column_stack([weights["head.weight"], weights["head.bias"]]).astype(np.float32)
     head /= base.card.calibration.temperature
-    backbone = pretrained.resolved.backbone.model_copy(
-        update={"cell_px": base.card.backbone.cell_px}
-    )
+    of_cells = base.card.backbone.model_dump(include={"cell_px", "cell_colour"})
+    backbone = pretrained.resolved.backbone.model_copy(update=of_cells)
     context_cells = base.card.context_cells
     return LessonEncoder(pretrained, backbone, base.preprocessing, base, head, context_cells)
 
@@ -170,7 +183,7 @@ def _cell_encoder() -> LessonEncoder:
     pretrained = find_pretrained(DEFAULT_BACKBONE, pretrained=True)
     usual = pretrained.resolved
     backbone = usual.backbone.model_copy(
-        update={"pooling": "mean", "stages": CELL_STAGES, "cell_px": CELL_PX}
+        update={"pooling": "mean", "stages": CELL_STAGES, "cell_px": CELL_PX, "cell_colour": True}
     )
     preprocessing = Preprocessing(
         scale="physical",

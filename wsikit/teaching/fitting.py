@@ -49,9 +49,9 @@ def fit_slides(
     marked = chosen_examples(ready, class_count)
     one_hot = np.eye(class_count, dtype=np.float32)
     examples = Examples.joined([Examples(part.features, one_hot[part.labels]) for part in marked])
-    contexts = len(encoder.context_cells)
+    emphasis = encoder.emphasis(examples.features.shape[1])
     if encoder.base is None:
-        return fit_head(examples, contexts)
+        return fit_head(examples, emphasis)
 
     start = starting_head(encoder, class_count)
     unmarked = [
@@ -62,7 +62,7 @@ def fit_slides(
     anchors = anchors.select(np.isfinite(anchors.targets[:, 0]))
     answers = _base_answers(marked, start, class_count).targets
     classes_before = np.where(np.isfinite(answers[:, 0]), answers.argmax(axis=1), -1)
-    return correct_head(start, examples, anchors, classes_before, contexts)
+    return correct_head(start, examples, anchors, classes_before, emphasis)
 
 
 def sampled_tiles(slides: Sequence[MarkedSlide], count: int) -> list[SlideTiles]:

@@ -14,8 +14,6 @@ _CHANGE_PENALTIES = 1.0, 0.2, 0.04, 0.008
 _OBEYED_SHARE = 0.9
 # Cells come many to a stroke and are much alike, so their penalties are this many times as large.
 _CONTEXT_PENALTY_FACTOR = 5
-# What a feature counts for in the widest context, where it counts for 1 in the cell itself.
-_WIDEST_CONTEXT_WEIGHT = 2
 # The corrections' share of a fit's weight. The anchors have the rest.
 _CORRECTIONS_SHARE = 0.5
 # Corrections whose cosine similarity to a whole class is over this mean that all of it is wrong.
@@ -48,17 +46,17 @@ class Examples(NamedTuple):
         return Examples(self.features[rows], self.targets[rows])
 
 
-def fit_head(examples: Examples, contexts: int = 1) -> Head | None:
+def fit_head(examples: Examples, emphasis: np.ndarray | None = None) -> Head | None:
     """Return a new head, or `None` unless two classes have examples.
 
-    Each class counts the same, however much of it was painted. `contexts` is how many sets of
-    features stand side by side in a row, from the cell's own to those of its widest context.
+    Each class counts the same, however much of it was painted. For cells, `emphasis` is
+    (contexts, width): how much each feature counts, with the cell's own features first.
     """
     taught = np.any(examples.targets, axis=0)
     if taught.sum() < 2:
         return None
     of_taught = Examples(examples.features, examples.targets[:, taught])
-    [weights] = _fit(of_taught, _even_shares(of_taught), [_PENALTY], contexts)
+    [weights] = _fit(of_taught, _even_shares(of_taught), [_PENALTY], emphasis)
     return _head_of(weights, taught)
 
 
@@ -67,7 +65,7 @@ def correct_head(
     corrections: Examples,
     anchors: Examples,
     classes_before: np.ndarray,
-    contexts: int = 1,
+    emphasis: np.ndarray | None = None,
 ) -> Head | None:
     """Return the least change to a head that follows the corrections and keeps its other answers.
 
@@ -80,7 +78,7 @@ def correct_head(
         Other tiles, with the model's own probabilities. They stand in for its training data.
     classes_before : numpy.ndarray
         The class that the model gave each corrected tile, or -1.
-    contexts : int
+    emphasis : numpy.ndarray, optional
         As for `fit_head`.
     """
     if start is not None and not len(corrections.targets):
@@ -99,7 +97,7 @@ def correct_head(
     targets = both.targets[:, taught]
     targets = targets / targets.sum(axis=1, keepdims=True)
     offsets = None if start is None else start.logits(both.features)[:, taught]
-    changes = _fit(Examples(both.features, targets), shares, _CHANGE_PENALTIES, contexts, offsets)
+    changes = _fit(Examples(both.features, targets), shares, _CHANGE_PENALTIES, emphasis, offsets)
 
     heads = [_head_of(change, taught, start) for change in changes]
     obeyed = np.array([_count_obeyed(head, corrections) for head in heads])
@@ -120,15 +118,14 @@ def _spreads(features: np.ndarray) -> np.ndarray:
     return np.sqrt(variance + _VARIANCE_FLOOR * variance.mean() + _TINY)
 
 
-def _context_spreads(features: np.ndarray, contexts: int) -> np.ndarray:
+def _context_spreads(features: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
     """Return what to divide the features by: in every context, by a share of the cells' own spread.
 
     A mean over a wide context varies little. Scaled by its own spread, it would decide the class,
     and a thin strand would take the class of what lies around it.
     """
-    own_features = features[:, : features.shape[1] // contexts]
-    weights = np.linspace(1, _WIDEST_CONTEXT_WEIGHT, contexts)
-    return np.outer(1 / weights, _spreads(own_features)).ravel()
+    own_features = features[:, : emphasis.shape[1]]
+    return (_spreads(own_features) / emphasis).ravel()
 
 
 def _head_of(taught_weights: np.ndarray, taught: np.ndarray, start: Head | None = None) -> Head:
@@ -190,7 +187,7 @@ def _fit(
     examples: Examples,
     shares: np.ndarray,
     penalties: Sequence[float],
-    contexts: int,
+    emphasis: np.ndarray | None,
     offsets: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return weights (penalties, classes, width + 1). `offsets` are logits that they add to."""
@@ -204,8 +201,8 @@ def _fit(
     class_count = examples.targets.shape[1]
     start = None if offsets is None else tensor(offsets)
     spreads = None
-    if contexts > 1:
-        spreads = tensor(_context_spreads(examples.features, contexts))
+    if emphasis is not None:
+        spreads = tensor(_context_spreads(examples.features, emphasis))
         penalties = [penalty * _CONTEXT_PENALTY_FACTOR for penalty in penalties]
     regressions = Regressions(
         tensor(examples.features), tensor(examples.targets), class_count, start, spreads
