@@ -78,6 +78,13 @@ def test_a_slide_in_doubt_is_blank_and_so_is_its_patient(results, tmp_path, stat
     assert table.loc[[1, 5], "area_mm2_glass":].isna().all(axis=None)
 
 
+def test_a_slides_hot_spot_has_a_place_and_a_patients_has_none(results):
+    table = wsikit.measure(results, hot_spot_mm=0.1).filter(regex="hot_spot.*_tumor")
+    share, x, y = table.iloc[0]
+    assert (share, x, y) == pytest.approx((1, 128, 128), rel=0.1)
+    assert table.iloc[5].tolist() == pytest.approx([share, np.nan, np.nan], nan_ok=True)
+
+
 def test_marks_are_measured_as_the_summary_has_them(results, tmp_path):
     folder = shutil.copytree(results, tmp_path / "copy")
     result = wsikit.open_result(folder / "a.zarr")

@@ -22,7 +22,8 @@ def measure(
         option("OUTLINES", "A row for each outline in this file, or in this folder of files."),
     ] = None,
     cores: Annotated[
-        bool, typer.Option("--cores", help="A row for each core of a tissue microarray.")
+        bool,
+        options.switch("--cores", "A row for each core of a tissue microarray."),
     ] = False,
     level: Annotated[str | None, option("slide|patient", "Keep those rows only.")] = None,
     overwrite: options.Overwrite = False,

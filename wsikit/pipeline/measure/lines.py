@@ -41,7 +41,8 @@ def slides_line(
     measures = None
     unit = None
     if status in ("ok", "no_tissue"):
-        measures = Measures.joined([slide.measures for slide in slides if slide.measures])
+        each = [slide.measures for slide in slides if slide.measures]
+        measures = each[0] if level == "slide" else Measures.joined(each)
         [unit] = their_units
     return line | columns.cells(measures, unit, units)
 
