@@ -166,7 +166,12 @@ def basis_line(header: Header) -> str:
     """Return `rule_line` for a reader who does not know the rules by name."""
     if header.rule is None or len(header.classes) == 1:
         return rule_line(header)
-    return f"Basis: {_basis(header, Rule.parse(header.rule))}"
+    rule = Rule.parse(header.rule)
+    has_measure = header.verdict is not None and header.verdict.measure is not None
+    if rule.name == "focus" and has_measure and not header.is_labelled_by_marks:
+        # This rule's own share counts tiles, and would seem to contradict the legend's areas.
+        return f"Basis: {rule.describe()}"
+    return f"Basis: {_basis(header, rule)}"
 
 
 def _basis(header: Header, rule: Rule) -> str:

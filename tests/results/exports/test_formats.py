@@ -74,7 +74,7 @@ def test_regions_are_the_maps_outlines_with_the_stored_areas(stored, tmp_path):
         regions[name] = shape(feature["geometry"]), properties["measurements"]
     areas = {(name, None): area for name, area in stored.areas.items()}
     areas["Ignore*", "not examined: unreadable"] = stored.header.unexamined["unreadable"]
-    areas["Ignore*", "not examined: in no tile"] = stored.header.unexamined["no_tile"]
+    areas["Ignore*", "not examined: not classified"] = stored.header.unexamined["no_tile"]
     assert len(features) == len(areas)
     for name, area in areas.items():
         polygon, measurements = regions[name]

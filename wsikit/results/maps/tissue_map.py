@@ -67,7 +67,7 @@ _GAP_WORDS = {
     Gap.FOLD: "folded",
     Gap.BLUR: "out of focus",
     Gap.UNREADABLE: "unreadable",
-    Gap.NO_TILE: "in no tile",
+    Gap.NO_TILE: "not classified",
     Gap.EXCLUDED: "excluded by hand",
 }
 
