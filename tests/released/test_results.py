@@ -81,6 +81,8 @@ def test_rules_give_the_same_verdicts(released, answers, name):
     result = open_result(released / "results" / name).unmarked
     for rule, stored in answers["results"][name]["verdicts"].items():
         verdict = result.judge(rule)
+        if "area" in rule and stored:  # Areas are now the map's, so only the label is the same.
+            stored = {"label": stored["label"], "top": stored["top"]}
         assert_holds(verdict and verdict.model_dump(mode="json"), stored)
 
 

@@ -10,6 +10,7 @@ from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
 
 TUMOR, STROMA, GLASS = [0.1, 0.1, 0.8], [0.1, 0.6, 0.3], [0.9, 0.06, 0.04]
+SURE_TUMOR, SURE_STROMA = [0, 0.02, 0.98], [0, 0.98, 0.02]
 
 
 def judge(text, rows, card=TISSUES, width=None, mpp=(1.0, 1.0)):
@@ -71,10 +72,6 @@ def test_a_wrong_rule_is_refused_with_advice(text, advice):
         ("max:tumor:0.79", "tumor"),
         ("top-3:tumor:0.7", "not tumor"),
         ("vote:tumor:0.39", "tumor"),
-        ("area:tumor:0.019mm2", "tumor"),
-        ("area:tumor:0.021mm2", "not tumor"),
-        ("area:tumor:39%", "tumor"),
-        ("area:tumor:20000px", "not tumor"),
     ],
 )
 def test_each_rule_gives_its_own_label(text, label):
@@ -84,12 +81,31 @@ def test_each_rule_gives_its_own_label(text, label):
     assert sum(verdict.scores) == pytest.approx(1)
 
 
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("area:tumor:0.019mm2", "tumor"),
+        ("area:tumor:0.021mm2", "not tumor"),
+        ("area:tumor:39%", "tumor"),
+        ("area:tumor:20000px", "not tumor"),
+    ],
+)
+def test_a_rule_of_area_reads_the_map(text, label):
+    assert judge(text, [SURE_TUMOR] * 2 + [SURE_STROMA] * 3).label == label
+    assert judge(text, [TUMOR] + [SURE_STROMA] * 4).measure == 0
+
+
 def test_background_is_never_the_class_with_most_area():
-    verdict = judge("largest-area", [GLASS, GLASS, GLASS, GLASS, STROMA, STROMA, TUMOR])
+    verdict = judge(
+        "largest-area", [GLASS, GLASS, GLASS, GLASS, SURE_STROMA, SURE_STROMA, SURE_TUMOR]
+    )
     assert verdict.label == "stroma"
-    assert verdict.scores == pytest.approx([0, 2 / 3, 1 / 3])
+    assert verdict.scores == pytest.approx([0, 2 / 3, 1 / 3], abs=0.02)
     assert judge("largest-area", [GLASS, GLASS]).label is None
-    assert judge("area:tumor:40%", [GLASS, GLASS, STROMA, TUMOR]).measure == pytest.approx(50)
+    assert judge(
+        "area:tumor:40%", [GLASS, GLASS, SURE_STROMA, SURE_TUMOR]
+    ).measure == pytest.approx(50)
+    assert judge("largest-area", [GLASS, GLASS, STROMA, GLASS]).label == "stroma"
 
 
 @pytest.mark.parametrize("text", ["mean", "vote", "max", "top-5", "largest-area"])

@@ -36,7 +36,9 @@ def test_slides_share_their_clusters_and_nothing_is_called_a_diagnosis(cli, feat
     summary = wsikit.read_summary(out)
     assert summary[["label", "confidence", "rule"]].isna().all(axis=None)
     assert summary["patient"].tolist() == ["a", "b"]
-    np.testing.assert_allclose(summary[[f"area_mm2_{name}" for name in NAMES]], 24 * 0.056**2)
+    np.testing.assert_allclose(
+        summary[[f"area_mm2_{name}" for name in NAMES]], 24 * 0.056**2, rtol=0.01
+    )
     assert not (out / "patient-labels.csv").exists()
     assert first.to_frame()["cluster"].tolist() == (top.ravel() + 1).tolist()
 

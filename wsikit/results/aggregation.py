@@ -10,7 +10,7 @@ from wsikit.results.maps.cells import inside_px
 from wsikit.results.maps.foci import Foci, find_foci, is_like_training, with_sure_cells
 from wsikit.results.maps.tile_view import marked_probabilities, tiles_to_judge
 from wsikit.results.maps.tissue_map import MapInputs, TissueMap, make_map
-from wsikit.results.rules import Rule, choose_rule, rule_for_images
+from wsikit.results.rules import Rule, choose_rule, disease_classes, rule_for_images
 from wsikit.slides.geometry import Box
 from wsikit.slides.reader import Mpp
 from wsikit.tiling.grid import TileGrid
@@ -165,7 +165,16 @@ def _by_rule(
         return _by_foci(rule, card, mean, is_sought, foci)
     if rule.name in ("area", "largest-area"):
         if tissue_map is None:
-            tissue_map = make_map(MapInputs(probabilities, grid, card.classes, region, mpp))
+            inputs = MapInputs(
+                probabilities,
+                grid,
+                card.classes,
+                region,
+                mpp,
+                card.non_tissue_classes,
+                disease_classes=disease_classes(card),
+            )
+            tissue_map = make_map(inputs)
         return _by_area(rule, card, mean, tissue_map, is_single_tile)
     weights = inside_px(grid.boxes_level0, region)
     if rule.name == "vote" and (not is_single_tile or rule.target is not None):

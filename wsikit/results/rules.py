@@ -115,6 +115,12 @@ def default_rule(card: ModelCard) -> Rule:
     return Rule.parse(card.default_rule)
 
 
+def disease_classes(card: ModelCard) -> tuple[str, ...]:
+    """Return the classes that a card's own rule seeks, and its positive class."""
+    sought = choose_rule(card).sought(card.classes)
+    return tuple(name for name in card.classes if name in sought or name == card.positive_class)
+
+
 def choose_rule(card: ModelCard, text: str | None = None) -> Rule:
     """Return the rule that `text` names, or else the card's own, checked against the card."""
     rule = Rule.parse(card.rule if text is None else text)

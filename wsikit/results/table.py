@@ -25,7 +25,7 @@ from wsikit.results.maps.cells import CellMap
 from wsikit.results.maps.raster import Placed
 from wsikit.results.maps.tile_view import TileClasses, classes_of_tiles
 from wsikit.results.maps.tissue_map import MAP_VERSION, MapInputs, Mark, TissueMap, make_map
-from wsikit.results.rules import Rule, choose_rule
+from wsikit.results.rules import Rule, choose_rule, disease_classes
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 
@@ -239,11 +239,10 @@ class TileTable(ABC):
     def _map_inputs(self, header: Header) -> MapInputs:
         source = header.source
         non_tissue: Sequence[str] = ()
-        diseases: set[str] = set()
+        diseases: Sequence[str] = ()
         if self.kind.takes_rule:
             non_tissue = self.card.non_tissue_classes
-            diseases.update(choose_rule(self.card).sought(self.card.classes))
-            diseases.update(filter(None, [self.card.positive_class]))
+            diseases = disease_classes(self.card)
         return MapInputs(
             probabilities=np.where(self.readable[:, None], self.values, np.nan),
             grid=self.grid,
@@ -273,6 +272,10 @@ class TileTable(ABC):
             update={"areas": tissue_map.areas, "unexamined": unexamined, "map_version": MAP_VERSION}
         )
         return with_gaps_noted(measured, before=header)
+
+    def top_classes(self) -> Placed:
+        """The map's index into `map.classes` at each of its pixels, and -1 where it has none."""
+        return Placed(self.map.labels, self.map.box)
 
     def unreadable_cells(self) -> Placed:
         """Return True for each cell under a tile that could not be read."""

@@ -184,7 +184,7 @@ def _basis(header: Header, rule: Rule) -> str:
     if rule.name == "focus":
         if verdict.measure is None:
             return f"a small image takes its top class ({verdict.confidence:.2f})"
-        return f"{text} (likely in {verdict.measure:.1f}% of the tissue)"
+        return f"{text} ({verdict.measure:.0f}% of the tiles are likely)"
     if verdict.measure is None:
         return f"{text} (score {verdict.confidence:.2f})"
     if rule.unit in ("mm2", "px"):

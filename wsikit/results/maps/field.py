@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, sparse, special
 
-from wsikit.results.maps.cells import CellMap
+from wsikit.results.maps.cells import CellMap, inside_px
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
 
@@ -34,6 +34,8 @@ _SMALLEST_UNSURE_PATCH_TILES = 3
 _GLASS_EXPLAINS_GLASS = 0.9
 _GLASS_EXPLAINS_FAT = 0.75
 _MOSTLY_GLASS = 0.5
+_SLIVER_SHARE = 0.5
+"""A tile counts for less as less than this share of it lies inside the image."""
 _FAINT_WEIGHT = 1e-3
 """Of an answer that is used only where no neighbour has a better one."""
 _FAT = re.compile(r"adi(pose|pocytes?)?|fat(ty)?", re.IGNORECASE)
@@ -120,6 +122,8 @@ def join_answers(
         The sigma over which unsure answers are pooled.
     """
     answers, weights = _on_tissue(probabilities, tissue_shares, roles)
+    inside_shares = inside_px(grid.boxes_level0, region) / math.prod(grid.tile_level0)
+    weights *= np.clip(inside_shares / _SLIVER_SHARE, _FAINT_WEIGHT, 1)
     cells = CellMap(grid, region)
     cell_weights = np.nan_to_num(cells.mean(weights))
     weighted = np.stack([np.nan_to_num(cells.mean(column * weights)) for column in answers.T])
@@ -130,11 +134,11 @@ def join_answers(
     cell_weights /= best_nearby
     weighted /= best_nearby
     sigma = smoothing_tiles * tile_cells
-    planes = _pooled(weighted, cell_weights, sigma)
-    is_stray = _stray_cells(planes, weighted, cell_weights, float(tile_cells.prod()))
+    planes = _pooled(weighted, cell_weights, sigma, roles)
+    is_stray = _stray_cells(planes, weighted, cell_weights, float(tile_cells.prod()), roles)
     if is_stray.any():
         doubt = np.where(is_stray, _FAINT_WEIGHT, 1).astype(np.float32)
-        planes = _pooled(weighted * doubt, cell_weights * doubt, sigma)
+        planes = _pooled(weighted * doubt, cell_weights * doubt, sigma, roles)
     return Field(planes, grid.origin_level0, grid.stride_level0)
 
 
@@ -191,26 +195,39 @@ def _on_tissue(
     return kept / kept_share[:, None], weights.astype(np.float32)
 
 
-def _pooled(weighted: np.ndarray, weights: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+def _pooled(
+    weighted: np.ndarray, weights: np.ndarray, sigma: np.ndarray, roles: ClassRoles
+) -> np.ndarray:
     """Return each cell's own answer, moved towards its neighbours' as far as it is unsure.
 
     `weighted` is (classes, rows, cols), each cell's probabilities times its weight.
     """
     around = ndimage.gaussian_filter(weighted, sigma, mode="constant", axes=(1, 2))
-    around /= np.maximum(around.sum(axis=0), np.finfo(np.float32).tiny)
     own_answers = weighted / np.maximum(weights, np.finfo(np.float32).tiny)
+    # Glass nearby is no reason to call tissue glass.
+    around[roles.is_glass] *= own_answers[roles.is_glass]
+    around /= np.maximum(around.sum(axis=0), np.finfo(np.float32).tiny)
     firmness = np.interp(own_answers.max(axis=0), _FIRMNESS_RANGE, (0, 1)).astype(np.float32)
     firmness *= weights
     return around + firmness * (own_answers - around)
 
 
 def _stray_cells(
-    planes: np.ndarray, weighted: np.ndarray, weights: np.ndarray, cells_in_tile: float
+    planes: np.ndarray,
+    weighted: np.ndarray,
+    weights: np.ndarray,
+    cells_in_tile: float,
+    roles: ClassRoles,
 ) -> np.ndarray:
-    """Mark the patches of a class that are only a tile or two, with no sure answer among them."""
+    """Mark the patches of disease that are only a tile or two, with no sure answer among them.
+
+    If no class is known to be the disease, any may be.
+    """
     top = np.where(weights > _FAINT_WEIGHT, planes.argmax(axis=0), -1)
     is_stray = np.zeros(top.shape, bool)
     for label, plane in enumerate(weighted):
+        if roles.is_disease.any() and not roles.is_disease[label]:
+            continue
         patches, _ = ndimage.label(top == label)
         sizes = np.bincount(patches.ravel())
         sure_counts = np.bincount(patches[plane >= SURE - 1e-6], minlength=len(sizes))
