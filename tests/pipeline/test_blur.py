@@ -8,6 +8,7 @@ import wsikit
 from tests.builders import tissue_on_glass, write_svs
 from tests.tiny_models import write_tiny_model
 from wsikit.results.maps.tissue_map import Gap
+from wsikit.results.wording import headline
 
 MPP = 1
 PATCH = np.s_[300:900, 300:900]
@@ -62,3 +63,4 @@ def test_a_slide_that_is_blurred_all_over_is_uncertain(sharp, model, tmp_path, r
     header = wsikit.predict(slide, model, stain="none", rule=rule).header
     assert (header.status, header.label, header.confidence) == ("ok", "uncertain", None)
     assert header.unexamined["blur"] == pytest.approx(1.69, rel=0.1)
+    assert headline(header).startswith("Mostly out of focus: uncertain")

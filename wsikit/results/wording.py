@@ -108,6 +108,8 @@ def _answer(header: Header, positive_class: str | None) -> str:
         return "No tissue is left" if header.is_edited else "No tissue found"
     if header.is_labelled_by_marks:
         return f"Marked by hand: {_label(header, header.verdict, positive_class)}"
+    if header.is_out_of_focus and header.label:
+        return f"Mostly out of focus: {UNCERTAIN}"
     is_stated = header.organ and not header.organ.startswith("unstated")
     organ = header.organ if is_stated else "the tissue that the model was trained on"
     if header.is_unfamiliar:

@@ -7,9 +7,11 @@ out, a piece must also hold what ink or a second layer would make of the tissue 
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
+from skimage.morphology import remove_small_objects
 
 from wsikit.stain.macenko import optical_density
 from wsikit.stain.tint import CLEAR_GLASS
@@ -22,6 +24,9 @@ _SURROUNDINGS_UM = 80
 _LEAST_PIXELS = 20
 
 _LEAST_LAYERS = 1.5
+# A bundle of collagen is a small band, and can be over 1.5 times as dense as the stroma round it.
+_SMALL_BAND_UM2 = 100_000
+_LEAST_LAYERS_OF_SMALL_BAND = 1.7
 # Nuclei absorb more red than cytoplasm does, so a cellular band gains more in red than in green.
 _GAINS_OF_RED = 0.9, 1.25
 # The variances of layers add up. This share of the spread that would give is enough.
@@ -39,7 +44,12 @@ _Test = Callable[[np.ndarray, np.ndarray], bool]
 
 def sure_folds(bands: np.ndarray, tissue: TissueMask) -> np.ndarray:
     """Return the pieces of a bool (H, W) mask that hold the tissue round them twice or more."""
-    return _passing(bands, tissue, _is_layered)
+    if not bands.any():
+        return bands
+    large = remove_small_objects(bands, max_size=int(_SMALL_BAND_UM2 / tissue.mpp**2))
+    folds = _passing(large, tissue, partial(_is_layered, _LEAST_LAYERS))
+    is_small_fold = partial(_is_layered, _LEAST_LAYERS_OF_SMALL_BAND)
+    return folds | _passing(bands & ~large, tissue, is_small_fold)
 
 
 def sure_dots(dots: np.ndarray, tissue: TissueMask) -> np.ndarray:
@@ -47,10 +57,10 @@ def sure_dots(dots: np.ndarray, tissue: TissueMask) -> np.ndarray:
     return _passing(dots, tissue, _is_inked)
 
 
-def _is_layered(inside: np.ndarray, around: np.ndarray) -> bool:
+def _is_layered(least_layers: float, inside: np.ndarray, around: np.ndarray) -> bool:
     red_gain, layers, _ = np.median(inside, axis=0) / np.median(around, axis=0).clip(1e-3)
     least_red, most_red = np.multiply(_GAINS_OF_RED, layers)
-    if layers < _LEAST_LAYERS or not least_red < red_gain < most_red:
+    if layers < least_layers or not least_red < red_gain < most_red:
         return False
     return _spread(inside) > _LEAST_SPREAD * math.sqrt(layers) * _spread(around)
 

@@ -13,6 +13,7 @@ from wsikit.results.maps.raster import Placed
 from wsikit.results.maps.tissue_map import Gap
 from wsikit.results.units import format_area, format_measure
 from wsikit.tiling.detection import INK_HALO_UM, detect_tissue
+from wsikit.tiling.fold_ends import followed_folds
 from wsikit.tiling.folds import find_folds
 from wsikit.tiling.ink import find_dots, find_thin_black_ink, hidden_tissue
 from wsikit.tiling.look_alikes import sure_dots, sure_folds
@@ -54,7 +55,7 @@ def find_ink_and_folds(tissue: TissueMask, has_resolution: bool) -> InkAndFolds:
     dots = find_dots(picture, tissue.mask | thin_ink, tissue.mpp, tissue.glass)
     inked = inked | sure_dots(dots, tissue)
     bands = find_folds(picture, tissue.mask & ~inked & ~dots, tissue.mpp, tissue.glass)
-    folded = sure_folds(bands, tissue)
+    folded = followed_folds(sure_folds(bands, tissue), tissue) & ~inked
     return InkAndFolds(inked, folded, dots & ~inked, bands & ~folded)
 
 
