@@ -9,9 +9,10 @@ import wsikit
 from tests.builders import tissue_on_glass, write_svs
 from tests.tiny_models import write_tiny_model
 from wsikit.results.maps.raster import Placed
+from wsikit.results.maps.tile_view import tiles_to_judge
 from wsikit.results.maps.tissue_map import Gap, MapInputs, Mark, make_map
 from wsikit.slides.geometry import Box
-from wsikit.tiling.grid import TileSpec, lay_grid
+from wsikit.tiling.grid import TileSpec, grid_from_corners, lay_grid
 
 CLASSES = "adipose", "background", "stroma", "tumor"
 REGION = Box(0, 0, 1000, 1000)
@@ -103,6 +104,29 @@ def test_what_could_not_be_examined_is_taken_out_and_counted():
     assert tissue_map.unexamined == pytest.approx({Gap.FOLD: 0.1, Gap.UNREADABLE: TILE_MM2})
     assert tissue_map.areas["stroma"] == pytest.approx(0.89)
     assert np.isnan(tissue_map.probability("stroma")[:20]).all()
+
+
+def test_a_rule_passes_over_the_answers_that_the_map_does_not_use():
+    artefacts = np.zeros((200, 200), np.uint8)
+    artefacts[80:86, 80:100] = Gap.FOLD  # Three tenths of one tile, and a tenth of the next.
+    artefacts[80:82, 100:120] = Gap.FOLD
+    tissue_map = mapped({(4, 4): answer("tumor")}, artefacts=Placed(artefacts, REGION))
+    grid = lay_grid(REGION, (1, 1), TileSpec((TILE_PX, TILE_PX), 0))
+    assert tissue_map.areas["tumor"] == 0
+    assert grid.cells[~tiles_to_judge(grid, tissue_map)].tolist() == [[4, 4]]
+
+
+@pytest.mark.parametrize("step_px", [100, 90, 50])
+@pytest.mark.parametrize("second_piece", [(), (437, 541)])
+def test_with_no_mask_the_tissue_is_what_scattered_tiles_cover(step_px, second_piece):
+    piece = 100 + step_px * np.argwhere(np.ones((3, 3))).astype(float)
+    corners = np.vstack([piece, piece + second_piece]) if second_piece else piece
+    grid = grid_from_corners(corners, TILE_PX)
+    answers = np.float32([answer("stroma")] * len(grid))
+    tissue_map = make_map(MapInputs(answers, grid, CLASSES, REGION))
+    covered = shapely.union_all(shapely.box(*corners.T, *(corners + TILE_PX).T))
+    assert tissue_map.areas["stroma"] == pytest.approx(covered.area, rel=0.05)
+    assert not tissue_map.unexamined
 
 
 def test_a_map_keeps_to_the_outline_that_was_asked_for():

@@ -12,6 +12,7 @@ from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.tissue import TissueMask
 
 _ROUNDING = 1e-6
+_SEAM_LEVEL0 = 1e-4
 
 
 class Placed(NamedTuple):
@@ -89,8 +90,22 @@ class Raster:
         return TissueMask(mask, self.box, mask, 0).fractions(boxes)
 
     def under_tiles(self, grid: TileGrid) -> np.ndarray:
-        """Return bool (rows, cols): the pixels that lie in a cell which a tile covers."""
-        return self.from_cells(self.cells_under(grid), grid)
+        """Return bool (rows, cols): the pixels that lie in any tile."""
+        boxes = grid.boxes_level0
+        # The shift keeps rounding from leaving a pixel on the seam of two tiles out of both.
+        xs = self.xs_level0 + _SEAM_LEVEL0
+        ys = self.ys_level0 + _SEAM_LEVEL0
+        left, right = np.searchsorted(xs, (boxes[:, 0], boxes[:, 0] + boxes[:, 2]))
+        top, bottom = np.searchsorted(ys, (boxes[:, 1], boxes[:, 1] + boxes[:, 3]))
+        # Running sums of these corners count the tiles over each pixel.
+        counts = np.zeros(np.add(self.shape, 1), np.int32)
+        for corner in (top, left), (bottom, right):
+            np.add.at(counts, corner, np.int32(1))
+        for corner in (top, right), (bottom, left):
+            np.add.at(counts, corner, np.int32(-1))
+        counts.cumsum(axis=0, out=counts)
+        counts.cumsum(axis=1, out=counts)
+        return counts[:-1, :-1] > 0
 
     @staticmethod
     def cells_under(grid: TileGrid) -> np.ndarray:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsikit.results.maps.raster import Raster
-from wsikit.results.maps.tissue_map import NO_CLASS, Gap, TissueMap
+from wsikit.results.maps.raster import Placed, Raster
+from wsikit.results.maps.tissue_map import NO_CLASS, Gap, TissueMap, spoilt_tiles
 from wsikit.tiling.grid import TileGrid
 
 EXCLUDED = "excluded"
@@ -13,6 +13,7 @@ EXCLUDED = "excluded"
 
 # A tile whose whole answer was marked away is left with this much of the slide's own classes.
 _FLOOR = 1e-9
+_ARTEFACTS = Gap.INK, Gap.FOLD, Gap.BLUR
 
 
 class TileClasses(NamedTuple):
@@ -25,7 +26,7 @@ class TileClasses(NamedTuple):
 
 
 def tiles_to_judge(grid: TileGrid, tissue_map: TissueMap) -> np.ndarray:
-    """Return bool (tiles,): those of which at least half the tissue was examined.
+    """Return bool (tiles,): those that are mostly examined, and whose answers the map uses.
 
     If there are none, those with any examined tissue serve, or else all of them.
     """
@@ -33,11 +34,14 @@ def tiles_to_judge(grid: TileGrid, tissue_map: TissueMap) -> np.ndarray:
     if not tissue_map.unexamined.keys() - {Gap.NO_TILE}:
         return every_tile
     raster = tissue_map.raster
-    examined = raster.shares(tissue_map.labels != NO_CLASS, grid)
+    has_class = tissue_map.labels != NO_CLASS
+    examined = raster.shares(has_class, grid)
     unexamined = raster.shares(tissue_map.gaps != Gap.NONE, grid)
-    is_mostly_examined = examined >= unexamined
-    if (is_mostly_examined & (examined > 0)).any():
-        return is_mostly_examined
+    is_hidden = np.isin(tissue_map.gaps, _ARTEFACTS)
+    is_spoilt = spoilt_tiles(grid, Placed(has_class, raster.box), Placed(is_hidden, raster.box))
+    is_usable = (examined >= unexamined) & ~is_spoilt
+    if (is_usable & (examined > 0)).any():
+        return is_usable
     return examined > 0 if examined.any() else every_tile
 
 

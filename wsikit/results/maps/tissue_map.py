@@ -295,16 +295,19 @@ def make_map(inputs: MapInputs) -> TissueMap:
     roles = ClassRoles.of(inputs.classes, inputs.non_tissue_classes, inputs.disease_classes)
     if inputs.cells is None:
         field = join_answers(probabilities, answered, inputs.region, shares, roles)
-        reached = _reached(raster, tissue, answered, spoilt)
     else:
         field = join_cells(probabilities, answered, inputs.region, shares, roles)
-        reached = _reached(raster, tissue, read)
     labels = np.empty(raster.shape, np.int16)
     for rows, scores in _bands(field, raster):
         labels[rows] = scores.argmax(axis=0)
 
     gaps = np.zeros(raster.shape, np.uint8)
-    gaps[tissue & ~reached] = Gap.NO_TILE
+    if inputs.tissue is not None:
+        if inputs.cells is None:
+            reached = _reached(raster, tissue, answered, spoilt)
+        else:
+            reached = _reached(raster, tissue, read)
+        gaps[tissue & ~reached] = Gap.NO_TILE
     if not is_readable.all():
         gaps[tissue & raster.under_tiles(grid.select(~is_readable))] = Gap.UNREADABLE
     if inputs.artefacts is not None:
@@ -367,11 +370,13 @@ def _bare_glass(
     picture = inputs.thumbnail.values
     size = picture.shape[1], picture.shape[0]
     outside_in_picture = np.asarray(Image.fromarray(is_outside).resize(size))
-    if not outside_in_picture.any():
+    some_glass = picture[::4, ::4][outside_in_picture[::4, ::4]]
+    if not len(some_glass):
         return nothing
-    glass = np.median(picture[::4, ::4][outside_in_picture[::4, ::4]], axis=0)
+    glass = np.median(some_glass, axis=0)
     looks_bare = ndimage.binary_opening((picture >= glass - _BARE_LEVELS).all(axis=2), iterations=2)
-    bare = np.asarray(Image.fromarray(looks_bare).resize(raster.shape[::-1]))
+    rows, cols = raster.shape
+    bare = np.asarray(Image.fromarray(looks_bare).resize((cols, rows)))
     return bare & raster.under_tiles(read.select(is_called_glass))
 
 
@@ -394,8 +399,8 @@ def _reached(
 
 def _bands(field: Field, raster: Raster) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield bands of rows with the field's scores (classes, rows, cols) in each."""
-    sampled = field.sampled(raster.box, raster.shape)
     height, width = raster.shape
+    sampled = field.sampled(raster.box, (height, width))
     step = max(_BAND_VALUES // (len(field.planes) * width), 1)
     for start in range(0, height, step):
         rows = slice(start, start + step)
