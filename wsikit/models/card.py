@@ -112,7 +112,7 @@ class Backbone(Strict):
     """Whether features are the mean over the input's four quarters and the whole at half size."""
     cell_px: Side | None = Field(default=None, exclude_if=lambda side: side is None)
     """With it, features are kept for each cell of this many input pixels: the model is dense."""
-    cell_colour: bool = Field(False, exclude_if=lambda has_colour: not has_colour)
+    cell_colour: bool = Field(default=False, exclude_if=lambda has_colour: not has_colour)
     """Whether a cell's features end with its mean colour, which its neighbours cannot sway."""
 
     def at_commit(self, revision: str) -> Self:

@@ -97,7 +97,7 @@ def with_blur(plan: TilePlan, blurred: np.ndarray | None) -> TilePlan:
     is_clear = tissue.artefacts == Gap.NONE
     artefacts = np.where(blurred & is_clear, np.uint8(Gap.BLUR), tissue.artefacts)
     tiled = tissue.mask & Raster(tissue.box, blurred.shape).under_tiles(plan.grid)
-    share = np.count_nonzero(blurred & tiled) / max(np.count_nonzero(tiled), 1)
+    share = int(np.count_nonzero(blurred & tiled)) / max(int(np.count_nonzero(tiled)), 1)
     return replace(
         plan,
         tissue=replace(tissue, artefacts=artefacts),

@@ -9,6 +9,7 @@ import shapely
 from wsikit.planning.plan import TilePlan
 from wsikit.projects.project import Project
 from wsikit.results.corrections.records import Correction
+from wsikit.slides.geometry import Box
 from wsikit.teaching.classes import ClassList
 from wsikit.teaching.features import SlideFeatures
 from wsikit.tiling.annotation_files.outlines import polygon
@@ -116,11 +117,11 @@ class TileIndex:
         enough = np.clip(covered.max(initial=0), _LEAST_COVERAGE, MIN_COVERAGE)
         return near[covered >= enough]
 
-    def to_store(self, tiles: np.ndarray, is_drawn: bool) -> list[list[float]]:
+    def to_store(self, tiles: np.ndarray, is_drawn: bool) -> list[Box]:
         """Return the boxes to keep with a mark. A drawn shape gives its cells again, so few do."""
         if is_drawn and self._of_cells:
             tiles = tiles[:: math.ceil(len(tiles) / _MOST_STORED_CELLS)]
-        return self.boxes[tiles].tolist()
+        return [Box(*box) for box in self.boxes[tiles].tolist()]
 
     def inside(self, area: shapely.Geometry) -> np.ndarray:
         """Return the tiles that an area covers by half or more."""

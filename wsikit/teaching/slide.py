@@ -16,6 +16,7 @@ from wsikit.projects.actions import NamePatient
 from wsikit.projects.project import Step
 from wsikit.results.corrections.file import no_tissue
 from wsikit.results.corrections.records import Correction
+from wsikit.results.corrections.shapes import checked_points
 from wsikit.results.maps.raster import Placed
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
@@ -24,7 +25,7 @@ from wsikit.teaching.features import SlideFeatures
 from wsikit.teaching.fitting import with_new_classes
 from wsikit.teaching.head import standardised
 from wsikit.teaching.lesson import Lesson
-from wsikit.tiling.annotation_files.outlines import polygon, vertices
+from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.annotations import label_tiles, read_annotations
 from wsikit.tiling.windows import read_boxes
 
@@ -87,7 +88,7 @@ class TaughtSlide(MarkedSlide):
 
     def paint(self, points: ArrayLike, radius_level0: float, label: str | None) -> int:
         """Mark the tiles under a brush's path (points, 2), and return how many they are."""
-        path = _checked_points(points)
+        path = checked_points(points)
         if not (len(path) and 0 <= radius_level0 < np.inf):
             raise UsageError("A stroke needs a point, and a radius of 0 or more.")
         tiles = self.tile_index.under_stroke(path, radius_level0)
@@ -97,7 +98,7 @@ class TaughtSlide(MarkedSlide):
     def outline(self, shape: ArrayLike | shapely.Geometry, label: str | None) -> int:
         """Mark the tiles that vertices (points, 2) or a shape cover by half, and count them."""
         if not isinstance(shape, shapely.Geometry):
-            shape = polygon(_checked_points(shape))
+            shape = polygon(checked_points(shape))
         return self._add(self._outline_marks(shapely.make_valid(shape), label))
 
     def label_tiles(self, tiles: ArrayLike, label: str | None) -> int:
@@ -233,10 +234,3 @@ class TaughtSlide(MarkedSlide):
             strokes.append(Correction(label=label, tiles=boxes, **mark.shape))
         self._lesson.add_strokes(self, strokes)
         return len(np.unique(np.concatenate([mark.tiles for mark in marks])))
-
-
-def _checked_points(points: ArrayLike) -> np.ndarray:
-    try:
-        return vertices(np.atleast_2d(points)).round(1)
-    except (ValueError, IndexError, TypeError):
-        raise UsageError("Give points as (x, y) pairs of numbers, in level-0 pixels.") from None

@@ -67,6 +67,12 @@ def test_an_outline_counts_where_it_was_drawn_and_not_as_whole_tiles(result):
     assert "(edited)" in headline(result.header)
 
 
+def test_small_outlines_that_start_at_one_point_are_all_kept(result):
+    fan = [rectangle(500, 300, 40, 40), rectangle(500, 300, -40, -40)]
+    correct_regions(result, fan, "nerve")
+    assert len(read_corrections(open_result(result.path))) == 2
+
+
 def test_undoing_gives_back_the_models_header_picture_and_probabilities(result):
     picture = result.path.with_suffix(".png")
     header, drawn, values = result.header, picture.read_bytes(), result.values.copy()

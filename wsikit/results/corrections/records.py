@@ -75,8 +75,7 @@ class Correction(Strict):
     def key(self) -> tuple[object, ...]:
         """What identifies it in every copy, whatever has been done to it since."""
         first_tile = self.tiles[0] if self.tiles else None
-        first_vertex = self.outline[0] if self.outline else None
-        return self.time, first_tile, len(self.tiles), first_vertex
+        return self.time, first_tile, len(self.tiles), tuple(self.outline or ())
 
     @property
     def last_touched(self) -> datetime:

@@ -25,7 +25,7 @@ def stroke_correction(
     excludes: bool = False,
 ) -> Correction:
     """Return the correction that a brush makes along a path (points, 2)."""
-    stroke = _checked_points(points_level0)
+    stroke = _points_to_store(points_level0)
     drawn = Correction(
         label=label, excludes=excludes, exact=True, tiles=[], stroke=stroke, radius=radius_level0
     )
@@ -36,7 +36,7 @@ def outline_correction(
     table: TileTable, outline_level0: ArrayLike, label: str | None, excludes: bool = False
 ) -> Correction:
     """Return the correction of all that lies inside an outline (vertices, 2)."""
-    outline = _checked_points(outline_level0)
+    outline = _points_to_store(outline_level0)
     drawn = Correction(label=label, excludes=excludes, exact=True, tiles=[], outline=outline)
     return _with_tiles(drawn, table)
 
@@ -76,6 +76,14 @@ def shape_of(correction: Correction) -> shapely.Geometry:
     return shapely.Point(correction.stroke[0]).buffer(correction.radius or 0)
 
 
+def checked_points(points_level0: ArrayLike) -> np.ndarray:
+    """Return a user's points as (points, 2), to a tenth of a pixel."""
+    try:
+        return vertices(np.atleast_2d(points_level0)).round(1)
+    except (ValueError, IndexError, TypeError):
+        raise UsageError("Give points as (x, y) pairs of numbers, in level-0 pixels.") from None
+
+
 def _with_tiles(drawn: Correction, table: TileTable) -> Correction:
     """Return a correction with the tiles that it covers by half, which are what trains a model."""
     shape = shape_of(drawn)
@@ -100,11 +108,8 @@ def _require_tissue(shape: shapely.Geometry, table: TileTable) -> None:
         )
 
 
-def _checked_points(points_level0: ArrayLike) -> list[tuple[float, float]]:
-    try:
-        points = vertices(np.atleast_2d(points_level0)).round(1)
-    except (ValueError, IndexError, TypeError):
-        raise UsageError("Give points as (x, y) pairs of numbers, in level-0 pixels.") from None
+def _points_to_store(points_level0: ArrayLike) -> list[tuple[float, float]]:
+    points = checked_points(points_level0)
     if not len(points):
         raise UsageError("A mark needs at least one point.")
     return [(x, y) for x, y in points.tolist()]
