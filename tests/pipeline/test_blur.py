@@ -6,7 +6,7 @@ from scipy import ndimage
 
 import wsikit
 from tests.builders import tissue_on_glass, write_svs
-from tests.tiny_models import write_tiny_model
+from tests.tiny_models import write_dense_model, write_tiny_model
 from wsikit.results.maps.tissue_map import Gap
 from wsikit.results.wording import headline
 
@@ -64,3 +64,8 @@ def test_a_slide_that_is_blurred_all_over_is_uncertain(sharp, model, tmp_path, r
     assert (header.status, header.label, header.confidence) == ("ok", "uncertain", None)
     assert header.unexamined["blur"] == pytest.approx(1.69, rel=0.1)
     assert headline(header).startswith("Mostly out of focus: uncertain")
+
+
+def test_a_dense_model_leaves_it_out_too(partly_blurred, tmp_path):
+    scores = wsikit.predict(partly_blurred, write_dense_model(tmp_path), stain="none")
+    assert scores.map.unexamined[Gap.BLUR] == pytest.approx(0.36, rel=0.2)
