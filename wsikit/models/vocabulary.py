@@ -13,6 +13,7 @@ ORGANS = {
     "pancreas": "pancrea|paad",
     "prostate": "prostat|prad",
 }
+_GLASS_NAMES = "glass", "background", "empty"
 _CANCER = r"tumou?r|cancer|carcinoma|malignan|metasta|mets\b|invasive|in ?situ|neoplas|melanoma"
 _BENIGN = re.compile(
     rf"(normal|benign|healthy|other|rest)( tissue)?|(no|non|not) ?({_CANCER}).*"
@@ -24,6 +25,11 @@ def names_cancer(name: str) -> bool:
     """Return whether a class is a cancer. That is true of `Tumour 2`, and not of `non-tumor`."""
     words = _words(name)
     return bool(re.search(_CANCER, words)) and not _BENIGN.fullmatch(words)
+
+
+def is_glass(name: str) -> bool:
+    """Whether a class is named as glass, which is in no share of the tissue and is no label."""
+    return name.casefold() in _GLASS_NAMES
 
 
 def _words(name: str) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 import wsikit
 from wsikit.models.card import Calibration, ModelCard
 from wsikit.models.history import ModelFigures, TrainingRecord
+from wsikit.models.vocabulary import is_glass
 from wsikit.results.colours import Colour, as_hex
 from wsikit.results.rules import choose_rule, default_rule
-from wsikit.teaching.classes import is_glass
 from wsikit.teaching.encoders import LessonEncoder
 
 _RULE = "largest-area"

@@ -6,17 +6,11 @@ from typing import Self
 
 from wsikit.errors import UsageError, suggest
 from wsikit.models.card import UNCERTAIN
-from wsikit.models.vocabulary import names_cancer
+from wsikit.models.vocabulary import is_glass, names_cancer
 from wsikit.results.colours import VERMILION, Colour, free_colour
 from wsikit.results.corrections.file import class_name
 
-_GLASS_NAMES = "glass", "background", "empty"
 _GLASS_COLOUR = 187, 187, 187
-
-
-def is_glass(name: str) -> bool:
-    """Whether a class is named as glass, which is in no share of the tissue and is no label."""
-    return name.casefold() in _GLASS_NAMES
 
 
 class ClassList:

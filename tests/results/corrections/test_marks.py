@@ -57,6 +57,26 @@ def result(tmp_path):
     return write_result(tmp_path / "a.zarr", source=SOURCE)
 
 
+@pytest.mark.parametrize(
+    ("label", "meant"),
+    [("Tumour", "tumor"), ("complex stroma", "complex_stroma"), ("glass", "background")],
+)
+def test_another_spelling_of_a_class_is_that_class(tmp_path, label, meant):
+    card = make_card(TISSUES, classes=["background", "complex_stroma", "tumor"])
+    result = write_result(tmp_path / "a.zarr", card=card, source=SOURCE)
+    correct_regions(result, [rectangle(200, 0, 200, 100)], label)
+    assert list(result.areas) == list(card.classes)
+    assert read_corrections(result)[0].label == meant
+
+
+@pytest.mark.parametrize("label", ["glass", "Unexamined"])
+def test_what_is_no_tissue_cannot_become_a_class_of_tissue(tmp_path, label):
+    result = detected(tmp_path / "a.zarr", 300)
+    with pytest.raises(UsageError, match="exclude_regions"):
+        correct_regions(result, [rectangle(0, 0, 100, 100)], label)
+    assert not read_corrections(result)
+
+
 def test_an_outline_counts_where_it_was_drawn_and_not_as_whole_tiles(result):
     before = result.areas
     assert correct_regions(result, [rectangle(520, 120, 40, 60)], "tumor") == 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsikit.errors import UsageError
+from wsikit.models.vocabulary import is_glass
 from wsikit.results.corrections.history import ResultHistory, examples_path
 from wsikit.results.corrections.records import Correction, Review, read_reviews
 from wsikit.results.corrections.shapes import outline_correction, own_corrections
@@ -28,7 +29,7 @@ def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
     elif label is None:
         raise UsageError("A slide-level model predicts no class for a tile. Choose a class.")
     boxes = result.grid.select([tile]).boxes_level0.tolist()
-    name = class_name(label, result.classes) if label is not None else str(predicted)
+    name = _marked_class(result, label) if label is not None else str(predicted)
     _history(result).add([Correction(label=name, tiles=boxes, predicted=predicted)])
     _follow(result)
 
@@ -38,7 +39,7 @@ def correct_regions(result: Result, outlines_level0: Sequence[np.ndarray], label
 
     Return the number of tiles that the outlines cover by half, which are those that train a model.
     """
-    name = class_name(label, result.classes)
+    name = _marked_class(result, label)
     added = [outline_correction(result, outline, name) for outline in outlines_level0]
     _history(result).add(added)
     _follow(result)
@@ -81,6 +82,35 @@ def no_tissue() -> UsageError:
         "That covers no tile of tissue, so nothing was marked. Glass has no tiles, and an "
         "outline must hold half of one."
     )
+
+
+def _marked_class(result: Result, label: str) -> str:
+    """Return the class that a mark's label means. A second spelling would split a class's area."""
+    name = class_name(label, result.classes)
+    if name in result.classes:
+        return name
+    for known in [*result.classes, *result.areas]:
+        if _plain_spelling(known) == _plain_spelling(name):
+            return known
+    if is_glass(name) and result.kind.gives_probabilities:
+        for known in result.card.non_tissue_classes:
+            if is_glass(known):
+                return known
+        raise UsageError(
+            f"The model has no class for glass, so '{name}' would count as tissue. "
+            "Take it out with `exclude_regions`."
+        )
+    if name.casefold() == "unexamined":
+        raise UsageError(
+            f"'{name}' is what the tables call tissue that has no class. "
+            "Take tissue out with `exclude_regions`."
+        )
+    return name
+
+
+def _plain_spelling(name: str) -> str:
+    """Return a name in lower case, with spaces as a legend has them, and `tumor` for `tumour`."""
+    return name.casefold().replace("_", " ").replace("tumour", "tumor")
 
 
 def _history(result: Result) -> ResultHistory:
