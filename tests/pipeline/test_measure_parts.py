@@ -115,6 +115,12 @@ def test_outlines_of_another_slide_are_refused(folder, tmp_path):
         wsikit.measure(folder / "one", region=file)
 
 
+def test_a_folders_only_file_is_refused_for_its_own_fault(folder, tmp_path):
+    file = geojson(tmp_path / "b.geojson", feature(shapely.box(5000, 5000, 6000, 6000)))
+    with pytest.raises(WsikitError, match=r"b\.geojson .* Check that they belong together"):
+        wsikit.measure(folder / "both", region=file.parent)
+
+
 def test_an_outline_beyond_what_was_classified_has_no_figures(folder, tmp_path):
     file = geojson(tmp_path / "a.geojson", feature(LEFT), feature(RIGHT), feature(LEFT | RIGHT))
     table = wsikit.measure(folder / "left", region=file)

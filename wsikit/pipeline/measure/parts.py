@@ -72,6 +72,10 @@ class SlidePart(NamedTuple):
         return dict(zip(PART_COLUMNS, (self.name, self.label, x, y), strict=True))
 
 
+class _NoOutlinesFileError(WsikitError):
+    """A folder of outlines has no file for a slide."""
+
+
 class Cutter(ABC):
     """Cuts each slide of a folder into parts. One that it cannot cut does not stop the others."""
 
@@ -102,9 +106,13 @@ class Cutter(ABC):
         return parts
 
     def require_any(self) -> None:
-        """Raise the first slide's error if none could be cut, or else tell of those that failed."""
+        """Raise a slide's error if none could be cut, or else tell of those that failed."""
         if self._errors and not self._has_cut:
-            raise self._errors[0]
+            # Few slides may have a file, and then what is wrong with one is what the user needs.
+            faults = [
+                error for error in self._errors if not isinstance(error, _NoOutlinesFileError)
+            ]
+            raise (faults or self._errors)[0]
         for error in self._errors:
             self._progress.note(template_of(error))
 
@@ -133,7 +141,7 @@ class ByOutlines(Cutter):
 
     def _cut(self, row: Row, result: Result) -> list[SlidePart]:
         if row.path not in self._files:
-            raise WsikitError(
+            raise _NoOutlinesFileError(
                 f"{self._path} has no outlines for {row.title}, such as {row.path.stem}.geojson."
             )
         parts, notes = outlined_parts(self._files[row.path], result.header.source)
