@@ -26,6 +26,13 @@ def test_two_studies_of_one_slide_share_no_stroke(teach, bands):
     assert teach(bands[0]).counts() == {}
 
 
+def test_a_mistyped_name_opens_no_empty_project(teach, bands):
+    teach(bands[0], project="Margins")
+    with pytest.raises(WsikitError, match=r"no project 'Margin'.* Did you mean 'Margins'"):
+        wsikit.teach(project="Margin")
+    assert wsikit.list_projects() == ["Margins"]
+
+
 @pytest.mark.parametrize("kind", ["own", "ensemble", "taught"])
 def test_a_correction_with_nothing_painted_changes_nothing(
     teach, bands, tmp_path, kind, monkeypatch

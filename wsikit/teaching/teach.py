@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wsikit.errors import UsageError
+from wsikit.errors import UsageError, suggest
 from wsikit.interface.keywords import public
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.loading import load_model
@@ -13,7 +13,7 @@ from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
 from wsikit.planning.tiles import SlideLike
 from wsikit.projects.actions import ProjectSettings
-from wsikit.projects.project import Project, open_project, project_for
+from wsikit.projects.project import Project, has_project, list_projects, open_project, project_for
 from wsikit.results.store import Result
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.paths import as_path
@@ -43,8 +43,9 @@ def teach(
     slides : Slide, path-like, or several
         More can be added later. The slides that the project already has are opened too.
     project : str, optional
-        The project's name. A new name starts a project, and a known one goes on with its classes,
-        slides, strokes and settings. With none, the same slides and model give the same project.
+        The project's name. A new name, with a slide, starts a project. A known one goes on with
+        its classes, slides, strokes and settings. With none, the same slides and model give the
+        same project.
     scale : {"cells", "glands", "regions"} or float, optional
         By default each cell of 18 µm gets a class, from its own look and from its context. With a
         scale, whole tiles do, which are 56, 112 or 448 µm wide, or else this many µm.
@@ -83,6 +84,8 @@ def teach(
         slides = [slides]
     slides = list(slides)
     base = None if model is None else load_model(model)
+    if project is not None and not slides and base is None:
+        _require_project(project)
     opened = _unnamed_project(slides, base) if project is None else open_project(project)
     settings = _changed_settings(opened, scale, backbone, stain, base)
     if project is None:
@@ -121,6 +124,15 @@ def correct(result: Result, slide: SlideLike | None = None, device: str = "auto"
     session.add_slide(reopen(source, slide), result=result)
     session.open_remaining_slides()
     return session
+
+
+def _require_project(name: str) -> None:
+    """Refuse a name that no project has, which would open as if its work were lost."""
+    if has_project(name):
+        return
+    known = list_projects()
+    hint = f" {suggest(name, known)}" if known else ""
+    raise UsageError(f"There is no project '{name}', and no slide to start one with.{hint}")
 
 
 def _unnamed_project(slides: Sequence[SlideLike], base: Model | None) -> Project:
