@@ -2,10 +2,19 @@
 
 import math
 
+_FINEST_MM2 = 0.0001
+"""A square of 10 µm, which is about one pixel of a map."""
+
 
 def format_area(area: float, unit: str) -> str:
     """Return an area with its unit, which is `mm2` or `px`, to the two digits that a map knows."""
-    return f"{format_measure(area)} {'px' if unit == 'px' else 'mm²'}"
+    if unit == "px":
+        return f"{format_measure(area)} px"
+    if 0 < area < _FINEST_MM2:
+        return f"< {_FINEST_MM2:.4f} mm²"
+    if 0 < area < 10 * _FINEST_MM2:
+        return f"{area:.4f} mm²"
+    return f"{format_measure(area)} mm²"
 
 
 def format_measure(measure: float) -> str:

@@ -55,6 +55,14 @@ def test_an_svg_has_lines_for_outlines_and_text_for_names_areas_and_doubts(tmp_p
     assert any("fill: none; stroke: #d55e00" in path.get("style", "") for path in paths)
 
 
+def test_the_legend_names_no_absent_class_but_the_one_that_is_looked_for(tmp_path):
+    result = write_result(tmp_path / "a.zarr", card=make_card(TISSUES, positive_class="tumor"))
+    result.marks = [Mark(shapely.box(0, 0, 2000, 2000), "necrosis")]
+    result.export(tmp_path / "a.svg", dpi=72)
+    listed = [text for text in texts_of(tmp_path / "a.svg") if text.endswith("mm²")]
+    assert [text.partition(",")[0] for text in listed] == ["tumor", "necrosis"]
+
+
 def test_the_scale_bar_is_as_long_as_it_says(stored, tmp_path):
     stored.export(tmp_path / "a.png", size_mm=103.632, dpi=100)  # The picture is 400 px for 400 µm.
     is_black = (np.asarray(Image.open(tmp_path / "a.png"))[..., :3] < 40).all(axis=2)

@@ -28,6 +28,7 @@ from wsikit.results.pictures.key import key_entries, key_title
 from wsikit.results.pictures.overlay import draw_overlay
 from wsikit.results.store import open_result
 from wsikit.results.table import Explanation
+from wsikit.results.units import format_area
 from wsikit.results.wording import headline, rule_line
 from wsikit.slides.geometry import Box
 
@@ -82,6 +83,19 @@ def test_marks_are_drawn_and_what_was_not_examined_is_hatched_with_its_area(stor
     picture = np.asarray(blended_thumbnail(result, 800))
     assert tuple(picture[50, 500]) == entries["necrosis"].colour
     assert 0.1 < (picture[120:280, 520:680].max(axis=2) < 90).mean() < 0.3
+
+
+def test_hatching_shows_on_what_is_as_dark_as_ink(tmp_path):
+    result = write_result(tmp_path / "a.zarr", thumbnail=np.full((600, 800, 3), 35, np.uint8))
+    result.marks = [Mark(shapely.box(620, 140, 820, 340), excludes=True)]
+    hatched = np.asarray(blended_thumbnail(result, 800))[120:280, 520:680]
+    assert np.ptp(hatched) > 60
+
+
+def test_an_area_is_not_printed_more_finely_than_a_map_knows_it():
+    printed = [format_area(area, "mm2") for area in (0, 0.000004, 0.000074, 0.00052, 0.0061, 1.54)]
+    expected = ["0", "< 0.0001", "< 0.0001", "0.0005", "0.0061", "1.5"]
+    assert printed == [f"{number} mm²" for number in expected]
 
 
 def test_an_older_stores_picture_has_the_areas_of_the_map(stored):

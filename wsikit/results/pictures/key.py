@@ -56,10 +56,11 @@ def key_title(table: TileTable) -> str:
     return f"{title}, edited by hand" if table.map.is_edited else title
 
 
-def key_entries(table: TileTable) -> list[KeyEntry]:
+def key_entries(table: TileTable, *, lists_absent: bool = True) -> list[KeyEntry]:
     """Return each class with its area, and then what was not examined, by its cause.
 
-    On unfamiliar tissue the classes have no areas, since those would read as findings.
+    On unfamiliar tissue the classes have no areas, since those would read as findings. Without
+    `lists_absent`, a class with no area is left out, unless it is the one that the model looks for.
     """
     tissue_map = table.map
     header = table.header
@@ -67,6 +68,9 @@ def key_entries(table: TileTable) -> list[KeyEntry]:
     entries = []
     for name, colour in map_colours(table).items():
         if name in tissue_map.non_tissue_classes and not areas[name]:
+            continue
+        is_sought = header.rule is not None and name == table.card.positive_class
+        if not (lists_absent or areas[name] or is_sought):
             continue
         area = "" if header.is_unfamiliar else format_area(areas[name], header.area_unit)
         entries.append(KeyEntry(name.replace("_", " "), colour, area))

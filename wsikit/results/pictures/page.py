@@ -150,7 +150,7 @@ def _add_notes(figure: Figure, notes: list[str], room: float) -> float:
 
 def _add_legend(figure: Figure, table: TileTable, bottom: float, room: float) -> Legend:
     """Add the legend, in as many columns as fit."""
-    patches, labels = legend_items(key_entries(table))
+    patches, labels = legend_items(key_entries(table, lists_absent=False))
     characters = int(room / _NAME_CHARACTER)
     labels = [textwrap.fill(label, characters) for label in labels]
     columns = min(len(labels), _MOST_COLUMNS)

@@ -13,8 +13,10 @@ _FILL = 64
 _STRESSED_FILL = 95
 _UNSURE_SHARE = 0.5
 _UNFAMILIAR_OUTLINE = 190
-_GAP_FILL = 50
 _HATCH = 200
+
+_GAP_VEIL = 255, 255, 255, 100
+"""The RGBA between a hatching's lines, which would not show on ink or a fold without it."""
 
 _EDGE_SHARE = 0.5
 """Of an outline's opacity, where any class but the one that is looked for meets the glass."""
@@ -78,8 +80,9 @@ def _looks(table: TileTable) -> np.ndarray:
         edge = outline if is_stressed else round(outline * _EDGE_SHARE)
         opacities = fill, round(fill * _UNSURE_SHARE), outline, edge
         looks.append([(*colour, opacity) for opacity in opacities])
-    opacities = _HATCH, _GAP_FILL, _HATCH, round(_HATCH * _EDGE_SHARE)
-    looks.append([(*NOT_EXAMINED_COLOUR, opacity) for opacity in opacities])
+    gap_line = *NOT_EXAMINED_COLOUR, _HATCH
+    gap_edge = *NOT_EXAMINED_COLOUR, round(_HATCH * _EDGE_SHARE)
+    looks.append([gap_line, _GAP_VEIL, gap_line, gap_edge])
     return np.array(looks, np.uint8)
 
 
