@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt
+from qtpy.QtCore import QEvent, QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
-from qtpy.QtWidgets import QWidget
 
 from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.viewing.measuring import outline_area, ruler_length
 from wsikit_napari.canvas.pointer import Pointer
+from wsikit_napari.canvas.sheet import Sheet
 from wsikit_napari.canvas.stage import Stage
-from wsikit_napari.canvas.world import Viewport, canvas_of
+from wsikit_napari.canvas.world import Viewport
 
 WHITE = QColor("white")
 CHOSEN = QColor("#FFE14D")
@@ -36,22 +36,13 @@ class Gauge(NamedTuple):
     """A core is named in its middle, since its rim is also its neighbour's."""
 
 
-class Gauges(QWidget):
-    """A clear sheet over the canvas, which the mouse passes through."""
+class Gauges(Sheet):
+    """The sheet of the rulers and outlines, which is shown while the user measures."""
 
     def __init__(self, stage: Stage, pointer: Pointer) -> None:
-        canvas = canvas_of(stage.viewer)
-        super().__init__(canvas)
-        self._stage = stage
-        self._pointer = pointer
+        super().__init__(stage, pointer)
         self.gauges: Sequence[Gauge] = ()
         self._paths: list[QPainterPath] = []
-        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        self.setStyleSheet("background: transparent")
-        self.resize(canvas.size())
-        canvas.installEventFilter(self)
-        stage.camera_moved.connect(self.update)
-        pointer.stroke_changed.connect(self.update)
         self.hide()
 
     def set_gauges(self, gauges: Sequence[Gauge]) -> None:
@@ -68,11 +59,6 @@ class Gauges(QWidget):
         if self._pointer.tool == "ruler":
             return ruler_length(points, scene.mpp)
         return outline_area(polygon(points), scene.mpp)
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Resize:
-            self.resize(event.size())
-        return False
 
     def paintEvent(self, event: QEvent) -> None:
         if self._stage.scene is None:

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QEvent, QObject, QPointF, Qt
+from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
-from qtpy.QtWidgets import QWidget
 
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR
@@ -20,8 +19,9 @@ from wsikit.viewing.editing import edited_area
 from wsikit.viewing.legend import LegendLine, legend_lines
 from wsikit.viewing.maps import ClassMap, unexamined_pixels
 from wsikit_napari.canvas.pointer import LINE_TOOLS, Pointer
+from wsikit_napari.canvas.sheet import Sheet
 from wsikit_napari.canvas.stage import Stage
-from wsikit_napari.canvas.world import Viewport, canvas_of
+from wsikit_napari.canvas.world import Viewport
 
 _NOT_EXAMINED = QColor(60, 60, 60, 110)
 _HATCH_VEIL = QColor(255, 255, 255, 50)
@@ -41,34 +41,20 @@ _SWATCH_INDENT_PX = 18
 _LONGEST_LINE_PX = 260
 
 
-class Marks(QWidget):
-    """A clear sheet over the canvas, which the mouse passes through."""
+class Marks(Sheet):
+    """The sheet of all that is drawn with the map."""
 
     def __init__(self, stage: Stage, pointer: Pointer) -> None:
-        canvas = canvas_of(stage.viewer)
-        super().__init__(canvas)
-        self._stage = stage
-        self._pointer = pointer
+        super().__init__(stage, pointer)
         self.welcome = ""
         """What an empty canvas says, where napari's own words are turned off."""
         self._map: ClassMap | None = None
         # The marks are kept as a picture, so that following a stroke costs little.
         self._sheet = QPixmap()
         self._sheet_viewport: Viewport | None = None
-        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        self.setStyleSheet("background: transparent; color: #AAA")
-        self.resize(canvas.size())
-        canvas.installEventFilter(self)
         stage.style_changed.connect(self._follow_style)
         stage.marks_changed.connect(self._redraw)
-        stage.camera_moved.connect(self.update)
-        pointer.stroke_changed.connect(self.update)
         self.show()
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Resize:
-            self.resize(event.size())
-        return False
 
     def paintEvent(self, event: QEvent) -> None:
         if self._stage.scene is None:

@@ -13,9 +13,12 @@ from wsikit_napari.canvas.world import canvas_of
 Tool = Literal["move", "brush", "outline", "eraser", "ruler"]
 LINE_TOOLS = "outline", "ruler"
 """The tools that draw a thin line."""
+PAINTING_KEYS: dict[Tool, str] = {"move": "M", "brush": "B", "outline": "O", "eraser": "E"}
 BLACK = 0, 0, 0
+ERASER_COLOUR = 255, 255, 255
 MIN_RADIUS_PX = 3
 MAX_RADIUS_PX = 60
+RADIUS_STEP_PX = 4
 _FIRST_RADIUS_PX = 14
 _RING_MARGIN_PX = 3
 # A press and a release that are further apart than this are a drag.

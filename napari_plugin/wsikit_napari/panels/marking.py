@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from qtpy.QtCore import QCoreApplication, QEvent, QObject, QSignalBlocker, Qt, QTimer, Signal
-from qtpy.QtWidgets import QPushButton, QSlider, QWidget
+from qtpy.QtWidgets import QSlider, QWidget
 
 from wsikit.interface.progress import Progress
 from wsikit.results.colours import Colour
@@ -13,15 +13,29 @@ from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR, map_colours
 from wsikit.viewing.editing import Drawing, Edit, edit_steps, edited_scene, redo_edit, undo_edit
 from wsikit.viewing.scene import Scene
 from wsikit_napari.canvas.layers import LayerData, remade_layer
-from wsikit_napari.canvas.pointer import MAX_RADIUS_PX, MIN_RADIUS_PX, Pointer, Tool
+from wsikit_napari.canvas.pointer import (
+    ERASER_COLOUR,
+    MAX_RADIUS_PX,
+    MIN_RADIUS_PX,
+    PAINTING_KEYS,
+    RADIUS_STEP_PX,
+    Pointer,
+    Tool,
+)
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.qt.jobs import BackgroundJob
 from wsikit_napari.qt.notice import plain_errors, tell
-from wsikit_napari.qt.widgets import button, choice, row, short_label, shortcut, stack, swatch
+from wsikit_napari.qt.widgets import (
+    button,
+    choice,
+    row,
+    short_label,
+    shortcut,
+    stack,
+    swatch,
+    tool_button,
+)
 
-_TOOL_KEYS: dict[Tool, str] = {"move": "M", "brush": "B", "outline": "O", "eraser": "E"}
-_ERASER_COLOUR = 255, 255, 255
-_RADIUS_STEP_PX = 4
 # The picture and the folder's tables are written once the hand has rested this long.
 _REST_MS = 1500
 
@@ -131,7 +145,10 @@ class MarkingTools(QWidget):
         self.exclude = button("Exclude", self._follow_choice)
         self.exclude.setCheckable(True)
         self.exclude.setToolTip("Key X. What you mark counts towards no area, share or label.")
-        self.tools = {tool: self._tool_button(tool) for tool in _TOOL_KEYS}
+        self.tools = {
+            tool: tool_button(tool, key, partial(self.use, tool))
+            for tool, key in PAINTING_KEYS.items()
+        }
         self.brush = QSlider(Qt.Orientation.Horizontal)
         self.brush.setRange(MIN_RADIUS_PX, MAX_RADIUS_PX)
         self.brush.setValue(pointer.radius_px)
@@ -163,7 +180,7 @@ class MarkingTools(QWidget):
             self._stage.finish_placing()
             self._stage.restyle(channel=None, hidden=False)
         if tool == "eraser":
-            colour = _ERASER_COLOUR
+            colour = ERASER_COLOUR
         elif self.exclude.isChecked():
             colour = NOT_EXAMINED_COLOUR
         else:
@@ -177,22 +194,16 @@ class MarkingTools(QWidget):
         if not event.spontaneous() and self._tool != "move":
             self._pointer.use("move")
 
-    def _tool_button(self, tool: Tool) -> QPushButton:
-        tool_button = button(tool.capitalize(), partial(self.use, tool))
-        tool_button.setCheckable(True)
-        tool_button.setToolTip(f"Key {_TOOL_KEYS[tool]}. The right mouse button moves the view.")
-        return tool_button
-
     def _add_keys(self) -> None:
         bind = partial(shortcut, self)
-        for tool, key in _TOOL_KEYS.items():
+        for tool, key in PAINTING_KEYS.items():
             bind(key, partial(self.use, tool))
         bind("X", self.exclude.click)
         bind("Ctrl+Z", partial(self.queue.add, undo_edit))
         bind("Ctrl+Shift+Z", partial(self.queue.add, redo_edit))
         bind("Ctrl+Y", partial(self.queue.add, redo_edit))
-        bind("[", lambda: self.brush.setValue(self.brush.value() - _RADIUS_STEP_PX))
-        bind("]", lambda: self.brush.setValue(self.brush.value() + _RADIUS_STEP_PX))
+        bind("[", lambda: self.brush.setValue(self.brush.value() - RADIUS_STEP_PX))
+        bind("]", lambda: self.brush.setValue(self.brush.value() + RADIUS_STEP_PX))
 
     def _choose_class(self) -> None:
         self.exclude.setChecked(False)
@@ -224,8 +235,8 @@ class MarkingTools(QWidget):
     def _follow_pointer(self) -> None:
         if not self._is_switching:
             self._tool = "move"
-        for tool, tool_button in self.tools.items():
-            tool_button.setChecked(tool == self._tool)
+        for tool, push_button in self.tools.items():
+            push_button.setChecked(tool == self._tool)
         with QSignalBlocker(self.brush):
             self.brush.setValue(self._pointer.radius_px)
 

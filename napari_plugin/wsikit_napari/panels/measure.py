@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 from qtpy.QtCore import QEvent, QSignalBlocker, Qt
-from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QPushButton, QTreeWidget, QWidget
+from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QTreeWidget, QWidget
 from shapely import affinity
 
 from wsikit.pipeline.measure.parts import SlidePart, extras_warning, outlined_parts, parts_on
@@ -47,6 +47,7 @@ from wsikit_napari.qt.widgets import (
     table,
     table_row,
     text,
+    tool_button,
 )
 
 _TOOL_KEYS: dict[Tool, str] = {"move": "M", "ruler": "R", "outline": "O"}
@@ -74,7 +75,10 @@ class MeasurePanel(QWidget):
         self._survey: Survey | None = None
         self._job: BackgroundJob | None = None
 
-        self.tools = {tool: self._tool_button(tool) for tool in _TOOL_KEYS}
+        self.tools = {
+            tool: tool_button(tool, key, partial(pointer.use, tool))
+            for tool, key in _TOOL_KEYS.items()
+        }
         self.label = choice()
         self.hot_spot_mm = _hot_spot_box()
         self.regions = table("Region", "Tissue", "Share", "Hot spot")
@@ -92,6 +96,8 @@ class MeasurePanel(QWidget):
         self._outlines_button = button("Save outlines…", self._save_outlines)
         self._lay_out()
 
+        for tool, key in _TOOL_KEYS.items():
+            shortcut(self, key, partial(pointer.use, tool))
         shortcut(self, "Ctrl+Z", lambda: self._set_drawn(self._drawn[:-1]))
         self.label.currentIndexChanged.connect(self._refresh)
         self.hot_spot_mm.valueChanged.connect(self._refresh)
@@ -115,14 +121,6 @@ class MeasurePanel(QWidget):
         if not event.spontaneous():
             self._gauges.hide()
             self._pointer.use("move")
-
-    def _tool_button(self, tool: Tool) -> QPushButton:
-        use = partial(self._pointer.use, tool)
-        tool_button = button(tool.capitalize(), use)
-        tool_button.setCheckable(True)
-        tool_button.setToolTip(f"Key {_TOOL_KEYS[tool]}. The right mouse button moves the view.")
-        shortcut(self, _TOOL_KEYS[tool], use)
-        return tool_button
 
     def _lay_out(self) -> None:
         self._settings = row(
@@ -311,8 +309,8 @@ class MeasurePanel(QWidget):
             self._show_regions()
 
     def _follow_pointer(self) -> None:
-        for tool, tool_button in self.tools.items():
-            tool_button.setChecked(tool == self._pointer.tool)
+        for tool, push_button in self.tools.items():
+            push_button.setChecked(tool == self._pointer.tool)
 
     def _go_to_hot_spot(self) -> None:
         for gauge in self._hot_spot_gauges():

@@ -99,6 +99,14 @@ def button(words: str, action: Action) -> QPushButton:
     return push_button
 
 
+def tool_button(tool: str, key: str, action: Action) -> QPushButton:
+    """Return a button that stays down while its tool is in use, and whose tip names its key."""
+    push_button = button(tool.capitalize(), action)
+    push_button.setCheckable(True)
+    push_button.setToolTip(f"Key {key}. The right mouse button moves the view.")
+    return push_button
+
+
 def main_button(words: str, action: Action) -> QPushButton:
     """Return a button that stands out, as the one that most people want on its page."""
     push_button = button(words, action)

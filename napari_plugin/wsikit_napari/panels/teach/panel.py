@@ -4,10 +4,19 @@ from functools import partial
 
 import numpy as np
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QProgressBar, QPushButton, QSlider, QTabWidget, QWidget
+from qtpy.QtWidgets import QProgressBar, QSlider, QTabWidget, QWidget
 
 from wsikit.errors import UsageError
-from wsikit_napari.canvas.pointer import BLACK, MAX_RADIUS_PX, MIN_RADIUS_PX, Pointer, Tool
+from wsikit_napari.canvas.pointer import (
+    BLACK,
+    ERASER_COLOUR,
+    MAX_RADIUS_PX,
+    MIN_RADIUS_PX,
+    PAINTING_KEYS,
+    RADIUS_STEP_PX,
+    Pointer,
+    Tool,
+)
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import canvas_of
 from wsikit_napari.panels.teach.classes import CLASS_KEYS, ClassTable
@@ -20,11 +29,15 @@ from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.panels.teach.suggestions import Suggestions
 from wsikit_napari.qt.jobs import time_left
 from wsikit_napari.qt.notice import tell
-from wsikit_napari.qt.widgets import button, guarded, row, short_label, shortcut, stack, text
-
-_TOOL_KEYS: dict[Tool, str] = {"move": "M", "brush": "B", "outline": "O", "eraser": "E"}
-_ERASER_COLOUR = 255, 255, 255
-_RADIUS_STEP_PX = 4
+from wsikit_napari.qt.widgets import (
+    guarded,
+    row,
+    short_label,
+    shortcut,
+    stack,
+    text,
+    tool_button,
+)
 
 
 class TeachPanel(QWidget):
@@ -48,7 +61,10 @@ class TeachPanel(QWidget):
         self.parts.addTab(self.model, "Save")
         self.reading = QProgressBar()
         self.hint = text(style="font-weight: bold")
-        self.tools = {tool: self._tool_button(tool) for tool in _TOOL_KEYS}
+        self.tools = {
+            tool: tool_button(tool, key, partial(self.use, tool))
+            for tool, key in PAINTING_KEYS.items()
+        }
         self.brush = QSlider(Qt.Orientation.Horizontal)
         self.brush.setRange(MIN_RADIUS_PX, MAX_RADIUS_PX)
         self._workspace = QWidget()
@@ -76,7 +92,7 @@ class TeachPanel(QWidget):
         if tool != "move":
             state.choose_tile(None)
         if tool == "eraser":
-            colour = _ERASER_COLOUR
+            colour = ERASER_COLOUR
         elif state.session is not None and state.label is not None:
             colour = state.session.colours[state.label]
         else:
@@ -114,12 +130,6 @@ class TeachPanel(QWidget):
             self.state.set_shown(False)
             self._pointer.use("move")
 
-    def _tool_button(self, tool: Tool) -> QPushButton:
-        tool_button = button(tool.capitalize(), partial(self.use, tool))
-        tool_button.setCheckable(True)
-        tool_button.setToolTip(f"Key {_TOOL_KEYS[tool]}. The right mouse button moves the view.")
-        return tool_button
-
     def _lay_out(self) -> None:
         workspace = stack(
             self._workspace,
@@ -139,12 +149,12 @@ class TeachPanel(QWidget):
 
     def _add_keys(self) -> None:
         bind = partial(shortcut, self._workspace)
-        for tool, key in _TOOL_KEYS.items():
+        for tool, key in PAINTING_KEYS.items():
             bind(key, partial(self.use, tool))
         for index, key in enumerate(CLASS_KEYS):
             bind(key, partial(self._on_class_key, index))
-        bind("[", lambda: self._pointer.resize(self._pointer.radius_px - _RADIUS_STEP_PX))
-        bind("]", lambda: self._pointer.resize(self._pointer.radius_px + _RADIUS_STEP_PX))
+        bind("[", lambda: self._pointer.resize(self._pointer.radius_px - RADIUS_STEP_PX))
+        bind("]", lambda: self._pointer.resize(self._pointer.radius_px + RADIUS_STEP_PX))
         bind("Esc", lambda: self.state.choose_tile(None))
         bind("N", self.suggestions.next_unsure)
         bind("A", self.suggestions.accept)
@@ -172,8 +182,8 @@ class TeachPanel(QWidget):
             self._pointer.use("move")
 
     def _follow_pointer(self) -> None:
-        for tool, tool_button in self.tools.items():
-            tool_button.setChecked(tool == self._pointer.tool)
+        for tool, push_button in self.tools.items():
+            push_button.setChecked(tool == self._pointer.tool)
         self.brush.setValue(self._pointer.radius_px)
 
     def _follow_state(self) -> None:
