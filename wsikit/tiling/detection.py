@@ -70,8 +70,8 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
     `strokes` is a bool (H, W) of pen that was found by other means.
     """
     rgb = np.moveaxis(picture, 2, 0).astype(np.float32, order="C")
-    ndimage.uniform_filter(rgb, _odd_px(_DENOISE_UM, mpp), output=rgb, axes=(1, 2))
-    texture_px = max(_odd_px(_TEXTURE_UM, mpp), 3)
+    ndimage.uniform_filter(rgb, odd_px(_DENOISE_UM, mpp), output=rgb, axes=(1, 2))
+    texture_px = max(odd_px(_TEXTURE_UM, mpp), 3)
     contrast = _contrast(rgb, texture_px)
     bare = _bare_glass(rgb, contrast, texture_px)
     gains = 255 / (_likely_glass(rgb) if bare is None else bare)
@@ -81,7 +81,7 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
     np.minimum(rgb, 255, out=rgb, where=rgb.mean(axis=0) > _BRIGHTER_THAN_GLASS)
     stained = _stained(rgb, contrast > _FAINT_CONTRAST)
 
-    ink_width_px = _odd_px(_INK_WIDTH_UM, mpp)
+    ink_width_px = odd_px(_INK_WIDTH_UM, mpp)
     ink = _coloured_ink(rgb, ink_width_px)
     if ink.mean() > _LARGEST_INK_SHARE:
         # So much is no pen stroke. Where it shows cells, it is a blue or green stain.
@@ -89,8 +89,8 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
         ink = opened(ink & (contrast < _CELL_CONTRAST), ink_width_px)
     black = opened(_black(rgb), ink_width_px)
     black_pen = _away_from_edges(black)
-    surround = _with_fade(black & ~black_pen, rgb, _odd_px(_FADE_STEP_UM, mpp))
-    covered = _grown(ink | black | strokes, _odd_px(INK_HALO_UM, mpp)) | surround
+    surround = _with_fade(black & ~black_pen, rgb, odd_px(_FADE_STEP_UM, mpp))
+    covered = grown(ink | black | strokes, odd_px(INK_HALO_UM, mpp)) | surround
     stained &= ~_shaded_glass(rgb, contrast, stained)
     del rgb, contrast  # They are large, and the rest needs only masks.
 
@@ -99,7 +99,7 @@ def detect_tissue(picture: np.ndarray, mpp: float, strokes: np.ndarray | bool = 
     return Detection(tissue, ink | black_pen, ink | surround, glass)
 
 
-def _odd_px(length_um: float, mpp: float) -> int:
+def odd_px(length_um: float, mpp: float) -> int:
     """Return a length as an odd number of pixels, for the side of a filter."""
     return 2 * int(length_um / mpp / 2) + 1
 
@@ -115,9 +115,9 @@ def _filled_in(stained: np.ndarray, covered: np.ndarray, mpp: float) -> np.ndarr
     speck_px = area_px(_LARGEST_SPECK_UM2, _LARGEST_SPECK_SHARE)
     tissue = morphology.remove_small_objects(stained & ~covered, max_size=dust_px, connectivity=2)
     # Fat is a net of thin membranes round cells as clear as glass.
-    tissue = _closed(tissue, _odd_px(_FAT_CELL_UM, mpp))
+    tissue = _closed(tissue, odd_px(_FAT_CELL_UM, mpp))
     tissue = morphology.remove_small_holes(tissue, max_size=hole_px)
-    tissue = opened(tissue & ~covered, _odd_px(_THINNEST_TISSUE_UM, mpp))
+    tissue = opened(tissue & ~covered, odd_px(_THINNEST_TISSUE_UM, mpp))
     return morphology.remove_small_objects(tissue, max_size=speck_px)
 
 
@@ -132,7 +132,7 @@ def _bare_glass(rgb: np.ndarray, contrast: np.ndarray, texture_px: int) -> np.nd
     flat = contrast[::step, ::step] < _BARE_CONTRAST
     light = pixels.mean(axis=0)
     white = pixels.min(axis=0) >= _UNSCANNED
-    scanned = ~_grown(white, reach_px)
+    scanned = ~grown(white, reach_px)
     if not scanned.any():
         return None
     brightest = scanned & (light >= np.percentile(light[scanned], 99) - _BRIGHTEST_RANGE)
@@ -141,7 +141,7 @@ def _bare_glass(rgb: np.ndarray, contrast: np.ndarray, texture_px: int) -> np.nd
         return None
     glass = np.median(pixels[:, bare], axis=1)
     tissue = scanned & ~flat & (light < glass.mean() - _LEAST_TISSUE_DARKNESS)
-    beside_tissue = _grown(tissue, 2 * reach_px + 1)
+    beside_tissue = grown(tissue, 2 * reach_px + 1)
     if (white & beside_tissue).sum() > (brightest & beside_tissue).sum():
         return None
     return glass if glass.min() > max(_DIMMEST_GLASS, glass.max() / 2) else None
@@ -188,7 +188,7 @@ def _brightest(pixels: np.ndarray) -> np.ndarray:
 def _contrast(rgb: np.ndarray, side_px: int) -> np.ndarray:
     """Return the range of brightness around each pixel."""
     light = ndimage.uniform_filter(rgb.mean(0), 3)
-    return _grown(light, side_px) - _shrunk(light, side_px)
+    return grown(light, side_px) - shrunk(light, side_px)
 
 
 def _stained(rgb: np.ndarray, textured: np.ndarray) -> np.ndarray:
@@ -242,7 +242,7 @@ def _coloured_ink(rgb: np.ndarray, width_px: int) -> np.ndarray:
     grey_or_violet = (blue - green < 35) | (blue - red > 80)
     murky = grey_or_violet & (green_lead > -25) & (red < 150)
     mostly_murky = ndimage.uniform_filter(murky.astype(np.float32), width_px) > 0.5
-    near_ink = _grown(ink, _INK_FRINGE_WIDTHS * width_px)
+    near_ink = grown(ink, _INK_FRINGE_WIDTHS * width_px)
     return ndimage.binary_propagation(ink, mask=ink | (mostly_murky & near_ink))
 
 
@@ -270,7 +270,7 @@ def _with_fade(surround: np.ndarray, rgb: np.ndarray, step_px: int) -> np.ndarra
 
 def opened(mask: np.ndarray, side_px: int) -> np.ndarray:
     """Return a mask without the parts that are narrower than an odd `side_px`."""
-    return _grown(_shrunk(mask, side_px), side_px)
+    return grown(shrunk(mask, side_px), side_px)
 
 
 def widened(place: tuple[slice, ...], margin_px: int) -> tuple[slice, ...]:
@@ -296,11 +296,13 @@ def _extreme(pick: np.ufunc, plane: np.ndarray, side_px: int) -> np.ndarray:
     return plane
 
 
-def _grown(plane: np.ndarray, side_px: int) -> np.ndarray:
+def grown(plane: np.ndarray, side_px: int) -> np.ndarray:
+    """Return the maximum in a square of odd side round each pixel."""
     return _extreme(np.maximum, plane, side_px)
 
 
-def _shrunk(plane: np.ndarray, side_px: int) -> np.ndarray:
+def shrunk(plane: np.ndarray, side_px: int) -> np.ndarray:
+    """Return the minimum in a square of odd side round each pixel."""
     return _extreme(np.minimum, plane, side_px)
 
 
@@ -310,7 +312,7 @@ def _closed(mask: np.ndarray, side_px: int) -> np.ndarray:
     Glass is taken to lie beyond the picture, unless that is too small to show a whole fat cell.
     """
     margin = side_px if max(mask.shape) > 2 * side_px else 0
-    closed = _shrunk(_grown(np.pad(mask, margin), side_px), side_px)
+    closed = shrunk(grown(np.pad(mask, margin), side_px), side_px)
     return closed[margin : margin + mask.shape[0], margin : margin + mask.shape[1]]
 
 

@@ -13,6 +13,7 @@ from wsikit.interface.keywords import public
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.tiling.detection import detect_tissue
+from wsikit.tiling.fat import find_fat
 from wsikit.tiling.grid import TileGrid
 from wsikit.tiling.strokes import find_strokes
 
@@ -22,7 +23,7 @@ _MOST_OBSCURED = 0.05
 _MASK_MPP = 8.0
 _MIN_MASK_SIDE_PX = 1024
 _MAX_MASK_PIXELS = 8_000_000
-_ASSUMED_MPP = 0.5
+ASSUMED_MPP = 0.5
 _FINEST_ASSUMED_MASK_MPP = 1
 _TILES_AT_ONCE = 2**18
 
@@ -137,6 +138,7 @@ def find_tissue(
         tissue = detect_tissue(thumbnail, mask_mpp, strokes).tissue
         pen = pen | strokes
         obscured = obscured | strokes
+    tissue = tissue | find_fat(thumbnail, tissue, pen | obscured, mask_mpp)
     picture = Image.fromarray(thumbnail).reduce(math.ceil(max(size_px) / PICTURE_PX))
     return TissueMask(
         mask=tissue | unreadable,
@@ -174,7 +176,7 @@ def keep_tissue(grid: TileGrid, mask: TissueMask, min_tissue: float = MIN_TISSUE
 def _mask_scale(slide: Slide, box: Box) -> tuple[tuple[int, int], float]:
     """Return the size of the mask for a box of a slide, and its µm/px."""
     side_level0 = max(box.width, box.height)
-    slide_mpp = max(slide.mpp) if slide.mpp else _ASSUMED_MPP
+    slide_mpp = max(slide.mpp) if slide.mpp else ASSUMED_MPP
     wanted_px = max(side_level0 * slide_mpp / _MASK_MPP, _MIN_MASK_SIDE_PX)
     largest_px = side_level0 * math.sqrt(_MAX_MASK_PIXELS / (box.width * box.height))
     size_px = box.fitted(min(wanted_px, largest_px))

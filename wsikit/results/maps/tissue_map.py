@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from PIL import Image
 from scipy import ndimage
 
 from wsikit.errors import UsageError, suggest
 from wsikit.results.maps.field import ClassRoles, Field, join_answers, join_cells
+from wsikit.results.maps.glass import bare_glass
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
+from wsikit.tiling.tissue import ASSUMED_MPP
 
 MAP_VERSION = 1
 """Raise it when the same answers come to give other areas. A result with 0 counted whole tiles."""
@@ -31,8 +32,6 @@ _PIXELS_PER_CELL = 8
 """Along a cell's side, for an image with no tissue mask to give the map its pixels."""
 _ROUNDING = 1e-6
 _BAND_VALUES = 2**22
-_BARE_LEVELS = 10
-"""How far a pixel may be darker than the glass, in any channel, and still be bare."""
 _FILLED_SHARE = 0.5
 """A cell with no tile takes its neighbours' class if less than this share of it is tissue."""
 _SPOILING_SHARE = 0.25
@@ -356,28 +355,19 @@ def _raster_of_tiles(region: Box, grid: TileGrid) -> Raster:
 def _bare_glass(
     inputs: MapInputs, raster: Raster, read: TileGrid, probabilities: np.ndarray
 ) -> np.ndarray:
-    """Mark the glass that the mask closed in: what looks bare, in tiles that the model calls so.
-
-    The mask must bridge gaps as wide as a fat cell, and only the model can tell fat from glass.
-    """
+    """Mark the glass that the mask closed in, as far as the thumbnail and the model show it."""
     assert inputs.tissue is not None
-    nothing = np.zeros(raster.shape, bool)
+    if inputs.thumbnail is None:
+        return np.zeros(raster.shape, bool)
     is_glass_class = np.isin(inputs.classes, list(inputs.non_tissue_classes))
     is_called_glass = probabilities[:, is_glass_class].sum(axis=1) > 0.5
-    is_outside = ~inputs.tissue.values
-    if inputs.thumbnail is None or not is_called_glass.any() or not is_outside.any():
-        return nothing
-    picture = inputs.thumbnail.values
-    size = picture.shape[1], picture.shape[0]
-    outside_in_picture = np.asarray(Image.fromarray(is_outside).resize(size))
-    some_glass = picture[::4, ::4][outside_in_picture[::4, ::4]]
-    if not len(some_glass):
-        return nothing
-    glass = np.median(some_glass, axis=0)
-    looks_bare = ndimage.binary_opening((picture >= glass - _BARE_LEVELS).all(axis=2), iterations=2)
-    rows, cols = raster.shape
-    bare = np.asarray(Image.fromarray(looks_bare).resize((cols, rows)))
-    return bare & raster.under_tiles(read.select(is_called_glass))
+    called_glass = raster.under_tiles(read.select(is_called_glass))
+    slide_mpp = inputs.mpp[0] if inputs.mpp else ASSUMED_MPP
+    mask_mpp = slide_mpp * raster.pixel_level0[0]
+    bare = bare_glass(inputs.thumbnail.values, inputs.tissue.values, called_glass, mask_mpp)
+    # What could not be read looks bare in the thumbnail.
+    is_unreadable = np.isnan(inputs.probabilities).any(axis=1)
+    return bare & ~raster.under_tiles(inputs.grid.select(is_unreadable))
 
 
 def _reached(
