@@ -58,13 +58,23 @@ def _three_digits(size: float) -> str:
 
 
 def save_outlines(path: Path, parts: Sequence[SlidePart], bounds: Box) -> None:
-    """Write parts as QuPath's GeoJSON, which counts from the corner of the scanned `bounds`."""
+    """Write parts as QuPath's GeoJSON, which counts from the corner of the scanned `bounds`.
+
+    They are cut to those bounds, since a file that reaches beyond its slide is taken for another's.
+    """
+    scanned = shapely.box(bounds.x, bounds.y, bounds.x + bounds.width, bounds.y + bounds.height)
     features = []
     for part in parts:
+        on_slide = part.shape
+        if not scanned.covers(on_slide):
+            # The buffer drops the lines that are left where a shape only touches the edge.
+            on_slide = (on_slide & scanned).buffer(0)
+        if on_slide.is_empty:
+            continue
         properties: dict[str, object] = {"objectType": "annotation", "name": part.name}
         if part.label is not None:
             properties["classification"] = {"name": part.label}
-        shape = shapely.transform(part.shape, lambda points: points - bounds[:2])
+        shape = shapely.transform(on_slide, lambda points: points - bounds[:2])
         geometry = shape.__geo_interface__
         features.append({"type": "Feature", "geometry": geometry, "properties": properties})
     with replacing(path) as draft:
