@@ -31,6 +31,11 @@ _FLAG_SENTENCES: dict[str, str] = {
     Flag.UNREADABLE_TILES: "Part of the file is damaged, and is hatched.",
     Flag.UNFAMILIAR: "This tissue is unfamiliar to the model, so do not rely on its map.",
 }
+# For a flag that only a look-alike raised: its quality figure, the sure one, and the sentence.
+_DOUBTED_FLAGS: dict[str, tuple[str, str, str]] = {
+    Flag.FOLD: ("possibly_folded_mm2", "folded_mm2", "The section may be folded over itself."),
+    Flag.PEN: ("possibly_inked_mm2", "inked_tissue_fraction", "There may be ink on the tissue."),
+}
 # An image of this many tiles is a section, and no longer one field of a microscope.
 _SECTION_TILES = 200
 
@@ -67,7 +72,16 @@ def other_flags(header: Header) -> list[str]:
 
 def flag_sentences(header: Header) -> list[str]:
     """Return the flags that the headline leaves out, each as a sentence."""
-    return [_FLAG_SENTENCES.get(flag, f"Flagged: {flag}.") for flag in other_flags(header)]
+    return [_flag_sentence(flag, header) for flag in other_flags(header)]
+
+
+def _flag_sentence(flag: str, header: Header) -> str:
+    """Return what a flag says. Ink or a fold that may be tissue is not stated as a fact."""
+    if flag in _DOUBTED_FLAGS:
+        doubted, sure, sentence = _DOUBTED_FLAGS[flag]
+        if header.quality.get(doubted) and not header.quality.get(sure):
+            return sentence
+    return _FLAG_SENTENCES.get(flag, f"Flagged: {flag}.")
 
 
 def examined(source: Source) -> "Geometry | None":
