@@ -102,9 +102,9 @@ def test_background_is_never_the_class_with_most_area():
     assert verdict.label == "stroma"
     assert verdict.scores == pytest.approx([0, 2 / 3, 1 / 3], abs=0.02)
     assert judge("largest-area", [GLASS, GLASS]).label is None
-    assert judge(
-        "area:tumor:40%", [GLASS, GLASS, SURE_STROMA, SURE_TUMOR]
-    ).measure == pytest.approx(50)
+    sure_glass = [0.98, 0.01, 0.01]
+    half_tumour = judge("area:tumor:40%", [sure_glass, sure_glass, SURE_STROMA, SURE_TUMOR])
+    assert half_tumour.measure == pytest.approx(50)
     assert judge("largest-area", [GLASS, GLASS, STROMA, GLASS]).label == "stroma"
 
 

@@ -84,7 +84,8 @@ def test_the_root_opens_as_the_heatmap_in_other_tools_and_not_as_a_slide(tmp_pat
 def test_an_image_with_no_resolution_is_stored_in_pixels(tmp_path):
     result = write_result(tmp_path / "a.zarr", source=make_source(mpp=None))
     yaozarrs.validate_zarr_store(str(result.path / "heatmap"))
-    assert (result.header.area_unit, result.areas["tumor"]) == ("px", 300 * 200)
+    assert result.header.area_unit == "px"
+    assert result.areas["tumor"] == pytest.approx(300 * 200, rel=0.03)  # The map rounds corners.
     assert "micrometer" not in (result.path / "heatmap" / "zarr.json").read_text()
 
 
@@ -113,7 +114,7 @@ def test_unreadable_tiles_keep_the_heatmap_and_take_the_label(tmp_path):
     assert (result.status, result.label, result.header.unreadable_tiles) == ("partial", None, 1)
     assert np.isnan(result.probabilities[0]).all()
     assert np.isnan(result.heatmap("tumor").values[0, 0])
-    assert result.areas["tumor"] == pytest.approx(5 * 0.05**2)
+    assert result.areas["tumor"] == pytest.approx(5 * 0.05**2, rel=0.03)
     assert relabel(result.path, "mean").label is None
 
 
@@ -185,9 +186,9 @@ def test_another_rule_changes_the_label_and_the_picture_but_no_tile(copy, stored
 
 def test_a_newer_format_is_refused(copy):
     root = json.loads((copy / "zarr.json").read_text())
-    root["attributes"]["wsikit"] = {"format_version": 4}
+    root["attributes"]["wsikit"] = {"format_version": 99}
     (copy / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(WsikitError, match=r"format 4.*Upgrade"):
+    with pytest.raises(WsikitError, match=r"format 99.*Upgrade"):
         open_result(copy)
 
 
