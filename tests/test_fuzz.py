@@ -21,7 +21,7 @@ from tests.tiling.drawing import asap, feature, halo, imagescope, square
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import WsikitError
 from wsikit.models.card import read_card
-from wsikit.results.corrections.records import read_reviews, settled_tiles
+from wsikit.results.marks.records import read_reviews, settled_tiles
 from wsikit.slides.opening import open_slide
 from wsikit.tiling.annotations import keep_outlined, label_tiles, read_annotations
 from wsikit.tiling.grid import TileSpec, lay_grid

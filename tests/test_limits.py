@@ -9,7 +9,7 @@ from tests.cohorts.readers.test_tables import write_workbook
 from wsikit.cohorts.inputs import collect_inputs
 from wsikit.errors import WsikitError
 from wsikit.models.card import read_card
-from wsikit.results.corrections.records import read_reviews
+from wsikit.results.marks.records import read_reviews
 from wsikit.tiling.annotation_files import parse_annotations
 from wsikit.training.compare.recipe import read_recipe
 

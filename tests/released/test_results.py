@@ -11,7 +11,7 @@ from tests.released.conftest import STORED, answers_of
 from wsikit import open_result
 from wsikit.pipeline.summary import read_rows
 from wsikit.results.corrections.file import correct_tile, read_corrections, redo_correction
-from wsikit.results.corrections.records import read_reviews, settled_tiles
+from wsikit.results.marks.records import read_reviews, settled_tiles
 
 FORMATS = ["format-1", "format-2"]
 STORES = [(version, name) for version in FORMATS for name in answers_of(version)["results"]]

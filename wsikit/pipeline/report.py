@@ -31,8 +31,8 @@ from wsikit.pipeline.summary import (
     write_summary,
 )
 from wsikit.results.colours import as_hex
-from wsikit.results.corrections.history import corrections_path
 from wsikit.results.header import read_header
+from wsikit.results.marks.history import corrections_path
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_area, format_value
 from wsikit.results.wording import headline, score_line

@@ -16,9 +16,9 @@ from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import SUMMARY, Folder
-from wsikit.results.corrections.history import ResultHistory, digest_of
 from wsikit.results.header import Header, read_header
 from wsikit.results.kinds import kind_named
+from wsikit.results.marks.history import ResultHistory, digest_of
 from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path

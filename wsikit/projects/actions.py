@@ -8,8 +8,8 @@ from pydantic import Field
 from wsikit.files.documents import Strict
 from wsikit.models.card import ClassName
 from wsikit.results.colours import Colour
-from wsikit.results.corrections.records import Correction
 from wsikit.results.header import Source
+from wsikit.results.marks.records import Correction
 
 _Byte = Annotated[int, Field(ge=0, le=255)]
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from wsikit.errors import WsikitError
 from wsikit.files.cache import home_dir
-from wsikit.results.corrections.history import SUFFIX, examples_path
-from wsikit.results.corrections.records import Review, read_reviews
+from wsikit.results.marks.history import SUFFIX, examples_path
+from wsikit.results.marks.records import Review, read_reviews
 
 
 def earlier_strokes_of(fingerprint: str) -> Review | None:

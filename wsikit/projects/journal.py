@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, Field
 from wsikit.errors import WsikitError
 from wsikit.files.documents import Strict, refuse_newer
 from wsikit.projects.actions import Action
-from wsikit.results.corrections.records import now
+from wsikit.results.marks.records import now
 
 FORMAT_VERSION = 1
 _LOCK_TIMEOUT_S = 10

@@ -19,8 +19,8 @@ from wsikit.projects.actions import (
     NamePatient,
 )
 from wsikit.projects.journal import Entry, Journal, Title, read_title
-from wsikit.results.corrections.records import Correction, Review
 from wsikit.results.header import Source, read_header
+from wsikit.results.marks.records import Correction, Review
 
 _SUFFIX = ".jsonl"
 _KEY_LENGTH = 12

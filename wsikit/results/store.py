@@ -12,13 +12,13 @@ import zarr
 from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard, migrated
 from wsikit.models.pooling import bag_answer
-from wsikit.results.corrections.history import ResultHistory, digest_of
-from wsikit.results.corrections.shapes import marks_of, own_corrections
 from wsikit.results.header import Header, damaged, read_header
 from wsikit.results.kinds import kind_named
 from wsikit.results.kinds.features import FEATURES
 from wsikit.results.maps.artefacts import gaps_in_thumbnail
 from wsikit.results.maps.raster import Placed
+from wsikit.results.marks.history import ResultHistory, digest_of
+from wsikit.results.marks.shapes import marks_of, own_corrections
 from wsikit.results.notebook import ViewableTable
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box

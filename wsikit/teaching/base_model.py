@@ -13,10 +13,10 @@ from wsikit.pipeline.replay import model_of
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.tiles import SlideLike
 from wsikit.projects.actions import BaseModelRecord
-from wsikit.results.corrections.records import Review, read_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE
 from wsikit.results.header import Source
 from wsikit.results.locating import find_slide
+from wsikit.results.marks.records import Review, read_reviews
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import TileTable
 from wsikit.slides.fingerprint import fingerprint

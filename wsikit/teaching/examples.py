@@ -8,7 +8,7 @@ import shapely
 
 from wsikit.planning.plan import TilePlan
 from wsikit.projects.project import Project
-from wsikit.results.corrections.records import Correction
+from wsikit.results.marks.records import Correction
 from wsikit.slides.geometry import Box
 from wsikit.teaching.classes import ClassList
 from wsikit.teaching.features import SlideFeatures

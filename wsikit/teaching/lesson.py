@@ -15,7 +15,7 @@ from wsikit.models.head import Head
 from wsikit.projects.actions import Action, AddClass, AddStrokes, ReplaceClass, SetColour
 from wsikit.projects.project import Project, Step
 from wsikit.results.colours import Colour, class_colours
-from wsikit.results.corrections.records import Correction, Review
+from wsikit.results.marks.records import Correction, Review
 from wsikit.teaching.card import taught_card
 from wsikit.teaching.classes import ClassList
 from wsikit.teaching.encoders import LessonEncoder

@@ -9,7 +9,7 @@ from wsikit.files.atomic import replacing
 from wsikit.files.cache import home_dir
 from wsikit.files.documents import Record, read_json
 from wsikit.models.folder import model_folder
-from wsikit.results.corrections.records import now
+from wsikit.results.marks.records import now
 from wsikit.teaching.validation import Score
 
 

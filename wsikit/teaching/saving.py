@@ -21,8 +21,8 @@ from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.stain_check import is_only_h_and_e
 from wsikit.projects.actions import AddModel
-from wsikit.results.corrections.records import write_reviews
 from wsikit.results.corrections.table import COLUMNS, ROUNDS_FILE
+from wsikit.results.marks.records import write_reviews
 from wsikit.teaching.base_model import earlier_examples
 from wsikit.teaching.card import taught_card
 from wsikit.teaching.encoders import LessonEncoder

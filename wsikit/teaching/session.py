@@ -24,8 +24,8 @@ from wsikit.projects.earlier import all_earlier_strokes, earlier_strokes_of
 from wsikit.projects.memory import note_slide
 from wsikit.projects.project import Project, Step
 from wsikit.results.corrections.file import read_corrections
-from wsikit.results.corrections.records import Review
 from wsikit.results.header import Source
+from wsikit.results.marks.records import Review
 from wsikit.results.store import Result
 from wsikit.results.table import TileTable
 from wsikit.slides.fingerprint import fingerprint

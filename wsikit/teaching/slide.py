@@ -15,9 +15,9 @@ from wsikit.planning.selection import PathLike
 from wsikit.projects.actions import NamePatient
 from wsikit.projects.project import Step
 from wsikit.results.corrections.file import no_tissue
-from wsikit.results.corrections.records import Correction
-from wsikit.results.corrections.shapes import checked_points
 from wsikit.results.maps.raster import Placed
+from wsikit.results.marks.records import Correction
+from wsikit.results.marks.shapes import checked_points
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.teaching.examples import MarkedSlide

@@ -22,8 +22,8 @@ from wsikit.models.card import ModelCard, migrated
 from wsikit.models.folder import report_folder
 from wsikit.models.model import Model
 from wsikit.pipeline.run_options import RunOptions
-from wsikit.results.corrections.records import merge_reviews, read_reviews, write_reviews
 from wsikit.results.corrections.table import ROUNDS_FILE, gather_reviews, write_reviews_table
+from wsikit.results.marks.records import merge_reviews, read_reviews, write_reviews
 from wsikit.results.rules import choose_rule, default_rule
 from wsikit.training.output import kept_options
 from wsikit.training.settings import HOLDING_OUT, Settings

@@ -9,9 +9,9 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.interface.messages import template_of
-from wsikit.results.corrections.history import last_step, next_step
-from wsikit.results.corrections.shapes import outline_correction, stroke_correction
 from wsikit.results.maps.raster import Placed
+from wsikit.results.marks.history import last_step, next_step
+from wsikit.results.marks.shapes import outline_correction, stroke_correction
 from wsikit.results.store import Result
 from wsikit.viewing.maps import ClassMap
 from wsikit.viewing.scene import Scene

@@ -21,10 +21,10 @@ from wsikit.results.corrections.file import (
     redo_correction,
     undo_correction,
 )
-from wsikit.results.corrections.history import corrections_path
-from wsikit.results.corrections.records import read_reviews, settled_tiles
 from wsikit.results.header import Source
 from wsikit.results.locating import find_slide, remember_slide
+from wsikit.results.marks.history import corrections_path
+from wsikit.results.marks.records import read_reviews, settled_tiles
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.opening import open_slide
 

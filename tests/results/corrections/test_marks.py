@@ -19,10 +19,10 @@ from wsikit.results.corrections.file import (
     read_corrections,
     undo_correction,
 )
-from wsikit.results.corrections.history import corrections_path, examples_path
-from wsikit.results.corrections.records import Correction, Review, write_reviews
-from wsikit.results.corrections.shapes import stroke_correction
 from wsikit.results.header import read_header
+from wsikit.results.marks.history import corrections_path, examples_path
+from wsikit.results.marks.records import Correction, Review, write_reviews
+from wsikit.results.marks.shapes import stroke_correction
 from wsikit.results.rules import Rule
 from wsikit.results.wording import headline
 from wsikit.slides.geometry import Box

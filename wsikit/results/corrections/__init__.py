@@ -1,1 +1,1 @@
-"""What a user marks on a result, and the table that trains on it."""
+"""Correct a stored result, and make the table that trains on its corrections."""

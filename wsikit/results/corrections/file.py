@@ -6,9 +6,9 @@ import numpy as np
 
 from wsikit.errors import UsageError
 from wsikit.models.vocabulary import is_glass
-from wsikit.results.corrections.history import ResultHistory, examples_path
-from wsikit.results.corrections.records import Correction, Review, read_reviews
-from wsikit.results.corrections.shapes import outline_correction, own_corrections
+from wsikit.results.marks.history import ResultHistory, examples_path
+from wsikit.results.marks.records import Correction, Review, read_reviews
+from wsikit.results.marks.shapes import outline_correction, own_corrections
 from wsikit.results.store import Result
 from wsikit.tiling.annotation_files.outlines import clean_name
 

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QTreeWidgetItem, QWidget
 
 from wsikit.interface.progress import Progress
 from wsikit.projects.earlier import all_earlier_strokes
-from wsikit.results.corrections.records import Review
+from wsikit.results.marks.records import Review
 from wsikit_napari.panels.teach.state import TeachState
 from wsikit_napari.qt.jobs import JobBar
 from wsikit_napari.qt.notice import tell

@@ -11,7 +11,8 @@ from filelock import FileLock
 
 from wsikit.errors import WsikitError
 from wsikit.files.cache import home_dir
-from wsikit.results.corrections.records import (
+from wsikit.results.header import Source
+from wsikit.results.marks.records import (
     Correction,
     Review,
     merge_reviews,
@@ -19,7 +20,6 @@ from wsikit.results.corrections.records import (
     read_reviews,
     write_reviews,
 )
-from wsikit.results.header import Source
 
 SUFFIX = ".corrections.json"
 

@@ -7,8 +7,8 @@ import shapely
 from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError
-from wsikit.results.corrections.records import Correction, Review
 from wsikit.results.maps.tissue_map import NO_CLASS, Gap, Mark
+from wsikit.results.marks.records import Correction, Review
 from wsikit.results.table import TileTable
 from wsikit.tiling.annotation_files.outlines import polygon, vertices
 from wsikit.tiling.annotations import MIN_COVERAGE, box_polygons, coverage

@@ -1,0 +1,1 @@
+"""The marks that a result reads: their records, their file and their shapes."""
