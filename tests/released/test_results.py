@@ -12,6 +12,7 @@ from wsikit import open_result
 from wsikit.pipeline.summary import read_rows
 from wsikit.results.corrections.file import correct_tile, read_corrections, redo_correction
 from wsikit.results.marks.records import read_reviews, settled_tiles
+from wsikit.results.pictures.blending import shown_values
 
 FORMATS = ["format-1", "format-2"]
 STORES = [(version, name) for version in FORMATS for name in answers_of(version)["results"]]
@@ -142,7 +143,10 @@ def test_a_result_is_exported(cli, released, name):
     np.testing.assert_allclose(table[:, 4:], expected, atol=1e-4)
     features = json.loads((released / "exported.geojson").read_text())["features"]
     assert len(features) == result.readable.sum()
-    heatmap = [result.heatmap(channel).values for channel in result.channels]
+    if result.kind.has_classes:
+        heatmap = [result.map.probability(name) for name in result.map.classes]
+    else:
+        heatmap = [result.heatmap(channel).values for channel in result.channels]
     exported = tifffile.imread(released / "heatmap.tif")
     np.testing.assert_array_equal(np.unique(exported), np.unique(heatmap))
 
@@ -167,7 +171,8 @@ def test_the_viewer_shows_a_result_whose_slide_is_gone(released, name):
     result = open_result(path if path.suffix else path / "a.zarr")
     shown = [np.asarray(layer[0]) for layer in get_reader(str(path))(str(path))]
     assert any(np.array_equal(image, result.thumbnail.values) for image in shown)
-    heatmap = result.explanation or result.heatmap(result.channels[-1])
+    heatmap = result.explanation or shown_values(result, result.channels[-1])
+    assert np.isfinite(heatmap.values).any()
     assert any(np.array_equal(image, heatmap.values, equal_nan=True) for image in shown)
 
 
