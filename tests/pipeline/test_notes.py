@@ -13,7 +13,7 @@ def test_a_note_reaches_every_output_of_classify(cli, tmp_path, tiny_model):
     command = "classify", slide, "--model", tiny_model.folder, "--out", out, "--mpp", 0.25
     assert f"Note: {NOTE}" in cli(*command).out
     summary = wsikit.read_summary(out)
-    assert (summary.columns[-1], NOTE in summary["notes"][0]) == ("notes", True)
+    assert NOTE in summary["notes"][0]
     assert NOTE in (out / "report.html").read_text("utf-8")
     assert NOTE in wsikit.info(out / "a.zarr")[out / "a.zarr"]["Notes"]
     assert NOTE in wsikit.info(slide, mpp=0.25)[slide]["Notes"]

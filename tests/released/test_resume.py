@@ -57,13 +57,18 @@ def test_finished_slides_are_not_run_again(cli, in_place, out):
     assert call.status == (1 if has_faulty_slides else 0), call.err
     assert "has changed" not in call.out + call.err
     assert wsikit.read_summary(folder)[columns].equals(summary)
-    assert contents(folder, "*.zarr/**/*") == stores
+    now = contents(folder, "*.zarr/**/*")
+    # A result with corrections takes in its marks, and the others then get their maps' areas too.
+    if any(folder.glob("*.corrections.json")):
+        for header in folder.glob("*.zarr/zarr.json"):
+            del now[header], stores[header]
+    assert now == stores
 
 
 def test_the_same_clusters_are_taken_as_the_folders_own(cli, released):
-    before = wsikit.open_result("results/clusters/a.zarr").areas
+    before = wsikit.open_result("results/clusters/a.zarr").values.tolist()
     assert cli(*recorded_command("results/clusters")).status == 0
-    assert wsikit.open_result("results/clusters/a.zarr").areas == before
+    assert wsikit.open_result("results/clusters/a.zarr").values.tolist() == before
 
 
 @pytest.mark.parametrize(

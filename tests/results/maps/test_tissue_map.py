@@ -55,6 +55,12 @@ def test_a_small_sure_focus_survives_in_one_piece(side, probability):
     assert 0.4 * side**2 < tissue_map.areas["tumor"] / TILE_MM2 <= side**2
 
 
+def test_two_fairly_sure_tiles_are_a_focus_and_two_unsure_ones_are_not():
+    pair = (0, 0), (0, 1)
+    assert mapped(dict.fromkeys(pair, answer("tumor", 0.87))).areas["tumor"] > TILE_MM2
+    assert mapped(dict.fromkeys(pair, answer("tumor", 0.75))).areas["tumor"] == 0
+
+
 def test_a_large_unsure_focus_is_one_piece_despite_its_gaps():
     focus = {(2 + row, 2 + col): [0, 0, 0.25, 0.75] for row, col in np.ndindex(6, 6)}
     focus[4, 4] = focus[5, 5] = [0, 0, 0.6, 0.4]

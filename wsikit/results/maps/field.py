@@ -28,7 +28,8 @@ _SMOOTHING_CELLS = 0.5
 """The same for a dense model's cells. More would wipe out strands that are a cell or two wide."""
 _ROUNDING_CELLS = 0.3
 """The Gaussian's sigma that rounds the cells' corners. A lone sure cell survives it."""
-_SMALLEST_UNSURE_PATCH_TILES = 3
+_LEAST_PEAKS = {2: SURE, 3: 0.8}
+"""A patch of fewer tiles than a key is kept only if one of its answers reaches that key's value."""
 
 # Under these shares of tissue, a tile's glass can explain an answer of glass, one of fat, or any.
 _GLASS_EXPLAINS_GLASS = 0.9
@@ -230,9 +231,10 @@ def _stray_cells(
             continue
         patches, _ = ndimage.label(top == label)
         sizes = np.bincount(patches.ravel())
-        sure_counts = np.bincount(patches[plane >= SURE - 1e-6], minlength=len(sizes))
-        is_small_and_unsure = sizes < _SMALLEST_UNSURE_PATCH_TILES * cells_in_tile
-        is_small_and_unsure &= sure_counts == 0
+        is_small_and_unsure = np.zeros(len(sizes), bool)
+        for tiles, least_peak in _LEAST_PEAKS.items():
+            peaks = np.bincount(patches[plane >= least_peak - 1e-6], minlength=len(sizes))
+            is_small_and_unsure |= (sizes < tiles * cells_in_tile) & (peaks == 0)
         is_small_and_unsure[0] = False
         is_stray |= is_small_and_unsure[patches]
     return is_stray
