@@ -159,6 +159,16 @@ def test_the_ome_tiff_is_a_pyramid_of_named_channels_at_the_slides_scale(cli, st
     np.testing.assert_array_equal(levels[-1][:, ::2, ::2], on_the_map)
 
 
+def test_the_ome_tiff_says_that_it_was_edited_and_why_to_doubt_it(tmp_path):
+    result = write_result(tmp_path / "a.zarr", flags=[Flag.NOT_H_AND_E])
+    exclude_regions(result, [[(150, 50), (300, 50), (300, 200)]])
+    result.export(tmp_path / "a.tif")
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        description = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Description"]
+    assert "edited by hand" in description
+    assert "does not look like H&E" in description
+
+
 def test_the_ome_tiff_of_attention_holds_the_tiles_own_values(tmp_path):
     result = write_result(tmp_path / "a.zarr", card=MIL, kind="attention")
     result.export(tmp_path / "a.tif")

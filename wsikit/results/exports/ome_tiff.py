@@ -9,6 +9,7 @@ import tifffile
 
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.table import TileTable
+from wsikit.results.wording import caveats, flag_sentences
 
 _TILE_PX = 256
 
@@ -39,6 +40,9 @@ def write_ome_tiff(result: TileTable, path: Path) -> None:
         "photometric": "minisblack",
     }
     metadata = _metadata(names, Raster(box, first.shape), result.header.source.mpp)
+    warnings = [*caveats(result.header), *flag_sentences(result.header)]
+    if warnings:
+        metadata["Description"] = " ".join(warnings)
     with tifffile.TiffWriter(path, bigtiff=True, ome=True) as file:
         file.write(
             full_size_tiles(),
