@@ -17,7 +17,7 @@ def joined(*lines, labels=None):
 
 
 def area(*lines):
-    return shapely.union_all([shape for _, shape in joined(*lines)]).area
+    return shapely.union_all([outline.shape for outline in joined(*lines)]).area
 
 
 def lobed(random, centre):
@@ -39,7 +39,7 @@ def test_strokes_give_their_outlines_in_any_order_with_gaps_and_overlaps(seed, c
             line = ring[np.arange(start, stop + random.integers(-2, 4)) % 600]
             lines.append(line[:: random.choice([1, -1])] + random.uniform(-5, 5, 2))
     random.shuffle(lines)
-    drawn = shapely.union_all([shape for _, shape in joined(*lines)])
+    drawn = shapely.union_all([outline.shape for outline in joined(*lines)])
     meant = shapely.union_all([shapely.Polygon(ring) for ring in rings])
     assert (drawn ^ meant).area < 0.02 * meant.area
 
