@@ -12,7 +12,7 @@ from wsikit.results.maps.raster import Placed
 from wsikit.results.maps.tile_view import tiles_to_judge
 from wsikit.results.maps.tissue_map import Gap, MapInputs, Mark, make_map
 from wsikit.slides.geometry import Box
-from wsikit.tiling.grid import TileSpec, grid_from_corners, lay_grid
+from wsikit.tiling.grid import TileSpec, grid_from_corners, lay_grid, single_tile
 
 CLASSES = "adipose", "background", "stroma", "tumor"
 REGION = Box(0, 0, 1000, 1000)
@@ -133,6 +133,13 @@ def test_with_no_mask_the_tissue_is_what_scattered_tiles_cover(step_px, second_p
     covered = shapely.union_all(shapely.box(*corners.T, *(corners + TILE_PX).T))
     assert tissue_map.areas["stroma"] == pytest.approx(covered.area, rel=0.05)
     assert not tissue_map.unexamined
+
+
+def test_the_map_of_one_tile_is_its_answer():
+    answers = np.float32([answer("tumor", 0.4)])
+    tissue_map = make_map(MapInputs(answers, single_tile(REGION), CLASSES, REGION, (1, 1)))
+    assert tissue_map.areas["tumor"] == pytest.approx(1)
+    assert tissue_map.probability("tumor") == pytest.approx(0.4)
 
 
 def test_a_map_keeps_to_the_outline_that_was_asked_for():

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import ndimage, sparse, special
@@ -40,6 +40,8 @@ _SLIVER_SHARE = 0.5
 _FAINT_WEIGHT = 1e-3
 """Of an answer that is used only where no neighbour has a better one."""
 _FAT = re.compile(r"adi(pose|pocytes?)?|fat(ty)?", re.IGNORECASE)
+
+_Weights: TypeAlias = sparse.csr_array | np.ndarray
 
 
 class ClassRoles(NamedTuple):
@@ -88,9 +90,9 @@ class SampledField:
     """A field on a picture's pixels, computed for a band of rows at a time to bound the memory."""
 
     planes: np.ndarray
-    down: sparse.csr_array
+    down: _Weights
     """(picture's rows, lattice's rows): how much each cell counts at each pixel."""
-    across: sparse.csr_array
+    across: _Weights
 
     def scores(self, rows: slice) -> np.ndarray:
         """Return float32 (classes, rows, cols), in proportion to each pixel's probabilities."""
@@ -125,6 +127,8 @@ def join_answers(
     answers, weights = _on_tissue(probabilities, tissue_shares, roles)
     inside_shares = inside_px(grid.boxes_level0, region) / math.prod(grid.tile_level0)
     weights *= np.clip(inside_shares / _SLIVER_SHARE, _FAINT_WEIGHT, 1)
+    if len(grid) == 1:  # It has no neighbours, and a folder of loose tiles has very many such maps.
+        return Field(answers.reshape(-1, 1, 1), grid.origin_level0, grid.stride_level0)
     cells = CellMap(grid, region)
     cell_weights = np.nan_to_num(cells.mean(weights))
     weighted = np.stack([np.nan_to_num(cells.mean(column * weights)) for column in answers.T])
@@ -240,11 +244,13 @@ def _stray_cells(
     return is_stray
 
 
-def _weights(start: float, length: float, pixels: int, cell: float, cells: int) -> sparse.csr_array:
+def _weights(start: float, length: float, pixels: int, cell: float, cells: int) -> _Weights:
     """Return (pixels, cells): the share of a Gaussian about each pixel that lies in each cell.
 
     The pixels divide `length` evenly, and begin `start` from the first cell's edge.
     """
+    if cells == 1:
+        return np.ones((pixels, 1), np.float32)
     pixel_cells = length / pixels / cell
     centres = start / cell + (np.arange(pixels) + 0.5) * pixel_cells
     sigma = _ROUNDING_CELLS * max(1, pixel_cells)
