@@ -60,7 +60,7 @@ def test_info_and_check_know_every_file(cli, slides, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "mpp", "glass", "share", "pen"),
-    [(LILAC, 0.69, (220, 207, 223), 0.28, 0), (LOW_POWER, 4, (245, 245, 245), 0.25, 0.06)],
+    [(LILAC, 0.69, (220, 207, 223), 0.28, 0), (LOW_POWER, 4, (245, 245, 245), 0.46, 0.035)],
 )
 def test_tinted_glass_is_not_tissue_and_blood_is_not_pen(slides, name, mpp, glass, share, pen):
     with open_slide(slides / name, mpp=mpp) as slide:

@@ -48,6 +48,9 @@ class Altered:
     def preprocessing(self):
         return self.model.preprocessing
 
+    def refuse_dense(self, reason):
+        self.model.refuse_dense(reason)
+
     def network(self):
         network = self.model.network()
         self.alter(network)

@@ -75,10 +75,10 @@ def test_a_card_saved_by_a_windows_editor_is_the_same_model(tiny_model, folder):
     [
         ({"orgn": "colon"}, "unknown key 'orgn'. Did you mean 'organ'"),
         ({"preprocessing": {"mmp": 0.5}}, "preprocessing: unknown key 'mmp'. Did you mean 'mpp'"),
-        ({"format_version": 3, "new_key": 1}, "format 3.*Upgrade wsikit"),
+        ({"format_version": 4, "new_key": 1}, "format 4.*Upgrade wsikit"),
         ({"positive_class": "tumour"}, "Did you mean 'tumor'"),
         ({"preprocessing": {"mpp": None}}, "'mpp' goes with the physical scale"),
-        ({"format_version": "3"}, "format_version"),
+        ({"format_version": "4"}, "format_version"),
         ({"calibration": {"TEMPERATURE": 2}}, "Did you mean 'temperature'"),
         ({"slide_head": {"feature": 2}}, "slide_head: .*Did you mean 'features'"),
         ({"backbone": {"arguments": {"dept": 2}}}, "backbone.arguments: .*Did you mean 'depth'"),

@@ -86,7 +86,7 @@ def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_pat
         assert float(rows["other.svs"]["area_mm2_lymphocytes"]) > 0
         assert "unfamiliar" not in rows["own.svs"]["flags"]
         last_columns = [("organ", "synthetic tissue"), ("value", ""), ("notes", "")]
-        assert list(rows["own.svs"].items())[-3:] == last_columns
+        assert list(rows["own.svs"].items())[-4:-1] == last_columns
         patients = read_rows(tmp_path / "patient-labels.csv")
         assert [row["label"] == "uncertain" for row in patients] == [False, True]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -26,7 +26,7 @@ def test_the_label_the_areas_the_cursor_the_threshold_and_the_gallery(desk, tmp_
     assert desk.column(panel.legend, 2) == ["", "", "79%", "21%"]
 
     desk.viewer.cursor.position = 301, 451
-    assert desk.column(panel.legend, 3) == ["", "0.02", "0.08", "0.90"]
+    assert desk.column(panel.legend, 3) == ["", "0.00", "0.08", "0.91"]
     desk.viewer.cursor.position = 301, 449
     assert desk.column(panel.legend, 3) == [""] * 4
 

@@ -4,8 +4,8 @@ import pytest
 
 import wsikit
 from tests.feature_files import bag, write_cohort, write_features
-from wsikit.cohorts import feature_files
 from wsikit.cohorts.audit import load_cohort
+from wsikit.cohorts.features import files as feature_files
 from wsikit.cohorts.options import DataOptions
 from wsikit.training.mil import bags
 
