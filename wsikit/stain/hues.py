@@ -83,7 +83,7 @@ class Hues:
 
 def measure_hues(rgb: NDArray[np.uint8]) -> Hues | None:
     """Return the hues of (N, 3) pixels of tissue, or None if too few of them are stained."""
-    density = optical_density(rgb[is_stained(rgb) & (rgb.min(-1) > _DARKEST_WITH_HUE)])
+    density = optical_density(rgb[is_stained(rgb) & _has_hue(rgb)])
     if len(density) < _LEAST_STAINED_PIXELS:
         return None
     return Hues(float(np.percentile(pink_degrees(density), 90)), _brown_share(density))
@@ -97,7 +97,8 @@ def has_eosin(fit: StainFit) -> bool:
 def pink_degrees(density: ArrayLike) -> NDArray[np.float64]:
     """Return how far (..., 3) densities lie from the plane of haematoxylin and DAB."""
     normal = np.cross(DAB, HAEMATOXYLIN)
-    sines = np.dot(density, normal) / np.linalg.norm(normal) / np.linalg.norm(density, axis=-1)
+    lengths = np.sqrt(np.einsum("...c,...c->...", density, density))
+    sines = np.dot(density, normal) / np.linalg.norm(normal) / lengths
     return np.degrees(np.arcsin(sines))
 
 
@@ -136,7 +137,7 @@ def other_stain(
     density = optical_density(pixels)
     highlights = _highlights(density)
     balanced = density - highlights
-    is_dyed = (balanced.mean(-1) > _LEAST_DENSITY) & (pixels.min(-1) > _DARKEST_WITH_HUE)
+    is_dyed = (_mean_density(balanced) > _LEAST_DENSITY) & _has_hue(pixels)
     if np.count_nonzero(is_dyed) < _LEAST_DYED_PIXELS:
         return None
     dyes = balanced[is_dyed]
@@ -192,17 +193,30 @@ def _blue_stain(
     return OtherStain.DAB if _brown_share(dyes) > _LEAST_BROWN_WITHOUT_EOSIN else None
 
 
+def _has_hue(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Mark the (..., 3) pixels that are bright enough in every channel to show a hue."""
+    # NumPy reduces along a short last axis many times more slowly than it works on whole channels.
+    red, green, blue = np.moveaxis(rgb > _DARKEST_WITH_HUE, -1, 0)
+    return red & green & blue
+
+
+def _mean_density(density: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the mean of each pixel's three channels."""
+    red, green, blue = np.moveaxis(density, -1, 0)
+    return (red + green + blue) / 3
+
+
 def _brown_share(density: NDArray[np.float32]) -> float:
     """Return the share of (N, 3) densities that are brown."""
     red, green, blue = density.T
     brown = (blue > _BROWN_STEP * green) & (green > _BROWN_STEP * red)
-    brown &= density.mean(-1) > _MIN_BROWN_DENSITY
+    brown &= _mean_density(density) > _MIN_BROWN_DENSITY
     return float(brown.mean())
 
 
 def _highlights(density: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return the (3,) density of the lightest hundredth of (..., 3) pixels."""
-    darkness = density.mean(-1)
+    darkness = _mean_density(density)
     return np.median(density[darkness <= np.percentile(darkness, 1)], axis=0)
 
 
@@ -235,7 +249,7 @@ def _has_blue_beside_red(
 
 def _has_black_deposits(density: NDArray[np.float32]) -> bool:
     """Return whether the darkest twentieth of (..., 3) pixels is dark and grey, and not purple."""
-    darkness = density.mean(-1)
+    darkness = _mean_density(density)
     darkest = np.median(density[darkness >= np.percentile(darkness, 95)], axis=0)
     red, green, blue = darkest
     purple = green - (red + blue) / 2

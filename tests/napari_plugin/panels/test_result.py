@@ -37,8 +37,9 @@ def test_the_label_the_areas_the_cursor_the_threshold_and_the_gallery(desk, tmp_
     panel.threshold.setValue(50)
     desk.click_row(panel.legend, "All classes")
     picture = desk.screenshot()
-    sure, unsure = (np.ptp(desk.colour_at(75, y, picture)) for y in (700, 75))
-    assert 0 < unsure < sure / 2
+    # A lone unsure tile follows its sure neighbours.
+    sure, lone = (np.ptp(desk.colour_at(75, y, picture)) for y in (700, 75))
+    assert 0 < lone == sure
 
     desk.click(panel.gallery.tiles[0])
     assert desk.viewer.scene.camera.center[-2:] == pytest.approx((825 / 2, 1425 / 2), abs=0.5)

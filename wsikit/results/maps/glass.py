@@ -32,6 +32,8 @@ def bare_glass(
     That is what looks bare under the mask `called_glass`, where a model sees no tissue, and in the
     bays of solid tissue that are open to such a place or to the outside.
     """
+    if tissue.all():
+        return np.zeros_like(tissue)
     picture_mpp = mpp * tissue.shape[1] / thumbnail.shape[1]
     factor = max(int(_FINEST_MPP / picture_mpp), 1)
     picture = np.asarray(Image.fromarray(thumbnail).reduce(factor))

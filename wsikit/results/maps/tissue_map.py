@@ -375,6 +375,8 @@ def _reached(
 ) -> np.ndarray:
     """Mark what the answers speak for: their tiles, and the slivers and spoilt tiles beside."""
     covered = Raster.cells_under(read)
+    if covered.all():
+        return np.ones(raster.shape, bool)
     is_beside = ndimage.binary_dilation(covered, np.ones((3, 3))) & ~covered
     cells = np.argwhere(is_beside).astype(np.int32)
     neighbours = TileGrid(
