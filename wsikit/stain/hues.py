@@ -96,6 +96,7 @@ def has_eosin(fit: StainFit) -> bool:
 
 def pink_degrees(density: ArrayLike) -> NDArray[np.float64]:
     """Return how far (..., 3) densities lie from the plane of haematoxylin and DAB."""
+    density = np.asarray(density)
     normal = np.cross(DAB, HAEMATOXYLIN)
     lengths = np.sqrt(np.einsum("...c,...c->...", density, density))
     sines = np.dot(density, normal) / np.linalg.norm(normal) / lengths
