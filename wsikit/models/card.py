@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
+    PositiveInt,
     field_validator,
     model_validator,
 )
@@ -29,7 +30,7 @@ from wsikit.stain.macenko import REFERENCE, StainFit
 FORMAT_VERSION = 2
 """The format in which cards are written. Earlier ones are still read."""
 DENSE_FORMAT_VERSION = 3
-"""The format of a dense model's card alone, so that earlier releases still open all others."""
+"""The format of dense, cut and adapted models alone, so that earlier releases open all others."""
 MAX_SIDE_PX = 8192
 CELL_COLOUR_FEATURES = 6
 """How many features `cell_colour` adds: the three channels, and their three differences."""
@@ -104,6 +105,8 @@ class Backbone(Strict):
     filename: Annotated[str, Field(pattern=r"^[^/\\]+$")] = "model.safetensors"
     checkpoint: Sha256 | None = None
     """The SHA-256 of the user's own file of weights, in place of a repository."""
+    blocks: PositiveInt | None = Field(default=None, exclude_if=lambda count: count is None)
+    """How many of a ViT's first blocks are kept. With none, all are."""
     pooling: Pooling = "own"
     """`own` is the architecture's pooled output. The others summarise the maps of `stages`."""
     stages: tuple[Annotated[int, Field(ge=1)], ...] = ()
@@ -380,7 +383,10 @@ class ModelCard(Strict):
     @property
     def needed_format(self) -> int:
         """The format in which it is written."""
-        return DENSE_FORMAT_VERSION if self.is_dense else FORMAT_VERSION
+        is_adapted = self.training.get("mode") == "adapter"
+        if self.is_dense or self.backbone.blocks or is_adapted:
+            return DENSE_FORMAT_VERSION
+        return FORMAT_VERSION
 
     @property
     def reads(self) -> TileFeatures | None:

@@ -117,7 +117,8 @@ def save_model(
         Whether to add the hub's weights of `base`, for use offline.
     """
     if base is None:
-        weights = _checkpoint_weights(card) | dict(weights)
+        if card.backbone.checkpoint:  # That is the user's own file, which others will lack.
+            weights = _pretrained_weights(card) | dict(weights)
         (folder / CARD_FILE).unlink(missing_ok=True)
         (folder / BACKBONE_FILE).unlink(missing_ok=True)
         _write_weights(folder / WEIGHTS_FILE, weights)
@@ -183,6 +184,7 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     from safetensors.torch import load_file
     from torch import nn
 
+    from wsikit.models.adapter import merged
     from wsikit.models.network import DenseNetwork, Network, build_encoder
     from wsikit.models.slide_head import NoEncoder, slide_head
 
@@ -209,9 +211,9 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
             network = Network(encoder, head, None if card.outcome else card.calibration.temperature)
             if card.tissue_check:
                 network.check = nn.Linear(head.in_features, 1)
-        network.load_state_dict(
-            (encoder.state_dict(prefix="encoder.") if from_hub else {}) | weights
-        )
+        if from_hub:
+            weights = encoder.state_dict(prefix="encoder.") | weights
+        network.load_state_dict(merged(weights))
     except (LookupError, RuntimeError, SafetensorError) as error:
         raise WsikitError(
             f"{folder}: the weights are damaged, or are not those of the network and "
@@ -220,10 +222,8 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     return network.eval()
 
 
-def _checkpoint_weights(card: ModelCard) -> dict[str, "torch.Tensor"]:
-    """Return the backbone's weights if they came from the user's file, which others will lack."""
-    if not card.backbone.checkpoint:
-        return {}
+def _pretrained_weights(card: ModelCard) -> dict[str, "torch.Tensor"]:
+    """Return the backbone's weights as its source has them."""
     encoder = headless(card.backbone, card.preprocessing).network().encoder
     return encoder.state_dict(prefix="encoder.")
 
@@ -234,7 +234,12 @@ def _keep_backbone(base: Model, folder: Path, card: ModelCard, is_wanted: bool) 
     is_fetched = (base.folder / BACKBONE_FILE).exists()
     if not (card.backbone.repository and (is_wanted or is_fetched)):
         return card
-    _write_weights(folder / BACKBONE_FILE, base.network().encoder.state_dict(prefix="encoder."))
+    if is_fetched:
+        with replacing(folder / BACKBONE_FILE) as draft:
+            shutil.copyfile(base.folder / BACKBONE_FILE, draft)
+    else:
+        # Not the model's own network: its adapter would then be added a second time.
+        _write_weights(folder / BACKBONE_FILE, _pretrained_weights(card))
     return card.model_copy(update={"fetched_backbone": sha256_of(folder / BACKBONE_FILE)})
 
 

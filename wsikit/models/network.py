@@ -179,7 +179,9 @@ def build_encoder(backbone: Backbone, input_px: int, *, pretrained: bool = True)
     weights = checkpoints.pretrained_weights(backbone) if pretrained else None
     try:
         _require_modest(backbone, input_px)
-        return Encoder(_build_body(backbone, input_px, weights), backbone)
+        body = _build_body(backbone, input_px, weights)
+        _cut(body, backbone)
+        return Encoder(body, backbone)
     except (
         ArithmeticError,
         AssertionError,
@@ -238,6 +240,17 @@ def _build_body(
     if weights:
         _load_strictly(body, weights)
     return body
+
+
+def _cut(body: Any, backbone: Backbone) -> None:
+    """Drop the blocks of a ViT that its backbone does not keep."""
+    if backbone.blocks is None:
+        return
+    if not hasattr(body, "num_prefix_tokens"):
+        raise ValueError("only a ViT can be cut to its first blocks.")
+    if backbone.blocks > len(body.blocks):
+        raise ValueError(f"it has {len(body.blocks)} blocks, and cannot keep {backbone.blocks}.")
+    body.blocks = body.blocks[: backbone.blocks]
 
 
 def _load_strictly(body: Any, weights: checkpoints.Weights) -> None:

@@ -21,7 +21,7 @@ from wsikit.models.model import Model
 from wsikit.models.pretrained import Pretrained, equal_commits, ran_elsewhere
 from wsikit.planning.options import TileOptions
 from wsikit.slides.fingerprint import fingerprint
-from wsikit.training.settings import Settings
+from wsikit.training.settings import NETWORK_MODES, Settings
 
 # A run's key is stored, so its text is spelled out here and follows no class of the library.
 _KEY_BACKBONE = {"name", "architecture", "family", "arguments", "swiglu", "repository", "revision"}
@@ -74,7 +74,8 @@ class TrainingJob:
     def has_tuned_backbone(self) -> bool:
         """Whether the model's backbone will have learnt from any training files."""
         mode = self.settings.mode
-        is_tuned_now = mode == "scratch" or (mode == "finetune" and self.settings.unfreeze != 0)
+        is_head_only = mode == "finetune" and self.settings.unfreeze == 0
+        is_tuned_now = mode in NETWORK_MODES and not is_head_only
         return is_tuned_now or self.tuned_donor is not None
 
     @property

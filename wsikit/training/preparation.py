@@ -26,14 +26,14 @@ from wsikit.results.rules import choose_rule
 from wsikit.tiling.grid import TileSpec
 from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
 from wsikit.training.job import TrainingJob
-from wsikit.training.settings import Settings
+from wsikit.training.settings import NETWORK_MODES, Settings
 from wsikit.training.windows.scale import choose_preprocessing
 
 _FOLDS = 5
 _VAL_SHARE = 0.15
 _FOR_CLASSES = "positive", "non_tissue", "target_accuracy", "balance", "class_weights", "outside"
 _FOR_PIXELS = ["model", "scale", "fit", "mpp", "target_mpp", "tile_size", "overlap", "input_size"]
-_FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling"]
+_FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling", "blocks"]
 _WEAK_LABELS = Finding(
     "warning",
     "Every tile of a labelled slide takes the slide's label. If the label rests on a small part "
@@ -177,19 +177,21 @@ def _require_suits(settings: Settings, task: str) -> None:
 def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone]:
     """Return the backbone in each form that the settings ask to try."""
     backbone = resolved.backbone
-    if settings.mode in ("finetune", "scratch"):
-        if settings.dropout is None:
-            return [backbone]
+    if settings.blocks:
+        backbone = backbone.model_copy(update={"blocks": settings.blocks})
+    if settings.mode in NETWORK_MODES and settings.dropout is not None:
         arguments = backbone.arguments | {"drop_rate": settings.dropout}
-        return [backbone.model_copy(update={"arguments": arguments})]
-    if settings.stages:
+        backbone = backbone.model_copy(update={"arguments": arguments})
+    if settings.mode in ("finetune", "scratch"):
+        return [backbone]
+    if settings.stages or settings.blocks:
         with torch.device("meta"):
             stages = stage_modules(build_encoder(backbone, resolved.input_px, pretrained=False))
-        if max(map(max, settings.stages)) > len(stages):
+        if max(map(max, settings.stages), default=0) > len(stages):
             raise UsageError(
                 f"{backbone.name} has {count(len(stages), 'stage')}. Lower {Option('stages')}."
             )
-    if settings.quarters is not None and settings.mode == "probe":
+    if settings.quarters is not None and settings.mode in ("probe", "adapter"):
         backbone = backbone.model_copy(update={"quarters": settings.quarters})
     poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
     candidates = [backbone] if "own" in poolings else []
@@ -198,10 +200,10 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
             if pooling != "own":
                 changes = {"pooling": pooling, "stages": stage_set}
                 candidates.append(backbone.model_copy(update=changes))
-    if settings.mode == "mil" and len(candidates) > 1:
+    if settings.mode != "probe" and len(candidates) > 1:
         raise UsageError(
-            f"{Option('mode', 'mil')} takes one {Option('stages')} and one {Option('pooling')}. "
-            "Compare with a recipe."
+            f"{Option('mode', settings.mode)} takes one {Option('stages')} and one "
+            f"{Option('pooling')}. Compare with a recipe."
         )
     return candidates
 

@@ -15,7 +15,9 @@ from wsikit.files.documents import Strict
 from wsikit.interface.messages import Option
 from wsikit.models.card import Side, StainMethod
 
-Mode = Literal["probe", "finetune", "scratch", "mil", "dense"]
+Mode = Literal["probe", "adapter", "finetune", "scratch", "mil", "dense"]
+NETWORK_MODES = "adapter", "finetune", "scratch"
+"""The modes in which the backbone learns."""
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 HOLDING_OUT = "folds", "test_share", "val_share", "patience", "target_accuracy"
@@ -36,12 +38,15 @@ _DEFAULT_AMOUNTS = {
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
 _PROBE = {"quarters", "penalties", "views", "class_weights"}
+_ADAPTER = {"rank", "stages", "pooling", "quarters"}
+_CUT = {"blocks"}
 # Of the settings that only some modes have a use for, those of each mode.
 _USED_BY = {
-    "probe": _PROBE | {"stages", "pooling", "augment", "outside"},
-    "finetune": _LOOP | {"unfreeze", "augment", "outside"},
-    "scratch": _LOOP | {"augment", "outside"},
-    "mil": _LOOP | {"stages", "pooling", "slide_pooling"},
+    "probe": _CUT | _PROBE | {"stages", "pooling", "augment", "outside"},
+    "adapter": _CUT | _LOOP | _ADAPTER | {"unfreeze", "augment", "outside"},
+    "finetune": _CUT | _LOOP | {"unfreeze", "augment", "outside"},
+    "scratch": _CUT | _LOOP | {"augment", "outside"},
+    "mil": _CUT | _LOOP | {"stages", "pooling", "slide_pooling"},
     "dense": {"stages", "penalties", "outside"},
 }
 
@@ -123,6 +128,7 @@ class Settings(Strict):
 
     model: str | None = None
     mode: Mode = "probe"
+    blocks: PositiveInt | None = None
 
     scale: Literal["physical", "pixel", "whole-image"] | None = None
     fit: Literal["squash", "crop"] = "squash"
@@ -165,6 +171,7 @@ class Settings(Strict):
     slide_pooling: Literal["auto", "mean", "top-k", "attention"] = "auto"
     views: Annotated[int, Field(ge=0, le=64)] = 0
 
+    rank: Annotated[int, Field(ge=1, le=256)] = 16
     unfreeze: Annotated[int, Field(ge=0)] | None = None
     epochs: PositiveInt | None = None
     batch_size: PositiveInt | None = None
@@ -199,6 +206,8 @@ class Settings(Strict):
                 f"{Option('stages')} goes with {Option('pooling', 'mean')} or mean_std, and they "
                 "need it"
             )
+        if self.mode == "adapter" and self.unfreeze == 0:
+            raise ValueError(f"{Option('unfreeze', 0)} leaves an adapter no block to tune")
         if self.folds and self.test_share:
             raise ValueError(f"Give {Option('folds')} or {Option('test_share')}, not both")
         if self.unscored and any(getattr(self, name) for name in HOLDING_OUT):

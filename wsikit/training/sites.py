@@ -17,6 +17,7 @@ from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.training.job import TrainingJob
 from wsikit.training.scoring import Fit, Scorer
+from wsikit.training.settings import NETWORK_MODES
 
 _FOLDS = 5
 # A figure that falls by more than this, with sites held out, is worth a warning.
@@ -56,7 +57,7 @@ def _by_site(job: TrainingJob) -> tuple[TrainingJob | None, list[Finding]]:
         message = f"There are no figures with whole sites held out, because {reason}."
         return None, [Finding("warning" if is_confounded else "note", message)]
 
-    if job.settings.mode in ("finetune", "scratch") and not is_confounded:
+    if job.settings.mode in NETWORK_MODES and not is_confounded:
         return no_job_because(
             f"they would train the network several times more. {Option('group_by', 'site')} gives "
             "them"

@@ -123,9 +123,14 @@ def train(
     extra : path-like, or several
         More data, which is trained on and never scored. Except for `mil`, a label in it may name
         several classes, as `stroma|adipose` does.
-    mode : {"probe", "finetune", "scratch", "mil", "dense"}
-        What is trained. `mil` learns from one label for each slide. `dense` learns the class of
-        each small cell from outlines or masks, and is scored by Dice.
+    mode : {"probe", "adapter", "finetune", "scratch", "mil", "dense"}
+        What is trained. `adapter` tunes low-rank weights on a frozen transformer. `mil` learns from
+        one label for each slide. `dense` learns the class of each small cell from outlines or
+        masks, and is scored by Dice.
+    rank : int
+        Of an adapter's weights, 16 by default.
+    blocks : int
+        How many of a ViT's first blocks to keep. Fewer are faster.
     positive, organ : str
         The disease class, and the tissue that results will name.
     other_tissue : path-like, DataFrame, or several

@@ -21,7 +21,8 @@ _tiles = partial(option, panel=options.TILES)
 _data = partial(option, panel=options.DATA)
 _balance = partial(option, panel="Augmentation and balance")
 _probe = partial(option, panel="Frozen features: probe and mil")
-_loop = partial(option, panel="Gradient descent: finetune, scratch and mil")
+_cut = partial(option, panel="A faster ViT")
+_loop = partial(option, panel="Gradient descent: adapter, finetune, scratch and mil")
 
 
 @with_data_options
@@ -32,7 +33,7 @@ def train(
         str | None, option("BACKBONE", "See wsikit models. By default, DINO ViT-S/16.", "--model")
     ] = None,
     mode: Annotated[
-        str, option("MODE", "What is trained: probe, finetune, scratch, mil or dense.")
+        str, option("MODE", "What is trained: probe, adapter, finetune, scratch, mil or dense.")
     ] = "probe",
     positive: Annotated[str | None, option("CLASS", "The disease class.")] = None,
     organ: Annotated[str | None, option("TEXT", "The tissue, shown with every result.")] = None,
@@ -134,9 +135,11 @@ def train(
             "each fold chooses. For the inside of one tile, see --pooling.",
         ),
     ] = "auto",
+    blocks: Annotated[int | None, _cut("N", "Keep only its first N blocks.")] = None,
+    rank: Annotated[int, _loop("N", "Adapter: the rank of its weights.")] = 16,
     epochs: Annotated[int | None, _loop("N", "Passes over the training part.")] = None,
     unfreeze: Annotated[
-        int | None, _loop("N", "Finetune: only the last N blocks; 0 for the head alone.")
+        int | None, _loop("N", "Tune or adapt only the last N blocks; 0 for the head alone.")
     ] = None,
     learning_rate: Annotated[float | None, _loop("X", "At its peak.")] = None,
     optimiser: Annotated[str, _loop("NAME", "adamw, adam, or sgd with momentum 0.9.")] = "adamw",

@@ -1,4 +1,4 @@
-"""Train a whole network on windows, or its last blocks, or only its head."""
+"""Train a whole network on windows, or its last blocks, or an adapter, or only its head."""
 
 import copy
 import math
@@ -15,6 +15,7 @@ from wsikit.cohorts.splits import Indices
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.interface.messages import Option
+from wsikit.models.adapter import add_adapter, is_adapter_weight
 from wsikit.models.card import Backbone
 from wsikit.models.network import Encoder, Network, feature_width
 from wsikit.models.preprocess import Preprocessor
@@ -28,6 +29,8 @@ from wsikit.training.windows.data import Windows
 from wsikit.training.windows.scale import trying_input
 
 _BATCH_SIZE = 32
+# One block of a transformer has this many linear layers. Some CNNs end in one or two.
+_LEAST_ADAPTED_LAYERS = 4
 # A group whose stain cannot be fitted reaches the model raw, so training shows it raw ones too.
 _RAW_SHARE = 0.25
 # As floats, this many stay in a core's cache through all the steps of augmentation.
@@ -37,6 +40,7 @@ _FROM_SCRATCH = Defaults(epochs=40, learning_rate=1e-3)
 _FROM_SCRATCH_WITHOUT_NORMS = Defaults(epochs=40, learning_rate=3e-4)
 _FINE_TUNING = Defaults(epochs=15, learning_rate=3e-4)
 _FINE_TUNING_WITHOUT_NORMS = Defaults(epochs=15, learning_rate=5e-5)
+_ADAPTER = Defaults(epochs=10, learning_rate=5e-4)
 _HEAD_ONLY = Defaults(epochs=15, learning_rate=1e-3)
 
 
@@ -45,7 +49,7 @@ def initial_network(job: TrainingJob) -> Network:
     input_px = job.card.preprocessing.input_px
     torch.manual_seed(job.settings.seed)
     encoder = job.pretrained.encoder(job.card.backbone, input_px)
-    if job.settings.mode == "finetune" and job.settings.unfreeze is not None:
+    if job.settings.mode != "scratch" and job.settings.unfreeze is not None:
         _freeze(encoder, job.settings.unfreeze)
     if job.settings.mode == "scratch" and job.settings.batch_size == 1 and _batch_norms(encoder):
         raise UsageError(
@@ -54,7 +58,20 @@ def initial_network(job: TrainingJob) -> Network:
         )
     with trying_input(job.card.backbone.name, input_px):
         width = feature_width(encoder, input_px)
-    return Network(encoder, nn.Linear(width, len(job.card.classes)), 1.0)
+    head = nn.Linear(width, len(job.card.classes))
+    if job.settings.mode == "adapter":
+        _adapt(encoder, job)
+        nn.init.zeros_(head.weight)  # A random head would first pull the features out of shape.
+    return Network(encoder, head, 1.0)
+
+
+def _adapt(encoder: Encoder, job: TrainingJob) -> None:
+    """Give a transformer its adapter, and refuse a network that one would hardly change."""
+    if add_adapter(encoder, job.settings.rank) < _LEAST_ADAPTED_LAYERS:
+        raise UsageError(
+            f"{Option('mode', 'adapter')} tunes the linear layers of a transformer, and "
+            f"{job.card.backbone.name} is none. Use {Option('mode', 'finetune')}."
+        )
 
 
 class WindowDataset:
@@ -136,6 +153,12 @@ class WindowDataset:
                 if parameter.requires_grad and parameter.ndim > 1:
                     weights[key] = weights[key].half()
         backbone = self._job.card.backbone
+        if self._job.settings.mode == "adapter":
+            own = self._job.pretrained.own_weights(self._job.card)
+            for key, tensor in weights.items():
+                if key.startswith("head.") or is_adapter_weight(key):
+                    own[key] = tensor
+            return backbone, own
         if not backbone.repository or self._job.settings.unfreeze is None:
             return without_source(backbone), weights
         initial = self._initial.state_dict()
@@ -178,6 +201,8 @@ def _defaults(job: TrainingJob, network: Network) -> Defaults:
     uses_norms = bool(_batch_norms(network)) and job.settings.batch_size != 1
     if job.settings.mode == "scratch":
         return _FROM_SCRATCH if uses_norms else _FROM_SCRATCH_WITHOUT_NORMS
+    if job.settings.mode == "adapter":
+        return _ADAPTER
     if job.settings.unfreeze == 0:
         return _HEAD_ONLY
     return _FINE_TUNING if uses_norms else _FINE_TUNING_WITHOUT_NORMS
@@ -211,13 +236,16 @@ def _freeze(encoder: Encoder, last: int) -> None:
 
 
 def tune_for_cpu_bf16(network: nn.Module) -> None:
-    """Give the network's slow convolutions a faster `forward`, in place.
+    """Give the network's slow layers a faster `forward`, in place.
 
     oneDNN has no fast bf16 gradient for a depthwise convolution that is wide or strided, and a
     1 × 1 convolution is quicker as a matrix product. MobileNetV3 trains over twice as fast for
-    both. Weights keep their names, and answers change by rounding alone.
+    both. Fused attention has a slow bf16 gradient too. Weights keep their names, and answers change
+    by rounding alone.
     """
     for layer in network.modules():
+        if hasattr(layer, "fused_attn"):
+            layer.fused_attn = False  # type: ignore[assignment]
         if type(layer) is not nn.Conv2d:
             continue
         is_strided = layer.stride != (1, 1)

@@ -1,0 +1,85 @@
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+
+import wsikit
+from tests.training.cohorts import probabilities, rewrite
+from wsikit.errors import UsageError, WsikitError
+from wsikit.models.adapter import add_adapter, merged
+from wsikit.models.folder import copy_model
+from wsikit.models.sources import hub
+
+SETTINGS = {"mode": "adapter", "rank": 2, "blocks": 3, "input_px": 64, "device": "cpu"}
+SMALL_SWIN = {"img_size": 64, "embed_dim": 12, "depths": (1, 1), "num_heads": (2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("test_vit", {"img_size": 64}),
+        ("swinv2_tiny_window8_256", SMALL_SWIN),
+        ("eva02_tiny_patch14_224", {"img_size": 64, "patch_size": 16, "depth": 1}),
+    ],
+)
+def test_every_layer_learns_and_the_merged_network_answers_as_the_adapted_one(name, arguments):
+    torch.manual_seed(0)
+    plain = timm.create_model(name, num_classes=0, **arguments).eval()
+    for parameter in plain.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)  # Swin V2's norms start at zero.
+    adapted = timm.create_model(name, num_classes=0, **arguments).eval()
+    adapted.load_state_dict(plain.state_dict())
+    images = torch.randn(2, 3, 64, 64)
+    before = plain(images)
+    add_adapter(adapted, 2)
+    torch.testing.assert_close(adapted(images), before)
+
+    adapted(images).square().mean().backward()
+    for key, parameter in adapted.named_parameters():
+        if key.endswith("adapter_up"):
+            assert parameter.grad.any(), key
+            parameter.data -= 0.1 * parameter.grad.sign()
+    plain.load_state_dict(merged(plain.state_dict() | adapted.state_dict()))
+    assert not torch.allclose(plain(images), before, atol=0.01)
+    torch.testing.assert_close(plain(images), adapted(images), atol=1e-4, rtol=1e-4)
+
+
+def test_a_model_stores_only_its_adapter_and_answers_alike_offline(table, tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    on_hub = tmp_path / "snapshots" / ("a" * 40) / "model.safetensors"
+    on_hub.parent.mkdir(parents=True)
+    save_file(timm.create_model("test_vit", num_classes=0).state_dict(), on_hub)
+    monkeypatch.setattr(hub, "download", lambda *_: on_hub)
+    monkeypatch.setattr(hub, "download_any", lambda *_: on_hub)
+    out = tmp_path / "out"
+    loop = {"epochs": 4, "batch_size": 4, "learning_rate": 0.01, "precision": "fp32"}
+    parts = {"p0": "train", "p1": "train", "p2": "val", "p3": "test"}
+    split = rewrite(table, "parts.csv", lambda row: row | {"split": parts[row["patient"]]})
+    trained = wsikit.train(split, "test_vit", out, **SETTINGS, **loop)
+
+    stored = load_file(out / "model" / "weights.safetensors")
+    assert len(stored) == 2 + 3 * 4 * 2  # The head, and two matrices for four layers a block.
+    assert all(tensor.any() for tensor in stored.values())
+    assert trained.model.card.training.tuned_backbone
+    assert len(trained.model.network().encoder.body.blocks) == 3
+
+    fetched = copy_model(trained.model, tmp_path / "fetched", with_backbone=True)
+    on_hub.unlink()
+    copied = copy_model(fetched, tmp_path / "copied")
+    wsikit.evaluate(split, copied, tmp_path / "again", precision="fp32")
+    assert probabilities(tmp_path / "again") == pytest.approx(probabilities(out), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "error", "message"),
+    [
+        ("test_resnet", {"blocks": None}, UsageError, "linear layers of a transformer"),
+        ("test_resnet", {}, WsikitError, "only a ViT can be cut"),
+        ("test_vit", {"blocks": 7}, WsikitError, "it has 6 blocks"),
+    ],
+)
+def test_a_network_that_does_not_suit_is_refused(table, tmp_path, model, changes, error, message):
+    weights = tmp_path / "start.safetensors"
+    save_file(timm.create_model(model, num_classes=0).state_dict(), weights)
+    with pytest.raises(error, match=message):
+        wsikit.train(table, f"{model}:{weights}", tmp_path / "out", **SETTINGS | changes)
