@@ -34,6 +34,8 @@ _DEFAULT_AMOUNTS = {
     "blur": 1,
     "sharpen": 0.3,
     "fade": 0.6,
+    "tears": 0.4,
+    "jpeg": 0.5,
 }
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
@@ -109,6 +111,10 @@ class Augmentation(Strict):
     """The share of each neighbour that is taken off a pixel. It undoes the softness of a warp."""
     fade: Share = 0
     """The share of the stain that may be lost, for training data that is darker than most."""
+    tears: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of windows that get slits and holes, like tears and fat cells."""
+    jpeg: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of windows that are compressed as JPEG, at the size at which they were read."""
 
     def __str__(self) -> str:
         named = []

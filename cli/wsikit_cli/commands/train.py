@@ -94,7 +94,8 @@ def train(
         _balance(
             "LIST",
             "none, or some of flip, mirror, turn, rotate=20, shift=0.1, zoom=0.2, shear=10, "
-            "colour=0.2, stain=1, fade=0.6, blur=1, sharpen=0.3 and glass=0.4, joined by commas.",
+            "colour=0.2, stain=1, fade=0.6, blur=1, sharpen=0.3, glass=0.4, tears=0.4 and "
+            "jpeg=0.5, joined by commas.",
         ),
     ] = None,
     views: Annotated[int | None, _balance("N", "Probe: augmented copies of each window.")] = None,

@@ -104,3 +104,24 @@ def test_sharpening_only_adds_contrast_and_keeps_the_brightness():
     contrast = copies.std(axis=(1, 2, 3)) / pixels.std()
     assert (contrast.min(), contrast.max()) == pytest.approx((1, 1.6**2 + 2 * 0.3**2), rel=0.06)
     assert copies.mean() == pytest.approx(pixels.mean(), abs=0.1)
+
+
+def test_tears_open_gaps_in_some_windows_and_leave_most_of_the_tissue():
+    images = augmented("tears=0.5", np.full((32, 48, 3), 100, np.uint8))
+    is_torn = (images != 100).any(axis=(1, 2, 3))
+    open_shares = (images[is_torn] > 170).mean(axis=(1, 2, 3))
+    assert 0.3 < is_torn.mean() < 0.7
+    assert 0.1 < open_shares.mean() < 0.3
+    assert open_shares.max() < 0.6
+    assert images.min() == 100
+
+
+def test_jpeg_compresses_some_windows_and_loses_their_finest_colour():
+    pixels = np.full((16, 24, 3), 128, np.uint8)
+    pixels[:, ::2] = 160, 105, 160
+    images = augmented("jpeg=0.5", pixels).astype(float)
+    is_compressed = (images != pixels).any(axis=(1, 2, 3))
+    redness = images[is_compressed, ..., 0] - images[is_compressed, ..., 1]
+    assert 0.3 < is_compressed.mean() < 0.7
+    assert redness.std(axis=(1, 2)).max() < 6  # It was 27.5.
+    assert redness.mean() == pytest.approx(27.5, abs=3)

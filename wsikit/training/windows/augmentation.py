@@ -1,11 +1,14 @@
 """Random changes to windows: drawn for a whole epoch at once, and applied a batch at a time."""
 
+import io
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
+from scipy.special import ndtri
 from torch.nn import functional
 
 from wsikit.models.card import Preprocessing
@@ -26,6 +29,17 @@ _BORDER_WIDTH = 0.05
 _WAVE_HEIGHT_RANGE = 0, 0.2
 _WAVE_FREQUENCY_RANGE = 1, 6
 _GLASS_SHADE_RANGE = 225, 252
+
+# Gaps open where a sum of waves is highest. A window has one typical frequency, in radians for half
+# of its side, so it gets one wide tear or many small holes. Waves that run alike make slits.
+_GAP_WAVES = 8
+_GAP_FREQUENCY_RANGE = 3, 30
+_GAP_STRETCH_RANGE = 1, 5
+_GAP_SHARE_RANGE = 0.03, 0.4
+_GAP_EDGE = 0.3
+
+# Scanners store their levels at a quality of about 70, and some as low as 30.
+_JPEG_QUALITY_RANGE = 30, 90
 
 # The narrowest blur that is drawn, as a share of the widest.
 _MIN_BLUR_SHARE = 0.1
@@ -49,6 +63,10 @@ class Changes(NamedTuple):
     """(N, 6): where glass replaces the tissue. See `_draw_borders`."""
     blurs: torch.Tensor | None = None
     """(N, K): a kernel that runs along each axis in turn."""
+    gaps: torch.Tensor | None = None
+    """(N, waves, 5): where glass shows through the tissue. See `_draw_gaps`."""
+    qualities: torch.Tensor | None = None
+    """(N,): the quality of JPEG, or 0 for a window that is not compressed."""
 
     @property
     def mostly_glass(self) -> np.ndarray:
@@ -69,6 +87,8 @@ class Changes(NamedTuple):
 
         They go in as uint8 (N, H, W, 3), and come out as float32 (N, 3, H, W) from 0 to 1.
         """
+        if self.gaps is not None:
+            windows = _with_gaps(windows, self.gaps)
         if self.borders is not None:
             windows = _with_glass(windows, self.borders)
         images = restain(windows, self.stains)
@@ -77,6 +97,8 @@ class Changes(NamedTuple):
         images = images.permute(0, 3, 1, 2)
         if self.blurs is not None:
             images = _filtered(images, self.blurs)
+        if self.qualities is not None:
+            images = _compressed(images, self.qualities)
         if self.warps is not None:
             images = _warped(images, self.warps)
         return images
@@ -97,7 +119,7 @@ def draw_changes(
     Glass takes over half of a window only if the caller `relabels` those that are `mostly_glass`.
     """
     count = len(stains)
-    warps = colours = borders = blurs = None
+    warps = colours = borders = blurs = gaps = qualities = None
     if amounts.stain:
         basis = (preprocessing.stain_target or REFERENCE).basis
         stains = stains @ _draw_stains(amounts.stain, basis, count, rng)
@@ -114,7 +136,12 @@ def draw_changes(
     if amounts.sharpen:
         kernels = np.ones((count, 1)) if blurs is None else blurs
         blurs = _sharpened(kernels, amounts.sharpen, rng)
-    steps = stains, warps, colours, borders, blurs
+    if amounts.tears:
+        gaps = _draw_gaps(amounts.tears, count, rng)
+    if amounts.jpeg:
+        qualities = rng.integers(*_JPEG_QUALITY_RANGE, count, endpoint=True)
+        qualities[rng.random(count) >= amounts.jpeg] = 0
+    steps = stains, warps, colours, borders, blurs, gaps, qualities
     return Changes._make(
         None if step is None else torch.tensor(step, dtype=torch.float32) for step in steps
     )
@@ -214,15 +241,59 @@ def _draw_borders(
     return np.column_stack([distance, direction, phase, height, frequency, shade])
 
 
+def _draw_gaps(share: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the waves (N, waves, 5) that open gaps in `share` of the windows.
+
+    A wave has its frequencies along x and y and its phase. Then come the window's own values: the
+    height above which the sum of its waves is glass, and the shade of that glass.
+    """
+    shape = count, _GAP_WAVES
+    typical_frequency = np.exp(rng.uniform(*np.log(_GAP_FREQUENCY_RANGE), (count, 1)))
+    stretch = rng.uniform(*_GAP_STRETCH_RANGE, (count, 1))
+    across = rng.normal(0, typical_frequency, shape)
+    along = rng.normal(0, typical_frequency / stretch, shape)
+    direction = rng.uniform(0, np.pi, (count, 1))
+    along_x = across * np.cos(direction) - along * np.sin(direction)
+    along_y = across * np.sin(direction) + along * np.cos(direction)
+    phases = rng.uniform(0, 2 * np.pi, shape)
+
+    open_shares = rng.uniform(*_GAP_SHARE_RANGE, (count, 1))
+    open_shares[rng.random(count) >= share] = 0
+    height = -ndtri(open_shares)  # The sum of the waves is close to normal.
+    shade = rng.uniform(*_GLASS_SHADE_RANGE, (count, 1))
+    return np.stack(np.broadcast_arrays(along_x, along_y, phases, height, shade), axis=2)
+
+
+def _with_gaps(windows: torch.Tensor, gaps: torch.Tensor) -> torch.Tensor:
+    """Return uint8 windows (N, H, W, 3) with plain glass in their gaps."""
+    along_x, along_y, phases, height, shade = gaps[..., None, None].unbind(2)
+    x, y = _coordinates(windows)
+    waves = (x * along_x + y * along_y + phases).sin()
+    standardised_sum = waves.sum(1) / math.sqrt(_GAP_WAVES / 2)
+    glass = ((standardised_sum - height[:, 0]) / _GAP_EDGE + 0.5).clamp_(0, 1)
+    return _covered(windows, glass, shade[:, 0])
+
+
 def _with_glass(windows: torch.Tensor, borders: torch.Tensor) -> torch.Tensor:
     """Return uint8 windows (N, H, W, 3) with plain glass beyond their borders."""
     distance, direction, phase, height, frequency, shade = borders.T[..., None, None]
-    y = torch.linspace(-1, 1, windows.shape[1], device=windows.device)[:, None]
-    x = torch.linspace(-1, 1, windows.shape[2], device=windows.device)
+    x, y = _coordinates(windows)
     across = x * direction.cos() + y * direction.sin()
     along = x * direction.sin() - y * direction.cos()
     beyond = across - distance - height * (frequency * along + phase).sin()
     glass = (beyond / _BORDER_WIDTH).clamp_(0, 1)
+    return _covered(windows, glass, shade)
+
+
+def _coordinates(windows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return x (W,) and y (H, 1) of the pixels of windows (N, H, W, 3), from -1 to 1."""
+    x = torch.linspace(-1, 1, windows.shape[2], device=windows.device)
+    y = torch.linspace(-1, 1, windows.shape[1], device=windows.device)
+    return x, y[:, None]
+
+
+def _covered(windows: torch.Tensor, glass: torch.Tensor, shade: torch.Tensor) -> torch.Tensor:
+    """Return uint8 windows in which a grey `shade` has each pixel's share `glass` (N, H, W)."""
     return torch.lerp(windows.float(), shade[..., None], glass[..., None]).round_().byte()
 
 
@@ -243,6 +314,17 @@ def _filtered(images: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
     planes = functional.conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
     planes = functional.conv2d(planes, kernels[:, None, :, None], groups=len(kernels))
     return planes.transpose(0, 1).clamp(0, 1)
+
+
+def _compressed(images: torch.Tensor, qualities: torch.Tensor) -> torch.Tensor:
+    """Return images (N, 3, H, W) as they are after JPEG, with colour at half the resolution."""
+    pixels = images.mul(255).round_().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+    for index, quality in enumerate(qualities.int().tolist()):
+        if quality:
+            file = io.BytesIO()
+            Image.fromarray(pixels[index]).save(file, "JPEG", quality=quality, subsampling="4:2:0")
+            pixels[index] = Image.open(file)
+    return torch.from_numpy(pixels).to(images.device).permute(0, 3, 1, 2) / 255
 
 
 def _warped(images: torch.Tensor, warps: torch.Tensor) -> torch.Tensor:
