@@ -11,6 +11,8 @@ from tests.training.cohorts import read_rows, write_cohort
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import copy_model
+from wsikit.models.loading import bundled_names
+from wsikit.results.flags import Flag
 from wsikit.results.maps.raster import Raster
 from wsikit.results.pictures.painting import map_sheet
 from wsikit.results.wording import headline
@@ -102,10 +104,44 @@ def test_the_headline_assumes_the_organ_or_says_what_to_try(checked, slides):
         "Assuming synthetic tissue – Most area: stroma"
     )
     shown = headline(other.header, "tumor")
-    assert shown.startswith("Unlike synthetic tissue: uncertain (unfamiliar tissue). Try ")
-    assert "vit_b16_breast" in shown
+    assert shown.startswith("Unlike synthetic tissue: uncertain (unfamiliar tissue). If ")
+    assert "--assume-organ" in shown
+    assert not [name for name in bundled_names() if name in shown]
     assert "teach" in shown
     assert "mm²" not in shown
+
+
+def test_assuming_the_organ_gives_the_label_with_a_flag(checked, slides):
+    own, other = (
+        wsikit.predict(slides / name, checked, assume_organ=True, **CPU).header
+        for name in ("own.svs", "other.svs")
+    )
+    assert (other.label, other.flags[0]) == ("lymphocytes", Flag.ORGAN_ASSUMED)
+    assert headline(other).endswith("(organ assumed despite unfamiliar tissue)")
+    assert Flag.ORGAN_ASSUMED not in own.flags
+
+
+def test_finished_results_follow_the_assumption_and_are_not_run_again(
+    checked, slides, tmp_path, cli
+):
+    def classify(*options):
+        given = "--model", checked.folder, "--out", tmp_path, "--workers", 0, *options
+        call = cli("classify", slides / "slides.csv", *given)
+        return call.err, read_row()
+
+    def read_row():
+        rows = {row["slide"]: row for row in read_rows(tmp_path / "summary.csv")}
+        return rows["other.svs"]
+
+    _, withheld = classify()
+    said, assumed = classify("--assume-organ")
+    assert "Already finished: 3 of 3" in said
+    assert assumed["label"] == "lymphocytes"
+    assert assumed["flags"].startswith(Flag.ORGAN_ASSUMED)
+    assert read_rows(tmp_path / "patient-labels.csv")[1]["label"] != "uncertain"
+    wsikit.aggregate(tmp_path)
+    assert read_row() == assumed
+    assert classify()[1] == withheld
 
 
 def test_a_given_bar_takes_the_place_of_the_held_out_labs(plain, labs, slides, tmp_path):

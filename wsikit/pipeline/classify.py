@@ -17,6 +17,7 @@ from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import TileOptions
 from wsikit.planning.selection import Inputs, PathLike, Region, select
+from wsikit.results.wording import NO_TISSUE_CHECK
 
 
 @public
@@ -32,6 +33,7 @@ def classify(
     rule: str | None = None,
     region: Region | None = None,
     ensemble: bool = False,
+    assume_organ: bool = False,
     slides: Path | None = None,
     features: Path | None = None,
     where: str | Iterable[str] | Mapping[str, str] | None = None,
@@ -68,6 +70,9 @@ def classify(
     region : tuple, shapely geometry or path-like, optional
         Keep to (x, y, width, height) or a shape, in level-0 pixels, or to a file or folder of
         outlines, or to a table's column with `"annotation"`.
+    assume_organ : bool
+        Label even the slides that fail the model's tissue check, and flag them. Finished results
+        follow this setting, and are not run again.
     slides, features : path-like, optional
         A folder in which to find a table's slide ids: of slides, or of the feature files that a
         model takes if it learnt from such files.
@@ -121,8 +126,10 @@ def classify(
             f"Feature files take no {Option('tile_px')}, {Option('overlap_px')}, "
             f"{Option('stain')} or {Option('region')}."
         )
-    settings = RunSettings(chosen, selection.options(tile_options), rule)
+    settings = RunSettings(chosen, selection.options(tile_options), rule, assume_organ)
     progress.note(chosen.card.describe())
+    if not chosen.card.tissue_check:
+        progress.note(NO_TISSUE_CHECK)
     return run(
         selection,
         settings,

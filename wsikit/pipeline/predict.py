@@ -29,6 +29,7 @@ def predict(
     rule: str | None = None,
     region: Region | None = None,
     ensemble: bool = False,
+    assume_organ: bool = False,
     device: str = "auto",
     precision: str = "auto",
     batch_size: int | None = None,
@@ -46,7 +47,7 @@ def predict(
         With `ensemble`, several.
     tile_px, overlap_px, mpp, stain, region
         As in `classify`. A plan has settled these already.
-    rule, ensemble, device, precision, batch_size, progress
+    rule, ensemble, assume_organ, device, precision, batch_size, progress
         As in `classify`.
 
     Returns
@@ -61,7 +62,7 @@ def predict(
     """
     chosen = choose_model(model, ensemble)
     options = TileOptions(tile_px, overlap_px, mpp, stain)
-    settings = RunSettings(chosen, options, rule)
+    settings = RunSettings(chosen, options, rule, assume_organ)
     run_options = RunOptions(device, precision, batch_size, workers=0)
     if not isinstance(slide, TilePlan):
         plan = plan_one(slide, settings.needs, options, region)

@@ -77,21 +77,38 @@ def publish_marks(store: Path, progress: Progress | None = None) -> None:
     """
     if not os.access(store.parent, os.W_OK) or not lags_behind_marks(read_header(store), store):
         return
+    try:
+        _publish(store, progress)
+    except OSError as error:
+        raise WsikitError(
+            f"The marks are kept, but the picture and tables in {store.parent} could not be "
+            f"brought up to date: {error.strerror or error}. Mend that, and run `wsikit aggregate` "
+            "on it."
+        ) from error
+
+
+def assume_organ_of(store: Path) -> None:
+    """Give a result the label that its tissue check withheld. Its picture and tables follow."""
+    try:
+        _publish(store, None, assume_organ=True)
+    except OSError as error:
+        raise WsikitError(
+            f"Cannot write in {store.parent}: {error.strerror or error}. Copy the results to a "
+            "folder of your own."
+        ) from error
+
+
+def _publish(store: Path, progress: Progress | None, assume_organ: bool | None = None) -> None:
+    """Remake one result under its lock, and then its folder's tables."""
     folder = Folder(store.parent)
     is_in_a_run = folder.marker() is not None
     lock = folder.lock if is_in_a_run else FileLock(store.with_name(f".{store.name}.lock"))
-    try:
-        with lock:
-            try:
-                _remake(folder, store)
-            finally:
-                if is_in_a_run:
-                    summarise(folder, progress)
-    except OSError as error:
-        raise WsikitError(
-            f"The marks are kept, but the picture and tables in {folder.path} could not be brought "
-            f"up to date: {error.strerror or error}. Mend that, and run `wsikit aggregate` on it."
-        ) from error
+    with lock:
+        try:
+            remake(folder, store, assume_organ)
+        finally:
+            if is_in_a_run:
+                summarise(folder, progress)
 
 
 def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[str]]:
@@ -146,11 +163,11 @@ def _picture_path(folder: Folder, store: Path) -> Path:
     return folder.private / "pictures" / f"{store.stem}.webp"
 
 
-def _remake(folder: Folder, store: Path) -> None:
+def remake(folder: Folder, store: Path, assume_organ: bool | None = None) -> None:
     """Make a stored result's map, header and pictures again."""
     from wsikit.results.writer import relabel  # Imports zarr, which most resumes never need.
 
-    relabel(store, None)
+    relabel(store, None, assume_organ)
     _picture_path(folder, store).unlink(missing_ok=True)
 
 
@@ -161,7 +178,7 @@ def _publish_all_marks(folder: Folder, rows: Collection[Row]) -> None:
             continue
         with suppress(WsikitError):  # A damaged store is reported by whatever opens it.
             if read_header(row.result).marks_digest != row.header.marks_digest:
-                _remake(folder, row.result)
+                remake(folder, row.result)
 
 
 def _renew_old_maps(folder: Folder, rows: Collection[Row]) -> bool:

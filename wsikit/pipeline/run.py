@@ -15,7 +15,7 @@ from wsikit.pipeline.folder.ledger import Entry, withdrawn
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.resume import RunInput, require_same_settings, take_fingerprints, triage
 from wsikit.pipeline.folder.state import Folder
-from wsikit.pipeline.report import summarise
+from wsikit.pipeline.report import remake, summarise
 from wsikit.pipeline.run_options import RunOptions
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row, row_of
@@ -62,6 +62,7 @@ def run(
         _enrol(inputs, known, folder)
         start_run()
         try:
+            _follow_assumption(inputs, settings.assume_organ, folder)
             waiting = _announce(inputs, progress) + _announce_rechecks(inputs, progress)
             _say_unused_mpp(inputs, settings.tile_options.mpp, progress)
             if waiting:
@@ -133,6 +134,14 @@ def _enrol(inputs: Sequence[RunInput], known: dict[str, Entry], folder: Folder) 
             source = header.source.model_copy(update={"patient": given.entry.patient})
             header = header.model_copy(update={"source": source})
             write_header(given.entry.store(folder.path), header)
+
+
+def _follow_assumption(inputs: Sequence[RunInput], assume_organ: bool, folder: Folder) -> None:
+    """Give or withhold the label of each finished result that failed its tissue check."""
+    for given in inputs:
+        header = given.finished
+        if header and header.with_organ_assumed(assume_organ).flags != header.flags:
+            remake(folder, given.entry.store(folder.path), assume_organ)
 
 
 def _announce(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:

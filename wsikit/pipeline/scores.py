@@ -68,6 +68,8 @@ class TileScores(ViewableTable):
     """(tiles,): the tissue check's probability that each is of another organ than the model's."""
     bag: list[list[float]] | None = None
     """From a model of patients, the few rows of its head's outputs that stand for all the tiles."""
+    assume_organ: bool = False
+    """Whether the user vouches for the organ, so that a failed tissue check only flags it."""
 
     def __post_init__(self) -> None:
         plan = self.plan
@@ -157,7 +159,7 @@ class TileScores(ViewableTable):
                 self.plan.windows_per_tile,
             )
             if is_unfamiliar:
-                flags.insert(0, Flag.UNFAMILIAR)
+                flags.insert(0, Flag.ORGAN_ASSUMED if self.assume_organ else Flag.UNFAMILIAR)
         return quality, flags
 
     @property

@@ -41,6 +41,8 @@ class RunSettings:
     tile_options: TileOptions = field(default_factory=TileOptions)
     rule: str | None = None
     """How tiles become a slide's label. By default, the model's own. Features have none."""
+    assume_organ: bool = False
+    """Whether a slide that fails the tissue check gets its label all the same, with a flag."""
 
     def __post_init__(self) -> None:
         if self.tile_options.spec(self.model.preprocessing) is None and self.tile_options.outlined:

@@ -18,6 +18,8 @@ class Flag(StrEnum):
     """A feature file's tiles have another size than those that the model learnt from."""
     UNFAMILIAR = "unfamiliar tissue"
     """The slide does not look like the model's organ, and so gets no diagnosis."""
+    ORGAN_ASSUMED = "organ assumed despite unfamiliar tissue"
+    """It takes the place of `UNFAMILIAR` if the user vouches for the organ. The label is given."""
     REGION_ONLY = "region only"
     NOT_VALIDATED = "not validated"
     EDITED = "edited"

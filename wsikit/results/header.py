@@ -198,6 +198,16 @@ class Header(_Record):
     def is_unfamiliar(self) -> bool:
         return Flag.UNFAMILIAR in self.flags
 
+    def with_organ_assumed(self, is_assumed: bool) -> Self:
+        """Return the header with a failed tissue check overruled, or else in force.
+
+        Only the flags change. The verdict is to be made again from them.
+        """
+        wanted = Flag.ORGAN_ASSUMED if is_assumed else Flag.UNFAMILIAR
+        failed = Flag.UNFAMILIAR, Flag.ORGAN_ASSUMED
+        flags = [wanted if flag in failed else flag for flag in self.flags]
+        return self.model_copy(update={"flags": flags})
+
     @property
     def is_edited(self) -> bool:
         return Flag.EDITED in self.flags

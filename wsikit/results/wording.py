@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from wsikit.interface.messages import Option
 from wsikit.models.card import UNCERTAIN
-from wsikit.models.loading import bundled_cards
-from wsikit.models.vocabulary import organ_of
 from wsikit.results.flags import Flag
 from wsikit.results.header import Header, Source, Verdict
 from wsikit.results.kinds import kind_named
@@ -16,6 +15,10 @@ if TYPE_CHECKING:
 
 # The flags that qualify the answer itself, and so stand in the headline too.
 _CAVEATS = {
+    Flag.ORGAN_ASSUMED: (
+        "The model finds this tissue unfamiliar. Its label and areas mean something only if the "
+        "organ is right, so look at the map."
+    ),
     Flag.REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
     Flag.NOT_VALIDATED: "The model is not validated: it has not passed a test on other patients.",
     Flag.EDITED: "The map was edited by hand. Areas and the label follow those marks.",
@@ -36,8 +39,8 @@ _DOUBTED_FLAGS: dict[str, tuple[str, str, str]] = {
     Flag.FOLD: ("possibly_folded_mm2", "folded_mm2", "The section may be folded over itself."),
     Flag.PEN: ("possibly_inked_mm2", "inked_tissue_fraction", "There may be ink on the tissue."),
 }
-# An image of this many tiles is a section, and no longer one field of a microscope.
-_SECTION_TILES = 200
+NO_TISSUE_CHECK = "It has no tissue check, so it will not notice a slide of another organ."
+ASSUME_BY_FLAG = f"classify it again with {Option('assume_organ').flag}"
 
 
 def headline(header: Header, positive_class: str | None = None) -> str:
@@ -131,17 +134,19 @@ def _answer(header: Header, positive_class: str | None) -> str:
     return f"Assuming {organ} – {_label(header, header.verdict, positive_class)}"
 
 
-def advice(header: Header, where_to_teach: str = "in `wsikit view`") -> str:
-    """Return what to do about unfamiliar tissue. A section is offered no model of single fields."""
+def advice(
+    header: Header, where_to_teach: str = "in `wsikit view`", how_to_assume: str = ASSUME_BY_FLAG
+) -> str:
+    """Return what to do about unfamiliar tissue.
+
+    It names no other model, since none has been shown to suit this slide.
+    """
     if not (header.is_unfamiliar and header.label):
         return ""
-    others = [
-        card.name
-        for card in bundled_cards()
-        if organ_of(card.organ) != organ_of(header.organ or "")
-        and (card.preprocessing.mpp or header.tiles < _SECTION_TILES)
-    ]
-    return f"Try {' or '.join(others)} if one is for this organ, or teach a model {where_to_teach}"
+    return (
+        f"If you know that the organ is right, {how_to_assume}. Otherwise choose a model of the "
+        f"slide's organ, or teach a model {where_to_teach}"
+    )
 
 
 def _label(header: Header, verdict: Verdict, positive_class: str | None) -> str:

@@ -94,12 +94,14 @@ class ResultWriter:
         return picture
 
 
-def relabel(path: Path, rule: str | None) -> Header:
+def relabel(path: Path, rule: str | None, assume_organ: bool | None = None) -> Header:
     """Make a stored result's map, areas, label and picture again, with no inference.
 
-    With no `rule`, it keeps the one that it has.
+    With no `rule`, it keeps the one that it has, and so too with no `assume_organ`.
     """
     result = open_result(path)
+    if assume_organ is not None:
+        result.header = result.header.with_organ_assumed(assume_organ)
     result.header = result.measured(result.header)
     if result.header.rule:
         result.header = result.labelled(result.header, rule or result.header.rule)

@@ -8,7 +8,14 @@ from wsikit.results.header import Header
 from wsikit.results.rules import Rule
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_value
-from wsikit.results.wording import advice, caveats, flag_sentences, outcome, rule_line
+from wsikit.results.wording import (
+    ASSUME_BY_FLAG,
+    advice,
+    caveats,
+    flag_sentences,
+    outcome,
+    rule_line,
+)
 from wsikit.viewing.maps import classifier_card
 
 if TYPE_CHECKING:
@@ -40,13 +47,16 @@ def result_details(header: Header) -> str:
     return f"{details} {rule}." if rule else details
 
 
-def result_warnings(header: Header, where_to_teach: str) -> list[str]:
+def result_warnings(
+    header: Header, where_to_teach: str, how_to_assume: str = ASSUME_BY_FLAG
+) -> list[str]:
     """Return all that should make a reader doubt a result, and what to do next, in sentences.
 
-    `where_to_teach` ends the advice to teach a model, as in "under Teach".
+    `where_to_teach` ends the advice to teach a model, as in "under Teach". `how_to_assume` says
+    how to get a withheld label.
     """
     sentences = caveats(header) + flag_sentences(header) + header.notes
-    what_next = advice(header, where_to_teach)
+    what_next = advice(header, where_to_teach, how_to_assume)
     if what_next:
         sentences.append(f"{what_next}.")
     return sentences

@@ -22,6 +22,9 @@ def classify(
         str | None, option("RULE", "How tiles become a label.", "--aggregate", panel=_LABEL)
     ] = None,
     ensemble: Annotated[bool, switch("--ensemble", "Average several --model.", _LABEL)] = False,
+    assume_organ: Annotated[
+        bool, switch("--assume-organ", "Label unfamiliar tissue too, with a flag.", _LABEL)
+    ] = False,
     slides: columns.Slides = None,
     features: columns.Features = None,
     where: columns.Where = None,

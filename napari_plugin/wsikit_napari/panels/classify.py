@@ -19,6 +19,7 @@ from wsikit.models.card import StainMethod
 from wsikit.models.loading import bundled_cards, bundled_names, load_model
 from wsikit.models.vocabulary import organ_of
 from wsikit.pipeline.folder.state import folder_for
+from wsikit.results.wording import NO_TISSUE_CHECK
 from wsikit.teaching.rounds import remember_model, saved_models
 from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.grid import MAX_TILE_PX
@@ -78,7 +79,9 @@ class _Settings(QWidget):
             ("Slide rule", self.rule),
             ("Resolution, if unstated", self.mpp),
         )
-        stack(self, fields, margin=0)
+        self.assume_organ = QCheckBox("Assume the organ")
+        self.assume_organ.setToolTip("Label even the slides that look unfamiliar, with a flag.")
+        stack(self, fields, self.assume_organ, margin=0)
 
     def keywords(self) -> dict[str, Any]:
         """Return the settings as arguments of `classify`."""
@@ -211,6 +214,8 @@ class ClassifyPanel(QWidget):
             out = folder_for(root, model, region, given_mpp=inputs.mpp, **keywords)
         else:
             out = folder_for(root, model, region, folder=inputs, **keywords)
+        # This one is left out of the folder's name, since finished results follow it.
+        keywords["assume_organ"] = self.settings.assume_organ.isChecked()
 
         def work(progress: Progress) -> _Classified:
             from wsikit.pipeline.classify import classify
@@ -297,6 +302,8 @@ class ClassifyPanel(QWidget):
             self.about.setText(in_panel_words(error))
             return
         caveat = "" if card.figures.validated else "It is not validated. "
+        if not card.tissue_check:
+            caveat += f"{NO_TISSUE_CHECK} "
         self.about.setText(
             f"Trained on {card.organ}, and only for that. Classes: {', '.join(card.classes)}.\n"
             f"{caveat}For other tissue, make your own model under Teach."

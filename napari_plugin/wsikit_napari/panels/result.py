@@ -35,6 +35,7 @@ from wsikit_napari.qt.widgets import (
 )
 
 WHERE_TO_TEACH = "under Teach"
+_ASSUME = "Assume the organ"
 _ABOUT_TAUGHT = "Its map is under Teach. For areas and exports, save the model and classify it."
 _AT_CURSOR_COLUMN = 3
 
@@ -78,7 +79,10 @@ class ResultPanel(QWidget):
             self.gallery,
             actions,
         )
-        layout = stack(self, self.label, self.warning, self.details, *self._map_controls, self.note)
+        self._assume_button = button(_ASSUME, self._assume_organ)
+        self._assume_button.setToolTip("Give the label and the areas all the same, with a flag.")
+        answer = self.label, self.warning, self._assume_button, self.details
+        layout = stack(self, *answer, *self._map_controls, self.note)
         layout.addStretch(1)
 
         self.legend.currentItemChanged.connect(self._pick_channel)
@@ -119,6 +123,7 @@ class ResultPanel(QWidget):
         self.tile.show_tile(None)
         self.note.clear()
         self.warning.clear()
+        self._assume_button.hide()
         self._ranked_by = None, None
         if result is not None:
             self._show_result(result)
@@ -139,7 +144,9 @@ class ResultPanel(QWidget):
     def _show_result(self, result: Result) -> None:
         header = result.header
         self.label.setText(result_title(result))
-        self.warning.setText(" ".join(result_warnings(header, WHERE_TO_TEACH)))
+        warnings = result_warnings(header, WHERE_TO_TEACH, f"click '{_ASSUME}'")
+        self.warning.setText(" ".join(warnings))
+        self._assume_button.setVisible(header.is_unfamiliar)
         self.details.setText(result_details(header))
         self._correct_button.setEnabled(result.kind.gives_probabilities)
         self._correct_button.setVisible(not header.is_unfamiliar)
@@ -230,6 +237,15 @@ class ResultPanel(QWidget):
                 value = layer.metadata[HEATMAP].value_at(x, y)
                 printed = "" if np.isnan(value) else format_tile_value(scene.result, value)
                 self._legend_item(channel).setText(_AT_CURSOR_COLUMN, printed)
+
+    def _assume_organ(self) -> None:
+        from wsikit.pipeline.report import assume_organ_of
+
+        result = self._stage.result
+        assert result is not None
+        assume_organ_of(result.path)
+        if self._stage.open(result.path):
+            self._stage.result_edited.emit()
 
     def _export(self) -> None:
         from wsikit.results.exports.formats import export

@@ -98,6 +98,20 @@ def test_unfamiliar_tissue_gets_a_faint_map_and_no_tumour_figure(desk, tmp_path)
     assert desk.panels.teach.setup.isVisible()
 
 
+def test_the_organ_can_be_assumed_and_the_result_keeps_a_flag(desk, tmp_path):
+    store = write_marked(tmp_path)
+    label = read_header(store).label
+    write_header(store, read_header(store).model_copy(update={"flags": ["unfamiliar tissue"]}))
+    wsikit.aggregate(store)
+    assert read_header(store).label == "uncertain"
+    panel = desk.panels.result
+    desk.drop(store)
+    desk.click(panel, "Assume the organ")
+    assert panel.label.text().endswith("(organ assumed despite unfamiliar tissue)")
+    assert not panel.legend.isColumnHidden(1)
+    assert read_header(store).label == label
+
+
 def test_the_map_is_exported_for_qupath(desk, tmp_path, monkeypatch):
     desk.drop(write_marked(tmp_path))
     out = tmp_path / "map.geojson"

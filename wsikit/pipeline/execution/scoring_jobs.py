@@ -149,6 +149,7 @@ class ScoringJobs:
         scores = TileScores.from_outputs(
             plan, gathered.outputs, gathered.readable, model.card, settings.rule, provenance
         )
+        scores.assume_organ = settings.assume_organ
         is_whole_image = not (model.voters or model.preprocessing.window_px)
         if explains and is_whole_image and settings.kind.is_explained and scores.readable.any():
             block = plan.block(np.arange(1))

@@ -28,6 +28,7 @@ _IGNORED = {"name": "Ignore*", "color": (180, 180, 180)}
 """QuPath's class for what no analysis may count."""
 _WARNINGS = {
     Flag.UNFAMILIAR: "unfamiliar",
+    Flag.ORGAN_ASSUMED: "organ assumed",
     Flag.NOT_VALIDATED: "not validated",
     Flag.EDITED: "edited",
 }
