@@ -5,20 +5,26 @@ import time
 import torch
 
 from wsikit.inference.engine import Engine
+from wsikit.inference.openvino_backend import OpenVinoBackend
 
 
 def bare_rate(engine: Engine, input_px: int, windows: int) -> float:
+    runner = engine.runner
     shape = engine.batch_size, 3, input_px, input_px
     images = torch.randn(shape, device=engine.compute.device)
-    images = images.contiguous(memory_format=torch.channels_last)
+    is_compiled = isinstance(runner, OpenVinoBackend)
+    if not is_compiled:
+        images = images.contiguous(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def forward(_):
-        return engine.forward.encode(images)
+        return runner.network(images.numpy()) if is_compiled else runner.forward.encode(images)
 
     def seconds(batches):
         start = time.perf_counter()
-        list(engine.pool.map(forward, range(batches)))[-1].cpu()
+        *_, last = runner.pool.map(forward, range(batches))
+        if not is_compiled:
+            last.cpu()  # Waits for a GPU.
         return time.perf_counter() - start
 
     streams = engine.compute.threads

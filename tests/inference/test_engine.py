@@ -1,11 +1,8 @@
 import gc
-import subprocess
-import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -242,45 +239,3 @@ def test_batches_from_many_threads_never_mix_on_the_gpu(tiny_model, windows, exp
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda order: engine.run(windows[order], UNCHANGED), orders))
     np.testing.assert_allclose(found, expected[orders], atol=1e-4)
-
-
-OPENVINO_SCRIPT = """
-import sys
-import numpy as np
-from wsikit import load_model
-from wsikit.inference.compute import Compute
-from wsikit.inference.engine import Engine
-
-model, folder = load_model(sys.argv[1]), sys.argv[2]
-for run in ("first", "cached"):
-    engine = Engine(model, Compute("cpu", "fp32", 7, backend="openvino"))
-    assert engine.backend == "openvino"
-    np.save(f"{folder}/{run}", engine.run(np.load(f"{folder}/in.npy"), np.eye(3, dtype="f")))
-    sys.modules["openvino"].convert_model = None
-assert sys.modules["openvino_telemetry"] is None
-"""
-
-
-def test_openvino_agrees_with_torch_caches_its_model_and_has_no_telemetry(
-    tiny_model, windows, expected, tmp_path
-):
-    if not find_spec("openvino"):
-        pytest.skip("needs the openvino extra")
-    np.save(tmp_path / "in.npy", windows)
-    subprocess.run([sys.executable, "-c", OPENVINO_SCRIPT, tiny_model.folder, tmp_path], check=True)
-    for run in ("first", "cached"):
-        np.testing.assert_allclose(np.load(tmp_path / f"{run}.npy"), expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("busy_runs", range(5))
-def test_planning_on_another_thread_does_not_make_openvino_look_slower(busy_runs, monkeypatch):
-    from wsikit.inference import openvino_encoder
-
-    def compiled(images):
-        return images
-
-    loads = iter([2] * busy_runs + [1] * 4)
-    monkeypatch.setattr(
-        openvino_encoder, "_seconds", lambda run, _: next(loads) * (2 if run is compiled else 3)
-    )
-    assert openvino_encoder._wins(compiled, torch.clone, torch.clone, torch.ones(2), "fp32")

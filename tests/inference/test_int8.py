@@ -1,5 +1,4 @@
 from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from wsikit.inference.quantising import quantised, sample_images
 from wsikit.models.model import headless
 from wsikit.slides.synthetic import KINDS, tissue_pixels
 
-needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
 UNCHANGED = np.eye(3, dtype=np.float32)
 FP32 = Compute("cpu", "fp32", backend="torch")
 
@@ -44,12 +42,11 @@ def test_a_quantised_encoder_is_close_and_leaves_the_original_alone(architecture
     images = sample_images(model.preprocessing, seed=1)
     with torch.no_grad():
         before = encoder(images)
-        rough = quantised(encoder, sample_images(model.preprocessing))(images)
+        rough = quantised(encoder, model.preprocessing)(images)
         assert torch.equal(encoder(images), before)
     assert 1e-4 < (rough - before).norm() / before.norm() < 0.05
 
 
-@needs_openvino
 def test_int8_is_near_fp32_and_batches_never_show(tiny_model, windows):
     exact = Engine(tiny_model, FP32).run(windows, UNCHANGED)
     engine = Engine(tiny_model, int8(batch_size=7))
@@ -60,7 +57,6 @@ def test_int8_is_near_fp32_and_batches_never_show(tiny_model, windows):
     np.testing.assert_allclose(from_cache.run(windows, UNCHANGED), found, atol=1e-4)
 
 
-@needs_openvino
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_openvino_tells_the_precision_that_the_processor_gave_it(tiny_model, windows, precision):
     engine = Engine(tiny_model, Compute("cpu", precision, backend="openvino"))
@@ -77,13 +73,12 @@ def test_features_are_never_int8(tiny_model):
         Engine(featurizer, int8())
 
 
-@needs_openvino
 @pytest.mark.parametrize(
     "damage", [lambda blob: blob[:1000], lambda blob: blob[:-9000] + bytes(9000)]
 )
 def test_a_damaged_compiled_model_is_made_again(tiny_model, windows, cache, damage):
     before = Engine(tiny_model, int8()).run(windows, UNCHANGED)
-    [blob] = cache.glob("openvino/*.blob")
+    blob = max(cache.glob("openvino/*.blob"), key=lambda blob: blob.stat().st_size)
     blob.write_bytes(damaged := damage(blob.read_bytes()))
     np.testing.assert_allclose(
         Engine(tiny_model, int8()).run(windows, UNCHANGED), before, atol=1e-4
@@ -91,7 +86,6 @@ def test_a_damaged_compiled_model_is_made_again(tiny_model, windows, cache, dama
     assert blob.read_bytes() != damaged
 
 
-@needs_openvino
 def test_a_damaged_backbone_leaves_no_compiled_model_for_a_sound_one(
     tiny_model, windows, cache, tmp_path
 ):
@@ -103,14 +97,12 @@ def test_a_damaged_backbone_leaves_no_compiled_model_for_a_sound_one(
     np.testing.assert_allclose(found, exact, atol=0.1)
 
 
-@needs_openvino
 def test_a_cache_that_cannot_be_written_is_told_and_stops_nothing(tiny_model, cache, caplog):
     cache.touch()
-    assert Engine(tiny_model, Compute("cpu", backend="auto")).backend == "torch"
+    assert Engine(tiny_model, Compute("cpu", backend="auto")).backend == "openvino"
     assert "WSIKIT_CACHE" in caplog.text
 
 
-@needs_openvino
 def test_int8_never_comes_unasked(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("WSIKIT_BACKEND", "openvino")
     slide = small_slide(tmp_path / "a.svs")

@@ -173,7 +173,6 @@ def test_only_a_dense_card_has_the_new_format(model, tiny_model):
 
 
 def test_openvino_gives_the_same_cells(model):
-    pytest.importorskip("openvino")
     windows = np.stack([tissue_pixels((128, 128), kind) for kind in ("stroma", "tumor", "fat")])
     logits = {}
     for backend in ("torch", "openvino"):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ _PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 _BACKENDS = ("auto", "torch", "openvino")
 # Small batches stay in a CPU's cache; a GPU needs large ones to be filled.
 _BATCH_SIZES = {"cpu": 16, "mps": 64, "cuda": 256}
+_MAX_CPU_STREAMS = 8
 
 _log = logging.getLogger(__name__)
 
@@ -88,6 +90,16 @@ class Compute:
     def may_use_openvino(self) -> bool:
         return self.device == "cpu" and self.backend != "torch"
 
+    @property
+    def demands_openvino(self) -> bool:
+        return self.backend == "openvino" or self.precision == "int8"
+
+    @property
+    def cpu_streams(self) -> int:
+        """How many batches a CPU runs side by side, once the threads are resolved."""
+        assert self.threads
+        return min(self.threads, _MAX_CPU_STREAMS)
+
 
 def dtype_of(precision: str) -> "torch.dtype":
     import torch
@@ -103,10 +115,13 @@ def cpu_has_bf16() -> bool:
 
 
 def _pick_device(wanted: str) -> str:
-    import torch
-
     if wanted == "cpu":
         return wanted
+    # Asking torch would take seconds, and OpenVINO may not need it.
+    if wanted == "auto" and "torch" not in sys.modules and not gpus.may_have_gpu():
+        return "cpu"
+    import torch
+
     usable, note = gpus.survey_gpus() if wanted != "mps" else ([], None)
     if usable and 0 not in usable:
         note = f"{note} To use the next GPU, set CUDA_VISIBLE_DEVICES={usable[0]}."
@@ -127,6 +142,8 @@ def _warn_once(message: str) -> None:
 
 
 def _has_tensor_cores(device: str) -> bool:
+    if device != "cuda":
+        return False
     import torch
 
-    return device == "cuda" and torch.cuda.get_device_capability() >= (7, 0)
+    return torch.cuda.get_device_capability() >= (7, 0)

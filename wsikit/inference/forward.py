@@ -6,13 +6,12 @@ from contextlib import contextmanager
 
 import torch
 
-from wsikit.errors import UsageError, WsikitError
+from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute, dtype_of
-from wsikit.inference.openvino_encoder import openvino_encoder
+from wsikit.inference.openvino_backend import network_graph
 from wsikit.interface.messages import Option
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
-from wsikit.models.opaque import OwnModule
 from wsikit.models.preprocess import Preprocessor
 
 _CHECKED_WINDOWS = 32
@@ -33,14 +32,7 @@ class Forward:
     Build and call it on one of the engine's threads. `compute` is resolved.
     """
 
-    def __init__(self, model: Model, network: Network, compute: Compute, streams: int) -> None:
-        may_compile = compute.may_use_openvino and not isinstance(network.encoder, OwnModule)
-        if compute.precision == "int8" and not (may_compile and network.temperature):
-            raise UsageError(
-                f"{Option('precision', 'int8')} gives tiles their probabilities on a CPU, through "
-                "OpenVINO. Leave it out for a GPU, features, a slide-level model or your own "
-                "module."
-            )
+    def __init__(self, model: Model, network: Network, compute: Compute) -> None:
         self._name = model.name
         self._device = compute.device
         self._asked = compute.precision != "auto"
@@ -52,14 +44,11 @@ class Forward:
             network.to(memory_format=torch.channels_last)
             self._precision = compute.precision if self._asked else network.encoder.half_precision
         self._compiled = None
-        if may_compile:
-            demanded = compute.backend == "openvino" or compute.precision == "int8"
-            baseline = None if demanded else self.encode
-            self._compiled = openvino_encoder(model, network.encoder, compute, streams, baseline)
+        # In fp32, an engine has tried OpenVINO on the whole network already.
+        if compute.may_use_openvino and compute.precision in ("bf16", "fp16"):
+            self._compiled = network_graph(model, lambda: network, compute)
         if self._compiled:
             self._precision = self._compiled.precision
-            if not self._is_half:
-                network.encoder = torch.nn.Identity()  # Nothing will be compared with it.
         self._checked = 0
         self.backend = "openvino" if self._compiled else "torch"
         self.precision = self._precision
@@ -81,7 +70,8 @@ class Forward:
     def encode(self, images: torch.Tensor) -> torch.Tensor:
         """Return the encoder's float32 features, in the precision that is now in use."""
         if self._compiled:
-            return self._compiled(images)
+            [features] = self._compiled(images.numpy()).values()
+            return torch.from_numpy(features)
         if not self._is_half:
             return self._exact(images)
         with torch.autocast(self._device, dtype_of(self._precision)):

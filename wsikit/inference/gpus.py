@@ -189,13 +189,22 @@ def _expects_nvidia() -> bool:
     return not hidden and (Path("/dev/nvidiactl").exists() or bool(shutil.which("nvidia-smi")))
 
 
+def may_have_gpu() -> bool:
+    """Return False if there is plainly no GPU, without asking torch."""
+    return sys.platform == "darwin" or _may_have_cuda()
+
+
+def _may_have_cuda() -> bool:
+    # AMD's driver, the one that WSL passes through, and a Jetson's.
+    drivers = "/dev/kfd", "/dev/dxg", "/dev/nvmap"
+    return sys.platform == "win32" or any(map(os.path.exists, drivers)) or _expects_nvidia()
+
+
 def _survey_elsewhere() -> tuple[list[int], str | None]:
     """Return `survey_gpus()` from a process of its own, unless there is plainly no GPU."""
     if version("torch").endswith("+cpu"):
         return [], _CPU_BUILD if _expects_nvidia() else None
-    # AMD's driver, and the one that WSL passes through.
-    others = sys.platform == "win32" or any(map(os.path.exists, ("/dev/kfd", "/dev/dxg")))
-    if not (others or _expects_nvidia()):
+    if not _may_have_cuda():
         return [], None
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     command = [sys.executable, "-P", "-c", _SURVEY]

@@ -3,7 +3,6 @@
 The ranges come from generated tissue, so they are the same in every run and on every machine.
 """
 
-import copy
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wsikit.inference.simplifying import sharing_copy
 from wsikit.models.card import Preprocessing
 from wsikit.models.preprocess import Preprocessor
 from wsikit.slides.synthetic import KINDS, tissue_pixels
@@ -45,10 +45,10 @@ class _Seen(NamedTuple):
 
 
 @torch.no_grad()
-def quantised(encoder: nn.Module, images: Tensor) -> nn.Module:
+def quantised(encoder: nn.Module, preprocessing: Preprocessing) -> nn.Module:
     """Return a copy whose layers round their weights, and their input to what `images` reach."""
-    shared_weights = {id(weights): weights for weights in encoder.parameters()}
-    rounded = copy.deepcopy(encoder, shared_weights)
+    images = sample_images(preprocessing)
+    rounded = sharing_copy(encoder)
     seen: dict[nn.Module, _Seen] = {}
 
     def observe(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -18,6 +18,7 @@ from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone, ModelCard, read_card
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.model import Model, headless, model_digest
+from wsikit.models.sources import hub
 
 if TYPE_CHECKING:
     import torch
@@ -81,6 +82,23 @@ def open_folder(folder: Path) -> Model:
         )
     digest = model_digest(sha256_of(folder / WEIGHTS_FILE), card)
     return Model(card, digest, partial(_network, folder, card, digest), folder)
+
+
+def saved_identity(model: Model) -> tuple[object, ...] | None:
+    """Return all that decides the network of a folder's model, without building it.
+
+    A model whose network comes from anywhere else has no such identity.
+    """
+    if not (isinstance(model.network, partial) and model.network.func is _network):
+        return None
+    folder, card, digest = model.network.args
+    identity = digest, card.model_dump_json()
+    backbone = card.backbone
+    if backbone.repository is None or (folder / BACKBONE_FILE).exists():
+        return identity
+    # A revision does not show that this copy is sound, and a damaged one is later replaced.
+    copy = hub.download(backbone.repository, backbone.filename, backbone.revision).stat()
+    return *identity, copy.st_size, copy.st_mtime_ns
 
 
 def require_no_model(folder: Path) -> None:

@@ -36,7 +36,7 @@ class PlanningJobs:
     def __init__(
         self, settings: RunSettings, cohort: Sequence[Sample], *, will_score: bool = False
     ) -> None:
-        self._should_import_torch = will_score
+        self._should_import_backend = will_score
         groups = stain_groups(cohort, settings.needs, settings.tile_options)
         self._groups = {members[0].stain_group: members for members in groups}
         self._stains: dict[_GroupKey, Stains] = {}
@@ -81,8 +81,8 @@ class PlanningJobs:
         )
         plans: list[TilePlan | WsikitError] = []
         steps = [Step(task, plans.extend)]
-        if self._should_import_torch and _total_size(files) > _LOOSE_IMAGE_BYTES:
-            self._should_import_torch = False
+        if self._should_import_backend and _total_size(files) > _LOOSE_IMAGE_BYTES:
+            self._should_import_backend = False
             steps.append(Step(Task(tasks.import_networks, infers=True), lambda _: None))
         yield steps
         return plans

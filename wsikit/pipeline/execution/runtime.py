@@ -77,6 +77,13 @@ class Runtime:
             raise UnfitWorkerError(self._fault)
         return self._engines
 
+    def import_backend(self) -> None:
+        """Import what the engines will need."""
+        from wsikit.inference.openvino_backend import import_backend
+
+        for model in self.settings.model.members:
+            import_backend(model, self._compute.resolved())
+
     def read(self, block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield what `block.read` does. Only decoding is watched, and not the caller's work."""
         parts = block.read(self.slides)
@@ -93,7 +100,7 @@ class Runtime:
         self.slides.close()
 
     def _load(self) -> None:
-        from wsikit.inference.engine import Engine  # Imports torch.
+        from wsikit.inference.engine import Engine
 
         for model in self.settings.model.members:
             engine = Engine(model, self._compute)

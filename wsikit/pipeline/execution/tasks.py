@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,10 +71,10 @@ def read_blocks(
     return by_block
 
 
-def import_networks(_runtime: Runtime) -> None:
-    """Import torch and timm. That takes seconds, which can pass while a large slide is planned."""
+def import_networks(runtime: Runtime) -> None:
+    """Import the backend. That can take seconds, which pass while a large slide is planned."""
     with suppress(Exception):  # Loading the model will say what is wrong.
-        import_module("wsikit.inference.engine")
+        runtime.import_backend()
 
 
 def batch_size(runtime: Runtime) -> int:
