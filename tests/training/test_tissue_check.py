@@ -12,11 +12,13 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import bundled_names
+from wsikit.results.aggregation import check_tissue
 from wsikit.results.flags import Flag
 from wsikit.results.maps.raster import Raster
 from wsikit.results.pictures.painting import map_sheet
 from wsikit.results.wording import headline
 from wsikit.slides.synthetic import tissue_pixels
+from wsikit.training.tissue_check.trial import HeldOutLab, lowest_bar
 
 CPU = {"device": "cpu", "precision": "fp32"}
 
@@ -144,13 +146,56 @@ def test_finished_results_follow_the_assumption_and_are_not_run_again(
     assert classify()[1] == withheld
 
 
-def test_a_given_bar_takes_the_place_of_the_held_out_labs(plain, labs, slides, tmp_path):
-    model = wsikit.add_check(plain, tmp_path / "strict", mpp=0.5, bar=0.001, **labs, **CPU)
-    assert model.card.tissue_check.above == 0.001
+def test_a_given_bar_takes_the_place_of_the_held_out_labs(plain, labs, tmp_path):
+    model = wsikit.add_check(plain, tmp_path / "given", mpp=0.5, bar=0.45, **labs, **CPU)
+    assert model.card.tissue_check.above == 0.45
     assert "bar was given" in model.card.figures["tissue_check"]["method"]
-    assert wsikit.predict(slides / "own.svs", model, **CPU).header.is_unfamiliar
     with pytest.raises(UsageError, match="between 0 and 1"):
         wsikit.add_check(plain, tmp_path / "percent", bar=50, **labs)
+
+
+@pytest.mark.parametrize(
+    ("bar", "reason"), [(0.001, "up to 100% of a lab"), (0.999, "from 0% of other tissue")]
+)
+def test_a_check_that_fails_either_test_is_not_kept(checked, labs, slides, tmp_path, bar, reason):
+    model = wsikit.add_check(checked, tmp_path, mpp=0.5, bar=bar, **labs, **CPU)
+    assert model.card.tissue_check is None
+    assert reason in model.card.figures["tissue_check"]
+    assert wsikit.predict(slides / "other.svs", model, **CPU).label == "lymphocytes"
+
+
+def test_a_check_that_can_only_learn_the_labs_is_not_kept(plain, labs, slides, tmp_path, cli):
+    own = "--own", labs["own"][0], "--own", labs["other"][0]
+    other = "--other", labs["own"][1], "--other", labs["other"][1]
+    out = tmp_path / "model"
+    call = cli("models", "add-check", plain.folder, *own, *other, "--mpp", 0.5, "--out", out)
+    assert "with no tissue check" in call.out
+    assert "not kept" in " ".join(call.err.split())
+    call = cli("classify", slides / "own.svs", "--model", out, "--out", tmp_path / "results")
+    assert "no tissue check" in " ".join(call.err.split())
+
+
+def test_only_the_classes_that_tell_the_organ_count(plain, labs, tmp_path):
+    given = {"mpp": 0.5} | labs | CPU
+    card = wsikit.add_check(plain, tmp_path / "a", classes=["stroma", "lymphocytes"], **given).card
+
+    def judge(names, scores):
+        probabilities = np.array([np.equal(card.classes, name) for name in names], float)
+        return check_tissue(card, np.array(scores), probabilities, windows_per_tile=1)
+
+    assert judge(["stroma", "tumor", "tumor"], [0.25, 1, 1]) == (0.25, False)
+    assert judge(["stroma", "tumor", "tumor"], [1, 0, 0]) == (1, True)
+    assert judge(["tumor"], [1]) == (None, False)
+    with pytest.raises(UsageError, match="no class 'strom'"):
+        wsikit.add_check(plain, tmp_path / "b", classes="strom", **given)
+
+
+@pytest.mark.parametrize("images", [1, 9, 10, 19, 40])
+def test_the_bar_is_the_lowest_that_spares_nine_tenths_of_a_lab(images):
+    scores = np.linspace(0.9, 0, images) ** 4 + 0.3
+    keys = np.arange(images)
+    lab = HeldOutLab(scores, np.full(images, 100), keys, keys)
+    assert lab.withheld(TissueCheck(above=lowest_bar([lab]))) == (images // 10) / images
 
 
 def test_a_check_changes_no_probability_and_fades_the_map(checked, plain, slides):
@@ -211,14 +256,15 @@ def test_images_on_both_sides_are_refused(plain, labs, tmp_path, cli):
     assert not (tmp_path / "new").exists()
 
 
-def test_train_adds_a_check_when_it_is_given_other_tissue(table, tiny_model, labs, tmp_path):
+def test_train_keeps_no_check_that_knows_one_lab_of_its_organ(table, tiny_model, labs, tmp_path):
     call = table, tiny_model, tmp_path / "out"
     settings = {"folds": 2, "mpp": 0.5, "stain": "none"} | CPU
     without = wsikit.train(*call, **settings).model.card
     assert without.tissue_check is None
     assert without.figures["tissue_check"].startswith("None: this model labels any tissue")
     model = wsikit.train(*call, other_tissue=labs["other"], **settings).model
-    assert "single lab" in model.card.figures["tissue_check"]["method"]
+    assert model.card.tissue_check is None
+    assert "needs two labs" in model.card.figures["tissue_check"]
     assert wsikit.load_model(tmp_path / "out").digest == model.digest
     with pytest.raises(UsageError, match="mil"):
         wsikit.train(*call, other_tissue=labs["other"], mode="mil", **settings)

@@ -207,10 +207,12 @@ class TissueCheck(Strict):
     """The highest mean probability of other tissue that a large slide may have."""
     margin: Annotated[float, Field(ge=0, le=1)] = 0
     """What is added for one tile. It shrinks with more: a little stroma could be of any organ."""
+    classes: tuple[ClassName, ...] = ()
+    """A tile counts by its probability of these. With none, every tile of tissue counts alike."""
 
-    def bar(self, tiles: int) -> float:
-        """Return the highest mean score that a slide of so many tiles may have."""
-        return self.above + self.margin / math.sqrt(tiles)
+    def bar(self, windows: float) -> float:
+        """Return the highest mean score that a slide may have, if so many windows count."""
+        return self.above + self.margin / math.sqrt(windows)
 
 
 class TileFeatures(Strict):
@@ -346,7 +348,8 @@ class ModelCard(Strict):
             raise ValueError("a model with a 'slide_head' takes the rule 'attention'")
         if self.slide_head and self.tissue_check:
             raise ValueError("a model with a 'slide_head' takes no 'tissue_check'")
-        for name in (self.positive_class, *self.non_tissue_classes):
+        checked_classes = self.tissue_check.classes if self.tissue_check else ()
+        for name in (self.positive_class, *self.non_tissue_classes, *checked_classes):
             if name is not None and name not in self.classes:
                 raise ValueError(f"'{name}' is not a class. {suggest(name, self.classes)}")
         return self

@@ -73,7 +73,9 @@ def _each_once(texts: Iterable[str]) -> str:
 
 def _joint_check(checks: Sequence[TissueCheck]) -> TissueCheck:
     above, margin = np.mean([(check.above, check.margin) for check in checks], axis=0).tolist()
-    return TissueCheck(above=above, margin=margin)
+    # A check that has learnt from some classes alone says nothing of the others.
+    classes = sorted({name for check in checks for name in check.classes})
+    return TissueCheck(above=above, margin=margin, classes=tuple(classes))
 
 
 def _no_network() -> NoReturn:

@@ -142,7 +142,7 @@ def save_model(
         _write_weights(folder / WEIGHTS_FILE, weights)
     else:
         card = _keep_backbone(base, folder, card, with_backbone)
-        _keep_files(base, folder, weights)
+        _keep_files(base, folder, card, weights)
     if trained_on is not None:
         _write_hashes(folder / TRAINED_ON, trained_on.files)
         _write_bytes(folder / TRAINED_LOOKS, trained_on.looks)
@@ -261,14 +261,19 @@ def _keep_backbone(base: Model, folder: Path, card: ModelCard, is_wanted: bool) 
     return card.model_copy(update={"fetched_backbone": sha256_of(folder / BACKBONE_FILE)})
 
 
-def _keep_files(base: Model, folder: Path, added: Mapping[str, "torch.Tensor"]) -> None:
+def _keep_files(
+    base: Model, folder: Path, card: ModelCard, added: Mapping[str, "torch.Tensor"]
+) -> None:
     """Give `folder` the record of data and the weights of `base`, with those that are `added`."""
     assert base.folder is not None
     unchanged = [TRAINED_ON, TRAINED_LOOKS]
-    if added:
+    loses_check = base.card.tissue_check and not card.tissue_check
+    if added or loses_check:
         from safetensors.torch import load
 
         weights = load((base.folder / WEIGHTS_FILE).read_bytes())
+        if loses_check:
+            del weights["check.weight"], weights["check.bias"]
         _write_weights(folder / WEIGHTS_FILE, weights | dict(added))
     else:
         # A model's digest hashes these bytes, so they are copied and not written anew.

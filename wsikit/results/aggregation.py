@@ -51,12 +51,21 @@ def mean_inside(values: np.ndarray, grid: TileGrid, region: Box) -> np.ndarray:
 def check_tissue(
     card: ModelCard, unfamiliarity: np.ndarray, probabilities: np.ndarray, windows_per_tile: int
 ) -> tuple[float | None, bool]:
-    """Return the tissue tiles' mean `unfamiliarity`, and whether it is over the card's bar."""
-    is_tissue = ~np.isin(card.classes, card.non_tissue_classes)[probabilities.argmax(1)]
-    if card.tissue_check is None or not is_tissue.any():
+    """Return the tiles' weighted mean `unfamiliarity`, and whether it is over the card's bar."""
+    weights = check_weights(card, probabilities)
+    if card.tissue_check is None or not weights.any():
         return None, False
-    mean = float(unfamiliarity[is_tissue].mean())
-    return mean, mean > card.tissue_check.bar(int(is_tissue.sum()) * windows_per_tile)
+    mean = float(np.average(unfamiliarity, weights=weights))
+    return mean, mean > card.tissue_check.bar(float(weights.sum()) * windows_per_tile)
+
+
+def check_weights(card: ModelCard, probabilities: np.ndarray) -> np.ndarray:
+    """Return how much each tile counts in the tissue check, from 0 to 1."""
+    if card.tissue_check and card.tissue_check.classes:
+        is_telling = np.isin(card.classes, card.tissue_check.classes)
+        return probabilities[:, is_telling].sum(1, dtype=float)
+    is_tissue = ~np.isin(card.classes, card.non_tissue_classes)
+    return is_tissue[probabilities.argmax(1)].astype(float)
 
 
 def judge_tiles(

@@ -28,6 +28,7 @@ def distill(
     ] = None,
     mpp: options.Mpp = None,
     name: Annotated[str | None, option("TEXT", "The student's; by default, the folder's.")] = None,
+    credit: Annotated[str, option("TEXT", "Who made the data, for the card.")] = "",
     overwrite: options.Overwrite = False,
     windows: Annotated[int, _data("N", "The most to sample from all the data.")] = 20_000,
     test_share: Annotated[float, _data("X", "The share of the slides to hold out.")] = 0.2,

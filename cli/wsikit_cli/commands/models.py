@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -65,19 +65,26 @@ def add_check(
     bar: Annotated[
         float | None, typer.Option(metavar="X", help="The highest score of a familiar slide.")
     ] = None,
+    classes: Annotated[
+        str, typer.Option(metavar="A,B", help="Those whose look tells the organ; else all tissue.")
+    ] = "",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
     """Copy a model, with a check that withholds its label from other organs.
 
-    DATA is a slide, a folder or a table, and needs no labels. Each site in a table is a lab.
+    DATA is a slide, a folder or a table, and needs no labels. Each site in a table is a lab. The
+    check is kept only if it passes a test on held-out labs, so give at least two on each side.
     """
-    given = {"mpp": mpp, "windows": windows, "bar": bar, "device": device, "precision": precision}
+    given: dict[str, Any] = {"mpp": mpp, "windows": windows, "bar": bar}
+    given |= {"device": device, "precision": precision}
+    given["classes"] = [name.strip() for name in classes.split(",") if name.strip()]
     from wsikit.training.tissue_check.head import add_check as add
 
     with progress_display() as progress:
-        add(name, out, own=own_organ, other=other, progress=progress, **given)  # type: ignore[arg-type]
-    typer.echo(f"Wrote {out}. Pass it as --model.")
+        copy = add(name, out, own=own_organ, other=other, progress=progress, **given)
+    has = "a tissue check" if copy.card.tissue_check else "no tissue check"
+    typer.echo(f"Wrote {out}, with {has}. Pass it as --model.")
 
 
 @models.command("import")

@@ -14,7 +14,9 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.progress import SILENT
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import save_model
+from wsikit.planning.stain_check import refuses
 from wsikit.slides.synthetic import write_slide
+from wsikit.stain.hues import OtherStain
 from wsikit.training.distill import teacher as teaching
 from wsikit.training.distill.distill import _card_text
 from wsikit.training.distill.sampling import load_unlabelled
@@ -46,7 +48,8 @@ def labelled(tmp_path_factory):
 @pytest.fixture(scope="module")
 def teacher(tmp_path_factory, labelled):
     said = {"positive_class": "tumor", "non_tissue_classes": ("glass",), "rule": "area:tumor:5%"}
-    said |= {"training": {"mode": "probe"}, "figures": {"accuracy": 0.99}}
+    said |= {"training": {"mode": "probe", "only_h_and_e": True}, "figures": {"accuracy": 0.99}}
+    said |= {"training_data": "The teacher's lab"}
     model = write_tiny_model(tmp_path_factory.mktemp("teacher"), **said)
     record_training_data(model.folder, load_cohort([labelled]), mpp=0.5)
     return model
@@ -55,7 +58,8 @@ def teacher(tmp_path_factory, labelled):
 @pytest.fixture(scope="module")
 def learnt(slides, teacher, tiny_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    return out, wsikit.distill(slides, teacher, out, model=tiny_model.folder, epochs=8, **QUICK)
+    given = {"model": tiny_model.folder, "credit": "Another lab"} | QUICK
+    return out, wsikit.distill(slides, teacher, out, epochs=8, **given)
 
 
 def test_the_figures_are_those_of_the_two_models_on_a_held_out_slide(learnt, teacher):
@@ -84,7 +88,16 @@ def test_the_student_keeps_what_the_teacher_means_and_none_of_its_accuracy(learn
     assert card.preprocessing.describe() == teacher.preprocessing.describe()
     assert (card.preprocessing.read_px, card.preprocessing.stain) == ((32, 32), "none")
     assert "accuracy" not in card.figures
+    assert card.training_data == "The teacher's lab; Another lab"
     assert ".svs" not in card.model_dump_json()
+
+
+def test_the_student_refuses_the_stains_that_its_teacher_refuses(learnt, teacher):
+    student = learnt[1].model
+    assert "H&E" not in student.card.organ
+    for stain in OtherStain:
+        assert refuses(teacher.card, stain)
+        assert refuses(student.card, stain)
 
 
 def test_what_the_teacher_learnt_from_is_no_test_of_the_student(learnt, labelled, tmp_path):
@@ -93,7 +106,7 @@ def test_what_the_teacher_learnt_from_is_no_test_of_the_student(learnt, labelled
 
 def test_a_finished_run_returns_at_once_and_is_not_replaced(learnt, slides, teacher, tiny_model):
     log = Log()
-    given = {"model": tiny_model.folder} | QUICK
+    given = {"model": tiny_model.folder, "credit": "Another lab"} | QUICK
     again = wsikit.distill(slides, teacher, learnt[0], epochs=8, progress=log, **given)
     assert (again.metrics, again.model.digest) == (learnt[1].metrics, learnt[1].model.digest)
     assert "Student" not in log
@@ -144,13 +157,19 @@ def test_a_tissue_check_needs_other_tissue_and_its_loss_is_reported(labelled, ti
     head = {"check.weight": plain.network().head.weight[:1] * 0, "check.bias": torch.tensor([-9.0])}
     card = plain.card.model_copy(update={"tissue_check": TissueCheck(above=0.5)})
     teacher = save_model(plain.folder, card, head, base=plain)
-    other = write_cohort(tmp_path / "other", size_px=(128, 128), classes={"a": "lymphocytes"})
+    small = {"size_px": (128, 128), "patients": 2, "per_patient": 2}
+    second_lab = write_cohort(tmp_path / "second", seed=7, **small)
+    other, other_too = (
+        write_cohort(tmp_path / f"other-{seed}", classes={"a": "lymphocytes"}, seed=seed, **small)
+        for seed in (0, 7)
+    )
     given = {"model": tiny_model.folder, "epochs": 1, "mpp": 0.5} | QUICK
     without = wsikit.distill(labelled, teacher, tmp_path / "without", **given)
     assert without.model.card.tissue_check is None
     assert "the student does not" in repr(without)
     assert (without.metrics.unit, without.metrics.windows) == ("patient", 6)
-    checked = wsikit.distill(labelled, teacher, tmp_path / "with", other_tissue=other, **given)
+    given |= {"other_tissue": [other, other_too]}
+    checked = wsikit.distill([labelled, second_lab], teacher, tmp_path / "with", **given)
     assert "the student does not" not in repr(checked)
     familiar, strange = (
         wsikit.predict(path, checked.model, mpp=0.5).unfamiliarity

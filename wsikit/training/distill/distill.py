@@ -95,6 +95,7 @@ def distill(
     batch_size: int | None = None,
     seed: int = 0,
     name: str | None = None,
+    credit: str = "",
     device: str = "auto",
     precision: str = "auto",
     overwrite: bool = False,
@@ -102,9 +103,10 @@ def distill(
 ) -> Distilled:
     """Train a small, fast network to imitate a slow model, from slides that need no labels.
 
-    The student keeps the teacher's classes, window, rule and organ. It is compared with the teacher
-    on held-out patients or slides. The same call again resumes a run that was killed, and returns
-    at once from one that finished. The method is that of Hinton et al., arXiv:1503.02531 (2015).
+    The student keeps the teacher's classes, window, rule and organ, and refuses the same stains. It
+    is compared with the teacher on held-out patients or slides. The same call again resumes a run
+    that was killed, and returns at once from one that finished. The method is that of Hinton et
+    al., arXiv:1503.02531 (2015).
 
     Parameters
     ----------
@@ -128,6 +130,8 @@ def distill(
         The side of the student's input. By default, that which gives about 1.2 µm/px.
     augment, epochs, learning_rate, batch_size, seed, name
         As in `train`, with defaults that suit a student.
+    credit : str
+        Who made the data. The card gives it after the teacher's own credit.
     precision : str
         For the teacher and for training. The student is tested and timed at `auto`.
     device, overwrite, progress
@@ -167,6 +171,7 @@ def distill(
         "model": backbone,
         "mode": "finetune" if has_weights else "scratch",
         "name": name or out.resolve().name,
+        "credit": credit,
         "mpp": mpp,
         "input_size": input_px,
         "photographs": not is_stained,
@@ -304,6 +309,7 @@ def _training(job: TrainingJob, teacher: Model) -> TrainingRecord:
     taught = TrainingRecord(
         teacher=teacher.name,
         unrecorded_teacher=not has_records(teacher),
+        only_h_and_e=teacher.card.training.only_h_and_e,
         colours=teacher.card.training.colours,
     )
     return job.training_record.merged(TrainingRecord.model_validate(settings)).merged(taught)

@@ -33,8 +33,9 @@ from wsikit.training.settings import Augmentation, Settings
 from wsikit.training.windows.data import Windows, read_windows
 
 DEFAULT_STUDENT = "mobilenet_v3"
+# A student reads a 40x scan from a coarse level, where the blocks of JPEG are as large as nuclei.
 AUGMENTATION = Augmentation(
-    flip=True, rotate=180, zoom=0.15, stain=1, blur=0.8, sharpen=0.3, colour=0.1
+    flip=True, rotate=180, zoom=0.15, stain=1, blur=0.8, sharpen=0.3, colour=0.1, jpeg=0.5
 )
 
 # Tissue classes survive this resolution, and a 40x JPEG is then decoded at a quarter size.
@@ -54,13 +55,13 @@ _HEAVIEST_CLASS = 4
 def student_card(teacher: ModelCard, settings: Settings, backbone: ResolvedBackbone) -> ModelCard:
     """Return the card of an untrained student.
 
-    It keeps the teacher's stain target, since that says which stains the model refuses.
+    It keeps the teacher's stain target, since that may say which stains the model refuses.
     """
     preprocessing = teacher.preprocessing
     input_px = settings.input_size or _input_px(preprocessing)
     shrinks = preprocessing.window_px is not None and input_px < min(preprocessing.window_px)
     changes = {"input_px": input_px, "read_at": "input" if shrinks else "window", "stain": "none"}
-    kept = {"classes", "positive_class", "non_tissue_classes", "organ", "training_data", "licence"}
+    kept = {"classes", "positive_class", "non_tissue_classes", "organ", "licence"}
     return ModelCard(
         name=str(settings.name),
         backbone=backbone.backbone,
@@ -68,6 +69,7 @@ def student_card(teacher: ModelCard, settings: Settings, backbone: ResolvedBackb
             update=changes | {"mean": backbone.mean, "std": backbone.std}
         ),
         rule=str(choose_rule(teacher)),
+        training_data="; ".join(filter(None, (teacher.training_data, settings.credit))),
         calibration=Calibration(uncertain_below=teacher.calibration.uncertain_below),
         **teacher.model_dump(include=kept),
     )

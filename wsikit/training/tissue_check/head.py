@@ -6,48 +6,55 @@ organ. A head that is shown several labs on each side learns to look past the la
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from wsikit.cohorts.findings import count
 from wsikit.cohorts.inputs import Inputs, collect_inputs, listed
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import UsageError
+from wsikit.errors import UsageError, suggest
 from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.models.card import TissueCheck
+from wsikit.models.card import ModelCard, TissueCheck
 from wsikit.models.folder import WEIGHTS_FILE, require_no_model, save_model
 from wsikit.models.head import Head
 from wsikit.models.history import CheckFigures, ModelFigures
 from wsikit.models.loading import load_model
 from wsikit.models.model import Model
 from wsikit.planning.selection import PathLike
+from wsikit.results.aggregation import check_weights
 from wsikit.slides.remote.paths import shown
 from wsikit.training.job import TrainingJob
+from wsikit.training.tissue_check.discriminant import Discriminant
+from wsikit.training.tissue_check.trial import (
+    LEAST_OTHER_WITHHELD,
+    MARGIN,
+    MOST_OWN_WITHHELD,
+    HeldOutLab,
+    lowest_bar,
+    passes,
+)
 from wsikit.training.tissue_check.views import Lab, LabViews, view_labs
 
 WINDOWS = 1000
-NO_CHECK = (
-    "None: this model labels any tissue as if it were its own. `wsikit models add-check` adds one."
-)
+_LABELS_ANY_TISSUE = "None: this model labels any tissue as if it were its own."
+NO_CHECK = f"{_LABELS_ANY_TISSUE} `wsikit models add-check` adds one."
 _LEAST_WINDOWS = 20
-_PENALTY = 0.1
-_FOLDS = 3
-# The bar may withhold the label from at most this share of each lab of the model's own organ.
-_OWN_WITHHELD = 0.1
-_LEAST_BAR = 0.5
-_MARGIN = 0.25
-# A check that withholds the label from less of the other tissue than this is worth a note.
-_WEAK = 0.5
-# How much stranger than any lab so far the next one may look.
-_NEXT_LAB = 0.05
+_RULE = (
+    f"A check must withhold at least {LEAST_OTHER_WITHHELD:.0%} of other tissue, and at most "
+    f"{MOST_OWN_WITHHELD:.0%} of each such lab."
+)
+_TOO_FEW_LABS = (
+    "To be tested with a whole lab held out, it needs two labs of the model's organ and two of "
+    "other tissue. Each input is a lab, and so is each site in a table."
+)
 
 
 @public
@@ -60,13 +67,16 @@ def add_check(
     mpp: float | None = None,
     windows: int = WINDOWS,
     bar: float | None = None,
+    classes: str | Sequence[str] = (),
     device: str = "auto",
     precision: str = "auto",
     progress: Progress = SILENT,
 ) -> Model:
     """Copy a model, and give the copy a check that withholds its label from other organs.
 
-    The model is not trained again, and its probabilities do not change.
+    The check is kept only if, with each lab held out in turn, it withholds at most a tenth of each
+    lab of the model's organ, and at least half of the other tissue. Otherwise the copy has none,
+    and its card says why. The model is not trained again, and its probabilities do not change.
 
     Parameters
     ----------
@@ -76,13 +86,15 @@ def add_check(
         A new folder.
     own, other : path-like, DataFrame, or several
         Slides, images, folders or tables of the model's organ, and of other tissue. They need no
-        labels. Each `site` of a table is a lab, and otherwise each item is.
+        labels. Each `site` of a table is a lab, and otherwise each item is. Each side needs two.
     mpp : float, optional
         The µm/px of the files that state none.
     windows : int
         How many to sample on each side.
     bar : float, optional
         The highest score that a slide may have, from 0 to 1. By default, the held-out labs set it.
+    classes : str or sequence of str, optional
+        The classes whose look tells the organ, such as those of epithelium. By default, all tissue.
     device, precision, progress
         As in `classify`.
 
@@ -93,7 +105,7 @@ def add_check(
     Examples
     --------
     >>> checked = wsikit.add_check("tiny-model", "checked", own="tiles.csv", other="slide.svs")
-    >>> checked.card.tissue_check.above >= 0.5
+    >>> checked.card.tissue_check is None  # One lab a side cannot show that a check works.
     True
     """
     model = load_model(model)
@@ -108,9 +120,14 @@ def add_check(
         raise UsageError(f"{Option('windows')} must be at least {_LEAST_WINDOWS}, not {windows}.")
     if bar is not None and not 0 < bar < 1:
         raise UsageError(f"{Option('bar')} must lie between 0 and 1, not {bar:g}.")
+    classes = (classes,) if isinstance(classes, str) else tuple(classes)
+    for name in classes:
+        if name not in model.card.classes:
+            hint = suggest(name, model.card.classes)
+            raise UsageError(f"{Option('classes')}: {model.name} has no class '{name}'. {hint}")
     require_no_model(out)
     labs = [*given_labs(own, is_own=True), *given_labs(other, is_own=False)]
-    return save_with_check(model, out, labs, mpp, compute, progress, windows, bar)
+    return save_with_check(model, out, labs, mpp, compute, progress, windows, bar, classes)
 
 
 def labs_for(job: TrainingJob, other: Inputs) -> list[Lab]:
@@ -176,112 +193,86 @@ def save_with_check(
     progress: Progress,
     windows: int = WINDOWS,
     bar: float | None = None,
+    classes: tuple[str, ...] = (),
 ) -> Model:
-    """Fit a check, and publish the model with it in `folder`. The card names no lab."""
+    """Fit a check, and publish the model in `folder`: with it if it passes, and else with none.
+
+    The card names no lab.
+    """
     require_apart(labs)
+    own_labs = sum(lab.is_own for lab in labs)
+    if min(own_labs, len(labs) - own_labs) < 2:
+        return _save_without_check(model, folder, _TOO_FEW_LABS, progress)
+
     views = view_labs(model, labs, windows, mpp, compute, progress)
-    scored = [(lab, _held_out_scores(lab, views)) for lab in views]
-    own_scored = [(lab, scores) for lab, scores in scored if lab.lab.is_own]
-    other_scored = [(lab, scores) for lab, scores in scored if not lab.lab.is_own]
-    check = TissueCheck(above=bar or _lowest_bar(own_scored), margin=_MARGIN)
-    own_withheld = [_withheld(lab, scores, check, progress) for lab, scores in own_scored]
-    other_withheld = [_withheld(lab, scores, check, progress) for lab, scores in other_scored]
+    untried = TissueCheck(above=1, margin=MARGIN, classes=classes)
+    card = model.card.model_copy(update={"tissue_check": untried})
+    probabilities = _probabilities(model, views)
+    discriminant = Discriminant(views, [check_weights(card, of_lab) for of_lab in probabilities])
+    own, other = {}, {}
+    for index, lab in enumerate(views):
+        side = own if lab.lab.is_own else other
+        head = discriminant.head(held_out=index)
+        side[lab.lab.name] = _held_out(lab, head, card, probabilities[index])
 
-    chosen = "given" if bar else "chosen on the own organ's scores"
-    method = f"Each lab was held out in turn. The bar was {chosen}."
-    if len(own_scored) < 2 or len(other_scored) < 2:
-        method = (
-            "One side had a single lab, so the check may have learnt that lab and not the organ. "
-            "Its patients were held out in its place. Add another lab's images."
-        )
-        progress.note(method)
-    elif not bar and np.mean(other_withheld) < _WEAK:
-        progress.note(
-            f"At a bar of {check.above:g}, the check misses most other tissue. Add another lab of "
-            "the model's organ, or set a lower bar with `wsikit models add-check --bar`."
-        )
-    measured = CheckFigures(method=method, own_withheld=own_withheld, other_withheld=other_withheld)
-    figures = model.card.figures.merged(ModelFigures(tissue_check=measured))
-    card = model.card.model_copy(update={"tissue_check": check, "figures": figures})
-    head = _fit([(lab, slice(None)) for lab in views])
-    return save_model(folder, card, head.tensors("check"), base=model)
-
-
-def _withheld(lab: LabViews, scores: np.ndarray, check: TissueCheck, progress: Progress) -> float:
-    """Return the share of a lab's held-out images that get no label, and tell `progress`."""
-    means, sizes = _means(scores, lab.images)
-    share = float(np.mean(means > [check.bar(size) for size in sizes]))
-    side = "own organ" if lab.lab.is_own else "other tissue"
-    progress.note(
-        f"{lab.lab.name} ({side}): the label is withheld from {share:.0%} of "
-        f"{count(len(means), 'held-out image')}. Their mean score is {scores.mean():.2f}."
+    check = untried.model_copy(update={"above": bar or lowest_bar(list(own.values()))})
+    own_withheld = _withheld(own, "own organ", check, progress)
+    other_withheld = _withheld(other, "other tissue", check, progress)
+    outcome = (
+        f"With each lab held out, it withheld the label from {np.mean(other_withheld):.0%} of "
+        f"other tissue, and from up to {max(own_withheld):.0%} of a lab of the model's organ."
     )
-    return round(share, 3)
+    if not passes(own_withheld, other_withheld):
+        return _save_without_check(model, folder, f"{outcome} {_RULE}", progress)
+
+    progress.note(f"The tissue check is kept, with a bar of {check.above:g}. {outcome}")
+    chosen = "given" if bar else "chosen on the own organ's scores"
+    measured = CheckFigures(
+        method=f"Each lab was held out in turn. The bar was {chosen}.",
+        own_withheld=[round(share, 3) for share in own_withheld],
+        other_withheld=[round(share, 3) for share in other_withheld],
+    )
+    figures = card.figures.merged(ModelFigures(tissue_check=measured))
+    card = card.model_copy(update={"tissue_check": check, "figures": figures})
+    return save_model(folder, card, discriminant.head().tensors("check"), base=model)
 
 
-def _fit(parts: Sequence[tuple[LabViews, np.ndarray | slice]]) -> Head:
-    """Fit the logit of other tissue to some windows of each lab, in all of their views.
-
-    The two sides weigh the same, and so do the labs of a side.
-    """
-    tables = [np.concatenate(lab.features[:, windows]) for lab, windows in parts]
-    is_other = np.array([not lab.lab.is_own for lab, _ in parts])
-    sizes = np.array([len(table) for table in tables])
-    labs_on_side = np.bincount(is_other)[is_other.astype(int)]
-    shares = np.repeat(0.5 / labs_on_side / sizes, sizes)
-
-    features = np.concatenate(tables)
-    centre = features.mean(0)
-    variance = features.var(0)
-    # The floor keeps a feature that hardly varies from being blown up.
-    scale = np.sqrt(variance + 1e-3 * variance.mean() + 1e-12)
-    regression = LogisticRegression(C=1 / _PENALTY, max_iter=300)
-    regression.fit((features - centre) / scale, np.repeat(is_other, sizes), sample_weight=shares)
-    weight = regression.coef_[0] / scale
-    bias = regression.intercept_[0] - weight @ centre
-    return Head(np.append(weight, bias)[None])
+def _save_without_check(model: Model, folder: Path, reason: str, progress: Progress) -> Model:
+    """Publish the model with no check, and tell both its card and `progress` why."""
+    progress.note(f"The tissue check is not kept, so the model has none. {reason}")
+    sentence = f"{_LABELS_ANY_TISSUE} A check was tried, and not kept. {reason}"
+    figures = model.card.figures.merged(ModelFigures(tissue_check=sentence))
+    card = model.card.model_copy(update={"tissue_check": None, "figures": figures})
+    return save_model(folder, card, {}, base=model)
 
 
-def _held_out_scores(lab: LabViews, views: Sequence[LabViews]) -> np.ndarray:
-    """Return the scores of a lab's windows, from heads that never saw them.
-
-    The whole lab is held out. If it is the only one of its side, its cases are held out in folds.
-    """
-    others = [(other, slice(None)) for other in views if other is not lab]
-    has_peer = any(other.lab.is_own == lab.lab.is_own for other, _ in others)
-    if has_peer:
-        return expit(_fit(others).logits(lab.features[0])[:, 0]).astype(float)
-    folds = _folds(lab)
-    scores = np.empty(len(folds))
-    for fold in np.unique(folds):
-        is_held = folds == fold
-        head = _fit([*others, (lab, ~is_held)])
-        scores[is_held] = expit(head.logits(lab.features[0, is_held])[:, 0])
-    return scores
+@torch.no_grad()
+def _probabilities(model: Model, views: Sequence[LabViews]) -> list[np.ndarray]:
+    """Return the model's answers (windows, classes) for each lab's unchanged windows."""
+    network = model.network()
+    return [network.answer(torch.from_numpy(lab.features[0])).numpy() for lab in views]
 
 
-def _folds(lab: LabViews) -> np.ndarray:
-    """Return the fold of each of a lab's windows: by case, or for a single case in bands."""
-    windows = len(lab.cases)
-    if windows < _FOLDS:
-        raise UsageError(f"{lab.lab.name} has too little tissue for a check. Add more images.")
-    if lab.cases.max() > 0:
-        return lab.cases % _FOLDS
-    return np.arange(windows) * _FOLDS // windows
+def _held_out(lab: LabViews, head: Head, card: ModelCard, probabilities: np.ndarray) -> HeldOutLab:
+    """Score a lab with a head that never saw it. As in `classify`, a tile is its windows' mean."""
+    _, starts, windows = np.unique(lab.tiles, return_index=True, return_counts=True)
+    scores = expit(head.logits(lab.features[0])[:, 0])
+    tile_scores = np.add.reduceat(scores, starts) / windows
+    tile_probabilities = np.add.reduceat(probabilities, starts) / windows[:, None]
+    counted_windows = check_weights(card, tile_probabilities) * windows
+    return HeldOutLab(tile_scores, counted_windows, lab.images[starts], lab.cases[starts])
 
 
-def _lowest_bar(own_scored: Sequence[tuple[LabViews, np.ndarray]]) -> float:
-    """Return the lowest bar that withholds at most a tenth of each own lab's images and cases."""
-    bars = [_LEAST_BAR]
-    for lab, scores in own_scored:
-        bars.append(scores.mean() + _NEXT_LAB)
-        for keys in (lab.images, lab.cases):
-            means, sizes = _means(scores, keys)
-            bars.append(np.quantile(means - _MARGIN / np.sqrt(sizes), 1 - _OWN_WITHHELD))
-    return round(min(float(max(bars)), 1), 3)
-
-
-def _means(scores: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean score of the windows with each key, and how many those are."""
-    sizes = np.bincount(keys)
-    return np.bincount(keys, scores) / sizes, sizes
+def _withheld(
+    labs: Mapping[str, HeldOutLab], side: str, check: TissueCheck, progress: Progress
+) -> list[float]:
+    """Return the share of each lab's images that get no label, and tell `progress`."""
+    shares = []
+    for name, lab in labs.items():
+        shares.append(lab.withheld(check))
+        images = count(len(np.unique(lab.images)), "held-out image")
+        progress.note(
+            f"{name} ({side}): the label is withheld from {shares[-1]:.0%} of {images}. Their "
+            f"mean score is {lab.mean_score:.2f}."
+        )
+    return shares

@@ -56,8 +56,10 @@ class LabViews:
     lab: Lab
     features: np.ndarray
     """float32 (views, windows, width): as `classify` sees each window, then augmented copies."""
+    tiles: np.ndarray
+    """(windows,): which of the lab's sampled tiles each is from, in ascending order."""
     images: np.ndarray
-    """(windows,): which of the lab's sampled images each is from."""
+    """(windows,): and which image."""
     cases: np.ndarray
     """(windows,): and which patient, or else slide or file."""
 
@@ -97,7 +99,9 @@ def view_labs(
             names = [str(plan.sample.stain_group or plan.sample.path) for plan in plans]
             _, cases = np.unique(names, return_inverse=True)
             images = np.arange(len(plans))
-            views.append(LabViews(lab, features, rows.spread(images), rows.spread(cases)))
+            tile_sizes = [plan.windows_per_tile for plan in plans for _ in range(len(plan))]
+            tiles = np.repeat(np.arange(len(tile_sizes)), tile_sizes)
+            views.append(LabViews(lab, features, tiles, rows.spread(images), rows.spread(cases)))
         progress.advance("Tissue check", len(labs), len(labs))
     return views
 
