@@ -34,6 +34,8 @@ DENSE_FORMAT_VERSION = 3
 MAX_SIDE_PX = 8192
 CELL_COLOUR_FEATURES = 6
 """How many features `cell_colour` adds: the three channels, and their three differences."""
+NUCLEI_UNET = "nuclei_unet"
+"""The architecture that finds nuclei, and the name of the bundled model that has it."""
 UNCERTAIN = "uncertain"
 """The label of an abstention or a tied vote."""
 
@@ -376,6 +378,11 @@ class ModelCard(Strict):
     def is_dense(self) -> bool:
         """Whether it answers for each small cell of a window, and not for the window as a whole."""
         return self.backbone.cell_px is not None
+
+    @property
+    def finds_nuclei(self) -> bool:
+        """Whether it outlines nuclei, and gives tiles no classes."""
+        return self.backbone.architecture == NUCLEI_UNET
 
     @property
     def cells_per_side(self) -> int:

@@ -204,6 +204,7 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
 
     from wsikit.models.adapter import merged
     from wsikit.models.network import DenseNetwork, Network, build_encoder
+    from wsikit.models.nuclei.network import NucleiNetwork
     from wsikit.models.slide_head import NoEncoder, slide_head
 
     # A worker may start days into a run, or on a machine with other files.
@@ -213,13 +214,15 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     is_fetched = card.backbone.repository is not None and fetched.exists()
     from_hub = card.backbone.repository is not None and not is_fetched
     encoder: nn.Module = NoEncoder(card)
-    if not card.reads:
+    if not (card.reads or card.finds_nuclei):
         encoder = build_encoder(card.backbone, card.preprocessing.input_px, pretrained=from_hub)
     try:
         weights = load_file(fetched) if is_fetched else {}
         weights |= load_file(folder / WEIGHTS_FILE)
         if card.slide_head:
             network = Network(encoder, slide_head(card.slide_head, len(card.classes)), None)
+        elif card.finds_nuclei:
+            network = NucleiNetwork()
         elif card.is_dense:
             head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
             contexts = len(card.context_cells)

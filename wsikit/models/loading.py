@@ -11,7 +11,7 @@ from typing import NamedTuple
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.interface.keywords import public
 from wsikit.models.backbones.registry import BACKBONES
-from wsikit.models.card import ModelCard, read_card
+from wsikit.models.card import NUCLEI_UNET, ModelCard, read_card
 from wsikit.models.converters import tiatoolbox, wsinfer
 from wsikit.models.folder import (
     CARD_FILE,
@@ -41,13 +41,14 @@ class _Classifier(NamedTuple):
 
 
 def bundled_names() -> list[str]:
-    """Return the names of the models that come with wsikit."""
-    return sorted(card.parent.name for card in _BUNDLED.glob(f"*/{CARD_FILE}"))
+    """Return the names of the classifiers that come with wsikit."""
+    names = {card.parent.name for card in _BUNDLED.glob(f"*/{CARD_FILE}")}
+    return sorted(names - {NUCLEI_UNET})
 
 
 @cache
 def bundled_cards() -> tuple[ModelCard, ...]:
-    """Return the cards of the models that come with wsikit."""
+    """Return the cards of the classifiers that come with wsikit."""
     return tuple(read_card(_BUNDLED / name / CARD_FILE) for name in bundled_names())
 
 
@@ -104,7 +105,7 @@ def _locate(model: str | os.PathLike[str], is_wsinfer: bool) -> Path:
     """Return the folder of a bundled or local model, or say why there is none."""
     path = Path(model)
     folder = model_folder(path)
-    if isinstance(model, str) and model in bundled_names():
+    if isinstance(model, str) and model in (*bundled_names(), NUCLEI_UNET):
         if folder or is_wsinfer:
             raise UsageError(
                 f"'{model}' is both a bundled model and a folder here. Write ./{model} for the "

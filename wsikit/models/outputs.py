@@ -11,6 +11,8 @@ CELL_LOGITS = "cell_logits"
 
 A cell's logits are the sum over the contexts, once each has been blurred over the slide.
 """
+NUCLEUS_MAPS = "nucleus_maps"
+"""What a model of nuclei gives in its place: (windows, rows, cols, channels), for 2 × 2 pixels."""
 UNFAMILIARITY = "unfamiliarity"
 """The tissue check's probability that the tissue is not of the model's organ."""
 
