@@ -42,12 +42,13 @@ _LOOP |= {"dropout", "patience", "keep"}
 _PROBE = {"quarters", "penalties", "views", "class_weights"}
 _ADAPTER = {"rank", "stages", "pooling", "quarters"}
 _CUT = {"blocks"}
+_NETWORK = _CUT | _LOOP | {"drop_patches", "augment", "outside"}
 # Of the settings that only some modes have a use for, those of each mode.
 _USED_BY = {
     "probe": _CUT | _PROBE | {"stages", "pooling", "augment", "outside"},
-    "adapter": _CUT | _LOOP | _ADAPTER | {"unfreeze", "augment", "outside"},
-    "finetune": _CUT | _LOOP | {"unfreeze", "augment", "outside"},
-    "scratch": _CUT | _LOOP | {"augment", "outside"},
+    "adapter": _NETWORK | _ADAPTER | {"unfreeze"},
+    "finetune": _NETWORK | {"unfreeze"},
+    "scratch": _NETWORK,
     "mil": _CUT | _LOOP | {"stages", "pooling", "slide_pooling"},
     "dense": {"stages", "penalties", "outside"},
 }
@@ -187,6 +188,7 @@ class Settings(Strict):
     schedule: Literal["cosine", "constant", "step"] = "cosine"
     step_epochs: PositiveInt = 50
     dropout: Share | None = None
+    drop_patches: Share = 0
     patience: PositiveInt | None = None
     keep: Literal["loss", "accuracy", "last"] = "loss"
 

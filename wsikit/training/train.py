@@ -158,6 +158,8 @@ def train(
         How `mil` pools a slide's tiles. By default each training fold chooses.
     unfreeze, epochs, batch_size, learning_rate, optimiser, weight_decay, schedule, step_epochs
         Gradient descent, in the other modes.
+    drop_patches : float
+        The share of a ViT's patches that each training step skips, to save that share of the time.
     dropout, patience, keep
         Against overfitting, in those modes.
     name, credit, licence, non_tissue, rule, target_accuracy

@@ -138,6 +138,9 @@ def train(
     ] = "auto",
     blocks: Annotated[int | None, _cut("N", "Keep only its first N blocks.")] = None,
     rank: Annotated[int, _loop("N", "Adapter: the rank of its weights.")] = 16,
+    drop_patches: Annotated[
+        float, _loop("SHARE", "Of a ViT's patches, skipped in each step to train faster.")
+    ] = 0,
     epochs: Annotated[int | None, _loop("N", "Passes over the training part.")] = None,
     unfreeze: Annotated[
         int | None, _loop("N", "Tune or adapt only the last N blocks; 0 for the head alone.")

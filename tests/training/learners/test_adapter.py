@@ -9,6 +9,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.models.adapter import add_adapter, merged
 from wsikit.models.folder import copy_model
 from wsikit.models.sources import hub
+from wsikit.training.learners.finetune import initial_network
 
 SETTINGS = {"mode": "adapter", "rank": 2, "blocks": 3, "input_px": 64, "device": "cpu"}
 SMALL_SWIN = {"img_size": 64, "embed_dim": 12, "depths": (1, 1), "num_heads": (2, 2)}
@@ -75,6 +76,7 @@ def test_a_model_stores_only_its_adapter_and_answers_alike_offline(table, tmp_pa
     [
         ("test_resnet", {"blocks": None}, UsageError, "linear layers of a transformer"),
         ("test_resnet", {}, WsikitError, "only a ViT can be cut"),
+        ("test_resnet", {"blocks": None, "drop_patches": 0.5}, UsageError, "is no plain ViT"),
         ("test_vit", {"blocks": 7}, WsikitError, "it has 6 blocks"),
     ],
 )
@@ -83,3 +85,11 @@ def test_a_network_that_does_not_suit_is_refused(table, tmp_path, model, changes
     save_file(timm.create_model(model, num_classes=0).state_dict(), weights)
     with pytest.raises(error, match=message):
         wsikit.train(table, f"{model}:{weights}", tmp_path / "out", **SETTINGS | changes)
+
+
+def test_patches_are_dropped_in_training_alone(job_for):
+    job = job_for(model="vit_p14_h4", mode="scratch", input_size=56, drop_patches=0.75)
+    body = initial_network(job).encoder.body
+    images = torch.zeros(2, 3, 56, 56)
+    assert body.train().forward_features(images).shape[1] == 1 + 4
+    assert body.eval().forward_features(images).shape[1] == 1 + 16

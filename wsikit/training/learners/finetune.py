@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 import torch
+from timm.layers import PatchDropout
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -58,11 +60,23 @@ def initial_network(job: TrainingJob) -> Network:
         )
     with trying_input(job.card.backbone.name, input_px):
         width = feature_width(encoder, input_px)
+    if job.settings.drop_patches:
+        _drop_patches(encoder, job)
     head = nn.Linear(width, len(job.card.classes))
     if job.settings.mode == "adapter":
         _adapt(encoder, job)
         nn.init.zeros_(head.weight)  # A random head would first pull the features out of shape.
     return Network(encoder, head, 1.0)
+
+
+def _drop_patches(encoder: Encoder, job: TrainingJob) -> None:
+    """Make a ViT skip a random share of its patches while it trains (Liu et al., WACV 2023)."""
+    body = encoder.body
+    if not isinstance(body, VisionTransformer):
+        raise UsageError(
+            f"{job.card.backbone.name} is no plain ViT. Leave out {Option('drop_patches')}."
+        )
+    body.patch_drop = PatchDropout(job.settings.drop_patches, body.num_prefix_tokens)
 
 
 def _adapt(encoder: Encoder, job: TrainingJob) -> None:
