@@ -78,7 +78,7 @@ def test_every_option_is_a_keyword_of_the_function(name):
     flags = [flag for option in COMMANDS[name].params for flag in option.opts if flag[0] == "-"]
     assert flags
     for flag in set(flags) - {"--help-all"}:
-        assert flag in {as_flag(keyword, "") for keyword in keywords} | {"--rule"}
+        assert flag in {as_flag(keyword, "") for keyword in keywords} | {"--rule", "--log-format"}
 
 
 def test_the_python_example_runs(tiny_model, tmp_path, monkeypatch, capsys):

@@ -17,6 +17,8 @@ from .pipeline.inspection.previews import explain as explain
 from .pipeline.inspection.previews import normalize as normalize
 from .pipeline.measure import measure as measure
 from .pipeline.predict import predict as predict
+from .pipeline.removal import remove as remove
+from .pipeline.review import review as review
 from .pipeline.scores import TileScores as TileScores
 from .pipeline.summary import read_summary as read_summary
 from .pipeline.tiles import tile as tile

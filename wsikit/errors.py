@@ -32,6 +32,10 @@ class StorageError(WsikitError):
     """A remote file could not be fetched. That says nothing of the file, so it is never damage."""
 
 
+class NoAnswerError(StorageError):
+    """Storage was silent, busy or broken, which may hold for all of its files."""
+
+
 class MissingExtraError(UsageError):
     """An optional dependency is not installed."""
 

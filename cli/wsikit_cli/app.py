@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into a message and an exit status."""
 
 import io
+import os
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -8,10 +9,11 @@ from typing import Annotated, Any
 import typer
 
 import wsikit
-from wsikit.errors import UsageError, WsikitError
+from wsikit.errors import WsikitError
 from wsikit.interface.messages import with_flags
 from wsikit_cli.crashes import wording_crashes
 from wsikit_cli.options import option
+from wsikit_cli.runs import exit_status
 from wsikit_cli.short_help import MOST_NEEDED, ShortHelpCommand
 
 _PANELS = {
@@ -25,7 +27,7 @@ _PANELS = {
         "embed",
         "cluster",
     ),
-    "Use results": ("measure", "export", "aggregate", "explain"),
+    "Use results": ("measure", "export", "aggregate", "explain", "remove"),
     "Look at slides": ("info", "tile", "normalize"),
 }
 
@@ -87,4 +89,17 @@ def main(arguments: list[str] | None = None) -> None:
             command(arguments, prog_name="wsikit")
     except (WsikitError, OSError) as error:
         typer.echo(f"Error: {with_flags(error)}", err=True)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        sys.exit(exit_status(error))
+    finally:
+        if arguments is None:
+            _leave_silent_storage()
+
+
+def _leave_silent_storage() -> None:
+    """End the process now if a read was given up on, since a normal exit would wait for it."""
+    storage = sys.modules.get("wsikit.slides.storage")
+    ending = sys.exception()
+    if storage and storage.has_unanswered_questions() and isinstance(ending, SystemExit):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(int(ending.code or 0))

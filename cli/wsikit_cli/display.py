@@ -1,7 +1,9 @@
-"""Progress on standard error: bars in a terminal, and plain dated lines in a log."""
+"""Progress on standard error: bars in a terminal, and dated lines or JSON in a log."""
 
+import json
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -72,6 +74,28 @@ class _Display:
     def note(self, message: str) -> None:
         stamp = "" if self._console.is_terminal else f"{datetime.now():%Y-%m-%d %H:%M:%S} "
         self._console.print(stamp + with_flags(message), markup=False, emoji=False, soft_wrap=True)
+
+
+class JsonLog:
+    """Writes a line of JSON for each event and note, and now and then one for each task."""
+
+    def __init__(self) -> None:
+        self._logged_at: dict[str, float] = {}
+
+    def advance(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if now - self._logged_at.setdefault(task, now) > _LOG_FIRST_S:
+            self._logged_at[task] = now
+            self.event("progress", {"task": task, "done": done, "total": total})
+
+    def note(self, message: str) -> None:
+        self.event("note", {"message": with_flags(message)})
+
+    def event(self, name: str, facts: Mapping[str, object]) -> None:
+        moment = datetime.now().astimezone().isoformat(timespec="seconds")
+        line = json.dumps({"time": moment, "event": name, **facts}, ensure_ascii=False)
+        sys.stderr.write(line + "\n")
+        sys.stderr.flush()
 
 
 @contextmanager

@@ -1,17 +1,20 @@
-"""What `classify` and `embed` share: their options, their signals and their last lines."""
+"""What `classify` and `embed` share: their options, log, signals and last lines."""
 
 import os
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from wsikit.interface.messages import with_flags
+from wsikit.errors import UsageError, WsikitError
+from wsikit.interface.messages import Option, with_flags
+from wsikit.interface.progress import Progress, tell_event
+from wsikit_cli.display import JsonLog, progress_display
 from wsikit_cli.options import SPEED, TILES, option, switch
 
 if TYPE_CHECKING:
@@ -29,12 +32,57 @@ Region = Annotated[str | None, option("PATH", _OUTLINES, panel=TILES)]
 Workers = Annotated[int | None, option("N", "Worker processes; 0 is this one.", panel=SPEED)]
 Scheduler = Annotated[str | None, option("ADDRESS", "Join this Dask cluster.", panel=SPEED)]
 Timeout = Annotated[
-    float, option("S", "Seconds after which reading a block has hung.", "--timeout", panel=SPEED)
+    float, option("S", "Seconds after which a read has hung.", "--timeout", panel=SPEED)
 ]
+Shard = Annotated[
+    str | None, option("I/N", "Run share I of N, from 1, into the same --out.", panel=SPEED)
+]
+LogFormat = Annotated[str, option("text|json", "How standard error is written.", panel=SPEED)]
+
+
+class RunLog:
+    """Passes a run's progress on, and keeps its closing counts for the last lines."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.advance = progress.advance
+        self.note = progress.note
+        self.counts: Mapping[str, Any] = {}
+        self._progress = progress
+
+    def event(self, name: str, facts: Mapping[str, object]) -> None:
+        if name == "finished":
+            self.counts = facts
+        tell_event(self._progress, name, **facts)
 
 
 @contextmanager
-def stopping_on_signals() -> Iterator[None]:
+def logged_run(log_format: str) -> Iterator[RunLog]:
+    """Yield the progress of a run that stops tidily on a signal. In JSON, an error is an event."""
+    if log_format not in ("text", "json"):
+        raise UsageError(f"{Option('log_format')} takes text or json, not '{log_format}'.")
+    if log_format == "text":
+        with stopping_on_signals(), progress_display() as progress:
+            yield RunLog(progress)
+        return
+    log = JsonLog()
+    try:
+        with stopping_on_signals(lambda message: log.event("stopped", {"message": message})):
+            yield RunLog(log)
+    except (WsikitError, OSError) as error:
+        log.event("error", {"message": with_flags(error)})
+        raise typer.Exit(exit_status(error)) from None
+
+
+def exit_status(error: Exception) -> int:
+    return 2 if isinstance(error, UsageError) else 1
+
+
+def _to_stderr(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+@contextmanager
+def stopping_on_signals(say: Callable[[str], None] = _to_stderr) -> Iterator[None]:
     """Make SIGTERM as tidy as Ctrl-C. A second signal ends the process at once."""
     received: list[int] = []
 
@@ -52,24 +100,51 @@ def stopping_on_signals() -> Iterator[None]:
         for number, handler in before.items():
             signal.signal(number, handler)
         if received:
-            typer.echo("Stopped. Finished slides are kept: the same command resumes.", err=True)
+            say("Stopped. Finished slides are kept: the same command resumes.")
             sys.stdout.flush()
             os._exit(128 + received[0])  # A normal exit would wait for the batches under way.
 
 
-def show_rows(rows: Sequence["Row"], positive_class: str | None, every: bool = False) -> None:
+def show_rows(
+    rows: Sequence["Row"],
+    positive_class: str | None,
+    every: bool = False,
+    log: RunLog | None = None,
+) -> None:
     """Print each row of a short run, or only the counts of a long one. Failures were told."""
     is_listed = every or len(rows) <= _MAX_LISTED
     for row in rows if is_listed else ():
         if every or row.status != "failed":
             typer.echo(with_flags(row.describe(positive_class)))
             show_notes(row.notes)
-    if len(rows) > 1:
+    closing = log.counts if log else {}
+    if len(rows) != 1 or closing.get("withdrawn"):
         counts = Counter(row.outcome for row in rows).most_common()
-        typer.echo(", ".join(f"{count:,} {outcome}" for outcome, count in counts))
-    noted = sum(bool(row.notes) for row in rows)
+        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts)
+        typer.echo("; ".join([outcomes or "No input is in this shard", *_asides(rows, closing)]))
+    noted = sum(bool(row.header and row.header.notes) for row in rows)
     if noted and not is_listed:
         typer.echo(f"Something was left out or overruled on {noted:,}: see notes in summary.csv.")
+
+
+def _asides(rows: Sequence["Row"], counts: Mapping[str, Any]) -> list[str]:
+    """Return the phrases for what a run has skipped, withdrawn, or not examined."""
+    from wsikit.pipeline.folder.state import Skipped
+    from wsikit.pipeline.summary import describe_unexamined
+
+    phrases = []
+    skipped = Skipped(**counts.get("skipped", {})).describe()
+    if skipped:
+        phrases.append(f"skipped {skipped}")
+    if counts.get("withdrawn"):
+        phrases.append(f"withdrew {counts['withdrawn']:,}")
+    if counts.get("unchecked"):
+        phrases.append(f"could not check {counts['unchecked']:,}")
+    headers = [row.header for row in rows if row.header]
+    areas = describe_unexamined((header.unexamined_area, header.area_unit) for header in headers)
+    if areas:
+        phrases.append(f"not examined: {areas}")
+    return phrases
 
 
 def show_notes(notes: Sequence[str]) -> None:
@@ -79,5 +154,5 @@ def show_notes(notes: Sequence[str]) -> None:
 
 
 def exit_by(rows: Sequence["Row"]) -> None:
-    if any(row.went_wrong for row in rows):
+    if any(row.went_wrong or row.unchecked for row in rows):
         raise typer.Exit(1)

@@ -146,8 +146,9 @@ def test_a_table_gives_the_probabilities_that_evaluation_sees(slide, tiny_model,
 
     table.write_text("\n".join(lines[:10] + lines[11:]))
     again = run(table, tiny_model, tmp_path / "out", mpp=0.5)
-    assert [row.status for row in again] == ["failed"] * 9 + ["ok"] * 4
-    assert "share its stain fit" in again[0].error
+    groups = {row.header.provenance.settings.stain_group for row in rows}
+    is_run_again = [row.header.provenance.settings.stain_group not in groups for row in again]
+    assert is_run_again == [True] * 9 + [False] * 4
 
 
 def test_a_model_that_cannot_load_is_one_error_and_no_slides_fault(slide, tiny_model, tmp_path):

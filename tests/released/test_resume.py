@@ -48,20 +48,27 @@ def test_a_finished_model_is_not_trained_again(cli, released, out):
 def test_finished_slides_are_not_run_again(cli, in_place, out):
     folder = in_place / out
     stamp_with_todays_algorithm(folder)
-    stores = contents(folder, "*.zarr/**/*")
     columns = ["slide", "status", "label", "result"]
     summary = wsikit.read_summary(folder)[columns]
+    partial = set(summary["result"][summary["status"] == "partial"])
+
+    def finished_stores():
+        files = contents(folder, "*.zarr/**/*").items()
+        return {path: content for path, content in files if partial.isdisjoint(path.parts)}
+
+    stores = finished_stores()
 
     call = cli(*recorded_command(out))
     has_faulty_slides = out == "results/probabilities"
     assert call.status == (1 if has_faulty_slides else 0), call.err
     assert "has changed" not in call.out + call.err
     assert wsikit.read_summary(folder)[columns].equals(summary)
-    now = contents(folder, "*.zarr/**/*")
+    now = finished_stores()
     # A result with corrections takes in its marks, and the others then get their maps' areas too.
     if any(folder.glob("*.corrections.json")):
         for header in folder.glob("*.zarr/zarr.json"):
-            del now[header], stores[header]
+            now.pop(header, None)
+            stores.pop(header, None)
     assert now == stores
 
 

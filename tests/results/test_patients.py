@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from tests.results.making import PROVENANCE, make_source
 from wsikit.cohorts.inputs import collect_inputs
+from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.samples import Sample
 from wsikit.evaluation.patients import by_patient
 from wsikit.evaluation.predictions import Predictions
 from wsikit.pipeline.folder.marker import Marker
-from wsikit.pipeline.patients import label_patients
+from wsikit.pipeline.patients import label_patient
 from wsikit.pipeline.summary import Row
 from wsikit.results.header import Header, Verdict
 from wsikit.results.patients import PatientPooling
@@ -49,7 +50,10 @@ def row(label, rule, patient="p"):
 def classified(rows, rule, positive):
     model = {"model": "m", "kind": "probabilities", "classes": CLASSES, "positive_class": positive}
     marker = Marker(format_version=1, rule=rule, non_tissue_classes=["glass"], **model)
-    return label_patients(rows, marker)[0]
+    by_patient = {}
+    for row in rows:
+        by_patient.setdefault(label_key(row.patient), []).append(row)
+    return [label_patient(by_patient[key], marker) for key in sorted(by_patient)]
 
 
 @pytest.mark.parametrize(

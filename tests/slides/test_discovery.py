@@ -157,6 +157,15 @@ def test_a_dicom_series_in_several_folders_is_refused_and_a_copy_of_one_is_not(t
         find_slides(tmp_path)
 
 
+def test_a_dicom_series_in_several_folders_fails_alone_in_a_run(tmp_path, tiny_model):
+    write_dicom(tmp_path / "in/a/0.dcm", builders.glass((8, 8)))
+    write_dicom(tmp_path / "in/b/1.dcm", builders.glass((4, 4)))
+    builders.write_svs(tmp_path / "in/c.svs")
+    rows = run(tmp_path / "in", tiny_model, tmp_path / "out")
+    assert ["part of one DICOM series" in str(row.error) for row in rows] == [True, True, False]
+    assert rows[2].result.exists()
+
+
 def test_a_slide_that_is_encrypted_or_named_as_text_is_listed(tmp_path):
     slide = builders.write_svs(tmp_path / "a.svs")
     shutil.copy(slide, tmp_path / "a.svs.ovr")

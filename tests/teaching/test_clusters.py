@@ -55,7 +55,7 @@ def test_slides_share_their_clusters_and_nothing_is_called_a_diagnosis(cli, feat
         wsikit.aggregate(out, "mean")
 
     # Each row of the sheet is of one tissue, and the three differ.
-    sheet = np.asarray(Image.open(out / clusters.SHEET), float)[64:514, 170:1370]
+    sheet = np.asarray(Image.open(out / clusters.TYPICAL_TILES), float)[64:514, 170:1370]
     tiles = sheet.reshape(3, 150, 8, 150, 3)[:, :144, :, :144].mean((1, 3, 4))
     assert np.ptp(tiles, axis=1).max() < np.diff(np.sort(tiles.mean(1))).max()
 
@@ -100,4 +100,7 @@ def test_a_damaged_store_fails_alone_and_the_slides_need_not_be_at_hand(
     rows = wsikit.cluster(copy, 3, tmp_path / "out")
     assert [row.status for row in rows] == ["ok", "failed"]
     assert "damaged" in rows[1].error
-    assert np.asarray(Image.open(tmp_path / "out" / clusters.SHEET))[70:200, 175:300].mean() < 230
+    assert (
+        np.asarray(Image.open(tmp_path / "out" / clusters.TYPICAL_TILES))[70:200, 175:300].mean()
+        < 230
+    )

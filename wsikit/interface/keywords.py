@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, get_args
 from wsikit.errors import suggest
 from wsikit.interface.arguments import ArgumentError, checked
 from wsikit.interface.messages import FLAGS, Message
-from wsikit.interface.progress import Progress
+from wsikit.interface.progress import Progress, tell_event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -97,3 +97,6 @@ class _SpelledProgress:
 
     def note(self, message: str) -> None:
         self.progress.note(Message(message))
+
+    def event(self, name: str, facts: Mapping[str, object]) -> None:
+        tell_event(self.progress, name, **facts)

@@ -4,7 +4,10 @@ from typing import Protocol
 
 
 class Progress(Protocol):
-    """Receives progress and notes. A method may raise to cancel the work."""
+    """Receives progress and notes. A method may raise to cancel the work.
+
+    One that also has a method `event(name, facts)` is told a run's events, for a monitor.
+    """
 
     def advance(self, task: str, done: int, total: int) -> None:
         """`done` of `total` units of the named task are finished."""
@@ -22,3 +25,9 @@ class _Silent:
 
 
 SILENT: Progress = _Silent()
+
+
+def tell_event(progress: Progress, name: str, **facts: object) -> None:
+    """Give an event to a `Progress` that takes them. The facts are values that JSON can hold."""
+    if hasattr(progress, "event"):
+        progress.event(name, facts)

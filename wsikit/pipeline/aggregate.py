@@ -12,6 +12,7 @@ from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, read_rows, require_marker
 from wsikit.planning.selection import PathLike, path_texts
+from wsikit.results.ledger import current_stores, require_current
 from wsikit.results.rules import choose_rule
 from wsikit.results.store import open_result
 from wsikit.results.writer import relabel
@@ -44,7 +45,7 @@ def aggregate(
     'vote'
     """
     paths = path_texts(results)
-    stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path))))
+    stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path), progress)))
     for number, store in enumerate(stores, 1):
         result = open_result(store)
         if result.header.rule is not None:
@@ -71,17 +72,18 @@ def aggregate(
     return rows
 
 
-def _stores(path: Path) -> list[Path]:
-    """Return the one store at a path, or those of the results folder there."""
+def _stores(path: Path, progress: Progress) -> list[Path]:
+    """Return the one store at a path, or the current ones of the results folder there."""
     if is_result(path):
+        require_current(path)
         return [path.resolve()]
     if Folder(path).marker() is None:
         raise UsageError(
             f"{path} is neither a result nor a results folder. Name a run's {Option('out')}."
         )
-    stores = [store.resolve() for store in sorted(path.glob("[!.]*.zarr")) if is_result(store)]
+    stores = [store.resolve() for store in current_stores(path, progress) if is_result(store)]
     if not stores:
-        raise UsageError(f"{path} holds no results.")
+        raise UsageError(f"{path} holds no current results.")
     return stores
 
 

@@ -16,7 +16,7 @@ from wsikit.pipeline.run_options import DEFAULT_TIMEOUT_S, DaskScheduler, RunOpt
 from wsikit.pipeline.settings import Models, RunSettings, choose_model
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import TileOptions
-from wsikit.planning.selection import Inputs, PathLike, Region, select
+from wsikit.planning.selection import Inputs, PathLike, Region, select_for_run
 from wsikit.results.wording import NO_TISSUE_CHECK
 
 
@@ -47,6 +47,7 @@ def classify(
     workers: int | None = None,
     scheduler: DaskScheduler | None = None,
     timeout_s: float = DEFAULT_TIMEOUT_S,
+    shard: str | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress = SILENT,
@@ -85,7 +86,9 @@ def classify(
         The number of worker processes, or a Dask cluster to join. One slide runs in this process,
         as do all with `workers=0`.
     timeout_s : float
-        The seconds after which reading a block has hung.
+        The seconds after which checking a file, or reading a block, has hung.
+    shard : str, optional
+        `"3/8"` runs the third of eight shares of the inputs. All may write to one `out` at once.
     overwrite, dry_run : bool
         Run finished inputs again; or write nothing, and mark what would run as `waiting`.
     progress : Progress
@@ -117,7 +120,7 @@ def classify(
         where=where or (),
     )
     columns = Columns.for_model(data_options, chosen.card)
-    selection = select(inputs, region, columns)
+    selection = select_for_run(inputs, region, columns, timeout_s, progress)
     if chosen.card.slide_head:  # A label would spare a small image the mask of its training.
         unlabelled = [replace(sample, label=None) for sample in selection.samples]
         selection = replace(selection, samples=unlabelled)
@@ -137,5 +140,6 @@ def classify(
         run_options,
         overwrite=overwrite,
         dry_run=dry_run,
+        shard=shard,
         progress=progress,
     )

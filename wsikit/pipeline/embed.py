@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wsikit.cohorts.readers.columns import Columns
 from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
@@ -13,7 +14,7 @@ from wsikit.pipeline.run_options import DEFAULT_TIMEOUT_S, DaskScheduler, RunOpt
 from wsikit.pipeline.settings import RunSettings
 from wsikit.pipeline.summary import Row
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX, TileOptions
-from wsikit.planning.selection import Inputs, PathLike, Region, select
+from wsikit.planning.selection import Inputs, PathLike, Region, select_for_run
 from wsikit.stain.macenko import REFERENCE
 
 
@@ -36,6 +37,7 @@ def embed(
     workers: int | None = None,
     scheduler: DaskScheduler | None = None,
     timeout_s: float = DEFAULT_TIMEOUT_S,
+    shard: str | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress = SILENT,
@@ -64,7 +66,7 @@ def embed(
     if input_px is not None and input_px < 1:
         raise UsageError(f"{Option('input_px')} must be at least 1.")
     run_options = RunOptions(device, precision, batch_size, workers, scheduler, timeout_s)
-    selection = select(inputs, region)
+    selection = select_for_run(inputs, region, Columns(), timeout_s, progress)
     if not (isinstance(model, Model) and model.is_headless):
         model = feature_model(model, tile_px, target_mpp, input_px, stain)
     elif (tile_px, target_mpp, input_px) != (None, None, None):
@@ -79,6 +81,7 @@ def embed(
         run_options,
         overwrite=overwrite,
         dry_run=dry_run,
+        shard=shard,
         progress=progress,
     )
 

@@ -1,14 +1,13 @@
 """One label for each patient, from the labels of their slides."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from wsikit.cohorts.labels import label_key, spellings
+from wsikit.cohorts.labels import spellings
 from wsikit.files.spreadsheet import write_csv
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.marker import Marker
@@ -18,19 +17,19 @@ from wsikit.results.patients import PatientPooling
 from wsikit.results.rules import Rule
 
 
-@dataclass(frozen=True)
-class Patient:
+class Patient(NamedTuple):
     name: str
     label: str | None
     """`None` if a slide that failed or waits could have changed it, or if none has tissue."""
-    slides: Counter[str]
+    slides: dict[str, int]
     """How many slides have each label, or each outcome that gives none."""
     value: float | None = None
     """A score or a risk. It is `None` unless every slide has run."""
 
     @property
     def slide_labels(self) -> str:
-        return ", ".join(f"{count} {label}" for label, count in self.slides.most_common())
+        counts = Counter(self.slides).most_common()
+        return ", ".join(f"{count} {label}" for label, count in counts)
 
     @property
     def has_answer(self) -> bool:
@@ -42,28 +41,25 @@ class _Answer(NamedTuple):
     value: float | None = None
 
 
-def label_patients(rows: Sequence[Row], marker: Marker) -> tuple[list[Patient], str]:
-    """Return the patients, those with no answer first, and a sentence on how slides were pooled."""
-    by_patient = defaultdict(list)
-    for row in rows:
-        if row.patient is not None:
-            by_patient[label_key(row.patient)].append(row)
-    if any(row.header and row.header.bag for row in rows):
-        answer = _as_bag
-        how = "The model answers for the tiles of all a patient's slides together."
+def label_patient(rows: Sequence[Row], marker: Marker, as_bag: bool = False) -> Patient:
+    """Return one patient's answer from all their rows. `as_bag` suits a model of patients."""
+    if as_bag:
+        label, value = _as_bag(rows, marker)
     elif marker.gives_value:
-        answer = _by_mean
-        how = "A patient's value is the mean of their slides'."
+        label, value = _by_mean(rows, marker)
     else:
-        answer = _by_labels
-        how = _pooling(str(marker.rule), marker).describe()
-    patients = []
-    for _, slides in sorted(by_patient.items()):
-        typed = [str(row.patient) for row in slides]
-        name = spellings(typed)[typed[0]]
-        label, value = answer(slides, marker)
-        patients.append(Patient(name, label, Counter(map(_slide_label, slides)), value))
-    return sorted(patients, key=lambda patient: patient.has_answer), how
+        label, value = _by_labels(rows, marker)
+    typed = [str(row.patient) for row in rows]
+    return Patient(spellings(typed)[typed[0]], label, Counter(map(_slide_label, rows)), value)
+
+
+def describe_pooling(marker: Marker, as_bag: bool) -> str:
+    """Return a sentence on how `label_patient` pools slides."""
+    if as_bag:
+        return "The model answers for the tiles of all a patient's slides together."
+    if marker.gives_value:
+        return "A patient's value is the mean of their slides'."
+    return _pooling(str(marker.rule), marker).describe()
 
 
 def write_patients(path: Path, patients: Sequence[Patient], marker: Marker) -> None:
@@ -76,7 +72,7 @@ def write_patients(path: Path, patients: Sequence[Patient], marker: Marker) -> N
         line: list[object] = [
             patient.name,
             patient.label,
-            patient.slides.total(),
+            sum(patient.slides.values()),
             patient.slide_labels,
         ]
         if marker.gives_value:

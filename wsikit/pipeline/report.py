@@ -4,7 +4,7 @@ import base64
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 import wsikit
+from wsikit.cohorts.findings import count
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.files.pages import load_template
@@ -20,14 +21,14 @@ from wsikit.interface.progress import Progress
 from wsikit.models.card import UNCERTAIN
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, Folder
-from wsikit.pipeline.patients import Patient, label_patients, write_patients
+from wsikit.pipeline.index import Index
+from wsikit.pipeline.patients import Patient, describe_pooling, write_patients
 from wsikit.pipeline.summary import (
     STATUSES,
+    Line,
     Row,
+    describe_unexamined,
     lags_behind_marks,
-    require_marker,
-    rows_by_name,
-    waiting_rows,
     write_summary,
 )
 from wsikit.results.colours import as_hex
@@ -43,12 +44,12 @@ if TYPE_CHECKING:
 _PICTURE_PX = 160
 _TRIES = 5
 _RETRY_S = 1
+_PAGE = Path(__file__).with_name("report.html.jinja")
+_ROW = Path(__file__).with_name("report-row.html.jinja")
 
 
-def summarise(
-    folder: Folder, progress: Progress | None = None, *, report: bool = True
-) -> dict[str, Row]:
-    """Write a folder's tables and its report, and return its rows by name.
+def summarise(folder: Folder, progress: Progress | None = None, *, report: bool = True) -> None:
+    """Write a folder's tables and its report.
 
     They are made from the stores as they are now, so that no other run's row is lost.
 
@@ -57,7 +58,7 @@ def summarise(
     """
     for tries_left in reversed(range(_TRIES if progress else 1)):
         with folder.lock:
-            rows, locked = _write_tables(folder, report)
+            locked = _write_tables(folder, report)
         if not (locked and progress):
             break
         if tries_left:
@@ -67,7 +68,6 @@ def summarise(
                 f"{' and '.join(locked)} in {folder.path} could not be brought up to date. Close "
                 "the program that has it open, and run the same command: no slide is run again."
             )
-    return rows
 
 
 def publish_marks(store: Path, progress: Progress | None = None) -> None:
@@ -111,31 +111,32 @@ def _publish(store: Path, progress: Progress | None, assume_organ: bool | None =
                 summarise(folder, progress)
 
 
-def _write_tables(folder: Folder, report: bool) -> tuple[dict[str, Row], list[str]]:
-    """Write the files once. Return the rows by name, and the files that could not be replaced."""
-    marker = require_marker(folder)
-    by_name = rows_by_name(folder, marker)
-    if report:
-        _publish_all_marks(folder, by_name.values())
-    if report and _renew_old_maps(folder, by_name.values()):
-        by_name = rows_by_name(folder, marker)
-    rows = list(by_name.values())
-    writers = {SUMMARY: partial(write_summary, folder, marker, rows)}
+def _write_tables(folder: Folder, report: bool) -> list[str]:
+    """Write the files once, and return those that could not be replaced."""
+    index = Index(folder)
+    if report and _publish_all_marks(index):
+        index = Index(folder)
+    if report and _renew_old_maps(index):
+        index = Index(folder)
+    marker = index.marker
+    writers: dict[str, Callable[[], None]] = {
+        SUMMARY: partial(write_summary, folder, marker, index.lines.values())
+    }
     if report and marker.output_kind.takes_rule:
-        waiting = waiting_rows(folder, by_name)
-        patients, pooling = label_patients([*rows, *waiting], marker)
+        patients = index.patients()
         if patients:
             writers[PATIENTS] = partial(write_patients, folder.path / PATIENTS, patients, marker)
-        writers[REPORT] = partial(
-            _write_report, folder, marker, rows, patients, pooling, len(waiting)
-        )
+        else:
+            writers[PATIENTS] = partial((folder.path / PATIENTS).unlink, missing_ok=True)
+        writers[REPORT] = partial(_write_report, index, patients)
     locked = []
     for name, write in writers.items():
         try:
             write()
         except PermissionError:
             locked.append(name)
-    return by_name, locked
+    index.save()
+    return locked
 
 
 def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None) -> Path:
@@ -143,7 +144,7 @@ def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None)
 
     `held` is what has just been stored, which saves reading it back.
     """
-    file = _picture_path(folder, store)
+    file = picture_path(folder, store)
     with suppress(FileNotFoundError):
         stored_at = (store / "zarr.json").stat().st_mtime_ns
         if corrections_path(store).exists():
@@ -159,7 +160,7 @@ def report_picture(folder: Folder, store: Path, held: "TileTable | None" = None)
     return file
 
 
-def _picture_path(folder: Folder, store: Path) -> Path:
+def picture_path(folder: Folder, store: Path) -> Path:
     return folder.private / "pictures" / f"{store.stem}.webp"
 
 
@@ -168,105 +169,140 @@ def remake(folder: Folder, store: Path, assume_organ: bool | None = None) -> Non
     from wsikit.results.writer import relabel  # Imports zarr, which most resumes never need.
 
     relabel(store, None, assume_organ)
-    _picture_path(folder, store).unlink(missing_ok=True)
+    picture_path(folder, store).unlink(missing_ok=True)
 
 
-def _publish_all_marks(folder: Folder, rows: Collection[Row]) -> None:
-    """Remake the stores that lag behind their marks, as one that was just overwritten does."""
-    for row in rows:
-        if row.result is None or row.header is None:
-            continue
+def _publish_all_marks(index: Index) -> bool:
+    """Remake the stores that lag behind their marks, as a new one does. Return whether any did."""
+    lagging = [index.entries[name] for name, line in index.lines.items() if line.lags]
+    for entry in lagging:
         with suppress(WsikitError):  # A damaged store is reported by whatever opens it.
-            if read_header(row.result).marks_digest != row.header.marks_digest:
-                remake(folder, row.result)
+            remake(index.folder, entry.store(index.folder.path))
+    return bool(lagging)
 
 
-def _renew_old_maps(folder: Folder, rows: Collection[Row]) -> bool:
+def _renew_old_maps(index: Index) -> bool:
     """Make an earlier release's maps again, if newer ones have joined them. Return whether so.
 
     One table must never mix areas that were measured in two ways.
     """
-    versions = {row.result: row.header.map_version for row in rows if row.result and row.header}
+    versions = {name: line.map_version for name, line in index.lines.items() if line.kind}
     if len(set(versions.values())) < 2:
         return False
     from wsikit.results.writer import relabel  # Imports zarr, which most resumes never need.
 
     newest = max(versions.values())
-    for store, version in versions.items():
+    for name, version in versions.items():
         if version < newest:
             with suppress(WsikitError):  # A damaged store is reported by whatever opens it.
-                relabel(store, None)
+                relabel(index.entries[name].store(index.folder.path), None)
     return True
 
 
-def _redraw_old_pictures(folder: Folder, rows: Sequence[Row]) -> None:
+def _redraw_old_pictures(index: Index) -> None:
     """Draw again, once, the pictures that an earlier release drew wrongly."""
     from wsikit.results.writer import redraw
 
-    done = folder.private / "rankings-redrawn"
+    done = index.folder.private / "rankings-redrawn"
     if done.exists():
         return
     has_redrawn = False
     sound_kinds = set()  # A folder's results are all of one model, so one speaks for its kind.
-    for row in rows:
-        if row.header is None or row.header.kind in sound_kinds:
+    for name, line in index.lines.items():
+        if line.kind is None or line.kind in sound_kinds:
             continue
         with suppress(WsikitError):
-            result = row.open()
+            result = index.row(name).open()
             if not result.kind.is_drawn_wrongly(result):
-                sound_kinds.add(row.header.kind)
+                sound_kinds.add(line.kind)
                 continue
-            _picture_path(folder, result.path).unlink(missing_ok=True)
+            picture_path(index.folder, result.path).unlink(missing_ok=True)
             redraw(result)
             has_redrawn = True
     if has_redrawn:
         done.touch()
 
 
-def _with_drawn_colours(marker: Marker, rows: Sequence[Row]) -> Marker:
+def _with_drawn_colours(index: Index) -> Marker:
     """Return the marker with the colours of the maps, which may be newer than the folder."""
-    for row in rows:
-        if row.header and row.header.map_version:
+    marker = index.marker
+    for name, line in index.lines.items():
+        if line.map_version:
             with suppress(WsikitError):
-                drawn = {name: as_hex(colour) for name, colour in row.open().colours.items()}
+                colours = index.row(name).open().colours
+                drawn = {name: as_hex(colour) for name, colour in colours.items()}
                 return marker.model_copy(update={"colours": marker.colours | drawn})
     return marker
 
 
-def _write_report(
-    folder: Folder,
-    marker: Marker,
-    rows: Sequence[Row],
-    patients: Sequence[Patient],
-    pooling: str,
-    waiting: int,
-) -> None:
-    _redraw_old_pictures(folder, rows)
-    headers = [row.header for row in rows if row.header]
-    rules = sorted({header.rule for header in headers if header.rule} or [str(marker.rule)])
-    page = load_template(Path(__file__).with_name("report.html.jinja")).stream(
-        marker=_with_drawn_colours(marker, rows),
-        rows=sorted(rows, key=_urgency),
-        statuses=Counter(row.status for row in rows),
-        outcomes=Counter(row.outcome for row in rows),
-        waiting=waiting,
-        labels=Counter(row.answer for row in rows if row.label).most_common(),
+def _write_report(index: Index, patients: Sequence[Patient]) -> None:
+    _redraw_old_pictures(index)
+    marker = index.marker
+    lines = index.lines.values()
+    rules = sorted({line.cells["rule"] for line in lines if "rule" in line.cells})
+    unexamined = [
+        (line.cells.get(f"area_{line.area_unit}_unexamined"), line.area_unit) for line in lines
+    ]
+    page = load_template(_PAGE).stream(
+        marker=_with_drawn_colours(index),
+        rows=sorted(index.lines, key=lambda name: _urgency(index.lines[name])),
+        cells_of=_row_writer(index, has_several_rules=len(rules) > 1),
+        statuses=Counter(line.cells["status"] for line in lines),
+        outcomes=Counter(line.outcome for line in lines),
+        waiting=len(index.waiting),
+        unchecked=sum(line.is_unchecked for line in lines),
+        unexamined=describe_unexamined(unexamined),
+        left_out=_describe_left_out(index.folder),
+        labels=Counter(line.answer for line in lines if "label" in line.cells).most_common(),
         patient_outcomes=Counter(map(_patient_outcome, patients)).most_common(),
-        captions=_map_captions(rows),
-        flags=Counter(flag for header in headers for flag in header.flags).most_common(),
-        noted=sum(bool(row.notes) for row in rows),
-        rules={rule: Rule.parse(rule).describe() for rule in rules if not marker.gives_value},
+        captions=_map_captions(index),
+        flags=Counter(flag for line in lines for flag in line.flags).most_common(),
+        noted=sum(line.has_notes for line in lines),
+        rules={
+            rule: Rule.parse(rule).describe()
+            for rule in rules or [str(marker.rule)]
+            if not marker.gives_value
+        },
         patients=patients,
-        pooling=pooling,
-        picture=partial(_embedded, folder),
-        headline=headline,
-        score_line=score_line,
-        format_area=format_area,
+        pooling=describe_pooling(marker, index.has_bags),
         format_value=format_value,
         version=wsikit.__version__,
     )
-    with replacing(folder.path / REPORT) as draft, draft.open("w", encoding="utf-8") as file:
+    with replacing(index.folder.path / REPORT) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(page)
+
+
+def _row_writer(index: Index, has_several_rules: bool) -> Callable[[str], str]:
+    """Return a function that gives a slide's HTML by its name, and remembers it."""
+    template = load_template(_ROW)
+    memo = index.memo("report", f"{has_several_rules} {_ROW.read_text('utf-8')}")
+
+    def render(row: Row) -> str:
+        return template.render(
+            row=row,
+            marker=index.marker,
+            has_several_rules=has_several_rules,
+            picture=row.result and _embedded(index.folder, row.result),
+            headline=headline,
+            score_line=score_line,
+            format_area=format_area,
+            format_value=format_value,
+        )
+
+    return lambda name: memo.get(index.stamps[name], lambda: render(index.row(name)))
+
+
+def _describe_left_out(folder: Folder) -> str:
+    """Return sentences on what is in no row: withdrawn slides, and what the last run skipped."""
+    sentences = []
+    withdrawn = [entry for entry in folder.ledger.recorded().values() if entry.withdrawn]
+    slides = sum(entry.fingerprint is not None for entry in withdrawn)
+    if slides:
+        sentences.append(f"Withdrawn, and not in these counts: {count(slides, 'slide')}.")
+    skipped = folder.skipped().describe()
+    if skipped:
+        sentences.append(f"The last run skipped {skipped}.")
+    return " ".join(sentences)
 
 
 def _patient_outcome(patient: Patient) -> str:
@@ -275,21 +311,21 @@ def _patient_outcome(patient: Patient) -> str:
     return UNCERTAIN if patient.label == UNCERTAIN else "labelled"
 
 
-def _map_captions(rows: Sequence[Row]) -> list[str]:
+def _map_captions(index: Index) -> list[str]:
     """Return a sentence for each kind of map in the folder that needs one."""
-    examples = {row.header.kind: row for row in rows if row.header}
+    examples = {line.kind: name for name, line in index.lines.items() if line.kind}
     sentences = []
-    for _, row in sorted(examples.items()):
+    for _, name in sorted(examples.items()):
         with suppress(WsikitError):
-            result = row.open()
+            result = index.row(name).open()
             sentences.append(result.kind.map_sentence(result))
     return list(filter(None, sentences))
 
 
-def _urgency(row: Row) -> tuple[int, bool]:
+def _urgency(line: Line) -> tuple[int, bool]:
     """Return a key that sorts failures first, and then rows with notes or flags."""
-    needs_a_look = row.notes or (row.header and row.header.flags)
-    return STATUSES.index(row.status), not needs_a_look
+    needs_a_look = line.has_notes or line.is_unchecked or line.flags
+    return STATUSES.index(line.cells["status"]), not needs_a_look
 
 
 def _embedded(folder: Folder, store: Path) -> str:

@@ -1,30 +1,40 @@
 """Take a run from its inputs to its summary."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from wsikit.cohorts.features.files import is_feature_file
+from wsikit.cohorts.findings import count
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.interface.messages import Option
-from wsikit.interface.progress import SILENT, Progress
+from wsikit.interface.messages import Option, template_of, with_flags
+from wsikit.interface.progress import SILENT, Progress, tell_event
 from wsikit.models.card import ModelCard
-from wsikit.pipeline.folder.ledger import Entry, withdrawn
+from wsikit.pipeline.folder.enrolment import enrol
 from wsikit.pipeline.folder.marker import Marker
-from wsikit.pipeline.folder.resume import RunInput, require_same_settings, take_fingerprints, triage
-from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.folder.resume import (
+    RunInput,
+    Triage,
+    require_same_settings,
+    take_fingerprints,
+    triage,
+)
+from wsikit.pipeline.folder.roster import Roster
+from wsikit.pipeline.folder.state import Folder, Skipped
 from wsikit.pipeline.report import remake, summarise
-from wsikit.pipeline.run_options import RunOptions
+from wsikit.pipeline.run_options import DEFAULT_TIMEOUT_S, RunOptions
 from wsikit.pipeline.settings import RunSettings
-from wsikit.pipeline.summary import Row, row_of
-from wsikit.planning.selection import PathLike, Selection
-from wsikit.results.header import write_header
+from wsikit.pipeline.summary import Row, has_row, require_marker, row_of, stored_row
+from wsikit.planning.selection import PathLike, Selection, Shard
+from wsikit.results.ledger import Entry, some_of
+from wsikit.results.marks.history import corrections_path
 from wsikit.slides import resolution
 from wsikit.slides.remote.paths import is_url
 
-_REMOVED = "Its result was removed during the run. Run the command again."
+_NO_RESULT = "Its result was removed, or its file is away. Run the command again."
 
 
 def run(
@@ -35,57 +45,98 @@ def run(
     *,
     overwrite: bool = False,
     dry_run: bool = False,
+    shard: str | None = None,
     progress: Progress = SILENT,
 ) -> list[Row]:
-    """Run the samples that `out` lacks, and return a row for each sample, in order."""
+    """Run the samples that `out` lacks, and return a row for each sample, in order.
+
+    The rows end with those that the tables and folders had before, if their storage is away.
+    """
     if is_url(out):
         raise UsageError(
             f"{Option('out', out)} is a URL. Write to a local folder, and upload that."
         )
     folder = Folder(Path(out))
-    samples = selection.samples
+    samples = list(filter(Shard.parse(shard).has, selection.samples))
     if selection.single:
         run_options = run_options.in_process_by_default()
     folder.require_usable()
-    require_suited(settings.model.card, samples, folder.path)
+    reached = [sample for sample in selection.samples if sample.path not in selection.unreached]
+    if reached:
+        require_suited(settings.model.card, reached, folder.path)
     settings = _with_folders_digest(folder, settings)
     if not overwrite:  # Before the slides are read, which takes a while.
         require_same_settings(folder, settings, folder.entries())
-    fingerprints = take_fingerprints(samples, progress)
+    if selection.unreached:  # It refuses a mistyped path, before anything is read or written.
+        Roster(selection, folder.entries(), folder.path)
+    fingerprints = take_fingerprints(samples, selection, run_options.timeout_s, progress)
     if dry_run:
-        inputs = triage(samples, fingerprints, folder.entries(), folder, settings, overwrite)
-        return _dry_run(inputs, settings, run_options, folder, progress)
+        found = triage(samples, selection, fingerprints, folder, settings, overwrite)
+        _announce_absentees(found, progress, is_dry_run=True)
+        return _dry_run(found.inputs, settings, run_options, folder, progress)
 
     with folder.open(Marker.of(settings)) as start_run:
-        known = folder.entries()
-        inputs = triage(samples, fingerprints, known, folder, settings, overwrite)
-        _enrol(inputs, known, folder)
+        found = triage(samples, selection, fingerprints, folder, settings, overwrite)
+        inputs = found.inputs
+        enrol(found, folder)
+        finished = sum(given.finished is not None for given in inputs)
+        skipped = Skipped(finished=finished, other_files=selection.other_files)
+        folder.record_skipped(skipped)
         start_run()
         try:
             _follow_assumption(inputs, settings.assume_organ, folder)
+            tell_event(progress, "started", inputs=len(inputs), skipped=skipped.model_dump())
+            _announce_absentees(found, progress)
+            _announce_changes(inputs, folder, progress)
             waiting = _announce(inputs, progress) + _announce_rechecks(inputs, progress)
             _say_unused_mpp(inputs, settings.tile_options.mpp, progress)
             if waiting:
-                _run_waiting(waiting, samples, settings, run_options, folder, progress)
+                _run_waiting(
+                    waiting,
+                    [given.sample for given in inputs],
+                    settings,
+                    run_options,
+                    folder,
+                    progress,
+                )
         except BaseException:
             with suppress(OSError):
                 summarise(folder)
             raise
-        rows = summarise(folder, progress)
-    entries = [given.entry for given in inputs]
-    return [rows.get(entry.name) or row_of(entry, folder.path, _REMOVED) for entry in entries]
+        summarise(folder, progress)
+        rows = _rows_of([*(given.entry for given in inputs), *found.absentees.away], folder)
+    if found.unreached and not rows:
+        raise found.unreached[0]
+    tell_event(
+        progress,
+        "finished",
+        outcomes=Counter(row.outcome for row in rows),
+        skipped=skipped.model_dump(),
+        withdrawn=len(_withdrawn_slides(found)),
+        unchecked=sum(bool(row.unchecked) for row in rows),
+        unexamined=_unexamined_areas(rows),
+    )
+    return rows
 
 
 def survey_folder(
     samples: Sequence[Sample], settings: RunSettings, folder: Folder, progress: Progress
 ) -> list[RunInput]:
-    """Return which samples are finished in a folder, and which it refuses. Nothing is written."""
+    """Return which samples are finished in a folder, and which it refuses. Nothing is written.
+
+    A partial result counts as finished, and that of a changed input is refused.
+    """
     folder.require_usable()
     settings = _with_folders_digest(folder, settings)
-    known = folder.entries()
-    require_same_settings(folder, settings, known)
-    fingerprints = take_fingerprints(samples, progress)
-    return triage(samples, fingerprints, known, folder, settings, overwrite=False)
+    require_same_settings(folder, settings, folder.entries())
+    selection = Selection(list(samples), single=False)
+    fingerprints = take_fingerprints(samples, selection, DEFAULT_TIMEOUT_S, progress)
+    inputs = []
+    for given in triage(samples, selection, fingerprints, folder, settings, False).inputs:
+        if given.change:
+            given = replace(given, refusal=f"{given.change} has changed since it was embedded.")
+        inputs.append(replace(given, finished=given.finished or given.standing))
+    return inputs
 
 
 def require_suited(card: ModelCard, samples: Sequence[Sample], out: Path) -> None:
@@ -116,24 +167,27 @@ def _with_folders_digest(folder: Folder, settings: RunSettings) -> RunSettings:
     return replace(settings, model=replace(settings.model, digest=marker.model_digest))
 
 
-def _enrol(inputs: Sequence[RunInput], known: dict[str, Entry], folder: Folder) -> None:
-    """Record this call's inputs in the ledger, and correct the patient of each finished store."""
-    entries = []
-    for given in inputs:
-        if given.refusal or given.finished:
-            entries.append(given.entry.with_error(given.refusal))
-        else:  # An input that waits keeps its last error, and so its row, until it has run.
-            entries.append(given.entry)
-    left_out = [known[name] for name in known.keys() - {entry.name for entry in entries}]
-    entries += withdrawn([given.sample for given in inputs], left_out, folder.path)
-    folder.record(entry for entry in entries if entry != known.get(entry.name))
+def _rows_of(entries: Sequence[Entry], folder: Folder) -> list[Row]:
+    """Return the rows that some inputs have now."""
+    marker = require_marker(folder)
+    latest = folder.entries()
+    rows = []
+    for entry in entries:
+        entry = latest.get(entry.name, entry)
+        if has_row(entry, entry.store(folder.path).exists()):
+            rows.append(stored_row(entry, folder.path, marker))
+        else:
+            rows.append(row_of(entry, folder.path, _NO_RESULT))
+    return rows
 
-    for given in inputs:
-        header = given.finished
-        if header and header.source.patient != given.entry.patient:
-            source = header.source.model_copy(update={"patient": given.entry.patient})
-            header = header.model_copy(update={"source": source})
-            write_header(given.entry.store(folder.path), header)
+
+def _unexamined_areas(rows: Sequence[Row]) -> dict[str, float]:
+    """Return the tissue that has no class, by its unit."""
+    areas: dict[str, float] = {}
+    for header in filter(None, (row.header for row in rows)):
+        if header.unexamined_area:
+            areas[header.area_unit] = areas.get(header.area_unit, 0) + header.unexamined_area
+    return areas
 
 
 def _follow_assumption(inputs: Sequence[RunInput], assume_organ: bool, folder: Folder) -> None:
@@ -144,14 +198,65 @@ def _follow_assumption(inputs: Sequence[RunInput], assume_organ: bool, folder: F
             remake(folder, given.entry.store(folder.path), assume_organ)
 
 
+def _withdrawn_slides(found: Triage) -> list[str]:
+    """Return the names of the slides that this run withdraws, less paths that led to no file."""
+    return [entry.slide for entry in found.absentees.withdrawn if entry.fingerprint]
+
+
+def _announce_absentees(found: Triage, progress: Progress, is_dry_run: bool = False) -> None:
+    """Say what the call's tables and folders no longer have, and what becomes of it."""
+    for error in found.unreached:
+        progress.note(f"Not reached: {template_of(error)}")
+    withdrawn = _withdrawn_slides(found)
+    if withdrawn:
+        verb = "Would withdraw" if is_dry_run else "Withdrew"
+        progress.note(f"{verb} {len(withdrawn):,}, no longer listed: {some_of(withdrawn)}.")
+    for slide in () if is_dry_run else withdrawn:
+        tell_event(progress, "withdrawn", slide=slide)
+    apart = [entry.slide for entry in found.absentees.apart]
+    if apart:
+        progress.note(
+            f"Kept {len(apart):,} as an earlier batch, since the table or folder has moved on to "
+            f"other slides: {some_of(apart)}. To take them out, use `wsikit remove`."
+        )
+    away = [entry.slide for entry in found.absentees.away]
+    if away:
+        progress.note(
+            f"Kept {len(away):,} whose storage seems to be away: {some_of(away)}. If they are "
+            "gone for good, use `wsikit remove`."
+        )
+
+
+def _announce_changes(inputs: Sequence[RunInput], folder: Folder, progress: Progress) -> None:
+    """Say why inputs that have a result are run again."""
+    for given in inputs:
+        if not given.change:
+            continue
+        line = f"{given.sample.title} is run again, because {given.change} has changed."
+        if given.entry.former_scans and corrections_path(given.entry.store(folder.path)).exists():
+            line += " Its marks are kept, each with the scan that it was made on."
+        progress.note(line)
+
+
 def _announce(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:
     """Say what will not run, and return what will."""
     finished = sum(given.finished is not None for given in inputs)
     if finished:
         progress.note(f"Already finished: {finished:,} of {len(inputs):,}.")
+    unchecked = [given.unchecked for given in inputs if given.unchecked]
+    if unchecked:
+        progress.note(
+            f"Could not check {count(len(unchecked), 'file')}, so the finished results stand. The "
+            f"first: {unchecked[0]}"
+        )
     for given in inputs:
+        title = given.sample.title
+        if given.unchecked:
+            tell_event(progress, "unchecked", slide=title, error=with_flags(given.unchecked))
         if given.refusal:
             progress.note(f"Failed: {given.refusal}")
+            error = with_flags(given.refusal)
+            tell_event(progress, "slide", slide=title, status="failed", label=None, error=error)
     return [given for given in inputs if not (given.finished or given.refusal)]
 
 

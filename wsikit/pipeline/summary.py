@@ -1,11 +1,12 @@
-"""A row for everything that was ever classified into a folder, and summary.csv."""
+"""A row for each current input of a results folder, and summary.csv."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wsikit.cohorts.findings import count
 from wsikit.cohorts.readers.columns import REGION
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError, WsikitError
@@ -13,12 +14,14 @@ from wsikit.files.spreadsheet import write_csv
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Message, Option, template_of, with_flags
 from wsikit.models.card import UNCERTAIN
-from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.results.header import Header, read_header
 from wsikit.results.kinds import kind_named
+from wsikit.results.ledger import Entry
 from wsikit.results.marks.history import ResultHistory, digest_of
+from wsikit.results.reviews import ReviewState, read_opinions, result_key, review_state
+from wsikit.results.units import format_area
 from wsikit.results.wording import headline, other_flags
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
@@ -44,6 +47,11 @@ class Row:
     error: str | None = None
     waiting_tiles: int | None = None
     """In a dry run, the tiles that would be inferred."""
+    unchecked: str | None = None
+    """Why the file could not be compared with its result on the last run. The result stands."""
+    review: ReviewState | None = None
+    lags: bool = False
+    """Whether `header` follows marks that the stored header and picture do not have yet."""
 
     def __post_init__(self) -> None:
         if self.error is not None:
@@ -95,8 +103,16 @@ class Row:
 
     @property
     def notes(self) -> list[str]:
-        """What was left out or overruled in reading and tiling the input."""
-        return self.header.notes if self.header else []
+        """What was left out or overruled in reading and tiling the input, or not checked."""
+        notes = self.header.notes if self.header else []
+        if self.unchecked:
+            return [*notes, f"The file could not be checked: {with_flags(self.unchecked)}"]
+        return notes
+
+    @property
+    def result_key(self) -> str | None:
+        """A text that changes with the scan, the settings, the marks and the label."""
+        return result_key(self.header) if self.header else None
 
     @property
     def title(self) -> str:
@@ -121,9 +137,30 @@ class Row:
         return open_result(self.result)
 
 
+class Line(NamedTuple):
+    """What the tables and lists of a folder need of one row. It is small, and JSON can hold it."""
+
+    cells: dict[str, Any]
+    """Its filled cells in summary.csv, by heading."""
+    outcome: str
+    answer: str
+    flags: Sequence[str] = ()
+    has_notes: bool = False
+    is_unchecked: bool = False
+    kind: str | None = None
+    """Of its result. The fields from here on are those of a row that has one."""
+    area_unit: str | None = None
+    areas: Sequence[str] = ()
+    """The classes that it has an area for."""
+    map_version: int = 0
+    has_bag: bool = False
+    lags: bool = False
+    """Whether its stored header and picture are still to follow its marks."""
+
+
 @public
 def read_rows(out: str | os.PathLike[str]) -> list[Row]:
-    """The rows of a results folder, by path, from its stores as they are now.
+    """The current rows of a results folder, by path, from its stores as they are now.
 
     Parameters
     ----------
@@ -167,7 +204,8 @@ def read_summary(out: str | os.PathLike[str]) -> "pd.DataFrame":
 
     folder = Folder(Path(out))
     marker = require_marker(folder)
-    columns, lines = _table(marker, list(rows_by_name(folder, marker).values()))
+    rows = rows_by_name(folder, marker).values()
+    columns, lines = _table(marker, [line_of(row, marker) for row in rows])
     numbers = [name for name in columns if name.startswith(("area_", "confidence", "value"))]
     numbers += marker.output_kind.totals
     return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(numbers, float))
@@ -183,13 +221,17 @@ def require_marker(folder: Folder) -> Marker:
 
 
 def rows_by_name(folder: Folder, marker: Marker) -> dict[str, Row]:
-    """Return a row for each input that has a store or an error. The rest are still waiting."""
-    entries = sorted(folder.entries().values(), key=lambda entry: (entry.path, entry.region or ()))
+    """Return a row for each current input that has a result or an error. The rest are waiting."""
     return {
-        entry.name: _stored_row(entry, folder.path, marker)
-        for entry in entries
-        if entry.error or entry.store(folder.path).exists()
+        name: stored_row(entry, folder.path, marker)
+        for name, entry in folder.current_entries().items()
+        if has_row(entry, entry.store(folder.path).exists())
     }
+
+
+def has_row(entry: Entry, has_store: bool) -> bool:
+    """Return whether an input has ended in a result or an error, and so is not waiting."""
+    return bool(entry.error) or (has_store and not entry.outdated)
 
 
 def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
@@ -203,44 +245,77 @@ def row_of(entry: Entry, out: Path, outcome: Header | str | int) -> Row:
     if outcome.unreadable_tiles:
         error = (
             f"{outcome.unreadable_tiles:,} of {outcome.tiles:,} tiles are unreadable. Copy the "
-            f"file again, and run it with {Option('overwrite', True)}."
+            "file again, and run the same command."
         )
-    return replace(row, result=entry.store(out), header=outcome, error=error)
+    return replace(
+        row, result=entry.store(out), header=outcome, error=error, unchecked=entry.unchecked
+    )
 
 
 def waiting_rows(folder: Folder, by_name: dict[str, Row]) -> list[Row]:
     """Return a row for each of a folder's inputs that `rows_by_name` left out."""
-    entries = folder.entries()
+    entries = folder.current_entries()
     return [row_of(entries[name], folder.path, 0) for name in sorted(entries.keys() - by_name)]
 
 
-def write_summary(folder: Folder, marker: Marker, rows: Sequence[Row]) -> None:
-    write_csv(folder.path / SUMMARY, *_table(marker, rows))
+def write_summary(folder: Folder, marker: Marker, lines: Collection[Line]) -> None:
+    write_csv(folder.path / SUMMARY, *_table(marker, lines))
 
 
-def _table(marker: Marker, rows: Sequence[Row]) -> tuple[list[str], Iterable[list[object]]]:
+def line_of(row: Row, marker: Marker) -> Line:
+    """Return what a folder's tables need of a row."""
+    cells = {heading: cell for heading, cell in _cells(row, marker).items() if cell is not None}
+    header = row.header
+    if header is None:
+        return Line(cells, row.outcome, row.answer)
+    return Line(
+        cells,
+        row.outcome,
+        row.answer,
+        flags=[str(flag) for flag in header.flags],
+        has_notes=bool(header.notes),
+        is_unchecked=bool(row.unchecked),
+        kind=header.kind,
+        area_unit=header.area_unit,
+        areas=list(header.areas),
+        map_version=header.map_version,
+        has_bag=bool(header.bag),
+        lags=row.lags,
+    )
+
+
+def describe_unexamined(areas: Iterable[tuple[float | None, str | None]]) -> str:
+    """Return in words the sum of slides' unexamined areas, each given with its unit, or ""."""
+    by_unit: dict[str, list[float]] = {}
+    for area, unit in areas:
+        if area and unit:
+            by_unit.setdefault(unit, []).append(area)
+    return " and ".join(
+        f"{format_area(sum(theirs), unit)} on {count(len(theirs), 'slide')}"
+        for unit, theirs in sorted(by_unit.items())
+    )
+
+
+def _table(marker: Marker, lines: Collection[Line]) -> tuple[list[str], Iterable[list[object]]]:
     """Return the headings of summary.csv, and its lines."""
     kind = marker.output_kind
     classes = marker.classes if kind.has_classes else []
     # Areas in mm² and in pixels never share a column.
-    areas = [(unit, name) for unit in area_units(rows) for name in classes]
+    units = sorted({line.area_unit for line in lines if line.area_unit}) or ["mm2"]
     columns = ["slide", "status", "label", "tiles", "result", "error", "model"]
-    columns += [f"area_{unit}_{name}" for unit, name in areas]
+    columns += [f"area_{unit}_{name}" for unit in units for name in classes]
     columns += ["confidence", "rule", "flags", "patient", "path"]
-    if any(row.region for row in rows):
+    if any(REGION[0] in line.cells for line in lines):
         columns += REGION
     columns += ["organ", "value", "notes", *kind.totals]
     if classes:
-        columns += [f"area_{unit}_unexamined" for unit in area_units(rows)]
-        marked = sorted({name for row in rows if row.header for name in row.header.areas})
-        marked_areas = [f"area_{unit}_{name}" for unit in area_units(rows) for name in marked]
+        columns += [f"area_{unit}_unexamined" for unit in units]
+        marked = sorted({name for line in lines for name in line.areas})
+        marked_areas = [f"area_{unit}_{name}" for unit in units for name in marked]
         columns += [column for column in marked_areas if column not in columns]
-
-    def line(row: Row) -> list[object]:
-        cells = _cells(row, marker)
-        return [cells.get(column) for column in columns]
-
-    return columns, map(line, rows)
+    if any("review" in line.cells for line in lines):
+        columns += ReviewState._fields
+    return columns, (list(map(line.cells.get, columns)) for line in lines)
 
 
 def _cells(row: Row, marker: Marker) -> dict[str, object]:
@@ -261,6 +336,8 @@ def _cells(row: Row, marker: Marker) -> dict[str, object]:
     }
     if row.region:
         cells.update(zip(REGION, row.region, strict=True))
+    if row.review:
+        cells.update(row.review._asdict())
     header = row.header
     if header is not None:
         cells["confidence"] = _rounded(header.confidence)
@@ -279,13 +356,24 @@ def area_units(rows: Iterable[Row]) -> list[str]:
     return sorted({row.header.area_unit for row in rows if row.header}) or ["mm2"]
 
 
-def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
+def stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
+    """Return the row of an input that `has_row`, from its store, marks and reviews."""
+    row = _unreviewed_row(entry, out, marker)
+    try:
+        review = review_state(read_opinions(entry.store(out)), row.header)
+    except WsikitError as error:
+        review = ReviewState("unreadable", with_flags(error))
+    return replace(row, review=review) if review else row
+
+
+def _unreviewed_row(entry: Entry, out: Path, marker: Marker) -> Row:
     if entry.error:
         return row_of(entry, out, entry.error)
     store = entry.store(out)
     try:
         header = read_header(store)
-        if lags_behind_marks(header, store):
+        lags = lags_behind_marks(header, store)
+        if lags:
             from wsikit.results.store import open_result
 
             header = open_result(store).header
@@ -298,7 +386,7 @@ def _stored_row(entry: Entry, out: Path, marker: Marker) -> Row:
             f"{Option('overwrite', True)}."
         )
         return row_of(entry, out, stale)
-    return row_of(entry, out, header)
+    return replace(row_of(entry, out, header), lags=lags)
 
 
 def lags_behind_marks(header: Header, store: Path) -> bool:

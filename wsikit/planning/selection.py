@@ -1,21 +1,24 @@
 """What a call asks to have run: its inputs, and the part of each."""
 
+import hashlib
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from shapely import Geometry
 
-from wsikit.cohorts.inputs import Inputs, collect_inputs, listed
+from wsikit.cohorts.inputs import Gathered, Inputs, collect_inputs, gather_inputs, listed
 from wsikit.cohorts.readers.columns import Columns
 from wsikit.cohorts.readers.tables import PathLike
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
+from wsikit.interface.progress import Progress
 from wsikit.planning.options import TileOptions
 from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path
@@ -31,9 +34,39 @@ _PAIR_IN_TABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Selection:
-    samples: list[Sample]
+class Shard(NamedTuple):
+    """One of several shares of a run's inputs. `number` counts from 1."""
+
+    number: int = 1
+    of: int = 1
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self:
+        """Return the shard that `I/N` names, or the one that has everything for None."""
+        if text is None:
+            return cls()
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(
+                f"{Option('shard', text)} is not I/N with I from 1 to N, such as 3/8. Number the "
+                "jobs from 1."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def has(self, sample: Sample) -> bool:
+        """Return whether a sample is this shard's, whichever other inputs there are.
+
+        A patient's slides stay together, as do the images that share a stain fit.
+        """
+        if self.of == 1:
+            return True
+        patient, slide = sample.stain_group or ("", "")
+        digest = hashlib.sha256(os.fsencode(patient or slide or sample.name)).digest()
+        return int.from_bytes(digest) % self.of == self.number - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(Gathered):
     single: bool
     """One slide that was named itself, and not by a folder or a table."""
     outlined: bool = False
@@ -55,21 +88,44 @@ def select(
 ) -> Selection:
     """Return the samples that a call's inputs name, each kept to `region`."""
     given = listed(inputs)
+    samples = _as_samples(given) or collect_inputs(given, columns)
+    return _kept_to(Gathered(samples), given, region)
+
+
+def select_for_run(
+    inputs: Inputs, region: Region | None, columns: Columns, timeout_s: float, progress: Progress
+) -> Selection:
+    """Return what `select` does, for a run that goes on when an input cannot be reached."""
+    given = listed(inputs)
+    samples = _as_samples(given)
+    gathered = Gathered(samples) if samples else gather_inputs(given, columns, timeout_s, progress)
+    return _kept_to(gathered, given, region)
+
+
+def _as_samples(given: Sequence[object]) -> list[Sample]:
+    """Return the inputs if they are all samples already, and else nothing."""
     ready = [entry for entry in given if isinstance(entry, Sample)]
-    samples = ready if ready and len(ready) == len(given) else collect_inputs(given, columns)
+    return ready if len(ready) == len(given) else []
+
+
+def _kept_to(gathered: Gathered, given: Sequence[object], region: Region | None) -> Selection:
+    samples = gathered.samples
     single = len(samples) == 1 and all(_is_itself(entry, samples[0]) for entry in given)
+    selection = Selection(**vars(gathered), single=single)
     if region is None:
-        return Selection(samples, single)
+        return selection
     if isinstance(region, str | os.PathLike):
-        return Selection(_with_outlines(samples, region), single, outlined=True)
+        return replace(selection, samples=_with_outlines(samples, region), outlined=True)
     if isinstance(region, Geometry):
-        return Selection(samples, single, outlined=True, shape=region)
+        return replace(selection, outlined=True, shape=region)
     box = Box(*map(float, region))
     if not (box.width > 0 and box.height > 0) or any(sample.region for sample in samples):
         raise UsageError(
             f"{Option('region')} needs a size above 0, and inputs that have none of their own."
         )
-    return Selection([replace(sample, region=box) for sample in samples], single)
+    # The tables and folders list whole slides, so they say nothing of which boxes are wanted.
+    boxes = [replace(sample, region=box) for sample in samples]
+    return replace(selection, samples=boxes, listings=[])
 
 
 def _is_itself(given: object, sample: Sample) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir
+from wsikit.files.cache import cache_dir, cache_root
 from wsikit.results.header import Source
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.paths import as_path
@@ -20,7 +20,7 @@ def find_slide(source: Source) -> Path | None:
     """
     if source.from_features:
         return None
-    places = [as_path(source.path), _recall(_key(source))]
+    places = [as_path(source.path), _recall(_key(source.fingerprint))]
     last_folder = _recall(_LAST_FOLDER)
     if last_folder is not None:
         # A Windows path splits at either kind of slash.
@@ -38,9 +38,15 @@ def remember_slide(source: Source, path: Path) -> None:
             f"{path} is not the file that was classified as {source.name}. "
             "Choose that file, or classify this one."
         )
-    for key, place in ((_key(source), path), (_LAST_FOLDER, path.parent)):
+    for key, place in ((_key(source.fingerprint), path), (_LAST_FOLDER, path.parent)):
         with replacing(cache_dir("located") / key) as draft:
             draft.write_text(str(place.absolute()), encoding="utf-8")
+
+
+def forget_slide(fingerprint: str) -> None:
+    """Erase where a slide was shown to be, and the last folder, which may have been its own."""
+    for key in (_key(fingerprint), _LAST_FOLDER):
+        (cache_root() / "located" / key).unlink(missing_ok=True)
 
 
 def _is_slide_of(path: Path, source: Source) -> bool:
@@ -50,8 +56,8 @@ def _is_slide_of(path: Path, source: Source) -> bool:
         return False
 
 
-def _key(source: Source) -> str:
-    return hashlib.sha256(source.fingerprint.encode()).hexdigest()
+def _key(fingerprint: str) -> str:
+    return hashlib.sha256(fingerprint.encode()).hexdigest()
 
 
 def _recall(key: str) -> Path | None:

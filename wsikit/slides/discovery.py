@@ -3,11 +3,12 @@
 import json
 import os
 import zipfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wsikit.errors import WsikitError
 from wsikit.slides.formats import table
-from wsikit.slides.formats.dicom.series import is_dicom, require_whole_series, series_id
+from wsikit.slides.formats.dicom.series import is_dicom, parts_of_split_series, series_id
 from wsikit.slides.formats.suffixes import (
     COMPANION_SUFFIXES,
     PICTURE_SUFFIXES,
@@ -27,12 +28,23 @@ MIRAX_INDEX = "slidedat.ini"
 _JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
-def find_slides(folder: Path) -> list[Path]:
+@dataclass
+class SearchNotes:
+    """What a search has met, for a caller that goes on when one slide fails."""
+
+    refused: dict[Path, WsikitError] = field(default_factory=dict)
+    """The files among those found that would open, and give a wrong answer."""
+    other_files: int = 0
+    """How many files were skipped, as neither a slide nor a part of one."""
+
+
+def find_slides(folder: Path, notes: SearchNotes | None = None) -> list[Path]:
     """Return every slide or image under `folder`, sorted, with one path for a slide of many files.
 
     Slide types, archives, subfolders and links that cannot be read are included, so that opening
     them tells the user why. Hidden files and wsikit's own results are not. Links to folders are
-    followed once. A DICOM series that is spread over several folders is refused.
+    followed once. A DICOM series that is spread over several folders is refused, or else put in
+    `notes`.
     """
     slides = []
     seen = set()
@@ -50,7 +62,7 @@ def find_slides(folder: Path) -> list[Path]:
         if current != folder and _is_file(current / TILES_MARKER):
             continue
         try:
-            files, subfolders = _slides_and_subfolders(current)
+            files, subfolders = _slides_and_subfolders(current, notes or SearchNotes())
         except OSError as error:
             if current == folder:
                 raise WsikitError(
@@ -60,7 +72,11 @@ def find_slides(folder: Path) -> list[Path]:
             continue
         slides += files
         pending += reversed(subfolders)
-    require_whole_series(filter(is_dicom, slides))
+    refused = parts_of_split_series(filter(is_dicom, slides))
+    if notes is not None:
+        notes.refused |= refused
+    elif refused:
+        raise next(iter(refused.values()))
     return sorted(slides)
 
 
@@ -108,7 +124,7 @@ def _entries(folder: Path) -> tuple[dict[str, bool], set[str]]:
     return is_folder, dangling
 
 
-def _slides_and_subfolders(folder: Path) -> tuple[list[Path], list[Path]]:
+def _slides_and_subfolders(folder: Path, notes: SearchNotes) -> tuple[list[Path], list[Path]]:
     """Return the files of one folder that may be slides, and the subfolders to search."""
     is_folder, dangling = _entries(folder)
     names = sorted(is_folder)
@@ -131,6 +147,8 @@ def _slides_and_subfolders(folder: Path) -> tuple[list[Path], list[Path]]:
                 files.append(path)
         elif _may_hold_a_slide(path):
             files.append(path)
+        elif RUN_MARKER not in is_folder:
+            notes.other_files += 1
     return files, subfolders
 
 

@@ -10,10 +10,12 @@ import shapely
 from PIL import Image
 
 from wsikit.errors import WsikitError
+from wsikit.interface.progress import SILENT
 from wsikit.models.card import ModelCard
 from wsikit.projects.earlier import earlier_strokes_of
 from wsikit.projects.memory import recall_slide
 from wsikit.projects.project import has_project
+from wsikit.results.ledger import current_stores
 from wsikit.results.locating import find_slide
 from wsikit.results.maps.raster import Placed
 from wsikit.results.store import Result, open_result
@@ -162,7 +164,7 @@ def _taught_mpp(key: str) -> float | None:
 
 def _first_result(folder: Path) -> Result:
     """Return the first result that opens, so that a damaged one does not shut its folder."""
-    for store in sorted(folder.glob("*.zarr")):
+    for store in current_stores(folder, SILENT):
         with suppress(WsikitError):
             return open_result(store)
     raise WsikitError(f"{folder} holds no finished result. See its summary.csv.")

@@ -5,7 +5,6 @@ import typer
 
 import wsikit
 from wsikit_cli import columns, options, runs
-from wsikit_cli.display import progress_display
 from wsikit_cli.options import option, switch
 
 _LABEL = "The slide's label"
@@ -42,15 +41,17 @@ def classify(
     workers: runs.Workers = None,
     scheduler: runs.Scheduler = None,
     timeout_s: runs.Timeout = 600,
+    shard: runs.Shard = None,
+    log_format: runs.LogFormat = "text",
 ) -> None:
     """Write a heatmap and a label for each slide or image."""
     given = dict(locals())
-    with runs.stopping_on_signals(), progress_display() as progress:
+    with runs.logged_run(given.pop("log_format")) as progress:
         given["model"] = [wsikit.load_model(name) for name in model]
         rows = wsikit.classify(**given, progress=progress)
-    runs.show_rows(rows, given["model"][0].card.positive_class, every=dry_run)
+    runs.show_rows(rows, given["model"][0].card.positive_class, every=dry_run, log=progress)
     if not dry_run:
-        if len(rows) > 1:
+        if len(rows) != 1:
             typer.echo(f"Report: {out / 'report.html'}")
         elif rows[0].result:
             typer.echo(f"Picture: {out / rows[0].result.with_suffix('.png').name}")

@@ -18,7 +18,7 @@ def cluster(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Group the tiles of many slides by their looks, with no labels."""
-    from wsikit.teaching.clusters.folder import SHEET
+    from wsikit.pipeline.folder.state import TYPICAL_TILES
 
     with progress_display() as progress:
         rows = wsikit.cluster(
@@ -28,5 +28,5 @@ def cluster(
         if row.status == "failed":
             typer.echo(with_flags(row.describe()), err=True)
     runs.show_rows(rows, None)
-    typer.echo(f"Typical tiles: {out / SHEET}")
+    typer.echo(f"Typical tiles: {out / TYPICAL_TILES}")
     runs.exit_by(rows)

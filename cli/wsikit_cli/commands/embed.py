@@ -5,7 +5,6 @@ import typer
 
 import wsikit
 from wsikit_cli import options, runs
-from wsikit_cli.display import progress_display
 from wsikit_cli.options import TILES, option
 
 
@@ -30,12 +29,14 @@ def embed(
     workers: runs.Workers = None,
     scheduler: runs.Scheduler = None,
     timeout_s: runs.Timeout = 600,
+    shard: runs.Shard = None,
+    log_format: runs.LogFormat = "text",
 ) -> None:
     """Store a backbone's features for each tile: by default 224 px at 0.5 µm/px."""
     given = dict(locals())
-    with runs.stopping_on_signals(), progress_display() as progress:
+    with runs.logged_run(given.pop("log_format")) as progress:
         rows = wsikit.embed(**given, progress=progress)
-    runs.show_rows(rows, None, every=dry_run)
+    runs.show_rows(rows, None, every=dry_run, log=progress)
     if not dry_run:
         typer.echo(f"Summary: {out / 'summary.csv'}")
     runs.exit_by(rows)

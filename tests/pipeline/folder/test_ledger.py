@@ -4,11 +4,13 @@ import unicodedata
 import pytest
 
 from tests.pipeline.running import run, small_slide, stamps, summary
+from wsikit.cohorts.inputs import Gathered
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
-from wsikit.pipeline.folder.ledger import append_entries, name_inputs, read_ledger, withdrawn
+from wsikit.pipeline.folder.naming import name_inputs
+from wsikit.pipeline.folder.roster import Roster
+from wsikit.results.ledger import Ledger
 from wsikit.slides.geometry import Box
-from wsikit.slides.remote.paths import as_path
 
 HARD = [
     *("a/1.svs", "b/1.svs", "x.svs", "x.tif", "X.svs", "x.ome.tif", "a.1.svs", "a.2.svs"),
@@ -20,7 +22,8 @@ HARD = [
 def name(paths, known, out):
     """Every file has the same content, which is the hardest case."""
     samples = [path if isinstance(path, Sample) else Sample(path, str(path)) for path in paths]
-    entries = name_inputs(samples, ["same"] * len(samples), known, out)
+    fingerprints = {sample.path: "same" for sample in samples}
+    entries = name_inputs(samples, fingerprints, Roster(Gathered(samples), known, out))
     known |= {entry.name: entry for entry in entries}
     return [entry.name for entry in entries]
 
@@ -44,11 +47,16 @@ def test_names_never_collide_change_or_leave_the_folder(tmp_path, one_by_one):
 
 
 def test_a_ledger_survives_a_torn_line_and_names_nothing_outside(tmp_path):
-    known, file = {}, tmp_path / "ledger"
+    known, file = {}, tmp_path / ".wsikit/ledger.jsonl"
+    file.parent.mkdir()
     name([tmp_path / "a.svs", tmp_path / "b.svs"], known, tmp_path)
     file.write_text('{"name": "../up", "slide": "", "path": ""}\n{"name": "c", "sli')
-    append_entries(file, known.values())
-    assert read_ledger(file, tmp_path) == known
+    ledger = Ledger(tmp_path)
+    assert not ledger.entries()
+    ledger.append(known.values())
+    assert ledger.entries() == known
+    ledger.rewrite([known["b"]])
+    assert list(ledger.entries()) == ["b"]
 
 
 def test_finished_slides_stay_finished_after_a_remount(tiny_model, tmp_path):
@@ -83,11 +91,3 @@ def test_results_inside_the_input_folder_are_not_taken_for_slides(tiny_model, tm
     small_slide(tmp_path / "a.svs")
     for _ in range(2):
         assert len(run(tmp_path, tiny_model, tmp_path / "results")) == 1
-
-
-def test_a_remote_slide_that_failed_is_not_taken_for_a_mistyped_row(tmp_path):
-    urls = [f"s3://bucket/{name}.svs" for name in ("kept", "damaged", "mistyped")]
-    table = str(tmp_path / "slides.csv")
-    samples = [Sample(as_path(url), url, patient="1", source=table) for url in urls]
-    _, *left_out = name_inputs(samples, ["read", "also read", None], {}, tmp_path)
-    assert [entry.name for entry in withdrawn(samples[:1], left_out, tmp_path)] == ["mistyped"]

@@ -99,20 +99,16 @@ def test_another_model_takes_a_folder_only_by_replacing_all_of_it(done, tmp_path
     assert {row.header.provenance.model for row in read_rows(out)} == {"other"}
 
 
-def test_a_changed_slide_is_neither_reused_nor_destroyed_unasked(done, tiny_model):
+def test_a_changed_slide_is_run_again_and_its_old_result_kept_until_then(done, tiny_model):
     slides, out = done
     run(slides, tiny_model, out)
     before = stamps(out)
-    small_slide(slides / "a.svs", seed=9)
-    assert "overwrite=True" in run(slides, tiny_model, out)[0].error
+    (slides / "a.svs").write_bytes(b"damaged")
+    run(slides, tiny_model, out)
     assert (statuses(out), stamps(out)) == ({"a.svs": "failed", "b.svs": "ok"}, before)
 
-    (slides / "a.svs").write_bytes(b"damaged")
-    run(slides / "a.svs", tiny_model, out, overwrite=True)
-    assert stamps(out) == before
-
     small_slide(slides / "a.svs", seed=9)
-    run(slides / "a.svs", tiny_model, out, overwrite=True)
+    run(slides, tiny_model, out)
     assert statuses(out) == {"a.svs": "ok", "b.svs": "ok"}
     assert [name for name, stamp in stamps(out).items() if stamp != before[name]] == ["a.zarr"]
 
@@ -178,9 +174,9 @@ def test_a_mistyped_row_goes_once_its_table_is_mended(done, tiny_model):
     run(table, tiny_model, out)
     table.write_text("path,patient\na.svs,1\nb.svs,1")
     run(table, tiny_model, out)
-    assert statuses(out) == {"a.svs": "ok", "b.svs": "ok", "lost.svs": "failed"}
+    assert statuses(out) == {"a.svs": "ok", "b.svs": "ok"}
     labels = {row["patient"]: row["label"] for row in summary(out, "patient-labels.csv")}
-    assert (bool(labels["1"]), labels["2"]) == (True, "")
+    assert (list(labels), bool(labels["1"])) == (["1"], True)
 
 
 def test_a_patient_gets_no_label_while_one_of_their_slides_waits(done, tiny_model):
@@ -241,7 +237,8 @@ def test_a_slide_replaced_before_its_turn_is_stored_as_what_was_read(tiny_model,
     [row] = run(slide, tiny_model, tmp_path / "out", progress=swap)
     assert (row.status, row.header.source.fingerprint) == ("ok", fingerprint(slide))
     small_slide(slide)
-    assert "the file has changed" in run(slide, tiny_model, tmp_path / "out")[0].error
+    [row] = run(slide, tiny_model, tmp_path / "out")
+    assert row.header.source.fingerprint == fingerprint(slide)
 
 
 @pytest.mark.parametrize(

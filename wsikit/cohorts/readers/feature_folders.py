@@ -15,7 +15,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.files.documents import read_json
 from wsikit.interface.messages import Option, template_of
 from wsikit.models.encoder_names import stamp_features, trident_name
-from wsikit.slides.discovery import RUN_MARKER, find_slides
+from wsikit.slides.discovery import RUN_MARKER, SearchNotes, find_slides
 from wsikit.slides.formats.suffixes import IMAGE_SUFFIXES, SLIDE_ENDINGS, is_packed
 from wsikit.slides.remote.paths import is_url
 
@@ -36,16 +36,20 @@ def find_feature_files(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def slides_or_features(folder: Path) -> list[Path]:
+def slides_or_features(folder: Path, notes: SearchNotes | None = None) -> list[Path]:
     """Return the folder's slides, or else its feature files. STAMP leaves a picture beside each."""
-    slides = find_slides(folder)
+    slides = find_slides(folder, notes)
     # Features are often kept beside the archive that they came in.
     pictures = [path for path in slides if not is_packed(path)]
     if any(path.suffix.lower() not in IMAGE_SUFFIXES for path in pictures):
         return slides
     files = find_feature_files(folder)
     has_features = {path.stem for path in pictures} <= {path.stem for path in files}
-    return files if files and has_features else slides
+    if not (files and has_features):
+        return slides
+    if notes is not None:
+        notes.other_files = max(notes.other_files - len(files), 0)
+    return files
 
 
 def is_of_another_tool(folder: Path) -> bool:
@@ -77,7 +81,7 @@ def _tool_files(folder: Path) -> Iterator[Path]:
         yield from filter(is_feature_file, paths)
 
 
-def file_index(columns: Columns) -> FileIndex | None:
+def file_index(columns: Columns, notes: SearchNotes | None = None) -> FileIndex | None:
     """Return the files among which a table's names are looked up, if a folder was given."""
     if columns.options.features is not None:
         folder = existing(columns.options.features)
@@ -92,7 +96,7 @@ def file_index(columns: Columns) -> FileIndex | None:
     if columns.options.slides is None:
         return None
     folder = existing(columns.options.slides)
-    files = slides_or_features(folder)
+    files = slides_or_features(folder, notes)
     if files and is_feature_file(files[0]):
         return FeatureIndex(folder, files)
     return FileIndex(folder, files)

@@ -16,10 +16,10 @@ from wsikit.interface.messages import template_of
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.execution.runner import Runner
 from wsikit.pipeline.execution.stores import Planned, Stores
-from wsikit.pipeline.folder.ledger import printable
 from wsikit.pipeline.folder.resume import RunInput
 from wsikit.pipeline.folder.state import Folder
 from wsikit.planning.plan import TilePlan
+from wsikit.results.ledger import printable
 from wsikit.slides.fingerprint import stamp
 
 _TRYING = "Trying a few tiles"

@@ -42,9 +42,8 @@ class FeatureStores(Stores):
 
     def run(self, inputs: Sequence[RunInput], cohort: Sequence[Sample]) -> None:
         jobs = map(self._file_job, inputs)
-        for done, outcome in enumerate(self._runner.run(jobs), 1):
-            if isinstance(outcome, WsikitError):
-                self._progress.note(f"Failed: {template_of(outcome)}")
+        for done, _ in enumerate(self._runner.run(jobs), 1):
+            self._tally.tell_ends()
             self._progress.advance("Slides", done, len(inputs))
 
     def _file_job(self, given: RunInput) -> Job[HeaderOrError]:

@@ -1,14 +1,16 @@
 """Take inputs to their stores. The writers stay in this process, and nothing else touches them."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from wsikit.cohorts.samples import Sample
-from wsikit.errors import WsikitError
+from wsikit.errors import StorageError, WsikitError
 from wsikit.interface.progress import Progress
 from wsikit.pipeline.execution.planning_jobs import PlanningJobs
 from wsikit.pipeline.execution.runner import Runner
@@ -25,6 +27,8 @@ from wsikit.planning.plan import TilePlan
 from wsikit.results.header import Header, Provenance
 from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import fingerprint, has_changed, stamp
+from wsikit.slides.remote.paths import is_url
+from wsikit.slides.storage import Outages
 
 _SUMMARY_EVERY_S = 60
 # The summary takes longer as the folder grows, so it is then written less often.
@@ -51,6 +55,7 @@ class Stores:
         self._folder = folder
         self._progress = progress
         self._tally = Tally(progress)
+        self._outages = Outages()
         self._summarised_at = time.monotonic()
 
     def run(self, inputs: Sequence[RunInput], cohort: Sequence[Sample]) -> None:
@@ -101,13 +106,19 @@ class Stores:
     def _job(self, planning: PlanningJobs, inputs: Sequence[RunInput]) -> Job[None]:
         """Plan, score and store one slide, or a bundle of small images that share tasks."""
         unended = list(inputs)
+        started_at = time.monotonic()
         try:
+            for given in inputs:
+                outage = self._outages.error_for(given.sample.path)
+                if outage:
+                    raise outage
             stamps = yield from call(lambda: [stamp(given.sample.path) for given in inputs])
             plans = yield from planning.plan([given.sample for given in inputs])
             ready = []
             for given, plan, file_stamp in zip(inputs, plans, stamps, strict=True):
                 if isinstance(plan, WsikitError):
                     unended.remove(given)
+                    self._outages.record(given.sample.path, plan, started_at)
                     self._end(given, plan)
                 elif given.finished and (yield from call(partial(self._still_holds, given, plan))):
                     unended.remove(given)
@@ -123,6 +134,7 @@ class Stores:
                 return
             outcomes = [error]
         for given, outcome in zip(unended, outcomes, strict=True):
+            self._outages.record(given.sample.path, outcome, started_at)
             self._end(given, outcome)
 
     def _still_holds(self, given: RunInput, plan: TilePlan) -> bool:
@@ -176,12 +188,21 @@ class Stores:
 
     def _end(self, given: RunInput, outcome: HeaderOrError) -> None:
         """Record in the ledger how an input has ended."""
-        entry = given.entry.model_copy(update={"overwrite": None})
-        if isinstance(outcome, WsikitError):
-            entry = entry.with_error(outcome)
-        else:
-            entry = entry.with_error(None)
+        entry = given.entry.changed(overwrite=None)
+        path = given.sample.path
+        standing = given.finished or given.standing
+        if not isinstance(outcome, WsikitError):
             # The file may have been replaced before its turn.
-            entry = entry.model_copy(update={"fingerprint": outcome.source.fingerprint})
+            entry = entry.changed(fingerprint=outcome.source.fingerprint, outdated=False)
+            entry = entry.with_error(None)
+        elif standing and (isinstance(outcome, StorageError) or _is_gone(path)):
+            entry = entry.as_unchecked(outcome)
+            outcome = standing
+        else:
+            entry = entry.with_error(outcome)
         self._folder.record([entry])
         self._tally.end(given.sample.title, entry.error or outcome)
+
+
+def _is_gone(path: Path) -> bool:
+    return not (is_url(path) or os.path.exists(path))  # noqa: PTH110 - never raises

@@ -2,8 +2,8 @@
 
 import time
 
-from wsikit.interface.messages import template_of
-from wsikit.interface.progress import Progress
+from wsikit.interface.messages import template_of, with_flags
+from wsikit.interface.progress import Progress, tell_event
 from wsikit.results.flags import Flag
 from wsikit.results.header import Header
 
@@ -13,7 +13,7 @@ _REPEAT_S = 1
 class Tally:
     """The counts of one run.
 
-    Jobs only count. `report` and `close` alone call `progress`, so that no job catches its error.
+    Jobs only count. They never call `progress`, so that no job catches its error.
     """
 
     def __init__(self, progress: Progress) -> None:
@@ -24,6 +24,7 @@ class Tally:
         self._planned_tiles = 0
         self._failed = 0
         self._notes: list[str] = []
+        self._events: list[dict[str, object]] = []
         self._unfitted: list[tuple[str, str]] = []
         """The titles of the inputs whose stain was not fitted, each with the cause."""
         self._phase = ""
@@ -43,6 +44,11 @@ class Tally:
     def end(self, title: str, outcome: object) -> None:
         """Count an input that has ended. `outcome` is its header, or why it failed."""
         self.ended += 1
+        if isinstance(outcome, Header):
+            facts = {"status": outcome.status, "label": outcome.label, "error": None}
+        else:
+            facts = {"status": "failed", "label": None, "error": with_flags(outcome)}
+        self._events.append({"slide": title, **facts})
         if not isinstance(outcome, Header):
             self._failed += 1
             self.note(f"Failed: {template_of(outcome)}")
@@ -51,10 +57,16 @@ class Tally:
         elif Flag.STAIN_NOT_FITTED in outcome.flags and outcome.stain:
             self._unfitted.append((title, str(outcome.stain.unfitted_because)))
 
-    def report(self, scored_tiles: int, is_loaded: bool) -> None:
-        """Tell what is new. The rest is said again every second, so that no phase is silent."""
+    def tell_ends(self) -> None:
+        """Tell the notes, and the inputs that have ended."""
         while self._notes:
             self._progress.note(self._notes.pop(0))
+        while self._events:
+            tell_event(self._progress, "slide", **self._events.pop(0))
+
+    def report(self, scored_tiles: int, is_loaded: bool) -> None:
+        """Tell what is new. The rest is said again every second, so that no phase is silent."""
+        self.tell_ends()
         is_due = time.monotonic() - self._told_at > _REPEAT_S
         if is_due:
             self._told_at = time.monotonic()
@@ -79,6 +91,7 @@ class Tally:
 
     def close(self) -> None:
         """Finish the progress bars, and say which stains could not be fitted."""
+        self.tell_ends()
         self._enter("")
         done, total = self._told_tiles
         if done != total:

@@ -3,26 +3,47 @@
 import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import shapely
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError, WsikitError
 from wsikit.files.atomic import replacing
-from wsikit.files.documents import read_json, refuse_newer
+from wsikit.files.documents import Record, read_json, refuse_newer
 from wsikit.interface.messages import Option
 from wsikit.models.model import Model
-from wsikit.pipeline.folder.ledger import Entry, append_entries, read_ledger
 from wsikit.pipeline.folder.marker import FORMAT_VERSION, Marker, other_settings
 from wsikit.results.drafts import sweep_drafts
+from wsikit.results.ledger import PRIVATE, Entry, Ledger
 from wsikit.slides.discovery import RUN_MARKER, is_zarr
 
 SUMMARY, REPORT, PATIENTS = "summary.csv", "report.html", "patient-labels.csv"
+# In a folder of its own, since a slide's picture may have any name.
+TYPICAL_TILES = Path("clusters", "typical-tiles.png")
 
+_SKIPPED = "skipped.json"
 _MAX_MODEL_NAME_LENGTH = 60
+
+
+class Skipped(Record):
+    """What a run had no need to read."""
+
+    finished: int = 0
+    other_files: int = 0
+    """Those in its folders that are not slides."""
+
+    def describe(self) -> str:
+        """Return the counts in words, or "" if nothing was skipped."""
+        parts = []
+        if self.finished:
+            parts.append(count(self.finished, "finished input"))
+        if self.other_files:
+            parts.append(f"{count(self.other_files, 'file')} of no slide format")
+        return " and ".join(parts)
 
 
 class Folder:
@@ -30,8 +51,8 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self.private = self.path / ".wsikit"
-        self._ledger = self.private / "ledger.jsonl"
+        self.private = self.path / PRIVATE
+        self.ledger = Ledger(self.path)
         self.lock = FileLock(self.private / "lock")
         """Is held while the marker, the ledger or the tables change."""
 
@@ -115,13 +136,30 @@ class Folder:
             )
 
     def entries(self) -> dict[str, Entry]:
-        """Return the ledger's entries by name."""
-        return read_ledger(self._ledger, self.path)
+        """Return the ledger's entries by name, with those that were withdrawn."""
+        return self.ledger.entries()
+
+    def current_entries(self) -> dict[str, Entry]:
+        """Return the entries of the inputs that count, in the order of their paths."""
+        current = [entry for entry in self.entries().values() if not entry.withdrawn]
+        current.sort(key=lambda entry: (entry.path, entry.region or ()))
+        return {entry.name: entry for entry in current}
 
     def record(self, entries: Iterable[Entry]) -> None:
         """Add entries to the ledger."""
         with self.lock:
-            append_entries(self._ledger, entries)
+            self.ledger.append(entries)
+
+    def skipped(self) -> Skipped:
+        """Return what the last run to start has skipped."""
+        file = self.private / _SKIPPED
+        with suppress(WsikitError):
+            return Skipped.checked(read_json(file), file)
+        return Skipped()
+
+    def record_skipped(self, skipped: Skipped) -> None:
+        with replacing(self.private / _SKIPPED) as draft:
+            draft.write_text(skipped.model_dump_json(), encoding="utf-8")
 
     def _require_free(self, marker: Marker | None, alone: bool) -> None:
         if not self._has_live_run():

@@ -8,10 +8,12 @@ from pathlib import Path
 from wsikit.cohorts.readers.paths import existing
 from wsikit.errors import UsageError
 from wsikit.interface.keywords import public
+from wsikit.interface.progress import SILENT
 from wsikit.models.card import read_card
 from wsikit.models.folder import CARD_FILE, model_folder
 from wsikit.pipeline.inspection.installation import installation_facts
 from wsikit.planning.selection import PathLike
+from wsikit.results.ledger import current_stores, why_not_current
 from wsikit.results.rules import choose_rule
 from wsikit.slides.discovery import RUN_MARKER, find_slides, is_result, is_zarr
 from wsikit.slides.geometry import Box
@@ -50,13 +52,13 @@ def info(
 
 
 def things_in(given: PathLike) -> list[Path]:
-    """Return the path itself, or the slides of a plain folder, or the results of a run's."""
+    """Return the path itself, or the slides of a plain folder, or a run's current results."""
     path = existing(given)
     if not path.is_dir() or is_zarr(path) or model_folder(path):
         return [path]
     found: list[Path] = []
     if (path / RUN_MARKER).exists():
-        found += filter(is_result, sorted(path.iterdir()))
+        found += filter(is_result, current_stores(path, SILENT))
     found += find_slides(path)
     if not found:
         raise UsageError(f"{path} holds no slides or images.")
@@ -113,6 +115,9 @@ def _result_facts(path: Path) -> dict[str, str]:
     }
     if header.source.part:
         facts["Region"] = _describe_box(Box(*map(round, header.source.part)))
+    reason = why_not_current(path)
+    if reason:
+        facts["Status"] = f"no longer current: {reason}"
     cautions = caveats(header)
     if cautions:
         facts["Caution"] = " ".join(cautions)

@@ -193,6 +193,10 @@ def _tell_of(measured: Sequence[Measured], folder: Folder, progress: Progress) -
     )
     if blank:
         progress.note(str(Finding("note", f"Left {count(len(blank), 'slide')} blank.", blank)))
+    unchecked = tuple(dict.fromkeys(slide.row.title for slide in measured if slide.row.unchecked))
+    if unchecked:
+        message = f"The last run could not check the file of {count(len(unchecked), 'slide')}."
+        progress.note(str(Finding("note", message, unchecked)))
     headers = [slide.row.header for slide in measured if slide.row.header]
     if any(header.map_version < MAP_VERSION for header in headers):
         progress.note(

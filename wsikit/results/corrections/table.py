@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from wsikit.errors import WsikitError
 from wsikit.files.spreadsheet import write_csv
 from wsikit.results.header import Source, read_header
+from wsikit.results.ledger import Entry, Ledger
 from wsikit.results.locating import find_slide
-from wsikit.results.marks.history import SUFFIX, correction_files, examples_path
+from wsikit.results.marks.history import SUFFIX, examples_path, stored_scans
 from wsikit.results.marks.records import Review, merge_reviews, read_reviews, settled_tiles
 from wsikit.slides.opening import open_slide
 
@@ -29,10 +31,13 @@ def gather_reviews(results: Path, earlier: Sequence[Review] = ()) -> list[list[R
     by_slide: dict[str, list[Review]] = defaultdict(list)
     for review in earlier:
         by_slide[review.source.fingerprint].append(review)
+    entries_of = cache(lambda folder: Ledger(folder).recorded())
     for store in _stores(results):
-        stored = [review for path in correction_files(store) for review in read_reviews(path)]
-        for review in stored:
-            if _is_replaced(review, store):
+        entry = entries_of(store.parent).get(store.stem)
+        if entry and entry.withdrawn:
+            continue
+        for review in stored_scans(store):
+            if _is_replaced(review, store, entry):
                 by_slide.pop(review.source.fingerprint, None)
             else:
                 by_slide[review.source.fingerprint].append(review)
@@ -67,10 +72,10 @@ def _source(store: Path) -> Source | None:
         return None
 
 
-def _is_replaced(review: Review, store: Path) -> bool:
+def _is_replaced(review: Review, store: Path, entry: Entry | None) -> bool:
     """Return whether the scan is gone and its result is now another scan's."""
-    current = _source(store) or review.source
-    return current.fingerprint != review.source.fingerprint and find_slide(review.source) is None
+    current = (entry and entry.fingerprint) or (_source(store) or review.source).fingerprint
+    return current != review.source.fingerprint and find_slide(review.source) is None
 
 
 def _rows(reviews: list[Review]) -> list[list[object]]:

@@ -18,6 +18,7 @@ from wsikit.results.exports.writers import (
     require_figure_for,
     write_file,
 )
+from wsikit.results.ledger import current_stores, require_current
 from wsikit.results.locating import find_slide
 from wsikit.results.store import Result, open_result
 
@@ -66,10 +67,14 @@ def export(
     format = choose_format(out, format)
     size = FigureSize.given(size_mm, dpi)
     require_figure_for(size, format)
+    if format != "corrections" and not is_folder:
+        require_current(path)
     if format == "corrections":
         write_file(out, lambda draft: write_correction_table(path, draft), overwrite)
     elif is_folder:
-        stores = sorted(path.glob("[!.]*.zarr"))
+        stores = current_stores(path, progress)
+        if not stores:
+            raise WsikitError(f"{path} holds no current results. See its summary.csv.")
         if is_file_name(out):
             raise UsageError(
                 f"{path} is a folder of results. Give {Option('out')} a folder, or name one of "

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -44,6 +44,22 @@ def examples_path(fingerprint: str) -> Path:
     # A fingerprint may come from a stranger's result, so it never names a file itself.
     name = hashlib.sha256(fingerprint.encode()).hexdigest()[:_DIGEST_LENGTH]
     return home_dir("examples") / f"{name}{SUFFIX}"
+
+
+def stored_scans(store: Path) -> list[Review]:
+    """Return the corrections of every scan that has had a result's name."""
+    return [review for path in correction_files(store) for review in read_reviews(path)]
+
+
+def revise_corrections(store: Path, revise: Callable[[Review], Review | None]) -> None:
+    """Replace each scan's corrections with what `revise` returns, or erase them for None."""
+    for path in filter(Path.exists, correction_files(store)):
+        with _lock_of(path):
+            revised = list(filter(None, map(revise, read_reviews(path))))
+            if revised:
+                write_reviews(path, revised)
+            else:
+                path.unlink()
 
 
 class ResultHistory:
@@ -100,7 +116,7 @@ class ResultHistory:
         path = self._beside if os.access(self._beside.parent, os.W_OK) else self._own
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_TIMEOUT_S):
+            with _lock_of(path):
                 edited = self.read()
                 yield edited
                 if not edited.corrections:
@@ -144,6 +160,10 @@ def next_step(review: Review) -> list[Correction]:
         if correction.undone and correction.last_touched > newest
     ]
     return [correction for correction in undone if correction.time == undone[0].time]
+
+
+def _lock_of(path: Path) -> FileLock:
+    return FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_TIMEOUT_S)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

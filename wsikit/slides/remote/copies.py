@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from wsikit.errors import StorageError, UsageError
 from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir
+from wsikit.files.cache import cache_dir, cache_root
 from wsikit.slides.remote import transfers
 from wsikit.slides.remote.paths import RemotePath
 
@@ -55,6 +55,17 @@ class LocalCopy:
         self._in_use.release()
         with suppress(OSError):
             Path(self._in_use.lock_file).unlink()
+
+
+def erase_copies(file_names: Collection[str]) -> None:
+    """Delete the copies of all slides that have one of these file names."""
+    root = cache_root() / "remote"
+    if not root.exists():
+        return
+    with FileLock(root / "lock"):
+        for files in root.glob("*/files"):
+            if any(file.name in file_names for file in files.iterdir()):
+                shutil.rmtree(files.parent)
 
 
 def _identity(path: RemotePath) -> tuple[int, str]:

@@ -19,7 +19,7 @@ from http import HTTPStatus
 from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
-from wsikit.errors import StorageError, missing_extra
+from wsikit.errors import NoAnswerError, StorageError, missing_extra
 from wsikit.interface.credentials import redacted
 from wsikit.slides.remote.answers import SentPart, asked_pause_s, last_change, stated_part
 
@@ -224,12 +224,13 @@ def _failure(url: str, refusal: _Refusal, error_name: str) -> Exception:
         advice = _ADVICE_WHEN_DENIED[service]
         return AccessDeniedError(f"{shown} cannot be read: access is denied. {advice}")
     cause = f"HTTP {refusal.code}" if refusal.code else error_name
+    kind = StorageError if refusal.is_final else NoAnswerError
     if refusal.pause_s:
-        return StorageError(
+        return kind(
             f"{shown} could not be fetched: the server is busy ({cause}), and asks for a wait "
             f"of {refusal.pause_s:,.0f} s. Run it again later."
         )
-    return StorageError(
+    return kind(
         f"{shown} could not be fetched ({cause}). "
         "Check the address and the connection, and run it again."
     )

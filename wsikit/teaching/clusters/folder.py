@@ -11,9 +11,8 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.keywords import public
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
-from wsikit.pipeline.folder.ledger import Entry
 from wsikit.pipeline.folder.marker import Marker
-from wsikit.pipeline.folder.state import Folder
+from wsikit.pipeline.folder.state import TYPICAL_TILES, Folder
 from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, require_marker, rows_by_name
 from wsikit.planning.selection import PathLike
@@ -21,6 +20,7 @@ from wsikit.results.colours import as_hex, palette
 from wsikit.results.header import Provenance, damaged
 from wsikit.results.kinds.clusters import CLUSTERS
 from wsikit.results.kinds.features import FEATURES
+from wsikit.results.ledger import Entry
 from wsikit.results.pictures.overlay import check_overlay_replaceable
 from wsikit.results.store import Result
 from wsikit.results.table import TileTable
@@ -28,8 +28,6 @@ from wsikit.results.writer import ResultWriter
 from wsikit.teaching.clusters.centres import Centres, cluster_names, fit_centres
 from wsikit.teaching.clusters.typical import TypicalTiles
 
-# In a folder of its own, since a slide's picture may have any name.
-SHEET = Path("clusters", "typical-tiles.png")
 # The sample that the clusters are fitted on is within both of these.
 _SAMPLE_TILES = 50_000
 _SAMPLE_VALUES = 2**25
@@ -95,13 +93,16 @@ def cluster(
     typical = TypicalTiles(names)
     with folder.open(marker, alone=True) as start_run:
         start_run()
-        (folder.path / SHEET).unlink(missing_ok=True)
+        (folder.path / TYPICAL_TILES).unlink(missing_ok=True)
+        departed = [entry for name, entry in folder.current_entries().items() if name not in rows]
+        folder.record(entry.changed(withdrawn=True) for entry in departed)
         for done, name in enumerate(slide_names, 1):
             entry = entries[name].model_copy(update={"overwrite": None})
             folder.record([_write_map(rows[name], entry, folder, marker, centres, typical)])
             progress.advance("Maps", done, len(rows))
-        typical.save(folder.path / SHEET, marker.model, progress)
-        return list(summarise(folder, progress, report=False).values())
+        typical.save(folder.path / TYPICAL_TILES, marker.model, progress)
+        summarise(folder, progress, report=False)
+        return list(rows_by_name(folder, marker).values())
 
 
 class _ClusteredTiles(TileTable):
@@ -177,7 +178,7 @@ def _require_free(folder: Folder, marker: Marker, overwrite: bool) -> None:
             f"{folder.path} holds other clusters, whose numbers mean other tissue. Use a new "
             f"{Option('out')}, or pass {Option('overwrite', True)}."
         )
-    check_overlay_replaceable(folder.path / SHEET)
+    check_overlay_replaceable(folder.path / TYPICAL_TILES)
 
 
 def _feature_blocks(result: Result) -> Iterator[tuple[slice, np.ndarray]]:

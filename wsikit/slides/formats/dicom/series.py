@@ -102,12 +102,13 @@ def dicom_series(file: Path) -> list[Path]:
     return [folder / name for name in names.get(series, ())]
 
 
-def require_whole_series(files: Iterable[Path]) -> None:
-    """Refuse a series of which several folders each hold a part, given a file of it from each.
+def parts_of_split_series(files: Iterable[Path]) -> dict[Path, WsikitError]:
+    """Return an error for each folder's part of a series, given a file of it from each folder.
 
     Each part would pass for a slide. Folders that share an image hold copies, and are taken.
     """
     first_files: dict[str, Path] = {}
+    errors = {}
     for file in files:
         first = first_files.setdefault(series_id(file), file)
         if first == file:
@@ -115,10 +116,11 @@ def require_whole_series(files: Iterable[Path]) -> None:
         first_images = _image_ids(first)
         images = _image_ids(file)
         if first_images and images and first_images.isdisjoint(images):
-            raise WsikitError(
+            errors[first] = errors[file] = WsikitError(
                 f"{first.parent} and {file.parent} each hold a part of one DICOM series, which is "
                 "one slide. Move all the files of a series into one folder."
             )
+    return errors
 
 
 def _image_ids(file: Path) -> set[str]:

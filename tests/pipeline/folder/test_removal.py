@@ -1,0 +1,95 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import wsikit
+from tests.pipeline.running import Heard, stamps, summary
+from tests.servers import WebServer
+from wsikit.errors import UsageError
+from wsikit.files.cache import cache_dir, cache_root, home_dir
+from wsikit.projects.memory import LastPlace, note_place
+from wsikit.results.corrections.file import correct_regions
+from wsikit.results.locating import remember_slide
+from wsikit.slides.fingerprint import fingerprint
+from wsikit.slides.remote.copies import LocalCopy
+from wsikit.slides.remote.paths import as_path
+
+OUTLINE = np.array([[0, 0], [128, 0], [128, 128], [0, 128]], float)
+
+
+def traces(words, *folders):
+    """The files and folders that hold one of the words in their name or in any byte."""
+    found = []
+    for path in (path for folder in folders for path in folder.rglob("*")):
+        content = path.name.encode() + (path.read_bytes() if path.is_file() else b"")
+        found += [(word, path) for word in words if word.encode() in content]
+    return found
+
+
+def test_no_byte_names_a_removed_patient(archive, night, tiny_model, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    out, slides = archive / "out", archive / "slides"
+    result = wsikit.open_result(out / "misfiled.zarr")
+    correct_regions(result, [OUTLINE], "stroma")
+    wsikit.review(result.path, "rejected", "Ask Jones")
+    remember_slide(result.header.source, slides / "misfiled.svs")
+    note_place(LastPlace(path=str(result.path)))
+    features = cache_dir("embeddings") / "key"
+    wsikit.embed(slides, tiny_model, features, tile_px=128, workers=0)
+    with WebServer(slides) as server:
+        remote = as_path(f"{server.url}/misfiled.svs")
+        scan = fingerprint(remote)
+        LocalCopy(remote, [remote]).close()
+
+    # One slide is renamed, the other withdrawn, and another patient's was once filed as theirs.
+    (slides / "normal.svs").rename(slides / "renamed.svs")
+    for patient in ("Jones", "Patel"):
+        table = f"path,patient\nslides/renamed.svs,Jones\nslides/other.svs,{patient}"
+        (archive / "slides.csv").write_text(table)
+        night(progress=(heard := Heard()))
+        with (out / "run.log").open("a") as log:
+            print(*heard.notes, "slides/normal.svs: not tumor", sep="\n", file=log)
+    (out / f".{'0' * 32}.csv").write_bytes((out / "summary.csv").read_bytes())  # From a kill.
+    words = "Jones", "misfiled", "normal.", "renamed", scan
+    places = out, cache_root(), home_dir("")
+    assert all(traces([word], *places) for word in words)
+    kept = stamps(out)["other.zarr"]
+
+    call = cli("remove", out, "jones")
+    assert (call.status, call.out[:16]) == (0, "Erased 2 slides.")
+    assert traces(words, *places) == []
+    assert [row["patient"] for row in summary(out)] == ["Patel"]
+    assert (stamps(out), list(stamps(features))) == ({"other.zarr": kept}, ["other.zarr"])
+    assert "Already finished" in (out / "run.log").read_text()
+    assert len(list(slides.iterdir())) == 3
+
+
+@pytest.mark.parametrize("name", ["normal", "normal.svs", "slides/normal.svs", "out/normal.zarr"])
+def test_a_slide_is_found_by_any_of_its_names(name, archive, monkeypatch):
+    monkeypatch.chdir(archive)
+    assert wsikit.remove("out", name, dry_run=True) == ["slides/normal.svs"]
+    assert len(stamps(archive / "out")) == 3
+
+
+def test_nothing_is_erased_for_a_name_that_is_unknown_or_means_two_things(archive, night):
+    (archive / "more").mkdir()
+    for name in ("other.svs", "Patel.svs"):
+        shutil.copy(archive / "slides/normal.svs", archive / "more" / name)
+    night(archive / "more")
+    before = stamps(archive / "out")
+    refusals = {"Smith": "no slide or patient", "other.svs": "could be", "Patel": "is a patient"}
+    for name, words in refusals.items():
+        with pytest.raises(UsageError, match=words):
+            wsikit.remove(archive / "out", ["misfiled.svs", name])
+    assert stamps(archive / "out") == before
+
+
+def test_the_users_own_files_are_named_and_kept(archive):
+    out = archive / "out"
+    wsikit.measure(out, out / "measures.csv")
+    wsikit.remove(out, ["Jones", "Patel"], progress=(heard := Heard()))
+    assert "measures.csv" in heard.notes[-1]
+    assert [path.name for _, path in traces(["Jones"], out)] == ["measures.csv"]
+    assert summary(out) == []
