@@ -29,5 +29,6 @@ SILENT: Progress = _Silent()
 
 def tell_event(progress: Progress, name: str, **facts: object) -> None:
     """Give an event to a `Progress` that takes them. The facts are values that JSON can hold."""
-    if hasattr(progress, "event"):
-        progress.event(name, facts)
+    listener = getattr(progress, "event", None)
+    if callable(listener):
+        listener(name, facts)

@@ -41,7 +41,7 @@ def test_a_prefix_is_classified_resumed_and_described(upload, tmp_path, tiny_mod
     builders.write_svs(folder / "batch" / "b.svs", builders.tissue_on_glass(seed=1))
     upload(folder)
     again = cli("classify", f"{bucket}/batch", *call)
-    assert "b.svs: the file has changed" in again.err
+    assert "b.svs is run again, because the file has changed" in again.err
 
 
 def test_signed_rows_reach_workers_and_no_output(web, tmp_path, tiny_model, cli, monkeypatch):
