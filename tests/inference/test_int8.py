@@ -39,7 +39,7 @@ def windows():
 def test_a_quantised_encoder_is_close_and_leaves_the_original_alone(architecture, tmp_path):
     model = write_tiny_model(tmp_path, architecture=architecture)
     encoder = model.network().encoder
-    images = sample_images(model.preprocessing, seed=1)
+    images = sample_images(model.preprocessing).flip(2)
     with torch.no_grad():
         before = encoder(images)
         rough = quantised(encoder, model.preprocessing)(images)
@@ -54,7 +54,16 @@ def test_int8_is_near_fp32_and_batches_never_show(tiny_model, windows):
     assert (engine.backend, engine.precision) == ("openvino", "int8")
     assert 1e-4 < np.abs(found - exact).max() < 0.1
     from_cache = Engine(tiny_model, int8(batch_size=16))
-    np.testing.assert_allclose(from_cache.run(windows, UNCHANGED), found, atol=1e-4)
+    np.testing.assert_array_equal(from_cache.run(windows[::-3], UNCHANGED), found[::-3])
+
+
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
+def test_a_window_is_rounded_alike_whatever_shares_its_batch(architecture, windows, tmp_path):
+    model = write_tiny_model(tmp_path, architecture=architecture)
+    stains = np.stack([UNCHANGED] + [3 * UNCHANGED] * 7)
+    with Engine(model, int8(threads=1)) as one, Engine(model, int8(threads=2)) as other:
+        alone = one.run(windows[:1], UNCHANGED)
+        np.testing.assert_allclose(other.run(windows[:8], stains)[:1], alone, atol=1e-6)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

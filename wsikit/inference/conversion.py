@@ -70,7 +70,7 @@ def network_graph(
     images = _sample_images(preprocessing, _batch_size(preprocessing.input_px))
     has_head = precision in ("fp32", "int8")
     expected = _Named(network.encoder, network if has_head else None).outputs(images)
-    encoder = simplified(network.encoder, images[:1])
+    encoder = simplified(network.encoder, preprocessing.input_px)
     if precision == "int8":
         encoder = quantised(encoder, preprocessing)
     # Traced on other pixels than it is checked on, which shows a branch that depends on them.

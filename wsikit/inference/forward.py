@@ -9,6 +9,7 @@ import torch
 from wsikit.errors import WsikitError
 from wsikit.inference.compute import Compute, dtype_of
 from wsikit.inference.openvino_backend import network_graph
+from wsikit.inference.simplifying import simplified
 from wsikit.interface.messages import Option
 from wsikit.models.model import Model
 from wsikit.models.network import Encoder, Network
@@ -41,8 +42,10 @@ class Forward:
         self._precision = compute.precision if self._asked else "fp32"
         # Others' code stays as they run it: in fp32, and in the layout that it may assume.
         if isinstance(network.encoder, Encoder):
-            network.to(memory_format=torch.channels_last)
             self._precision = compute.precision if self._asked else network.encoder.half_precision
+            if self._device == "cpu" and compute.precision == "fp32":
+                network.encoder = simplified(network.encoder, model.preprocessing.input_px)
+            network.to(memory_format=torch.channels_last)
         self._compiled = None
         # In fp32, an engine has tried OpenVINO on the whole network already.
         if compute.may_use_openvino and compute.precision in ("bf16", "fp16"):

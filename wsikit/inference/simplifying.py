@@ -1,10 +1,14 @@
-"""Rewrite an encoder for inference on a CPU: the same sums, in layers that run faster."""
+"""Rewrite an encoder for inference on a CPU: the same sums, in fewer and faster layers."""
 
 import copy
 
 import torch
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+_TOLERANCE = 1e-4
 
 
 def sharing_copy(encoder: nn.Module) -> nn.Module:
@@ -14,36 +18,67 @@ def sharing_copy(encoder: nn.Module) -> nn.Module:
 
 
 @torch.no_grad()
-def simplified(encoder: nn.Module, images: Tensor) -> nn.Module:
-    """Return an encoder that gives the same features for inputs of the size of `images`.
+def simplified(encoder: nn.Module, input_px: int) -> nn.Module:
+    """Return an encoder that gives the same features for images of this size, and is faster.
 
-    A convolution of a single pixel, as in squeeze-and-excitation, is run window by window. As a
-    linear layer it takes the whole batch at once, and MobileNet then takes two fifths less time.
+    Each batch norm is folded into the convolution before it. A convolution of a single pixel, as
+    in squeeze-and-excitation, becomes a linear layer, which takes the whole batch at once.
     """
-    pointwise = {name: layer for name, layer in encoder.named_modules() if _is_pointwise(layer)}
-    if not pointwise:
+    if not any(_is_batch_norm(layer) for layer in encoder.modules()):
         return encoder
-    sees_maps = set()
-
-    def observe(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if inputs[0].shape[2:] != (1, 1):
-            sees_maps.add(layer)
-
-    hooks = [layer.register_forward_pre_hook(observe) for layer in pointwise.values()]
-    encoder(images)
-    for hook in hooks:
-        hook.remove()
+    images = torch.randn(1, 3, input_px, input_px, generator=torch.Generator().manual_seed(0))
+    survey = _Survey(encoder, images)
+    names = {layer: name for name, layer in encoder.named_modules()}
     simpler = sharing_copy(encoder)
-    for name, layer in pointwise.items():
-        if layer not in sees_maps:
-            simpler.set_submodule(name, _PixelLinear(layer))
-    return simpler
+    for convolution, norm in survey.norms.items():
+        simpler.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))
+        activation = norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity()
+        simpler.set_submodule(names[norm], activation)
+    for convolution in survey.of_one_pixel:
+        folded = simpler.get_submodule(names[convolution])
+        simpler.set_submodule(names[convolution], _PixelLinear(folded))
+    # The survey cannot see whether a convolution's output also goes round its norm.
+    error = (simpler.eval()(images) - survey.features).norm()
+    return simpler if error <= _TOLERANCE * survey.features.norm() else encoder
 
 
-def _is_pointwise(layer: nn.Module) -> bool:
-    if type(layer) is not nn.Conv2d:
-        return False
-    return layer.kernel_size == (1, 1) and layer.padding == (0, 0) and layer.groups == 1
+class _Survey:
+    """What one run of an encoder shows of its convolutions."""
+
+    def __init__(self, encoder: nn.Module, images: Tensor) -> None:
+        self.norms: dict[nn.Conv2d, nn.BatchNorm2d] = {}
+        """The batch norm that takes a convolution's output."""
+        self.of_one_pixel: set[nn.Conv2d] = set()
+        self._of_maps: set[nn.Conv2d] = set()
+        self._last: tuple[nn.Conv2d, Tensor] | None = None
+        hooks = []
+        for layer in encoder.modules():
+            if type(layer) is nn.Conv2d:
+                hooks.append(layer.register_forward_hook(self._see_convolution))
+            elif _is_batch_norm(layer):
+                hooks.append(layer.register_forward_hook(self._see_norm))
+        try:
+            self.features = encoder(images)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        self.of_one_pixel -= self._of_maps  # A layer may be used twice.
+
+    def _see_convolution(self, layer: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
+        self._last = layer, output
+        is_pointwise = layer.kernel_size == (1, 1) and layer.groups == 1
+        if is_pointwise and inputs[0].shape[2:] == output.shape[2:] == (1, 1):
+            self.of_one_pixel.add(layer)
+        else:
+            self._of_maps.add(layer)
+
+    def _see_norm(self, layer: nn.BatchNorm2d, inputs: tuple[Tensor], _output: Tensor) -> None:
+        if self._last is not None and self._last[1] is inputs[0]:
+            self.norms[self._last[0]] = layer
+
+
+def _is_batch_norm(layer: nn.Module) -> bool:
+    return type(layer) in (nn.BatchNorm2d, BatchNormAct2d) and layer.running_mean is not None
 
 
 class _PixelLinear(nn.Module):
@@ -52,7 +87,7 @@ class _PixelLinear(nn.Module):
     def __init__(self, convolution: nn.Module) -> None:
         super().__init__()
         self.weight = convolution.get_parameter("weight")
-        self.bias = convolution.bias
+        self.bias = convolution.get_parameter("bias") if convolution.bias is not None else None
 
     def forward(self, pixel: Tensor) -> Tensor:
         output = functional.linear(pixel.flatten(1), self.weight.flatten(1), self.bias)
