@@ -1,8 +1,8 @@
 """wsikit against TIAToolbox on the CPU, in mm² of tissue a second, from one run.
 
 TIAToolbox runs twice: with its own colorectal model, and with each of wsikit's networks. Each
-contender is a process, which classifies a tiny slide cold, the tiny slide again, and a large one.
-Its rate is the extra area over the extra time, and its start-up is the cold run.
+contender is a process, which classifies a tiny slide cold, the tiny slide thrice more, and a large
+one. Its rate is the extra area over the extra time, and its start-up is the cold run.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 TINY_MM, SECTION_MM2 = 0.25, 15 * 15
 OWN_MODEL = "resnet18-kather100k"
@@ -27,14 +28,17 @@ def tile_mm2(preprocessing):
 
 def timed(run, tiny, large):
     """The rate of `run`, which returns the area that it classified, and when it first ended."""
-    areas, ends = [], []
+    areas = []
+    ends = []
     with tempfile.TemporaryDirectory() as out:
-        for index, slide in enumerate((tiny, tiny, large)):
+        for index, slide in enumerate((tiny, tiny, tiny, tiny, large)):
             areas.append(run(Path(slide), Path(out, str(index))))
             ends.append(time.time())
+    *tiny_s, large_s = [later - earlier for earlier, later in pairwise(ends)]
     whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
     return {
-        "rate": (areas[2] - areas[1]) / (ends[2] - 2 * ends[1] + ends[0]),
+        "rate": (areas[-1] - areas[0]) / (large_s - median(tiny_s)),
+        "mm2": areas[-1],
         "started": ends[0],
         "gib": max(resource.getrusage(who).ru_maxrss for who in whose) / 2**20,
     }
@@ -124,7 +128,8 @@ def run_tiatoolbox(name, tiny, large):
             (path,) = predictor.run(
                 [slide],
                 # Its own mask, by Otsu's threshold, would drop half of a slide with no glass.
-                masks=[np.ones((64, 64), np.uint8)],
+                # It drops the tiles that are smaller than a pixel of the mask.
+                masks=[np.ones((512, 512), np.uint8)],
                 patch_mode=False,
                 ioconfig=config,
                 save_dir=out,
@@ -158,14 +163,14 @@ def show(row, own_model, same_network):
         f"{row['rate'] / own_model['rate']:.1f}",
         f"{row['rate'] / same_network['rate']:.1f}",
         f"{row['rate'] / row['bare']:.0%}" if "bare" in row else "",
-        f"{row['start_s']:.0f} s",
+        f"{row['start_s']:.1f} s",
         f"{row['gib']:.2f} GiB",
     )
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def watch_command(name, slide):
-    """The real command, as a log sees it."""
+    """The real command's seconds, and those between the lines that a log sees."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "wsikit_cli", "classify", slide, "--model", name]
         times = [time.monotonic()]
@@ -173,12 +178,31 @@ def watch_command(name, slide):
             [*command, "--out", out], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as process:
             times += [time.monotonic() for _ in process.stdout]
+        seconds = time.monotonic() - times[0]
     assert not process.returncode, command
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    print(
-        f"\nwsikit classify {slide.name} --model {name}: {time.monotonic() - times[0]:.1f} s in "
-        f"all, the first line after {gaps[0]:.1f} s, and at most {max(gaps):.1f} s between lines."
-    )
+    return seconds, [later - earlier for earlier, later in pairwise(times)]
+
+
+def compare(contest, own_model, slides):
+    """Print a model's rows, and return a sentence on its command."""
+    name, side_mm, peer_mm = contest
+    tiny, large = slides(side_mm)
+    first_s, _ = watch_command(name, tiny)  # The cache is empty, so this compiles the network.
+    later_s, _ = watch_command(name, tiny)
+    same_network = contend("TIAToolbox", name, slides(peer_mm))
+    assert same_network["mm2"] > 0.9 * peer_mm**2, "TIAToolbox left out part of the slide."
+    show(same_network, own_model, same_network)
+    for backend in ("auto", "torch"):
+        show(
+            contend("wsikit", name, (tiny, large), WSIKIT_BACKEND=backend), own_model, same_network
+        )
+    return f"`{name}` on the tiny slide: {first_s:.1f} s the first time, and then {later_s:.1f} s."
+
+
+def parse_contest(text):
+    name, sides = text.rsplit("=", 1)
+    side_mm, _, peer_mm = sides.partition(",")
+    return name, float(side_mm), float(peer_mm or side_mm)
 
 
 def main():
@@ -188,16 +212,17 @@ def main():
     import tissue_slide
 
     import wsikit
-    from wsikit.inference.compute import Compute
-    from wsikit.inference.engine import Engine
 
     parser = argparse.ArgumentParser(description=__doc__)
     tissue_slide.add_options(parser)
-    usual = ["colorectal_fast=15", "resnet18=3", "vit_b16=1.25"]
-    parser.add_argument("sizes", nargs="*", default=usual, metavar="MODEL=SIDE_MM")
-    parser.add_argument("--peer-mm", type=float, default=2, help="TIAToolbox's largest side.")
+    # Each run must take seconds, or the noise in the tiny slide's time would decide its rate.
+    usual = ["colorectal_fast=15,7", "resnet18=3,2", "vit_b16=2,1.25"]
+    parser.add_argument("contests", nargs="*", default=usual, metavar="MODEL=SIDE_MM[,PEERS_MM]")
+    parser.add_argument("--peer-mm", type=float, default=2, help="For TIAToolbox's own model.")
     options = parser.parse_args()
-    sizes = [(name, float(mm)) for name, mm in (size.rsplit("=", 1) for size in options.sizes)]
+    contests = [parse_contest(text) for text in options.contests]
+    for name, *_ in contests:
+        wsikit.load_model(name).network()  # Any download is not timed.
 
     def slides(side_mm):
         return [tissue_slide.build(options, mm) for mm in (TINY_MM, side_mm)]
@@ -208,17 +233,16 @@ def main():
     )
     own_model = contend("TIAToolbox", OWN_MODEL, slides(options.peer_mm))
     show(own_model, own_model, own_model)
-    for name, side_mm in sizes:
-        Engine(wsikit.load_model(name), Compute("cpu")).close()  # Downloads and compiles it.
-        same_network = contend("TIAToolbox", name, slides(min(side_mm, options.peer_mm)))
-        show(same_network, own_model, same_network)
-        for backend in ("auto", "torch"):
-            show(
-                contend("wsikit", name, slides(side_mm), WSIKIT_BACKEND=backend),
-                own_model,
-                same_network,
-            )
-    watch_command(sizes[0][0], slides(sizes[0][1])[1])
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["WSIKIT_CACHE"] = cache
+        sentences = [compare(contest, own_model, slides) for contest in contests]
+        name, side_mm, _ = contests[0]
+        seconds, gaps = watch_command(name, slides(side_mm)[1])
+    print("\nThe whole command:", *sentences, sep="\n")
+    print(
+        f"`{name}` on {side_mm:g} × {side_mm:g} mm: {seconds:.1f} s, with the first line after "
+        f"{gaps[0]:.1f} s, and at most {max(gaps):.1f} s between lines."
+    )
 
 
 if __name__ == "__main__":
