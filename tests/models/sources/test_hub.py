@@ -78,6 +78,18 @@ def test_a_wsikit_model_comes_from_the_hub(served, tiny_model):
     assert load_model("hf-hub:lab/ours").digest == tiny_model.digest
 
 
+def test_a_download_does_not_describe_the_users_software(served, tiny_model, monkeypatch):
+    agents = []
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(
+        Hub, "log_message", lambda hub, *_: agents.append(hub.headers["User-Agent"])
+    )
+    shutil.copytree(tiny_model.folder, served / "ours")
+    hub.download("lab/ours", "model.json")
+    assert agents
+    assert not any("torch" in agent for agent in agents)
+
+
 def test_a_model_from_the_hub_brings_its_list_of_training_files(served, tiny_model):
     (shutil.copytree(tiny_model.folder, served / "ours") / "trained-on.txt").write_text("0a1b\n")
     assert (load_model("hf-hub:lab/ours").folder / "trained-on.txt").read_text() == "0a1b\n"

@@ -27,8 +27,10 @@ def parse(name: str) -> tuple[str, str | None]:
 
 def download(repository: str, filename: str, revision: str | None = None) -> Path:
     """Return a repository's file. One that is cached at a pinned revision needs no network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+    # Else the client would report on the user's software, and on how each download went.
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     cached = None
     try:
         cached = try_to_load_from_cache(repository, filename, revision=revision)
@@ -39,7 +41,6 @@ def download(repository: str, filename: str, revision: str | None = None) -> Pat
                 repository, filename, revision=revision, dry_run=True, force_download=True
             )
         elif revision and re.fullmatch("[0-9a-f]{40}", revision):
-            # Even for a cached file, the client would first ask the hub how to describe itself.
             return Path(cached)
         return Path(hf_hub_download(repository, filename, revision=revision))
     except Exception as error:  # The client lets through the errors of whichever library it uses.
