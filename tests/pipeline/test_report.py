@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from tests.builders import corrupt_tile, tissue_on_glass, write_svs
 from tests.pipeline.running import run, small_slide, summary
+from wsikit.results.units import format_area
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,12 @@ def test_the_report_puts_failures_first_and_keeps_text_as_text(cohort):
     assert "&lt;script&gt;" in page
     pictures = [base64.b64decode(code) for code in re.findall(r'data-webp="(.*?)"', page)]
     assert [np.ptp(Image.open(io.BytesIO(picture))) > 50 for picture in pictures] == [True] * 5
+
+
+def test_the_report_adds_up_the_tissue_that_was_not_examined(cohort):
+    areas = [float(row["area_mm2_unexamined"] or 0) for row in summary(cohort[1])]
+    words = f"{format_area(sum(areas), 'mm2')} on {np.count_nonzero(areas)} slides"
+    assert words in (cohort[1] / "report.html").read_text("utf-8")
 
 
 def test_patients_keep_their_ids_and_get_no_label_from_a_failed_slide(cohort):

@@ -86,6 +86,17 @@ def test_nothing_is_erased_for_a_name_that_is_unknown_or_means_two_things(archiv
     assert stamps(archive / "out") == before
 
 
+def test_an_id_that_was_corrected_is_erased_and_takes_no_slide_with_it(archive, night):
+    out = archive / "out"
+    table = archive / "slides.csv"
+    table.write_text(table.read_text().replace("Patel", "Khan"))
+    night()
+    (out / "run.log").write_text("slides/other.svs: not tumor\n")
+    assert wsikit.remove(out, "Patel") == []
+    assert (traces(["Patel"], out), len(summary(out))) == ([], 3)
+    assert (out / "run.log").read_text()
+
+
 def test_the_users_own_files_are_named_and_kept(archive):
     out = archive / "out"
     wsikit.measure(out, out / "measures.csv")

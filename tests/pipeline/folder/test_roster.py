@@ -46,6 +46,13 @@ def test_a_misfiled_slide_counts_nowhere_once_its_row_is_gone_and_can_come_back(
     assert stamps(out)["misfiled.zarr"] == before["misfiled.zarr"]
 
 
+def test_a_slide_that_only_its_folder_still_has_loses_its_patient(archive, night):
+    list_only(archive, "normal.svs,Jones", "other.svs,Patel")
+    night([archive / "slides.csv", archive / "slides"])
+    assert statuses(archive / "out") == ALL_OK
+    assert patients(archive)["Jones"] == ("not tumor", 1)
+
+
 def test_the_table_of_patients_goes_with_the_last_id(archive, night):
     list_only(archive, "misfiled.svs,", "normal.svs,", "other.svs,")
     assert [row.header.source.patient for row in night()] == [None] * 3

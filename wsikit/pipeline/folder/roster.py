@@ -106,6 +106,8 @@ class Roster:
 
         table = self.table_of(sample)
         folder = self.folder_of(sample)
+        if not table and self.listing_of(entry) == _Listing(entry.table or "", True):
+            entry = entry.changed(patient=None, table=None)  # Only its table has dropped it.
         names_patients = sample.source in self._with_patients
         if sample.patient:
             entry = entry.changed(patient=sample.patient)
@@ -258,12 +260,12 @@ def _listing_among(listings: Collection[_Listing], entry: Entry) -> _Listing | N
     """Return the table that named an entry last, or else a folder that held its file."""
     if not listings:
         return None
-    own = [_Listing(entry.table or "", True), _Listing(entry.folder or "", False)]
+    candidates = [_Listing(entry.table or "", True), _Listing(entry.folder or "", False)]
     folder = entry.path if entry.fingerprint else ""
     while os.sep in folder:
         folder = folder.rpartition(os.sep)[0]
-        own.append(_Listing(folder, False))
-    return next((listing for listing in own if listing in listings), None)
+        candidates.append(_Listing(folder, False))
+    return next((listing for listing in candidates if listing in listings), None)
 
 
 def _is_in_sight(path: str) -> bool:

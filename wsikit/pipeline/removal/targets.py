@@ -44,12 +44,15 @@ class Targets:
         return {entry.path for entry in self.history}
 
     def is_named_in(self, text: str) -> bool:
-        """Return whether a text holds the name of one of the slides, and not a longer name."""
-        return any(map(self._name_pattern.search, {text, _unescaped(text)}))
+        """Return whether a text names one of the slides or patients, and not as part of a name."""
+        return bool(self.entries) and any(map(self._name_pattern.search, {text, _unescaped(text)}))
 
     @cached_property
     def _name_pattern(self) -> re.Pattern[str]:
         written = {entry.slide for entry in self.history} | self.paths
+        written |= {as_path(path).name for path in self.paths}
+        ids = {entry.patient for entry in self.history if entry.patient}
+        written |= {id_ for id_ in ids if label_key(id_) in self.patients and not id_.isdigit()}
         files = {f"{name}{suffix}" for name in self.names for suffix in (".zarr", ".png")}
         # A slide that was named by a bare number, such as 12, is told from a count by its colon.
         numbers = {name for name in written if name.isdigit()}
