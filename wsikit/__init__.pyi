@@ -16,6 +16,7 @@ from .pipeline.inspection.info import info as info
 from .pipeline.inspection.previews import explain as explain
 from .pipeline.inspection.previews import normalize as normalize
 from .pipeline.measure import measure as measure
+from .pipeline.nuclei import find_nuclei as find_nuclei
 from .pipeline.predict import predict as predict
 from .pipeline.removal import remove as remove
 from .pipeline.review import review as review
@@ -28,6 +29,7 @@ from .planning.tiles import plan_tiles as plan_tiles
 from .projects.project import list_projects as list_projects
 from .results.exports.formats import export as export
 from .results.maps.tissue_map import TissueMap as TissueMap
+from .results.nuclei.table import Nuclei as Nuclei
 from .results.store import Result as Result
 from .results.store import open_result as open_result
 from .slides.opening import open_slide as open_slide

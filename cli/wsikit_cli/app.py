@@ -17,7 +17,7 @@ from wsikit_cli.runs import exit_status
 from wsikit_cli.short_help import MOST_NEEDED, ShortHelpCommand
 
 _PANELS = {
-    "Start here": ("demo", "classify", "view", "models"),
+    "Start here": ("demo", "classify", "nuclei", "view", "models"),
     "Make and test a model": (
         "check",
         "train",

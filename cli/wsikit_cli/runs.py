@@ -29,6 +29,10 @@ _OUTLINES = (
 Out = Annotated[Path, option("DIR", "The results folder. A rerun resumes.")]
 DryRun = Annotated[bool, switch("--dry-run", "List what would run, with estimates. Write nothing.")]
 Region = Annotated[str | None, option("PATH", _OUTLINES, panel=TILES)]
+Thresholds = Annotated[
+    str | None,
+    option("A[,B,C]", "The DAB from which a nucleus is 1+, 2+ and 3+. At first, 0.2,0.4,0.6."),
+]
 Workers = Annotated[int | None, option("N", "Worker processes; 0 is this one.", panel=SPEED)]
 Scheduler = Annotated[str | None, option("ADDRESS", "Join this Dask cluster.", panel=SPEED)]
 Timeout = Annotated[
@@ -103,6 +107,15 @@ def stopping_on_signals(say: Callable[[str], None] = _to_stderr) -> Iterator[Non
             say("Stopped. Finished slides are kept: the same command resumes.")
             sys.stdout.flush()
             os._exit(128 + received[0])  # A normal exit would wait for the batches under way.
+
+
+def split_thresholds(text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise UsageError(f"{Option('thresholds')} is like 0.2,0.4,0.6, not {text!r}.") from None
 
 
 def show_rows(

@@ -54,6 +54,8 @@ class Sample:
     """The table or folder that listed it."""
     fold: str | None = None
     """The fold of a cross-validation that tests it, if the user named a column of folds."""
+    within: Path | None = None
+    """The stored result on whose map its nuclei are counted."""
 
     @property
     def stain_group(self) -> tuple[str, str] | None:

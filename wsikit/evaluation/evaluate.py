@@ -129,6 +129,7 @@ def evaluate(
     fits_threshold = fit_threshold is not None
     by = [by] if isinstance(by, str) else by
     model = choose_model(model, ensemble)
+    model.refuse_nuclei()
     models = model.members
     card = model.card
     columns = Columns.for_scoring(options, card)

@@ -178,15 +178,22 @@ class Model:
     @property
     def classifies_tiles(self) -> bool:
         """Whether it gives each tile a probability for each class."""
-        return not (self.is_headless or self.card.slide_head or self.card.outcome)
+        card = self.card
+        return not (self.is_headless or card.slide_head or card.outcome or card.finds_nuclei)
 
     @property
     def members(self) -> tuple["Model", ...]:
         """The models whose networks are run: an ensemble's, or else this one."""
         return self.voters or (self,)
 
+    def refuse_nuclei(self) -> None:
+        """Raise if it finds nuclei, for a caller that needs a classifier."""
+        if self.card.finds_nuclei:
+            raise UsageError(f"{self.name} finds nuclei, and gives no labels. Use `wsikit nuclei`.")
+
     def refuse_dense(self, limit: str) -> None:
         """Raise if it is a dense model. `limit` ends the sentence, with what it cannot do."""
+        self.refuse_nuclei()
         if self.card.is_dense:
             raise UsageError(f"{self.name} is a dense model, {limit}")
 

@@ -1,6 +1,6 @@
 """Make stored results' maps and labels again. No slide is read and no network is run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from wsikit.pipeline.report import summarise
 from wsikit.pipeline.summary import Row, read_rows, require_marker
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.results.ledger import current_stores, require_current
+from wsikit.results.nuclei.table import checked_thresholds
 from wsikit.results.rules import choose_rule
 from wsikit.results.store import open_result
 from wsikit.results.writer import relabel
@@ -22,7 +23,11 @@ from wsikit.slides.remote.paths import as_path
 
 @public
 def aggregate(
-    results: PathLike | Iterable[PathLike], rule: str | None = None, progress: Progress = SILENT
+    results: PathLike | Iterable[PathLike],
+    rule: str | None = None,
+    progress: Progress = SILENT,
+    *,
+    thresholds: float | Sequence[float] | None = None,
 ) -> list[Row]:
     """Make stored results' maps again, and label them by a rule. Pictures and tables follow.
 
@@ -33,6 +38,8 @@ def aggregate(
     rule : str, optional
         Such as `"vote"` or `"area:tumor:0.5mm2"`. Unless it suits every store, nothing changes.
         By default, each result keeps its rule.
+    thresholds : float or three floats, optional
+        For nuclei, the optical density of DAB from which one is 1+, 2+ and 3+.
 
     Returns
     -------
@@ -44,17 +51,22 @@ def aggregate(
     >>> row.header.rule
     'vote'
     """
+    checked = None if thresholds is None else checked_thresholds(thresholds)
     paths = path_texts(results)
     stores = list(dict.fromkeys(store for path in paths for store in _stores(Path(path), progress)))
+    has_dab = False
     for number, store in enumerate(stores, 1):
         result = open_result(store)
         if result.header.rule is not None:
             result.judge(rule or result.header.rule)
-        elif rule or not result.kind.has_classes:
+        elif rule or not (result.kind.has_classes or result.kind.has_nuclei):
             raise UsageError(
                 f"{store} holds {result.header.kind}, and a rule needs a classified slide."
             )
+        has_dab |= result.header.thresholds is not None
         progress.advance("Checking", number, len(stores))
+    if checked and not has_dab:
+        raise UsageError(f"{Option('thresholds')} is for nuclei in DAB, and there are none here.")
     folders = [Folder(path) for path in sorted({store.parent for store in stores})]
     folders = [folder for folder in folders if folder.marker()]
     rows = []
@@ -63,7 +75,7 @@ def aggregate(
             stack.enter_context(folder.open(alone=True))
             stack.callback(_follow, folder, rule)
         for store in stores:
-            header = relabel(store, rule)
+            header = relabel(store, rule, thresholds=checked)
             source = header.source
             rows.append(
                 Row(source.name, as_path(source.path), source.part, source.patient, store, header)

@@ -106,6 +106,7 @@ def classify(
     ('ok', True)
     """
     chosen = choose_model(model, ensemble)
+    chosen.refuse_nuclei()
     tile_options = TileOptions(tile_px, overlap_px, mpp, stain)
     if chosen.is_headless:
         raise UsageError(f"{chosen.name} has no head, so it gives no labels. Use embed.")

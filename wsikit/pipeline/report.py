@@ -129,6 +129,8 @@ def _write_tables(folder: Folder, report: bool) -> list[str]:
         else:
             writers[PATIENTS] = partial((folder.path / PATIENTS).unlink, missing_ok=True)
         writers[REPORT] = partial(_write_report, index, patients)
+    elif report and marker.output_kind.has_nuclei:
+        writers[REPORT] = partial(_write_report, index, [])
     locked = []
     for name, write in writers.items():
         try:
@@ -164,11 +166,16 @@ def picture_path(folder: Folder, store: Path) -> Path:
     return folder.private / "pictures" / f"{store.stem}.webp"
 
 
-def remake(folder: Folder, store: Path, assume_organ: bool | None = None) -> None:
+def remake(
+    folder: Folder,
+    store: Path,
+    assume_organ: bool | None = None,
+    thresholds: tuple[float, float, float] | None = None,
+) -> None:
     """Make a stored result's map, header and pictures again."""
     from wsikit.results.writer import relabel  # Imports zarr, which most resumes never need.
 
-    relabel(store, None, assume_organ)
+    relabel(store, None, assume_organ, thresholds)
     picture_path(folder, store).unlink(missing_ok=True)
 
 
@@ -261,10 +268,10 @@ def _write_report(index: Index, patients: Sequence[Patient]) -> None:
         rules={
             rule: Rule.parse(rule).describe()
             for rule in rules or [str(marker.rule)]
-            if not marker.gives_value
+            if marker.rule and not marker.gives_value
         },
         patients=patients,
-        pooling=describe_pooling(marker, index.has_bags),
+        pooling=describe_pooling(marker, index.has_bags) if patients else "",
         format_value=format_value,
         version=wsikit.__version__,
     )

@@ -88,6 +88,7 @@ def run(
             tell_event(progress, "started", inputs=len(inputs), skipped=skipped.model_dump())
             _announce_absentees(found, progress)
             _announce_changes(inputs, folder, progress)
+            _follow_thresholds(inputs, settings.thresholds, folder)
             waiting = _announce(inputs, progress) + _announce_rechecks(inputs, progress)
             _say_unused_mpp(inputs, settings.tile_options.mpp, progress)
             if waiting:
@@ -236,6 +237,15 @@ def _announce_changes(inputs: Sequence[RunInput], folder: Folder, progress: Prog
         if given.entry.former_scans and corrections_path(given.entry.store(folder.path)).exists():
             line += " Its marks are kept, each with the scan that it was made on."
         progress.note(line)
+
+
+def _follow_thresholds(
+    inputs: Sequence[RunInput], thresholds: tuple[float, float, float] | None, folder: Folder
+) -> None:
+    """Score the DAB of each finished result again, if it has other thresholds than are given."""
+    for given in inputs:
+        if thresholds and given.finished and given.finished.thresholds not in (None, thresholds):
+            remake(folder, given.entry.store(folder.path), thresholds=thresholds)
 
 
 def _announce(inputs: Sequence[RunInput], progress: Progress) -> list[RunInput]:

@@ -70,6 +70,8 @@ class TileScores(ViewableTable):
     """From a model of patients, the few rows of its head's outputs that stand for all the tiles."""
     assume_organ: bool = False
     """Whether the user vouches for the organ, so that a failed tissue check only flags it."""
+    thresholds: tuple[float, float, float] | None = None
+    """From which DAB a nucleus is 1+, 2+ and 3+, if not the usual."""
 
     def __post_init__(self) -> None:
         plan = self.plan
@@ -95,8 +97,7 @@ class TileScores(ViewableTable):
         """Return a plan's scores from its tiles' outputs, which are empty if none were held."""
         kind = kind_of(card)
         if outputs:
-            tissue = Placed(plan.tissue.mask, plan.tissue.box) if plan.tissue else None
-            layout = Layout(plan.grid, plan.source.region, tissue, readable)
+            layout = _layout_of(plan, readable)
             finished = kind.finish(kind.join(outputs, layout, card), readable, card)
         else:
             finished = kind.blank(len(plan), card)
@@ -131,7 +132,7 @@ class TileScores(ViewableTable):
             flags=flags,
             notes=list(plan.notes),
         )
-        header = self.measured(header)
+        header = self.measured(header.with_thresholds(self.thresholds))
         return self.labelled(header, self.rule) if self.model_card else header
 
     def _status_of_tiles(self) -> ResultStatus:
@@ -236,6 +237,20 @@ class TileScores(ViewableTable):
         if result.marks:  # They were made on the result that this one has replaced.
             relabel(store, None)
         return result
+
+
+def _layout_of(plan: TilePlan, readable: np.ndarray) -> Layout:
+    source = plan.source
+    layout = Layout(plan.grid, source.region, None, readable, source.mpp)
+    layout = layout._replace(other_stain=plan.other_stain, scope=plan.scope)
+    if plan.tissue is None:
+        return layout
+    mask = Placed(plan.tissue.mask, plan.tissue.box)
+    hidden = np.zeros(mask.values.shape, bool)
+    for marked in (plan.tissue.artefacts, plan.tissue.obscured):
+        if marked is not None:
+            hidden |= marked.astype(bool)
+    return layout._replace(tissue=mask, hidden=hidden, glass=plan.tissue.glass)
 
 
 def _as_table(values: ArrayLike, tiles: int) -> np.ndarray:

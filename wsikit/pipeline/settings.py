@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
@@ -43,6 +44,8 @@ class RunSettings:
     """How tiles become a slide's label. By default, the model's own. Features have none."""
     assume_organ: bool = False
     """Whether a slide that fails the tissue check gets its label all the same, with a flag."""
+    thresholds: tuple[float, float, float] | None = None
+    """From which DAB a nucleus is 1+, 2+ and 3+. By default, each result's own."""
 
     def __post_init__(self) -> None:
         if self.tile_options.spec(self.model.preprocessing) is None and self.tile_options.outlined:
@@ -66,11 +69,15 @@ class RunSettings:
     @cached_property
     def shared(self) -> SlideSettings:
         """The settings that every result in one folder shares, and that a resumed run compares."""
-        spec = self.tile_options.spec(self.model.preprocessing)
+        options = self.tile_options
+        spec = options.spec(self.model.preprocessing)
         stains = set()
         for member in self.model.members:
             method, _ = self.tile_options.stain_of(member.preprocessing)
             stains.add(method)
+        of_nuclei: dict[str, Any] = {}
+        if self.kind.has_nuclei:
+            of_nuclei = {"within": options.within, "assume_stain": options.assume_stain}
         return SlideSettings(
             model_digest=self.model.digest,
             tile_px=spec.tile_px if spec else None,
@@ -78,6 +85,7 @@ class RunSettings:
             stain="+".join(sorted(stains)),
             outlined=self.tile_options.outlined,
             algorithm=ALGORITHM_VERSION,
+            **of_nuclei,
         )
 
 

@@ -394,7 +394,7 @@ def lags_behind_marks(header: Header, store: Path) -> bool:
 
     It refuses a kind of result that this release cannot describe.
     """
-    if not kind_named(header.kind, store).gives_probabilities:
+    if not kind_named(header.kind, store).follows_marks:
         return False
     return digest_of(ResultHistory(header.source, store).read()) != header.marks_digest
 

@@ -61,6 +61,10 @@ class Needs:
         return self.card is not None and self.card.is_dense
 
     @property
+    def finds_nuclei(self) -> bool:
+        return self.card is not None and self.card.finds_nuclei
+
+    @property
     def cards(self) -> tuple[ModelCard, ...]:
         """The card of each network that will be fed."""
         if self.card is None:
@@ -92,6 +96,11 @@ def require_suitable(slide: Slide, sample: Sample, needs: Needs) -> None:
 
 def require_whole_cells(options: TileOptions, needs: Needs) -> None:
     """Refuse tiles on which a dense model's cells would not make one lattice."""
+    if needs.finds_nuclei and (options.tile_px or options.overlap_px or options.stain):
+        raise UsageError(
+            f"{needs.name} finds nuclei, and lays its own tiles. Leave out {Option('tile_px')}, "
+            f"{Option('overlap_px')} and {Option('stain')}."
+        )
     if needs.card is None or not needs.is_dense:
         return
     assert needs.preprocessing.window_px is not None
@@ -148,7 +157,8 @@ def _shrink_factor(preprocessing: Preprocessing) -> float:
 
 
 def _no_resolution(slide: Slide, needs: Needs) -> WsikitError:
-    trained = f", trained on {needs.card.organ}," if needs.card and needs.card.classes else ""
+    has_organ = needs.card and needs.card.classes and not needs.finds_nuclei
+    trained = f", trained on {needs.card.organ}," if needs.card and has_organ else ""
     return WsikitError(
         f"{slide.path} states no resolution, and {needs.name}{trained} needs one. Give its µm/px "
         f"with {Option('mpp')}."

@@ -38,6 +38,10 @@ class TileOptions:
     shape: Geometry | None = None
     always_grid: bool = False
     """Whether a small image is cut like any other, and not taken as one tile."""
+    within: str | None = None
+    """Nuclei count only where each sample's `within` maps this class."""
+    assume_stain: str | None = None
+    """The stain of the nuclei, if their colours are not to decide it."""
 
     def __post_init__(self) -> None:
         methods = get_args(StainMethod)
@@ -45,6 +49,8 @@ class TileOptions:
             raise UsageError(
                 f"{Option('stain')} cannot be '{self.stain}'. {suggest(self.stain, methods)}"
             )
+        if self.assume_stain not in (None, "he", "dab"):
+            raise UsageError(f"{Option('assume_stain')} is he or dab, not '{self.assume_stain}'.")
         if self.mpp is not None:
             resolution.from_user(self.mpp)
 

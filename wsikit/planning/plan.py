@@ -16,6 +16,7 @@ from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.options import TileOptions
 from wsikit.results.flags import Flag
 from wsikit.results.header import Source
+from wsikit.results.kinds.base import Scope
 from wsikit.slides.geometry import Box
 from wsikit.stain.group import GroupStain
 from wsikit.stain.hues import OtherStain
@@ -85,6 +86,8 @@ class TilePlan:
     notes: tuple[str, ...] = ()
     is_dense: bool = False
     """Whether each window lies exactly on its tile, since a model answers for its cells."""
+    scope: Scope | None = None
+    """Where nuclei count. A plan that has one keeps each window centred on its tile."""
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -146,7 +149,7 @@ class TilePlan:
         windows = window_boxes(self.grid.select(tiles).boxes_level0, self.window_level0)
         preprocessing, stain = self.feeds[member]
         file = self.sample.path, self.given_mpp, self.source.fingerprint
-        if not self.is_dense:
+        if not self.is_dense and self.scope is None:
             windows = moved_inside(windows, self.source.bounds)
         focus = self._focus_scale() if member == 0 else None
         return Block(file, windows, preprocessing.read_px, stain, preprocessing.icc, focus)

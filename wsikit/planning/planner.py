@@ -20,6 +20,7 @@ from wsikit.planning.needs import (
     require_whole_cells,
     window_level0,
 )
+from wsikit.planning.nuclei import keep_within, lay_nucleus_tiles, require_known_stain
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.planning.quality import assess
@@ -32,7 +33,7 @@ from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
 from wsikit.stain.group import GroupStain
-from wsikit.tiling.annotations import keep_outlined
+from wsikit.tiling.annotations import coverage, keep_outlined
 from wsikit.tiling.grid import TileGrid, TileSpec, lay_grid, single_tile
 from wsikit.tiling.tissue import TissueMask, find_tissue, keep_tissue
 
@@ -96,15 +97,31 @@ def plan_slide(
     require_suitable(slide, sample, needs)
     preprocessing = needs.preprocessing
     box = _extent(slide, sample.region, preprocessing)
-    grid, window, tissue = _lay_tiles(slide, sample, box, needs, options)
+    tissue: TissueMask | None
+    scope = None
+    if needs.finds_nuclei:
+        tissue = find_tissue(slide, box)
+        grid, scope = lay_nucleus_tiles(slide, tissue, preprocessing, options)
+        window = window_level0(slide, preprocessing)
+    else:
+        grid, window, tissue = _lay_tiles(slide, sample, box, needs, options)
     file_fingerprint = file_fingerprint or fingerprint(slide.path)
     source = Source.of(slide, sample.name, file_fingerprint, box, sample.patient)
     outline_notes: tuple[str, ...] = ()
     if options.outlined:
         outlines = options.outlines(slide, sample)
-        grid = keep_outlined(grid, outlines)
+        kept = keep_outlined(grid, outlines)
+        if scope is None:
+            grid = kept
+        else:  # Each nucleus counts by its own centre, so every tile that touches is needed.
+            grid = grid.select(coverage(outlines.outlined, grid.boxes_level0) > 0)
+            scope = scope._replace(outline=outlines.outlined)
         source = source.outlined(outlines.outlined)
         outline_notes = outlines.notes
+    if scope is not None and options.within is not None:
+        grid, within, within_notes = keep_within(grid, sample, options.within)
+        scope = scope._replace(within=within)
+        outline_notes += within_notes
     require_room_for_cells(grid, needs, slide.path)
     stains = stains or fit_slide(slide, None if sample.region else tissue, needs, options)
     other_stain = None
@@ -116,6 +133,8 @@ def plan_slide(
             is_section=slide.is_whole_slide and sample.region is None,
             is_photograph=preprocessing.mpp is None and not slide.is_whole_slide,
         )
+    if needs.finds_nuclei:
+        require_known_stain(slide, other_stain, options)
     stain_method, _ = options.stain_of(preprocessing)
     plan = TilePlan(
         sample=sample,
@@ -130,6 +149,7 @@ def plan_slide(
         focal_plane=slide.focal_plane,
         notes=slide.notes,
         is_dense=needs.is_dense,
+        scope=scope,
     )
     plan = plan.with_notes(*outline_notes)
     if shown:

@@ -51,6 +51,10 @@ def assess(slide: Slide, plan: TilePlan, tissue: TissueMask | None) -> TilePlan:
     if tissue and plan.tissue:
         has_resolution = slide.mpp is not None
         found = find_ink_and_folds(tissue, has_resolution)
+        if plan.scope is not None and plan.other_stain:
+            # Beside the pale stroma of an immunostain, a band of tumour is as dark as a fold.
+            doubted = found.folded | found.possibly_folded
+            found = found._replace(folded=np.zeros_like(doubted), possibly_folded=doubted)
         hidden |= _hidden_areas(found, tissue, has_resolution)
         plan = replace(plan, tissue=replace(plan.tissue, artefacts=as_gaps(found, tissue)))
     angle, ratio = _stain_distance(plan.stain.fit, plan.stain.target)

@@ -52,7 +52,7 @@ def refuses(card: ModelCard, stain: OtherStain | None) -> bool:
 
     A card that does not state that is judged by its stain target. A backbone refuses nothing.
     """
-    if stain is None or not card.classes:
+    if stain is None or not card.classes or card.finds_nuclei:
         return False
     if card.training.only_h_and_e is not None:
         return card.training.only_h_and_e

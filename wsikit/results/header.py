@@ -28,8 +28,11 @@ if TYPE_CHECKING:
     from wsikit.slides.slide import Slide
 
 FORMAT_VERSION = 2
-_NEWEST_FORMAT = 4
+_NEWEST_FORMAT = 5
 """A result has the format of its kind of output, and this is the highest of those."""
+
+THRESHOLD_COLUMNS = "dab_threshold_1", "dab_threshold_2", "dab_threshold_3"
+"""The `totals` that say from which DAB a nucleus is 1+, 2+ and 3+."""
 
 ResultStatus = Literal["ok", "no_tissue", "partial"]
 Coordinates = Literal["level0", "um", "none"]
@@ -127,6 +130,8 @@ class SharedSettings(_Record):
     stain: str | None = None  # an ensemble's methods are joined by +
     outlined: bool = False
     algorithm: int | None = None
+    within: str | None = None  # the mapped class in which nuclei are counted
+    assume_stain: str | None = None
 
     def changed(self, other: "SharedSettings") -> list[str]:
         """Return the names of the shared settings that differ in `other`."""
@@ -185,7 +190,7 @@ class Header(_Record):
     unexamined: dict[str, float] = {}  # the tissue that has no class, by the name of its `Gap`
     map_version: int = 0  # of the map that the areas were read from
     marks_digest: str | None = None  # of the corrections that the areas and the verdict follow
-    totals: dict[str, float | None] = {}  # figures of the whole slide, which its kind names
+    totals: dict[str, int | float | None] = {}  # figures of the whole slide, which its kind names
     stain: GroupStain | None = None
     quality: dict[str, float | None] = {}
     flags: list[_StoredFlag] = []
@@ -207,6 +212,19 @@ class Header(_Record):
         failed = Flag.UNFAMILIAR, Flag.ORGAN_ASSUMED
         flags = [wanted if flag in failed else flag for flag in self.flags]
         return self.model_copy(update={"flags": flags})
+
+    @property
+    def thresholds(self) -> tuple[float, float, float] | None:
+        """The optical density of DAB from which a nucleus is 1+, 2+ and 3+, if DAB was scored."""
+        first, second, third = (self.totals.get(column) for column in THRESHOLD_COLUMNS)
+        return (first, second, third) if first and second and third else None
+
+    def with_thresholds(self, thresholds: tuple[float, float, float] | None) -> Self:
+        """Return the header with these thresholds, if any. The scores are to be made again."""
+        if thresholds is None:
+            return self
+        stated = dict(zip(THRESHOLD_COLUMNS, thresholds, strict=True))
+        return self.model_copy(update={"totals": self.totals | stated})
 
     @property
     def is_edited(self) -> bool:

@@ -57,6 +57,7 @@ class ViewableTable(TileTable):
             The file to write.
         format : {"csv", "geojson", "geojson-regions", "ome-tiff", "tiatoolbox", "figure"}, optional
             For features, `trident`, `clam`, `stamp` or `hdf5`.
+            For nuclei, `csv`, `parquet`, `anndata`, `geojson` or `figure`.
             By default, the one that the suffix of `out` names.
         size_mm : float or (float, float), optional
             A figure's width, or its width and height. By default it is 180 mm wide.
@@ -82,11 +83,13 @@ class ViewableTable(TileTable):
         anndata.AnnData
             `X` holds the features, probabilities or other values. `obs` holds each tile's box, and
             its `predicted` class or its `cluster`. `obsm["spatial"]` holds its centre in level-0
-            pixels, and `uns["spatial"]` the thumbnail.
+            pixels, and `uns["spatial"]` the thumbnail. From `find_nuclei`, each row is a nucleus.
         """
-        from wsikit.results.exports.anndata_table import as_anndata
+        from wsikit.results.exports import anndata_table, nuclei
 
-        return as_anndata(self)
+        if self.kind.has_nuclei:
+            return nuclei.as_anndata(self)
+        return anndata_table.as_anndata(self)
 
     def _repr_html_(self) -> str:
         from wsikit.files.pages import captioned

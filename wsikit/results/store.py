@@ -96,7 +96,7 @@ class Result(ViewableTable):
 
     def follow_marks(self) -> None:
         """Read the corrections again, and have the map and the header follow, in memory."""
-        if not self.kind.gives_probabilities:
+        if not self.kind.follows_marks:
             return
         review = self.history.read()
         digest = digest_of(review)

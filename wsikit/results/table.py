@@ -25,6 +25,7 @@ from wsikit.results.maps.cells import CellMap
 from wsikit.results.maps.raster import Placed
 from wsikit.results.maps.tile_view import TileClasses, classes_of_tiles
 from wsikit.results.maps.tissue_map import MAP_VERSION, MapInputs, Mark, TissueMap, make_map
+from wsikit.results.nuclei.table import Nuclei
 from wsikit.results.rules import Rule, choose_rule, disease_classes
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileGrid
@@ -72,6 +73,7 @@ class TileTable(ABC):
     """The answer (classes,) of a slide-level head."""
     _model_map: TissueMap | None = None
     _marked_map: tuple[Sequence[Mark], TissueMap] | None = None
+    _marked_nuclei: tuple[Sequence[Mark], Nuclei] | None = None
 
     @property
     @abstractmethod
@@ -166,7 +168,7 @@ class TileTable(ABC):
         return self.kind.row(self, tile)
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each tile.
+        """Return a row for each tile, or from `find_nuclei` for each nucleus.
 
         Returns
         -------
@@ -183,6 +185,8 @@ class TileTable(ABC):
         """
         import pandas as pd
 
+        if self.kind.has_nuclei:
+            return self.nuclei.to_frame()
         boxes = pd.DataFrame(self.boxes_level0, columns=BOX_COLUMNS)
         frame = pd.concat([boxes, self.kind.frame(self)], axis=1)
         if self.header.is_edited:
@@ -236,6 +240,22 @@ class TileTable(ABC):
             self._marked_map = self.marks, self._model_map.with_marks(self.marks)
         return self._marked_map[1]
 
+    @property
+    def nuclei(self) -> Nuclei:
+        """Every nucleus that `find_nuclei` found, under the stored thresholds and the edits."""
+        return self.nuclei_under(self.header)
+
+    def nuclei_under(self, header: Header) -> Nuclei:
+        """Return the nuclei of a table whose `header` is still being made, as it is from them."""
+        if self._marked_nuclei is None or self._marked_nuclei[0] is not self.marks:
+            self._marked_nuclei = None  # Millions of nuclei are not held twice.
+            self._marked_nuclei = self.marks, self.kind.nuclei(self, header)
+        marks, nuclei = self._marked_nuclei
+        if header.thresholds and header.thresholds != nuclei.thresholds:
+            nuclei = nuclei.with_thresholds(header.thresholds)
+            self._marked_nuclei = marks, nuclei
+        return nuclei
+
     def _map_inputs(self, header: Header) -> MapInputs:
         source = header.source
         non_tissue: Sequence[str] = ()
@@ -259,9 +279,9 @@ class TileTable(ABC):
         )
 
     def measured(self, header: Header) -> Header:
-        """Return `header` with the areas of the map, if the tiles have classes."""
+        """Return `header` with the areas of the map, or else with its kind's own figures."""
         if not self.kind.has_classes:
-            return header
+            return self.kind.measured(self, header)
         tissue_map = self.map_under(header)
         flags = [flag for flag in header.flags if flag != Flag.EDITED]
         if tissue_map.is_edited:

@@ -94,7 +94,12 @@ class ResultWriter:
         return picture
 
 
-def relabel(path: Path, rule: str | None, assume_organ: bool | None = None) -> Header:
+def relabel(
+    path: Path,
+    rule: str | None,
+    assume_organ: bool | None = None,
+    thresholds: tuple[float, float, float] | None = None,
+) -> Header:
     """Make a stored result's map, areas, label and picture again, with no inference.
 
     With no `rule`, it keeps the one that it has, and so too with no `assume_organ`.
@@ -102,7 +107,7 @@ def relabel(path: Path, rule: str | None, assume_organ: bool | None = None) -> H
     result = open_result(path)
     if assume_organ is not None:
         result.header = result.header.with_organ_assumed(assume_organ)
-    result.header = result.measured(result.header)
+    result.header = result.measured(result.header.with_thresholds(thresholds))
     if result.header.rule:
         result.header = result.labelled(result.header, rule or result.header.rule)
     check_overlay_replaceable(overlay_path(path))

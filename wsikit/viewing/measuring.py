@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -155,7 +156,8 @@ class Surveyor:
             return replace(whole, measures=measures)
         # Measuring prepares a shape, and two threads may not use a prepared shape at once.
         copied = part._replace(shape=copy.copy(part.shape))
-        status, part_measures = measure_part(header.source, self._measurer, columns, copied)
+        measure = partial(self._measurer.measure, columns.options, columns.centres)
+        status, part_measures = measure_part(header.source, measure, copied)
         return replace(whole, status=status, measures=part_measures, part=part)
 
 

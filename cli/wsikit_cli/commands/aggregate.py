@@ -19,10 +19,12 @@ def aggregate(
         list[Path], typer.Argument(metavar="RESULT...", help="Results folders, or .zarr stores.")
     ],
     rule: Annotated[str | None, option("RULE", _RULES, "--rule", "--aggregate")] = None,
+    thresholds: runs.Thresholds = None,
 ) -> None:
-    """Make stored results' maps again, or label them by another rule, with no inference."""
+    """Make stored results' maps again, or give them another rule or other thresholds."""
     with progress_display() as progress:
-        rows = wsikit.aggregate(results, rule, progress=progress)
+        levels = runs.split_thresholds(thresholds)
+        rows = wsikit.aggregate(results, rule, progress=progress, thresholds=levels)
     first = rows[0].open()
     runs.show_rows(rows, first.card.positive_class if first.header.rule else None)
     runs.exit_by(rows)

@@ -11,7 +11,7 @@ from wsikit_cli.options import Overwrite, option
 
 _FORMATS = (
     "csv, geojson, geojson-regions, ome-tiff, tiatoolbox, figure or corrections; for features, "
-    "trident, clam, stamp or hdf5"
+    "trident, clam, stamp or hdf5; for nuclei, csv, parquet, anndata, geojson or figure"
 )
 
 

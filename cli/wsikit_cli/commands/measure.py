@@ -14,7 +14,7 @@ _measured = partial(option, panel="What is measured")
 
 def measure(
     results: Annotated[
-        Path, typer.Argument(metavar="RESULTS", help="The --out of classify or cluster.")
+        Path, typer.Argument(metavar="RESULTS", help="The --out of classify, cluster or nuclei.")
     ],
     out: Annotated[Path, option("FILE.csv", "The table to write.")],
     region: Annotated[
@@ -25,6 +25,9 @@ def measure(
         bool,
         options.switch("--cores", "A row for each core of a tissue microarray."),
     ] = False,
+    map: Annotated[
+        Path | None, option("RESULTS", "Count nuclei in each class of these maps of the slides.")
+    ] = None,
     level: Annotated[str | None, option("slide|patient", "Keep those rows only.")] = None,
     overwrite: options.Overwrite = False,
     ratio: Annotated[

@@ -132,7 +132,8 @@ class ScoringJobs:
                 raise FatalError(error) from error
             is_gpu_sized = batch_size >= _MAX_BLOCK_WINDOWS
             wanted = _GPU_TASK_WINDOWS if is_gpu_sized else _TASK_BATCHES * batch_size
-            self._task_windows = max(wanted, batch_size, _MIN_TASK_WINDOWS)
+            usual = max(wanted, batch_size, _MIN_TASK_WINDOWS)
+            self._task_windows = self._settings.kind.most_task_windows or usual
         return self._task_windows
 
     def _finish(self, gathered: _Gathered, explains: bool) -> Job[TileScores]:
@@ -150,6 +151,7 @@ class ScoringJobs:
             plan, gathered.outputs, gathered.readable, model.card, settings.rule, provenance
         )
         scores.assume_organ = settings.assume_organ
+        scores.thresholds = settings.thresholds
         is_whole_image = not (model.voters or model.preprocessing.window_px)
         if explains and is_whole_image and settings.kind.is_explained and scores.readable.any():
             block = plan.block(np.arange(1))

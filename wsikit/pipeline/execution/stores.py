@@ -165,7 +165,7 @@ class Stores:
             plan = replace(scores.plan, source=source)
             scores = replace(scores, plan=plan, provenance=provenance)
             header = writer.finish(scores)
-            if header.rule:
+            if header.rule or scores.kind.has_nuclei:
                 report_picture(self._folder, entry.store(self._folder.path), scores)
         except WsikitError as error:
             return error

@@ -18,7 +18,7 @@ from wsikit.planning.blocks import MAX_BLOCK_PIXELS, Block
 from wsikit.planning.plan import TilePlan
 from wsikit.planning.planner import plan_samples
 from wsikit.planning.stains import Stains, fit_group
-from wsikit.results.kinds.base import OutputKind
+from wsikit.results.kinds.base import OutputKind, Seen
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit.tiling.blur import focus_votes
@@ -130,20 +130,34 @@ def _infer(runtime: Runtime, engine: "Engine", blocks: Sequence[Block]) -> list[
     windows: list[np.ndarray] = []
     stains: list[np.ndarray] = []
 
+    places: list[tuple[np.ndarray, Box]] = []
+    """For each part of `windows`, where its windows lie and what was scanned of their slide."""
+
     def flush() -> None:
         if windows:
             pixels = windows[0] if len(windows) == 1 else np.concatenate(windows)
-            batches.append(engine.outputs(pixels, np.concatenate(stains)))
+            outputs = engine.outputs(pixels, np.concatenate(stains))
+            start = 0
+            for part, (boxes, bounds) in zip(windows, places, strict=True):
+                rows = slice(start, start + len(part))
+                of_part = {name: values[rows] for name, values in outputs.items()}
+                seen = Seen(part, boxes, bounds, runtime.settings.model.card)
+                batches.append(runtime.settings.kind.look(of_part, seen))
+                start = rows.stop
+            places.clear()
             windows.clear()
             stains.clear()
 
     focus_by_block: list[np.ndarray | None] = []
     for block in blocks:
         focus = []
+        boxes = block.windows_level0.reshape(-1, 4)
         for pixels, could_read in runtime.read(block):
             if block.focus:
                 focus.append(focus_votes(pixels, block.focus) * could_read[:, None, None])
             windows.append(pixels)
+            places.append((boxes[: len(pixels)], runtime.slides.get(*block.file).bounds))
+            boxes = boxes[len(pixels) :]
             stains.append(np.broadcast_to(block.stain.matrix, (len(pixels), 3, 3)))
             readable.append(could_read)
             if sum(waiting[..., 0].size for waiting in windows) > MAX_BLOCK_PIXELS // 2:

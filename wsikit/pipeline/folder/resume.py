@@ -29,7 +29,7 @@ from wsikit.slides.storage import ask_each
 _HASH_LENGTH = 32
 # The settings that belong to one input, each with the words for a change in it.
 _INPUT_SETTINGS = {
-    "outlines": "its outline",
+    "outlines": "its outline or its map",
     "table_mpp": "its mpp in the table",
     "masked": "whether the table labels it",
     "stain_group": "the group of images that share its stain fit",
@@ -193,6 +193,17 @@ def _stain_group_hashes(
 
 
 def _outlines_hash(sample: Sample, settings: RunSettings) -> str | None:
+    """Return a hash of the outlines that a sample is kept to, and of the map that it is within."""
+    drawn = _drawn_hash(sample, settings)
+    within = settings.tile_options.within
+    if within is None:
+        return drawn
+    from wsikit.planning.nuclei import map_digest  # Imports zarr, which most resumes never need.
+
+    return (drawn or "") + map_digest(sample, within)[:_HASH_LENGTH]
+
+
+def _drawn_hash(sample: Sample, settings: RunSettings) -> str | None:
     options = settings.tile_options
     if options.shape is not None:
         return hashlib.sha256(options.shape.wkb).hexdigest()[:_HASH_LENGTH]
@@ -228,6 +239,8 @@ def _stated_settings(sample: Sample, roster: Roster) -> Collection[str]:
     elif roster.folder_of(sample) and sample.stain_group:
         stated = {"stain_group"}
     if sample.annotation and (roster.table_of(sample) or roster.folder_of(sample)):
+        stated.add("outlines")
+    if sample.within:
         stated.add("outlines")
     return stated
 

@@ -16,7 +16,8 @@ from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.pipeline.folder.marker import Marker
 from wsikit.pipeline.folder.state import PATIENTS, SUMMARY, Folder
-from wsikit.pipeline.measure.columns import MeasureColumns
+from wsikit.pipeline.maps import MapFolder
+from wsikit.pipeline.measure.columns import Columns, MeasureColumns
 from wsikit.pipeline.measure.lines import (
     PART_HEADINGS,
     SLIDE_HEADINGS,
@@ -24,12 +25,14 @@ from wsikit.pipeline.measure.lines import (
     part_line,
     slides_line,
 )
+from wsikit.pipeline.measure.nuclei import NucleusColumns
 from wsikit.pipeline.measure.parts import ByCores, ByOutlines, Cutter, measure_part
 from wsikit.pipeline.summary import Row, area_units, require_marker, rows_by_name, waiting_rows
 from wsikit.planning.selection import PathLike
 from wsikit.results.exports.writers import write_file
 from wsikit.results.maps.tissue_map import MAP_VERSION
-from wsikit.results.measures.sizes import MapMeasurer, MeasureOptions
+from wsikit.results.measures.sizes import MeasureOptions
+from wsikit.results.nuclei.density import HOT_SPOT_MM
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +45,7 @@ def measure(
     *,
     region: PathLike | None = None,
     cores: bool = False,
+    map: PathLike | None = None,
     hot_spot_mm: float | None = None,
     ratio: str | Iterable[str] = (),
     near: str | Iterable[str] = (),
@@ -59,7 +63,7 @@ def measure(
     Parameters
     ----------
     results : path-like
-        The `out` of `classify` or `cluster`.
+        The `out` of `classify`, `cluster` or `find_nuclei`. docs/nuclei.md has the last's columns.
     out : path-like, optional
         A CSV file to write the table to.
     region : path-like, optional
@@ -68,6 +72,9 @@ def measure(
     cores : bool
         Give a row to each core of a tissue microarray, in place of its slide. A picture of the
         named cores is written beside `out`.
+    map : path-like, optional
+        For nuclei, the `out` of `classify` on the same slides. They are then also counted in each
+        class of its maps.
     hot_spot_mm : float, optional
         The diameter of the field that is looked for, for each class, where it is richest.
     ratio : str, or several
@@ -105,9 +112,23 @@ def measure(
     _require_usable(folder, out)
     by_name = rows_by_name(folder, marker)
     rows = [*by_name.values(), *waiting_rows(folder, by_name)]
-    classes = _classes(marker, rows)
-    usual = MeasureColumns.usual(classes, marker.non_tissue_classes, marker.positive_class, options)
-    columns = usual.with_pairs(ratio, near)
+    columns: Columns
+    if marker.output_kind.has_nuclei:
+        if ratio or near or min_focus_mm:
+            raise UsageError(
+                f"{Option('ratio')}, {Option('near')} and {Option('min_focus_mm')} are for maps, "
+                f"and {results} holds nuclei."
+            )
+        columns = _nucleus_columns(rows, map, hot_spot_mm, progress)
+    elif map is not None:
+        raise UsageError(
+            f"{Option('map')} is for the results of `wsikit nuclei`, and {results} holds none."
+        )
+    else:
+        classes = _classes(marker, rows)
+        non_tissue = marker.non_tissue_classes
+        usual = MeasureColumns.usual(classes, non_tissue, marker.positive_class, options)
+        columns = usual.with_pairs(ratio, near)
     units = area_units(rows)
     cutter: Cutter | None = None
     if region is not None:
@@ -137,14 +158,44 @@ def measure(
 
 
 def _require_map(folder: Folder) -> Marker:
-    """Return the marker of a folder whose results have maps of classes."""
+    """Return the marker of a folder whose results have maps of classes, or nuclei."""
     marker = require_marker(folder)
-    if not marker.output_kind.has_classes or not marker.tile_px:
+    kind = marker.output_kind
+    if not (kind.has_classes or kind.has_nuclei) or not marker.tile_px:
         raise UsageError(
             f"{marker.model} made no map of classes to measure. Give the {Option('out')} of "
             "`wsikit classify` with a model of tiles, or of `wsikit cluster`."
         )
     return marker
+
+
+def _nucleus_columns(
+    rows: Sequence[Row], map_path: PathLike | None, hot_spot_mm: float | None, progress: Progress
+) -> NucleusColumns:
+    """Return the columns for a folder of nuclei, and tell of the slides that have no map."""
+    headers = [row.header for row in rows if row.header]
+    has_dab = any(header.thresholds for header in headers)
+    if map_path is None:
+        return NucleusColumns(has_dab, hot_spot_mm or HOT_SPOT_MM)
+    counted_within = {header.provenance.settings.within for header in headers} - {None}
+    if counted_within:
+        raise UsageError(
+            f"These nuclei were counted only in {counted_within.pop()}, so they have no share in "
+            f"other classes. Find them again without {Option('within')}."
+        )
+    maps = MapFolder(Path(map_path), Option("map"))
+    sources = [header.source for header in headers]
+    unmapped = [source.name for source in sources if maps.trusted_store_of(source) is None]
+    if unmapped:
+        if len(unmapped) == len(sources):
+            raise UsageError(
+                f"{map_path} has a whole map of familiar tissue for none of these slides. Classify "
+                "the very same files: the map of another section does not fit them."
+            )
+        finding = f"{map_path} has no usable map of {count(len(unmapped), 'slide')}."
+        progress.note(str(Finding("note", finding, tuple(unmapped))))
+    progress.note("Nuclei are counted by the class of tissue that they lie in, not by cell type.")
+    return NucleusColumns(has_dab, hot_spot_mm or HOT_SPOT_MM, maps)
 
 
 def _classes(marker: Marker, rows: Sequence[Row]) -> list[str]:
@@ -158,7 +209,7 @@ def _classes(marker: Marker, rows: Sequence[Row]) -> list[str]:
     return classes
 
 
-def _measure_slide(row: Row, columns: MeasureColumns, cutter: Cutter | None) -> list[Measured]:
+def _measure_slide(row: Row, columns: Columns, cutter: Cutter | None) -> list[Measured]:
     """Return the measures of a slide or of its parts, or the status that says why it has none."""
     flags = row.header.flags if row.header else []
     if row.header is None or row.went_wrong:
@@ -167,19 +218,18 @@ def _measure_slide(row: Row, columns: MeasureColumns, cutter: Cutter | None) -> 
         return [Measured(row, "unfamiliar", flags)]
     try:
         result = row.open()
-        measurer = MapMeasurer(result.map, columns.classes)
+        measurer = columns.measurer(result)
     except WsikitError:
         return [Measured(row, "damaged", flags)]
     flags = result.header.flags
     if cutter is None:
-        measures = measurer.measure(columns.options, columns.centres)
-        return [Measured(row, result.status, flags, measures)]
+        return [Measured(row, result.status, flags, measurer(None))]
     parts = cutter.parts(row, result)
     if not parts:
         return [Measured(row, cutter.refusal, flags)]
     measured = []
     for part in parts:
-        status, part_measures = measure_part(result.header.source, measurer, columns, part)
+        status, part_measures = measure_part(result.header.source, measurer, part)
         measured.append(Measured(row, status, flags, part_measures, part))
     return measured
 
@@ -198,7 +248,7 @@ def _tell_of(measured: Sequence[Measured], folder: Folder, progress: Progress) -
         message = f"The last run could not check the file of {count(len(unchecked), 'slide')}."
         progress.note(str(Finding("note", message, unchecked)))
     headers = [slide.row.header for slide in measured if slide.row.header]
-    if any(header.map_version < MAP_VERSION for header in headers):
+    if any(header.areas and header.map_version < MAP_VERSION for header in headers):
         progress.note(
             f"The areas in {SUMMARY} are those of an earlier wsikit, and differ from these. "
             f"Renew them with `wsikit aggregate {folder.path}`."
@@ -206,7 +256,7 @@ def _tell_of(measured: Sequence[Measured], folder: Folder, progress: Progress) -
 
 
 def _slide_and_patient_lines(
-    slides: Sequence[Measured], level: str | None, columns: MeasureColumns, units: Sequence[str]
+    slides: Sequence[Measured], level: str | None, columns: Columns, units: Sequence[str]
 ) -> list[dict[str, object]]:
     lines = []
     if level != "patient":

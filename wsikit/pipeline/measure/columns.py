@@ -1,8 +1,12 @@
 """The figures that a table of measures has, and their headings."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import shapely
 
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError
@@ -10,13 +14,29 @@ from wsikit.interface.messages import Option
 from wsikit.models.vocabulary import names_cancer
 from wsikit.pipeline.summary import significant
 from wsikit.results.measures.hot_spots import HotSpot
-from wsikit.results.measures.sizes import MeasureOptions, Measures
+from wsikit.results.measures.sizes import MapMeasurer, MeasureOptions, Measures
+from wsikit.results.store import Result
 
 # With no disease class, and no more classes of tissue than this, every pair is measured.
 _FEW_CLASSES = 4
 _NO_HOT_SPOT = HotSpot(math.nan, math.nan, math.nan, math.nan)
 
 Pair = tuple[int, int]
+
+
+class Columns(Protocol):
+    """What a table measures: the areas of a map, or nuclei."""
+
+    def measurer(self, result: Result) -> Callable[[shapely.Geometry | None], Any]:
+        """Return a function that measures a level-0 shape of a result, or with none all of it."""
+
+    def joined(self, each: Sequence[Any]) -> Any:
+        """Return a patient's measures from those of the slides."""
+
+    def cells(
+        self, measures: Any, unit: str | None, units: Sequence[str]
+    ) -> dict[str, float | None]:
+        """Return each column's figure."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,12 @@ class MeasureColumns:
     def centres(self) -> set[int]:
         """The classes whose margins are measured."""
         return {centre for _, centre in self.near}
+
+    def measurer(self, result: Result) -> Callable[[shapely.Geometry | None], Measures]:
+        return partial(MapMeasurer(result.map, self.classes).measure, self.options, self.centres)
+
+    def joined(self, each: Sequence[Measures]) -> Measures:
+        return Measures.joined(each)
 
     def cells(
         self, measures: Measures | None, unit: str | None, units: Sequence[str]

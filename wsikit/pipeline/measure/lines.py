@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from wsikit.pipeline.measure.columns import MeasureColumns
+from wsikit.pipeline.measure.columns import Columns
 from wsikit.pipeline.measure.parts import PART_COLUMNS, SlidePart
 from wsikit.pipeline.summary import Row
-from wsikit.results.measures.sizes import Measures
 
 SLIDE_HEADINGS = "level", "slide", "patient", "slides", "status", "flags"
 PART_HEADINGS = "level", "slide", "patient", *PART_COLUMNS, "status", "flags"
@@ -19,12 +19,13 @@ class Measured:
     row: Row
     status: str
     flags: Sequence[str]
-    measures: Measures | None = None
+    measures: Any = None
+    """What the table's `Columns` measured."""
     part: SlidePart | None = None
 
 
 def slides_line(
-    level: str, slides: Sequence[Measured], columns: MeasureColumns, units: Sequence[str]
+    level: str, slides: Sequence[Measured], columns: Columns, units: Sequence[str]
 ) -> dict[str, object]:
     """Return the line of one slide, or of a patient's slides, by column."""
     their_units: set[str] = {slide.row.header.area_unit for slide in slides if slide.row.header}
@@ -42,13 +43,13 @@ def slides_line(
     unit = None
     if status in ("ok", "no_tissue"):
         each = [slide.measures for slide in slides if slide.measures]
-        measures = each[0] if level == "slide" else Measures.joined(each)
+        measures = each[0] if level == "slide" else columns.joined(each)
         [unit] = their_units
     return line | columns.cells(measures, unit, units)
 
 
 def part_line(
-    level: str, measured: Measured, columns: MeasureColumns, units: Sequence[str]
+    level: str, measured: Measured, columns: Columns, units: Sequence[str]
 ) -> dict[str, object]:
     """Return the line of an outline or a core by column, or that of a slide which has none."""
     row = measured.row

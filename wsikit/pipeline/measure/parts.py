@@ -1,25 +1,26 @@
 """The parts of a slide that get rows of their own: a user's outlines, or an array's cores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import shapely
 
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option, template_of
 from wsikit.interface.progress import Progress
-from wsikit.pipeline.measure.columns import MeasureColumns
 from wsikit.pipeline.summary import Row
 from wsikit.planning.selection import pair_outlines
 from wsikit.results.exports.writers import write_file
 from wsikit.results.header import Source
 from wsikit.results.locating import find_slide
+from wsikit.results.maps.tissue_map import MapInputs, TissueMap, make_map
 from wsikit.results.measures.cores import Core, CoreState, find_cores
-from wsikit.results.measures.sizes import MapMeasurer, Measures
 from wsikit.results.store import Result
 from wsikit.results.wording import examined
 from wsikit.slides.opening import open_slide
@@ -162,7 +163,7 @@ class ByCores(Cutter):
         self._overwrite = overwrite
 
     def _cut(self, row: Row, result: Result) -> list[SlidePart]:
-        cores = find_cores(result.map, row.title)
+        cores = find_cores(_tissue_of(result), row.title)
         if self._out is not None:
             from wsikit.results.pictures.cores import save_core_picture
 
@@ -174,6 +175,19 @@ class ByCores(Cutter):
         if extras:
             self._progress.note(f"{row.title}: {extras_warning(extras)}")
         return [SlidePart.of_core(core) for core in cores]
+
+
+def _tissue_of(result: Result) -> TissueMap:
+    """Return a result's map, or for nuclei a map whose one class is all of the tissue."""
+    if not result.kind.has_nuclei:
+        return result.map
+    source = result.header.source
+    certain = np.ones((len(result.grid), 1), np.float32)
+    inputs = MapInputs(certain, result.grid, ["tissue"], source.region, source.mpp)
+    assert result.tissue is not None
+    # A pale core may be missing from the mask, and is known by its nuclei.
+    mask = result.tissue.values | result.nuclei.examined.values
+    return make_map(replace(inputs, tissue=result.tissue._replace(values=mask)))
 
 
 def extras_warning(extras: int) -> str:
@@ -204,14 +218,14 @@ def parts_on(slide: SlideFrame, path: Path) -> tuple[list[SlidePart], Sequence[s
 
 
 def measure_part(
-    source: Source, measurer: MapMeasurer, columns: MeasureColumns, part: SlidePart
-) -> tuple[str, Measures | None]:
+    source: Source, measure: Callable[[shapely.Geometry], Any], part: SlidePart
+) -> tuple[str, Any]:
     """Return a part's status, and its measures if it has any."""
     if not _was_classified(part, source):
         return "not classified", None
     if part.is_missing:
         return "missing", None
-    measures = measurer.measure(columns.options, columns.centres, part.shape)
+    measures = measure(part.shape)
     if measures.tissue_area:
         return "ok", measures
     return "unexamined" if measures.unexamined else "no_tissue", measures

@@ -31,7 +31,7 @@ def correct_tile(result: Result, tile: int, label: str | None = None) -> None:
     boxes = result.grid.select([tile]).boxes_level0.tolist()
     name = _marked_class(result, label) if label is not None else str(predicted)
     _history(result).add([Correction(label=name, tiles=boxes, predicted=predicted)])
-    _follow(result)
+    follow(result)
 
 
 def correct_regions(result: Result, outlines_level0: Sequence[np.ndarray], label: str) -> int:
@@ -42,7 +42,7 @@ def correct_regions(result: Result, outlines_level0: Sequence[np.ndarray], label
     name = _marked_class(result, label)
     added = [outline_correction(result, outline, name) for outline in outlines_level0]
     _history(result).add(added)
-    _follow(result)
+    follow(result)
     return len({box for correction in added for box in correction.tiles})
 
 
@@ -52,20 +52,20 @@ def exclude_regions(result: Result, outlines_level0: Sequence[np.ndarray]) -> No
         raise UsageError(f"{result.title} has no map of predicted classes to exclude from.")
     added = [outline_correction(result, shape, None, excludes=True) for shape in outlines_level0]
     _history(result).add(added)
-    _follow(result)
+    follow(result)
 
 
 def undo_correction(result: Result) -> Correction | None:
     """Take back the result's last correction, and return it."""
     undone = _history(result).undo()
-    _follow(result)
+    follow(result)
     return undone[0] if undone else None
 
 
 def redo_correction(result: Result) -> Correction | None:
     """Bring back the correction that was last undone, and return it."""
     redone = _history(result).redo()
-    _follow(result)
+    follow(result)
     return redone[0] if redone else None
 
 
@@ -143,7 +143,7 @@ def _released_copy(result: Result) -> Review | None:
     return reviews[0] if agreements and all(agreements) else None
 
 
-def _follow(result: Result) -> None:
+def follow(result: Result) -> None:
     """Bring a result, and every file that describes it, into line with its corrections."""
     # Only the pipeline knows a folder's tables, and it is built on results.
     from wsikit.pipeline.report import publish_marks

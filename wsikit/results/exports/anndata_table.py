@@ -16,13 +16,25 @@ if TYPE_CHECKING:
 _IMAGE_PX = 2000
 
 
-def as_anndata(table: TileTable) -> "AnnData":
-    """Return the readable tiles, with the thumbnail that squidpy draws them over."""
+def anndata_class() -> type["AnnData"]:
     try:
         from anndata import AnnData
     except ImportError:
         raise UsageError("This needs the package anndata: pip install anndata") from None
+    return AnnData
 
+
+def spatial_facts(table: TileTable, spot_level0: float) -> dict[str, object]:
+    """Return squidpy's `uns["spatial"]`, for observations of this diameter."""
+    image, scale = _whole_picture(table)
+    scales = {"tissue_hires_scalef": scale, "spot_diameter_fullres": spot_level0}
+    library = Path(table.header.source.path).name
+    return {library: {"images": {"hires": image}, "scalefactors": scales}}
+
+
+def as_anndata(table: TileTable) -> "AnnData":
+    """Return the readable tiles, with the thumbnail that squidpy draws them over."""
+    anndata = anndata_class()
     header = table.header
     kept = np.flatnonzero(table.readable)
     boxes = table.boxes_level0[kept]
@@ -34,22 +46,19 @@ def as_anndata(table: TileTable) -> "AnnData":
         tiles[EDITED_COLUMN] = is_edited[kept]
     elif table.kind.class_column:
         tiles[table.kind.class_column] = pd.Categorical.from_codes(values.argmax(1), table.classes)
-    image, scale = _whole_picture(table)
-    scales = {"tissue_hires_scalef": scale, "spot_diameter_fullres": table.grid.tile_level0[0]}
     facts = {
         "model": header.provenance.model,
         "status": header.status,
         "flags": "; ".join(header.flags),
         "mpp": header.source.mpp and list(header.source.mpp),
     }
-    library = Path(header.source.path).name
-    return AnnData(
+    return anndata(
         values,
         obs=tiles,
         var=pd.DataFrame(index=table.kind.value_headings(table)),
         obsm={"spatial": boxes[:, :2] + boxes[:, 2:] / 2},
         uns={
-            "spatial": {library: {"images": {"hires": image}, "scalefactors": scales}},
+            "spatial": spatial_facts(table, table.grid.tile_level0[0]),
             "wsikit": {key: fact for key, fact in facts.items() if fact is not None},
         },
     )

@@ -34,7 +34,7 @@ _WARNINGS = {
 }
 
 
-class _QuPathImage(NamedTuple):
+class QuPathImage(NamedTuple):
     """How level-0 points become those of the image that QuPath opens. Each field is (x, y)."""
 
     low: np.ndarray
@@ -73,7 +73,7 @@ class _QuPathImage(NamedTuple):
 def write_tiles(result: TileTable, path: Path) -> None:
     """Write each readable tile, cut at the image's edge, with its class and its measurements."""
     boxes = result.grid.boxes_level0
-    image = _QuPathImage.of(result)
+    image = QuPathImage.of(result)
     starts = image.place(boxes[:, :2])
     ends = image.place(boxes[:, :2] + boxes[:, 2:])
     classes = _classifications(result) if result.kind.has_classes else None
@@ -97,7 +97,7 @@ def write_tiles(result: TileTable, path: Path) -> None:
 def write_regions(result: TileTable, path: Path) -> None:
     """Write each piece of each of the map's classes, and of its gaps, with its area."""
     tissue_map = result.map
-    image = _QuPathImage.of(result)
+    image = QuPathImage.of(result)
     warnings = _warnings(result)
     area_name = f"area_{result.header.area_unit}"
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from wsikit.errors import UsageError, WsikitError, suggest
 from wsikit.files.atomic import replacing
 from wsikit.interface.messages import Option
+from wsikit.results.exports import nuclei
 from wsikit.results.exports.annotation_store import write_annotation_store
 from wsikit.results.exports.csv_table import write_tile_table
 from wsikit.results.exports.figure import SUFFIXES, FigureSize, write_figure
@@ -38,7 +39,11 @@ _FORMATS = {
     "trident": _Format(write_trident, ".h5"),
     "clam": _Format(write_features, ".h5"),
     "stamp": _Format(write_stamp, ".h5"),
+    "parquet": _Format(nuclei.write_parquet, ".parquet"),
+    "anndata": _Format(nuclei.write_anndata, ".h5ad"),
 }
+# These have a row or a shape for each nucleus, in place of each tile.
+_OF_NUCLEI = {"csv": nuclei.write_csv, "geojson": nuclei.write_detections}
 _BY_SUFFIX = {
     ".csv": "csv",
     ".geojson": "geojson",
@@ -48,6 +53,8 @@ _BY_SUFFIX = {
     ".h5": "hdf5",
     ".hdf5": "hdf5",
     ".pt": "clam",
+    ".parquet": "parquet",
+    ".h5ad": "anndata",
     **dict.fromkeys(SUFFIXES, "figure"),
 }
 _IN_MICRONS = "ome-tiff", "figure"
@@ -91,6 +98,8 @@ def export_table(
     write: Exporter
     if format in kind.exporters:
         write = kind.exporters[format]
+    elif kind.has_nuclei and format in _OF_NUCLEI:
+        write = _OF_NUCLEI[format]
     elif format == "figure":
         if out.suffix.lower() not in SUFFIXES:
             raise UsageError(f"{Option('out', out)} must end in .png, .pdf or .svg for a figure.")

@@ -6,11 +6,21 @@ from wsikit.results.kinds.base import OutputKind
 from wsikit.results.kinds.clusters import CLUSTERS
 from wsikit.results.kinds.dense import DENSE
 from wsikit.results.kinds.features import FEATURES
+from wsikit.results.kinds.nuclei import NUCLEI
 from wsikit.results.kinds.probabilities import PROBABILITIES
 from wsikit.results.kinds.slide_level import ATTENTION, EVIDENCE
 from wsikit.results.kinds.values import VALUES
 
-KINDS: list[OutputKind] = [PROBABILITIES, VALUES, ATTENTION, EVIDENCE, CLUSTERS, FEATURES, DENSE]
+KINDS: list[OutputKind] = [
+    PROBABILITIES,
+    VALUES,
+    ATTENTION,
+    EVIDENCE,
+    CLUSTERS,
+    FEATURES,
+    DENSE,
+    NUCLEI,
+]
 """Where two kinds take the same card, the later one wins, so list a new kind last."""
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
+from wsikit.errors import WsikitError
 from wsikit.models.card import ModelCard
 from wsikit.models.outputs import ANSWER, Outputs
 from wsikit.results.aggregation import judge_tiles
@@ -16,13 +17,16 @@ from wsikit.results.header import Header, Verdict
 from wsikit.results.rules import Rule
 from wsikit.results.units import format_value
 from wsikit.slides.geometry import Box
+from wsikit.stain.hues import OtherStain
 from wsikit.tiling.grid import TileGrid
 
 if TYPE_CHECKING:
     import pandas as pd
+    from shapely import Geometry
 
     from wsikit.results.maps.raster import Placed
     from wsikit.results.maps.tissue_map import CellAnswers
+    from wsikit.results.nuclei.table import Nuclei
     from wsikit.results.table import TileTable
 
 Exporter = Callable[["TileTable", Path], None]
@@ -50,6 +54,32 @@ class Layout(NamedTuple):
     region: Box
     tissue: "Placed | None"
     readable: np.ndarray
+    mpp: tuple[float, float] | None = None
+    hidden: np.ndarray | None = None
+    """bool like the tissue mask: where there is ink, a fold, blur or the black round a scan."""
+    glass: tuple[float, float, float] | None = None
+    """The colour of the glass, if some lies bare."""
+    other_stain: OtherStain | None = None
+    scope: "Scope | None" = None
+
+
+class Scope(NamedTuple):
+    """What the user said of where nuclei count, and of their stain."""
+
+    outline: "Geometry | None" = None
+    within: "Placed | None" = None
+    """The bool mask of a class on another result's map."""
+    assumed_stain: str | None = None
+
+
+class Seen(NamedTuple):
+    """What a network was shown of a slide: uint8 (N, H, W, 3), and where (N, 4) that lies."""
+
+    pixels: np.ndarray
+    windows_level0: np.ndarray
+    bounds: Box
+    """What was scanned. A window is mirrored beyond it."""
+    card: ModelCard
 
 
 class Caption(NamedTuple):
@@ -88,6 +118,13 @@ class OutputKind:
     """Whether each tile has a probability for each of the card's classes."""
     is_slide_level: ClassVar[bool] = False
     """Whether a head answers for the whole slide, and the map only shows how it came to that."""
+    has_nuclei: ClassVar[bool] = False
+    """Whether it is a table of nuclei, which `look` finds and `nuclei` gives."""
+
+    @property
+    def follows_marks(self) -> bool:
+        """Whether a user's corrections change its figures."""
+        return self.gives_probabilities or self.has_nuclei
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -98,10 +135,16 @@ class OutputKind:
     """Whether answers are too many to hold, and go to the store as they come."""
     is_explained: ClassVar[bool] = False
     """Whether a model of whole images, which has no map, shows where it looked instead."""
+    most_task_windows: ClassVar[int | None] = None
+    """A limit for windows whose outputs are so large that a usual task would not hold them."""
 
     def is_given_by(self, card: ModelCard) -> bool:
         """Return whether this card's model gives this kind."""
         return False
+
+    def look(self, outputs: Outputs, seen: Seen) -> Outputs:
+        """Return some windows' outputs for `reduce`, with the help of their pixels."""
+        return outputs
 
     def reduce(self, outputs: Outputs, windows_level0: np.ndarray) -> Outputs:
         """Return a row for each of a block's tiles, from those of their windows. Workers run it.
@@ -137,6 +180,10 @@ class OutputKind:
         """Return the answers that the map is made from, if they are finer than the tiles'."""
         return None
 
+    def nuclei(self, table: "TileTable", header: Header) -> "Nuclei":
+        """Return the nuclei under a header's thresholds and the table's marks."""
+        raise WsikitError(f"{table.title} holds {self.name}, not nuclei.")
+
     # The store and summary.csv
 
     arrays: ClassVar[tuple[str, ...]] = ()
@@ -147,6 +194,10 @@ class OutputKind:
     def count_totals(self, table: "TileTable") -> dict[str, float | None]:
         """Return the slide's `totals`, for its header, which `table` does not have yet."""
         return {}
+
+    def measured(self, table: "TileTable", header: Header) -> Header:
+        """Return the header with the figures that marks can change, where there are no classes."""
+        return header
 
     def allows_nan(self, header: Header) -> bool:
         """Return whether a tile that could be read may have NaN among its values."""
@@ -229,6 +280,11 @@ class OutputKind:
         """Return the values at the two ends of the `ramp`, for the values of a `shown_map`."""
         finite = shown[np.isfinite(shown)]
         return float(finite.min(initial=0)), float(finite.max(initial=_LEAST_HIGH_END))
+
+    def pictured_map(self, table: "TileTable") -> "tuple[Placed, float, float]":
+        """Return the map that the result's picture shows, and its `limits`."""
+        shown = self.shown_map(table, table.channels[0])
+        return shown, *self.limits(table, shown.values)
 
     def title(self, table: "TileTable", channel: str) -> str:
         """Return what to call a channel in front of a reader."""

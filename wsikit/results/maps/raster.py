@@ -21,6 +21,15 @@ class Placed(NamedTuple):
     values: np.ndarray
     box: Box
 
+    def at(self, points_level0: np.ndarray, outside: float) -> np.ndarray:
+        """Return the value under each of (N, 2) points, and `outside` for one beyond the box."""
+        places = Raster(self.box, self.values.shape).places_of(points_level0)
+        values = self.values.ravel()[places]
+        x, y, width, height = self.box
+        xs, ys = points_level0.T
+        values[(xs < x) | (xs > x + width) | (ys < y) | (ys > y + height)] = outside
+        return values
+
 
 @dataclass(frozen=True)
 class Raster:
@@ -43,6 +52,14 @@ class Raster:
     def ys_level0(self) -> np.ndarray:
         """The centre of each row."""
         return self.box.y + (np.arange(self.shape[0]) + 0.5) * self.pixel_level0[1]
+
+    def places_of(self, points_level0: np.ndarray) -> np.ndarray:
+        """Return the flat index of the pixel under each of (N, 2) points, or of the nearest."""
+        width, height = self.pixel_level0
+        xs, ys = points_level0.T
+        cols = ((xs - self.box.x) / width).astype(np.intp).clip(0, self.shape[1] - 1)
+        rows = ((ys - self.box.y) / height).astype(np.intp).clip(0, self.shape[0] - 1)
+        return rows * self.shape[1] + cols
 
     def cover(self, shape: shapely.Geometry) -> tuple[tuple[slice, slice], np.ndarray]:
         """Return the rows and columns that hold a shape, and which pixels there lie in it."""

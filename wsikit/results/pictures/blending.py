@@ -10,6 +10,7 @@ from wsikit.results.colours import RAMP, Colour
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.maps.tissue_map import NO_CLASS, Gap
 from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR
+from wsikit.results.pictures.nuclei import hot_spot_sheet, outline_sheet, shows_outlines
 from wsikit.results.pictures.painting import hatching, map_sheet
 from wsikit.results.table import TileTable
 from wsikit.results.wording import examined
@@ -26,7 +27,8 @@ def tissue_frame(result: TileTable) -> Box:
     """Return the part of the thumbnail that a picture shows: the tissue, with a margin."""
     pixels, whole = result.thumbnail
     is_region = examined(result.header.source) is not None
-    if result.tissue is None or result.explanation is not None or is_region:
+    is_field = result.explanation is not None or shows_outlines(result)
+    if result.tissue is None or is_field or is_region:
         return whole
     is_shown, box = result.tissue
     if result.kind.has_classes:
@@ -79,9 +81,14 @@ def blended(result: TileTable, plain: Image.Image, raster: Raster) -> Image.Imag
     if result.kind.has_classes:
         picture = plain.copy()
         sheets = [map_sheet(result, raster)]
+    elif shows_outlines(result):
+        picture = plain.copy()
+        sheets = [outline_sheet(result.nuclei, raster)]
     else:
         picture = in_grey(plain)
         sheets = [_ramp_sheet(result, raster)]
+        if result.kind.has_nuclei:
+            sheets.append(hot_spot_sheet(result, raster))
         if result.header.unreadable_tiles:
             sheets.append(unreadable_sheet(result, raster))
     for sheet in sheets:
@@ -119,7 +126,9 @@ def _smooth_values(result: TileTable, cells: Placed, raster: Raster) -> np.ndarr
         )
 
     is_shown = raster.nearest(is_known, box, outside=False)
-    if result.tissue is not None:
+    if result.kind.has_nuclei:
+        is_shown &= raster.nearest(*result.nuclei.examined, outside=False)
+    elif result.tissue is not None:
         is_shown &= raster.nearest(*result.tissue, outside=False)
     smooth = np.full(raster.shape, np.nan, np.float32)
     np.divide(spread(np.where(is_known, values, 0)), spread(is_known), smooth, where=is_shown)
@@ -129,8 +138,7 @@ def _smooth_values(result: TileTable, cells: Placed, raster: Raster) -> np.ndarr
 def _ramp_sheet(result: TileTable, raster: Raster) -> Image.Image:
     """Return RGBA with the first channel in its kind's ramp of colours."""
     kind = result.kind
-    cells = kind.shown_map(result, result.channels[0])
-    low, high = kind.limits(result, cells.values)
+    cells, low, high = kind.pictured_map(result)
     shares = (_smooth_values(result, cells, raster) - low) / (high - low or 1)
     return Image.fromarray(ramp_colours(shares, kind.ramp))
 

@@ -10,6 +10,8 @@ from wsikit.results.kinds.base import Caption, looked_caption
 from wsikit.results.maps.field import Field
 from wsikit.results.maps.raster import Raster
 from wsikit.results.maps.tissue_map import Gap
+from wsikit.results.nuclei.table import Grade, Nuclei
+from wsikit.results.pictures.nuclei import shows_outlines
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_area
 
@@ -45,11 +47,15 @@ def ramp_caption(table: TileTable) -> Caption | None:
     """Return the words for a picture in a ramp of colours. One of the classes has none."""
     if table.explanation is not None:
         return looked_caption(table.explanation.method)
-    return None if table.kind.has_classes else table.kind.caption(table)
+    if table.kind.has_classes or shows_outlines(table):
+        return None
+    return table.kind.caption(table)
 
 
 def key_title(table: TileTable) -> str:
     """Return the heading of a map's legend."""
+    if table.kind.has_nuclei:
+        return "Nuclei"
     title = table.kind.class_map_title.capitalize()
     if table.header.is_unfamiliar:
         title = "Not a diagnosis"
@@ -62,6 +68,8 @@ def key_entries(table: TileTable, *, lists_absent: bool = True) -> list[KeyEntry
     On unfamiliar tissue the classes have no areas, since those would read as findings. Without
     `lists_absent`, a class with no area is left out, unless it is the one that the model looks for.
     """
+    if table.kind.has_nuclei:
+        return nucleus_entries(table.nuclei)
     tissue_map = table.map
     header = table.header
     areas = tissue_map.areas
@@ -80,8 +88,24 @@ def key_entries(table: TileTable, *, lists_absent: bool = True) -> list[KeyEntry
     return entries
 
 
+def nucleus_entries(nuclei: Nuclei) -> list[KeyEntry]:
+    """Return each grade of the stain with its count, and for DAB its threshold."""
+    counts = np.bincount(nuclei.grades, minlength=Grade.REMOVED).tolist()
+    names = list(nuclei.grade_names[: Grade.REMOVED if nuclei.is_dab else Grade.WEAK])
+    if nuclei.is_dab:
+        for grade, threshold in enumerate(nuclei.thresholds, start=Grade.WEAK):
+            names[grade] += f", DAB from {threshold:g}"
+        names[Grade.PIGMENT] += ", not counted"
+    return [
+        KeyEntry(name, nuclei.grade_colours[grade], f"{counts[grade]:,}")
+        for grade, name in enumerate(names)
+    ]
+
+
 def key_notes(table: TileTable) -> list[str]:
     """Return the lines under a legend, which say what hatching and a fainter fill mean."""
+    if table.kind.has_nuclei:
+        return []
     notes = []
     if table.map.unexamined:
         notes.append(f"Hatched: {NOT_EXAMINED}")

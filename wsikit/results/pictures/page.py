@@ -109,10 +109,11 @@ def _draw_page(
         return figure.add_axes((left / width, bottom / height, across / width, up / height))
 
     ax = add_axes(_MARGIN, bottom, room, picture_height)
-    if caption is None:
+    if caption is None and table.kind.has_classes:
         draw_classes(ax, table, slide, raster)
     else:
         ax.imshow(blended(table, slide, raster), extent=extent_of(raster.box))
+    if caption is not None:
         ramp_width = min(_RAMP_WIDTH, room)
         ramp_ax = add_axes((width - ramp_width) / 2, ramp_bottom, ramp_width, _RAMP_HEIGHT)
         _draw_ramp(ramp_ax, table, caption)
