@@ -129,7 +129,7 @@ def gather_inputs(
         absent = [path for path in unreached if path.absolute() not in listed_too]
         samples += [Sample(path.absolute(), str(path)) for path in absent]
         samples.sort(key=lambda sample: places[sample.path])
-    refused = {}
+    refused: dict[Path, WsikitError] = {}
     for search in (index_notes, *notes.values()):
         refused |= {path.absolute(): error for path, error in search.refused.items()}
     return Gathered(

@@ -12,6 +12,7 @@ from wsikit.cohorts.samples import Sample
 from wsikit.errors import WsikitError
 from wsikit.pipeline.folder.roster import Place, Roster
 from wsikit.results.ledger import Entry, printable
+from wsikit.slides.geometry import Box
 from wsikit.slides.remote.paths import as_path, is_url
 
 _MAX_STEM_BYTES = 150
@@ -71,7 +72,7 @@ class _Elsewhere:
         self._roster = roster
         self._taken: set[str] = set()
         self._by_content = defaultdict(list)
-        self._by_row = {}
+        self._by_row: dict[object, Entry] = {}
         for entry in entries:
             if entry.fingerprint:
                 self._by_content[entry.fingerprint, entry.region].append(entry)
@@ -85,7 +86,7 @@ class _Elsewhere:
         if fingerprint is None:
             # A table's id leads to no file while the folder of slides is away.
             row = self._roster.table_of(sample), printable(sample.name), sample.region
-            entry = self._by_row.get(row)  # type: ignore[arg-type]
+            entry = self._by_row.get(row)
         else:
             content = fingerprint, sample.region
             path = as_path(self._roster.place_of(sample)[0])
@@ -95,7 +96,7 @@ class _Elsewhere:
         self._taken.add(entry.name)
         return entry
 
-    def _moved(self, content: tuple[str, object], path: Path) -> Entry | None:
+    def _moved(self, content: tuple[str, Box | None], path: Path) -> Entry | None:
         """Return the entry that is this file on another mount, or in another folder.
 
         A copy that still exists in a folder of another name is a second input, with its own result.
@@ -111,7 +112,7 @@ class _Elsewhere:
                 return copy
         return None
 
-    def _renamed(self, content: tuple[str, object]) -> Entry | None:
+    def _renamed(self, content: tuple[str, Box | None]) -> Entry | None:
         """Return an entry of this content that has left its place, whatever it was called."""
         if content not in self._departed:
             copies = self._by_content.get(content, [])

@@ -259,6 +259,8 @@ def _judged(
             raise answer
         given = replace(given, outlines=_outlines_hash(given.sample, settings))
     except WsikitError as error:
+        if error is not answer and given.sample.annotation is None:
+            raise  # The slide is there, and its outlines were taken away.
         header = _holds_unchecked(given, earlier, folder.path, settings)
         if header is None:
             raise
@@ -290,10 +292,7 @@ def _holds_unchecked(
     given: RunInput, earlier: Entry | None, out: Path, settings: RunSettings
 ) -> Header | None:
     """Return the result of an input that cannot be read, if nothing else speaks against it."""
-    has_lost_outlines = settings.tile_options.outlined and not (
-        given.sample.annotation or settings.tile_options.shape
-    )
-    if earlier is None or earlier.outdated or has_lost_outlines:
+    if earlier is None or earlier.outdated:
         return None
     try:
         outlines = read_header(given.entry.store(out)).provenance.settings.outlines
