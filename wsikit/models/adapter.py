@@ -62,6 +62,15 @@ def is_adapter_weight(name: str) -> bool:
     return name.endswith((DOWN, UP))
 
 
+def stacked(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights of both. Two adapters of one layer become one, of their summed rank."""
+    weights = {**first, **second}
+    for name in filter(is_adapter_weight, first.keys() & second.keys()):
+        rank_axis = 0 if name.endswith(DOWN) else 1
+        weights[name] = torch.cat([first[name], second[name]], rank_axis)
+    return weights
+
+
 def merged(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return a plain network's weights, with any adapter among them added to its layers."""
     plain = {name: tensor for name, tensor in weights.items() if not is_adapter_weight(name)}

@@ -46,6 +46,7 @@ Scale = Literal["physical", "pixel", "whole_image"]
 StainMethod = Literal["macenko", "none", "vahadane", "reinhard"]
 Family = Literal["timm", "transformers", "tiatoolbox", "torchvision"]
 Pooling = Literal["own", "mean", "mean_std", "class_and_mean"]
+STAGE_POOLINGS = "mean", "mean_std"
 SlidePooling = Literal["attention", "mean", "top-k"]
 
 
@@ -89,6 +90,24 @@ ClassName = Annotated[str, AfterValidator(_class_name)]
 StainTarget = Annotated[StainFit, BeforeValidator(_stain_keys), AfterValidator(_two_stains)]
 
 
+class NarrowBlock(Strict):
+    """The attention heads and the MLP units that a block of a ViT keeps, counted from 0."""
+
+    heads: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1, max_length=128)]
+    units: Annotated[str, Field(pattern=r"^[1-9a-f][0-9a-f]*$", max_length=32_768)]
+    """A hexadecimal number with a bit set for each, since a list would have thousands of lines."""
+
+    @classmethod
+    def of(cls, heads: Sequence[int], units: Sequence[int]) -> Self:
+        mask = sum(1 << unit for unit in units)
+        return cls(heads=tuple(sorted(heads)), units=f"{mask:x}")
+
+    @property
+    def unit_indices(self) -> list[int]:
+        mask = int(self.units, 16)
+        return [unit for unit in range(mask.bit_length()) if mask >> unit & 1]
+
+
 class Backbone(Strict):
     """The network that turns an image into features."""
 
@@ -109,6 +128,8 @@ class Backbone(Strict):
     """The SHA-256 of the user's own file of weights, in place of a repository."""
     blocks: PositiveInt | None = Field(default=None, exclude_if=lambda count: count is None)
     """How many of a ViT's first blocks are kept. With none, all are."""
+    narrowed: tuple[NarrowBlock, ...] = Field(default=(), exclude_if=lambda blocks: not blocks)
+    """What each of its first blocks keeps. With none, they are whole."""
     pooling: Pooling = "own"
     """`own` is the architecture's pooled output. The others summarise the maps of `stages`."""
     stages: tuple[Annotated[int, Field(ge=1)], ...] = ()
@@ -139,7 +160,7 @@ class Backbone(Strict):
 
     @model_validator(mode="after")
     def _stages_suit_pooling(self) -> Self:
-        if bool(self.stages) != (self.pooling in ("mean", "mean_std")):
+        if bool(self.stages) != (self.pooling in STAGE_POOLINGS):
             raise ValueError("'stages' goes with the poolings 'mean' and 'mean_std', and no other")
         if list(self.stages) != sorted(set(self.stages)):
             raise ValueError("'stages' must ascend")
@@ -394,7 +415,7 @@ class ModelCard(Strict):
     def needed_format(self) -> int:
         """The format in which it is written."""
         is_adapted = self.training.get("mode") == "adapter"
-        if self.is_dense or self.backbone.blocks or is_adapted:
+        if self.is_dense or self.backbone.blocks or self.backbone.narrowed or is_adapted:
             return DENSE_FORMAT_VERSION
         return FORMAT_VERSION
 

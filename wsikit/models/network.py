@@ -17,6 +17,7 @@ from wsikit.errors import WsikitError
 from wsikit.models.backbones.plain_cnns import LAYOUTS, plain_cnn
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone
+from wsikit.models.narrowing import narrow_blocks
 from wsikit.models.outputs import ANSWER, CELL_LOGITS, UNFAMILIARITY
 from wsikit.models.sources import checkpoints
 
@@ -40,6 +41,8 @@ class Encoder(nn.Module):
         self.cell_colour = backbone.cell_colour
         if self.cell_px and not backbone.stages:
             raise ValueError("its 'cell_px' needs the 'stages' whose maps are to be used.")
+        if self.pooling == "class_and_mean" and not getattr(body, "num_prefix_tokens", 0):
+            raise ValueError("the pooling 'class_and_mean' needs a ViT with a class token.")
         entry = BACKBONES.get(backbone.name)
         self.half_precision = entry.half_precision if entry else "fp16"
         self.indices = [stage - 1 for stage in backbone.stages]
@@ -243,14 +246,15 @@ def _build_body(
 
 
 def _cut(body: Any, backbone: Backbone) -> None:
-    """Drop the blocks of a ViT that its backbone does not keep."""
-    if backbone.blocks is None:
-        return
-    if not hasattr(body, "num_prefix_tokens"):
-        raise ValueError("only a ViT can be cut to its first blocks.")
-    if backbone.blocks > len(body.blocks):
-        raise ValueError(f"it has {len(body.blocks)} blocks, and cannot keep {backbone.blocks}.")
-    body.blocks = body.blocks[: backbone.blocks]
+    """Drop the blocks, heads and MLP units of a ViT that its backbone does not keep."""
+    if backbone.blocks:
+        if not hasattr(body, "num_prefix_tokens"):
+            raise ValueError("only a ViT can be cut to its first blocks.")
+        depth = len(body.blocks)
+        if backbone.blocks > depth:
+            raise ValueError(f"it has {depth} blocks, and cannot keep {backbone.blocks}.")
+        body.blocks = body.blocks[: backbone.blocks]
+    narrow_blocks(body, backbone.narrowed)
 
 
 def _load_strictly(body: Any, weights: checkpoints.Weights) -> None:

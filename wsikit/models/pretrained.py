@@ -3,21 +3,25 @@
 import glob
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.messages import Option
+from wsikit.models.adapter import merged
 from wsikit.models.backbones.lookup import ResolvedBackbone, resolve_backbone
 from wsikit.models.backbones.registry import BACKBONES
 from wsikit.models.card import Backbone, ModelCard, Preprocessing, TileFeatures
 from wsikit.models.folder import BACKBONE_FILE, WEIGHTS_FILE, model_folder
 from wsikit.models.loading import bundled_names, load_model
 from wsikit.models.model import Model, headless
+from wsikit.models.narrowing import narrow_blocks
 from wsikit.models.network import Encoder, Network, build_encoder
 from wsikit.models.sources import hub
 
@@ -29,12 +33,28 @@ class Pretrained:
     resolved: ResolvedBackbone
     donor: Model | None = None
     """The model whose folder holds the backbone's weights, if the hub does not."""
+    repair: Mapping[str, Tensor] = field(default_factory=dict, compare=False)
+    """For a backbone that has just been narrowed, the adapter that makes up for what it lost."""
 
     def encoder(self, backbone: Backbone, input_px: int) -> Encoder:
         """Build the encoder of `backbone`, which is this one with any pooling or dropout."""
-        encoder = build_encoder(backbone, input_px)
+        encoder = self._unrepaired(backbone, input_px)
+        if self.repair:
+            weights = encoder.state_dict(prefix="encoder.") | self._repair_of(backbone)
+            nn.ModuleDict({"encoder": encoder}).load_state_dict(merged(weights))
+        return encoder
+
+    def _repair_of(self, backbone: Backbone) -> dict[str, Tensor]:
+        """Return the repair of the blocks that a backbone runs."""
+        depth = max(backbone.stages, default=len(backbone.narrowed))
+        blocks = tuple(f"encoder.body.blocks.{index}." for index in range(depth))
+        return {name: tensor for name, tensor in self.repair.items() if name.startswith(blocks)}
+
+    def _unrepaired(self, backbone: Backbone, input_px: int) -> Encoder:
         if self.donor is None:
-            return encoder
+            return build_encoder(backbone, input_px)
+        as_donated = self.resolved.backbone.narrowed
+        encoder = build_encoder(backbone.model_copy(update={"narrowed": as_donated}), input_px)
         weights = self.donor.network().encoder.state_dict()
         for name, needed in encoder.state_dict().items():
             if name not in weights or weights[name].shape != needed.shape:
@@ -43,12 +63,14 @@ class Pretrained:
                     f"out {Option('stages')} and {Option('input_px')}."
                 )
         encoder.load_state_dict(weights, strict=False)
+        if not as_donated:
+            narrow_blocks(encoder.body, backbone.narrowed)
         return encoder
 
     def own_weights(self, card: ModelCard) -> dict[str, Tensor]:
         """Return the frozen backbone's weights that a model must hold, as the hub lacks them."""
         if self.donor is None:
-            return {}
+            return self._repair_of(card.backbone)
         encoder = self.encoder(card.backbone, card.preprocessing.input_px)
         return encoder.state_dict(prefix="encoder.")
 
@@ -69,6 +91,9 @@ class Pretrained:
                 digest=headless(by_content, preprocessing).digest,
                 former_digests=frozenset(headless(old, preprocessing).digest for old in pinned),
             )
+        if self.repair:
+            digest = hashlib.sha256(model.digest.encode() + save(dict(self.repair))).hexdigest()
+            model = replace(model, digest=digest, network=partial(self._features, model.card))
         return replace(model, feature_digest=model.digest)
 
     def _features(self, card: ModelCard) -> Network:

@@ -18,7 +18,15 @@ from wsikit.evaluation.tiles import as_labelled_tiles
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import Progress
 from wsikit.models.backbones.lookup import ResolvedBackbone
-from wsikit.models.card import UNCERTAIN, Backbone, ModelCard, Outcome, Preprocessing, SlideHead
+from wsikit.models.card import (
+    STAGE_POOLINGS,
+    UNCERTAIN,
+    Backbone,
+    ModelCard,
+    Outcome,
+    Preprocessing,
+    SlideHead,
+)
 from wsikit.models.network import build_encoder
 from wsikit.models.pretrained import Pretrained, find_pretrained, ran_elsewhere, stage_modules
 from wsikit.planning.options import TileOptions
@@ -26,6 +34,7 @@ from wsikit.results.rules import choose_rule
 from wsikit.tiling.grid import TileSpec
 from wsikit.training.defaults import DEFAULT_BACKBONE, default_probe
 from wsikit.training.job import TrainingJob
+from wsikit.training.learners.pruning import require_prunable
 from wsikit.training.settings import NETWORK_MODES, Settings
 from wsikit.training.windows.scale import choose_preprocessing
 
@@ -68,6 +77,8 @@ def plan_job(
             settings = default_probe(settings, cohort, window)
         candidates = _candidates(pretrained.resolved, settings)
         preprocessing = choose_preprocessing(cohort, settings, pretrained.resolved)
+        if settings.narrows:
+            require_prunable(candidates[0], preprocessing.input_px, settings)
         if preprocessing.window_px is None and settings.tile_size:
             raise UsageError(
                 f"{Option('scale', 'whole-image')} takes no {Option('tile_px')}. Use "
@@ -195,9 +206,11 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
         backbone = backbone.model_copy(update={"quarters": settings.quarters})
     poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
     candidates = [backbone] if "own" in poolings else []
+    if "class_and_mean" in poolings:
+        candidates.append(backbone.model_copy(update={"pooling": "class_and_mean", "stages": ()}))
     for stage_set in settings.stages:
         for pooling in poolings:
-            if pooling != "own":
+            if pooling in STAGE_POOLINGS:
                 changes = {"pooling": pooling, "stages": stage_set}
                 candidates.append(backbone.model_copy(update=changes))
     if settings.mode != "probe" and len(candidates) > 1:

@@ -13,7 +13,7 @@ from pydantic import (
 
 from wsikit.files.documents import Strict
 from wsikit.interface.messages import Option
-from wsikit.models.card import Side, StainMethod
+from wsikit.models.card import STAGE_POOLINGS, Pooling, Side, StainMethod
 
 Mode = Literal["probe", "adapter", "finetune", "scratch", "mil", "dense"]
 NETWORK_MODES = "adapter", "finetune", "scratch"
@@ -42,11 +42,12 @@ _LOOP |= {"dropout", "patience", "keep"}
 _PROBE = {"quarters", "penalties", "views", "class_weights"}
 _ADAPTER = {"rank", "stages", "pooling", "quarters"}
 _CUT = {"blocks"}
+_NARROW = {"heads", "mlp_units"}
 _NETWORK = _CUT | _LOOP | {"drop_patches", "augment", "outside"}
 # Of the settings that only some modes have a use for, those of each mode.
 _USED_BY = {
-    "probe": _CUT | _PROBE | {"stages", "pooling", "augment", "outside"},
-    "adapter": _NETWORK | _ADAPTER | {"unfreeze"},
+    "probe": _CUT | _NARROW | _PROBE | {"stages", "pooling", "augment", "outside"},
+    "adapter": _NETWORK | _NARROW | _ADAPTER | {"unfreeze"},
     "finetune": _NETWORK | {"unfreeze"},
     "scratch": _NETWORK,
     "mil": _CUT | _LOOP | {"stages", "pooling", "slide_pooling"},
@@ -136,6 +137,8 @@ class Settings(Strict):
     model: str | None = None
     mode: Mode = "probe"
     blocks: PositiveInt | None = None
+    heads: PositiveInt | None = None
+    mlp_units: PositiveInt | None = None
 
     scale: Literal["physical", "pixel", "whole-image"] | None = None
     fit: Literal["squash", "crop"] = "squash"
@@ -168,9 +171,7 @@ class Settings(Strict):
         tuple[Annotated[tuple[PositiveInt, ...], BeforeValidator(_stage_set)], ...],
         BeforeValidator(as_list),
     ] = ()
-    pooling: Annotated[
-        tuple[Literal["own", "mean", "mean_std"], ...], BeforeValidator(as_list)
-    ] = ()
+    pooling: Annotated[tuple[Pooling, ...], BeforeValidator(as_list)] = ()
     penalties: Annotated[
         tuple[PositiveFloat, ...], BeforeValidator(as_list), Field(min_length=1)
     ] = (0.001, 0.01, 0.05, 0.2, 1.0)
@@ -208,12 +209,14 @@ class Settings(Strict):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        pools_stages = not self.pooling or set(self.pooling) != {"own"}
+        pools_stages = any(pooling in STAGE_POOLINGS for pooling in self.pooling)
         if self.pooling and pools_stages != bool(self.stages):
             raise ValueError(
                 f"{Option('stages')} goes with {Option('pooling', 'mean')} or mean_std, and they "
                 "need it"
             )
+        if {"own", "class_and_mean"} <= set(self.pooling):
+            raise ValueError(f"Give {Option('pooling', 'own')} or class_and_mean, not both")
         if self.mode == "adapter" and self.unfreeze == 0:
             raise ValueError(f"{Option('unfreeze', 0)} leaves an adapter no block to tune")
         if self.folds and self.test_share:
@@ -245,6 +248,11 @@ class Settings(Strict):
         if self.photographs:
             return Augmentation(mirror=True, rotate=20, colour=0.2)
         return Augmentation(flip=True, turn=True, stain=0.5)
+
+    @property
+    def narrows(self) -> bool:
+        """Whether a ViT's blocks are to lose heads or MLP units."""
+        return bool(self.heads or self.mlp_units) and "heads" in _USED_BY[self.mode]
 
     @property
     def unused(self) -> list[str]:

@@ -39,6 +39,7 @@ from wsikit.training.job import TrainingJob
 from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import train_rounds
 from wsikit.training.learners.probe import describe_features, fit_probes
+from wsikit.training.learners.pruning import pruned
 from wsikit.training.mil.embeddings import slide_features
 from wsikit.training.mil.learner import fit_slide_head
 from wsikit.training.preparation import plan_job
@@ -129,8 +130,9 @@ def train(
         masks, and is scored by Dice.
     rank : int
         Of an adapter's weights, 16 by default.
-    blocks : int
-        How many of a ViT's first blocks to keep. Fewer are faster.
+    blocks, heads, mlp_units : int
+        How many of a ViT's first blocks to keep, and for a probe or an adapter, how many attention
+        heads and MLP units in each. Fewer are faster.
     positive, organ : str
         The disease class, and the tissue that results will name.
     other_tissue : path-like, DataFrame, or several
@@ -333,7 +335,7 @@ def run_job(
             features = None  # The user's own were normalised.
         _announce(job, progress)
         if job.settings.mode == "probe":
-            fitted = _probe(job, plans, compute, progress)
+            fitted = _probe(job, plans, compute, work, progress)
         elif job.settings.mode == "mil":
             slides = stack.enter_context(slide_features(job, run_options, progress, features))
             fitted = fit_slide_head(job, slides, compute, work, progress)
@@ -379,10 +381,13 @@ def _announce(job: TrainingJob, progress: Progress) -> None:
         progress.note(f"{mode} makes no use of {unused}.")
 
 
-def _probe(job: TrainingJob, plans: list[TilePlan], compute: Compute, progress: Progress) -> Fitted:
+def _probe(
+    job: TrainingJob, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
+) -> Fitted:
     """Fit a linear head on the frozen backbone's features."""
     compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
+    job = pruned(job, windows, compute, work, progress)
     features = WindowFeatures(job, windows, compute, progress)
     fits, probe = fit_probes(job, windows.rows, features.of, compute, progress, features.targets)
     update = {"backbone": probe.backbone, "preprocessing": windows.preprocessing}
@@ -408,6 +413,9 @@ def _finetune(
     compute = compute.for_gradients()
     initial = initial_network(job)
     windows = read_windows(job, plans, progress)
+    if job.settings.narrows:
+        job = pruned(job, windows, compute, work, progress)
+        initial = initial_network(job)
     dataset = WindowDataset(job, initial, windows, compute)
     fits, weights = train_rounds(job, dataset, compute, work, progress)
     backbone, weights = dataset.for_card(weights)

@@ -117,8 +117,8 @@ def train(
         list[str] | None,
         _probe(
             "HOW",
-            "How one tile's patches become its features: own, mean or mean_std. Repeat for "
-            "candidates. For how tiles become a slide, see --slide-pooling.",
+            "How one tile's patches become its features: own, class_and_mean, mean or mean_std. "
+            "Repeat for candidates. For how tiles become a slide, see --slide-pooling.",
         ),
     ] = None,
     quarters: Annotated[
@@ -137,6 +137,8 @@ def train(
         ),
     ] = "auto",
     blocks: Annotated[int | None, _cut("N", "Keep only its first N blocks.")] = None,
+    heads: Annotated[int | None, _cut("N", "Probe, adapter: attention heads a block.")] = None,
+    mlp_units: Annotated[int | None, _cut("N", "Probe, adapter: MLP units a block.")] = None,
     rank: Annotated[int, _loop("N", "Adapter: the rank of its weights.")] = 16,
     drop_patches: Annotated[
         float, _loop("SHARE", "Of a ViT's patches, skipped in each step to train faster.")

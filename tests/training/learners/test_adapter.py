@@ -8,7 +8,6 @@ from tests.training.cohorts import probabilities, rewrite
 from wsikit.errors import UsageError, WsikitError
 from wsikit.models.adapter import add_adapter, merged
 from wsikit.models.folder import copy_model
-from wsikit.models.sources import hub
 from wsikit.training.learners.finetune import initial_network
 
 SETTINGS = {"mode": "adapter", "rank": 2, "blocks": 3, "input_px": 64, "device": "cpu"}
@@ -45,13 +44,7 @@ def test_every_layer_learns_and_the_merged_network_answers_as_the_adapted_one(na
     torch.testing.assert_close(plain(images), adapted(images), atol=1e-4, rtol=1e-4)
 
 
-def test_a_model_stores_only_its_adapter_and_answers_alike_offline(table, tmp_path, monkeypatch):
-    torch.manual_seed(0)
-    on_hub = tmp_path / "snapshots" / ("a" * 40) / "model.safetensors"
-    on_hub.parent.mkdir(parents=True)
-    save_file(timm.create_model("test_vit", num_classes=0).state_dict(), on_hub)
-    monkeypatch.setattr(hub, "download", lambda *_: on_hub)
-    monkeypatch.setattr(hub, "download_any", lambda *_: on_hub)
+def test_a_model_stores_only_its_adapter_and_answers_alike_offline(table, tmp_path, vit_on_hub):
     out = tmp_path / "out"
     loop = {"epochs": 4, "batch_size": 4, "learning_rate": 0.01, "precision": "fp32"}
     parts = {"p0": "train", "p1": "train", "p2": "val", "p3": "test"}
@@ -65,7 +58,7 @@ def test_a_model_stores_only_its_adapter_and_answers_alike_offline(table, tmp_pa
     assert len(trained.model.network().encoder.body.blocks) == 3
 
     fetched = copy_model(trained.model, tmp_path / "fetched", with_backbone=True)
-    on_hub.unlink()
+    vit_on_hub.unlink()
     copied = copy_model(fetched, tmp_path / "copied")
     wsikit.evaluate(split, copied, tmp_path / "again", precision="fp32")
     assert probabilities(tmp_path / "again") == pytest.approx(probabilities(out), abs=1e-4)

@@ -17,7 +17,7 @@ from wsikit.cohorts.splits import Indices
 from wsikit.errors import UsageError
 from wsikit.inference.compute import Compute
 from wsikit.interface.messages import Option
-from wsikit.models.adapter import add_adapter, is_adapter_weight
+from wsikit.models.adapter import add_adapter, is_adapter_weight, stacked
 from wsikit.models.card import Backbone
 from wsikit.models.network import Encoder, Network, feature_width
 from wsikit.models.preprocess import Preprocessor
@@ -168,11 +168,12 @@ class WindowDataset:
                     weights[key] = weights[key].half()
         backbone = self._job.card.backbone
         if self._job.settings.mode == "adapter":
-            own = self._job.pretrained.own_weights(self._job.card)
-            for key, tensor in weights.items():
-                if key.startswith("head.") or is_adapter_weight(key):
-                    own[key] = tensor
-            return backbone, own
+            learnt = {
+                key: tensor
+                for key, tensor in weights.items()
+                if key.startswith("head.") or is_adapter_weight(key)
+            }
+            return backbone, stacked(self._job.pretrained.own_weights(self._job.card), learnt)
         if not backbone.repository or self._job.settings.unfreeze is None:
             return without_source(backbone), weights
         initial = self._initial.state_dict()

@@ -96,6 +96,8 @@ class _FittedHeads:
 def describe_features(backbone: Backbone) -> str:
     """Return in words how the backbone's features are pooled."""
     seen = ", over each window and its quarters" if backbone.quarters else ""
+    if backbone.pooling == "class_and_mean":
+        return f"the class token and the mean patch{seen}"
     if not backbone.stages:
         return f"the backbone's own pooling{seen}"
     return f"{backbone.pooling} of stages {','.join(map(str, backbone.stages))}{seen}"
