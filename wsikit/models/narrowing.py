@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from timm.layers import Attention
+from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from wsikit.models.card import NarrowBlock
@@ -15,7 +16,7 @@ def require_narrowable(body: Any) -> None:
     if not hasattr(body, "num_prefix_tokens"):
         raise ValueError("only a ViT can be narrowed.")
     for block in body.blocks:
-        is_plain = type(block.attn) is Attention and hasattr(block.mlp, "fc1")
+        is_plain = type(block) is Block and type(block.attn) is Attention
         if not (is_plain and type(block.attn.norm) is type(block.mlp.norm) is nn.Identity):
             raise ValueError("its blocks are of a kind that cannot be narrowed.")
 

@@ -34,7 +34,7 @@ class Pretrained:
     donor: Model | None = None
     """The model whose folder holds the backbone's weights, if the hub does not."""
     repair: Mapping[str, Tensor] = field(default_factory=dict, compare=False)
-    """For a backbone that has just been narrowed, the adapter that makes up for what it lost."""
+    """For a narrowed backbone, the adapter that makes up for what it lost."""
 
     def encoder(self, backbone: Backbone, input_px: int) -> Encoder:
         """Build the encoder of `backbone`, which is this one with any pooling or dropout."""
@@ -46,7 +46,7 @@ class Pretrained:
 
     def _repair_of(self, backbone: Backbone) -> dict[str, Tensor]:
         """Return the repair of the blocks that a backbone runs."""
-        depth = max(backbone.stages, default=len(backbone.narrowed))
+        depth = max(backbone.stages, default=backbone.blocks or len(backbone.narrowed))
         blocks = tuple(f"encoder.body.blocks.{index}." for index in range(depth))
         return {name: tensor for name, tensor in self.repair.items() if name.startswith(blocks)}
 
@@ -150,7 +150,8 @@ def find_pretrained(given: str | os.PathLike[str] | Model, *, pretrained: bool) 
         )
     if model.card.reads:
         raise UsageError(f"{model.name} learnt from another tool's features, and has no backbone.")
-    has_own_weights = _holds_backbone(model.folder)
+    repair = _stored_repair(model.card, model.folder) if pretrained else {}
+    has_own_weights = _holds_backbone(model.folder) and not repair
     backbone = model.card.backbone.model_copy(update={"cell_px": None, "cell_colour": False})
     if has_own_weights or not pretrained:
         backbone = without_source(backbone)
@@ -158,14 +159,31 @@ def find_pretrained(given: str | os.PathLike[str] | Model, *, pretrained: bool) 
     resolved = ResolvedBackbone(
         backbone, expected.input_px, expected.mean, expected.std, model.card.licence
     )
-    return Pretrained(resolved, model if pretrained and has_own_weights else None)
+    return Pretrained(resolved, model if pretrained and has_own_weights else None, repair)
+
+
+def _stored_repair(card: ModelCard, folder: Path) -> dict[str, Tensor]:
+    """Return a narrowed backbone's repair, if that and the hub's weights are all that it needs.
+
+    A model that starts from this one then stores no more than it does.
+    """
+    is_from_hub = card.backbone.repository and not (folder / BACKBONE_FILE).exists()
+    if not (card.backbone.narrowed and is_from_hub) or card.training.tuned_backbone:
+        return {}
+    with _weights_of(folder) as file:
+        names = file.keys()
+        return {name: file.get_tensor(name) for name in names if name.startswith("encoder.")}
 
 
 def _holds_backbone(folder: Path) -> bool:
     """Return whether a model's folder has weights for its backbone, tuned or fetched."""
+    with _weights_of(folder) as file:
+        names = file.keys()
+    return any(name.startswith("encoder.") for name in names) or (folder / BACKBONE_FILE).exists()
+
+
+def _weights_of(folder: Path) -> safe_open:
     try:
-        with safe_open(folder / WEIGHTS_FILE, "np") as file:
-            names = file.keys()
+        return safe_open(folder / WEIGHTS_FILE, "pt")
     except SafetensorError as error:
         raise WsikitError(f"{folder}: the weights are damaged. Copy it again.") from error
-    return any(name.startswith("encoder.") for name in names) or (folder / BACKBONE_FILE).exists()

@@ -174,7 +174,8 @@ class WindowDataset:
                 if key.startswith("head.") or is_adapter_weight(key)
             }
             return backbone, stacked(self._job.pretrained.own_weights(self._job.card), learnt)
-        if not backbone.repository or self._job.settings.unfreeze is None:
+        is_as_on_hub = backbone.repository and not self._job.pretrained.repair
+        if not is_as_on_hub or self._job.settings.unfreeze is None:
             return without_source(backbone), weights
         initial = self._initial.state_dict()
         trained = {

@@ -45,8 +45,6 @@ _LEAST_SQUARED_GAIN = 1e-4
 def require_prunable(backbone: Backbone, input_px: int, settings: Settings) -> None:
     """Refuse a backbone that cannot be narrowed as the settings ask."""
     options = f"{Option('heads')} and {Option('mlp_units')}"
-    if backbone.narrowed:
-        raise UsageError(f"{settings.model} has been narrowed already. Leave out {options}.")
     with torch.device("meta"):
         body = build_encoder(backbone, input_px, pretrained=False).body
     try:
@@ -55,6 +53,9 @@ def require_prunable(backbone: Backbone, input_px: int, settings: Settings) -> N
         raise UsageError(f"Leave out {options} for {backbone.name}: {error}") from error
     heads = body.blocks[0].attn.num_heads
     units = body.blocks[0].mlp.fc2.in_features
+    asked = settings.heads or heads, settings.mlp_units or units
+    if backbone.narrowed and asked != (heads, units):
+        raise UsageError(f"{settings.model} has been narrowed already. Leave out {options}.")
     if (settings.heads or 0) > heads or (settings.mlp_units or 0) > units:
         raise UsageError(
             f"A block of {backbone.name} has {heads} heads and {units} MLP units. {options} "
@@ -69,7 +70,7 @@ def pruned(
 
     The choice is kept in `work`, since a checkpoint suits only the units that it was trained on.
     """
-    if not job.settings.narrows:
+    if not job.settings.narrows or job.card.backbone.narrowed:
         return job
     path = work / "narrowed.pt"
     if not path.exists():
