@@ -168,10 +168,13 @@ def test_a_check_that_can_only_learn_the_labs_is_not_kept(plain, labs, slides, t
     own = "--own", labs["own"][0], "--own", labs["other"][0]
     other = "--other", labs["own"][1], "--other", labs["other"][1]
     out = tmp_path / "model"
-    call = cli("models", "add-check", plain.folder, *own, *other, "--mpp", 0.5, "--out", out)
+    quick = "--mpp", 0.5, "--precision", "fp32"
+    call = cli("models", "add-check", plain.folder, *own, *other, *quick, "--out", out)
     assert "with no tissue check" in call.out
     assert "not kept" in " ".join(call.err.split())
-    call = cli("classify", slides / "own.svs", "--model", out, "--out", tmp_path / "results")
+    call = cli(
+        "classify", slides / "own.svs", "--model", out, "--out", tmp_path / "results", *quick
+    )
     assert "no tissue check" in " ".join(call.err.split())
 
 

@@ -35,6 +35,7 @@ def distill(
     seed: Annotated[int, _data("N", "For the sample, the split and training.")] = 0,
     input_px: Annotated[int | None, _loop("PX", "The side of its input.", "--input-size")] = None,
     augment: Annotated[str | None, _loop("LIST", "Random changes, as in wsikit train.")] = None,
+    unfreeze: Annotated[int | None, _loop("N", "Tune only its last N stages.")] = None,
     epochs: Annotated[int | None, _loop("N", "Passes over the windows; 15 or more.")] = None,
     learning_rate: Annotated[float | None, _loop("X", "At its peak.")] = None,
     batch_size: Annotated[int | None, _loop("N", "Windows in a step; 64 by default.")] = None,

@@ -178,6 +178,17 @@ def test_a_tissue_check_needs_other_tissue_and_its_loss_is_reported(labelled, ti
     assert familiar < strange
 
 
+def test_a_student_keeps_the_stages_that_are_not_unfrozen(labelled, tiny_model, tmp_path):
+    given = {"model": "colorectal_fast", "epochs": 1, "windows": 20, "mpp": 0.5} | QUICK
+    student = wsikit.distill(labelled, tiny_model, tmp_path / "a", unfreeze=2, **given).model
+    before = wsikit.load_model("colorectal_fast").network().encoder.body
+    after = student.network().encoder.body
+    assert torch.equal(before.conv_stem.weight, after.conv_stem.weight)
+    assert not torch.equal(before.conv_head.weight, after.conv_head.weight)
+    with pytest.raises(UsageError, match="no weights to keep"):
+        wsikit.distill(labelled, tiny_model, tmp_path / "b", model="cnn_small", unfreeze=2)
+
+
 def test_data_that_cannot_test_a_student_is_refused(slides, tiny_model, tmp_path):
     def distill(*data):
         wsikit.distill(data, tiny_model, tmp_path / "out", model=tiny_model.folder, mpp=0.5)

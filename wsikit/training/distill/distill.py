@@ -38,6 +38,7 @@ from wsikit.training.distill.sampling import hold_out_groups, load_unlabelled, s
 from wsikit.training.distill.student import (
     AUGMENTATION,
     DEFAULT_STUDENT,
+    initial_student,
     student_card,
     student_plans,
     train_student,
@@ -45,7 +46,6 @@ from wsikit.training.distill.student import (
 from wsikit.training.distill.teacher import teacher_answers
 from wsikit.training.distill.timing import measure_speed, timed_plans
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.finetune import initial_network
 from wsikit.training.settings import Settings
 from wsikit.training.tissue_check.head import given_labs, labs_for, save_with_check
 
@@ -90,6 +90,7 @@ def distill(
     test_share: float = 0.2,
     input_px: int | None = None,
     augment: str | None = None,
+    unfreeze: int | None = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
@@ -128,7 +129,7 @@ def distill(
         The share of the patients or slides to hold out, unless a table has its own split.
     input_px : int, optional
         The side of the student's input. By default, that which gives about 1.2 µm/px.
-    augment, epochs, learning_rate, batch_size, seed, name
+    augment, unfreeze, epochs, learning_rate, batch_size, seed, name
         As in `train`, with defaults that suit a student.
     credit : str
         Who made the data. The card gives it after the teacher's own credit.
@@ -177,12 +178,15 @@ def distill(
         "photographs": not is_stained,
         "augment": augment or (AUGMENTATION if is_stained else None),
         "test_share": test_share,
+        "unfreeze": unfreeze,
         "epochs": epochs,
         "learning_rate": learning_rate,
         "batch_size": batch_size,
         "seed": seed,
     }
     settings = Settings.checked(given, "", UsageError)
+    if unfreeze is not None and not has_weights:
+        raise UsageError(f"{backbone} has no weights to keep. Leave out {Option('unfreeze')}.")
     job = _plan_job(load_unlabelled(data, progress), teacher, settings)
     others = [] if other_tissue is None else given_labs(other_tissue, is_own=False)
     files = [str(sample.path) for lab in others for sample in lab.samples]
@@ -249,7 +253,7 @@ def _run(
     settings = job.settings
     # These two come first because they can fail, and the teacher may take hours.
     gradients = compute.for_gradients()
-    initial = initial_network(job)
+    initial = initial_student(job)
     cohort, plans, whole = sample_windows(
         job.cohort, teacher, job.tile_options, windows, settings.seed, progress
     )

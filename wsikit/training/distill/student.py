@@ -21,13 +21,14 @@ from wsikit.inference.compute import Compute
 from wsikit.inference.gpus import wording_gpu_errors
 from wsikit.interface.progress import Progress
 from wsikit.models.backbones.lookup import ResolvedBackbone
-from wsikit.models.card import Calibration, ModelCard, Preprocessing
+from wsikit.models.card import Backbone, Calibration, ModelCard, Preprocessing
 from wsikit.models.network import Network
+from wsikit.models.pretrained import without_source
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.results.rules import choose_rule
 from wsikit.stain.group import GroupStain
 from wsikit.training.job import TrainingJob
-from wsikit.training.learners.finetune import WindowDataset
+from wsikit.training.learners.finetune import WindowDataset, initial_network
 from wsikit.training.learners.loop import LOWER_BATCH_SIZE, Defaults, Weights, train_network
 from wsikit.training.settings import Augmentation, Settings
 from wsikit.training.windows.data import Windows, read_windows
@@ -75,6 +76,17 @@ def student_card(teacher: ModelCard, settings: Settings, backbone: ResolvedBackb
     )
 
 
+def initial_student(job: TrainingJob) -> Network:
+    """Return the network to start from. A model of the teacher's classes brings its head too."""
+    initial = initial_network(job)
+    donor = job.pretrained.donor
+    if donor is None or donor.card.is_dense or not donor.classifies_tiles:
+        return initial
+    if donor.card.classes == job.card.classes:
+        initial.head.load_state_dict(donor.network().head.state_dict())
+    return initial
+
+
 def student_plans(plans: Sequence[TilePlan], preprocessing: Preprocessing) -> list[TilePlan]:
     """Return the teacher's plans, with their windows as the student is shown them."""
     return [
@@ -115,6 +127,15 @@ class Imitation(WindowDataset):
         """
         divergence = functional.kl_div(logits.log_softmax(1), self._taught, reduction="none")
         return divergence.sum(1) * (self._taught @ self._weights)
+
+    def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
+        """Return the backbone and all of its weights, frozen or not, so it needs no download."""
+        weights = dict(weights)
+        if self._compute.precision != "fp32":
+            for key, tensor in weights.items():
+                if key.startswith("encoder.") and tensor.ndim > 1:
+                    weights[key] = tensor.half()
+        return without_source(self._job.card.backbone), weights
 
 
 def train_student(
