@@ -1,5 +1,7 @@
 """Gathers the commands, and turns errors into a message and an exit status."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -16,6 +18,7 @@ from wsikit_cli.options import option
 from wsikit_cli.runs import exit_status
 from wsikit_cli.short_help import MOST_NEEDED, ShortHelpCommand
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _PANELS = {
     "Start here": ("demo", "classify", "nuclei", "view", "models"),
     "Make and test a model": (
@@ -81,6 +84,8 @@ def _show_help_as_a_flag(command: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _collect_garbage_seldom()
     _write_any_text()
     command = typer.main.get_command(app)
     _show_help_as_a_flag(command)
@@ -93,6 +98,12 @@ def main(arguments: list[str] | None = None) -> None:
     finally:
         if arguments is None:
             _leave_silent_storage()
+
+
+def _collect_garbage_seldom() -> None:
+    """Spare the command the time that Python spends searching imported modules for garbage."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _leave_silent_storage() -> None:

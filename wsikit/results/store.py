@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
 
 from wsikit.interface.keywords import public
 from wsikit.models.card import ModelCard, migrated
@@ -23,6 +22,9 @@ from wsikit.results.notebook import ViewableTable
 from wsikit.results.table import Explanation
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import ScatteredGrid, TileGrid
+
+if TYPE_CHECKING:
+    import zarr
 
 
 @public
@@ -156,7 +158,7 @@ class Result(ViewableTable):
         return np.array(self._attributes("tiles")["slide_probabilities"])
 
     @property
-    def features(self) -> zarr.Array:  # type: ignore[override]
+    def features(self) -> "zarr.Array":  # type: ignore[override]
         """float32 (N, width), still on disk: slice it, or read it all with `[:]`."""
         self._require(FEATURES)
         return self._array("tiles/features")
@@ -194,12 +196,16 @@ class Result(ViewableTable):
         return Placed(self._read(name), Box(*self._attributes(name)["box_level0"]))
 
     def _attributes(self, name: str) -> dict[str, Any]:
+        import zarr  # Slow to import, and a run that only writes stores never needs it.
+
         try:
             return dict(zarr.open(self.path / name, mode="r").attrs)
         except (FileNotFoundError, ValueError) as error:
             raise damaged(self.path) from error
 
-    def _array(self, name: str) -> zarr.Array:
+    def _array(self, name: str) -> "zarr.Array":
+        import zarr
+
         try:
             array = zarr.open_array(self.path / name, mode="r")
         except (FileNotFoundError, ValueError) as error:
