@@ -28,7 +28,7 @@ def predicted(plans, model, precision):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("inputs", nargs="+")
-    parser.add_argument("--models", nargs="+", default=["resnet18", "vit_b16"])
+    parser.add_argument("--models", nargs="+", default=["vit_b16", "colorectal_fast", "resnet18"])
     parser.add_argument("--mpp", type=float)
     parser.add_argument("--every", type=int, default=1, help="take one row in so many")
     parser.add_argument("--precision", default="auto")
