@@ -56,6 +56,7 @@ nav:
       - results.md
       - The viewer: napari.md
       - measures.md
+      - Nuclei and Ki67: nuclei.md
       - Clusters: clusters.md
       - archives.md
       - remote.md

@@ -74,7 +74,8 @@ def test_help_shows_the_most_needed_options_and_help_all_the_rest(cli, monkeypat
 
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"view", "models"}))
 def test_every_option_is_a_keyword_of_the_function(name):
-    keywords = keywords_of(getattr(wsikit, name)).keys()
+    function = wsikit.find_nuclei if name == "nuclei" else getattr(wsikit, name)
+    keywords = keywords_of(function).keys()
     flags = [flag for option in COMMANDS[name].params for flag in option.opts if flag[0] == "-"]
     assert flags
     for flag in set(flags) - {"--help-all"}:

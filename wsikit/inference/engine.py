@@ -38,6 +38,8 @@ class Engine:
         batch_size = self.compute.batch_size
         if compute.batch_size is None and self.compute.device == "cpu":
             batch_size = max(_cpu_batch_size(model.preprocessing.input_px), batch_size)
+            if model.card.finds_nuclei:
+                batch_size = 1  # One of its windows already fills a core's cache.
         self.batch_size = batch_size
         self.full_batch_size = batch_size
         """What `batch_size` grows back to, after a full GPU has halved it."""
