@@ -75,6 +75,17 @@ def test_dab_does_not_move_with_the_strength_of_the_counterstain(counterstain):
     assert not split(counterstain).is_pigment.any()
 
 
+def test_a_positive_nucleus_that_a_strong_counterstain_turns_grey_is_no_pigment():
+    drawn = draw_nuclei((256, 256), lambda x, y, rng: 0, counterstain=0.6)
+    pixels = drawn.pixels.astype(float)
+    pixels[drawn.labels == 1] *= 10 ** (-0.7 * np.array(DAB))
+    found = measure_nuclei(drawn.labels, pixels.astype(np.uint8), 0.5)
+    split = stains.split_dab(found, GLASS)
+    assert np.ptp(found["density"][0]) < 0.12 * found["density"][0].mean()
+    assert split.second[0] == pytest.approx(0.7, abs=0.02)
+    assert not split.is_pigment.any()
+
+
 def test_a_purple_counterstain_with_brown_nuclei_is_dab_and_h_and_e_is_not():
     purple = draw_nuclei((256, 256), any_grade, counterstain_colour=(0.55, 0.76, 0.34))
     assert stains.has_dab(measure_nuclei(purple.labels, purple.pixels, 0.5), GLASS, False)

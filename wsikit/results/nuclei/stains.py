@@ -34,12 +34,14 @@ _FEWEST_BROWN = 2
 _LEAST_BROWN_SHARE = 0.003
 
 _LEAST_BROWN = 0.1
-_LEAST_BLACK = 0.3
-# The widest gap between the three densities, over their mean. The darkest DAB has 0.2 or more.
+_LEAST_BLACK = 0.5
+# The widest gap between the three densities, over their mean.
 _MOST_BLACK_SPREAD = 0.12
+# Equal parts of the two dyes are grey too, but no nucleus has this much more blue than the bluest.
+_LEAST_BLACK_COUNTERSTAIN = 1.4
 _LARGEST_GRANULE_UM2 = 6
 _MOST_BROWN_AROUND = 0.8
-_MOST_GRAININESS = 0.9
+_MOST_GRAININESS = 1.0
 _LEAST_COUNTERSTAIN = 0.5
 
 
@@ -109,15 +111,18 @@ def split_dab(found: np.ndarray, glass: np.ndarray) -> Stains:
     haematoxylin, dab = _unmixed(density, counterstain, DAB)
     _, dab_around = _unmixed(found["density_around"] - glass, counterstain, DAB)
 
+    usual_blue, darkest_blue = np.inf, 0
+    if is_blue.any():
+        usual_blue, darkest_blue = np.percentile(haematoxylin[is_blue], (50, 95))
     darkness = density.mean(axis=1)
     is_black = (darkness > _LEAST_BLACK) & (np.ptp(density, axis=1) < _MOST_BLACK_SPREAD * darkness)
+    is_black &= haematoxylin > _LEAST_BLACK_COUNTERSTAIN * darkest_blue
     is_granule = found["area_um2"] < _LARGEST_GRANULE_UM2
     is_spread = dab_around > _MOST_BROWN_AROUND * dab
     is_grainy = found["graininess"] > _MOST_GRAININESS * darkness
     is_false_brown = (dab > _LEAST_BROWN) & (is_granule | is_spread | is_grainy)
 
-    usual_haematoxylin = np.median(haematoxylin[is_blue]) if is_blue.any() else np.inf
-    has_counterstain = haematoxylin > _LEAST_COUNTERSTAIN * usual_haematoxylin
+    has_counterstain = haematoxylin > _LEAST_COUNTERSTAIN * usual_blue
     is_under_pigment = is_false_brown & has_counterstain & ~is_granule & ~is_black
     is_pigment = (is_black | is_false_brown) & ~is_under_pigment
     return Stains(haematoxylin, dab, is_pigment, is_under_pigment)
