@@ -140,6 +140,8 @@ def test_other_thresholds_need_no_new_run(out, slide, drawn, cli):
         drawn.grades == 3
     )
     assert stored.stat().st_mtime_ns == written_at
+    cli("nuclei", slide, "--out", out, "--overwrite")
+    assert summary(out)["dab_threshold_1"] == 0.7
 
 
 def test_edits_are_final_and_reach_the_summary_and_the_exports(out, slide, drawn, tmp_path):

@@ -76,7 +76,7 @@ def test_dab_does_not_move_with_the_strength_of_the_counterstain(counterstain):
 
 
 def test_a_positive_nucleus_that_a_strong_counterstain_turns_grey_is_no_pigment():
-    drawn = draw_nuclei((256, 256), lambda x, y, rng: 0, counterstain=0.6)
+    drawn = draw_nuclei((256, 256), lambda *_: 0, 0.6, counterstain_colour=(0.8, 0.52, 0.25))
     pixels = drawn.pixels.astype(float)
     pixels[drawn.labels == 1] *= 10 ** (-0.7 * np.array(DAB))
     found = measure_nuclei(drawn.labels, pixels.astype(np.uint8), 0.5)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from wsikit.pipeline.scores import TileScores
 from wsikit.pipeline.settings import READING_VERSION
 from wsikit.planning.blocks import changed_while_read
 from wsikit.planning.plan import TilePlan
-from wsikit.results.header import Header, Provenance
+from wsikit.results.header import Header, Provenance, read_header
 from wsikit.results.writer import ResultWriter
 from wsikit.slides.fingerprint import fingerprint, has_changed, stamp
 from wsikit.slides.remote.paths import is_url
@@ -164,6 +164,9 @@ class Stores:
                 raise changed_while_read(path)
             plan = replace(scores.plan, source=source)
             scores = replace(scores, plan=plan, provenance=provenance)
+            if scores.kind.has_nuclei and scores.thresholds is None:
+                with suppress(WsikitError):  # A result that is made again keeps its thresholds.
+                    scores.thresholds = read_header(entry.store(self._folder.path)).thresholds
             header = writer.finish(scores)
             if header.rule or scores.kind.has_nuclei:
                 report_picture(self._folder, entry.store(self._folder.path), scores)
