@@ -68,6 +68,7 @@ nav:
       - projects.md
       - corrections.md
       - dense.md
+      - training-nuclei.md
       - slide-labels.md
       - outcomes.md
       - evaluation.md

@@ -115,7 +115,7 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
         shape = shapely.transform(drawn.shape, place)
         if not shape.area:
             file.left_out[ShapeKind.FLAT] += 1
-        elif str(label).casefold() == _IGNORED:
+        elif is_ignored(drawn):
             ignored.append(shape)
         elif str(label).casefold() == "region*":
             regions.append(shape)
@@ -148,13 +148,21 @@ def read_annotations(path: Path, slide: Slide) -> Annotations:
     )
 
 
-def read_outlines(path: Path, slide: SlideFrame) -> tuple[list[Outline], tuple[str, ...]]:
+def is_ignored(outline: Outline) -> bool:
+    """Return whether an outline has QuPath's class `Ignore*`."""
+    return str(outline.label).casefold() == _IGNORED
+
+
+def read_outlines(
+    path: Path, slide: SlideFrame, *, of_nuclei: bool = False
+) -> tuple[list[Outline], tuple[str, ...]]:
     """Return each outline of a file by itself in level-0 pixels, and notes on what was left out.
 
     An outline keeps those that lie inside it, and loses only its holes and QuPath's `Ignore*`.
+    With `of_nuclei`, detections and the nuclei of cells count too, and `Ignore*` stays an outline.
     """
     _require_one_frame(path, slide)
-    file = parse_annotations(path)
+    file = parse_annotations(path, of_nuclei=of_nuclei)
     place = _placing(path, file, slide)
     wholes: list[list[Outline]] = []
     for piece in file.outlines:
@@ -168,7 +176,7 @@ def read_outlines(path: Path, slide: SlideFrame) -> tuple[list[Outline], tuple[s
         shape = shapely.transform(shapely.union_all([piece.shape for piece in pieces]), place)
         if not shape.area:
             file.left_out[ShapeKind.FLAT] += 1
-        elif str(pieces[0].label).casefold() == _IGNORED:
+        elif is_ignored(pieces[0]) and not of_nuclei:
             ignored.append(shape)
         else:
             outlines.append(pieces[0]._replace(shape=shape))

@@ -31,7 +31,7 @@ class MaskImage:
         return np.unique(self.pixels).tolist()
 
 
-def read_mask(path: Path, slide: Slide) -> MaskImage:
+def read_mask(path: Path, slide: Slide, most_values: int | None = MAX_MASK_VALUES) -> MaskImage:
     """Return the mask in a file, which may be smaller than its slide but has the same shape."""
     if slide.regions or slide.reader.is_turned:
         raise WsikitError(
@@ -48,10 +48,10 @@ def read_mask(path: Path, slide: Slide) -> MaskImage:
             f"The mask {path} is {width:,} × {height:,} px, which is not the shape of "
             f"{slide.path}, {slide_width:,} × {slide_height:,} px. Check that they belong together."
         )
-    if len(mask.values) > MAX_MASK_VALUES:
+    if most_values and len(mask.values) > most_values:
         raise WsikitError(
             f"The mask {path} has {len(mask.values):,} different values, and the limit is "
-            f"{MAX_MASK_VALUES}. Give each class one value, and resize a mask with no smoothing."
+            f"{most_values}. Give each class one value, and resize a mask with no smoothing."
         )
     return mask
 

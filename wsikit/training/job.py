@@ -139,7 +139,8 @@ class TrainingJob:
             return f"{folds}-fold cross-validation by {unit}"
         split = self.rounds[0]
         method = "the data's own split" if cohort.has_split else f"one random split by {unit}"
-        if self.card.is_dense:  # Its samples are the classes of each file, and no count of data.
+        # Such a job's samples are the classes of each file, and no count of data.
+        if self.card.is_dense or self.card.finds_nuclei:
             return method
         return (
             f"{method}: {len(split.train):,} to train, {len(split.val):,} to validate, "

@@ -64,6 +64,8 @@ def plan_job(
     """
     if settings.mode == "dense":
         raise UsageError(f"{Option('mode', 'dense')} is scored by Dice, and only `train` takes it.")
+    if settings.mode == "nuclei":
+        raise UsageError(f"Only `train` takes {Option('mode', 'nuclei')}.")
     _require_suits(settings, cohort.task)
     if cohort.features:
         settings = _for_feature_files(settings, progress)
@@ -329,7 +331,7 @@ def _rounds(cohort: Cohort, settings: Settings, train_only: NDArray[np.bool_]) -
     val_share = settings.val_share
     if val_share is None:
         # A probe has inner folds, and a slide head can be calibrated on the other folds.
-        spared = settings.mode in ("probe", "dense") or (settings.mode == "mil" and folds)
+        spared = settings.mode in ("probe", "dense", "nuclei") or (settings.mode == "mil" and folds)
         val_share = 0 if spared and not settings.patience else _VAL_SHARE * (1 - test_share)
     rounds = plan_folds(
         cohort,

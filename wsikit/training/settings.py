@@ -15,7 +15,7 @@ from wsikit.files.documents import Strict
 from wsikit.interface.messages import Option
 from wsikit.models.card import STAGE_POOLINGS, Pooling, Side, StainMethod
 
-Mode = Literal["probe", "adapter", "finetune", "scratch", "mil", "dense"]
+Mode = Literal["probe", "adapter", "finetune", "scratch", "mil", "dense", "nuclei"]
 NETWORK_MODES = "adapter", "finetune", "scratch"
 """The modes in which the backbone learns."""
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -52,6 +52,7 @@ _USED_BY = {
     "scratch": _NETWORK,
     "mil": _CUT | _LOOP | {"stages", "pooling", "slide_pooling"},
     "dense": {"stages", "penalties", "outside"},
+    "nuclei": {"epochs", "learning_rate"},
 }
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import count
-from wsikit.cohorts.inputs import Inputs
+from wsikit.cohorts.inputs import Inputs, collect_inputs
 from wsikit.cohorts.options import DataOptions
 from wsikit.cohorts.readers.feature_folders import is_of_another_tool
 from wsikit.cohorts.readers.paths import existing
@@ -32,7 +32,7 @@ from wsikit.planning.plan import TilePlan
 from wsikit.planning.selection import PathLike, path_texts
 from wsikit.training import output
 from wsikit.training.defaults import DEFAULT_BACKBONE
-from wsikit.training.dense.dice import TASK, describe_dice, read_dice_metrics
+from wsikit.training.dense.dice import TASK, describe_dice
 from wsikit.training.dense.preparation import plan_dense_job
 from wsikit.training.dense.run import run_dense_job
 from wsikit.training.job import TrainingJob
@@ -42,6 +42,9 @@ from wsikit.training.learners.probe import describe_features, fit_probes
 from wsikit.training.learners.pruning import pruned
 from wsikit.training.mil.embeddings import slide_features
 from wsikit.training.mil.learner import fit_slide_head
+from wsikit.training.nuclei import report as nuclei_report
+from wsikit.training.nuclei.run import announce, plan_nuclei_job, run_nuclei_job
+from wsikit.training.pooled_report import read_metrics
 from wsikit.training.preparation import plan_job
 from wsikit.training.report import NOT_VALIDATED, Fitted, write_output
 from wsikit.training.scoring import Fit, Scorer
@@ -63,7 +66,7 @@ class Trained:
         The held-out figures, as in metrics.json. None after `unscored=True`.
     predictions : Predictions, PredictedValues or None
         The held-out answers, as in predictions.csv. None after `unscored=True`, and for a dense
-        model.
+        model or one of nuclei.
 
     Examples
     --------
@@ -81,6 +84,8 @@ class Trained:
             figures = NOT_VALIDATED
         elif self.metrics.task == TASK:
             figures = describe_dice(self.metrics)
+        elif self.metrics.task == nuclei_report.TASK:
+            figures = nuclei_report.describe_nuclei(self.metrics)
         else:
             figures = describe_metrics(self.metrics)
         return f"{self.model.card.describe()}\n{figures}"
@@ -94,6 +99,7 @@ def train(
     *,
     extra: PathLike | Iterable[PathLike] = (),
     other_tissue: Inputs | None = None,
+    unlabelled: Inputs | None = None,
     tile_px: int | None = None,
     overlap_px: int = 0,
     input_px: int | None = None,
@@ -124,10 +130,11 @@ def train(
     extra : path-like, or several
         More data, which is trained on and never scored. Except for `mil`, a label in it may name
         several classes, as `stroma|adipose` does.
-    mode : {"probe", "adapter", "finetune", "scratch", "mil", "dense"}
+    mode : {"probe", "adapter", "finetune", "scratch", "mil", "dense", "nuclei"}
         What is trained. `adapter` tunes low-rank weights on a frozen transformer. `mil` learns from
         one label for each slide. `dense` learns the class of each small cell from outlines or
-        masks, and is scored by Dice.
+        masks, and is scored by Dice. `nuclei` learns to outline nuclei, from the bundled model
+        unless `model` names another or is "none".
     rank : int
         Of an adapter's weights, 16 by default.
     blocks, heads, mlp_units : int
@@ -137,6 +144,8 @@ def train(
         The disease class, and the tissue that results will name.
     other_tissue : path-like, DataFrame, or several
         Unlabelled images of other organs. The model then gets a check, as from `add_check`.
+    unlabelled : path-like, DataFrame, or several
+        For `nuclei`: images with no outlines, which the network labels for itself.
     mpp : float
         µm/px of the files that state no resolution.
     folds, test_share, val_share, ignore_patients, seed
@@ -215,6 +224,14 @@ def train(
     as_given = dict.fromkeys(path_texts(extra))  # A URL keeps its signature only in this form.
     extras = dict.fromkeys(str(existing(path)) for path in as_given)
     cohort = load_with_extras(data, as_given, options, progress)
+    if unlabelled is not None and settings.mode != "nuclei":
+        raise UsageError(f"{Option('unlabelled')} goes with {Option('mode', 'nuclei')}.")
+    if settings.mode == "nuclei":
+        if other_tissue is not None:
+            raise UsageError(f"Nuclei need no check. Leave out {Option('other_tissue')}.")
+        return _train_nuclei(
+            cohort, unlabelled, settings, Path(out), run_options, extras, overwrite, progress
+        )
     return train_cohort(
         cohort,
         options,
@@ -300,7 +317,7 @@ def _train_dense(
     )
     if output.is_finished(out, dense.key) and not overwrite:
         _note_finished(out, progress)
-        metrics = None if settings.unscored else read_dice_metrics(out)
+        metrics = None if settings.unscored else read_metrics(out)
     else:
         _advise(dense.job, progress)
         _announce(dense.job, progress)
@@ -308,6 +325,28 @@ def _train_dense(
     model = load_model(out)
     output.keep_options(model, options)
     return Trained(model, metrics)
+
+
+def _train_nuclei(
+    cohort: Cohort,
+    unlabelled: Inputs | None,
+    settings: Settings,
+    out: Path,
+    run_options: RunOptions,
+    extras: Collection[str],
+    overwrite: bool,
+    progress: Progress,
+) -> Trained:
+    """Do what `train_cohort` does, for a model of nuclei."""
+    pictures = [] if unlabelled is None else collect_inputs(unlabelled)
+    nuclei = plan_nuclei_job(cohort, pictures, settings, out.resolve().name, progress, extras)
+    if output.is_finished(out, nuclei.key) and not overwrite:
+        _note_finished(out, progress)
+        metrics = None if settings.unscored else read_metrics(out)
+    else:
+        announce(nuclei, progress)
+        metrics = run_nuclei_job(nuclei, out, run_options.compute, overwrite, progress)
+    return Trained(load_model(out), metrics)
 
 
 def _note_finished(out: Path, progress: Progress) -> None:

@@ -33,7 +33,8 @@ def train(
         str | None, option("BACKBONE", "See wsikit models. By default, DINO ViT-S/16.", "--model")
     ] = None,
     mode: Annotated[
-        str, option("MODE", "What is trained: probe, adapter, finetune, scratch, mil or dense.")
+        str,
+        option("MODE", "What is trained: probe, adapter, finetune, scratch, mil, dense or nuclei."),
     ] = "probe",
     positive: Annotated[str | None, option("CLASS", "The disease class.")] = None,
     organ: Annotated[str | None, option("TEXT", "The tissue, shown with every result.")] = None,
@@ -57,6 +58,9 @@ def train(
     ] = None,
     other_tissue: Annotated[
         list[Path] | None, _data("DATA", "Other organs, for a tissue check. Repeatable.")
+    ] = None,
+    unlabelled: Annotated[
+        list[Path] | None, _data("DATA", "Nuclei: images with no outlines. Repeatable.")
     ] = None,
     outside: Annotated[str | None, _data("CLASS", "For tissue outside all outlines.")] = None,
     scale: Annotated[
@@ -166,7 +170,7 @@ def train(
     """Train a model, and report how it does on held-out patients.
 
     For slides with a label each and no outlines, pass --mode mil. For a fine map from outlines or
-    masks, pass --mode dense.
+    masks, pass --mode dense. To find nuclei as you outline them, pass --mode nuclei.
 
     Run the same command again to resume after a kill.
     """

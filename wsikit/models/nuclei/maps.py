@@ -25,11 +25,13 @@ OFFSET = slice(5, 7)
 """The channels with the way from a cell to the centre of its nucleus: rows and columns of cells."""
 CHANNELS = 7
 
-_LEAST_CENTRE_LOGIT = -1.0
-_LEAST_INSIDE_LOGIT = 0.0
-_LEAST_AREA_PX = 12
+_LEAST_CENTRE_LOGIT = -0.5
+# Without a floor, the sure background on both sides would flatten a thin nucleus's peak.
+_CENTRE_FLOOR = -2.5
+_LEAST_INSIDE_LOGIT = -0.4
+_LEAST_AREA_PX = 20
 # In cells: how far a peak must be the highest point, and by how far a cell may miss its peak.
-_PEAK_RADIUS = 2
+_PEAK_RADIUS = 3
 _CATCH_RADIUS = 3
 _LONGEST_OFFSET = REACH_PX // CELL_PX - _CATCH_RADIUS - 1
 
@@ -57,11 +59,18 @@ def separate_nuclei(maps: np.ndarray) -> np.ndarray:
         is_pixel_inside = maps[..., channel] > _LEAST_INSIDE_LOGIT
         is_inside[row::CELL_PX, col::CELL_PX] = is_pixel_inside
         is_occupied |= is_pixel_inside
-    peaks = _peaks(maps[..., CENTRE], is_occupied)
+    peaks = _peaks(_smoothed(maps[..., CENTRE]), is_occupied)
     owners = _owners(maps, is_occupied, peaks)
     labels = owners.repeat(CELL_PX, axis=1).repeat(CELL_PX, axis=0)
     labels *= is_inside
     return _pieces_at(labels, peaks)
+
+
+def _smoothed(centre: np.ndarray) -> np.ndarray:
+    """Return the map of centres without the ripples that would give one nucleus two peaks."""
+    padded = np.pad(np.maximum(centre, _CENTRE_FLOOR), 1, mode="edge")
+    down = padded[:-2] + 2 * padded[1:-1] + padded[2:]
+    return (down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:]) / 16
 
 
 def _steps_within(radius: int) -> list[tuple[int, int]]:
@@ -95,12 +104,21 @@ def _owners(maps: np.ndarray, is_occupied: np.ndarray, peaks: np.ndarray) -> np.
     for row, col in _steps_within(_CATCH_RADIUS):
         nearest_peak[peak_rows + border + row, peak_cols + border + col] = numbers
     cell_rows, cell_cols = np.divmod(np.flatnonzero(is_occupied), cols)
-    offsets = maps[cell_rows, cell_cols, OFFSET].clip(-_LONGEST_OFFSET, _LONGEST_OFFSET)
-    row_steps, col_steps = np.rint(offsets).astype(np.intp).T + border
+    row_steps, col_steps = _steps_to_centre(maps, cell_rows, cell_cols).T + border
     owners = np.zeros((rows, cols), np.int32)
     owners[is_occupied] = nearest_peak[cell_rows + row_steps, cell_cols + col_steps]
     owners[peak_rows, peak_cols] = numbers
     return owners
+
+
+def _steps_to_centre(maps: np.ndarray, cell_rows: np.ndarray, cell_cols: np.ndarray) -> np.ndarray:
+    """Return the way (N, 2) from cells to their centres, corrected by the cells it leads to."""
+    offsets = maps[cell_rows, cell_cols, OFFSET]
+    first = np.rint(offsets.clip(-_LONGEST_OFFSET, _LONGEST_OFFSET)).astype(np.intp)
+    nearer_rows = (cell_rows + first[:, 0]).clip(0, maps.shape[0] - 1)
+    nearer_cols = (cell_cols + first[:, 1]).clip(0, maps.shape[1] - 1)
+    offsets = first + maps[nearer_rows, nearer_cols, OFFSET]
+    return np.rint(offsets.clip(-_LONGEST_OFFSET, _LONGEST_OFFSET)).astype(np.intp)
 
 
 def _pieces_at(labels: np.ndarray, peaks: np.ndarray) -> np.ndarray:

@@ -46,17 +46,17 @@ def is_mask_image(path: Path) -> bool:
     return path.suffix.lower() in _IMAGE_SUFFIXES
 
 
-def parse_annotations(path: Path) -> AnnotationFile:
+def parse_annotations(path: Path, *, of_nuclei: bool = False) -> AnnotationFile:
     """Return a file's outlines in its own coordinates, whichever of the formats it is in."""
     if is_mask_image(path):
         raise WsikitError(
-            f"{path} is a mask, which only training with {Option('mode', 'dense')} takes. Give "
-            "outlines instead."
+            f"{path} is a mask, which only training with {Option('mode', 'dense')} or nuclei "
+            "takes. Give outlines instead."
         )
     data = _read_within_limits(path)
     try:
         if _is_json(data):
-            return parse_geojson(json.loads(data))
+            return parse_geojson(json.loads(data), of_nuclei=of_nuclei)
         root = ElementTree.fromstring(data)
         return _XML_PARSERS[root.tag](root)
     except DefusedXmlException as error:

@@ -46,15 +46,22 @@ class _Feature(NamedTuple):
     properties: Properties
     kind: ShapeKind | None
     """None for an annotation."""
+    nucleus: Any = None
+    """The geometry of a cell's nucleus."""
 
 
-def parse_geojson(document: Any) -> AnnotationFile:
-    """Return the outlines of a document's annotations, or of its other objects if it has none."""
+def parse_geojson(document: Any, *, of_nuclei: bool = False) -> AnnotationFile:
+    """Return the outlines of a document's annotations, or of its other objects if it has none.
+
+    With `of_nuclei`, every object counts, and a cell has the outline of its nucleus.
+    """
     file = AnnotationFile(from_bounds=True)
     top = document if isinstance(document, list) else [document]
     features = list(_features(top, file))
     drawn = [feature for feature in features if feature.kind is None]
-    if drawn:
+    if of_nuclei:
+        drawn = [cell._replace(geometry=cell.nucleus or cell.geometry) for cell in features]
+    elif drawn:
         _leave_out([feature for feature in features if feature.kind is not None], file)
     else:
         drawn = features
@@ -113,7 +120,8 @@ def _features(items: Any, file: AnnotationFile) -> Iterator[_Feature]:
         if geometry:
             # QuPath 0.2 gives the type in `id`.
             kind = properties.get("objecttype") or properties.get("type") or item.get("id")
-            yield _Feature(geometry, properties, _NOT_ANNOTATIONS.get(str(kind)))
+            nucleus = item.get("nucleusGeometry")
+            yield _Feature(geometry, properties, _NOT_ANNOTATIONS.get(str(kind)), nucleus)
         elif any(classes_of([properties])) and properties.get("objecttype") != "root":
             file.left_out[ShapeKind.FLAT] += 1
         children = properties.get("childobjects") or properties.get("children") or ()

@@ -1,27 +1,21 @@
 """The report on a dense model: each class's Dice on held-out patients."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import wsikit
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
-from wsikit.errors import WsikitError
 from wsikit.evaluation.bootstrap import unit_weights
 from wsikit.evaluation.metrics import RESAMPLES
 from wsikit.evaluation.report.figures import Json, Metrics
-from wsikit.evaluation.report.page import FORMAT_VERSION, report_template
 from wsikit.evaluation.report.wording import format_figure, format_interval
-from wsikit.files.atomic import replacing
 from wsikit.files.spreadsheet import write_csv
-from wsikit.interface.messages import Option
+from wsikit.training.pooled_report import estimates, number_or_none, write_page_and_metrics
 
 TASK = "segmentation"
-_INTERVAL_PERCENTILES = 2.5, 97.5
 _COLUMNS = "path", "patient", "fold", "class", "true_mm2", "predicted_mm2", "overlap_mm2", "dice"
 
 
@@ -58,7 +52,7 @@ def dice_metrics(files: Cohort, confusions: np.ndarray, classes: Sequence[str]) 
     per_class = {}
     for index, name in enumerate(classes):
         has_class = true_by_file[:, index] > 0
-        per_class[name] = _estimates({key: drawn[:, index] for key, drawn in figures.items()}) | {
+        per_class[name] = estimates({key: drawn[:, index] for key, drawn in figures.items()}) | {
             "area_mm2": float(true_by_file[:, index].sum()),
             "samples": int(has_class.sum()),
             "units": len(set(unit_of_file[has_class])),
@@ -70,9 +64,9 @@ def dice_metrics(files: Cohort, confusions: np.ndarray, classes: Sequence[str]) 
     unit_rows = []
     for unit, dice in enumerate(class_figures(by_unit)["dice"]):
         first = files.samples[int(np.argmax(unit_of_file == unit))]
-        by_class = dict(zip(classes, map(_number, dice), strict=True))
+        by_class = dict(zip(classes, map(number_or_none, dice), strict=True))
         unit_rows.append({"name": first.patient or first.slide or first.name, "dice": by_class})
-    return _estimates(overall) | {
+    return estimates(overall) | {
         "task": TASK,
         "sample": "file",
         "unit": files.unit,
@@ -85,21 +79,6 @@ def dice_metrics(files: Cohort, confusions: np.ndarray, classes: Sequence[str]) 
     }
 
 
-def _estimates(draws: Mapping[str, np.ndarray]) -> Json:
-    """Return each figure's value, which is its first draw, and its interval over the others."""
-    intervals: Json = {}
-    for name, drawn in draws.items():
-        resampled = drawn[1:][~np.isnan(drawn[1:])]
-        intervals[name] = None
-        if len(resampled):
-            intervals[name] = np.percentile(resampled, _INTERVAL_PERCENTILES).tolist()
-    return {name: _number(drawn[0]) for name, drawn in draws.items()} | {"intervals": intervals}
-
-
-def _number(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
-
-
 def write_dice_report(
     folder: Path,
     files: Cohort,
@@ -109,8 +88,6 @@ def write_dice_report(
     findings: Sequence[Finding],
 ) -> Metrics:
     """Write predictions.csv, with a row for each file and class, report.html and metrics.json."""
-    findings_json = [finding.as_json() for finding in findings]
-    metrics = metrics | {"findings": findings_json, "format_version": FORMAT_VERSION}
     rows = []
     for sample, fold, confusion in zip(files.samples, folds, confusions, strict=True):
         dice = class_figures(confusion)["dice"]
@@ -119,24 +96,7 @@ def write_dice_report(
             cells = ["" if np.isnan(value) else f"{value:.4g}" for value in (*areas, dice[index])]
             rows.append([sample.title, sample.patient or "", fold + 1, name, *cells])
     write_csv(folder / "predictions.csv", _COLUMNS, rows)
-    template = report_template("dice.html.jinja")
-    page = template.render(metrics=metrics, version=wsikit.__version__, RESAMPLES=RESAMPLES)
-    text = json.dumps(metrics, indent=1, ensure_ascii=False, allow_nan=False)
-    for name, content in (("report.html", page), ("metrics.json", text)):
-        with replacing(folder / name) as draft:
-            draft.write_text(content + "\n", encoding="utf-8", errors="replace")
-    return Metrics.model_validate(metrics)
-
-
-def read_dice_metrics(folder: Path) -> Metrics:
-    """Return the figures that `write_dice_report` wrote."""
-    try:
-        return Metrics.model_validate_json((folder / "metrics.json").read_bytes())
-    except ValueError as error:
-        raise WsikitError(
-            f"metrics.json in {folder} has been changed. Restore it, or pass "
-            f"{Option('overwrite', True)}."
-        ) from error
+    return write_page_and_metrics(folder, "dice.html.jinja", metrics, findings)
 
 
 def describe_dice(metrics: Mapping[str, Any]) -> str:
