@@ -10,8 +10,12 @@ takes its other labs from `colon-own.csv` and `colon-other.csv`.
 """
 
 import csv
+import random
 import sys
+from itertools import product
 from pathlib import Path
+
+from PIL import Image
 
 DATA = Path(sys.argv[1]).resolve()
 HELD_OUT_PATIENT = "CRC-09"
@@ -23,10 +27,10 @@ BIOPSY_MPP = 1.3
 CENTRE = 83, 83, 57, 57
 OFF_CENTRE = (40, 55, 57, 57), (127, 111, 57, 57)
 NODE_CENTRE = 10, 10, 76, 76
-WHOLE = "", "", "", ""
 # One file in so many is shown to the teacher, so that no large set crowds out the rest.
-STEPS = {"low_grade": 3, "high_grade": 2, "adenocarcinoma": 2, "background": 4, "oral": 5}
-TAUGHT_NODE_STEP = 10
+STEPS = {"polyp": 2, "low_grade": 5, "high_grade": 3, "adenocarcinoma": 3}
+STEPS |= {"background": 6, "oral": 10}
+SHEET_SIDE = 3
 
 
 def read(name: str) -> list[dict]:
@@ -40,6 +44,25 @@ def thinned(rows: list[dict], column: str) -> list[dict]:
     for value in sorted({row[column] for row in rows}):
         kept += [row for row in rows if row[column] == value][:: STEPS.get(value, 1)]
     return kept
+
+
+def sheets(name: str, rows: list[dict], side_px: int) -> list[Path]:
+    """Join the centres of tiles into small sheets, which are quicker to plan than loose tiles."""
+    folder = Path("sheets").resolve()
+    folder.mkdir(exist_ok=True)
+    shuffled = random.Random(0).sample(rows, len(rows))
+    paths = []
+    for number in range(len(rows) // SHEET_SIDE**2):
+        sheet = Image.new("RGB", (SHEET_SIDE * side_px,) * 2)
+        for top, left in product(range(0, sheet.width, side_px), repeat=2):
+            tile = Image.open(shuffled.pop()["path"])
+            margin = (tile.width - side_px) // 2
+            sheet.paste(
+                tile.crop((margin, margin, margin + side_px, margin + side_px)), (left, top)
+            )
+        paths.append(folder / f"{name}-{number}.tif")
+        sheet.save(paths[-1])
+    return paths
 
 
 def write(name: str, headings: str, rows: list[tuple]) -> None:
@@ -76,15 +99,16 @@ for label, classes in NODE_CLASSES.items():
 write("student-extra.csv", "path label patient mpp minx miny width height", extra)
 
 windows = []
-for rows, mpp in ((tiles, 0.495), (biopsies, 0.99)):
-    for row in thinned(rows, "label"):
-        split = "test" if row["patient"] in held_out else "train"
-        windows.append((row["path"], row["patient"], split, mpp, *WHOLE))
-for row in nodes[::TAUGHT_NODE_STEP]:
-    windows.append((row["path"], "nodes", "train", 0.972, *NODE_CENTRE))
+for patient in sorted({row["patient"] for row in tiles}):
+    own_tiles = thinned([row for row in tiles if row["patient"] == patient], "label")
+    windows += [(sheet, patient, 0.495) for sheet in sheets(patient, own_tiles, 150)]
+windows += [(sheet, "nodes", 0.99) for sheet in sheets("nodes", nodes[::NODE_STEP], 75)]
+windows += [(row["path"], row["patient"], 0.99) for row in thinned(biopsies, "label")]
 for name in ("colon-own.csv", "colon-other.csv"):
     with Path(name).open(encoding="utf-8") as file:
         fields = [row for row in csv.DictReader(file) if row["site"] not in ("kather", "biopsies")]
-    for row in thinned(fields, "site"):
-        windows.append((row["path"], Path(row["path"]).stem, "train", row["mpp"], *WHOLE))
-write("student-windows.csv", "path patient split mpp minx miny width height", windows)
+    windows += [
+        (row["path"], Path(row["path"]).stem, row["mpp"]) for row in thinned(fields, "site")
+    ]
+windows = [(*row, "test" if row[1] in held_out else "train") for row in windows]
+write("student-windows.csv", "path patient mpp split", windows)

@@ -15,6 +15,8 @@ from pathlib import Path
 from PIL import Image
 
 DATA = Path(sys.argv[1]).resolve()
+# It is H&E, but so brown that the models refuse it as DAB.
+BROWN_FIELD = "SOB_B_F-14-9133-400-013"
 
 
 def listed(name: str, **wanted: Iterable[str]) -> list[tuple[Path, str]]:
@@ -27,7 +29,7 @@ def listed(name: str, **wanted: Iterable[str]) -> list[tuple[Path, str]]:
 
 
 def found(pattern: str) -> list[tuple[Path, str]]:
-    return [(path, "") for path in sorted(DATA.glob(pattern))]
+    return [(path, "") for path in sorted(DATA.glob(pattern)) if path.stem != BROWN_FIELD]
 
 
 def mended(name: str) -> list[tuple[Path, str]]:

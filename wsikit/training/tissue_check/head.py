@@ -209,7 +209,8 @@ def save_with_check(
     card = model.card.model_copy(update={"tissue_check": untried})
     probabilities = _probabilities(model, views)
     discriminant = Discriminant(views, [check_weights(card, of_lab) for of_lab in probabilities])
-    own, other = {}, {}
+    own: dict[str, HeldOutLab] = {}
+    other: dict[str, HeldOutLab] = {}
     for index, lab in enumerate(views):
         side = own if lab.lab.is_own else other
         head = discriminant.head(held_out=index)
