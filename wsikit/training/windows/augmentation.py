@@ -248,7 +248,8 @@ def _draw_gaps(share: float, count: int, rng: np.random.Generator) -> np.ndarray
     height above which the sum of its waves is glass, and the shade of that glass.
     """
     shape = count, _GAP_WAVES
-    typical_frequency = np.exp(rng.uniform(*np.log(_GAP_FREQUENCY_RANGE), (count, 1)))
+    lowest, highest = np.log(_GAP_FREQUENCY_RANGE)
+    typical_frequency = np.exp(rng.uniform(lowest, highest, (count, 1)))
     stretch = rng.uniform(*_GAP_STRETCH_RANGE, (count, 1))
     across = rng.normal(0, typical_frequency, shape)
     along = rng.normal(0, typical_frequency / stretch, shape)
