@@ -15,6 +15,7 @@ from wsikit.results.nuclei.counts import Counts
 from wsikit.results.nuclei.density import density_map, find_hot_spot, positive_map
 from wsikit.results.nuclei.shapes import DENSITY_OF_LEVEL, OUTLINE_STEP_UM, measure_nuclei
 from wsikit.results.nuclei.table import Grade, Nuclei, checked_thresholds
+from wsikit.results.nuclei.tissue import on_tissue
 from wsikit.slides.geometry import Box
 from wsikit.stain.hues import DAB
 
@@ -125,6 +126,21 @@ def test_a_nucleus_that_two_windows_saw_is_kept_once(xs, kept):
     tiles = np.array([[0, 0, 100, 100], [100, 0, 100, 100]])
     depths = seams.depths_in(centres, tiles, np.ones(2))
     assert seams.once_each(centres, np.full(2, 7), depths, np.arange(2)).tolist() == kept
+
+
+def test_dust_on_glass_is_dropped_and_tissue_too_pale_for_the_mask_is_kept():
+    mask = np.zeros((100, 100), bool)
+    mask[:, :50] = True
+    tissue = Placed(mask, Box(0, 0, 1600, 1600))
+    on_mask = np.mgrid[20:780:40, 20:1580:40].reshape(2, -1).T
+    pale = np.mgrid[1000:1400:40, 200:600:40].reshape(2, -1).T
+    centres = np.concatenate([on_mask, pale, [[1300, 1300]]])
+
+    is_kept, grown = on_tissue(centres, tissue, (0.5, 0.5), is_dab=True)
+    assert is_kept.tolist() == [True] * (len(centres) - 1) + [False]
+    assert (grown & ~mask).sum() * 16**2 == pytest.approx(400**2, rel=0.1)
+    is_kept, same = on_tissue(centres, tissue, (0.5, 0.5), is_dab=False)
+    assert (is_kept.sum(), same.sum()) == (len(on_mask), mask.sum())
 
 
 def scattered(is_positive_at, count=20_000, side=4000):

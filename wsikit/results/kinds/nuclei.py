@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
-from scipy import ndimage
 
 from wsikit.models.card import ModelCard
 from wsikit.models.nuclei.maps import separate_nuclei
@@ -20,6 +19,7 @@ from wsikit.results.nuclei import seams, stains
 from wsikit.results.nuclei.density import density_map, find_hot_spot, positive_map
 from wsikit.results.nuclei.shapes import DENSITY_OF_LEVEL, FOUND, VERTICES, measure_nuclei
 from wsikit.results.nuclei.table import DEFAULT_THRESHOLDS, Grade, Nuclei
+from wsikit.results.nuclei.tissue import on_tissue
 from wsikit.stain.hues import OtherStain
 
 if TYPE_CHECKING:
@@ -38,9 +38,6 @@ _FIXED = "nucleus_fixed_grades"
 _EXAMINED = "examined"
 
 _DAB = "dab"
-# Nuclei that are nearer than this have tissue between them, and each has some round it.
-_WIDEST_GAP_UM = 80
-_TISSUE_ROUND_NUCLEUS_UM = 16
 _DENSEST_SHOWN = 12_000
 _SHARES_SHOWN = 0.1, 0.2, 0.5, 1.0
 
@@ -86,22 +83,27 @@ class NucleusKind(OutputKind):
 
         glass = _glass(outputs[_HIGHLIGHTS], layout)
         is_dab = _has_dab(found, glass, layout)
+        assert layout.tissue is not None
+        assert layout.mpp is not None
+        is_on_tissue, tissue = on_tissue(found["centre"], layout.tissue, layout.mpp, is_dab)
+        found = found[is_on_tissue]
+        tiles = tiles[is_on_tissue]
+
         split = stains.split_dab(found, glass) if is_dab else stains.split_h_and_e(found, glass)
         fixed = np.full(len(found), Grade.BY_THRESHOLDS, np.uint8)
         fixed[split.is_under_pigment] = Grade.NEGATIVE
         fixed[split.is_pigment] = Grade.PIGMENT
         sizes = found["area_um2"], found["length_um"], found["width_um"]
-        centres = found["centre"].copy()
 
         is_nucleus = ~split.is_pigment
         dab = split.second[is_nucleus] if is_dab else None
         return {
             ANSWER: _tile_values(tiles[is_nucleus], dab, layout),
-            _CENTRES: centres,
+            _CENTRES: found["centre"].copy(),
             _OUTLINES: found["outline"].copy(),
             _MEASURES: np.column_stack([*sizes, split.haematoxylin, split.second]),
             _FIXED: fixed,
-            _EXAMINED: may_count & _tissue_with(centres[is_nucleus], layout),
+            _EXAMINED: may_count & tissue,
         }
 
     def finish(self, outputs: Outputs, readable: np.ndarray, card: ModelCard) -> Finished:
@@ -268,21 +270,6 @@ def _kept_rows(found: np.ndarray, tiles: np.ndarray, layout: Layout) -> np.ndarr
 def _raster(layout: Layout) -> Raster:
     assert layout.tissue is not None
     return Raster(layout.tissue.box, layout.tissue.values.shape)
-
-
-def _tissue_with(centres: np.ndarray, layout: Layout) -> np.ndarray:
-    """Return the tissue mask with the tissue that was too pale for it, but that has nuclei."""
-    assert layout.tissue is not None
-    assert layout.mpp is not None
-    raster = _raster(layout)
-    mask = layout.tissue.values
-    has_nucleus = np.zeros(mask.shape, bool)
-    has_nucleus.ravel()[raster.places_of(centres)] = True
-    pixel_um = raster.pixel_level0[0] * layout.mpp[0]
-    grown_px = round(_WIDEST_GAP_UM / 2 / pixel_um)
-    shrunk_px = grown_px - round(_TISSUE_ROUND_NUCLEUS_UM / 2 / pixel_um)
-    grown = ndimage.maximum_filter(has_nucleus & ~mask, 2 * grown_px + 1)
-    return mask | ndimage.minimum_filter(grown, 2 * shrunk_px + 1)
 
 
 def _glass(highlights: np.ndarray, layout: Layout) -> np.ndarray:
