@@ -72,6 +72,7 @@ class Explainer:
                 raise WsikitError(
                     f"{self._model.name} is TorchScript or a module, with unknown layers."
                 )
+            encoder.turns = 1  # The map is of the window as it stands.
             preprocess = Preprocessor(self._model.preprocessing).to(device)
             attentions = [layer for layer in network.modules() if type(layer) is Attention]
             is_vit = bool(attentions) and hasattr(encoder.body, "num_prefix_tokens")

@@ -30,7 +30,7 @@ from wsikit.stain.macenko import REFERENCE, StainFit
 FORMAT_VERSION = 2
 """The format in which cards are written. Earlier ones are still read."""
 DENSE_FORMAT_VERSION = 3
-"""The format of dense, cut and adapted models alone, so that earlier releases open all others."""
+"""The format of only those models that earlier releases cannot run, so that they open the rest."""
 MAX_SIDE_PX = 8192
 CELL_COLOUR_FEATURES = 6
 """How many features `cell_colour` adds: the three channels, and their three differences."""
@@ -42,6 +42,7 @@ UNCERTAIN = "uncertain"
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Sigma = Annotated[float, Field(ge=0, le=64)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE_PX)]
+Turns = Annotated[int, Field(ge=1, le=4)]
 Scale = Literal["physical", "pixel", "whole_image"]
 StainMethod = Literal["macenko", "none", "vahadane", "reinhard"]
 Family = Literal["timm", "transformers", "tiatoolbox", "torchvision"]
@@ -136,6 +137,8 @@ class Backbone(Strict):
     """Blocks of a ViT or stages of a CNN, counted from 1. Later ones are not run."""
     quarters: bool = False
     """Whether features are the mean over the input's four quarters and the whole at half size."""
+    turns: Turns = Field(default=1, exclude_if=lambda turns: turns == 1)
+    """Features are the mean over this many copies of the input, each a quarter turn further."""
     cell_px: Side | None = Field(default=None, exclude_if=lambda side: side is None)
     """With it, features are kept for each cell of this many input pixels: the model is dense."""
     cell_colour: bool = Field(default=False, exclude_if=lambda has_colour: not has_colour)
@@ -415,7 +418,9 @@ class ModelCard(Strict):
     def needed_format(self) -> int:
         """The format in which it is written."""
         is_adapted = self.training.get("mode") == "adapter"
-        if self.is_dense or self.backbone.blocks or self.backbone.narrowed or is_adapted:
+        is_cut = self.backbone.blocks or self.backbone.narrowed
+        is_new_probe = self.backbone.turns > 1 or self.training.get("kernel")
+        if self.is_dense or is_cut or is_adapted or is_new_probe:
             return DENSE_FORMAT_VERSION
         return FORMAT_VERSION
 

@@ -203,6 +203,7 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
     from torch import nn
 
     from wsikit.models.adapter import merged
+    from wsikit.models.kernel_head import LANDMARKS, KernelHead
     from wsikit.models.network import DenseNetwork, Network, build_encoder
     from wsikit.models.nuclei.network import NucleiNetwork
     from wsikit.models.slide_head import NoEncoder, slide_head
@@ -228,10 +229,15 @@ def _network(folder: Path, card: ModelCard, digest: str) -> "Network":
             contexts = len(card.context_cells)
             network = DenseNetwork(encoder, head, card.calibration.temperature, contexts)
         else:
-            head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
-            network = Network(encoder, head, None if card.outcome else card.calibration.temperature)
+            tile_head: KernelHead | nn.Linear
+            if LANDMARKS in weights:
+                tile_head = KernelHead.shaped_for(weights, len(card.classes))
+            else:
+                tile_head = nn.Linear(weights["head.weight"].shape[1], len(card.classes))
+            temperature = None if card.outcome else card.calibration.temperature
+            network = Network(encoder, tile_head, temperature)
             if card.tissue_check:
-                network.check = nn.Linear(head.in_features, 1)
+                network.check = nn.Linear(tile_head.in_features, 1)
         if from_hub:
             weights = encoder.state_dict(prefix="encoder.") | weights
         network.load_state_dict(merged(weights))

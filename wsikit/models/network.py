@@ -22,6 +22,7 @@ from wsikit.models.outputs import ANSWER, CELL_LOGITS, UNFAMILIARITY
 from wsikit.models.sources import checkpoints
 
 MAX_PARAMETERS = 3_000_000_000
+_TURNED_AT_ONCE = 16
 _SIZES = {"depth", "embed_dim", "mlp_ratio", "patch_size"}
 _NOT_FEATURES = ("head", "fc.", "classif", "last_linear", "AuxLogits", "mask_token")
 
@@ -37,6 +38,7 @@ class Encoder(nn.Module):
         self.body: Any = body
         self.pooling = backbone.pooling
         self.quarters = backbone.quarters
+        self.turns = backbone.turns
         self.cell_px = backbone.cell_px
         self.cell_colour = backbone.cell_colour
         if self.cell_px and not backbone.stages:
@@ -56,6 +58,19 @@ class Encoder(nn.Module):
         """Return each stage's features (N, D of the stage), or those of its cells."""
         if self.cell_px:
             return self._cells(images, int(images.shape[2]) // self.cell_px)
+        if self.turns == 1 or self.training:  # Training turns its windows at random.
+            return self._of_windows(images)
+        copies = [images]
+        while len(copies) < self.turns:
+            copies.append(copies[-1].flip(3).transpose(2, 3))
+        # A pass holds no more than a usual batch, which bounds the memory.
+        batch_size = max(int(images.shape[0]), _TURNED_AT_ONCE)
+        passes = [self._of_windows(batch) for batch in torch.cat(copies).split(batch_size)]
+        stages = [torch.cat(parts) for parts in zip(*passes, strict=True)]
+        return [stage.reshape(self.turns, -1, stage.shape[1]).mean(0) for stage in stages]
+
+    def _of_windows(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """Return each stage's features of the windows as they stand."""
         if not self.quarters:
             return self._pooled(images)
         half = images.shape[2] // 2

@@ -155,7 +155,7 @@ def backbone_encoder(
 
 
 def model_encoder(base: Model) -> LessonEncoder:
-    """Return a model's own backbone and head. An ensemble or TorchScript lends only its window."""
+    """Return a model's own backbone and head. One with no linear head lends only its window."""
     from safetensors.numpy import load_file
 
     from wsikit.models.pretrained import find_pretrained
@@ -166,8 +166,10 @@ def model_encoder(base: Model) -> LessonEncoder:
         )
     if base.folder is None or not (base.folder / WEIGHTS_FILE).is_file():
         return _default_backbone_for(base)
-    pretrained = find_pretrained(base, pretrained=True)
     weights = load_file(base.folder / WEIGHTS_FILE)
+    if "head.weight" not in weights:
+        return _default_backbone_for(base)
+    pretrained = find_pretrained(base, pretrained=True)
     head = np.column_stack([weights["head.weight"], weights["head.bias"]]).astype(np.float32)
     head /= base.card.calibration.temperature
     of_cells = base.card.backbone.model_dump(include={"cell_px", "cell_colour"})

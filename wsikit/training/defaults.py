@@ -27,10 +27,7 @@ _AUGMENTATION = Augmentation(flip=True, turn=True, zoom=0.2, stain=1, blur=1, co
 
 
 def default_probe(settings: Settings, cohort: Cohort, preprocessing: Preprocessing) -> Settings:
-    """Return the settings with what was not given filled in, to suit the window.
-
-    Each choice costs less to run than ViT-B/16.
-    """
+    """Return the settings with what was not given filled in, to suit the window."""
     if preprocessing.window_px:
         side_px = max(preprocessing.window_px)
     else:
@@ -50,10 +47,21 @@ def default_probe(settings: Settings, cohort: Cohort, preprocessing: Preprocessi
         chosen["views"] = _VIEWS
     if chosen.get("views", settings.views) and not settings.photographs:
         chosen["augment"] = _AUGMENTATION
+    if quarters and not settings.photographs:
+        chosen["turns"] = _turns(is_large, preprocessing)
+    if quarters and cohort.task == "classification":
+        chosen["kernel"] = True
 
     given = settings.model_dump(exclude_unset=True, exclude_none=True)
     not_given = {name: value for name, value in chosen.items() if name not in given}
     return settings.model_copy(update=not_given)
+
+
+def _turns(is_large: bool, preprocessing: Preprocessing) -> int:
+    """Return how many turned copies to average. Small tiles get none, as a slide has so many."""
+    if is_large:
+        return 4
+    return 1 if preprocessing.window_px else 2
 
 
 def _input_px(side_px: int, quarters: bool) -> int:

@@ -40,7 +40,8 @@ from wsikit.training.windows.scale import choose_preprocessing
 
 _FOLDS = 5
 _VAL_SHARE = 0.15
-_FOR_CLASSES = "positive", "non_tissue", "target_accuracy", "balance", "class_weights", "outside"
+_FOR_CLASSES = ["positive", "non_tissue", "target_accuracy", "balance", "class_weights", "outside"]
+_FOR_CLASSES += ["kernel"]
 _FOR_PIXELS = ["model", "scale", "fit", "mpp", "target_mpp", "tile_size", "overlap", "input_size"]
 _FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling", "blocks"]
 _WEAK_LABELS = Finding(
@@ -206,6 +207,8 @@ def _candidates(resolved: ResolvedBackbone, settings: Settings) -> list[Backbone
             )
     if settings.quarters is not None and settings.mode in ("probe", "adapter"):
         backbone = backbone.model_copy(update={"quarters": settings.quarters})
+    if "turns" in settings.model_fields_set and settings.mode in ("probe", "adapter"):
+        backbone = backbone.model_copy(update={"turns": settings.turns})
     poolings = settings.pooling or (("mean",) if settings.stages else ("own",))
     candidates = [backbone] if "own" in poolings else []
     if "class_and_mean" in poolings:

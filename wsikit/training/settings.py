@@ -13,7 +13,7 @@ from pydantic import (
 
 from wsikit.files.documents import Strict
 from wsikit.interface.messages import Option
-from wsikit.models.card import STAGE_POOLINGS, Pooling, Side, StainMethod
+from wsikit.models.card import STAGE_POOLINGS, Pooling, Side, StainMethod, Turns
 
 Mode = Literal["probe", "adapter", "finetune", "scratch", "mil", "dense", "nuclei"]
 NETWORK_MODES = "adapter", "finetune", "scratch"
@@ -39,8 +39,8 @@ _DEFAULT_AMOUNTS = {
 }
 _LOOP = {"epochs", "learning_rate", "optimiser", "weight_decay", "schedule", "step_epochs"}
 _LOOP |= {"dropout", "patience", "keep"}
-_PROBE = {"quarters", "penalties", "views", "class_weights"}
-_ADAPTER = {"rank", "stages", "pooling", "quarters"}
+_PROBE = {"quarters", "turns", "kernel", "penalties", "views", "class_weights"}
+_ADAPTER = {"rank", "stages", "pooling", "quarters", "turns"}
 _CUT = {"blocks"}
 _NARROW = {"heads", "mlp_units"}
 _NETWORK = _CUT | _LOOP | {"drop_patches", "augment", "outside"}
@@ -177,6 +177,8 @@ class Settings(Strict):
         tuple[PositiveFloat, ...], BeforeValidator(as_list), Field(min_length=1)
     ] = (0.001, 0.01, 0.05, 0.2, 1.0)
     quarters: bool | None = None
+    turns: Turns = 1
+    kernel: bool = False
     slide_pooling: Literal["auto", "mean", "top-k", "attention"] = "auto"
     views: Annotated[int, Field(ge=0, le=64)] = 0
 

@@ -165,6 +165,10 @@ def train(
         For a probe, how much more than the others some classes count.
     stages, pooling, penalties, quarters, views
         A probe's candidates, whether it also sees each window's quarters, and its augmented copies.
+    turns : int
+        How many turned copies of each window to average the features over, from 1 to 4.
+    kernel : bool
+        Whether a probe also tries a head that goes by a window's likeness to training windows.
     slide_pooling : {"auto", "mean", "top-k", "attention"}
         How `mil` pools a slide's tiles. By default each training fold chooses.
     unfreeze, epochs, batch_size, learning_rate, optimiser, weight_decay, schedule, step_epochs
@@ -423,7 +427,7 @@ def _announce(job: TrainingJob, progress: Progress) -> None:
 def _probe(
     job: TrainingJob, plans: list[TilePlan], compute: Compute, work: Path, progress: Progress
 ) -> Fitted:
-    """Fit a linear head on the frozen backbone's features."""
+    """Fit a head on the frozen backbone's features."""
     compute = replace(compute, batch_size=job.settings.batch_size).resolved()
     windows = read_windows(job, plans, progress)
     job = pruned(job, windows, compute, work, progress)
@@ -437,7 +441,7 @@ def _probe(
     if job.settings.views:
         about["Augmentation"] = f"{count(job.settings.views, 'view')}: {job.settings.augmentation}"
     scorer = Scorer(job, windows.rows, windows.plans)
-    weights = probe.head.tensors() | job.pretrained.own_weights(card)
+    weights = probe.tensors() | job.pretrained.own_weights(card)
 
     def refit(other: TrainingJob) -> list[Fit]:
         return fit_probes(other, windows.rows, features.of, compute, progress, features.targets)[0]

@@ -129,6 +129,13 @@ def train(
         bool | None,
         _probe("", "Probe: see each window whole and in four.", "--quarters/--no-quarters"),
     ] = None,
+    turns: Annotated[
+        int | None, _probe("N", "Probe: average the features of 1 to 4 turned copies.")
+    ] = None,
+    kernel: Annotated[
+        bool | None,
+        _probe("", "Probe: also try a head that is not linear.", "--kernel/--no-kernel"),
+    ] = None,
     penalties: Annotated[
         list[float] | None, _probe("X", "Probe: L2 penalty. Repeat for candidates.", "--penalty")
     ] = None,

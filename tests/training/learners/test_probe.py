@@ -197,6 +197,22 @@ def test_a_folds_own_labels_have_no_bearing_on_its_answers(job_for):
     assert not np.allclose(first.probabilities, second.probabilities, atol=0.05)
 
 
+def test_a_kernel_head_is_chosen_only_where_it_does_better(job_for):
+    job = job_for(kernel=True)
+    sides = 2.0 * job.cohort.labels - 1
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1, 1], 48)
+    crossed = np.column_stack([signs, signs * sides]) + rng.normal(0, 0.2, (48, 2))
+    fits, probe, predictions = held_out(job, lambda _: crossed[None])
+    assert "kernel head" in fits[0].chosen
+    assert predictions.correct.mean() > 0.9
+    assert len(probe.likeness.landmarks) == 48
+
+    # Half of one class lies on the other's side of the mean, and likeness sees only the side.
+    along_a_line = np.where(sides > 0, rng.choice([1.0, 6.0], 48), -1.0)
+    assert held_out(job, lambda _: along_a_line[None, :, None])[1].likeness is None
+
+
 @pytest.mark.parametrize("balance", ["weights", "oversample", "undersample"])
 def test_a_remedy_for_imbalance_stops_the_large_class_from_winning(job_for, table, balance):
     rare = rewrite(

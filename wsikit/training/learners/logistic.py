@@ -69,7 +69,7 @@ class Regressions:
         self._truth = truth.T.float().contiguous()
         self._offsets = offsets
         self._has_partial_labels = labels.dtype == torch.bool and bool(labels.sum(1).max() > 1)
-        axis_variances, self._axes = _principal_axes(self._table)
+        axis_variances, self._axes = principal_axes(self._table)
         self._axis_curvatures = self._row_curvature * axis_variances
 
     def __len__(self) -> int:
@@ -206,7 +206,7 @@ def floored(variance: Tensor) -> Tensor:
     return variance + _VARIANCE_FLOOR * variance.mean(-1, keepdim=True) + _MIN_VARIANCE
 
 
-def _principal_axes(table: Tensor) -> tuple[Tensor, Tensor]:
+def principal_axes(table: Tensor) -> tuple[Tensor, Tensor]:
     """Return the covariance's eigenvalues and vectors, from the smaller of the two products."""
     is_wide = table.shape[1] > len(table)
     product = table @ table.T if is_wide else table.T @ table

@@ -1,7 +1,8 @@
-"""A linear head on frozen features. Its features and penalty are chosen inside each fold."""
+"""A head on frozen features. Its features, form and penalty are chosen inside each fold."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,7 +16,9 @@ from wsikit.inference.compute import Compute
 from wsikit.interface.progress import Progress
 from wsikit.models.card import Backbone
 from wsikit.models.head import Head
+from wsikit.models.kernel_head import Likeness
 from wsikit.training.job import TrainingJob
+from wsikit.training.learners.kernel import KERNEL_PENALTIES, KernelRegressions, choose_landmarks
 from wsikit.training.learners.logistic import Regressions
 from wsikit.training.objectives import objective_for, value_objective
 from wsikit.training.rows import SampleRows, loss_weights, resample
@@ -38,9 +41,18 @@ class Probe:
     backbone: Backbone
     penalty: float
     head: Head
+    likeness: Likeness | None = None
+    """With it, `head` takes the features' likenesses and not the features themselves."""
 
     def __str__(self) -> str:
-        return f"{describe_features(self.backbone)}, penalty {self.penalty:g}"
+        form = ", kernel head" if self.likeness else ""
+        return f"{describe_features(self.backbone)}{form}, penalty {self.penalty:g}"
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the head's weights, named as in a `Network`."""
+        if self.likeness is None:
+            return self.head.tensors()
+        return self.likeness.tensors() | self.head.tensors("head.linear")
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,8 @@ class _FittedHeads:
 def describe_features(backbone: Backbone) -> str:
     """Return in words how the backbone's features are pooled."""
     seen = ", over each window and its quarters" if backbone.quarters else ""
+    if backbone.turns > 1:
+        seen += f", in {backbone.turns} turns"
     if backbone.pooling == "class_and_mean":
         return f"the class token and the mean patch{seen}"
     if not backbone.stages:
@@ -122,27 +136,61 @@ def fit_probes(
     penalties = _penalties(job)
     splits_by_round = [inner_splits(job, fold) for fold in job.rounds]
     outer, inner = _training_sets(job, splits_by_round)
-    set_count = len(outer) + len(inner)
+    tries_kernel = job.settings.kernel and job.settings.mode == "probe"
+    steps_each = len(outer) + len(inner) + (len(job.rounds) if tries_kernel else 0)
+    steps_done = itertools.count(1)
+    step_count = steps_each * len(job.candidates)
 
     best: dict[int, _Contender] = {}
-    for candidates_done, candidate in enumerate(job.candidates):
+    for candidate in job.candidates:
         features = features_of(candidate)
         regressions = _regressions(job, rows, features, targets, compute)
         weights = {}
         for train, heads in _solve(job, rows, regressions, outer, inner, penalties):
             weights[train.tobytes()] = heads
-            done = candidates_done * set_count + len(weights)
-            progress.advance("Heads", done, set_count * len(job.candidates))
+            progress.advance("Heads", next(steps_done), step_count)
         del regressions
 
         fitted = _FittedHeads(candidate, penalties, rows, features[0], weights)
-        for index, fold in enumerate(job.rounds):
-            contender = fitted.best_for(job, fold, splits_by_round[index])
+        for index, (fold, splits) in enumerate(zip(job.rounds, splits_by_round, strict=True)):
+            contender = fitted.best_for(job, fold, splits)
+            if tries_kernel:
+                rival = _kernel_contender(
+                    job, fold, splits, candidate, rows, features, targets, compute
+                )
+                if rival.loss < contender.loss:
+                    contender = rival
+                progress.advance("Heads", next(steps_done), step_count)
             if index not in best or contender.loss < best[index].loss:
                 best[index] = contender
         del fitted, features  # So that two candidates' tables are never held at once.
     winners = list(best.values())
     return [winner.fit for winner in winners], winners[-1].probe
+
+
+def _kernel_contender(
+    job: TrainingJob,
+    fold: Fold,
+    splits: list[Split],
+    candidate: Backbone,
+    rows: SampleRows,
+    features: np.ndarray,
+    targets: np.ndarray,
+    compute: Compute,
+) -> _Contender:
+    """Return one round's best kernel head. Its landmarks are from its training windows alone."""
+    train = np.union1d(fold.train, fold.val)
+    landmarks = choose_landmarks(features[0], rows.of(train), job.settings.seed)
+    mapped = landmarks.features(features)
+    regressions = _regressions(job, rows, mapped, targets, compute, KernelRegressions)
+    inner = [samples for samples, _ in splits]
+    solved = _solve(job, rows, regressions, [train], inner, KERNEL_PENALTIES)
+    weights = {samples.tobytes(): heads for samples, heads in solved}
+    fitted = _FittedHeads(candidate, KERNEL_PENALTIES, rows, mapped[0], weights)
+    best = fitted.best_for(job, fold, splits)
+    head = landmarks.on_likeness(best.probe.head)
+    probe = replace(best.probe, head=head, likeness=landmarks.likeness)
+    return _Contender(probe, replace(best.fit, chosen=str(probe)), best.loss)
 
 
 def inner_splits(job: TrainingJob, fold: Fold, max_folds: int = _FEW_GROUPS) -> list[Split]:
@@ -241,7 +289,12 @@ def _training_sets(
 
 
 def _regressions(
-    job: TrainingJob, rows: SampleRows, features: np.ndarray, targets: np.ndarray, compute: Compute
+    job: TrainingJob,
+    rows: SampleRows,
+    features: np.ndarray,
+    targets: np.ndarray,
+    compute: Compute,
+    for_classes: type[Regressions] = Regressions,
 ) -> Regressions:
     """Return the regressions on the rows of all views, on the CPU if a GPU lacks the room."""
     device = compute.device
@@ -256,7 +309,7 @@ def _regressions(
     views = len(features)
     classes = targets.shape[2]
     labels = torch.tensor(targets, device=device).expand(views, len(rows), classes)
-    return Regressions(table, labels.flatten(0, 1), classes)
+    return for_classes(table, labels.flatten(0, 1), classes)
 
 
 def _solve(
