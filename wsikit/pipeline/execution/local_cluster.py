@@ -6,7 +6,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -148,8 +148,10 @@ def _kill_workers(cluster: SpecCluster) -> None:
     """Kill the workers. They hold nothing worth saving, and a busy one would keep Dask waiting."""
     for nanny in cluster.workers.values():
         nanny.close_gracefully("wsikit-finished")
-        if nanny.process is not None and nanny.process.process is not None:
-            cluster.sync(nanny.process.process.kill)
+        worker = nanny.process and nanny.process.process
+        if worker is not None:
+            with suppress(ValueError):  # It has just crashed, and its nanny has closed it.
+                cluster.sync(worker.kill)
 
 
 class _LocalWorker(Worker):
