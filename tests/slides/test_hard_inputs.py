@@ -231,7 +231,12 @@ def test_a_zarr_chunk_that_was_lost_is_damage_and_one_left_out_as_blank_is_not(f
     rows = classified()
     assert rows["whole.zarr"].status == "ok"
     assert (rows["lost.zarr"].status, rows["lost.zarr"].label) == ("partial", None)
-    assert rows["lost-coarse.zarr"].header.areas == rows["whole.zarr"].header.areas
+    # With no coarse level to vouch for it, the blank chunk counts as lost. The rest is read.
+    coarse, whole = rows["lost-coarse.zarr"].open(), rows["whole.zarr"].open()
+    assert coarse.readable.sum() == len(whole.probabilities)
+    np.testing.assert_allclose(
+        coarse.probabilities[coarse.readable], whole.probabilities, atol=0.05
+    )
 
 
 def test_a_zarr_whose_coarse_levels_were_never_written_is_not_blank_glass(folder, classified):

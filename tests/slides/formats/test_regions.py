@@ -78,7 +78,8 @@ def test_an_export_for_qupath_fits_one_region_or_is_refused(tmp_path, format):
         return shapely.from_geojson((tmp_path / f"{name}.geojson").read_text()).bounds
 
     second = exported_bounds(path, "second", wsikit.open_slide(path).regions[1])
-    assert second == pytest.approx(exported_bounds(alone, "alone"), abs=1)
+    # The two masks have pixels of different sizes, and an outline follows its mask.
+    assert second == pytest.approx(exported_bounds(alone, "alone"), abs=5)
     with pytest.raises(WsikitError, match="tiles on 2 scanned regions"):
         exported_bounds(path, "both")
 
