@@ -35,6 +35,10 @@ TileSize = Annotated[
 Overlap = Annotated[
     int, option("PX", "Pixels that neighbouring tiles share.", "--overlap", panel=TILES, min=0)
 ]
+MapOverlap = Annotated[
+    int | None,
+    option("PX", "Pixels that tiles share, if not the model's.", "--overlap", panel=TILES, min=0),
+]
 Stain = Annotated[
     str | None, option("NAME", "macenko, none, vahadane, or reinhard with TIAToolbox.", panel=TILES)
 ]

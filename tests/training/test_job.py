@@ -117,6 +117,8 @@ def test_a_bare_call_is_told_what_its_model_will_lack(cli, table, tiny_model, tm
         ("--rule area:tumor:1mm2", "resolution"),
         ("--overlap 8", "--overlap"),
         ("--tile-size 32 --overlap 32", "overlap"),
+        ("--map-overlap 8", "takes no --map-overlap"),
+        ("--tile-size 32 --map-overlap 31", "at most 30 px"),
         ("--photographs --stain macenko", "photographs"),
         ("--outside stroma", "annotation column"),
         ("--mode mil", "needs tiles"),

@@ -59,7 +59,7 @@ def evaluate(
     include_training: bool = False,
     outside: str | None = None,
     tile_px: int | None = None,
-    overlap_px: int = 0,
+    overlap_px: int | None = None,
     mpp: float | None = None,
     stain: str | None = None,
     rule: str | None = None,

@@ -180,6 +180,8 @@ class Preprocessing(Strict):
     scale: Scale
     window_px: tuple[Side, Side] | None = None
     mpp: PositiveFloat | None = None
+    overlap_px: Annotated[int, Field(ge=0)] = Field(default=0, exclude_if=lambda px: px == 0)
+    """What neighbouring windows share on a slide, unless the user chooses the tiles."""
     fit: Literal["squash", "crop"] = "squash"
     """How a whole image that is not square becomes the input."""
     crop_to_tissue: bool = False
@@ -201,6 +203,8 @@ class Preprocessing(Strict):
             raise ValueError("'window_px' goes with the physical and pixel scales, and no other")
         if (self.mpp is None) == (self.scale == "physical"):
             raise ValueError("'mpp' goes with the physical scale, and no other")
+        if self.overlap_px >= min(self.window_px or (1,)):
+            raise ValueError("'overlap_px' goes with 'window_px', and must be smaller")
         return self
 
     @property

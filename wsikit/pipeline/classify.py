@@ -27,7 +27,7 @@ def classify(
     out: PathLike = "wsikit-results",
     *,
     tile_px: int | None = None,
-    overlap_px: int = 0,
+    overlap_px: int | None = None,
     mpp: float | None = None,
     stain: str | None = None,
     rule: str | None = None,
@@ -63,7 +63,7 @@ def classify(
     out : path-like
         The results folder. It belongs to one model and its settings.
     tile_px, overlap_px : int, optional
-        A tile's side, by default the model's window, and the pixels that neighbours share.
+        A tile's side, and the pixels that neighbours share. By default, the model's own.
     mpp : float, optional
         The µm/px of the files that state none.
     stain, rule : str, optional

@@ -23,7 +23,7 @@ def predict(
     model: Models,
     *,
     tile_px: int | None = None,
-    overlap_px: int = 0,
+    overlap_px: int | None = None,
     mpp: float | None = None,
     stain: str | None = None,
     rule: str | None = None,
@@ -66,7 +66,7 @@ def predict(
     run_options = RunOptions(device, precision, batch_size, workers=0)
     if not isinstance(slide, TilePlan):
         plan = plan_one(slide, settings.needs, options, region)
-    elif options != TileOptions() or region is not None:
+    elif tile_px or overlap_px or mpp or stain or region is not None:
         raise UsageError(
             "A plan has settled its tiles and stain. Give those options to plan_tiles."
         )

@@ -81,7 +81,7 @@ class RunSettings:
         return SlideSettings(
             model_digest=self.model.digest,
             tile_px=spec.tile_px if spec else None,
-            overlap_px=self.tile_options.overlap_px,
+            overlap_px=self.tile_options.overlap_of(self.model.preprocessing),
             stain="+".join(sorted(stains)),
             outlined=self.tile_options.outlined,
             algorithm=ALGORITHM_VERSION,

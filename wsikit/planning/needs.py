@@ -111,7 +111,7 @@ def require_whole_cells(options: TileOptions, needs: Needs) -> None:
             f"{Option('tile_px')}."
         )
     least_overlap_px = window_px // math.gcd(window_px, needs.card.cells_per_side)
-    if options.overlap_px % least_overlap_px:
+    if options.overlap_of(needs.preprocessing) % least_overlap_px:
         raise UsageError(
             f"The tiles of {needs.name} can overlap only by whole cells. Make "
             f"{Option('overlap_px')} a multiple of {least_overlap_px} px."

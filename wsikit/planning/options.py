@@ -29,7 +29,8 @@ class TileOptions:
     """What the user may change about a model's preprocessing. `None` keeps the card's."""
 
     tile_px: int | None = None
-    overlap_px: int = 0
+    overlap_px: int | None = 0
+    """The commands that make maps pass `None`. Training and features need no overlap."""
     mpp: float | None = None
     """The resolution of the files that state none, or only a writer's default."""
     stain: str | None = None
@@ -63,9 +64,15 @@ class TileOptions:
                 )
             return None
         tile_px = preprocessing.window_px if self.tile_px is None else (self.tile_px, self.tile_px)
-        spec = TileSpec(tile_px, self.overlap_px, preprocessing.mpp)
+        spec = TileSpec(tile_px, self.overlap_of(preprocessing), preprocessing.mpp)
         _require_useful_step(spec, preprocessing.window_px)
         return spec
+
+    def overlap_of(self, preprocessing: Preprocessing) -> int:
+        """Return the overlap that will be used. The card's is only for tiles of its own size."""
+        if self.overlap_px is not None:
+            return self.overlap_px
+        return preprocessing.overlap_px if self.tile_px is None else 0
 
     def stain_of(self, preprocessing: Preprocessing) -> tuple[str, StainFit | None]:
         """Return the stain method and target that will be used."""

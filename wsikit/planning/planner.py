@@ -247,7 +247,8 @@ def _cut(
         )
     grid = lay_grid(box, slide.mpp, spec)
     window = window_level0(slide, preprocessing)
-    are_usual_tiles = spec.tile_px == preprocessing.window_px and not spec.overlap_px
+    is_usual_overlap = spec.overlap_px in (0, preprocessing.overlap_px)
+    are_usual_tiles = spec.tile_px == preprocessing.window_px and is_usual_overlap
     is_one_tile = len(grid) == 1 or (are_usual_tiles and is_loose_tile(box[2:], window))
     if is_one_tile and not always_grid:
         grid = single_tile(box)

@@ -26,7 +26,7 @@ def plan_tiles(
     *,
     tile_px: int | None = None,
     mpp: float | None = None,
-    overlap_px: int = 0,
+    overlap_px: int | None = None,
     stain: str | None = None,
     region: Region | None = None,
 ) -> TilePlan:
@@ -42,8 +42,8 @@ def plan_tiles(
         The side of a tile, in pixels at `mpp`. By default the model's window, or else 224.
     mpp : float, optional
         The µm/px to read the tiles at. By default the model's, or else 0.5.
-    overlap_px : int
-        The pixels that neighbouring tiles share.
+    overlap_px : int, optional
+        The pixels that neighbouring tiles share. By default as the model says, or else none.
     stain : {"macenko", "vahadane", "reinhard", "none"}, optional
         How the stain is normalised. By default as the model says, or else not at all.
     region : tuple, shapely geometry or path-like, optional
@@ -60,7 +60,7 @@ def plan_tiles(
     """
     if model is None:
         side = DEFAULT_TILE_PX if tile_px is None else tile_px
-        spec = TileSpec((side, side), overlap_px, DEFAULT_MPP if mpp is None else mpp)
+        spec = TileSpec((side, side), overlap_px or 0, DEFAULT_MPP if mpp is None else mpp)
         return plan_one(slide, *plain_grid(spec, stain), region)
     model = load_model(model)
     if mpp not in (None, model.preprocessing.mpp):

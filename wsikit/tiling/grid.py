@@ -30,7 +30,7 @@ class TileSpec:
         if min(self.tile_px) < 1 or max(self.tile_px) > MAX_TILE_PX:
             raise UsageError(f"{Option('tile_px')} must be from 1 to {MAX_TILE_PX:,} px.")
         side = min(self.tile_px)
-        most = side - math.ceil(side / MAX_STEPS_PER_TILE)
+        most = most_overlap_px(self.tile_px)
         if not 0 <= self.overlap_px <= most:
             raise UsageError(
                 f"{Option('overlap_px')} ({self.overlap_px} px) must be from 0 to {most} px. The "
@@ -83,6 +83,12 @@ class ScatteredGrid(TileGrid):
     def select(self, indices: ArrayLike | slice) -> "ScatteredGrid":
         index = _as_index(indices)
         return replace(self, cells=self.cells[index], corners_level0=self.corners_level0[index])
+
+
+def most_overlap_px(tile_px: tuple[int, int]) -> int:
+    """Return the most that tiles of this size may overlap."""
+    side = min(tile_px)
+    return side - math.ceil(side / MAX_STEPS_PER_TILE)
 
 
 def lay_grid(bounds: Box, slide_mpp: tuple[float, float] | None, spec: TileSpec) -> TileGrid:

@@ -43,7 +43,15 @@ _VAL_SHARE = 0.15
 _FOR_CLASSES = ["positive", "non_tissue", "target_accuracy", "balance", "class_weights", "outside"]
 _FOR_CLASSES += ["kernel"]
 _FOR_PIXELS = ["model", "scale", "fit", "mpp", "target_mpp", "tile_size", "overlap", "input_size"]
-_FOR_PIXELS += ["stain", "photographs", "crop_to_tissue", "stages", "pooling", "blocks"]
+_FOR_PIXELS += [
+    "stain",
+    "photographs",
+    "crop_to_tissue",
+    "map_overlap",
+    "stages",
+    "pooling",
+    "blocks",
+]
 _WEAK_LABELS = Finding(
     "warning",
     "Every tile of a labelled slide takes the slide's label. If the label rests on a small part "

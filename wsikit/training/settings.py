@@ -203,6 +203,7 @@ class Settings(Strict):
     positive: str | None = None
     non_tissue: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     rule: str | None = None
+    map_overlap: Annotated[int, Field(ge=0)] = 0
     target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
 
     @field_validator("scale", "stain", mode="before")

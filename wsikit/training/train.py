@@ -179,6 +179,8 @@ def train(
         Against overfitting, in those modes.
     name, credit, licence, non_tissue, rule, target_accuracy
         What the model's card says.
+    map_overlap : int
+        The `overlap_px` that the model takes by default in `classify`, for a finer map.
     map, ignore, path_column, label_column, patient_column, slide_column, site_column, split_column
         How labels and tables are read. `map` is a dict from their labels to yours.
     fold_column : str, optional

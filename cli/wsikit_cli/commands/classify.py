@@ -33,7 +33,7 @@ def classify(
     patient_pattern: columns.PatientPattern = None,
     region: runs.Region = None,
     tile_px: options.TileSize = None,
-    overlap_px: options.Overlap = 0,
+    overlap_px: options.MapOverlap = None,
     stain: options.Stain = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",

@@ -43,7 +43,7 @@ def evaluate(
     ] = None,
     results: Annotated[Path | None, _slides("DIR", "A results folder to reuse and add to.")] = None,
     tile_px: options.TileSize = None,
-    overlap_px: options.Overlap = 0,
+    overlap_px: options.MapOverlap = None,
     stain: options.Stain = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",

@@ -90,6 +90,9 @@ def train(
     licence: Annotated[str | None, _card("TEXT", "The model's licence.")] = None,
     non_tissue: Annotated[list[str] | None, _card("CLASS", "Such as glass. Repeatable.")] = None,
     rule: Annotated[str | None, _card("RULE", "Tiles to a label.", "--rule", "--aggregate")] = None,
+    map_overlap: Annotated[
+        int, _card("PX", "The --overlap that classify takes by default, for a finer map.")
+    ] = 0,
     target_accuracy: Annotated[
         float | None, _card("X", "Answer uncertain where needed to reach this accuracy.")
     ] = None,

@@ -60,7 +60,6 @@ class _Settings(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.tile_px = _pixels_box()
-        self.tile_px.setSpecialValueText(_MODELS_OWN)
         self.overlap_px = _pixels_box()
         self.mpp = QDoubleSpinBox()
         self.mpp.setDecimals(4)
@@ -89,7 +88,7 @@ class _Settings(QWidget):
         rule = self.rule.currentText().strip()
         return {
             "tile_px": self.tile_px.value() or None,
-            "overlap_px": self.overlap_px.value(),
+            "overlap_px": self.overlap_px.value() or None,
             "stain": None if stain == _MODELS_OWN else stain,
             "rule": None if rule in (_MODELS_OWN, "") else rule,
             "mpp": self.mpp.value() or None,
@@ -315,4 +314,5 @@ def _pixels_box() -> QSpinBox:
     box.setRange(0, MAX_TILE_PX)
     box.setSingleStep(25)
     box.setSuffix(" px")
+    box.setSpecialValueText(_MODELS_OWN)
     return box

@@ -48,6 +48,7 @@ _CONTEXT_REACH = 4
 _NOT_FOR_CELLS = (
     "fit",
     "overlap",
+    "map_overlap",
     "photographs",
     "crop_to_tissue",
     "val_share",

@@ -15,6 +15,7 @@ from wsikit.models.card import MAX_SIDE_PX, Preprocessing
 from wsikit.planning.options import DEFAULT_MPP, DEFAULT_TILE_PX
 from wsikit.slides.discovery import PROFILE_LEFT_OUT
 from wsikit.stain.macenko import REFERENCE
+from wsikit.tiling.grid import most_overlap_px
 from wsikit.training.settings import Settings
 
 # Sizes or resolutions within this ratio of each other count as the same.
@@ -53,6 +54,7 @@ def choose_preprocessing(
         window_px = settings.tile_size, settings.tile_size
     if settings.fit == "crop" and window_px:
         raise UsageError(f"{Option('fit', 'crop')} goes with {Option('scale', 'whole-image')}.")
+    _require_suits_window(settings.map_overlap, window_px)
     if settings.icc:
         _require_profiles(cohort)
     stain = settings.stain or ("none" if settings.photographs else backbone.stain)
@@ -60,6 +62,7 @@ def choose_preprocessing(
         scale="whole_image" if scale == "whole-image" else scale,
         window_px=window_px,
         mpp=mpp,
+        overlap_px=settings.map_overlap,
         fit=settings.fit,
         crop_to_tissue=settings.crop_to_tissue,
         input_px=settings.input_size or backbone.input_px,
@@ -86,6 +89,17 @@ def trying_input(name: str, input_px: int) -> Iterator[None]:
         raise UsageError(
             f"{name} cannot take {input_px} px. Change {Option('input_px')}: {cause}"
         ) from None
+
+
+def _require_suits_window(map_overlap_px: int, window_px: tuple[int, int] | None) -> None:
+    """Refuse an overlap with which the model could never be run."""
+    if map_overlap_px and window_px is None:
+        raise UsageError(f"A whole-image model takes no {Option('map_overlap')}.")
+    if window_px and map_overlap_px > most_overlap_px(window_px):
+        raise UsageError(
+            f"{Option('map_overlap')} can be at most {most_overlap_px(window_px)} px, since the "
+            f"window's side is {min(window_px)} px."
+        )
 
 
 def _require_profiles(cohort: Cohort) -> None:
