@@ -39,6 +39,7 @@ def run_hover_net(tiny, large):
     """Its architecture and its patches as TIAToolbox lists them, with random weights."""
     import numpy as np
     from tiatoolbox.models.architecture.hovernet import HoVerNet
+    from tiatoolbox.models.engine.io_config import IOInstanceSegmentorConfig
     from tiatoolbox.models.engine.multi_task_segmentor import MultiTaskSegmentor
 
     import wsikit
@@ -50,9 +51,18 @@ def run_hover_net(tiny, large):
     types = {number: str(number) for number in range(6)}
     network = HoVerNet(num_types=len(types), mode="fast", nuc_type_dict=types)
     segmentor = MultiTaskSegmentor(network, batch_size=len(patches), verbose=False)
-    segmentor.run(patches[:1], patch_mode=True)
+    resolution = {"units": "mpp", "resolution": _HOVER_MPP}
+    config = IOInstanceSegmentorConfig(
+        input_resolutions=[resolution],
+        output_resolutions=[resolution] * 3,
+        patch_input_shape=size,
+        patch_output_shape=(_STRIDE_PX, _STRIDE_PX),
+        stride_shape=(_STRIDE_PX, _STRIDE_PX),
+        save_resolution=resolution,
+    )
+    segmentor.run(patches[:1], ioconfig=config, patch_mode=True)
     started = time.time()
-    segmentor.run(patches, patch_mode=True)
+    segmentor.run(patches, ioconfig=config, patch_mode=True)
     area_mm2 = len(patches) * (_STRIDE_PX * _HOVER_MPP / 1000) ** 2
     gib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return {"rate": area_mm2 / (time.time() - started), "mm2": area_mm2, "gib": gib}
@@ -74,7 +84,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     tissue_slide.add_options(parser)
-    parser.add_argument("--side-mm", type=float, default=5)
+    parser.add_argument("--side-mm", type=float, default=3)
     parser.add_argument("--peer-mm", type=float, default=2, help="For the tile classifier.")
     options = parser.parse_args()
 
