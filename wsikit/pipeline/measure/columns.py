@@ -30,7 +30,7 @@ class Columns(Protocol):
     def measurer(self, result: Result) -> Callable[[shapely.Geometry | None], Any]:
         """Return a function that measures a level-0 shape of a result, or with none all of it."""
 
-    def joined(self, each: Sequence[Any]) -> Any:
+    def joined(self, slides: Sequence[Any]) -> Any:
         """Return a patient's measures from those of the slides."""
 
     def cells(
@@ -84,8 +84,8 @@ class MeasureColumns:
     def measurer(self, result: Result) -> Callable[[shapely.Geometry | None], Measures]:
         return partial(MapMeasurer(result.map, self.classes).measure, self.options, self.centres)
 
-    def joined(self, each: Sequence[Measures]) -> Measures:
-        return Measures.joined(each)
+    def joined(self, slides: Sequence[Measures]) -> Measures:
+        return Measures.joined(slides)
 
     def cells(
         self, measures: Measures | None, unit: str | None, units: Sequence[str]

@@ -65,17 +65,17 @@ class NucleusColumns:
 
         return measure
 
-    def joined(self, each: Sequence[NucleusMeasures]) -> NucleusMeasures:
+    def joined(self, slides: Sequence[NucleusMeasures]) -> NucleusMeasures:
         """Return a patient's measures. DAB is scored only if all of the slides have it."""
         by_class = None
-        mapped = [measures.by_class for measures in each if measures.by_class is not None]
-        if len(mapped) == len(each):
+        mapped = [measures.by_class for measures in slides if measures.by_class is not None]
+        if len(mapped) == len(slides):
             by_class = [Tally.joined(tallies) for tallies in zip(*mapped, strict=True)]
-        hot_spots = [measures.hot_spot for measures in each if measures.hot_spot]
+        hot_spots = [measures.hot_spot for measures in slides if measures.hot_spot]
         hottest = max(hot_spots, key=lambda spot: spot.counts.positive_share or 0, default=None)
         return NucleusMeasures(
-            whole=Tally.joined([measures.whole for measures in each]),
-            is_dab=all(measures.is_dab for measures in each if measures.whole.counts.nuclei),
+            whole=Tally.joined([measures.whole for measures in slides]),
+            is_dab=all(measures.is_dab for measures in slides if measures.whole.counts.nuclei),
             by_class=by_class,
             # It has no place, since the row does not say on which slide.
             hot_spot=hottest._replace(x=np.nan, y=np.nan) if hottest else None,
