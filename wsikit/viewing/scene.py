@@ -120,9 +120,9 @@ def open_scene(path: Path, mpp: float | None = None) -> Scene:
     """
     path = path.absolute()
     if is_result(path):
-        return _scene_of(open_result(path), folder=None)
+        return scene_of(open_result(path))
     if (path / RUN_MARKER).exists():
-        return _scene_of(_first_result(path), folder=path)
+        return scene_of(_first_result(path), folder=path)
     slide = open_slide(path, override_mpp=mpp)
     key = fingerprint(path)
     result = _last_result(key)
@@ -170,13 +170,18 @@ def _first_result(folder: Path) -> Result:
     raise WsikitError(f"{folder} holds no finished result. See its summary.csv.")
 
 
-def _scene_of(result: Result, folder: Path | None) -> Scene:
-    """Return a result over its slide, which is opened at the resolution that it was run at."""
+def scene_of(result: Result, folder: Path | None = None, slide_path: Path | None = None) -> Scene:
+    """Return a result over its slide, which is opened at the resolution that it was run at.
+
+    `slide_path` is where its folder last saw the slide, which may have been renamed since its run.
+    """
     if not result.kind.has_map:
         raise WsikitError(
             f"{result.path} holds {result.kind.name}, which have no picture. Classify the slide."
         )
     source = result.header.source
+    if slide_path is not None:
+        source = source.model_copy(update={"path": str(slide_path)})
     path = find_slide(source)
     if path is None:
         return Scene(None, result, folder)

@@ -88,15 +88,21 @@ def class_shares(table: TileTable) -> dict[str, str]:
 
 def listed_slides(rows: "Sequence[Row]") -> list[ListedSlide]:
     """Return a folder's slides for a list. Names lose the folders that all of them share."""
-    prefix = os.path.commonprefix([row.slide for row in rows])  # noqa: RUF071
-    shared_length = prefix.rfind(os.sep) + 1
+    titles = without_shared_folders([row.title for row in rows])
     listed = []
-    for row in rows:
+    for row, title in zip(rows, titles, strict=True):
         label = row.label or _WITHOUT_LABEL.get(row.status, "")
         score = _format_score(row.header) if row.header else ""
         flags = ", ".join(row.header.flags) if row.header else ""
-        listed.append(ListedSlide(row.title[shared_length:], label, score, flags))
+        listed.append(ListedSlide(title, label, score, flags))
     return listed
+
+
+def without_shared_folders(titles: Sequence[str]) -> list[str]:
+    """Return slides' titles less the folders that all of them begin with."""
+    prefix = os.path.commonprefix(titles)  # noqa: RUF071
+    shared_length = prefix.rfind(os.sep) + 1
+    return [title[shared_length:] for title in titles]
 
 
 def score_heading(rows: "Sequence[Row]") -> str:
