@@ -14,6 +14,7 @@ from wsikit.cohorts.clinical import clinical_table
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.features.files import SLIDE_ENCODER
 from wsikit.cohorts.findings import count
+from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.splits import Fold, Indices
 from wsikit.models.card import Backbone, ModelCard
 from wsikit.models.history import TrainingRecord
@@ -63,6 +64,13 @@ class TrainingJob:
     def tested(self) -> Cohort:
         """The files that any round is tested on."""
         return self.cohort.select(np.concatenate([fold.test for fold in self.rounds])).slides
+
+    @property
+    def class_weights(self) -> np.ndarray:
+        """(classes,): how much the settings make each class count."""
+        named = self.settings.class_weights or {}
+        given = {label_key(name): weight for name, weight in named.items()}
+        return np.array([given.get(label_key(name), 1.0) for name in self.card.classes])
 
     @property
     def tuned_donor(self) -> Model | None:

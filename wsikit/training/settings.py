@@ -43,7 +43,7 @@ _PROBE = {"quarters", "turns", "kernel", "penalties", "views", "class_weights"}
 _ADAPTER = {"rank", "stages", "pooling", "quarters", "turns"}
 _CUT = {"blocks"}
 _NARROW = {"heads", "mlp_units"}
-_NETWORK = _CUT | _LOOP | {"drop_patches", "augment", "outside"}
+_NETWORK = _CUT | _LOOP | {"drop_patches", "class_weights", "augment", "outside"}
 # Of the settings that only some modes have a use for, those of each mode.
 _USED_BY = {
     "probe": _CUT | _NARROW | _PROBE | {"stages", "pooling", "augment", "outside"},

@@ -162,7 +162,7 @@ def train(
     outside, augment, balance
         The class of tissue outside outlines, random changes, and the remedy for unequal classes.
     class_weights : dict
-        For a probe, how much more than the others some classes count.
+        How much more than the others some classes count. Not for `mil` or `dense`.
     stages, pooling, penalties, quarters, views
         A probe's candidates, whether it also sees each window's quarters, and its augmented copies.
     turns : int

@@ -115,7 +115,7 @@ def train(
         ),
     ] = "none",
     class_weights: Annotated[
-        str | None, _balance("LIST", "Probe: make classes count more or less, as in tumor=2.")
+        str | None, _balance("LIST", "Make classes count more or less, as in tumor=2.")
     ] = None,
     stages: Annotated[
         list[str] | None, _probe("N,N", "Pool these blocks. Repeat for candidates.")

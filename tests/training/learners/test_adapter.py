@@ -86,3 +86,11 @@ def test_patches_are_dropped_in_training_alone(job_for):
     images = torch.zeros(2, 3, 56, 56)
     assert body.train().forward_features(images).shape[1] == 1 + 4
     assert body.eval().forward_features(images).shape[1] == 1 + 16
+
+
+def test_a_heavy_class_gains_probability(table, tmp_path, vit_on_hub):
+    settings = SETTINGS | {"test_share": 0.25, "val_share": 0, "precision": "fp32"}
+    settings |= {"epochs": 2, "learning_rate": 0.02}
+    for name in ("stroma", "tumor"):
+        wsikit.train(table, "test_vit", tmp_path / name, class_weights={name: 50}, **settings)
+    assert probabilities(tmp_path / "stroma").max() < 0.5 < probabilities(tmp_path / "tumor").min()

@@ -115,6 +115,7 @@ class WindowDataset:
         self._targets = windows.rows.spread(job.targets).astype(np.float32)
         is_glass_class = np.isin(job.card.classes, job.card.non_tissue_classes[:1])
         self._glass_target = is_glass_class.astype(np.float32)
+        self._class_weights = torch.from_numpy(job.class_weights).float().to(self._device)
         self._taught = torch.empty(0)
         """The targets (windows, classes) of the last training batch, or of all that were scored."""
 
@@ -152,8 +153,10 @@ class WindowDataset:
 
         A window that augmentation has made mostly glass is taught as that.
         """
-        allowed_logits = logits + self._taught.to(logits.device).log()
-        return logits.logsumexp(1) - allowed_logits.logsumexp(1)
+        allowed = self._taught.to(logits.device)
+        losses = logits.logsumexp(1) - (logits + allowed.log()).logsumexp(1)
+        weights = allowed @ self._class_weights.to(logits.device) / allowed.sum(1)
+        return losses * weights
 
     def for_card(self, weights: Weights) -> tuple[Backbone, Weights]:
         """Return the backbone and the weights that a model folder must hold.

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from wsikit.cohorts.cohort import Cohort
-from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.splits import Fold, Indices, assign_folds
 from wsikit.evaluation.outcomes.linear import Split
 from wsikit.inference.compute import Compute
@@ -343,8 +342,6 @@ def _sample_shares(job: TrainingJob, train: Indices) -> np.ndarray:
     drawn = resample(labels, balance, np.random.default_rng(job.settings.seed))
     weights = loss_weights(labels, balance)
     if job.settings.class_weights:
-        given = {label_key(name): weight for name, weight in job.settings.class_weights.items()}
-        by_class = [given.get(label_key(name), 1) for name in job.card.classes]
-        weights = weights * np.array([*by_class, 1])[labels]
+        weights = weights * np.array([*job.class_weights, 1])[labels]
     shares = np.bincount(train[drawn], weights[drawn], minlength=len(job.cohort))
     return shares / shares.sum()
