@@ -283,6 +283,16 @@ def test_each_core_of_an_array_gets_its_own_index(tmp_path):
     assert table["nuclei"].sum() == summary(tmp_path / "out")["nuclei"]
 
 
+def test_a_patients_index_comes_from_the_sums_of_their_slides(tmp_path):
+    write_tiff(tmp_path / "a.tif", draw_nuclei((200, 150), lambda x, y, rng: 3 * (x > 100)).pixels)
+    write_tiff(tmp_path / "b.tif", draw_nuclei((360, 150), lambda *_: 0).pixels)
+    (tmp_path / "slides.csv").write_text("path,patient\na.tif,007\nb.tif,007\n")
+    wsikit.find_nuclei(tmp_path / "slides.csv", tmp_path / "out", **HERE)
+    [patient] = wsikit.measure(tmp_path / "out", level="patient").itertuples()
+    assert (patient.patient, patient.nuclei, patient.positive_nuclei) == ("007", 60, 8)
+    assert patient.positive_share == pytest.approx(8 / 60)
+
+
 def test_a_classifier_is_no_model_of_nuclei_nor_the_reverse(tiny_model, tmp_path):
     with pytest.raises(UsageError, match="does not find nuclei"):
         wsikit.find_nuclei(tmp_path / "a.svs", model=tiny_model)
