@@ -2,8 +2,8 @@
 
     python examples/bundled_tables.py DATA_FOLDER
 
-- `nodes-train.csv` and `nodes-test.csv`: the two parts of PatchCamelyon. It names no slides, so
-  training tiles of like colour stand in for one patient.
+- `nodes.csv`: PatchCamelyon, with a validation part to calibrate on. The set names no slides, so
+  that part is the training tiles of some hues.
 - `breast.csv`: the breast tiles, less one that is black.
 - `colon-extra.csv`: biopsies from another lab in the colorectal classes, for `train --extra`.
 - `fast-extra.csv`: the same for `colorectal_fast`, with lymph nodes from two more labs.
@@ -21,7 +21,8 @@ from scipy.cluster.vq import kmeans2, whiten
 from wsikit.stain.macenko import is_stained, optical_density
 
 BLACK_TILE = "10282_idx5_x2051_y1701_class0"
-COLOURS = 20
+HUES = 60
+VALIDATION_HUES = 4
 # Low-grade dysplasia is neither tumour nor normal mucosa, so it is left out.
 BIOPSY_CLASSES = {"normal": "mucosa", "polyp": "mucosa"}
 BIOPSY_CLASSES |= {"high_grade": "tumor", "adenocarcinoma": "tumor"}
@@ -50,12 +51,12 @@ breast = [(row["path"], row["label"], row["patient"]) for row in read("breast")]
 write("breast.csv", "path label patient", [row for row in breast if row[0].stem != BLACK_TILE])
 
 nodes = read("lymph-node")
-test = [(row["path"], row["label"]) for row in nodes if row["split"] == "test"]
-write("nodes-test.csv", "path label", test)
+parts = [(row["path"], row["label"], "test") for row in nodes if row["split"] == "test"]
 nodes = [row for row in nodes if row["split"] == "train"]
-_, colours = kmeans2(whiten([hue(row["path"]) for row in nodes]), COLOURS, minit="++", seed=0)
-train = [(row["path"], row["label"], f"colour-{n}") for row, n in zip(nodes, colours, strict=True)]
-write("nodes-train.csv", "path label patient", train)
+_, hues = kmeans2(whiten([hue(row["path"]) for row in nodes]), HUES, minit="++", seed=0)
+for row, number in zip(nodes, hues, strict=True):
+    parts.append((row["path"], row["label"], "val" if number < VALIDATION_HUES else "train"))
+write("nodes.csv", "path label split", parts)
 
 # The central 74 µm of each. The biopsies state no resolution, and are taken as 1 µm/px.
 extra = [
