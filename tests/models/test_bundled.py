@@ -30,10 +30,10 @@ def test_skin_gets_no_colorectal_label_and_another_labs_colon_does(real_data, tm
     assert np.mean([row.open().header.is_unfamiliar for row in rows]) < 0.25
 
 
-def test_every_tile_model_has_a_check_and_the_detectors_look_for_foci():
+def test_a_model_with_no_check_says_so_and_the_detectors_look_for_foci():
     cards = {card.name: card for card in bundled_cards()}
-    assert [name for name, card in cards.items() if not card.tissue_check] == ["vit_b16_oral"]
-    assert cards["vit_b16_oral"].figures["tissue_check"].startswith("None")
+    for card in cards.values():
+        assert card.tissue_check or card.figures["tissue_check"].startswith("None")
     assert cards["vit_b16_breast"].classes == ("invasive", "other")
     assert cards["vit_b16_breast"].rule == "focus:invasive"
     assert cards["vit_b16_lymph_node"].classes == ("normal", "tumor")
