@@ -45,6 +45,11 @@ def mended(name: str) -> list[tuple[Path, str]]:
     return copies
 
 
+def hospital(row: tuple[Path, str]) -> str:
+    """The tissue source site in the TCGA barcode of a row's file."""
+    return row[0].name.split("TCGA-")[1][:2]
+
+
 def write(name: str, **labs: tuple[list[tuple[Path, str]], float | None]) -> None:
     rows = [(*row, lab, mpp) for lab, (files, mpp) in labs.items() for row in files]
     with Path(name).open("w", encoding="utf-8", newline="") as file:
@@ -68,11 +73,15 @@ shared = {
 # anything coarser than 1.04, and the TCGA tiles have 1.14.
 epithelium = listed("colorectal", label=["tumor", "mucosa"])
 wall = listed("colorectal", label=["stroma", "complex_stroma", "debris", "lymphocytes", "adipose"])
+# Each of TCGA's hospitals gave only a few tiles, so they are dealt into two groups.
+tcga = found("tcga-colon/*")
+hospitals = sorted({hospital(row) for row in tcga})
 write(
     "colon-own.csv",
     kather=(epithelium + wall[::8], 0.495),
     biopsies=(biopsies, 0.99),
-    tcga=(found("tcga-colon/*"), 1.03),
+    tcga_1=([row for row in tcga if hospital(row) in hospitals[::2]], 1.03),
+    tcga_2=([row for row in tcga if hospital(row) in hospitals[1::2]], 1.03),
 )
 write(
     "colon-other.csv",

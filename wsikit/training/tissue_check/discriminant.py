@@ -13,10 +13,9 @@ from sklearn.decomposition import PCA
 from wsikit.models.head import Head
 from wsikit.training.tissue_check.views import LabViews
 
-# With more, the direction follows the few labs that it learns from.
-_COMPONENTS = 64
+_COMPONENTS = 256
 # How much each source of scatter counts, beside that of the windows within a lab.
-_LAB_SCATTER = 30
+_LAB_SCATTER = 10
 _VIEW_SCATTER = 3
 _RIDGE = 2
 # The logit of a side's mean window, either way.

@@ -12,7 +12,7 @@ MOST_OWN_WITHHELD = 0.1
 """The share of the images of any one lab of the model's own organ that may lose their label."""
 LEAST_OTHER_WITHHELD = 0.5
 """The share of other tissue's images that must lose theirs, as a mean over the labs."""
-MARGIN = 0.15
+MARGIN = 0.1
 _LEAST_BAR = 0.5
 # How much stranger than any lab so far the next one may look.
 _NEXT_LAB = 0.05
