@@ -90,10 +90,9 @@ write(
     camelyon=(mended("camelyon-fields"), 0.972),
 )
 
-# A second lab's lymphoid tissue keeps the check from learning the colours of the first.
-lymphoid = listed("colorectal", label=["lymphocytes"])
+# All the nodes are from CAMELYON, which does not say which of its centres gave a tile.
 nodes = listed("lymph-node", split=["train"])
-write("nodes-own.csv", camelyon=(nodes, 0.972), lymphoid=(lymphoid, 0.62))
+write("nodes-own.csv", camelyon=(nodes, 0.972))
 kather = listed("colorectal", label=glands)
 write("nodes-other.csv", **shared, kather=(kather, 0.62), biopsies=(biopsies, 1))
 
@@ -101,7 +100,6 @@ write("nodes-other.csv", **shared, kather=(kather, 0.62), biopsies=(biopsies, 1)
 write(
     "breast-own.csv",
     idc=(listed("breast"), 8),
-    tcga=(found("slides/TCGA-A1-A0SB-low-power.jpg"), 4),
     bcss=(bcss, 0.8),
     breakhis=(found("other-organs/breakhis/*-[12]00-*"), 1.5),
 )
