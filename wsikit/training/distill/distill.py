@@ -196,6 +196,13 @@ def distill(
         return hashlib.sha256(ascii(named).encode()).hexdigest()[:16]
 
     job = output.as_begun(out, job, key_of)
+    if augment is None and is_stained:
+        # Release 0.2.0 had no JPEG in its default, and a student that it finished still stands.
+        without_jpeg = {"augment": AUGMENTATION.model_copy(update={"jpeg": 0})}
+        former = replace(job, settings=settings.model_copy(update=without_jpeg))
+        former = output.as_begun(out, former, key_of)
+        if output.is_finished(out, key_of(former)) and not overwrite:
+            job = former
     key = key_of(job)
     if output.is_finished(out, key) and not overwrite:
         progress.note(
