@@ -13,6 +13,7 @@ from wsikit_cli.app import main
 def _environment(tmp_path_factory):
     os.environ["WSIKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["WSIKIT_HOME"] = str(tmp_path_factory.mktemp("home"))
+    os.environ["WSIKIT_KEYS"] = str(tmp_path_factory.mktemp("keys"))
     # Converting each test's model would cost seconds. OpenVINO's own tests ask for it.
     os.environ["WSIKIT_BACKEND"] = "torch"
 

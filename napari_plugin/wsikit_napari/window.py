@@ -38,8 +38,8 @@ def view(given: Path | str | None) -> None:
     has_screen = any(os.environ.get(name) for name in _SCREEN_VARIABLES)
     if sys.platform == "linux" and not has_screen:
         raise UsageError(
-            "There is no display to open napari on. Connect with `ssh -X`, or copy the results to "
-            "a desktop (they open without their slides), or look at the .png beside each result."
+            "There is no display to open napari on. Add --web to see results in a browser, or "
+            "connect with `ssh -X`."
         )
     import napari
 

@@ -10,6 +10,7 @@ import wsikit
 from tests.training.cohorts import read_rows, rewrite, write_cohort
 from wsikit.cohorts.options import DataOptions
 from wsikit.errors import UsageError
+from wsikit.evaluation.sealed_ids import SealedIds
 from wsikit.models.folder import copy_model
 from wsikit.models.loading import load_model
 
@@ -57,7 +58,8 @@ def test_the_model_names_no_patient_file_or_site(tiny_model, tmp_path):
     assert model.folder == out / "model" == load_model(out).folder
     assert model.network().head.out_features == 2
     hashes = (out / "trained-patients.txt").read_text().split()
-    assert hashlib.sha256(b"'mrn-p0'").hexdigest()[:12] in hashes
+    assert "mrn-p0" in SealedIds(hashes)
+    assert hashlib.sha256(b"'mrn-p0'").hexdigest()[:12] not in "".join(hashes)
     for secret in ("leeds", "mrn-", ".png", (out / ".wsikit-run").read_text(), *hashes):
         assert secret.encode() not in content(model.folder).lower()
 

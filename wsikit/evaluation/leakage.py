@@ -1,6 +1,5 @@
 """Record what a model was trained on, and keep that out of its test."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from wsikit.cohorts.cohort import Cohort
 from wsikit.cohorts.findings import Finding, count
-from wsikit.cohorts.labels import label_key
 from wsikit.cohorts.samples import Sample
 from wsikit.errors import UsageError
 from wsikit.evaluation.likeness import are_faint, look_familiar, training_looks
+from wsikit.evaluation.sealed_ids import SealedIds, keys_folder
 from wsikit.interface.messages import Option
 from wsikit.interface.progress import SILENT, Progress
 from wsikit.models.card import ModelCard
@@ -52,9 +51,9 @@ def fingerprint_training_data(
     """
     donors = [model for model in earlier if model]
     files = _recorded(donors, TRAINED_ON).union(filter(None, _file_hashes(cohort)))
-    patients = _recorded(donors, TRAINED_PATIENTS).union(_id_hashes(cohort))
+    patients = _recorded_ids(donors).with_ids(_ids_to_record(cohort))
     looks = training_looks(card.preprocessing, cohort, donors, mpp, progress)
-    return TrainedOn(frozenset(files), looks, frozenset(patients))
+    return TrainedOn(frozenset(files), looks, patients)
 
 
 def seen_by(model: Model, cohort: Cohort, mpp: float | None = None) -> tuple[str, ...]:
@@ -127,6 +126,14 @@ def independence_by_ids(models: Sequence[Model], cohort: Cohort) -> Independence
             f"{_model_names(models)}. If they are the same people, take their rows out."
         )
         return Independence(None, str(Finding("warning", message, ids)))
+    missing_keys = _recorded_ids(models).missing_keys
+    if missing_keys and any(_ids(cohort)):
+        message = (
+            f"These figures may not be held out: their {cohort.unit} ids could not be compared "
+            f"with those that {_model_names(models)} was trained on. To compare them, copy "
+            f"{' and '.join(missing_keys)} from whoever trained it into {keys_folder()}."
+        )
+        return Independence(None, message)
     return HELD_OUT if all(has_records(model) for model in models) else Independence(None)
 
 
@@ -156,13 +163,13 @@ def _share_ids(models: Sequence[Model], cohort: Cohort) -> NDArray[np.bool_]:
 
     An id matches a file's name, but two files' names do not: many folders hold a `1.svs`.
     """
-    known = _recorded(models, TRAINED_PATIENTS)
+    known = _recorded_ids(models)
     shared = np.zeros(len(cohort), bool)
     for index, (sample, sample_id) in enumerate(zip(cohort.samples, _ids(cohort), strict=True)):
         if not sample_id:
             continue
         other_forms = _file_names(sample, sample_id) or [_FILE_NAME_PREFIX + sample_id]
-        shared[index] = any(_hashed(key) in known for key in [sample_id, *other_forms])
+        shared[index] = any(key in known for key in [sample_id, *other_forms])
     return shared
 
 
@@ -211,18 +218,18 @@ def _file_names(sample: Sample, sample_id: str) -> list[str]:
     return [sample.path.name, sample.path.stem] if sample_id == sample.name else []
 
 
-def _id_hashes(cohort: Cohort) -> set[str]:
-    """Return the hashes of the cohort's ids, and of the file names that stand in for some."""
+def _ids_to_record(cohort: Cohort) -> list[str]:
+    """Return the cohort's ids, and the file names that stand in for some."""
     keys = []
     for sample, sample_id in zip(cohort.samples, _ids(cohort), strict=True):
         if sample_id:
             keys.append(sample_id)
             keys += [_FILE_NAME_PREFIX + name for name in _file_names(sample, sample_id)]
-    return {_hashed(key) for key in keys}
+    return keys
 
 
-def _hashed(name: str) -> str:
-    return hashlib.sha256(ascii(label_key(name)).encode()).hexdigest()[:_HASH_DIGITS]
+def _recorded_ids(models: Sequence[Model]) -> SealedIds:
+    return SealedIds(_recorded(models, TRAINED_PATIENTS))
 
 
 def _recorded(models: Sequence[Model], file_name: str) -> set[str]:

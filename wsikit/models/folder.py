@@ -34,7 +34,7 @@ MODEL_FILES = (TRAINED_ON, TRAINED_LOOKS, BACKBONE_FILE, WEIGHTS_FILE, CARD_FILE
 MODEL_FOLDER = "model"
 """Where `train` puts the model inside its `--out`, apart from the report, which names patients."""
 TRAINED_PATIENTS = "trained-patients.txt"
-"""With the report, and never copied with a model: short ids can be guessed from their hashes."""
+"""With the report, and never copied with a model: ids can be guessed from an old release's."""
 # The cards of release 0.1.0 hold every warning. These named the data: a path, a file's name,
 # anything in quotes, or a message that goes on to name a table.
 _NAMES_DATA = re.compile(r"""\\|/(?!px\b)|\.[^\W\d]|(?<!\w)['"]|[Nn]o row in |^A table in""")
@@ -50,7 +50,7 @@ class TrainedOn:
     looks: bytes
     """The looks of its images, which survive resizing and recompression."""
     patients: frozenset[str]
-    """A short hash of each patient's id."""
+    """Each patient's id, sealed under a key that the user keeps."""
 
 
 def model_folder(path: str | os.PathLike[str]) -> Path | None:
@@ -173,6 +173,11 @@ def copy_model(
     )
 
 
+def may_name_data(warning: str) -> bool:
+    """Return whether a warning that was stored with no `private` mark may name the user's data."""
+    return bool(_NAMES_DATA.search(warning))
+
+
 def shareable(card: ModelCard) -> ModelCard:
     """Return the card less what `train` learnt from names, so that its folder can be shared."""
     training = card.training
@@ -182,8 +187,7 @@ def shareable(card: ModelCard) -> ModelCard:
         return card
     if training.run is not None and figures.warnings:
         warnings = [
-            WITHHELD_WARNING if _NAMES_DATA.search(warning) else warning
-            for warning in figures.warnings
+            WITHHELD_WARNING if may_name_data(warning) else warning for warning in figures.warnings
         ]
         figures = figures.merged(ModelFigures(warnings=list(dict.fromkeys(warnings))))
     training = training.without("run")

@@ -52,7 +52,7 @@ def result_key(header: Header) -> str:
     """Return a hash of all that a review vouches for: the scan, settings, marks and answer."""
     settings = header.provenance.settings.model_dump(exclude_none=True)
     facts = header.source.fingerprint, sorted(settings.items()), header.marks_digest
-    answer = header.status, header.tiles, header.rule, header.label
+    answer = header.status, header.tiles, header.rule, header.label, header.thresholds
     return hashlib.sha256(repr((facts, answer)).encode()).hexdigest()[:32]
 
 

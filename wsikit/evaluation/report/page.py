@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -133,7 +133,8 @@ def write_report(
         "findings": [finding.as_json() for finding in findings],
         "format_version": FORMAT_VERSION,
     }
-    page = _render_page(metrics, predictions, positive, [fold for fold in curves if fold])
+    mistakes = worst_mistakes(predictions, lambda sample: (sample.title, _picture_url(sample)))
+    page = render_page(metrics, predictions, positive, [fold for fold in curves if fold], mistakes)
 
     # metrics.json goes first and comes back last, so that it never lies beside another run's files.
     for name in REPORT_FILES:
@@ -177,15 +178,19 @@ def report_template(name: str) -> "jinja2.Template":
     )
 
 
-def _render_page(
-    metrics: Json, predictions: Answers, positive: str | None, curves: Sequence[charts.Curves]
+def render_page(
+    metrics: Json,
+    predictions: Answers,
+    positive: str | None,
+    curves: Sequence[charts.Curves],
+    mistakes: Sequence[Json],
 ) -> str:
     """Return the HTML of report.html."""
     name = "values.html.jinja" if isinstance(predictions, PredictedValues) else "classes.html.jinja"
     return report_template(name).render(
         metrics=metrics,
         figures=_chart_urls(predictions, positive, curves),
-        mistakes=_worst_mistakes(predictions),
+        mistakes=mistakes,
         version=wsikit.__version__,
         figure_name=figure_name,
         overall_figures=overall_figures,
@@ -226,8 +231,13 @@ def _ranked_classes(predictions: Predictions, positive: str | None) -> list[int]
     return present
 
 
-def _worst_mistakes(predictions: Answers) -> list[dict[str, object]]:
-    """Return the most confident wrong classes, or the scores that are furthest off, worst first."""
+def worst_mistakes(
+    predictions: Answers, show: Callable[[Sample], tuple[str, str | None]]
+) -> list[Json]:
+    """Return the most confident wrong classes, or the scores that are furthest off, worst first.
+
+    `show` gives a sample's caption, and the URL of its picture if it is to have one.
+    """
     if predictions.task == "survival":
         return []  # A risk alone is neither right nor wrong.
     if isinstance(predictions, Predictions):
@@ -239,16 +249,19 @@ def _worst_mistakes(predictions: Answers) -> list[dict[str, object]]:
         sizes = np.abs(predicted - true)
     wrong = np.flatnonzero(predicted != true)
     worst_first = wrong[np.argsort(-sizes[wrong], kind="stable")]
-    return [
-        {
-            "name": predictions.samples[index].title,
-            "label": true[index].item(),
-            "predicted": predicted[index].item(),
-            "confidence": sizes[index],
-            "picture": _picture_url(predictions.samples[index]),
-        }
-        for index in worst_first[:_SHOWN_MISTAKES]
-    ]
+    mistakes = []
+    for index in worst_first[:_SHOWN_MISTAKES]:
+        name, picture = show(predictions.samples[index])
+        mistakes.append(
+            {
+                "name": name,
+                "label": true[index].item(),
+                "predicted": predicted[index].item(),
+                "confidence": sizes[index],
+                "picture": picture,
+            }
+        )
+    return mistakes
 
 
 def _picture_url(sample: Sample) -> str | None:

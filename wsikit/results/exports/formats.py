@@ -34,6 +34,8 @@ def export(
     *,
     size_mm: float | tuple[float, float] | None = None,
     dpi: float | None = None,
+    keep_names: bool = False,
+    target_mpp: float | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> None:
@@ -42,12 +44,18 @@ def export(
     Parameters
     ----------
     result : path-like
-        A `.zarr` result, or a folder of results.
+        A `.zarr` result, or a folder of results. For `web`, also the `out` of `train` or
+        `evaluate`, whose report is then written.
     out : path-like
         A file. For a folder of results it is a folder, which gets a file for each slide, except
         that `corrections` makes one table of them all.
     format, size_mm, dpi, overwrite
-        As in `Result.export`. Features also take `trident`, `clam` and `stamp`.
+        As in `Result.export`. Features also take `trident`, `clam` and `stamp`. `web` writes
+        a folder that opens in a browser, with codes in place of names, and their key beside it.
+    keep_names : bool
+        For `web`: whether to show file names, patient ids, notes and comments, and write no key.
+    target_mpp : float, optional
+        For `web`: the µm/px down to which a slide can be zoomed. By default, 0.5.
     progress : Progress
         It is told of slides that are left out because they have no tiles, and of figures
         whose slide could not be found.
@@ -56,6 +64,7 @@ def export(
     --------
     >>> wsikit.export("results/slide.zarr", "scores.csv")
     >>> wsikit.export("results", "for-qupath", "geojson")
+    >>> wsikit.export("results", "for-a-colleague", "web")
     """
     path = Path(result)
     out = Path(out)
@@ -67,6 +76,16 @@ def export(
     format = choose_format(out, format)
     size = FigureSize.given(size_mm, dpi)
     require_figure_for(size, format)
+    if format == "web":
+        from wsikit.viewing.web.export import export_web
+
+        export_web(path, out, keep_names, target_mpp, overwrite, progress)
+        return
+    if keep_names or target_mpp is not None:
+        raise UsageError(
+            f"{Option('keep_names', True)} and {Option('target_mpp')} are only for "
+            f"{Option('format', 'web')}."
+        )
     if format != "corrections" and not is_folder:
         require_current(path)
     if format == "corrections":

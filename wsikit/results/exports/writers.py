@@ -70,7 +70,7 @@ _NO_PLACE = {
 def choose_format(out: Path, format: str | None) -> str:
     """Return the format that was asked for, or else the one that the suffix of `out` names."""
     of_kinds = (name for kind in KINDS for name in kind.exporters)
-    known = list(dict.fromkeys([*_FORMATS, *of_kinds, "corrections"]))
+    known = list(dict.fromkeys([*_FORMATS, *of_kinds, "corrections", "web"]))
     suffix = out.suffix.lower()
     by_suffix = _BY_SUFFIX.get(suffix, "")
     if not by_suffix and any(suffix[1:] in kind.exporters for kind in KINDS):
@@ -88,6 +88,8 @@ def export_table(
     """Write one table to the file `out`. Only a figure has a `size`."""
     kind = table.kind
     format = choose_format(out, format)
+    if format == "web":
+        raise UsageError("A web page is made from a stored result. Give its path to wsikit.export.")
     if format not in kind.formats:
         raise UsageError(
             f"{table.title} holds {kind.name}, which the format {format} cannot show. "
