@@ -73,6 +73,14 @@ def test_training_patients_are_known_wherever_the_model_lies(request, tmp_path, 
     assert "shares 4 patient ids" in metrics["caveat"]
 
 
+def test_without_the_key_to_the_ids_nothing_is_called_held_out(out, tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIKIT_KEYS", str(tmp_path / "no-keys"))
+    others = write_cohort(tmp_path / "others", per_patient=1, seed=20)
+    metrics = wsikit.evaluate(others, out, tmp_path / "report", mpp=0.5).metrics
+    assert metrics["held_out"] is None
+    assert "could not be compared" in metrics["caveat"]
+
+
 def test_a_copy_of_a_released_folder_is_the_same_model_and_names_nothing(released, tmp_path):
     copy = copy_model(load_model(released), tmp_path / "copy")
     assert copy.digest == load_model(released).digest

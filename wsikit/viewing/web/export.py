@@ -71,7 +71,7 @@ def _require_free(out: Path, key_file: Path, overwrite: bool) -> None:
             f"{out if is_taken else key_file} is of an earlier export. Choose another "
             f"{Option('out')}, or pass {Option('overwrite', True)} to replace it and its key."
         )
-    added = {path.name for path in out.glob("[!.]*")} - {*ASSETS, "list.js", "slides"}
+    added = {path.name for path in out.glob("[!.]*")} - {*ASSETS, "table.js", "slides"}
     if added:
         raise UsageError(f"{out / min(added)} is no part of an export. Move it out of {out}.")
 
@@ -104,7 +104,7 @@ def _write_slides(
         names = _coded_names(lines, codes)
     _write_page(out)
     title = listing.title if codes is None else count(len(names), "slide")
-    _write_data(out / "list", listing.table(lines, names) | {"title": title, "waiting": waiting})
+    _write_data(out / "table", listing.table(lines, names) | {"title": title, "waiting": waiting})
     for number, (name, named) in enumerate(names.items(), 1):
         files = f"slides/{named.id}"
         try:

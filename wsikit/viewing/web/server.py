@@ -150,7 +150,7 @@ class _Answers:
         return [
             *routes,
             Route("/", _asset(ASSETS[PAGE])),
-            Route("/list", self.table),
+            Route("/table", self.table),
             Route("/slides/{id}/slide", self.slide),
             Route(files + "/review", self.review, methods=["POST"]),
             Route(files + "/tiles/{level:int}/{col:int}/{row:int}.jpg", self.tile),

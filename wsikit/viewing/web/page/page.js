@@ -62,7 +62,7 @@ function load(name) {
 }
 
 async function start() {
-  const list = new SlideList(await load("list"));
+  const list = new SlideList(await load("table"));
   const slide = new SlidePage(list);
 
   function follow() {
