@@ -1,12 +1,12 @@
 """How well nuclei are found on MoNuSeg, beside a plain watershed.
 
-    python benchmarks/nuclei.py MONUSEG_FOLDER [MODEL]
+    python benchmarks/nuclei.py MONUSEG_FOLDER [--model MODEL] [--record]
 
 The folder has `Tissue_Images/NAME.tif` and `Annotations/NAME.xml`. Nuclei are found at 0.5 µm/px,
 and matched at the 0.25 µm/px at which they were outlined.
 """
 
-import sys
+import argparse
 import time
 from pathlib import Path
 
@@ -24,6 +24,8 @@ import wsikit
 from wsikit.evaluation.nuclei import Matches, match_nuclei, pooled
 from wsikit.inference.compute import Compute
 from wsikit.models.card import NUCLEI_UNET
+from wsikit.models.folder import save_model
+from wsikit.models.history import ModelFigures
 from wsikit.models.nuclei.maps import MPP, separate_nuclei
 from wsikit.training.nuclei.learner import Learner
 
@@ -66,7 +68,19 @@ def show(title: str, matches: list[Matches]) -> None:
     )
 
 
-def main(folder: Path, model_name: str) -> None:
+def record(model: wsikit.Model, matches: list[Matches]) -> None:
+    """Write the figures of these fields into the model's card."""
+    total = pooled(matches)
+    figures = ModelFigures(
+        method=f"{len(matches)} fields of MoNuSeg on which nothing was trained or chosen",
+        f1_centre=round(total.f1_centre, 3),
+        f1_overlap=round(total.f1_overlap, 3),
+        count_ratio=round(total.count_ratio, 3),
+    )
+    save_model(model.folder, model.card.model_copy(update={"figures": figures}), {}, base=model)
+
+
+def main(folder: Path, model_name: str, is_recorded: bool) -> None:
     model = wsikit.load_model(model_name)
     learner = Learner(model.network(), model.preprocessing, Compute("cpu").resolved())
     results: dict[str, dict[str, Matches]] = {"network": {}, "watershed": {}}
@@ -87,10 +101,18 @@ def main(folder: Path, model_name: str) -> None:
             enlarged = found.repeat(SHRINK, axis=0).repeat(SHRINK, axis=1)
             results[method][patient] = match_nuclei(outlined, enlarged)
     for method, fields in results.items():
-        show(f"{method}, never chosen on", [fields[name] for name in fields.keys() - CHOSEN_ON])
+        held_out = [fields[name] for name in fields.keys() - CHOSEN_ON]
+        if is_recorded and method == "network":
+            record(model, held_out)
+        show(f"{method}, never chosen on", held_out)
         show(f"{method}, all", list(fields.values()))
     print(f"Separating the nuclei took {separating_s / area_mm2:.3f} CPU s per mm².")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else NUCLEI_UNET)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default=NUCLEI_UNET)
+    parser.add_argument("--record", action="store_true", help="Put the figures in its card.")
+    arguments = parser.parse_args()
+    main(arguments.folder, arguments.model, arguments.record)

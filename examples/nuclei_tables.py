@@ -4,7 +4,7 @@
 
 - `nuclei.csv`: the TNBC fields, which are in H&E at a known resolution.
 - `nuclei-extra.csv`: the Data Science Bowl's fields, less those whose nuclei are too small to use.
-- `nuclei-unlabelled.csv`: tissue of five labs with no outlines.
+- `nuclei-unlabelled.csv`: H&E of several labs with no outlines.
 """
 
 import csv

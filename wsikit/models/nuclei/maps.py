@@ -28,7 +28,7 @@ CHANNELS = 7
 _LEAST_CENTRE_LOGIT = -0.5
 # Without a floor, the sure background on both sides would flatten a thin nucleus's peak.
 _CENTRE_FLOOR = -2.5
-_LEAST_INSIDE_LOGIT = -0.4
+_LEAST_INSIDE_LOGIT = -0.7
 _LEAST_AREA_PX = 20
 # In cells: how far a peak must be the highest point, and by how far a cell may miss its peak.
 _PEAK_RADIUS = 3
