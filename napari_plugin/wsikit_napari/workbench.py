@@ -23,6 +23,7 @@ from wsikit_napari.canvas.world import canvas_of
 from wsikit_napari.panels.classify import ClassifyPanel
 from wsikit_napari.panels.cohort import CohortPanel
 from wsikit_napari.panels.measure import MeasurePanel
+from wsikit_napari.panels.nuclei.panel import NucleiPanel
 from wsikit_napari.panels.result import ResultPanel
 from wsikit_napari.panels.slide_bar import SlideBar
 from wsikit_napari.panels.teach.panel import TeachPanel
@@ -58,13 +59,22 @@ class Workbench(QWidget):
         self.result = ResultPanel(stage, self.pointer)
         self.measure = MeasurePanel(stage, self.pointer, self.gauges)
         self.teach = TeachPanel(stage, self.pointer)
+        self.nuclei = NucleiPanel(stage, self.pointer, self.classify.out.require)
         self.cohort = CohortPanel(stage)
         self.tabs = QTabWidget()
-        self._pages = [self.classify, self.result, self.measure, self.teach, self.cohort]
+        self._pages = [
+            self.classify,
+            self.result,
+            self.measure,
+            self.teach,
+            self.nuclei,
+            self.cohort,
+        ]
         self.tabs.addTab(_scrolling(self.classify), "Classify")
         self.tabs.addTab(_scrolling(self.result), "Result")
         self.tabs.addTab(_scrolling(self.measure), "Measure")
         self.tabs.addTab(_scrolling(self.teach), "Teach")
+        self.tabs.addTab(_scrolling(self.nuclei), "Nuclei")
         self.tabs.addTab(self.cohort, "Folder")
         layout = stack(self, self.slide_bar, self.tabs, self.view_bar, margin=2)
         layout.setStretchFactor(self.tabs, 1)
@@ -82,6 +92,7 @@ class Workbench(QWidget):
         self.teach.model.saved.connect(self.classify.use_model)
         self.teach.state.began.connect(self._follow_project)
         self.classify.stored.connect(self._keep_results)
+        self.nuclei.stored.connect(self._keep_results)
         self._resting = QTimer(self)
         self._resting.setSingleShot(True)
         self._resting.setInterval(_CAMERA_AT_REST_MS)
@@ -122,17 +133,17 @@ class Workbench(QWidget):
         self.tabs.setCurrentIndex(self._pages.index(panel))
 
     def _follow_scene(self) -> None:
-        """Turn to a new scene's tab, unless the user teaches, measures or is in a folder."""
+        """Turn to a new scene's tab, unless the user is at work in another or in a folder."""
         scene = self.stage.scene
         panel = self._pages[self.tabs.currentIndex()]
         if scene is None:
             return
         if scene.folder is not None:
             self.show_panel(self.cohort)
-        elif scene.result is None and panel not in (self.teach, self.measure):
+        elif scene.result is None and panel not in (self.teach, self.measure, self.nuclei):
             self.show_panel(self.classify)
         elif scene.result is not None and panel is self.classify:
-            self.show_panel(self.result)
+            self.show_panel(self.nuclei if scene.result.kind.has_nuclei else self.result)
 
     def _return_to(self, place: LastPlace) -> bool:
         """Show a place, and return whether that could be done."""

@@ -30,6 +30,7 @@ def predict(
     region: Region | None = None,
     ensemble: bool = False,
     assume_organ: bool = False,
+    assume_stain: str | None = None,
     device: str = "auto",
     precision: str = "auto",
     batch_size: int | None = None,
@@ -49,6 +50,8 @@ def predict(
         As in `classify`. A plan has settled these already.
     rule, ensemble, assume_organ, device, precision, batch_size, progress
         As in `classify`.
+    assume_stain : {"he", "dab"}, optional
+        As in `find_nuclei`, for a model that finds nuclei.
 
     Returns
     -------
@@ -61,12 +64,12 @@ def predict(
     True
     """
     chosen = choose_model(model, ensemble)
-    options = TileOptions(tile_px, overlap_px, mpp, stain)
+    options = TileOptions(tile_px, overlap_px, mpp, stain, assume_stain=assume_stain)
     settings = RunSettings(chosen, options, rule, assume_organ)
     run_options = RunOptions(device, precision, batch_size, workers=0)
     if not isinstance(slide, TilePlan):
         plan = plan_one(slide, settings.needs, options, region)
-    elif tile_px or overlap_px or mpp or stain or region is not None:
+    elif tile_px or overlap_px or mpp or stain or assume_stain or region is not None:
         raise UsageError(
             "A plan has settled its tiles and stain. Give those options to plan_tiles."
         )

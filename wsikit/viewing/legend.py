@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from wsikit.results.colours import Colour
-from wsikit.results.pictures.key import NOT_EXAMINED, map_colours
+from wsikit.results.nuclei.table import Nuclei
+from wsikit.results.pictures.key import NOT_EXAMINED, map_colours, nucleus_entries
 from wsikit.results.table import TileTable
 from wsikit.results.units import format_area
 from wsikit.viewing.maps import ClassMap, MapStyle, heatmaps_of, unexamined_pixels
@@ -51,6 +52,8 @@ def legend_lines(
         lines.append(LegendLine(f"Hatched: {NOT_EXAMINED}"))
     if result is not None and result.kind.has_classes and result.map.is_edited:
         lines.append(LegendLine("White line: edited by hand"))
+    if shown is not None and result is not None and result.kind.has_nuclei:
+        lines.append(LegendLine("Zoom in for each nucleus"))
     if style.hidden:
         lines.append(LegendLine("The map is hidden (H)"))
     if result is not None and scene.examined is not None:
@@ -58,6 +61,15 @@ def legend_lines(
     if scene.slide is None:
         lines.append(LegendLine("Thumbnail only: the slide has moved"))
     return lines
+
+
+def nucleus_lines(nuclei: Nuclei, style: MapStyle) -> list[LegendLine]:
+    """Return the key to the outlines of nuclei."""
+    if style.by_class:
+        lines = [LegendLine(name, colour) for name, colour in nuclei.class_colours.items()]
+        return [*lines, LegendLine("Bold: your examples")]
+    entries = nucleus_entries(nuclei.select(slice(0)))  # Counting millions would slow the view.
+    return [LegendLine(entry.name, entry.colour) for entry in entries]
 
 
 def class_rows(result: TileTable) -> list[ClassRow]:

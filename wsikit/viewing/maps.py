@@ -16,6 +16,7 @@ from wsikit.results.pictures.blending import shown_values
 from wsikit.results.pictures.key import map_colours, unsure_pixels
 from wsikit.results.ranking import leading_channel
 from wsikit.results.table import TileTable
+from wsikit.results.units import format_value
 
 OPACITY = 0.4
 """A map's opacity at first. Nuclei can still be read under it."""
@@ -35,6 +36,8 @@ class MapStyle:
     opacity: float = OPACITY
     outlines: bool = False
     hidden: bool = False
+    by_class: bool = False
+    """Whether nuclei have the colours of their taught classes, and not of their grades."""
 
 
 class ClassMap(NamedTuple):
@@ -179,7 +182,7 @@ class Heatmap:
     def _describe(self, low: float, high: float) -> str:
         if self.result.kind.caveat:
             return self.legend_name
-        return f"{self.title}, from {low:.3g} to {high:.3g}"
+        return f"{self.title}, from {format_value(max(low, self.span[0]))} to {format_value(high)}"
 
 
 class _ProbabilityHeatmap(Heatmap):

@@ -1,4 +1,4 @@
-"""What is drawn over the slide: outlines, hatching, examples, regions, a frame and the legend.
+"""What is drawn over the slide: outlines, nuclei, hatching, examples, regions and the legend.
 
 They are drawn in screen pixels, so they keep their width at every zoom, and cost the same for any
 number of tiles.
@@ -13,15 +13,17 @@ from qtpy.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPixmap, QP
 
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.pictures.key import NOT_EXAMINED_COLOUR
+from wsikit.results.pictures.nuclei import outline_pixels
 from wsikit.results.pictures.painting import hatching
 from wsikit.slides.geometry import Box
 from wsikit.viewing.editing import edited_area
-from wsikit.viewing.legend import LegendLine, legend_lines
+from wsikit.viewing.legend import LegendLine, legend_lines, nucleus_lines
 from wsikit.viewing.maps import ClassMap, unexamined_pixels
 from wsikit_napari.canvas.pointer import LINE_TOOLS, Pointer
 from wsikit_napari.canvas.sheet import Sheet
 from wsikit_napari.canvas.stage import Stage
 from wsikit_napari.canvas.world import Viewport
+from wsikit_napari.qt.widgets import pixmap
 
 _NOT_EXAMINED = QColor(60, 60, 60, 110)
 _HATCH_VEIL = QColor(255, 255, 255, 50)
@@ -30,6 +32,7 @@ _HATCH_LINE_PX = 2
 _MAP_BORDER_PX = 2
 _EXAMPLE_BORDER_PX = 4
 _OUTLINE_PEN_PX = 3
+_ZOOM_FOR_THICK_NUCLEI = 2.5
 _BRUSH_ALPHA = 150
 # Borders are an 8-bit picture, in which 0 is clear, the classes count from 1, and this is black.
 _BLACK_INDEX = 255
@@ -92,6 +95,12 @@ class Marks(Sheet):
         if stage.taught and stage.taught.examples and not stage.style.hidden:
             examples = _borders(stage.taught.examples, viewport, _EXAMPLE_BORDER_PX, edged=True)
             painter.drawImage(0, 0, examples)
+        nuclei = stage.outlined_nuclei
+        if nuclei is not None:
+            line_px = 2 if stage.viewer.scene.camera.zoom >= _ZOOM_FOR_THICK_NUCLEI else 1
+            screen = _screen(viewport, margin_px=0)
+            outlines = outline_pixels(nuclei, screen, line_px, by_class=stage.style.by_class)
+            painter.drawPixmap(0, 0, pixmap(outlines))
         is_of_result = stage.taught is None
         if is_of_result and stage.result is not None and not stage.style.hidden:
             unexamined = unexamined_pixels(stage.result)
@@ -106,6 +115,8 @@ class Marks(Sheet):
         if stage.chosen is not None:
             _trace(painter, _path(viewport, [_corners(stage.chosen)]))
         lines = legend_lines(stage.scene, self._map, stage.style, is_of_result=is_of_result)
+        if nuclei is not None:
+            lines = nucleus_lines(nuclei, stage.style) + lines
         if lines:
             _draw_legend(painter, lines)
         painter.end()

@@ -12,9 +12,11 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from wsikit.errors import WsikitError
 from wsikit.interface.progress import Progress
+from wsikit.results.nuclei.table import Nuclei
 from wsikit.results.store import Result
 from wsikit.slides.geometry import Box
 from wsikit.viewing.maps import FAINT, ClassMap, MapStyle, first_channel
+from wsikit.viewing.nuclei import COARSEST_OUTLINED_MPP
 from wsikit.viewing.scene import Scene, open_scene
 from wsikit_napari.canvas.layer_list import (
     bring_up_to_date,
@@ -65,6 +67,9 @@ class Stage(QObject):
         self.scene: Scene | None = None
         self.style = MapStyle()
         self.taught: TaughtMaps | None = None
+        self.nuclei: Nuclei | None = None
+        """Those of the result or of a field that was tried, under the thresholds on show."""
+        self._was_outlining = False
         self.chosen: Box | None = None
         """The tile that is framed."""
         self.regions: list[np.ndarray] = []
@@ -91,6 +96,12 @@ class Stage(QObject):
     def is_unfamiliar(self) -> bool:
         """Whether the map on show is of tissue that its model does not know."""
         return self.taught is None and self.result is not None and self.result.header.is_unfamiliar
+
+    @property
+    def outlined_nuclei(self) -> Nuclei | None:
+        """The nuclei, while the view is so close that their outlines take the place of the map."""
+        is_close = self.viewer.scene.camera.zoom * COARSEST_OUTLINED_MPP >= 1
+        return self.nuclei if is_close and self.taught is None and not self.style.hidden else None
 
     @property
     def viewport(self) -> Viewport:
@@ -145,6 +156,7 @@ class Stage(QObject):
         self.scene = scene
         self._unplaced = unplaced or []
         self.taught = None
+        self.nuclei = None
         self.chosen = None
         self.regions = []
         tell(self, "")
@@ -175,6 +187,8 @@ class Stage(QObject):
         layer = self.map_layer()
         if layer is None or self.style.hidden or layer.metadata[ROLE] == "explanation":
             return None
+        if self.outlined_nuclei is not None:
+            return None
         if self.taught is not None:
             return self.taught.map
         if self.style.channel is None:
@@ -190,9 +204,11 @@ class Stage(QObject):
         chosen = self.map_layer()
         if chosen is not None:
             bring_up_to_date(chosen)
+        self._was_outlining = self.outlined_nuclei is not None
+        is_covered = self.style.hidden or self._was_outlining
         for layer in self.layers(*MAP_ROLES):
             is_outlined = self.style.outlines and layer.metadata[ROLE] != "explanation"
-            visible = layer is chosen and not self.style.hidden and not is_outlined
+            visible = layer is chosen and not is_covered and not is_outlined
             if layer.visible != visible:
                 layer.visible = visible
         opacity = self.style.opacity
@@ -214,6 +230,16 @@ class Stage(QObject):
         if self.scene and taught and taught.map and taught.map is not last_map:
             draw_taught_map(self.viewer, self.scene, taught.map)
         self.restyle()
+
+    def show_nuclei(self, nuclei: Nuclei | None) -> None:
+        """Outline these nuclei whenever the view is close enough."""
+        self.nuclei = nuclei
+        self.restyle()
+
+    def zoom_to_nuclei(self) -> None:
+        """Come close enough for outlines, unless the view is so already."""
+        camera = self.viewer.scene.camera
+        camera.zoom = max(camera.zoom, 1)
 
     def choose(self, box: Box | None, *, jump: bool = False) -> None:
         """Frame a tile, and with `jump` bring it to the middle among its neighbours."""
@@ -339,6 +365,8 @@ class Stage(QObject):
         self.cursor_moved.emit()
 
     def _on_camera(self) -> None:
+        if self._was_outlining != (self.outlined_nuclei is not None):
+            self.restyle()
         self.camera_moved.emit()
 
 

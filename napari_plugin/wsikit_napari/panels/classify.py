@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
-import numpy as np
 import shapely
-from qtpy.QtCore import QEvent, QSignalBlocker, Signal
+from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QFileDialog, QSpinBox, QWidget
 
 from wsikit.cohorts.inputs import sample_of
@@ -21,12 +20,12 @@ from wsikit.models.vocabulary import organ_of
 from wsikit.pipeline.folder.state import folder_for
 from wsikit.results.wording import NO_TISSUE_CHECK
 from wsikit.teaching.rounds import remember_model, saved_models
-from wsikit.tiling.annotation_files.outlines import polygon
 from wsikit.tiling.grid import MAX_TILE_PX
 from wsikit_napari.canvas.pointer import Pointer
 from wsikit_napari.canvas.stage import Stage
+from wsikit_napari.panels.regions import RegionButtons
 from wsikit_napari.qt.jobs import JobBar
-from wsikit_napari.qt.notice import in_panel_words, tell
+from wsikit_napari.qt.notice import in_panel_words
 from wsikit_napari.qt.widgets import (
     FolderField,
     button,
@@ -115,11 +114,9 @@ class ClassifyPanel(QWidget):
         self.organ.setPlaceholderText("Choose the slide's organ")
         self.model = choice()
         self.about = text()
-        self.draw = button("Draw a region", self._toggle_drawing)
-        self.draw.setCheckable(True)
         self.run_slide = main_button("Classify the whole slide", self.run)
         self.run_region = button("Classify the region", partial(self.run, in_region=True))
-        self._clear = button("Clear", lambda: stage.set_regions([]))
+        self.regions = RegionButtons(stage, pointer, self.run_region)
         self.out = FolderField("Choose a folder for the results", Path.home() / "wsikit-results")
         self.more = QCheckBox("More settings")
         self.settings = _Settings()
@@ -134,7 +131,7 @@ class ClassifyPanel(QWidget):
             self.about,
             heading("Run it"),
             self.run_slide,
-            row(self.draw, self.run_region, self._clear),
+            self.regions,
             button("Classify a folder of slides…", self._choose_slides),
             form(("Save under", self.out)),
             self.more,
@@ -149,9 +146,6 @@ class ClassifyPanel(QWidget):
         self.job_bar.busy.connect(self._controls.setDisabled)
         self.organ.currentIndexChanged.connect(lambda: self._list_models())
         self.model.currentIndexChanged.connect(self._describe_model)
-        pointer.traced.connect(self._add_region)
-        pointer.tool_changed.connect(self._follow_stage)
-        stage.marks_changed.connect(self._follow_stage)
         stage.scene_changed.connect(self._follow_stage)
         stage.scene_changed.connect(self._ask_again)
         self._list_models()
@@ -168,9 +162,7 @@ class ClassifyPanel(QWidget):
         scene = self._stage.scene
         if scene is None or scene.slide is None:
             raise UsageError("Open a slide first, or locate the one that has moved.")
-        region = None
-        if in_region:
-            region = shapely.union_all([polygon(points) for points in self._stage.regions])
+        region = self.regions.shape() if in_region else None
         sample = replace(sample_of(scene.slide), name=scene.slide.path.name)
 
         def show(classified: _Classified) -> None:
@@ -192,11 +184,6 @@ class ClassifyPanel(QWidget):
             self.classified_folder.emit(classified.out)
 
         self._start(folder, None, show)
-
-    def hideEvent(self, event: QEvent) -> None:
-        if not event.spontaneous():
-            self._pointer.use("move")
-            self._stage.set_regions([])
 
     def _start(
         self,
@@ -260,25 +247,8 @@ class ClassifyPanel(QWidget):
             self._list_models(chosen if chosen in self._own_models else None)
         self._last_slide = slide
 
-    def _toggle_drawing(self) -> None:
-        self._pointer.use("outline" if self.draw.isChecked() else "move")
-
-    def _add_region(self, points: np.ndarray) -> None:
-        if not self.isVisible():
-            return
-        if len(points) > 2 and polygon(points).area > 0:
-            self._stage.set_regions([*self._stage.regions, points])
-            tell(self, "")
-        else:
-            tell(self, "Hold the button down, and trace right round the region.")
-
     def _follow_stage(self) -> None:
-        has_slide = bool(self._stage.scene and self._stage.scene.slide)
-        self.draw.setChecked(self._pointer.tool == "outline")
-        for control in (self.draw, self.run_slide):
-            control.setEnabled(has_slide)
-        for control in (self.run_region, self._clear):
-            control.setEnabled(bool(self._stage.regions))
+        self.run_slide.setEnabled(bool(self._stage.scene and self._stage.scene.slide))
 
     def _choose_slides(self) -> None:
         chosen = QFileDialog.getExistingDirectory(self, "Choose a folder of slides")

@@ -110,8 +110,9 @@ class ResultPanel(QWidget):
             self.choose_tile(None)
 
     def _on_click(self, x: float, y: float) -> None:
-        if self.isVisible() and self._stage.result is not None:
-            self.choose_tile(tile_at(self._stage.result, x, y))
+        result = self._stage.result
+        if self.isVisible() and result is not None and not result.kind.has_nuclei:
+            self.choose_tile(tile_at(result, x, y))
 
     def _on_gallery_click(self, index: int) -> None:
         self.choose_tile(self._gallery_tiles[index], jump=True)
@@ -160,6 +161,9 @@ class ResultPanel(QWidget):
         if not heatmaps or header.is_unfamiliar:
             for widget in (self._threshold_row, self.order, self.gallery):
                 widget.hide()
+        if result.kind.has_nuclei:  # Their tiles are only pieces of the work.
+            self.order.hide()
+            self.gallery.hide()
 
     def _fill_legend(self, result: Result) -> None:
         rows = class_rows(result)
@@ -192,7 +196,8 @@ class ResultPanel(QWidget):
                 self.threshold.setValue(round(100 * threshold_of(layer)))
         self._threshold_row.setEnabled(layer is not None)
         self.threshold_text.setText(threshold_caption(result, self.threshold.value() / 100))
-        if (result.path, channel) != self._ranked_by and heatmaps_of(result):
+        has_gallery = bool(heatmaps_of(result)) and not result.kind.has_nuclei
+        if (result.path, channel) != self._ranked_by and has_gallery:
             self._ranked_by = result.path, channel
             self._offer_orders(result, channel or leading_channel(result))
 

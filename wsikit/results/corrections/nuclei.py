@@ -1,4 +1,4 @@
-"""Add, remove and reclassify nuclei. The edits are final: no threshold and no new run undoes them.
+"""Add, remove, reclassify and teach nuclei. No threshold and no new run undoes such an edit.
 
 Each is a step of the result's corrections, so `undo_correction` and `redo_correction` apply. With
 `publish=False` an edit is saved and `result.nuclei` follows it, but the picture and summary.csv
@@ -12,6 +12,7 @@ from wsikit.errors import UsageError, suggest
 from wsikit.results.corrections.file import follow
 from wsikit.results.marks.records import Correction
 from wsikit.results.marks.shapes import checked_points
+from wsikit.results.nuclei.classes import MOST_CLASSES
 from wsikit.results.nuclei.table import CLICK_RADIUS_UM, GRADE_OF_LABEL, NUCLEUS
 from wsikit.results.store import Result
 
@@ -41,6 +42,24 @@ def reclassify_nucleus(
     """Give the nucleus or the pigment at a level-0 point one of the labels of `add_nucleus`."""
     label = _checked_label(result, label)
     _save(result, _click(result, *_centre_at(result, x, y), label), publish)
+
+
+def teach_nucleus(result: Result, x: float, y: float, name: str, *, publish: bool = True) -> None:
+    """Make the nucleus at a level-0 point an example of a class, such as `lymphocyte`.
+
+    Once two classes have three examples each, every nucleus gets a class, which the exports carry.
+    """
+    known = {known.casefold(): known for known in result.nuclei.class_names}
+    name = " ".join(name.split())
+    name = known.get(name.casefold(), name)
+    if not name or not name.isprintable() or name.casefold() in GRADE_OF_LABEL:
+        raise UsageError(
+            "Name the class first, with a word such as lymphocyte. These are taken: "
+            f"{', '.join(GRADE_OF_LABEL)}."
+        )
+    if name.casefold() not in known and len(known) >= MOST_CLASSES:
+        raise UsageError(f"A slide's nuclei can have at most {MOST_CLASSES} classes.")
+    _save(result, _click(result, *_centre_at(result, x, y), name), publish)
 
 
 def exclude_nuclei(result: Result, outline_level0: ArrayLike, *, publish: bool = True) -> None:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsikit.errors import WsikitError
+from wsikit.files.spreadsheet import escape
 from wsikit.results.exports.geojson import QuPathImage
 from wsikit.results.nuclei.shapes import VERTICES
-from wsikit.results.nuclei.table import Grade, Nuclei
+from wsikit.results.nuclei.table import CLASS, Nuclei
 from wsikit.results.table import TileTable
 
 if TYPE_CHECKING:
@@ -37,8 +38,10 @@ def write_csv(table: TileTable, path: Path) -> None:
                 file.write((",".join(frame.columns) + "\n").encode())
             rounded = {
                 name: column.astype(float).round(_CSV_DECIMALS.get(name, _USUAL_DECIMALS))
-                for name, column in frame.items()
+                for name, column in frame.select_dtypes("number").items()
             }
+            if piece.class_names:
+                rounded[CLASS] = frame[CLASS].map(escape, na_action="ignore").astype("string")
             csv.write_csv(_as_arrow(pd.DataFrame(rounded)), file, options)
 
 
@@ -141,21 +144,31 @@ def _features(nuclei: Nuclei, image: QuPathImage) -> Iterator[str]:
     measures = np.column_stack(list(columns.values()))
     ring_template = ",".join(["[%.2f,%.2f]"] * (VERTICES + 1))
     measure_template = "".join(f'"{name}":%.4g,' for name in columns)
-    classifications = [_classification(nuclei, grade) for grade in range(Grade.PIGMENT)]
-    rows = rings.tolist(), measures.tolist(), nuclei.grades.tolist(), nuclei.is_edited.tolist()
-    for ring, values, grade, is_edited in zip(*rows, strict=True):
+    # The last is the one that -1 picks.
+    by_class = [_classifications(nuclei, name) for name in (*nuclei.class_names, None)]
+    codes = zip(nuclei.classes.tolist(), nuclei.grades.tolist(), strict=True)
+    classifications = [by_class[index][grade] for index, grade in codes]
+    rows = rings.tolist(), measures.tolist(), classifications, nuclei.is_edited.tolist()
+    for ring, values, classification, is_edited in zip(*rows, strict=True):
         is_measured = values[0] == values[0]  # An added nucleus has NaN, which JSON lacks.
         measured = measure_template % tuple(values) if is_measured else ""
         yield (
             '{"type":"Feature","geometry":{"type":"Polygon","coordinates":[['
             f'{ring_template % tuple(ring)}]]}},"properties":{{"objectType":"detection",'
-            f'{classifications[grade]}"measurements":{{{measured}"edited":{is_edited:d}}}}}}}'
+            f'{classification}"measurements":{{{measured}"edited":{is_edited:d}}}}}}}'
         )
 
 
-def _classification(nuclei: Nuclei, grade: int) -> str:
-    """Return a grade's class as a key of the properties. Nuclei in H&E have none."""
-    if not nuclei.is_dab:
-        return ""
-    qupath_class = {"name": _QUPATH_CLASSES[grade], "color": nuclei.grade_colours[grade]}
-    return f'"classification":{json.dumps(qupath_class, separators=(",", ":"))},'
+def _classifications(nuclei: Nuclei, taught: str | None) -> list[str]:
+    """Return QuPath's class for each grade of a taught class, or of none, as a key in JSON."""
+    keys = []
+    for grade, intensity in enumerate(_QUPATH_CLASSES):
+        qupath_class: dict[str, object] = {}
+        if nuclei.is_dab:
+            names = {"names": [taught, intensity]} if taught else {"name": intensity}
+            qupath_class = {**names, "color": nuclei.grade_colours[grade]}
+        elif taught:
+            qupath_class = {"name": taught, "color": nuclei.class_colours[taught]}
+        as_json = json.dumps(qupath_class, separators=(",", ":"))
+        keys.append(f'"classification":{as_json},' if qupath_class else "")
+    return keys

@@ -16,9 +16,10 @@ from wsikit.results.maps.artefacts import with_gaps_noted
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.maps.tissue_map import Gap
 from wsikit.results.nuclei import seams, stains
+from wsikit.results.nuclei.classes import with_taught_classes
 from wsikit.results.nuclei.density import density_map, find_hot_spot, positive_map
 from wsikit.results.nuclei.shapes import DENSITY_OF_LEVEL, FOUND, VERTICES, measure_nuclei
-from wsikit.results.nuclei.table import DEFAULT_THRESHOLDS, Grade, Nuclei
+from wsikit.results.nuclei.table import DEFAULT_THRESHOLDS, UNCLASSED, Grade, Nuclei
 from wsikit.results.nuclei.tissue import on_tissue
 from wsikit.stain.hues import OtherStain
 
@@ -130,12 +131,14 @@ class NucleusKind(OutputKind):
             measures=arrays[_MEASURES],
             fixed=arrays[_FIXED],
             is_edited=np.zeros(len(arrays[_FIXED]), bool),
+            classes=np.full(len(arrays[_FIXED]), UNCLASSED, np.int8),
+            is_example=np.zeros(len(arrays[_FIXED]), bool),
             examined=Placed(arrays[_EXAMINED], header.source.region),
             mpp=header.source.mpp,
             is_dab=is_dab(header),
             thresholds=header.thresholds or DEFAULT_THRESHOLDS,
         )
-        return nuclei.with_marks(table.marks)
+        return with_taught_classes(nuclei.with_marks(table.marks), table.marks)
 
     def measured(self, table: "TileTable", header: Header) -> Header:
         """Return the header with the slide's totals, which a damaged slide does not get."""
@@ -171,10 +174,10 @@ class NucleusKind(OutputKind):
         return text if hot_spot_share is None else f"{text}; hot spot {hot_spot_share:.1%}"
 
     def shown_map(self, table: "TileTable", channel: str) -> Placed:
-        return density_map(table.nuclei) if channel == DENSITY else table.heatmap(channel)
+        return density_map(table.nuclei) if channel == DENSITY else positive_map(table.nuclei)
 
     def title(self, table: "TileTable", channel: str) -> str:
-        return "nuclei per mm²" if channel == DENSITY else "mean DAB of the nuclei"
+        return "nuclei per mm²" if channel == DENSITY else "positive share"
 
     def pictured_map(self, table: "TileTable") -> tuple[Placed, float, float]:
         nuclei = table.nuclei

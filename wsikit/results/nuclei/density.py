@@ -91,6 +91,26 @@ def find_hot_spot(nuclei: Nuclei, diameter_mm: float = HOT_SPOT_MM) -> HotSpot |
     return HotSpot(Counts.of(near.grades[distances_um <= radius_um]), x, y)
 
 
+def neighbour_counts(nuclei: Nuclei, cell_um: float) -> np.ndarray:
+    """Return how many nuclei lie in the 3 × 3 cells round each one, itself included."""
+    return _sums_around(nuclei, nuclei.is_counted, cell_um)
+
+
+def neighbourhood_means(nuclei: Nuclei, values: np.ndarray, cell_um: float) -> np.ndarray:
+    """Return the mean of the nuclei's `values` in the 3 × 3 cells round each, passing over NaN."""
+    is_known = nuclei.is_counted & ~np.isnan(values)
+    sums = _sums_around(nuclei, np.where(is_known, values, 0), cell_um)
+    return sums / _sums_around(nuclei, is_known, cell_um).clip(1)
+
+
+def _sums_around(nuclei: Nuclei, values: np.ndarray, cell_um: float) -> np.ndarray:
+    raster = _cells(nuclei.examined.box, nuclei.mpp, cell_um)
+    places = raster.places_of(nuclei.centres_level0)
+    sums = np.bincount(places, values, math.prod(raster.shape)).astype(np.float32)
+    around = ndimage.correlate(sums.reshape(raster.shape), np.ones((3, 3)), mode="constant")
+    return around.ravel()[places]
+
+
 def _cells(box: Box, mpp: tuple[float, float], cell_um: float) -> Raster:
     """Return cells of about `cell_um` over a box, or larger ones if those would be too many."""
     extent_um = np.multiply(box[2:], mpp)

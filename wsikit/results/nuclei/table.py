@@ -13,7 +13,7 @@ import shapely
 
 from wsikit.errors import UsageError
 from wsikit.interface.messages import Option
-from wsikit.results.colours import Colour
+from wsikit.results.colours import Colour, palette
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.maps.tissue_map import Mark
 from wsikit.results.nuclei.counts import Counts
@@ -30,6 +30,9 @@ CLICK_RADIUS_UM = 2
 """A mark of this radius stands for the one nucleus nearest its middle, or else adds one."""
 NUCLEUS = "nucleus"
 POSITIVE = "positive"
+NEGATIVE = "negative"
+CLASS = "class"
+UNCLASSED = -1
 AREA, LENGTH, WIDTH, HAEMATOXYLIN, SECOND_STAIN = range(5)
 """The columns of `Nuclei.measures`."""
 
@@ -53,7 +56,7 @@ class Grade(IntEnum):
     ANY_POSITIVE = 7
 
 
-GRADE_NAMES = "negative", "1+", "2+", "3+", "pigment", "removed"
+GRADE_NAMES = NEGATIVE, "1+", "2+", "3+", "pigment", "removed"
 GRADE_COLOURS: tuple[Colour, ...] = (
     (0, 114, 255),
     (255, 215, 0),
@@ -104,6 +107,10 @@ class Nuclei:
     is_dab : bool
     thresholds : tuple of float
         The optical density of DAB from which a nucleus is 1+, 2+ and 3+.
+    class_names : tuple of str
+        The classes that a user has taught, if any.
+    classes : numpy.ndarray
+        int8 (N,): an index into `class_names`, or -1.
 
     Examples
     --------
@@ -118,11 +125,14 @@ class Nuclei:
     fixed: np.ndarray
     """uint8 (N,): the `Grade` that no threshold changes, or else `BY_THRESHOLDS`."""
     is_edited: np.ndarray
+    classes: np.ndarray
+    is_example: np.ndarray
     examined: Placed
     """The bool mask of the tissue in which nuclei were counted."""
     mpp: tuple[float, float]
     is_dab: bool
     thresholds: Thresholds = DEFAULT_THRESHOLDS
+    class_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.centres_level0)
@@ -158,6 +168,10 @@ class Nuclei:
         return GRADE_COLOURS if self.is_dab else (NUCLEUS_COLOUR, *GRADE_COLOURS[1:])
 
     @property
+    def class_colours(self) -> dict[str, Colour]:
+        return dict(zip(self.class_names, palette(len(self.class_names)), strict=True))
+
+    @property
     def outlines_level0(self) -> np.ndarray:
         step_level0 = OUTLINE_STEP_UM / np.array(self.mpp)
         return self.centres_level0[:, None] + self.outline_steps * step_level0
@@ -179,6 +193,10 @@ class Nuclei:
         """Return the same nuclei under other thresholds. Nothing is copied or stored."""
         return replace(self, thresholds=checked_thresholds(thresholds))
 
+    def with_first_threshold(self, threshold: float) -> Self:
+        """Return the same with a new first threshold. The others move only if they must."""
+        return self.with_thresholds([threshold, *np.maximum(self.thresholds[1:], threshold)])
+
     def select(self, rows: np.ndarray | slice) -> Self:
         """Return only these rows, which must stay in order. `examined` is left whole."""
         return replace(
@@ -188,6 +206,8 @@ class Nuclei:
             measures=self.measures[rows],
             fixed=self.fixed[rows],
             is_edited=self.is_edited[rows],
+            classes=self.classes[rows],
+            is_example=self.is_example[rows],
         )
 
     def in_box(self, box: Sequence[float]) -> Self:
@@ -244,7 +264,7 @@ class Nuclei:
             grade = Grade.REMOVED if mark.excludes else GRADE_OF_LABEL.get(mark.label or "")
             if grade is None:
                 continue
-            rows = marked._marked_rows(mark)
+            rows = marked.marked_rows(mark)
             fixed[rows] = grade
             is_edited[rows] = True
             if mark.excludes and not self._is_click(mark):
@@ -252,6 +272,13 @@ class Nuclei:
                 examined[place] &= ~is_inside
         placed = Placed(examined, self.examined.box)
         return replace(marked, fixed=fixed, is_edited=is_edited, examined=placed)
+
+    def marked_rows(self, mark: Mark) -> np.ndarray:
+        """Return the rows inside a mark, or for a click the one row that it stands for."""
+        if not self._is_click(mark):
+            return self._rows_in(mark.shape)
+        middle = mark.shape.centroid
+        return self._rows_near(middle.x, middle.y, CLICK_RADIUS_UM)[:1]
 
     def _frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -262,6 +289,8 @@ class Nuclei:
             frame[POSITIVE] = self.is_positive.astype(np.uint8)
             frame["grade"] = self.grades
         frame["edited"] = self.is_edited.astype(np.uint8)
+        if self.class_names:
+            frame[CLASS] = pd.Categorical.from_codes(self.classes, list(self.class_names))
         return frame
 
     def _with_added(self, marks: Sequence[Mark]) -> Self:
@@ -269,7 +298,7 @@ class Nuclei:
         added = np.empty((0, 2), np.float32)
         for mark in marks:
             is_given = mark.label in GRADE_OF_LABEL and self._is_click(mark)
-            if is_given and not len(self._marked_rows(mark)):
+            if is_given and not len(self.marked_rows(mark)):
                 centre = shapely.get_coordinates(mark.shape.centroid).astype(np.float32)
                 distances_um = np.linalg.norm((added - centre) * self.mpp, axis=1)
                 if not (distances_um < CLICK_RADIUS_UM).any():
@@ -285,16 +314,12 @@ class Nuclei:
             measures=np.insert(self.measures, rows, np.nan, axis=0),
             fixed=np.insert(self.fixed, rows, Grade.REMOVED),
             is_edited=np.insert(self.is_edited, rows, True),
+            classes=np.insert(self.classes, rows, UNCLASSED),
+            is_example=np.insert(self.is_example, rows, False),
         )
 
     def _is_click(self, mark: Mark) -> bool:
         return bool(mark.shape.area <= math.pi * (CLICK_RADIUS_UM / self.mpp[0]) ** 2)
-
-    def _marked_rows(self, mark: Mark) -> np.ndarray:
-        if not self._is_click(mark):
-            return self._rows_in(mark.shape)
-        middle = mark.shape.centroid
-        return self._rows_near(middle.x, middle.y, CLICK_RADIUS_UM)[:1]
 
     @cached_property
     def _ys(self) -> np.ndarray:
