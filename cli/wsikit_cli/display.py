@@ -86,12 +86,12 @@ class JsonLog:
         now = time.monotonic()
         if now - self._logged_at.setdefault(task, now) > _LOG_FIRST_S:
             self._logged_at[task] = now
-            self.event("progress", {"task": task, "done": done, "total": total})
+            self.log_event("progress", {"task": task, "done": done, "total": total})
 
     def note(self, message: str) -> None:
-        self.event("note", {"message": with_flags(message)})
+        self.log_event("note", {"message": with_flags(message)})
 
-    def event(self, name: str, facts: Mapping[str, object]) -> None:
+    def log_event(self, name: str, facts: Mapping[str, object]) -> None:
         moment = datetime.now().astimezone().isoformat(timespec="seconds")
         line = json.dumps({"time": moment, "event": name, **facts}, ensure_ascii=False)
         sys.stderr.write(line + "\n")

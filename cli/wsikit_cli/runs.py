@@ -53,7 +53,7 @@ class RunLog:
         self.counts: Mapping[str, Any] = {}
         self._progress = progress
 
-    def event(self, name: str, facts: Mapping[str, object]) -> None:
+    def log_event(self, name: str, facts: Mapping[str, object]) -> None:
         if name == "finished":
             self.counts = facts
         tell_event(self._progress, name, **facts)
@@ -70,10 +70,10 @@ def logged_run(log_format: str) -> Iterator[RunLog]:
         return
     log = JsonLog()
     try:
-        with stopping_on_signals(lambda message: log.event("stopped", {"message": message})):
+        with stopping_on_signals(lambda message: log.log_event("stopped", {"message": message})):
             yield RunLog(log)
     except (WsikitError, OSError) as error:
-        log.event("error", {"message": with_flags(error)})
+        log.log_event("error", {"message": with_flags(error)})
         raise typer.Exit(exit_status(error)) from None
 
 

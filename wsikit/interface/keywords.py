@@ -98,5 +98,5 @@ class _SpelledProgress:
     def note(self, message: str) -> None:
         self.progress.note(Message(message))
 
-    def event(self, name: str, facts: Mapping[str, object]) -> None:
+    def log_event(self, name: str, facts: Mapping[str, object]) -> None:
         tell_event(self.progress, name, **facts)

@@ -6,7 +6,7 @@ from typing import Protocol
 class Progress(Protocol):
     """Receives progress and notes. A method may raise to cancel the work.
 
-    One that also has a method `event(name, facts)` is told a run's events, for a monitor.
+    One that also has a method `log_event(name, facts)` is told a run's events, for a monitor.
     """
 
     def advance(self, task: str, done: int, total: int) -> None:
@@ -29,6 +29,6 @@ SILENT: Progress = _Silent()
 
 def tell_event(progress: Progress, name: str, **facts: object) -> None:
     """Give an event to a `Progress` that takes them. The facts are values that JSON can hold."""
-    listener = getattr(progress, "event", None)
+    listener = getattr(progress, "log_event", None)
     if callable(listener):
         listener(name, facts)

@@ -79,7 +79,7 @@ def edited_scene(scene: Scene, edits: Sequence[Edit], refuse: Callable[[str], No
 
 def edited_area(result: Result) -> ClassMap | None:
     """Return where a result's marks lie, as a map of one class, if it has any."""
-    if not result.header.is_edited:
+    if not result.header.is_edited or not result.kind.has_classes:
         return None
     edited = result.map.edited
     assert edited is not None

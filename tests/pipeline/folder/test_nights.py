@@ -42,7 +42,7 @@ class KillAt(Heard):
         super().__init__()
         self.reports, self.out, self.kept = reports, out, kept
 
-    def event(self, name, facts):
+    def log_event(self, name, facts):
         self.reports -= 1
         if self.reports == 0:
             # Other threads go on writing drafts, which are hidden.

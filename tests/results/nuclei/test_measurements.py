@@ -156,6 +156,8 @@ def scattered(is_positive_at, count=20_000, side=4000):
         measures,
         np.full(count, Grade.BY_THRESHOLDS, np.uint8),
         np.zeros(count, bool),
+        np.full(count, -1, np.int8),
+        np.zeros(count, bool),
         Placed(np.ones((250, 250), bool), Box(0, 0, side, side)),
         (0.5, 0.5),
         is_dab=True,
