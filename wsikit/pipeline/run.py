@@ -220,6 +220,13 @@ def _announce_absentees(found: Triage, progress: Progress, is_dry_run: bool = Fa
             f"Kept {len(apart):,} as an earlier batch, since the table or folder has moved on to "
             f"other slides: {some_of(apart)}. To take them out, use `wsikit remove`."
         )
+    left_behind = found.absentees.left_behind
+    if left_behind:
+        slides = [entry.slide for entry in left_behind]
+        progress.note(
+            f"Kept {len(slides):,} that only {left_behind[0].table} lists: {some_of(slides)}. If "
+            "this table replaces that one, use `wsikit remove`, and keep to one name from now on."
+        )
     away = [entry.slide for entry in found.absentees.away]
     if away:
         progress.note(

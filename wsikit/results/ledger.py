@@ -50,6 +50,8 @@ class Entry(BaseModel):
     """The filter that it was last listed under, or "". Releases up to 0.2.0 did not record one."""
     mount: str | None = None
     """The mount point that its file was last read under."""
+    folder_inode: int | None = None
+    """Tells the folder that held its file from a mount point, or a new folder, of the same name."""
     withdrawn: bool = False
     """Whether its table or folder has dropped it. Its files are kept, and count nowhere."""
     apart: bool = False

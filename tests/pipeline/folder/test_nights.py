@@ -178,9 +178,10 @@ class Archive(RuleBasedStateMachine):
     @rule(part=st.sampled_from(["", "a"]), leaves_mount_point=st.booleans())
     def night_of_outage(self, part, leaves_mount_point):
         slides, patients = tables(self.out)
-        shutil.rmtree(self.slides / part)
+        away = (self.slides / part).rename(self.root / "away")
         if leaves_mount_point or part:
             (self.slides / part).mkdir()
+        shutil.rmtree(away)
         self.classify(self.out)
         slides_now, patients_now = tables(self.out)
         assert patients_now == patients

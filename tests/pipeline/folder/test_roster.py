@@ -84,6 +84,46 @@ def test_separate_commands_add_up(archive, night):
     assert patients(archive)["Jones"] == ("tumor", 3)
 
 
+def test_a_table_that_keeps_its_patients_was_corrected_unless_it_holds_batches(archive, night):
+    def run_with(*lines):
+        list_only(archive, *lines)
+        night()
+        return sorted(statuses(archive / "out"))
+
+    run_with("misfiled.svs,Jones")
+    assert run_with("normal.svs,Jones") == ["normal.svs"]
+    assert patients(archive) == {"Jones": ("not tumor", 1)}
+    assert run_with("other.svs,Patel") == ["normal.svs", "other.svs"]
+    assert run_with("misfiled.svs,Patel") == sorted(ALL_OK)
+
+
+def test_a_table_under_a_new_name_withdraws_only_if_the_old_one_is_gone(archive, night):
+    list_only(archive, "normal.svs,Jones", "other.svs,Patel")
+    renamed = shutil.copy(archive / "slides.csv", archive / "renamed.csv")
+    night(renamed, dry_run=True, progress=(heard := Heard()))
+    assert any("slides.csv lists: slides/misfiled.svs" in note for note in heard.notes)
+    (archive / "slides.csv").unlink()
+    (archive / "part.csv").write_text("path,patient\nslides/other.svs,Patel")
+    night(archive / "part.csv")
+    assert statuses(archive / "out") == ALL_OK
+    night(renamed)
+    assert patients(archive)["Jones"] == ("not tumor", 1)
+
+
+def test_a_cases_only_slide_is_withdrawn_from_its_folder_but_not_the_last_of_all(archive, night):
+    slides = archive / "slides"
+    for name in ("misfiled", "normal"):
+        (slides / name).mkdir()
+        (slides / f"{name}.svs").rename(slides / name / f"{name}.svs")
+    night(slides)
+    (slides / "misfiled/misfiled.svs").unlink()
+    assert not any(row.unchecked for row in night(slides))
+    assert list(statuses(archive / "out")) == ["normal.svs", "other.svs"]
+    (slides / "normal/normal.svs").unlink()
+    (slides / "other.svs").unlink()
+    assert [bool(row.unchecked) for row in night(slides)] == [True, True]
+
+
 def test_a_ledger_of_an_earlier_release_withdraws_a_slide_and_keeps_its_batches(archive, night):
     ledger = archive / "out/.wsikit/ledger.jsonl"
     released_keys = "name", "slide", "path", "fingerprint", "patient", "table"

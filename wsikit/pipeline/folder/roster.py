@@ -7,7 +7,7 @@ storage is plainly there: an outage is never a withdrawal.
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -41,6 +41,8 @@ class Absentees:
     """Those of an earlier batch, which stay."""
     away: list[Entry] = field(default_factory=list)
     """Those whose storage seems to be away, which stay."""
+    left_behind: list[Entry] = field(default_factory=list)
+    """Those of another table, most of which a new table has taken over. They stay."""
 
 
 class Roster:
@@ -51,6 +53,7 @@ class Roster:
         self.out = out
         self._where = gathered.where
         self._mount_of = cache(self._find_mount)
+        self._inode_of = cache(_inode)
         self._paths = {sample.path: ledger_path(sample.path) for sample in gathered.samples}
         self._tables: dict[str, str] = {}
         self._folder_of_file: dict[Path, str] = {}
@@ -85,22 +88,17 @@ class Roster:
 
     def listing_of(self, entry: Entry) -> _Listing | None:
         """Return the listing of this call that speaks for an entry, if there is one."""
-        # Another filter picks another part of the listing.
-        if entry.apart or (self._where and self._where != entry.where):
-            return None
-        return _listing_among(self._listings, entry)
+        return _listing_among(self._listings, entry) if self._may_drop(entry) else None
 
     def entry_for(self, sample: Sample, fingerprint: str | None, earlier: Entry) -> Entry:
         """Return an input's earlier entry, with all that this call says of the input."""
         entry = earlier.changed(slide=printable(sample.name), region=sample.region, overwrite=None)
         if fingerprint is not None:
             path = self._paths[sample.path]
-            mount = None if is_url(path) else self._mount_of(Path(path).parent)
             scans = dict.fromkeys([*earlier.former_scans, earlier.fingerprint])
             former = tuple(scan for scan in scans if scan not in (None, fingerprint))
-            entry = entry.changed(
-                path=path, mount=mount, fingerprint=fingerprint, former_scans=former
-            )
+            entry = entry.changed(path=path, fingerprint=fingerprint, former_scans=former)
+            entry = self._with_storage(entry)
         if earlier.withdrawn:
             entry = entry.changed(withdrawn=False, patient=None, table=None, folder=None)
 
@@ -138,6 +136,7 @@ class Roster:
         absentees = Absentees()
         kept = defaultdict(list)
         dropped = defaultdict(list)
+        unlisted = []
         for entry in self.known.values():
             if entry.withdrawn:
                 continue
@@ -152,12 +151,28 @@ class Roster:
                 absentees.away.append(self._unchecked(entry, self._away[entry.name]))
             elif listing:
                 dropped[listing].append(entry)
+            elif entry.table and self._may_drop(entry):
+                unlisted.append(entry)
         for listing, theirs in dropped.items():
             self._judge(listing, theirs, kept[listing], absentees)
+        taken_over = self._in_new_tables(kept[None], entries, others)
+        self._judge_other_tables(unlisted, taken_over, absentees)
         absentees.withdrawn = [
             entry.changed(withdrawn=True, unchecked=None) for entry in absentees.withdrawn
         ]
         return absentees
+
+    def _may_drop(self, entry: Entry) -> bool:
+        """Return whether an entry is of no earlier batch, and of no other filter's choosing."""
+        has_other_filter = self._where and self._where != entry.where
+        return not (entry.apart or has_other_filter)
+
+    def _with_storage(self, entry: Entry) -> Entry:
+        """Return the entry of a file that was read, with what will tell if its storage is away."""
+        if is_url(entry.path):
+            return entry.changed(mount=None, folder_inode=None)
+        folder = Path(entry.path).parent
+        return entry.changed(mount=self._mount_of(folder), folder_inode=self._inode_of(folder))
 
     def _silent_listings(self, gathered: Gathered) -> set[Path]:
         """Return the paths that could not be reached, and that have listed entries before.
@@ -199,11 +214,12 @@ class Roster:
         """Sort the entries that one listing has dropped."""
         # A list of what is still to do keeps the failed inputs, so only finished ones count.
         finished = sum(map(self._is_finished, kept))
+        is_corrected = self._is_corrected(listing, dropped)
         for entry in dropped:
             has_patient_here = label_key(entry.patient or "") in self._patients
             # An earlier release did not set batches apart, so a large loss may be several of them.
             is_unsure = entry.where is None and len(dropped) > finished
-            is_same_batch = finished > 0 and not is_unsure
+            is_same_batch = (finished > 0 or is_corrected) and not is_unsure
             if listing.is_table:
                 is_mistyped = entry.fingerprint is None and (has_patient_here or not entry.patient)
                 is_misfiled = finished > 0 and has_patient_here
@@ -223,6 +239,44 @@ class Roster:
             else:
                 absentees.apart.append(entry.changed(apart=True))
 
+    def _is_corrected(self, listing: _Listing, dropped: list[Entry]) -> bool:
+        """Return whether a listing has kept all of its patients, and has never held batches."""
+        if any(label_key(entry.patient or "") not in self._patients for entry in dropped):
+            return False
+        batches = [entry for entry in self.known.values() if entry.apart]
+        return not any(_listing_among([listing], entry) for entry in batches)
+
+    def _in_new_tables(
+        self, earlier: list[Entry], entries: Sequence[Entry], others: Sequence[Sample]
+    ) -> list[Entry]:
+        """Return those `earlier` entries that are now in a table which the folder has never had."""
+        new_tables = set(self._tables.values()) - {entry.table for entry in self.known.values()}
+        names = {entry.name for entry in entries if entry.table in new_tables}
+        places = {self.place_of(sample) for sample in others if self.table_of(sample) in new_tables}
+        return [
+            entry
+            for entry in earlier
+            if entry.name in names or (entry.path, entry.region) in places
+        ]
+
+    def _judge_other_tables(
+        self, unlisted: list[Entry], taken_over: list[Entry], absentees: Absentees
+    ) -> None:
+        """Sort the rest of each table whose slides have mostly passed to a new table.
+
+        Such a table was moved or renamed if it is gone. If it is there, the call may be of a part.
+        """
+        passed = Counter(entry.table for entry in taken_over if self._is_finished(entry))
+        rest = Counter(entry.table for entry in unlisted)
+        for entry in unlisted:
+            if passed[entry.table] < rest[entry.table]:
+                continue
+            table = str(entry.table)
+            if is_url(table) or os.path.lexists(table):
+                absentees.left_behind.append(entry)
+            else:
+                absentees.withdrawn.append(entry)
+
     def _is_finished(self, entry: Entry) -> bool:
         return not (entry.error or entry.outdated) and entry.store(self.out).exists()
 
@@ -230,12 +284,19 @@ class Roster:
         return entry.as_unchecked(cause) if self._is_finished(entry) else entry
 
     def _seems_away(self, entry: Entry, listing: _Listing) -> bool:
-        """Return whether a missing file's folder is unmounted, or empty as a mount point is."""
+        """Return whether a missing file's folder is unmounted, or empty as a mount point is.
+
+        The very folder that held the file is no mount point, if other slides are still in sight.
+        """
         if is_url(entry.path):  # A bucket that is away cannot be listed at all.
             return False
         if entry.mount and not os.path.ismount(entry.mount):
             return True
         path = Path(entry.path)
+        is_same_folder = entry.folder_inode and entry.folder_inode == self._inode_of(path.parent)
+        is_listed = os.access(path.parent, os.R_OK | os.X_OK)
+        if is_same_folder and is_listed and Path(listing.path) in self._filled_folders:
+            return False
         nearest = next(folder for folder in path.parents if os.path.lexists(folder))
         is_behind_a_link = nearest != path.parent and not nearest.is_relative_to(listing.path)
         return is_behind_a_link or nearest not in self._filled_folders
@@ -271,6 +332,13 @@ def _listing_among(listings: Collection[_Listing], entry: Entry) -> _Listing | N
 def _is_in_sight(path: str) -> bool:
     """Return whether a local file is still there, in a folder that can be listed."""
     return not is_url(path) and os.path.lexists(path) and os.access(Path(path).parent, os.R_OK)
+
+
+def _inode(folder: Path) -> int | None:
+    try:
+        return folder.stat().st_ino
+    except OSError:
+        return None
 
 
 def _folder_path(folder: Path) -> str:
