@@ -84,6 +84,15 @@ def test_masks_give_a_dense_model_with_each_classs_dice_on_held_out_patients(tra
     assert "Dice of tumor" in (report / "report.html").read_text()
 
 
+def test_the_report_can_be_sent_with_codes_for_its_patients(trained, tmp_path):
+    wsikit.export(trained.model.folder.parent, tmp_path / "sent", "web")
+    page = (tmp_path / "sent/index.html").read_text("utf-8")
+    key = pd.read_csv(tmp_path / "sent.key.csv")
+    assert len(key) == PATIENTS
+    for patient, code in zip(key["name"], key["code"], strict=True):
+        assert (f">{patient}<" in page, f">{code}<" in page) == (False, True)
+
+
 def test_the_reported_dice_is_that_of_the_saved_model_on_the_test_pixels(
     data, tiny_model, tmp_path
 ):

@@ -70,6 +70,9 @@ def test_the_command_tunes_the_bundled_model_and_scores_held_out_patients(rows, 
     assert min(pooled, trained.metrics.baselines["start"]["f1_overlap"]) > 0.9
     assert "before training" in repr(trained)
     assert "before training" in (out / "report.html").read_text("utf-8")
+    wsikit.export(out, tmp_path / "sent", "web")
+    sent = (tmp_path / "sent/index.html").read_text("utf-8")
+    assert ("before training" in sent, ".png" in sent) == (True, False)
     assert trained.model.card.finds_nuclei
     assert trained.model.digest != wsikit.load_model("nuclei_unet").digest
     with pytest.raises(WsikitError, match="was trained on 3 files that this run would test on"):

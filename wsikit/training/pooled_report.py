@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-import wsikit
 from wsikit.cohorts.findings import Finding
 from wsikit.errors import WsikitError
-from wsikit.evaluation.metrics import RESAMPLES
 from wsikit.evaluation.report.figures import Json, Metrics
-from wsikit.evaluation.report.page import FORMAT_VERSION, report_template
+from wsikit.evaluation.report.page import FORMAT_VERSION, render_figures
 from wsikit.files.atomic import replacing
 from wsikit.interface.messages import Option
 
@@ -41,8 +39,7 @@ def write_page_and_metrics(
     """Write report.html and metrics.json, and return what the second holds."""
     findings_json = [finding.as_json() for finding in findings]
     metrics = metrics | {"findings": findings_json, "format_version": FORMAT_VERSION}
-    template = report_template(template_name)
-    page = template.render(metrics=metrics, version=wsikit.__version__, RESAMPLES=RESAMPLES)
+    page = render_figures(template_name, metrics)
     text = json.dumps(metrics, indent=1, ensure_ascii=False, allow_nan=False)
     for name, content in (("report.html", page), ("metrics.json", text)):
         with replacing(folder / name) as draft:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 import wsikit
@@ -145,7 +145,9 @@ def test_nuclei_are_a_density_far_out_and_outlines_close_in(browser, tmp_path):
         assert len(cols) > 200
         assert np.sign(np.median(cols) - middle) == side
 
-    scale_px = find(browser, "#scale").rect["width"]
-    find(browser, ".leaflet-control-zoom-out").click()
+    zoom_out = find(browser, ".leaflet-control-zoom-out")
+    ActionChains(browser).key_down(Keys.SHIFT).click(zoom_out).key_up(Keys.SHIFT).perform()
     wait_for(browser, lambda: find(browser, "#ramp").is_displayed())
-    assert find(browser, "#scale").rect["width"] != scale_px
+    dense = pixels(browser)
+    find(browser, "#is-shown").click()
+    assert np.count_nonzero(np.abs(dense - pixels(browser)).max(axis=2) > 20) > 0.8 * 160 * 112

@@ -1,5 +1,6 @@
 """Make a model's report again from its files, with codes in place of every name."""
 
+from operator import itemgetter
 from pathlib import Path
 
 import jinja2
@@ -7,7 +8,7 @@ import jinja2
 from wsikit.cohorts.findings import count
 from wsikit.errors import UsageError
 from wsikit.evaluation.report.figures import Json
-from wsikit.evaluation.report.page import Evaluation, render_page, worst_mistakes
+from wsikit.evaluation.report.page import Evaluation, render_figures, render_page, worst_mistakes
 from wsikit.files.codes import Codes
 from wsikit.files.documents import read_json
 from wsikit.models.folder import may_name_data
@@ -31,12 +32,11 @@ def is_report_folder(path: Path) -> bool:
 
 def anonymous_report(folder: Path, codes: Codes) -> str:
     """Return the HTML of a folder's report, with no tissue, and no file, patient or site named."""
-    if not (folder / "predictions.csv").is_file():
-        raise UsageError(
-            f"{folder} has no predictions.csv. Only a report that has one can be made anonymous."
-        )
-    predictions = Evaluation.read(folder).predictions
     metrics = read_json(folder / "metrics.json", _MAX_BYTES)
+    if "about" not in metrics:
+        raise UsageError(
+            f"{folder} holds no report of train or evaluate, and only those can be made anonymous."
+        )
     metrics["title"] = "A model's report"
     metrics["about"] = {
         heading: text for heading, text in metrics["about"].items() if heading in _KEPT_LINES
@@ -44,6 +44,17 @@ def anonymous_report(folder: Path, codes: Codes) -> str:
     metrics["findings"] = _nameless_findings(metrics["findings"])
     metrics.setdefault("held_out", None)
     metrics["caveat"] = metrics.get("caveat") and _CAVEATS.get(metrics["held_out"], _CAVEATS[None])
+    if "by_unit" in metrics:
+        metrics["by_unit"] = _coded_rows(metrics["by_unit"], "name", metrics["unit"], codes)
+        return render_figures("dice.html.jinja", metrics)
+    if "by_file" in metrics:
+        metrics["by_file"] = _coded_rows(metrics["by_file"], "path", "file", codes)
+        return render_figures("nuclei.html.jinja", metrics)
+    return _report_of_predictions(folder, metrics, codes)
+
+
+def _report_of_predictions(folder: Path, metrics: Json, codes: Codes) -> str:
+    predictions = Evaluation.read(folder).predictions
     _code_subgroups(metrics, codes)
     _code_subgroups(metrics.get("by_site", {}), codes)
     mistakes = worst_mistakes(predictions, lambda sample: (codes.of("file", sample.title), None))
@@ -76,3 +87,9 @@ def _code_subgroups(figures: Json, codes: Codes) -> None:
     for heading, groups in subgroups.items():
         coded = {codes.of("group", f"{heading}: {name}"): part for name, part in groups.items()}
         subgroups[heading] = dict(sorted(coded.items()))
+
+
+def _coded_rows(rows: list[Json], column: str, kind: str, codes: Codes) -> list[Json]:
+    """Return rows with codes in one column, and in their order, since the names' order may tell."""
+    coded = [row | {column: codes.of(kind, row[column])} for row in rows]
+    return sorted(coded, key=itemgetter(column))

@@ -178,6 +178,12 @@ def report_template(name: str) -> "jinja2.Template":
     )
 
 
+def render_figures(template_name: str, metrics: Json) -> str:
+    """Return the HTML of a report that needs nothing but its figures."""
+    template = report_template(template_name)
+    return template.render(metrics=metrics, version=wsikit.__version__, RESAMPLES=RESAMPLES)
+
+
 def render_page(
     metrics: Json,
     predictions: Answers,

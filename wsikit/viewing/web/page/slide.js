@@ -123,7 +123,9 @@ class SlidePage {
       fadeAnimation: false,
     }));
     map.fitBounds(world.boundsOf(slide.frame), { padding: [10, 10] });
-    map.setMinZoom(Math.min(map.getBoundsZoom(world.boundsOf(slide.bounds)) - 1, map.getZoom()));
+    const wholeZoom = map.getBoundsZoom(world.boundsOf(slide.bounds));
+    const outlinedZoom = slide.nuclei ? -slide.nuclei.level : Infinity;
+    map.setMinZoom(Math.min(wholeZoom, outlinedZoom) - 1);
     map.on("zoomend", () => this.restyle());
 
     this.add(pictureLayer(world, `${slide.files}/thumbnail.jpg`, slide.thumbnail, { zIndex: 1 }));
