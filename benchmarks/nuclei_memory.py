@@ -2,6 +2,7 @@
 
 A tile of discs is repeated over 22 × 22 mm, in place of the answers of the network. Each step is a
 process of its own. A whole run also holds the network and the slide: see nuclei_speed.py.
+The viewer needs a display, such as that of `xvfb-run -a`.
 """
 
 import argparse
@@ -19,16 +20,17 @@ import wsikit
 from wsikit.pipeline.scores import TileScores
 from wsikit.results.corrections.nuclei import add_nucleus
 from wsikit.results.header import Provenance
-from wsikit.results.nuclei.density import density_map
 from wsikit.results.nuclei.shapes import measure_nuclei
 from wsikit.slides.geometry import Box
 from wsikit.tiling.grid import TileSpec, lay_grid
 
-STEPS = "store", "view", "edit", "csv", "parquet", "geojson", "h5ad"
+STEPS = "store", "napari", "edit", "csv", "parquet", "geojson", "h5ad"
 _TILE_PX = 448
 _TILES_A_SIDE = 100
 _PITCH_PX = 25
 _MASK_PX = 2800
+_WINDOW_PX = 1366, 768
+_FRAMES = 20
 
 
 def store(slide, path):
@@ -57,14 +59,48 @@ def store(slide, path):
     TileScores.from_outputs(plan, outputs, readable, model.card, None, provenance).save(path)
 
 
+def use_viewer(result):
+    """Open the map, pan at the zoom with the most outlines, and teach two classes."""
+    import napari
+    from qtpy.QtWidgets import QApplication
+
+    from wsikit.viewing.editing import edited_scene
+    from wsikit.viewing.nuclei import COARSEST_OUTLINED_MPP, Effect, NucleusClick
+    from wsikit.viewing.scene import Scene
+    from wsikit_napari.window import dock, take_over_window
+
+    workbench = dock(napari.Viewer())
+    take_over_window(workbench)
+    stage = workbench.stage
+    stage.viewer.window.resize(*_WINDOW_PX)
+    stage.show(Scene(None, result))
+    stage.finish_placing()
+    stage.viewer.scene.camera.zoom = 1.01 / COARSEST_OUTLINED_MPP
+    QApplication.processEvents()
+    began = time.process_time()
+    for frame in range(_FRAMES):
+        stage.centre_on((9000 + 50 * frame, 9000))
+        workbench.marks.grab()
+    frame_ms = 1000 * (time.process_time() - began) / _FRAMES
+    outlines = len(stage.nuclei.in_box(stage.viewport.box))
+    print(f"Drawing {outlines:,} outlines takes {frame_ms:.0f} ms.", file=sys.stderr)
+
+    centres = result.nuclei.centres_level0[:: len(result.nuclei) // 8].tolist()
+    clicks = [NucleusClick(x, y, Effect.TEACH, "ab"[n % 2]) for n, (x, y) in enumerate(centres)]
+    began = time.process_time()
+    stage.show_edited(edited_scene(stage.scene, clicks[:1], print), None)
+    stage.show_edited(edited_scene(stage.scene, clicks[1:], print), None)
+    print(f"Teaching takes {time.process_time() - began:.1f} s.", file=sys.stderr)
+    result.path.with_suffix(".corrections.json").unlink()
+
+
 def take_step(step, slide, work):
     path = work / "slide.zarr"
     if step == "store":
         store(slide, path)
     result = wsikit.open_result(path)
-    if step == "view":
-        density_map(result.nuclei)
-        _ = result.nuclei.in_box((9000, 9000, 2000, 1200)).outlines_level0
+    if step == "napari":
+        use_viewer(result)
     elif step == "edit":
         add_nucleus(result, 5000, 5000, "positive" if result.nuclei.is_dab else "nucleus")
     elif step != "store":

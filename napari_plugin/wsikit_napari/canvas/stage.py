@@ -82,6 +82,8 @@ class Stage(QObject):
         self._drawing = self._timer(lambda: self._placing.start(_FIRST_DRAW_MS))
         # A reader adds its layers one by one, so they are looked at after the last.
         self._settling = self._timer(self._settle)
+        # Adding a layer moves the camera, and no layer may be restyled in the middle of that.
+        self._restyling = self._timer(self.restyle)
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.cursor.events.position.connect(self._on_cursor)
@@ -366,7 +368,7 @@ class Stage(QObject):
 
     def _on_camera(self) -> None:
         if self._was_outlining != (self.outlined_nuclei is not None):
-            self.restyle()
+            self._restyling.start(0)
         self.camera_moved.emit()
 
 

@@ -81,6 +81,14 @@ def test_outlines_give_way_to_a_map_when_the_user_zooms_out(desk, out, drawn):
     assert desk.visible_layers() == ["ki67.tif", "nuclei per mm²"]
 
 
+def test_another_slide_does_not_inherit_the_outlines(desk, out, tmp_path):
+    desk.viewer.scene.camera.zoom = 0.5
+    desk.settle()
+    desk.panels.stage.open(write_tiff(tmp_path / "other.tif", draw_nuclei((200, 200)).pixels))
+    assert not shows_colour(desk, Grade.NEGATIVE, (96, 96))
+    assert desk.panels.nuclei.count.text() == "No nuclei yet"
+
+
 def test_clicks_are_final_under_a_threshold_that_is_kept(desk, out, drawn):
     panel = desk.panels.nuclei
     first, second = drawn.centres[drawn.grades == 0][[60, 62]]
