@@ -45,6 +45,7 @@ nav:
   - Tutorials:
       - Your first slide: tutorials/first-slide.md
       - Teach your own classes: tutorials/teach.md
+      - From a Ki67 slide to an index: tutorials/ki67.md
       - From a cohort to a validated model: tutorials/cohort.md
   - concepts.md
   - Use a model:

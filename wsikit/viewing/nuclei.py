@@ -70,6 +70,11 @@ class KeptThresholds:
         result.header = read_header(result.path)
 
 
+class HotSpotLine(NamedTuple):
+    words: str
+    centre_level0: tuple[float, float]
+
+
 class TaughtRow(NamedTuple):
     """A row of the table of taught classes, as it is printed."""
 
@@ -107,7 +112,18 @@ def count_line(nuclei: Nuclei) -> str:
     if not nuclei.is_dab or counts.positive_share is None:
         return f"{counts.nuclei:,} nuclei in {'DAB' if nuclei.is_dab else 'H&E'}"
     positive = f"{counts.positive:,} of {counts.nuclei:,} nuclei"
-    return f"{counts.positive_share:.1%} positive: {positive}. H-score {counts.h_score:.0f}"
+    return f"{counts.positive_share:.1%} positive: {positive}\nH-score {counts.h_score:.0f}"
+
+
+def hot_spot_of(result: Result) -> HotSpotLine | None:
+    """Return the words for a result's hot spot and its level-0 centre, if it has one."""
+    totals = result.header.totals
+    x = totals.get("hot_spot_x")
+    y = totals.get("hot_spot_y")
+    if x is None or y is None:
+        return None
+    share = totals["hot_spot_positive_share"]
+    return HotSpotLine(f"Hot spot: {share:.1%} of {totals['hot_spot_nuclei']:,} nuclei", (x, y))
 
 
 def taught_rows(nuclei: Nuclei) -> list[TaughtRow]:

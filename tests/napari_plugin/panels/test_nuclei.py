@@ -69,6 +69,10 @@ def test_a_field_is_tried_and_its_threshold_goes_to_the_whole_slide(desk, slide,
     row = pd.read_csv(table).iloc[0]
     assert (row.positive_nuclei, row.dab_threshold_1) == (strong, 0.7)
     assert panel.clicks.isVisible()
+    desk.click(panel.hot_spot)
+    assert desk.panels.stage.viewport.to_screen((row.hot_spot_x, row.hot_spot_y)) == pytest.approx(
+        (desk.canvas.width() / 2, desk.canvas.height() / 2)
+    )
 
 
 def test_outlines_give_way_to_a_map_when_the_user_zooms_out(desk, out, drawn):

@@ -16,7 +16,7 @@ from wsikit.models.loading import load_model
 from wsikit.pipeline.folder.state import folder_for
 from wsikit.results.nuclei.table import Nuclei
 from wsikit.slides.slide import Slide
-from wsikit.viewing.nuclei import KeptThresholds, count_line, field_in_view, try_field
+from wsikit.viewing.nuclei import KeptThresholds, count_line, field_in_view, hot_spot_of, try_field
 from wsikit.viewing.wording import result_title, result_warnings
 from wsikit_napari.canvas.pointer import Pointer
 from wsikit_napari.canvas.stage import Stage
@@ -65,6 +65,7 @@ class NucleiPanel(QWidget):
         self._threshold_text = short_label("")
         self.keep = button("Keep", self._keep_threshold)
         self._threshold_row = row(self._threshold_text, self.threshold, self.keep)
+        self.hot_spot = button("", self._go_to_hot_spot)
         self.clicks = ClickTools(stage, pointer)
         self.stain = choice(*_STAINS)
         self.within = choice()
@@ -77,7 +78,7 @@ class NucleiPanel(QWidget):
             self.regions,
         )
         self.job_bar = JobBar()
-        answer = self.count, self.about, self.warning, self._threshold_row
+        answer = self.count, self.about, self.warning, self._threshold_row, self.hot_spot
         stack(self, *answer, self.clicks, self._controls, self.job_bar).addStretch(1)
 
         self.threshold.valueChanged.connect(self._move_threshold)
@@ -178,6 +179,13 @@ class NucleiPanel(QWidget):
         assert self._stage.nuclei is not None
         self.clicks.queue.add(KeptThresholds(self._stage.nuclei.thresholds))
 
+    def _go_to_hot_spot(self) -> None:
+        assert self._stage.result is not None
+        hot_spot = hot_spot_of(self._stage.result)
+        assert hot_spot is not None
+        self._stage.centre_on(hot_spot.centre_level0)
+        self._stage.zoom_to_nuclei()
+
     def _show(self, nuclei: Nuclei | None) -> None:
         """Put nuclei on the stage, under the threshold that the user has moved, if any."""
         if nuclei is not None and nuclei.is_dab and self._moved_threshold:
@@ -187,6 +195,7 @@ class NucleiPanel(QWidget):
         self._threshold_row.setVisible(nuclei is not None and nuclei.is_dab)
         self.clicks.follow(None if self._is_trial else nuclei)
         self.warning.clear()
+        self.hot_spot.hide()
         if nuclei is None:
             self.count.setText("No nuclei yet")
             self.about.setText(_BEFORE_ANY)
@@ -209,4 +218,8 @@ class NucleiPanel(QWidget):
         is_kept = nuclei.thresholds == result.nuclei.thresholds
         self.keep.setEnabled(not is_kept)
         self.about.setText("" if is_kept else _NOT_KEPT)
+        hot_spot = hot_spot_of(result)
+        if hot_spot is not None and is_kept:
+            self.hot_spot.setText(hot_spot.words)
+            self.hot_spot.show()
         self.warning.setText(" ".join(result_warnings(result.header, WHERE_TO_TEACH)))
