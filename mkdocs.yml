@@ -56,6 +56,7 @@ nav:
       - unfamiliar-tissue.md
       - results.md
       - The viewer: napari.md
+      - In a browser: web.md
       - measures.md
       - Nuclei and Ki67: nuclei.md
       - Clusters: clusters.md

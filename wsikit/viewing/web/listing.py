@@ -120,15 +120,15 @@ class Listing:
             cells += [_cell(line, column) for column in columns]
             rows.append(cells)
         kept = [
-            at
-            for at, heading in enumerate(headings)
-            if heading in ("Slide", "Review") or any(row[at] for row in rows)
+            index
+            for index, heading in enumerate(headings)
+            if heading in ("Slide", "Review") or any(row[index] for row in rows)
         ]
         return {
             "about": self._about(),
-            "headings": [headings[at] for at in kept],
+            "headings": [headings[index] for index in kept],
             "ids": [named.id for named in names.values()],
-            "rows": [[row[at] or "" for at in kept] for row in rows],
+            "rows": [[row[index] or "" for index in kept] for row in rows],
         }
 
     def _about(self) -> str:

@@ -21,6 +21,7 @@ from wsikit.results.pictures.blending import tissue_frame
 from wsikit.results.pictures.key import NOT_EXAMINED, key_entries, key_notes, key_title
 from wsikit.results.reviews import read_opinions
 from wsikit.viewing.maps import OPACITY, unexamined_pixels
+from wsikit.viewing.nuclei import COARSEST_OUTLINED_MPP
 from wsikit.viewing.scene import scene_of
 from wsikit.viewing.sheets import Sheet, ramp_shades, sheets_of
 from wsikit.viewing.web.listing import Json
@@ -30,7 +31,6 @@ TILE_PX = 512
 
 _JPEG_QUALITY = 85
 _MPP_TOLERANCE = 1.1
-_COARSEST_OUTLINED_MPP = 1.0
 _LARGEST_NUCLEUS_UM = 40
 _STEPS_PER_PIXEL = 8
 """Outlines are sent as whole numbers, in these parts of a tile's pixel."""
@@ -55,7 +55,7 @@ class SlideView:
         self._sheets = sheets_of(self.scene)
         self._levels = self.scene.pyramid.levels if self.scene.pyramid else []
         self._finest_level = min(self._level_at(finest_mpp), max(len(self._levels) - 1, 0))
-        self._nuclei_level = self._level_at(_COARSEST_OUTLINED_MPP)
+        self._nuclei_level = self._level_at(COARSEST_OUTLINED_MPP)
 
     def describe(self, *, with_notes: bool = True) -> Json:
         """Return what the page needs to show the slide. Only the notes can name a file."""
