@@ -10,11 +10,15 @@ from numpy.typing import ArrayLike
 
 from wsikit.errors import UsageError, suggest
 from wsikit.results.corrections.file import follow
+from wsikit.results.kinds.nuclei import counts_at
 from wsikit.results.marks.records import Correction
 from wsikit.results.marks.shapes import checked_points
 from wsikit.results.nuclei.classes import MOST_CLASSES
-from wsikit.results.nuclei.table import CLICK_RADIUS_UM, GRADE_OF_LABEL, NUCLEUS
+from wsikit.results.nuclei.table import GRADE_OF_LABEL, NUCLEUS
 from wsikit.results.store import Result
+
+# It is in pixels, so that an edit is still a click once the slide's resolution has been corrected.
+_CLICK_RADIUS_LEVEL0 = 1
 
 
 def add_nucleus(
@@ -22,18 +26,18 @@ def add_nucleus(
 ) -> None:
     """Add a nucleus at a level-0 point. It counts, and has a round outline and no measurements.
 
-    In DAB, `label` is `negative`, `positive`, `1+`, `2+` or `3+`.
+    In DAB, `label` is `negative`, `positive`, `1+`, `2+` or `3+`. If an outline already holds the
+    point, that nucleus takes the label.
     """
     [(x, y)] = checked_points((x, y)).tolist()
-    left, top, width, height = result.header.source.region
-    if not (left <= x < left + width and top <= y < top + height):
+    if not counts_at(result.header, result.nuclei, x, y):
         raise UsageError(f"({x:.0f}, {y:.0f}) lies outside what {result.title} covers.")
-    _save(result, _click(result, x, y, _checked_label(result, label)), publish)
+    _save(result, _click(x, y, _checked_label(result, label)), publish)
 
 
 def remove_nucleus(result: Result, x: float, y: float, *, publish: bool = True) -> None:
     """Remove the nucleus whose outline holds a level-0 point."""
-    _save(result, _click(result, *_centre_at(result, x, y), None), publish)
+    _save(result, _click(*_centre_at(result, x, y), None), publish)
 
 
 def reclassify_nucleus(
@@ -41,7 +45,7 @@ def reclassify_nucleus(
 ) -> None:
     """Give the nucleus or the pigment at a level-0 point one of the labels of `add_nucleus`."""
     label = _checked_label(result, label)
-    _save(result, _click(result, *_centre_at(result, x, y), label), publish)
+    _save(result, _click(*_centre_at(result, x, y), label), publish)
 
 
 def teach_nucleus(result: Result, x: float, y: float, name: str, *, publish: bool = True) -> None:
@@ -59,7 +63,7 @@ def teach_nucleus(result: Result, x: float, y: float, name: str, *, publish: boo
         )
     if name.casefold() not in known and len(known) >= MOST_CLASSES:
         raise UsageError(f"A slide's nuclei can have at most {MOST_CLASSES} classes.")
-    _save(result, _click(result, *_centre_at(result, x, y), name), publish)
+    _save(result, _click(*_centre_at(result, x, y), name), publish)
 
 
 def exclude_nuclei(result: Result, outline_level0: ArrayLike, *, publish: bool = True) -> None:
@@ -86,15 +90,14 @@ def _centre_at(result: Result, x: float, y: float) -> tuple[float, float]:
     return centre_x, centre_y
 
 
-def _click(result: Result, x: float, y: float, label: str | None) -> Correction:
-    radius_level0 = CLICK_RADIUS_UM / result.nuclei.mpp[0]
+def _click(x: float, y: float, label: str | None) -> Correction:
     return Correction(
         label=label,
         excludes=label is None,
         exact=True,
         tiles=[],
         stroke=[(x, y)],
-        radius=radius_level0,
+        radius=_CLICK_RADIUS_LEVEL0,
     )
 
 

@@ -1,6 +1,7 @@
 """A table of objects: every nucleus, with its outline, its size and its stains."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -138,7 +139,8 @@ class NucleusKind(OutputKind):
             is_dab=is_dab(header),
             thresholds=header.thresholds or DEFAULT_THRESHOLDS,
         )
-        return with_taught_classes(nuclei.with_marks(table.marks), table.marks)
+        marked = nuclei.with_marks(table.marks, partial(counts_at, header, nuclei))
+        return with_taught_classes(marked, table.marks)
 
     def measured(self, table: "TileTable", header: Header) -> Header:
         """Return the header with the slide's totals, which a damaged slide does not get."""
@@ -202,6 +204,19 @@ class NucleusKind(OutputKind):
 def is_dab(header: Header) -> bool:
     """Return whether a result of nuclei was measured as haematoxylin with DAB."""
     return _DAB in header.classes
+
+
+def counts_at(header: Header, nuclei: Nuclei, x: float, y: float) -> bool:
+    """Return whether a level-0 point lies in a result's region, outline and mapped class."""
+    left, top, width, height = header.source.region
+    if not (left <= x < left + width and top <= y < top + height):
+        return False
+    outline = header.source.outline_shape
+    if outline is not None and not shapely.intersects_xy(outline, x, y):
+        return False
+    if header.provenance.settings.within is None:
+        return True
+    return bool(nuclei.examined.at(np.array([[x, y]]), outside=False)[0])
 
 
 def _look(

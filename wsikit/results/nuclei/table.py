@@ -1,7 +1,7 @@
 """The nuclei of a slide or of a part of it, with their classes under the thresholds and marks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -27,7 +27,7 @@ Thresholds = tuple[float, float, float]
 DEFAULT_THRESHOLDS: Thresholds = 0.2, 0.4, 0.6
 """The mean optical density of DAB from which a nucleus is 1+, 2+ and 3+. They are QuPath's."""
 CLICK_RADIUS_UM = 2
-"""A mark of this radius stands for the one nucleus nearest its middle, or else adds one."""
+"""A mark no larger than this is a click. It stands for the nucleus there, or else adds one."""
 NUCLEUS = "nucleus"
 POSITIVE = "positive"
 NEGATIVE = "negative"
@@ -252,11 +252,16 @@ class Nuclei:
 
         return pd.concat([piece._frame() for piece in self.pieces()], ignore_index=True)
 
-    def with_marks(self, marks: Sequence[Mark]) -> Self:
-        """Return the nuclei after a user's marks, of which the last has the last word."""
+    def with_marks(
+        self, marks: Sequence[Mark], may_add: Callable[[float, float], bool] = lambda x, y: True
+    ) -> Self:
+        """Return the nuclei after a user's marks, of which the last has the last word.
+
+        A click on no nucleus adds one only at a level-0 point for which `may_add` holds.
+        """
         if not marks:
             return self
-        marked = self._with_added(marks)
+        marked = self._with_added(marks, may_add)
         fixed = marked.fixed.copy()
         is_edited = marked.is_edited.copy()
         examined = marked.examined.values.copy()
@@ -278,7 +283,12 @@ class Nuclei:
         if not self._is_click(mark):
             return self._rows_in(mark.shape)
         middle = mark.shape.centroid
-        return self._rows_near(middle.x, middle.y, CLICK_RADIUS_UM)[:1]
+        near = self._rows_near(middle.x, middle.y, CLICK_RADIUS_UM)
+        if len(near):
+            return near[:1]
+        # A new run may have moved the centre, or found a nucleus that was added off its centre.
+        holder = self.at(middle.x, middle.y)
+        return np.array([] if holder is None else [holder], np.intp)
 
     def _frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -293,7 +303,7 @@ class Nuclei:
             frame[CLASS] = pd.Categorical.from_codes(self.classes, list(self.class_names))
         return frame
 
-    def _with_added(self, marks: Sequence[Mark]) -> Self:
+    def _with_added(self, marks: Sequence[Mark], may_add: Callable[[float, float], bool]) -> Self:
         """Return the same with a row for each click that gave a class to no nucleus."""
         added = np.empty((0, 2), np.float32)
         for mark in marks:
@@ -301,7 +311,8 @@ class Nuclei:
             if is_given and not len(self.marked_rows(mark)):
                 centre = shapely.get_coordinates(mark.shape.centroid).astype(np.float32)
                 distances_um = np.linalg.norm((added - centre) * self.mpp, axis=1)
-                if not (distances_um < CLICK_RADIUS_UM).any():
+                is_new = not (distances_um < CLICK_RADIUS_UM).any()
+                if is_new and may_add(*centre[0]):
                     added = np.concatenate([added, centre])
         if not len(added):
             return self
@@ -319,7 +330,8 @@ class Nuclei:
         )
 
     def _is_click(self, mark: Mark) -> bool:
-        return bool(mark.shape.area <= math.pi * (CLICK_RADIUS_UM / self.mpp[0]) ** 2)
+        area_um2 = mark.shape.area * math.prod(self.mpp)
+        return bool(area_um2 <= math.pi * CLICK_RADIUS_UM**2)
 
     @cached_property
     def _ys(self) -> np.ndarray:
