@@ -20,6 +20,7 @@ from wsikit.results.corrections.nuclei import (
     reclassify_nucleus,
     remove_nucleus,
 )
+from wsikit.results.maps.tissue_map import Mark
 
 SIZE = 1000, 700
 HERE = {"workers": 0, "device": "cpu"}
@@ -238,9 +239,7 @@ def test_nuclei_are_counted_within_and_by_the_classes_of_a_map(tiny_model, tmp_p
     drawn = draw_nuclei((640, 512))
     slide = write_tiff(tmp_path / "a.tif", drawn.pixels, tile=(256, 256))
     maps = tmp_path / "ma:ps"
-    [mapped] = wsikit.classify(slide, tiny_model, maps, device="cpu")
-    correct_regions(mapped.open(), [shapely.box(0, 0, 640, 512).exterior.coords], "stroma")
-    correct_regions(mapped.open(), [shapely.box(0, 0, 208, 512).exterior.coords], "tumor")
+    mapped = map_as_tumor(slide, tiny_model, maps, (0, 0, 208, 512))
     in_tumor = (drawn.centres[:, 0] < 208).sum()
 
     other = write_tiff(tmp_path / "b.tif", drawn.pixels[::-1])
@@ -264,6 +263,73 @@ def test_nuclei_are_counted_within_and_by_the_classes_of_a_map(tiny_model, tmp_p
     correct_regions(mapped.open(), [shapely.box(0, 0, 400, 512).exterior.coords], "tumor")
     [row] = wsikit.find_nuclei(slide, tmp_path / "within", **within)
     assert row.header.totals["nuclei"] == (drawn.centres[:, 0] < 400).sum()
+
+
+def map_as_tumor(slide, model, out, box, **options):
+    """Map a slide as stroma, with tumour in a box."""
+    [mapped] = wsikit.classify(slide, model, out, device="cpu", **options)
+    correct_regions(mapped.open(), [shapely.box(0, 0, 9000, 9000).exterior.coords], "stroma")
+    correct_regions(mapped.open(), [shapely.box(*box).exterior.coords], "tumor")
+    return mapped
+
+
+def test_a_map_of_a_region_gives_no_share_of_what_it_does_not_cover(tiny_model, tmp_path):
+    slide = write_tiff(tmp_path / "a.tif", draw_nuclei((640, 320)).pixels, tile=(256, 256))
+    maps = tmp_path / "maps"
+    map_as_tumor(slide, tiny_model, maps, (0, 0, 640, 320), region=(0, 0, 320, 320))
+    wsikit.find_nuclei(slide, tmp_path / "all", **HERE)
+    whole = wsikit.measure(tmp_path / "all", map=maps)
+    assert whole["share_of_nuclei_in_tumor"].isna().all()
+
+    outlines = write_outlines(tmp_path / "a.geojson", (16, 16, 304, 304), (208, 16, 496, 304))
+    parts = wsikit.measure(tmp_path / "all", map=maps, region=outlines)
+    np.testing.assert_array_equal(parts["share_of_nuclei_in_tumor"], [1, np.nan])
+    assert parts["nuclei"].tolist() == [81, 81]
+
+
+def test_an_edit_does_not_count_once_its_place_has_left_the_tumor(tiny_model, tmp_path):
+    drawn = draw_nuclei((320, 320))
+    slide = write_tiff(tmp_path / "a.tif", drawn.pixels, tile=(256, 256))
+    mapped = map_as_tumor(slide, tiny_model, tmp_path / "maps", (0, 0, 320, 320))
+    within = {"within": (tmp_path / "maps", "tumor"), **HERE}
+    [row] = wsikit.find_nuclei(slide, tmp_path / "out", **within)
+    reclassify_nucleus(row.open(), *drawn.centres[-1], "nucleus")
+    add_nucleus(row.open(), 240, 240)
+    add_nucleus(row.open(), 48, 48)
+
+    correct_regions(mapped.open(), [shapely.box(144, 0, 320, 320).exterior.coords], "stroma")
+    [row] = wsikit.find_nuclei(slide, tmp_path / "out", **within)
+    assert row.header.totals["nuclei"] == (drawn.centres[:, 0] < 144).sum() + 1
+    with pytest.raises(UsageError, match="lies outside"):
+        add_nucleus(row.open(), 208, 208)
+
+
+def test_an_added_nucleus_that_a_new_run_finds_counts_once(counted, drawn):
+    added = Mark(shapely.Point(drawn.centres[10] + (5, 0)).buffer(1), "positive")
+    marked = wsikit.open_result(counted / "ki67.zarr").nuclei.with_marks([added])
+    assert (marked.counts().nuclei, marked.is_edited.sum()) == (len(drawn.centres), 1)
+
+
+def test_edits_outlast_a_corrected_resolution(tmp_path):
+    drawn = draw_nuclei((320, 160))
+    slide = write_tiff(tmp_path / "a.tif", drawn.pixels, mpp=None)
+    [row] = wsikit.find_nuclei(slide, tmp_path / "out", mpp=0.4, **HERE)
+    add_nucleus(row.open(), 48, 48)
+    [row] = wsikit.find_nuclei(slide, tmp_path / "out", mpp=0.5, overwrite=True, **HERE)
+    assert row.header.totals["nuclei"] == len(drawn.centres) + 1
+
+
+def test_pixels_that_are_not_square_give_the_same_nuclei(tmp_path):
+    drawn = draw_nuclei((560, 500))
+    slide = write_tiff(tmp_path / "a.tif", drawn.pixels.repeat(2, axis=1), mpp=(0.25, 0.5))
+    [row] = wsikit.find_nuclei(slide, tmp_path / "out", **HERE)
+    frame = row.open().to_frame()
+    _, nearest = KDTree(drawn.centres).query(frame[["x", "y"]] / (2, 1))
+    assert sorted(nearest) == list(range(len(drawn.centres)))
+    assert frame["area_um2"].sum() == pytest.approx(np.count_nonzero(drawn.labels) / 4, rel=0.15)
+    outlined_um2 = shapely.area(shapely.polygons(row.open().nuclei.outlines_level0)) / 8
+    np.testing.assert_allclose(outlined_um2, frame["area_um2"], rtol=0.1)
+    assert row.header.totals["area_mm2"] == pytest.approx(0.07, rel=0.02)
 
 
 def test_each_core_of_an_array_gets_its_own_index(tmp_path):
@@ -291,6 +357,11 @@ def test_a_patients_index_comes_from_the_sums_of_their_slides(tmp_path):
     [patient] = wsikit.measure(tmp_path / "out", level="patient").itertuples()
     assert (patient.patient, patient.nuclei, patient.positive_nuclei) == ("007", 60, 8)
     assert patient.positive_share == pytest.approx(8 / 60)
+
+    wsikit.aggregate(tmp_path / "out/a.zarr", thresholds=0.3)
+    table = wsikit.measure(tmp_path / "out")
+    np.testing.assert_array_equal(table["positive_share"], [0.4, 0, np.nan])
+    np.testing.assert_array_equal(table["dab_threshold_1"], [0.3, 0.2, np.nan])
 
 
 def test_a_classifier_is_no_model_of_nuclei_nor_the_reverse(tiny_model, tmp_path):

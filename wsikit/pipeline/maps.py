@@ -9,6 +9,7 @@ from wsikit.pipeline.folder.state import Folder
 from wsikit.pipeline.summary import Row, read_rows
 from wsikit.results.header import Source
 from wsikit.results.store import open_result
+from wsikit.results.wording import examined
 from wsikit.slides.discovery import is_result
 from wsikit.slides.geometry import Box
 
@@ -19,12 +20,15 @@ class MapFolder:
     def __init__(self, path: Path, option: Option) -> None:
         self._by_fingerprint: dict[str, dict[Box | None, Path]] = defaultdict(dict)
         self._untrusted: set[Path] = set()
+        self.has_regions = False
+        """Whether any map covers only a part of its slide."""
         classes: dict[str, None] = {}
         for row in _rows(path, option):
             header = row.header
             if header is not None and row.result is not None:
                 self._by_fingerprint[header.source.fingerprint][header.source.part] = row.result
                 classes |= dict.fromkeys(header.areas)
+                self.has_regions |= examined(header.source) is not None
                 if header.is_unfamiliar or header.unreadable_tiles:
                     self._untrusted.add(row.result)
         self.classes = list(classes)

@@ -194,6 +194,8 @@ def _nucleus_columns(
             )
         finding = f"{map_path} has no usable map of {count(len(unmapped), 'slide')}."
         progress.note(str(Finding("note", finding, tuple(unmapped))))
+    if maps.has_regions:
+        progress.note(f"{map_path} maps regions. A row that reaches beyond them gets no classes.")
     progress.note("Nuclei are counted by the class of tissue that they lie in, not by cell type.")
     return NucleusColumns(has_dab, hot_spot_mm or HOT_SPOT_MM, maps)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -9,14 +11,32 @@ import shapely
 from wsikit.errors import WsikitError
 from wsikit.pipeline.maps import MapFolder
 from wsikit.pipeline.summary import significant
+from wsikit.results.header import THRESHOLD_COLUMNS
 from wsikit.results.maps.raster import Placed
 from wsikit.results.maps.tissue_map import NO_CLASS
 from wsikit.results.nuclei.counts import Counts
 from wsikit.results.nuclei.density import HotSpot, find_hot_spot
-from wsikit.results.nuclei.table import Nuclei
+from wsikit.results.nuclei.table import Nuclei, Thresholds
 from wsikit.results.store import Result, open_result
+from wsikit.results.wording import examined
 
 Figure = tuple[str, float | None]
+
+_LEAST_MAPPED = 0.99
+"""The share of a row's nuclei that the map of a region must cover."""
+
+
+class _ClassMap(NamedTuple):
+    """A slide's map as indices into the table's classes, and its shape if it is of a region."""
+
+    labels: Placed
+    region: shapely.Geometry | None
+
+    def covers(self, nuclei: Nuclei) -> bool:
+        if self.region is None:
+            return True
+        mapped = nuclei.in_shape(self.region)
+        return mapped.counts().nuclei >= _LEAST_MAPPED * nuclei.counts().nuclei
 
 
 @dataclass(frozen=True)
@@ -37,10 +57,15 @@ class NucleusMeasures:
     """What was measured of a slide, a part of one, or a patient's slides."""
 
     whole: Tally
-    is_dab: bool
+    thresholds: Thresholds | None
+    """Those by which DAB was scored, if it was."""
     by_class: list[Tally] | None = None
     hot_spot: HotSpot | None = None
     unexamined: float = 0
+
+    @property
+    def is_dab(self) -> bool:
+        return self.thresholds is not None
 
     @property
     def tissue_area(self) -> float:
@@ -57,16 +82,11 @@ class NucleusColumns:
 
     def measurer(self, result: Result) -> Callable[[shapely.Geometry | None], NucleusMeasures]:
         """Return a function that measures a level-0 shape of a result, or with none all of it."""
-        nuclei = result.nuclei
-        labels = self._labels(result)
-
-        def measure(shape: shapely.Geometry | None) -> NucleusMeasures:
-            return self._measure(nuclei, labels, shape)
-
-        return measure
+        return partial(self._measure, result.nuclei, self._class_map(result))
 
     def joined(self, slides: Sequence[NucleusMeasures]) -> NucleusMeasures:
-        """Return a patient's measures. DAB is scored only if all of the slides have it."""
+        """Return a patient's measures. DAB is scored only if the slides share thresholds."""
+        used = {measures.thresholds for measures in slides if measures.whole.counts.nuclei}
         by_class = None
         mapped = [measures.by_class for measures in slides if measures.by_class is not None]
         if len(mapped) == len(slides):
@@ -75,7 +95,7 @@ class NucleusColumns:
         hottest = max(hot_spots, key=lambda spot: spot.counts.positive_share or 0, default=None)
         return NucleusMeasures(
             whole=Tally.joined([measures.whole for measures in slides]),
-            is_dab=all(measures.is_dab for measures in slides if measures.whole.counts.nuclei),
+            thresholds=used.pop() if len(used) == 1 else None,
             by_class=by_class,
             # It has no place, since the row does not say on which slide.
             hot_spot=hottest._replace(x=np.nan, y=np.nan) if hottest else None,
@@ -85,7 +105,7 @@ class NucleusColumns:
         self, measures: NucleusMeasures | None, unit: str | None, units: Sequence[str]
     ) -> dict[str, float | None]:
         """Return each column's figure, or None where it is unknown or has no meaning."""
-        figures = dict(self._figures(measures or NucleusMeasures(Tally(Counts(), 0), False)))
+        figures = dict(self._figures(measures or NucleusMeasures(Tally(Counts(), 0), None)))
         if measures is None:
             return dict.fromkeys(figures)
         return {
@@ -97,6 +117,7 @@ class NucleusColumns:
         yield from self._tally_figures(measures.whole, measures.is_dab, "")
         if self.has_dab:
             yield from self._hot_spot_figures(measures.hot_spot if measures.is_dab else None)
+            yield from zip(THRESHOLD_COLUMNS, measures.thresholds or (None,) * 3, strict=True)
         all_nuclei = measures.whole.counts.nuclei
         for index, name in enumerate(self.maps.classes if self.maps else ()):
             tally = measures.by_class[index] if measures.by_class else Tally(Counts(), 0)
@@ -123,8 +144,8 @@ class NucleusColumns:
         yield f"{prefix}_x", round(spot.x) if spot and is_placed else None
         yield f"{prefix}_y", round(spot.y) if spot and is_placed else None
 
-    def _labels(self, result: Result) -> Placed | None:
-        """Return the slide's map as indices into `maps.classes`, if it has one to be trusted."""
+    def _class_map(self, result: Result) -> _ClassMap | None:
+        """Return the slide's map, if it has one to be trusted."""
         store = self.maps.trusted_store_of(result.header.source) if self.maps else None
         if self.maps is None or store is None:
             return None
@@ -133,24 +154,26 @@ class NucleusColumns:
             raise WsikitError(f"{store} was changed while it was being read. Try again.")
         indices = [self.maps.classes.index(name) for name in mapped.map.classes]
         renumbered = np.array([*indices, NO_CLASS], np.int16)
-        return Placed(renumbered[mapped.map.labels], mapped.map.box)
+        labels = Placed(renumbered[mapped.map.labels], mapped.map.box)
+        return _ClassMap(labels, examined(mapped.header.source))
 
     def _measure(
-        self, nuclei: Nuclei, labels: Placed | None, shape: shapely.Geometry | None
+        self, nuclei: Nuclei, class_map: _ClassMap | None, shape: shapely.Geometry | None
     ) -> NucleusMeasures:
         raster = nuclei.examined_raster
-        examined = nuclei.examined.values
+        searched = nuclei.examined.values
         if shape is not None:
             nuclei = nuclei.in_shape(shape)
-            examined = examined & raster.inside(shape)
-        whole = Tally(nuclei.counts(), int(np.count_nonzero(examined)) * nuclei.pixel_mm2)
+            searched = searched & raster.inside(shape)
+        whole = Tally(nuclei.counts(), int(np.count_nonzero(searched)) * nuclei.pixel_mm2)
         hot_spot = find_hot_spot(nuclei, self.hot_spot_mm) if nuclei.is_dab else None
-        if labels is None or self.maps is None:
-            return NucleusMeasures(whole, nuclei.is_dab, hot_spot=hot_spot)
-        of_nuclei = labels.at(nuclei.centres_level0, outside=NO_CLASS)
-        of_pixels = raster.nearest(*labels, outside=NO_CLASS)[examined]
+        thresholds = nuclei.thresholds if nuclei.is_dab else None
+        if self.maps is None or class_map is None or not class_map.covers(nuclei):
+            return NucleusMeasures(whole, thresholds, hot_spot=hot_spot)
+        of_nuclei = class_map.labels.at(nuclei.centres_level0, outside=NO_CLASS)
+        of_pixels = raster.nearest(*class_map.labels, outside=NO_CLASS)[searched]
         by_class = []
         for index in range(len(self.maps.classes)):
             area_mm2 = int(np.count_nonzero(of_pixels == index)) * nuclei.pixel_mm2
             by_class.append(Tally(Counts.of(nuclei.grades[of_nuclei == index]), area_mm2))
-        return NucleusMeasures(whole, nuclei.is_dab, by_class, hot_spot)
+        return NucleusMeasures(whole, thresholds, by_class, hot_spot)
