@@ -8,13 +8,14 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from wsikit.errors import WsikitError
+from wsikit.errors import StorageError, WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.files.cache import cache_dir
 from wsikit.slides.discovery import named_in
 from wsikit.slides.formats.dicom.series import dicom_series, is_dicom
 from wsikit.slides.formats.table import format_with_suffix
 from wsikit.slides.remote import transfers
+from wsikit.slides.remote.answers import is_web_page
 from wsikit.slides.remote.copies import LocalCopy
 from wsikit.slides.remote.paths import RemotePath
 from wsikit.slides.remote.ranges import sampled_ranges
@@ -130,7 +131,13 @@ def _sample(path: Path) -> bytes:
     """Return all of a small file, or bytes from all over a large one."""
     size = path.stat().st_size
     if size <= _WHOLE_BYTES:
-        return path.read_bytes()
+        content = path.read_bytes()
+        # Its hash would pass for that of a new scan, and a finished result would stop counting.
+        if isinstance(path, RemotePath) and is_web_page(content):
+            raise StorageError(
+                f"{path} is a web page, not a slide. Sign in again, or give the file's address."
+            )
+        return content
     if isinstance(path, RemotePath):
         if not path.stat().has_ranges:
             with closing(LocalCopy(path, [path])) as local:

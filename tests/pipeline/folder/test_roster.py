@@ -222,6 +222,16 @@ def test_an_expired_url_leaves_its_result_and_a_denied_one_fails_alone(archive, 
     assert wsikit.measure(archive / "out")["status"].tolist().count("ok") == 5
 
 
+def test_a_portals_sign_in_page_is_no_rescan(night, server):
+    url = f"{server.url}/misfiled.svs"
+    night(url)
+    page = b"<!-- portal -->\n<!DOCTYPE html><title>Sign in</title>"
+    server.fault = lambda handler: (200, {"Content-Type": "text/html"}, page)
+    [row] = night(url)
+    assert (row.status, row.label) == ("ok", "tumor")
+    assert "is a web page" in row.unchecked
+
+
 @pytest.mark.parametrize("is_silent", [False, True])
 def test_a_server_that_is_down_is_not_asked_for_every_url(is_silent, archive, night, server):
     asked = set()

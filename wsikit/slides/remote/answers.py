@@ -1,4 +1,4 @@
-"""What the headers of a server's answer say, in the forms that real servers give them."""
+"""What a server's answer says, in the forms that real servers give it."""
 
 import re
 import time
@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 # The standard asks for the unit, and some archives leave it out.
 _CONTENT_RANGE = re.compile(r"(?:bytes[ =:]*)?(\d+) *- *\d+(?: */ *(?:(\d+)|\*))?", re.IGNORECASE)
+_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<((!doctype )?html|head|body|script)\b",
+    re.IGNORECASE,
+)
 # The margin that RFC 7232, section 2.2.2, asks for before such a date is trusted.
 _LEAST_AGE_S = 60
 
@@ -25,6 +29,11 @@ def stated_part(headers: Mapping[str, str]) -> SentPart | None:
     if found is None:
         return None
     return SentPart(int(found[1]), int(found[2]) if found[2] else None)
+
+
+def is_web_page(body: bytes) -> bool:
+    """Return whether an answer is HTML, as a portal's is once its session has run out."""
+    return _PAGE.match(body) is not None
 
 
 def last_change(headers: Mapping[str, str]) -> str:

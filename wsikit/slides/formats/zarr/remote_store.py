@@ -1,7 +1,6 @@
 """A remote folder as a Zarr store, in which a chunk is absent only if the server says so."""
 
 import asyncio
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -10,10 +9,10 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 
 from wsikit.errors import StorageError
 from wsikit.slides.remote import transfers
+from wsikit.slides.remote.answers import is_web_page
 from wsikit.slides.remote.paths import RemotePath
 
 _KEPT_ANSWERS = 64
-_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)
 
 _Span = tuple[int, int | None]
 """The start and the stop of some bytes of a file, as in a slice."""
@@ -51,8 +50,7 @@ class RemoteStore(Store):
         try:
             if span is None:
                 data = transfers.read_bytes(url)
-                if _PAGE.match(data):
-                    # A portal whose session has run out answers with its login page.
+                if is_web_page(data):
                     raise StorageError(f"{self._root} sent a web page for {key}. Sign in again.")
                 return data
             start, stop = span
