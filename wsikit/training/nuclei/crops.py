@@ -41,7 +41,7 @@ def draw_crops(stock: Stock, count: int, rng: np.random.Generator) -> tuple[Tens
     for index in rng.choice(len(stock.fields), count, p=stock.weights / stock.weights.sum()):
         density, crop_labels = _stained_crop(stock.fields[index], stock, rng)
         if rng.random() < _CLUTTERED_SHARE:
-            clutter = _plain_crop(stock.clutter[rng.integers(len(stock.clutter))], rng)
+            clutter = _plain_crop(stock.clutter[int(rng.integers(len(stock.clutter)))], rng)
             density = _cluttered(density, crop_labels, clutter)
         densities.append(density)
         labels.append(crop_labels)
@@ -57,7 +57,7 @@ def _stained_crop(
         return _recoloured(density, rng), labels
     stains, labels = _crop(layers.stains, layers.labels, rng)
     if layers.is_bare and stock.grounds:
-        ground = stock.grounds[rng.integers(len(stock.grounds))]
+        ground = stock.grounds[int(rng.integers(len(stock.grounds)))]
         stains = _on_ground(stains, labels, _plain_crop(ground.stains, rng), rng)
     if rng.random() < _IMMUNOSTAINED_SHARE:
         return _as_immunostain(stains, labels, rng), labels
@@ -98,10 +98,10 @@ def _crop(
     places = [span * across + span[:, None] * down for across, down in steps]
     grid = torch.from_numpy(np.stack(places, axis=-1) + centre.astype(np.float32))[None]
     source = torch.from_numpy(planes).float()[None]
-    crop = functional.grid_sample(source, grid, align_corners=False)
+    warped = functional.grid_sample(source, grid, align_corners=False)
     numbers = torch.from_numpy(labels).float()[None, None]
     numbers = functional.grid_sample(numbers, grid, "nearest", align_corners=False)
-    return crop[0].numpy(), numbers[0, 0].int().numpy()
+    return warped[0].numpy(), numbers[0, 0].int().numpy()
 
 
 def _blurred(plane: np.ndarray, step_px: int = 1) -> np.ndarray:
@@ -155,15 +155,17 @@ def _on_ground(
     """Return bare nuclei in real tissue, and with cytoplasm or a clear space around them."""
     inside = _blurred((labels > 0).astype(np.float32))
     around = np.minimum(rng.uniform(1.5, 5) * _blurred(_blurred(_blurred(inside, 2), 3), 4), 1)
-    ground = ground * np.array([[[rng.uniform(0.2, 1.2)]], [[1]]], np.float32)
+    ground = ground.copy()
+    ground[0] *= rng.uniform(0.2, 1.2)
     style = rng.random()
     if style < 0.5:
         cytoplasm = around * (1 + rng.uniform(0.03, 0.3) * _grain(rng))
         ground *= 1 - rng.uniform(0, 0.8) * around
-        ground += rng.uniform(0, [[[0.5]], [[0.7]]]).astype(np.float32) * cytoplasm
+        ground += rng.uniform(0, (0.5, 0.7)).astype(np.float32)[:, None, None] * cytoplasm
     elif style < 0.62:
         ground *= 1 - rng.uniform(0.5, 1) * around
-    ground *= 1 - rng.uniform([[[0.3]], [[0]]], [[[1]], [[0.8]]]).astype(np.float32) * inside
+    displaced = rng.uniform((0.3, 0), (1, 0.8)).astype(np.float32)
+    ground *= 1 - displaced[:, None, None] * inside
     return stains + ground
 
 
