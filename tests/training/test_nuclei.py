@@ -73,6 +73,7 @@ def test_the_command_tunes_the_bundled_model_and_scores_held_out_patients(rows, 
     wsikit.export(out, tmp_path / "sent", "web")
     sent = (tmp_path / "sent/index.html").read_text("utf-8")
     assert ("before training" in sent, ".png" in sent) == (True, False)
+    assert "No row for" not in str(trained.metrics.findings)
     assert trained.model.card.finds_nuclei
     assert trained.model.digest != wsikit.load_model("nuclei_unet").digest
     with pytest.raises(WsikitError, match="was trained on 3 files that this run would test on"):

@@ -98,6 +98,7 @@ def _files_with_no_row(samples: list[Sample], index: FileIndex | None) -> list[F
             for file in sorted(folder.glob("[!.]*"))
             if file.suffix.lower() in suffixes
         ]
+    listed |= {sample.annotation for sample in samples if sample.annotation}
     base = index.folder if index else Path(samples[0].source).absolute().parent
     unlisted = tuple(
         (file.relative_to(base) if file.is_relative_to(base) else file).as_posix()
