@@ -21,6 +21,7 @@ from wsikit.results.corrections.nuclei import (
     remove_nucleus,
 )
 from wsikit.results.maps.tissue_map import Mark
+from wsikit.viewing.nuclei import countable_classes
 
 SIZE = 1000, 700
 HERE = {"workers": 0, "device": "cpu"}
@@ -302,6 +303,16 @@ def test_an_edit_does_not_count_once_its_place_has_left_the_tumor(tiny_model, tm
     assert row.header.totals["nuclei"] == (drawn.centres[:, 0] < 144).sum() + 1
     with pytest.raises(UsageError, match="lies outside"):
         add_nucleus(row.open(), 208, 208)
+
+
+def test_the_viewer_counts_within_a_map_that_lies_in_no_results_folder(tiny_model, tmp_path):
+    drawn = draw_nuclei((320, 320))
+    slide = write_tiff(tmp_path / "a.tif", drawn.pixels, tile=(256, 256))
+    mapped = wsikit.predict(slide, tiny_model, device="cpu").save(tmp_path / "map.zarr")
+    correct_regions(mapped, [shapely.box(0, 0, 320, 320).exterior.coords], "tumor")
+    within = countable_classes(mapped)["tumor"]
+    [row] = wsikit.find_nuclei(slide, tmp_path / "out", within=within, **HERE)
+    assert row.header.totals["nuclei"] == len(drawn.centres)
 
 
 def test_an_added_nucleus_that_a_new_run_finds_counts_once(counted, drawn):

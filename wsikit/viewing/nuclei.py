@@ -9,6 +9,7 @@ import numpy as np
 from wsikit.errors import UsageError
 from wsikit.interface.progress import Progress
 from wsikit.models.card import NUCLEI_UNET
+from wsikit.pipeline.folder.state import Folder
 from wsikit.results.colours import Colour
 from wsikit.results.corrections.nuclei import (
     add_nucleus,
@@ -104,6 +105,16 @@ def try_field(slide: Slide, field: Box, assume_stain: str | None, progress: Prog
 
     found = predict(slide, NUCLEI_UNET, region=field, assume_stain=assume_stain, progress=progress)
     return found.nuclei
+
+
+def countable_classes(result: Result | None) -> dict[str, str]:
+    """Return the classes of a result's map, each with the `within` that counts nuclei in it."""
+    if result is None or not result.kind.has_classes or result.header.is_unfamiliar:
+        return {}
+    # Naming the folder puts the counts of all its slides into one table.
+    is_in_folder = Folder(result.path.parent).marker() is not None
+    maps = result.path.parent if is_in_folder else result.path
+    return {name: f"{maps}:{name}" for name in result.map.classes}
 
 
 def count_line(nuclei: Nuclei) -> str:

@@ -85,9 +85,9 @@ def _features(nuclei: Nuclei) -> np.ndarray:
     log_area = np.log(measures[:, AREA].clip(_SMALLEST_MEASURE))
     log_length = np.log(measures[:, LENGTH].clip(_SMALLEST_MEASURE))
     log_width = np.log(measures[:, WIDTH].clip(_SMALLEST_MEASURE))
-    own = [log_area, log_length - log_width]
+    traits = [log_area, log_length - log_width]
     if not nuclei.is_dab:
-        own += [measures[:, HAEMATOXYLIN], measures[:, SECOND_STAIN]]
-    around = [neighbourhood_means(nuclei, values, _NEIGHBOURHOOD_UM) for values in own]
+        traits += [measures[:, HAEMATOXYLIN], measures[:, SECOND_STAIN]]
+    local_means = [neighbourhood_means(nuclei, trait, _NEIGHBOURHOOD_UM) for trait in traits]
     crowding = np.log1p(neighbour_counts(nuclei, _NEIGHBOURHOOD_UM))
-    return np.column_stack([*own, *around, crowding])
+    return np.column_stack([*traits, *local_means, crowding])

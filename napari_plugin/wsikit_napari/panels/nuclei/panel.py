@@ -16,7 +16,14 @@ from wsikit.models.loading import load_model
 from wsikit.pipeline.folder.state import folder_for
 from wsikit.results.nuclei.table import Nuclei
 from wsikit.slides.slide import Slide
-from wsikit.viewing.nuclei import KeptThresholds, count_line, field_in_view, hot_spot_of, try_field
+from wsikit.viewing.nuclei import (
+    KeptThresholds,
+    count_line,
+    countable_classes,
+    field_in_view,
+    hot_spot_of,
+    try_field,
+)
 from wsikit.viewing.wording import result_title, result_warnings
 from wsikit_napari.canvas.pointer import Pointer
 from wsikit_napari.canvas.stage import Stage
@@ -154,12 +161,10 @@ class NucleiPanel(QWidget):
 
     def _follow_scene(self) -> None:
         """List where nuclei can be counted: in all the tissue, or in a class of the open map."""
-        result = self._stage.result
         self.within.clear()
         self.within.addItem("all the tissue")
-        if result is not None and result.kind.has_classes and not result.header.is_unfamiliar:
-            for name in result.map.classes:
-                self.within.addItem(f"the map's {name}", f"{result.path.parent}:{name}")
+        for name, within in countable_classes(self._stage.result).items():
+            self.within.addItem(f"the map's {name}", within)
         self._moved_threshold = None
         self._show_result()
 
