@@ -15,6 +15,7 @@ from tests.browsers import serving, wait_for, wait_until_drawn
 from tests.builders import write_tiff
 from tests.drawn_nuclei import draw_nuclei
 from tests.viewing.web.archive import HOSTILE, TUMOUR_BOX
+from wsikit.pipeline.folder.state import Folder
 from wsikit.results.units import format_area
 
 
@@ -151,3 +152,15 @@ def test_nuclei_are_a_density_far_out_and_outlines_close_in(browser, tmp_path):
     dense = pixels(browser)
     find(browser, "#is-shown").click()
     assert np.count_nonzero(np.abs(dense - pixels(browser)).max(axis=2) > 20) > 0.8 * 160 * 112
+
+
+def test_a_long_list_is_sorted_whole_and_shown_a_page_at_a_time(browser, out):
+    folder = Folder(out)
+    failed = folder.current_entries()["jones"]
+    folder.record(failed.changed(name=str(n), slide=f"{n}.svs") for n in range(150))
+    with serving(out) as viewer:
+        open_list(browser, viewer.url)
+        click(browser, "Slide")
+        assert "Rows 1 to 100 of 153" in find(browser, "#count").text
+        click(browser, "Later rows")
+        assert find(browser, "#rows a").text == "99.svs"
