@@ -104,7 +104,7 @@ def test_a_renamed_slide_is_found_and_another_file_in_its_place_is_not_shown(tin
         write_svs(slide, quality=50)
         replaced = described(viewer, "b.svs")
     assert replaced["levels"] is None
-    assert "only its stored thumbnail" in replaced["warnings"][-1]
+    assert "has been replaced since this result" in replaced["warnings"][-1]
 
 
 def test_one_result_is_served_without_its_neighbours(out):

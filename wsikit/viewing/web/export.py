@@ -118,7 +118,9 @@ def _write_slides(
             described["review"] = row.review.review if row.review else ""
             described["reviews"] = reviews_of(row) if codes is None else []
             if view.scene.slide is None:
-                progress.note(f"{row.title} was not found, so only its thumbnail is shown.")
+                progress.note(
+                    f"{row.title} is away or was replaced, so only its thumbnail is shown."
+                )
         except WsikitError as error:
             progress.note(f"{title_of(lines[name])} has no picture: {template_of(error)}")
             described = {"error": with_flags(error) if codes is None else _NOT_SHOWN}

@@ -35,6 +35,10 @@ _LARGEST_NUCLEUS_UM = 40
 _STEPS_PER_PIXEL = 8
 """Outlines are sent as whole numbers, in these parts of a tile's pixel."""
 _RAMP_STOPS = 9
+_NO_SLIDE = (
+    "The slide is away, or has been replaced since this result was made. This is only its stored "
+    "thumbnail."
+)
 
 
 class SlideView:
@@ -68,7 +72,7 @@ class SlideView:
             notes = count(len(result.header.notes), "note")
             warnings.append(f"The sender has {notes} on what was left out or overruled here.")
         if self.scene.slide is None:
-            warnings.append("The slide was not found, so this is only its stored thumbnail.")
+            warnings.append(_NO_SLIDE)
         has_key = result.kind.has_nuclei or (result.kind.has_classes and bool(self._sheets))
         return {
             "answer": result_title(result),
