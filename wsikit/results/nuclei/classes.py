@@ -29,7 +29,7 @@ _SAMPLED_ROWS = 100_000
 
 def with_taught_classes(nuclei: Nuclei, marks: Sequence[Mark]) -> Nuclei:
     """Return the nuclei with the classes that marks teach. An example keeps its own class."""
-    label_of_row = {}
+    label_of_row: dict[int, str] = {}
     for mark in marks:
         if mark.label is not None and mark.label not in GRADE_OF_LABEL:
             label_of_row |= dict.fromkeys(nuclei.marked_rows(mark).tolist(), mark.label)
