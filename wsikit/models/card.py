@@ -424,7 +424,8 @@ class ModelCard(Strict):
         is_adapted = self.training.get("mode") == "adapter"
         is_cut = self.backbone.blocks or self.backbone.narrowed
         is_new_probe = self.backbone.turns > 1 or self.training.get("kernel")
-        if self.is_dense or is_cut or is_adapted or is_new_probe:
+        overlaps = self.preprocessing.overlap_px > 0
+        if self.is_dense or is_cut or is_adapted or is_new_probe or overlaps:
             return DENSE_FORMAT_VERSION
         return FORMAT_VERSION
 
