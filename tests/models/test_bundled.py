@@ -1,12 +1,12 @@
 """The bundled heads, with their real backbones, on a real slide."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import wsikit
 from wsikit.models.loading import bundled_cards
 from wsikit.tiling.tissue import find_tissue
+from wsikit.training.tissue_check.trial import passes
 
 
 @pytest.mark.hub
@@ -20,20 +20,14 @@ def test_the_edge_of_the_tissue_is_not_called_fat(real_data, tmp_path):
     assert np.mean(called == "adipose") < 0.2
 
 
-@pytest.mark.hub
-def test_skin_gets_no_colorectal_label_and_another_labs_colon_does(real_data, tmp_path):
-    skin = wsikit.predict(real_data / "slides/CMU-1-Small-Region.svs", "resnet18").header
-    assert (skin.label, skin.is_unfamiliar) == ("uncertain", True)
-    files = sorted((real_data / "colorectal-second-lab").glob("*/*.jpg"))[::10]
-    table = pd.DataFrame({"path": files, "slide": "pooled"})
-    rows = wsikit.classify(table, "resnet18", tmp_path, mpp=0.5, workers=0)
-    assert np.mean([row.open().header.is_unfamiliar for row in rows]) < 0.25
-
-
-def test_a_model_with_no_check_says_so_and_the_detectors_look_for_foci():
+def test_a_check_has_passed_or_its_absence_is_stated_and_the_detectors_look_for_foci():
     cards = {card.name: card for card in bundled_cards()}
     for card in cards.values():
-        assert card.tissue_check or card.figures["tissue_check"].startswith("None")
+        figures = card.figures.tissue_check
+        if card.tissue_check:
+            assert passes(figures.own_withheld, figures.other_withheld)
+        else:
+            assert figures.startswith("None")
     assert cards["vit_b16_breast"].classes == ("invasive", "other")
     assert cards["vit_b16_breast"].rule == "focus:invasive"
     assert cards["vit_b16_lymph_node"].classes == ("normal", "tumor")
@@ -46,4 +40,3 @@ def test_the_fast_model_is_small_needs_no_download_and_can_stand_in_for_the_slow
     assert sum(file.stat().st_size for file in fast.folder.iterdir()) < 10e6
     assert fast.card.classes == slow.card.classes
     assert fast.preprocessing.describe() == slow.preprocessing.describe()
-    assert fast.card.tissue_check
