@@ -79,6 +79,16 @@ def test_each_nucleus_is_found_once_and_whole_even_on_a_seam(counted, drawn):
     assert (frame["positive"] == (drawn.grades[nearest] > 0)).all()
 
 
+def test_the_edge_of_an_image_makes_neither_pigment_nor_slivers(tmp_path):
+    drawn = draw_nuclei((330, 330), lambda x, y, rng: rng.choice([0, 2]))
+    cut = write_tiff(tmp_path / "cut.tif", drawn.pixels[37:283, 35:285])
+    nuclei = wsikit.predict(cut, "nuclei_unet").nuclei
+    assert nuclei.is_counted.all()
+    assert nuclei.to_frame()["area_um2"].min() >= 5
+    _, nearest = KDTree(drawn.centres - (35, 37)).query(nuclei.centres_level0)
+    np.testing.assert_array_equal(nuclei.is_positive, drawn.grades[nearest] > 0)
+
+
 def test_the_summary_and_the_report_give_the_index_and_its_thresholds(counted, drawn):
     line = summary(counted)
     assert (line["status"], line["nuclei"]) == ("ok", len(drawn.grades))

@@ -16,6 +16,8 @@ MARGIN_PX = 24
 """Nearer than this to a window's edge, the maps suffer from what the network could not see."""
 REACH_PX = 32
 """No pixel of a nucleus is further than this from its peak, along either axis."""
+LEAST_AREA_PX = 20
+"""Anything smaller is no nucleus."""
 
 INSIDE = slice(0, 4)
 """The channels with the logit that each pixel of a cell, row by row, lies in a nucleus."""
@@ -29,7 +31,6 @@ _LEAST_CENTRE_LOGIT = -0.5
 # Without a floor, the sure background on both sides would flatten a thin nucleus's peak.
 _CENTRE_FLOOR = -2.5
 _LEAST_INSIDE_LOGIT = -0.7
-_LEAST_AREA_PX = 20
 # In cells: how far a peak must be the highest point, and by how far a cell may miss its peak.
 _PEAK_RADIUS = 3
 _CATCH_RADIUS = 3
@@ -131,7 +132,7 @@ def _pieces_at(labels: np.ndarray, peaks: np.ndarray) -> np.ndarray:
     is_labelled = labels > 0
     piece_of_pixel = pieces[is_labelled]
     areas = np.bincount(piece_of_pixel, minlength=count + 1)
-    kept = at_peaks[areas[at_peaks] >= _LEAST_AREA_PX]
+    kept = at_peaks[areas[at_peaks] >= LEAST_AREA_PX]
     numbers = np.zeros(count + 1, np.int32)
     numbers[kept] = np.arange(1, len(kept) + 1)
     labels[is_labelled] = numbers[piece_of_pixel]

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from wsikit.models.card import ModelCard
-from wsikit.models.nuclei.maps import separate_nuclei
+from wsikit.models.nuclei.maps import LEAST_AREA_PX, separate_nuclei
 from wsikit.models.outputs import ANSWER, NUCLEUS_MAPS, Outputs
 from wsikit.results.flags import Flag
 from wsikit.results.header import THRESHOLD_COLUMNS, Header
@@ -19,7 +19,7 @@ from wsikit.results.maps.tissue_map import Gap
 from wsikit.results.nuclei import seams, stains
 from wsikit.results.nuclei.classes import with_taught_classes
 from wsikit.results.nuclei.density import density_map, find_hot_spot, positive_map
-from wsikit.results.nuclei.shapes import DENSITY_OF_LEVEL, FOUND, VERTICES, measure_nuclei
+from wsikit.results.nuclei.shapes import DENSITY_OF_LEVEL, FOUND, OFF_SLIDE, VERTICES, measure_nuclei
 from wsikit.results.nuclei.table import DEFAULT_THRESHOLDS, UNCLASSED, Grade, Nuclei
 from wsikit.results.nuclei.tissue import on_tissue
 from wsikit.stain.hues import OtherStain
@@ -232,10 +232,12 @@ def _look(
     end = start + seen.bounds[2:] / pixel_level0
     left, top = start.round().clip(0, side_px - 1).astype(int)
     right, bottom = np.maximum(end.round(), (left + 1, top + 1)).astype(int)
-    labels = np.zeros((side_px, side_px), np.int32)
+    labels = np.full((side_px, side_px), OFF_SLIDE, np.int32)
     labels[top:bottom, left:right] = separate_nuclei(maps)[top:bottom, left:right]
 
     found = measure_nuclei(labels, pixels, mpp)
+    # A nucleus's mirror image can leave a sliver on this side of the edge.
+    found = found[found["area_um2"] >= LEAST_AREA_PX * mpp**2]
     tile_px = seams.tile_px(side_px, mpp)
     margin_px = (side_px - tile_px) / 2
     tile = np.array([margin_px, margin_px, tile_px, tile_px])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+OFF_SLIDE = -1
+"""The label of pixels that are neither in a nucleus nor around one."""
 VERTICES = 16
 OUTLINE_STEP_UM = 0.2
 """An outline's vertices are stored as whole steps from the centre, which reach 25 µm."""
@@ -42,12 +44,12 @@ def measure_nuclei(labels: np.ndarray, pixels: np.ndarray, mpp: float) -> np.nda
     Parameters
     ----------
     labels : numpy.ndarray
-        (H, W) integers: a number for each nucleus, and 0 between them.
+        (H, W) integers: a number for each nucleus, 0 between them, and `OFF_SLIDE`.
     pixels : numpy.ndarray
         uint8 (H, W, 3).
     mpp : float
     """
-    places = np.flatnonzero(labels.ravel() != 0)
+    places = np.flatnonzero(labels.ravel() > 0)
     owners = labels.ravel().take(places).astype(np.intp)
     counts = np.bincount(owners)
     numbers = np.flatnonzero(counts)
