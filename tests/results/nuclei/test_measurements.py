@@ -94,6 +94,12 @@ def test_a_purple_counterstain_with_brown_nuclei_is_dab_and_h_and_e_is_not():
     assert not stains.has_dab(measure_nuclei(pink.labels, pink.pixels, 0.5), GLASS, True)
 
 
+def test_a_counterstain_that_absorbs_as_much_blue_as_red_is_not_dab():
+    drawn = draw_nuclei((256, 256), any_grade, 1.0, counterstain_colour=(0.46, 0.76, 0.46))
+    split = stains.split_dab(measure_nuclei(drawn.labels, drawn.pixels, 0.5), GLASS)
+    np.testing.assert_array_equal(split.second >= 0.2, drawn.grades > 0)
+
+
 def test_soot_granules_and_brown_cytoplasm_are_not_positive_nuclei():
     drawn = draw_nuclei((256, 256), lambda x, y, rng: 0)
     pixels = drawn.pixels.astype(float)

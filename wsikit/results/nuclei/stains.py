@@ -16,9 +16,11 @@ _HIGHLIGHT_SHARE = 0.03
 _HIGHLIGHT_STEP = 4
 
 _LEAST_DENSITY = 0.04
-# Haematoxylin absorbs more red light than blue, and DAB less. A purple counterstain has the first
-# of these ratios, and any nucleus above the second is blue.
-_BLUE_RATIOS = 1.1, 1.4
+# Haematoxylin absorbs more red light than blue, and DAB less. These are ratios of the two.
+_LEAST_BLUE = 1.1
+_SURELY_BLUE = 1.4
+# A purple counterstain may fail that test, but unlike DAB it absorbs more green light than blue.
+_LEAST_PURPLE = 1.3
 _OF_THE_BLUEST = 0.75
 _LEAST_BLUE_NUCLEI = 10
 
@@ -77,7 +79,8 @@ def has_dab(found: np.ndarray, glass: np.ndarray, lacks_eosin: bool) -> bool:
         return lacks_eosin
     density = found["density"] - glass
     red, green, blue = density.T
-    is_blue = _are_blue(density)
+    # Here purple may be haematoxylin with eosin, which would hide the eosin between nuclei.
+    is_blue = _are_blue(density) & (red > _LEAST_BLUE * blue)
     around = found["density_around"][is_blue if is_blue.any() else slice(None)]
     between = np.median(around - glass, axis=0)
     pink = between[1] - max(between[0], between[2])
@@ -130,10 +133,12 @@ def split_dab(found: np.ndarray, glass: np.ndarray) -> Stains:
 
 def _are_blue(density: np.ndarray) -> np.ndarray:
     """Return bool (N,): which of (N, 3) densities are of the counterstain alone."""
-    red, _, blue = density.T
+    red, green, blue = density.T
     ratios = np.where(red > _LEAST_DENSITY, red / np.maximum(blue, _LEAST_DENSITY / 4), 0)
     bluest = np.percentile(ratios, 99) if len(ratios) else 0
-    return ratios > np.clip(_OF_THE_BLUEST * bluest, *_BLUE_RATIOS)
+    is_among_bluest = ratios > min(_OF_THE_BLUEST * bluest, _SURELY_BLUE)
+    is_purple = green > _LEAST_PURPLE * blue
+    return is_among_bluest & ((ratios > _LEAST_BLUE) | is_purple)
 
 
 def _usual_colour(densities: np.ndarray) -> tuple[float, ...]:
