@@ -19,7 +19,13 @@ from wsikit.results.maps.tissue_map import Gap
 from wsikit.results.nuclei import seams, stains
 from wsikit.results.nuclei.classes import with_taught_classes
 from wsikit.results.nuclei.density import density_map, find_hot_spot, positive_map
-from wsikit.results.nuclei.shapes import DENSITY_OF_LEVEL, FOUND, OFF_SLIDE, VERTICES, measure_nuclei
+from wsikit.results.nuclei.shapes import (
+    DENSITY_OF_LEVEL,
+    FOUND,
+    OFF_SLIDE,
+    VERTICES,
+    measure_nuclei,
+)
 from wsikit.results.nuclei.table import DEFAULT_THRESHOLDS, UNCLASSED, Grade, Nuclei
 from wsikit.results.nuclei.tissue import on_tissue
 from wsikit.stain.hues import OtherStain
