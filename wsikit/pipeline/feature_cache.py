@@ -17,7 +17,7 @@ import numpy as np
 
 from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
-from wsikit.files.cache import cache_dir, prune, stalest
+from wsikit.files.cache import cache_dir, cache_root, prune, stalest
 from wsikit.models.model import Model
 from wsikit.pipeline.folder.state import SUMMARY, Folder
 from wsikit.pipeline.settings import ALGORITHM_VERSION, READING_VERSION
@@ -45,6 +45,12 @@ def feature_key(model: Model, precision: str, *inputs: KeyPart) -> str:
         key.update(f"{len(content)}:".encode())
         key.update(content)
     return key.hexdigest()[:32]
+
+
+def erase_arrays() -> None:
+    """Erase all cached arrays. Their keys do not tell which slide each is of."""
+    for file in (cache_root() / _ARRAYS).glob("[!.]*.npz"):
+        file.unlink(missing_ok=True)
 
 
 def _as_bytes(part: KeyPart) -> bytes:

@@ -8,9 +8,11 @@ from tests.pipeline.running import Heard, stamps, summary
 from tests.servers import WebServer
 from wsikit.errors import UsageError
 from wsikit.files.cache import cache_dir, cache_root, home_dir
+from wsikit.pipeline.feature_cache import FeatureCache
 from wsikit.projects.memory import LastPlace, note_place
 from wsikit.results.corrections.file import correct_regions
 from wsikit.results.locating import remember_slide
+from wsikit.results.marks.history import examples_path
 from wsikit.slides.fingerprint import fingerprint
 from wsikit.slides.remote.copies import LocalCopy
 from wsikit.slides.remote.paths import as_path
@@ -104,3 +106,74 @@ def test_the_users_own_files_are_named_and_kept(archive):
     assert "measures.csv" in heard.notes[-1]
     assert [path.name for _, path in traces(["Jones"], out)] == ["measures.csv"]
     assert summary(out) == []
+
+
+def test_a_store_of_another_folder_names_nothing_here(archive):
+    shutil.copytree(archive / "out", archive / "other-study")
+    with pytest.raises(UsageError, match="no slide or patient"):
+        wsikit.remove(archive / "out", archive / "other-study/normal.zarr")
+    assert len(stamps(archive / "out")) == 3
+
+
+def test_a_former_id_does_not_erase_the_slide_of_that_name(archive, night):
+    table = archive / "slides.csv"
+    text = table.read_text()
+    for patient in ("normal", "Patel"):
+        table.write_text(text.replace("Patel", patient))
+        night()
+    with pytest.raises(UsageError, match="is a patient"):
+        wsikit.remove(archive / "out", "normal")
+    assert len(stamps(archive / "out")) == 3
+
+
+def test_strokes_on_a_scan_stay_while_another_slide_has_it(archive, night):
+    slides = archive / "slides"
+    strokes = examples_path(fingerprint(slides / "normal.svs"))
+    strokes.parent.mkdir(parents=True, exist_ok=True)
+    strokes.write_text("{}")
+    shutil.copy(slides / "normal.svs", slides / "copy.svs")
+    night(slides / "copy.svs")
+    wsikit.remove(archive / "out", "copy.svs")
+    assert strokes.exists()
+    wsikit.remove(archive / "out", "normal.svs")
+    assert not strokes.exists()
+
+
+def test_a_patients_scan_is_erased_after_anothers_has_taken_its_file(archive, night):
+    out, slide, table = archive / "out", archive / "slides/other.svs", archive / "slides.csv"
+    scan = fingerprint(slide)
+    correct_regions(wsikit.open_result(out / "other.zarr"), [OUTLINE], "tumor")
+    wsikit.review(out / "other.zarr", "accepted", "Tell Patel")
+    slide.write_bytes(slide.read_bytes()[:100])  # It fails, so the old store is not replaced.
+    table.write_text(table.read_text().replace("Patel", "Khan"))
+    night()
+    wsikit.remove(out, "Patel")
+    assert traces(["Patel", scan, "other.png", "other.webp"], out) == []
+    assert sorted(row["patient"] for row in summary(out)) == ["Jones", "Jones", "Khan"]
+
+
+def test_lines_are_erased_only_from_this_folders_logs(archive):
+    out = archive / "out"
+    event = '{"time": "2026-01-01T00:00:00", "event": "slide", "slide": "slides/normal.svs"}\n'
+    (out / "events.jsonl").write_text(event)
+    shutil.copytree(out, archive / "study")
+    (archive / "study").rename(out / "study")
+    own = {
+        "labels.jsonl": '{"slide": "slides/normal.svs", "grade": 2}\n',
+        "a.out": "\0 normal.svs\n",
+        "study/events.jsonl": event,
+    }
+    for name, text in own.items():
+        (out / name).write_text(text)
+    wsikit.remove(out, "normal.svs")
+    assert (out / "events.jsonl").read_text() == ""
+    assert {name: (out / name).read_text() for name in own} == own
+
+
+def test_cached_arrays_go_too_since_any_may_be_of_the_slide(archive, tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIKIT_CACHE", str(tmp_path))
+    FeatureCache().add_part("key", [np.ones(3)])
+    wsikit.remove(archive / "out", "Patel", dry_run=True)
+    assert len(list(FeatureCache().parts("key"))) == 1
+    wsikit.remove(archive / "out", "Patel")
+    assert list(FeatureCache().parts("key")) == []

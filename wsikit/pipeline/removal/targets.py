@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from wsikit.cohorts.labels import label_key
 from wsikit.errors import UsageError, WsikitError
@@ -23,7 +24,9 @@ class Targets:
     entries: list[Entry]
     history: list[Entry]
     """Every line that the ledger has had for them, which gives their former names and scans."""
-    patients: frozenset[str] = frozenset()
+    scans: frozenset[str]
+    """The fingerprints of their scans, present and former, less those that others still have."""
+    patients: frozenset[str]
     """The keys of the patients that were named."""
 
     @property
@@ -33,11 +36,6 @@ class Targets:
     @cached_property
     def names(self) -> set[str]:
         return {entry.name for entry in self.entries}
-
-    @cached_property
-    def scans(self) -> set[str]:
-        """The fingerprints that they have, or have had."""
-        return {entry.fingerprint for entry in self.history if entry.fingerprint}
 
     @cached_property
     def paths(self) -> set[str]:
@@ -78,25 +76,40 @@ def find_targets(folder: Folder, words: Sequence[str]) -> Targets:
     names: set[str] = set()
     patients = set()
     for word in words:
-        spellings = _normal(shown(word)), _normal(ledger_path(as_path(word).absolute()))
+        spellings = _spellings(word, folder.path)
         slides = _first_match(spellings, by_slide_name)
         theirs = by_patient.get(label_key(word), set())
         if not (slides or theirs):
             slides = _first_match(spellings, by_former_name)
-        if label_key(word) in former_patients:
+        is_patient = label_key(word) in former_patients
+        if is_patient:
             patients.add(label_key(word))
         elif not slides:
             raise UsageError(
                 f"{folder.path} has no slide or patient '{shown(word)}', so nothing was removed. "
                 "Write it as summary.csv does."
             )
-        _require_one_meaning(word, [entries[name] for name in sorted(slides)], theirs)
+        _require_one_meaning(word, [entries[name] for name in sorted(slides)], is_patient, theirs)
         names |= slides | theirs
     return Targets(
         [entry for name, entry in entries.items() if name in names],
         [entry for entry in history if entry.name in names],
+        _own_scans(history, entries.values(), names, patients),
         frozenset(patients),
     )
+
+
+def _own_scans(
+    history: Sequence[Entry], present: Iterable[Entry], names: set[str], patients: set[str]
+) -> frozenset[str]:
+    """Return the scans that were last these results' or patients', and that no other has now."""
+    last_holders = {entry.fingerprint: entry for entry in history if entry.fingerprint}
+    scans = set()
+    for scan, holder in last_holders.items():
+        if holder.name in names or label_key(holder.patient or "") in patients:
+            scans.add(scan)
+    held_by_others = {entry.fingerprint for entry in present if entry.name not in names}
+    return frozenset(scans - held_by_others)
 
 
 def _every_entry(folder: Folder) -> dict[str, Entry]:
@@ -120,16 +133,28 @@ def _by_slide_name(entries: Iterable[Entry]) -> dict[str, set[str]]:
     return results
 
 
+def _spellings(word: str, out: Path) -> list[str]:
+    """Return a word as it is written, as a slide's path, and as a store if it is one in `out`."""
+    path = as_path(word).absolute()
+    spellings = [shown(word), ledger_path(path)]
+    if path.suffix == ".zarr" and ledger_path(path) == ledger_path(out / path.name):
+        spellings.append(path.name)
+    return [_normal(spelling) for spelling in spellings]
+
+
 def _first_match(spellings: Sequence[str], results: dict[str, set[str]]) -> set[str]:
-    """Return the results of a word as it is written, or else as a path to a slide or a store."""
-    written, path = spellings
-    store = path.rpartition("/")[2] if path.endswith(".zarr") else ""
-    return results.get(written) or results.get(path) or results.get(store) or set()
+    """Return the results of the first spelling that has any."""
+    for spelling in spellings:
+        if spelling in results:
+            return results[spelling]
+    return set()
 
 
-def _require_one_meaning(word: str, slides: list[Entry], of_patient: set[str]) -> None:
+def _require_one_meaning(
+    word: str, slides: list[Entry], is_patient: bool, of_patient: set[str]
+) -> None:
     paths = sorted({entry.path for entry in slides})
-    if of_patient and not {entry.name for entry in slides} <= of_patient:
+    if is_patient and not {entry.name for entry in slides} <= of_patient:
         raise UsageError(
             f"'{shown(word)}' is a patient, and also names {paths[0]}, which is not theirs. "
             "Nothing was removed. Give the slides' whole paths."

@@ -12,21 +12,26 @@ from wsikit.errors import WsikitError
 from wsikit.files.atomic import replacing
 from wsikit.files.cache import cache_root, home_dir
 from wsikit.interface.progress import SILENT, Progress
+from wsikit.pipeline.feature_cache import erase_arrays
 from wsikit.pipeline.folder.state import PATIENTS, REPORT, SUMMARY, TYPICAL_TILES, Folder
 from wsikit.pipeline.index import MEMOS
 from wsikit.pipeline.removal.targets import Targets
 from wsikit.pipeline.report import picture_path, summarise
 from wsikit.results.drafts import sweep_drafts
+from wsikit.results.header import read_header
 from wsikit.results.ledger import PRIVATE, Entry, store_names
 from wsikit.results.locating import forget_slide
 from wsikit.results.marks.history import correction_files, examples_path, revise_corrections
 from wsikit.results.marks.records import Review
 from wsikit.results.pictures.overlay import check_overlay_replaceable
 from wsikit.results.reviews import read_opinions, reviews_path, write_opinions
+from wsikit.slides.discovery import RUN_MARKER
 from wsikit.slides.remote.copies import erase_copies
 from wsikit.slides.remote.paths import as_path
 
-_LOG_SUFFIXES = ".log", ".out", ".err", ".jsonl", ".ndjson"
+_JSON_LOG_SUFFIXES = ".jsonl", ".ndjson"
+_LOG_SUFFIXES = ".log", ".out", ".err", *_JSON_LOG_SUFFIXES
+_EVENT = re.compile(rb'^\{"time": "[^"]*", "event": ', re.MULTILINE)
 _UNFINISHED_FILE = re.compile(r"\.[0-9a-f]{32}(\.\w+)?")
 _MOST_SEARCHED_BYTES = 2**28
 
@@ -56,8 +61,12 @@ def erase_results(folder: Folder, targets: Targets, progress: Progress) -> None:
     for table in (SUMMARY, PATIENTS, REPORT):
         (folder.path / table).unlink(missing_ok=True)
 
-    kept = [entry for entry in folder.ledger.history() if entry.name not in targets.names]
-    folder.ledger.rewrite(_without_patients(entry, targets) for entry in kept)
+    kept = [
+        _without_traces(entry, targets)
+        for entry in folder.ledger.history()
+        if entry.name not in targets.names and entry.fingerprint not in targets.scans
+    ]
+    folder.ledger.rewrite(kept)
     if folder.marker() is not None:
         summarise(folder, progress)
 
@@ -65,7 +74,7 @@ def erase_results(folder: Folder, targets: Targets, progress: Progress) -> None:
 def erase_log_lines(folder: Folder, targets: Targets) -> None:
     """Take the lines that name a slide out of the logs that were written into its folder."""
     for file in _own_files(folder):
-        if file.suffix not in _LOG_SUFFIXES or file.is_symlink():
+        if not _is_log_of(folder, file):
             continue
         lines = file.read_bytes().splitlines(keepends=True)
         kept = [line for line in lines if not targets.is_named_in(line.decode(errors="replace"))]
@@ -87,6 +96,8 @@ def erase_cached(targets: Targets) -> None:
     for file in home_dir("viewer").rglob("*.json"):
         if targets.is_named_in(file.read_text("utf-8", "replace")):
             file.unlink()
+    if targets.scans:
+        erase_arrays()
     for ledger in (cache_root() / "embeddings").glob(f"*/{PRIVATE}"):
         _erase_features(Folder(ledger.parent), targets)
 
@@ -105,22 +116,44 @@ def remaining(folder: Folder, targets: Targets) -> list[Path]:
     return found
 
 
+def _is_log_of(folder: Folder, file: Path) -> bool:
+    """Return whether a file is a log, and neither data nor part of another results folder."""
+    if file.suffix not in _LOG_SUFFIXES or file.is_symlink():
+        return False
+    subfolders = file.relative_to(folder.path).parents[:-1]
+    if any((folder.path / subfolder / RUN_MARKER).exists() for subfolder in subfolders):
+        return False
+    content = file.read_bytes()
+    if file.suffix in _JSON_LOG_SUFFIXES:
+        return bool(_EVENT.search(content))
+    return b"\0" not in content
+
+
 def _erase_files(folder: Folder, entry: Entry) -> None:
     store = entry.store(folder.path)
-    files = [*correction_files(store), reviews_path(store), picture_path(folder, store)]
+    for file in (*correction_files(store), reviews_path(store)):
+        _erase_with_lock(file)
+    _erase_store(folder, store)
+
+
+def _erase_store(folder: Folder, store: Path) -> None:
+    """Erase a result and its pictures."""
+    files = [picture_path(folder, store)]
     with suppress(WsikitError):  # The picture is the user's own.
         check_overlay_replaceable(store.with_suffix(".png"))
         files.append(store.with_suffix(".png"))
-    locks = [file.with_name(f".{file.name}.lock") for file in (store, *files)]
-    for file in (*files, *locks):
-        file.unlink(missing_ok=True)
-    _erase_tree(store)
+    for path in (*files, store):
+        _erase_with_lock(path)
+
+
+def _erase_with_lock(path: Path) -> None:
+    path.with_name(f".{path.name}.lock").unlink(missing_ok=True)
+    _erase_tree(path)
 
 
 def _erase_former_work(entry: Entry, folder: Folder, targets: Targets) -> None:
-    """Erase the marks and reviews that another name keeps of a scan which it once had."""
-    erased = targets.scans & {target.fingerprint for target in targets.entries}
-    erased.discard(entry.fingerprint)
+    """Erase the marks, reviews and result that another name keeps of a scan which it once had."""
+    erased = targets.scans
 
     def unless_erased(marks: Review) -> Review | None:
         return None if marks.source.fingerprint in erased else marks
@@ -129,6 +162,9 @@ def _erase_former_work(entry: Entry, folder: Folder, targets: Targets) -> None:
     revise_corrections(store, unless_erased)
     opinions = read_opinions(store)
     write_opinions(store, [opinion for opinion in opinions if opinion.fingerprint not in erased])
+    with suppress(WsikitError):  # It has no store, or one that cannot say whose it is.
+        if read_header(store).source.fingerprint in erased:
+            _erase_store(folder, store)
 
 
 def _erase_features(cached: Folder, targets: Targets) -> None:
@@ -140,11 +176,14 @@ def _erase_features(cached: Folder, targets: Targets) -> None:
     ]
     if entries:
         with cached.open(alone=True):
-            erase_results(cached, Targets(entries, entries, targets.patients), SILENT)
+            theirs = Targets(entries, entries, targets.scans, targets.patients)
+            erase_results(cached, theirs, SILENT)
 
 
-def _without_patients(entry: Entry, targets: Targets) -> Entry:
-    """Return a line of the ledger without an erased patient, under whom it was once filed."""
+def _without_traces(entry: Entry, targets: Targets) -> Entry:
+    """Return a line of the ledger without the erased patients and scans that it once had."""
+    former_scans = tuple(scan for scan in entry.former_scans if scan not in targets.scans)
+    entry = entry.changed(former_scans=former_scans)
     if entry.patient and label_key(entry.patient) in targets.patients:
         return entry.changed(patient=None)
     return entry
@@ -164,7 +203,7 @@ def _own_files(folder: Folder) -> Iterator[Path]:
 
 
 def _erase_tree(path: Path) -> None:
-    if path.is_symlink():
+    if path.is_symlink() or path.is_file():
         path.unlink()
     elif path.exists():
         shutil.rmtree(path)
