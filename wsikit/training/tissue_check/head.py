@@ -239,7 +239,13 @@ def save_with_check(
 
 
 def _save_without_check(model: Model, folder: Path, reason: str, progress: Progress) -> Model:
-    """Publish the model with no check, and tell both its card and `progress` why."""
+    """Publish the model with no check, and tell both its card and `progress` why.
+
+    In its own folder a model keeps the check that it has, since results were made with that.
+    """
+    if folder == model.folder and model.card.tissue_check:
+        progress.note(f"The new tissue check is not kept, so the earlier one stays. {reason}")
+        return model
     progress.note(f"The tissue check is not kept, so the model has none. {reason}")
     sentence = f"{_LABELS_ANY_TISSUE} A check was tried, and not kept. {reason}"
     figures = model.card.figures.merged(ModelFigures(tissue_check=sentence))
