@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.tiny_models import write_tiny_model
-from wsikit.models.card import FORMAT_VERSION
+from wsikit.models.card import FORMAT_VERSION, TissueCheck
 from wsikit.models.folder import CARD_FILE, copy_model
 from wsikit.models.history import ModelFigures, TrainingRecord
 from wsikit.models.loading import load_model
@@ -44,3 +44,16 @@ def test_a_measured_figure_replaces_a_note_under_its_key():
 def test_code_cannot_give_a_field_a_value_of_another_type():
     with pytest.raises(ValueError, match="validated"):
         ModelFigures(validated="no")
+
+
+def test_a_check_has_the_format_of_the_keys_that_it_writes(tiny_model):
+    plain = TissueCheck(above=0.5)
+    by_class = TissueCheck(above=0.5, classes=("tumor",))
+    assert plain.model_dump().keys() == {"above", "margin"}  # All that 0.2.0 knows.
+    for check, version in ((plain, 2), (by_class, 3)):
+        assert tiny_model.card.model_copy(update={"tissue_check": check}).needed_format == version
+
+
+def test_a_model_of_nuclei_has_a_format_that_earlier_releases_refuse():
+    card = load_model("nuclei_unet").card
+    assert card.format_version == card.needed_format == 3

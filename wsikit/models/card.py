@@ -237,7 +237,7 @@ class TissueCheck(Strict):
     """The highest mean probability of other tissue that a large slide may have."""
     margin: Annotated[float, Field(ge=0, le=1)] = 0
     """What is added for one tile. It shrinks with more: a little stroma could be of any organ."""
-    classes: tuple[ClassName, ...] = ()
+    classes: tuple[ClassName, ...] = Field(default=(), exclude_if=lambda names: not names)
     """A tile counts by its probability of these. With none, every tile of tissue counts alike."""
 
     def bar(self, windows: float) -> float:
@@ -421,13 +421,18 @@ class ModelCard(Strict):
     @property
     def needed_format(self) -> int:
         """The format in which it is written."""
-        is_adapted = self.training.get("mode") == "adapter"
-        is_cut = self.backbone.blocks or self.backbone.narrowed
-        is_new_probe = self.backbone.turns > 1 or self.training.get("kernel")
-        overlaps = self.preprocessing.overlap_px > 0
-        if self.is_dense or is_cut or is_adapted or is_new_probe or overlaps:
-            return DENSE_FORMAT_VERSION
-        return FORMAT_VERSION
+        unknown_to_format_2 = (
+            self.is_dense,
+            self.finds_nuclei,
+            self.backbone.blocks,
+            self.backbone.narrowed,
+            self.backbone.turns > 1,
+            self.preprocessing.overlap_px,
+            self.tissue_check and self.tissue_check.classes,
+            self.training.get("mode") == "adapter",
+            self.training.get("kernel"),
+        )
+        return DENSE_FORMAT_VERSION if any(unknown_to_format_2) else FORMAT_VERSION
 
     @property
     def reads(self) -> TileFeatures | None:
