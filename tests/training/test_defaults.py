@@ -40,6 +40,13 @@ def test_the_default_suits_the_size_of_the_images(side, mpp, expected):
     assert not found.unused
 
 
+@pytest.mark.parametrize(
+    ("blocks", "stages"), [(None, (4, 8, 12)), (10, (4, 8, 10)), (8, (4, 8)), (3, (3,))]
+)
+def test_the_default_stages_end_at_the_last_block_that_is_kept(blocks, stages):
+    assert chosen(224, blocks=blocks).stages == (stages,)
+
+
 def test_what_is_given_is_kept():
     given = {"stain": "macenko", "views": 0, "quarters": False, "input_size": 160}
     found = chosen(2048, pooling="own", **given)

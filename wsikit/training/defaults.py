@@ -39,7 +39,7 @@ def default_probe(settings: Settings, cohort: Cohort, preprocessing: Preprocessi
 
     chosen: dict[str, Any] = {"quarters": quarters, "input_size": input_px}
     if not settings.pooling:
-        chosen["stages"] = (_STAGES,)
+        chosen["stages"] = (_stages(settings.blocks),)
     is_large = side_px >= 2 * _NATIVE_PX
     if is_large or preprocessing.mpp is None:
         chosen["stain"] = "none"  # A fit to one field follows its cells, and erases the evidence.
@@ -55,6 +55,14 @@ def default_probe(settings: Settings, cohort: Cohort, preprocessing: Preprocessi
     given = settings.model_dump(exclude_unset=True, exclude_none=True)
     not_given = {name: value for name, value in chosen.items() if name not in given}
     return settings.model_copy(update=not_given)
+
+
+def _stages(blocks: int | None) -> tuple[int, ...]:
+    """Return the blocks to take features from. If only the first are kept, the last is one."""
+    if blocks is None:
+        return _STAGES
+    earlier = [stage for stage in _STAGES if stage < blocks]
+    return *earlier, blocks
 
 
 def _turns(is_large: bool, preprocessing: Preprocessing) -> int:
