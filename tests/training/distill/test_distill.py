@@ -14,6 +14,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.interface.progress import SILENT
 from wsikit.models.card import TissueCheck
 from wsikit.models.folder import save_model
+from wsikit.models.kernel_head import KernelHead, Likeness
 from wsikit.planning.stain_check import refuses
 from wsikit.slides.synthetic import write_slide
 from wsikit.stain.hues import OtherStain
@@ -187,6 +188,18 @@ def test_a_student_keeps_the_stages_that_are_not_unfrozen(labelled, tiny_model, 
     assert not torch.equal(before.conv_head.weight, after.conv_head.weight)
     with pytest.raises(UsageError, match="no weights to keep"):
         wsikit.distill(labelled, tiny_model, tmp_path / "b", model="cnn_small", unfreeze=2)
+
+
+def test_a_student_can_start_from_a_model_with_a_kernel_head(labelled, tmp_path):
+    start = write_tiny_model(tmp_path / "start")
+    width = start.network().head.in_features
+    likeness = Likeness(torch.zeros(width), torch.eye(width)[:, :4], torch.eye(4))
+    network = start.network()
+    network.head = KernelHead(likeness, len(start.card.classes))
+    start = save_model(start.folder, start.card, network.state_dict())
+    given = {"model": start.folder, "epochs": 1, "windows": 20, "mpp": 0.5} | QUICK
+    student = wsikit.distill(labelled, start, tmp_path / "out", **given).model
+    assert type(student.network().head) is torch.nn.Linear
 
 
 def test_data_that_cannot_test_a_student_is_refused(slides, tiny_model, tmp_path):

@@ -82,8 +82,11 @@ def initial_student(job: TrainingJob) -> Network:
     donor = job.pretrained.donor
     if donor is None or donor.card.is_dense or not donor.classifies_tiles:
         return initial
-    if donor.card.classes == job.card.classes:
-        initial.head.load_state_dict(donor.network().head.state_dict())
+    if donor.card.classes != job.card.classes:
+        return initial
+    head = donor.network().head
+    if isinstance(head, torch.nn.Linear):  # A student's head is never a kernel head.
+        initial.head.load_state_dict(head.state_dict())
     return initial
 
 
