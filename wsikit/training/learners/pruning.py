@@ -74,8 +74,9 @@ def pruned(
         return job
     path = work / "narrowed.pt"
     if not path.exists():
-        # Every candidate shares the blocks, and one that pools stages may end early.
-        uncut = job.card.backbone.model_copy(update={"pooling": "own", "stages": ()})
+        # Every candidate shares the blocks, and one that pools stages may end early. Turned copies
+        # would only multiply the tokens that are held.
+        uncut = job.card.backbone.model_copy(update={"pooling": "own", "stages": (), "turns": 1})
         encoder = job.pretrained.encoder(uncut, job.card.preprocessing.input_px).eval()
         is_half = compute.precision == "bf16"
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=is_half):
