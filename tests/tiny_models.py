@@ -30,6 +30,7 @@ def write_tiny_model(
     seed=0,
     read_at="window",
     mpp=None,
+    overlap_px=0,
     **card,
 ):
     """A random backbone under a head fitted to tell the generator's KINDS of tissue apart."""
@@ -37,6 +38,7 @@ def write_tiny_model(
         scale=scale,
         input_px=64,
         read_at=read_at,
+        overlap_px=overlap_px,
         mean=(0.5, 0.5, 0.5),
         std=(0.25, 0.25, 0.25),
         stain_target=replace(REFERENCE, strengths=(1.9705, 1.0308)),

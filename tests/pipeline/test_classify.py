@@ -19,6 +19,7 @@ from wsikit.errors import UsageError, WsikitError
 from wsikit.inference.compute import Compute
 from wsikit.inference.engine import Engine
 from wsikit.models.card import SlideHead
+from wsikit.models.ensemble import ensemble
 from wsikit.models.folder import copy_model, save_model
 from wsikit.models.network import Network
 from wsikit.models.pooling import bag_answer, tile_map
@@ -219,6 +220,12 @@ def test_an_ensemble_averages_classes_by_name(slide, tiny_model, tmp_path):
     np.testing.assert_allclose(row.open().probabilities, (first + second[:, ::-1]) / 2, atol=1e-4)
     with pytest.raises(UsageError, match="ensemble=True"):
         run(slide, [tiny_model, turned], tmp_path / "other")
+
+
+def test_an_ensembles_overlap_does_not_follow_the_order_of_its_models(tiny_model, tmp_path):
+    overlapping = write_tiny_model(tmp_path, seed=1, overlap_px=64)
+    for models in ([tiny_model, overlapping], [overlapping, tiny_model]):
+        assert ensemble(models).preprocessing.overlap_px == 64
 
 
 def test_a_whole_image_model_shows_where_it_looked(slide, tiny_model, tmp_path):

@@ -229,6 +229,15 @@ def test_a_correction_keeps_the_classes_that_it_did_not_touch(bands, tmp_path, k
     assert (np.array(again.classes)[again.probabilities.argmax(1)] == after).all()
 
 
+def test_a_model_that_overlaps_its_tiles_is_corrected_where_it_is_painted(teach, bands, tmp_path):
+    session = teach(bands[0], model=write_tiny_model(tmp_path, overlap_px=64))
+    [slide] = session.slides
+    assert slide.paint([(200, 200)], 0, "tumor") == 1
+    x, y, width, height = slide.plan.boxes_level0[slide.tile_at(200, 200)]
+    assert (x + width / 2, y + height / 2) == (192, 192)
+    assert slide.label_map().values.shape == (6, 11)
+
+
 def test_with_no_correction_the_map_is_the_models_own(teach, bands, tiny_model):
     session = teach(bands[0], model=tiny_model)
     session.wait()

@@ -15,7 +15,7 @@ def ensemble(models: Sequence[Model]) -> Model:
     """Return the models' soft vote, with its classes in the first model's order.
 
     No member's bar for abstaining was chosen for the vote, so none is kept. The members that have a
-    tissue check vote on that too.
+    tissue check vote on that too. Tiles overlap as for the member that asks for most.
     """
     first = models[0]
     cards = [model.card for model in models]
@@ -37,9 +37,11 @@ def ensemble(models: Sequence[Model]) -> Model:
             )
     non_tissue = {name for card in cards for name in card.non_tissue_classes}
     checks = [card.tissue_check for card in cards if card.tissue_check]
+    overlap_px = max(card.preprocessing.overlap_px for card in cards)
     joint = first.card.model_copy(
         update={
             "name": " + ".join(sorted(card.name for card in cards)),
+            "preprocessing": first.preprocessing.model_copy(update={"overlap_px": overlap_px}),
             "non_tissue_classes": tuple(name for name in first.card.classes if name in non_tissue),
             "calibration": Calibration(),
             "tissue_check": _joint_check(checks) if checks else None,
