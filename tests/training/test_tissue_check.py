@@ -90,7 +90,9 @@ def test_another_organ_gets_no_diagnosis_under_any_rule(checked, slides, tmp_pat
         assert float(rows["other.svs"]["area_mm2_lymphocytes"]) > 0
         assert "unfamiliar" not in rows["own.svs"]["flags"]
         last_columns = [("organ", "synthetic tissue"), ("value", ""), ("notes", "")]
-        assert list(rows["own.svs"].items())[-4:-1] == last_columns
+        assert list(rows["own.svs"].items())[-5:-2] == last_columns
+        assert rows["own.svs"]["organ_check"] == "passed"
+        assert rows["other.svs"]["organ_check"] == "failed"
         patients = read_rows(tmp_path / "patient-labels.csv")
         assert [row["label"] == "uncertain" for row in patients] == [False, True]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -113,6 +115,16 @@ def test_the_headline_assumes_the_organ_or_says_what_to_try(checked, slides):
     assert "mm²" not in shown
 
 
+def test_a_model_with_no_check_says_that_the_organ_was_not_checked(plain, slides, tmp_path, cli):
+    options = "--model", plain.folder, "--out", tmp_path, "--workers", 0
+    call = cli("classify", slides / "other.svs", *options)
+    said = "Assuming synthetic tissue (organ not checked) – "
+    assert said in call.out
+    assert said in (tmp_path / "report.html").read_text("utf-8")
+    [row] = read_rows(tmp_path / "summary.csv")
+    assert row["organ_check"] == "not checked"
+
+
 def test_assuming_the_organ_gives_the_label_with_a_flag(checked, slides):
     own, other = (
         wsikit.predict(slides / name, checked, assume_organ=True, **CPU).header
@@ -121,6 +133,7 @@ def test_assuming_the_organ_gives_the_label_with_a_flag(checked, slides):
     assert (other.label, other.flags[0]) == ("lymphocytes", Flag.ORGAN_ASSUMED)
     assert headline(other).endswith("(organ assumed despite unfamiliar tissue)")
     assert Flag.ORGAN_ASSUMED not in own.flags
+    assert (own.organ_check, other.organ_check) == ("passed", "failed")
 
 
 def test_finished_results_follow_the_assumption_and_are_not_run_again(

@@ -310,6 +310,9 @@ def _table(marker: Marker, lines: Collection[Line]) -> tuple[list[str], Iterable
     columns += ["organ", "value", "notes", *kind.totals]
     if classes:
         columns += [f"area_{unit}_unexamined" for unit in units]
+    if marker.rule:
+        columns.append("organ_check")
+    if classes:
         marked = sorted({name for line in lines for name in line.areas})
         marked_areas = [f"area_{unit}_{name}" for unit in units for name in marked]
         columns += [column for column in marked_areas if column not in columns]
@@ -342,6 +345,7 @@ def _cells(row: Row, marker: Marker) -> dict[str, object]:
     if header is not None:
         cells["confidence"] = _rounded(header.confidence)
         cells["rule"] = header.rule
+        cells["organ_check"] = header.organ_check
         cells["flags"] = "; ".join(header.flags)
         cells[f"area_{header.area_unit}_unexamined"] = _rounded(header.unexamined_area)
         for name, area in header.areas.items():

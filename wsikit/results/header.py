@@ -203,6 +203,13 @@ class Header(_Record):
     def is_unfamiliar(self) -> bool:
         return Flag.UNFAMILIAR in self.flags
 
+    @property
+    def organ_check(self) -> Literal["passed", "failed", "not checked"]:
+        """What the model's tissue check made of the slide, even if the user has overruled it."""
+        if self.is_unfamiliar or Flag.ORGAN_ASSUMED in self.flags:
+            return "failed"
+        return "not checked" if self.quality.get("unfamiliarity") is None else "passed"
+
     def with_organ_assumed(self, is_assumed: bool) -> Self:
         """Return the header with a failed tissue check overruled, or else in force.
 

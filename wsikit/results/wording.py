@@ -131,7 +131,10 @@ def _answer(header: Header, positive_class: str | None) -> str:
     organ = header.organ if is_stated else "the tissue that the model was trained on"
     if header.is_unfamiliar:
         return f"Unlike {organ}: {UNCERTAIN} ({Flag.UNFAMILIAR})"
-    return f"Assuming {organ} – {_label(header, header.verdict, positive_class)}"
+    assumption = f"Assuming {organ}"
+    if header.organ_check == "not checked":
+        assumption += " (organ not checked)"
+    return f"{assumption} – {_label(header, header.verdict, positive_class)}"
 
 
 def advice(
