@@ -89,6 +89,21 @@ def test_the_edge_of_an_image_makes_neither_pigment_nor_slivers(tmp_path):
     np.testing.assert_array_equal(nuclei.is_positive, drawn.grades[nearest] > 0)
 
 
+@pytest.mark.parametrize("margin_px", [0, 300])
+def test_a_dim_yellow_lamp_hides_no_pale_nuclei(tmp_path, margin_px):
+    drawn = draw_nuclei((256, 256), lambda x, y, rng: rng.choice([0, 0, 2]), counterstain=0.05)
+    pixels = np.pad(drawn.pixels, ((0, 0), (0, margin_px), (0, 0)), constant_values=245)
+
+    def under(name, lamp):
+        path = write_tiff(tmp_path / name, (pixels * lamp).astype(np.uint8))
+        return wsikit.predict(path, "nuclei_unet").nuclei.to_frame()
+
+    white = under("white.tif", 1)
+    yellow = under("yellow.tif", (0.8, 0.72, 0.55))
+    assert len(yellow) == len(white) == len(drawn.grades)
+    np.testing.assert_allclose(np.sort(yellow["dab"]), np.sort(white["dab"]), atol=0.02)
+
+
 def test_the_summary_and_the_report_give_the_index_and_its_thresholds(counted, drawn):
     line = summary(counted)
     assert (line["status"], line["nuclei"]) == ("ok", len(drawn.grades))

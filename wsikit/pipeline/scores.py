@@ -27,6 +27,7 @@ from wsikit.results.notebook import ViewableTable
 from wsikit.results.store import Result, open_result
 from wsikit.results.table import BOX_COLUMNS, Explanation
 from wsikit.results.writer import ResultWriter, relabel
+from wsikit.stain.tint import CLEAR_GLASS
 
 
 @dataclass(eq=False, repr=False)
@@ -250,7 +251,10 @@ def _layout_of(plan: TilePlan, readable: np.ndarray) -> Layout:
     for marked in (plan.tissue.artefacts, plan.tissue.obscured):
         if marked is not None:
             hidden |= marked.astype(bool)
-    return layout._replace(tissue=mask, hidden=hidden, glass=plan.tissue.glass)
+    glass = plan.tissue.glass
+    if glass == plan.stain.glass:  # Its tint was taken out of the windows.
+        glass = CLEAR_GLASS
+    return layout._replace(tissue=mask, hidden=hidden, glass=glass)
 
 
 def _as_table(values: ArrayLike, tiles: int) -> np.ndarray:

@@ -10,16 +10,20 @@ from wsikit.errors import WsikitError
 from wsikit.interface.messages import Option
 from wsikit.models.card import Preprocessing
 from wsikit.planning.options import TileOptions
+from wsikit.planning.patches import seeded_sample
 from wsikit.results.kinds.base import Scope
 from wsikit.results.maps.raster import Placed, Raster
 from wsikit.results.nuclei import seams
+from wsikit.results.nuclei.stains import highlights
 from wsikit.results.store import Result, open_result
 from wsikit.results.wording import examined
 from wsikit.slides.geometry import Box
 from wsikit.slides.slide import Slide
+from wsikit.stain.group import GroupStain
 from wsikit.stain.hues import OtherStain
 from wsikit.tiling.grid import TileGrid, TileSpec, lay_grid
 from wsikit.tiling.tissue import TissueMask
+from wsikit.tiling.windows import read_boxes
 
 # A pale counterstain can pass for glass, so a field or a small region is searched whole.
 _MOST_TILES_SEARCHED_WHOLE = 64
@@ -27,6 +31,12 @@ _LEAST_TISSUE = 0.002
 # On a slide, so is any tile that is less smooth than glass. In grey levels, and as a share.
 _LEAST_GRAIN = 4
 _LEAST_GRAINED = 0.1
+
+# The network has seen little glass that is darker than this grey level in any channel.
+_DIMMEST_FAMILIAR_GLASS = 200
+_MOST_PINK_IN_LAMP = 3
+_LAMP_TILES = 8
+_LAMP_TILE_PX = 112
 
 
 def lay_nucleus_tiles(
@@ -45,6 +55,14 @@ def lay_nucleus_tiles(
         grained = replace(tissue, mask=_is_grained(tissue))
         grid = grid.select(is_tissue | (grained.fractions(grid.boxes_level0) > _LEAST_GRAINED))
     return grid, Scope(assumed_stain=options.assume_stain)
+
+
+def fit_lamp(slide: Slide, tissue: TissueMask, grid: TileGrid) -> GroupStain:
+    """Return a correction for a dim or yellow lamp, under which pale nuclei would be missed."""
+    glass = tissue.glass or _lightest_colour(slide, tissue.box, grid)
+    if glass is None or min(glass) >= _DIMMEST_FAMILIAR_GLASS:
+        return GroupStain()
+    return GroupStain(glass=glass)
 
 
 def keep_within(
@@ -90,6 +108,23 @@ def require_known_stain(slide: Slide, stain: OtherStain | None, options: TileOpt
             f"{slide.path} {stain.value}. Nuclei are found only in H&E, and in haematoxylin with "
             f"DAB. If it is one of those, say which with {Option('assume_stain')}."
         )
+
+
+def _lightest_colour(slide: Slide, box: Box, grid: TileGrid) -> tuple[float, float, float] | None:
+    """Return the colour of the highlights of a few tiles, unless it may be that of eosin."""
+    tiles = grid.boxes_level0[seeded_sample(len(grid), _LAMP_TILES)]
+    left, top, width, height = box
+    ends = np.minimum(tiles[:, :2] + tiles[:, 2:], (left + width, top + height))
+    starts = np.maximum(ends - tiles[:, 2:], (left, top))
+    boxes = np.hstack([starts, ends - starts])
+    pixels, readable = read_boxes(slide, boxes, (_LAMP_TILE_PX, _LAMP_TILE_PX))
+    if not readable.any():
+        return None
+    density = min((highlights(tile) for tile in pixels[readable]), key=np.sum)
+    red, green, blue = (255 * 10**-density).tolist()
+    if green < min(red, blue) - _MOST_PINK_IN_LAMP:
+        return None
+    return red, green, blue
 
 
 def _is_grained(tissue: TissueMask) -> np.ndarray:

@@ -20,7 +20,7 @@ from wsikit.planning.needs import (
     require_whole_cells,
     window_level0,
 )
-from wsikit.planning.nuclei import keep_within, lay_nucleus_tiles, require_known_stain
+from wsikit.planning.nuclei import fit_lamp, keep_within, lay_nucleus_tiles, require_known_stain
 from wsikit.planning.options import TileOptions
 from wsikit.planning.plan import Feed, TilePlan
 from wsikit.planning.quality import assess
@@ -103,6 +103,7 @@ def plan_slide(
         tissue = find_tissue(slide, box)
         grid, scope = lay_nucleus_tiles(slide, tissue, preprocessing, options)
         window = window_level0(slide, preprocessing)
+        stains = (fit_lamp(slide, tissue, grid),)
     else:
         grid, window, tissue = _lay_tiles(slide, sample, box, needs, options)
     file_fingerprint = file_fingerprint or fingerprint(slide.path)
