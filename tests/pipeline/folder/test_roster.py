@@ -324,3 +324,14 @@ def test_a_review_reaches_the_summary_and_holds_for_that_result_alone(archive, n
     with pytest.raises(WsikitError, match="has changed"):
         wsikit.review(out / "misfiled.zarr", "accepted", seen=seen)
     assert "Not theirs" in (out / "misfiled.reviews.json").read_text()
+
+
+def test_a_review_follows_its_scan_when_two_shards_files_swap_names(archive, night):
+    slides = archive / "slides"
+    wsikit.review(archive / "out/normal.zarr", "accepted")
+    wsikit.review(archive / "out/other.zarr", "rejected")
+    for old, new in (("normal", "spare"), ("other", "normal"), ("spare", "other")):
+        (slides / f"{old}.svs").rename(slides / f"{new}.svs")
+    assert [len(night(shard=shard)) for shard in ("1/2", "2/2")] == [2, 1]
+    reviews = {row["result"]: row["review"] for row in summary(archive / "out")}
+    assert reviews == {"misfiled.zarr": "", "normal.zarr": "rejected", "other.zarr": "accepted"}

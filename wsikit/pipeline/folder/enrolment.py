@@ -48,25 +48,37 @@ def _to_record(given: RunInput) -> Entry:
 
 
 def _carry_work(entries: Sequence[Entry], known: Mapping[str, Entry], out: Path) -> None:
-    """Copy marks and reviews to the name that their scan now has, as when two files swap names."""
+    """Copy marks and reviews to the name that their scan now has, as when two files swap names.
+
+    The two names may be in different runs or shards, so a change to either one counts.
+    """
+    changed = set()
+    for entry in entries:
+        if entry.name not in known or known[entry.name].fingerprint != entry.fingerprint:
+            changed.add(entry.name)
+    present = {**known, **{entry.name: entry for entry in entries}}.values()
     former_owners = defaultdict(list)
-    for entry in {**known, **{entry.name: entry for entry in entries}}.values():
+    for entry in present:
         for scan in entry.former_scans:
             former_owners[scan, entry.region].append(entry)
-    for entry in entries:
-        if entry.name in known and known[entry.name].fingerprint == entry.fingerprint:
-            continue
-        store = entry.store(out)
+    for entry in present:
         for owner in former_owners.get((str(entry.fingerprint), entry.region), ()):
-            with suppress(WsikitError):  # A damaged file stays where it is.
-                for marks in stored_scans(owner.store(out)):
-                    if marks.source.fingerprint == entry.fingerprint:
-                        source = marks.source.model_copy(update=_identity(entry))
-                        ResultHistory(source, store).merge(marks)
-                said = read_opinions(owner.store(out))
-                theirs = [opinion for opinion in said if opinion.fingerprint == entry.fingerprint]
-                opinions = [*read_opinions(store), *theirs]
-                write_opinions(store, sorted(opinions, key=lambda opinion: opinion.time))
+            if entry.name in changed or owner.name in changed:
+                with suppress(WsikitError):  # A damaged file stays where it is.
+                    _copy_work(owner, entry, out)
+
+
+def _copy_work(owner: Entry, entry: Entry, out: Path) -> None:
+    """Give an entry the marks and reviews of its scan that a former owner keeps."""
+    store = entry.store(out)
+    for marks in stored_scans(owner.store(out)):
+        if marks.source.fingerprint == entry.fingerprint:
+            source = marks.source.model_copy(update=_identity(entry))
+            ResultHistory(source, store).merge(marks)
+    said = read_opinions(owner.store(out))
+    theirs = [opinion for opinion in said if opinion.fingerprint == entry.fingerprint]
+    opinions = [*read_opinions(store), *theirs]
+    write_opinions(store, sorted(opinions, key=lambda opinion: opinion.time))
 
 
 def _renew_source(given: RunInput, earlier: Entry, out: Path) -> None:
