@@ -11,6 +11,7 @@ import pytest
 import wsikit
 from tests.browsers import serving
 from tests.builders import write_svs
+from wsikit.pipeline.folder.state import Folder
 from wsikit.results.corrections.file import correct_regions
 
 
@@ -90,6 +91,13 @@ def test_a_result_that_changed_while_on_show_cannot_be_accepted(viewer, out):
 def test_a_removed_slide_is_no_longer_served(viewer, out):
     files = described(viewer)["files"]
     wsikit.remove(out, ["smith.scn"])
+    assert ask(viewer.url, f"{files}/tiles/0/0/0.jpg").status == 409
+
+
+def test_a_slide_that_is_withdrawn_while_on_show_is_no_longer_served(viewer, out):
+    files = described(viewer)["files"]
+    folder = Folder(out)
+    folder.record([folder.entries()["smith"].changed(withdrawn=True)])
     assert ask(viewer.url, f"{files}/tiles/0/0/0.jpg").status == 409
 
 

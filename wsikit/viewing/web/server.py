@@ -27,6 +27,7 @@ from wsikit.files.documents import Strict
 from wsikit.interface.messages import Option, with_flags
 from wsikit.pipeline.review import review
 from wsikit.pipeline.summary import Row
+from wsikit.results.ledger import require_current
 from wsikit.results.reviews import Decision
 from wsikit.viewing.web.assets import ASSETS, PAGE
 from wsikit.viewing.web.listing import Json, Listing, own_names
@@ -237,6 +238,7 @@ class _Answers:
         slide_id = request.path_params["id"]
         with self._opening:
             view = self._views.get(slide_id) or self._open(slide_id, self._row(slide_id))
+            require_current(view.result.path)
         if view.result_key != request.path_params["key"] or not view.result.path.exists():
             raise WsikitError("This result has changed. Load the page again.")
         return view
