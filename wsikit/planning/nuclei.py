@@ -120,8 +120,9 @@ def _lightest_colour(slide: Slide, box: Box, grid: TileGrid) -> tuple[float, flo
     pixels, readable = read_boxes(slide, boxes, (_LAMP_TILE_PX, _LAMP_TILE_PX))
     if not readable.any():
         return None
-    density = min((highlights(tile) for tile in pixels[readable]), key=np.sum)
-    red, green, blue = (255 * 10**-density).tolist()
+    densities = np.array([highlights(tile) for tile in pixels[readable]])
+    lightest = densities[densities.sum(axis=1).argmin()]
+    red, green, blue = (255 * 10**-lightest).tolist()
     if green < min(red, blue) - _MOST_PINK_IN_LAMP:
         return None
     return red, green, blue

@@ -21,7 +21,7 @@ _CAVEATS = {
     ),
     Flag.REGION_ONLY: "Only a region was examined. This says nothing of the rest of the slide.",
     Flag.NOT_VALIDATED: "The model is not validated: it has not passed a test on other patients.",
-    Flag.EDITED: "The map was edited by hand. Areas and the label follow those marks.",
+    Flag.EDITED: "The result was edited by hand, and its figures and any label follow those marks.",
 }
 _FLAG_SENTENCES: dict[str, str] = {
     Flag.BLUR: "Part of the slide is out of focus.",
