@@ -1,4 +1,4 @@
-"""Write the tables that `colorectal_fast` learns from. See benchmarks/README.md.
+"""Write the tables that a colorectal student learns from. See benchmarks/README.md.
 
     python examples/student_tables.py DATA_FOLDER
 

@@ -20,6 +20,14 @@ def test_the_edge_of_the_tissue_is_not_called_fat(real_data, tmp_path):
     assert np.mean(called == "adipose") < 0.2
 
 
+@pytest.mark.hub
+def test_another_carcinoma_gets_no_colorectal_label_and_another_labs_mucosa_does(real_data):
+    other = wsikit.predict(real_data / "slides/OS-1-detail.ome.tif", "vit_b16").header
+    assert (other.label, other.is_unfamiliar) == ("uncertain", True)
+    field = real_data / "colorectal-third-lab/benign/testA_1.jpg"
+    assert not wsikit.predict(field, "vit_b16", mpp=0.62).header.is_unfamiliar
+
+
 def test_a_check_has_passed_or_its_absence_is_stated_and_the_detectors_look_for_foci():
     cards = {card.name: card for card in bundled_cards()}
     for card in cards.values():

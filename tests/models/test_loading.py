@@ -122,8 +122,7 @@ def test_models_are_bundled_with_pinned_backbones_and_credit():
     for card in (load_model(name).card for name in bundled_names()):
         assert card.backbone.repository is None or len(card.backbone.revision) == 40
         assert "doi:10." in card.training_data
-        # A student imitates probabilities, and has no temperature of its own.
-        assert card.calibration.temperature != 1 or card.training.teacher
+        assert card.calibration.temperature != 1
 
 
 def test_the_list_names_organs_licences_and_what_was_run(cli):
