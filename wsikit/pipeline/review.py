@@ -48,6 +48,8 @@ def review(
     """
     if decision is None and not comment.strip():
         raise UsageError("A review needs a decision or a comment.")
+    if "\0" in comment + reviewer:  # Readers of summary.csv would stop at it.
+        raise UsageError("A review cannot hold a null character. Type its text again.")
     store = Path(result)
     folder = Folder(store.parent)
     marker = require_marker(folder)

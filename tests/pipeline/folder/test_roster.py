@@ -317,6 +317,8 @@ def test_a_review_reaches_the_summary_and_holds_for_that_result_alone(archive, n
     wsikit.review(out / "misfiled.zarr", "rejected", "=Not theirs", reviewer="AB", seen=seen)
     wsikit.review(out / "normal.zarr", "accepted")
     wsikit.review(out / "normal.zarr", comment="Pale")
+    with pytest.raises(WsikitError, match="null character"):
+        wsikit.review(out / "normal.zarr", comment="Cut\0 short")
     assert reviews() == [("rejected", "'=Not theirs"), ("accepted", "Pale"), ("", "")]
     small_slide(archive / "slides/misfiled.svs")
     night()
