@@ -6,7 +6,6 @@
   that part is the training tiles of some hues.
 - `breast.csv`: the breast tiles, less one that is black.
 - `colon-extra.csv`: biopsies from another lab in the colorectal classes, for `train --extra`.
-- `fast-extra.csv`: the same for `colorectal_fast`, with lymph nodes from two more labs.
 - `second-lab.csv`: the central window of each of that lab's tiles, with one stain fit for all.
 """
 
@@ -26,8 +25,6 @@ VALIDATION_HUES = 4
 # Low-grade dysplasia is neither tumour nor normal mucosa, so it is left out.
 BIOPSY_CLASSES = {"normal": "mucosa", "polyp": "mucosa"}
 BIOPSY_CLASSES |= {"high_grade": "tumor", "adenocarcinoma": "tumor"}
-NODE_CLASSES = {"tumor": "tumor", "normal": "lymphocytes|stroma|complex_stroma|adipose|debris"}
-NODE_STEP = 11
 
 
 def read(name: str) -> list[dict]:
@@ -65,13 +62,6 @@ extra = [
     if row["label"] in BIOPSY_CLASSES
 ]
 write("colon-extra.csv", "path label patient mpp minx miny width height", extra)
-
-# A tuned network learns the scale too, and at 1.3 µm/px the biopsies' crypts have their usual size.
-extra = [(*row[:3], 1.3, 83, 83, 57, 57) for row in extra]
-for label, classes in NODE_CLASSES.items():
-    paths = [row["path"] for row in nodes if row["label"] == label]
-    extra += [(path, classes, "nodes", 0.972, 10, 10, 76, 76) for path in paths[::NODE_STEP]]
-write("fast-extra.csv", "path label patient mpp minx miny width height", extra)
 
 second = [
     (row["path"], row["label"], "pooled", 38, 38, 148, 148) for row in read("colorectal-second-lab")
