@@ -42,6 +42,10 @@ class Altered:
     name = digest = "altered"
 
     @property
+    def card(self):
+        return self.model.card
+
+    @property
     def preprocessing(self):
         return self.model.preprocessing
 

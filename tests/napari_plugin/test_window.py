@@ -48,7 +48,7 @@ def test_a_small_screen_is_mostly_slide_and_nothing_scrolls_or_is_cut(desk, tmp_
     desk.viewer.window.resize(1366, 768)
     desk.drop(row.result)
     panels = desk.panels
-    for panel in (panels.classify, panels.result, panels.teach, panels.cohort):
+    for panel in (panels.classify, panels.result, panels.teach, panels.nuclei, panels.cohort):
         panels.show_panel(panel)
         desk.settle()
         assert (panels.window().width(), panels.window().height()) == (1366, 768)

@@ -203,7 +203,7 @@ def test_outlines_keep_the_same_tiles_from_a_file_a_folder_or_a_shape(slide, tin
         corners = {tuple(box[:2]) for box in row.open().grid.boxes_level0}
         assert corners == {(x, y) for x in (128, 256, 384) for y in (256, 384)}
     [row] = run(slide, tiny_model, tmp_path / "out2", region=shapely.box(0, 0, 128, 128))
-    assert "outline has changed" in row.error
+    assert "outline or its map has changed" in row.error
     with pytest.raises(UsageError, match="region= was given, and is now left out"):
         run(slide, tiny_model, tmp_path / "out0")
     other = small_slide(tmp_path / "other.svs")

@@ -64,7 +64,7 @@ class ResultPanel(QWidget):
         self._threshold_row = row(self.threshold_text, self.threshold)
         self.marking = MarkingTools(stage, pointer)
         self.order = choice()
-        self.gallery = Gallery()
+        self.gallery = Gallery(rows=1)
         self.tile = TileView(stage)
         self.destroyed.connect(self.tile.deleteLater)
         self._correct_button = button("Correct this map", self.correcting.emit)
