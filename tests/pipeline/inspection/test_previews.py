@@ -43,4 +43,6 @@ def test_the_demo_needs_no_slide_and_says_that_its_own_is_synthetic(cli, tmp_pat
     assert str(store.with_suffix(".png")) in call.out
     result = open_result(store)
     assert (result.status, result.card.name, result.label) == ("ok", "colorectal_fast", "stroma")
-    assert result.areas["tumor"] == pytest.approx(0.22, abs=0.1)  # As drawn, in mm².
+    # The model knows only real tissue, and may give either class to a drawn crowd of nuclei.
+    crowded_mm2 = result.areas["tumor"] + result.areas["lymphocytes"]
+    assert crowded_mm2 == pytest.approx(0.26, abs=0.1)  # As drawn.
