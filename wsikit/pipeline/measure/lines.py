@@ -42,8 +42,8 @@ def slides_line(
     measures = None
     unit = None
     if status in ("ok", "no_tissue"):
-        each = [slide.measures for slide in slides if slide.measures]
-        measures = each[0] if level == "slide" else columns.joined(each)
+        of_slides = [slide.measures for slide in slides if slide.measures]
+        measures = of_slides[0] if level == "slide" else columns.joined(of_slides)
         [unit] = their_units
     return line | columns.cells(measures, unit, units)
 

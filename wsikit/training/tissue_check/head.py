@@ -209,16 +209,16 @@ def save_with_check(
     card = model.card.model_copy(update={"tissue_check": untried})
     probabilities = _probabilities(model, views)
     discriminant = Discriminant(views, [check_weights(card, of_lab) for of_lab in probabilities])
-    own: dict[str, HeldOutLab] = {}
-    other: dict[str, HeldOutLab] = {}
+    own_trials: dict[str, HeldOutLab] = {}
+    other_trials: dict[str, HeldOutLab] = {}
     for index, lab in enumerate(views):
-        side = own if lab.lab.is_own else other
+        side = own_trials if lab.lab.is_own else other_trials
         head = discriminant.head(held_out=index)
         side[lab.lab.name] = _held_out(lab, head, card, probabilities[index])
 
-    check = untried.model_copy(update={"above": bar or lowest_bar(list(own.values()))})
-    own_withheld = _withheld(own, "own organ", check, progress)
-    other_withheld = _withheld(other, "other tissue", check, progress)
+    check = untried.model_copy(update={"above": bar or lowest_bar(list(own_trials.values()))})
+    own_withheld = _withheld(own_trials, "own organ", check, progress)
+    other_withheld = _withheld(other_trials, "other tissue", check, progress)
     outcome = (
         f"With each lab held out, it withheld the label from {np.mean(other_withheld):.0%} of "
         f"other tissue, and from up to {max(own_withheld):.0%} of a lab of the model's organ."
