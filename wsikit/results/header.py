@@ -221,6 +221,13 @@ class Header(_Record):
         return self.model_copy(update={"flags": flags})
 
     @property
+    def hot_spot_level0(self) -> tuple[float, float] | None:
+        """The centre of the hot spot, for a result of nuclei that has one."""
+        x = self.totals.get("hot_spot_x")
+        y = self.totals.get("hot_spot_y")
+        return None if x is None or y is None else (x, y)
+
+    @property
     def thresholds(self) -> tuple[float, float, float] | None:
         """The optical density of DAB from which a nucleus is 1+, 2+ and 3+, if DAB was scored."""
         first, second, third = (self.totals.get(column) for column in THRESHOLD_COLUMNS)

@@ -129,12 +129,11 @@ def count_line(nuclei: Nuclei) -> str:
 def hot_spot_of(result: Result) -> HotSpotLine | None:
     """Return the words for a result's hot spot and its level-0 centre, if it has one."""
     totals = result.header.totals
-    x = totals.get("hot_spot_x")
-    y = totals.get("hot_spot_y")
-    if x is None or y is None:
+    centre = result.header.hot_spot_level0
+    if centre is None:
         return None
     share = totals["hot_spot_positive_share"]
-    return HotSpotLine(f"Hot spot: {share:.1%} of {totals['hot_spot_nuclei']:,} nuclei", (x, y))
+    return HotSpotLine(f"Hot spot: {share:.1%} of {totals['hot_spot_nuclei']:,} nuclei", centre)
 
 
 def taught_rows(nuclei: Nuclei) -> list[TaughtRow]:

@@ -196,7 +196,7 @@ class NucleusKind(OutputKind):
     def caption(self, table: "TileTable") -> Caption:
         if not is_dab(table.header):
             return Caption("nuclei per mm²", "0", f"{_DENSEST_SHOWN:,}", "Of every cell type")
-        has_ring = table.header.totals.get("hot_spot_x") is not None
+        has_ring = table.header.hot_spot_level0 is not None
         note = "The ring is the hot spot" if has_ring else "Of every cell type"
         return Caption("positive share", "0%", f"{_highest_share_shown(table.header):.0%}", note)
 

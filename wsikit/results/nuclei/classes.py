@@ -32,8 +32,9 @@ def with_taught_classes(nuclei: Nuclei, marks: Sequence[Mark]) -> Nuclei:
     label_of_row: dict[int, str] = {}
     for mark in marks:
         if mark.label is not None and mark.label not in GRADE_OF_LABEL:
-            label_of_row |= dict.fromkeys(nuclei.marked_rows(mark).tolist(), mark.label)
-    label_of_row = {row: label for row, label in label_of_row.items() if _counts(nuclei, row)}
+            marked = nuclei.marked_rows(mark)
+            counted = marked[nuclei.select(marked).is_counted]
+            label_of_row |= dict.fromkeys(counted.tolist(), mark.label)
     if not label_of_row:
         return nuclei
     names = tuple(dict.fromkeys(label_of_row.values()))
@@ -50,10 +51,6 @@ def with_taught_classes(nuclei: Nuclei, marks: Sequence[Mark]) -> Nuclei:
     is_example = np.zeros(len(nuclei), bool)
     is_example[rows] = True
     return replace(nuclei, class_names=names, classes=classes, is_example=is_example)
-
-
-def _counts(nuclei: Nuclei, row: int) -> bool:
-    return bool(nuclei.select(slice(row, row + 1)).is_counted[0])
 
 
 def _predicted(nuclei: Nuclei, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -84,11 +84,10 @@ def hot_spot_sheet(table: TileTable, raster: Raster) -> Image.Image:
     """Return RGBA with a ring round the hot spot, if there is one."""
     rows, cols = raster.shape
     sheet = Image.new("RGBA", (cols, rows))
-    x = table.header.totals.get("hot_spot_x")
-    y = table.header.totals.get("hot_spot_y")
-    if x is None or y is None:
+    centre_level0 = table.header.hot_spot_level0
+    if centre_level0 is None:
         return sheet
-    centre = np.subtract((x, y), raster.box[:2]) / raster.pixel_level0
+    centre = np.subtract(centre_level0, raster.box[:2]) / raster.pixel_level0
     radii = 500 * HOT_SPOT_MM / np.multiply(table.nuclei.mpp, raster.pixel_level0)
     line_px = max(raster.shape) // _PIXELS_PER_LINE_WIDTH + 1
     outside = radii + line_px

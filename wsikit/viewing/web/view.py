@@ -158,12 +158,11 @@ class SlideView:
         if self._sheets and result.kind.has_classes and result.map.edited is not None:
             edited = shapely.multipolygons(trace_pieces(result.map.edited, result.map.box)[0])
             shapes.append(("White line: edited by hand", "white", edited))
-        x = result.header.totals.get("hot_spot_x")
-        y = result.header.totals.get("hot_spot_y")
-        if x is not None and y is not None:
+        hot_spot = result.header.hot_spot_level0
+        if hot_spot is not None:
             radii = 500 * HOT_SPOT_MM / np.array(result.nuclei.mpp)
             unit_circle = shapely.Point(0, 0).buffer(1)
-            ring = shapely.transform(unit_circle, lambda points: points * radii + (x, y))
+            ring = shapely.transform(unit_circle, lambda points: points * radii + hot_spot)
             shapes.append(("Red ring: the hot spot", "red", ring))
         return [
             {"words": words, "colour": colour, "rings": _rings(shape)}
